@@ -1,0 +1,145 @@
+"""Time gguf beside its peers, from a cold cache, taking turns. Run it through scripts/bench.
+
+It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 13 GB of disk.
+"""
+
+import argparse
+import hashlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parent.parent
+FIRST = "GLM-5-00001-of-00010.gguf"
+
+
+@dataclass
+class Contestant:
+    """A shell command that runs in the work folder and writes only under out/."""
+
+    name: str
+    command: str
+    statuses: tuple[int, ...] = (0,)
+    # Runs untimed after the command, to prove that it did the job.
+    proof: str = ""
+    seconds: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+
+def merge() -> list[Contestant]:
+    ours = "gguf merge set -o out/m.gguf"
+    return [
+        Contestant(
+            "llama-gguf-split --merge, then sync",
+            f"llama-gguf-split --merge set/{FIRST} out/m.gguf && sync out/m.gguf",
+        ),
+        Contestant("cat, then sync", "cat set/* > out/m.gguf && sync out/m.gguf"),
+        Contestant("gguf merge", ours, proof="cmp out/m.gguf whole.gguf"),
+        Contestant("gguf merge, checking SHA-256", f"{ours} --checksums set.sha256"),
+        Contestant("gguf merge --io direct", f"{ours} --io direct"),
+        Contestant("gguf merge --io buffered", f"{ours} --io buffered"),
+        Contestant("gguf merge --no-verify", f"{ours} --no-verify"),
+    ]
+
+
+def dry_run() -> list[Contestant]:
+    # Status 3 says that 432 GB does not fit, which is the same work.
+    return [Contestant("gguf merge --dry-run, 432 GB", "gguf merge full -o out/ -n", (0, 3))]
+
+
+RACES: dict[str, Callable[[], list[Contestant]]] = {"merge": merge, "dry-run": dry_run}
+
+
+def make_inputs() -> None:
+    maker = PROJECT / "scripts/make_glm_shards.py"
+    for size, folder in (("bench", "set"), ("full", "full")):
+        subprocess.run([sys.executable, maker, size, folder], check=True, stdout=sys.stderr)
+    with Path("set.sha256").open("w") as sums:
+        for shard in sorted(Path("set").iterdir()):
+            with shard.open("rb") as file:
+                print(hashlib.file_digest(file, "sha256").hexdigest(), "", shard.name, file=sums)
+    # The reference comes from the peer; we only take its split keys out.
+    subprocess.run(
+        f"llama-gguf-split --merge set/{FIRST} theirs.gguf"
+        " && gguf merge theirs.gguf -o whole.gguf --delete-splits",
+        shell=True,
+        check=True,
+        capture_output=True,
+    )
+
+
+def start_cold() -> None:
+    shutil.rmtree("out", ignore_errors=True)
+    Path("out").mkdir()
+    os.sync()
+    for path in Path().rglob("*.gguf"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    # Lets the file system finish discarding the last output, so that nobody pays for another's.
+    time.sleep(2)
+
+
+def run_once(contestant: Contestant) -> None:
+    start_cold()
+    with tempfile.TemporaryFile() as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(contestant.command, shell=True, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        contestant.seconds.append(time.perf_counter() - started)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode not in contestant.statuses:
+            log.seek(0)
+            sys.exit(f"{contestant.command} failed:\n{log.read().decode(errors='replace')}")
+    contestant.peak_bytes = max(contestant.peak_bytes, usage.ru_maxrss * 1024)
+    if contestant.proof and len(contestant.seconds) == 1:
+        subprocess.run(contestant.proof, shell=True, check=True, stdout=subprocess.DEVNULL)
+
+
+def print_table(title: str, contestants: list[Contestant]) -> None:
+    """Speed is relative to the first row."""
+    baseline = statistics.median(contestants[0].seconds)
+    print(f"\n| {title} | Median | Range | Speed | Peak memory |\n|---|--:|--:|--:|--:|")
+    for contestant in contestants:
+        times = contestant.seconds
+        median = statistics.median(times)
+        digits = 3 if median < 1 else 1
+        print(
+            f"| {contestant.name} | {median:.{digits}f} s "
+            f"| {min(times):.{digits}f}-{max(times):.{digits}f} "
+            f"| {baseline / median:.2f}x | {contestant.peak_bytes / 1e6:.0f} MB |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--dir", default=PROJECT / "target", help="a folder on the disk to test")
+    options = parser.parse_args()
+    if unknown := set(options.races) - set(RACES):
+        parser.error(f"no such race: {', '.join(sorted(unknown))}")
+
+    os.environ["PATH"] = f"{PROJECT / 'target/release'}{os.pathsep}{os.environ['PATH']}"
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=Path(options.dir).resolve()) as work:
+        os.chdir(work)
+        make_inputs()
+        for title in options.races or RACES:
+            contestants = RACES[title]()
+            for turn in range(options.rounds):
+                # Each round starts with another contestant.
+                first = turn % len(contestants)
+                for contestant in contestants[first:] + contestants[:first]:
+                    run_once(contestant)
+            print_table(title, contestants)
+
+
+if __name__ == "__main__":
+    main()

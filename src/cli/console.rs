@@ -1,0 +1,96 @@
+//! Results to stdout, everything else to stderr, and no panic when either is closed.
+
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use anstream::AutoStream;
+use anstyle::{AnsiColor, Style};
+use clap::ColorChoice;
+use gguf_toolkit::{Code, Finding};
+
+use super::{Ending, OutputArgs, json};
+
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const LABEL: Style = Style::new().bold();
+
+pub struct Console {
+    pub json: bool,
+    pub quiet: bool,
+    colour: anstream::ColorChoice,
+    stdout_failure: OnceLock<io::Error>,
+}
+
+impl Console {
+    pub fn new(arguments: OutputArgs) -> Self {
+        let colour = match arguments.color {
+            ColorChoice::Auto => anstream::ColorChoice::Auto,
+            ColorChoice::Always => anstream::ColorChoice::Always,
+            ColorChoice::Never => anstream::ColorChoice::Never,
+        };
+        Self {
+            json: arguments.json,
+            quiet: arguments.quiet,
+            colour,
+            stdout_failure: OnceLock::new(),
+        }
+    }
+
+    /// Styled text for stdout.
+    pub fn print(&self, text: &str) {
+        self.write_stdout(AutoStream::new(io::stdout().lock(), self.colour), text.as_bytes());
+    }
+
+    /// Prints the object if `--json` was given.
+    pub fn json(&self, object: impl FnOnce() -> serde_json::Value) {
+        if self.json {
+            self.write_stdout(io::stdout().lock(), json::to_text(&object()).as_bytes());
+        }
+    }
+
+    fn write_stdout(&self, mut stdout: impl Write, bytes: &[u8]) {
+        if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+            self.stdout_failure.get_or_init(|| error);
+        }
+    }
+
+    /// Styled text for stderr. If that fails there is nowhere left to say so.
+    pub fn eprint(&self, text: &str) {
+        let _ = AutoStream::new(io::stderr().lock(), self.colour).write_all(text.as_bytes());
+    }
+
+    /// A run of findings with the same hint gives it once, at the end.
+    pub fn findings(&self, findings: &[Finding]) {
+        let mut text = String::new();
+        for (index, finding) in findings.iter().enumerate() {
+            let style = if finding.is_error() { BAD } else { CAUTION };
+            text += &format!("{style}{}:{style:#} {finding}\n", finding.severity.name());
+            text.extend(finding.details.iter().map(|detail| format!("  {detail}\n")));
+            let repeated = findings.get(index + 1).is_some_and(|next| next.hint == finding.hint);
+            if let Some(hint) = finding.hint.as_ref().filter(|_| !repeated) {
+                text += &format!("  {LABEL}hint:{LABEL:#} {hint}\n");
+            }
+        }
+        self.eprint(&text);
+    }
+
+    /// Ends a command that never got as far as the library.
+    pub fn refuse(&self, problem: &Finding) -> Ending {
+        self.findings(std::slice::from_ref(problem));
+        self.json(|| json::refusal(problem));
+        Ending::from_code(Some(problem.code))
+    }
+
+    /// The exit status that printing itself has earned. A reader that has seen enough is no failure.
+    pub fn close(&self) -> u8 {
+        match self.stdout_failure.get() {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                let message = format!("cannot write to standard output: {error}");
+                self.findings(&[Finding::error(Code::Io, message)]);
+                Code::Io.exit_status()
+            }
+            _ => 0,
+        }
+    }
+}

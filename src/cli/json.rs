@@ -1,0 +1,91 @@
+//! The JSON that scripts depend on. Fields are only ever added.
+
+use std::path::Path;
+
+use gguf_toolkit::ops::{Outcome, ReadBack, WriteReport};
+use gguf_toolkit::{Error, Finding};
+use serde_json::{Value, json};
+
+/// JSON leaves C1 controls and bidi marks as they are, and a terminal would act on them.
+pub fn to_text(object: &Value) -> String {
+    let mut text = String::new();
+    for c in format!("{object:#}\n").chars() {
+        match c > '~' && gguf_toolkit::display::needs_escape(c) {
+            true => text += &format!("\\u{:04x}", c as u32),
+            false => text.push(c),
+        }
+    }
+    text
+}
+
+fn path(path: &Path) -> Value {
+    path.to_string_lossy().into()
+}
+
+fn finding(finding: &Finding) -> Value {
+    json!({
+        "severity": finding.severity.name(),
+        "code": finding.code.name(),
+        "message": finding.message,
+        "details": finding.details,
+        "hint": finding.hint,
+        "file": finding.file.as_deref().map(path),
+        "tensor": finding.tensor.as_deref().map(String::from_utf8_lossy),
+        "offset": finding.offset,
+    })
+}
+
+/// `ok`, `error` and `findings` around a verb's own fields.
+fn envelope(error: Option<&Error>, warnings: &[Finding], fields: Value) -> Value {
+    let mut object = json!({ "ok": error.is_none() });
+    if let Some(principal) = error.map(Error::principal) {
+        let lines = std::iter::once(&principal.message).chain(&principal.details);
+        let message = lines.map(String::as_str).collect::<Vec<_>>().join("; ");
+        object["error"] = json!({ "code": principal.code.name(), "message": message });
+    }
+    if let (Value::Object(object), Value::Object(fields)) = (&mut object, fields) {
+        object.extend(fields);
+    }
+    let problems = error.map_or(&[][..], Error::problems);
+    object["findings"] = problems.iter().chain(warnings).map(finding).collect();
+    object
+}
+
+pub fn refusal(problem: &Finding) -> Value {
+    envelope(Some(&problem.clone().into()), &[], json!({}))
+}
+
+pub fn write_report(report: &WriteReport, error: Option<&Error>, dry_run: bool) -> Value {
+    let inputs = report.model.iter().flat_map(|model| &model.files);
+    let outputs = report.outputs.iter().map(|output| {
+        json!({
+            "path": path(&output.path),
+            "bytes": output.bytes,
+            "tensor_count": output.tensor_count,
+            "sha256": output.sha256.map(hex::encode),
+        })
+    });
+    let space = report.space.as_ref();
+    let fields = json!({
+        "dry_run": dry_run,
+        "inputs": inputs.map(|(file, bytes)| json!({ "path": path(file), "bytes": bytes })).collect::<Value>(),
+        "outputs": outputs.collect::<Value>(),
+        "already_present": report.outcome == Outcome::AlreadyThere,
+        "verified": report.read_back.is_some(),
+        "read_back_past_cache": report.read_back == Some(ReadBack::PastCache),
+        "checksums": { "known": report.checksums.known, "matched": report.checksums.matched },
+        "checksum_file": report.checksum_file.as_deref().map(path),
+        "deleted": report.deleted.iter().map(|deletion| path(&deletion.path)).collect::<Value>(),
+        "freed_bytes": report.deleted.iter().map(|deletion| deletion.freed).sum::<u64>(),
+        "space": {
+            "needed": space.map_or(0, |space| space.needed),
+            "available": space.and_then(|space| space.available),
+            "at_peak": space.and_then(|space| space.free_at_peak()),
+            "afterwards": space.and_then(|space| space.free_afterwards()),
+        },
+        "leftovers": (report.leftovers.iter())
+            .map(|leftover| json!({ "path": path(&leftover.path), "bytes": leftover.bytes }))
+            .collect::<Value>(),
+    });
+    envelope(error, &report.warnings, fields)
+}

@@ -1,0 +1,82 @@
+//! `gguf merge`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::Args;
+use gguf_toolkit::ops::{self, MergeOptions, MergeOutput};
+use gguf_toolkit::{Code, Finding};
+
+use super::console::Console;
+use super::progress::Progress;
+use super::write_args::{WriteArgs, conclude};
+use super::write_screen::Screen;
+use super::{Ending, signals};
+
+const EXAMPLES: &str = "\
+Examples:
+  gguf merge UD-Q4_K_XL/ --dry-run              Is the set whole, and will it fit?
+  gguf merge UD-Q4_K_XL/ --delete-splits        Merge, verify, and only then delete
+  gguf merge X-00001-of-00010.gguf -o /mnt/big/ Write /mnt/big/X.gguf
+  gguf merge X.gguf.part1of3                    Join raw parts
+  gguf merge shards/ -o - | ssh host 'cat >X'   Stream to another machine";
+
+/// Merge shards, or join raw parts, into one verified file
+///
+/// Checks the set and the disk first. The output gets its name only when it is complete, synced
+/// and read back, and the inputs match any published SHA-256 that can be found for them.
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct MergeArgs {
+    /// Any one shard or raw part, their folder, or all of them in any order
+    #[arg(required = true, value_name = "MODEL")]
+    model: Vec<PathBuf>,
+    /// A file, a folder, or - for stdout [default: the set's name, in the current folder]
+    #[arg(short, long, value_name = "FILE|DIR|-")]
+    output: Option<PathBuf>,
+    /// Delete the inputs once the output is synced and verified
+    #[arg(long)]
+    delete_splits: bool,
+    /// Refuse unless the model has exactly N tensors
+    #[arg(long, value_name = "N")]
+    expect_tensors: Option<u64>,
+    /// Leave the split.* keys in, to get the same bytes as llama-gguf-split
+    #[arg(long)]
+    keep_split_keys: bool,
+    #[command(flatten)]
+    write: WriteArgs,
+}
+
+pub fn run(mut arguments: MergeArgs, console: &Console) -> anyhow::Result<Ending> {
+    let output = arguments.output.or_else(|| ops::take_positional_output(&mut arguments.model));
+    let mut options = MergeOptions::new(arguments.model);
+    options.output = match output {
+        None => MergeOutput::CurrentFolder,
+        Some(path) if path.as_os_str() == "-" => MergeOutput::Stdout,
+        Some(path) => MergeOutput::Path(path),
+    };
+    options.expect_tensors = arguments.expect_tensors;
+    options.keep_split_keys = arguments.keep_split_keys;
+    options.write = arguments.write.into_options(arguments.delete_splits);
+
+    if options.output != MergeOutput::Stdout {
+        // A stream leaves nothing to clean up, and may be blocked on its pipe: it just dies.
+        signals::stop_cleanly_on_signals()?;
+    } else if console.json {
+        let message = "--json cannot be used with -o -: both need standard output";
+        return Ok(console.refuse(&Finding::error(Code::Usage, message)));
+    } else if std::io::stdout().is_terminal() {
+        let message = "-o - would write the model to the terminal; redirect it or pipe it";
+        return Ok(console.refuse(&Finding::error(Code::Usage, message)));
+    }
+    let started = Instant::now();
+    let result = ops::merge(&options, &Progress::new(console, "merging"));
+    let remark = if options.keep_split_keys { "with" } else { "without" };
+    let screen = Screen {
+        options: &options.write,
+        took: started.elapsed(),
+        remark_on_shards: format!(", {remark} the split.* keys"),
+    };
+    Ok(conclude(console, &screen, result))
+}

@@ -1,0 +1,138 @@
+//! Flags in, one call into the library, text or JSON out. Only this module prints.
+
+mod console;
+mod json;
+mod merge;
+mod progress;
+mod signals;
+mod write_args;
+mod write_screen;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Args, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand};
+use gguf_toolkit::{Code, Finding};
+
+use console::Console;
+
+const EXAMPLES: &str = "\
+Examples:
+  gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
+  gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
+
+Exit status: 0 done, 1 bad data, 2 wrong usage, 3 disk, permissions or I/O";
+
+/// A fast, careful toolkit for GGUF model files
+#[derive(Parser)]
+#[command(name = "gguf", version, max_term_width = 100, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    Merge(merge::MergeArgs),
+}
+
+#[derive(Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Reporting")]
+struct OutputArgs {
+    /// Print one JSON object on stdout, on failure too
+    #[arg(long, global = true)]
+    json: bool,
+    /// Print only warnings and errors
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    color: ColorChoice,
+}
+
+/// How a verb ended, once it has printed its results.
+enum Ending {
+    Status(u8),
+    /// The process dies by this signal, so that a shell loop around it stops too.
+    Signal(i32),
+}
+
+impl Ending {
+    fn from_code(code: Option<Code>) -> Self {
+        match code {
+            Some(Code::PipeClosed) => Self::Signal(libc::SIGPIPE),
+            _ => Self::Status(code.map_or(0, Code::exit_status)),
+        }
+    }
+}
+
+pub fn run() -> ExitCode {
+    let arguments = with_llama_verbs(std::env::args_os().collect());
+    let parsed = Cli::command().try_get_matches_from(&arguments);
+    let (console, ending) = match parsed.and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => {
+            let console = Console::new(cli.output);
+            let ending = match cli.verb {
+                Verb::Merge(arguments) => merge::run(arguments, &console),
+            };
+            (console, ending)
+        }
+        Err(error) => {
+            let json = flags(&arguments).any(|flag| flag == "--json");
+            let console = Console::new(OutputArgs { json, ..OutputArgs::default() });
+            let ending = Ok(usage_error(&error, &console));
+            (console, ending)
+        }
+    };
+    let ending = ending
+        .unwrap_or_else(|error| console.refuse(&Finding::error(Code::Io, format!("{error:#}"))));
+    match signals::received().map_or(ending, Ending::Signal) {
+        Ending::Signal(signal) => signals::die_by(signal),
+        Ending::Status(status) => ExitCode::from(status.max(console.close())),
+    }
+}
+
+fn flags(arguments: &[OsString]) -> impl Iterator<Item = &OsString> {
+    arguments.iter().skip(1).take_while(|argument| *argument != "--")
+}
+
+/// llama-gguf-split takes its verb as a flag, anywhere before the paths.
+fn with_llama_verbs(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let verbs = Cli::command();
+    let has_verb = arguments.get(1).is_some_and(|first| verbs.find_subcommand(first).is_some());
+    let as_verb = |flag: &OsString| {
+        let verb = flag.to_str()?.strip_prefix("--").filter(|verb| ["merge"].contains(verb))?;
+        Some(OsString::from(verb))
+    };
+    let found = flags(&arguments).enumerate().find_map(|(at, flag)| Some((at + 1, as_verb(flag)?)));
+    if let Some((at, verb)) = found.filter(|_| !has_verb) {
+        arguments.remove(at);
+        arguments.insert(1, verb);
+    }
+    arguments
+}
+
+fn usage_error(error: &clap::Error, console: &Console) -> Ending {
+    // Help and the version arrive here too. A closed pipe does not matter to them.
+    let _ = error.print();
+    if !error.use_stderr() {
+        return Ending::Status(0);
+    }
+    let text = error.render().to_string();
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let message = cause.split_whitespace().collect::<Vec<_>>().join(" ");
+    console.json(|| json::refusal(&Finding::error(Code::Usage, message)));
+    Ending::from_code(Some(Code::Usage))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,102 @@
+//! The flags that every writing verb has, and how such a verb ends.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use gguf_toolkit::ops::{IoMode, Outcome, WriteOptions, WriteReport};
+use gguf_toolkit::{Code, Failure};
+
+use super::console::Console;
+use super::write_screen::Screen;
+use super::{Ending, json};
+
+#[derive(Args)]
+pub struct WriteArgs {
+    /// Check the set and the disk from headers alone; write and delete nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Replace an existing output, once the new one is complete
+    #[arg(short, long)]
+    force: bool,
+    /// Skip the read-back; published checksums are still checked
+    #[arg(long)]
+    no_verify: bool,
+    /// Write OUT.sha256, for `sha256sum -c`
+    #[arg(long)]
+    write_checksum: bool,
+    /// Check the inputs against this list of SHA-256 checksums
+    ///
+    /// Without it, checksums are taken from Hugging Face's download records and cache, Ollama's
+    /// blob names, and NAME.sha256 or SHA256SUMS beside the files.
+    #[arg(long, value_name = "FILE")]
+    checksums: Option<PathBuf>,
+    /// Refuse unless every input has a published checksum
+    #[arg(long)]
+    require_checksums: bool,
+    /// How to read and write
+    #[arg(long, value_name = "MODE", default_value = "auto", hide_short_help = true)]
+    io: Io,
+    /// How many chunks to work on at once
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
+    threads: Option<u8>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Io {
+    /// The fastest way that is safe on each file system
+    Auto,
+    /// Map the inputs a window at a time
+    Mmap,
+    /// Bypass the page cache
+    Direct,
+    /// Plain reads and writes
+    Buffered,
+}
+
+impl WriteArgs {
+    pub fn into_options(self, delete_inputs: bool) -> WriteOptions {
+        let mut options = WriteOptions::default();
+        options.dry_run = self.dry_run;
+        options.force = self.force;
+        options.delete_inputs = delete_inputs;
+        options.no_verify = self.no_verify;
+        options.write_checksum = self.write_checksum;
+        options.checksums = self.checksums;
+        options.require_checksums = self.require_checksums;
+        options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
+        options.io = match self.io {
+            Io::Auto => IoMode::Auto,
+            Io::Mmap => IoMode::Mmap,
+            Io::Direct => IoMode::Direct,
+            Io::Buffered => IoMode::Buffered,
+        };
+        options
+    }
+}
+
+pub fn conclude(
+    console: &Console,
+    screen: &Screen<'_>,
+    result: Result<WriteReport, Failure<WriteReport>>,
+) -> Ending {
+    let (report, error) = match result {
+        Ok(report) => (report, None),
+        Err(failure) => (*failure.report, Some(failure.error)),
+    };
+    let code = error.as_ref().map(|error| error.code());
+    console.json(|| json::write_report(&report, error.as_ref(), screen.options.dry_run));
+    if !console.json && !console.quiet {
+        let text = screen.render(&report, code);
+        if report.outcome == Outcome::Streamed {
+            console.eprint(&text)
+        } else {
+            console.print(&text)
+        }
+    }
+    if let Some(error) = error.filter(|error| error.code() != Code::PipeClosed) {
+        console.findings(error.problems());
+    }
+    Ending::from_code(code)
+}

@@ -1,0 +1,234 @@
+//! The text report of a verb that writes, and of its dry run.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anstyle::Style;
+use gguf_toolkit::Code;
+use gguf_toolkit::display::{Count, Escaped, Size};
+use gguf_toolkit::ops::{
+    ModelKind, ModelSummary, Outcome, ReadBack, Space, WriteOptions, WriteReport,
+};
+
+use super::console::{CAUTION, GOOD, LABEL};
+use super::progress::duration;
+
+pub struct Screen<'a> {
+    pub options: &'a WriteOptions,
+    pub took: Duration,
+    /// Said of the output in a dry run, if the input is a set of shards.
+    pub remark_on_shards: String,
+}
+
+/// Lines with a label in a column of its own.
+#[derive(Default)]
+struct Lines(String);
+
+impl Lines {
+    fn styled(&mut self, style: Style, label: &str, text: impl std::fmt::Display) {
+        self.0 += &format!("{style}{label:<8}{style:#} {text}\n");
+    }
+
+    fn add(&mut self, label: &str, text: impl std::fmt::Display) {
+        self.styled(LABEL, label, text);
+    }
+
+    fn check(&mut self, label: &str, subject: &str, text: impl std::fmt::Display) {
+        let style = if label == "ok" { GOOD } else { CAUTION };
+        self.styled(style, label, format!("{subject:<10} {text}"));
+    }
+}
+
+impl Screen<'_> {
+    /// `failure` is the code that the run ended with, if it failed.
+    pub fn render(&self, report: &WriteReport, failure: Option<Code>) -> String {
+        let mut lines = Lines::default();
+        let Some(model) = &report.model else { return String::new() };
+        match report.outcome {
+            Outcome::WouldWrite | Outcome::WouldCompare => self.dry_run(&mut lines, report, model),
+            Outcome::Unfinished if failure == Some(Code::NoSpace) => leftovers(&mut lines, report),
+            Outcome::Unfinished => {}
+            _ => {
+                checks(&mut lines, report, model);
+                self.results(&mut lines, report, model);
+            }
+        }
+        lines.0
+    }
+
+    fn dry_run(&self, lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+        let known = match report.checksums.known {
+            0 => "no published SHA-256 found".into(),
+            all if all == model.files.len() => {
+                format!("SHA-256 known for all {}", Count::from(all))
+            }
+            some => format!("SHA-256 known for {} of them", Count::from(some)),
+        };
+        let (found, tensors) =
+            (Count::from(model.files.len()), Count(model.tensor_count).of("tensor"));
+        let files = Count::from(model.expected_files).of(model.kind.noun());
+        lines.add(
+            "from",
+            format!("{}: {found} of {files}, {tensors}, {known}", Escaped::path(&model.path)),
+        );
+        let remark = if model.kind == ModelKind::Shards { &self.remark_on_shards[..] } else { "" };
+        for output in &report.outputs {
+            let (path, bytes) = (Escaped::path(&output.path), Count(output.bytes).of("byte"));
+            lines.add("to", format!("{path}: {bytes}{remark}"));
+        }
+        if report.outcome == Outcome::WouldCompare {
+            lines.add(
+                "",
+                "it exists with that length and header, so it would be compared, not written",
+            );
+        }
+        if let Some(space) = &report.space {
+            self.forecast(lines, space, model);
+        }
+        leftovers(lines, report);
+        lines.0 += "dry run: nothing written or deleted, no tensor data read\n";
+    }
+
+    fn forecast(&self, lines: &mut Lines, space: &Space, model: &ModelSummary) {
+        let place = format!("{} ({})", Escaped::path(&space.mount_point), space.file_system);
+        let needed = Size(space.needed);
+        let Some(available) = space.available else {
+            return lines.add("free", format!("{place} does not say; the run needs {needed}"));
+        };
+        lines.add("free", format!("now          {} on {place}", Size(available - space.leftover)));
+        if space.leftover > 0 {
+            let leftover = Size(space.leftover);
+            lines.add("", format!("plus         {leftover} that an interrupted run left behind"));
+        }
+        let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
+            let short = Size(space.needed - available);
+            return lines
+                .add("", format!("at the peak  {short} short, writing {needed}: does not fit"));
+        };
+        lines.add("", format!("at the peak  {}, after writing {needed}: fits", Size(peak)));
+        let inputs = Count::from(model.files.len()).of(model.kind.noun());
+        let cause = match (self.options.delete_inputs, space.returned) {
+            (false, _) => format!("keeping the {inputs}"),
+            (true, 0) => format!("as deleting the {inputs} frees nothing here"),
+            (true, _) => format!("after deleting the {inputs}"),
+        };
+        lines.add("", format!("afterwards   {}, {cause}", Size(afterwards)));
+    }
+
+    fn results(&self, lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+        let size = Size(report.outputs.iter().map(|output| output.bytes).sum());
+        let (path, took) = (Escaped::path(&report.outputs[0].path), duration(self.took));
+        let list = report.checksum_file.as_ref();
+        let list =
+            list.map_or(String::new(), |l| format!("; {} (for sha256sum -c)", Escaped::path(l)));
+        match report.outcome {
+            Outcome::AlreadyThere => {
+                lines.add("kept", format!("{path}, {size}: it was there already{list}"));
+            }
+            Outcome::Streamed => {
+                lines.add("wrote", format!("{size} to standard output, in {took}"))
+            }
+            _ => lines.add("wrote", format!("{path}, {size}, in {took}{list}")),
+        }
+        if !report.deleted.is_empty() {
+            deletions(lines, report, model);
+        }
+        leftovers(lines, report);
+    }
+}
+
+fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+    let (matched, files) = (Count::from(report.checksums.matched), Count::from(model.files.len()));
+    let text = format!("{matched} of {files} match their published SHA-256");
+    match report.checksums.matched {
+        0 => lines.check(
+            "skipped",
+            "sources",
+            "no published SHA-256 found: a bad download would go unseen",
+        ),
+        all if all == model.files.len() => lines.check("ok", "sources", text),
+        _ => lines.check("partly", "sources", text + "; none was found for the rest"),
+    }
+
+    let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
+    let verb = if report.outcome == Outcome::AlreadyThere { "compared" } else { "read back" };
+    match report.read_back {
+        Some(ReadBack::PastCache) => {
+            lines.check("ok", "copy", format!("synced, {verb} past the cache, every byte matches"));
+        }
+        Some(_) => {
+            let caveat = format!("this {file_system} file system may answer from memory");
+            lines.check("ok", "copy", format!("synced, {verb}, every byte matches ({caveat})"));
+        }
+        None if report.outcome == Outcome::Streamed => {
+            return lines.check("skipped", "copy", "a stream cannot be read back");
+        }
+        None => return lines.check("skipped", "copy", "synced, but not read back (--no-verify)"),
+    }
+    let written = Count(report.outputs.iter().map(|output| output.tensor_count).sum());
+    let text = format!("{written} of {}; names, types and shapes match", Count(model.tensor_count));
+    lines.check("ok", "tensors", text);
+}
+
+fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+    let deleted = &report.deleted;
+    let count = Count::from(deleted.len()).of(model.kind.noun());
+    let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut names| names.next().is_none());
+    let emptied = deleted[0].path.parent().filter(|folder| is_empty(folder));
+    let emptied =
+        emptied.map_or(String::new(), |f| format!("; {} is now empty", Escaped::path(&f.join(""))));
+    let size = Size(deleted.iter().map(|deletion| deletion.bytes).sum());
+    lines.add("deleted", format!("{count}, {size}{emptied}"));
+
+    let linked: Vec<_> =
+        deleted.iter().filter_map(|d| Some((d.link_target.as_ref()?, d.bytes))).collect();
+    if !linked.is_empty() {
+        let (links, size) =
+            (Count::from(linked.len()).of("link"), Size(linked.iter().map(|l| l.1).sum()));
+        lines
+            .add("note", format!("no space was freed by removing {links}: {size} is still stored"));
+        match &report.cached_repo {
+            Some(repo) => {
+                let repo = Escaped::new(repo.as_bytes());
+                lines.add(
+                    "",
+                    format!("`hf cache rm {repo}` frees it, with the rest of that repository"),
+                );
+                lines.add("", "or, if nothing else uses them, delete:");
+            }
+            None => lines.add("", "to free it, if nothing else uses them, delete:"),
+        }
+        linked.iter().for_each(|(target, _)| lines.add("", format!("  {}", Escaped::path(target))));
+    }
+    let shared = deleted.iter().filter(|d| d.has_other_names && d.link_target.is_none()).count();
+    if shared > 0 {
+        let files = Count::from(shared).of("file");
+        lines.add(
+            "note",
+            format!("no space was freed for {files} with other hard links; delete those too"),
+        );
+    }
+
+    let (Some(space), Some(free)) = (&report.space, report.free_afterwards) else { return };
+    // Other programs write too; only a large gap is the file system lagging.
+    let lagging =
+        |expected: &u64| space.frees_late && free < expected.saturating_sub(space.returned / 10);
+    let outlook = space.free_afterwards().filter(lagging).map_or(String::new(), |expected| {
+        format!(
+            "; {} frees in the background, expect {} unless a snapshot holds it",
+            space.file_system,
+            Size(expected)
+        )
+    });
+    lines.add(
+        "free",
+        format!("{} now on {}{outlook}", Size(free), Escaped::path(&space.mount_point)),
+    );
+}
+
+fn leftovers(lines: &mut Lines, report: &WriteReport) {
+    for leftover in &report.leftovers {
+        let (path, size) = (Escaped::path(&leftover.path), Size(leftover.bytes));
+        lines.add("note", format!("{path} holds {size} of unfinished downloads; left alone"));
+    }
+}

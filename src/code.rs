@@ -1,0 +1,90 @@
+//! The one table of error and finding codes, with their stable names and exit statuses.
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $status:literal $meaning:literal,)*) => {
+        /// What kind of thing went wrong. Names and statuses never change; codes are only added.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Code {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Code {
+            #[cfg(test)]
+            const ALL: &[Code] = &[$(Self::$variant,)*];
+
+            /// The name used in JSON, such as `shard-missing`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// The exit status when this is an error: 1 data, 2 usage, 3 environment.
+            pub fn exit_status(self) -> u8 {
+                match self { $(Self::$variant => $status,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    NotGguf "not-gguf" 1 "The file is something else: empty, a web page, another format.",
+    UnsupportedVersion "unsupported-version" 1 "The GGUF version is not 1, 2 or 3.",
+    BadHeader "bad-header" 1 "The header holds something that the format forbids.",
+    LimitExceeded "limit-exceeded" 1 "A count or length is beyond the stated limits.",
+    Truncated "truncated" 1 "The file is shorter than its header says.",
+    DownloadUnfinished "download-unfinished" 1 "A downloader has not finished the file.",
+    NoModel "no-model" 1 "The folder holds no model that the command can use.",
+    ShardMissing "shard-missing" 1 "A shard or raw part of the set is not there.",
+    ShardSwapped "shard-swapped" 1 "A file holds another shard than its name says.",
+    ShardDuplicate "shard-duplicate" 1 "Two files hold the same shard or part.",
+    ShardForeign "shard-foreign" 1 "A file does not belong to this set.",
+    BadSplitKey "bad-split-key" 1 "A `split.*` key is not a usable number.",
+    CountMismatch "count-mismatch" 1 "Counts of shards or tensors disagree.",
+    ExpectationFailed "expectation-failed" 1 "The model is not as the caller expected.",
+    DuplicateTensor "duplicate-tensor" 1 "Two tensors have the same name.",
+    DuplicateKey "duplicate-key" 1 "Two keys of one file have the same name.",
+    ExtraKey "extra-key" 1 "A later shard has a key that the first lacks.",
+    TensorOverlap "tensor-overlap" 1 "Two tensors claim the same bytes.",
+    TensorGap "tensor-gap" 1 "Tensors do not follow one another in table order.",
+    TensorMisaligned "tensor-misaligned" 1 "An offset is not a multiple of the alignment.",
+    BadRowLength "bad-row-length" 1 "A row is not a whole number of its type's blocks.",
+    UnknownType "unknown-type" 1 "A tensor type is not one of llama.cpp's.",
+    AlignmentMismatch "alignment-mismatch" 1 "A shard is not laid out at its declared alignment.",
+    AlignmentAmbiguous "alignment-ambiguous" 1 "There is no telling where a shard's data starts.",
+    TrailingBytes "trailing-bytes" 1 "The file goes on after its last tensor.",
+    BytesOmitted "bytes-omitted" 1 "An input holds non-zero bytes that the output lacks.",
+    ChecksumMismatch "checksum-mismatch" 1 "A file does not match its published SHA-256.",
+    ChecksumMissing "checksum-missing" 1 "Checksums are required, and a file has none.",
+    BadChecksumList "bad-checksum-list" 1 "A checksum list is malformed or covers no file.",
+    Usage "usage" 2 "The arguments are wrong, or cannot be combined.",
+    AmbiguousModel "ambiguous-model" 2 "The arguments point at more than one model.",
+    NotSplit "not-split" 2 "The model is a single file already.",
+    OutputIsInput "output-is-input" 2 "An output would overwrite an input.",
+    NoSuchPath "no-such-path" 3 "A path does not exist.",
+    NotAFile "not-a-file" 3 "A path is a folder, pipe or device where a file is needed.",
+    PermissionDenied "permission-denied" 3 "This user may not read, write or delete there.",
+    NoSpace "no-space" 3 "The output does not fit on its file system, or in the quota.",
+    FileTooLarge "file-too-large" 3 "The file system or `ulimit -f` allows no file that large.",
+    OutputExists "output-exists" 3 "Something else is at the output's path.",
+    Locked "locked" 3 "Another run is using the output or the inputs.",
+    InputChanged "input-changed" 3 "An input changed while it was being used.",
+    OutputChanged "output-changed" 3 "Something else changed or removed an output.",
+    ReadBackMismatch "read-back-mismatch" 3 "The output does not hold what was written to it.",
+    Io "io-error" 3 "Reading or writing failed.",
+    Interrupted "interrupted" 3 "The run was cancelled.",
+    PipeClosed "pipe-closed" 3 "The reader of standard output went away.",
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_code_with_its_status() {
+        let manual = include_str!("../docs/scripting.md");
+        for code in Code::ALL {
+            let row = format!("| `{}` | {} |", code.name(), code.exit_status());
+            assert!(manual.contains(&row), "docs/scripting.md lacks {row}");
+        }
+    }
+}

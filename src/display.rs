@@ -1,0 +1,137 @@
+//! How numbers, paths and text from files are shown to people.
+
+use std::fmt::{self, Display, Formatter, Write};
+use std::path::Path;
+
+/// A number with thousands separators: `1,809`.
+#[derive(Clone, Copy, Debug)]
+pub struct Count(pub u64);
+
+impl Count {
+    /// The number with a noun that takes an `s`: `1 shard`, `1,809 tensors`.
+    pub fn of(self, noun: &str) -> String {
+        format!("{self} {noun}{}", if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+impl From<usize> for Count {
+    fn from(count: usize) -> Self {
+        Self(count as u64)
+    }
+}
+
+impl Display for Count {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.to_string();
+        for at in (1..text.len().saturating_sub(2)).rev().step_by(3) {
+            text.insert(at, ',');
+        }
+        f.pad(&text)
+    }
+}
+
+/// Bytes in both decimal and binary units, since model pages use one and `df` the other:
+/// `431.0 GB (401.4 GiB)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub u64);
+
+impl Size {
+    /// The decimal form alone: `431.0 GB`.
+    pub fn decimal(self) -> String {
+        self.scaled(1000.0, ["kB", "MB", "GB", "TB", "PB", "EB"])
+    }
+
+    fn scaled(self, step: f64, units: [&str; 6]) -> String {
+        if (self.0 as f64) < step {
+            return Count(self.0).of("byte");
+        }
+        let (mut amount, mut unit) = (self.0 as f64 / step, 0);
+        while amount >= step - 0.05 {
+            (amount, unit) = (amount / step, unit + 1);
+        }
+        format!("{amount:.1} {}", units[unit])
+    }
+}
+
+impl Display for Size {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.0 < 10_000 {
+            return f.pad(&Count(self.0).of("byte"));
+        }
+        let binary = self.scaled(1024.0, ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]);
+        f.pad(&format!("{} ({binary})", self.decimal()))
+    }
+}
+
+/// Untrusted bytes made safe for a terminal: invalid UTF-8 and control, bidi and line-separator
+/// characters are written as escapes.
+#[derive(Clone, Copy, Debug)]
+pub struct Escaped<'a> {
+    bytes: &'a [u8],
+    shortened: bool,
+}
+
+impl<'a> Escaped<'a> {
+    /// All of `bytes`.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, shortened: false }
+    }
+
+    /// A path or a file name.
+    pub fn path(path: &'a (impl AsRef<Path> + ?Sized)) -> Self {
+        Self::new(path.as_ref().as_os_str().as_encoded_bytes())
+    }
+
+    /// A name for a message. A damaged length can make a name of half the file.
+    pub(crate) fn name(bytes: &'a [u8]) -> Self {
+        const LONGEST: usize = 160;
+        Self { bytes: &bytes[..bytes.len().min(LONGEST)], shortened: bytes.len() > LONGEST }
+    }
+}
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for chunk in self.bytes.utf8_chunks() {
+            for c in chunk.valid().chars() {
+                if needs_escape(c) {
+                    write!(f, "{}", c.escape_default())?;
+                } else {
+                    f.write_char(c)?;
+                }
+            }
+            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))?;
+        }
+        f.write_str(if self.shortened { "..." } else { "" })
+    }
+}
+
+/// Whether a terminal would act on this character instead of showing it.
+pub fn needs_escape(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_grouped_by_thousands() {
+        let shown = [0, 999, 1000, 12_345, 123_456, 1_234_567].map(|n| Count(n).to_string());
+        assert_eq!(shown, ["0", "999", "1,000", "12,345", "123,456", "1,234,567"]);
+    }
+
+    #[test]
+    fn sizes_are_given_both_ways() {
+        assert_eq!(Size(431_000_000_000).to_string(), "431.0 GB (401.4 GiB)");
+        assert_eq!(Size(999_999_999).to_string(), "1.0 GB (953.7 MiB)");
+        assert_eq!(Size(u64::MAX).to_string(), "18.4 EB (16.0 EiB)");
+        assert_eq!(Size(2016).to_string(), "2,016 bytes");
+    }
+
+    #[test]
+    fn text_cannot_drive_the_terminal() {
+        let text = ["é\x1b[2J\n\u{202E}\u{9b}".as_bytes(), b"\xff"].concat();
+        assert_eq!(Escaped::new(&text).to_string(), r"é\u{1b}[2J\n\u{202e}\u{9b}\xff");
+    }
+}

@@ -1,0 +1,129 @@
+//! One thing that is wrong, or worth knowing, about a model or a run.
+
+use std::fmt::{self, Display, Formatter};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::Code;
+use crate::display::Escaped;
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Severity {
+    /// The command can still do its job.
+    Warning,
+    /// It cannot.
+    Error,
+}
+
+impl Severity {
+    /// The name used in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
+}
+
+/// A problem, with the file, the cause and the next step. Its text is safe for a terminal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// Whether it stops the command.
+    pub severity: Severity,
+    /// Its kind, for programs.
+    pub code: Code,
+    /// One line that names the file and the cause.
+    pub message: String,
+    /// Further lines: numbers, candidates.
+    pub details: Vec<String>,
+    /// What to do next.
+    pub hint: Option<String>,
+    /// The file concerned.
+    pub file: Option<PathBuf>,
+    /// The name of the tensor concerned, as stored.
+    pub tensor: Option<Vec<u8>>,
+    /// The place concerned, in bytes from the start of `file`.
+    pub offset: Option<u64>,
+}
+
+impl Finding {
+    /// An error that concerns no one file.
+    pub fn error(code: Code, message: impl Into<String>) -> Self {
+        Self {
+            severity: Severity::Error,
+            code,
+            message: message.into(),
+            details: Vec::new(),
+            hint: None,
+            file: None,
+            tensor: None,
+            offset: None,
+        }
+    }
+
+    /// An error whose message is the file's path followed by `predicate`.
+    pub(crate) fn about(file: &Path, code: Code, predicate: impl Display) -> Self {
+        Self::error(code, format!("{} {predicate}", Escaped::path(file))).in_file(file)
+    }
+
+    /// A failed system call. Whatever its kind, it is the environment's fault: status 3.
+    pub(crate) fn io(verb: &str, file: &Path, error: &io::Error) -> Self {
+        use io::ErrorKind::*;
+        let (code, hint) = match error.kind() {
+            NotFound | NotADirectory => (Code::NoSuchPath, "check the path"),
+            PermissionDenied | ReadOnlyFilesystem => {
+                (Code::PermissionDenied, "check the permissions of the file and its folder")
+            }
+            StorageFull | QuotaExceeded => {
+                (Code::NoSpace, "free some space, or write to another disk with -o")
+            }
+            FileTooLarge => (Code::FileTooLarge, "write to another file system with -o"),
+            InvalidFilename => (Code::Io, "choose a shorter or plainer name with -o"),
+            _ => (Code::Io, "check the disk (see dmesg), then run the command again"),
+        };
+        let cause = error.to_string();
+        let cause = cause.split(" (os error").next().unwrap_or_default();
+        Self::error(code, format!("cannot {verb} {}: {cause}", Escaped::path(file)))
+            .in_file(file)
+            .hint(hint)
+    }
+
+    pub(crate) fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    pub(crate) fn detail(mut self, line: impl Into<String>) -> Self {
+        self.details.push(line.into());
+        self
+    }
+
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub(crate) fn in_file(self, file: &Path) -> Self {
+        Self { file: Some(file.to_owned()), ..self }
+    }
+
+    pub(crate) fn in_tensor(self, name: &[u8]) -> Self {
+        Self { tensor: Some(name.to_owned()), ..self }
+    }
+
+    pub(crate) fn at(self, offset: u64) -> Self {
+        Self { offset: Some(offset), ..self }
+    }
+
+    /// Whether the severity is [`Severity::Error`].
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl Display for Finding {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

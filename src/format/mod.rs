@@ -1,0 +1,46 @@
+//! The GGUF container: bytes to a [`Header`] and back. Knows nothing of paths or shards.
+//!
+//! A file is a header (keys, then a table of tensors), zero padding up to the alignment, and the
+//! tensors' data. Versions 1 to 3 and both byte orders are read and written.
+//!
+//! ```
+//! use gguf_toolkit::format::{Encoding, Header, HeaderWriter, TensorType, Value};
+//!
+//! let mut writer = HeaderWriter::new(Encoding::default());
+//! writer.add_key(b"general.architecture", Value::String(b"llama"))?;
+//! writer.add_tensor(b"a", &[2], TensorType::F32, 0)?;
+//!
+//! let header = Header::parse(&writer.finish())?;
+//! assert_eq!(header.get("general.architecture"), Some(Value::String(b"llama")));
+//! assert_eq!(header.tensors().next().unwrap().byte_size(), Some(8));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod encoding;
+mod header;
+mod reader;
+mod tensor_type;
+mod value;
+mod writer;
+
+pub use encoding::{Encoding, Endian};
+pub use header::{Header, Key, Tensor};
+pub use reader::ReadError;
+pub use tensor_type::TensorType;
+pub use value::{Array, ArrayIter, Value, ValueType};
+pub use writer::{HeaderWriter, WriteError};
+
+pub(crate) use reader::Budget;
+
+/// The first four bytes of every GGUF file, in either byte order.
+pub const MAGIC: [u8; 4] = *b"GGUF";
+
+pub(crate) const ALIGNMENT_KEY: &str = "general.alignment";
+pub(crate) const DEFAULT_ALIGNMENT: u64 = 32;
+const MAX_DIMS: usize = 16;
+const MAX_ARRAY_DEPTH: usize = 8;
+
+/// Rounds up to a multiple of `alignment`. Saturates, as no file can be that long.
+pub(crate) fn pad(length: u64, alignment: u64) -> u64 {
+    length.checked_next_multiple_of(alignment).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,324 @@
+//! The one validating scan of a header. Everything else relies on what it has checked.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use super::{
+    ALIGNMENT_KEY, DEFAULT_ALIGNMENT, Encoding, Endian, Header, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS,
+    Value, ValueType,
+};
+use crate::display::{Count, Escaped};
+
+/// Why a header could not be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    /// The file does not start with [`MAGIC`].
+    #[error("it does not start with the bytes GGUF")]
+    NotGguf,
+    /// The version is not 1, 2 or 3.
+    #[error("GGUF version {0} is not known; versions 1 to 3 are")]
+    UnsupportedVersion(u32),
+    /// The header runs past the end of the file, which is cut short or holds a damaged length.
+    #[error("the file ends inside its header, in {place}: it needs at least {} bytes and has {}",
+        Count(*needed), Count(*available))]
+    Truncated {
+        /// The entry that was being read.
+        place: String,
+        /// The least length that the file could have.
+        needed: u64,
+        /// The length that it has.
+        available: u64,
+    },
+    /// The header is larger than any real model's.
+    #[error("{place}, at byte {}, exceeds the limit of {limit}", Count(*offset))]
+    LimitExceeded {
+        /// The entry that was being read.
+        place: String,
+        /// How far into the file the scan had come.
+        offset: u64,
+        /// The limit, in words.
+        limit: &'static str,
+    },
+    /// A field holds something that the format forbids.
+    #[error("{place}, at byte {}, {problem}", Count(*offset))]
+    Invalid {
+        /// The entry that was being read.
+        place: String,
+        /// How far into the file the scan had come.
+        offset: u64,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The underlying reader failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// What the headers of one model may still use, over all its shards.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    bytes: u64,
+    keys: u64,
+    tensors: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { bytes: 1 << 30, keys: 1 << 20, tensors: 1 << 20 }
+    }
+}
+
+impl Header {
+    /// Reads the header from the start of a file that is `file_length` bytes long.
+    ///
+    /// The length lets damaged counts be refused before anything is allocated for them. The
+    /// reader may be advanced past the header's end.
+    pub fn read(reader: impl Read, file_length: u64) -> Result<Self, ReadError> {
+        Self::read_within(reader, file_length, &mut Budget::default())
+    }
+
+    /// Parses the header at the start of `bytes`.
+    pub fn parse(bytes: &[u8]) -> Result<Self, ReadError> {
+        Self::read(bytes, bytes.len() as u64)
+    }
+
+    pub(crate) fn read_within(
+        mut reader: impl Read,
+        file_length: u64,
+        budget: &mut Budget,
+    ) -> Result<Self, ReadError> {
+        let scanner = Scanner {
+            reader: &mut reader,
+            file_length,
+            budget: *budget,
+            raw: Vec::new(),
+            at: 0,
+            encoding: Encoding::default(),
+            entry: None,
+        };
+        let header = scanner.scan()?;
+        budget.bytes -= header.raw.len() as u64;
+        budget.keys -= header.keys.len() as u64;
+        budget.tensors -= header.tensors.len() as u64;
+        Ok(header)
+    }
+}
+
+/// The entry being scanned, kept only to name it in an error.
+struct Entry {
+    kind: &'static str,
+    index: u64,
+    name: Option<Range<usize>>,
+}
+
+struct Scanner<'r> {
+    reader: &'r mut dyn Read,
+    file_length: u64,
+    budget: Budget,
+    raw: Vec<u8>,
+    at: usize,
+    encoding: Encoding,
+    entry: Option<Entry>,
+}
+
+impl Scanner<'_> {
+    fn scan(mut self) -> Result<Header, ReadError> {
+        self.magic_and_version()?;
+        let tensor_count = self.count()?;
+        let key_count = self.count()?;
+        if tensor_count > self.budget.tensors {
+            return Err(self.over_limit("1,048,576 tensors in a model"));
+        }
+        if key_count > self.budget.keys {
+            return Err(self.over_limit("1,048,576 keys in a model"));
+        }
+        let width = self.encoding.count_width() as u64;
+        self.require(key_count * (width + 5) + tensor_count * (width + 16))?;
+
+        let keys = self.entries("key", key_count, Self::key_body)?;
+        let tensors = self.entries("tensor", tensor_count, Self::tensor_body)?;
+        self.raw.truncate(self.at);
+        self.raw.shrink_to_fit();
+        let mut header = Header {
+            raw: self.raw,
+            encoding: self.encoding,
+            alignment: DEFAULT_ALIGNMENT,
+            keys,
+            tensors,
+        };
+        header.alignment = declared_alignment(&header)?.unwrap_or(DEFAULT_ALIGNMENT);
+        Ok(header)
+    }
+
+    fn magic_and_version(&mut self) -> Result<(), ReadError> {
+        // A file cut inside the magic is a short GGUF, not some other format.
+        let present = self.advance(self.file_length.min(4))?;
+        if present.is_empty() || !MAGIC.starts_with(&self.raw[present.clone()]) {
+            return Err(ReadError::NotGguf);
+        }
+        self.advance(4 - present.len() as u64)?;
+        let (version, endian) = match self.number(4)? as u32 {
+            swapped if swapped & 0xFFFF == 0 => (swapped.swap_bytes(), Endian::Big),
+            version => (version, Endian::Little),
+        };
+        self.encoding =
+            Encoding::new(version, endian).ok_or(ReadError::UnsupportedVersion(version))?;
+        Ok(())
+    }
+
+    fn entries(
+        &mut self,
+        kind: &'static str,
+        count: u64,
+        body: fn(&mut Self) -> Result<(), ReadError>,
+    ) -> Result<Vec<Range<u32>>, ReadError> {
+        (0..count)
+            .map(|index| {
+                let start = self.at;
+                self.entry = Some(Entry { kind, index, name: None });
+                let name = Some(self.string()?);
+                self.entry = Some(Entry { kind, index, name });
+                body(self)?;
+                Ok(start as u32..self.at as u32)
+            })
+            .collect()
+    }
+
+    fn key_body(&mut self) -> Result<(), ReadError> {
+        let kind = self.value_type()?;
+        self.values(kind, 1, 0)
+    }
+
+    fn values(&mut self, kind: ValueType, count: u64, depth: usize) -> Result<(), ReadError> {
+        if let Some(width) = kind.width() {
+            return self.advance(count.saturating_mul(width as u64)).map(drop);
+        }
+        self.require(count.saturating_mul(self.encoding.count_width() as u64))?;
+        for _ in 0..count {
+            if kind == ValueType::String {
+                self.string()?;
+            } else if depth == MAX_ARRAY_DEPTH {
+                return Err(self.over_limit("arrays nested 8 deep"));
+            } else {
+                let item_type = self.value_type()?;
+                let len = self.count()?;
+                self.values(item_type, len, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn value_type(&mut self) -> Result<ValueType, ReadError> {
+        let id = self.number(4)? as u32;
+        ValueType::from_id(id).ok_or_else(|| self.invalid(format!("has unknown value type {id}")))
+    }
+
+    fn tensor_body(&mut self) -> Result<(), ReadError> {
+        let dim_count = self.number(4)?;
+        if dim_count > MAX_DIMS as u64 {
+            return Err(self.over_limit("16 dims"));
+        }
+        let mut elements = 1u64;
+        for _ in 0..dim_count {
+            elements = elements.saturating_mul(self.count()?);
+        }
+        if i64::try_from(elements).is_err() {
+            return Err(self.invalid("has 2^63 elements or more".into()));
+        }
+        self.advance(4)?;
+        if i64::try_from(self.number(8)?).is_err() {
+            return Err(self.invalid("has an offset of 2^63 or more".into()));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn string(&mut self) -> Result<Range<usize>, ReadError> {
+        let length = self.count()?;
+        self.advance(length)
+    }
+
+    #[inline]
+    fn count(&mut self) -> Result<u64, ReadError> {
+        self.number(self.encoding.count_width())
+    }
+
+    #[inline]
+    fn number(&mut self, width: usize) -> Result<u64, ReadError> {
+        let span = self.advance(width as u64)?;
+        Ok(self.encoding.decode(&self.raw[span]))
+    }
+
+    #[inline]
+    fn advance(&mut self, length: u64) -> Result<Range<usize>, ReadError> {
+        if length > (self.raw.len() - self.at) as u64 {
+            self.fetch(length)?;
+        }
+        let start = self.at;
+        self.at += length as usize;
+        Ok(start..self.at)
+    }
+
+    /// Reads on in growing steps, so that a small header costs one small read.
+    #[cold]
+    fn fetch(&mut self, length: u64) -> Result<(), ReadError> {
+        let needed = self.require(length)?;
+        let have = self.raw.len();
+        let ahead = (have + have.clamp(16 << 10, 2 << 20)) as u64;
+        let end = needed.max(ahead).min(self.file_length).min(self.budget.bytes) as usize;
+        self.raw.try_reserve_exact(end - have).map_err(io::Error::from)?;
+        self.raw.resize(end, 0);
+        Ok(self.reader.read_exact(&mut self.raw[have..])?)
+    }
+
+    /// Checks that `length` more bytes can exist, and returns where they would end.
+    fn require(&self, length: u64) -> Result<u64, ReadError> {
+        let needed = (self.at as u64).saturating_add(length);
+        if needed > self.budget.bytes {
+            return Err(self.over_limit("1 GiB of headers in a model"));
+        }
+        if needed > self.file_length {
+            let available = self.file_length;
+            return Err(ReadError::Truncated { place: self.place(), needed, available });
+        }
+        Ok(needed)
+    }
+
+    fn place(&self) -> String {
+        match &self.entry {
+            None => "the count of keys and tensors".into(),
+            Some(Entry { kind, index, name: None }) => format!("{kind} number {}", index + 1),
+            Some(Entry { kind, name: Some(name), .. }) => {
+                format!("{kind} '{}'", Escaped::name(&self.raw[name.clone()]))
+            }
+        }
+    }
+
+    fn over_limit(&self, limit: &'static str) -> ReadError {
+        ReadError::LimitExceeded { place: self.place(), offset: self.at as u64, limit }
+    }
+
+    fn invalid(&self, problem: String) -> ReadError {
+        ReadError::Invalid { place: self.place(), offset: self.at as u64, problem }
+    }
+}
+
+/// Without one usable alignment there is no telling where the data starts.
+fn declared_alignment(header: &Header) -> Result<Option<u64>, ReadError> {
+    let mut declared = None;
+    for (key, span) in header.keys().zip(&header.keys) {
+        if key.name() != ALIGNMENT_KEY.as_bytes() {
+            continue;
+        }
+        let problem = match key.value() {
+            Value::U32(n) if !n.is_power_of_two() => format!("is {n}, not a power of two"),
+            Value::U32(n) if *declared.get_or_insert(n) == n => continue,
+            Value::U32(_) => "is given twice, with different values".into(),
+            other => format!("has type {}, not u32", other.value_type().name()),
+        };
+        let place = format!("key '{ALIGNMENT_KEY}'");
+        return Err(ReadError::Invalid { place, offset: span.start.into(), problem });
+    }
+    Ok(declared.map(u64::from))
+}

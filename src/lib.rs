@@ -1,0 +1,24 @@
+//! The library behind the `gguf` command: careful, fast handling of GGUF model files.
+//!
+//! - [`ops`] has one function for each verb.
+//! - [`format`](mod@format) reads and writes headers.
+//! - [`progress`] is how an operation is watched and cancelled. The library prints nothing.
+//!
+//! The first time that it maps a file, the library installs a SIGBUS handler, so that an input that
+//! shrinks is an error and not a crash. Other bus errors go to the handler that was there before.
+
+mod code;
+pub mod display;
+mod error;
+mod finding;
+pub mod format;
+mod model;
+pub mod ops;
+mod plan;
+pub mod progress;
+mod storage;
+mod transfer;
+
+pub use code::Code;
+pub use error::{Error, Failure};
+pub use finding::{Finding, Severity};

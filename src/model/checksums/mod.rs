@@ -1,0 +1,299 @@
+//! Finds the SHA-256 that was published for each file, offline.
+
+mod list;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::hub_files::{RepoFile, blob_name};
+use super::surroundings::Memo;
+use super::{InputFile, Model, ModelKind, Surroundings};
+use crate::display::{Count, Escaped};
+use crate::storage::folder_of;
+use crate::{Code, Finding};
+pub(crate) use list::{ChecksumList, format_line};
+
+pub(crate) type Sha256 = [u8; 32];
+
+const LARGEST_LIST: u64 = 32 << 20;
+const LIST_FORM: &str = "each line should be 64 hex digits, two spaces and a file name";
+
+pub(super) fn parse_sha256(text: &[u8]) -> Option<Sha256> {
+    hex::FromHex::from_hex(text).ok()
+}
+
+/// A checksum, and where it was found.
+#[derive(Clone, Debug)]
+pub(crate) struct Published {
+    pub sha256: Sha256,
+    pub origin: PathBuf,
+    /// The file's length, if that was recorded too.
+    pub len: Option<u64>,
+    /// In a SHA-256 Git repository, a small file's etag hashes a Git prefix and then the content.
+    pub may_be_git_id: bool,
+    /// The file was written after the record: by a plain copy, or by someone who changed it.
+    pub predates_file: bool,
+}
+
+impl Published {
+    pub(super) fn new(sha256: Sha256, origin: &Path) -> Self {
+        let origin = origin.to_owned();
+        Self { sha256, origin, len: None, may_be_git_id: false, predates_file: false }
+    }
+
+    /// The finding for a file that hashed to `actual`.
+    pub fn mismatch(&self, file: &Path, actual: &Sha256) -> Finding {
+        let problem = Finding::about(file, Code::ChecksumMismatch, "does not match its SHA-256")
+            .detail(format!("expected {}", self.describe()))
+            .detail(format!("found    {}", hex::encode(actual)));
+        if !self.predates_file {
+            return problem.hint("delete it and download it again");
+        }
+        problem.detail("the file is newer than that record").hint(
+            "delete it and download it again; if you changed it on purpose, \
+             give its new checksum with --checksums",
+        )
+    }
+
+    fn describe(&self) -> String {
+        format!("{} (from {})", hex::encode(self.sha256), Escaped::path(&self.origin))
+    }
+}
+
+pub(crate) struct Checksums {
+    /// One for each of [`Model::files`].
+    pub per_file: Vec<Option<Published>>,
+    /// Of the file that raw parts were cut from.
+    pub joined: Option<Published>,
+    pub findings: Vec<Finding>,
+}
+
+impl Checksums {
+    /// A list that the user gave has the last word on the files that it covers.
+    pub fn find(around: &Surroundings<'_>, model: &Model, given: Option<&Path>) -> Self {
+        let mut search =
+            Search { around, lists: Memo::default(), used: HashMap::new(), findings: Vec::new() };
+        let given = given.and_then(|path| search.open_given(path));
+        let joined = (model.files.first().filter(|_| model.kind == ModelKind::Parts))
+            .and_then(|part| around.absolute(&part.path.with_file_name(&model.merged_name)));
+        // A bare hash in a list of any name can only be meant for a model that is one file.
+        let is_one_file = model.expected_files == 1 && joined.is_none();
+        let per_file = (model.files.iter())
+            .map(|file| {
+                let hops = around.hops(&file.path);
+                let from_given = given.as_ref().and_then(|list| {
+                    hops.iter().find_map(|hop| search.in_list(list, hop, is_one_file))
+                });
+                from_given.or_else(|| search.unasked(file, &hops))
+            })
+            .collect();
+        let joined = joined.and_then(|whole| {
+            let from_given = given.as_ref().and_then(|list| search.in_list(list, &whole, true));
+            from_given.or_else(|| search.beside(&whole).pop())
+        });
+        search.report_unused(model, given.as_deref());
+        let mut findings = search.findings;
+        findings.extend(around.take_trouble());
+        Self { per_file, joined, findings }
+    }
+
+    /// How many files a checksum vouches for.
+    pub fn covered(&self) -> usize {
+        self.per_file.iter().filter(|own| own.is_some() || self.joined.is_some()).count()
+    }
+
+    pub fn require_all(&self, model: &Model) -> Vec<Finding> {
+        (model.files.iter().zip(&self.per_file))
+            .filter(|(_, own)| own.is_none() && self.joined.is_none())
+            .map(|(file, _)| {
+                Finding::about(&file.path, Code::ChecksumMissing, "has no published SHA-256 here")
+                    .hint("save the publisher's checksums and give them with --checksums FILE")
+            })
+            .collect()
+    }
+}
+
+struct OpenList {
+    path: PathBuf,
+    content: ChecksumList,
+}
+
+impl OpenList {
+    /// Whether the list is `NAME.sha256` for this file, with or without NAME's `.gguf`.
+    fn is_named_for(&self, file: &Path) -> bool {
+        let name = self.path.file_name().and_then(subject_of_list);
+        let file = file.file_name().map(OsStr::as_encoded_bytes);
+        name.is_some() && (name == file || name == file.and_then(|f| f.strip_suffix(b".gguf")))
+    }
+}
+
+const LIST_SUFFIXES: [&str; 4] = [".sha256", ".sha256sum", ".sha256sums", ".sha256.txt"];
+
+/// `X.gguf` for `X.gguf.sha256`.
+fn subject_of_list(name: &OsStr) -> Option<&[u8]> {
+    let name = name.as_encoded_bytes();
+    let lower = name.to_ascii_lowercase();
+    let suffix = LIST_SUFFIXES.iter().find(|suffix| lower.ends_with(suffix.as_bytes()))?;
+    Some(&name[..name.len() - suffix.len()])
+}
+
+fn is_folder_list(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_ascii_lowercase();
+    matches!(name.trim_end_matches(".txt"), "sha256sums" | "sha256sum" | "sha256")
+}
+
+/// The lists in one folder, indexed so that thousands of shards with a list each stay cheap.
+#[derive(Default)]
+struct FolderLists {
+    by_name: HashMap<Vec<u8>, Vec<Rc<OpenList>>>,
+    for_any_file: Vec<Rc<OpenList>>,
+}
+
+struct Search<'a> {
+    around: &'a Surroundings<'a>,
+    lists: Memo<Rc<FolderLists>>,
+    /// Lists that should cover the model, and whether each had something to say of it.
+    used: HashMap<PathBuf, bool>,
+    findings: Vec<Finding>,
+}
+
+impl Search<'_> {
+    fn open_given(&mut self, path: &Path) -> Option<Rc<OpenList>> {
+        let bytes = (self.around.fs.read_start(path, LARGEST_LIST))
+            .map_err(|error| self.findings.push(Finding::io("read checksums from", path, &error)))
+            .ok()?;
+        Some(Rc::new(OpenList { path: path.to_owned(), content: ChecksumList::parse(&bytes) }))
+    }
+
+    fn unasked(&mut self, file: &InputFile, hops: &[PathBuf]) -> Option<Published> {
+        let around = self.around;
+        let mut found = Vec::new();
+        for hop in hops {
+            found.extend(blob_name(around, hop).or_else(|| ollama_blob_name(hop)));
+            let repos = RepoFile::around(around, hop);
+            found.extend(repos.iter().find_map(|repo| repo.published(around, &file.stat)));
+            found.extend(self.beside(hop));
+        }
+        if found.iter().any(|published| !published.predates_file) {
+            found.retain(|published| !published.predates_file);
+        }
+        found.sort_by_key(|published| (published.may_be_git_id, published.len.is_none()));
+        let best = found.first()?;
+        let differs = |other: &&Published| other.sha256 != best.sha256 && !other.may_be_git_id;
+        if let Some(other) = found.iter().find(differs) {
+            let predicate = "has two different published checksums, so it cannot match both";
+            let problem = Finding::about(&file.path, Code::ChecksumMismatch, predicate)
+                .detail(best.describe())
+                .detail(other.describe());
+            self.findings.push(problem.hint("give the right one with --checksums FILE"));
+        } else if let Some(len) = best.len.filter(|&len| len != file.stat.len) {
+            let (has, origin) = (Count(file.stat.len).of("byte"), Escaped::path(&best.origin));
+            let predicate = format!("has {has}, but {origin} records {}", Count(len));
+            let problem = Finding::about(&file.path, Code::ChecksumMismatch, predicate);
+            self.findings.push(problem.hint("delete it and download it again"));
+        }
+        Some(best.clone())
+    }
+
+    /// From the lists in the file's folder, and a `SHA256SUMS` above that names it with its folder.
+    fn beside(&mut self, file: &Path) -> Vec<Published> {
+        let folder = folder_of(file);
+        let here = self.lists_in(folder);
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes().to_ascii_lowercase();
+        let mut found = Vec::new();
+        for list in here.by_name.get(&name).into_iter().flatten().chain(&here.for_any_file) {
+            if list.path.file_name().is_some_and(is_folder_list) {
+                self.used.entry(list.path.clone()).or_default();
+            }
+            found.extend(self.in_list(list, file, false));
+        }
+        let above = folder.parent().map(|parent| self.lists_in(parent)).unwrap_or_default();
+        for list in above.for_any_file.iter().filter(|list| list.content.names_with_folder(file)) {
+            found.extend(self.in_list(list, file, false));
+        }
+        found
+    }
+
+    fn lists_in(&self, folder: &Path) -> Rc<FolderLists> {
+        self.lists.get_or(folder, || {
+            let mut lists = FolderLists::default();
+            for name in self.around.names_in(folder).iter() {
+                let subject = subject_of_list(name).map(<[u8]>::to_ascii_lowercase);
+                if subject.is_none() && !is_folder_list(name) {
+                    continue;
+                }
+                let path = folder.join(name);
+                let Some(bytes) = self.around.read(&path, LARGEST_LIST) else { continue };
+                let list = Rc::new(OpenList { path, content: ChecksumList::parse(&bytes) });
+                let Some(subject) = subject else {
+                    lists.for_any_file.push(list);
+                    continue;
+                };
+                let mut names = vec![[&subject[..], b".gguf"].concat(), subject];
+                names.extend(list.content.lower_case_names().cloned());
+                names.sort();
+                names.dedup();
+                names
+                    .into_iter()
+                    .for_each(|n| lists.by_name.entry(n).or_default().push(list.clone()));
+            }
+            Rc::new(lists)
+        })
+    }
+
+    fn in_list(&mut self, list: &OpenList, file: &Path, is_only_file: bool) -> Option<Published> {
+        let own = list.is_named_for(file);
+        let mut answer = list.content.look_up(file);
+        if answer == Ok(None) && (own || is_only_file) {
+            answer = list.content.unnamed(own);
+        }
+        let name = Escaped::path(file.file_name()?);
+        let problem = match answer {
+            Ok(Some(sha256)) => {
+                self.used.insert(list.path.clone(), true);
+                return Some(Published::new(sha256, &list.path));
+            }
+            Ok(None) if own && list.content.is_empty() => format!("holds no SHA-256 for {name}"),
+            Ok(None) => return None,
+            Err(list::Flaw::Unreadable(line)) => {
+                format!("names {name} on line {line}, but without a SHA-256")
+            }
+            Err(list::Flaw::Conflict(first, second)) => {
+                format!("gives {name} different checksums on lines {first} and {second}")
+            }
+        };
+        self.used.insert(list.path.clone(), true);
+        self.findings
+            .push(Finding::about(&list.path, Code::BadChecksumList, problem).hint(LIST_FORM));
+        None
+    }
+
+    /// A list that checks nothing must not pass for one that checked everything.
+    fn report_unused(&mut self, model: &Model, given: Option<&OpenList>) {
+        let Some(example) = model.files.first().and_then(|file| file.path.file_name()) else {
+            return;
+        };
+        let covers_nothing = |list: &Path| {
+            Finding::about(list, Code::BadChecksumList, "covers none of the model's files")
+                .detail(format!("it has no SHA-256 for a name such as {}", Escaped::path(example)))
+        };
+        if let Some(list) = given.filter(|list| self.used.get(&list.path) != Some(&true)) {
+            let hint = format!("check that it is this model's list; {LIST_FORM}");
+            self.findings.push(covers_nothing(&list.path).hint(hint));
+        }
+        // One that merely lies there may be about other downloads.
+        let mut unused: Vec<_> = self.used.iter().filter(|(_, used)| !**used).collect();
+        unused.sort();
+        if given.is_none() {
+            self.findings
+                .extend(unused.iter().map(|(list, _)| covers_nothing(list).into_warning()));
+        }
+    }
+}
+
+fn ollama_blob_name(path: &Path) -> Option<Published> {
+    let digits = path.file_name()?.as_encoded_bytes().strip_prefix(b"sha256-")?;
+    Some(Published::new(parse_sha256(digits)?, path))
+}

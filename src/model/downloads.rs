@@ -1,0 +1,135 @@
+//! Signs that a downloader is still at work, or gave up and left its files behind.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::hub_files::RepoFile;
+use super::{Model, Surroundings};
+use crate::display::{Escaped, Size};
+use crate::storage::{FileKind, Stat, folder_of, with_suffix};
+use crate::{Code, Finding};
+
+/// aria2 writes under the final name, often at full length, and keeps this file beside it.
+const ARIA2: &str = ".aria2";
+/// Hugging Face, llama.cpp, Chrome and Firefox write under another name, and rename at the end.
+const STAGING: [&str; 4] = [".incomplete", ".downloadInProgress", ".crdownload", ".part"];
+
+const FINISH: &str = "let the download finish, or run its command again to resume it";
+
+/// A folder that holds unfinished downloads. They are reported, never deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Leftover {
+    /// The folder.
+    pub path: PathBuf,
+    /// Their total size.
+    pub bytes: u64,
+}
+
+fn ends_with_any(path: &Path, suffixes: &[&str]) -> bool {
+    suffixes.iter().any(|suffix| path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes()))
+}
+
+pub(super) fn is_download_in_progress(path: &Path) -> bool {
+    ends_with_any(path, &STAGING) || ends_with_any(path, &[ARIA2])
+}
+
+pub(super) fn find_unfinished(around: &Surroundings<'_>, model: &mut Model) {
+    let mut unfinished = Vec::new();
+    for path in model.files.iter().map(|file| &file.path) {
+        let control = with_suffix(path, ARIA2);
+        let predicate = if is_download_in_progress(path) {
+            "is an unfinished download, by its name".into()
+        } else if exists(around, &control) {
+            format!("is an unfinished download: {} is beside it", Escaped::path(&control))
+        } else {
+            continue;
+        };
+        unfinished.push(Finding::about(path, Code::DownloadUnfinished, predicate).hint(FINISH));
+    }
+    // These explain whatever else is wrong with the same files, so they come first.
+    let mut findings = unfinished;
+    for finding in model.findings.drain(..) {
+        let wanting = matches!(finding.code, Code::ShardMissing | Code::Truncated | Code::NotGguf);
+        let path = finding.file.as_deref().filter(|_| wanting);
+        let explanation = path.and_then(|path| staged_download(around, path));
+        findings.push(finding);
+        findings.extend(explanation);
+    }
+    model.findings = findings;
+}
+
+fn exists(around: &Surroundings<'_>, path: &Path) -> bool {
+    let names = around.names_in(folder_of(path));
+    path.file_name().is_some_and(|name| names.binary_search_by(|n| n.as_os_str().cmp(name)).is_ok())
+}
+
+fn staged_download(around: &Surroundings<'_>, path: &Path) -> Option<Finding> {
+    let mut places = Vec::new();
+    for hop in around.hops(path) {
+        let name = hop.file_name()?.to_string_lossy().into_owned();
+        places.push((folder_of(&hop).to_owned(), name));
+        let in_repos = RepoFile::around(around, &hop);
+        places.extend(in_repos.iter().filter_map(|file| file.unfinished_prefix(around)));
+    }
+    let (staged, stat) = places.into_iter().find_map(|(folder, prefix)| {
+        let (names, prefix) = (around.names_in(&folder), prefix + ".");
+        let first = names.partition_point(|name| name.as_encoded_bytes() < prefix.as_bytes());
+        (names[first..].iter())
+            .take_while(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+            .map(|name| folder.join(name))
+            .filter(|staged| ends_with_any(staged, &STAGING))
+            .find_map(|staged| around.regular_file(&staged).map(|stat| (staged, stat)))
+    })?;
+    let predicate = format!("has an unfinished download of {}{}", Size(stat.len), age(&stat));
+    let finding = Finding::about(path, Code::DownloadUnfinished, predicate);
+    Some(finding.detail(format!("it is in {}", Escaped::path(&staged))).hint(FINISH))
+}
+
+fn age(stat: &Stat) -> String {
+    match SystemTime::now().duration_since(stat.modified).map(|age| age.as_secs()) {
+        Ok(seconds @ ..120) => format!(", last written {seconds} s ago"),
+        Ok(seconds @ ..7200) => format!(", last written {} min ago", seconds / 60),
+        Ok(seconds) => format!(", last written {} h ago", seconds / 3600),
+        Err(_) => String::new(),
+    }
+}
+
+/// Unfinished downloads beside the model's files, and in the Hugging Face stores that they are from.
+pub(crate) fn leftovers(around: &Surroundings<'_>, model: &Model) -> Vec<Leftover> {
+    let mut seen = HashSet::new();
+    let mut places = BTreeSet::new();
+    for file in model.files.iter().filter(|file| seen.insert(folder_of(&file.path))) {
+        let folder = folder_of(&file.path);
+        places.insert((folder.to_owned(), folder.to_owned(), false));
+        let absolute = around.absolute(&file.path).unwrap_or_default();
+        let repos = RepoFile::around(around, &absolute);
+        places.extend(
+            repos.into_iter().map(|repo| (repo.store.clone(), repo.staging_folder(), true)),
+        );
+    }
+    (places.into_iter())
+        .map(|(path, folder, deep)| Leftover { path, bytes: staged_bytes(around, &folder, deep) })
+        .filter(|leftover| leftover.bytes > 0)
+        .collect()
+}
+
+fn staged_bytes(around: &Surroundings<'_>, folder: &Path, deep: bool) -> u64 {
+    let bytes_in = |path: PathBuf| {
+        let staged = ends_with_any(&path, &STAGING);
+        let stat = (staged || deep).then(|| around.optional(&path, around.fs.stat_link(&path)));
+        match stat.flatten() {
+            Some(stat) if stat.kind == FileKind::File && staged => stat.len,
+            Some(stat) if stat.kind == FileKind::Folder && deep => {
+                staged_bytes(around, &path, deep)
+            }
+            _ => 0,
+        }
+    };
+    around
+        .names_in(folder)
+        .iter()
+        .map(|name| bytes_in(folder.join(name)))
+        .fold(0, u64::saturating_add)
+}

@@ -1,0 +1,166 @@
+//! What Hugging Face's clients leave on disk beside a download.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use sha1::{Digest, Sha1};
+
+use super::Surroundings;
+use super::checksums::{Published, Sha256, parse_sha256};
+use crate::storage::{FileKind, Stat, folder_of, with_suffix};
+
+/// `trees/<commit>.json`: the SHA-256 and size of each large file, by its path in the repository.
+pub(super) type TreeListing = HashMap<PathBuf, (Sha256, Option<u64>)>;
+
+const LARGEST_TREE: u64 = 64 << 20;
+
+/// A file's place in a downloaded repository.
+pub(super) struct RepoFile {
+    /// `.cache/huggingface` under a `--local-dir`, or `models--*` in the shared cache.
+    pub store: PathBuf,
+    in_repo: PathBuf,
+    /// The snapshot's commit. `None` under a `--local-dir`.
+    commit: Option<String>,
+}
+
+impl RepoFile {
+    /// Every download that an absolute path may be part of, the nearest first.
+    pub fn around(around: &Surroundings<'_>, path: &Path) -> Vec<Self> {
+        let in_snapshot = path.ancestors().skip(1).find_map(|snapshot| {
+            Some(Self {
+                store: repo_folder(snapshot, "snapshots")?.to_owned(),
+                in_repo: path.strip_prefix(snapshot).ok()?.to_owned(),
+                commit: Some(snapshot.file_name()?.to_str()?.to_owned()),
+            })
+        });
+        let roots = download_roots(around, folder_of(path));
+        let in_local_dirs = roots.iter().filter_map(|root| {
+            let in_repo = path.strip_prefix(root).ok()?.to_owned();
+            Some(Self { store: root.join(".cache/huggingface"), in_repo, commit: None })
+        });
+        in_snapshot.into_iter().chain(in_local_dirs).collect()
+    }
+
+    /// Where its unfinished downloads go.
+    pub fn staging_folder(&self) -> PathBuf {
+        self.store.join(if self.commit.is_some() { "blobs" } else { "download" })
+    }
+
+    fn sidecar(&self) -> PathBuf {
+        with_suffix(&self.store.join("download").join(&self.in_repo), ".metadata")
+    }
+
+    /// The folder, and the start of the name, that an unfinished download of this file has.
+    pub fn unfinished_prefix(&self, around: &Surroundings<'_>) -> Option<(PathBuf, String)> {
+        if let Some(commit) = &self.commit {
+            let published = self.in_tree(around, commit)?;
+            return Some((self.staging_folder(), hex::encode(published.sha256)));
+        }
+        let sidecar = self.sidecar();
+        let digest = Sha1::digest(sidecar.file_name()?.as_encoded_bytes());
+        let prefix = base64::engine::general_purpose::URL_SAFE.encode(digest);
+        Some((folder_of(&sidecar).to_owned(), prefix))
+    }
+
+    pub fn published(&self, around: &Surroundings<'_>, file: &Stat) -> Option<Published> {
+        if let Some(commit) = &self.commit {
+            return self.in_tree(around, commit);
+        }
+        let path = self.sidecar();
+        let Some(text) = around.read(&path, 4096) else {
+            return self.in_newest_tree(around, file);
+        };
+        let text = String::from_utf8_lossy(&text);
+        let mut lines = text.lines().map(str::trim);
+        let (commit, etag, time) = (lines.next()?, lines.next()?, lines.next());
+        let since_epoch =
+            time.and_then(|time| Duration::try_from_secs_f64(time.parse().ok()?).ok());
+        let recorded = since_epoch.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time));
+        Some(Published {
+            may_be_git_id: commit.len() == 64,
+            predates_file: recorded.is_some_and(|recorded| is_newer(file, recorded)),
+            ..Published::new(parse_sha256(etag.trim_matches('"').as_bytes())?, &path)
+        })
+    }
+
+    fn in_tree(&self, around: &Surroundings<'_>, commit: &str) -> Option<Published> {
+        self.in_listing(around, &self.store.join("trees").join(format!("{commit}.json")))
+    }
+
+    /// With no sidecar to name the commit, the last one that was fetched is the best evidence.
+    fn in_newest_tree(&self, around: &Surroundings<'_>, file: &Stat) -> Option<Published> {
+        let trees = self.store.join("trees");
+        let (fetched, published) = (around.names_in(&trees).iter())
+            .map(|name| trees.join(name))
+            .filter_map(|path| {
+                let published = self.in_listing(around, &path)?;
+                Some((around.regular_file(&path)?.modified, published))
+            })
+            .max_by_key(|(fetched, published)| (published.len == Some(file.len), *fetched))?;
+        Some(Published { predates_file: is_newer(file, fetched), ..published })
+    }
+
+    fn in_listing(&self, around: &Surroundings<'_>, path: &Path) -> Option<Published> {
+        let listing = around.trees.get_or(path, || {
+            Rc::new(around.read(path, LARGEST_TREE).and_then(parse_tree).unwrap_or_default())
+        });
+        let &(sha256, len) = listing.get(&self.in_repo)?;
+        Some(Published { len, ..Published::new(sha256, path) })
+    }
+}
+
+/// The clients allow a second between writing a file and recording it.
+fn is_newer(file: &Stat, record: SystemTime) -> bool {
+    file.modified.duration_since(record).is_ok_and(|later| later > Duration::from_secs(1))
+}
+
+/// `models--U--R`, if `path` is `models--U--R/<section>/<anything>`.
+fn repo_folder<'a>(path: &'a Path, section: &str) -> Option<&'a Path> {
+    let repo = path.parent().filter(|parent| parent.ends_with(section))?.parent()?;
+    let name = repo.file_name()?.to_str()?;
+    ["models--", "datasets--", "spaces--"].iter().any(|kind| name.starts_with(kind)).then_some(repo)
+}
+
+/// A blob is named by its SHA-256 only in a repository's own `blobs`. The store that those may link
+/// on to names them by a Xet hash, which looks the same.
+pub(super) fn blob_name(around: &Surroundings<'_>, path: &Path) -> Option<Published> {
+    let snapshots = repo_folder(path, "blobs")?.join("snapshots");
+    let sha256 = parse_sha256(path.file_name()?.as_encoded_bytes())?;
+    let may_be_git_id = around.names_in(&snapshots).iter().any(|commit| commit.len() == 64);
+    Some(Published { may_be_git_id, ..Published::new(sha256, path) })
+}
+
+/// The repository that `hf cache rm` knows a cached path by, such as `model/user/name`.
+pub(crate) fn cached_repo(path: &Path) -> Option<String> {
+    let repo = path.ancestors().find_map(|snapshot| repo_folder(snapshot, "snapshots"))?;
+    let (kind, id) = repo.file_name().and_then(OsStr::to_str)?.split_once("s--")?;
+    Some(format!("{kind}/{}", id.replace("--", "/")))
+}
+
+/// The folders at or above `folder` that were the `--local-dir` of a download.
+fn download_roots(around: &Surroundings<'_>, folder: &Path) -> Rc<[PathBuf]> {
+    around.download_roots.get_or(folder, || {
+        let is_root = |root: &&Path| {
+            [".cache/huggingface/download", ".cache/huggingface/trees"].iter().any(|inside| {
+                let path = root.join(inside);
+                let stat = around.optional(&path, around.fs.stat(&path));
+                stat.is_some_and(|stat| stat.kind == FileKind::Folder)
+            })
+        };
+        folder.ancestors().filter(is_root).map(Path::to_owned).collect()
+    })
+}
+
+fn parse_tree(json: Vec<u8>) -> Option<TreeListing> {
+    let tree: serde_json::Value = serde_json::from_slice(&json).ok()?;
+    let files = tree["files"].as_object().filter(|_| tree["format_version"] == 1)?;
+    let large_files = files.iter().filter_map(|(path, entry)| {
+        let sha256 = parse_sha256(entry["lfs_sha256"].as_str()?.as_bytes())?;
+        Some((path.into(), (sha256, entry["lfs_size"].as_u64().or(entry["size"].as_u64()))))
+    });
+    Some(large_files.collect())
+}

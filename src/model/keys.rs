@@ -1,0 +1,115 @@
+//! The `split.*` keys, and how the keys of several shards make one list.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use super::{MAX_SHARDS, Model};
+use crate::display::Escaped;
+use crate::format::{ALIGNMENT_KEY, Header, Key};
+use crate::{Code, Finding};
+
+const SPLIT_NO: &str = "split.no";
+pub(crate) const SPLIT_COUNT: &str = "split.count";
+const SPLIT_TENSORS: &str = "split.tensors.count";
+
+pub(crate) fn is_split_key(name: &[u8]) -> bool {
+    [SPLIT_NO, SPLIT_COUNT, SPLIT_TENSORS].iter().any(|key| key.as_bytes() == name)
+}
+
+/// Each may be absent, and of any integer type: llama.cpp is not the only writer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SplitKeys {
+    /// From 1, unlike the stored value.
+    pub number: Option<u64>,
+    pub count: Option<u64>,
+    pub tensors: Option<u64>,
+}
+
+impl SplitKeys {
+    /// The error is a code, and what to say of the file.
+    pub fn of(header: &Header) -> Result<Self, (Code, String)> {
+        let keys = Self {
+            number: natural(header, SPLIT_NO)?.map(|no| no.saturating_add(1)),
+            count: natural(header, SPLIT_COUNT)?,
+            tensors: natural(header, SPLIT_TENSORS)?,
+        };
+        match keys.count.max(keys.number) {
+            Some(shards) if shards > MAX_SHARDS => {
+                let predicate = format!("is one of {shards} shards or more; the limit is 65,535");
+                Err((Code::LimitExceeded, predicate))
+            }
+            _ => Ok(keys),
+        }
+    }
+
+    /// Whether the file is one of several. llama.cpp's merged files keep the keys, with count 0.
+    pub fn mark_a_shard(header: &Header) -> bool {
+        Self::of(header).map_or(true, |keys| keys.count.max(keys.number) > Some(1))
+    }
+}
+
+fn natural(header: &Header, name: &str) -> Result<Option<u64>, (Code, String)> {
+    let mut found = None;
+    for key in header.keys().filter(|key| key.name() == name.as_bytes()) {
+        let problem = match key.value().as_integer().map(|n| (n, u64::try_from(n))) {
+            Some((_, Ok(n))) if *found.get_or_insert(n) == n => continue,
+            Some((_, Ok(_))) => "twice, with different values".into(),
+            Some((n, Err(_))) => format!("= {n}"),
+            None => format!("as a {}, not an integer", key.value().value_type().name()),
+        };
+        return Err((Code::BadSplitKey, format!("has {name} {problem}")));
+    }
+    Ok(found)
+}
+
+pub(super) fn check(model: &mut Model) {
+    let findings = gather(model).1;
+    model.findings.extend(findings);
+}
+
+/// The model's keys, and what is odd about them.
+pub(super) fn gather(model: &Model) -> (Vec<Key<'_>>, Vec<Finding>) {
+    let (mut keys, mut findings) = (Vec::new(), Vec::new());
+    let mut seen = HashMap::new();
+    for (position, shard) in model.shards.iter().enumerate() {
+        let mut report = |key: Key, code, before: &str, after: &str| {
+            let predicate = format!("{before} '{}'{after}", Escaped::name(key.name()));
+            let finding = Finding::about(model.path_of(shard), code, predicate);
+            findings.push(match code {
+                Code::ShardForeign => finding.hint(super::shards::FETCH_FROM_ONE_PLACE),
+                _ => finding.into_warning(),
+            });
+        };
+        for key in shard.header.keys() {
+            // These describe one shard, not the model.
+            let local = is_split_key(key.name()) || key.name() == ALIGNMENT_KEY.as_bytes();
+            match (seen.entry(key.name()), position) {
+                (_, 1..) if local => {}
+                (Entry::Vacant(vacancy), _) => {
+                    keys.push(*vacancy.insert(key));
+                    if position > 0 {
+                        report(key, Code::ExtraKey, "adds the key", ", which shard 1 lacks");
+                    }
+                }
+                (Entry::Occupied(_), 0) => {
+                    keys.push(key);
+                    report(
+                        key,
+                        Code::DuplicateKey,
+                        "has the key",
+                        " twice; llama.cpp refuses that",
+                    );
+                }
+                (Entry::Occupied(first), _) if *first.get() == key => {}
+                (Entry::Occupied(_), _) if key.name() == b"general.architecture" => {
+                    report(key, Code::ShardForeign, "is from another model: its", " differs");
+                }
+                (Entry::Occupied(_), _) => {
+                    let after = " than an earlier shard; the earlier value counts";
+                    report(key, Code::BytesOmitted, "has another value for", after);
+                }
+            }
+        }
+    }
+    (keys, findings)
+}

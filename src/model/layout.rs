@@ -1,0 +1,300 @@
+//! Works out each tensor's slot, and checks that the slots tile their shard.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::probe::DOWNLOAD_AGAIN;
+use super::{Model, ModelKind, Shard, Slot};
+use crate::display::{Count, Escaped, Size};
+use crate::format::{Tensor, TensorType, pad};
+use crate::{Code, Finding};
+
+pub(super) fn find_slots(model: &mut Model) {
+    let spans: Vec<_> = model.shards.iter().map(spans).collect();
+    let sizes = Sizes::learn(&model.shards, &spans);
+    let mut findings = Vec::new();
+    let layouts: Vec<_> = (model.shards.iter().zip(&spans))
+        .map(|(shard, spans)| {
+            let mut survey = Survey { model, shard, sizes: &sizes, oddities: Vec::new() };
+            let layout = survey.run(spans);
+            findings.extend(survey.into_findings());
+            layout
+        })
+        .collect();
+    findings.extend(unusual_types(model, &sizes));
+    findings.extend(repeated_names(model));
+    model.findings.extend(findings);
+    for (shard, layout) in model.shards.iter_mut().zip(layouts) {
+        (shard.slots, shard.least_len, shard.full_len) = layout;
+    }
+}
+
+/// What the offsets alone say of a tensor.
+struct Span {
+    tensor: usize,
+    start: u64,
+    /// The distance to the next tensor that has data; `None` for the last.
+    room: Option<u64>,
+}
+
+/// In the order of the data. An empty tensor takes no room, wherever it points.
+fn spans(shard: &Shard) -> Vec<Span> {
+    let has_data = |index: usize| shard.header.tensor(index).element_count() > 0;
+    let mut order: Vec<usize> = (0..shard.header.tensors().len()).collect();
+    order.sort_by_cached_key(|&index| (shard.header.tensor(index).offset(), has_data(index)));
+    let mut next_start = None;
+    let mut spans: Vec<_> = (order.into_iter().rev())
+        .map(|tensor| {
+            let start = shard.data_start() + shard.header.tensor(tensor).offset();
+            let next = if has_data(tensor) { next_start.replace(start) } else { Some(start) };
+            Span { tensor, start, room: next.map(|next| next - start) }
+        })
+        .collect();
+    spans.reverse();
+    spans
+}
+
+/// Forks reuse type ids, so for some ids the offsets in the set outrank our table.
+#[derive(Default)]
+struct Sizes {
+    /// By type: how many more slots agree with the table than contradict it.
+    support: HashMap<TensorType, i64>,
+    /// The smallest slot seen for a type and shape.
+    slots: HashMap<(TensorType, Vec<u64>), u64>,
+}
+
+impl Sizes {
+    fn learn(shards: &[Shard], spans: &[Vec<Span>]) -> Self {
+        let mut sizes = Self::default();
+        for (shard, spans) in shards.iter().zip(spans) {
+            for span in spans {
+                let tensor = shard.header.tensor(span.tensor);
+                let kind = tensor.tensor_type();
+                let Some(room @ 1..) = span.room.filter(|_| !kind.has_settled_size()) else {
+                    continue;
+                };
+                let slot = sizes.slots.entry((kind, tensor.dims().collect())).or_insert(room);
+                *slot = room.min(*slot);
+                if let Some(size) = tensor.byte_size() {
+                    let agrees = (size..=pad(size, shard.alignment)).contains(&room);
+                    *sizes.support.entry(kind).or_default() += if agrees { 1 } else { -1 };
+                }
+            }
+        }
+        sizes
+    }
+
+    fn support_for(&self, kind: TensorType) -> i64 {
+        if kind.has_settled_size() { 1 } else { self.support.get(&kind).copied().unwrap_or(0) }
+    }
+
+    fn data_len(&self, tensor: &Tensor) -> Option<u64> {
+        tensor.byte_size().filter(|&size| size == 0 || self.support_for(tensor.tensor_type()) >= 0)
+    }
+
+    fn slot_of_twin(&self, tensor: &Tensor) -> Option<u64> {
+        self.slots.get(&(tensor.tensor_type(), tensor.dims().collect())).copied()
+    }
+}
+
+/// Goes through one shard.
+struct Survey<'a> {
+    model: &'a Model,
+    shard: &'a Shard,
+    sizes: &'a Sizes,
+    /// The first finding of each code, and how many more there are like it.
+    oddities: Vec<(Finding, u64)>,
+}
+
+impl Survey<'_> {
+    /// The slots, and the shard's length without and with its final padding.
+    fn run(&mut self, spans: &[Span]) -> (Vec<Slot>, u64, u64) {
+        let shard = self.shard;
+        let mut slots = Vec::with_capacity(spans.len());
+        let mut expected_start = shard.data_start();
+        let (mut least_len, mut full_len) = (shard.header_len(), shard.data_start());
+        let mut cut = Vec::new();
+        for (position, span) in spans.iter().enumerate() {
+            let tensor = shard.header.tensor(span.tensor);
+            let (slot, least, full) = self.measure(&tensor, span);
+            self.check_place(&tensor, span, span.tensor == position, expected_start);
+            if span.room.is_some_and(|room| room < least) {
+                self.report_overlap(&tensor, &spans[position..], least);
+            }
+            if least > 0 && span.start.saturating_add(least) > shard.len {
+                cut.push(slot);
+            }
+            expected_start = span.start.saturating_add(full);
+            if least > 0 {
+                least_len = least_len.max(span.start.saturating_add(least));
+                full_len = full_len.max(expected_start);
+            }
+            slots.push(slot);
+        }
+        if let Some(first) = cut.first() {
+            self.report_truncation(first, cut.len(), full_len);
+        } else if shard.len > full_len {
+            let extra = Count(shard.len - full_len).of("byte");
+            let predicate = format!("has {extra} after the end of its tensors");
+            self.note(self.finding(full_len, Code::TrailingBytes, predicate).into_warning());
+        }
+        (slots, least_len, full_len)
+    }
+
+    /// The slot, the least bytes that the tensor needs, and the room that a writer would give it.
+    fn measure(&self, tensor: &Tensor, span: &Span) -> (Slot, u64, u64) {
+        let alignment = self.shard.alignment;
+        let to_end = self.shard.len.saturating_sub(span.start);
+        // At the end of a file, bytes beyond a size that nothing confirms may be the tensor's own.
+        let confirmed = self.sizes.support_for(tensor.tensor_type()) > 0;
+        let data_len = (self.sizes.data_len(tensor))
+            .filter(|&size| span.room.is_some() || confirmed || to_end <= pad(size, alignment));
+        let (least, full) = match (data_len, span.room) {
+            (Some(size), _) => (size, pad(size, alignment)),
+            (None, Some(room)) => (room.saturating_sub(alignment - 1).max(1), room),
+            (None, None) => {
+                let twin = self.sizes.slot_of_twin(tensor).unwrap_or(1);
+                (twin.saturating_sub(alignment - 1).max(1), twin.max(to_end))
+            }
+        };
+        let len = span.room.unwrap_or(full.min(to_end));
+        (Slot { tensor: span.tensor, start: span.start, len, data_len }, least, full)
+    }
+
+    fn check_place(&mut self, tensor: &Tensor, span: &Span, in_order: bool, expected_start: u64) {
+        let alignment = self.shard.alignment;
+        let (kind, row) = (tensor.tensor_type(), tensor.dims().next().unwrap_or(1));
+        let mut warn = |code, problem: String| {
+            let name = Escaped::name(tensor.name());
+            let predicate = format!("has tensor '{name}' {problem}; llama.cpp refuses that");
+            self.note(
+                self.finding(span.start, code, predicate).in_tensor(tensor.name()).into_warning(),
+            );
+        };
+        if let Some(block) = kind.block_length().filter(|&block| !row.is_multiple_of(block)) {
+            warn(Code::BadRowLength, format!("with rows of {row}, in {kind} blocks of {block}"));
+        }
+        if !tensor.offset().is_multiple_of(alignment) {
+            warn(
+                Code::TensorMisaligned,
+                format!("at an offset that is no multiple of {alignment}"),
+            );
+        } else if span.start > expected_start {
+            let gap = Count(span.start - expected_start).of("byte");
+            warn(Code::TensorGap, format!("after a gap of {gap}"));
+        } else if !in_order {
+            warn(Code::TensorGap, "out of the order of its table".into());
+        }
+    }
+
+    fn report_overlap(&mut self, tensor: &Tensor, from_here: &[Span], needs: u64) {
+        let header = &self.shard.header;
+        let has_data = |span: &&Span| header.tensor(span.tensor).element_count() > 0;
+        let Some(next) = from_here[1..].iter().find(has_data) else { return };
+        let predicate = format!(
+            "has tensors that overlap: '{}' needs {}, and '{}' starts {} after it",
+            Escaped::name(tensor.name()),
+            Count(needs).of("byte"),
+            Escaped::name(header.tensor(next.tensor).name()),
+            Count(next.start - from_here[0].start),
+        );
+        let problem = self.finding(next.start, Code::TensorOverlap, predicate);
+        let hint = "download it again; if it matches its checksum, tell the publisher";
+        self.note(problem.in_tensor(tensor.name()).hint(hint));
+    }
+
+    fn report_truncation(&mut self, first_cut: &Slot, cut: usize, full_len: u64) {
+        let (model, shard) = (self.model, self.shard);
+        if model.kind == ModelKind::Parts && shard.files.len() < model.expected_files {
+            return;
+        }
+        let name = shard.header.tensor(first_cut.tensor).name();
+        let short = full_len - shard.len;
+        let mut predicate = format!("is {} short", Count(short).of("byte"));
+        if short >= 1_000_000 {
+            predicate += &format!(": {}", Size(short));
+        }
+        let detail = format!(
+            "it has {} of {} bytes; {} of {} cut, from {} on",
+            Count(shard.len),
+            Count(full_len),
+            Count::from(cut),
+            Count::from(shard.header.tensors().len()).of("tensor"),
+            Escaped::name(name),
+        );
+        let problem = self.finding(shard.len, Code::Truncated, predicate).detail(detail);
+        self.note(problem.in_tensor(name).hint(DOWNLOAD_AGAIN));
+    }
+
+    fn finding(&self, offset: u64, code: Code, predicate: String) -> Finding {
+        let (file, offset) = self.model.locate(self.shard, offset);
+        Finding::about(&self.model.files[file].path, code, predicate).at(offset)
+    }
+
+    fn note(&mut self, finding: Finding) {
+        match self.oddities.iter_mut().find(|(first, _)| first.code == finding.code) {
+            Some((_, more)) => *more += 1,
+            None => self.oddities.push((finding, 0)),
+        }
+    }
+
+    fn into_findings(self) -> impl Iterator<Item = Finding> + use<> {
+        self.oddities.into_iter().map(|(finding, more)| and_more(finding, more))
+    }
+}
+
+fn and_more(finding: Finding, more: u64) -> Finding {
+    match more {
+        0 => finding,
+        _ => finding.detail(format!("and {} like it", Count(more).of("more tensor"))),
+    }
+}
+
+fn unusual_types(model: &Model, sizes: &Sizes) -> Vec<Finding> {
+    let mut by_type = BTreeMap::<TensorType, (Finding, u64)>::new();
+    for shard in &model.shards {
+        for tensor in shard.header.tensors() {
+            let kind = tensor.tensor_type();
+            let what = match (kind.name(), sizes.support_for(kind) < 0) {
+                (Some(_), false) if kind.is_mainline() => continue,
+                (Some(name), false) => format!("{name}, a type that llama.cpp does not read"),
+                (Some(name), true) => format!("type {}, with other sizes than {name}'s", kind.0),
+                (None, _) => format!("unknown type {}", kind.0),
+            };
+            by_type.entry(kind).and_modify(|(_, more)| *more += 1).or_insert_with(|| {
+                let predicate = format!("has tensor '{}' in {what}", Escaped::name(tensor.name()));
+                let mut warning =
+                    Finding::about(model.path_of(shard), Code::UnknownType, predicate);
+                if sizes.data_len(&tensor).is_none() {
+                    let caveat = "its size is taken from the offsets: only a checksum can show \
+                                  that a file ending in one is whole";
+                    warning = warning.detail(caveat);
+                }
+                (warning.in_tensor(tensor.name()).into_warning(), 0)
+            });
+        }
+    }
+    by_type.into_values().map(|(finding, more)| and_more(finding, more)).collect()
+}
+
+fn repeated_names(model: &Model) -> Vec<Finding> {
+    let mut holders = HashMap::new();
+    let mut findings = Vec::new();
+    for shard in &model.shards {
+        let mut repeats = (shard.header.tensors())
+            .filter_map(|tensor| Some((tensor.name(), holders.insert(tensor.name(), shard)?)));
+        let Some((name, other)) = repeats.next() else { continue };
+        let (place, hint) = if other.number == shard.number {
+            (" twice".into(), "tell the publisher: no loader accepts that")
+        } else {
+            let other = Escaped::path(model.path_of(other));
+            (
+                format!(", and so has {other}"),
+                "one of them is from another set: download both again",
+            )
+        };
+        let predicate = format!("has tensor '{}'{place}", Escaped::name(name));
+        let problem = Finding::about(model.path_of(shard), Code::DuplicateTensor, predicate);
+        findings.push(and_more(problem.in_tensor(name).hint(hint), repeats.count() as u64));
+    }
+    findings
+}

@@ -1,0 +1,195 @@
+//! From what the user pointed at to a [`Model`]: one header, and where each tensor's bytes lie.
+//!
+//! Opening never fails. A damaged set opens as far as it exists and carries its findings; the
+//! command decides what to refuse.
+
+mod alignment;
+pub(crate) mod checksums;
+mod discover;
+mod downloads;
+mod hub_files;
+mod keys;
+mod layout;
+mod names;
+mod parts;
+mod probe;
+mod shards;
+mod surroundings;
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::Finding;
+use crate::format::{Budget, Header, Key};
+use crate::storage::{FileSystem, Joined, Stat};
+
+pub(crate) use discover::{Candidate, Discovery};
+pub use downloads::Leftover;
+pub(crate) use downloads::leftovers;
+pub(crate) use hub_files::cached_repo;
+pub(crate) use keys::{SPLIT_COUNT, is_split_key};
+pub(crate) use names::MemberName;
+pub(crate) use surroundings::Surroundings;
+
+const MAX_SHARDS: u64 = 65_535;
+
+/// How a model is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelKind {
+    /// One GGUF file.
+    Single,
+    /// Several GGUF files, each with its own header and some of the tensors.
+    Shards,
+    /// One GGUF file, cut into slices of bytes.
+    Parts,
+}
+
+impl ModelKind {
+    /// What one of its files is called: `file`, `shard` or `part`.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Single => "file",
+            Self::Shards => "shard",
+            Self::Parts => "part",
+        }
+    }
+}
+
+pub(crate) struct Model {
+    pub kind: ModelKind,
+    /// The folder or file that stands for the model in messages.
+    pub label: PathBuf,
+    /// The name that it would have as one file.
+    pub merged_name: OsString,
+    /// The files that exist, readable or not. In a sound model they are in order.
+    pub files: Vec<InputFile>,
+    /// How many files a whole set has.
+    pub expected_files: usize,
+    /// The readable containers, in order. A single file, or all the raw parts, make one.
+    pub shards: Vec<Shard>,
+    /// What `split.tensors.count` says.
+    pub declared_tensors: Option<u64>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct InputFile {
+    /// As the user would write it: links are not resolved.
+    pub path: PathBuf,
+    /// Taken before the first byte was read.
+    pub stat: Stat,
+    pub is_link: bool,
+}
+
+/// One GGUF container.
+pub(crate) struct Shard {
+    /// Its place in the set, from 1.
+    pub number: u64,
+    /// Which of [`Model::files`] hold it, end to end.
+    pub files: Range<usize>,
+    pub len: u64,
+    /// Where its data ends, by its header.
+    pub least_len: u64,
+    /// Where the padding after that ends.
+    pub full_len: u64,
+    pub header: Header,
+    /// The alignment that it was really written with, which its header may get wrong.
+    pub alignment: u64,
+    /// In the order of the data, which need not be the table's.
+    pub slots: Vec<Slot>,
+}
+
+/// The stretch of a shard that belongs to one tensor: its data, and all up to the next tensor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    /// Its index in the shard's table.
+    pub tensor: usize,
+    /// From the start of the shard.
+    pub start: u64,
+    pub len: u64,
+    /// How much of it is data, if the type's size can be trusted.
+    pub data_len: Option<u64>,
+}
+
+impl Shard {
+    fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
+        let (least_len, full_len, alignment) = (0, 0, header.alignment());
+        Self { number, files, len, least_len, full_len, alignment, header, slots: Vec::new() }
+    }
+
+    pub fn header_len(&self) -> u64 {
+        self.header.as_bytes().len() as u64
+    }
+
+    pub fn data_start(&self) -> u64 {
+        crate::format::pad(self.header_len(), self.alignment)
+    }
+}
+
+impl Model {
+    /// Reads headers and sizes, and no tensor data.
+    pub fn open(around: &Surroundings<'_>, candidate: &Candidate) -> Self {
+        let fs = around.fs;
+        let mut budget = Budget::default();
+        let probes: Vec<_> =
+            candidate.paths.iter().map(|path| probe::Probe::new(fs, path, &mut budget)).collect();
+        let mut model = Self {
+            kind: ModelKind::Single,
+            label: candidate.label.clone(),
+            merged_name: candidate.merged_name(),
+            files: Vec::new(),
+            expected_files: 1,
+            shards: Vec::new(),
+            declared_tensors: None,
+            findings: Vec::new(),
+        };
+        if parts::are_raw_parts(fs, candidate, &probes) {
+            parts::assemble(fs, &mut model, candidate, probes);
+        } else {
+            shards::assemble(&mut model, candidate, probes);
+            alignment::resolve(fs, &mut model);
+        }
+        layout::find_slots(&mut model);
+        parts::check_lengths(&mut model, candidate);
+        keys::check(&mut model);
+        downloads::find_unfinished(around, &mut model);
+        model
+    }
+
+    pub fn is_sound(&self) -> bool {
+        !self.findings.iter().any(Finding::is_error)
+    }
+
+    pub fn tensor_count(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.header.tensors().len() as u64).sum()
+    }
+
+    /// The first shard's keys, then any that only a later shard has.
+    pub fn keys(&self) -> Vec<Key<'_>> {
+        keys::gather(self).0
+    }
+
+    /// The path that names a shard in messages.
+    pub fn path_of(&self, shard: &Shard) -> &Path {
+        &self.files[shard.files.start].path
+    }
+
+    /// The file, and the offset in it, of a byte of a shard. Past the end counts as the last file.
+    pub fn locate(&self, shard: &Shard, mut offset: u64) -> (usize, u64) {
+        let mut file = shard.files.start;
+        while file + 1 < shard.files.end && offset >= self.files[file].stat.len {
+            offset -= self.files[file].stat.len;
+            file += 1;
+        }
+        (file, offset)
+    }
+}
+
+fn joined<'a>(
+    fs: &'a dyn FileSystem,
+    files: impl IntoIterator<Item = &'a InputFile>,
+) -> Joined<'a> {
+    Joined::new(fs, files.into_iter().map(|file| (&*file.path, file.stat.len)).collect())
+}

@@ -1,0 +1,193 @@
+//! What a file's name says about the set that it belongs to. Content has the last word.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+const EXTENSION: &[u8] = b".gguf";
+
+/// A name that places a file in a numbered family.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MemberName {
+    pub family: Family,
+    /// As written: parts count from 0 or 1, letters from 0.
+    pub index: u64,
+    /// How many characters the index is padded to.
+    width: usize,
+}
+
+/// What the names of a set share: they are `before`, an index, then `after`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Family {
+    before: Vec<u8>,
+    after: Vec<u8>,
+    /// How much of `before` is the model's own name.
+    stem_len: usize,
+    pub style: Style,
+    /// The number of members, if the names give it.
+    pub total: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Style {
+    /// `X-00001-of-00010.gguf`
+    Shard,
+    /// `X.gguf.part1of3`, `X.gguf.part0`, `X.gguf.001`
+    NumberedPart,
+    /// `X.gguf-split-a`, `X.gguf.partaa`
+    LetteredPart,
+}
+
+impl Family {
+    /// The name of the whole: `X.gguf`.
+    pub fn merged_name(&self) -> OsString {
+        let stem = &self.before[..self.stem_len];
+        let extension = if strip_suffix(stem, EXTENSION).is_some() { &[] } else { EXTENSION };
+        OsString::from_vec([stem, extension].concat())
+    }
+}
+
+impl MemberName {
+    pub fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.as_bytes();
+        shard(name).or_else(|| part_of_total(name)).or_else(|| open_ended_part(name))
+    }
+
+    /// The name of the family's member with another index.
+    pub fn sibling(&self, index: u64) -> OsString {
+        let written = match self.family.style {
+            Style::LetteredPart => (0..self.width as u32)
+                .rev()
+                .map(|place| char::from(b'a' + (index / 26u64.pow(place) % 26) as u8))
+                .collect(),
+            _ => format!("{index:0width$}", width = self.width),
+        };
+        OsString::from_vec([&self.family.before, written.as_bytes(), &self.family.after].concat())
+    }
+
+    /// `name` is `before`, then `written`, then the rest.
+    fn new(name: &[u8], stem: &[u8], before: &[u8], written: &[u8], style: Style) -> Option<Self> {
+        let (index, width) = match style {
+            Style::LetteredPart => {
+                (written.iter().fold(0, |n, &c| n * 26 + u64::from(c - b'a')), written.len())
+            }
+            _ => (number(written)?, if written[0] == b'0' { written.len() } else { 1 }),
+        };
+        let after = name[before.len() + written.len()..].to_vec();
+        let family =
+            Family { before: before.to_vec(), after, stem_len: stem.len(), style, total: None };
+        (!stem.is_empty()).then_some(Self { family, index, width })
+    }
+
+    fn out_of(mut self, total: &[u8]) -> Option<Self> {
+        let total = number(total)?;
+        self.family.total = Some(total);
+        (1..=total).contains(&self.index).then_some(self)
+    }
+}
+
+pub(crate) fn has_gguf_extension(name: &OsStr) -> bool {
+    strip_suffix(name.as_bytes(), EXTENSION).is_some()
+}
+
+fn shard(name: &[u8]) -> Option<MemberName> {
+    let (rest, total) = split_tail(strip_suffix(name, EXTENSION)?, u8::is_ascii_digit);
+    let (before, index) = split_tail(strip_suffix(rest, b"-of-")?, u8::is_ascii_digit);
+    MemberName::new(name, strip_suffix(before, b"-")?, before, index, Style::Shard)?.out_of(total)
+}
+
+fn part_of_total(name: &[u8]) -> Option<MemberName> {
+    let (rest, total) = split_tail(name, u8::is_ascii_digit);
+    let (before, index) = split_tail(strip_suffix(rest, b"of")?, u8::is_ascii_digit);
+    let stem = strip_label(before)?;
+    MemberName::new(name, stem, before, index, Style::NumberedPart)?.out_of(total)
+}
+
+fn open_ended_part(name: &[u8]) -> Option<MemberName> {
+    let is_model = |stem: &&[u8]| strip_suffix(stem, EXTENSION).is_some();
+    let (before, digits) = split_tail(name, u8::is_ascii_digit);
+    if !digits.is_empty() {
+        // `X.gguf.1` is how wget names a second download, so a bare number needs two digits.
+        let bare = || strip_suffix(before, b".").filter(|_| digits.len() >= 2);
+        let stem = strip_label(before).or_else(bare).filter(is_model)?;
+        return MemberName::new(name, stem, before, digits, Style::NumberedPart);
+    }
+    if strip_suffix(name, b".partial").is_some() {
+        return None;
+    }
+    (1..=split_tail(name, u8::is_ascii_lowercase).1.len().min(3)).find_map(|width| {
+        let (before, letters) = name.split_at(name.len() - width);
+        let stem = strip_label(before).filter(is_model)?;
+        MemberName::new(name, stem, before, letters, Style::LetteredPart)
+    })
+}
+
+/// Removes `.part`, `-split-` and the like.
+fn strip_label(text: &[u8]) -> Option<&[u8]> {
+    fn strip_separator(text: &[u8]) -> Option<&[u8]> {
+        text.split_last().filter(|(last, _)| b".-_".contains(last)).map(|(_, rest)| rest)
+    }
+    let text = strip_separator(text).unwrap_or(text);
+    strip_separator(strip_suffix(text, b"part").or_else(|| strip_suffix(text, b"split"))?)
+}
+
+/// Ignores letter case.
+fn strip_suffix<'a>(text: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
+    let (rest, end) = text.split_at_checked(text.len().checked_sub(suffix.len())?)?;
+    end.eq_ignore_ascii_case(suffix).then_some(rest)
+}
+
+fn split_tail(text: &[u8], is_tail: fn(&u8) -> bool) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().rposition(|c| !is_tail(c)).map_or(0, |last| last + 1))
+}
+
+/// A longer run of digits is a date or a hash, not an index.
+fn number(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok().filter(|digits| digits.len() <= 6)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_know_their_index_their_next_sibling_and_their_whole() {
+        for (name, index, total, next) in [
+            ("X-00001-of-00010.gguf", 1, Some(10), "X-00002-of-00010.gguf"),
+            ("X-9-of-10.GGUF", 9, Some(10), "X-10-of-10.GGUF"),
+            ("X.gguf.part1of3", 1, Some(3), "X.gguf.part2of3"),
+            ("X.gguf.part09of12", 9, Some(12), "X.gguf.part10of12"),
+            ("X.gguf.part0", 0, None, "X.gguf.part1"),
+            ("X.gguf.part000", 0, None, "X.gguf.part001"),
+            ("X.gguf.001", 1, None, "X.gguf.002"),
+            ("X.gguf-split-a", 0, None, "X.gguf-split-b"),
+            ("X.gguf.partaz", 25, None, "X.gguf.partba"),
+            ("X.gguf-part-ab", 1, None, "X.gguf-part-ac"),
+        ] {
+            let member = MemberName::of(Path::new(name)).expect(name);
+            assert_eq!((member.index, member.family.total), (index, total), "{name}");
+            assert_eq!(member.sibling(index + 1), next);
+            assert_eq!(member.family.merged_name(), "X.gguf");
+            assert_eq!(MemberName::of(Path::new(next)).unwrap().family, member.family);
+        }
+    }
+
+    #[test]
+    fn lookalikes_are_not_members() {
+        for name in [
+            "X.gguf",
+            "X.gguf.1",
+            "X.gguf.part",
+            "X.gguf.partial",
+            "X.gguf.sha256",
+            "X.gguf.20260101",
+            "X.gguf.part1of3.aria2",
+            "X-00001-of-00002.gguf.aria2",
+            "X-00003-of-00002.gguf",
+            "model-00001-of-00002.safetensors",
+            "archive.7z.001",
+        ] {
+            assert_eq!(MemberName::of(Path::new(name)), None, "{name}");
+        }
+    }
+}

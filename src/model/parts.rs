@@ -1,0 +1,160 @@
+//! Raw parts: one GGUF file cut into slices of bytes, of which only the first has a header.
+
+use super::keys::SplitKeys;
+use super::names::Style;
+use super::probe::{DOWNLOAD_AGAIN, Probe, unreadable_header};
+use super::shards::report_missing;
+use super::{Candidate, InputFile, MAX_SHARDS, MemberName, Model, ModelKind, Shard, joined};
+use crate::display::{Count, Escaped};
+use crate::format::{Header, ReadError};
+use crate::storage::{FileSystem, Source, SourceReader};
+use crate::{Code, Finding};
+
+/// Uploaders give shards the names of parts and parts the names of shards, and to concatenate
+/// shards would ruin them. So content decides, and the name only where content cannot.
+pub(super) fn are_raw_parts(fs: &dyn FileSystem, candidate: &Candidate, probes: &[Probe]) -> bool {
+    let (Some(naming), [first, later @ ..]) = (&candidate.naming, probes) else { return false };
+    let unnumbered = later.iter().any(|probe| MemberName::of(&probe.path).is_none());
+    let starts_the_set = naming.index <= 1;
+    if unnumbered
+        || later.iter().any(|probe| probe.header.is_ok())
+        || (!starts_the_set && first.header.is_ok())
+    {
+        return false;
+    }
+    if naming.family.style != Style::Shard {
+        return true;
+    }
+    let whole = joined(fs, probes.iter().filter_map(|probe| probe.file.as_ref()));
+    !later.is_empty()
+        && later.iter().all(|probe| !probe.has_magic())
+        && read_header(&whole).is_ok_and(|header| !SplitKeys::mark_a_shard(&header))
+}
+
+fn read_header(source: &dyn Source) -> Result<Header, ReadError> {
+    Header::read(SourceReader::new(source), source.len())
+}
+
+pub(super) fn assemble(
+    fs: &dyn FileSystem,
+    model: &mut Model,
+    candidate: &Candidate,
+    probes: Vec<Probe>,
+) {
+    model.kind = ModelKind::Parts;
+    let names: Vec<_> = probes.iter().filter_map(|probe| MemberName::of(&probe.path)).collect();
+    let (family, lowest) = (&names[0].family, names[0].index);
+    let first = match family.style {
+        Style::LetteredPart => 0,
+        _ if family.total.is_some() => 1,
+        // Numbers start from 0 or from 1; a part 1 without the magic had a part 0 before it.
+        _ if lowest == 1 && !probes[0].has_magic() && probes[0].could_be_raw_part() => 0,
+        _ => lowest.min(1),
+    };
+    let last = family.total.unwrap_or(names[names.len() - 1].index);
+    if last - first >= MAX_SHARDS {
+        let predicate = format!("is one of {} parts; the limit is 65,535", Count(last - first + 1));
+        return model.findings.push(Finding::about(&model.label, Code::LimitExceeded, predicate));
+    }
+    model.expected_files = (last - first + 1) as usize;
+
+    // Only the parts before the first gap are at a known place in the whole.
+    let mut unbroken = 0;
+    for (position, probe) in probes.into_iter().enumerate() {
+        let index = names[position].index;
+        if position > 0 && names[position - 1].index == index {
+            let other = Escaped::path(&candidate.paths[position - 1]);
+            let predicate = format!("has the same number as {other}");
+            let problem = Finding::about(&probe.path, Code::ShardDuplicate, predicate);
+            model.findings.push(problem.hint("leave one of the two out"));
+        } else if let Some(problem) = unfit_part(&probe, index == first) {
+            model.findings.push(problem);
+        } else if unbroken == position && index == first + position as u64 {
+            unbroken += 1;
+        }
+        model.files.extend(probe.file);
+    }
+    for index in first..=last {
+        if names.binary_search_by_key(&index, |name| name.index).is_err() {
+            report_missing(model, candidate, index, family.total.map(|_| index));
+        }
+    }
+    if unbroken > 0 {
+        open_whole(fs, model, unbroken);
+    }
+}
+
+fn unfit_part(probe: &Probe, is_first: bool) -> Option<Finding> {
+    if is_first && probe.has_magic() || !is_first && probe.could_be_raw_part() {
+        return None;
+    }
+    probe.header.as_ref().err().cloned()
+}
+
+fn open_whole(fs: &dyn FileSystem, model: &mut Model, parts: usize) {
+    let whole = joined(fs, &model.files[..parts]);
+    match read_header(&whole) {
+        Ok(header) => model.shards.push(Shard::new(1, 0..parts, whole.len(), header)),
+        // The missing part explains it.
+        Err(ReadError::Truncated { .. }) if parts < model.expected_files => {}
+        Err(error) => model.findings.push(unreadable_header(&model.files[0].path, error, &[])),
+    }
+}
+
+/// A part of the wrong length shifts every byte after it, and only the total shows that. So the
+/// leeway that the end of a file gets (short padding, trailing bytes) needs more evidence here.
+pub(super) fn check_lengths(model: &mut Model, candidate: &Candidate) {
+    let (ModelKind::Parts, [whole], [others @ .., last]) =
+        (model.kind, &model.shards[..], &model.files[..])
+    else {
+        return;
+    };
+    let (len, full_len) = (whole.len, whole.full_len);
+    if whole.files.len() < model.expected_files || len == full_len {
+        return;
+    }
+    let totals = format!("together the parts have {} of {} bytes", Count(len), Count(full_len));
+    let is_short = len < full_len;
+    let code = if is_short { Code::Truncated } else { Code::TrailingBytes };
+    let wrong_length = |file: &InputFile, by: u64| {
+        let how = if is_short { "short" } else { "too long" };
+        Finding::about(&file.path, code, format!("is {} {how}", Count(by).of("byte")))
+            .detail(&totals)
+            .hint(DOWNLOAD_AGAIN)
+    };
+
+    // Splitters make all parts but the last alike.
+    let lengths = others.iter().map(|file| file.stat.len);
+    let usual = if is_short { lengths.max() } else { lengths.min() }.unwrap_or(last.stat.len);
+    let odd = others.iter().filter(|file| file.stat.len.abs_diff(usual) > 1);
+    let mut problems: Vec<_> = odd
+        .map(|file| {
+            wrong_length(file, file.stat.len.abs_diff(usual))
+                .detail(format!("that is, if it should match the parts of {} bytes", Count(usual)))
+        })
+        .collect();
+    let last_name = MemberName::of(&last.path).filter(|name| name.family.total.is_none());
+    let mut missing_next = None;
+    if problems.is_empty() {
+        let alike = others.iter().all(|file| file.stat.len == usual);
+        if alike && (len == whole.least_len || !is_short && others.len() != 1) {
+            return;
+        } else if let Some(name) = last_name.filter(|_| is_short && last.stat.len == usual) {
+            missing_next = Some(name.index + 1);
+        } else {
+            let problem = wrong_length(last, len.abs_diff(full_len));
+            problems.push(problem.detail("the fault may also be in an earlier part"));
+        }
+    }
+    model.findings.retain(|finding| finding.code != code);
+    model.findings.extend(problems);
+    if let Some(index) = missing_next {
+        model.expected_files += 1;
+        report_missing(model, candidate, index, None);
+        model
+            .findings
+            .last_mut()
+            .into_iter()
+            .for_each(|missing| missing.details.push(totals.clone()));
+    }
+}

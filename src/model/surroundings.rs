@@ -1,0 +1,117 @@
+//! The folders around a model, each read once however many shards ask about it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::hub_files::TreeListing;
+use crate::Finding;
+use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists};
+
+/// Linux gives up on a chain of links at the same length.
+const MAX_LINK_HOPS: usize = 40;
+
+pub(crate) struct Surroundings<'fs> {
+    pub(super) fs: &'fs dyn FileSystem,
+    listings: Memo<Rc<[OsString]>>,
+    real_folders: Memo<Option<PathBuf>>,
+    pub(super) download_roots: Memo<Rc<[PathBuf]>>,
+    pub(super) trees: Memo<Rc<TreeListing>>,
+    trouble: RefCell<Vec<Finding>>,
+}
+
+/// Answers remembered by path.
+pub(super) struct Memo<T>(RefCell<HashMap<PathBuf, T>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<T: Clone> Memo<T> {
+    pub fn get_or(&self, path: &Path, compute: impl FnOnce() -> T) -> T {
+        let known = self.0.borrow().get(path).cloned();
+        known.unwrap_or_else(|| {
+            let answer = compute();
+            self.0.borrow_mut().insert(path.to_owned(), answer.clone());
+            answer
+        })
+    }
+}
+
+impl<'fs> Surroundings<'fs> {
+    pub fn new(fs: &'fs dyn FileSystem) -> Self {
+        Self {
+            fs,
+            listings: Memo::default(),
+            real_folders: Memo::default(),
+            download_roots: Memo::default(),
+            trees: Memo::default(),
+            trouble: RefCell::default(),
+        }
+    }
+
+    /// Look-ups that failed since the last call. Any of them may have hidden a checksum.
+    pub fn take_trouble(&self) -> Vec<Finding> {
+        self.trouble.take()
+    }
+
+    /// The result of a look-up that may well find nothing, or a folder that is not ours to read.
+    pub(super) fn optional<T>(&self, path: &Path, result: io::Result<T>) -> Option<T> {
+        use io::ErrorKind::{InvalidFilename, PermissionDenied};
+        if_exists(result).unwrap_or_else(|error| {
+            if !matches!(error.kind(), PermissionDenied | InvalidFilename) {
+                self.trouble.borrow_mut().push(Finding::io("read", path, &error));
+            }
+            None
+        })
+    }
+
+    /// Sorted; empty if there is no such folder.
+    pub(super) fn names_in(&self, folder: &Path) -> Rc<[OsString]> {
+        self.listings.get_or(folder, || {
+            self.optional(folder, self.fs.list(folder)).unwrap_or_default().into()
+        })
+    }
+
+    pub(super) fn regular_file(&self, path: &Path) -> Option<Stat> {
+        self.optional(path, self.fs.stat(path)).filter(|stat| stat.kind == FileKind::File)
+    }
+
+    /// The start of a regular file. One that this user may not read is worth a warning.
+    pub(super) fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        self.regular_file(path)?;
+        match self.fs.read_start(path, limit) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let warning = Finding::io("read checksums from", path, &error).into_warning();
+                self.trouble.borrow_mut().push(warning);
+                None
+            }
+            result => self.optional(path, result),
+        }
+    }
+
+    /// The absolute path with its folder resolved and its own name kept.
+    pub(super) fn absolute(&self, path: &Path) -> Option<PathBuf> {
+        let folder = folder_of(path);
+        let real =
+            self.real_folders.get_or(folder, || self.optional(folder, self.fs.canonical(folder)));
+        Some(real?.join(path.file_name()?))
+    }
+
+    /// The path, then each link's target in turn. A cache says things in the names along the way
+    /// that the final target's name does not.
+    pub fn hops(&self, path: &Path) -> Vec<PathBuf> {
+        let follow = |link: &PathBuf| {
+            self.optional(link, self.fs.stat_link(link))
+                .filter(|stat| stat.kind == FileKind::Symlink)?;
+            let target = self.optional(link, self.fs.read_link(link))?;
+            self.absolute(&folder_of(link).join(target))
+        };
+        std::iter::successors(self.absolute(path), follow).take(MAX_LINK_HOPS).collect()
+    }
+}

@@ -1,0 +1,51 @@
+//! Decides which one model the arguments mean.
+
+use std::path::PathBuf;
+
+use crate::error::Result;
+use crate::model::{Candidate, Discovery, MemberName};
+use crate::storage::{FileSystem, LocalFileSystem, if_exists};
+use crate::{Code, Error, Finding};
+
+/// Takes the output from llama-gguf-split's `FIRST OUT` form, if `arguments` are in that form.
+///
+/// They are when there are exactly two, and the second neither exists nor is named like a shard or
+/// a raw part. So a glob or a typing slip cannot make an output of a shard.
+pub fn take_positional_output(arguments: &mut Vec<PathBuf>) -> Option<PathBuf> {
+    let [_, second] = &arguments[..] else { return None };
+    let absent = matches!(if_exists(LocalFileSystem.stat_link(second)), Ok(None));
+    arguments.pop_if(|second| absent && MemberName::of(second).is_none())
+}
+
+/// The one candidate, and warnings. With `sets_only`, single files in a folder do not count.
+pub(super) fn one_model(
+    fs: &dyn FileSystem,
+    arguments: &[PathBuf],
+    sets_only: bool,
+) -> Result<(Candidate, Vec<Finding>)> {
+    let Discovery { candidates, findings } = Discovery::of(fs, arguments);
+    let (mut problems, warnings): (Vec<_>, Vec<_>) =
+        findings.into_iter().partition(Finding::is_error);
+    let (ignored, mut candidates): (Vec<_>, Vec<_>) =
+        candidates.into_iter().partition(|c| sets_only && c.from_folder && !c.is_set);
+    if candidates.len() > 1 {
+        let mut problem =
+            Finding::error(Code::AmbiguousModel, "the arguments hold more than one model");
+        problem.details = candidates.iter().map(Candidate::describe).collect();
+        problems.push(problem.hint(match arguments.len() {
+            2 => "give one of them; to name an output that exists, use -o",
+            _ => "give one of them",
+        }));
+    }
+    Error::unless_empty(problems)?;
+    let nothing = || match arguments.first() {
+        None => Finding::error(Code::Usage, "no model was given"),
+        Some(first) => {
+            let mut problem =
+                Finding::about(first, Code::NoModel, "holds no set of shards or parts");
+            problem.details = ignored.iter().map(Candidate::describe).collect();
+            problem.hint("a single file needs no merging")
+        }
+    };
+    Ok((candidates.pop().ok_or_else(nothing)?, warnings))
+}

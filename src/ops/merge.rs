@@ -1,0 +1,130 @@
+//! `merge`: shards or raw parts to one file.
+
+use std::path::PathBuf;
+
+use super::writing::{Destination, Run};
+use super::{ModelKind, WriteOptions, WriteReport};
+use crate::display::Count;
+use crate::error::Result;
+use crate::model::Model;
+use crate::progress::Observer;
+use crate::storage::{FileKind, FileSystem, LocalFileSystem, with_suffix};
+use crate::transfer::Tuning;
+use crate::{Code, Failure, Finding, plan};
+
+/// What to merge, and how.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct MergeOptions {
+    /// Any one shard or raw part, their folder, or all of them in any order.
+    pub model: Vec<PathBuf>,
+    /// Where the merged file goes.
+    pub output: MergeOutput,
+    /// Refuse unless the model has this many tensors.
+    pub expect_tensors: Option<u64>,
+    /// Leave the `split.*` keys in, as llama-gguf-split does.
+    pub keep_split_keys: bool,
+    /// Checking, replacing and deleting.
+    pub write: WriteOptions,
+}
+
+impl MergeOptions {
+    /// A verified merge into the current folder that deletes nothing.
+    pub fn new(model: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+/// Where a merged file goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MergeOutput {
+    /// The current folder: `X-00001-of-00010.gguf` becomes `X.gguf`.
+    #[default]
+    CurrentFolder,
+    /// A file, or a folder to put `X.gguf` in. A path that ends in `/` is created as a folder.
+    Path(PathBuf),
+    /// Standard output.
+    Stdout,
+}
+
+/// Merges a set into one file, which gets its name only when it is complete, synced and verified.
+///
+/// Everything that headers and sizes can show is checked first, and reported in one error.
+///
+/// ```
+/// use gguf_toolkit::ops::{MergeOptions, MergeOutput, merge};
+///
+/// let folder = tempfile::tempdir()?;
+/// let mut options = MergeOptions::new(["fixtures/tiny"]);
+/// options.output = MergeOutput::Path(folder.path().into());
+///
+/// let report = merge(&options, &())?;
+/// assert_eq!(report.outputs[0].path, folder.path().join("tiny.gguf"));
+/// assert!(report.read_back.is_some());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn merge(
+    options: &MergeOptions,
+    observer: &dyn Observer,
+) -> std::result::Result<WriteReport, Failure<WriteReport>> {
+    merge_on(&LocalFileSystem, Tuning::default(), options, observer)
+}
+
+pub(super) fn merge_on(
+    fs: &dyn FileSystem,
+    tuning: Tuning,
+    options: &MergeOptions,
+    observer: &dyn Observer,
+) -> std::result::Result<WriteReport, Failure<WriteReport>> {
+    Run::new(fs, observer, &options.write, tuning).complete(|run| {
+        run.check_usage(options.output == MergeOutput::Stdout)?;
+        let (model, checksums) = run.open(&options.model, true)?;
+        run.note(options.expect_tensors.and_then(|expected| check_tensor_count(&model, expected)));
+        let (path, destination) = destination(fs, &model, &options.output)?;
+        let plan = (model.is_sound())
+            .then(|| plan::merge(&model, &checksums, path, options.keep_split_keys));
+        run.execute(&model, plan.as_ref(), &destination)
+    })
+}
+
+fn check_tensor_count(model: &Model, expected: u64) -> Option<Finding> {
+    let whole = !model.shards.is_empty() && model.shards.len() == model.expected_files
+        || model.kind == ModelKind::Parts && !model.shards.is_empty();
+    let count = if whole { model.tensor_count() } else { model.declared_tensors? };
+    let predicate =
+        format!("has {}, not the {} expected", Count(count).of("tensor"), Count(expected));
+    let problem = Finding::about(&model.label, Code::ExpectationFailed, predicate);
+    (count != expected).then(|| problem.hint("check that this is the model that you meant"))
+}
+
+fn destination(
+    fs: &dyn FileSystem,
+    model: &Model,
+    output: &MergeOutput,
+) -> Result<(PathBuf, Destination)> {
+    let (path, may_create_folder) = match output {
+        MergeOutput::Stdout => return Ok(("-".into(), Destination::Stdout)),
+        MergeOutput::CurrentFolder if model.kind == ModelKind::Single => {
+            // With no output there is nothing more to check, but a damaged file still says why.
+            if !model.is_sound() {
+                return Ok(("-".into(), Destination::Stdout));
+            }
+            let problem = Finding::about(&model.label, Code::NotSplit, "is a whole model already");
+            return Err(problem.hint("there is nothing to merge; -o makes a verified copy").into());
+        }
+        MergeOutput::CurrentFolder => (model.merged_name.clone().into(), false),
+        MergeOutput::Path(path) => {
+            let written = path.as_os_str().as_encoded_bytes();
+            let names_folder =
+                written.ends_with(b"/") || written.ends_with(b"/.") || path.file_name().is_none();
+            if names_folder || fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder) {
+                (path.join(&model.merged_name), true)
+            } else {
+                (path.clone(), false)
+            }
+        }
+    };
+    let checksum_file = with_suffix(&path, ".sha256");
+    Ok((path.clone(), Destination::Files { first: path, checksum_file, may_create_folder }))
+}

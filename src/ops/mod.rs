@@ -1,0 +1,16 @@
+//! One function for each verb: options in, a report out. Nothing here prints.
+
+mod choose;
+mod merge;
+mod report;
+#[cfg(test)]
+mod tests;
+mod writing;
+
+pub use crate::model::{Leftover, ModelKind};
+pub use crate::storage::IoMode;
+pub use crate::transfer::{Deletion, Space};
+pub use choose::take_positional_output;
+pub use merge::{MergeOptions, MergeOutput, merge};
+pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};
+pub use writing::WriteOptions;

@@ -1,0 +1,320 @@
+//! The promises, held against a disk that misbehaves at every step in turn.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::merge::merge_on;
+use super::*;
+use crate::progress::Observer;
+use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem, Survivors};
+use crate::transfer::Tuning;
+use crate::{Code, Error};
+
+const WHOLE: &[u8] = include_bytes!("../../fixtures/whole/tiny.gguf");
+const SUMS: &[u8] = include_bytes!("../../fixtures/tiny/SHA256SUMS");
+const SHARDS: [(&str, &[u8]); 3] = [
+    (
+        "/in/tiny-00001-of-00003.gguf",
+        include_bytes!("../../fixtures/tiny/tiny-00001-of-00003.gguf"),
+    ),
+    (
+        "/in/tiny-00002-of-00003.gguf",
+        include_bytes!("../../fixtures/tiny/tiny-00002-of-00003.gguf"),
+    ),
+    (
+        "/in/tiny-00003-of-00003.gguf",
+        include_bytes!("../../fixtures/tiny/tiny-00003-of-00003.gguf"),
+    ),
+];
+const OUTPUT: &str = "/out/new/tiny.gguf";
+const PARTIAL: &str = "/out/new/tiny.gguf.partial";
+const OLD: &[u8] = b"an older model";
+
+/// A state of the disk before a merge that deletes its inputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Start {
+    NoFolderYet,
+    Leftover,
+    OldOutput,
+    AlreadyMerged,
+}
+
+const STARTS: [Start; 4] =
+    [Start::NoFolderYet, Start::Leftover, Start::OldOutput, Start::AlreadyMerged];
+
+fn disk(start: Start) -> Disk {
+    let mut disk = Disk::default();
+    SHARDS.iter().for_each(|(path, data)| disk.put(path, data));
+    disk.put("/in/SHA256SUMS", SUMS);
+    disk.put(if start == Start::NoFolderYet { "/out/other" } else { "/out/new/other" }, b"");
+    match start {
+        Start::NoFolderYet => {}
+        Start::Leftover => disk.put(PARTIAL, &[0; 5000]),
+        Start::OldOutput => disk.put(OUTPUT, OLD),
+        Start::AlreadyMerged => disk.put_unsynced(OUTPUT, WHOLE),
+    }
+    disk
+}
+
+fn options(start: Start) -> MergeOptions {
+    let mut options = MergeOptions::new(["/in"]);
+    options.output = MergeOutput::Path("/out/new/".into());
+    options.write.delete_inputs = true;
+    options.write.write_checksum = start == Start::Leftover;
+    options.write.force = start == Start::OldOutput;
+    options
+}
+
+/// Small chunks, so that the fixture takes several stretches.
+fn merge_with(
+    disk: Disk,
+    options: &MergeOptions,
+    threads: usize,
+    observer: &dyn Observer,
+) -> (Disk, Result<WriteReport, Error>) {
+    let fs = SimulatedFileSystem::new(disk);
+    let tuning = Tuning { threads, chunk: 4096, chunks_per_stretch: 3, ..Tuning::default() };
+    let result = merge_on(&fs, tuning, options, observer).map_err(|failure| failure.error);
+    (fs.disk(), result)
+}
+
+fn merge(start: Start, fault: Fault, threads: usize) -> (Disk, Result<WriteReport, Error>) {
+    let mut disk = disk(start);
+    disk.fault = fault;
+    merge_with(disk, &options(start), threads, &())
+}
+
+fn calls(start: Start) -> Vec<&'static str> {
+    let (disk, result) = merge(start, Fault::None, 1);
+    assert_eq!(result.unwrap().checksums.matched, 3);
+    assert_eq!(disk.get(OUTPUT), Some(WHOLE));
+    assert!(SHARDS.iter().all(|(path, _)| disk.get(path).is_none()));
+    disk.calls
+}
+
+fn inputs_are_whole(disk: &Disk) -> bool {
+    SHARDS.iter().all(|(path, data)| disk.get(path) == Some(data))
+}
+
+/// The model exists in one form or the other, and nothing wrong passes for it.
+#[track_caller]
+fn assert_safe(disk: &Disk, start: Start, when: &str) {
+    let output = disk.get(OUTPUT);
+    assert!(inputs_are_whole(disk) || output == Some(WHOLE), "the model is lost: {when}");
+    let allowed = if start == Start::OldOutput { Some(OLD) } else { None };
+    // That start has an unsynced file of someone else's, which a power cut may leave in any state.
+    if start != Start::AlreadyMerged {
+        assert!(output == Some(WHOLE) || output == allowed, "a bad output has the name: {when}");
+    }
+    if let Some(partial) = disk.get(PARTIAL).filter(|partial| partial.starts_with(b"GGUF")) {
+        assert!(partial == WHOLE, "a bad .partial has the magic: {when}");
+    }
+}
+
+#[test]
+fn any_failed_call_is_reported_and_loses_nothing() {
+    for start in STARTS {
+        let calls = calls(start);
+        let first_write = calls.iter().position(|&call| call == "open_sink").unwrap();
+        for (number, call) in calls.iter().enumerate() {
+            for kind in [ErrorKind::Other, ErrorKind::StorageFull] {
+                let when = format!("{start:?}, {kind:?} at call {number}, {call}");
+                let (disk, result) = merge(start, Fault::FailCall(number, kind), 1);
+                assert_safe(&disk, start, &when);
+                match result {
+                    Ok(report) => {
+                        // Only a look-up whose answer turns out not to be needed may fail.
+                        let is_early = number < first_write;
+                        let harmless = is_early && ["stat", "check_writable"].contains(call)
+                            || *call == "volume";
+                        assert!(harmless, "the failure was swallowed: {when}");
+                        assert_eq!(
+                            (report.checksums.matched, report.deleted.len()),
+                            (3, 3),
+                            "{when}"
+                        );
+                    }
+                    Err(error) => assert_eq!(error.code().exit_status(), 3, "{when}: {error}"),
+                }
+                if ["write", "sync", "read_back", "rename", "sync_folder"].contains(call) {
+                    assert!(inputs_are_whole(&disk), "{when}");
+                    assert_eq!(disk.get(PARTIAL), None, "the space was not given back: {when}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_failure_in_one_thread_stops_the_others() {
+    for number in 0..calls(Start::Leftover).len() {
+        let (disk, _) = merge(Start::Leftover, Fault::FailCall(number, ErrorKind::Other), 3);
+        assert_safe(&disk, Start::Leftover, &format!("call {number}"));
+    }
+}
+
+#[test]
+fn a_failed_sync_is_never_tried_again() {
+    let calls = calls(Start::Leftover);
+    for number in (0..calls.len()).filter(|&number| calls[number] == "sync") {
+        let (disk, result) = merge(Start::Leftover, Fault::FailCall(number, ErrorKind::Other), 1);
+        assert!(result.is_err());
+        assert!(!disk.calls[number + 1..].contains(&"sync"));
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_moment_leaves_the_model_and_a_rerun_finishes() {
+    for start in STARTS {
+        for number in 0..=calls(start).len() {
+            let (cut, _) = merge(start, Fault::FailFrom(number), 1);
+            for bits in 0..8 {
+                let survivors = Survivors {
+                    data: bits & 1 > 0,
+                    new_names: bits & 2 > 0,
+                    removals: bits & 4 > 0,
+                };
+                let (disk, when) = (
+                    cut.after_power_cut(survivors),
+                    format!("{start:?}, call {number}, {survivors:?}"),
+                );
+                assert_safe(&disk, start, &when);
+                if inputs_are_whole(&disk) && start != Start::AlreadyMerged && bits % 3 == 0 {
+                    let (disk, result) = merge_with(disk, &options(start), 1, &());
+                    assert_eq!(result.err().map(|error| error.to_string()), None, "{when}");
+                    assert_eq!(disk.get(OUTPUT), Some(WHOLE), "{when}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_spoiled_byte_in_any_write_is_caught() {
+    let start = Start::Leftover;
+    let writes = calls(start).iter().filter(|&&call| call == "write").count();
+    assert!(writes > 7, "the data, the magic and the checksum file are all covered");
+    for write in 0..writes {
+        for along in [0, 100, 255] {
+            let (disk, result) = merge(start, Fault::SpoilWrite(write, along), 1);
+            assert_eq!(result.unwrap_err().code(), Code::ReadBackMismatch, "write {write}");
+            assert!(inputs_are_whole(&disk));
+            assert_safe(&disk, start, &format!("write {write}"));
+            assert_eq!(disk.get("/out/new/tiny.gguf.sha256"), None);
+        }
+    }
+}
+
+#[test]
+fn an_input_that_changes_at_any_moment_is_not_deleted() {
+    let change: fn(&mut Disk) = |disk| disk.edit(SHARDS[2].0, |data| data[2000] ^= 1);
+    for start in [Start::NoFolderYet, Start::AlreadyMerged] {
+        let calls = calls(start);
+        // No system has a "delete if unchanged", so a gap remains after the last look.
+        let last_look = calls.iter().rposition(|&call| call == "stat").unwrap();
+        for number in 0..=last_look {
+            let (disk, result) = merge(start, Fault::Meddle(number, change), 1);
+            let code = result.unwrap_err().code();
+            assert!(
+                matches!(code, Code::InputChanged | Code::ChecksumMismatch | Code::OutputExists),
+                "{code:?}"
+            );
+            assert!(disk.get(SHARDS[2].0).is_some(), "call {number}");
+            assert!(disk.get(OUTPUT).is_none_or(|output| output == WHOLE), "call {number}");
+        }
+    }
+}
+
+#[test]
+fn a_partial_is_kept_when_an_input_has_lost_data() {
+    let calls = calls(Start::NoFolderYet);
+    let last_write = calls.iter().rposition(|&call| call == "read_back").unwrap() - 12;
+    let shrink = Fault::Meddle(last_write, |disk| disk.edit(SHARDS[0].0, Vec::clear));
+    let (disk, result) = merge(Start::NoFolderYet, shrink, 1);
+    assert_eq!(result.unwrap_err().code(), Code::InputChanged);
+    assert!(disk.get(PARTIAL).is_some());
+}
+
+#[test]
+fn an_output_that_is_replaced_before_the_deleting_stops_it() {
+    let replace: fn(&mut Disk) = |disk| {
+        let path = if disk.get(PARTIAL).is_some() { PARTIAL } else { OUTPUT };
+        disk.put(path, OLD);
+    };
+    for start in [Start::NoFolderYet, Start::AlreadyMerged] {
+        let calls = calls(start);
+        let first_read_back = calls.iter().position(|&call| call == "read_back").unwrap();
+        let first_removal = calls.iter().position(|&call| call == "remove").unwrap();
+        // Up to the last look at the output; two at the input follow it.
+        for number in first_read_back..=first_removal - 3 {
+            let (disk, result) = merge(start, Fault::Meddle(number, replace), 1);
+            assert!(result.is_err() && inputs_are_whole(&disk), "{start:?}, call {number}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_appears_at_the_output_is_not_overwritten() {
+    let rename = calls(Start::NoFolderYet).iter().position(|&call| call == "rename").unwrap();
+    let (disk, result) =
+        merge(Start::NoFolderYet, Fault::Meddle(rename, |disk| disk.put(OUTPUT, OLD)), 1);
+    assert_eq!(result.unwrap_err().code(), Code::OutputExists);
+    assert_eq!((disk.get(OUTPUT), inputs_are_whole(&disk)), (Some(OLD), true));
+}
+
+#[test]
+fn cancelling_at_any_poll_leaves_only_the_inputs() {
+    struct CancelAfter(AtomicUsize);
+    impl Observer for CancelAfter {
+        fn is_cancelled(&self) -> bool {
+            self.0.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1)).is_err()
+        }
+    }
+    let start = Start::NoFolderYet;
+    let polls = (0..).take_while(|&polls| {
+        let (after, result) =
+            merge_with(disk(start), &options(start), 1, &CancelAfter(polls.into()));
+        result.is_err_and(|error| {
+            assert_eq!(error.code(), Code::Interrupted);
+            assert_eq!(after.files(), disk(start).files());
+            true
+        })
+    });
+    assert!(polls.count() > WHOLE.len() / 4096);
+}
+
+#[test]
+fn the_space_check_is_exact() {
+    let start = Start::NoFolderYet;
+    let used: usize = SUMS.len() + SHARDS.iter().map(|shard| shard.1.len()).sum::<usize>();
+    let with_room = |room: usize| {
+        let mut disk = disk(start);
+        disk.capacity = Some((used + room) as u64);
+        merge_with(disk, &options(start), 1, &())
+    };
+    assert_eq!(with_room(WHOLE.len()).1.unwrap().space.unwrap().free_at_peak(), Some(0));
+    let (disk, result) = with_room(WHOLE.len() - 1);
+    assert_eq!(result.unwrap_err().code(), Code::NoSpace);
+    assert!(!disk.calls.contains(&"write"));
+}
+
+#[test]
+fn a_disk_that_fills_midway_gets_its_space_back() {
+    let second_sync = calls(Start::NoFolderYet).iter().position(|&call| call == "sync").unwrap();
+    let fill = Fault::Meddle(second_sync, |disk| disk.capacity = Some(0));
+    let (after, result) = merge(Start::NoFolderYet, fill, 1);
+    assert_eq!(result.unwrap_err().code(), Code::NoSpace);
+    assert_eq!(after.files(), disk(Start::NoFolderYet).files());
+}
+
+#[test]
+fn a_file_too_large_for_fat32_is_refused_first() {
+    let mut disk = disk(Start::NoFolderYet);
+    disk.longest_file = Some((WHOLE.len() as u64 - 1, "FAT32"));
+    let (disk, result) = merge_with(disk, &options(Start::NoFolderYet), 1, &());
+    let error = result.unwrap_err();
+    assert_eq!(error.code(), Code::FileTooLarge);
+    assert_eq!(error.principal().file.as_deref(), Some(Path::new(OUTPUT)));
+    assert!(error.to_string().contains("FAT32") && !disk.calls.contains(&"write"));
+}

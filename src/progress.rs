@@ -1,0 +1,54 @@
+//! How a long operation reports its progress and learns that it should stop.
+
+use crate::error::Result;
+use crate::{Code, Finding};
+
+/// A pass over the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Writing the output, with the read-back a stretch behind.
+    Writing,
+    /// Comparing the inputs with an output that was there already.
+    Comparing,
+}
+
+/// Something that happened during an operation.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A warning, as soon as it is known. The report lists it again.
+    Warning(&'a Finding),
+    /// A pass begins.
+    Started {
+        /// Which pass.
+        phase: Phase,
+        /// How many bytes it covers.
+        bytes: u64,
+    },
+    /// This many more bytes of the pass are done.
+    Advanced(u64),
+    /// The pass is over, done or not.
+    Ended,
+}
+
+/// Watches an operation, from any of its threads. `()` watches nothing and never cancels.
+pub trait Observer: Sync {
+    /// Receives each event.
+    fn on_event(&self, _event: Event<'_>) {}
+
+    /// Polled once for each chunk, and never once the output is being committed.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+}
+
+impl Observer for () {}
+
+pub(crate) fn stop_if_cancelled(observer: &dyn Observer) -> Result<()> {
+    if observer.is_cancelled() {
+        let stopped = Finding::error(Code::Interrupted, "interrupted; the inputs are untouched");
+        return Err(stopped.hint("run the same command to start over").into());
+    }
+    Ok(())
+}

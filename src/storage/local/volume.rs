@@ -1,0 +1,114 @@
+//! What kind of file system a path is on, and how much of it this user may use.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::process::{Resource, geteuid, getrlimit};
+
+use crate::storage::{Traits, Volume};
+
+/// Nothing is assumed of a file system that is not in the table.
+const UNKNOWN: Traits = Traits {
+    name: "unknown",
+    maps_well: false,
+    preallocates: false,
+    reads_past_cache: false,
+    stable_inodes: true,
+    frees_late: false,
+};
+const DISK: Traits =
+    Traits { maps_well: true, preallocates: true, reads_past_cache: true, ..UNKNOWN };
+/// Preallocating here writes every zero, and inode numbers are made up at each look-up.
+const FAT: Traits = Traits { preallocates: false, stable_inodes: false, ..DISK };
+const MEMORY: Traits = Traits { reads_past_cache: false, ..DISK };
+const RENUMBERING: Traits = Traits { stable_inodes: false, ..UNKNOWN };
+
+const FAT_MAGIC: u32 = 0x4D44;
+
+/// By the magic number that `statfs` gives.
+const KINDS: &[(u32, Traits)] = &[
+    (0xEF53, Traits { name: "ext4", ..DISK }),
+    (0x5846_5342, Traits { name: "xfs", frees_late: true, ..DISK }),
+    (0x9123_683E, Traits { name: "btrfs", frees_late: true, ..DISK }),
+    (0xF2F5_2010, Traits { name: "f2fs", ..DISK }),
+    (0x7366_746E, Traits { name: "ntfs", preallocates: false, ..DISK }),
+    (FAT_MAGIC, Traits { name: "FAT32", ..FAT }),
+    (0x2011_BAB0, Traits { name: "exFAT", ..FAT }),
+    (0x0102_1994, Traits { name: "tmpfs", ..MEMORY }),
+    // What lies beneath an overlay cannot be seen, and may be memory.
+    (0x794C_7630, Traits { name: "overlay", ..MEMORY }),
+    // ZFS caches mapped data twice, and its fallocate only tests for 110% of the request.
+    (0x2FC1_2FC1, Traits { name: "zfs", frees_late: true, ..UNKNOWN }),
+    (0x6969, Traits { name: "nfs", frees_late: true, ..UNKNOWN }),
+    (0xFF53_4D42, Traits { name: "smb", ..RENUMBERING }),
+    (0xFE53_4D42, Traits { name: "smb", ..RENUMBERING }),
+    (0x0102_1997, Traits { name: "9p", ..RENUMBERING }),
+    (0x6573_5546, Traits { name: "fuse", ..RENUMBERING }),
+];
+
+pub(super) fn traits(file: &File) -> io::Result<Traits> {
+    Ok(traits_by_magic(rustix::fs::fstatfs(file)?.f_type as u32))
+}
+
+fn traits_by_magic(magic: u32) -> Traits {
+    KINDS.iter().find(|kind| kind.0 == magic).map_or(UNKNOWN, |kind| kind.1)
+}
+
+fn longest_file(magic: u32, process_limit: Option<u64>) -> Option<(u64, &'static str)> {
+    let by_format = (magic == FAT_MAGIC).then_some((u32::MAX.into(), "FAT32"));
+    by_format.into_iter().chain(process_limit.map(|limit| (limit, "ulimit -f"))).min()
+}
+
+pub(super) fn describe(path: &Path) -> io::Result<Volume> {
+    let path = fs::canonicalize(path)?;
+    let device = fs::metadata(&path)?.dev();
+    let on_device = |folder: &&Path| fs::metadata(folder).is_ok_and(|m| m.dev() == device);
+    let mount_point = path.ancestors().take_while(on_device).last().unwrap_or(&path).to_owned();
+
+    let magic = rustix::fs::statfs(&path)?.f_type as u32;
+    let counts = rustix::fs::statvfs(&path)?;
+    // Blocks reserved for root are left out, as `df` does: they are not there to be filled.
+    let free = (counts.f_blocks > 0).then(|| counts.f_bavail.saturating_mul(counts.f_frsize));
+    Ok(Volume {
+        mount_point,
+        device,
+        traits: traits_by_magic(magic),
+        available: free.into_iter().chain(left_in_quota(&path)).min(),
+        longest_file: longest_file(magic, getrlimit(Resource::Fsize).current),
+    })
+}
+
+/// Bytes left under this user's hard quota. Project and ZFS dataset quotas show in `statvfs`
+/// already; a quota that cannot be asked for here (before Linux 5.14) fails the preallocation.
+fn left_in_quota(path: &Path) -> Option<u64> {
+    let user = geteuid();
+    if user.is_root() {
+        return None;
+    }
+    let file = File::open(path).ok()?;
+    let command = libc::QCMD(libc::Q_GETQUOTA, libc::USRQUOTA);
+    // SAFETY: all zeros is a valid `dqblk`, which is what Q_GETQUOTA writes through the pointer.
+    let (status, quota) = unsafe {
+        let mut quota: libc::dqblk = std::mem::zeroed();
+        let (fd, user) = (file.as_raw_fd(), user.as_raw());
+        (libc::syscall(libc::SYS_quotactl_fd, fd, command, user, &raw mut quota), quota)
+    };
+    let limit = quota.dqb_bhardlimit.saturating_mul(1024);
+    (status == 0 && limit > 0).then(|| limit.saturating_sub(quota.dqb_curspace))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fat32_files_stop_one_byte_short_of_4_gib() {
+        let fat = libc::MSDOS_SUPER_MAGIC as u32;
+        assert_eq!(longest_file(fat, None), Some(((4 << 30) - 1, "FAT32")));
+        assert_eq!(longest_file(fat, Some(512)), Some((512, "ulimit -f")));
+        assert_eq!(longest_file(libc::EXT4_SUPER_MAGIC as u32, None), None);
+    }
+}

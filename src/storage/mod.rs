@@ -1,0 +1,233 @@
+//! Every system call of the library, behind three traits, so that tests can make any one fail.
+
+#![allow(unsafe_code, reason = "the library's only unsafe code is in this module")]
+
+mod buffer;
+mod joined;
+mod local;
+#[cfg(test)]
+pub(crate) mod simulated;
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+pub(crate) use buffer::{Buffer, Window};
+pub(crate) use joined::Joined;
+pub(crate) use local::LocalFileSystem;
+
+/// How bytes move between the disk and the program.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IoMode {
+    /// The fastest way that is safe on each file's file system.
+    #[default]
+    Auto,
+    /// Inputs are mapped a window at a time; writes go through the page cache.
+    Mmap,
+    /// Reads and writes bypass the page cache, where the file system allows.
+    Direct,
+    /// Plain positioned reads and writes.
+    Buffered,
+}
+
+/// Bytes that can be read at any offset, from any thread.
+pub(crate) trait Source: Send + Sync {
+    fn len(&self) -> u64;
+
+    /// Fills `into`, or fails with `UnexpectedEof`.
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
+
+    /// Lends `len` bytes, without a copy if the source can. A thread holds one window at a time.
+    fn window<'a>(&self, offset: u64, len: usize, spare: &'a mut Buffer) -> io::Result<Window<'a>> {
+        let into = spare.first(len)?;
+        self.read_at(offset, into)?;
+        Ok(Window::from(&*into))
+    }
+
+    /// Says that this range will not be read again, so it need not stay cached.
+    fn forget(&self, _offset: u64, _len: u64) {}
+}
+
+/// Reads a source from its start.
+pub(crate) struct SourceReader<'a> {
+    source: &'a dyn Source,
+    at: u64,
+}
+
+impl<'a> SourceReader<'a> {
+    pub fn new(source: &'a dyn Source) -> Self {
+        Self { source, at: 0 }
+    }
+}
+
+impl Read for SourceReader<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = (into.len() as u64).min(self.source.len() - self.at) as usize;
+        self.source.read_at(self.at, &mut into[..len])?;
+        self.at += len as u64;
+        Ok(len)
+    }
+}
+
+/// An output file.
+pub(crate) trait Sink: Send + Sync {
+    /// Claims space for `len` bytes, on file systems where that is real. Elsewhere does nothing.
+    fn reserve(&self, len: u64) -> io::Result<()>;
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Makes the data and the length durable. After a failure nothing about the file is certain,
+    /// and a second call may falsely succeed.
+    fn sync(&self) -> io::Result<()>;
+
+    /// Reads synced bytes from the device if the system allows. `offset` is page-aligned.
+    fn read_back<'a>(&self, offset: u64, len: usize, into: &'a mut Buffer) -> io::Result<&'a [u8]>;
+}
+
+/// How to open a [`Sink`]. Writing never follows a symbolic link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Open {
+    /// The path must not exist.
+    Create,
+    /// The file must exist.
+    Update,
+    /// Only to sync and read back.
+    ReadOnly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LockKind {
+    Shared,
+    Exclusive,
+    /// Exclusive, on a file that is created if need be.
+    Creating,
+}
+
+/// Held until dropped, or until the process ends in any way.
+pub(crate) type Lock = Box<dyn Send + Sync>;
+
+pub(crate) trait FileSystem: Sync {
+    /// Follows symbolic links.
+    fn stat(&self, path: &Path) -> io::Result<Stat>;
+    /// Does not follow a final symbolic link.
+    fn stat_link(&self, path: &Path) -> io::Result<Stat>;
+    fn read_link(&self, path: &Path) -> io::Result<PathBuf>;
+    fn canonical(&self, path: &Path) -> io::Result<PathBuf>;
+    /// The names in a folder, sorted.
+    fn list(&self, folder: &Path) -> io::Result<Vec<OsString>>;
+    /// Up to `limit` bytes of a file or pipe.
+    fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>>;
+    fn volume(&self, path: &Path) -> io::Result<Volume>;
+    /// Fails unless this user may add and remove names in the folder.
+    fn check_writable(&self, folder: &Path) -> io::Result<()>;
+
+    fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source>>;
+    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>>;
+    /// Standard output, unbuffered, and what it is connected to.
+    fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)>;
+    /// Fails with `WouldBlock` if another process holds a conflicting lock.
+    fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock>;
+
+    /// Unless `replace` is set, fails with `AlreadyExists` if `to` exists.
+    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// Makes the folder's names durable.
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    File,
+    Folder,
+    Symlink,
+    /// A pipe, socket or device.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stat {
+    pub kind: FileKind,
+    pub len: u64,
+    /// Bytes that it takes on disk: less than `len` if it is sparse or compressed.
+    pub allocated: u64,
+    pub device: u64,
+    pub inode: u64,
+    pub links: u64,
+    pub modified: SystemTime,
+    /// When the inode last changed, in nanoseconds. Unlike `modified`, it cannot be set back.
+    pub changed: i128,
+}
+
+impl Stat {
+    pub fn is_same_file(&self, other: &Stat) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+}
+
+/// A mounted file system, as this user sees it.
+#[derive(Clone, Debug)]
+pub(crate) struct Volume {
+    pub mount_point: PathBuf,
+    pub device: u64,
+    pub traits: Traits,
+    /// `None` if the file system keeps no count.
+    pub available: Option<u64>,
+    /// The longest file that can be written here, and what imposes that.
+    pub longest_file: Option<(u64, &'static str)>,
+}
+
+/// What a kind of file system can be relied on for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Traits {
+    pub name: &'static str,
+    /// Mapping is fast, and does not turn a network fault into a signal.
+    pub maps_well: bool,
+    /// `fallocate` claims blocks without writing them.
+    pub preallocates: bool,
+    /// A read-back reaches the device.
+    pub reads_past_cache: bool,
+    /// A file keeps its inode number while it is closed.
+    pub stable_inodes: bool,
+    /// Space comes back some time after a file is deleted.
+    pub frees_late: bool,
+}
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// `X.gguf` and `.partial` give `X.gguf.partial`.
+pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Turns "not found" into `None`.
+pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The offset of the first byte in `range` that is not zero.
+pub(crate) fn first_nonzero(
+    source: &dyn Source,
+    range: std::ops::Range<u64>,
+) -> io::Result<Option<u64>> {
+    let mut block = vec![0; range.end.saturating_sub(range.start).min(1 << 16) as usize];
+    for at in range.clone().step_by(1 << 16) {
+        let block = &mut block[..(range.end - at).min(1 << 16) as usize];
+        source.read_at(at, block)?;
+        if let Some(index) = block.iter().position(|&byte| byte != 0) {
+            return Ok(Some(at + index as u64));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,63 @@
+//! Whether a path still names the file that it named before, with the same content.
+
+use std::path::Path;
+
+use crate::error::{IoContext, Result};
+use crate::plan::Plan;
+use crate::storage::{FileSystem, Stat, if_exists};
+use crate::{Code, Error, Finding};
+
+/// Whether `now` is the same file as `before`, as far as its file system can tell.
+pub(super) fn is_same_file(
+    fs: &dyn FileSystem,
+    path: &Path,
+    before: &Stat,
+    now: &Stat,
+) -> Result<bool> {
+    Ok(before.is_same_file(now) || !has_stable_inodes(fs, path)?)
+}
+
+fn has_stable_inodes(fs: &dyn FileSystem, path: &Path) -> Result<bool> {
+    Ok(fs.volume(path).or_cannot("check", path)?.traits.stable_inodes)
+}
+
+/// How the file has changed, if it has.
+pub(super) fn change_in(
+    fs: &dyn FileSystem,
+    path: &Path,
+    before: &Stat,
+) -> Result<Option<&'static str>> {
+    let Some(now) = if_exists(fs.stat(path)).or_cannot("check", path)? else {
+        return Ok(Some("was removed"));
+    };
+    // Removing one hard link touches the inode that it shares with the others.
+    let touched = now.changed != before.changed && now.links == before.links;
+    Ok(if !is_same_file(fs, path, before, &now)? {
+        Some("was replaced")
+    } else if now.len != before.len {
+        Some(if now.len < before.len { "shrank" } else { "grew" })
+    } else if now.modified != before.modified || touched && has_stable_inodes(fs, path)? {
+        Some("was modified")
+    } else {
+        None
+    })
+}
+
+pub(super) fn check_input(fs: &dyn FileSystem, path: &Path, before: &Stat) -> Result<()> {
+    match change_in(fs, path, before)? {
+        None => Ok(()),
+        Some(change) => {
+            let problem =
+                Finding::about(path, Code::InputChanged, format!("{change} during the run"));
+            Err(problem
+                .hint("wait until nothing else is writing to it, then run this again")
+                .into())
+        }
+    }
+}
+
+pub(super) fn check_inputs(fs: &dyn FileSystem, plan: &Plan<'_>) -> Result<()> {
+    let failures =
+        plan.inputs.iter().filter_map(|i| check_input(fs, &i.file.path, &i.file.stat).err());
+    Error::unless_empty(failures.flat_map(Error::into_problems).collect())
+}

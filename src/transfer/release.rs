@@ -1,0 +1,99 @@
+//! Deletes the inputs. This is the only place that does.
+
+use std::path::PathBuf;
+
+use super::space::bytes_freed_by_deleting;
+use super::{Delivery, Transfer, identity};
+use crate::error::{IoContext, Result};
+use crate::model::InputFile;
+use crate::storage::FileKind;
+use crate::{Code, Error, Finding};
+
+/// One input that was deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Deletion {
+    /// The path that is gone.
+    pub path: PathBuf,
+    /// The length of the file.
+    pub bytes: u64,
+    /// The space that comes back: none if the path was a link, symbolic or hard.
+    pub freed: u64,
+    /// Where the data still is, if the path was a symbolic link.
+    pub link_target: Option<PathBuf>,
+    /// Whether the data has other hard links.
+    pub has_other_names: bool,
+}
+
+impl Transfer<'_> {
+    /// Adds each input to `deleted` as it goes. `warnings` are those of the whole run.
+    pub fn release_inputs(
+        &self,
+        delivery: &Delivery,
+        warnings: &[Finding],
+        deleted: &mut Vec<Deletion>,
+    ) -> Result<()> {
+        assert!(delivery.verified, "inputs are released only after a read-back");
+        let vouched_for = self.plan.inputs.iter().filter(|input| input.published.is_some());
+        assert_eq!(
+            delivery.passed.inputs_matched,
+            vouched_for.count(),
+            "a checksum went unchecked"
+        );
+        if let Some(omission) = warnings.iter().find(|warning| warning.code == Code::BytesOmitted) {
+            let file = omission.file.as_deref().unwrap_or("an input".as_ref());
+            let predicate = "has bytes that the output lacks, so no input was deleted";
+            let hint = "the output is complete; if you do not need those bytes, delete the inputs";
+            return Err(Finding::about(file, Code::BytesOmitted, predicate).hint(hint).into());
+        }
+        identity::check_inputs(self.fs, self.plan)?;
+        self.check_outputs(delivery, usize::MAX)?;
+
+        let mut problems = Vec::new();
+        for input in &self.plan.inputs {
+            // Deleting a large file takes seconds, in which anything can happen to the rest.
+            let still_safe = (self.check_outputs(delivery, 1))
+                .and_then(|()| identity::check_input(self.fs, &input.file.path, &input.file.stat));
+            if let Err(error) = still_safe {
+                return Err(error.and(problems));
+            }
+            match self.delete(input.file) {
+                Ok(deletion) => deleted.push(deletion),
+                Err(error) => problems.extend(error.into_problems().into_iter().map(|problem| {
+                    problem
+                        .hint("the output is complete and verified, so you can delete it by hand")
+                })),
+            }
+        }
+        Error::unless_empty(problems)
+    }
+
+    fn check_outputs(&self, delivery: &Delivery, how_many: usize) -> Result<()> {
+        for (output, verified) in self.plan.outputs.iter().zip(&delivery.stats).take(how_many) {
+            if let Some(change) = identity::change_in(self.fs, &output.path, verified)? {
+                let predicate = format!("{change} since it was verified, so deleting has stopped");
+                let problem = Finding::about(&output.path, Code::OutputChanged, predicate);
+                return Err(problem
+                    .hint("find out what changed it before you delete anything")
+                    .into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the name only. What a link points to belongs to a cache, or to someone else.
+    fn delete(&self, file: &InputFile) -> Result<Deletion> {
+        let path = &file.path;
+        let is_link = self.fs.stat_link(path).or_cannot("delete", path)?.kind == FileKind::Symlink;
+        let link_target =
+            is_link.then(|| self.fs.canonical(path)).transpose().or_cannot("delete", path)?;
+        self.fs.remove(path).or_cannot("delete", path)?;
+        Ok(Deletion {
+            path: path.clone(),
+            bytes: file.stat.len,
+            freed: bytes_freed_by_deleting(file),
+            link_target,
+            has_other_names: file.stat.links > 1,
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! Lets threads that work in any order take one step in order.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+/// Each waiting thread holds one chunk, so this is a queue bounded by the number of threads.
+pub(super) struct Turnstile<T> {
+    /// The ticket that is next, or `None` once the run has failed.
+    serving: Mutex<Option<u64>>,
+    moved: Condvar,
+    guarded: Mutex<T>,
+}
+
+impl<T> Turnstile<T> {
+    pub fn new(guarded: T) -> Self {
+        Self { serving: Mutex::new(Some(0)), moved: Condvar::new(), guarded: Mutex::new(guarded) }
+    }
+
+    /// Runs `step` after every earlier ticket's has succeeded. Does nothing once closed.
+    pub fn in_turn<E>(
+        &self,
+        ticket: u64,
+        step: impl FnOnce(&mut T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let is_early = |serving: &mut Option<u64>| serving.is_some_and(|next| next != ticket);
+        let serving = self.moved.wait_while(lock(&self.serving), is_early);
+        if serving.unwrap_or_else(PoisonError::into_inner).is_none() {
+            return Ok(());
+        }
+        step(&mut lock(&self.guarded))?;
+        if let Some(next) = &mut *lock(&self.serving) {
+            *next += 1;
+        }
+        self.moved.notify_all();
+        Ok(())
+    }
+
+    /// Frees the threads that wait for a ticket that will never come.
+    pub fn close(&self) {
+        *lock(&self.serving) = None;
+        self.moved.notify_all();
+    }
+
+    pub fn into_inner(self) -> T {
+        self.guarded.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A panic in one thread ends the run when they are joined; the others need not panic too.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,15 @@
+//! The real binary on a real file system. Tests that need llama.cpp, gguf-py or root are ignored
+//! by default; `.ci/run` runs them.
+
+mod checksums;
+mod deleting;
+mod finding;
+mod headers;
+mod interruption;
+mod layouts;
+mod mounts;
+mod outputs;
+mod parts;
+mod peers;
+mod refusing;
+mod support;

@@ -1,0 +1,188 @@
+//! On small loop-mounted file systems, as root.
+
+use std::path::PathBuf;
+
+use crate::support::model::{Model, Tensor, files};
+use crate::support::{GGUF, SHARDS, Sandbox, sha256, whole};
+
+const JOURNALLED: [&str; 3] = ["ext4", "xfs", "btrfs"];
+const AS_NOBODY: &str = "setpriv --reuid 4242 --regid 4242 --clear-groups ./gguf";
+
+/// An image mounted at `disk/` in a sandbox.
+pub struct Disk {
+    pub sandbox: Sandbox,
+    mount: String,
+    /// A FUSE driver needs a block device, which `umount` does not give back.
+    loop_device: Option<PathBuf>,
+}
+
+impl Disk {
+    pub fn new(kind: &str) -> Self {
+        let sandbox = Sandbox::new();
+        sandbox.shell(&format!("mkdir disk && truncate -s 320M image && mkfs.{kind} image")).ok();
+        let attach = || sandbox.shell("losetup --find --show image").ok().stdout().trim().into();
+        let loop_device: Option<PathBuf> = (kind == "exfat").then(attach);
+        let mount = match &loop_device {
+            Some(device) => format!("mount.exfat-fuse {} disk", device.display()),
+            None => "mount -o loop image disk".into(),
+        };
+        let disk = Self { sandbox, mount, loop_device };
+        disk.sandbox.shell(&disk.mount).ok();
+        disk
+    }
+
+    /// Stops the file system without flushing anything, and mounts what is left.
+    pub fn cut_power(&self) {
+        self.sandbox.shell("mountpoint -q disk && xfs_io -x -c shutdown disk").ok();
+        self.sandbox.shell(&format!("umount disk && {}", self.mount)).ok();
+    }
+
+    pub fn available(&self) -> u64 {
+        let text = self.sandbox.shell("sync -f disk && df -B1 --output=avail disk").ok().stdout();
+        text.lines().last().unwrap().trim().parse().unwrap()
+    }
+
+    pub fn fill_until(&self, free: u64) {
+        let filler = self.available() - free;
+        self.sandbox
+            .shell(&format!("head -c {filler} /dev/zero >> disk/filler; sync -f disk"))
+            .ok();
+    }
+
+    /// Puts a 48 MB set in `disk/set`, and returns what it should merge to.
+    pub fn add_set(&self) -> Vec<u8> {
+        let model =
+            Model::new((0..6).map(|n| Tensor::floats(&format!("t{n}"), 2_000_001)).collect());
+        self.sandbox.add_shards(&files(&model.split(&[0, 2, 3, 1])));
+        self.sandbox.shell("cp -r set disk/ && rm -r set && sync -f disk").ok();
+        model.bytes()
+    }
+
+    fn let_nobody_in(&self) {
+        self.sandbox
+            .shell(&format!("cp {GGUF} gguf && chmod 755 . gguf && chown -R 4242 disk"))
+            .ok();
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        self.sandbox.shell("umount disk || umount -l disk");
+        if let Some(device) = &self.loop_device {
+            self.sandbox.shell(&format!("losetup -d {}", device.display()));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_merge_that_has_deleted_its_shards_survives_a_power_cut() {
+    for kind in JOURNALLED {
+        for io in ["auto", "direct"] {
+            let disk = Disk::new(kind);
+            let (sandbox, expected) = (&disk.sandbox, disk.add_set());
+            let run =
+                sandbox.gguf(&format!("merge disk/set -o disk/new/ --delete-splits --io {io}"));
+            run.ok().says("past the cache");
+            disk.cut_power();
+            assert!(sandbox.read("disk/new/m.gguf") == expected, "{kind}, {io}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn too_little_space_is_refused_with_dfs_figure() {
+    for kind in JOURNALLED.into_iter().chain(["exfat"]) {
+        let disk = Disk::new(kind);
+        let (sandbox, expected) = (&disk.sandbox, disk.add_set());
+        disk.fill_until(20 << 20);
+        let available = disk.available();
+        for flags in ["-n", "--delete-splits"] {
+            let json =
+                sandbox.gguf(&format!("merge disk/set -o disk --json {flags}")).exits(3).json();
+            assert_eq!(json["error"]["code"], "no-space", "{kind}");
+            assert!(
+                json["space"]["needed"] == expected.len()
+                    && json["space"]["available"] == available
+            );
+        }
+        assert!(!sandbox.exists("disk/m.gguf.partial"));
+
+        // XFS frees a deleted file in the background, and a truncated one at once.
+        sandbox.shell(": > disk/filler && sync -f disk").ok();
+        sandbox.gguf("merge disk/set -o disk").ok();
+        disk.fill_until(4 << 20);
+        sandbox.gguf("merge disk/set -o disk --delete-splits").ok().says("there already");
+        assert!(sandbox.read("disk/m.gguf") == expected, "{kind}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn running_out_midway_is_status_3_and_gives_the_space_back() {
+    // Nothing can be reserved on exFAT, so the space can go between the check and the writing.
+    let disk = Disk::new("exfat");
+    let (sandbox, expected) = (&disk.sandbox, disk.add_set());
+    let hog = disk.available() - (20 << 20);
+    let script = format!(
+        "strace -f -o /dev/null -e trace=flock -e inject=flock:signal=STOP:when=2 \
+           $GGUF merge disk/set -o disk --delete-splits & tracer=$!
+         until [ -e disk/m.gguf.partial ]; do kill -0 $tracer || exit 9; sleep 0.05; done
+         head -c {hog} /dev/zero > disk/filler
+         pkill -CONT -P $tracer; wait $tracer"
+    );
+    sandbox.shell(&script).exits(3).says("No space left");
+    assert!(!sandbox.exists("disk/m.gguf.partial") && !sandbox.exists("disk/m.gguf"));
+    assert_eq!(sha256(&sandbox.gguf("merge disk/set -o -").ok().0.stdout), sha256(&expected));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn letter_case_does_not_hide_an_input_on_exfat() {
+    let disk = Disk::new("exfat");
+    disk.sandbox.write("disk/tiny.gguf", whole());
+    disk.sandbox.gguf("merge disk/tiny.gguf -o disk/TINY.GGUF -f --delete-splits").exits(2);
+    assert!(disk.sandbox.read("disk/tiny.gguf") == whole());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_ordinary_user_is_told_first_what_they_may_not_do() {
+    let disk = Disk::new("ext4");
+    let sandbox = &disk.sandbox;
+    sandbox.add_set("disk/set");
+    disk.let_nobody_in();
+    let merge = |flags: &str| sandbox.shell(&format!("{AS_NOBODY} merge disk/set {flags}"));
+    sandbox.shell("chmod 555 disk/set").ok();
+    merge("-o disk --delete-splits").exits(3).says("cannot delete files in disk/set");
+    merge("-o disk/set -n").exits(3).says("cannot write to disk/set");
+    assert!(!sandbox.exists("disk/tiny.gguf"));
+    merge("-o disk").ok();
+    sandbox.shell(&format!("chmod 0 disk/{}", SHARDS[0])).ok();
+    merge("-o disk/x").exits(3).says("Permission denied");
+}
+
+/// Few kernels for virtual machines are built with quotas, so strace gives the kernel's answer.
+#[test]
+#[ignore = "needs root"]
+fn a_users_quota_counts_as_the_free_space() {
+    let disk = Disk::new("ext4");
+    disk.sandbox.add_set("disk/set");
+    disk.let_nobody_in();
+    // The hard and soft limits in KiB, then the bytes in use.
+    let answer = hex::encode([100u64, 0, 90_000].map(u64::to_ne_bytes).concat());
+    let strace =
+        format!("strace -f -o /dev/null -e inject=quotactl_fd:retval=0:poke_exit=@arg4={answer}");
+    let run = disk.sandbox.shell(&format!("{strace} {AS_NOBODY} merge disk/set -o disk --json"));
+    assert_eq!(run.exits(3).json()["space"]["available"], 102_400 - 90_000);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn memory_is_not_passed_off_as_a_disk() {
+    let sandbox = Sandbox::with_set();
+    let script =
+        "mkdir ram && unshare -m sh -c 'mount -t tmpfs none ram && $GGUF merge set -o ram'";
+    sandbox.shell(script).ok().says("tmpfs file system may answer from memory");
+}

@@ -1,0 +1,81 @@
+//! Against llama.cpp's programs and gguf-py, which must be on the PATH. `GGUF_REAL_MODEL` names the
+//! output of `scripts/make_real_model.py`.
+
+use gguf_toolkit::format::TensorType;
+
+use crate::support::model::{Model, Tensor, Value};
+use crate::support::{Sandbox, fixture};
+
+const COMPLETE: &str = "llama-completion -no-cnv --temp 0 -n 16 -p 'The capital of France is' 2>/dev/null </dev/null -m";
+
+/// With `q4.gguf`, a real model quantized by llama.cpp.
+pub fn with_real_model() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.shell("llama-quantize \"${GGUF_REAL_MODEL:?}\" q4.gguf Q4_K_M").ok();
+    sandbox
+}
+
+#[test]
+#[ignore = "needs llama.cpp and gguf-py"]
+fn a_real_model_cut_by_llama_cpp_merges_to_the_original_and_runs() {
+    let sandbox = with_real_model();
+    sandbox.shell("mkdir set && llama-gguf-split --split-max-size 30M q4.gguf set/smol").ok();
+    sandbox.shell("cd set && sha256sum *.gguf > SHA256SUMS").ok();
+    let text = sandbox.shell(&format!("{COMPLETE} set/smol-00001-*")).ok().says("Paris").stdout();
+
+    sandbox.shell("llama-gguf-split --merge set/smol-00001-* theirs.gguf").ok();
+    sandbox.shell("$GGUF merge set --keep-split-keys -o - | cmp - theirs.gguf").ok();
+    sandbox.gguf("merge set --delete-splits --require-checksums --expect-tensors 272").ok();
+    sandbox.shell("cmp smol.gguf q4.gguf").ok();
+    assert_eq!(sandbox.shell(&format!("{COMPLETE} smol.gguf")).ok().stdout(), text);
+    let count = "import gguf; print(len(gguf.GGUFReader('smol.gguf').tensors))";
+    assert_eq!(sandbox.shell(&format!("python -c \"{count}\"")).ok().stdout(), "272\n");
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn keeping_the_split_keys_gives_llama_cpps_bytes_for_every_way_of_cutting() {
+    let tensors =
+        (0..11).map(|n| Tensor::new(&format!("t{n}"), &[32, 2 + n], 8, 34 * (2 + n as usize)));
+    let strings = Value::Array(8, vec!["a".into(), "".into()]);
+    let model = Model::new(tensors.collect())
+        .with_key("list", strings)
+        .with_key("x", Value::Number(12, 77));
+    for flags in ["1", "4", "100", "3 --no-tensor-first-split"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("in.gguf", model.bytes());
+        sandbox
+            .shell(&format!(
+                "mkdir set && llama-gguf-split --split-max-tensors {flags} in.gguf set/m"
+            ))
+            .ok();
+        sandbox.shell("llama-gguf-split --merge set/m-00001-* theirs.gguf").ok();
+        sandbox.shell("$GGUF merge set --keep-split-keys && cmp m.gguf theirs.gguf").ok();
+        sandbox.shell("$GGUF merge theirs.gguf -o - | cmp - in.gguf").ok();
+    }
+}
+
+#[test]
+#[ignore = "needs gguf-py"]
+fn type_names_and_sizes_agree_with_gguf_py() {
+    let script =
+        "import gguf; [print(int(t), t.name, *s) for t, s in gguf.GGML_QUANT_SIZES.items()]";
+    let table = Sandbox::new().shell(&format!("python -c '{script}'")).ok().stdout();
+    assert!(table.lines().count() >= 34);
+    for line in table.lines() {
+        let kind = TensorType(line.split(' ').next().unwrap().parse().unwrap());
+        let block = kind.block_length().expect(line);
+        // gguf-py still has the size that Q8_1 had when its scales were f32; ggml has 36.
+        let bytes = if kind.name() == Some("Q8_1") { 40 } else { kind.row_bytes(block).unwrap() };
+        assert_eq!(format!("{} {kind} {block} {bytes}", kind.0), line);
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp and gguf-py"]
+fn the_fixtures_can_be_made_again() {
+    let sandbox = Sandbox::new();
+    sandbox.symlink("project", fixture(".."));
+    sandbox.shell("python project/scripts/make_fixtures.py made").ok();
+    sandbox.shell("diff -r -x README.md made project/fixtures").ok();
+}
