@@ -27,7 +27,9 @@ SIZES = {  # embedding, heads, query rank, experts, expert width, dense width, v
 KV_RANK, NOPE, ROPE, V_HEAD, INDEX_KEY = 512, 192, 64, 256, 128
 
 
-def tensors(embd: int, heads: int, q_rank: int, experts: int, moe: int, dense: int, vocab: int) -> Iterator[Tensor]:
+def tensors(
+    embd: int, heads: int, q_rank: int, experts: int, moe: int, dense: int, vocab: int
+) -> Iterator[Tensor]:
     """Yield (name, type, shape), the shape in GGUF order: the row length first."""
     index_heads = max(1, heads // 2)
     yield "output.weight", T.Q6_K, (embd, vocab)
@@ -79,7 +81,16 @@ def tensors(embd: int, heads: int, q_rank: int, experts: int, moe: int, dense: i
             yield f"blk.{n}.{name}", kind, shape
 
 
-def add_metadata(writer: gguf.GGUFWriter, embd: int, heads: int, q_rank: int, experts: int, moe: int, dense: int, vocab: int) -> None:
+def add_metadata(
+    writer: gguf.GGUFWriter,
+    embd: int,
+    heads: int,
+    q_rank: int,
+    experts: int,
+    moe: int,
+    dense: int,
+    vocab: int,
+) -> None:
     writer.add_name("GLM-5 shaped test model")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     writer.add_quantization_version(2)
@@ -114,7 +125,9 @@ def add_metadata(writer: gguf.GGUFWriter, embd: int, heads: int, q_rank: int, ex
     writer.add_token_list([f"tok{n}" for n in range(vocab)])
     writer.add_token_types([1] * vocab)
     writer.add_token_merges([f"tok{n} tok{n + 1}" for n in range(2 * vocab)])
-    writer.add_chat_template("{% for m in messages %}\n<|{{ m.role }}|>{{ m.content }}\n{% endfor %}")
+    writer.add_chat_template(
+        "{% for m in messages %}\n<|{{ m.role }}|>{{ m.content }}\n{% endfor %}"
+    )
 
 
 def byte_size(kind: T, shape: Shape) -> int:

@@ -42,9 +42,12 @@ def interleave_rotary_halves(weight: Weight, heads: int) -> Weight:
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    source = Path(snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "model.safetensors"]
-    ))
+    source = Path(
+        snapshot_download(
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            allow_patterns=["*.json", "*.txt", "model.safetensors"],
+        )
+    )
     config = json.loads((source / "config.json").read_text())
     tokenizer = json.loads((source / "tokenizer.json").read_text())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}

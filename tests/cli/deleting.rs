@@ -58,7 +58,8 @@ fn bytes_that_the_output_would_lack_keep_every_input() {
     let model = Model::of(2);
     let shards = model.split(&[1, 1]);
     let in_padding = shards[1].header().len();
-    let changes: [&dyn Fn(&mut Vec<u8>); 2] =
+    type Change<'a> = &'a dyn Fn(&mut Vec<u8>);
+    let changes: [Change; 2] =
         [&|bytes| bytes.extend(b"\0\0signed"), &|bytes| bytes[in_padding] = 1];
     for change in changes {
         let sandbox = Sandbox::new();

@@ -76,7 +76,8 @@ fn of_two_copies_of_a_shard_the_misnamed_one_is_blamed() {
 
 #[test]
 fn a_shard_from_another_set_is_named() {
-    let changes: [(fn(&mut Model), &str); 9] = [
+    type Change = fn(&mut Model);
+    let changes: [(Change, &str); 9] = [
         (|shard| shard.set("split.count", Value::Number(U16, 4)), "shard-foreign"),
         (|shard| shard.set("split.tensors.count", Value::Number(I32, 9)), "shard-foreign"),
         (|shard| shard.big_endian = true, "shard-foreign"),
