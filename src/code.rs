@@ -52,6 +52,7 @@ codes! {
     AlignmentMismatch "alignment-mismatch" 1 "A shard is not laid out at its declared alignment.",
     AlignmentAmbiguous "alignment-ambiguous" 1 "There is no telling where a shard's data starts.",
     TrailingBytes "trailing-bytes" 1 "The file goes on after its last tensor.",
+    LengthUnconfirmed "length-unconfirmed" 1 "Only a checksum can show that the file is whole.",
     BytesOmitted "bytes-omitted" 1 "An input holds non-zero bytes that the output lacks.",
     ChecksumMismatch "checksum-mismatch" 1 "A file does not match its published SHA-256.",
     ChecksumMissing "checksum-missing" 1 "Checksums are required, and a file has none.",

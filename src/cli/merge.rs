@@ -16,11 +16,11 @@ use super::{Ending, signals};
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf merge UD-Q4_K_XL/ --dry-run              Is the set whole, and will it fit?
-  gguf merge UD-Q4_K_XL/ --delete-splits        Merge, verify, and only then delete
-  gguf merge X-00001-of-00010.gguf -o /mnt/big/ Write /mnt/big/X.gguf
-  gguf merge X.gguf.part1of3                    Join raw parts
-  gguf merge shards/ -o - | ssh host 'cat >X'   Stream to another machine";
+  gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
+  gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
+  gguf merge X-00001-of-00010.gguf -o a/  Write a/X.gguf
+  gguf merge X.gguf.part1of3              Join raw parts
+  gguf merge X/ -o - | ssh host 'cat >X'  Stream to another machine";
 
 /// Merge shards, or join raw parts, into one verified file
 ///

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::hub_files::RepoFile;
-use super::{Model, Surroundings};
+use super::{InputFile, Model, Surroundings};
 use crate::display::{Escaped, Size};
 use crate::storage::{FileKind, Stat, folder_of, with_suffix};
 use crate::{Code, Finding};
@@ -37,11 +37,12 @@ pub(super) fn is_download_in_progress(path: &Path) -> bool {
 
 pub(super) fn find_unfinished(around: &Surroundings<'_>, model: &mut Model) {
     let mut unfinished = Vec::new();
-    for path in model.files.iter().map(|file| &file.path) {
-        let control = with_suffix(path, ARIA2);
+    for InputFile { path, is_link, .. } in &model.files {
+        let targets = if *is_link { around.hops(path) } else { Vec::new() };
+        let mut controls = [path].into_iter().chain(&targets).map(|name| with_suffix(name, ARIA2));
         let predicate = if is_download_in_progress(path) {
             "is an unfinished download, by its name".into()
-        } else if exists(around, &control) {
+        } else if let Some(control) = controls.find(|control| exists(around, control)) {
             format!("is an unfinished download: {} is beside it", Escaped::path(&control))
         } else {
             continue;

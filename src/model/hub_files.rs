@@ -70,10 +70,12 @@ impl RepoFile {
         if let Some(commit) = &self.commit {
             return self.in_tree(around, commit);
         }
+        self.in_sidecar(around, file).or_else(|| self.in_newest_tree(around, file))
+    }
+
+    fn in_sidecar(&self, around: &Surroundings<'_>, file: &Stat) -> Option<Published> {
         let path = self.sidecar();
-        let Some(text) = around.read(&path, 4096) else {
-            return self.in_newest_tree(around, file);
-        };
+        let text = around.read(&path, 4096)?;
         let text = String::from_utf8_lossy(&text);
         let mut lines = text.lines().map(str::trim);
         let (commit, etag, time) = (lines.next()?, lines.next()?, lines.next());

@@ -1,6 +1,7 @@
 //! Works out each tensor's slot, and checks that the slots tile their shard.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use super::probe::DOWNLOAD_AGAIN;
 use super::{Model, ModelKind, Shard, Slot};
@@ -58,8 +59,8 @@ fn spans(shard: &Shard) -> Vec<Span> {
 struct Sizes {
     /// By type: how many more slots agree with the table than contradict it.
     support: HashMap<TensorType, i64>,
-    /// The smallest slot seen for a type and shape.
-    slots: HashMap<(TensorType, Vec<u64>), u64>,
+    /// By type and row length: the most rows seen in one tensor, and its slot.
+    samples: HashMap<(TensorType, u64), (u64, u64)>,
 }
 
 impl Sizes {
@@ -72,8 +73,9 @@ impl Sizes {
                 let Some(room @ 1..) = span.room.filter(|_| !kind.has_settled_size()) else {
                     continue;
                 };
-                let slot = sizes.slots.entry((kind, tensor.dims().collect())).or_insert(room);
-                *slot = room.min(*slot);
+                let (row_length, rows) = rows_of(&tensor);
+                let sample = sizes.samples.entry((kind, row_length)).or_default();
+                *sample = (rows, room).max(*sample);
                 if let Some(size) = tensor.byte_size() {
                     let agrees = (size..=pad(size, shard.alignment)).contains(&room);
                     *sizes.support.entry(kind).or_default() += if agrees { 1 } else { -1 };
@@ -91,9 +93,32 @@ impl Sizes {
         tensor.byte_size().filter(|&size| size == 0 || self.support_for(tensor.tensor_type()) >= 0)
     }
 
-    fn slot_of_twin(&self, tensor: &Tensor) -> Option<u64> {
-        self.slots.get(&(tensor.tensor_type(), tensor.dims().collect())).copied()
+    /// The fewest bytes that a tensor of unknown size can have, going by others of its type.
+    fn lower_bound(&self, tensor: &Tensor, alignment: u64) -> u64 {
+        let (row_length, rows) = rows_of(tensor);
+        let Some(&(sample_rows, slot)) = self.samples.get(&(tensor.tensor_type(), row_length))
+        else {
+            return 1;
+        };
+        // Some fork types add a few bytes to each tensor, whatever its size.
+        let slack = alignment - 1 + if rows == sample_rows { 0 } else { 64 };
+        let scaled =
+            u128::from(slot.saturating_sub(slack)) * u128::from(rows) / u128::from(sample_rows);
+        u64::try_from(scaled).unwrap_or(u64::MAX).max(1)
     }
+}
+
+/// The row length and the number of rows, of a tensor that is not empty.
+fn rows_of(tensor: &Tensor) -> (u64, u64) {
+    let row_length = tensor.dims().next().unwrap_or(1);
+    (row_length, tensor.element_count() / row_length)
+}
+
+/// Such a file is merged, but it is not deleted unless a checksum vouches for it.
+pub(super) fn unconfirmed_length(file: &Path, predicate: &str) -> Finding {
+    Finding::about(file, Code::LengthUnconfirmed, predicate)
+        .detail("only its published checksum can show that the download is whole")
+        .into_warning()
 }
 
 /// Goes through one shard.
@@ -130,12 +155,20 @@ impl Survey<'_> {
             }
             slots.push(slot);
         }
+        let ends_in_unknown_size =
+            slots.iter().rfind(|s| s.len > 0).is_some_and(|s| s.data_len.is_none());
         if let Some(first) = cut.first() {
             self.report_truncation(first, cut.len(), full_len);
         } else if shard.len > full_len {
             let extra = Count(shard.len - full_len).of("byte");
             let predicate = format!("has {extra} after the end of its tensors");
             self.note(self.finding(full_len, Code::TrailingBytes, predicate).into_warning());
+        } else if ends_in_unknown_size && !shard.len.is_multiple_of(shard.alignment) {
+            let last = &self.model.files[shard.files.end - 1].path;
+            self.note(unconfirmed_length(
+                last,
+                "ends in a tensor of unknown size, without the usual padding",
+            ));
         }
         (slots, least_len, full_len)
     }
@@ -152,8 +185,8 @@ impl Survey<'_> {
             (Some(size), _) => (size, pad(size, alignment)),
             (None, Some(room)) => (room.saturating_sub(alignment - 1).max(1), room),
             (None, None) => {
-                let twin = self.sizes.slot_of_twin(tensor).unwrap_or(1);
-                (twin.saturating_sub(alignment - 1).max(1), twin.max(to_end))
+                let least = self.sizes.lower_bound(tensor, alignment);
+                (least, if to_end < least { pad(least, alignment) } else { to_end })
             }
         };
         let len = span.room.unwrap_or(full.min(to_end));

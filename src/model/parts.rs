@@ -1,6 +1,7 @@
 //! Raw parts: one GGUF file cut into slices of bytes, of which only the first has a header.
 
 use super::keys::SplitKeys;
+use super::layout::unconfirmed_length;
 use super::names::Style;
 use super::probe::{DOWNLOAD_AGAIN, Probe, unreadable_header};
 use super::shards::report_missing;
@@ -19,6 +20,7 @@ pub(super) fn are_raw_parts(fs: &dyn FileSystem, candidate: &Candidate, probes: 
     if unnumbered
         || later.iter().any(|probe| probe.header.is_ok())
         || (!starts_the_set && first.header.is_ok())
+        || is_whole_shard(first)
     {
         return false;
     }
@@ -29,6 +31,15 @@ pub(super) fn are_raw_parts(fs: &dyn FileSystem, candidate: &Candidate, probes: 
     !later.is_empty()
         && later.iter().all(|probe| !probe.has_magic())
         && read_header(&whole).is_ok_and(|header| !SplitKeys::mark_a_shard(&header))
+}
+
+fn is_whole_shard(probe: &Probe) -> bool {
+    let (Ok(header), Some(file)) = (&probe.header, &probe.file) else { return false };
+    let room = file.stat.len.saturating_sub(header.data_start());
+    SplitKeys::mark_a_shard(header)
+        && header
+            .tensors()
+            .all(|t| t.offset().saturating_add(t.byte_size().unwrap_or(u64::MAX)) <= room)
 }
 
 fn read_header(source: &dyn Source) -> Result<Header, ReadError> {
@@ -94,7 +105,16 @@ fn unfit_part(probe: &Probe, is_first: bool) -> Option<Finding> {
 fn open_whole(fs: &dyn FileSystem, model: &mut Model, parts: usize) {
     let whole = joined(fs, &model.files[..parts]);
     match read_header(&whole) {
-        Ok(header) => model.shards.push(Shard::new(1, 0..parts, whole.len(), header)),
+        Ok(header) => {
+            if SplitKeys::mark_a_shard(&header) {
+                let predicate = "joins to one shard of a larger set, not to a whole model";
+                let warning = Finding::about(&model.label, Code::ShardMissing, predicate);
+                model.findings.push(
+                    warning.hint("join the other shards too, then merge them").into_warning(),
+                );
+            }
+            model.shards.push(Shard::new(1, 0..parts, whole.len(), header));
+        }
         // The missing part explains it.
         Err(ReadError::Truncated { .. }) if parts < model.expected_files => {}
         Err(error) => model.findings.push(unreadable_header(&model.files[0].path, error, &[])),
@@ -110,45 +130,56 @@ pub(super) fn check_lengths(model: &mut Model, candidate: &Candidate) {
         return;
     };
     let (len, full_len) = (whole.len, whole.full_len);
-    if whole.files.len() < model.expected_files || len == full_len {
+    let total_is_known =
+        whole.slots.iter().rfind(|s| s.len > 0).is_none_or(|s| s.data_len.is_some());
+    if whole.files.len() < model.expected_files || total_is_known && len == full_len {
         return;
     }
+    let is_long = len > full_len;
+    let code = if is_long { Code::TrailingBytes } else { Code::Truncated };
     let totals = format!("together the parts have {} of {} bytes", Count(len), Count(full_len));
-    let is_short = len < full_len;
-    let code = if is_short { Code::Truncated } else { Code::TrailingBytes };
-    let wrong_length = |file: &InputFile, by: u64| {
-        let how = if is_short { "short" } else { "too long" };
-        Finding::about(&file.path, code, format!("is {} {how}", Count(by).of("byte")))
-            .detail(&totals)
-            .hint(DOWNLOAD_AGAIN)
+    let wrong_length = |file: &InputFile, by: u64, remark: &str| {
+        let how = if is_long { "too long" } else { "short" };
+        let mut problem =
+            Finding::about(&file.path, code, format!("is {} {how}", Count(by).of("byte")));
+        problem.details.extend((len != full_len).then(|| totals.clone()));
+        problem.detail(remark).hint(DOWNLOAD_AGAIN)
     };
 
-    // Splitters make all parts but the last alike.
+    // Splitters make all parts alike but the last, which is shorter or has a few bytes left over.
     let lengths = others.iter().map(|file| file.stat.len);
-    let usual = if is_short { lengths.max() } else { lengths.min() }.unwrap_or(last.stat.len);
-    let odd = others.iter().filter(|file| file.stat.len.abs_diff(usual) > 1);
-    let mut problems: Vec<_> = odd
-        .map(|file| {
-            wrong_length(file, file.stat.len.abs_diff(usual))
-                .detail(format!("that is, if it should match the parts of {} bytes", Count(usual)))
-        })
+    let usual = if is_long { lengths.min() } else { lengths.max() }.unwrap_or(last.stat.len);
+    let last_is_longer = last.stat.len > usual + others.len() as u64;
+    let usual = if last_is_longer && !is_long { last.stat.len } else { usual };
+    let remark = format!("that is, if it should match the parts of {} bytes", Count(usual));
+    let mut problems: Vec<_> = (others.iter())
+        .filter(|file| file.stat.len.abs_diff(usual) > 1)
+        .map(|file| wrong_length(file, file.stat.len.abs_diff(usual), &remark))
         .collect();
-    let last_name = MemberName::of(&last.path).filter(|name| name.family.total.is_none());
-    let mut missing_next = None;
+
+    let next = MemberName::of(&last.path).filter(|name| name.family.total.is_none());
+    let next = next.filter(|_| !is_long && last.stat.len == usual).map(|name| name.index + 1);
+    let mut missing = None;
     if problems.is_empty() {
-        let alike = others.iter().all(|file| file.stat.len == usual);
-        if alike && (len == whole.least_len || !is_short && others.len() != 1) {
+        if is_long && !last_is_longer {
+            return model
+                .findings
+                .push(unconfirmed_length(&last.path, "ends later than its header says"));
+        } else if len == whole.least_len || len == full_len {
             return;
-        } else if let Some(name) = last_name.filter(|_| is_short && last.stat.len == usual) {
-            missing_next = Some(name.index + 1);
+        } else if next.is_some() {
+            missing = next;
         } else {
-            let problem = wrong_length(last, len.abs_diff(full_len));
-            problems.push(problem.detail("the fault may also be in an earlier part"));
+            problems.push(wrong_length(
+                last,
+                len.abs_diff(full_len),
+                "the fault may also be in an earlier part",
+            ));
         }
     }
     model.findings.retain(|finding| finding.code != code);
     model.findings.extend(problems);
-    if let Some(index) = missing_next {
+    if let Some(index) = missing {
         model.expected_files += 1;
         report_missing(model, candidate, index, None);
         model

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use super::hub_files::TreeListing;
@@ -112,6 +112,12 @@ impl<'fs> Surroundings<'fs> {
             let target = self.optional(link, self.fs.read_link(link))?;
             self.absolute(&folder_of(link).join(target))
         };
-        std::iter::successors(self.absolute(path), follow).take(MAX_LINK_HOPS).collect()
+        let resolved = std::iter::successors(self.absolute(path), follow).take(MAX_LINK_HOPS);
+        // A folder that was moved to another disk and linked back has its records above the link.
+        let goes_up = path.components().any(|component| component == Component::ParentDir);
+        let as_typed = std::path::absolute(path).ok().filter(|_| !goes_up);
+        let mut hops: Vec<_> = as_typed.into_iter().chain(resolved).collect();
+        hops.dedup();
+        hops
     }
 }

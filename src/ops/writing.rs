@@ -11,7 +11,9 @@ use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
 use crate::storage::{FileSystem, folder_of};
-use crate::transfer::{Clearance, Intent, Passed, Preflight, Transfer, Tuning};
+use crate::transfer::{
+    Clearance, Intent, Passed, Preflight, Transfer, Tuning, reasons_to_keep_inputs,
+};
 use crate::{Code, Error, Failure, Finding};
 
 /// The options of every verb that writes. The default is a verified copy that deletes nothing.
@@ -140,6 +142,9 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let mut clearance = self.preflight(model, plan, to);
         self.note(std::mem::take(&mut clearance.findings));
+        if let Some(plan) = plan.filter(|_| self.options.delete_inputs) {
+            self.note(reasons_to_keep_inputs(plan, &self.report.warnings));
+        }
         self.report.space = clearance.space.clone();
         if let Some(plan) = plan.filter(|_| self.options.dry_run) {
             let compares = clearance.outputs_look_finished;
@@ -180,6 +185,7 @@ impl<'a> Run<'a> {
             outputs: &[],
             checksum_file: None,
             checksum_file_is_checked: false,
+            checksum_sources: &[],
             may_create_folder: false,
             may_replace: self.options.force,
             releases_inputs: self.options.delete_inputs,
@@ -205,7 +211,15 @@ impl<'a> Run<'a> {
             preflight.checksum_file = Some((checksum_file, list.len() as u64));
             preflight.checksum_file_is_checked = planned.iter().any(|o| o.published.is_some());
         }
-        Preflight { outputs: &outputs, may_create_folder: *may_create_folder, ..preflight }.run()
+        let inputs = plan.iter().flat_map(|plan| &plan.inputs);
+        let sources: Vec<_> = inputs.filter_map(|input| Some(&*input.published?.origin)).collect();
+        Preflight {
+            outputs: &outputs,
+            checksum_sources: &sources,
+            may_create_folder: *may_create_folder,
+            ..preflight
+        }
+        .run()
     }
 
     fn write_files(

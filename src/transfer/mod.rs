@@ -30,6 +30,7 @@ pub(crate) use pass::Passed;
 use pass::Target;
 pub(crate) use preflight::{Clearance, Intent, Preflight};
 pub use release::Deletion;
+pub(crate) use release::reasons_to_keep_inputs;
 pub use space::Space;
 use staging::Staging;
 

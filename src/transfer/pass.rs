@@ -19,7 +19,7 @@ use super::turnstile::{Turnstile, lock};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
 use crate::model::checksums::Sha256;
-use crate::plan::{Chunk, Chunks, Step};
+use crate::plan::{Chunk, Chunks, Input, Step};
 use crate::progress::{Event, Phase, stop_if_cancelled};
 use crate::storage::{Buffer, Open, Sink};
 use crate::{Code, Error, Finding};
@@ -252,16 +252,19 @@ impl Pass<'_> {
         }
         Error::unless_empty(inputs.mismatches)?;
         let omission = |(&input, &at): (&usize, &u64)| {
+            let Input { file, published } = self.transfer.plan.inputs[input];
             let predicate =
                 format!("has data outside its header and tensors, at byte {}", Count(at));
-            Finding::about(
-                &self.transfer.plan.inputs[input].file.path,
-                Code::BytesOmitted,
-                predicate,
-            )
-            .detail("no loader reads it, and the output leaves it out")
-            .at(at)
-            .into_warning()
+            let warning = Finding::about(&file.path, Code::BytesOmitted, predicate)
+                .detail("no loader reads it, and the output leaves it out")
+                .at(at)
+                .into_warning();
+            match published {
+                Some(_) => warning.hint("it was published that way, as its checksum matches"),
+                None => warning
+                    .detail("a download that was resumed wrongly looks like this, and has wrong tensors")
+                    .hint("compare it with its published checksum before you trust the output"),
+            }
         };
         Ok(Passed {
             inputs_matched: inputs.matched,

@@ -31,6 +31,8 @@ pub(crate) struct Preflight<'a> {
     pub checksum_file: Option<(&'a Path, u64)>,
     /// Whether that list is one that the run checks its result against.
     pub checksum_file_is_checked: bool,
+    /// Where the inputs' checksums came from.
+    pub checksum_sources: &'a [&'a Path],
     pub may_create_folder: bool,
     pub may_replace: bool,
     pub releases_inputs: bool,
@@ -131,8 +133,17 @@ impl Preflight<'_> {
             clearance.note(self.occupant(&partial_path(list)));
             // A list that is there may well be the right one, which only the pass can show.
             let may_be_right = all_finished || self.checksum_file_is_checked;
-            let exists = clearance.note(self.occupant(list)).flatten().is_some();
-            if exists && !self.may_replace && !may_be_right {
+            let old = clearance.note(self.occupant(list)).flatten();
+            let is_old = |source: &&Path| {
+                old.is_some_and(|old| self.fs.stat(source).is_ok_and(|s| s.is_same_file(&old)))
+            };
+            if self.checksum_sources.iter().any(is_old) {
+                let problem =
+                    Finding::about(list, Code::OutputIsInput, "holds the inputs' checksums");
+                clearance
+                    .findings
+                    .push(problem.hint("rename it, or choose another output with -o"));
+            } else if old.is_some() && !self.may_replace && !may_be_right {
                 clearance.findings.push(output_exists(list));
             }
         }

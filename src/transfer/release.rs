@@ -6,6 +6,7 @@ use super::space::bytes_freed_by_deleting;
 use super::{Delivery, Transfer, identity};
 use crate::error::{IoContext, Result};
 use crate::model::InputFile;
+use crate::plan::Plan;
 use crate::storage::FileKind;
 use crate::{Code, Error, Finding};
 
@@ -25,6 +26,28 @@ pub struct Deletion {
     pub has_other_names: bool,
 }
 
+/// The warnings that forbid deleting any input, as errors.
+pub(crate) fn reasons_to_keep_inputs(plan: &Plan<'_>, warnings: &[Finding]) -> Vec<Finding> {
+    let all_vouched_for = plan.inputs.iter().all(|input| input.published.is_some())
+        || plan.outputs.iter().any(|output| output.published.is_some());
+    let reason = |warning: &Finding| {
+        let (predicate, hint) = match warning.code {
+            Code::BytesOmitted => ("has bytes that the output lacks", "see the warning about it"),
+            Code::LengthUnconfirmed if !all_vouched_for => (
+                "may not be whole",
+                "give the published checksums with --checksums, or keep the inputs",
+            ),
+            _ => return None,
+        };
+        let file = warning.file.as_deref().unwrap_or("an input".as_ref());
+        Some(
+            Finding::about(file, warning.code, format!("{predicate}, so no input may be deleted"))
+                .hint(hint),
+        )
+    };
+    warnings.iter().filter_map(reason).collect()
+}
+
 impl Transfer<'_> {
     /// Adds each input to `deleted` as it goes. `warnings` are those of the whole run.
     pub fn release_inputs(
@@ -40,12 +63,7 @@ impl Transfer<'_> {
             vouched_for.count(),
             "a checksum went unchecked"
         );
-        if let Some(omission) = warnings.iter().find(|warning| warning.code == Code::BytesOmitted) {
-            let file = omission.file.as_deref().unwrap_or("an input".as_ref());
-            let predicate = "has bytes that the output lacks, so no input was deleted";
-            let hint = "the output is complete; if you do not need those bytes, delete the inputs";
-            return Err(Finding::about(file, Code::BytesOmitted, predicate).hint(hint).into());
-        }
+        Error::unless_empty(reasons_to_keep_inputs(self.plan, warnings))?;
         identity::check_inputs(self.fs, self.plan)?;
         self.check_outputs(delivery, usize::MAX)?;
 

@@ -229,7 +229,35 @@ fn sources_that_disagree_are_refused_until_the_user_picks_one() {
     sidecar(&sandbox, &SHARDS[0][4..], COMMIT, &"0".repeat(64), 0.0);
     assert_mentions(&sandbox.refuses_first("merge set", 1, "checksum-mismatch"), "two different");
     sandbox.gguf("merge set --checksums set/SHA256SUMS").ok();
-    // A record from before the file was written gives way by itself.
+    // A list made from a copied, corrupt download must not outvote the Hub.
     sidecar(&sandbox, &SHARDS[0][4..], COMMIT, &"0".repeat(64), 3600.0);
-    sandbox.gguf("merge set").ok();
+    sandbox.refuses_first("merge set", 1, "checksum-mismatch");
+}
+
+#[test]
+fn records_above_a_linked_folder_are_found() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write(format!("repo/.cache/huggingface/trees/{COMMIT}.json"), tree(&sandbox));
+    sandbox.write("repo/.cache/huggingface/download/set/tiny-00002-of-00003.gguf.metadata", "");
+    sandbox.symlink("repo/set", "../set");
+    assert_checked(&sandbox, "repo/set", &format!("repo/{}", SHARDS[1]));
+}
+
+#[test]
+fn a_list_that_names_a_shard_is_never_passed_over() {
+    let sandbox = Sandbox::with_set();
+    let [one, two, _] = sums(&sandbox);
+    for (list, text) in [
+        ("set/tiny.sha256", gnu(one.0, &one.1) + &gnu(two.0, &two.1[1..])),
+        ("set/SHA256SUMS", gnu(&format!("{} (new upload)", two.0), &two.1)),
+        (&format!("{}.sha256", SHARDS[1]), gnu("old-1", &one.1) + &gnu("old-2", &two.1)),
+    ] {
+        sandbox.write(list, text);
+        sandbox.refuses_first("merge set", 1, "bad-checksum-list");
+        sandbox.remove(list);
+    }
+    sandbox.write("tiny.gguf.sha256", gnu(one.0, &one.1));
+    let merge = "merge set --checksums tiny.gguf.sha256";
+    sandbox.refuses_first(&format!("{merge} -f --write-checksum"), 2, "output-is-input");
+    sandbox.gguf(merge).ok().says("00002-of-00003.gguf is not in tiny.gguf.sha256");
 }

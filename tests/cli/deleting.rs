@@ -74,7 +74,7 @@ fn bytes_that_the_output_would_lack_keep_every_input() {
                     && names.iter().all(|name| sandbox.exists(name))
             );
         }
-        sandbox.gguf("merge set").ok().says("the output leaves it out");
+        sandbox.gguf("merge set").ok().says("leaves it out").says("before you trust the output");
     }
 }
 

@@ -166,6 +166,19 @@ fn a_short_shard_is_noticed_in_fork_and_unknown_types_too() {
 }
 
 #[test]
+fn an_unknown_type_is_bounded_by_its_rows_and_doubted_without_padding() {
+    let rows = |name, rows| Tensor::new(name, &[256, rows], 500, 100 * rows as usize + 32);
+    let model = Model::new(vec![rows("a", 20), rows("b", 3), rows("c", 90)]);
+    let mut shards = files(&model.split(&[2, 1]));
+    assert_eq!(merged(&shards).0, model.bytes());
+    let len = shards[1].len();
+    shards[1].truncate(len - 33);
+    refused(&shards, "length-unconfirmed");
+    shards[1].truncate(len - 4096);
+    refused(&shards, "truncated");
+}
+
+#[test]
 fn gaps_and_dirty_padding_inside_a_slot_are_kept() {
     let mut model = Model::of(3);
     model.tensors[0].data.extend([0xEE; 70]);
@@ -202,12 +215,8 @@ fn keys_of_later_shards_are_never_lost_silently() {
     assert_eq!(merged(&with_later("note", "kept")), (carried, vec!["extra-key".into()]));
     refused(&with_later("general.architecture", "bert"), "shard-foreign");
 
-    let sandbox = Sandbox::new();
-    let names = sandbox.add_shards(&with_later("general.name", "two"));
-    sandbox.gguf("merge set --delete-splits").exits(1).says("another value for 'general.name'");
-    assert!(
-        sandbox.read("m.gguf") == model.bytes() && names.iter().all(|name| sandbox.exists(name))
-    );
+    let conflict = with_later("general.name", "two");
+    assert_mentions(&refused(&conflict, "bytes-omitted"), "another value for 'general.name'");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Raw byte parts.
 
+use crate::support::model::{Model, Tensor};
 use crate::support::{SHARDS, Sandbox, assert_mentions, findings, sha256, whole};
 
 fn with_parts(bytes: &[u8], suffixes: &[&str]) -> Sandbox {
@@ -75,11 +76,6 @@ fn a_part_of_the_wrong_length_is_named() {
     {
         let (sandbox, part) = (with_parts(&whole(), &OF_THREE), format!("set/tiny{suffix}"));
         sandbox.edit(&part, |bytes| bytes.resize(bytes.len().saturating_add_signed(change), 1));
-        if (suffix, change) == (OF_THREE[2], 700) {
-            sandbox.gguf("merge set").ok().says("700 bytes after the end");
-            assert!(sandbox.read("tiny.gguf") == [whole(), vec![1; 700]].concat());
-            continue;
-        }
         let json = sandbox.refuses_first(
             "merge set",
             1,
@@ -88,6 +84,41 @@ fn a_part_of_the_wrong_length_is_named() {
         assert_eq!(findings(&json)[0].1, part);
         assert_mentions(&json, "is 700 bytes");
     }
+}
+
+#[test]
+fn bytes_after_the_end_are_joined_but_need_a_checksum_to_be_deleted() {
+    let signed = [whole(), vec![1; 70]].concat();
+    let sandbox = with_parts(&signed, &OF_THREE);
+    sandbox.refuses_first("merge set --delete-splits", 1, "length-unconfirmed");
+    assert!(sandbox.gguf("merge set -o -").ok().says("70 bytes after the end").0.stdout == signed);
+    sandbox.write("set/tiny.gguf.sha256", sha256(&signed));
+    sandbox.gguf("merge set --delete-splits").ok();
+}
+
+#[test]
+fn uneven_parts_are_refused_where_the_total_cannot_show_it() {
+    let unknown = Model::new(vec![Tensor::new("a", &[64], 500, 9600)]).bytes();
+    let sandbox = with_parts(&unknown, &OF_THREE);
+    assert!(sandbox.gguf("merge set -o -").ok().0.stdout == unknown);
+    sandbox.edit("set/tiny.gguf.part2of3", |bytes| bytes.truncate(bytes.len() - 640));
+    assert_eq!(
+        findings(&sandbox.refuses("merge set", 1, "truncated"))[0].1,
+        "set/tiny.gguf.part2of3"
+    );
+
+    // Short by exactly the final padding.
+    let (sandbox, bytes) = (Sandbox::new(), whole());
+    sandbox.write("tiny.gguf.part1of2", &bytes[..bytes.len() / 2 - 16]);
+    sandbox.write("tiny.gguf.part2of2", &bytes[bytes.len() / 2..]);
+    assert_eq!(findings(&sandbox.refuses("merge .", 1, "truncated"))[0].1, "./tiny.gguf.part1of2");
+}
+
+#[test]
+fn one_shard_does_not_pass_for_a_model() {
+    let shard = Sandbox::with_set().read(SHARDS[0]);
+    with_parts(&shard, &[".gguf.part1"]).refuses("merge set", 1, "shard-missing");
+    with_parts(&shard, &OF_THREE).gguf("merge set").ok().says("one shard of a larger set");
 }
 
 #[test]
@@ -115,6 +146,9 @@ fn the_checksum_of_the_whole_vouches_for_its_parts() {
     sandbox.write("set/tiny.gguf.sha256", sha256(&whole()));
     sandbox.gguf("merge set -o set --require-checksums --write-checksum").ok().says("3 of 3 match");
     sandbox.remove("set/tiny.gguf");
+    sandbox.write("set/SHA256SUMS", format!("{}  tiny.gguf", sha256(b"")));
+    assert_mentions(&sandbox.refuses_first("merge set", 1, "checksum-mismatch"), "two different");
+    sandbox.remove("set/SHA256SUMS");
     sandbox.corrupt("set/tiny.gguf.part2of3");
     sandbox.refuses("merge set --delete-splits", 1, "checksum-mismatch");
 }

@@ -151,6 +151,15 @@ fn an_aria2_download_is_unfinished_even_at_full_length() {
 }
 
 #[test]
+fn an_aria2_download_is_seen_through_a_link() {
+    let sandbox = Sandbox::with_set();
+    sandbox.rename(SHARDS[1], "downloads/x");
+    sandbox.write("downloads/x.aria2", [0, 1]);
+    sandbox.symlink(SHARDS[1], "../downloads/x");
+    sandbox.refuses_first(MERGE, 1, "download-unfinished");
+}
+
+#[test]
 fn a_missing_shards_unfinished_download_is_found() {
     // The middle one is what huggingface_hub calls a download of this shard.
     for staged in [

@@ -12,7 +12,7 @@ pub(crate) struct ChecksumList {
     entries: Vec<Entry>,
     /// Indexes into `entries`, by the file's own name in lower case.
     by_name: HashMap<Vec<u8>, Vec<usize>>,
-    /// Lines that are neither comments nor entries, with their numbers.
+    /// Lines that may be about a file without an entry saying so, with their numbers.
     other_lines: Vec<(usize, Vec<u8>)>,
 }
 
@@ -46,7 +46,11 @@ impl ChecksumList {
                 (Some((sha256, name)), Some(announced)) if name.is_empty() => {
                     list.add(sha256, &announced, line);
                 }
-                (Some((sha256, name)), _) => list.add(sha256, &name, line),
+                (Some((sha256, name)), _) => {
+                    // `NAME (new upload)` could be a name, or a name and a remark.
+                    list.other_lines.extend(name.contains(&b' ').then(|| (line, name.clone())));
+                    list.add(sha256, &name, line);
+                }
                 (None, _) => {
                     // certutil puts the name on the line before.
                     let name = text.strip_prefix(b"SHA256 hash of ");
@@ -68,6 +72,10 @@ impl ChecksumList {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub fn is_one_line(&self) -> bool {
+        self.entries.len() == 1 && self.other_lines.is_empty()
     }
 
     pub fn lower_case_names(&self) -> impl Iterator<Item = &Vec<u8>> {
@@ -214,8 +222,8 @@ fn first_field(text: &[u8]) -> &[u8] {
     let ends_name = |at: &usize| {
         let (name, rest) = text.split_at(*at);
         let separator = rest.trim_ascii_start().first().is_some_and(|c| b"#,;|\"`".contains(c));
-        rest.starts_with(b"\t")
-            || name.ends_with(b".gguf") && (separator || rest.starts_with(b"  "))
+        let has_extension = || name.windows(5).any(|window| window == b".gguf");
+        rest.starts_with(b"\t") || (separator || rest.starts_with(b"  ")) && has_extension()
     };
     trim_field(&text[..(0..text.len()).find(ends_name).unwrap_or(text.len())])
 }
@@ -314,6 +322,8 @@ mod tests {
     fn a_damaged_line_is_not_passed_over() {
         assert_eq!(look_up("%  a.gguf\n@0  m.gguf\n", "/m.gguf"), Err(Flaw::Unreadable(2)));
         assert_eq!(look_up("sha256    @  m.gguf", "/m.gguf"), Err(Flaw::Unreadable(1)));
+        assert_eq!(look_up("@  m.gguf (new upload)", "/m.gguf"), Err(Flaw::Unreadable(1)));
+        assert_eq!(look_up("@  m.gguf.part1of2  # 16 kB", "/m.gguf.part1of2"), Ok(Some(HASH)));
         assert_eq!(look_up("@0  llm.gguf\n# m.gguf", "/m.gguf"), Ok(None));
     }
 

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::hub_files::{RepoFile, blob_name};
 use super::surroundings::Memo;
-use super::{InputFile, Model, ModelKind, Surroundings};
+use super::{InputFile, MemberName, Model, ModelKind, Surroundings};
 use crate::display::{Count, Escaped};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
@@ -80,7 +80,7 @@ impl Checksums {
             .and_then(|part| around.absolute(&part.path.with_file_name(&model.merged_name)));
         // A bare hash in a list of any name can only be meant for a model that is one file.
         let is_one_file = model.expected_files == 1 && joined.is_none();
-        let per_file = (model.files.iter())
+        let per_file: Vec<_> = (model.files.iter())
             .map(|file| {
                 let hops = around.hops(&file.path);
                 let from_given = given.as_ref().and_then(|list| {
@@ -91,9 +91,21 @@ impl Checksums {
             .collect();
         let joined = joined.and_then(|whole| {
             let from_given = given.as_ref().and_then(|list| search.in_list(list, &whole, true));
-            from_given.or_else(|| search.beside(&whole).pop())
+            from_given.or_else(|| {
+                let found = search.beside(&whole);
+                search.agreed(&whole, found)
+            })
         });
         search.report_unused(model, given.as_deref());
+        if let Some(list) =
+            given.filter(|_| joined.is_none() && per_file.iter().any(Option::is_some))
+        {
+            let left_out = model.files.iter().zip(&per_file).filter(|(_, own)| own.is_none());
+            let predicate = format!("is not in {}", Escaped::path(&list.path));
+            let warn =
+                |file: &InputFile| Finding::about(&file.path, Code::ChecksumMissing, &predicate);
+            search.findings.extend(left_out.map(|(file, _)| warn(file).into_warning()));
+        }
         let mut findings = search.findings;
         findings.extend(around.take_trouble());
         Self { per_file, joined, findings }
@@ -176,23 +188,27 @@ impl Search<'_> {
             found.extend(repos.iter().find_map(|repo| repo.published(around, &file.stat)));
             found.extend(self.beside(hop));
         }
-        if found.iter().any(|published| !published.predates_file) {
-            found.retain(|published| !published.predates_file);
+        let best = self.agreed(&file.path, found)?;
+        if let Some(len) = best.len.filter(|&len| len != file.stat.len) {
+            let (has, origin) = (Count(file.stat.len).of("byte"), Escaped::path(&best.origin));
+            let predicate = format!("has {has}, but {origin} records {}", Count(len));
+            let problem = Finding::about(&file.path, Code::ChecksumMismatch, predicate);
+            self.findings.push(problem.hint("delete it and download it again"));
         }
+        Some(best)
+    }
+
+    /// No source outranks another: a list made from a bad download must not hide the Hub's record.
+    fn agreed(&mut self, file: &Path, mut found: Vec<Published>) -> Option<Published> {
         found.sort_by_key(|published| (published.may_be_git_id, published.len.is_none()));
         let best = found.first()?;
         let differs = |other: &&Published| other.sha256 != best.sha256 && !other.may_be_git_id;
         if let Some(other) = found.iter().find(differs) {
             let predicate = "has two different published checksums, so it cannot match both";
-            let problem = Finding::about(&file.path, Code::ChecksumMismatch, predicate)
+            let problem = Finding::about(file, Code::ChecksumMismatch, predicate)
                 .detail(best.describe())
                 .detail(other.describe());
             self.findings.push(problem.hint("give the right one with --checksums FILE"));
-        } else if let Some(len) = best.len.filter(|&len| len != file.stat.len) {
-            let (has, origin) = (Count(file.stat.len).of("byte"), Escaped::path(&best.origin));
-            let predicate = format!("has {has}, but {origin} records {}", Count(len));
-            let problem = Finding::about(&file.path, Code::ChecksumMismatch, predicate);
-            self.findings.push(problem.hint("delete it and download it again"));
         }
         Some(best.clone())
     }
@@ -227,7 +243,7 @@ impl Search<'_> {
                 let path = folder.join(name);
                 let Some(bytes) = self.around.read(&path, LARGEST_LIST) else { continue };
                 let list = Rc::new(OpenList { path, content: ChecksumList::parse(&bytes) });
-                let Some(subject) = subject else {
+                let Some(subject) = subject.filter(|_| list.content.is_one_line()) else {
                     lists.for_any_file.push(list);
                     continue;
                 };
@@ -255,10 +271,13 @@ impl Search<'_> {
                 self.used.insert(list.path.clone(), true);
                 return Some(Published::new(sha256, &list.path));
             }
-            Ok(None) if own && list.content.is_empty() => format!("holds no SHA-256 for {name}"),
+            // The list named for a whole model may well be about its shards instead.
+            Ok(None) if own && (list.content.is_empty() || MemberName::of(file).is_some()) => {
+                format!("holds no SHA-256 for {name}")
+            }
             Ok(None) => return None,
             Err(list::Flaw::Unreadable(line)) => {
-                format!("names {name} on line {line}, but without a SHA-256")
+                format!("names {name} on line {line}, but not with a SHA-256 that can be read")
             }
             Err(list::Flaw::Conflict(first, second)) => {
                 format!("gives {name} different checksums on lines {first} and {second}")
