@@ -54,7 +54,19 @@ def dry_run() -> list[Contestant]:
     return [Contestant("gguf merge --dry-run, 432 GB", "gguf merge full -o out/ -n", (0, 3))]
 
 
-RACES: dict[str, Callable[[], list[Contestant]]] = {"merge": merge, "dry-run": dry_run}
+def inspect() -> list[Contestant]:
+    return [
+        Contestant("gguf-dump, shard 1 of 432 GB", f"gguf-dump full/{FIRST}"),
+        Contestant("gguf inspect, all ten shards", "gguf inspect full"),
+        Contestant("gguf inspect --json", "gguf inspect full --json"),
+    ]
+
+
+RACES: dict[str, Callable[[], list[Contestant]]] = {
+    "merge": merge,
+    "dry-run": dry_run,
+    "inspect": inspect,
+}
 
 
 def make_inputs() -> None:

@@ -57,6 +57,7 @@ codes! {
     ChecksumMismatch "checksum-mismatch" 1 "A file does not match its published SHA-256.",
     ChecksumMissing "checksum-missing" 1 "Checksums are required, and a file has none.",
     BadChecksumList "bad-checksum-list" 1 "A checksum list is malformed or covers no file.",
+    KeyMissing "key-missing" 1 "The model has no such key.",
     Usage "usage" 2 "The arguments are wrong, or cannot be combined.",
     AmbiguousModel "ambiguous-model" 2 "The arguments point at more than one model.",
     NotSplit "not-split" 2 "The model is a single file already.",

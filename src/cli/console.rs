@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
-use gguf_toolkit::{Code, Finding};
+use gguf_toolkit::{Code, Error, Finding};
 
 use super::{Ending, OutputArgs, json};
 
@@ -42,10 +42,15 @@ impl Console {
         self.write_stdout(AutoStream::new(io::stdout().lock(), self.colour), text.as_bytes());
     }
 
+    /// Bytes for stdout, exactly as they are.
+    pub fn print_bytes(&self, bytes: &[u8]) {
+        self.write_stdout(io::stdout().lock(), bytes);
+    }
+
     /// Prints the object if `--json` was given.
     pub fn json(&self, object: impl FnOnce() -> serde_json::Value) {
         if self.json {
-            self.write_stdout(io::stdout().lock(), json::to_text(&object()).as_bytes());
+            self.print_bytes(json::to_text(&object()).as_bytes());
         }
     }
 
@@ -75,11 +80,15 @@ impl Console {
         self.eprint(&text);
     }
 
-    /// Ends a command that never got as far as the library.
+    /// Ends a command that has nothing to show but its error.
+    pub fn fail(&self, error: &Error) -> Ending {
+        self.findings(error.problems());
+        self.json(|| json::failure(error));
+        Ending::from_code(Some(error.code()))
+    }
+
     pub fn refuse(&self, problem: &Finding) -> Ending {
-        self.findings(std::slice::from_ref(problem));
-        self.json(|| json::refusal(problem));
-        Ending::from_code(Some(problem.code))
+        self.fail(&problem.clone().into())
     }
 
     /// The exit status that printing itself has earned. A reader that has seen enough is no failure.

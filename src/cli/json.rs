@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gguf_toolkit::ops::{Outcome, ReadBack, WriteReport};
+use gguf_toolkit::ops::{ModelSummary, Outcome, ReadBack, WriteReport};
 use gguf_toolkit::{Error, Finding};
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ pub fn to_text(object: &Value) -> String {
     text
 }
 
-fn path(path: &Path) -> Value {
+pub fn path(path: &Path) -> Value {
     path.to_string_lossy().into()
 }
 
@@ -36,7 +36,7 @@ fn finding(finding: &Finding) -> Value {
 }
 
 /// `ok`, `error` and `findings` around a verb's own fields.
-fn envelope(error: Option<&Error>, warnings: &[Finding], fields: Value) -> Value {
+pub fn envelope(error: Option<&Error>, warnings: &[Finding], fields: Value) -> Value {
     let mut object = json!({ "ok": error.is_none() });
     if let Some(principal) = error.map(Error::principal) {
         let lines = std::iter::once(&principal.message).chain(&principal.details);
@@ -51,12 +51,15 @@ fn envelope(error: Option<&Error>, warnings: &[Finding], fields: Value) -> Value
     object
 }
 
-pub fn refusal(problem: &Finding) -> Value {
-    envelope(Some(&problem.clone().into()), &[], json!({}))
+pub fn failure(error: &Error) -> Value {
+    envelope(Some(error), &[], json!({}))
+}
+
+pub fn files(model: &ModelSummary) -> Value {
+    model.files.iter().map(|(file, bytes)| json!({ "path": path(file), "bytes": bytes })).collect()
 }
 
 pub fn write_report(report: &WriteReport, error: Option<&Error>, dry_run: bool) -> Value {
-    let inputs = report.model.iter().flat_map(|model| &model.files);
     let outputs = report.outputs.iter().map(|output| {
         json!({
             "path": path(&output.path),
@@ -68,7 +71,7 @@ pub fn write_report(report: &WriteReport, error: Option<&Error>, dry_run: bool) 
     let space = report.space.as_ref();
     let fields = json!({
         "dry_run": dry_run,
-        "inputs": inputs.map(|(file, bytes)| json!({ "path": path(file), "bytes": bytes })).collect::<Value>(),
+        "inputs": report.model.as_ref().map_or(json!([]), files),
         "outputs": outputs.collect::<Value>(),
         "already_present": report.outcome == Outcome::AlreadyThere,
         "verified": report.read_back.is_some(),

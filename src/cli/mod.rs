@@ -1,8 +1,10 @@
 //! Flags in, one call into the library, text or JSON out. Only this module prints.
 
 mod console;
+mod inspect;
 mod json;
 mod merge;
+mod page;
 mod progress;
 mod signals;
 mod write_args;
@@ -18,6 +20,7 @@ use console::Console;
 
 const EXAMPLES: &str = "\
 Examples:
+  gguf inspect UD-Q4_K_XL/                What is in this model?
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
 
@@ -36,6 +39,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     Merge(merge::MergeArgs),
+    Inspect(inspect::InspectArgs),
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -44,7 +48,7 @@ struct OutputArgs {
     /// Print one JSON object on stdout, on failure too
     #[arg(long, global = true)]
     json: bool,
-    /// Print only warnings and errors
+    /// Print less: no progress and no summary
     #[arg(short, long, global = true)]
     quiet: bool,
     /// When to use colour
@@ -76,6 +80,7 @@ pub fn run() -> ExitCode {
             let console = Console::new(cli.output);
             let ending = match cli.verb {
                 Verb::Merge(arguments) => merge::run(arguments, &console),
+                Verb::Inspect(arguments) => Ok(inspect::run(arguments, &console)),
             };
             (console, ending)
         }
@@ -123,7 +128,7 @@ fn usage_error(error: &clap::Error, console: &Console) -> Ending {
     let text = error.render().to_string();
     let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
     let message = cause.split_whitespace().collect::<Vec<_>>().join(" ");
-    console.json(|| json::refusal(&Finding::error(Code::Usage, message)));
+    console.json(|| json::failure(&Finding::error(Code::Usage, message).into()));
     Ending::from_code(Some(Code::Usage))
 }
 

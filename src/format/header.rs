@@ -110,7 +110,9 @@ impl<'a> Tensor<'a> {
     }
 
     /// The shape in file order: the row length first, the reverse of PyTorch.
-    pub fn dims(&self) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a> {
+    pub fn dims(
+        &self,
+    ) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator + Clone + use<'a> {
         let encoding = self.encoding;
         let first = encoding.count_width() + self.name().len() + 4;
         self.raw[first..self.raw.len() - TYPE_AND_OFFSET]

@@ -17,13 +17,16 @@
 //! ```
 
 mod encoding;
+mod file_type;
 mod header;
 mod reader;
 mod tensor_type;
 mod value;
+mod value_text;
 mod writer;
 
 pub use encoding::{Encoding, Endian};
+pub use file_type::file_type_name;
 pub use header::{Header, Key, Tensor};
 pub use reader::ReadError;
 pub use tensor_type::TensorType;

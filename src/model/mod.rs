@@ -21,7 +21,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::Finding;
-use crate::format::{Budget, Header, Key};
+use crate::format::{Budget, Header, Key, Tensor, Value};
 use crate::storage::{FileSystem, Joined, Stat};
 
 pub(crate) use discover::{Candidate, Discovery};
@@ -113,10 +113,23 @@ pub(crate) struct Slot {
     pub data_len: Option<u64>,
 }
 
+impl Slot {
+    /// The tensor's size, or where that is not known, the slot's.
+    pub fn bytes(&self) -> u64 {
+        self.data_len.unwrap_or(self.len)
+    }
+}
+
 impl Shard {
     fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
         let (least_len, full_len, alignment) = (0, 0, header.alignment());
         Self { number, files, len, least_len, full_len, alignment, header, slots: Vec::new() }
+    }
+
+    pub fn slots_in_table_order(&self) -> Vec<&Slot> {
+        let mut slots: Vec<_> = self.slots.iter().collect();
+        slots.sort_by_key(|slot| slot.tensor);
+        slots
     }
 
     pub fn header_len(&self) -> u64 {
@@ -160,6 +173,14 @@ impl Model {
 
     pub fn is_sound(&self) -> bool {
         !self.findings.iter().any(Finding::is_error)
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
+        self.shards.iter().flat_map(|shard| shard.header.tensors())
+    }
+
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value<'_>> {
+        self.shards.iter().find_map(|shard| shard.header.get(&key))
     }
 
     pub fn tensor_count(&self) -> u64 {

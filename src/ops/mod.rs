@@ -1,6 +1,7 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
 mod choose;
+mod inspect;
 mod merge;
 mod report;
 #[cfg(test)]
@@ -11,6 +12,7 @@ pub use crate::model::{Leftover, ModelKind};
 pub use crate::storage::IoMode;
 pub use crate::transfer::{Deletion, Space};
 pub use choose::take_positional_output;
+pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
 pub use merge::{MergeOptions, MergeOutput, merge};
 pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};
 pub use writing::WriteOptions;

@@ -5,6 +5,7 @@ mod checksums;
 mod deleting;
 mod finding;
 mod headers;
+mod inspecting;
 mod interruption;
 mod layouts;
 mod mounts;

@@ -3,7 +3,7 @@
 
 use gguf_toolkit::format::TensorType;
 
-use crate::support::model::{Model, Tensor, Value};
+use crate::support::model::{Model, Tensor, Value, WIDTHS};
 use crate::support::{Sandbox, fixture};
 
 const COMPLETE: &str = "llama-completion -no-cnv --temp 0 -n 16 -p 'The capital of France is' 2>/dev/null </dev/null -m";
@@ -78,4 +78,28 @@ fn the_fixtures_can_be_made_again() {
     sandbox.symlink("project", fixture(".."));
     sandbox.shell("python project/scripts/make_fixtures.py made").ok();
     sandbox.shell("diff -r -x README.md made project/fixtures").ok();
+}
+
+#[test]
+#[ignore = "needs llama.cpp and gguf-py"]
+fn inspect_agrees_with_gguf_py() {
+    let sandbox = with_real_model();
+    sandbox.symlink("project", fixture(".."));
+    sandbox.shell("mkdir set && llama-gguf-split --split-max-size 30M q4.gguf set/smol").ok();
+    sandbox.shell("python project/scripts/make_glm_shards.py tiny glm").ok();
+    let numbers = [0, 1, 2, 3, 4, 5, 6, 10, 11, 12]
+        .map(|id| (id, 0xC1C2_C3C4_C5C6_C7C8 >> (64 - 8 * WIDTHS[id as usize])));
+    let model = numbers.iter().fold(Model::of(3).aligned(64), |model, &(id, bits)| {
+        model.with_key(&format!("n{id}"), Value::Number(id, bits))
+    });
+    sandbox.write("big.gguf", Model { big_endian: true, ..model.clone() }.bytes());
+    sandbox.write("v2.gguf", Model { version: 2, ..model }.bytes());
+    for (model, tensors) in
+        [("q4.gguf", 272), ("set", 272), ("glm", 1809), ("big.gguf", 3), ("v2.gguf", 3)]
+    {
+        let script = format!(
+            "$GGUF inspect {model} --json --full | python project/scripts/compare_with_gguf_py.py"
+        );
+        sandbox.shell(&script).ok().says(&format!(" {tensors} tensors agree"));
+    }
 }

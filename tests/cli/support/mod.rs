@@ -141,6 +141,28 @@ impl Sandbox {
         Run(self.command(GGUF).args(arguments.split(' ')).output().unwrap())
     }
 
+    /// Runs `gguf` with a terminal as its stdout, and returns what that received.
+    pub fn in_terminal(&self, arguments: &str, columns: u16, env: &[(&str, &str)]) -> String {
+        use rustix::{pty, termios};
+        let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
+        let screen = pty::openpt(flags).unwrap();
+        pty::unlockpt(&screen).unwrap();
+        let size = termios::Winsize { ws_row: 50, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        termios::tcsetwinsize(&screen, size).unwrap();
+        let mut child = (self.command(GGUF).args(arguments.split(' ')))
+            .env_remove("NO_COLOR")
+            .env("TERM", "xterm")
+            .envs(env.iter().copied())
+            .stdout(pty::ioctl_tiocgptpeer(&screen, flags).unwrap())
+            .spawn()
+            .unwrap();
+        let mut bytes = Vec::new();
+        // A terminal that has been closed gives an error instead of an end.
+        let _ = std::io::Read::read_to_end(&mut fs::File::from(screen), &mut bytes);
+        child.wait().unwrap();
+        String::from_utf8(bytes).unwrap().replace("\r\n", "\n")
+    }
+
     /// Runs a script, in which the binary is `$GGUF`.
     pub fn shell(&self, script: &str) -> Run {
         Run(self.command("sh").args(["-c", script]).output().unwrap())
@@ -203,6 +225,16 @@ impl Run {
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.0.stdout).expect("stdout is one JSON object")
     }
+}
+
+/// Compares with `tests/snapshots/NAME.txt`, or with `UPDATE_SNAPSHOTS` set, writes that.
+#[track_caller]
+pub fn assert_snapshot(name: &str, text: &str) {
+    let path = fixture(&format!("../tests/snapshots/{name}.txt"));
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        fs::write(&path, text).unwrap();
+    }
+    assert!(fs::read_to_string(&path).unwrap() == text, "{name} is now:\n{text}");
 }
 
 /// The code and file of each finding.

@@ -1,0 +1,88 @@
+//! Suggests keys for a name that is not one.
+
+use crate::display::Escaped;
+use crate::format::Key;
+use crate::model::Model;
+use crate::{Code, Finding};
+
+/// What llama.cpp's logs and source, and `config.json`, call a value; and how its key ends.
+const ALIASES: &[(&[&str], &str)] = &[
+    (&["arch"], "general.architecture"),
+    (&["ftype"], "general.file_type"),
+    (&["n_layer", "n_layers", "num_hidden_layers"], ".block_count"),
+    (&["n_ctx", "n_ctx_train", "max_position_embeddings"], ".context_length"),
+    (&["n_embd", "hidden_size"], ".embedding_length"),
+    (&["n_ff", "intermediate_size"], ".feed_forward_length"),
+    (&["n_head", "n_heads", "num_attention_heads"], ".attention.head_count"),
+    (&["n_head_kv", "n_kv_heads", "num_key_value_heads"], ".attention.head_count_kv"),
+    (&["n_embd_head_k"], ".attention.key_length"),
+    (&["n_embd_head_v"], ".attention.value_length"),
+    (&["n_embd_head_k_mla"], ".attention.key_length_mla"),
+    (&["n_embd_head_v_mla"], ".attention.value_length_mla"),
+    (&["n_lora_q"], ".attention.q_lora_rank"),
+    (&["n_lora_kv"], ".attention.kv_lora_rank"),
+    (&["n_swa"], ".attention.sliding_window"),
+    (&["f_norm_eps"], ".attention.layer_norm_epsilon"),
+    (&["f_norm_rms_eps", "rms_norm_eps"], ".attention.layer_norm_rms_epsilon"),
+    (&["n_rot"], ".rope.dimension_count"),
+    (&["freq_base_train", "rope_freq_base", "rope_theta"], ".rope.freq_base"),
+    (&["n_expert"], ".expert_count"),
+    (&["n_expert_used"], ".expert_used_count"),
+    (&["n_expert_shared"], ".expert_shared_count"),
+    (&["n_ff_exp"], ".expert_feed_forward_length"),
+    (&["n_layer_dense_lead"], ".leading_dense_block_count"),
+    (&["n_vocab"], ".vocab_size"),
+    (&["n_vocab", "vocab_size"], "tokenizer.ggml.tokens"),
+    (&["n_merges"], "tokenizer.ggml.merges"),
+];
+
+const MOST_SUGGESTIONS: usize = 5;
+
+pub(super) fn missing_key(model: &Model, name: &[u8]) -> Finding {
+    let wanted = String::from_utf8_lossy(name).to_lowercase();
+    let keys = model.keys();
+    let ranked: Vec<_> =
+        keys.iter().filter_map(|key| Some((distance(&wanted, key)?, key))).collect();
+    let best = ranked.iter().map(|(distance, _)| *distance).min();
+    let near: Vec<_> = (ranked.iter().filter(|(distance, _)| Some(*distance) == best))
+        .take(MOST_SUGGESTIONS)
+        .map(|(_, key)| format!("{} (= {})", Escaped::name(key.name()), key.value()))
+        .collect();
+
+    let message = format!("no key '{}' in {}", Escaped::name(name), Escaped::path(&model.label));
+    let problem =
+        |more: &str| Finding::error(Code::KeyMissing, message.clone() + more).in_file(&model.label);
+    match &near[..] {
+        _ if model.shards[0].number != 1 => {
+            problem("").hint("the keys are in shard 1, which is not here yet")
+        }
+        _ if model.tensors().any(|tensor| tensor.name() == name) => {
+            problem("").hint("that is a tensor; --match shows it")
+        }
+        [] => problem("").hint("--metadata lists the keys"),
+        [one] => problem(&format!("; did you mean {one}?")),
+        _ => Finding { details: near, ..problem("; did you mean one of these?") },
+    }
+}
+
+/// Less is nearer: an alias or the end of the key, then a part of it, then a few typing slips.
+fn distance(wanted: &str, key: &Key<'_>) -> Option<usize> {
+    // The cost of comparing grows with both lengths, and no one mistypes a name this long.
+    let name = String::from_utf8_lossy(key.name().get(..200).unwrap_or(key.name())).to_lowercase();
+    let mut endings =
+        std::iter::once(&name[..]).chain(name.match_indices('.').map(|(at, _)| &name[at + 1..]));
+    // A key for another architecture, `llama.block_count`, still says what is meant.
+    let unprefixed = wanted.split_once('.').map_or(wanted, |(_, rest)| rest);
+    let is_alias =
+        |(names, ending): &(&[&str], &str)| names.contains(&unprefixed) && name.ends_with(ending);
+    if ALIASES.iter().any(is_alias) || endings.clone().any(|end| end == wanted) {
+        Some(0)
+    } else if endings.clone().any(|end| end == unprefixed) {
+        Some(1)
+    } else if name.contains(wanted) {
+        Some(2)
+    } else {
+        let slips = endings.by_ref().map(|end| strsim::damerau_levenshtein(end, wanted)).min()?;
+        (slips <= 1 + wanted.len() / 8).then_some(2 + slips)
+    }
+}
