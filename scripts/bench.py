@@ -22,7 +22,7 @@ FIRST = "GLM-5-00001-of-00010.gguf"
 
 @dataclass
 class Contestant:
-    """A shell command that runs in the work folder and writes only under out/."""
+    """A shell command that runs in the work folder and writes its bulk under out/."""
 
     name: str
     command: str
@@ -62,10 +62,39 @@ def inspect() -> list[Contestant]:
     ]
 
 
+def verify() -> list[Contestant]:
+    return [
+        Contestant("cat to /dev/null", "cat set/* > /dev/null"),
+        Contestant("gguf verify", "gguf verify set"),
+    ]
+
+
+def checksums() -> list[Contestant]:
+    return [
+        Contestant("openssl dgst -sha256", "openssl dgst -sha256 set/*"),
+        Contestant("gguf verify, checking SHA-256", "gguf verify set --checksums set.sha256"),
+        Contestant("gguf hash", "gguf hash set > out/ours", proof="sha256sum -c out/ours"),
+    ]
+
+
+def tensor_hashes() -> list[Contestant]:
+    return [
+        Contestant("llama-gguf-hash --sha256", "llama-gguf-hash --sha256 whole.gguf > theirs"),
+        Contestant(
+            "gguf hash --tensors",
+            "gguf hash whole.gguf --tensors > out/ours",
+            proof="cmp out/ours theirs",
+        ),
+    ]
+
+
 RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
     "dry-run": dry_run,
     "inspect": inspect,
+    "verify": verify,
+    "checksums": checksums,
+    "tensor-hashes": tensor_hashes,
 }
 
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::Code;
-use crate::display::Escaped;
+use crate::display::{Count, Escaped};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,9 +95,21 @@ impl Finding {
         Self { severity: Severity::Warning, ..self }
     }
 
+    pub(crate) fn into_error(self) -> Self {
+        Self { severity: Severity::Error, ..self }
+    }
+
     pub(crate) fn detail(mut self, line: impl Into<String>) -> Self {
         self.details.push(line.into());
         self
+    }
+
+    /// For a finding that stands for several tensors.
+    pub(crate) fn and_more(self, more: u64) -> Self {
+        match more {
+            0 => self,
+            _ => self.detail(format!("and {} like it", Count(more).of("more tensor"))),
+        }
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {

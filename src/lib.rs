@@ -7,16 +7,19 @@
 //! The first time that it maps a file, the library installs a SIGBUS handler, so that an input that
 //! shrinks is an error and not a crash. Other bus errors go to the handler that was there before.
 
+mod check;
 mod code;
 pub mod display;
 mod error;
 mod finding;
 pub mod format;
+mod hashing;
 mod model;
 pub mod ops;
 mod plan;
 pub mod progress;
 mod storage;
+mod threads;
 mod transfer;
 
 pub use code::Code;

@@ -11,6 +11,8 @@ pub enum Phase {
     Writing,
     /// Comparing the inputs with an output that was there already.
     Comparing,
+    /// Reading a model, to check or hash it.
+    Reading,
 }
 
 /// Something that happened during an operation.
@@ -48,7 +50,7 @@ impl Observer for () {}
 pub(crate) fn stop_if_cancelled(observer: &dyn Observer) -> Result<()> {
     if observer.is_cancelled() {
         let stopped = Finding::error(Code::Interrupted, "interrupted; the inputs are untouched");
-        return Err(stopped.hint("run the same command to start over").into());
+        return Err(stopped.hint("run the same command again").into());
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ pub fn path(path: &Path) -> Value {
     path.to_string_lossy().into()
 }
 
-fn finding(finding: &Finding) -> Value {
+pub fn finding(finding: &Finding) -> Value {
     json!({
         "severity": finding.severity.name(),
         "code": finding.code.name(),
@@ -35,17 +35,23 @@ fn finding(finding: &Finding) -> Value {
     })
 }
 
-/// `ok`, `error` and `findings` around a verb's own fields.
-pub fn envelope(error: Option<&Error>, warnings: &[Finding], fields: Value) -> Value {
-    let mut object = json!({ "ok": error.is_none() });
-    if let Some(principal) = error.map(Error::principal) {
-        let lines = std::iter::once(&principal.message).chain(&principal.details);
+/// `ok` and `error`, then a verb's own fields.
+pub fn outcome(failure: Option<&Finding>, fields: Value) -> Value {
+    let mut object = json!({ "ok": failure.is_none() });
+    if let Some(failure) = failure {
+        let lines = std::iter::once(&failure.message).chain(&failure.details);
         let message = lines.map(String::as_str).collect::<Vec<_>>().join("; ");
-        object["error"] = json!({ "code": principal.code.name(), "message": message });
+        object["error"] = json!({ "code": failure.code.name(), "message": message });
     }
     if let (Value::Object(object), Value::Object(fields)) = (&mut object, fields) {
         object.extend(fields);
     }
+    object
+}
+
+/// The outcome of a verb that works on one model, with all its `findings`.
+pub fn envelope(error: Option<&Error>, warnings: &[Finding], fields: Value) -> Value {
+    let mut object = outcome(error.map(Error::principal), fields);
     let problems = error.map_or(&[][..], Error::problems);
     object["findings"] = problems.iter().chain(warnings).map(finding).collect();
     object

@@ -1,12 +1,14 @@
 //! Flags in, one call into the library, text or JSON out. Only this module prints.
 
 mod console;
+mod hash;
 mod inspect;
 mod json;
 mod merge;
 mod page;
 mod progress;
 mod signals;
+mod verify;
 mod write_args;
 mod write_screen;
 
@@ -21,6 +23,7 @@ use console::Console;
 const EXAMPLES: &str = "\
 Examples:
   gguf inspect UD-Q4_K_XL/                What is in this model?
+  gguf verify UD-Q4_K_XL/                 Is the download whole?
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
 
@@ -40,6 +43,8 @@ struct Cli {
 enum Verb {
     Merge(merge::MergeArgs),
     Inspect(inspect::InspectArgs),
+    Verify(verify::VerifyArgs),
+    Hash(hash::HashArgs),
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -80,6 +85,8 @@ pub fn run() -> ExitCode {
             let console = Console::new(cli.output);
             let ending = match cli.verb {
                 Verb::Merge(arguments) => merge::run(arguments, &console),
+                Verb::Verify(arguments) => verify::run(arguments, &console),
+                Verb::Hash(arguments) => hash::run(arguments, &console),
                 Verb::Inspect(arguments) => Ok(inspect::run(arguments, &console)),
             };
             (console, ending)

@@ -15,7 +15,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Progress<'a> {
     console: &'a Console,
-    /// What writing is called for this verb: `merging`.
+    /// What this verb calls its work: `merging`.
     activity: &'static str,
     meter: Mutex<Option<Meter>>,
 }

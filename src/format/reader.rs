@@ -195,16 +195,35 @@ impl Scanner<'_> {
             return self.advance(count.saturating_mul(width as u64)).map(drop);
         }
         self.require(count.saturating_mul(self.encoding.count_width() as u64))?;
+        if kind == ValueType::String {
+            return self.strings(count);
+        }
         for _ in 0..count {
-            if kind == ValueType::String {
-                self.string()?;
-            } else if depth == MAX_ARRAY_DEPTH {
+            if depth == MAX_ARRAY_DEPTH {
                 return Err(self.over_limit("arrays nested 8 deep"));
-            } else {
-                let item_type = self.value_type()?;
-                let len = self.count()?;
-                self.values(item_type, len, depth + 1)?;
             }
+            let item_type = self.value_type()?;
+            let len = self.count()?;
+            self.values(item_type, len, depth + 1)?;
+        }
+        Ok(())
+    }
+
+    /// A vocabulary is nearly all of a header, so strings that are in memory get a tight loop.
+    fn strings(&mut self, mut count: u64) -> Result<(), ReadError> {
+        let (encoding, width) = (self.encoding, self.encoding.count_width());
+        while count > 0 {
+            let mut rest = &self.raw[self.at..];
+            while count > 1
+                && let Some((length, after)) = rest.split_at_checked(width)
+                && let Some(next) =
+                    usize::try_from(encoding.decode(length)).ok().and_then(|n| after.get(n..))
+            {
+                (rest, count) = (next, count - 1);
+            }
+            self.at = self.raw.len() - rest.len();
+            self.string()?;
+            count -= 1;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Groups the paths that the user gave into the models that they could mean.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -72,8 +72,10 @@ impl Candidate {
 #[derive(Default)]
 pub(crate) struct Discovery {
     pub candidates: Vec<Candidate>,
-    /// Errors for paths that lead to no model, and warnings for files that were passed over.
+    /// Paths that lead to no model.
     pub findings: Vec<Finding>,
+    /// Files that came with a set, as from `DIR/*`, and are not GGUF by name or content.
+    pub bystanders: Vec<Finding>,
 }
 
 impl Discovery {
@@ -92,6 +94,11 @@ impl Discovery {
             }
         }
         found.add_files(fs, files);
+        let position: HashMap<_, _> = arguments.iter().map(|path| &**path).zip(0..).collect();
+        found.candidates.sort_by_cached_key(|candidate| {
+            let named = candidate.paths.iter().flat_map(|path| [path, folder_of(path)]);
+            named.filter_map(|path| position.get(path).copied()).min().unwrap_or(usize::MAX)
+        });
         found
     }
 
@@ -149,9 +156,7 @@ impl Discovery {
             let meant_as_gguf = has_magic || has_gguf_extension(path.as_os_str());
             match (stray, &mut sets[..]) {
                 (Some(problem), [_, ..]) if !meant_as_gguf => {
-                    let passed_over = "was passed over: it is not GGUF";
-                    let warning = Finding::about(&path, problem.code, passed_over);
-                    self.findings.push(warning.into_warning());
+                    self.bystanders.push(Finding { hint: None, ..problem });
                 }
                 (Some(_), [only]) if only.lacks_members() => only.paths.push(path),
                 _ => singles.push(Candidate::single(path)),

@@ -271,14 +271,7 @@ impl Survey<'_> {
     }
 
     fn into_findings(self) -> impl Iterator<Item = Finding> + use<> {
-        self.oddities.into_iter().map(|(finding, more)| and_more(finding, more))
-    }
-}
-
-fn and_more(finding: Finding, more: u64) -> Finding {
-    match more {
-        0 => finding,
-        _ => finding.detail(format!("and {} like it", Count(more).of("more tensor"))),
+        self.oddities.into_iter().map(|(finding, more)| finding.and_more(more))
     }
 }
 
@@ -290,8 +283,10 @@ fn unusual_types(model: &Model, sizes: &Sizes) -> Vec<Finding> {
             let what = match (kind.name(), sizes.support_for(kind) < 0) {
                 (Some(_), false) if kind.is_mainline() => continue,
                 (Some(name), false) => format!("{name}, a type that llama.cpp does not read"),
-                (Some(name), true) => format!("type {}, with other sizes than {name}'s", kind.0),
-                (None, _) => format!("unknown type {}", kind.0),
+                (Some(name), true) => {
+                    format!("a fork's type {}, which llama.cpp takes for {name}", kind.0)
+                }
+                (None, _) => format!("unknown type {}, which llama.cpp does not read", kind.0),
             };
             by_type.entry(kind).and_modify(|(_, more)| *more += 1).or_insert_with(|| {
                 let predicate = format!("has tensor '{}' in {what}", Escaped::name(tensor.name()));
@@ -306,7 +301,7 @@ fn unusual_types(model: &Model, sizes: &Sizes) -> Vec<Finding> {
             });
         }
     }
-    by_type.into_values().map(|(finding, more)| and_more(finding, more)).collect()
+    by_type.into_values().map(|(finding, more)| finding.and_more(more)).collect()
 }
 
 fn repeated_names(model: &Model) -> Vec<Finding> {
@@ -327,7 +322,7 @@ fn repeated_names(model: &Model) -> Vec<Finding> {
         };
         let predicate = format!("has tensor '{}'{place}", Escaped::name(name));
         let problem = Finding::about(model.path_of(shard), Code::DuplicateTensor, predicate);
-        findings.push(and_more(problem.in_tensor(name).hint(hint), repeats.count() as u64));
+        findings.push(problem.in_tensor(name).hint(hint).and_more(repeats.count() as u64));
     }
     findings
 }

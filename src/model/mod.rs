@@ -5,6 +5,7 @@
 
 mod alignment;
 pub(crate) mod checksums;
+mod concatenation;
 mod discover;
 mod downloads;
 mod hub_files;
@@ -166,6 +167,7 @@ impl Model {
         }
         layout::find_slots(&mut model);
         parts::check_lengths(&mut model, candidate);
+        concatenation::detect(fs, &mut model);
         keys::check(&mut model);
         downloads::find_unfinished(around, &mut model);
         model
@@ -173,6 +175,12 @@ impl Model {
 
     pub fn is_sound(&self) -> bool {
         !self.findings.iter().any(Finding::is_error)
+    }
+
+    /// Raw parts have one header, whatever becomes of the later ones.
+    pub fn has_every_header(&self) -> bool {
+        let expected = if self.kind == ModelKind::Parts { 1 } else { self.expected_files };
+        self.shards.len() == expected
     }
 
     pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
@@ -208,7 +216,7 @@ impl Model {
     }
 }
 
-fn joined<'a>(
+pub(crate) fn joined<'a>(
     fs: &'a dyn FileSystem,
     files: impl IntoIterator<Item = &'a InputFile>,
 ) -> Joined<'a> {

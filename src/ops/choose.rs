@@ -23,9 +23,11 @@ pub(super) fn one_model(
     arguments: &[PathBuf],
     sets_only: bool,
 ) -> Result<(Candidate, Vec<Finding>)> {
-    let Discovery { candidates, findings } = Discovery::of(fs, arguments);
-    let (mut problems, warnings): (Vec<_>, Vec<_>) =
-        findings.into_iter().partition(Finding::is_error);
+    let Discovery { candidates, findings: mut problems, bystanders } = Discovery::of(fs, arguments);
+    let warnings = bystanders
+        .into_iter()
+        .map(|file| file.detail("it was passed over").into_warning())
+        .collect();
     let (ignored, mut candidates): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(|c| sets_only && c.from_folder && !c.is_set);
     if candidates.len() > 1 {

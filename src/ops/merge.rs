@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::writing::{Destination, Run};
 use super::{ModelKind, WriteOptions, WriteReport};
-use crate::display::Count;
+use crate::check::expect;
 use crate::error::Result;
 use crate::model::Model;
 use crate::progress::Observer;
@@ -80,22 +80,14 @@ pub(super) fn merge_on(
     Run::new(fs, observer, &options.write, tuning).complete(|run| {
         run.check_usage(options.output == MergeOutput::Stdout)?;
         let (model, checksums) = run.open(&options.model, true)?;
-        run.note(options.expect_tensors.and_then(|expected| check_tensor_count(&model, expected)));
+        run.note(
+            options.expect_tensors.and_then(|expected| expect::tensor_count(&model, expected)),
+        );
         let (path, destination) = destination(fs, &model, &options.output)?;
         let plan = (model.is_sound())
             .then(|| plan::merge(&model, &checksums, path, options.keep_split_keys));
         run.execute(&model, plan.as_ref(), &destination)
     })
-}
-
-fn check_tensor_count(model: &Model, expected: u64) -> Option<Finding> {
-    let whole = !model.shards.is_empty() && model.shards.len() == model.expected_files
-        || model.kind == ModelKind::Parts && !model.shards.is_empty();
-    let count = if whole { model.tensor_count() } else { model.declared_tensors? };
-    let predicate =
-        format!("has {}, not the {} expected", Count(count).of("tensor"), Count(expected));
-    let problem = Finding::about(&model.label, Code::ExpectationFailed, predicate);
-    (count != expected).then(|| problem.hint("check that this is the model that you meant"))
 }
 
 fn destination(

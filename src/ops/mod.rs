@@ -1,18 +1,26 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
 mod choose;
+mod hash;
 mod inspect;
 mod merge;
 mod report;
 #[cfg(test)]
 mod tests;
+mod verdict;
+mod verify;
+mod verify_data;
 mod writing;
 
+pub use crate::hashing::Algorithm;
 pub use crate::model::{Leftover, ModelKind};
 pub use crate::storage::IoMode;
 pub use crate::transfer::{Deletion, Space};
 pub use choose::take_positional_output;
+pub use hash::{HashOptions, Hashes, hash};
 pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
 pub use merge::{MergeOptions, MergeOutput, merge};
 pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};
+pub use verdict::{Check, CheckStatus, Verdict};
+pub use verify::{Depth, VerifyOptions, verify};
 pub use writing::WriteOptions;

@@ -285,6 +285,29 @@ fn cancelling_at_any_poll_leaves_only_the_inputs() {
 }
 
 #[test]
+fn verify_never_passes_what_it_could_not_read() {
+    let mut options = VerifyOptions::new(["/in"]);
+    options.require_checksums = true;
+    let verified = |fault| {
+        let mut disk = disk(Start::NoFolderYet);
+        disk.edit(SHARDS[2].0, |data| data[2000] ^= 1);
+        disk.fault = fault;
+        let fs = SimulatedFileSystem::new(disk);
+        let verdicts: Vec<_> = super::verify::verify_on(&fs, &options, &()).unwrap().collect();
+        (verdicts[0].failure().map(|failure| failure.code), fs.disk().calls)
+    };
+    let (code, calls) = verified(Fault::None);
+    assert_eq!(code, Some(Code::ChecksumMismatch));
+    for (number, call) in calls.iter().enumerate() {
+        let code = verified(Fault::FailCall(number, ErrorKind::Other)).0;
+        assert!(
+            matches!(code, Some(Code::Io | Code::ChecksumMismatch)),
+            "{call} {number}: {code:?}"
+        );
+    }
+}
+
+#[test]
 fn the_space_check_is_exact() {
     let start = Start::NoFolderYet;
     let used: usize = SUMS.len() + SHARDS.iter().map(|shard| shard.1.len()).sum::<usize>();

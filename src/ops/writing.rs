@@ -1,12 +1,11 @@
 //! What every verb that writes has in common: the options, and the way from plan to report.
 
-use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use super::{IoMode, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport, choose};
 use crate::error::Result;
-use crate::model::checksums::Checksums;
+use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
@@ -118,10 +117,10 @@ impl<'a> Run<'a> {
         let first_hops = model.files.iter().take(1).flat_map(|file| around.hops(&file.path));
         self.report.cached_repo = first_hops.into_iter().find_map(|hop| cached_repo(&hop));
 
-        let checksums = Checksums::find(&around, &model, self.options.checksums.as_deref());
-        let published = checksums.per_file.iter().chain([&checksums.joined]).flatten();
-        let origins: BTreeSet<_> = published.map(|published| &published.origin).collect();
-        self.report.checksums.origins = origins.into_iter().cloned().collect();
+        let list = self.options.checksums.as_deref().and_then(|path| self.read_list(path));
+        let checksums = Checksums::find(&around, &model, list.as_ref());
+        self.report.checksums.origins =
+            checksums.origins().into_iter().map(Path::to_owned).collect();
         self.report.checksums.known = checksums.covered();
 
         self.note(warnings);
@@ -131,6 +130,16 @@ impl<'a> Run<'a> {
             self.note(checksums.require_all(&model));
         }
         Ok((model, checksums))
+    }
+
+    fn read_list(&mut self, path: &Path) -> Option<GivenList> {
+        let list = GivenList::read(self.fs, path).map_err(|problem| self.note([problem])).ok()?;
+        if list.manifest().is_some() {
+            let problem =
+                Finding::about(path, Code::BadChecksumList, "lists tensors' checksums, not files'");
+            self.note([problem.hint("check it with `gguf verify --checksums`, before or after")]);
+        }
+        Some(list)
     }
 
     /// Refuses with every problem so far, or carries the plan out. A damaged model has no plan.

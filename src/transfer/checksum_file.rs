@@ -12,8 +12,9 @@ use crate::storage::{Buffer, IoMode, Open, if_exists};
 impl Transfer<'_> {
     /// The list for outputs with these paths and hashes. Names are relative to their folder.
     pub fn checksum_list<'p>(outputs: impl Iterator<Item = (&'p Path, Sha256)>) -> Vec<u8> {
-        let line =
-            |(path, sha256): (&Path, _)| format_line(&sha256, path.file_name().unwrap_or_default());
+        let line = |(path, sha256): (&Path, Sha256)| {
+            format_line(&sha256, path.file_name().unwrap_or_default())
+        };
         outputs.flat_map(line).collect()
     }
 

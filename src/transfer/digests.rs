@@ -8,34 +8,8 @@ use super::load::Loader;
 use crate::Finding;
 use crate::error::Result;
 use crate::format::MAGIC;
-use crate::model::checksums::{Published, Sha256};
+use crate::model::checksums::{FileCheck, Sha256};
 use crate::plan::{Chunk, Plan, Step};
-
-/// Hashes one file against its published checksum.
-struct FileCheck {
-    content: sha2::Sha256,
-    git_object: Option<sha2::Sha256>,
-}
-
-impl FileCheck {
-    fn new(published: &Published, len: u64) -> Self {
-        let prefixed = || sha2::Sha256::new_with_prefix(format!("blob {len}\0"));
-        Self { content: sha2::Sha256::new(), git_object: published.may_be_git_id.then(prefixed) }
-    }
-
-    fn update(&mut self, bytes: &[u8]) {
-        self.content.update(bytes);
-        self.git_object.iter_mut().for_each(|hasher| hasher.update(bytes));
-    }
-
-    /// The error is the hash that the content does have.
-    fn finish(self, published: &Published) -> std::result::Result<(), Sha256> {
-        let actual: Sha256 = self.content.finalize().into();
-        let as_git_object = self.git_object.map(|hasher| Sha256::from(hasher.finalize()));
-        let matches = actual == published.sha256 || as_git_object == Some(published.sha256);
-        if matches { Ok(()) } else { Err(actual) }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct InputDigests {

@@ -43,7 +43,7 @@ pub(super) fn change_in(
     })
 }
 
-pub(super) fn check_input(fs: &dyn FileSystem, path: &Path, before: &Stat) -> Result<()> {
+pub(crate) fn check_unchanged(fs: &dyn FileSystem, path: &Path, before: &Stat) -> Result<()> {
     match change_in(fs, path, before)? {
         None => Ok(()),
         Some(change) => {
@@ -58,6 +58,6 @@ pub(super) fn check_input(fs: &dyn FileSystem, path: &Path, before: &Stat) -> Re
 
 pub(super) fn check_inputs(fs: &dyn FileSystem, plan: &Plan<'_>) -> Result<()> {
     let failures =
-        plan.inputs.iter().filter_map(|i| check_input(fs, &i.file.path, &i.file.stat).err());
+        plan.inputs.iter().filter_map(|i| check_unchanged(fs, &i.file.path, &i.file.stat).err());
     Error::unless_empty(failures.flat_map(Error::into_problems).collect())
 }

@@ -16,7 +16,6 @@ mod release;
 mod reparse;
 mod space;
 mod staging;
-mod turnstile;
 
 use std::path::Path;
 
@@ -26,6 +25,7 @@ use crate::progress::{Observer, stop_if_cancelled};
 use crate::storage::{FileSystem, IoMode, Stat, folder_of};
 use crate::{Code, Error, Finding};
 
+pub(crate) use identity::check_unchanged;
 pub(crate) use pass::Passed;
 use pass::Target;
 pub(crate) use preflight::{Clearance, Intent, Preflight};

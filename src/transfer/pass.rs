@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -15,13 +14,13 @@ use super::load::Loader;
 use super::preflight::output_exists;
 use super::queue::{Queue, Stretch, Task, Written};
 use super::staging::{partial_path, read_back_mismatch};
-use super::turnstile::{Turnstile, lock};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
 use crate::model::checksums::Sha256;
 use crate::plan::{Chunk, Chunks, Input, Step};
 use crate::progress::{Event, Phase, stop_if_cancelled};
 use crate::storage::{Buffer, Open, Sink};
+use crate::threads::{Turnstile, lock, run_on_threads};
 use crate::{Code, Error, Finding};
 
 pub(super) enum Target {
@@ -83,12 +82,9 @@ pub(super) fn run(transfer: &Transfer<'_>, target: Target) -> Result<Passed> {
     };
 
     observer.on_event(Event::Started { phase, bytes: plan.output_bytes() });
-    std::thread::scope(|scope| {
-        for _ in 1..tuning.threads {
-            // Where no more threads may be started, fewer do the work.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, || pass.work());
-        }
-        pass.work();
+    let work = || pass.work().unwrap_or_else(|error| pass.fail(error));
+    run_on_threads(tuning.threads, work, || {
+        pass.fail(Finding::error(Code::Io, "a thread panicked").into())
     });
     observer.on_event(Event::Ended);
     pass.conclude()
@@ -100,35 +96,22 @@ fn sink_path(transfer: &Transfer<'_>, output: usize, writes: bool) -> PathBuf {
 }
 
 impl Pass<'_> {
-    fn work(&self) {
-        let take_tasks = || {
-            let (mut loader, mut buffer) = (Loader::new(self.transfer), Buffer::default());
-            while let Some(task) = self.queue.next()? {
-                stop_if_cancelled(self.transfer.observer)?;
-                match task {
-                    Task::Copy { chunk, ticket, stretch } => {
-                        self.copy(&chunk, ticket, stretch.as_deref(), &mut loader, &mut buffer)?;
-                        stretch
-                            .and_then(Arc::into_inner)
-                            .map_or(Ok(()), |last| self.settle(&last))?;
-                    }
-                    Task::ReadBack { output, sink, written } => {
-                        self.read_back(output, &*sink, written, &mut buffer)?;
-                    }
+    fn work(&self) -> Result<()> {
+        let (mut loader, mut buffer) = (Loader::new(self.transfer), Buffer::default());
+        while let Some(task) = self.queue.next()? {
+            stop_if_cancelled(self.transfer.observer)?;
+            match task {
+                Task::Copy { chunk, ticket, stretch } => {
+                    self.copy(&chunk, ticket, stretch.as_deref(), &mut loader, &mut buffer)?;
+                    stretch.and_then(Arc::into_inner).map_or(Ok(()), |last| self.settle(&last))?;
                 }
-                self.queue.finish();
+                Task::ReadBack { output, sink, written } => {
+                    self.read_back(output, &*sink, written, &mut buffer)?;
+                }
             }
-            Ok(())
-        };
-        match catch_unwind(AssertUnwindSafe(take_tasks)) {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => self.fail(error),
-            // The other threads would wait for this one for ever.
-            Err(panic) => {
-                self.fail(Finding::error(Code::Io, "a thread panicked").into());
-                resume_unwind(panic);
-            }
+            self.queue.finish();
         }
+        Ok(())
     }
 
     fn fail(&self, error: Error) {

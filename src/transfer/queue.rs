@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use super::turnstile::lock;
 use crate::Error;
 use crate::error::Result;
 use crate::plan::{Chunk, Chunks};
 use crate::storage::Sink;
+use crate::threads::lock;
 
 /// Consecutive chunks of one output that are synced together, by the last thread to let go.
 pub(super) struct Stretch {

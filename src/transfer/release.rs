@@ -70,8 +70,9 @@ impl Transfer<'_> {
         let mut problems = Vec::new();
         for input in &self.plan.inputs {
             // Deleting a large file takes seconds, in which anything can happen to the rest.
-            let still_safe = (self.check_outputs(delivery, 1))
-                .and_then(|()| identity::check_input(self.fs, &input.file.path, &input.file.stat));
+            let still_safe = (self.check_outputs(delivery, 1)).and_then(|()| {
+                identity::check_unchanged(self.fs, &input.file.path, &input.file.stat)
+            });
             if let Err(error) = still_safe {
                 return Err(error.and(problems));
             }

@@ -66,6 +66,10 @@ proptest! {
         let run = sandbox.gguf("merge set --json");
         prop_assert!(matches!(run.0.status.code(), Some(0 | 1)), "{}", run.stderr());
         prop_assert_eq!(run.json()["ok"] == true, sandbox.exists("m.gguf"));
+        for verb in ["inspect set", "verify set --against set", "hash set --tensors"] {
+            let run = sandbox.gguf(verb);
+            prop_assert!(matches!(run.0.status.code(), Some(0 | 1)), "{verb}: {}", run.stderr());
+        }
     }
 }
 

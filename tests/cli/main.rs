@@ -2,8 +2,10 @@
 //! by default; `.ci/run` runs them.
 
 mod checksums;
+mod completeness;
 mod deleting;
 mod finding;
+mod hashing;
 mod headers;
 mod inspecting;
 mod interruption;
@@ -13,4 +15,6 @@ mod outputs;
 mod parts;
 mod peers;
 mod refusing;
+mod scanning;
 mod support;
+mod verifying;

@@ -103,3 +103,49 @@ fn inspect_agrees_with_gguf_py() {
         sandbox.shell(&script).ok().says(&format!(" {tensors} tensors agree"));
     }
 }
+
+#[test]
+#[ignore = "needs llama.cpp and gguf-py"]
+fn good_models_pass_strictly_and_a_hole_does_not() {
+    let sandbox = with_real_model();
+    sandbox.shell("$GGUF verify \"$GGUF_REAL_MODEL\" q4.gguf --strict").ok();
+    for kind in ["Q2_K", "Q3_K_M", "IQ4_XS", "Q5_1", "Q6_K", "Q8_0", "BF16"] {
+        sandbox
+            .shell(&format!(
+                "llama-quantize \"$GGUF_REAL_MODEL\" q.gguf {kind} && $GGUF verify q.gguf --strict"
+            ))
+            .ok();
+    }
+    sandbox.symlink("project", fixture(".."));
+    sandbox
+        .shell("python project/scripts/make_glm_shards.py tiny glm && $GGUF verify glm --strict")
+        .ok();
+    sandbox.shell("llama-gguf-split --merge glm/*-00001-* theirs.gguf").ok();
+    sandbox
+        .gguf("verify theirs.gguf --against glm")
+        .ok()
+        .says("1,809 tensors as glm/, byte for byte");
+
+    sandbox.shell("dd if=/dev/zero of=q4.gguf bs=1M seek=50 count=8 conv=notrunc").ok();
+    sandbox.gguf("verify q4.gguf").exits(1).says("cut across rows");
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn hashes_agree_with_llama_gguf_hash_and_each_checks_the_others() {
+    let sandbox = with_real_model();
+    for algorithm in ["sha256", "xxh64"] {
+        sandbox.shell(&format!("llama-gguf-hash --{algorithm} q4.gguf > theirs")).ok();
+        sandbox.shell(&format!("$GGUF hash q4.gguf --tensors --algorithm {algorithm} > ours")).ok();
+        sandbox
+            .shell("cmp ours theirs && llama-gguf-hash --check ours q4.gguf")
+            .ok()
+            .says("Success");
+    }
+    sandbox.shell("mkdir set && llama-gguf-split --split-max-size 30M q4.gguf set/smol").ok();
+    sandbox.shell("llama-gguf-hash --all q4.gguf > all").ok();
+    sandbox.shell("for shard in set/*; do llama-gguf-hash $shard; done > each").ok();
+    for manifest in ["all", "each"] {
+        sandbox.gguf(&format!("hash q4.gguf set --check {manifest}")).ok();
+    }
+}

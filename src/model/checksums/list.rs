@@ -32,13 +32,9 @@ pub(crate) enum Flaw {
 
 impl ChecksumList {
     pub fn parse(bytes: &[u8]) -> Self {
-        let text = decode(bytes);
-        let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
         let mut list = Self::default();
         let mut announced: Option<Vec<u8>> = None;
-        for (line, text) in (1..).zip(text.split(|&byte| byte == line_end || byte == 0)) {
-            // Lists joined with `cat` have a byte order mark in the middle.
-            let text = text.strip_prefix(UTF8_BOM).unwrap_or(text).trim_ascii();
+        for (line, text) in (1..).zip(&lines(bytes)) {
             if text.is_empty() || [&b"#"[..], b";", b"//"].iter().any(|c| text.starts_with(c)) {
                 continue;
             }
@@ -145,12 +141,21 @@ fn mentions(text: &[u8], name: &[u8]) -> bool {
     })
 }
 
-fn components(path: &[u8]) -> Vec<Vec<u8>> {
+pub(super) fn components(path: &[u8]) -> Vec<Vec<u8>> {
     let parts = path.split(|byte| b"/\\".contains(byte));
     parts.filter(|part| !matches!(*part, b"" | b"." | b"-")).map(<[u8]>::to_vec).collect()
 }
 
 const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
+
+/// Trimmed, whatever the encoding and the line ends.
+pub(super) fn lines(bytes: &[u8]) -> Vec<Vec<u8>> {
+    let text = decode(bytes);
+    let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+    // Lists joined with `cat` have a byte order mark in the middle.
+    let trimmed = |line: &[u8]| line.strip_prefix(UTF8_BOM).unwrap_or(line).trim_ascii().to_vec();
+    text.split(|&byte| byte == line_end || byte == 0).map(trimmed).collect()
+}
 
 /// PowerShell 5 redirects to UTF-16. Anything else stays as bytes, as file names are.
 fn decode(bytes: &[u8]) -> Vec<u8> {
@@ -257,7 +262,7 @@ fn unescape(name: &[u8]) -> Vec<u8> {
 }
 
 /// One line as `sha256sum` writes it, escapes included.
-pub(crate) fn format_line(sha256: &Sha256, name: &OsStr) -> Vec<u8> {
+pub(crate) fn format_line(digest: &[u8], name: &OsStr) -> Vec<u8> {
     let name = name.as_encoded_bytes();
     let escaped: Vec<u8> = (name.iter())
         .flat_map(|byte| match byte {
@@ -269,7 +274,7 @@ pub(crate) fn format_line(sha256: &Sha256, name: &OsStr) -> Vec<u8> {
         .copied()
         .collect();
     let marker = if escaped == name { "" } else { "\\" };
-    [marker.as_bytes(), hex::encode(sha256).as_bytes(), b"  ", &escaped, b"\n"].concat()
+    [marker.as_bytes(), hex::encode(digest).as_bytes(), b"  ", &escaped, b"\n"].concat()
 }
 
 #[cfg(test)]

@@ -1,19 +1,23 @@
 //! Finds the SHA-256 that was published for each file, offline.
 
 mod list;
+mod manifest;
+mod published;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::hub_files::{RepoFile, blob_name};
 use super::surroundings::Memo;
-use super::{InputFile, MemberName, Model, ModelKind, Surroundings};
+use super::{Candidate, InputFile, MemberName, Model, ModelKind, Surroundings};
 use crate::display::{Count, Escaped};
-use crate::storage::folder_of;
+use crate::storage::{FileSystem, folder_of};
 use crate::{Code, Finding};
 pub(crate) use list::{ChecksumList, format_line};
+pub(crate) use manifest::{Claims, Manifest};
+pub(crate) use published::{FileCheck, Published};
 
 pub(crate) type Sha256 = [u8; 32];
 
@@ -24,41 +28,29 @@ pub(super) fn parse_sha256(text: &[u8]) -> Option<Sha256> {
     hex::FromHex::from_hex(text).ok()
 }
 
-/// A checksum, and where it was found.
-#[derive(Clone, Debug)]
-pub(crate) struct Published {
-    pub sha256: Sha256,
-    pub origin: PathBuf,
-    /// The file's length, if that was recorded too.
-    pub len: Option<u64>,
-    /// In a SHA-256 Git repository, a small file's etag hashes a Git prefix and then the content.
-    pub may_be_git_id: bool,
-    /// The file was written after the record: by a plain copy, or by someone who changed it.
-    pub predates_file: bool,
+/// The list that the user gave. It is read once, as it may be a pipe.
+pub(crate) struct GivenList {
+    list: OpenList,
+    manifest: Option<Manifest>,
+    /// It covers some model of this run, so it need not cover each.
+    is_shared: bool,
 }
 
-impl Published {
-    pub(super) fn new(sha256: Sha256, origin: &Path) -> Self {
-        let origin = origin.to_owned();
-        Self { sha256, origin, len: None, may_be_git_id: false, predates_file: false }
+impl GivenList {
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Self, Finding> {
+        let bytes = (fs.read_start(path, LARGEST_LIST))
+            .map_err(|error| Finding::io("read checksums from", path, &error))?;
+        let list = OpenList { path: path.to_owned(), content: ChecksumList::parse(&bytes) };
+        Ok(Self { list, manifest: Manifest::parse(path, &bytes), is_shared: false })
     }
 
-    /// The finding for a file that hashed to `actual`.
-    pub fn mismatch(&self, file: &Path, actual: &Sha256) -> Finding {
-        let problem = Finding::about(file, Code::ChecksumMismatch, "does not match its SHA-256")
-            .detail(format!("expected {}", self.describe()))
-            .detail(format!("found    {}", hex::encode(actual)));
-        if !self.predates_file {
-            return problem.hint("delete it and download it again");
-        }
-        problem.detail("the file is newer than that record").hint(
-            "delete it and download it again; if you changed it on purpose, \
-             give its new checksum with --checksums",
-        )
+    pub fn share_among(&mut self, models: &[Candidate]) {
+        let mut files = models.iter().flat_map(|model| &model.paths);
+        self.is_shared = files.any(|file| self.list.content.look_up(file) != Ok(None));
     }
 
-    fn describe(&self) -> String {
-        format!("{} (from {})", hex::encode(self.sha256), Escaped::path(&self.origin))
+    pub fn manifest(&self) -> Option<&Manifest> {
+        self.manifest.as_ref()
     }
 }
 
@@ -72,10 +64,11 @@ pub(crate) struct Checksums {
 
 impl Checksums {
     /// A list that the user gave has the last word on the files that it covers.
-    pub fn find(around: &Surroundings<'_>, model: &Model, given: Option<&Path>) -> Self {
+    pub fn find(around: &Surroundings<'_>, model: &Model, user: Option<&GivenList>) -> Self {
         let mut search =
             Search { around, lists: Memo::default(), used: HashMap::new(), findings: Vec::new() };
-        let given = given.and_then(|path| search.open_given(path));
+        let given = user.filter(|user| user.manifest.is_none()).map(|user| &user.list);
+        let is_shared = user.is_some_and(|user| user.is_shared);
         let joined = (model.files.first().filter(|_| model.kind == ModelKind::Parts))
             .and_then(|part| around.absolute(&part.path.with_file_name(&model.merged_name)));
         // A bare hash in a list of any name can only be meant for a model that is one file.
@@ -96,9 +89,9 @@ impl Checksums {
                 search.agreed(&whole, found)
             })
         });
-        search.report_unused(model, given.as_deref());
-        if let Some(list) =
-            given.filter(|_| joined.is_none() && per_file.iter().any(Option::is_some))
+        search.report_unused(model, given.filter(|_| !is_shared));
+        if let Some(list) = given
+            .filter(|_| joined.is_none() && (is_shared || per_file.iter().any(Option::is_some)))
         {
             let left_out = model.files.iter().zip(&per_file).filter(|(_, own)| own.is_none());
             let predicate = format!("is not in {}", Escaped::path(&list.path));
@@ -114,6 +107,12 @@ impl Checksums {
     /// How many files a checksum vouches for.
     pub fn covered(&self) -> usize {
         self.per_file.iter().filter(|own| own.is_some() || self.joined.is_some()).count()
+    }
+
+    /// The files that the checksums came from, each once.
+    pub fn origins(&self) -> Vec<&Path> {
+        let published = self.per_file.iter().chain([&self.joined]).flatten();
+        BTreeSet::from_iter(published.map(|published| &*published.origin)).into_iter().collect()
     }
 
     pub fn require_all(&self, model: &Model) -> Vec<Finding> {
@@ -172,13 +171,6 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn open_given(&mut self, path: &Path) -> Option<Rc<OpenList>> {
-        let bytes = (self.around.fs.read_start(path, LARGEST_LIST))
-            .map_err(|error| self.findings.push(Finding::io("read checksums from", path, &error)))
-            .ok()?;
-        Some(Rc::new(OpenList { path: path.to_owned(), content: ChecksumList::parse(&bytes) }))
-    }
-
     fn unasked(&mut self, file: &InputFile, hops: &[PathBuf]) -> Option<Published> {
         let around = self.around;
         let mut found = Vec::new();
@@ -241,7 +233,11 @@ impl Search<'_> {
                     continue;
                 }
                 let path = folder.join(name);
-                let Some(bytes) = self.around.read(&path, LARGEST_LIST) else { continue };
+                let bytes = self.around.read(&path, LARGEST_LIST);
+                // A manifest is about tensors, and has nothing to say of files.
+                let Some(bytes) = bytes.filter(|b| Manifest::parse(&path, b).is_none()) else {
+                    continue;
+                };
                 let list = Rc::new(OpenList { path, content: ChecksumList::parse(&bytes) });
                 let Some(subject) = subject.filter(|_| list.content.is_one_line()) else {
                     lists.for_any_file.push(list);

@@ -1,13 +1,14 @@
 //! `inspect`: what a model's headers say, as far as they exist.
 
 mod filter;
-mod near_keys;
 
 use std::path::{Path, PathBuf};
 
 use super::{ModelSummary, choose};
+use crate::check::data::{TensorRef, tensors_of};
+use crate::check::missing_key;
 use crate::format::{Encoding, Key, Tensor, Value};
-use crate::model::{Model, ModelKind, Shard, Surroundings};
+use crate::model::{Model, ModelKind, Surroundings};
 use crate::storage::LocalFileSystem;
 use crate::{Code, Error, Finding};
 
@@ -138,19 +139,15 @@ impl Inspection {
 
     /// Like [`find`](Self::find), with an error that suggests what may have been meant.
     pub fn get(&self, name: impl AsRef<[u8]>) -> Result<Value<'_>, Error> {
-        self.find(&name).ok_or_else(|| near_keys::missing_key(&self.model, name.as_ref()).into())
+        self.find(&name).ok_or_else(|| missing_key(&self.model, name.as_ref()).into())
     }
 
     /// Every tensor, in the order of the shards and their tables.
     pub fn tensors(&self) -> impl Iterator<Item = PlacedTensor<'_>> {
-        self.model.shards.iter().flat_map(|shard| self.tensors_of(shard))
-    }
-
-    fn tensors_of<'a>(&'a self, shard: &'a Shard) -> impl Iterator<Item = PlacedTensor<'a>> {
-        shard.slots_in_table_order().into_iter().map(move |slot| {
+        tensors_of(&self.model).map(|TensorRef { entry, shard, slot }| {
             let (file, offset) = self.model.locate(shard, slot.start);
             PlacedTensor {
-                entry: shard.header.tensor(slot.tensor),
+                entry,
                 bytes: slot.bytes(),
                 file_number: if self.model.kind == ModelKind::Parts {
                     file as u64 + 1

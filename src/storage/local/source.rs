@@ -56,6 +56,9 @@ impl Source for FileSource {
     }
 
     fn forget(&self, offset: u64, len: u64) {
+        if self.direct.is_some() {
+            return;
+        }
         // A folio that straddles two windows can only go once both are unmapped, so look back too.
         let start = offset.saturating_sub(64 << 20);
         cache::evict(&self.file, start, offset + len - start);

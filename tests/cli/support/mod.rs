@@ -237,6 +237,29 @@ pub fn assert_snapshot(name: &str, text: &str) {
     assert!(fs::read_to_string(&path).unwrap() == text, "{name} is now:\n{text}");
 }
 
+/// The codes that `gguf verify` finds, those of warnings as `warning CODE`.
+#[track_caller]
+pub fn verdict(sandbox: &Sandbox, arguments: &str) -> Vec<String> {
+    let run = sandbox.gguf(&format!("verify {arguments} --json"));
+    let json = run.json();
+    let findings =
+        json["models"].as_array().unwrap().iter().flat_map(|m| m["findings"].as_array().unwrap());
+    let label = |finding: &Value| {
+        let severity = if finding["severity"] == "warning" { "warning " } else { "" };
+        format!("{severity}{}", finding["code"].as_str().unwrap())
+    };
+    let codes: Vec<_> = findings.map(label).collect();
+    run.exits(codes.iter().any(|code| !code.starts_with("warning ")).into());
+    codes
+}
+
+#[track_caller]
+pub fn verdict_on(model: &model::Model) -> Vec<String> {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", model.bytes());
+    verdict(&sandbox, "m.gguf")
+}
+
 /// The code and file of each finding.
 pub fn findings(json: &Value) -> Vec<(&str, &str)> {
     let all = json["findings"].as_array().unwrap().iter();

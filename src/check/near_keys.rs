@@ -38,7 +38,7 @@ const ALIASES: &[(&[&str], &str)] = &[
 
 const MOST_SUGGESTIONS: usize = 5;
 
-pub(super) fn missing_key(model: &Model, name: &[u8]) -> Finding {
+pub(crate) fn missing_key(model: &Model, name: &[u8]) -> Finding {
     let wanted = String::from_utf8_lossy(name).to_lowercase();
     let keys = model.keys();
     let ranked: Vec<_> =
@@ -53,7 +53,7 @@ pub(super) fn missing_key(model: &Model, name: &[u8]) -> Finding {
     let problem =
         |more: &str| Finding::error(Code::KeyMissing, message.clone() + more).in_file(&model.label);
     match &near[..] {
-        _ if model.shards[0].number != 1 => {
+        _ if model.shards.first().is_none_or(|shard| shard.number != 1) => {
             problem("").hint("the keys are in shard 1, which is not here yet")
         }
         _ if model.tensors().any(|tensor| tensor.name() == name) => {

@@ -1,9 +1,32 @@
-//! Lets threads that work in any order take one step in order.
+//! Runs work on several threads, and lets them take one step of it in order.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+/// Runs `work` on this thread and up to `count - 1` more. If one panics, `release_others` must free
+/// any that wait for it.
+pub(crate) fn run_on_threads(
+    count: usize,
+    work: impl Fn() + Sync,
+    release_others: impl Fn() + Sync,
+) {
+    let guarded = || {
+        catch_unwind(AssertUnwindSafe(&work)).unwrap_or_else(|panic| {
+            release_others();
+            resume_unwind(panic)
+        });
+    };
+    std::thread::scope(|scope| {
+        for _ in 1..count {
+            // Where no more threads may be started, fewer do the work.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, guarded);
+        }
+        guarded();
+    });
+}
+
 /// Each waiting thread holds one chunk, so this is a queue bounded by the number of threads.
-pub(super) struct Turnstile<T> {
+pub(crate) struct Turnstile<T> {
     /// The ticket that is next, or `None` once the run has failed.
     serving: Mutex<Option<u64>>,
     moved: Condvar,
@@ -46,6 +69,6 @@ impl<T> Turnstile<T> {
 }
 
 /// A panic in one thread ends the run when they are joined; the others need not panic too.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

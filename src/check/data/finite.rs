@@ -1,0 +1,145 @@
+//! NaN and Inf, in float tensors and in the scales of quantized blocks.
+
+use super::chunks::Chunk;
+use super::{Outcome, Stage, TensorRef};
+use crate::Code;
+use crate::display::{Count, Escaped};
+use crate::error::Result;
+use crate::format::{Endian, TensorType};
+use crate::model::Model;
+
+/// Where a block has numbers that must be finite. One is not if its exponent's bits are all set.
+#[derive(Clone, Copy)]
+enum Floats {
+    /// Bytes in each element, and the exponent's bits within its two most significant bytes.
+    Elements(usize, u16),
+    /// The offsets of one or two f16 scales.
+    Halves(usize, usize),
+    /// An f32 scale comes first.
+    Single,
+    /// The first byte is a bare exponent.
+    Exponent,
+    /// An f16 scale is spread over the top nibbles of the last four u16s.
+    Nibbles,
+    None,
+}
+
+const F16_EXPONENT: u16 = 0x7C00;
+const F32_EXPONENT: u16 = 0x7F80;
+
+/// `None` for fork types, whose layouts we do not know for sure.
+fn floats_in(kind: TensorType) -> Option<Floats> {
+    Some(match kind.name().filter(|_| kind.is_mainline())? {
+        "F16" => Floats::Elements(2, F16_EXPONENT),
+        "BF16" => Floats::Elements(2, F32_EXPONENT),
+        "F32" => Floats::Elements(4, F32_EXPONENT),
+        "F64" => Floats::Elements(8, 0x7FF0),
+        "I8" | "I16" | "I32" | "I64" | "NVFP4" => Floats::None,
+        "Q4_1" | "Q5_1" | "Q8_1" | "Q4_K" | "Q5_K" => Floats::Halves(0, 2),
+        "Q2_K" => Floats::Halves(80, 82),
+        "Q3_K" => Floats::Halves(108, 108),
+        "Q6_K" => Floats::Halves(208, 208),
+        "TQ1_0" => Floats::Halves(52, 52),
+        "TQ2_0" => Floats::Halves(64, 64),
+        "Q8_K" => Floats::Single,
+        "MXFP4" => Floats::Exponent,
+        "IQ1_M" => Floats::Nibbles,
+        "Q1_0" | "Q2_0" | "Q4_0" | "Q5_0" | "Q8_0" | "IQ1_S" | "IQ2_XXS" | "IQ2_XS" | "IQ2_S"
+        | "IQ3_XXS" | "IQ3_S" | "IQ4_NL" | "IQ4_XS" => Floats::Halves(0, 0),
+        _ => return None,
+    })
+}
+
+/// Whether the scan knows what this tensor's bytes mean.
+pub(crate) fn can_scan(tensor: &TensorRef<'_>) -> bool {
+    tensor.slot.bytes() == 0
+        || tensor.slot.data_len.is_some() && floats_in(tensor.entry.tensor_type()).is_some()
+}
+
+/// How many blocks are bad, and the offset of the first.
+fn bad_blocks(bytes: &[u8], kind: TensorType, endian: Endian) -> Option<(usize, usize)> {
+    let block = kind.row_bytes(kind.block_length()?)? as usize;
+    let big = endian == Endian::Big;
+    // Swapping the mask once spares swapping every value.
+    let stored = |mask: u16| if big { mask.swap_bytes() } else { mask };
+    let all_set = |block: &[u8], at: usize, mask: u16| {
+        u16::from_le_bytes([block[at], block[at + 1]]) & mask == mask
+    };
+    let half = stored(F16_EXPONENT);
+    match floats_in(kind)? {
+        Floats::Elements(width, exponent) => {
+            let (top, mask) = (if big { 0 } else { width - 2 }, stored(exponent));
+            let any = match width {
+                2 => any_element::<2>(bytes, |e| u16::from_le_bytes(e) & mask == mask),
+                4 => {
+                    let mask = u32::from(mask) << (8 * top);
+                    any_element::<4>(bytes, |e| u32::from_le_bytes(e) & mask == mask)
+                }
+                _ => true,
+            };
+            any.then(|| count(bytes, block, |element| all_set(element, top, mask)))?
+        }
+        Floats::Halves(a, b) => {
+            count(bytes, block, |block| all_set(block, a, half) | all_set(block, b, half))
+        }
+        Floats::Single => count(bytes, block, |block| {
+            all_set(block, if big { 0 } else { 2 }, stored(F32_EXPONENT))
+        }),
+        Floats::Exponent => count(bytes, block, |block| block[0] == 0xFF),
+        // The exponent's five bits are the top two of the third nibble and the low three of the last.
+        Floats::Nibbles => {
+            count(bytes, block, |b| all_set(b, 52, stored(0xC000)) & all_set(b, 54, stored(0x7000)))
+        }
+        Floats::None => None,
+    }
+}
+
+/// No branch and no early exit, so that the compiler turns the loop into vector instructions.
+fn any_element<const WIDTH: usize>(bytes: &[u8], is_bad: impl Fn([u8; WIDTH]) -> bool) -> bool {
+    bytes.as_chunks().0.iter().fold(false, |any, &element| any | is_bad(element))
+}
+
+fn count(bytes: &[u8], block: usize, is_bad: impl Fn(&[u8]) -> bool) -> Option<(usize, usize)> {
+    let first = block * bytes.chunks_exact(block).position(&is_bad)?;
+    Some((bytes[first..].chunks_exact(block).filter(|block| is_bad(block)).count(), first))
+}
+
+pub(super) struct FiniteScan<'m> {
+    model: &'m Model,
+    /// Each tensor with bad blocks, how many, and where in the shard the first is.
+    found: Vec<(TensorRef<'m>, usize, u64)>,
+}
+
+impl<'m> FiniteScan<'m> {
+    pub fn new(model: &'m Model) -> Self {
+        Self { model, found: Vec::new() }
+    }
+}
+
+impl<'m> Stage<'m> for FiniteScan<'m> {
+    fn feed(&mut self, chunk: &Chunk<'_, 'm>, bytes: &[u8]) -> Result<()> {
+        for piece in chunk.pieces(bytes).filter(|piece| can_scan(&piece.tensor)) {
+            let TensorRef { entry, shard, slot } = piece.tensor;
+            let endian = shard.header.encoding().endian();
+            let Some((count, first)) = bad_blocks(piece.bytes, entry.tensor_type(), endian) else {
+                continue;
+            };
+            match self.found.last_mut() {
+                Some(last) if std::ptr::eq(last.0.slot, slot) => last.1 += count,
+                _ => self.found.push((piece.tensor, count, piece.start + first as u64)),
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, outcome: &mut Outcome<'m>) {
+        outcome.damage.extend(self.found.iter().map(|&(tensor, count, first)| {
+            let (name, kind) = (Escaped::name(tensor.entry.name()), tensor.entry.tensor_type());
+            let what = if kind.block_length() == Some(1) { "value" } else { "block scale" };
+            let (count, at) =
+                (Count::from(count).of(what), Count(self.model.locate(tensor.shard, first).1));
+            let predicate = format!("has NaN or Inf in {count} of {name} ({kind}), from byte {at}");
+            tensor.fault(self.model, first, Code::NotFinite, predicate)
+        }));
+    }
+}

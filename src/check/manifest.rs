@@ -1,0 +1,61 @@
+//! A model's tensors against a llama-gguf-hash manifest.
+
+use super::data::{Outcome, tensors_of};
+use crate::display::{Count, Escaped};
+use crate::model::Model;
+use crate::model::checksums::{Claims, Manifest};
+use crate::{Code, Finding};
+
+/// What can be said before any data is read.
+pub(crate) fn coverage(model: &Model, manifest: &Manifest, claims: &Claims<'_>) -> Vec<Finding> {
+    let list = Escaped::path(&manifest.path);
+    let mut findings = Vec::new();
+    if let [first, more @ ..] = &claims.absent[..] {
+        let predicate = format!("lacks tensor '{}', which {list} lists", Escaped::name(first));
+        let problem = Finding::about(&model.label, Code::ChecksumMismatch, predicate);
+        findings.push(problem.in_tensor(first).and_more(more.len() as u64));
+    }
+    let mut unlisted = model.tensors().filter(|tensor| !claims.tensors.contains_key(tensor.name()));
+    if let Some(first) = unlisted.next().filter(|_| claims.whole.is_empty()) {
+        let predicate =
+            format!("has tensor '{}', which {list} does not list", Escaped::name(first.name()));
+        let warning = Finding::about(&model.label, Code::ChecksumMissing, predicate).into_warning();
+        findings.push(warning.in_tensor(first.name()).and_more(unlisted.count() as u64));
+    }
+    findings
+}
+
+pub(crate) fn mismatches(
+    model: &Model,
+    manifest: &Manifest,
+    claims: &Claims<'_>,
+    read: &Outcome<'_>,
+) -> Vec<Finding> {
+    let (list, algorithm) = (Escaped::path(&manifest.path), manifest.algorithm);
+    let empty = algorithm.digest_of_nothing();
+    let mut findings: Vec<_> = tensors_of(model)
+        .filter_map(|tensor| {
+            let name = tensor.entry.name();
+            let actual =
+                read.tensor_digests.get(name).or((tensor.slot.bytes() == 0).then_some(&empty))?;
+            let predicate = format!(
+                "has tensor {} with another {} than in {list}",
+                Escaped::name(name),
+                algorithm.name()
+            );
+            (!claims.tensors.get(name)?.contains(&&actual[..]))
+                .then(|| tensor.fault(model, tensor.slot.start, Code::ChecksumMismatch, predicate))
+        })
+        .collect();
+    // A wrong tensor explains a wrong whole, and says more.
+    if let Some(actual) = read.model_digest.as_ref().filter(|_| findings.is_empty())
+        && !claims.whole.contains(&&actual[..])
+    {
+        let tensors = Count(model.tensor_count()).of("tensor");
+        let predicate =
+            format!("has another {} over its {tensors} than in {list}", algorithm.name());
+        let problem = Finding::about(&model.label, Code::ChecksumMismatch, predicate);
+        findings.push(problem.detail(format!("found {}", hex::encode(actual))));
+    }
+    findings
+}

@@ -1,0 +1,104 @@
+//! A model's keys and tensors, as the completeness rules ask for them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::format::{Tensor, Value};
+use crate::model::{Model, Shard};
+use crate::{Code, Finding};
+
+/// By block number: the names of its tensors, without `blk.N.`.
+pub(super) type Blocks<'m> = BTreeMap<u64, BTreeSet<&'m str>>;
+
+pub(super) struct Metadata<'m> {
+    pub model: &'m Model,
+    pub architecture: &'m str,
+    tensors: HashMap<&'m str, (&'m Shard, Tensor<'m>)>,
+}
+
+impl<'m> Metadata<'m> {
+    pub fn of(model: &'m Model) -> Self {
+        let placed = model.shards.iter().flat_map(|s| s.header.tensors().map(move |t| (s, t)));
+        let tensors =
+            placed.filter_map(|entry| Some((str::from_utf8(entry.1.name()).ok()?, entry)));
+        let metadata = Self { model, architecture: "", tensors: tensors.collect() };
+        Self { architecture: metadata.text("general.architecture"), ..metadata }
+    }
+
+    /// A leading dot stands for the architecture: `.block_count` is `llama.block_count`.
+    pub fn key(&self, key: &str) -> String {
+        if key.starts_with('.') { format!("{}{key}", self.architecture) } else { key.into() }
+    }
+
+    pub fn value(&self, key: &str) -> Option<Value<'m>> {
+        self.model.get(self.key(key))
+    }
+
+    /// Empty if absent.
+    pub fn text(&self, key: &str) -> &'m str {
+        match self.value(key) {
+            Some(Value::String(bytes)) => str::from_utf8(bytes).unwrap_or_default(),
+            _ => "",
+        }
+    }
+
+    pub fn number(&self, key: &str) -> Option<u64> {
+        natural(self.value(key)?)
+    }
+
+    /// For a key that may be one number, or an array with one for each block.
+    pub fn number_in_block(&self, key: &str, block: u64) -> Option<u64> {
+        match self.value(key)? {
+            Value::Array(array) => natural(array.iter().nth(block.try_into().ok()?)?),
+            scalar => natural(scalar),
+        }
+    }
+
+    pub fn length(&self, key: &str) -> Option<u64> {
+        match self.value(key)? {
+            Value::Array(array) => Some(array.len() as u64),
+            _ => None,
+        }
+    }
+
+    pub fn tensor_names(&self) -> impl Iterator<Item = &'m str> {
+        self.tensors.keys().copied()
+    }
+
+    pub fn tensor(&self, name: &str) -> Option<Tensor<'m>> {
+        self.tensors.get(name).map(|entry| entry.1)
+    }
+
+    pub fn blocks(&self, prefix: &str) -> Blocks<'m> {
+        let mut blocks = Blocks::new();
+        let numbered = self.tensor_names().filter_map(|name| {
+            let (number, rest) = name.strip_prefix(prefix)?.split_once('.')?;
+            Some((number.parse().ok()?, rest))
+        });
+        for (number, rest) in numbered {
+            blocks.entry(number).or_default().insert(rest);
+        }
+        blocks
+    }
+
+    /// An error about the model as a whole.
+    pub fn fault(&self, code: Code, predicate: String) -> Finding {
+        Finding::about(&self.model.label, code, predicate).hint(WRITTEN_WRONGLY)
+    }
+
+    /// An error about a tensor, in the file that holds it if any does.
+    pub fn fault_in(&self, name: &str, code: Code, predicate: String) -> Finding {
+        let file =
+            self.tensors.get(name).map_or(&*self.model.label, |entry| self.model.path_of(entry.0));
+        Finding::about(file, code, predicate).in_tensor(name.as_bytes()).hint(WRITTEN_WRONGLY)
+    }
+}
+
+pub(super) const WRITTEN_WRONGLY: &str =
+    "if it matches its published checksum, it was written that way: tell the publisher";
+
+fn natural(value: Value<'_>) -> Option<u64> {
+    match value {
+        Value::Bool(truth) => Some(truth.into()),
+        other => other.as_integer()?.try_into().ok(),
+    }
+}

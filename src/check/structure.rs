@@ -1,0 +1,111 @@
+//! A model's headers, judged by whether it will load rather than by whether it can be copied.
+
+use super::metadata::WRITTEN_WRONGLY;
+use crate::display::{Count, Escaped};
+use crate::format::{Endian, Header, Key, Tensor, Value, ValueType};
+use crate::model::{Model, ModelKind, is_split_key};
+use crate::{Code, Finding};
+
+/// Merging carries these over, but they break the format or load as garbage.
+const STOPS_LOADERS: [Code; 5] = [
+    Code::TensorGap,
+    Code::TensorMisaligned,
+    Code::DuplicateKey,
+    Code::BadRowLength,
+    Code::AlignmentMismatch,
+];
+
+pub(crate) fn check(model: &Model) -> Vec<Finding> {
+    let promote = |finding: &Finding| match finding.code {
+        Code::AlignmentMismatch => finding
+            .clone()
+            .into_error()
+            .hint("loaders misread it as it is; `gguf merge` makes a correct file of it"),
+        code if STOPS_LOADERS.contains(&code) => finding.clone().into_error().hint(WRITTEN_WRONGLY),
+        // Raw parts that join to one shard of several.
+        Code::ShardMissing => finding.clone().into_error(),
+        _ => finding.clone(),
+    };
+    let mut findings: Vec<_> = model.findings.iter().map(promote).collect();
+    if let Some(stale) = stale_split_keys(model) {
+        findings.retain(|finding| finding.code != Code::ShardMissing);
+        findings.push(stale);
+    }
+    for rule in LLAMA_RULES {
+        let mut breaches =
+            model.shards.iter().filter_map(|shard| Some((shard, rule(&shard.header)?)));
+        if let Some((shard, (what, tensor))) = breaches.next() {
+            let predicate = format!("{what}; llama.cpp refuses that, though other readers may not");
+            let warning = Finding::about(model.path_of(shard), Code::LlamaIncompatible, predicate);
+            findings.push(Finding { tensor, ..warning.into_warning() });
+        }
+    }
+    findings
+}
+
+/// What is wrong with a header, and the tensor concerned.
+type Breach = (String, Option<Vec<u8>>);
+
+/// Where llama.cpp is stricter than the format. Unknown types are found when a model is opened.
+const LLAMA_RULES: [fn(&Header) -> Option<Breach>; 7] = [
+    |header| (header.encoding().version() == 1).then(|| ("is GGUF version 1".into(), None)),
+    |header| (header.encoding().endian() == Endian::Big).then(|| ("is big-endian".into(), None)),
+    |header| first_tensor(header, "a name of over 63 bytes", |tensor| tensor.name().len() > 63),
+    |header| first_tensor(header, "over 4 dims", |tensor| tensor.dims().len() > 4),
+    |header| first_key(header, "with no name", |key| key.name().is_empty()),
+    |header| {
+        let is_nested =
+            |key: &Key| matches!(key.value(), Value::Array(a) if a.item_type() == ValueType::Array);
+        first_key(header, "as a nested array", is_nested)
+    },
+    |header| {
+        first_key(header, "in an unusual integer type", |key| {
+            let usual = if key.name().ends_with(b"tensors.count") {
+                ValueType::I32
+            } else {
+                ValueType::U16
+            };
+            is_split_key(key.name()) && key.value().value_type() != usual
+        })
+    },
+];
+
+fn first_tensor(header: &Header, what: &str, test: fn(&Tensor) -> bool) -> Option<Breach> {
+    let name = header.tensors().find(test)?.name();
+    Some((format!("has tensor '{}' with {what}", Escaped::name(name)), Some(name.to_vec())))
+}
+
+fn first_key(header: &Header, how: &str, test: fn(&Key) -> bool) -> Option<Breach> {
+    Some((format!("has the key '{}' {how}", Escaped::name(header.keys().find(test)?.name())), None))
+}
+
+fn stale_split_keys(model: &Model) -> Option<Finding> {
+    let [only] = &model.shards[..] else { return None };
+    let held = model.tensor_count();
+    let is_lone = model.kind == ModelKind::Shards && model.files.len() < model.expected_files;
+    if is_lone && only.number == 1 && held > 0 && model.declared_tensors == Some(held) {
+        let shards = model.expected_files;
+        let predicate = format!(
+            "holds every tensor, but its stale split.count sends loaders looking for {shards} shards"
+        );
+        let problem = Finding::about(model.path_of(only), Code::StaleSplitKeys, predicate);
+        return Some(
+            problem.hint("the tool that merged it left its keys in; merge the shards again"),
+        );
+    }
+    let is_merged =
+        model.kind == ModelKind::Single || only.header.get("split.count") == Some(Value::U16(0));
+    only.header.keys().find(|key| is_merged && is_split_key(key.name()))?;
+    let mut warning = Finding::about(
+        &model.label,
+        Code::StaleSplitKeys,
+        "has stale split.* keys, left by a merge",
+    )
+    .hint("llama.cpp ignores them; `gguf merge FILE -o NEW` makes a copy without them");
+    let declared = only.header.get("split.tensors.count").and_then(|value| value.as_integer());
+    if let Some(declared) = declared.filter(|&declared| declared != held.into()) {
+        warning =
+            warning.detail(format!("they declare {declared} tensors, and it has {}", Count(held)));
+    }
+    Some(warning.into_warning())
+}

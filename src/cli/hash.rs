@@ -1,0 +1,98 @@
+//! `gguf hash`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use gguf_toolkit::display::Escaped;
+use gguf_toolkit::ops::{self, Algorithm, Depth, HashOptions, Hashes, VerifyOptions};
+use serde_json::{Value, json};
+
+use super::console::Console;
+use super::progress::Progress;
+use super::{Ending, json, signals, verify};
+
+const EXAMPLES: &str = "\
+Examples:
+  gguf hash UD-Q4_K_XL/                       Like sha256sum, on every core
+  gguf hash UD-Q4_K_XL/ --tensors > manifest  Like llama-gguf-hash, over a set
+  gguf hash X.gguf --check manifest           The same tensors after a merge?";
+
+/// Print the SHA-256 of each file, or of each tensor
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct HashArgs {
+    /// Files, shards, raw parts or folders; each model is hashed in turn
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<PathBuf>,
+    /// Hash each tensor, and all of them together, as llama-gguf-hash does
+    #[arg(long)]
+    tensors: bool,
+    /// The hash function
+    #[arg(long, default_value = "sha256")]
+    algorithm: Function,
+    /// Check against a llama-gguf-hash manifest or a list of SHA-256 checksums
+    #[arg(short, long, value_name = "FILE")]
+    check: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Function {
+    Sha256,
+    Xxh64,
+}
+
+pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
+    if arguments.check.is_some() {
+        let mut options = VerifyOptions::new(arguments.models);
+        (options.depth, options.checksums) = (Depth::ChecksumsOnly, arguments.check);
+        return verify::report(&options, console);
+    }
+    let mut options = HashOptions::new(arguments.models);
+    options.tensors = arguments.tensors;
+    options.algorithm = match arguments.algorithm {
+        Function::Sha256 => Algorithm::Sha256,
+        Function::Xxh64 => Algorithm::Xxh64,
+    };
+    signals::stop_cleanly_on_signals()?;
+    let show = |hashes: &Hashes| {
+        if !console.json {
+            console.print_bytes(&for_stdout(hashes.to_lines()));
+        }
+        console.findings(&hashes.findings);
+    };
+    let all: Vec<_> =
+        ops::hash(&options, &Progress::new(console, "hashing")).inspect(show).collect();
+    let errors =
+        all.iter().flat_map(|hashes| &hashes.findings).filter(|finding| finding.is_error());
+    let failure = errors.rev().max_by_key(|finding| finding.code.exit_status());
+    let models = || all.iter().map(to_json).collect::<Value>();
+    console.json(|| {
+        json::outcome(failure, json!({ "algorithm": options.algorithm.name(), "models": models() }))
+    });
+    Ok(Ending::from_code(failure.map(|finding| finding.code)))
+}
+
+/// Other tools match names byte for byte, so only a terminal gets them escaped.
+fn for_stdout(lines: Vec<u8>) -> Vec<u8> {
+    if !std::io::stdout().is_terminal() {
+        return lines;
+    }
+    let escaped = lines.split(|&byte| byte == b'\n').map(|line| Escaped::new(line).to_string());
+    escaped.collect::<Vec<_>>().join("\n").into_bytes()
+}
+
+fn to_json(hashes: &Hashes) -> Value {
+    let files = hashes
+        .files
+        .iter()
+        .map(|(file, digest)| json!({ "path": json::path(file), "hash": hex::encode(digest) }));
+    let tensors = hashes.tensors.iter().map(|(name, digest)| json!({ "name": String::from_utf8_lossy(name), "hash": hex::encode(digest) }));
+    json!({
+        "path": json::path(&hashes.path),
+        "files": files.collect::<Value>(),
+        "tensors": tensors.collect::<Value>(),
+        "hash": hashes.model.as_ref().map(hex::encode),
+        "findings": hashes.findings.iter().map(json::finding).collect::<Value>(),
+    })
+}

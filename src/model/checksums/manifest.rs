@@ -1,0 +1,102 @@
+//! llama-gguf-hash's manifests: a digest for each tensor, and one for all of them together.
+//!
+//! A line is the algorithm, the digest, and `PATH:TENSOR` or `PATH` alone.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::list::{components, lines};
+use crate::hashing::Algorithm;
+use crate::model::Model;
+
+/// llama-gguf-hash gets SHA-1 wrong for tensors of 4 GiB, so that comes last.
+const BY_PREFERENCE: [Algorithm; 3] = [Algorithm::Sha256, Algorithm::Xxh64, Algorithm::Sha1];
+
+pub(crate) struct Manifest {
+    pub path: PathBuf,
+    /// The best that it has lines for. The others are ignored.
+    pub algorithm: Algorithm,
+    /// Each label, and its digest if that can be read.
+    lines: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+/// What a manifest says of one model. Where it lists several models, any of their digests will do.
+#[derive(Default)]
+pub(crate) struct Claims<'a> {
+    pub tensors: HashMap<&'a [u8], Vec<&'a [u8]>>,
+    pub whole: Vec<&'a [u8]>,
+    /// Tensors that it lists and the model lacks.
+    pub absent: Vec<&'a [u8]>,
+}
+
+impl Manifest {
+    /// `None` if the text is no manifest.
+    pub fn parse(path: &Path, bytes: &[u8]) -> Option<Self> {
+        let text = lines(bytes);
+        BY_PREFERENCE.into_iter().find_map(|algorithm| {
+            // The exact spacing tells these lines from PowerShell's, which are about whole files.
+            let start = format!("{:<8}  ", algorithm.name());
+            let parse_line = |line: &Vec<u8>| {
+                let rest = line.strip_prefix(start.as_bytes())?;
+                let (digest, label) = rest.split_at(rest.iter().position(|&byte| byte == b' ')?);
+                Some((label.trim_ascii_start().to_vec(), hex::decode(digest).ok()))
+            };
+            let lines: Vec<_> = text.iter().filter_map(parse_line).collect();
+            (!lines.is_empty()).then(|| Self { path: path.to_owned(), algorithm, lines })
+        })
+    }
+
+    /// Matches by tensor name, since the manifest was made under whatever path its author typed.
+    pub fn claims<'a>(&'a self, model: &Model) -> Claims<'a> {
+        let names: HashSet<_> = model.tensors().map(|tensor| tensor.name()).collect();
+        // Paths and tensor names may both hold a colon, so every one is tried.
+        let cuts = |label: &'a [u8]| {
+            (0..label.len())
+                .filter(move |&at| label[at] == b':')
+                .map(move |at| (&label[..at], &label[at + 1..]))
+        };
+        let paths: HashSet<_> = (self.lines.iter())
+            .filter_map(|(label, _)| Some(cuts(label).find(|(_, name)| names.contains(name))?.0))
+            .collect();
+        let mut by_path = BTreeMap::<&[u8], Claims<'a>>::new();
+        for (label, digest) in &self.lines {
+            // A damaged digest matches nothing, so it fails rather than going unnoticed.
+            let digest = digest.as_deref().unwrap_or_default();
+            match cuts(label).find(|(path, _)| paths.contains(path)) {
+                Some((path, name)) if names.contains(name) => {
+                    by_path.entry(path).or_default().tensors.entry(name).or_default().push(digest);
+                }
+                Some((path, name)) => by_path.entry(path).or_default().absent.push(name),
+                None => by_path.entry(label).or_default().whole.push(digest),
+            }
+        }
+
+        let own_names: HashSet<_> = model
+            .files
+            .iter()
+            .filter_map(|file| file.path.file_name())
+            .map(|name| name.as_encoded_bytes())
+            .collect();
+        let is_own =
+            |path: &[u8]| components(path).last().is_some_and(|name| own_names.contains(&name[..]));
+        if by_path.keys().any(|path| is_own(path)) {
+            by_path.retain(|path, _| is_own(path));
+        }
+        if by_path.values().any(|claims| !claims.tensors.is_empty()) {
+            by_path.retain(|_, claims| !claims.tensors.is_empty());
+        }
+        let mut all = Claims::default();
+        for claims in by_path.into_values() {
+            // The whole digest of one shard is not the model's.
+            if claims.tensors.is_empty() || claims.tensors.len() == names.len() {
+                all.whole.extend(claims.whole);
+            }
+            all.absent.extend(claims.absent);
+            claims
+                .tensors
+                .into_iter()
+                .for_each(|(name, digests)| all.tensors.entry(name).or_default().extend(digests));
+        }
+        all
+    }
+}

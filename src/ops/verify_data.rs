@@ -1,0 +1,211 @@
+//! The half of `verify` that reads the data: scans, checksums and comparison, in one pass.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::{Depth, Verdict, VerifyOptions};
+use crate::check::compare::{self, Comparison};
+use crate::check::data::{Outcome, Reader, Wanted, can_scan, tensors_of};
+use crate::check::manifest;
+use crate::display::{Count, Escaped};
+use crate::model::checksums::{Checksums, Claims, Manifest};
+use crate::model::{Model, Shard};
+use crate::{Code, Finding};
+
+/// A set that is known to be incomplete has failed, and the user should hear that at once. The
+/// shards that are there are read too only if that takes no more than seconds.
+const WORTH_READING_ANYWAY: u64 = 8_000_000_000;
+const INCOMPLETE: &str = "the model is already known to be incomplete";
+
+pub(super) struct DataChecks<'m> {
+    pub reader: Reader<'m>,
+    pub options: &'m VerifyOptions,
+    pub checksums: &'m Checksums,
+    pub manifest: Option<&'m Manifest>,
+    pub against: Option<&'m Model>,
+}
+
+impl<'m> DataChecks<'m> {
+    pub fn run(&self, verdict: &mut Verdict) {
+        let model = self.reader.model;
+        let shards = self.shards_to_read();
+        let manifest = self.manifest.filter(|_| model.is_sound()).map(|m| (m, m.claims(model)));
+        let other = self.against.filter(|other| model.is_sound() && other.is_sound());
+        let comparison = other.map(|other| compare::headers(model, other));
+        let digest_if = |needed: fn(&Claims) -> bool| {
+            manifest
+                .as_ref()
+                .filter(|(_, claims)| needed(claims))
+                .map(|(manifest, _)| manifest.algorithm)
+        };
+        let wanted = Wanted {
+            scans: self.options.depth == Depth::Full,
+            checksums: Some(self.checksums).filter(|checksums| checksums.covered() > 0),
+            comparison: comparison.as_ref(),
+            tensor_digests: digest_if(|claims| !claims.tensors.is_empty()),
+            model_digest: digest_if(|claims| !claims.whole.is_empty()),
+        };
+        let mut read = match self.reader.examine(&shards, &wanted) {
+            Ok(read) => read,
+            Err(error) => return verdict.checked("data", error.into_problems(), String::new()),
+        };
+
+        let by_manifest = manifest.as_ref().map(|(manifest, claims)| {
+            let mut findings = manifest::coverage(model, manifest, claims);
+            findings.extend(manifest::mismatches(model, manifest, claims, &read));
+            findings
+        });
+        let all_vouched_for =
+            read.unread.is_empty() && by_manifest.as_ref().is_some_and(Vec::is_empty);
+        let matched: HashSet<&Path> =
+            read.matched_files.iter().map(|&file| &*model.files[file].path).collect();
+        let is_vouched_for = |finding: &Finding| {
+            all_vouched_for || finding.file.as_deref().is_some_and(|file| matched.contains(file))
+        };
+        verdict
+            .findings
+            .retain(|finding| finding.code != Code::LengthUnconfirmed || !is_vouched_for(finding));
+
+        let was_read = read.unread.is_empty() && !shards.is_empty();
+        let mut damage = std::mem::take(&mut read.unread);
+        damage.extend(read.damage.drain(..).map(|finding| {
+            match is_vouched_for(&finding) {
+                true => finding
+                    .detail("it matches its checksum, so it was published that way")
+                    .into_warning(),
+                false => finding,
+            }
+        }));
+        if shards.is_empty() && wanted.scans {
+            verdict.skipped("data", INCOMPLETE);
+        } else if wanted.scans || !damage.is_empty() {
+            let passed = self.describe_scan(&shards, damage.is_empty());
+            verdict.checked("data", damage, passed);
+            verdict
+                .covered_all(model.is_sound() && tensors_of(model).all(|tensor| can_scan(&tensor)));
+        }
+        self.judge_checksums(verdict, &read, by_manifest, was_read);
+        self.judge_comparison(verdict, comparison.as_ref(), &read, was_read);
+    }
+
+    /// Those whose tensors are all where their headers say.
+    fn shards_to_read(&self) -> Vec<&'m Shard> {
+        let model = self.reader.model;
+        let errors = model.findings.iter().filter(|finding| finding.is_error());
+        let at_fault: HashSet<_> = errors.filter_map(|finding| finding.file.as_deref()).collect();
+        let is_whole = |shard: &&Shard| {
+            let files = &model.files[shard.files.clone()];
+            shard.len >= shard.least_len && files.iter().all(|file| !at_fault.contains(&*file.path))
+        };
+        let whole: Vec<_> = model.shards.iter().filter(is_whole).collect();
+        let is_quick = whole.iter().map(|shard| shard.len).sum::<u64>() <= WORTH_READING_ANYWAY;
+        if model.is_sound() || is_quick { whole } else { Vec::new() }
+    }
+
+    fn describe_scan(&self, shards: &[&Shard], is_clean: bool) -> String {
+        let model = self.reader.model;
+        let mut text = String::from(if is_clean {
+            "no NaN or Inf values or scales, no runs of zeros"
+        } else {
+            "nothing that must be damage"
+        });
+        if !model.is_sound() {
+            text += &format!("; read {} only", Count::from(shards.len()).of("shard"));
+        }
+        if let unknown @ 1.. = tensors_of(model).filter(|tensor| !can_scan(tensor)).count() {
+            text += &format!(
+                "; {} of unknown layout not checked for NaN",
+                Count::from(unknown).of("tensor")
+            );
+        }
+        text
+    }
+
+    fn judge_checksums(
+        &self,
+        verdict: &mut Verdict,
+        read: &Outcome<'_>,
+        by_manifest: Option<Vec<Finding>>,
+        was_read: bool,
+    ) {
+        let (model, checksums) = (self.reader.model, self.checksums);
+        let mut findings = [&checksums.findings[..], &read.checksum_mismatches].concat();
+        let mut passed = Vec::new();
+        if let matched @ 1.. = read.matched_files.len() {
+            let origins = checksums.origins();
+            let (place, here) = (common_folder(&origins), self.reader.fs.canonical(Path::new(".")));
+            let below_here = here.ok().and_then(|here| place.strip_prefix(here).ok());
+            let place =
+                Escaped::path(below_here.filter(|path| path.parent().is_some()).unwrap_or(place));
+            passed.push(format!(
+                "{} of {} match the SHA-256 recorded in {place}",
+                Count::from(matched),
+                Count::from(model.expected_files)
+            ));
+        }
+        let is_required = self.options.require_checksums;
+        let manifest_covers_all = by_manifest.as_ref().is_some_and(Vec::is_empty);
+        if let (Some(of_manifest), Some(manifest)) = (by_manifest, self.manifest) {
+            let (algorithm, list) = (manifest.algorithm.name(), Escaped::path(&manifest.path));
+            passed
+                .extend(was_read.then(|| format!("the tensors match their {algorithm} in {list}")));
+            findings.extend(
+                of_manifest.into_iter().map(|f| if is_required { f.into_error() } else { f }),
+            );
+        } else if is_required && self.manifest.is_none() {
+            findings.retain(|finding| finding.code != Code::ChecksumMissing);
+            findings.extend(checksums.require_all(model));
+        }
+        if passed.is_empty() && !findings.iter().any(Finding::is_error) {
+            let has_any = checksums.covered() > 0 || self.manifest.is_some();
+            verdict.skipped(
+                "checksums",
+                match (has_any, model.is_sound()) {
+                    (false, _) => "no checksum to compare with",
+                    (true, false) => INCOMPLETE,
+                    (true, true) => "the data could not be read",
+                },
+            );
+            return verdict.findings.extend(findings);
+        }
+        verdict.checked("checksums", findings, passed.join("; "));
+        verdict
+            .covered_all(manifest_covers_all || read.matched_files.len() == model.expected_files);
+    }
+
+    fn judge_comparison(
+        &self,
+        verdict: &mut Verdict,
+        comparison: Option<&Comparison<'_>>,
+        read: &Outcome<'_>,
+        was_read: bool,
+    ) {
+        let Some(other) = self.against else { return };
+        let mut findings: Vec<_> =
+            other.findings.iter().filter(|f| f.is_error()).cloned().collect();
+        findings.extend(
+            comparison
+                .iter()
+                .flat_map(|comparison| &comparison.findings)
+                .chain(&read.differences)
+                .cloned(),
+        );
+        if !findings.iter().any(Finding::is_error) && (comparison.is_none() || !was_read) {
+            return verdict.skipped("against", "that needs both models whole and readable");
+        }
+        let tensors = Count(other.tensor_count()).of("tensor");
+        let passed = format!(
+            "the same keys and {tensors} as {}, byte for byte",
+            Escaped::path(&other.label)
+        );
+        verdict.checked("against", findings, passed);
+    }
+}
+
+/// One path is its own.
+fn common_folder<'p>(paths: &[&'p Path]) -> &'p Path {
+    let mut folders = paths.iter().take(1).flat_map(|first| first.ancestors());
+    folders
+        .find(|folder| paths.iter().all(|path| path.starts_with(folder)))
+        .unwrap_or(Path::new("."))
+}

@@ -1,0 +1,142 @@
+//! `gguf hash`, and manifests.
+
+use proptest::prelude::*;
+
+use crate::support::model::{Model, Tensor, files};
+use crate::support::strategies::{model_and_cuts, seeded};
+use crate::support::{SHARDS, Sandbox, sha256, verdict, whole};
+
+const PASS: [&str; 0] = [];
+
+#[test]
+fn files_are_hashed_as_sha256sum_does_it() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("a\\b.gguf", whole());
+    let theirs = sandbox.shell("sha256sum a*.gguf set/*").ok().stdout();
+    assert_eq!(sandbox.gguf("hash a\\b.gguf set").ok().stdout(), theirs);
+    assert_eq!(
+        sandbox.gguf("hash set --json").ok().json()["models"][0]["files"][1]["hash"],
+        sha256(&sandbox.read(SHARDS[1]))
+    );
+}
+
+#[test]
+fn a_damaged_set_has_file_hashes_but_no_tensor_hashes() {
+    let sandbox = Sandbox::with_set();
+    sandbox.edit(SHARDS[1], |bytes| bytes.truncate(5000));
+    let theirs = sandbox.shell("sha256sum set/*").ok().stdout();
+    assert_eq!(sandbox.gguf("hash set").exits(1).says("short").stdout(), theirs);
+    assert_eq!(sandbox.gguf("hash set --tensors").exits(1).says("short").stdout(), "");
+    sandbox.refuses("hash typo", 3, "no-such-path");
+}
+
+/// The digests are llama-gguf-hash's own for this model.
+#[test]
+fn tensor_lines_are_those_of_llama_gguf_hash() {
+    let floats = |name, values: &[f32]| Tensor {
+        data: values.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        ..Tensor::floats(name, values.len())
+    };
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("in.gguf", Model::new(vec![floats("a", &[1.0, 2.0]), floats("b", &[3.0])]).bytes());
+    let lines = sandbox.gguf("hash in.gguf --tensors --algorithm xxh64").ok().stdout();
+    assert!(lines.starts_with("xxh64     c86e535c30403d76  in.gguf:a\n"), "{lines}");
+    assert!(lines.ends_with(":b\nxxh64     6d50bdacee372b0e  in.gguf\n"), "{lines}");
+    let whole =
+        "sha256    8e628779e6a74ee0b36991c10158f63cafec7d340ad4e075592502c8708524dd  in.gguf\n";
+    assert!(sandbox.gguf("hash in.gguf --tensors").ok().stdout().ends_with(whole));
+    sandbox.write("old", "sha1      d0951239f8a84d20d0b5ef1003165ee3b2c34eb5  elsewhere.gguf\n");
+    assert_eq!(verdict(&sandbox, "in.gguf --checksums old --require-checksums"), PASS);
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn digests_do_not_depend_on_the_sharding((mut model, counts) in model_and_cuts()) {
+        model.tensors.iter_mut().filter(|tensor| tensor.type_id == 7777).for_each(|tensor| {
+            *tensor = Tensor { name: tensor.name.clone(), ..Tensor::floats("", 3) };
+        });
+        let sandbox = Sandbox::new();
+        sandbox.add_shards(&files(&model.split(&counts)));
+        let hashes = sandbox.gguf("hash set --tensors --json").ok().json()["models"][0].take();
+        let data: Vec<_> = model.tensors.iter().map(|tensor| &tensor.data[..]).collect();
+        prop_assert_eq!(&hashes["hash"], &sha256(&data.concat()));
+        for (index, data) in data.iter().enumerate() {
+            prop_assert_eq!(&hashes["tensors"][index]["hash"], &sha256(data));
+        }
+    }
+}
+
+#[test]
+fn the_whole_digest_follows_the_table_not_the_data() {
+    let mut model = Model::new(["a", "b"].map(|name| Tensor::floats(name, 8)).into());
+    (model.tensors[0].false_offset, model.tensors[1].false_offset) = (Some(32), Some(0));
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", model.bytes());
+    let expected = sha256(&[&model.tensors[1].data[..], &model.tensors[0].data].concat());
+    assert_eq!(
+        sandbox.gguf("hash m.gguf --tensors --json").ok().json()["models"][0]["hash"],
+        expected
+    );
+}
+
+#[test]
+fn a_manifest_is_matched_by_tensor_name_under_any_path() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("merged.gguf", whole());
+    for algorithm in ["sha256", "xxh64"] {
+        let manifest =
+            sandbox.gguf(&format!("hash set --tensors --algorithm {algorithm}")).ok().stdout();
+        let manifest = manifest.replace("set/", "C:\\my models\\x.gguf").replace('\n', "\r\n");
+        let lines: Vec<_> = manifest.split_inclusive('\n').collect();
+        let checked = |lines: &[&str], model: &str| {
+            sandbox.write("manifest", lines.concat());
+            verdict(&sandbox, &format!("{model} --checksums manifest"))
+        };
+        assert_eq!(checked(&lines, "merged.gguf --require-checksums"), PASS);
+        sandbox.gguf("hash set --check manifest").ok().says("PASS");
+        sandbox.refuses_first("merge set --checksums manifest", 1, "bad-checksum-list");
+        assert_eq!(checked(&lines[21..], "merged.gguf"), PASS);
+        assert_eq!(checked(&lines[1..21], "merged.gguf"), ["warning checksum-missing"]);
+        assert_eq!(checked(&lines[1..21], "merged.gguf --require-checksums"), ["checksum-missing"]);
+        assert_eq!(
+            checked(&[&manifest, &lines[0].replace("token_embd", "extra")], "set"),
+            ["checksum-mismatch"]
+        );
+
+        sandbox.write("bad.gguf", whole());
+        sandbox.corrupt("bad.gguf");
+        assert_eq!(checked(&lines[21..], "bad.gguf"), ["checksum-mismatch"]);
+        assert_eq!(checked(&lines, "bad.gguf"), ["checksum-mismatch"]);
+        sandbox
+            .gguf("hash bad.gguf --check manifest")
+            .exits(1)
+            .says("has tensor output.weight with another");
+    }
+}
+
+#[test]
+fn a_manifest_of_another_model_does_not_pass() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("other.gguf", Model::of(2).bytes());
+    sandbox.shell("$GGUF hash other.gguf --tensors > manifest").ok();
+    assert_eq!(verdict(&sandbox, "set --checksums manifest"), ["checksum-mismatch"]);
+}
+
+#[test]
+fn raw_parts_are_checked_one_by_one_and_as_a_whole() {
+    let sandbox = Sandbox::new();
+    (1..)
+        .zip(whole().chunks(10_000))
+        .for_each(|(n, part)| sandbox.write(format!("set/x.gguf.part{n}of3"), part));
+    sandbox.shell("$GGUF hash set > parts").ok();
+    sandbox.write("whole", sha256(&whole()));
+    for list in ["parts", "whole"] {
+        sandbox.gguf(&format!("verify set --checksums {list}")).ok().says("3 of 3 match");
+    }
+    sandbox.corrupt("set/x.gguf.part2of3");
+    sandbox.gguf("hash set --check parts").exits(1).says("part2of3 does not match");
+    assert_eq!(verdict(&sandbox, "set --checksums whole"), ["checksum-mismatch"]);
+}
