@@ -49,6 +49,21 @@ def merge() -> list[Contestant]:
     ]
 
 
+def split() -> list[Contestant]:
+    return [
+        Contestant(
+            "llama-gguf-split, then sync",
+            "llama-gguf-split --split-max-size 450M whole.gguf out/m && sync out/*",
+        ),
+        Contestant(
+            "gguf split",
+            "gguf split whole.gguf --max-size 450M -o out/",
+            proof="gguf merge out -o - | cmp - whole.gguf",
+        ),
+        Contestant("gguf split, from the ten shards", "gguf split set --shards 4 -o out/"),
+    ]
+
+
 def dry_run() -> list[Contestant]:
     # Status 3 says that 432 GB does not fit, which is the same work.
     return [Contestant("gguf merge --dry-run, 432 GB", "gguf merge full -o out/ -n", (0, 3))]
@@ -90,6 +105,7 @@ def tensor_hashes() -> list[Contestant]:
 
 RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
+    "split": split,
     "dry-run": dry_run,
     "inspect": inspect,
     "verify": verify,

@@ -72,6 +72,7 @@ codes! {
     Usage "usage" 2 "The arguments are wrong, or cannot be combined.",
     AmbiguousModel "ambiguous-model" 2 "The arguments point at more than one model.",
     NotSplit "not-split" 2 "The model is a single file already.",
+    CannotSplit "cannot-split" 2 "The model cannot be split within the given limits.",
     OutputIsInput "output-is-input" 2 "An output would overwrite an input.",
     NoSuchPath "no-such-path" 3 "A path does not exist.",
     NotAFile "not-a-file" 3 "A path is a folder, pipe or device where a file is needed.",

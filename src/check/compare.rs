@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::data::{TensorRef, tensors_of};
 use super::shapes::same_to_ggml;
 use crate::display::Escaped;
 use crate::format::Key;
+use crate::model::TensorRef;
 use crate::model::{Model, is_split_key};
 use crate::{Code, Finding};
 
@@ -52,8 +52,8 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
     }
 
     let mut unmatched: HashMap<_, _> =
-        tensors_of(other).map(|tensor| (tensor.entry.name(), tensor)).collect();
-    for tensor in tensors_of(model) {
+        other.placed_tensors().map(|tensor| (tensor.entry.name(), tensor)).collect();
+    for tensor in model.placed_tensors() {
         let (entry, name) = (tensor.entry, Escaped::name(tensor.entry.name()));
         let mut report = |predicate: String, is_harmless: bool| {
             let problem = differs(predicate).in_tensor(entry.name());

@@ -1,6 +1,6 @@
 //! A model's tensors against a llama-gguf-hash manifest.
 
-use super::data::{Outcome, tensors_of};
+use super::data::Outcome;
 use crate::display::{Count, Escaped};
 use crate::model::Model;
 use crate::model::checksums::{Claims, Manifest};
@@ -33,7 +33,8 @@ pub(crate) fn mismatches(
 ) -> Vec<Finding> {
     let (list, algorithm) = (Escaped::path(&manifest.path), manifest.algorithm);
     let empty = algorithm.digest_of_nothing();
-    let mut findings: Vec<_> = tensors_of(model)
+    let mut findings: Vec<_> = model
+        .placed_tensors()
         .filter_map(|tensor| {
             let name = tensor.entry.name();
             let actual =

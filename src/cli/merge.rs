@@ -11,7 +11,7 @@ use gguf_toolkit::{Code, Finding};
 use super::console::Console;
 use super::progress::Progress;
 use super::write_args::{WriteArgs, conclude};
-use super::write_screen::Screen;
+use super::write_screen::{Product, Screen};
 use super::{Ending, signals};
 
 const EXAMPLES: &str = "\
@@ -72,11 +72,7 @@ pub fn run(mut arguments: MergeArgs, console: &Console) -> anyhow::Result<Ending
     }
     let started = Instant::now();
     let result = ops::merge(&options, &Progress::new(console, "merging"));
-    let remark = if options.keep_split_keys { "with" } else { "without" };
-    let screen = Screen {
-        options: &options.write,
-        took: started.elapsed(),
-        remark_on_shards: format!(", {remark} the split.* keys"),
-    };
+    let product = Product::OneFile { keeps_split_keys: options.keep_split_keys };
+    let screen = Screen { options: &options.write, took: started.elapsed(), product };
     Ok(conclude(console, &screen, result))
 }

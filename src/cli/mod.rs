@@ -8,6 +8,8 @@ mod merge;
 mod page;
 mod progress;
 mod signals;
+mod size;
+mod split;
 mod verify;
 mod write_args;
 mod write_screen;
@@ -42,6 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     Merge(merge::MergeArgs),
+    Split(split::SplitArgs),
     Inspect(inspect::InspectArgs),
     Verify(verify::VerifyArgs),
     Hash(hash::HashArgs),
@@ -85,6 +88,7 @@ pub fn run() -> ExitCode {
             let console = Console::new(cli.output);
             let ending = match cli.verb {
                 Verb::Merge(arguments) => merge::run(arguments, &console),
+                Verb::Split(arguments) => split::run(arguments, &console),
                 Verb::Verify(arguments) => verify::run(arguments, &console),
                 Verb::Hash(arguments) => hash::run(arguments, &console),
                 Verb::Inspect(arguments) => Ok(inspect::run(arguments, &console)),
@@ -110,18 +114,19 @@ fn flags(arguments: &[OsString]) -> impl Iterator<Item = &OsString> {
     arguments.iter().skip(1).take_while(|argument| *argument != "--")
 }
 
-/// llama-gguf-split takes its verb as a flag, anywhere before the paths.
+/// llama-gguf-split takes its verb as a flag, anywhere before the paths, and splits if it has none.
 fn with_llama_verbs(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    let verbs = Cli::command();
-    let has_verb = arguments.get(1).is_some_and(|first| verbs.find_subcommand(first).is_some());
-    let as_verb = |flag: &OsString| {
-        let verb = flag.to_str()?.strip_prefix("--").filter(|verb| ["merge"].contains(verb))?;
-        Some(OsString::from(verb))
-    };
-    let found = flags(&arguments).enumerate().find_map(|(at, flag)| Some((at + 1, as_verb(flag)?)));
-    if let Some((at, verb)) = found.filter(|_| !has_verb) {
-        arguments.remove(at);
-        arguments.insert(1, verb);
+    if arguments.get(1).is_some_and(|first| Cli::command().find_subcommand(first).is_some()) {
+        return arguments;
+    }
+    let is_split_flag =
+        |flag: &str| flag.starts_with("--split-max-") || flag == "--no-tensor-first-split";
+    let verb = flags(&arguments).position(|flag| flag == "--merge" || flag == "--split");
+    if let Some(at) = verb {
+        let flag = arguments.remove(at + 1);
+        arguments.insert(1, if flag == "--merge" { "merge" } else { "split" }.into());
+    } else if flags(&arguments).filter_map(|flag| flag.to_str()).any(is_split_flag) {
+        arguments.insert(1, "split".into());
     }
     arguments
 }

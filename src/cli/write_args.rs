@@ -22,7 +22,7 @@ pub struct WriteArgs {
     /// Skip the read-back; published checksums are still checked
     #[arg(long)]
     no_verify: bool,
-    /// Write OUT.sha256, for `sha256sum -c`
+    /// Write the output's SHA-256 to OUT.sha256, for `sha256sum -c`
     #[arg(long)]
     write_checksum: bool,
     /// Check the inputs against this list of SHA-256 checksums

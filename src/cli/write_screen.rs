@@ -16,8 +16,13 @@ use super::progress::duration;
 pub struct Screen<'a> {
     pub options: &'a WriteOptions,
     pub took: Duration,
-    /// Said of the output in a dry run, if the input is a set of shards.
-    pub remark_on_shards: String,
+    pub product: Product,
+}
+
+#[derive(Clone, Copy)]
+pub enum Product {
+    OneFile { keeps_split_keys: bool },
+    Shards,
 }
 
 /// Lines with a label in a column of its own.
@@ -71,16 +76,28 @@ impl Screen<'_> {
             "from",
             format!("{}: {found} of {files}, {tensors}, {known}", Escaped::path(&model.path)),
         );
-        let remark = if model.kind == ModelKind::Shards { &self.remark_on_shards[..] } else { "" };
-        for output in &report.outputs {
-            let (path, bytes) = (Escaped::path(&output.path), Count(output.bytes).of("byte"));
-            lines.add("to", format!("{path}: {bytes}{remark}"));
+        for (index, output) in report.outputs.iter().enumerate() {
+            let bytes = Count(output.bytes).of("byte");
+            let content = match self.product {
+                Product::Shards if output.bytes < 1_000_000 => {
+                    format!("{}, {bytes}", Count(output.tensor_count).of("tensor"))
+                }
+                Product::Shards => format!(
+                    "{}, {bytes} = {}",
+                    Count(output.tensor_count).of("tensor"),
+                    Size(output.bytes)
+                ),
+                Product::OneFile { .. } if model.kind != ModelKind::Shards => bytes,
+                Product::OneFile { keeps_split_keys: true } => bytes + ", with the split.* keys",
+                Product::OneFile { .. } => bytes + ", without the split.* keys",
+            };
+            lines.add(
+                if index == 0 { "to" } else { "" },
+                format!("{}: {content}", Escaped::path(&output.path)),
+            );
         }
         if report.outcome == Outcome::WouldCompare {
-            lines.add(
-                "",
-                "it exists with that length and header, so it would be compared, not written",
-            );
+            lines.add("", "there already, by length and header: the run would compare, not write");
         }
         if let Some(space) = &report.space {
             self.forecast(lines, space, model);
@@ -117,7 +134,11 @@ impl Screen<'_> {
 
     fn results(&self, lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
         let size = Size(report.outputs.iter().map(|output| output.bytes).sum());
-        let (path, took) = (Escaped::path(&report.outputs[0].path), duration(self.took));
+        let (first, took) = (Escaped::path(&report.outputs[0].path), duration(self.took));
+        let path = match report.outputs.len() {
+            1 => first.to_string(),
+            count => format!("{} from {first}", Count::from(count).of("shard")),
+        };
         let list = report.checksum_file.as_ref();
         let list =
             list.map_or(String::new(), |l| format!("; {} (for sha256sum -c)", Escaped::path(l)));

@@ -150,6 +150,11 @@ impl<'a> Tensor<'a> {
         Some(row_bytes.saturating_mul(elements / row_length))
     }
 
+    /// The length of this entry in the table.
+    pub(crate) fn stored_len(&self) -> u64 {
+        self.raw.len() as u64
+    }
+
     /// Whether the name, shape and type are the same, wherever the data lies.
     pub(crate) fn describes_same(&self, other: &Tensor<'_>) -> bool {
         self.name() == other.name()

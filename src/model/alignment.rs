@@ -59,6 +59,12 @@ pub(super) fn resolve(fs: &dyn FileSystem, model: &mut Model) {
     }
     possible.sort_by_key(|(fit, _)| *fit);
 
+    // A set of one that is complete by its own header is just a valid file.
+    let is_as_declared =
+        matches!(possible.first(), Some((Fit::Exact, Reading { writer: None, .. })));
+    if is_as_declared && model.expected_files == 1 && first.len.is_multiple_of(declared) {
+        return;
+    }
     let chosen = possible.first().map_or(readings[0], |best| best.1);
     let rivals: Vec<_> = match possible.first() {
         None => readings.to_vec(),

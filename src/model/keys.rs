@@ -8,9 +8,9 @@ use crate::display::Escaped;
 use crate::format::{ALIGNMENT_KEY, Header, Key};
 use crate::{Code, Finding};
 
-const SPLIT_NO: &str = "split.no";
+pub(crate) const SPLIT_NO: &str = "split.no";
 pub(crate) const SPLIT_COUNT: &str = "split.count";
-const SPLIT_TENSORS: &str = "split.tensors.count";
+pub(crate) const SPLIT_TENSORS: &str = "split.tensors.count";
 
 pub(crate) fn is_split_key(name: &[u8]) -> bool {
     [SPLIT_NO, SPLIT_COUNT, SPLIT_TENSORS].iter().any(|key| key.as_bytes() == name)

@@ -21,19 +21,19 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::Finding;
 use crate::format::{Budget, Header, Key, Tensor, Value};
 use crate::storage::{FileSystem, Joined, Stat};
+use crate::{Code, Finding};
 
 pub(crate) use discover::{Candidate, Discovery};
 pub use downloads::Leftover;
 pub(crate) use downloads::leftovers;
 pub(crate) use hub_files::cached_repo;
-pub(crate) use keys::{SPLIT_COUNT, is_split_key};
-pub(crate) use names::MemberName;
+pub(crate) use keys::{SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
+pub(crate) use names::{MemberName, without_gguf_extension};
 pub(crate) use surroundings::Surroundings;
 
-const MAX_SHARDS: u64 = 65_535;
+pub(crate) const MAX_SHARDS: u64 = 65_535;
 
 /// How a model is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +114,28 @@ pub(crate) struct Slot {
     pub data_len: Option<u64>,
 }
 
+/// A tensor, and where it lies.
+#[derive(Clone, Copy)]
+pub(crate) struct TensorRef<'m> {
+    pub entry: Tensor<'m>,
+    pub shard: &'m Shard,
+    pub slot: &'m Slot,
+}
+
+impl<'m> TensorRef<'m> {
+    pub fn new(shard: &'m Shard, slot: &'m Slot) -> Self {
+        Self { entry: shard.header.tensor(slot.tensor), shard, slot }
+    }
+
+    /// An error at `offset` in the shard.
+    pub fn fault(&self, model: &Model, offset: u64, code: Code, predicate: String) -> Finding {
+        let (file, offset) = model.locate(self.shard, offset);
+        Finding::about(&model.files[file].path, code, predicate)
+            .in_tensor(self.entry.name())
+            .at(offset)
+    }
+}
+
 impl Slot {
     /// The tensor's size, or where that is not known, the slot's.
     pub fn bytes(&self) -> u64 {
@@ -125,12 +147,6 @@ impl Shard {
     fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
         let (least_len, full_len, alignment) = (0, 0, header.alignment());
         Self { number, files, len, least_len, full_len, alignment, header, slots: Vec::new() }
-    }
-
-    pub fn slots_in_table_order(&self) -> Vec<&Slot> {
-        let mut slots: Vec<_> = self.slots.iter().collect();
-        slots.sort_by_key(|slot| slot.tensor);
-        slots
     }
 
     pub fn header_len(&self) -> u64 {
@@ -185,6 +201,20 @@ impl Model {
 
     pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
         self.shards.iter().flat_map(|shard| shard.header.tensors())
+    }
+
+    /// In the same order as `tensors`: that of the shards and their tables.
+    pub fn placed_tensors(&self) -> impl Iterator<Item = TensorRef<'_>> {
+        self.shards.iter().flat_map(|shard| {
+            let mut slots: Vec<_> = shard.slots.iter().collect();
+            slots.sort_by_key(|slot| slot.tensor);
+            slots.into_iter().map(move |slot| TensorRef::new(shard, slot))
+        })
+    }
+
+    /// What the model's keys declare, and so what any output of it is laid out at.
+    pub fn alignment(&self) -> u64 {
+        self.shards[0].header.alignment()
     }
 
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value<'_>> {

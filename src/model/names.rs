@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const EXTENSION: &[u8] = b".gguf";
 
@@ -88,6 +88,11 @@ impl MemberName {
 
 pub(crate) fn has_gguf_extension(name: &OsStr) -> bool {
     strip_suffix(name.as_bytes(), EXTENSION).is_some()
+}
+
+pub(crate) fn without_gguf_extension(path: &Path) -> PathBuf {
+    let bytes = path.as_os_str().as_bytes();
+    OsStr::from_bytes(strip_suffix(bytes, EXTENSION).unwrap_or(bytes)).into()
 }
 
 fn shard(name: &[u8]) -> Option<MemberName> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Algorithm;
-use crate::check::data::{Reader, Wanted, tensors_of};
+use crate::check::data::{Reader, Wanted};
 use crate::error::Result;
 use crate::model::checksums::format_line;
 use crate::model::{Discovery, Model, Surroundings};
@@ -136,8 +136,10 @@ fn hash_tensors(reader: Reader<'_>, hashes: &mut Hashes) -> Result<()> {
         let mut digest = |name| {
             read.tensor_digests.remove(name).unwrap_or_else(|| hashes.algorithm.digest_of_nothing())
         };
-        hashes.tensors =
-            tensors_of(model).map(|t| (t.entry.name().to_vec(), digest(t.entry.name()))).collect();
+        hashes.tensors = model
+            .placed_tensors()
+            .map(|t| (t.entry.name().to_vec(), digest(t.entry.name())))
+            .collect();
         hashes.model = read.model_digest;
     }
     hashes.findings.extend(read.unread);

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::writing::{Destination, Run};
+use super::writing::{Destination, Run, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
 use crate::check::expect;
 use crate::error::Result;
 use crate::model::Model;
 use crate::progress::Observer;
-use crate::storage::{FileKind, FileSystem, LocalFileSystem, with_suffix};
+use crate::storage::{FileSystem, LocalFileSystem, with_suffix};
 use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding, plan};
 
@@ -106,17 +106,12 @@ fn destination(
             return Err(problem.hint("there is nothing to merge; -o makes a verified copy").into());
         }
         MergeOutput::CurrentFolder => (model.merged_name.clone().into(), false),
-        MergeOutput::Path(path) => {
-            let written = path.as_os_str().as_encoded_bytes();
-            let names_folder =
-                written.ends_with(b"/") || written.ends_with(b"/.") || path.file_name().is_none();
-            if names_folder || fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder) {
-                (path.join(&model.merged_name), true)
-            } else {
-                (path.clone(), false)
-            }
-        }
+        MergeOutput::Path(path) if is_folder(fs, path) => (path.join(&model.merged_name), true),
+        MergeOutput::Path(path) => (path.clone(), false),
     };
     let checksum_file = with_suffix(&path, ".sha256");
-    Ok((path.clone(), Destination::Files { first: path, checksum_file, may_create_folder }))
+    Ok((
+        path.clone(),
+        Destination::Files { first: path, is_one_file: true, checksum_file, may_create_folder },
+    ))
 }

@@ -5,6 +5,7 @@ mod hash;
 mod inspect;
 mod merge;
 mod report;
+mod split;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -21,6 +22,7 @@ pub use hash::{HashOptions, Hashes, hash};
 pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
 pub use merge::{MergeOptions, MergeOutput, merge};
 pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};
+pub use split::{SplitOptions, split};
 pub use verdict::{Check, CheckStatus, Verdict};
 pub use verify::{Depth, VerifyOptions, verify};
 pub use writing::WriteOptions;

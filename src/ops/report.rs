@@ -6,7 +6,7 @@ use super::{Deletion, Leftover, ModelKind, Space};
 use crate::Finding;
 use crate::model::Model;
 
-/// The report of a merge. After a failure it holds as much as was known by then.
+/// The report of a merge or a split. After a failure it holds as much as was known by then.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct WriteReport {

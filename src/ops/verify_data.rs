@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Depth, Verdict, VerifyOptions};
 use crate::check::compare::{self, Comparison};
-use crate::check::data::{Outcome, Reader, Wanted, can_scan, tensors_of};
+use crate::check::data::{Outcome, Reader, Wanted, can_scan};
 use crate::check::manifest;
 use crate::display::{Count, Escaped};
 use crate::model::checksums::{Checksums, Claims, Manifest};
@@ -81,8 +81,9 @@ impl<'m> DataChecks<'m> {
         } else if wanted.scans || !damage.is_empty() {
             let passed = self.describe_scan(&shards, damage.is_empty());
             verdict.checked("data", damage, passed);
-            verdict
-                .covered_all(model.is_sound() && tensors_of(model).all(|tensor| can_scan(&tensor)));
+            verdict.covered_all(
+                model.is_sound() && model.placed_tensors().all(|tensor| can_scan(&tensor)),
+            );
         }
         self.judge_checksums(verdict, &read, by_manifest, was_read);
         self.judge_comparison(verdict, comparison.as_ref(), &read, was_read);
@@ -112,7 +113,7 @@ impl<'m> DataChecks<'m> {
         if !model.is_sound() {
             text += &format!("; read {} only", Count::from(shards.len()).of("shard"));
         }
-        if let unknown @ 1.. = tensors_of(model).filter(|tensor| !can_scan(tensor)).count() {
+        if let unknown @ 1.. = model.placed_tensors().filter(|tensor| !can_scan(tensor)).count() {
             text += &format!(
                 "; {} of unknown layout not checked for NaN",
                 Count::from(unknown).of("tensor")

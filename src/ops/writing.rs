@@ -9,7 +9,7 @@ use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
-use crate::storage::{FileSystem, folder_of};
+use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::transfer::{
     Clearance, Intent, Passed, Preflight, Transfer, Tuning, reasons_to_keep_inputs,
 };
@@ -44,14 +44,24 @@ pub(super) enum Destination {
     Files {
         /// The output to check in the pre-flight, even if the model is too damaged to plan for.
         first: PathBuf,
+        is_one_file: bool,
         checksum_file: PathBuf,
         may_create_folder: bool,
     },
     Stdout,
 }
 
+/// Whether `-o` names a folder: one that exists, or by how it is written.
+pub(super) fn is_folder(fs: &dyn FileSystem, path: &Path) -> bool {
+    let written = path.as_os_str().as_encoded_bytes();
+    written.ends_with(b"/")
+        || written.ends_with(b"/.")
+        || path.file_name().is_none()
+        || fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)
+}
+
 pub(super) struct Run<'a> {
-    pub fs: &'a dyn FileSystem,
+    fs: &'a dyn FileSystem,
     observer: &'a dyn Observer,
     options: &'a WriteOptions,
     tuning: Tuning,
@@ -199,7 +209,7 @@ impl<'a> Run<'a> {
             may_replace: self.options.force,
             releases_inputs: self.options.delete_inputs,
         };
-        let Destination::Files { first, checksum_file, may_create_folder } = to else {
+        let Destination::Files { first, is_one_file, checksum_file, may_create_folder } = to else {
             return preflight.run();
         };
         let planned = plan.map_or(&[][..], |plan| &plan.outputs);
@@ -213,15 +223,21 @@ impl<'a> Run<'a> {
         if plan.is_none() {
             // Only bytes that are there: the sizes in a damaged header mean nothing.
             let data = model.shards.iter().map(|s| s.len.min(s.least_len) - s.header_len());
-            outputs.push(Intent { path: first, len: data.sum(), header: None });
+            outputs.push(Intent {
+                path: first,
+                len: if *is_one_file { data.sum() } else { 0 },
+                header: None,
+            });
         }
         if self.options.write_checksum {
             let list = Transfer::checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
             preflight.checksum_file = Some((checksum_file, list.len() as u64));
-            preflight.checksum_file_is_checked = planned.iter().any(|o| o.published.is_some());
+            preflight.checksum_file_is_checked =
+                *is_one_file && plan.is_some_and(|plan| plan.checksums.joined.is_some());
         }
-        let inputs = plan.iter().flat_map(|plan| &plan.inputs);
-        let sources: Vec<_> = inputs.filter_map(|input| Some(&*input.published?.origin)).collect();
+        let published = plan.iter().flat_map(|plan| &plan.checksums.per_file).flatten();
+        let joined = plan.and_then(|plan| plan.checksums.joined.as_ref()).filter(|_| !is_one_file);
+        let sources: Vec<_> = published.chain(joined).map(|published| &*published.origin).collect();
         Preflight {
             outputs: &outputs,
             checksum_sources: &sources,
@@ -261,9 +277,7 @@ impl<'a> Run<'a> {
 
     fn record(&mut self, plan: &Plan<'_>, outcome: Outcome, passed: &Passed) {
         self.list_outputs(plan, outcome, &passed.sha256);
-        let whole_matched = plan.outputs.iter().any(|output| output.published.is_some());
-        self.report.checksums.matched =
-            if whole_matched { plan.inputs.len() } else { passed.inputs_matched };
+        self.report.checksums.matched = passed.inputs_matched;
         self.note(passed.omissions.clone());
     }
 

@@ -4,26 +4,32 @@
 //! already, or it is padding that should be zero. One engine runs every plan.
 
 mod chunks;
+mod cuts;
 mod merge;
+mod outputs;
+mod split;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::format::Tensor;
-use crate::model::checksums::{Checksums, Published};
+use crate::model::checksums::Checksums;
 use crate::model::{InputFile, Model, Shard};
 
 pub(crate) use chunks::{Chunk, Chunks};
+pub(crate) use cuts::{Rule, Unmet};
 pub(crate) use merge::merge;
+pub(crate) use split::{cut, split};
 
 pub(crate) struct Plan<'m> {
-    pub inputs: Vec<Input<'m>>,
+    pub model: &'m Model,
+    /// The model's files. Steps refer to them by index.
+    pub inputs: &'m [InputFile],
+    /// What the inputs must hash to.
+    pub checksums: &'m Checksums,
     pub outputs: Vec<Output<'m>>,
-}
-
-pub(crate) struct Input<'m> {
-    pub file: &'m InputFile,
-    pub published: Option<&'m Published>,
+    /// Whether the steps go through the inputs from the first byte to the last.
+    pub reads_in_order: bool,
 }
 
 pub(crate) struct Output<'m> {
@@ -34,8 +40,6 @@ pub(crate) struct Output<'m> {
     pub steps: Vec<Step<'m>>,
     /// The model's own entries, each with its place in this output, to check the result against.
     pub tensors: Vec<(Tensor<'m>, u64)>,
-    /// Known when the output was itself published, before it was cut into raw parts.
-    pub published: Option<&'m Published>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +56,7 @@ pub(crate) enum Step<'a> {
 }
 
 /// A range of one input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Extent {
     pub input: usize,
     pub offset: u64,
@@ -86,26 +90,25 @@ impl Step<'_> {
 
 impl<'m> Plan<'m> {
     fn new(model: &'m Model, checksums: &'m Checksums, outputs: Vec<Output<'m>>) -> Self {
-        let inputs = (model.files.iter().zip(&checksums.per_file))
-            .map(|(file, published)| Input { file, published: published.as_ref() })
-            .collect();
-        let plan = Self { inputs, outputs };
+        let steps = outputs.iter().flat_map(|output| &output.steps);
+        let mut extents: Vec<_> = steps.filter_map(Step::extent).collect();
+        let reads_in_order = extents.is_sorted();
+        extents.sort();
         // Inputs are deleted on the strength of this, so it is checked in release builds too.
-        assert!(plan.accounts_for_every_byte(), "the plan skips or repeats input bytes");
-        plan
+        assert!(tile(&extents, &model.files), "the plan skips or repeats input bytes");
+        Self { model, inputs: &model.files, checksums, outputs, reads_in_order }
     }
 
     pub fn output_bytes(&self) -> u64 {
         self.outputs.iter().map(|output| output.len).sum()
     }
+}
 
-    /// Each input is gone through once, from its start to its end.
-    fn accounts_for_every_byte(&self) -> bool {
-        let mut reached = vec![0; self.inputs.len()];
-        let mut extents = self.outputs.iter().flat_map(|o| &o.steps).filter_map(Step::extent);
-        extents.all(|e| std::mem::replace(&mut reached[e.input], e.end()) == e.offset)
-            && reached.into_iter().eq(self.inputs.iter().map(|input| input.file.stat.len))
-    }
+/// Whether sorted extents cover each file exactly once.
+fn tile(extents: &[Extent], files: &[InputFile]) -> bool {
+    let mut reached = vec![0; files.len()];
+    extents.iter().all(|e| std::mem::replace(&mut reached[e.input], e.end()) == e.offset)
+        && reached.into_iter().eq(files.iter().map(|file| file.stat.len))
 }
 
 /// Collects one output's steps, turning ranges of shards into ranges of files.
@@ -163,6 +166,6 @@ impl<'m> Steps<'m> {
 
     fn into_output(self, path: PathBuf, header: Vec<u8>) -> Output<'m> {
         let len = header.len() as u64 + self.steps.iter().map(Step::output_len).sum::<u64>();
-        Output { path, len, header, steps: self.steps, tensors: Vec::new(), published: None }
+        Output { path, len, header, steps: self.steps, tensors: Vec::new() }
     }
 }

@@ -57,7 +57,6 @@ pub(crate) fn check_unchanged(fs: &dyn FileSystem, path: &Path, before: &Stat) -
 }
 
 pub(super) fn check_inputs(fs: &dyn FileSystem, plan: &Plan<'_>) -> Result<()> {
-    let failures =
-        plan.inputs.iter().filter_map(|i| check_unchanged(fs, &i.file.path, &i.file.stat).err());
+    let failures = plan.inputs.iter().filter_map(|i| check_unchanged(fs, &i.path, &i.stat).err());
     Error::unless_empty(failures.flat_map(Error::into_problems).collect())
 }

@@ -53,7 +53,7 @@ impl<'a> Loader<'a> {
     pub fn check(&self, chunk: &Chunk<'_>, window: &Window<'_>) -> Result<()> {
         match chunk.steps.iter().find_map(Step::extent) {
             Some(extent) => {
-                window.check().or_cannot("read", &self.transfer.plan.inputs[extent.input].file.path)
+                window.check().or_cannot("read", &self.transfer.plan.inputs[extent.input].path)
             }
             None => Ok(()),
         }
@@ -95,7 +95,7 @@ impl<'a> Loader<'a> {
         read: impl FnOnce(&dyn Source) -> io::Result<T>,
     ) -> Result<T> {
         let Transfer { fs, plan, tuning, .. } = self.transfer;
-        let path = &plan.inputs[extent.input].file.path;
+        let path = &plan.inputs[extent.input].path;
         let open = match self.open.take() {
             Some(open) if open.0 == extent.input => open,
             _ => (extent.input, fs.open(path, tuning.io).or_cannot("open", path)?),

@@ -122,9 +122,9 @@ impl Transfer<'_> {
     pub fn stream(&self) -> Result<Passed> {
         let (writer, stat) =
             self.fs.stdout().or_cannot("write to", Path::new("standard output"))?;
-        if let Some(input) = self.plan.inputs.iter().find(|i| i.file.stat.is_same_file(&stat)) {
+        if let Some(input) = self.plan.inputs.iter().find(|i| i.stat.is_same_file(&stat)) {
             let predicate = "is an input, and standard output is redirected to it";
-            let problem = Finding::about(&input.file.path, Code::OutputIsInput, predicate);
+            let problem = Finding::about(&input.path, Code::OutputIsInput, predicate);
             return Err(problem.hint("redirect to another file").into());
         }
         self.pass(Target::Stream(writer))

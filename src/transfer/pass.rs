@@ -9,15 +9,15 @@ use std::sync::{Arc, Mutex};
 use twox_hash::XxHash3_128;
 
 use super::Transfer;
-use super::digests::{InputDigests, OutputDigests};
+use super::digests::{self, OutputDigests};
 use super::load::Loader;
 use super::preflight::output_exists;
 use super::queue::{Queue, Stretch, Task, Written};
 use super::staging::{partial_path, read_back_mismatch};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
-use crate::model::checksums::Sha256;
-use crate::plan::{Chunk, Chunks, Input, Step};
+use crate::model::checksums::{Checker, Sha256};
+use crate::plan::{Chunk, Chunks, Step};
 use crate::progress::{Event, Phase, stop_if_cancelled};
 use crate::storage::{Buffer, Open, Sink};
 use crate::threads::{Turnstile, lock, run_on_threads};
@@ -33,7 +33,7 @@ pub(super) enum Target {
 
 /// What a successful pass learned.
 pub(crate) struct Passed {
-    /// How many inputs matched a checksum of their own. None failed to.
+    /// How many inputs a checksum has vouched for. None failed one.
     pub inputs_matched: usize,
     /// Of each output, if they were hashed.
     pub sha256: Vec<Sha256>,
@@ -45,7 +45,7 @@ struct Pass<'a> {
     transfer: &'a Transfer<'a>,
     writes: bool,
     queue: Queue<'a>,
-    inputs: Option<Turnstile<InputDigests>>,
+    inputs: Option<Turnstile<Checker<'a>>>,
     outputs: Option<Turnstile<OutputDigests>>,
     stream: Option<Turnstile<Box<dyn Write + Send>>>,
     /// An input failed its checksum. The rest are only hashed, so one run names every bad one.
@@ -67,15 +67,13 @@ pub(super) fn run(transfer: &Transfer<'_>, target: Target) -> Result<Passed> {
         let sink = open.map(|how| fs.open_sink(&path, how, tuning.io).map(Arc::from));
         sink.transpose().or_cannot("open", &path)
     };
-    let hashes_inputs = plan.inputs.iter().any(|input| input.published.is_some());
-    let hashes_outputs =
-        transfer.hash_outputs || plan.outputs.iter().any(|o| o.published.is_some());
     let pass = Pass {
         transfer,
         writes,
         queue: Queue::new(Chunks::new(plan, tuning.chunk), tuning.chunks_per_stretch, &open_sink),
-        inputs: hashes_inputs.then(|| Turnstile::new(InputDigests::default())),
-        outputs: hashes_outputs.then(|| Turnstile::new(OutputDigests::default())),
+        inputs: (plan.checksums.covered() > 0)
+            .then(|| Turnstile::new(Checker::new(plan.model, plan.checksums))),
+        outputs: transfer.hash_outputs.then(|| Turnstile::new(OutputDigests::default())),
         stream,
         doomed: AtomicBool::new(false),
         omitted: Mutex::default(),
@@ -144,19 +142,19 @@ impl Pass<'_> {
         // A write from a lost mapping fails too, and it is the input that is at fault.
         loader.check(chunk, &bytes).and(stored)?;
         if let Some(inputs) = &self.inputs {
-            inputs.in_turn(ticket, |digests| {
-                digests.feed(plan, chunk, &bytes, loader)?;
-                self.doomed.store(!digests.mismatches.is_empty(), Ordering::SeqCst);
+            inputs.in_turn(ticket, |checker| {
+                digests::check_inputs(checker, plan, chunk, &bytes, loader)?;
+                self.doomed.store(!checker.mismatches.is_empty(), Ordering::SeqCst);
+                loader.check(chunk, &bytes)
+            })?;
+        }
+        if let Some(outputs) = &self.outputs {
+            outputs.in_turn(ticket, |digests| {
+                digests.feed(chunk, &bytes);
                 loader.check(chunk, &bytes)
             })?;
         }
         // Once doomed, a stream gets no more: its reader must not take it for a whole model.
-        if let Some(outputs) = &self.outputs {
-            outputs.in_turn(ticket, |digests| match self.is_doomed() {
-                true => Ok(()),
-                false => digests.feed(plan, chunk, &bytes),
-            })?;
-        }
         let sent = self.stream.as_ref().map_or(Ok(()), |stream| {
             stream.in_turn(ticket, |writer| match self.is_doomed() {
                 true => Ok(()),
@@ -229,28 +227,28 @@ impl Pass<'_> {
     }
 
     fn conclude(self) -> Result<Passed> {
-        let inputs = self.inputs.map(Turnstile::into_inner).unwrap_or_default();
+        let checker = self.inputs.map(Turnstile::into_inner);
+        let (matched, mismatches) = checker.map(|c| (c.matched, c.mismatches)).unwrap_or_default();
         if let Some(error) = self.queue.take_failure() {
-            return Err(error.and(inputs.mismatches));
+            return Err(error.and(mismatches));
         }
-        Error::unless_empty(inputs.mismatches)?;
+        Error::unless_empty(mismatches)?;
         let omission = |(&input, &at): (&usize, &u64)| {
-            let Input { file, published } = self.transfer.plan.inputs[input];
+            let file = &self.transfer.plan.inputs[input];
             let predicate =
                 format!("has data outside its header and tensors, at byte {}", Count(at));
             let warning = Finding::about(&file.path, Code::BytesOmitted, predicate)
                 .detail("no loader reads it, and the output leaves it out")
                 .at(at)
                 .into_warning();
-            match published {
-                Some(_) => warning.hint("it was published that way, as its checksum matches"),
-                None => warning
+            match matched.binary_search(&input) { Ok(_) => warning.hint("it was published that way, as its checksum matches"),
+                Err(_) => warning
                     .detail("a download that was resumed wrongly looks like this, and has wrong tensors")
                     .hint("compare it with its published checksum before you trust the output"),
             }
         };
         Ok(Passed {
-            inputs_matched: inputs.matched,
+            inputs_matched: matched.len(),
             sha256: self.outputs.map(Turnstile::into_inner).unwrap_or_default().finished,
             omissions: lock(&self.omitted).iter().map(omission).collect(),
         })

@@ -28,8 +28,7 @@ pub struct Deletion {
 
 /// The warnings that forbid deleting any input, as errors.
 pub(crate) fn reasons_to_keep_inputs(plan: &Plan<'_>, warnings: &[Finding]) -> Vec<Finding> {
-    let all_vouched_for = plan.inputs.iter().all(|input| input.published.is_some())
-        || plan.outputs.iter().any(|output| output.published.is_some());
+    let all_vouched_for = plan.checksums.covered() == plan.inputs.len();
     let reason = |warning: &Finding| {
         let (predicate, hint) = match warning.code {
             Code::BytesOmitted => ("has bytes that the output lacks", "see the warning about it"),
@@ -57,10 +56,9 @@ impl Transfer<'_> {
         deleted: &mut Vec<Deletion>,
     ) -> Result<()> {
         assert!(delivery.verified, "inputs are released only after a read-back");
-        let vouched_for = self.plan.inputs.iter().filter(|input| input.published.is_some());
         assert_eq!(
             delivery.passed.inputs_matched,
-            vouched_for.count(),
+            self.plan.checksums.covered(),
             "a checksum went unchecked"
         );
         Error::unless_empty(reasons_to_keep_inputs(self.plan, warnings))?;
@@ -68,15 +66,14 @@ impl Transfer<'_> {
         self.check_outputs(delivery, usize::MAX)?;
 
         let mut problems = Vec::new();
-        for input in &self.plan.inputs {
+        for input in self.plan.inputs {
             // Deleting a large file takes seconds, in which anything can happen to the rest.
-            let still_safe = (self.check_outputs(delivery, 1)).and_then(|()| {
-                identity::check_unchanged(self.fs, &input.file.path, &input.file.stat)
-            });
+            let still_safe = (self.check_outputs(delivery, 1))
+                .and_then(|()| identity::check_unchanged(self.fs, &input.path, &input.stat));
             if let Err(error) = still_safe {
                 return Err(error.and(problems));
             }
-            match self.delete(input.file) {
+            match self.delete(input) {
                 Ok(deletion) => deleted.push(deletion),
                 Err(error) => problems.extend(error.into_problems().into_iter().map(|problem| {
                     problem

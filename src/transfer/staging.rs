@@ -25,11 +25,13 @@ pub(super) struct Staging<'a> {
     lock: Option<Lock>,
     /// The files that this run created and has not renamed, in the order of the outputs.
     partials: Vec<(PathBuf, Stat)>,
+    /// Outputs that took a free name while the first has not: half a set, until it does.
+    half_named: Vec<(PathBuf, Stat)>,
 }
 
 impl<'a> Staging<'a> {
     pub fn new(transfer: &'a Transfer<'a>) -> Self {
-        Self { transfer, lock: None, partials: Vec::new() }
+        Self { transfer, lock: None, partials: Vec::new(), half_named: Vec::new() }
     }
 
     /// Makes an empty `.partial` for each output, and claims its space.
@@ -93,7 +95,11 @@ impl<'a> Staging<'a> {
                 other => other.or_cannot("rename the finished file to", output)?,
             }
             let renamed = self.check_still_ours(output, created);
+            self.half_named.extend((!replace).then(|| (output.clone(), *created)));
             self.partials.pop();
+            if self.partials.is_empty() {
+                self.half_named.clear();
+            }
             stats.push(renamed?);
         }
         self.transfer.sync_folder_of(&plan.outputs[0].path)?;
@@ -149,6 +155,11 @@ impl<'a> Staging<'a> {
             }
             fs.remove(path).err().map(|error| Finding::io("remove", path, &error))
         };
-        self.partials.iter().rev().filter_map(discard).map(Finding::into_warning).collect()
+        self.half_named
+            .iter()
+            .chain(self.partials.iter().rev())
+            .filter_map(discard)
+            .map(Finding::into_warning)
+            .collect()
     }
 }

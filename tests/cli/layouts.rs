@@ -31,9 +31,9 @@ proptest! {
         padded in any::<bool>(),
         key_type in prop::sample::select(&[0, 1, 2, 3, 4, 5, 10, 11][..]),
     ) {
-        // A lone shard repeats its alignment nowhere, and an unknown size cannot confirm it.
+        // Nothing confirms the alignment of a lone, unpadded shard with a type of unknown size.
         let unknown = model.tensors.iter().any(|tensor| tensor.type_id == 7777);
-        prop_assume!(!(unknown && counts.len() == 1 && model.alignment != 32));
+        prop_assume!(!(unknown && !padded && counts.len() == 1 && model.alignment != 32));
         let mut shards = model.split(&counts);
         for (name, value) in shards.iter_mut().flat_map(|shard| &mut shard.keys) {
             if let (true, Value::Number(id, _)) = (name.starts_with(b"split."), value) {

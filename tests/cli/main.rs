@@ -16,5 +16,6 @@ mod parts;
 mod peers;
 mod refusing;
 mod scanning;
+mod splitting;
 mod support;
 mod verifying;

@@ -149,3 +149,42 @@ fn hashes_agree_with_llama_gguf_hash_and_each_checks_the_others() {
         sandbox.gguf(&format!("hash q4.gguf set --check {manifest}")).ok();
     }
 }
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_runs_and_merges_our_shards() {
+    let sandbox = with_real_model();
+    let text = sandbox.shell(&format!("{COMPLETE} q4.gguf")).ok().says("Paris").stdout();
+    for (folder, flags) in [("a", "--max-size 31M"), ("b", "--shards 7 --no-tensor-first-split")] {
+        sandbox.gguf(&format!("split q4.gguf -o {folder}/ {flags}")).ok();
+        assert_eq!(sandbox.shell(&format!("{COMPLETE} {folder}/q4-00001-*")).ok().stdout(), text);
+        sandbox.shell(&format!("llama-gguf-split --merge {folder}/q4-00001-* {folder}.gguf")).ok();
+        sandbox.shell(&format!("$GGUF merge {folder}.gguf -o - | cmp - q4.gguf")).ok();
+    }
+    for flags in ["", "--split-max-tensors 50", "--split-max-tensors 99 --no-tensor-first-split"] {
+        sandbox.shell("rm -rf ours theirs && mkdir ours theirs").ok();
+        sandbox.shell(&format!("llama-gguf-split --split {flags} q4.gguf theirs/m")).ok();
+        sandbox.shell(&format!("$GGUF --split {flags} q4.gguf ours/m && diff -r ours theirs")).ok();
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp and gguf-py"]
+fn llama_cpp_runs_our_shards_at_another_alignment() {
+    let sandbox = with_real_model();
+    let text = sandbox.shell(&format!("{COMPLETE} q4.gguf")).ok().says("Paris").stdout();
+    let realign = "import gguf
+old = gguf.GGUFReader('q4.gguf')
+new = gguf.GGUFWriter('aligned.gguf', 'llama')
+new.add_custom_alignment(4096)
+for key in list(old.fields.values())[4:]:
+    new.add_key_value(key.name, key.contents(), *key.types)
+for tensor in old.tensors:
+    new.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+new.write_header_to_file(); new.write_kv_data_to_file(); new.write_tensors_to_file()";
+    sandbox.shell(&format!("python -c \"{realign}\" && $GGUF split aligned.gguf --shards 4")).ok();
+    assert_eq!(
+        sandbox.shell(&format!("{COMPLETE} aligned-00001-of-00004.gguf")).ok().stdout(),
+        text
+    );
+}

@@ -10,47 +10,17 @@ mod zeros;
 use std::collections::HashMap;
 
 use super::compare::Comparison;
+use crate::Finding;
 use crate::error::Result;
-use crate::format::Tensor;
 use crate::hashing::Algorithm;
-use crate::model::checksums::Checksums;
-use crate::model::{Model, Shard, Slot};
+use crate::model::checksums::{Checker, Checksums};
+use crate::model::{Model, Shard, TensorRef};
 use crate::progress::Observer;
 use crate::storage::FileSystem;
-use crate::{Code, Finding};
 use chunks::{Chunk, Region};
 use pass::Stream;
 
 pub(crate) use finite::can_scan;
-
-/// A tensor, and where it lies.
-#[derive(Clone, Copy)]
-pub(crate) struct TensorRef<'m> {
-    pub entry: Tensor<'m>,
-    pub shard: &'m Shard,
-    pub slot: &'m Slot,
-}
-
-impl<'m> TensorRef<'m> {
-    fn new(shard: &'m Shard, slot: &'m Slot) -> Self {
-        Self { entry: shard.header.tensor(slot.tensor), shard, slot }
-    }
-
-    /// An error at `offset` in the shard.
-    pub fn fault(&self, model: &Model, offset: u64, code: Code, predicate: String) -> Finding {
-        let (file, offset) = model.locate(self.shard, offset);
-        Finding::about(&model.files[file].path, code, predicate)
-            .in_tensor(self.entry.name())
-            .at(offset)
-    }
-}
-
-/// In the order of the shards and their tables.
-pub(crate) fn tensors_of(model: &Model) -> impl Iterator<Item = TensorRef<'_>> {
-    model.shards.iter().flat_map(|shard| {
-        shard.slots_in_table_order().into_iter().map(move |slot| TensorRef::new(shard, slot))
-    })
-}
 
 /// Sees the chunks of one stream in order. Stages run side by side.
 trait Stage<'m>: Send {
@@ -109,8 +79,10 @@ impl<'m> Reader<'m> {
             return pass::run(self, vec![stream(shards).with(model_stage)]);
         }
         // Only where data is not in table order does that digest need a pass of its own.
-        let in_table_order =
-            Stream::new(tensors_of(self.model).map(Region::of_tensor).collect(), vec![model_stage]);
+        let in_table_order = Stream::new(
+            self.model.placed_tensors().map(Region::of_tensor).collect(),
+            vec![model_stage],
+        );
         pass::run(self, shards.chunks(1).map(stream).chain([in_table_order]).collect())
     }
 
@@ -130,7 +102,7 @@ impl<'m> Reader<'m> {
             stages.push(Box::new(zeros::ZeroScan::new(self.model)));
         }
         if let Some(checksums) = wanted.checksums {
-            stages.push(Box::new(digests::PublishedCheck::new(self.model, checksums)));
+            stages.push(Box::new(Checker::new(self.model, checksums)));
         }
         if let Some(comparison) = wanted.comparison {
             stages.push(Box::new(twins::TwinCheck::new(self, comparison)));

@@ -17,7 +17,7 @@ use crate::storage::{FileSystem, folder_of};
 use crate::{Code, Finding};
 pub(crate) use list::{ChecksumList, format_line};
 pub(crate) use manifest::{Claims, Manifest};
-pub(crate) use published::{FileCheck, Published};
+pub(crate) use published::{Checker, Published};
 
 pub(crate) type Sha256 = [u8; 32];
 
@@ -259,7 +259,13 @@ impl Search<'_> {
         let own = list.is_named_for(file);
         let mut answer = list.content.look_up(file);
         if answer == Ok(None) && (own || is_only_file) {
-            answer = list.content.unnamed(own);
+            // The list that `split` writes beside X.gguf is named for it, but is about the shards.
+            let is_member = |name: &Vec<u8>| {
+                MemberName::of(String::from_utf8_lossy(name).as_ref().as_ref()).is_some()
+            };
+            let is_about_shards =
+                list.content.lower_case_names().any(is_member) && MemberName::of(file).is_none();
+            answer = list.content.unnamed(own && !is_about_shards);
         }
         let name = Escaped::path(file.file_name()?);
         let problem = match answer {

@@ -5,9 +5,9 @@ mod filter;
 use std::path::{Path, PathBuf};
 
 use super::{ModelSummary, choose};
-use crate::check::data::{TensorRef, tensors_of};
 use crate::check::missing_key;
 use crate::format::{Encoding, Key, Tensor, Value};
+use crate::model::TensorRef;
 use crate::model::{Model, ModelKind, Surroundings};
 use crate::storage::LocalFileSystem;
 use crate::{Code, Error, Finding};
@@ -144,7 +144,7 @@ impl Inspection {
 
     /// Every tensor, in the order of the shards and their tables.
     pub fn tensors(&self) -> impl Iterator<Item = PlacedTensor<'_>> {
-        tensors_of(&self.model).map(|TensorRef { entry, shard, slot }| {
+        self.model.placed_tensors().map(|TensorRef { entry, shard, slot }| {
             let (file, offset) = self.model.locate(shard, slot.start);
             PlacedTensor {
                 entry,

@@ -1,35 +1,18 @@
-//! The promises, held against a disk that misbehaves at every step in turn.
+//! `merge` on the misbehaving disk.
 
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::merge::merge_on;
-use super::*;
+use super::{OLD, SHARDS, SUMS, WHOLE, every_power_cut, small_chunks};
+use crate::ops::merge::merge_on;
+use crate::ops::{MergeOptions, MergeOutput, WriteReport};
 use crate::progress::Observer;
-use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem, Survivors};
-use crate::transfer::Tuning;
+use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
 use crate::{Code, Error};
 
-const WHOLE: &[u8] = include_bytes!("../../fixtures/whole/tiny.gguf");
-const SUMS: &[u8] = include_bytes!("../../fixtures/tiny/SHA256SUMS");
-const SHARDS: [(&str, &[u8]); 3] = [
-    (
-        "/in/tiny-00001-of-00003.gguf",
-        include_bytes!("../../fixtures/tiny/tiny-00001-of-00003.gguf"),
-    ),
-    (
-        "/in/tiny-00002-of-00003.gguf",
-        include_bytes!("../../fixtures/tiny/tiny-00002-of-00003.gguf"),
-    ),
-    (
-        "/in/tiny-00003-of-00003.gguf",
-        include_bytes!("../../fixtures/tiny/tiny-00003-of-00003.gguf"),
-    ),
-];
 const OUTPUT: &str = "/out/new/tiny.gguf";
 const PARTIAL: &str = "/out/new/tiny.gguf.partial";
-const OLD: &[u8] = b"an older model";
 
 /// A state of the disk before a merge that deletes its inputs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,7 +49,6 @@ fn options(start: Start) -> MergeOptions {
     options
 }
 
-/// Small chunks, so that the fixture takes several stretches.
 fn merge_with(
     disk: Disk,
     options: &MergeOptions,
@@ -74,8 +56,9 @@ fn merge_with(
     observer: &dyn Observer,
 ) -> (Disk, Result<WriteReport, Error>) {
     let fs = SimulatedFileSystem::new(disk);
-    let tuning = Tuning { threads, chunk: 4096, chunks_per_stretch: 3, ..Tuning::default() };
-    let result = merge_on(&fs, tuning, options, observer).map_err(|failure| failure.error);
+
+    let result =
+        merge_on(&fs, small_chunks(threads), options, observer).map_err(|failure| failure.error);
     (fs.disk(), result)
 }
 
@@ -169,18 +152,13 @@ fn a_power_cut_at_any_moment_leaves_the_model_and_a_rerun_finishes() {
     for start in STARTS {
         for number in 0..=calls(start).len() {
             let (cut, _) = merge(start, Fault::FailFrom(number), 1);
-            for bits in 0..8 {
-                let survivors = Survivors {
-                    data: bits & 1 > 0,
-                    new_names: bits & 2 > 0,
-                    removals: bits & 4 > 0,
-                };
-                let (disk, when) = (
-                    cut.after_power_cut(survivors),
-                    format!("{start:?}, call {number}, {survivors:?}"),
-                );
+            for (survivors, disk) in every_power_cut(&cut) {
+                let when = format!("{start:?}, call {number}, {survivors:?}");
                 assert_safe(&disk, start, &when);
-                if inputs_are_whole(&disk) && start != Start::AlreadyMerged && bits % 3 == 0 {
+                if inputs_are_whole(&disk)
+                    && start != Start::AlreadyMerged
+                    && survivors.data == survivors.new_names
+                {
                     let (disk, result) = merge_with(disk, &options(start), 1, &());
                     assert_eq!(result.err().map(|error| error.to_string()), None, "{when}");
                     assert_eq!(disk.get(OUTPUT), Some(WHOLE), "{when}");
@@ -229,8 +207,8 @@ fn an_input_that_changes_at_any_moment_is_not_deleted() {
 #[test]
 fn a_partial_is_kept_when_an_input_has_lost_data() {
     let calls = calls(Start::NoFolderYet);
-    let last_write = calls.iter().rposition(|&call| call == "read_back").unwrap() - 12;
-    let shrink = Fault::Meddle(last_write, |disk| disk.edit(SHARDS[0].0, Vec::clear));
+    let first_sync = calls.iter().position(|&call| call == "sync").unwrap();
+    let shrink = Fault::Meddle(first_sync, |disk| disk.edit(SHARDS[0].0, Vec::clear));
     let (disk, result) = merge(Start::NoFolderYet, shrink, 1);
     assert_eq!(result.unwrap_err().code(), Code::InputChanged);
     assert!(disk.get(PARTIAL).is_some());
@@ -285,29 +263,6 @@ fn cancelling_at_any_poll_leaves_only_the_inputs() {
 }
 
 #[test]
-fn verify_never_passes_what_it_could_not_read() {
-    let mut options = VerifyOptions::new(["/in"]);
-    options.require_checksums = true;
-    let verified = |fault| {
-        let mut disk = disk(Start::NoFolderYet);
-        disk.edit(SHARDS[2].0, |data| data[2000] ^= 1);
-        disk.fault = fault;
-        let fs = SimulatedFileSystem::new(disk);
-        let verdicts: Vec<_> = super::verify::verify_on(&fs, &options, &()).unwrap().collect();
-        (verdicts[0].failure().map(|failure| failure.code), fs.disk().calls)
-    };
-    let (code, calls) = verified(Fault::None);
-    assert_eq!(code, Some(Code::ChecksumMismatch));
-    for (number, call) in calls.iter().enumerate() {
-        let code = verified(Fault::FailCall(number, ErrorKind::Other)).0;
-        assert!(
-            matches!(code, Some(Code::Io | Code::ChecksumMismatch)),
-            "{call} {number}: {code:?}"
-        );
-    }
-}
-
-#[test]
 fn the_space_check_is_exact() {
     let start = Start::NoFolderYet;
     let used: usize = SUMS.len() + SHARDS.iter().map(|shard| shard.1.len()).sum::<usize>();
@@ -324,8 +279,8 @@ fn the_space_check_is_exact() {
 
 #[test]
 fn a_disk_that_fills_midway_gets_its_space_back() {
-    let second_sync = calls(Start::NoFolderYet).iter().position(|&call| call == "sync").unwrap();
-    let fill = Fault::Meddle(second_sync, |disk| disk.capacity = Some(0));
+    let first_sync = calls(Start::NoFolderYet).iter().position(|&call| call == "sync").unwrap();
+    let fill = Fault::Meddle(first_sync, |disk| disk.capacity = Some(0));
     let (after, result) = merge(Start::NoFolderYet, fill, 1);
     assert_eq!(result.unwrap_err().code(), Code::NoSpace);
     assert_eq!(after.files(), disk(Start::NoFolderYet).files());

@@ -1,0 +1,74 @@
+//! `gguf split`.
+
+use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::Args;
+use gguf_toolkit::ops::{self, SplitOptions};
+use gguf_toolkit::{Code, Finding};
+
+use super::console::Console;
+use super::progress::Progress;
+use super::write_args::{WriteArgs, conclude};
+use super::write_screen::{Product, Screen};
+use super::{Ending, signals, size};
+
+const EXAMPLES: &str = "\
+Examples:
+  gguf split X.gguf --max-size 50G -o up/  No file over 50 GB, header included
+  gguf split X.gguf --shards 4 --dry-run   What would four even shards hold?
+  gguf split UD-Q4_K_XL/ --max-size 4GiB -o small/   Reshard a set in one pass";
+
+/// Split a model into verified shards, or reshard a set
+///
+/// No shard gets its name until all are complete, synced and read back.
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct SplitArgs {
+    /// A file, any one shard or raw part, their folder, or all of them
+    #[arg(required = true, value_name = "MODEL")]
+    model: Vec<PathBuf>,
+    /// A folder, or the start of the shards' names [default: the model's name, in the current folder]
+    #[arg(short, long, value_name = "DIR|PREFIX")]
+    output: Option<PathBuf>,
+    /// The most bytes in a file, header included: 50G, 1.9GB, 4GiB
+    #[arg(long, alias = "split-max-size", value_name = "SIZE", value_parser = size::parse)]
+    max_size: Option<NonZeroU64>,
+    /// The most tensors in a file [default: 128, if no other limit is given]
+    #[arg(long, alias = "split-max-tensors", value_name = "N")]
+    max_tensors: Option<NonZeroUsize>,
+    /// Make exactly N files, as even as the order of the tensors allows
+    #[arg(long, value_name = "N")]
+    shards: Option<NonZeroU16>,
+    /// Put only metadata in the first shard
+    #[arg(long)]
+    no_tensor_first_split: bool,
+    /// Delete the input once the shards are synced and verified
+    #[arg(long)]
+    delete_input: bool,
+    #[command(flatten)]
+    write: WriteArgs,
+}
+
+pub fn run(mut arguments: SplitArgs, console: &Console) -> anyhow::Result<Ending> {
+    let output = arguments.output.or_else(|| ops::take_positional_output(&mut arguments.model));
+    if output.as_ref().is_some_and(|path| path.as_os_str() == "-") {
+        let message = "shards cannot be written to standard output; give a folder or a prefix";
+        return Ok(console.refuse(&Finding::error(Code::Usage, message)));
+    }
+    let mut options = SplitOptions::new(arguments.model);
+    options.output = output;
+    options.max_size = arguments.max_size;
+    options.max_tensors = arguments.max_tensors;
+    options.shards = arguments.shards;
+    options.no_tensor_first_split = arguments.no_tensor_first_split;
+    options.write = arguments.write.into_options(arguments.delete_input);
+
+    signals::stop_cleanly_on_signals()?;
+    let started = Instant::now();
+    let result = ops::split(&options, &Progress::new(console, "splitting"));
+    let screen =
+        Screen { options: &options.write, took: started.elapsed(), product: Product::Shards };
+    Ok(conclude(console, &screen, result))
+}

@@ -1,0 +1,189 @@
+//! `split`: any model to a set of shards.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::writing::{Destination, Run, is_folder};
+use super::{WriteOptions, WriteReport};
+use crate::display::{Count, Escaped, Size};
+use crate::format::{TensorType, Value};
+use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
+use crate::plan::{self, Rule, Unmet};
+use crate::progress::Observer;
+use crate::storage::{FileSystem, LocalFileSystem, with_suffix};
+use crate::transfer::Tuning;
+use crate::{Code, Failure, Finding};
+
+/// As in llama.cpp.
+const DEFAULT_TENSORS: usize = 128;
+
+/// What to split, and how. With no limit at all, a shard gets 128 tensors.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SplitOptions {
+    /// A file, any one shard or raw part, their folder, or all of them in any order.
+    pub model: Vec<PathBuf>,
+    /// A folder, which is created if the path ends in `/`, or the prefix of the shards' names. The
+    /// default is the model's own name, in the current folder.
+    pub output: Option<PathBuf>,
+    /// The most bytes in one file, header included.
+    pub max_size: Option<NonZeroU64>,
+    /// The most tensors in one file.
+    pub max_tensors: Option<NonZeroUsize>,
+    /// Instead of limits: exactly this many files, as even as the order of the tensors allows.
+    pub shards: Option<NonZeroU16>,
+    /// Put only metadata in the first shard.
+    pub no_tensor_first_split: bool,
+    /// Checking, replacing and deleting.
+    pub write: WriteOptions,
+}
+
+impl SplitOptions {
+    /// A verified split into the current folder that deletes nothing.
+    pub fn new(model: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    fn rule(&self) -> Result<Rule, Finding> {
+        Ok(match (self.shards, self.max_size, self.max_tensors) {
+            (Some(count), None, None) => Rule::Shards(count.get().into()),
+            (Some(_), ..) => {
+                let message = "--shards cannot be used with --max-size or --max-tensors";
+                return Err(
+                    Finding::error(Code::Usage, message).hint("give a number of shards, or limits")
+                );
+            }
+            (None, None, None) => Rule::Limits { bytes: u64::MAX, tensors: DEFAULT_TENSORS },
+            (None, bytes, tensors) => Rule::Limits {
+                bytes: bytes.map_or(u64::MAX, NonZeroU64::get),
+                tensors: tensors.map_or(usize::MAX, NonZeroUsize::get),
+            },
+        })
+    }
+}
+
+/// Splits a model into shards. A set is resharded directly, with no merged file in between.
+///
+/// No shard gets its name until all are complete, synced and verified.
+///
+/// ```
+/// use gguf_toolkit::ops::{SplitOptions, split};
+///
+/// let folder = tempfile::tempdir()?;
+/// let mut options = SplitOptions::new(["fixtures/whole/tiny.gguf"]);
+/// options.output = Some(folder.path().into());
+/// options.max_size = std::num::NonZeroU64::new(10_000);
+///
+/// let report = split(&options, &())?;
+/// assert!(report.outputs.iter().all(|shard| shard.bytes <= 10_000));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn split(
+    options: &SplitOptions,
+    observer: &dyn Observer,
+) -> Result<WriteReport, Failure<WriteReport>> {
+    split_on(&LocalFileSystem, Tuning::default(), options, observer)
+}
+
+pub(super) fn split_on(
+    fs: &dyn FileSystem,
+    tuning: Tuning,
+    options: &SplitOptions,
+    observer: &dyn Observer,
+) -> Result<WriteReport, Failure<WriteReport>> {
+    Run::new(fs, observer, &options.write, tuning).complete(|run| {
+        run.check_usage(false)?;
+        let rule = options.rule()?;
+        let (model, checksums) = run.open(&options.model, false)?;
+        run.note(loader_takes_no_shards(&model));
+        let (prefix, may_create_folder) = prefix(fs, &model, options.output.as_deref());
+        let shards = model.is_sound().then(|| cut(&model, rule, options.no_tensor_first_split));
+        let shards = shards.and_then(|shards| shards.map_err(|problem| run.note([problem])).ok());
+        let plan = shards.map(|shards| plan::split(&model, &checksums, &prefix, &shards));
+        let destination = Destination::Files {
+            first: with_suffix(&prefix, "-00001-of-NNNNN.gguf"),
+            is_one_file: false,
+            checksum_file: with_suffix(&prefix, ".sha256"),
+            may_create_folder,
+        };
+        run.execute(&model, plan.as_ref(), &destination)
+    })
+}
+
+/// The prefix, and whether its folder may be created.
+fn prefix(fs: &dyn FileSystem, model: &Model, output: Option<&Path>) -> (PathBuf, bool) {
+    let own_name = Path::new(&model.merged_name);
+    match output {
+        None => (without_gguf_extension(own_name), false),
+        Some(folder) if is_folder(fs, folder) => {
+            (without_gguf_extension(&folder.join(own_name)), true)
+        }
+        Some(prefix) => (without_gguf_extension(prefix), false),
+    }
+}
+
+fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>, Finding> {
+    let refusal = |predicate: String| Finding::about(&model.label, Code::CannotSplit, predicate);
+    match plan::cut(model, rule, bare_first) {
+        Ok(shards) if shards.len() as u64 <= MAX_SHARDS => {
+            match type_without_witness(model, &shards) {
+                None => Ok(shards),
+                Some(kind) => {
+                    let predicate =
+                        format!("has a fork's type that is smaller than {kind}, whose id it uses");
+                    Err(refusal(predicate)
+                    .detail("each such tensor would end its shard, and the shards would then look cut short")
+                    .hint("allow more tensors in a shard"))
+                }
+            }
+        }
+        Ok(shards) => {
+            let predicate =
+                format!("would take {} shards; the limit is 65,535", Count::from(shards.len()));
+            Err(refusal(predicate).hint("allow larger shards"))
+        }
+        Err(Unmet::TooSmall { least, tensor }) => {
+            let name =
+                tensor.and_then(|index| model.tensors().nth(index)).map(|tensor| tensor.name());
+            let what = name
+                .map_or("its metadata".into(), |name| format!("tensor {}", Escaped::name(name)));
+            let problem = refusal(format!(
+                "cannot be split that small: {what} alone takes a file of {}",
+                Size(least)
+            ));
+            let hint = format!("the smallest limit that works is --max-size {least}");
+            Err(Finding { tensor: name.map(Vec::from), ..problem.hint(hint) })
+        }
+        Err(Unmet::ShardCount { least, most }) => {
+            let predicate =
+                format!("has {}, which are never cut", Count(model.tensor_count()).of("tensor"));
+            Err(refusal(predicate).hint(format!("--shards can be from {least} to {most}")))
+        }
+    }
+}
+
+/// Only a tensor that another follows can show that its type is not the size that its id says.
+fn type_without_witness(model: &Model, shards: &[Range<usize>]) -> Option<TensorType> {
+    let table: Vec<_> = model.placed_tensors().collect();
+    let mut witnessed = BTreeMap::new();
+    for shard in shards {
+        let last_first = table[shard.clone()].iter().rev().filter(|tensor| tensor.slot.len > 0);
+        for (followers, tensor) in last_first.enumerate() {
+            if tensor.entry.byte_size() > Some(tensor.slot.len) {
+                *witnessed.entry(tensor.entry.tensor_type()).or_default() |= followers > 0;
+            }
+        }
+    }
+    witnessed
+        .into_iter()
+        .find_map(|(kind, is_witnessed): (_, bool)| (!is_witnessed).then_some(kind))
+}
+
+fn loader_takes_no_shards(model: &Model) -> Option<Finding> {
+    let is = |key: &str, text: &[u8]| model.get(key) == Some(Value::String(text));
+    let predicate = "is a projector or an adapter, which llama.cpp loads only as one file";
+    (is("general.architecture", b"clip") || is("general.type", b"adapter"))
+        .then(|| Finding::about(&model.label, Code::LlamaIncompatible, predicate).into_warning())
+}

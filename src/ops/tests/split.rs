@@ -1,0 +1,105 @@
+//! `split` on the misbehaving disk. It has several outputs, so a set may be half named.
+
+use std::io::ErrorKind;
+use std::num::NonZeroUsize;
+
+use super::{OLD, SHARDS, WHOLE, every_power_cut, small_chunks};
+use crate::ops::split::split_on;
+use crate::ops::{SplitOptions, WriteReport};
+use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
+use crate::{Code, Error};
+
+const INPUT: &str = "/model/tiny.gguf";
+
+/// With `force`, each shard's name is taken by an older file. The shards should equal `SHARDS`.
+fn split(force: bool, fault: Fault) -> (Disk, Result<WriteReport, Error>) {
+    let mut disk = Disk::default();
+    disk.put(INPUT, WHOLE);
+    SHARDS.iter().filter(|_| force).for_each(|(path, _)| disk.put(path, OLD));
+    disk.fault = fault;
+    let mut options = SplitOptions::new([INPUT]);
+    options.output = Some("/in/".into());
+    options.max_tensors = NonZeroUsize::new(8);
+    (options.write.delete_inputs, options.write.write_checksum, options.write.force) =
+        (true, true, force);
+    let fs = SimulatedFileSystem::new(disk);
+    let result = split_on(&fs, small_chunks(1), &options, &()).map_err(|failure| failure.error);
+    (fs.disk(), result)
+}
+
+fn calls(force: bool) -> Vec<&'static str> {
+    let (disk, result) = split(force, Fault::None);
+    assert_eq!(result.unwrap().deleted.len(), 1);
+    assert_eq!(disk.get("/in/tiny.sha256"), Some(super::SUMS));
+    disk.calls
+}
+
+#[track_caller]
+fn assert_safe(disk: &Disk, force: bool, when: &str) {
+    let is_there = SHARDS.map(|(path, data)| disk.get(path) == Some(data));
+    assert!(disk.get(INPUT) == Some(WHOLE) || is_there == [true; 3], "the model is lost: {when}");
+    assert!(!is_there[0] || is_there == [true; 3], "shard 1 came before the others: {when}");
+    for (path, data) in SHARDS {
+        assert!(
+            [Some(data), force.then_some(OLD)].contains(&disk.get(path)),
+            "a bad shard has a name: {when}"
+        );
+        let partial =
+            disk.get(format!("{path}.partial")).filter(|partial| partial.starts_with(b"GGUF"));
+        assert!(
+            partial.is_none_or(|partial| partial == data),
+            "a bad .partial has the magic: {when}"
+        );
+    }
+}
+
+#[test]
+fn any_failed_call_loses_nothing_and_leaves_no_half_set() {
+    for force in [false, true] {
+        let calls = calls(force);
+        // Finding the model looks at the file once, and opening it does so again.
+        let found =
+            calls.iter().enumerate().filter(|call| *call.1 == "stat_link").nth(1).unwrap().0;
+        for (number, call) in calls.iter().enumerate() {
+            let (disk, result) = split(force, Fault::FailCall(number, ErrorKind::Other));
+            let when = format!("call {number}, {call}, forced: {force}");
+            assert_safe(&disk, force, &when);
+            match result {
+                Ok(_) => {
+                    assert!(
+                        number < found || ["stat", "volume"].contains(call),
+                        "the failure was swallowed: {when}"
+                    )
+                }
+                Err(error) => assert_eq!(error.code().exit_status(), 3, "{when}"),
+            }
+            let named = SHARDS.iter().filter(|(path, _)| disk.get(path).is_some()).count();
+            assert!(named == 0 || named == 3, "{when}");
+        }
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_moment_leaves_the_model() {
+    for force in [false, true] {
+        for number in 0..=calls(force).len() {
+            for (survivors, disk) in every_power_cut(&split(force, Fault::FailFrom(number)).0) {
+                assert_safe(
+                    &disk,
+                    force,
+                    &format!("call {number}, {survivors:?}, forced: {force}"),
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_spoiled_byte_in_any_write_is_caught() {
+    for write in 0..calls(false).iter().filter(|&&call| call == "write").count() {
+        let (disk, result) = split(false, Fault::SpoilWrite(write, 200));
+        assert_eq!(result.unwrap_err().code(), Code::ReadBackMismatch, "write {write}");
+        assert_eq!(disk.get(INPUT), Some(WHOLE));
+        assert_safe(&disk, false, &format!("write {write}"));
+    }
+}
