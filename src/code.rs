@@ -68,6 +68,7 @@ codes! {
     NotFinite "not-finite" 1 "A tensor holds NaN or Inf.",
     ZeroRun "zero-run" 1 "The data has 64 KiB or more of zeros in a row.",
     ModelsDiffer "models-differ" 1 "A key or tensor is not as in the other model.",
+    SameFile "same-file" 1 "Two models that are compared share a file.",
     KeyMissing "key-missing" 1 "The model has no such key.",
     Usage "usage" 2 "The arguments are wrong, or cannot be combined.",
     AmbiguousModel "ambiguous-model" 2 "The arguments point at more than one model.",

@@ -107,8 +107,9 @@ impl Display for Escaped<'_> {
 
 /// Whether a terminal would act on this character instead of showing it.
 pub fn needs_escape(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+    let is_bidi_mark = matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2066}'..='\u{2069}');
+    let separates_or_overrides = matches!(c, '\u{2028}'..='\u{202E}');
+    c.is_control() || is_bidi_mark || separates_or_overrides
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Two models side by side, however each is sharded. The data itself is compared in `data`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::shapes::same_to_ggml;
 use crate::display::Escaped;
@@ -22,6 +22,20 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
     let (ours, theirs) = (model.shards[0].header.encoding(), other.shards[0].header.encoding());
     let that = Escaped::path(&other.label);
     let differs = |predicate: String| Finding::about(&model.label, Code::ModelsDiffer, predicate);
+    let their_files: HashSet<_> =
+        other.files.iter().map(|f| (f.stat.device, f.stat.inode)).collect();
+    if let Some(shared) =
+        model.files.iter().find(|f| their_files.contains(&(f.stat.device, f.stat.inode)))
+    {
+        let warning = Finding::about(
+            &shared.path,
+            Code::SameFile,
+            format!("is a file of {that} too, not a copy"),
+        );
+        result
+            .findings
+            .push(warning.hint("deleting one of the two may delete both").into_warning());
+    }
     if ours.endian() != theirs.endian() {
         result.findings.push(differs(format!("is {ours}, and {that} is {theirs}")));
         return result;

@@ -93,9 +93,13 @@ fn is_hybrid(metadata: &Metadata<'_>) -> bool {
     let own = metadata.key(".");
     metadata.model.keys().iter().any(|key| {
         let Some(name) = key.name().strip_prefix(own.as_bytes()) else { return false };
-        let has_zeros = matches!(key.value(), Value::Array(all) if all.iter().any(|n| n.as_integer() == Some(0)));
-        let sizes_a_block = name.starts_with(b"attention.head_count") || name == b"feed_forward_length";
-        name.starts_with(b"ssm.") || name == b"full_attention_interval" || sizes_a_block && has_zeros
+        let sizes_a_block =
+            name.starts_with(b"attention.head_count") || name == b"feed_forward_length";
+        let has_zeros = match key.value() {
+            Value::Array(sizes) if sizes_a_block => sizes.iter().any(|n| n.as_integer() == Some(0)),
+            _ => false,
+        };
+        name.starts_with(b"ssm.") || name == b"full_attention_interval" || has_zeros
     })
 }
 

@@ -9,6 +9,16 @@ use crate::{Code, Finding};
 /// What can be said before any data is read.
 pub(crate) fn coverage(model: &Model, manifest: &Manifest, claims: &Claims<'_>) -> Vec<Finding> {
     let list = Escaped::path(&manifest.path);
+    if claims.tensors.is_empty() && claims.whole.is_empty() {
+        let problem = Finding::about(
+            &manifest.path,
+            Code::BadChecksumList,
+            "has no digest of a tensor or of the whole model",
+        );
+        return vec![
+            problem.hint("digests of single shards cannot be used; make it without --no-layer"),
+        ];
+    }
     let mut findings = Vec::new();
     if let [first, more @ ..] = &claims.absent[..] {
         let predicate = format!("lacks tensor '{}', which {list} lists", Escaped::name(first));

@@ -85,9 +85,8 @@ fn stale_split_keys(model: &Model) -> Option<Finding> {
     let is_lone = model.kind == ModelKind::Shards && model.files.len() < model.expected_files;
     if is_lone && only.number == 1 && held > 0 && model.declared_tensors == Some(held) {
         let shards = model.expected_files;
-        let predicate = format!(
-            "holds every tensor, but its stale split.count sends loaders looking for {shards} shards"
-        );
+        let predicate =
+            format!("holds every tensor, but its stale split.count calls for {shards} shards");
         let problem = Finding::about(model.path_of(only), Code::StaleSplitKeys, predicate);
         return Some(
             problem.hint("the tool that merged it left its keys in; merge the shards again"),

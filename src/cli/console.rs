@@ -91,7 +91,7 @@ impl Console {
         self.fail(&problem.clone().into())
     }
 
-    /// The exit status that printing itself has earned. A reader that has seen enough is no failure.
+    /// The exit status that printing has earned. A reader that has seen enough is no failure.
     pub fn close(&self) -> u8 {
         match self.stdout_failure.get() {
             Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -87,7 +87,10 @@ fn to_json(hashes: &Hashes) -> Value {
         .files
         .iter()
         .map(|(file, digest)| json!({ "path": json::path(file), "hash": hex::encode(digest) }));
-    let tensors = hashes.tensors.iter().map(|(name, digest)| json!({ "name": String::from_utf8_lossy(name), "hash": hex::encode(digest) }));
+    let tensors = hashes.tensors.iter().map(|(name, digest)| {
+        let name = String::from_utf8_lossy(name);
+        json!({ "name": name, "hash": hex::encode(digest) })
+    });
     json!({
         "path": json::path(&hashes.path),
         "files": files.collect::<Value>(),

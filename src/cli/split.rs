@@ -29,7 +29,7 @@ pub struct SplitArgs {
     /// A file, any one shard or raw part, their folder, or all of them
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
-    /// A folder, or the start of the shards' names [default: the model's name, in the current folder]
+    /// A folder, or the start of the shards' names [default: the model's name]
     #[arg(short, long, value_name = "DIR|PREFIX")]
     output: Option<PathBuf>,
     /// The most bytes in a file, header included: 50G, 1.9GB, 4GiB

@@ -102,7 +102,7 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Endi
 }
 
 fn to_json(verdict: &Verdict) -> Value {
-    let check = |check: &Check| json!({ "name": check.name, "status": check.status.name(), "detail": check.detail });
+    let check = |Check { name, status, detail, .. }: &Check| json!({ "name": name, "status": status.name(), "detail": detail });
     json!({
         "path": json::path(&verdict.path),
         "ok": verdict.failure().is_none(),

@@ -45,7 +45,7 @@ fn write_value(f: &mut Formatter<'_>, value: &Value<'_>, is_item: bool) -> fmt::
                 false => f.write_str("]"),
             }
         }
-        // Debug gives the shortest text that reads back the same, with an exponent where that helps.
+        // Debug gives the shortest text that reads back the same, with an exponent if that helps.
         Value::F32(x) => write!(f, "{x:?}"),
         Value::F64(x) => write!(f, "{x:?}"),
         Value::Bool(truth) => write!(f, "{truth}"),

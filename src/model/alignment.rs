@@ -49,15 +49,19 @@ pub(super) fn resolve(fs: &dyn FileSystem, model: &mut Model) {
         Reading { first: declared, later: declared, writer: Some("gguf-py") },
         Reading { first: usual, later: usual, writer: Some("llama-gguf-split") },
     ];
+    // Forks give some type ids other sizes, which would make every reading fail.
     let mut possible = Vec::new();
-    for reading in readings {
-        match fit_of_set(fs, model, reading) {
-            Ok(Fit::Impossible) => {}
-            Ok(fit) => possible.push((fit, reading)),
+    for trusts_every_size in [true, false] {
+        match fitting(fs, model, readings, trusts_every_size) {
+            Ok(fits) if fits.iter().any(|fit| fit.0 == Fit::Exact) => {
+                possible = fits;
+                break;
+            }
+            Ok(fits) if trusts_every_size => possible = fits,
+            Ok(_) => {}
             Err(problem) => return model.findings.push(problem),
         }
     }
-    possible.sort_by_key(|(fit, _)| *fit);
 
     // A set of one that is complete by its own header is just a valid file.
     let is_as_declared =
@@ -108,11 +112,26 @@ enum Fit {
     Impossible,
 }
 
-fn fit_of_set(fs: &dyn FileSystem, model: &Model, reading: Reading) -> Result<Fit, Finding> {
-    model.shards.iter().try_fold(Fit::Exact, |worst, shard| {
-        let fit = fit_of_shard(fs, model, shard, reading.alignment_of(shard));
-        Ok(worst.max(fit.map_err(|error| Finding::io("read", model.path_of(shard), &error))?))
-    })
+/// The readings that are not impossible, the best first.
+fn fitting(
+    fs: &dyn FileSystem,
+    model: &Model,
+    readings: [Reading; 3],
+    trusts_every_size: bool,
+) -> Result<Vec<(Fit, Reading)>, Finding> {
+    let mut possible = Vec::new();
+    for reading in readings {
+        let mut worst = Fit::Exact;
+        for shard in &model.shards {
+            let fit =
+                fit_of_shard(fs, model, shard, reading.alignment_of(shard), trusts_every_size);
+            worst =
+                worst.max(fit.map_err(|error| Finding::io("read", model.path_of(shard), &error))?);
+        }
+        possible.extend((worst != Fit::Impossible).then_some((worst, reading)));
+    }
+    possible.sort_by_key(|(fit, _)| *fit);
+    Ok(possible)
 }
 
 /// Both writers place tensors back to back and pad with zeros.
@@ -121,6 +140,7 @@ fn fit_of_shard(
     model: &Model,
     shard: &Shard,
     alignment: u64,
+    trusts_every_size: bool,
 ) -> io::Result<Fit> {
     let start = pad(shard.header_len(), alignment);
     // The least and the greatest length of the file, as far as the tensors so far say.
@@ -130,7 +150,8 @@ fn fit_of_shard(
         if !tensor.offset().is_multiple_of(alignment) || greatest.is_some_and(|end| end != at) {
             return Ok(Fit::Impossible);
         }
-        let size = tensor.byte_size();
+        let is_trusted = trusts_every_size || tensor.tensor_type().has_settled_size();
+        let size = tensor.byte_size().filter(|&size| is_trusted || size == 0);
         if size != Some(0) {
             least = at.saturating_add(size.unwrap_or(1));
         }

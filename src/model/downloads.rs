@@ -97,7 +97,7 @@ fn age(stat: &Stat) -> String {
     }
 }
 
-/// Unfinished downloads beside the model's files, and in the Hugging Face stores that they are from.
+/// Unfinished downloads beside the model's files, and in their Hugging Face stores.
 pub(crate) fn leftovers(around: &Surroundings<'_>, model: &Model) -> Vec<Leftover> {
     let mut seen = HashSet::new();
     let mut places = BTreeSet::new();

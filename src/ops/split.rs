@@ -134,8 +134,8 @@ fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>,
                     let predicate =
                         format!("has a fork's type that is smaller than {kind}, whose id it uses");
                     Err(refusal(predicate)
-                    .detail("each such tensor would end its shard, and the shards would then look cut short")
-                    .hint("allow more tensors in a shard"))
+                        .detail("each would end its shard, which would then look cut short")
+                        .hint("allow more tensors in a shard"))
                 }
             }
         }

@@ -54,7 +54,7 @@ pub enum Depth {
     ChecksumsOnly,
 }
 
-/// Verifies each model as the iterator reaches it. A path that leads to no model gets a verdict too.
+/// Verifies each model as the iterator reaches it. A path with no model gets a verdict too.
 ///
 /// It is an error only if the list of checksums or the model to compare with cannot be opened.
 ///

@@ -71,7 +71,7 @@ impl<'m> DataChecks<'m> {
         damage.extend(read.damage.drain(..).map(|finding| {
             match is_vouched_for(&finding) {
                 true => finding
-                    .detail("it matches its checksum, so it was published that way")
+                    .detail("it matches its checksum, so it was like this when that was made")
                     .into_warning(),
                 false => finding,
             }

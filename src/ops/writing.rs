@@ -9,7 +9,7 @@ use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
-use crate::storage::{FileKind, FileSystem, folder_of};
+use crate::storage::{FileKind, FileSystem, Stat, folder_of};
 use crate::transfer::{
     Clearance, Intent, Passed, Preflight, Transfer, Tuning, reasons_to_keep_inputs,
 };
@@ -144,7 +144,7 @@ impl<'a> Run<'a> {
 
     fn read_list(&mut self, path: &Path) -> Option<GivenList> {
         let list = GivenList::read(self.fs, path).map_err(|problem| self.note([problem])).ok()?;
-        if list.manifest().is_some() {
+        if !list.is_about_files() {
             let problem =
                 Finding::about(path, Code::BadChecksumList, "lists tensors' checksums, not files'");
             self.note([problem.hint("check it with `gguf verify --checksums`, before or after")]);
@@ -253,7 +253,11 @@ impl<'a> Run<'a> {
         clearance: &Clearance,
         list: &Path,
     ) -> Result<()> {
-        let had_list = self.options.force && self.fs.stat(list).is_ok();
+        let is_origin = |old: &Stat| {
+            let mut origins = self.report.checksums.origins.iter();
+            origins.any(|origin| self.fs.stat(origin).is_ok_and(|stat| stat.is_same_file(old)))
+        };
+        let had_list = self.fs.stat(list).is_ok_and(|old| !is_origin(&old));
         let delivery = transfer.deliver(clearance)?;
         let outcome = if delivery.was_present { Outcome::AlreadyThere } else { Outcome::Written };
         self.record(transfer.plan, outcome, &delivery.passed);
@@ -265,8 +269,11 @@ impl<'a> Run<'a> {
             transfer.write_checksums(list, &delivery, self.options.force)?;
             self.report.checksum_file = Some(list.to_owned());
         } else if had_list && !delivery.was_present {
-            let warning =
-                Finding::about(list, Code::OutputExists, "may describe the replaced file");
+            let warning = Finding::about(
+                list,
+                Code::OutputExists,
+                "is from before this run, and may not match the output",
+            );
             self.note([warning.hint("--write-checksum with --force renews it").into_warning()]);
         }
         if self.options.delete_inputs {

@@ -219,7 +219,7 @@ impl Pass<'_> {
         }
         let problem = if self.writes { read_back_mismatch(&path) } else { output_exists(&path) };
         let place = format!(
-            "it differs within {} from byte {}",
+            "its content differs somewhere in the {} from byte {}",
             Count::from(len).of("byte"),
             Count(offset)
         );
@@ -241,11 +241,12 @@ impl Pass<'_> {
                 .detail("no loader reads it, and the output leaves it out")
                 .at(at)
                 .into_warning();
-            match matched.binary_search(&input) { Ok(_) => warning.hint("it was published that way, as its checksum matches"),
-                Err(_) => warning
-                    .detail("a download that was resumed wrongly looks like this, and has wrong tensors")
-                    .hint("compare it with its published checksum before you trust the output"),
+            if matched.binary_search(&input).is_ok() {
+                return warning.hint("it matches its checksum, so the download is not at fault");
             }
+            warning
+                .detail("a wrongly resumed download looks like this, and has wrong tensors")
+                .hint("compare it with its published checksum before you trust the output")
         };
         Ok(Passed {
             inputs_matched: matched.len(),

@@ -127,7 +127,13 @@ impl Preflight<'_> {
         }
         clearance.outputs_look_finished = all_finished;
         if !all_finished && !self.may_replace {
-            clearance.findings.extend(existing.iter().map(|(path, _)| output_exists(path)));
+            let is_planned = self.outputs[0].header.is_some();
+            let refusal = |path| match is_planned {
+                true => output_exists(path),
+                false => output_exists(path)
+                    .hint("if an earlier run made it, `gguf verify` will say whether it is whole"),
+            };
+            clearance.findings.extend(existing.iter().map(|(path, _)| refusal(path)));
         }
         if let Some((list, _)) = self.checksum_file {
             clearance.note(self.occupant(&partial_path(list)));
@@ -168,7 +174,7 @@ impl Preflight<'_> {
         }
     }
 
-    /// What is at a path that will be written. An input or a special file is refused, forced or not.
+    /// What is at a path that will be written. Inputs and special files are refused, even by force.
     fn occupant(&self, path: &Path) -> Result<Option<Stat>> {
         let Some(entry) = if_exists(self.fs.stat_link(path)).or_cannot("check", path)? else {
             return Ok(None);
@@ -252,7 +258,7 @@ pub(super) fn check_leftover(
 }
 
 pub(super) fn output_exists(path: &Path) -> Finding {
-    Finding::about(path, Code::OutputExists, "already exists, with other content")
+    Finding::about(path, Code::OutputExists, "already exists")
         .hint("choose another output with -o, or replace it with --force")
 }
 

@@ -83,7 +83,11 @@ pub(super) fn problems(run: &Preflight<'_>, volume: &Volume, space: &Space) -> V
         problems.push(problem);
     }
     if let Some(available) = space.available.filter(|&available| available < space.needed) {
-        let (mount, name) = (Escaped::path(&volume.mount_point), Escaped::path(first.path));
+        let mount = Escaped::path(&volume.mount_point);
+        let name = match run.outputs.len() {
+            1 => Escaped::path(first.path).to_string(),
+            count => Count::from(count).of("shard"),
+        };
         let (needed, short) = (Size(space.needed), Size(space.needed - available).decimal());
         let mut problem =
             Finding::error(Code::NoSpace, format!("not enough space on {mount} for {name}"))

@@ -49,7 +49,7 @@ impl<'a> Staging<'a> {
             if is_first {
                 self.take_lock(&path)?;
             }
-            // A leftover is unlinked, never truncated: it may have another name that someone values.
+            // A leftover is unlinked, never truncated: it may have a second name.
             let leftover = check_leftover(fs, &path, Some(output.len))?;
             if leftover.is_some_and(|stat| !is_first || stat.len > 0 || stat.links > 1) {
                 fs.remove(&path).or_cannot("remove the leftover", &path)?;
@@ -80,6 +80,14 @@ impl<'a> Staging<'a> {
         for ((path, created), output) in self.partials.iter().zip(&plan.outputs) {
             self.check_still_ours(path, created)?;
             self.write_magic(path, output.len)?;
+        }
+        if replace && plan.outputs.len() > 1 {
+            // Until the last rename, an old first shard would head a mix of two models that
+            // looks whole. Without it the set is plainly incomplete.
+            let first = &plan.outputs[0].path;
+            identity::check_inputs(fs, plan)?;
+            if_exists(fs.remove(first)).or_cannot("replace", first)?;
+            self.transfer.sync_folder_of(first)?;
         }
         let mut stats = Vec::new();
         while let Some((path, created)) = self.partials.last() {

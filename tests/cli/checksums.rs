@@ -235,6 +235,14 @@ fn sources_that_disagree_are_refused_until_the_user_picks_one() {
 }
 
 #[test]
+fn a_renamed_download_is_held_to_its_own_list() {
+    let sandbox = Sandbox::new();
+    sandbox.write("x.gguf", crate::support::whole());
+    sandbox.write("x.gguf.sha256", gnu("x-00001-of-00001.gguf", &sha256(b"")));
+    sandbox.refuses("split x.gguf --delete-input", 1, "checksum-mismatch");
+}
+
+#[test]
 fn records_above_a_linked_folder_are_found() {
     let sandbox = Sandbox::with_set();
     sandbox.write(format!("repo/.cache/huggingface/trees/{COMMIT}.json"), tree(&sandbox));

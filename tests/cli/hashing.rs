@@ -118,6 +118,25 @@ fn a_manifest_is_matched_by_tensor_name_under_any_path() {
 }
 
 #[test]
+fn no_line_of_a_manifest_is_passed_over() {
+    let sandbox = Sandbox::new();
+    ["q4/m.gguf", "q8/m.gguf"].iter().for_each(|model| sandbox.write(model, whole()));
+    sandbox.corrupt("q8/m.gguf");
+    sandbox.shell("$GGUF hash q4/m.gguf q8/m.gguf --tensors > both").ok();
+    assert_eq!(verdict(&sandbox, "q4 q8 --checksums both"), PASS);
+    sandbox.shell("grep q4/ both | grep -v :output.weight > gap").ok();
+    assert_eq!(verdict(&sandbox, "q8 --checksums gap"), ["checksum-mismatch"]);
+
+    sandbox.write("q8/m.gguf", whole());
+    assert_eq!(verdict(&sandbox, "q8 --checksums both"), ["checksum-mismatch"]);
+    sandbox.edit("both", |text| text.extend(format!("{}  q4/m.gguf\n", sha256(b"")).bytes()));
+    assert_eq!(verdict(&sandbox, "q4 --checksums both"), ["checksum-mismatch"]);
+
+    sandbox.write("shards", SHARDS.map(|shard| format!("xxh64     {:016}  {shard}\n", 0)).concat());
+    assert_eq!(verdict(&sandbox, "q4 --checksums shards"), ["bad-checksum-list"]);
+}
+
+#[test]
 fn a_manifest_of_another_model_does_not_pass() {
     let sandbox = Sandbox::with_set();
     sandbox.write("other.gguf", Model::of(2).bytes());

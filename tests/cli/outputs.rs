@@ -95,6 +95,7 @@ fn the_checksum_file_suits_sha256sum() {
     sandbox.refuses("merge set -o out/ --write-checksum --delete-splits", 3, "output-exists");
     sandbox.remove("out/tiny.gguf");
     sandbox.refuses_first("merge set -o out/ --write-checksum", 3, "output-exists");
+    sandbox.gguf("merge set -o out/").ok().says("tiny.gguf.sha256 is from before this run");
     sandbox.shell("$GGUF merge set -o out/ --write-checksum -f && cd out && sha256sum -c tiny.gguf.sha256").ok();
 }
 

@@ -263,6 +263,11 @@ fn shards_that_could_not_be_merged_again_are_not_made() {
     sandbox.refuses_first("split m.gguf --max-tensors 1", 2, "cannot-split");
     sandbox.gguf("split m.gguf --max-tensors 2 -o out/").ok();
     assert!(sandbox.gguf("merge out -o -").ok().0.stdout == model.bytes());
+
+    let aligned = model.aligned(64).bytes();
+    sandbox.write("m.gguf", &aligned);
+    sandbox.gguf("split m.gguf --shards 1 -o one/").ok();
+    assert!(sandbox.gguf("merge one -o -").ok().0.stdout == aligned);
 }
 
 #[test]

@@ -227,6 +227,21 @@ fn against_ignores_sharding_and_names_each_difference() {
 }
 
 #[test]
+fn against_is_not_fooled_by_a_link_or_a_cut_in_an_unknown_type() {
+    let (sandbox, bytes) =
+        (Sandbox::new(), Model::new(vec![Tensor::new("t", &[8], 500, 320)]).bytes());
+    sandbox.write("whole.gguf", &bytes);
+    sandbox.write("cut.gguf", &bytes[..bytes.len() - 20]);
+    for pair in ["cut.gguf --against whole.gguf", "whole.gguf --against cut.gguf"] {
+        assert!(verdict(&sandbox, pair).contains(&"models-differ".into()), "{pair}");
+    }
+    sandbox.symlink("link.gguf", "whole.gguf");
+    assert!(
+        verdict(&sandbox, "link.gguf --against whole.gguf").contains(&"warning same-file".into())
+    );
+}
+
+#[test]
 fn one_list_may_serve_several_models() {
     let sandbox = Sandbox::with_set();
     sandbox.write("mmproj.gguf", whole());

@@ -86,7 +86,7 @@ fn bad_blocks(bytes: &[u8], kind: TensorType, endian: Endian) -> Option<(usize, 
             all_set(block, if big { 0 } else { 2 }, stored(F32_EXPONENT))
         }),
         Floats::Exponent => count(bytes, block, |block| block[0] == 0xFF),
-        // The exponent's five bits are the top two of the third nibble and the low three of the last.
+        // The exponent is the top two bits of the third nibble and the low three of the last.
         Floats::Nibbles => {
             count(bytes, block, |b| all_set(b, 52, stored(0xC000)) & all_set(b, 54, stored(0x7000)))
         }

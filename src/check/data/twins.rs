@@ -5,8 +5,9 @@ use super::pass::with_bytes;
 use super::{Outcome, Reader, Stage};
 use crate::check::compare::Comparison;
 use crate::display::{Count, Escaped};
-use crate::error::Result;
-use crate::storage::Buffer;
+use crate::error::{IoContext, Result};
+use crate::model::joined;
+use crate::storage::{Buffer, first_nonzero};
 use crate::{Code, Finding};
 
 pub(super) struct TwinCheck<'m> {
@@ -50,6 +51,11 @@ impl<'m> Stage<'m> for TwinCheck<'m> {
                     Ok(())
                 },
             )?;
+            let surplus = start + ours.len() as u64..twin.slot.start + twin.slot.bytes();
+            if piece.ends_tensor && first.is_none() && !surplus.is_empty() {
+                let found = first_nonzero(&joined(self.reader.fs, files), surplus);
+                first = found.or_cannot("read", &files[0].path)?.map(|_| piece.bytes.len());
+            }
             self.found.extend(first.map(|at| {
                 let (name, that) = (Escaped::name(name), Escaped::path(other.path_of(twin.shard)));
                 let into = Count(skipped + at as u64);

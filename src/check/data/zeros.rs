@@ -56,11 +56,14 @@ impl<'m> ZeroScan<'m> {
             (_, true) => {
                 listed.push(finding.detail("they cut across rows, as a gap in a download does"))
             }
-            (_, false) => listed.push(
-                finding
-                    .detail("they cover whole rows, which padding or a fresh LoRA can explain")
-                    .into_warning(),
-            ),
+            (_, false) => {
+                let remark = match [first, last].iter().all(|tensor| tensor.slot.data_len.is_some())
+                {
+                    true => "they cover whole rows, which padding or a fresh LoRA can explain",
+                    false => "the type is unknown, so there is no telling whether they are damage",
+                };
+                listed.push(finding.detail(remark).into_warning());
+            }
         }
     }
 }

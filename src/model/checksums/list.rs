@@ -7,6 +7,10 @@ use std::path::Path;
 
 use super::{Sha256, parse_sha256};
 
+/// Comments, and llama-gguf-hash's lines, which look like PowerShell's but hash tensors.
+const NOT_ABOUT_FILES: [&str; 7] =
+    ["#", ";", "//", "sha256    ", "sha1      ", "xxh64     ", "uuid      "];
+
 #[derive(Default)]
 pub(crate) struct ChecksumList {
     entries: Vec<Entry>,
@@ -35,7 +39,9 @@ impl ChecksumList {
         let mut list = Self::default();
         let mut announced: Option<Vec<u8>> = None;
         for (line, text) in (1..).zip(&lines(bytes)) {
-            if text.is_empty() || [&b"#"[..], b";", b"//"].iter().any(|c| text.starts_with(c)) {
+            if text.is_empty()
+                || NOT_ABOUT_FILES.iter().any(|start| text.starts_with(start.as_bytes()))
+            {
                 continue;
             }
             match (parse_line(text), announced.take()) {
@@ -184,10 +190,6 @@ fn parse_unescaped_line(line: &[u8]) -> Option<(Sha256, Vec<u8>)> {
     let &(at, sha256) = at_an_end.or(hashes.first())?;
     let (before, after) = (trim_field(&line[..at]), &line[at + 64..]);
 
-    // llama-gguf-hash's lines look like PowerShell's, but hash tensors and not files.
-    if line[..at] == *b"sha256    " {
-        return None;
-    }
     let name = if before.is_empty() || is_sha256_label(before) {
         first_field(after)
     } else if let Some((label, name)) = tagged(before) {
@@ -326,7 +328,7 @@ mod tests {
     #[test]
     fn a_damaged_line_is_not_passed_over() {
         assert_eq!(look_up("%  a.gguf\n@0  m.gguf\n", "/m.gguf"), Err(Flaw::Unreadable(2)));
-        assert_eq!(look_up("sha256    @  m.gguf", "/m.gguf"), Err(Flaw::Unreadable(1)));
+        assert_eq!(look_up("sha256    @  m.gguf", "/m.gguf"), Ok(None));
         assert_eq!(look_up("@  m.gguf (new upload)", "/m.gguf"), Err(Flaw::Unreadable(1)));
         assert_eq!(look_up("@  m.gguf.part1of2  # 16 kB", "/m.gguf.part1of2"), Ok(Some(HASH)));
         assert_eq!(look_up("@0  llm.gguf\n# m.gguf", "/m.gguf"), Ok(None));

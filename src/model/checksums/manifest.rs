@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::list::{components, lines};
 use crate::hashing::Algorithm;
-use crate::model::Model;
+use crate::model::{MemberName, Model};
 
 /// llama-gguf-hash gets SHA-1 wrong for tensors of 4 GiB, so that comes last.
 const BY_PREFERENCE: [Algorithm; 3] = [Algorithm::Sha256, Algorithm::Xxh64, Algorithm::Sha1];
@@ -71,24 +71,16 @@ impl Manifest {
             }
         }
 
-        let own_names: HashSet<_> = model
-            .files
-            .iter()
-            .filter_map(|file| file.path.file_name())
-            .map(|name| name.as_encoded_bytes())
-            .collect();
-        let is_own =
-            |path: &[u8]| components(path).last().is_some_and(|name| own_names.contains(&name[..]));
-        if by_path.keys().any(|path| is_own(path)) {
-            by_path.retain(|path, _| is_own(path));
-        }
+        keep_closest_paths(&mut by_path, model);
         if by_path.values().any(|claims| !claims.tensors.is_empty()) {
             by_path.retain(|_, claims| !claims.tensors.is_empty());
         }
         let mut all = Claims::default();
-        for claims in by_path.into_values() {
+        let has_several = by_path.len() > 1;
+        for (path, claims) in by_path {
             // The whole digest of one shard is not the model's.
-            if claims.tensors.is_empty() || claims.tensors.len() == names.len() {
+            let is_shard = MemberName::of(Path::new(&*String::from_utf8_lossy(path))).is_some();
+            if !(is_shard && has_several) || claims.tensors.len() == names.len() {
                 all.whole.extend(claims.whole);
             }
             all.absent.extend(claims.absent);
@@ -98,5 +90,30 @@ impl Manifest {
                 .for_each(|(name, digests)| all.tensors.entry(name).or_default().extend(digests));
         }
         all
+    }
+}
+
+/// If some paths end as the model's files do, only those that share the most with them count.
+fn keep_closest_paths(by_path: &mut BTreeMap<&[u8], Claims<'_>>, model: &Model) {
+    let mut by_name = HashMap::<_, Vec<_>>::new();
+    for &path in by_path.keys() {
+        let parts = components(path);
+        by_name.entry(parts.last().cloned()).or_default().push((path, parts));
+    }
+    let mut closest = HashSet::new();
+    for file in &model.files {
+        let absolute = std::path::absolute(&file.path).unwrap_or_default();
+        let own = components(absolute.as_os_str().as_encoded_bytes());
+        let shared = |parts: &[Vec<u8>]| {
+            parts.iter().rev().zip(own.iter().rev()).take_while(|(a, b)| a == b).count()
+        };
+        let namesakes = by_name.get(&own.last().cloned()).map_or(&[][..], Vec::as_slice);
+        let most = namesakes.iter().map(|(_, parts)| shared(parts)).max();
+        closest.extend(
+            namesakes.iter().filter(|(_, parts)| Some(shared(parts)) == most).map(|entry| entry.0),
+        );
+    }
+    if !closest.is_empty() {
+        by_path.retain(|path, _| closest.contains(path));
     }
 }

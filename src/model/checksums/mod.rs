@@ -49,6 +49,11 @@ impl GivenList {
         self.is_shared = files.any(|file| self.list.content.look_up(file) != Ok(None));
     }
 
+    /// A list may have lines for files, for tensors, or both.
+    pub fn is_about_files(&self) -> bool {
+        self.manifest.is_none() || !self.list.content.is_empty()
+    }
+
     pub fn manifest(&self) -> Option<&Manifest> {
         self.manifest.as_ref()
     }
@@ -67,8 +72,8 @@ impl Checksums {
     pub fn find(around: &Surroundings<'_>, model: &Model, user: Option<&GivenList>) -> Self {
         let mut search =
             Search { around, lists: Memo::default(), used: HashMap::new(), findings: Vec::new() };
-        let given = user.filter(|user| user.manifest.is_none()).map(|user| &user.list);
-        let is_shared = user.is_some_and(|user| user.is_shared);
+        let given = user.filter(|user| user.is_about_files()).map(|user| &user.list);
+        let is_shared = user.is_some_and(|user| user.is_shared || user.manifest.is_some());
         let joined = (model.files.first().filter(|_| model.kind == ModelKind::Parts))
             .and_then(|part| around.absolute(&part.path.with_file_name(&model.merged_name)));
         // A bare hash in a list of any name can only be meant for a model that is one file.
@@ -90,9 +95,11 @@ impl Checksums {
             })
         });
         search.report_unused(model, given.filter(|_| !is_shared));
-        if let Some(list) = given
-            .filter(|_| joined.is_none() && (is_shared || per_file.iter().any(Option::is_some)))
-        {
+        if let Some(list) = given.filter(|_| {
+            joined.is_none()
+                && user.is_some_and(|user| user.manifest.is_none())
+                && (is_shared || per_file.iter().any(Option::is_some))
+        }) {
             let left_out = model.files.iter().zip(&per_file).filter(|(_, own)| own.is_none());
             let predicate = format!("is not in {}", Escaped::path(&list.path));
             let warn =
@@ -233,12 +240,13 @@ impl Search<'_> {
                     continue;
                 }
                 let path = folder.join(name);
-                let bytes = self.around.read(&path, LARGEST_LIST);
+                let Some(bytes) = self.around.read(&path, LARGEST_LIST) else { continue };
+                let content = ChecksumList::parse(&bytes);
                 // A manifest is about tensors, and has nothing to say of files.
-                let Some(bytes) = bytes.filter(|b| Manifest::parse(&path, b).is_none()) else {
+                if content.is_empty() && Manifest::parse(&path, &bytes).is_some() {
                     continue;
-                };
-                let list = Rc::new(OpenList { path, content: ChecksumList::parse(&bytes) });
+                }
+                let list = Rc::new(OpenList { path, content });
                 let Some(subject) = subject.filter(|_| list.content.is_one_line()) else {
                     lists.for_any_file.push(list);
                     continue;
@@ -263,8 +271,9 @@ impl Search<'_> {
             let is_member = |name: &Vec<u8>| {
                 MemberName::of(String::from_utf8_lossy(name).as_ref().as_ref()).is_some()
             };
-            let is_about_shards =
-                list.content.lower_case_names().any(is_member) && MemberName::of(file).is_none();
+            let is_about_shards = list.content.lower_case_names().any(is_member)
+                && list.path.file_stem() != file.file_name()
+                && MemberName::of(file).is_none();
             answer = list.content.unnamed(own && !is_about_shards);
         }
         let name = Escaped::path(file.file_name()?);

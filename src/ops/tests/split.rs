@@ -39,9 +39,13 @@ fn assert_safe(disk: &Disk, force: bool, when: &str) {
     let is_there = SHARDS.map(|(path, data)| disk.get(path) == Some(data));
     assert!(disk.get(INPUT) == Some(WHOLE) || is_there == [true; 3], "the model is lost: {when}");
     assert!(!is_there[0] || is_there == [true; 3], "shard 1 came before the others: {when}");
+    assert!(
+        disk.get(SHARDS[0].0) != Some(OLD) || is_there == [false; 3],
+        "two models are mixed: {when}"
+    );
     for (path, data) in SHARDS {
         assert!(
-            [Some(data), force.then_some(OLD)].contains(&disk.get(path)),
+            [Some(data), force.then_some(OLD), None].contains(&disk.get(path)),
             "a bad shard has a name: {when}"
         );
         let partial =
@@ -74,7 +78,7 @@ fn any_failed_call_loses_nothing_and_leaves_no_half_set() {
                 Err(error) => assert_eq!(error.code().exit_status(), 3, "{when}"),
             }
             let named = SHARDS.iter().filter(|(path, _)| disk.get(path).is_some()).count();
-            assert!(named == 0 || named == 3, "{when}");
+            assert!(force || named == 0 || named == 3, "{when}");
         }
     }
 }
