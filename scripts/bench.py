@@ -58,15 +58,18 @@ def split() -> list[Contestant]:
         Contestant(
             "gguf split",
             "gguf split whole.gguf --max-size 450M -o out/",
-            proof="gguf merge out -o - | cmp - whole.gguf",
+            proof="gguf merge out -o - -q | cmp - whole.gguf",
         ),
         Contestant("gguf split, from the ten shards", "gguf split set --shards 4 -o out/"),
     ]
 
 
 def dry_run() -> list[Contestant]:
-    # Status 3 says that 432 GB does not fit, which is the same work.
-    return [Contestant("gguf merge --dry-run, 432 GB", "gguf merge full -o out/ -n", (0, 3))]
+    return [
+        Contestant("cat of shard 1, 11 MB of header", f"cat full/{FIRST} > /dev/null"),
+        # Status 3 says that 432 GB does not fit, which is the same work.
+        Contestant("gguf merge --dry-run, 432 GB", "gguf merge full -o out/ -n", (0, 3)),
+    ]
 
 
 def inspect() -> list[Contestant]:
@@ -112,6 +115,10 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "checksums": checksums,
     "tensor-hashes": tensor_hashes,
 }
+
+# After gigabytes of writes, a shared disk can stall every read for longer than these take in all.
+HEADERS_ONLY = ("dry-run", "inspect")
+SETTLING_SECONDS = 60
 
 
 def make_inputs() -> None:
@@ -190,6 +197,8 @@ def main() -> None:
         make_inputs()
         for title in options.races or RACES:
             contestants = RACES[title]()
+            if title in HEADERS_ONLY:
+                time.sleep(SETTLING_SECONDS)
             for turn in range(options.rounds):
                 # Each round starts with another contestant.
                 first = turn % len(contestants)

@@ -3,19 +3,27 @@
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::Context;
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
+use signal_hook::iterator::Signals;
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub fn stop_cleanly_on_signals() -> anyhow::Result<()> {
     let install = || {
-        // Only Ctrl-C forces: `timeout` and closing terminals send their signals twice.
-        let interrupted = Arc::new(AtomicBool::new(false));
-        flag::register_conditional_default(SIGINT, interrupted.clone())?;
-        flag::register(SIGINT, interrupted)?;
+        let may_force = Arc::new(AtomicBool::new(false));
+        flag::register_conditional_default(SIGINT, may_force.clone())?;
+        let mut interrupts = Signals::new([SIGINT])?;
+        // `timeout` sends its signal twice in a row, and does not mean that as impatience. If
+        // there is no thread to spare, a second Ctrl-C just waits as the first does.
+        let _ = std::thread::Builder::new().spawn(move || {
+            interrupts.forever().next();
+            std::thread::sleep(Duration::from_millis(300));
+            may_force.store(true, Ordering::SeqCst);
+        });
         for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
             flag::register_usize(signal, RECEIVED.clone(), signal as usize)?;
         }
