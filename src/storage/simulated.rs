@@ -29,7 +29,8 @@ pub(crate) enum Fault {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Survivors {
     pub data: bool,
-    pub new_names: bool,
+    /// How many, in the order of the alphabet and not of time.
+    pub new_names: usize,
     pub removals: bool,
 }
 
@@ -93,9 +94,10 @@ impl Disk {
     pub fn after_power_cut(&self, survivors: Survivors) -> Self {
         let mut names = self.synced_names.clone();
         names.retain(|path, _| !survivors.removals || self.names.contains_key(path));
-        if survivors.new_names {
-            names.extend(self.names.clone());
-        }
+        let unsynced =
+            self.names.iter().filter(|(path, inode)| self.synced_names.get(*path) != Some(inode));
+        names
+            .extend(unsynced.take(survivors.new_names).map(|(path, inode)| (path.clone(), *inode)));
         let mut inodes = self.inodes.clone();
         for inode in &mut inodes {
             let kept = if survivors.data { inode.data.clone() } else { inode.synced.clone() };

@@ -157,7 +157,7 @@ fn a_power_cut_at_any_moment_leaves_the_model_and_a_rerun_finishes() {
                 assert_safe(&disk, start, &when);
                 if inputs_are_whole(&disk)
                     && start != Start::AlreadyMerged
-                    && survivors.data == survivors.new_names
+                    && survivors.data == (survivors.new_names > 0)
                 {
                     let (disk, result) = merge_with(disk, &options(start), 1, &());
                     assert_eq!(result.err().map(|error| error.to_string()), None, "{when}");

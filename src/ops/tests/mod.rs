@@ -32,9 +32,9 @@ fn small_chunks(threads: usize) -> Tuning {
 
 /// What may be on the disk if the power goes now.
 fn every_power_cut(disk: &Disk) -> impl Iterator<Item = (Survivors, Disk)> {
-    (0..8).map(|bits| {
-        let survivors =
-            Survivors { data: bits & 1 > 0, new_names: bits & 2 > 0, removals: bits & 4 > 0 };
+    (0..12).map(|case| {
+        let new_names = [0, 1, usize::MAX][case / 4];
+        let survivors = Survivors { data: case & 1 > 0, new_names, removals: case & 2 > 0 };
         (survivors, disk.after_power_cut(survivors))
     })
 }
