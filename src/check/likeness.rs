@@ -143,9 +143,6 @@ pub(super) fn check_blocks(
 const PAIRS: [[&str; 2]; 2] = [[".lora_a", ".lora_b"], [".in_sum2", ".counts"]];
 
 pub(super) fn check_pairs(metadata: &Metadata<'_>, result: &mut Completeness) {
-    if !matches!(metadata.text("general.type"), "adapter" | "imatrix") {
-        return;
-    }
     let partner_of = |name: &str| {
         let mut both_ways = PAIRS.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
         both_ways.find_map(|(own, other)| Some(format!("{}{other}", name.strip_suffix(own)?)))

@@ -29,10 +29,11 @@ pub(crate) struct Completeness {
 pub(crate) fn completeness(model: &Model) -> Completeness {
     let (metadata, mut result) = (Metadata::of(model), Completeness::default());
     // Adapters and importance matrices name a model's tensors, but only some and in other shapes.
-    if !matches!(metadata.text("general.type"), "adapter" | "imatrix") {
+    if matches!(metadata.text("general.type"), "adapter" | "imatrix") {
+        likeness::check_pairs(&metadata, &mut result);
+    } else {
         blocks::check(&metadata, &mut result);
         shapes::check(&metadata, &mut result);
     }
-    likeness::check_pairs(&metadata, &mut result);
     result
 }

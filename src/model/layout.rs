@@ -156,7 +156,7 @@ impl Survey<'_> {
             slots.push(slot);
         }
         let ends_in_unknown_size =
-            slots.iter().rfind(|s| s.len > 0).is_some_and(|s| s.data_len.is_none());
+            Slot::last_with_data(&slots).is_some_and(|s| s.data_len.is_none());
         if let Some(first) = cut.first() {
             self.report_truncation(first, cut.len(), full_len);
         } else if shard.len > full_len {

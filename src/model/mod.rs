@@ -137,6 +137,11 @@ impl<'m> TensorRef<'m> {
 }
 
 impl Slot {
+    /// The one that ends a shard's data. Empty tensors take no room, wherever they point.
+    pub fn last_with_data(slots: &[Slot]) -> Option<&Slot> {
+        slots.iter().rfind(|slot| slot.len > 0)
+    }
+
     /// The tensor's size, or where that is not known, the slot's.
     pub fn bytes(&self) -> u64 {
         self.data_len.unwrap_or(self.len)

@@ -5,7 +5,7 @@ use super::layout::unconfirmed_length;
 use super::names::Style;
 use super::probe::{DOWNLOAD_AGAIN, Probe, unreadable_header};
 use super::shards::report_missing;
-use super::{Candidate, InputFile, MAX_SHARDS, MemberName, Model, ModelKind, Shard, joined};
+use super::{Candidate, InputFile, MAX_SHARDS, MemberName, Model, ModelKind, Shard, Slot, joined};
 use crate::display::{Count, Escaped};
 use crate::format::{Header, ReadError};
 use crate::storage::{FileSystem, Source, SourceReader};
@@ -130,8 +130,7 @@ pub(super) fn check_lengths(model: &mut Model, candidate: &Candidate) {
         return;
     };
     let (len, full_len) = (whole.len, whole.full_len);
-    let total_is_known =
-        whole.slots.iter().rfind(|s| s.len > 0).is_none_or(|s| s.data_len.is_some());
+    let total_is_known = Slot::last_with_data(&whole.slots).is_none_or(|s| s.data_len.is_some());
     if whole.files.len() < model.expected_files || total_is_known && len == full_len {
         return;
     }

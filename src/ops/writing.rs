@@ -9,7 +9,7 @@ use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
-use crate::storage::{FileKind, FileSystem, Stat, folder_of};
+use crate::storage::{FileKind, FileSystem, folder_of, leads_to};
 use crate::transfer::{
     Clearance, Intent, Passed, Preflight, Transfer, Tuning, reasons_to_keep_inputs,
 };
@@ -253,11 +253,9 @@ impl<'a> Run<'a> {
         clearance: &Clearance,
         list: &Path,
     ) -> Result<()> {
-        let is_origin = |old: &Stat| {
-            let mut origins = self.report.checksums.origins.iter();
-            origins.any(|origin| self.fs.stat(origin).is_ok_and(|stat| stat.is_same_file(old)))
-        };
-        let had_list = self.fs.stat(list).is_ok_and(|old| !is_origin(&old));
+        let origins = &self.report.checksums.origins;
+        let had_list = (self.fs.stat(list))
+            .is_ok_and(|old| !origins.iter().any(|origin| leads_to(self.fs, origin, &old)));
         let delivery = transfer.deliver(clearance)?;
         let outcome = if delivery.was_present { Outcome::AlreadyThere } else { Outcome::Written };
         self.record(transfer.plan, outcome, &delivery.passed);

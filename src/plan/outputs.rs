@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Output, Steps};
 use crate::format::{HeaderWriter, pad};
-use crate::model::{Model, Shard, TensorRef};
+use crate::model::{Model, Shard, Slot, TensorRef};
 
 /// A sound model has one encoding, and the keys that we add fit in any.
 pub(super) const ALWAYS_FITS: &str = "entries of a sound model can be written in its encoding";
@@ -79,7 +79,7 @@ impl<'m> Outputs<'m> {
             || target.is_none() && !self.ahead.is_empty()
         {
             if let Some(left) = self.current {
-                let last = left.slots.iter().rfind(|slot| slot.len > 0);
+                let last = Slot::last_with_data(&left.slots);
                 steps.expect_zeros(
                     left,
                     last.map_or(left.len, |slot| slot.start + slot.len)..left.len,

@@ -207,6 +207,11 @@ pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// Whether `path` is a name of this file, directly or through links.
+pub(crate) fn leads_to(fs: &dyn FileSystem, path: &Path, file: &Stat) -> bool {
+    fs.stat(path).is_ok_and(|stat| stat.is_same_file(file))
+}
+
 /// Turns "not found" into `None`.
 pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{NotADirectory, NotFound};

@@ -8,8 +8,8 @@ use crate::format::MAGIC;
 use crate::model::checksums::{Checker, Sha256};
 use crate::plan::{Chunk, Extent, Plan, Step};
 
-/// Hashes the very bytes that were parsed and written, not a second reading of them. Only a plan
-/// that takes the inputs out of order needs that, and gets it with its first chunk.
+/// Hashes the very bytes that were parsed and written. If the plan takes the inputs out of order,
+/// they are instead read a second time, in full, during its first chunk.
 pub(super) fn check_inputs(
     checker: &mut Checker<'_>,
     plan: &Plan<'_>,

@@ -10,7 +10,7 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::model::InputFile;
-use crate::storage::{FileKind, FileSystem, Lock, LockKind, Stat, folder_of, if_exists};
+use crate::storage::{FileKind, FileSystem, Lock, LockKind, Stat, folder_of, if_exists, leads_to};
 use crate::{Code, Error, Finding};
 
 /// An output as far as it is known. A damaged set has no plan, but its destination is checked
@@ -140,9 +140,7 @@ impl Preflight<'_> {
             // A list that is there may well be the right one, which only the pass can show.
             let may_be_right = all_finished || self.checksum_file_is_checked;
             let old = clearance.note(self.occupant(list)).flatten();
-            let is_old = |source: &&Path| {
-                old.is_some_and(|old| self.fs.stat(source).is_ok_and(|s| s.is_same_file(&old)))
-            };
+            let is_old = |source: &&Path| old.is_some_and(|old| leads_to(self.fs, source, &old));
             if self.checksum_sources.iter().any(is_old) {
                 let problem =
                     Finding::about(list, Code::OutputIsInput, "holds the inputs' checksums");
