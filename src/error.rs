@@ -42,6 +42,10 @@ impl Error {
         self.problems
     }
 
+    pub(crate) fn map(self, change: impl FnMut(Finding) -> Finding) -> Self {
+        Self { problems: self.problems.into_iter().map(change).collect() }
+    }
+
     pub(crate) fn and(mut self, more: impl IntoIterator<Item = Finding>) -> Self {
         self.problems.extend(more);
         self

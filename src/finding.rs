@@ -91,6 +91,21 @@ impl Finding {
             .hint(hint)
     }
 
+    pub(crate) fn locked(path: &Path) -> Self {
+        Self::about(path, Code::Locked, "is locked by another run")
+            .hint("wait for that run to end, or stop it")
+    }
+
+    pub(crate) fn in_the_way(path: &Path) -> Self {
+        Self::about(path, Code::OutputExists, "is in the way, and was not left by this command")
+            .hint("move it away, or choose another output with -o")
+    }
+
+    pub(crate) fn read_back_mismatch(path: &Path) -> Self {
+        Self::about(path, Code::ReadBackMismatch, "does not hold what was written to it")
+            .hint("suspect the disk, its cable or the memory; try another disk with -o")
+    }
+
     pub(crate) fn into_warning(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }

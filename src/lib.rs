@@ -14,6 +14,7 @@ mod error;
 mod finding;
 pub mod format;
 mod hashing;
+mod job;
 mod model;
 pub mod ops;
 mod plan;

@@ -13,6 +13,10 @@ pub enum Phase {
     Comparing,
     /// Reading a model, to check or hash it.
     Reading,
+    /// Checking all the data, wherever it lies, before any is moved or deleted.
+    Checking,
+    /// Moving data back into the inputs.
+    Restoring,
 }
 
 /// Something that happened during an operation.
@@ -21,6 +25,13 @@ pub enum Phase {
 pub enum Event<'a> {
     /// A warning, as soon as it is known. The report lists it again.
     Warning(&'a Finding),
+    /// An interrupted job is taken up again.
+    Resumed {
+        /// How many bytes its journal says were written and verified.
+        done: u64,
+        /// How many it has to write in all.
+        bytes: u64,
+    },
     /// A pass begins.
     Started {
         /// Which pass.
@@ -49,8 +60,21 @@ impl Observer for () {}
 
 pub(crate) fn stop_if_cancelled(observer: &dyn Observer) -> Result<()> {
     if observer.is_cancelled() {
-        let stopped = Finding::error(Code::Interrupted, "interrupted; the inputs are untouched");
+        let stopped = Finding::error(Code::Interrupted, "interrupted");
         return Err(stopped.hint("run the same command again").into());
     }
     Ok(())
+}
+
+/// Runs `work` between the events that start and end a pass.
+pub(crate) fn in_phase<T>(
+    observer: &dyn Observer,
+    phase: Phase,
+    bytes: u64,
+    work: impl FnOnce() -> T,
+) -> T {
+    observer.on_event(Event::Started { phase, bytes });
+    let outcome = work();
+    observer.on_event(Event::Ended);
+    outcome
 }

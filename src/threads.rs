@@ -25,6 +25,27 @@ pub(crate) fn run_on_threads(
     });
 }
 
+/// Gives each item to `work`, with memory that is its thread's own, until one fails.
+pub(crate) fn try_each<T: Sync, Memory: Default, E: Send>(
+    threads: usize,
+    items: &[T],
+    work: impl Fn(&T, &mut Memory) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let (items_left, outcome) = (Mutex::new(items.iter()), Mutex::new(Ok(())));
+    let next = || lock(&outcome).is_ok().then(|| lock(&items_left).next()).flatten();
+    let run = || {
+        let mut memory = Memory::default();
+        if let Err(error) = std::iter::from_fn(next).try_for_each(|item| work(item, &mut memory)) {
+            let mut outcome = lock(&outcome);
+            if outcome.is_ok() {
+                *outcome = Err(error);
+            }
+        }
+    };
+    run_on_threads(threads.min(items.len()), run, || {});
+    outcome.into_inner().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Each waiting thread holds one chunk, so this is a queue bounded by the number of threads.
 pub(crate) struct Turnstile<T> {
     /// The ticket that is next, or `None` once the run has failed.

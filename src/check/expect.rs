@@ -1,13 +1,15 @@
 //! What the caller says that the model should be.
 
+use std::path::Path;
+
 use super::missing_key;
 use crate::display::{Count, Escaped};
 use crate::format::Value;
 use crate::model::Model;
 use crate::{Code, Finding};
 
-fn unmet(model: &Model, predicate: String) -> Finding {
-    Finding::about(&model.label, Code::ExpectationFailed, predicate)
+fn unmet(model: &Path, predicate: String) -> Finding {
+    Finding::about(model, Code::ExpectationFailed, predicate)
         .hint("check that this is the model that you meant")
 }
 
@@ -15,6 +17,10 @@ fn unmet(model: &Model, predicate: String) -> Finding {
 pub(crate) fn tensor_count(model: &Model, expected: u64) -> Option<Finding> {
     let count =
         if model.has_every_header() { model.tensor_count() } else { model.declared_tensors? };
+    count_of(&model.label, count, expected)
+}
+
+pub(crate) fn count_of(model: &Path, count: u64, expected: u64) -> Option<Finding> {
     let predicate =
         format!("has {}, not the {} expected", Count(count).of("tensor"), Count(expected));
     (count != expected).then(|| unmet(model, predicate))
@@ -24,7 +30,7 @@ pub(crate) fn key(model: &Model, name: &str, expected: &str) -> Option<Finding> 
     let Some(value) = model.get(name) else { return Some(missing_key(model, name.as_bytes())) };
     let (name, wanted) = (Escaped::name(name.as_bytes()), Escaped::name(expected.as_bytes()));
     (!is_written_as(value, expected))
-        .then(|| unmet(model, format!("has {name} = {value}, not {wanted}")))
+        .then(|| unmet(&model.label, format!("has {name} = {value}, not {wanted}")))
 }
 
 /// `text` is read as the value's own type, so that `1e-5` matches the nearest f32.

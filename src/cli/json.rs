@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gguf_toolkit::ops::{ModelSummary, Outcome, ReadBack, WriteReport};
+use gguf_toolkit::ops::{ModelSummary, Outcome, ReadBack, WriteOptions, WriteReport};
 use gguf_toolkit::{Error, Finding};
 use serde_json::{Value, json};
 
@@ -65,7 +65,7 @@ pub fn files(model: &ModelSummary) -> Value {
     model.files.iter().map(|(file, bytes)| json!({ "path": path(file), "bytes": bytes })).collect()
 }
 
-pub fn write_report(report: &WriteReport, error: Option<&Error>, dry_run: bool) -> Value {
+pub fn write_report(report: &WriteReport, error: Option<&Error>, options: &WriteOptions) -> Value {
     let outputs = report.outputs.iter().map(|output| {
         json!({
             "path": path(&output.path),
@@ -76,7 +76,12 @@ pub fn write_report(report: &WriteReport, error: Option<&Error>, dry_run: bool) 
     });
     let space = report.space.as_ref();
     let fields = json!({
-        "dry_run": dry_run,
+        "dry_run": options.dry_run,
+        "in_place": options.in_place,
+        "resumed": report.resumed.is_some(),
+        "resumed_bytes": report.resumed.unwrap_or(0),
+        "aborted": report.outcome == Outcome::Undone,
+        "restored": report.restored.iter().map(|input| path(input)).collect::<Value>(),
         "inputs": report.model.as_ref().map_or(json!([]), files),
         "outputs": outputs.collect::<Value>(),
         "already_present": report.outcome == Outcome::AlreadyThere,
@@ -88,6 +93,7 @@ pub fn write_report(report: &WriteReport, error: Option<&Error>, dry_run: bool) 
         "freed_bytes": report.deleted.iter().map(|deletion| deletion.freed).sum::<u64>(),
         "space": {
             "needed": space.map_or(0, |space| space.needed),
+            "needed_in_place": space.and_then(|space| space.needed_in_place),
             "available": space.and_then(|space| space.available),
             "at_peak": space.and_then(|space| space.free_at_peak()),
             "afterwards": space.and_then(|space| space.free_afterwards()),

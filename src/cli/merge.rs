@@ -18,6 +18,8 @@ const EXAMPLES: &str = "\
 Examples:
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
+  gguf merge UD-Q4_K_XL/ --in-place       With no room for a second copy
+  gguf merge UD-Q4_K_XL/ --abort          Undo a merge that was interrupted
   gguf merge X-00001-of-00010.gguf -o a/  Write a/X.gguf
   gguf merge X.gguf.part1of3              Join raw parts
   gguf merge X/ -o - | ssh host 'cat >X'  Stream to another machine";

@@ -46,7 +46,12 @@ impl<'a> Progress<'a> {
             .with_key("figures", figures);
         bar.set_style(style);
         bar.set_length(bytes);
-        bar.set_prefix(if phase == Phase::Comparing { "comparing" } else { self.activity });
+        bar.set_prefix(match phase {
+            Phase::Comparing => "comparing",
+            Phase::Checking => "checking",
+            Phase::Restoring => "restoring",
+            _ => self.activity,
+        });
         Meter { bar, last_logged: Instant::now() }
     }
 }
@@ -56,6 +61,10 @@ impl Observer for Progress<'_> {
         let Ok(mut meter) = self.meter.lock() else { return };
         match (event, &mut *meter) {
             (Event::Warning(warning), _) => self.console.findings(std::slice::from_ref(warning)),
+            (Event::Resumed { done, bytes }, _) if !self.console.quiet => {
+                let (done, bytes) = (Size(done).decimal(), Size(bytes).decimal());
+                self.console.eprint(&format!("resuming: {done} of {bytes} is written already\n"));
+            }
             (Event::Started { phase, bytes }, _) if !self.console.quiet => {
                 *meter = Some(self.start(phase, bytes));
             }

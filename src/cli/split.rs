@@ -18,6 +18,7 @@ const EXAMPLES: &str = "\
 Examples:
   gguf split X.gguf --max-size 50G -o up/  No file over 50 GB, header included
   gguf split X.gguf --shards 4 --dry-run   What would four even shards hold?
+  gguf split X.gguf --shards 4 --in-place  With no room for a second copy
   gguf split UD-Q4_K_XL/ --max-size 4GiB -o small/   Reshard a set in one pass";
 
 /// Split a model into verified shards, or reshard a set

@@ -13,6 +13,15 @@ use super::{Ending, json};
 
 #[derive(Args)]
 pub struct WriteArgs {
+    /// Move the data instead of copying it: needs at most about 0.6 GB free
+    ///
+    /// Each input is cut short as its data is verified in the output, and is gone at the end.
+    /// After an interruption, the same command carries on, and --abort gives the inputs back.
+    #[arg(long)]
+    in_place: bool,
+    /// Undo an unfinished run: restore the inputs, and remove what it wrote
+    #[arg(long)]
+    abort: bool,
     /// Check the set and the disk from headers alone; write and delete nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -61,6 +70,8 @@ impl WriteArgs {
         options.dry_run = self.dry_run;
         options.force = self.force;
         options.delete_inputs = delete_inputs;
+        options.in_place = self.in_place;
+        options.abort = self.abort;
         options.no_verify = self.no_verify;
         options.write_checksum = self.write_checksum;
         options.checksums = self.checksums;
@@ -86,7 +97,7 @@ pub fn conclude(
         Err(failure) => (*failure.report, Some(failure.error)),
     };
     let code = error.as_ref().map(|error| error.code());
-    console.json(|| json::write_report(&report, error.as_ref(), screen.options.dry_run));
+    console.json(|| json::write_report(&report, error.as_ref(), screen.options));
     if !console.json && !console.quiet {
         let text = screen.render(&report, code);
         if report.outcome == Outcome::Streamed {

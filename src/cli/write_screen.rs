@@ -53,6 +53,9 @@ impl Screen<'_> {
             Outcome::WouldWrite | Outcome::WouldCompare => self.dry_run(&mut lines, report, model),
             Outcome::Unfinished if failure == Some(Code::NoSpace) => leftovers(&mut lines, report),
             Outcome::Unfinished => {}
+            Outcome::WouldUndo | Outcome::Undone | Outcome::NothingToUndo => {
+                undoing(&mut lines, report, model);
+            }
             _ => {
                 checks(&mut lines, report, model);
                 self.results(&mut lines, report, model);
@@ -99,6 +102,9 @@ impl Screen<'_> {
         if report.outcome == Outcome::WouldCompare {
             lines.add("", "there already, by length and header: the run would compare, not write");
         }
+        if let Some(done) = report.resumed {
+            lines.add("resume", format!("an interrupted run has written {} of it", Size(done)));
+        }
         if let Some(space) = &report.space {
             self.forecast(lines, space, model);
         }
@@ -117,14 +123,19 @@ impl Screen<'_> {
             let leftover = Size(space.leftover);
             lines.add("", format!("plus         {leftover} that an interrupted run left behind"));
         }
+        let doing = match self.options.in_place {
+            true => format!("with {needed} of working space"),
+            false => format!("writing {needed}"),
+        };
         let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
             let short = Size(space.needed - available);
-            return lines
-                .add("", format!("at the peak  {short} short, writing {needed}: does not fit"));
+            return lines.add("", format!("at the peak  {short} short, {doing}: does not fit"));
         };
-        lines.add("", format!("at the peak  {}, after writing {needed}: fits", Size(peak)));
+        let after = if self.options.in_place { "" } else { "after " };
+        lines.add("", format!("at the peak  {}, {after}{doing}: fits", Size(peak)));
         let inputs = Count::from(model.files.len()).of(model.kind.noun());
-        let cause = match (self.options.delete_inputs, space.returned) {
+        let cause = match (self.options.delete_inputs, space.freed_by_deleting) {
+            _ if self.options.in_place => format!("with the {inputs} gone"),
             (false, _) => format!("keeping the {inputs}"),
             (true, 0) => format!("as deleting the {inputs} frees nothing here"),
             (true, _) => format!("after deleting the {inputs}"),
@@ -151,10 +162,33 @@ impl Screen<'_> {
             }
             _ => lines.add("wrote", format!("{path}, {size}, in {took}{list}")),
         }
+        if let Some(done) = report.resumed {
+            lines.add("resumed", format!("{} of it was from an interrupted run", Size(done)));
+        }
         if !report.deleted.is_empty() {
             deletions(lines, report, model);
         }
         leftovers(lines, report);
+    }
+}
+
+fn undoing(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+    let (noun, path) = (model.kind.noun(), Escaped::path(&model.path));
+    match (report.outcome, report.restored.len()) {
+        (Outcome::NothingToUndo, _) => {
+            lines.add("ok", format!("{path} has no unfinished job with this output to undo"));
+        }
+        (Outcome::WouldUndo, _) => {
+            lines.add("undo", format!("the unfinished job of {path}"));
+            lines.0 += "dry run: nothing written or deleted, no tensor data read\n";
+        }
+        (_, 0) => lines.add("undone", format!("its files are removed; no {noun} had been changed")),
+        (_, count) => {
+            let (count, all) = (Count::from(count), Count::from(model.files.len()).of(noun));
+            let text = format!("{count} of {all} restored; synced, read back, every byte matches");
+            lines.check("ok", "inputs", text);
+            lines.add("undone", "the job's own files are removed");
+        }
     }
 }
 

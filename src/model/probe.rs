@@ -128,6 +128,10 @@ fn other_format(start: &[u8]) -> Diagnosis {
         }
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => ("it is a safetensors file", convert),
         [b'P', b'K', 3, 4, ..] => ("it is a zip archive or a PyTorch checkpoint", convert),
+        [b'M', b'O', b'V', b'E', 0..=3, 0, 0, 0..=3, ..] => (
+            "it is the unfinished output of an in-place run, and may be the only copy of its data",
+            "keep it, and run that command again",
+        ),
         [0, 0, 0, 0, 1..=3, 0, 0, 0, ..] | [0, 0, 0, 0, 0, 0, 0, 1..=3, ..] => {
             ("it is the unfinished output of a gguf run", "run that command again")
         }

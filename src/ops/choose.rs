@@ -1,8 +1,9 @@
 //! Decides which one model the arguments mean.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::Result;
+use crate::job::{Nearby, journal_path};
 use crate::model::{Candidate, Discovery, MemberName};
 use crate::storage::{FileSystem, LocalFileSystem, if_exists};
 use crate::{Code, Error, Finding};
@@ -13,12 +14,32 @@ use crate::{Code, Error, Finding};
 /// a raw part. So a glob or a typing slip cannot make an output of a shard.
 pub fn take_positional_output(arguments: &mut Vec<PathBuf>) -> Option<PathBuf> {
     let [_, second] = &arguments[..] else { return None };
-    let absent = matches!(if_exists(LocalFileSystem.stat_link(second)), Ok(None));
-    arguments.pop_if(|second| absent && MemberName::of(second).is_none())
+    let is_absent = |path: &Path| matches!(if_exists(LocalFileSystem.stat_link(path)), Ok(None));
+    // An unfinished job may have named its output already.
+    let is_free = is_absent(second) || !is_absent(&journal_path(second));
+    arguments.pop_if(|second| is_free && MemberName::of(second).is_none())
 }
 
 /// The one candidate, and warnings. With `sets_only`, single files in a folder do not count.
 pub(super) fn one_model(
+    fs: &dyn FileSystem,
+    arguments: &[PathBuf],
+    sets_only: bool,
+    nearby: &Nearby,
+) -> Result<(Candidate, Vec<Finding>)> {
+    only_candidate(fs, arguments, sets_only).or_else(|error| {
+        let mut problems = error.clone().into_problems();
+        nearby.explain_failure(fs, &mut problems);
+        Error::unless_empty(problems).and(Err(error))
+    })
+}
+
+/// For verbs that only read. Not being able to look for jobs is no reason to refuse those.
+pub(super) fn jobs_near(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Nearby {
+    Nearby::search(fs, arguments, Path::new(".")).unwrap_or_default()
+}
+
+fn only_candidate(
     fs: &dyn FileSystem,
     arguments: &[PathBuf],
     sets_only: bool,

@@ -1,14 +1,15 @@
 //! `merge`: shards or raw parts to one file.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
+use super::resuming::Wish;
 use super::writing::{Destination, Run, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
 use crate::check::expect;
-use crate::error::Result;
-use crate::model::Model;
+use crate::job::Verb;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem, with_suffix};
+use crate::storage::{FileSystem, LocalFileSystem};
 use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding, plan};
 
@@ -67,7 +68,7 @@ pub enum MergeOutput {
 pub fn merge(
     options: &MergeOptions,
     observer: &dyn Observer,
-) -> std::result::Result<WriteReport, Failure<WriteReport>> {
+) -> Result<WriteReport, Failure<WriteReport>> {
     merge_on(&LocalFileSystem, Tuning::default(), options, observer)
 }
 
@@ -76,42 +77,37 @@ pub(super) fn merge_on(
     tuning: Tuning,
     options: &MergeOptions,
     observer: &dyn Observer,
-) -> std::result::Result<WriteReport, Failure<WriteReport>> {
-    Run::new(fs, observer, &options.write, tuning).complete(|run| {
-        run.check_usage(options.output == MergeOutput::Stdout)?;
-        let (model, checksums) = run.open(&options.model, true)?;
+) -> Result<WriteReport, Failure<WriteReport>> {
+    let place = |merged_name: &OsStr| match &options.output {
+        MergeOutput::Path(path) if is_folder(fs, path) => {
+            Destination { name: path.join(merged_name), may_create_folder: true }
+        }
+        MergeOutput::Path(path) => Destination { name: path.clone(), may_create_folder: false },
+        _ => Destination { name: merged_name.into(), may_create_folder: false },
+    };
+    let is_stream = options.output == MergeOutput::Stdout;
+    let wish = Wish {
+        verb: Verb::Merge,
+        layout: if options.keep_split_keys { "--keep-split-keys" } else { "" }.into(),
+        place: if is_stream { None } else { Some(&place) },
+        names_output: options.output != MergeOutput::CurrentFolder,
+        expect_tensors: options.expect_tensors,
+    };
+    Run::new(fs, observer, &options.write, tuning, wish).complete(&options.model, |run, model| {
+        let (model, checksums) = run.open(model, true)?;
         run.note(
             options.expect_tensors.and_then(|expected| expect::tensor_count(&model, expected)),
         );
-        let (path, destination) = destination(fs, &model, &options.output)?;
-        let plan = (model.is_sound())
-            .then(|| plan::merge(&model, &checksums, path, options.keep_split_keys));
-        run.execute(&model, plan.as_ref(), &destination)
-    })
-}
-
-fn destination(
-    fs: &dyn FileSystem,
-    model: &Model,
-    output: &MergeOutput,
-) -> Result<(PathBuf, Destination)> {
-    let (path, may_create_folder) = match output {
-        MergeOutput::Stdout => return Ok(("-".into(), Destination::Stdout)),
-        MergeOutput::CurrentFolder if model.kind == ModelKind::Single => {
-            // With no output there is nothing more to check, but a damaged file still says why.
-            if !model.is_sound() {
-                return Ok(("-".into(), Destination::Stdout));
-            }
+        let is_pointless = !run.wish.names_output && model.kind == ModelKind::Single;
+        // With no output there is nothing more to check, but a damaged file still says why.
+        if is_pointless && model.is_sound() {
             let problem = Finding::about(&model.label, Code::NotSplit, "is a whole model already");
             return Err(problem.hint("there is nothing to merge; -o makes a verified copy").into());
         }
-        MergeOutput::CurrentFolder => (model.merged_name.clone().into(), false),
-        MergeOutput::Path(path) if is_folder(fs, path) => (path.join(&model.merged_name), true),
-        MergeOutput::Path(path) => (path.clone(), false),
-    };
-    let checksum_file = with_suffix(&path, ".sha256");
-    Ok((
-        path.clone(),
-        Destination::Files { first: path, is_one_file: true, checksum_file, may_create_folder },
-    ))
+        let to = (!is_stream && !is_pointless).then(|| place(&model.merged_name));
+        let path = to.as_ref().map_or("-".into(), |to| to.name.clone());
+        let plan = (model.is_sound())
+            .then(|| plan::merge(&model, &checksums, path, options.keep_split_keys));
+        run.execute(&model, plan.as_ref(), to.as_ref())
+    })
 }

@@ -5,6 +5,7 @@ mod hash;
 mod inspect;
 mod merge;
 mod report;
+mod resuming;
 mod split;
 #[cfg(test)]
 mod tests;

@@ -1,9 +1,10 @@
 //! What a command that writes has found and done.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Deletion, Leftover, ModelKind, Space};
 use crate::Finding;
+use crate::job::Job;
 use crate::model::Model;
 
 /// The report of a merge or a split. After a failure it holds as much as was known by then.
@@ -24,6 +25,10 @@ pub struct WriteReport {
     pub checksum_file: Option<PathBuf>,
     /// The inputs that were deleted.
     pub deleted: Vec<Deletion>,
+    /// If an interrupted job was taken up: how many bytes of the outputs it had written already.
+    pub resumed: Option<u64>,
+    /// The inputs that undoing a job gave their data back.
+    pub restored: Vec<PathBuf>,
     /// The Hugging Face repository, such as `model/user/name`, whose cache the inputs are in.
     pub cached_repo: Option<String>,
     /// The disk arithmetic from before the run. A stream has none.
@@ -53,6 +58,12 @@ pub enum Outcome {
     AlreadyThere,
     /// The output went to standard output.
     Streamed,
+    /// A dry run: an unfinished job would be undone.
+    WouldUndo,
+    /// An unfinished job was undone.
+    Undone,
+    /// There was no job to undo.
+    NothingToUndo,
 }
 
 /// How an output was read back. Either way, every byte matched.
@@ -82,6 +93,18 @@ pub struct ModelSummary {
 }
 
 impl ModelSummary {
+    /// As it was when the job began.
+    pub(super) fn of_job(job: &Job) -> Self {
+        let inputs = &job.files.input;
+        Self {
+            path: inputs[0].path.clone(),
+            kind: job.kind,
+            files: inputs.iter().map(|file| (file.path.clone(), file.len)).collect(),
+            expected_files: inputs.len(),
+            tensor_count: job.files.output.iter().map(|file| file.tensor_count).sum(),
+        }
+    }
+
     pub(super) fn of(model: &Model) -> Self {
         Self {
             path: model.label.clone(),
@@ -105,6 +128,12 @@ pub struct OutputFile {
     pub tensor_count: u64,
     /// Its SHA-256, if that was computed.
     pub sha256: Option<[u8; 32]>,
+}
+
+impl OutputFile {
+    pub(super) fn new(path: &Path, bytes: u64, tensor_count: u64) -> Self {
+        Self { path: path.to_owned(), bytes, tensor_count, sha256: None }
+    }
 }
 
 /// The inputs' published checksums.

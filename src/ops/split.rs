@@ -1,18 +1,21 @@
 //! `split`: any model to a set of shards.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::resuming::Wish;
 use super::writing::{Destination, Run, is_folder};
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{TensorType, Value};
+use crate::job::Verb;
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
 use crate::plan::{self, Rule, Unmet};
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem, with_suffix};
+use crate::storage::{FileSystem, LocalFileSystem};
 use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding};
 
@@ -44,6 +47,17 @@ impl SplitOptions {
     /// A verified split into the current folder that deletes nothing.
     pub fn new(model: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// The flags that give this layout.
+    fn layout(&self) -> String {
+        let flags = [
+            self.max_size.map(|size| format!("--max-size {size}")),
+            self.max_tensors.map(|count| format!("--max-tensors {count}")),
+            self.shards.map(|count| format!("--shards {count}")),
+            self.no_tensor_first_split.then(|| "--no-tensor-first-split".into()),
+        ];
+        flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
     fn rule(&self) -> Result<Rule, Finding> {
@@ -93,35 +107,33 @@ pub(super) fn split_on(
     options: &SplitOptions,
     observer: &dyn Observer,
 ) -> Result<WriteReport, Failure<WriteReport>> {
-    Run::new(fs, observer, &options.write, tuning).complete(|run| {
-        run.check_usage(false)?;
-        let rule = options.rule()?;
-        let (model, checksums) = run.open(&options.model, false)?;
+    let place = |merged_name: &OsStr| destination(fs, merged_name, options.output.as_deref());
+    let wish = Wish {
+        verb: Verb::Split,
+        layout: options.layout(),
+        place: Some(&place),
+        names_output: options.output.is_some(),
+        expect_tensors: None,
+    };
+    let rule = options.rule().map_err(|e| Failure { error: e.into(), report: Box::default() })?;
+    Run::new(fs, observer, &options.write, tuning, wish).complete(&options.model, |run, model| {
+        let (model, checksums) = run.open(model, false)?;
         run.note(loader_takes_no_shards(&model));
-        let (prefix, may_create_folder) = prefix(fs, &model, options.output.as_deref());
+        let to = place(&model.merged_name);
         let shards = model.is_sound().then(|| cut(&model, rule, options.no_tensor_first_split));
         let shards = shards.and_then(|shards| shards.map_err(|problem| run.note([problem])).ok());
-        let plan = shards.map(|shards| plan::split(&model, &checksums, &prefix, &shards));
-        let destination = Destination::Files {
-            first: with_suffix(&prefix, "-00001-of-NNNNN.gguf"),
-            is_one_file: false,
-            checksum_file: with_suffix(&prefix, ".sha256"),
-            may_create_folder,
-        };
-        run.execute(&model, plan.as_ref(), &destination)
+        let plan = shards.map(|shards| plan::split(&model, &checksums, &to.name, &shards));
+        run.execute(&model, plan.as_ref(), Some(&to))
     })
 }
 
-/// The prefix, and whether its folder may be created.
-fn prefix(fs: &dyn FileSystem, model: &Model, output: Option<&Path>) -> (PathBuf, bool) {
-    let own_name = Path::new(&model.merged_name);
-    match output {
-        None => (without_gguf_extension(own_name), false),
-        Some(folder) if is_folder(fs, folder) => {
-            (without_gguf_extension(&folder.join(own_name)), true)
-        }
-        Some(prefix) => (without_gguf_extension(prefix), false),
-    }
+fn destination(fs: &dyn FileSystem, merged_name: &OsStr, output: Option<&Path>) -> Destination {
+    let (path, may_create_folder) = match output {
+        None => (merged_name.into(), false),
+        Some(folder) if is_folder(fs, folder) => (folder.join(merged_name), true),
+        Some(prefix) => (prefix.to_owned(), false),
+    };
+    Destination { name: without_gguf_extension(&path), may_create_folder }
 }
 
 fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>, Finding> {

@@ -6,6 +6,7 @@ use super::verify_data::DataChecks;
 use super::{Verdict, choose};
 use crate::check::{self, expect, structure};
 use crate::display::{Count, Size};
+use crate::job::Nearby;
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Candidate, Discovery, Model, ModelKind, Surroundings};
 use crate::progress::Observer;
@@ -99,18 +100,25 @@ pub(super) fn verify_on<'a>(
         options.checksums.as_deref().map(|path| GivenList::read(fs, path)).transpose()?;
     list.iter_mut().for_each(|list| list.share_among(&candidates));
     let against = match &options.against {
-        Some(path) => Some(Model::open(
-            &Surroundings::new(fs),
-            &choose::one_model(fs, std::slice::from_ref(path), false)?.0,
-        )),
+        Some(path) => {
+            let arguments = std::slice::from_ref(path);
+            let nearby = choose::jobs_near(fs, arguments);
+            let (candidate, _) = choose::one_model(fs, arguments, false, &nearby)?;
+            let mut model = Model::open(&Surroundings::new(fs), &candidate);
+            nearby.explain_model(fs, &candidate.paths, &mut model.findings);
+            Some(model)
+        }
         None => None,
     };
-    let verifier = Verifier { fs, options, observer, list, against };
+    let nearby = choose::jobs_near(fs, &options.models);
+    let verifier = Verifier { fs, options, observer, list, against, nearby };
 
     // A file that was named and is not a model fails, where merge passes over it.
-    let no_models = findings.into_iter().chain(bystanders).map(|finding| {
-        let mut verdict = Verdict::new(finding.file.clone().unwrap_or_default(), options.strict);
-        verdict.checked("files", vec![finding], String::new());
+    let no_models = findings.into_iter().chain(bystanders).map(move |finding| {
+        let (path, mut findings) = (finding.file.clone().unwrap_or_default(), vec![finding]);
+        choose::jobs_near(fs, std::slice::from_ref(&path)).explain_failure(fs, &mut findings);
+        let mut verdict = Verdict::new(path, options.strict);
+        verdict.checked("files", findings, String::new());
         verdict
     });
     let mut stopped = false;
@@ -128,6 +136,7 @@ struct Verifier<'a> {
     observer: &'a dyn Observer,
     list: Option<GivenList>,
     against: Option<Model>,
+    nearby: Nearby,
 }
 
 /// Findings about what is inside a header, as opposed to which files there are.
@@ -149,8 +158,15 @@ const ABOUT_TABLES: [Code; 12] = [
 impl Verifier<'_> {
     fn judge(&self, candidate: &Candidate) -> Verdict {
         let around = Surroundings::new(self.fs);
-        let model = Model::open(&around, candidate);
+        let mut model = Model::open(&around, candidate);
+        self.nearby.explain_model(self.fs, &candidate.paths, &mut model.findings);
         let mut verdict = Verdict::new(model.label.clone(), self.options.strict);
+        let is_job = |f: &Finding| matches!(f.code, Code::UnfinishedJob | Code::BadJournal);
+        if !model.is_sound() && model.findings.iter().all(is_job) {
+            verdict.checked("files", model.findings, String::new());
+            verdict.skipped("data", "finish or undo the job first");
+            return verdict;
+        }
         if self.options.depth == Depth::ChecksumsOnly {
             let errors = model.findings.iter().filter(|finding| finding.is_error());
             verdict.checked("files", errors.cloned().collect(), describe_files(&model));

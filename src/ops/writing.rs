@@ -3,16 +3,17 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use super::resuming::Wish;
 use super::{IoMode, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport, choose};
 use crate::error::Result;
+use crate::job::{Job, Mode, Nearby, Request, Verb, journal_path};
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
-use crate::storage::{FileKind, FileSystem, folder_of, leads_to};
-use crate::transfer::{
-    Clearance, Intent, Passed, Preflight, Transfer, Tuning, reasons_to_keep_inputs,
-};
+use crate::storage::{FileKind, FileSystem, leads_to, with_suffix};
+use crate::transfer::{Clearance, Delivery, Engine, Intent, Passed, Preflight, Transfer, Tuning};
+use crate::transfer::{checksum_list, reasons_to_keep_inputs};
 use crate::{Code, Error, Failure, Finding};
 
 /// The options of every verb that writes. The default is a verified copy that deletes nothing.
@@ -25,6 +26,10 @@ pub struct WriteOptions {
     pub force: bool,
     /// Delete the inputs once the outputs are synced and verified.
     pub delete_inputs: bool,
+    /// Move the data instead of copying it, cutting each input short as it goes.
+    pub in_place: bool,
+    /// Undo the unfinished job of these inputs instead.
+    pub abort: bool,
     /// Skip the read-back. Published checksums are still checked, and the outputs still synced.
     pub no_verify: bool,
     /// Write the outputs' SHA-256 to a list beside them.
@@ -39,16 +44,40 @@ pub struct WriteOptions {
     pub threads: Option<NonZeroUsize>,
 }
 
+impl WriteOptions {
+    pub(super) fn mode(&self) -> Mode {
+        match (self.in_place, self.delete_inputs) {
+            (true, _) => Mode::InPlace,
+            (_, true) => Mode::Delete,
+            _ => Mode::Keep,
+        }
+    }
+
+    fn check_usage(&self, to_stdout: bool) -> Result<()> {
+        let releases = self.mode() != Mode::Keep;
+        let ways = [self.delete_inputs, self.in_place, self.abort];
+        let (message, hint) = if ways.into_iter().filter(|&is_chosen| is_chosen).count() > 1 {
+            ("deleting the inputs, --in-place and --abort exclude one another", "give one of them")
+        } else if releases && self.no_verify {
+            ("inputs cannot be deleted with --no-verify", "they are only deleted after a read-back")
+        } else if releases && to_stdout {
+            ("inputs cannot be deleted with -o -", "a stream cannot be read back; write to a file")
+        } else if self.abort && to_stdout {
+            ("--abort cannot be used with -o -", "a stream leaves nothing to undo")
+        } else if self.write_checksum && to_stdout {
+            ("--write-checksum cannot be used with -o -", "pipe the stream through sha256sum")
+        } else {
+            return Ok(());
+        };
+        Err(Finding::error(Code::Usage, message).hint(hint).into())
+    }
+}
+
 /// Where the outputs of a run go.
-pub(super) enum Destination {
-    Files {
-        /// The output to check in the pre-flight, even if the model is too damaged to plan for.
-        first: PathBuf,
-        is_one_file: bool,
-        checksum_file: PathBuf,
-        may_create_folder: bool,
-    },
-    Stdout,
+pub(super) struct Destination {
+    /// The merged file, or the prefix of the shards.
+    pub name: PathBuf,
+    pub may_create_folder: bool,
 }
 
 /// Whether `-o` names a folder: one that exists, or by how it is written.
@@ -61,11 +90,11 @@ pub(super) fn is_folder(fs: &dyn FileSystem, path: &Path) -> bool {
 }
 
 pub(super) struct Run<'a> {
-    fs: &'a dyn FileSystem,
-    observer: &'a dyn Observer,
-    options: &'a WriteOptions,
-    tuning: Tuning,
-    report: WriteReport,
+    pub engine: Engine<'a>,
+    pub options: &'a WriteOptions,
+    pub wish: Wish<'a>,
+    pub report: WriteReport,
+    pub nearby: Nearby,
     problems: Vec<Finding>,
 }
 
@@ -75,18 +104,26 @@ impl<'a> Run<'a> {
         observer: &'a dyn Observer,
         options: &'a WriteOptions,
         defaults: Tuning,
+        wish: Wish<'a>,
     ) -> Self {
         let threads = options.threads.map_or(defaults.threads, NonZeroUsize::get);
-        let tuning = Tuning { io: options.io, threads, ..defaults };
-        Self { fs, observer, options, tuning, report: WriteReport::default(), problems: Vec::new() }
+        let engine =
+            Engine { fs, observer, tuning: Tuning { io: options.io, threads, ..defaults } };
+        let (report, nearby) = Default::default();
+        Self { engine, options, wish, report, nearby, problems: Vec::new() }
     }
 
-    /// Runs `verb`, and returns the report with or without its error.
+    /// Sees an unfinished job through, or else runs `verb` on the model that it is given. Returns
+    /// the report with or without an error.
     pub fn complete(
         mut self,
-        verb: impl FnOnce(&mut Self) -> Result<()>,
+        arguments: &[PathBuf],
+        verb: impl FnOnce(&mut Self, &[PathBuf]) -> Result<()>,
     ) -> std::result::Result<WriteReport, Failure<WriteReport>> {
-        match verb(&mut self) {
+        let outcome = (self.options.check_usage(self.wish.place.is_none()))
+            .and_then(|()| self.take_up_job(arguments))
+            .and_then(|model| model.map_or(Ok(()), |model| verb(&mut self, &model)));
+        match outcome {
             Ok(()) => Ok(self.report),
             Err(error) => Err(Failure { error, report: Box::new(self.report) }),
         }
@@ -98,30 +135,22 @@ impl<'a> Run<'a> {
             if finding.is_error() {
                 self.problems.push(finding);
             } else {
-                self.observer.on_event(Event::Warning(&finding));
+                self.engine.observer.on_event(Event::Warning(&finding));
                 self.report.warnings.push(finding);
             }
         }
     }
 
-    pub fn check_usage(&self, to_stdout: bool) -> Result<()> {
-        let options = self.options;
-        let (message, hint) = if options.delete_inputs && options.no_verify {
-            ("inputs cannot be deleted with --no-verify", "they are only deleted after a read-back")
-        } else if options.delete_inputs && to_stdout {
-            ("inputs cannot be deleted with -o -", "a stream cannot be read back; write to a file")
-        } else if options.write_checksum && to_stdout {
-            ("--write-checksum cannot be used with -o -", "pipe the stream through sha256sum")
-        } else {
-            return Ok(());
-        };
-        Err(Finding::error(Code::Usage, message).hint(hint).into())
-    }
-
     pub fn open(&mut self, arguments: &[PathBuf], sets_only: bool) -> Result<(Model, Checksums)> {
-        let (candidate, warnings) = choose::one_model(self.fs, arguments, sets_only)?;
-        let around = Surroundings::new(self.fs);
-        let model = Model::open(&around, &candidate);
+        let fs = self.engine.fs;
+        let (candidate, warnings) = choose::one_model(fs, arguments, sets_only, &self.nearby)?;
+        let around = Surroundings::new(fs);
+        let mut model = Model::open(&around, &candidate);
+        if !model.is_sound() {
+            self.nearby.explain_model(fs, &candidate.paths, &mut model.findings);
+        } else if self.options.mode() != Mode::Keep {
+            self.check_no_job_needs(&candidate.paths)?;
+        }
         self.report.model = Some(ModelSummary::of(&model));
         self.report.leftovers = leftovers(&around, &model);
         let first_hops = model.files.iter().take(1).flat_map(|file| around.hops(&file.path));
@@ -143,7 +172,8 @@ impl<'a> Run<'a> {
     }
 
     fn read_list(&mut self, path: &Path) -> Option<GivenList> {
-        let list = GivenList::read(self.fs, path).map_err(|problem| self.note([problem])).ok()?;
+        let list =
+            GivenList::read(self.engine.fs, path).map_err(|problem| self.note([problem])).ok()?;
         if !list.is_about_files() {
             let problem =
                 Finding::about(path, Code::BadChecksumList, "lists tensors' checksums, not files'");
@@ -152,66 +182,79 @@ impl<'a> Run<'a> {
         Some(list)
     }
 
-    /// Refuses with every problem so far, or carries the plan out. A damaged model has no plan.
+    /// Refuses with every problem so far, or carries the plan out. A damaged model has no plan,
+    /// and a stream no destination.
     pub fn execute(
         &mut self,
         model: &Model,
         plan: Option<&Plan<'_>>,
-        to: &Destination,
+        to: Option<&Destination>,
     ) -> Result<()> {
-        let mut clearance = self.preflight(model, plan, to);
+        let WriteOptions { dry_run, force, write_checksum, .. } = *self.options;
+        let (verb, layout, mode) = (self.wish.verb, self.wish.layout.clone(), self.options.mode());
+        let request = Request { verb, mode, layout, force, write_checksum };
+        let piece_len = self.engine.tuning.chunk as u64;
+        let job =
+            plan.zip(to).map(|(p, to)| Job::new(p, request, journal_path(&to.name), piece_len));
+        if self.options.abort {
+            Error::unless_empty(std::mem::take(&mut self.problems))?;
+            return self.undo_copy_of(&job.expect("a model without problems has a plan"));
+        }
+        let mut clearance = self.preflight(model, plan, job.as_ref(), to);
         self.note(std::mem::take(&mut clearance.findings));
-        if let Some(plan) = plan.filter(|_| self.options.delete_inputs) {
+        if let Some(plan) = plan.filter(|_| mode != Mode::Keep) {
             self.note(reasons_to_keep_inputs(plan, &self.report.warnings));
         }
         self.report.space = clearance.space.clone();
-        if let Some(plan) = plan.filter(|_| self.options.dry_run) {
+        if let Some(plan) = plan.filter(|_| dry_run) {
             let compares = clearance.outputs_look_finished;
-            let outcome = if compares { Outcome::WouldCompare } else { Outcome::WouldWrite };
-            self.list_outputs(plan, outcome, &[]);
+            self.list_planned(
+                plan,
+                if compares { Outcome::WouldCompare } else { Outcome::WouldWrite },
+            );
         }
         Error::unless_empty(std::mem::take(&mut self.problems))?;
         let plan = plan.expect("a model without problems has a plan");
-        if self.options.dry_run {
+        if dry_run {
             return Ok(());
         }
-        let transfer = Transfer {
-            fs: self.fs,
-            observer: self.observer,
-            plan,
-            tuning: self.tuning,
-            verify: !self.options.no_verify,
-            hash_outputs: self.options.write_checksum,
+        let verify = !self.options.no_verify;
+        let transfer = Transfer { engine: self.engine, plan, verify, hash_outputs: write_checksum };
+        let Some(job) = job else {
+            let passed = transfer.stream()?;
+            self.list_planned(plan, Outcome::Streamed);
+            self.record(&passed);
+            return Ok(());
         };
-        match to {
-            Destination::Stdout => {
-                transfer.stream().map(|p| self.record(plan, Outcome::Streamed, &p))
-            }
-            Destination::Files { first, checksum_file, .. } => {
-                let outcome = self.write_files(&transfer, &clearance, checksum_file);
-                // Only for the report, so a failure here changes nothing.
-                let volume = self.fs.volume(folder_of(first));
-                self.report.free_afterwards = volume.ok().and_then(|volume| volume.available);
-                outcome
-            }
-        }
+        let delivery = transfer.deliver(job, &clearance)?;
+        let keep_inputs = reasons_to_keep_inputs(plan, &delivery.passed.omissions);
+        self.conclude(delivery, mode != Mode::Keep, keep_inputs)
     }
 
-    fn preflight(&self, model: &Model, plan: Option<&Plan<'_>>, to: &Destination) -> Clearance {
+    fn preflight(
+        &self,
+        model: &Model,
+        plan: Option<&Plan<'_>>,
+        job: Option<&Job>,
+        to: Option<&Destination>,
+    ) -> Clearance {
         let mut preflight = Preflight {
-            fs: self.fs,
+            fs: self.engine.fs,
+            tuning: self.engine.tuning,
             inputs: &model.files,
+            job,
             outputs: &[],
             checksum_file: None,
             checksum_file_is_checked: false,
             checksum_sources: &[],
             may_create_folder: false,
             may_replace: self.options.force,
-            releases_inputs: self.options.delete_inputs,
+            releases_inputs: self.options.mode() != Mode::Keep,
+            in_place: self.options.in_place,
         };
-        let Destination::Files { first, is_one_file, checksum_file, may_create_folder } = to else {
-            return preflight.run();
-        };
+        let Some(Destination { name, may_create_folder }) = to else { return preflight.run() };
+        let is_one_file = self.wish.verb == Verb::Merge;
+        let first = with_suffix(name, if is_one_file { "" } else { "-00001-of-NNNNN.gguf" });
         let planned = plan.map_or(&[][..], |plan| &plan.outputs);
         let mut outputs: Vec<_> = (planned.iter())
             .map(|output| Intent {
@@ -223,17 +266,15 @@ impl<'a> Run<'a> {
         if plan.is_none() {
             // Only bytes that are there: the sizes in a damaged header mean nothing.
             let data = model.shards.iter().map(|s| s.len.min(s.least_len) - s.header_len());
-            outputs.push(Intent {
-                path: first,
-                len: if *is_one_file { data.sum() } else { 0 },
-                header: None,
-            });
+            let len = if is_one_file { data.sum() } else { 0 };
+            outputs.push(Intent { path: &first, len, header: None });
         }
+        let checksum_file = with_suffix(name, ".sha256");
         if self.options.write_checksum {
-            let list = Transfer::checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
-            preflight.checksum_file = Some((checksum_file, list.len() as u64));
+            let list = checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
+            preflight.checksum_file = Some((&checksum_file, list.len() as u64));
             preflight.checksum_file_is_checked =
-                *is_one_file && plan.is_some_and(|plan| plan.checksums.joined.is_some());
+                is_one_file && plan.is_some_and(|plan| plan.checksums.joined.is_some());
         }
         let published = plan.iter().flat_map(|plan| &plan.checksums.per_file).flatten();
         let joined = plan.and_then(|plan| plan.checksums.joined.as_ref()).filter(|_| !is_one_file);
@@ -247,54 +288,66 @@ impl<'a> Run<'a> {
         .run()
     }
 
-    fn write_files(
+    /// All that follows the commit. `objections` are the reasons not to release the inputs.
+    pub fn conclude(
         &mut self,
-        transfer: &Transfer<'_>,
-        clearance: &Clearance,
-        list: &Path,
+        mut delivery: Delivery<'_>,
+        releases: bool,
+        objections: Vec<Finding>,
     ) -> Result<()> {
-        let origins = &self.report.checksums.origins;
-        let had_list = (self.fs.stat(list))
-            .is_ok_and(|old| !origins.iter().any(|origin| leads_to(self.fs, origin, &old)));
-        let delivery = transfer.deliver(clearance)?;
         let outcome = if delivery.was_present { Outcome::AlreadyThere } else { Outcome::Written };
-        self.record(transfer.plan, outcome, &delivery.passed);
-        let how =
-            if clearance.reads_past_cache { ReadBack::PastCache } else { ReadBack::MaybeCached };
+        self.list_outputs(&delivery.job, outcome);
+        self.record(&delivery.passed);
+        let past_cache = self.report.space.as_ref().is_some_and(|space| space.reads_past_cache);
+        let how = if past_cache { ReadBack::PastCache } else { ReadBack::MaybeCached };
         self.report.read_back = delivery.verified.then_some(how);
 
+        let outcome = self.write_checksums(&mut delivery).and_then(|()| match releases {
+            true => Error::unless_empty(objections)
+                .and_then(|()| delivery.release_inputs(&mut self.report.deleted)),
+            false => Ok(()),
+        });
+        let folder = delivery.job.folder().to_owned();
+        let outcome = delivery.end(outcome);
+        // Only for the report, so a failure here changes nothing.
+        let volume = self.engine.fs.volume(&folder);
+        self.report.free_afterwards = volume.ok().and_then(|volume| volume.available);
+        outcome
+    }
+
+    fn write_checksums(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
+        let (fs, list) = (self.engine.fs, delivery.job.journal.with_extension("sha256"));
+        let origins = &self.report.checksums.origins;
+        let is_stale = |old| !origins.iter().any(|origin| leads_to(fs, origin, &old));
         if self.options.write_checksum {
-            transfer.write_checksums(list, &delivery, self.options.force)?;
-            self.report.checksum_file = Some(list.to_owned());
-        } else if had_list && !delivery.was_present {
-            let warning = Finding::about(
-                list,
-                Code::OutputExists,
-                "is from before this run, and may not match the output",
-            );
+            let written = delivery.write_checksums(&list, self.options.force);
+            for (output, sha256) in self.report.outputs.iter_mut().zip(&delivery.passed.sha256) {
+                output.sha256 = Some(*sha256);
+            }
+            self.report.checksum_file = written.map(|()| Some(list))?;
+        } else if !delivery.was_present && fs.stat(&list).is_ok_and(is_stale) {
+            let predicate = "is from before this run, and may not match the output";
+            let warning = Finding::about(&list, Code::OutputExists, predicate);
             self.note([warning.hint("--write-checksum with --force renews it").into_warning()]);
-        }
-        if self.options.delete_inputs {
-            transfer.release_inputs(&delivery, &self.report.warnings, &mut self.report.deleted)?;
         }
         Ok(())
     }
 
-    fn record(&mut self, plan: &Plan<'_>, outcome: Outcome, passed: &Passed) {
-        self.list_outputs(plan, outcome, &passed.sha256);
+    fn record(&mut self, passed: &Passed) {
         self.report.checksums.matched = passed.inputs_matched;
-        self.note(passed.omissions.clone());
+        self.report.resumed = self.report.resumed.or(Some(passed.kept_bytes).filter(|&n| n > 0));
+        self.note(passed.changes.iter().chain(&passed.omissions).cloned());
     }
 
-    fn list_outputs(&mut self, plan: &Plan<'_>, outcome: Outcome, sha256: &[[u8; 32]]) {
-        self.report.outcome = outcome;
-        self.report.outputs = (plan.outputs.iter().enumerate())
-            .map(|(index, output)| OutputFile {
-                path: output.path.clone(),
-                bytes: output.len,
-                tensor_count: output.tensors.len() as u64,
-                sha256: sha256.get(index).copied(),
-            })
-            .collect();
+    fn list_planned(&mut self, plan: &Plan<'_>, outcome: Outcome) {
+        let outputs =
+            plan.outputs.iter().map(|o| OutputFile::new(&o.path, o.len, o.tensors.len() as u64));
+        (self.report.outcome, self.report.outputs) = (outcome, outputs.collect());
+    }
+
+    pub fn list_outputs(&mut self, job: &Job, outcome: Outcome) {
+        let outputs =
+            job.files.output.iter().map(|o| OutputFile::new(&o.path, o.len, o.tensor_count));
+        (self.report.outcome, self.report.outputs) = (outcome, outputs.collect());
     }
 }

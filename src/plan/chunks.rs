@@ -1,5 +1,7 @@
 //! Cuts a plan into pieces of work.
 
+use std::ops::Range;
+
 use super::{Extent, Plan, Step};
 
 /// A stretch of one output, with the steps that make it.
@@ -10,6 +12,24 @@ pub(crate) struct Chunk<'p> {
     pub len: usize,
     pub steps: Vec<Step<'p>>,
     pub ends_output: bool,
+    /// How many `Copy` steps earlier chunks have. A journal calls those pieces.
+    pub first_piece: usize,
+}
+
+impl Chunk<'_> {
+    pub fn pieces(&self) -> Range<usize> {
+        let copies = self.steps.iter().filter(|step| matches!(step, Step::Copy(_)));
+        self.first_piece..self.first_piece + copies.count()
+    }
+
+    /// Each step with its share of `bytes`, which are as long as the chunk.
+    pub fn zip<'b>(&self, mut bytes: &'b [u8]) -> impl Iterator<Item = (Step<'_>, &'b [u8])> {
+        self.steps.iter().map(move |step| {
+            let share;
+            (share, bytes) = bytes.split_at(step.output_len() as usize);
+            (*step, share)
+        })
+    }
 }
 
 /// Yields chunks in order, as they are asked for.
@@ -18,6 +38,7 @@ pub(crate) struct Chunks<'p> {
     size: u64,
     output: usize,
     offset: u64,
+    pieces: usize,
     /// What is left of a step that the last chunk cut.
     carried: Option<Step<'p>>,
     rest: &'p [Step<'p>],
@@ -25,7 +46,7 @@ pub(crate) struct Chunks<'p> {
 
 impl<'p> Chunks<'p> {
     pub fn new(plan: &'p Plan<'p>, size: usize) -> Self {
-        Self { plan, size: size as u64, output: 0, offset: 0, carried: None, rest: &[] }
+        Self { plan, size: size as u64, output: 0, offset: 0, pieces: 0, carried: None, rest: &[] }
     }
 }
 
@@ -54,7 +75,10 @@ impl<'p> Iterator for Chunks<'p> {
         let ends_output = offset + len == output.len;
         (self.output, self.offset) =
             if ends_output { (index + 1, 0) } else { (index, offset + len) };
-        Some(Chunk { output: index, offset, len: len as usize, steps, ends_output })
+        let (len, first_piece) = (len as usize, self.pieces);
+        let chunk = Chunk { output: index, offset, len, steps, ends_output, first_piece };
+        self.pieces = chunk.pieces().end;
+        Some(chunk)
     }
 }
 

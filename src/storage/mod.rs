@@ -11,8 +11,10 @@ pub(crate) mod simulated;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use crate::Finding;
+use crate::error::{IoContext, Result};
 pub(crate) use buffer::{Buffer, Window};
 pub(crate) use joined::Joined;
 pub(crate) use local::LocalFileSystem;
@@ -30,6 +32,17 @@ pub enum IoMode {
     Direct,
     /// Plain positioned reads and writes.
     Buffered,
+}
+
+impl IoMode {
+    /// A file that is being cut short is never mapped.
+    pub(crate) fn for_moving(self, traits: &Traits) -> Self {
+        match self {
+            Self::Auto if traits.reads_past_cache => Self::Direct,
+            Self::Auto | Self::Mmap => Self::Buffered,
+            chosen => chosen,
+        }
+    }
 }
 
 /// Bytes that can be read at any offset, from any thread.
@@ -78,11 +91,16 @@ pub(crate) trait Sink: Send + Sync {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
+    /// Cuts the file short, or extends it with zeros.
+    fn set_len(&self, len: u64) -> io::Result<()>;
+
+    fn set_modified(&self, time: SystemTime) -> io::Result<()>;
+
     /// Makes the data and the length durable. After a failure nothing about the file is certain,
     /// and a second call may falsely succeed.
     fn sync(&self) -> io::Result<()>;
 
-    /// Reads synced bytes from the device if the system allows. `offset` is page-aligned.
+    /// Reads synced bytes from the device if the system allows.
     fn read_back<'a>(&self, offset: u64, len: usize, into: &'a mut Buffer) -> io::Result<&'a [u8]>;
 }
 
@@ -120,8 +138,12 @@ pub(crate) trait FileSystem: Sync {
     /// Up to `limit` bytes of a file or pipe.
     fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>>;
     fn volume(&self, path: &Path) -> io::Result<Volume>;
-    /// Fails unless this user may add and remove names in the folder.
-    fn check_writable(&self, folder: &Path) -> io::Result<()>;
+    /// Fails unless this user may write to the file, or add and remove names in the folder.
+    fn check_writable(&self, path: &Path) -> io::Result<()>;
+    /// Whether anything, this process included, has the file open or mapped. `false` if unknown.
+    fn is_in_use(&self, path: &Path) -> io::Result<bool>;
+    /// Whether a clone or a snapshot holds some of the file's blocks too. `false` if unknown.
+    fn shares_blocks(&self, path: &Path) -> io::Result<bool>;
 
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source>>;
     fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>>;
@@ -134,8 +156,12 @@ pub(crate) trait FileSystem: Sync {
     fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// Fails unless the folder is empty.
+    fn remove_folder(&self, path: &Path) -> io::Result<()>;
     /// Makes the folder's names durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+    /// Waits, then asks the folder's file system to hand out the space that it has freed.
+    fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,6 +201,8 @@ pub(crate) struct Volume {
     pub traits: Traits,
     /// `None` if the file system keeps no count.
     pub available: Option<u64>,
+    /// Files take space in multiples of this.
+    pub block: u64,
     /// The longest file that can be written here, and what imposes that.
     pub longest_file: Option<(u64, &'static str)>,
 }
@@ -193,6 +221,12 @@ pub(crate) struct Traits {
     pub stable_inodes: bool,
     /// Space comes back some time after a file is deleted.
     pub frees_late: bool,
+    /// Writing far into a file takes no space for the part before.
+    pub has_holes: bool,
+    /// How much a file that is cut short may go on holding past its end.
+    pub held_past_end: u64,
+    /// Other machines use it too, so this one cannot tell who has a file open.
+    pub is_remote: bool,
 }
 
 /// The folder that holds `path`, which is `.` for a bare name.
@@ -218,6 +252,27 @@ pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// A file name or path from the bytes that stand for it in a file.
+pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
+    std::os::unix::ffi::OsStringExt::from_vec(bytes.into())
+}
+
+/// Writes, syncs, and reads back.
+pub(crate) fn write_verified(
+    sink: &dyn Sink,
+    path: &Path,
+    offset: u64,
+    bytes: &[u8],
+) -> Result<()> {
+    sink.write_at(offset, bytes).or_cannot("write", path)?;
+    sink.sync().or_cannot("sync", path)?;
+    let mut buffer = Buffer::default();
+    match sink.read_back(offset, bytes.len(), &mut buffer).or_cannot("read back", path)? == bytes {
+        true => Ok(()),
+        false => Err(Finding::read_back_mismatch(path).into()),
     }
 }
 

@@ -2,60 +2,72 @@
 
 use std::path::Path;
 
+use sha2::Digest;
+
 use super::preflight::output_exists;
-use super::staging::{partial_path, read_back_mismatch};
-use super::{Delivery, Transfer};
+use super::{Delivery, Engine};
 use crate::error::{IoContext, Result};
+use crate::job::{JobFile, Side, partial_path};
 use crate::model::checksums::{ChecksumList, Sha256, format_line};
-use crate::storage::{Buffer, IoMode, Open, if_exists};
+use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
+use crate::storage::{Buffer, IoMode, Open, if_exists, write_verified};
 
-impl Transfer<'_> {
-    /// The list for outputs with these paths and hashes. Names are relative to their folder.
-    pub fn checksum_list<'p>(outputs: impl Iterator<Item = (&'p Path, Sha256)>) -> Vec<u8> {
-        let line = |(path, sha256): (&Path, Sha256)| {
-            format_line(&sha256, path.file_name().unwrap_or_default())
-        };
-        outputs.flat_map(line).collect()
-    }
+/// The list for outputs with these paths and hashes. Names are relative to their folder.
+pub(crate) fn checksum_list<'p>(outputs: impl Iterator<Item = (&'p Path, Sha256)>) -> Vec<u8> {
+    let line = |(path, sha256): (&Path, Sha256)| {
+        format_line(&sha256, path.file_name().unwrap_or_default())
+    };
+    outputs.flat_map(line).collect()
+}
 
-    pub fn write_checksums(&self, path: &Path, delivery: &Delivery, replace: bool) -> Result<()> {
-        let paths = self.plan.outputs.iter().map(|output| &*output.path);
-        let outputs = paths.zip(delivery.passed.sha256.iter().copied());
+impl Delivery<'_> {
+    pub fn write_checksums(&mut self, path: &Path, replace: bool) -> Result<()> {
+        let Engine { fs, observer, .. } = self.engine;
+        // A job that was taken up again has not had the bytes in order.
+        if self.passed.sha256.is_empty() {
+            let hash_all =
+                || self.job.files.output.iter().map(|file| self.hash(file)).collect::<Result<_>>();
+            self.passed.sha256 =
+                in_phase(observer, Phase::Checking, self.job.bytes(Side::Output), hash_all)?;
+        }
+        let paths = self.job.files.output.iter().map(|output| &*output.path);
+        let outputs = paths.zip(self.passed.sha256.iter().copied());
         if !replace
-            && let Some(old) =
-                if_exists(self.fs.read_start(path, 32 << 20)).or_cannot("read", path)?
+            && let Some(old) = if_exists(fs.read_start(path, 32 << 20)).or_cannot("read", path)?
         {
             let old = ChecksumList::parse(&old);
             let lists = |(output, sha256)| {
                 [old.look_up(output), old.unnamed(true)].contains(&Ok(Some(sha256)))
             };
-            return if outputs.clone().all(lists) {
-                Ok(())
-            } else {
-                Err(output_exists(path).into())
-            };
+            if !outputs.clone().all(lists) {
+                return Err(output_exists(path).into());
+            }
+            return self.engine.sync_folder_of(path);
         }
         let partial = partial_path(path);
-        if_exists(self.fs.remove(&partial)).or_cannot("remove the leftover", &partial)?;
-        let written = self.write_small_file(&partial, &Self::checksum_list(outputs));
-        let renamed =
-            written.and_then(|()| self.fs.rename(&partial, path, replace).or_cannot("write", path));
+        if_exists(fs.remove(&partial)).or_cannot("remove the leftover", &partial)?;
+        let renamed = (fs.open_sink(&partial, Open::Create, IoMode::Buffered))
+            .or_cannot("create", &partial)
+            .and_then(|sink| write_verified(&*sink, &partial, 0, &checksum_list(outputs)))
+            .and_then(|()| fs.rename(&partial, path, replace).or_cannot("write", path));
         if renamed.is_err() {
             // The failure to write is the one worth reporting.
-            let _ = self.fs.remove(&partial);
+            let _ = fs.remove(&partial);
         }
-        renamed.and_then(|()| self.sync_folder_of(path))
+        renamed.and_then(|()| self.engine.sync_folder_of(path))
     }
 
-    fn write_small_file(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let sink =
-            self.fs.open_sink(path, Open::Create, IoMode::Buffered).or_cannot("create", path)?;
-        sink.write_at(0, bytes).and_then(|()| sink.sync()).or_cannot("write", path)?;
-        if sink.read_back(0, bytes.len(), &mut Buffer::default()).or_cannot("read back", path)?
-            != bytes
-        {
-            return Err(read_back_mismatch(path).into());
+    fn hash(&self, JobFile { path, len, .. }: &JobFile) -> Result<Sha256> {
+        let Engine { fs, observer, tuning } = self.engine;
+        let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
+        let (mut hasher, mut buffer) = (sha2::Sha256::new(), Buffer::default());
+        for at in (0..*len).step_by(tuning.chunk) {
+            stop_if_cancelled(observer)?;
+            let len = (len - at).min(tuning.chunk as u64);
+            hasher.update(&*source.window(at, len as usize, &mut buffer).or_cannot("read", path)?);
+            source.forget(at, len);
+            observer.on_event(Event::Advanced(len));
         }
-        Ok(())
+        Ok(hasher.finalize().into())
     }
 }

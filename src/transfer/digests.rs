@@ -14,7 +14,7 @@ pub(super) fn check_inputs(
     checker: &mut Checker<'_>,
     plan: &Plan<'_>,
     chunk: &Chunk<'_>,
-    mut bytes: &[u8],
+    bytes: &[u8],
     loader: &mut Loader<'_>,
 ) -> Result<()> {
     if !plan.reads_in_order {
@@ -24,10 +24,8 @@ pub(super) fn check_inputs(
         return wholes
             .try_for_each(|whole| loader.read_through(whole, |piece| checker.update(piece)));
     }
-    for step in &chunk.steps {
-        let copied;
-        (copied, bytes) = bytes.split_at(step.output_len() as usize);
-        match *step {
+    for (step, copied) in chunk.zip(bytes) {
+        match step {
             Step::Literal(_) | Step::Zeros(_) => {}
             Step::Copy(_) => checker.update(copied),
             Step::Saved(_, header) => checker.update(header),

@@ -17,7 +17,7 @@ pub(super) fn is_same_file(
     Ok(before.is_same_file(now) || !has_stable_inodes(fs, path)?)
 }
 
-fn has_stable_inodes(fs: &dyn FileSystem, path: &Path) -> Result<bool> {
+pub(super) fn has_stable_inodes(fs: &dyn FileSystem, path: &Path) -> Result<bool> {
     Ok(fs.volume(path).or_cannot("check", path)?.traits.stable_inodes)
 }
 
@@ -56,7 +56,14 @@ pub(crate) fn check_unchanged(fs: &dyn FileSystem, path: &Path, before: &Stat) -
     }
 }
 
-pub(super) fn check_inputs(fs: &dyn FileSystem, plan: &Plan<'_>) -> Result<()> {
-    let failures = plan.inputs.iter().filter_map(|i| check_unchanged(fs, &i.path, &i.stat).err());
+pub(super) fn check_all<'f>(
+    fs: &dyn FileSystem,
+    files: impl Iterator<Item = (&'f Path, &'f Stat)>,
+) -> Result<()> {
+    let failures = files.filter_map(|(path, before)| check_unchanged(fs, path, before).err());
     Error::unless_empty(failures.flat_map(Error::into_problems).collect())
+}
+
+pub(super) fn check_inputs(fs: &dyn FileSystem, plan: &Plan<'_>) -> Result<()> {
+    check_all(fs, plan.inputs.iter().map(|input| (&*input.path, &input.stat)))
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::Transfer;
+use super::{Engine, Transfer};
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::plan::{Chunk, Extent, Step};
@@ -69,7 +69,7 @@ impl<'a> Loader<'a> {
 
     pub fn first_nonzero(&mut self, extent: Extent) -> Result<Option<u64>> {
         for piece in pieces(extent) {
-            stop_if_cancelled(self.transfer.observer)?;
+            stop_if_cancelled(self.transfer.engine.observer)?;
             if let Some(at) = self.with(piece, |s| first_nonzero(s, piece.offset..piece.end()))? {
                 return Ok(Some(at));
             }
@@ -81,7 +81,7 @@ impl<'a> Loader<'a> {
     pub fn read_through(&mut self, extent: Extent, mut visit: impl FnMut(&[u8])) -> Result<()> {
         let mut bytes = Vec::new();
         for piece in pieces(extent) {
-            stop_if_cancelled(self.transfer.observer)?;
+            stop_if_cancelled(self.transfer.engine.observer)?;
             bytes.resize(piece.len as usize, 0);
             self.with(piece, |source| source.read_at(piece.offset, &mut bytes))?;
             visit(&bytes);
@@ -94,7 +94,7 @@ impl<'a> Loader<'a> {
         extent: Extent,
         read: impl FnOnce(&dyn Source) -> io::Result<T>,
     ) -> Result<T> {
-        let Transfer { fs, plan, tuning, .. } = self.transfer;
+        let Transfer { engine: Engine { fs, tuning, .. }, plan, .. } = self.transfer;
         let path = &plan.inputs[extent.input].path;
         let open = match self.open.take() {
             Some(open) if open.0 == extent.input => open,

@@ -1,25 +1,24 @@
 //! One trip over the data: load, hash, write, sync and read back, all overlapping.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use twox_hash::XxHash3_128;
-
-use super::Transfer;
 use super::digests::{self, OutputDigests};
+use super::ledger::{Digests, Ledger, digests_of};
 use super::load::Loader;
 use super::preflight::output_exists;
 use super::queue::{Queue, Stretch, Task, Written};
-use super::staging::{partial_path, read_back_mismatch};
+use super::{Engine, Transfer};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
+use crate::job::{digest, partial_path};
 use crate::model::checksums::{Checker, Sha256};
 use crate::plan::{Chunk, Chunks, Step};
-use crate::progress::{Event, Phase, stop_if_cancelled};
-use crate::storage::{Buffer, Open, Sink};
+use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
+use crate::storage::{Buffer, Open, Sink, Window};
 use crate::threads::{Turnstile, lock, run_on_threads};
 use crate::{Code, Error, Finding};
 
@@ -28,10 +27,13 @@ pub(super) enum Target {
     Partial,
     /// Write nothing: see whether the outputs hold the planned bytes already.
     Existing,
+    /// Only read and hash the inputs.
+    Nothing,
     Stream(Box<dyn Write + Send>),
 }
 
 /// What a successful pass learned.
+#[derive(Default)]
 pub(crate) struct Passed {
     /// How many inputs a checksum has vouched for. None failed one.
     pub inputs_matched: usize,
@@ -39,9 +41,18 @@ pub(crate) struct Passed {
     pub sha256: Vec<Sha256>,
     /// Inputs with non-zero bytes that no output holds.
     pub omissions: Vec<Finding>,
+    /// How much of the outputs was an earlier run's work.
+    pub kept_bytes: u64,
+    /// Inputs that are not what that run copied.
+    pub changes: Vec<Finding>,
+    /// Those that no journal has.
+    pub(super) digests: Digests,
 }
 
-struct Pass<'a> {
+struct Pass<'a, 'j> {
+    ledger: Ledger<'j>,
+    kept_bytes: AtomicU64,
+    changed_inputs: Mutex<BTreeSet<usize>>,
     transfer: &'a Transfer<'a>,
     writes: bool,
     queue: Queue<'a>,
@@ -54,11 +65,12 @@ struct Pass<'a> {
     omitted: Mutex<BTreeMap<usize, u64>>,
 }
 
-pub(super) fn run(transfer: &Transfer<'_>, target: Target) -> Result<Passed> {
-    let Transfer { fs, observer, plan, tuning, .. } = *transfer;
+pub(super) fn run(transfer: &Transfer<'_>, target: Target, ledger: Ledger<'_>) -> Result<Passed> {
+    let Transfer { engine: Engine { fs, observer, tuning }, plan, .. } = *transfer;
     let (phase, open, stream) = match target {
         Target::Partial => (Phase::Writing, Some(Open::Update), None),
         Target::Existing => (Phase::Comparing, Some(Open::ReadOnly), None),
+        Target::Nothing => (Phase::Checking, None, None),
         Target::Stream(writer) => (Phase::Writing, None, Some(Turnstile::new(writer))),
     };
     let writes = open == Some(Open::Update);
@@ -68,6 +80,9 @@ pub(super) fn run(transfer: &Transfer<'_>, target: Target) -> Result<Passed> {
         sink.transpose().or_cannot("open", &path)
     };
     let pass = Pass {
+        ledger,
+        kept_bytes: AtomicU64::new(0),
+        changed_inputs: Mutex::default(),
         transfer,
         writes,
         queue: Queue::new(Chunks::new(plan, tuning.chunk), tuning.chunks_per_stretch, &open_sink),
@@ -79,12 +94,11 @@ pub(super) fn run(transfer: &Transfer<'_>, target: Target) -> Result<Passed> {
         omitted: Mutex::default(),
     };
 
-    observer.on_event(Event::Started { phase, bytes: plan.output_bytes() });
     let work = || pass.work().unwrap_or_else(|error| pass.fail(error));
-    run_on_threads(tuning.threads, work, || {
-        pass.fail(Finding::error(Code::Io, "a thread panicked").into())
+    let panicked = || pass.fail(Finding::error(Code::Io, "a thread panicked").into());
+    in_phase(observer, phase, plan.output_bytes(), || {
+        run_on_threads(tuning.threads, work, panicked)
     });
-    observer.on_event(Event::Ended);
     pass.conclude()
 }
 
@@ -93,18 +107,19 @@ fn sink_path(transfer: &Transfer<'_>, output: usize, writes: bool) -> PathBuf {
     if writes { partial_path(path) } else { path.clone() }
 }
 
-impl Pass<'_> {
+impl Pass<'_, '_> {
     fn work(&self) -> Result<()> {
-        let (mut loader, mut buffer) = (Loader::new(self.transfer), Buffer::default());
+        let (mut loader, mut buffers) =
+            (Loader::new(self.transfer), [(); 2].map(|()| Buffer::default()));
         while let Some(task) = self.queue.next()? {
-            stop_if_cancelled(self.transfer.observer)?;
+            stop_if_cancelled(self.transfer.engine.observer)?;
             match task {
                 Task::Copy { chunk, ticket, stretch } => {
-                    self.copy(&chunk, ticket, stretch.as_deref(), &mut loader, &mut buffer)?;
+                    self.copy(&chunk, ticket, stretch.as_deref(), &mut loader, &mut buffers)?;
                     stretch.and_then(Arc::into_inner).map_or(Ok(()), |last| self.settle(&last))?;
                 }
                 Task::ReadBack { output, sink, written } => {
-                    self.read_back(output, &*sink, written, &mut buffer)?;
+                    self.read_back(output, &*sink, written, &mut buffers[0])?;
                 }
             }
             self.queue.finish();
@@ -130,14 +145,20 @@ impl Pass<'_> {
         ticket: u64,
         stretch: Option<&Stretch>,
         loader: &mut Loader<'_>,
-        buffer: &mut Buffer,
+        [buffer, spare]: &mut [Buffer; 2],
     ) -> Result<()> {
         let plan = self.transfer.plan;
         self.look_for_omissions(chunk, loader)?;
-        let bytes = loader.load(chunk, self.writes, buffer)?;
+        let earlier = self.read_earlier_work(chunk, stretch, spare)?;
+        let bytes = match earlier.filter(|_| !self.ledger.doubts(chunk)) {
+            Some(earlier) => Window::from(earlier),
+            None => loader.load(chunk, self.writes, buffer)?,
+        };
         let stored = match stretch {
-            Some(stretch) if !self.is_doomed() => self.store(chunk, &bytes, stretch),
-            _ => Ok(()),
+            _ if earlier.is_some_and(|earlier| self.keeps(chunk, earlier, &bytes)) => Ok(()),
+            _ if self.is_doomed() || self.stream.is_some() => Ok(()),
+            Some(stretch) => self.store(chunk, &bytes, stretch),
+            None => self.record(digests_of(chunk, &bytes)),
         };
         // A write from a lost mapping fails too, and it is the input that is at fault.
         loader.check(chunk, &bytes).and(stored)?;
@@ -164,7 +185,7 @@ impl Pass<'_> {
         loader.check(chunk, &bytes).and(sent)?;
         drop(bytes);
         loader.forget(chunk);
-        self.transfer.observer.on_event(Event::Advanced(chunk.len as u64));
+        self.transfer.engine.observer.on_event(Event::Advanced(chunk.len as u64));
         Ok(())
     }
 
@@ -183,11 +204,43 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn store(&self, chunk: &Chunk<'_>, bytes: &[u8], stretch: &Stretch) -> Result<()> {
-        if self.transfer.verify || !self.writes {
-            let digest = XxHash3_128::oneshot(bytes);
-            lock(&stretch.written).push(Written { offset: chunk.offset, len: chunk.len, digest });
+    /// The chunk as an earlier run wrote it, if the disk still has that.
+    fn read_earlier_work<'b>(
+        &self,
+        chunk: &Chunk<'_>,
+        stretch: Option<&Stretch>,
+        buffer: &'b mut Buffer,
+    ) -> Result<Option<&'b [u8]>> {
+        let Some(stretch) = stretch.filter(|_| self.ledger.was_written(chunk)) else {
+            return Ok(None);
+        };
+        let bytes = stretch.sink.read_back(chunk.offset, chunk.len, buffer);
+        let bytes = bytes.or_cannot("read", &sink_path(self.transfer, chunk.output, true))?;
+        Ok(self.ledger.is_intact(chunk, bytes).then_some(bytes))
+    }
+
+    /// Whether that work is right for the inputs as they are now.
+    fn keeps(&self, chunk: &Chunk<'_>, earlier: &[u8], now: &[u8]) -> bool {
+        if std::ptr::eq(earlier, now) || earlier == now {
+            self.kept_bytes.fetch_add(chunk.len as u64, Ordering::SeqCst);
+            return true;
         }
+        let changed = chunk.zip(earlier).zip(chunk.zip(now)).filter(|(old, new)| old.1 != new.1);
+        let inputs = changed.filter_map(|((step, _), _)| Some(step.extent()?.input));
+        lock(&self.changed_inputs).extend(inputs);
+        false
+    }
+
+    fn record(&self, pieces: Digests) -> Result<()> {
+        self.ledger.add(pieces, self.transfer.engine.tuning.chunks_per_stretch)
+    }
+
+    fn store(&self, chunk: &Chunk<'_>, bytes: &[u8], stretch: &Stretch) -> Result<()> {
+        let pieces = digests_of(chunk, bytes);
+        let digest =
+            if let [Step::Copy(_)] = chunk.steps[..] { pieces[0].1 } else { digest(bytes) };
+        let (offset, len) = (chunk.offset, chunk.len);
+        lock(&stretch.written).push(Written { offset, len, digest, pieces });
         if self.writes {
             let path = sink_path(self.transfer, chunk.output, true);
             stretch.sink.write_at(chunk.offset, bytes).or_cannot("write", &path)?;
@@ -212,12 +265,14 @@ impl Pass<'_> {
         buffer: &mut Buffer,
     ) -> Result<()> {
         let path = sink_path(self.transfer, output, self.writes);
-        let Written { offset, len, digest } = written;
-        let bytes = sink.read_back(offset, len, buffer).or_cannot("read back", &path)?;
-        if XxHash3_128::oneshot(bytes) == digest {
-            return Ok(());
+        let Written { offset, len, digest: expected, pieces } = written;
+        let mut read =
+            || sink.read_back(offset, len, buffer).map(digest).or_cannot("read back", &path);
+        if self.writes && !self.transfer.verify || read()? == expected {
+            return self.record(pieces);
         }
-        let problem = if self.writes { read_back_mismatch(&path) } else { output_exists(&path) };
+        let problem =
+            if self.writes { Finding::read_back_mismatch(&path) } else { output_exists(&path) };
         let place = format!(
             "its content differs somewhere in the {} from byte {}",
             Count::from(len).of("byte"),
@@ -230,9 +285,18 @@ impl Pass<'_> {
         let checker = self.inputs.map(Turnstile::into_inner);
         let (matched, mismatches) = checker.map(|c| (c.matched, c.mismatches)).unwrap_or_default();
         if let Some(error) = self.queue.take_failure() {
+            if error.code() == Code::Interrupted {
+                self.ledger.flush()?;
+            }
             return Err(error.and(mismatches));
         }
         Error::unless_empty(mismatches)?;
+        self.ledger.flush()?;
+        let change = |&input: &usize| {
+            let predicate = "has changed since the interrupted run, so it was copied again";
+            Finding::about(&self.transfer.plan.inputs[input].path, Code::InputChanged, predicate)
+                .into_warning()
+        };
         let omission = |(&input, &at): (&usize, &u64)| {
             let file = &self.transfer.plan.inputs[input];
             let predicate =
@@ -252,6 +316,9 @@ impl Pass<'_> {
             inputs_matched: matched.len(),
             sha256: self.outputs.map(Turnstile::into_inner).unwrap_or_default().finished,
             omissions: lock(&self.omitted).iter().map(omission).collect(),
+            kept_bytes: self.kept_bytes.into_inner(),
+            changes: lock(&self.changed_inputs).iter().map(change).collect(),
+            digests: self.ledger.into_unrecorded(),
         })
     }
 }

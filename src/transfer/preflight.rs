@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::in_place::{Budget, check_reserve, movable};
+use super::leftover::{check_partial, check_replaceable};
 use super::space::{self, Space};
-use super::staging::partial_path;
+use super::{Tuning, workspace};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::format::MAGIC;
+use crate::job::{Contents, Job, partial_path};
 use crate::model::InputFile;
-use crate::storage::{FileKind, FileSystem, Lock, LockKind, Stat, folder_of, if_exists, leads_to};
+use crate::storage::{FileKind, FileSystem, IoMode, Lock, LockKind, Stat, Volume};
+use crate::storage::{folder_of, if_exists, leads_to};
 use crate::{Code, Error, Finding};
 
 /// An output as far as it is known. A damaged set has no plan, but its destination is checked
@@ -24,7 +27,10 @@ pub(crate) struct Intent<'a> {
 
 pub(crate) struct Preflight<'a> {
     pub fs: &'a dyn FileSystem,
+    pub tuning: Tuning,
     pub inputs: &'a [InputFile],
+    /// `None` for a stream, or a damaged set.
+    pub job: Option<&'a Job>,
     /// All in one folder; none for a stream.
     pub outputs: &'a [Intent<'a>],
     /// The checksum list to write, and its length.
@@ -36,6 +42,7 @@ pub(crate) struct Preflight<'a> {
     pub may_create_folder: bool,
     pub may_replace: bool,
     pub releases_inputs: bool,
+    pub in_place: bool,
 }
 
 /// What the pre-flight found. It holds the lock on the inputs.
@@ -44,13 +51,15 @@ pub(crate) struct Clearance {
     /// Warnings and errors.
     pub findings: Vec<Finding>,
     pub space: Option<Space>,
-    /// Whether a read-back there reaches the device.
-    pub reads_past_cache: bool,
     /// Each output exists with the planned length and header, so it is compared before anything.
     pub outputs_look_finished: bool,
     /// Problems that count only if that comparison fails.
     pub(super) obstacles_to_writing: Vec<Finding>,
-    pub(super) folders_to_create: Vec<PathBuf>,
+    /// How many folders above the outputs have to be made.
+    pub(super) new_folders: usize,
+    pub(super) has_journal: bool,
+    /// How a run in place would go about it.
+    pub(super) in_place: Option<(Budget, IoMode)>,
     pub(super) may_replace: bool,
     input_lock: Option<Lock>,
 }
@@ -64,7 +73,13 @@ impl Clearance {
 impl Preflight<'_> {
     pub fn run(&self) -> Clearance {
         let mut clearance = Clearance { may_replace: self.may_replace, ..Clearance::default() };
-        clearance.input_lock = clearance.note(self.lock_inputs()).flatten();
+        // Asked first, as our own lock keeps an input open.
+        let to_cut = self.inputs.iter().filter(|_| self.in_place && self.job.is_some());
+        let in_use = to_cut.filter_map(|file| movable::check_not_in_use(self.fs, &file.path).err());
+        let in_use: Vec<_> = in_use.flat_map(Error::into_problems).collect();
+        if let Some(lock) = clearance.note(self.lock_inputs()) {
+            (clearance.input_lock, clearance.obstacles_to_writing) = (lock, in_use);
+        }
         if self.releases_inputs {
             let mut seen = HashSet::new();
             for folder in self.inputs.iter().map(|f| folder_of(&f.path)).filter(|&f| seen.insert(f))
@@ -73,9 +88,9 @@ impl Preflight<'_> {
             }
         }
         if let Some(first) = self.outputs.first()
-            && let Some((folder, to_create)) = clearance.note(self.nearest_folder(first.path))
+            && let Some((folder, new_folders)) = clearance.note(self.nearest_folder(first.path))
         {
-            clearance.folders_to_create = to_create;
+            clearance.new_folders = new_folders;
             self.check_destination(folder, &mut clearance);
         }
         clearance
@@ -85,19 +100,12 @@ impl Preflight<'_> {
     fn lock_inputs(&self) -> Result<Option<Lock>> {
         let Some(first) = self.inputs.first() else { return Ok(None) };
         let kind = if self.releases_inputs { LockKind::Exclusive } else { LockKind::Shared };
-        match self.fs.lock(&first.path, kind) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                Err(locked(&first.path).into())
-            }
-            // Reading its header has reported that already.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
-            other => other.map(Some).or_cannot("lock", &first.path),
-        }
+        workspace::lock(self.fs, &first.path, kind)
     }
 
-    /// The closest folder above the output that exists, and those to be created below it.
-    fn nearest_folder<'p>(&self, output: &'p Path) -> Result<(&'p Path, Vec<PathBuf>)> {
-        let (mut folder, mut to_create) = (folder_of(output), Vec::new());
+    /// The closest folder above the output that exists, and how many are to be made below it.
+    fn nearest_folder<'p>(&self, output: &'p Path) -> Result<(&'p Path, usize)> {
+        let (mut folder, mut to_create) = (folder_of(output), 0);
         loop {
             let creatable = self.may_create_folder && folder.file_name().is_some();
             match self.fs.stat(folder) {
@@ -106,7 +114,7 @@ impl Preflight<'_> {
                     return Err(io::ErrorKind::NotADirectory.into()).or_cannot("write to", folder);
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotFound && creatable => {
-                    to_create.insert(0, folder.to_owned());
+                    to_create += 1;
                     folder = folder_of(folder);
                 }
                 Err(error) => return Err(error).or_cannot("write to", folder),
@@ -116,15 +124,16 @@ impl Preflight<'_> {
 
     fn check_destination(&self, folder: &Path, clearance: &mut Clearance) {
         let mut existing = Vec::new();
-        let (mut all_finished, mut leftover_bytes) = (true, 0);
+        let mut all_finished = true;
         for output in self.outputs {
             let stat = clearance.note(self.occupant(output.path)).flatten();
             let finished = stat.and_then(|stat| clearance.note(self.looks_finished(output, &stat)));
             all_finished &= finished == Some(true);
             existing.extend(stat.map(|stat| (output.path, stat)));
-            let leftover = clearance.note(self.leftover(output)).flatten();
-            leftover_bytes += leftover.filter(|stat| stat.links == 1).map_or(0, |s| s.allocated);
+            clearance.note(self.occupant(&partial_path(output.path)));
         }
+        let leftovers = self.job.map(|job| self.leftovers(job, clearance)).unwrap_or_default();
+        let leftover_bytes = leftovers.iter().filter(|s| s.links == 1).map(|s| s.allocated).sum();
         clearance.outputs_look_finished = all_finished;
         if !all_finished && !self.may_replace {
             let is_planned = self.outputs[0].header.is_some();
@@ -153,15 +162,34 @@ impl Preflight<'_> {
         }
 
         let unwritable = self.fs.check_writable(folder).or_cannot("write to", folder).err();
-        let mut obstacles = unwritable.map(Error::into_problems).unwrap_or_default();
+        let mut obstacles = std::mem::take(&mut clearance.obstacles_to_writing);
+        obstacles.extend(unwritable.into_iter().flat_map(Error::into_problems));
         if let Some(volume) = clearance.note(self.fs.volume(folder).or_cannot("measure", folder)) {
+            let available = volume.available.map(|free| free.saturating_add(leftover_bytes));
+            let volume = Volume { available, ..volume };
             let replaced = existing.iter().map(|(_, stat)| stat).filter(|_| self.may_replace);
-            let to_write = Space::needed_by(self, &volume, leftover_bytes, replaced);
+            let mut to_write = Space::of_copy(self, &volume, leftover_bytes, replaced);
+            if let Some(job) = self.job.filter(|_| self.in_place || to_write.is_short()) {
+                let budget = Budget::new(job, self.inputs, &volume, self.tuning);
+                let unmovable =
+                    self.inputs.iter().map(|file| movable::check(self.fs, file, &volume));
+                let mut unmovable = unmovable.filter_map(Result::err);
+                if self.in_place {
+                    obstacles.extend(unmovable.flat_map(Error::into_problems));
+                    to_write = to_write.in_place(self, &budget);
+                    clearance.in_place = Some((budget, self.tuning.io.for_moving(&volume.traits)));
+                } else if unmovable.next().is_none() {
+                    to_write.needed_in_place = Some(budget.needed);
+                }
+            } else if self.in_place {
+                // Without a plan there is no telling.
+                (to_write.needed, to_write.returned) = (0, 0);
+            }
             obstacles.extend(space::problems(self, &volume, &to_write));
-            clearance.reads_past_cache = volume.traits.reads_past_cache;
             clearance.space = Some(match all_finished {
                 true => {
-                    Space::needed_by(&Preflight { outputs: &[], ..*self }, &volume, 0, [].iter())
+                    let nothing = Preflight { outputs: &[], job: None, ..*self };
+                    Space::of_copy(&nothing, &volume, leftover_bytes, [].iter())
                 }
                 false => to_write,
             });
@@ -211,17 +239,34 @@ impl Preflight<'_> {
         }
     }
 
-    fn leftover(&self, output: &Intent<'_>) -> Result<Option<Stat>> {
-        let path = partial_path(output.path);
-        self.occupant(&path)?;
-        let leftover = check_leftover(self.fs, &path, output.header.map(|_| output.len))?;
-        match leftover.map(|_| self.fs.lock(&path, LockKind::Exclusive)) {
-            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
-                Err(locked(&path).into())
+    /// The files of earlier runs that this one will take up or remove.
+    fn leftovers(&self, job: &Job, clearance: &mut Clearance) -> Vec<Stat> {
+        let mut found = Vec::new();
+        let Some(old) = clearance.note(self.earlier_job(job)) else { return found };
+        clearance.has_journal = old.is_some();
+        found.extend(old.as_ref().and_then(|_| self.fs.stat(&job.journal).ok()));
+        let mut seen = HashSet::new();
+        let of_old = old.iter().flatten().flat_map(|old| &old.files.output);
+        for output in job.files.output.iter().chain(of_old).filter(|file| seen.insert(&file.path)) {
+            let path = Some(partial_path(&output.path));
+            if clearance.findings.iter().all(|refused| refused.file != path) {
+                found.extend(clearance.note(check_partial(self.fs, output)).flatten());
             }
-            Some(Err(error)) => Err(error).or_cannot("lock", &path),
-            _ => Ok(leftover),
         }
+        if self.in_place {
+            found.extend(clearance.note(check_reserve(self.fs, &job.reserve_path())).flatten());
+        }
+        found
+    }
+
+    /// `None` if there is no journal, and `Some(None)` if it is too short to hold a job.
+    fn earlier_job(&self, job: &Job) -> Result<Option<Option<Job>>> {
+        let path = &job.journal;
+        self.occupant(path)?;
+        let Some(contents) = Contents::read(self.fs, path)? else { return Ok(None) };
+        workspace::lock(self.fs, path, LockKind::Shared)?;
+        let Some((old, progress)) = contents.into_job(path)? else { return Ok(Some(None)) };
+        check_replaceable(self.fs, &old, &progress, job).map(|()| Some(Some(old)))
     }
 }
 
@@ -234,33 +279,7 @@ fn may_be_same(input: &InputFile, path: &Path, stat: &Stat) -> bool {
             && name(&input.path) == name(path)
 }
 
-/// What an earlier run left at a `.partial` path. Ours lack the magic until they are complete, so
-/// one that has it at another length is some other program's.
-pub(super) fn check_leftover(
-    fs: &dyn FileSystem,
-    path: &Path,
-    planned_len: Option<u64>,
-) -> Result<Option<Stat>> {
-    let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
-        return Ok(None);
-    };
-    let foreign = stat.kind != FileKind::File
-        || planned_len.is_some_and(|len| len != stat.len)
-            && fs.read_start(path, MAGIC.len() as u64).or_cannot("read", path)? == MAGIC;
-    if foreign {
-        let predicate = "is in the way, and was not left by this command";
-        let problem = Finding::about(path, Code::OutputExists, predicate);
-        return Err(problem.hint("move it away, or choose another output with -o").into());
-    }
-    Ok(Some(stat))
-}
-
 pub(super) fn output_exists(path: &Path) -> Finding {
     Finding::about(path, Code::OutputExists, "already exists")
         .hint("choose another output with -o, or replace it with --force")
-}
-
-pub(super) fn locked(path: &Path) -> Finding {
-    Finding::about(path, Code::Locked, "is locked by another run")
-        .hint("wait for that run to end, or stop it")
 }

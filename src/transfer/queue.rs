@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
+use super::ledger::Digests;
 use crate::Error;
 use crate::error::Result;
+use crate::job::Digest;
 use crate::plan::{Chunk, Chunks};
 use crate::storage::Sink;
 use crate::threads::lock;
@@ -17,11 +19,11 @@ pub(super) struct Stretch {
 }
 
 /// What a range of an output should hold.
-#[derive(Clone, Copy)]
 pub(super) struct Written {
     pub offset: u64,
     pub len: usize,
-    pub digest: u128,
+    pub digest: Digest,
+    pub pieces: Digests,
 }
 
 pub(super) enum Task<'p> {

@@ -1,13 +1,14 @@
-//! Deletes the inputs. This is the only place that does.
+//! What follows the commit: the inputs are deleted, here and nowhere else, and the job ends.
 
 use std::path::PathBuf;
 
 use super::space::bytes_freed_by_deleting;
-use super::{Delivery, Transfer, identity};
+use super::{Engine, Passed, Workspace, identity};
 use crate::error::{IoContext, Result};
+use crate::job::{Job, JobFile, Side};
 use crate::model::InputFile;
 use crate::plan::Plan;
-use crate::storage::FileKind;
+use crate::storage::{FileKind, Stat, if_exists};
 use crate::{Code, Error, Finding};
 
 /// One input that was deleted.
@@ -16,7 +17,7 @@ use crate::{Code, Error, Finding};
 pub struct Deletion {
     /// The path that is gone.
     pub path: PathBuf,
-    /// The length of the file.
+    /// The length of the file, before any of it was moved.
     pub bytes: u64,
     /// The space that comes back: none if the path was a link, symbolic or hard.
     pub freed: u64,
@@ -47,33 +48,70 @@ pub(crate) fn reasons_to_keep_inputs(plan: &Plan<'_>, warnings: &[Finding]) -> V
     warnings.iter().filter_map(reason).collect()
 }
 
-impl Transfer<'_> {
-    /// Adds each input to `deleted` as it goes. `warnings` are those of the whole run.
-    pub fn release_inputs(
-        &self,
-        delivery: &Delivery,
-        warnings: &[Finding],
-        deleted: &mut Vec<Deletion>,
-    ) -> Result<()> {
-        assert!(delivery.verified, "inputs are released only after a read-back");
-        assert_eq!(
-            delivery.passed.inputs_matched,
-            self.plan.checksums.covered(),
-            "a checksum went unchecked"
-        );
-        Error::unless_empty(reasons_to_keep_inputs(self.plan, warnings))?;
-        identity::check_inputs(self.fs, self.plan)?;
-        self.check_outputs(delivery, usize::MAX)?;
+/// Outputs that are whole and durable under their final names.
+pub(crate) struct Delivery<'a> {
+    pub(super) engine: Engine<'a>,
+    pub job: Job,
+    pub passed: Passed,
+    /// They were there already, and were compared instead of written.
+    pub was_present: bool,
+    /// Whether they were read back. Inputs are released on nothing less.
+    pub verified: bool,
+    /// Each output as it was when found to be right.
+    pub(super) outputs: Vec<Stat>,
+    /// Each input as it was then, if it was still there.
+    pub(super) inputs: Vec<Option<Stat>>,
+    /// `None` if the outputs were there already, and no journal was needed or could be written.
+    pub(super) workspace: Option<Workspace<'a>>,
+}
+
+impl<'a> Delivery<'a> {
+    /// Of a job that has been committed.
+    pub(super) fn of_workspace(
+        workspace: Workspace<'a>,
+        passed: Passed,
+        verified: bool,
+    ) -> Result<Self> {
+        let stat = |&stat: &Option<Stat>| stat.expect("an output that has been named was seen");
+        let mut inputs = workspace.seen.input.clone();
+        // This run has cut them, and some file systems settle a file's times only later.
+        for input in workspace.files(Side::Input).filter(|_| workspace.job.is_in_place()) {
+            let now = inputs[input].map(|_| workspace.check(Side::Input, input));
+            inputs[input] = now.transpose().map_err(|error| workspace.leave(error))?;
+        }
+        Ok(Self {
+            engine: workspace.engine,
+            job: workspace.job.clone(),
+            passed,
+            was_present: false,
+            verified,
+            outputs: workspace.seen.output.iter().map(stat).collect(),
+            inputs,
+            workspace: Some(workspace),
+        })
+    }
+
+    /// Adds each input to `deleted` as it goes.
+    pub fn release_inputs(&self, deleted: &mut Vec<Deletion>) -> Result<()> {
+        assert!(self.verified, "inputs are released only after a read-back");
+        assert_eq!(self.passed.inputs_matched, self.job.vouched_for, "a checksum went unchecked");
+        assert!(self.passed.omissions.is_empty(), "an input has bytes that no output has");
+        let fs = self.engine.fs;
+        let inputs = self.job.files.input.iter().zip(&self.inputs);
+        let inputs: Vec<_> = inputs.filter_map(|(file, stat)| Some((file, (*stat)?))).collect();
+        identity::check_all(fs, inputs.iter().map(|(file, stat)| (&*file.path, stat)))?;
+        self.check_outputs(usize::MAX)?;
 
         let mut problems = Vec::new();
-        for input in self.plan.inputs {
+        for (file, stat) in inputs {
             // Deleting a large file takes seconds, in which anything can happen to the rest.
-            let still_safe = (self.check_outputs(delivery, 1))
-                .and_then(|()| identity::check_unchanged(self.fs, &input.path, &input.stat));
+            let still_safe = self
+                .check_outputs(1)
+                .and_then(|()| identity::check_unchanged(fs, &file.path, &stat));
             if let Err(error) = still_safe {
                 return Err(error.and(problems));
             }
-            match self.delete(input) {
+            match self.delete(file, stat) {
                 Ok(deletion) => deleted.push(deletion),
                 Err(error) => problems.extend(error.into_problems().into_iter().map(|problem| {
                     problem
@@ -81,12 +119,17 @@ impl Transfer<'_> {
                 })),
             }
         }
-        Error::unless_empty(problems)
+        Error::unless_empty(problems)?;
+        // An input that came back after a power cut would have no journal to explain it.
+        self.job.first_in_each_folder().into_iter().try_for_each(|path| {
+            let synced = fs.sync_folder(crate::storage::folder_of(path));
+            if_exists(synced).or_cannot("sync the folder of", path).map(drop)
+        })
     }
 
-    fn check_outputs(&self, delivery: &Delivery, how_many: usize) -> Result<()> {
-        for (output, verified) in self.plan.outputs.iter().zip(&delivery.stats).take(how_many) {
-            if let Some(change) = identity::change_in(self.fs, &output.path, verified)? {
+    fn check_outputs(&self, how_many: usize) -> Result<()> {
+        for (output, verified) in self.job.files.output.iter().zip(&self.outputs).take(how_many) {
+            if let Some(change) = identity::change_in(self.engine.fs, &output.path, verified)? {
                 let predicate = format!("{change} since it was verified, so deleting has stopped");
                 let problem = Finding::about(&output.path, Code::OutputChanged, predicate);
                 return Err(problem
@@ -98,18 +141,33 @@ impl Transfer<'_> {
     }
 
     /// Removes the name only. What a link points to belongs to a cache, or to someone else.
-    fn delete(&self, file: &InputFile) -> Result<Deletion> {
-        let path = &file.path;
-        let is_link = self.fs.stat_link(path).or_cannot("delete", path)?.kind == FileKind::Symlink;
+    fn delete(&self, file: &JobFile, stat: Stat) -> Result<Deletion> {
+        let (fs, path) = (self.engine.fs, &file.path);
+        let is_link = fs.stat_link(path).or_cannot("delete", path)?.kind == FileKind::Symlink;
         let link_target =
-            is_link.then(|| self.fs.canonical(path)).transpose().or_cannot("delete", path)?;
-        self.fs.remove(path).or_cannot("delete", path)?;
+            is_link.then(|| fs.canonical(path)).transpose().or_cannot("delete", path)?;
+        fs.remove(path).or_cannot("delete", path)?;
         Ok(Deletion {
             path: path.clone(),
-            bytes: file.stat.len,
-            freed: bytes_freed_by_deleting(file),
+            bytes: file.len,
+            freed: bytes_freed_by_deleting(&InputFile { path: path.clone(), stat, is_link }),
             link_target,
-            has_other_names: file.stat.links > 1,
+            has_other_names: stat.links > 1,
+        })
+    }
+
+    /// Removes the journal, unless a rerun would need it to get past `outcome`.
+    pub fn end(self, outcome: Result<()>) -> Result<()> {
+        let Some(workspace) = &self.workspace else { return outcome };
+        let Err(error) = outcome else {
+            return workspace.close().map_err(|error| workspace.leave(error));
+        };
+        let is_there = |file: &JobFile| self.engine.fs.stat(&file.path).is_ok();
+        let is_dispensable = !self.job.is_in_place() && self.job.files.input.iter().all(is_there);
+        Err(if is_dispensable && workspace.close().is_ok() {
+            error
+        } else {
+            workspace.leave(error)
         })
     }
 }

@@ -4,10 +4,11 @@
 
 use std::io::Read;
 
-use super::staging::{partial_path, read_back_mismatch};
+use crate::Finding;
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC, ReadError};
+use crate::job::partial_path;
 use crate::plan::Output;
 use crate::storage::{FileSystem, IoMode, SourceReader};
 
@@ -16,21 +17,19 @@ pub(super) fn check(fs: &dyn FileSystem, output: &Output<'_>) -> Result<()> {
     let source = fs.open(&path, IoMode::Buffered).or_cannot("read back", &path)?;
     let mut reader = SourceReader::new(&*source);
     reader.read_exact(&mut [0; MAGIC.len()]).or_cannot("read back", &path)?;
-    let fault = match Header::read(MAGIC.chain(reader), source.len()) {
-        Ok(header) => first_fault(&header, source.len(), output),
+    // In place, the file is no longer than its header yet.
+    let fault = match Header::read(MAGIC.chain(reader).chain(std::io::repeat(0)), output.len) {
+        Ok(header) => first_fault(&header, output),
         Err(ReadError::Io(error)) => return Err(error).or_cannot("read back", &path),
         Err(error) => Some(error.to_string()),
     };
-    fault.map_or(Ok(()), |fault| Err(read_back_mismatch(&path).detail(fault).into()))
+    fault.map_or(Ok(()), |fault| Err(Finding::read_back_mismatch(&path).detail(fault).into()))
 }
 
-fn first_fault(header: &Header, len: u64, output: &Output<'_>) -> Option<String> {
+fn first_fault(header: &Header, output: &Output<'_>) -> Option<String> {
     let (found, expected) = (header.tensors().len(), output.tensors.len());
     if found != expected {
         return Some(format!("it has {}, not {expected}", Count::from(found).of("tensor")));
-    }
-    if len != output.len {
-        return Some(format!("it has {}, not {}", Count(len).of("byte"), Count(output.len)));
     }
     let mut pairs = header.tensors().zip(&output.tensors);
     let (_, (wrong, _)) = pairs.find(|(written, (original, place))| {

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use super::Preflight;
+use super::in_place::Budget;
 use crate::display::{Count, Escaped, Size};
+use crate::job::Journal;
 use crate::model::InputFile;
 use crate::storage::{Stat, Volume};
 use crate::{Code, Finding};
@@ -16,20 +18,42 @@ pub struct Space {
     pub mount_point: PathBuf,
     /// Its kind, such as `ext4` or `zfs`.
     pub file_system: &'static str,
-    /// What the run writes.
+    /// The most that the run takes: its outputs and journal, or in place, its working space.
     pub needed: u64,
+    /// What it would take in place, if it does not fit as a copy and its inputs can be moved.
+    pub needed_in_place: Option<u64>,
     /// What this user may use, counting `leftover`. `None` if the file system does not say.
     pub available: Option<u64>,
-    /// What an interrupted run left, which is removed first.
+    /// What an interrupted run left, which is used or removed.
     pub leftover: u64,
-    /// What comes back at the end, from deleted inputs and replaced outputs.
+    /// What comes back at the end, from the journal, deleted inputs and replaced outputs.
     pub returned: u64,
+    /// The part of that which is from deleted inputs.
+    pub freed_by_deleting: u64,
     /// Whether this file system frees deleted files in the background.
     pub frees_late: bool,
+    /// Whether a read-back there reaches the device.
+    pub(crate) reads_past_cache: bool,
 }
 
 impl Space {
-    pub(super) fn needed_by<'a>(
+    pub(super) fn on(volume: &Volume) -> Self {
+        Self {
+            mount_point: volume.mount_point.clone(),
+            file_system: volume.traits.name,
+            needed: 0,
+            needed_in_place: None,
+            available: volume.available,
+            leftover: 0,
+            returned: 0,
+            freed_by_deleting: 0,
+            frees_late: volume.traits.frees_late,
+            reads_past_cache: volume.traits.reads_past_cache,
+        }
+    }
+
+    /// `volume` counts `leftover` as available.
+    pub(super) fn of_copy<'a>(
         run: &Preflight<'_>,
         volume: &Volume,
         leftover: u64,
@@ -37,18 +61,28 @@ impl Space {
     ) -> Self {
         let freed_here =
             |file: &&InputFile| run.releases_inputs && file.stat.device == volume.device;
-        let from_inputs = run.inputs.iter().filter(freed_here).map(bytes_freed_by_deleting);
+        let from_inputs: u64 =
+            run.inputs.iter().filter(freed_here).map(bytes_freed_by_deleting).sum();
         let from_replaced = replaced.filter(|stat| stat.links == 1).map(|stat| stat.allocated);
         let written = run.outputs.iter().map(|output| output.len);
+        let journal = run.job.map_or(0, Journal::len_for);
         Self {
-            mount_point: volume.mount_point.clone(),
-            file_system: volume.traits.name,
-            needed: written.chain(run.checksum_file.map(|list| list.1)).sum(),
-            available: volume.available.map(|free| free.saturating_add(leftover)),
+            needed: written.chain(run.checksum_file.map(|list| list.1)).sum::<u64>() + journal,
             leftover,
-            returned: from_inputs.chain(from_replaced).sum(),
-            frees_late: volume.traits.frees_late,
+            returned: from_inputs + from_replaced.sum::<u64>() + journal,
+            freed_by_deleting: from_inputs,
+            ..Self::on(volume)
         }
+    }
+
+    /// The same job in place: it ends as the copy would, from another peak.
+    pub(super) fn in_place(self, run: &Preflight<'_>, budget: &Budget) -> Self {
+        let needed = budget.needed + run.checksum_file.map_or(0, |list| list.1);
+        Self { needed, returned: (needed + self.returned).saturating_sub(self.needed), ..self }
+    }
+
+    pub(super) fn is_short(&self) -> bool {
+        self.available.is_some_and(|available| available < self.needed)
     }
 
     /// What is free when everything is written and nothing deleted yet. `None` if it does not fit.
@@ -94,7 +128,15 @@ pub(super) fn problems(run: &Preflight<'_>, volume: &Volume, space: &Space) -> V
                 .detail(format!("{needs} {needed}, {} free: {short} short", Size(available)))
                 .hint("free that much, or write to another disk with -o")
                 .in_file(first.path);
-        if space.returned > 0 {
+        if let Some(in_place) = space.needed_in_place {
+            let about = Size(in_place).decimal();
+            problem = problem.hint(format!(
+                "--in-place needs about {about}; or free that much, or use another disk with -o"
+            ));
+        }
+        if run.in_place {
+            problem = problem.hint("free that much");
+        } else if space.returned > run.job.map_or(0, Journal::len_for) {
             problem = problem.detail("nothing is deleted until the whole output has been verified");
         }
         problems.push(problem);

@@ -1,173 +1,128 @@
-//! The life of `NAME.partial`: created, then committed under its final name or discarded.
+//! Begins a job, or takes up the copy that an earlier run left, and decides what a failure leaves.
 
-use std::io;
-use std::path::{Path, PathBuf};
-
-use super::preflight::{check_leftover, locked, output_exists};
-use super::{Transfer, identity};
+use super::leftover::{check_partial, check_replaceable};
+use super::{Transfer, Workspace, identity};
 use crate::error::{IoContext, Result};
-use crate::format::MAGIC;
-use crate::storage::{Buffer, IoMode, Lock, LockKind, Open, Stat, if_exists, with_suffix};
-use crate::{Code, Finding};
+use crate::job::{Job, Journal, Record, Side, Times, is_same_place};
+use crate::progress::Event;
+use crate::storage::{IoMode, LockKind};
+use crate::{Code, Error, Finding};
 
-pub(super) fn partial_path(output: &Path) -> PathBuf {
-    with_suffix(output, ".partial")
-}
-
-pub(super) fn read_back_mismatch(path: &Path) -> Finding {
-    Finding::about(path, Code::ReadBackMismatch, "does not hold what was written to it")
-        .hint("suspect the disk, its cable or the memory; try another disk with -o")
-}
-
-pub(super) struct Staging<'a> {
-    transfer: &'a Transfer<'a>,
-    /// On the first output's `.partial`; it stands for all of them.
-    lock: Option<Lock>,
-    /// The files that this run created and has not renamed, in the order of the outputs.
-    partials: Vec<(PathBuf, Stat)>,
-    /// Outputs that took a free name while the first has not: half a set, until it does.
-    half_named: Vec<(PathBuf, Stat)>,
-}
-
-impl<'a> Staging<'a> {
-    pub fn new(transfer: &'a Transfer<'a>) -> Self {
-        Self { transfer, lock: None, partials: Vec::new(), half_named: Vec::new() }
-    }
-
-    /// Makes an empty `.partial` for each output, and claims its space.
-    pub fn prepare(&mut self, folders_to_create: &[PathBuf]) -> Result<()> {
-        let fs = self.transfer.fs;
+impl<'a> Transfer<'a> {
+    /// Locks the journal. It is left empty, unless it is of this same copy and `may_resume` is set.
+    pub(super) fn claim(&self, mut job: Job, may_resume: bool) -> Result<Workspace<'a>> {
+        let engine = self.engine;
         // Leftovers may be removed only while the inputs are whole.
-        identity::check_inputs(fs, self.transfer.plan)?;
-        for folder in folders_to_create {
-            fs.create_folder(folder).or_cannot("create", folder)?;
-            self.transfer.sync_folder_of(folder)?;
+        identity::check_inputs(engine.fs, self.plan)?;
+        let folders: Vec<_> = job.folder().ancestors().take(job.new_folders).collect();
+        for folder in folders.into_iter().rev() {
+            engine.fs.create_folder(folder).or_cannot("create", folder)?;
+            engine.sync_folder_of(folder)?;
         }
-        for output in &self.transfer.plan.outputs {
-            let path = partial_path(&output.path);
-            let is_first = self.lock.is_none();
-            if is_first {
-                self.take_lock(&path)?;
-            }
-            // A leftover is unlinked, never truncated: it may have a second name.
-            let leftover = check_leftover(fs, &path, Some(output.len))?;
-            if leftover.is_some_and(|stat| !is_first || stat.len > 0 || stat.links > 1) {
-                fs.remove(&path).or_cannot("remove the leftover", &path)?;
-                if is_first {
-                    self.take_lock(&path)?;
-                }
-            }
-            let how = if is_first { Open::Update } else { Open::Create };
-            let sink = fs.open_sink(&path, how, IoMode::Buffered).or_cannot("create", &path)?;
-            self.partials.push((path.clone(), fs.stat(&path).or_cannot("create", &path)?));
-            sink.reserve(output.len).or_cannot("reserve space for", &path)?;
+        let (journal, old) = Journal::open(engine.fs, &job.journal, LockKind::Creating)?;
+        let Some(old) = old else { return Ok(Workspace::new(engine, job, journal)) };
+        check_replaceable(engine.fs, &old, &journal.progress, &job)?;
+        job.new_folders = old.new_folders;
+        let mut earlier = Workspace::new(engine, old, journal);
+        if may_resume && earlier.job.has_plan_of(&job) {
+            return self.take_over(earlier, job);
         }
-        Ok(())
+        earlier.look()?;
+        earlier.remove_partials()?;
+        earlier.remove_helpers()?;
+        earlier.journal.clear();
+        Ok(Workspace::new(engine, job, earlier.journal))
     }
 
-    fn take_lock(&mut self, path: &Path) -> Result<()> {
-        self.lock = Some(match self.transfer.fs.lock(path, LockKind::Creating) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(locked(path).into()),
-            other => other.or_cannot("create", path),
-        }?);
-        Ok(())
+    /// Keeps the earlier run's digests, and notes which inputs they may no longer be true of.
+    fn take_over(&self, mut workspace: Workspace<'a>, job: Job) -> Result<Workspace<'a>> {
+        let (fs, old) = (self.engine.fs, &workspace.job);
+        let mut progress = workspace.progress().clone();
+        let mut is_as_recorded = (&old.request, old.vouched_for) == (&job.request, job.vouched_for);
+        for (index, (input, then)) in self.plan.inputs.iter().zip(&old.files.input).enumerate() {
+            let path = &input.path;
+            is_as_recorded &= is_same_place(fs, path, &then.path).or_cannot("check", path)?;
+            if Times::of(&input.stat) != then.times || !identity::has_stable_inodes(fs, path)? {
+                progress.doubted.insert(index);
+            }
+        }
+        if !is_as_recorded {
+            workspace.remove_helpers()?;
+            workspace.journal.begin(fs, &job)?;
+        }
+        for input in &progress.doubted - &workspace.progress().doubted {
+            workspace.journal.append(Record::Doubted(input))?;
+        }
+        let (done, bytes) = (job.bytes_done(&progress), job.bytes(Side::Output));
+        if !is_as_recorded {
+            workspace.journal.append(Record::Digests(progress.digests.into_iter().collect()))?;
+        }
+        if done > 0 {
+            self.engine.observer.on_event(Event::Resumed { done, bytes });
+        }
+        workspace.job = job;
+        workspace.look().map(|()| workspace)
     }
 
-    /// Gives every output its magic, then its name. The first is renamed last, so a loader that
-    /// finds it finds the rest. Returns the outputs as they then are.
-    pub fn commit(&mut self, replace: bool) -> Result<Vec<Stat>> {
-        let Transfer { fs, plan, .. } = *self.transfer;
-        for ((path, created), output) in self.partials.iter().zip(&plan.outputs) {
-            self.check_still_ours(path, created)?;
-            self.write_magic(path, output.len)?;
-        }
-        if replace && plan.outputs.len() > 1 {
-            // Until the last rename, an old first shard would head a mix of two models that
-            // looks whole. Without it the set is plainly incomplete.
-            let first = &plan.outputs[0].path;
-            identity::check_inputs(fs, plan)?;
-            if_exists(fs.remove(first)).or_cannot("replace", first)?;
-            self.transfer.sync_folder_of(first)?;
-        }
-        let mut stats = Vec::new();
-        while let Some((path, created)) = self.partials.last() {
-            let output = &plan.outputs[self.partials.len() - 1].path;
-            if self.partials.len() == 1 && plan.outputs.len() > 1 {
-                self.transfer.sync_folder_of(output)?;
-            }
-            self.check_still_ours(path, created)?;
-            match fs.rename(path, output, replace) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    return Err(output_exists(output).into());
-                }
-                other => other.or_cannot("rename the finished file to", output)?,
-            }
-            let renamed = self.check_still_ours(output, created);
-            self.half_named.extend((!replace).then(|| (output.clone(), *created)));
-            self.partials.pop();
-            if self.partials.is_empty() {
-                self.half_named.clear();
-            }
-            stats.push(renamed?);
-        }
-        self.transfer.sync_folder_of(&plan.outputs[0].path)?;
-        stats.reverse();
-        Ok(stats)
-    }
-
-    /// This write gets a read-back of its own: the device rewrites the whole block around it.
-    fn write_magic(&self, path: &Path, file_len: u64) -> Result<()> {
-        let Transfer { fs, verify, .. } = *self.transfer;
-        let sink = fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("open", path)?;
-        let mut buffer = Buffer::default();
-        let mut read_start = || match verify {
-            true => sink.read_back(0, file_len.min(1 << 16) as usize, &mut buffer).map(Vec::from),
-            false => Ok(MAGIC.into()),
+    /// After a failure: keeps the job if it holds an only copy, or work worth taking up again.
+    pub(super) fn give_up(&self, mut workspace: Workspace<'_>, error: Error) -> Error {
+        use Code::{Interrupted, Io, NoSpace, NoSuchPath, PermissionDenied};
+        let may_pass = |problem: &Finding| {
+            matches!(problem.code, Interrupted | Io | NoSpace | NoSuchPath | PermissionDenied)
         };
-        let mut expected = read_start().or_cannot("read back", path)?;
-        expected[..MAGIC.len()].copy_from_slice(&MAGIC);
-        sink.write_at(0, &MAGIC).or_cannot("write", path)?;
-        sink.sync().or_cannot("sync", path)?;
-        if read_start().or_cannot("read back", path)? != expected {
-            return Err(read_back_mismatch(path).into());
-        }
-        Ok(())
-    }
-
-    /// Someone who deletes a `.partial` takes its lock with it, and another run can make a new one.
-    fn check_still_ours(&self, path: &Path, created: &Stat) -> Result<Stat> {
-        let fs = self.transfer.fs;
-        match if_exists(fs.stat_link(path)).or_cannot("check", path)? {
-            Some(now) if identity::is_same_file(fs, path, created, &now)? => Ok(now),
-            _ => {
-                let problem = Finding::about(
-                    path,
-                    Code::OutputChanged,
-                    "was removed or replaced during the run",
-                );
-                Err(problem.hint("run the command again").into())
-            }
-        }
-    }
-
-    /// After a failure, gives the space back. Returns warnings about what had to stay.
-    pub fn discard(self) -> Vec<Finding> {
-        let Transfer { fs, plan, .. } = *self.transfer;
-        let inputs_whole = identity::check_inputs(fs, plan).is_ok();
-        let discard = |(path, created): &(PathBuf, Stat)| {
-            self.check_still_ours(path, created).ok()?;
-            if !inputs_whole {
-                let predicate = "was kept: it may hold data that a changed input has lost";
-                let warning = Finding::about(path, Code::InputChanged, predicate);
-                return Some(warning.hint("once the inputs are whole, the next run replaces it"));
-            }
-            fs.remove(path).err().map(|error| Finding::io("remove", path, &error))
+        let progress = workspace.progress();
+        let is_worth_keeping = match workspace.job.is_in_place() {
+            true => !progress.moved_from.is_empty(),
+            false => !progress.digests.is_empty() && error.problems().iter().all(may_pass),
         };
-        self.half_named
-            .iter()
-            .chain(self.partials.iter().rev())
-            .filter_map(discard)
-            .map(Finding::into_warning)
-            .collect()
+        let has_partial = workspace.seen.output.iter().any(Option::is_some);
+        if is_worth_keeping
+            || workspace.is_committed()
+            || has_partial && identity::check_inputs(self.engine.fs, self.plan).is_err()
+        {
+            return workspace.leave(error);
+        }
+        let left = workspace.discard().err().map(Error::into_problems).unwrap_or_default();
+        error.and(left.into_iter().map(Finding::into_warning))
+    }
+}
+
+impl Workspace<'_> {
+    /// The journal is durable before any other file is made, so that none is ever unexplained.
+    pub(super) fn begin(&mut self) -> Result<()> {
+        if self.journal.is_empty() {
+            self.journal.begin(self.engine.fs, &self.job)?;
+        }
+        self.sync_folder()?;
+        self.plant_signposts()
+    }
+
+    /// Removes an orphan. It is unlinked, never truncated: it may have a second name.
+    pub(super) fn make_way_for(&self, output: usize) -> Result<()> {
+        let (fs, path) = (self.engine.fs, self.path(Side::Output, output));
+        let orphan = check_partial(fs, &self.job.files.output[output])?;
+        orphan.map_or(Ok(()), |_| fs.remove(&path).or_cannot("remove the leftover", &path))
+    }
+
+    /// Gives each output of a copy a `.partial`, and claims its space. Returns how much of each
+    /// is from an earlier run.
+    pub(super) fn prepare_copy(&mut self) -> Result<Vec<u64>> {
+        let mut old_lens = Vec::new();
+        for output in self.files(Side::Output) {
+            let (path, file) = (self.path(Side::Output, output), &self.job.files.output[output]);
+            let (len, has_progress) = (file.len, !self.progress().digests.is_empty());
+            let old = check_partial(self.engine.fs, file)?;
+            let kept = old.filter(|stat| has_progress && stat.links == 1 && stat.len <= len);
+            old_lens.push(kept.map_or(0, |stat| stat.len));
+            let sink = if kept.is_some() {
+                let sink = self.open(Side::Output, output, IoMode::Buffered)?;
+                sink.sync().or_cannot("sync", &path).map(|()| sink)?
+            } else {
+                self.make_way_for(output)?;
+                self.create(Side::Output, output)?
+            };
+            sink.reserve(len).or_cannot("reserve space for", &path)?;
+        }
+        self.sync_folder().map(|()| old_lens)
     }
 }

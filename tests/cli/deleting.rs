@@ -13,7 +13,8 @@ fn the_shards_and_nothing_else_are_deleted() {
     assert_eq!((&json["ok"], &json["verified"]), (&true.into(), &true.into()));
     let output = &json["outputs"][0];
     assert_eq!((&output["path"], &output["tensor_count"]), (&"tiny.gguf".into(), &21.into()));
-    assert!(output["bytes"] == whole().len() && json["space"]["needed"] == whole().len());
+    assert!(output["bytes"] == whole().len());
+    assert!(json["space"]["needed"].as_u64() > Some(whole().len() as u64), "it counts the journal");
     assert!(sandbox.read("tiny.gguf") == whole());
     let left: Vec<_> = sandbox.state().into_iter().map(|file| file.0).collect();
     assert_eq!(left, ["set", "set/README.md", "tiny.gguf"].map(|name| sandbox.path(name)));

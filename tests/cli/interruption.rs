@@ -64,9 +64,8 @@ fn a_signal_stops_it_cleanly_and_ends_it() {
         let run = merge.thaw();
         assert_eq!(run.0.status.signal(), Some(signal.as_raw()));
         assert_eq!(run.json()["error"]["code"], "interrupted");
-        assert!(
-            sandbox.exists(LAST) && !sandbox.exists("m.gguf") && !sandbox.exists("m.gguf.partial")
-        );
+        assert!(sandbox.exists(LAST) && !sandbox.exists("m.gguf"));
+        sandbox.gguf("merge set --abort").ok();
     }
 }
 
@@ -77,7 +76,7 @@ fn a_hangup_stops_it_unless_under_nohup() {
     let merge = Frozen::start(&sandbox, "GGUF=\"env --default-signal=HUP $GGUF\";");
     merge.send(Signal::HUP);
     assert_eq!(merge.thaw().0.status.signal(), Some(libc::SIGHUP));
-    assert!(!sandbox.exists("m.gguf.partial"));
+    sandbox.gguf("merge set --abort").ok();
 
     let merge = Frozen::start(&sandbox, "trap '' HUP;");
     merge.send(Signal::HUP);
@@ -85,7 +84,7 @@ fn a_hangup_stops_it_unless_under_nohup() {
 }
 
 #[test]
-fn a_second_run_is_locked_out_and_after_a_kill_the_same_command_starts_over() {
+fn a_second_run_is_locked_out_and_after_a_kill_the_same_command_finishes() {
     let sandbox = large_set();
     sandbox.add_set("other");
     let merge = Frozen::start(&sandbox, "");

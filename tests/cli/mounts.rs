@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::support::model::{Model, Tensor, files};
-use crate::support::{GGUF, SHARDS, Sandbox, sha256, whole};
+use crate::support::{GGUF, SHARDS, Sandbox, assert_mentions, sha256, whole};
 
 const JOURNALLED: [&str; 3] = ["ext4", "xfs", "btrfs"];
 const AS_NOBODY: &str = "setpriv --reuid 4242 --regid 4242 --clear-groups ./gguf";
@@ -31,9 +31,12 @@ impl Disk {
         disk
     }
 
-    /// Stops the file system without flushing anything, and mounts what is left.
-    pub fn cut_power(&self) {
+    /// Stops the file system without flushing anything, as a power cut does.
+    pub fn stop(&self) {
         self.sandbox.shell("mountpoint -q disk && xfs_io -x -c shutdown disk").ok();
+    }
+
+    pub fn remount(&self) {
         self.sandbox.shell(&format!("umount disk && {}", self.mount)).ok();
     }
 
@@ -42,11 +45,24 @@ impl Disk {
         text.lines().last().unwrap().trim().parse().unwrap()
     }
 
-    pub fn fill_until(&self, free: u64) {
-        let filler = self.available() - free;
-        self.sandbox
-            .shell(&format!("head -c {filler} /dev/zero >> disk/filler; sync -f disk"))
-            .ok();
+    /// Adds or removes fillers until `free` bytes are left, or up to 2 MiB more.
+    pub fn leave_free(&self, free: u64) {
+        let filler = |number: u64| self.sandbox.path(format!("disk/filler{number}"));
+        let mut count = (0..).take_while(|&number| filler(number).exists()).count() as u64;
+        let zeros = vec![0; 1 << 20];
+        // One that does not fit is as good as one that does.
+        let wanted = count + self.available().saturating_sub(free + (1 << 20)) / (1 << 20);
+        while count < wanted && std::fs::write(filler(count), &zeros).is_ok() {
+            count += 1;
+        }
+        while let short @ 1.. = free.saturating_sub(self.available()) {
+            for _ in 0..short.div_ceil(1 << 20) {
+                count -= 1;
+                // XFS frees a deleted file in the background, and a truncated one at once.
+                std::fs::write(filler(count), "").unwrap();
+                std::fs::remove_file(filler(count)).unwrap();
+            }
+        }
     }
 
     /// Puts a 48 MB set in `disk/set`, and returns what it should merge to.
@@ -84,7 +100,8 @@ fn a_merge_that_has_deleted_its_shards_survives_a_power_cut() {
             let run =
                 sandbox.gguf(&format!("merge disk/set -o disk/new/ --delete-splits --io {io}"));
             run.ok().says("past the cache");
-            disk.cut_power();
+            disk.stop();
+            disk.remount();
             assert!(sandbox.read("disk/new/m.gguf") == expected, "{kind}, {io}");
         }
     }
@@ -96,23 +113,21 @@ fn too_little_space_is_refused_with_dfs_figure() {
     for kind in JOURNALLED.into_iter().chain(["exfat"]) {
         let disk = Disk::new(kind);
         let (sandbox, expected) = (&disk.sandbox, disk.add_set());
-        disk.fill_until(20 << 20);
+        disk.leave_free(20 << 20);
         let available = disk.available();
         for flags in ["-n", "--delete-splits"] {
             let json =
                 sandbox.gguf(&format!("merge disk/set -o disk --json {flags}")).exits(3).json();
             assert_eq!(json["error"]["code"], "no-space", "{kind}");
-            assert!(
-                json["space"]["needed"] == expected.len()
-                    && json["space"]["available"] == available
-            );
+            let figure = |name: &str| json["space"][name].as_u64().unwrap();
+            assert_eq!((figure("needed") / 10_000, figure("available")), (4800, available));
+            assert_mentions(&json, "--in-place needs about");
         }
         assert!(!sandbox.exists("disk/m.gguf.partial"));
 
-        // XFS frees a deleted file in the background, and a truncated one at once.
-        sandbox.shell(": > disk/filler && sync -f disk").ok();
+        disk.leave_free(100 << 20);
         sandbox.gguf("merge disk/set -o disk").ok();
-        disk.fill_until(4 << 20);
+        disk.leave_free(4 << 20);
         sandbox.gguf("merge disk/set -o disk --delete-splits").ok().says("there already");
         assert!(sandbox.read("disk/m.gguf") == expected, "{kind}");
     }
@@ -120,21 +135,75 @@ fn too_little_space_is_refused_with_dfs_figure() {
 
 #[test]
 #[ignore = "needs root"]
-fn running_out_midway_is_status_3_and_gives_the_space_back() {
+fn running_out_midway_is_status_3_and_a_rerun_finishes() {
     // Nothing can be reserved on exFAT, so the space can go between the check and the writing.
     let disk = Disk::new("exfat");
     let (sandbox, expected) = (&disk.sandbox, disk.add_set());
-    let hog = disk.available() - (20 << 20);
+    let (merge, hog) = ("merge disk/set -o disk --delete-splits", disk.available() - (20 << 20));
     let script = format!(
         "strace -f -o /dev/null -e trace=flock -e inject=flock:signal=STOP:when=2 \
-           $GGUF merge disk/set -o disk --delete-splits & tracer=$!
-         until [ -e disk/m.gguf.partial ]; do kill -0 $tracer || exit 9; sleep 0.05; done
-         head -c {hog} /dev/zero > disk/filler
+           $GGUF {merge} & tracer=$!
+         until [ -e disk/m.gguf.journal ]; do kill -0 $tracer || exit 9; sleep 0.05; done
+         head -c {hog} /dev/zero > disk/hog
          pkill -CONT -P $tracer; wait $tracer"
     );
     sandbox.shell(&script).exits(3).says("No space left");
-    assert!(!sandbox.exists("disk/m.gguf.partial") && !sandbox.exists("disk/m.gguf"));
-    assert_eq!(sha256(&sandbox.gguf("merge disk/set -o -").ok().0.stdout), sha256(&expected));
+    assert!(!sandbox.exists("disk/m.gguf"));
+    sandbox.remove("disk/hog");
+    sandbox.gguf(merge).ok();
+    assert_eq!(sha256(&sandbox.read("disk/m.gguf")), sha256(&expected));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_place_takes_no_more_than_its_dry_run_says() {
+    for kind in JOURNALLED.into_iter().chain(["exfat"]) {
+        let disk = Disk::new(kind);
+        let (sandbox, expected) = (&disk.sandbox, disk.add_set());
+        let merge = "merge disk/set -o disk --in-place --json";
+        disk.leave_free(1 << 20);
+        let json = sandbox.gguf(merge).exits(3).json();
+        let needed = json["space"]["needed"].as_u64().unwrap();
+        assert!(needed < if ["ext4", "xfs"].contains(&kind) { 6 << 20 } else { 32 << 20 });
+        disk.leave_free(needed);
+        sandbox.gguf(merge).ok();
+        assert!(sandbox.read("disk/m.gguf") == expected, "{kind}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_reserve_lets_abort_work_on_a_disk_that_has_filled_up() {
+    for kind in JOURNALLED {
+        let disk = Disk::new(kind);
+        let (sandbox, _) = (&disk.sandbox, disk.add_set());
+        let hashes = || sandbox.shell("sha256sum disk/set/*; ls -A disk/set").stdout();
+        let before = hashes();
+        disk.leave_free(40 << 20);
+        sandbox.interrupt_merge("disk/set", "disk", "--in-place", 20 << 20);
+        // Root may use blocks that `df` does not count.
+        sandbox.shell("for i in 1 2 3; do cat /dev/zero > disk/hog$i; sync -f disk; done");
+        let run = sandbox.gguf("merge disk/set -o disk --in-place");
+        run.exits(3).says("space").says("to undo");
+        sandbox.gguf("merge disk/set -o disk --abort").ok();
+        assert_eq!(hashes(), before, "{kind}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_place_refuses_what_would_free_nothing() {
+    for kind in ["xfs", "btrfs"] {
+        let disk = Disk::new(kind);
+        let sandbox = &disk.sandbox;
+        sandbox.add_set("disk/set");
+        sandbox.gguf("merge disk/set --in-place").exits(3).says("not on the output's disk");
+        sandbox
+            .shell(&format!("cp --reflink=always disk/{} disk/clone; sync -f disk", SHARDS[1]))
+            .ok();
+        sandbox.gguf("merge disk/set -o disk --in-place").exits(3).says("shares its blocks");
+        assert!(sandbox.gguf("merge disk/set -o -").ok().0.stdout == whole());
+    }
 }
 
 #[test]

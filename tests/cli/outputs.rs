@@ -76,7 +76,8 @@ fn a_dry_run_forecasts_space_and_changes_nothing() {
         .says("huggingface holds 46.2 kB (45.1 KiB)");
     let json = sandbox.gguf("merge set --delete-splits -n --json").ok().json();
     let figure = |name: &str| json["space"][name].as_u64().unwrap();
-    assert_eq!(figure("at_peak"), figure("available") - 27_008);
+    assert_eq!(figure("at_peak"), figure("available") - figure("needed"));
+    assert!((27_008..29_000).contains(&figure("needed")), "the output and its journal");
     assert!(figure("afterwards") > figure("at_peak") && json["verified"] == false);
     assert_eq!(sandbox.state(), before);
 }

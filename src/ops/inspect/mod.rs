@@ -66,8 +66,11 @@ pub struct PlacedTensor<'a> {
 /// # Ok::<(), gguf_toolkit::Error>(())
 /// ```
 pub fn inspect(options: &InspectOptions) -> Result<Inspection, Error> {
-    let (candidate, mut warnings) = choose::one_model(&LocalFileSystem, &options.model, false)?;
-    let model = Model::open(&Surroundings::new(&LocalFileSystem), &candidate);
+    let (fs, arguments) = (&LocalFileSystem, &options.model);
+    let nearby = choose::jobs_near(fs, arguments);
+    let (candidate, mut warnings) = choose::one_model(fs, arguments, false, &nearby)?;
+    let mut model = Model::open(&Surroundings::new(fs), &candidate);
+    nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     let is_fatal = |finding: &Finding| {
         finding.is_error() && (model.shards.is_empty() || is_unreadable_header(&model, finding))
     };

@@ -1,10 +1,12 @@
 //! The promises, held against a disk that misbehaves at every step in turn.
 
+mod crashes;
 mod merge;
+mod scenario;
 mod split;
 mod verify;
 
-use crate::storage::simulated::{Disk, Survivors};
+use crate::storage::simulated::{Disk, Kept, Survivors};
 use crate::transfer::Tuning;
 
 const WHOLE: &[u8] = include_bytes!("../../../fixtures/whole/tiny.gguf");
@@ -27,14 +29,26 @@ const OLD: &[u8] = b"an older model";
 
 /// So that the fixture takes several stretches.
 fn small_chunks(threads: usize) -> Tuning {
-    Tuning { threads, chunk: 4096, chunks_per_stretch: 3, ..Tuning::default() }
+    Tuning {
+        threads,
+        chunk: 4096,
+        chunks_per_stretch: 3,
+        shortest_piece: 1024,
+        ..Tuning::default()
+    }
 }
 
 /// What may be on the disk if the power goes now.
-fn every_power_cut(disk: &Disk) -> impl Iterator<Item = (Survivors, Disk)> {
-    (0..12).map(|case| {
-        let new_names = [0, 1, usize::MAX][case / 4];
-        let survivors = Survivors { data: case & 1 > 0, new_names, removals: case & 2 > 0 };
-        (survivors, disk.after_power_cut(survivors))
-    })
+fn every_power_cut(disk: &Disk) -> impl Iterator<Item = Disk> {
+    let all_or_none =
+        (0..8).map(|case| [1, 2, 4].map(|bit| [Kept::All, Kept::None][case / bit % 2]));
+    let torn = (0..4).flat_map(|seed| {
+        [[Kept::Some(seed), Kept::All, Kept::All], [1, 2, 3].map(|n| Kept::Some(seed * 4 + n))]
+    });
+    let cut = |[writes, lengths, names]: [Kept; 3]| Survivors { writes, lengths, names };
+    all_or_none.chain(torn).map(move |fates| disk.after_power_cut(cut(fates)))
+}
+
+fn worst_power_cut(disk: &Disk) -> Disk {
+    disk.after_power_cut(Survivors { writes: Kept::None, lengths: Kept::None, names: Kept::None })
 }

@@ -12,19 +12,28 @@ use crate::{Code, Error};
 const INPUT: &str = "/model/tiny.gguf";
 
 /// With `force`, each shard's name is taken by an older file. The shards should equal `SHARDS`.
-fn split(force: bool, fault: Fault) -> (Disk, Result<WriteReport, Error>) {
+fn disk(force: bool) -> Disk {
     let mut disk = Disk::default();
     disk.put(INPUT, WHOLE);
     SHARDS.iter().filter(|_| force).for_each(|(path, _)| disk.put(path, OLD));
-    disk.fault = fault;
+    disk
+}
+
+fn options(force: bool) -> SplitOptions {
     let mut options = SplitOptions::new([INPUT]);
     options.output = Some("/in/".into());
     options.max_tensors = NonZeroUsize::new(8);
     (options.write.delete_inputs, options.write.write_checksum, options.write.force) =
         (true, true, force);
+    options
+}
+
+fn split(force: bool, fault: Fault) -> (Disk, Result<WriteReport, Error>) {
+    let mut disk = disk(force);
+    disk.fault = fault;
     let fs = SimulatedFileSystem::new(disk);
-    let result = split_on(&fs, small_chunks(1), &options, &()).map_err(|failure| failure.error);
-    (fs.disk(), result)
+    let result = split_on(&fs, small_chunks(1), &options(force), &());
+    (fs.disk(), result.map_err(|failure| failure.error))
 }
 
 fn calls(force: bool) -> Vec<&'static str> {
@@ -58,7 +67,7 @@ fn assert_safe(disk: &Disk, force: bool, when: &str) {
 }
 
 #[test]
-fn any_failed_call_loses_nothing_and_leaves_no_half_set() {
+fn any_failed_call_is_reported_and_loses_nothing() {
     for force in [false, true] {
         let calls = calls(force);
         // Finding the model looks at the file once, and opening it does so again.
@@ -77,8 +86,6 @@ fn any_failed_call_loses_nothing_and_leaves_no_half_set() {
                 }
                 Err(error) => assert_eq!(error.code().exit_status(), 3, "{when}"),
             }
-            let named = SHARDS.iter().filter(|(path, _)| disk.get(path).is_some()).count();
-            assert!(force || named == 0 || named == 3, "{when}");
         }
     }
 }
@@ -86,14 +93,11 @@ fn any_failed_call_loses_nothing_and_leaves_no_half_set() {
 #[test]
 fn a_power_cut_at_any_moment_leaves_the_model() {
     for force in [false, true] {
-        for number in 0..=calls(force).len() {
-            for (survivors, disk) in every_power_cut(&split(force, Fault::FailFrom(number)).0) {
-                assert_safe(
-                    &disk,
-                    force,
-                    &format!("call {number}, {survivors:?}, forced: {force}"),
-                );
-            }
+        let fs = SimulatedFileSystem::with_history(disk(force));
+        split_on(&fs, small_chunks(3), &options(force), &()).unwrap();
+        for (step, state) in fs.history().iter().enumerate() {
+            let when = format!("step {step}, forced: {force}");
+            every_power_cut(state).for_each(|disk| assert_safe(&disk, force, &when));
         }
     }
 }

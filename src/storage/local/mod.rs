@@ -5,6 +5,7 @@ compile_error!("gguf-toolkit has a storage back end for Linux only");
 
 mod cache;
 mod mapping;
+mod sharing;
 mod sink;
 mod source;
 mod volume;
@@ -15,6 +16,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{Access, AtFlags, CWD, RenameFlags};
 use rustix::io::Errno;
@@ -60,9 +62,17 @@ impl FileSystem for LocalFileSystem {
         volume::describe(path)
     }
 
-    fn check_writable(&self, folder: &Path) -> io::Result<()> {
-        let access = Access::WRITE_OK | Access::EXEC_OK;
-        Ok(rustix::fs::accessat(CWD, folder, access, AtFlags::EACCESS)?)
+    fn check_writable(&self, path: &Path) -> io::Result<()> {
+        let search = if path.is_dir() { Access::EXEC_OK } else { Access::empty() };
+        Ok(rustix::fs::accessat(CWD, path, Access::WRITE_OK | search, AtFlags::EACCESS)?)
+    }
+
+    fn is_in_use(&self, path: &Path) -> io::Result<bool> {
+        sharing::is_in_use(path)
+    }
+
+    fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
+        sharing::shares_blocks(path)
     }
 
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source>> {
@@ -122,6 +132,17 @@ impl FileSystem for LocalFileSystem {
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
         fs::create_dir(path)
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()> {
+        std::thread::sleep(wait);
+        // An error here may be about any file on the disk. Ours each get a sync of their own.
+        let _ = rustix::fs::syncfs(File::open(folder)?);
+        Ok(())
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {

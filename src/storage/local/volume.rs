@@ -18,11 +18,19 @@ const UNKNOWN: Traits = Traits {
     reads_past_cache: false,
     stable_inodes: true,
     frees_late: false,
+    has_holes: false,
+    held_past_end: 0,
+    is_remote: false,
 };
-const DISK: Traits =
-    Traits { maps_well: true, preallocates: true, reads_past_cache: true, ..UNKNOWN };
+const DISK: Traits = Traits {
+    maps_well: true,
+    preallocates: true,
+    reads_past_cache: true,
+    has_holes: true,
+    ..UNKNOWN
+};
 /// Preallocating here writes every zero, and inode numbers are made up at each look-up.
-const FAT: Traits = Traits { preallocates: false, stable_inodes: false, ..DISK };
+const FAT: Traits = Traits { preallocates: false, stable_inodes: false, has_holes: false, ..DISK };
 const MEMORY: Traits = Traits { reads_past_cache: false, ..DISK };
 const RENUMBERING: Traits = Traits { stable_inodes: false, ..UNKNOWN };
 
@@ -32,20 +40,21 @@ const FAT_MAGIC: u32 = 0x4D44;
 const KINDS: &[(u32, Traits)] = &[
     (0xEF53, Traits { name: "ext4", ..DISK }),
     (0x5846_5342, Traits { name: "xfs", frees_late: true, ..DISK }),
-    (0x9123_683E, Traits { name: "btrfs", frees_late: true, ..DISK }),
+    // btrfs frees an extent only when none of it is in use, and an extent can be this long.
+    (0x9123_683E, Traits { name: "btrfs", frees_late: true, held_past_end: 256 << 20, ..DISK }),
     (0xF2F5_2010, Traits { name: "f2fs", ..DISK }),
-    (0x7366_746E, Traits { name: "ntfs", preallocates: false, ..DISK }),
+    (0x7366_746E, Traits { name: "ntfs", preallocates: false, has_holes: false, ..DISK }),
     (FAT_MAGIC, Traits { name: "FAT32", ..FAT }),
     (0x2011_BAB0, Traits { name: "exFAT", ..FAT }),
     (0x0102_1994, Traits { name: "tmpfs", ..MEMORY }),
     // What lies beneath an overlay cannot be seen, and may be memory.
     (0x794C_7630, Traits { name: "overlay", ..MEMORY }),
     // ZFS caches mapped data twice, and its fallocate only tests for 110% of the request.
-    (0x2FC1_2FC1, Traits { name: "zfs", frees_late: true, ..UNKNOWN }),
-    (0x6969, Traits { name: "nfs", frees_late: true, ..UNKNOWN }),
-    (0xFF53_4D42, Traits { name: "smb", ..RENUMBERING }),
-    (0xFE53_4D42, Traits { name: "smb", ..RENUMBERING }),
-    (0x0102_1997, Traits { name: "9p", ..RENUMBERING }),
+    (0x2FC1_2FC1, Traits { name: "zfs", frees_late: true, has_holes: true, ..UNKNOWN }),
+    (0x6969, Traits { name: "nfs", frees_late: true, has_holes: true, is_remote: true, ..UNKNOWN }),
+    (0xFF53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
+    (0xFE53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
+    (0x0102_1997, Traits { name: "9p", is_remote: true, ..RENUMBERING }),
     (0x6573_5546, Traits { name: "fuse", ..RENUMBERING }),
 ];
 
@@ -77,6 +86,7 @@ pub(super) fn describe(path: &Path) -> io::Result<Volume> {
         device,
         traits: traits_by_magic(magic),
         available: free.into_iter().chain(left_in_quota(&path)).min(),
+        block: counts.f_frsize,
         longest_file: longest_file(magic, getrlimit(Resource::Fsize).current),
     })
 }

@@ -1,5 +1,6 @@
 //! A scratch folder for each test, and ways to run `gguf` in it.
 
+pub mod interrupt;
 pub mod model;
 pub mod strategies;
 

@@ -1,0 +1,190 @@
+//! A job as the bytes of a journal's first record. docs/resuming.md gives the layout.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use byteorder::{LE, ReadBytesExt};
+
+use super::paths::{follow, to_bytes};
+use super::{Job, JobFile, Mode, Pieces, Place, Request, Side, Sides, Span, Times, Verb};
+use crate::model::{MAX_SHARDS, ModelKind};
+use crate::storage::name_from_bytes;
+
+const VERBS: [Verb; 2] = [Verb::Merge, Verb::Split];
+const MODES: [Mode; 3] = [Mode::Keep, Mode::Delete, Mode::InPlace];
+const KINDS: [ModelKind; 3] = [ModelKind::Single, ModelKind::Shards, ModelKind::Parts];
+const FLAGS: [bool; 2] = [false, true];
+
+// These bound the memory that a journal can ask for.
+const LONGEST_PIECE: u64 = 64 << 20;
+const MOST_PIECES: u64 = 1 << 23;
+const LONGEST_HEAD: u64 = 2 << 30;
+const LONGEST_FILE: u64 = 1 << 47;
+
+#[derive(Default)]
+struct Encoder(Vec<u8>);
+
+impl Encoder {
+    fn choice<T: PartialEq>(&mut self, choices: &[T], chosen: &T) {
+        self.0.extend(choices.iter().position(|choice| choice == chosen).map(|at| at as u8));
+    }
+
+    fn numbers<const N: usize>(&mut self, numbers: [u64; N]) {
+        self.0.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.numbers([bytes.len() as u64]);
+        self.0.extend_from_slice(bytes);
+    }
+}
+
+/// `ways` lead from the journal's folder to each input.
+pub(super) fn encode(job: &Job, ways: &[PathBuf]) -> Vec<u8> {
+    let (mut out, request) = (Encoder::default(), &job.request);
+    out.choice(&VERBS, &request.verb);
+    out.choice(&MODES, &request.mode);
+    out.choice(&FLAGS, &request.force);
+    out.choice(&FLAGS, &request.write_checksum);
+    out.choice(&KINDS, &job.kind);
+    out.bytes(request.layout.as_bytes());
+    out.bytes(job.merged_name.as_encoded_bytes());
+    out.numbers([job.vouched_for as u64, job.new_folders as u64, job.piece_len]);
+    for side in [Side::Input, Side::Output] {
+        out.numbers([job.files[side].len() as u64]);
+        for (index, file) in job.files[side].iter().enumerate() {
+            let name = file.path.file_name().unwrap_or_default().as_ref();
+            out.bytes(&to_bytes(if side == Side::Input { &ways[index] } else { name }));
+            out.numbers([file.len, file.head_len, file.tensor_count]);
+            out.0.extend(file.head_digest.to_le_bytes());
+            out.0.extend([file.times.modified, file.times.changed].map(i128::to_le_bytes).concat());
+            out.bytes(&file.head);
+        }
+    }
+    out.numbers([job.spans.len() as u64]);
+    for Span { at: Sides { input, output }, len } in &job.spans {
+        out.numbers([input.file as u64, input.offset, output.file as u64, output.offset, *len]);
+    }
+    out.0
+}
+
+struct Decoder<'a>(&'a [u8]);
+
+fn ensure(holds: bool) -> io::Result<()> {
+    if holds { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
+}
+
+impl<'a> Decoder<'a> {
+    fn choice<T: Copy>(&mut self, choices: &[T]) -> io::Result<T> {
+        choices.get(usize::from(self.0.read_u8()?)).copied().ok_or(ErrorKind::InvalidData.into())
+    }
+
+    fn up_to(&mut self, most: u64) -> io::Result<u64> {
+        let number = self.0.read_u64::<LE>()?;
+        ensure(number <= most).map(|()| number)
+    }
+
+    fn bytes(&mut self) -> io::Result<&'a [u8]> {
+        let len = self.up_to(self.0.len().saturating_sub(8) as u64)?;
+        Ok(self.0.split_off(..len as usize).unwrap_or_default())
+    }
+
+    /// A name with no folder in it, so that no output can land outside the journal's folder.
+    fn name(&mut self) -> io::Result<OsString> {
+        let name = name_from_bytes(self.bytes()?);
+        ensure(Path::new(&name).file_name() == Some(&name)).map(|()| name)
+    }
+
+    fn list<T>(
+        &mut self,
+        most: u64,
+        mut item: impl FnMut(&mut Self) -> io::Result<T>,
+    ) -> io::Result<Vec<T>> {
+        (0..self.up_to(most)?).map(|_| item(self)).collect()
+    }
+
+    fn file(&mut self, path: PathBuf) -> io::Result<JobFile> {
+        let len = self.up_to(LONGEST_FILE)?;
+        Ok(JobFile {
+            path,
+            len,
+            head_len: self.up_to(len.min(LONGEST_HEAD))?,
+            tensor_count: self.up_to(u32::MAX.into())?,
+            head_digest: self.0.read_u128::<LE>()?,
+            times: Times {
+                modified: self.0.read_i128::<LE>()?,
+                changed: self.0.read_i128::<LE>()?,
+            },
+            head: self.bytes()?.into(),
+        })
+    }
+
+    fn place(&mut self, files: &[JobFile]) -> io::Result<Place> {
+        let file = self.up_to(files.len() as u64 - 1)? as usize;
+        Ok(Place { file, offset: self.up_to(files[file].len)? })
+    }
+}
+
+/// `real_folder` is the journal's, without links. Fails unless the job is one that can be run.
+pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> io::Result<Job> {
+    let mut from = Decoder(bytes);
+    let (verb, mode) = (from.choice(&VERBS)?, from.choice(&MODES)?);
+    let (force, write_checksum) = (from.choice(&FLAGS)?, from.choice(&FLAGS)?);
+    let kind = from.choice(&KINDS)?;
+    // It is shown as part of a command to run.
+    let layout = String::from_utf8_lossy(from.bytes()?).into_owned();
+    ensure(layout.chars().all(|c| c.is_ascii_alphanumeric() || "- ".contains(c)))?;
+    let merged_name = from.name()?;
+    let (vouched_for, new_folders) = (from.up_to(MAX_SHARDS)?, from.up_to(4096)?);
+    let piece_len = from.up_to(LONGEST_PIECE)?;
+    let input = from.list(MAX_SHARDS, |from| {
+        let way = PathBuf::from(name_from_bytes(from.bytes()?));
+        ensure(way.file_name().is_some())?;
+        from.file(follow(real_folder, &way))
+    })?;
+    let output = from.list(MAX_SHARDS, |from| {
+        let name = from.name()?;
+        from.file(journal.with_file_name(name))
+    })?;
+    ensure(piece_len > 0 && !input.is_empty() && !output.is_empty())?;
+    let spans = from.list(MOST_PIECES, |from| {
+        let at = Sides { input: from.place(&input)?, output: from.place(&output)? };
+        Ok(Span { at, len: from.up_to(LONGEST_FILE)? })
+    })?;
+    let job = Job {
+        journal: journal.to_owned(),
+        request: Request { verb, mode, layout, force, write_checksum },
+        kind,
+        merged_name,
+        vouched_for: vouched_for as usize,
+        new_folders: new_folders as usize,
+        piece_len,
+        files: Sides { input, output },
+        spans,
+    };
+    ensure(from.0.is_empty() && is_consistent(&job)).map(|()| job)
+}
+
+fn is_consistent(job: &Job) -> bool {
+    let spans_fit = |side: Side| {
+        let mut spans = job.spans.clone();
+        spans.sort_by_key(|span| span.at[side]);
+        let mut reached: Vec<_> = job.files[side].iter().map(|file| file.head_len).collect();
+        spans.iter().all(|span| {
+            let Place { file, offset } = span.at[side];
+            let before = std::mem::replace(&mut reached[file], span.end(side));
+            span.len > 0 && before <= offset && span.end(side) <= job.files[side][file].len
+        })
+    };
+    let is_saved = |file: &JobFile| {
+        file.head.len() as u64 == file.head_len
+            && super::digest_of_head(&file.head) == file.head_digest
+    };
+    spans_fit(Side::Input)
+        && spans_fit(Side::Output)
+        && job.spans.is_sorted_by_key(|span| span.at.output)
+        && Pieces::count(job) <= MOST_PIECES
+        && job.files.output.iter().all(|file| file.head_len >= super::MAGIC.len() as u64)
+        && (!job.is_in_place() || job.files.input.iter().all(is_saved))
+}

@@ -1,0 +1,214 @@
+//! The journal file: read, begun, and added to a synced record at a time.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::record::{FRAME_LEN, PLAN, frame, next_frame};
+use super::{Job, Pieces, Progress, Record, Stage, codec, paths};
+use crate::display::Count;
+use crate::error::{IoContext, Result};
+use crate::storage::{Buffer, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat};
+use crate::storage::{folder_of, if_exists};
+use crate::{Code, Finding};
+
+const SIGNATURE: &[u8; 12] = b"gguf journal";
+const VERSION: u32 = 1;
+const START: usize = SIGNATURE.len() + 4;
+/// Room for the most headers that a set may have, and for the most pieces.
+const LONGEST: u64 = 2 << 30;
+
+/// What a file at a journal's path holds.
+pub(crate) enum Contents {
+    /// Not even a plan: its run was cut off before it made any other file.
+    Nothing,
+    /// Some other program's file.
+    Foreign,
+    /// With the job, if the damage spared that.
+    Damaged(Finding, Option<Box<Job>>),
+    Job(Box<Job>, Progress),
+}
+
+impl Contents {
+    /// `None` if there is no such file.
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
+        let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
+            return Ok(None);
+        };
+        let read = |limit| fs.read_start(path, limit).or_cannot("read", path);
+        if stat.kind != FileKind::File || is_foreign(&read(START as u64 + 4)?) {
+            return Ok(Some(Self::Foreign));
+        }
+        let folder = fs.canonical(folder_of(path)).or_cannot("read", path)?;
+        Ok(Some(Self::parse(&read(LONGEST)?, path, &folder).0))
+    }
+
+    /// Also returns where the last good record ends.
+    pub(super) fn parse(bytes: &[u8], path: &Path, real_folder: &Path) -> (Self, usize) {
+        let damage = |at: usize| {
+            Finding::about(
+                path,
+                Code::BadJournal,
+                format!("is damaged at byte {}", Count::from(at)),
+            )
+            .at(at as u64)
+            .detail("nothing was touched; a .partial beside it may hold the only copy of some data")
+            .hint("once `gguf verify` passes the inputs, delete the journal and start again")
+        };
+        if bytes.len() <= START {
+            return (Self::Nothing, 0);
+        } else if is_foreign(bytes) {
+            return (Self::Foreign, 0);
+        } else if !bytes.starts_with(SIGNATURE) {
+            return (Self::Damaged(damage(0), None), 0);
+        } else if bytes[SIGNATURE.len()..START] != VERSION.to_le_bytes() {
+            let problem = Finding::about(path, Code::BadJournal, "is not a version 1 journal");
+            return (Self::Damaged(problem.hint("update gguf to finish or undo its job"), None), 0);
+        }
+        let (job, plan_end) = match next_frame(bytes, START) {
+            Ok(None) => return (Self::Nothing, 0),
+            Ok(Some((PLAN, plan))) => match codec::decode(plan, path, real_folder) {
+                Ok(job) => (Box::new(job), START + FRAME_LEN + plan.len()),
+                Err(_) => return (Self::Damaged(damage(START), None), 0),
+            },
+            _ => return (Self::Damaged(damage(START), None), 0),
+        };
+        match Progress::replay(&job, bytes, plan_end) {
+            Ok((progress, end)) => (Self::Job(job, progress), end),
+            Err(at) => (Self::Damaged(damage(at), Some(job)), 0),
+        }
+    }
+
+    /// The job, if there is one. A file that cannot be understood is never written over.
+    pub fn into_job(self, path: &Path) -> Result<Option<(Job, Progress)>> {
+        match self {
+            Self::Nothing => Ok(None),
+            Self::Job(job, progress) => Ok(Some((*job, progress))),
+            Self::Damaged(problem, _) => Err(problem.into()),
+            Self::Foreign => Err(Finding::in_the_way(path).into()),
+        }
+    }
+}
+
+/// The signature is synced alone, so a longer file that has neither it nor a plan is not ours.
+fn is_foreign(start: &[u8]) -> bool {
+    start.len() > START && !start.starts_with(SIGNATURE) && !start[START..].starts_with(b"recP")
+}
+
+/// A journal that this run has locked.
+pub(crate) struct Journal {
+    path: PathBuf,
+    /// When it was opened.
+    pub stat: Stat,
+    sink: Box<dyn Sink>,
+    /// Where the next record goes.
+    end: usize,
+    has_torn_end: bool,
+    /// After a failed write or sync, nothing about the file's end is certain.
+    has_failed: bool,
+    pub progress: Progress,
+    _lock: Option<Lock>,
+}
+
+impl Journal {
+    /// Locks the journal, and reads its job if it has one.
+    pub fn open(fs: &dyn FileSystem, path: &Path, how: LockKind) -> Result<(Self, Option<Job>)> {
+        let lock = match fs.lock(path, how) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(Finding::locked(path).into());
+            }
+            other => other.or_cannot("open", path)?,
+        };
+        match Self::read_locked(fs, path) {
+            Ok((journal, job)) => Ok((Self { _lock: Some(lock), ..journal }, job)),
+            Err(error) => {
+                // The lock made this file, and it will not be used.
+                if how == LockKind::Creating && fs.stat(path).is_ok_and(|stat| stat.len == 0) {
+                    let _ = fs.remove(path);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn read_locked(fs: &dyn FileSystem, path: &Path) -> Result<(Self, Option<Job>)> {
+        let sink = fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("open", path)?;
+        let stat = fs.stat(path).or_cannot("read", path)?;
+        let folder = fs.canonical(folder_of(path)).or_cannot("read", path)?;
+        let (len, mut buffer) = (stat.len.min(LONGEST) as usize, Buffer::default());
+        // A record whose sync failed may be in the cache and not on the disk.
+        let bytes = match len {
+            0 => Ok(&[][..]),
+            _ => sink.sync().and_then(|()| sink.read_back(0, len, &mut buffer)),
+        };
+        let bytes = bytes.or_cannot("read", path)?;
+        let (contents, end) = Contents::parse(bytes, path, &folder);
+        let (job, progress) = contents.into_job(path)?.unzip();
+        let (path, progress) = (path.to_owned(), progress.unwrap_or_default());
+        let (has_torn_end, has_failed) = (end < len, false);
+        Ok((Self { path, stat, sink, end, has_torn_end, has_failed, progress, _lock: None }, job))
+    }
+
+    /// About the most that this job's journal will take, without its `Moved` records.
+    pub fn len_for(job: &Job) -> u64 {
+        let inputs = job.files.input.iter().map(|file| file.path.clone());
+        let plan = codec::encode(job, &inputs.collect::<Vec<_>>()).len() as u64;
+        let (pieces, frame) = (Pieces::count(job), FRAME_LEN as u64);
+        let ways_up = job.files.input.len() as u64 * 64;
+        START as u64 + plan + ways_up + pieces * (Record::LEN_PER_DIGEST + frame) + 4 * frame
+    }
+
+    /// Makes this the journal of a new job, whatever it held.
+    pub fn begin(&mut self, fs: &dyn FileSystem, job: &Job) -> Result<()> {
+        let real = |path: &Path| paths::absolute(fs, path).or_cannot("read", path);
+        let folder = fs.canonical(job.folder()).or_cannot("read", job.folder())?;
+        let ways =
+            job.files.input.iter().map(|file| Ok(paths::relative(&folder, &real(&file.path)?)));
+        let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?);
+        if codec::decode(&plan, &self.path, &folder).is_err() {
+            let problem =
+                Finding::about(&self.path, Code::LimitExceeded, "cannot hold so large a job");
+            return Err(problem.hint("-o - writes a model without a journal").into());
+        }
+        self.clear();
+        self.write(&[SIGNATURE, &VERSION.to_le_bytes()[..]].concat())?;
+        self.write(&frame(PLAN, &plan, self.end))
+    }
+
+    /// Forgets the job. The file is emptied when the next is begun.
+    pub fn clear(&mut self) {
+        self.has_torn_end |= self.end > 0;
+        (self.end, self.progress) = (0, Progress::default());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.end == 0
+    }
+
+    pub fn append(&mut self, record: Record) -> Result<()> {
+        let (kind, content) = record.encode();
+        self.write(&frame(kind, &content, self.end))?;
+        self.progress.add(record);
+        Ok(())
+    }
+
+    /// Recorded twice, as damage to a last record cannot be told from a torn write.
+    pub fn reach(&mut self, stage: Stage) -> Result<()> {
+        while self.progress.stage != stage || self.progress.stage_records < 2 {
+            self.append(Record::Reached(stage))?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let (sink, path, at) = (&self.sink, &self.path, self.end as u64);
+        if std::mem::replace(&mut self.has_failed, true) {
+            return Err(io::Error::other("an earlier write failed")).or_cannot("write", path);
+        }
+        if std::mem::take(&mut self.has_torn_end) {
+            sink.set_len(at).and_then(|()| sink.sync()).or_cannot("write", path)?;
+        }
+        crate::storage::write_verified(&**sink, path, at, bytes)?;
+        (self.end, self.has_failed) = (self.end + bytes.len(), false);
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! The names of a job's files, and the relative paths that let its folders be moved.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use crate::storage::{FileSystem, folder_of, if_exists, with_suffix};
+
+pub(super) const SIGNPOST_SUFFIX: &str = ".gguf-job";
+
+pub(crate) fn partial_path(output: &Path) -> PathBuf {
+    with_suffix(output, ".partial")
+}
+
+/// Hidden, so that a shell's `*` gives the same files as before.
+pub(super) fn signpost_path(input: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.extend([input.file_stem().unwrap_or_default(), OsStr::new(SIGNPOST_SUFFIX)]);
+    input.with_file_name(name)
+}
+
+/// One line: the way from the signpost's folder to the journal.
+pub(crate) fn signpost_text(
+    fs: &dyn FileSystem,
+    signpost: &Path,
+    journal: &Path,
+) -> io::Result<Vec<u8>> {
+    let way = relative(&fs.canonical(folder_of(signpost))?, &absolute(fs, journal)?);
+    Ok([to_bytes(&way), b"\n".into()].concat())
+}
+
+/// The path with its folder resolved, as far as that exists, and its own name kept.
+pub(super) fn absolute(fs: &dyn FileSystem, path: &Path) -> io::Result<PathBuf> {
+    let Some(name) = path.file_name() else { return fs.canonical(path) };
+    Ok(real_folder(fs, folder_of(path))?.join(name))
+}
+
+pub(super) fn real_folder(fs: &dyn FileSystem, folder: &Path) -> io::Result<PathBuf> {
+    if_exists(fs.canonical(folder))?.map_or_else(|| absolute(fs, folder), Ok)
+}
+
+/// Whether two paths are the same name in the same folder. Neither need exist.
+pub(crate) fn is_same_place(fs: &dyn FileSystem, one: &Path, other: &Path) -> io::Result<bool> {
+    let place = |path| if_exists(absolute(fs, path));
+    Ok(one.file_name() == other.file_name() && place(one)? == place(other)?)
+}
+
+/// The way from a folder to a path. Both are absolute, and have no links among their folders.
+pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let up = from.components().skip(shared).map(|_| Component::ParentDir);
+    up.chain(to.components().skip(shared)).collect()
+}
+
+/// Where `way` leads from a folder that has no links in its path.
+pub(super) fn follow(from: &Path, way: &Path) -> PathBuf {
+    let mut path = from.to_owned();
+    for step in way.components() {
+        match step {
+            Component::ParentDir => drop(path.pop()),
+            Component::CurDir => {}
+            step => path.push(step),
+        }
+    }
+    path
+}
+
+pub(super) fn to_bytes(path: &Path) -> Vec<u8> {
+    path.iter().map(OsStr::as_encoded_bytes).collect::<Vec<_>>().join(&b'/')
+}

@@ -1,0 +1,185 @@
+//! Every call of a job fails in turn, and the power goes after each; then the same is done to the
+//! run that finishes the job and to the one that undoes it. With `GGUF_TEST_THOROUGH` set, that is
+//! done from every state, and otherwise from a few.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+
+use super::scenario::{Files, Form, Scenario, Way, files};
+use super::{OLD, every_power_cut, worst_power_cut};
+use crate::Code;
+use crate::job::{Contents, Mode, Stage};
+use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
+
+struct Explorer {
+    scenario: Scenario,
+    before: Files,
+    after: Files,
+    visited: HashSet<(u64, u64)>,
+}
+
+impl Explorer {
+    /// The states among these that are new, by what they hold now and what of that is durable.
+    fn unseen(&mut self, states: impl IntoIterator<Item = Disk>) -> Vec<Disk> {
+        let key = |disk: &Disk| (disk.fingerprint(), worst_power_cut(disk).fingerprint());
+        states.into_iter().filter(|disk| self.visited.insert(key(disk))).collect()
+    }
+
+    /// What a kill or a power cut can leave of one run, which must itself end well.
+    fn crashes(&mut self, disk: &Disk, way: Way) -> Vec<Disk> {
+        let fs = SimulatedFileSystem::with_history(disk.clone());
+        self.assert_recovers(&fs, way);
+        let kills = self.unseen(fs.history());
+        let cuts = self.unseen(kills.iter().flat_map(every_power_cut));
+        [kills, cuts].concat()
+    }
+
+    /// What one run leaves when any one of its calls fails.
+    fn failures(&mut self, disk: &Disk, way: Way) -> Vec<Disk> {
+        let mut states = Vec::new();
+        for (number, call) in self.scenario.run(disk.clone(), way).0.calls.into_iter().enumerate() {
+            let kind = if number % 2 == 0 { ErrorKind::Other } else { ErrorKind::StorageFull };
+            let mut disk = disk.clone();
+            disk.fault = Fault::FailCall(number, kind);
+            let (disk, result) = self.scenario.run(disk, way);
+            if result.is_ok() {
+                // Not every failure matters, but none may turn into a wrong result.
+                self.assert_ended(&disk, way, &format!("after {call} {number} failed"));
+            }
+            states.extend(self.unseen([disk.after_kill(), worst_power_cut(&disk)]));
+        }
+        states
+    }
+
+    fn assert_nothing_passes_for_whole(&self, disk: &Disk) {
+        for (path, right) in self.scenario.inputs.iter().chain(&self.scenario.outputs) {
+            for name in [path.clone(), crate::job::partial_path(path)] {
+                let Some(bytes) = disk.get(&name) else { continue };
+                let looks_whole = bytes.len() == right.len() && bytes.starts_with(b"GGUF");
+                assert!(!looks_whole || bytes == right, "{name:?} is wrong");
+            }
+        }
+        let first_part = disk.get("/in/m.gguf.part1of3");
+        let is_full =
+            |(path, right): (_, &Vec<u8>)| disk.get(path).map(<[u8]>::len) == Some(right.len());
+        if first_part.is_some_and(|b| b.starts_with(b"GGUF"))
+            && self.scenario.inputs.iter().all(is_full)
+        {
+            assert!(self.scenario.inputs.iter().all(|(path, right)| disk.get(path) == Some(right)));
+        }
+    }
+
+    #[track_caller]
+    fn assert_ended(&self, disk: &Disk, way: Way, when: &str) {
+        let expected = if way == Way::Finish { &self.after } else { &self.before };
+        let (now, durable) = (files(disk), files(&worst_power_cut(disk)));
+        assert!(now == *expected, "{way:?} {when} left {:?}", now.keys());
+        // A journal that comes back is only the cue to end the same way again.
+        let lasts = |(path, bytes)| durable.get(path) == Some(bytes);
+        assert!(expected.iter().all(lasts), "{way:?} {when} is not durable");
+    }
+
+    fn assert_recovers(&self, fs: &SimulatedFileSystem, way: Way) {
+        let disk = fs.disk();
+        self.assert_nothing_passes_for_whole(&disk);
+        let journal =
+            disk.files().into_iter().find(|p| p.extension().is_some_and(|e| e == "journal"));
+        let contents = journal.and_then(|path| Contents::read(fs, path).unwrap());
+        let is_committed =
+            matches!(contents, Some(Contents::Job(_, p)) if p.stage == Stage::Committed);
+        let when = format!("of {:?}", disk.files());
+        let result = self.scenario.run_on(fs, way, &());
+        if files(&disk) == self.after {
+            assert!(files(&fs.disk()) == self.after, "{way:?} {when} changed a finished job");
+        } else if way == Way::Abort && is_committed {
+            assert_eq!(result.unwrap_err().code(), Code::JobConflict);
+            assert_eq!(fs.disk().fingerprint(), disk.fingerprint());
+        } else if let Err(error) = result {
+            panic!("{way:?} {when} failed: {:#?}", error.problems());
+        } else if way == Way::Abort && self.has_outputs(&disk) {
+            // The run was only comparing, and what it did not make is not its to remove.
+            assert!(self.has_outputs(&fs.disk()) && files(&fs.disk()).len() <= files(&disk).len());
+        } else {
+            self.assert_ended(&fs.disk(), way, &when);
+        }
+    }
+
+    fn has_outputs(&self, disk: &Disk) -> bool {
+        self.scenario.outputs.iter().all(|(path, right)| disk.get(path) == Some(right))
+    }
+}
+
+fn explore(scenario: Scenario) {
+    let (start, before, after) = (scenario.start.clone(), files(&scenario.start), scenario.end());
+    let mut explorer = Explorer { scenario, before, after, visited: HashSet::new() };
+    let first = explorer.crashes(&start, Way::Finish);
+    let mut second = explorer.failures(&start, Way::Finish);
+    // Interrupting every recovery takes minutes, and failing its every call takes longer.
+    let is_thorough = std::env::var_os("GGUF_TEST_THOROUGH").is_some();
+    let (crash_from, fail_from) = if is_thorough { (first.len(), 8) } else { (4, 1) };
+    let spread =
+        |count: usize| first.iter().skip(first.len() / count / 3).step_by(first.len() / count);
+    for way in [Way::Finish, Way::Abort] {
+        spread(crash_from).for_each(|state| second.extend(explorer.crashes(state, way)));
+        spread(fail_from).for_each(|state| second.extend(explorer.failures(state, way)));
+    }
+    assert!(first.len() > 20 && !second.is_empty(), "the job is too short to show much");
+    for state in first.iter().chain(&second) {
+        for way in [Way::Finish, Way::Abort] {
+            explorer.assert_recovers(&SimulatedFileSystem::new(state.clone()), way);
+        }
+    }
+    println!("{} states after one fault, {} more after two", first.len(), second.len());
+}
+
+#[test]
+fn a_merge() {
+    explore(Scenario::merge(Mode::Keep));
+}
+
+#[test]
+fn a_merge_that_deletes() {
+    explore(Scenario::merge(Mode::Delete));
+}
+
+#[test]
+fn deleting_after_an_earlier_merge() {
+    let mut scenario = Scenario::merge(Mode::Delete);
+    scenario.outputs.iter().for_each(|(path, data)| scenario.start.put(path, data));
+    explore(scenario);
+}
+
+#[test]
+fn a_split_that_deletes_and_replaces() {
+    let mut scenario = Scenario::new(Form::Whole, Form::Shards(2), Mode::Delete);
+    scenario.outputs.keys().for_each(|path| scenario.start.put(path, OLD));
+    scenario.options.force = true;
+    explore(scenario);
+}
+
+#[test]
+fn a_merge_in_place_on_a_full_disk() {
+    explore(Scenario::merge(Mode::InPlace).nearly_full());
+}
+
+#[test]
+fn a_merge_in_place_on_a_full_disk_without_holes() {
+    let mut scenario = Scenario::merge(Mode::InPlace);
+    scenario.start.lacks_holes = true;
+    explore(scenario.nearly_full());
+}
+
+#[test]
+fn a_join_in_place() {
+    explore(Scenario::new(Form::Parts, Form::Whole, Mode::InPlace));
+}
+
+#[test]
+fn a_split_in_place() {
+    explore(Scenario::new(Form::Whole, Form::Shards(2), Mode::InPlace));
+}
+
+#[test]
+fn a_reshard_in_place() {
+    explore(Scenario::new(Form::Shards(2), Form::Shards(3), Mode::InPlace));
+}

@@ -1,0 +1,171 @@
+//! Empties one file into the other side, from its tail. This is the only place that cuts one short.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Budget, movable};
+use crate::display::{Escaped, Size};
+use crate::error::{IoContext, Result};
+use crate::job::{Record, Side, digest};
+use crate::progress::{Event, stop_if_cancelled};
+use crate::storage::{Buffer, IoMode, Volume};
+use crate::threads::try_each;
+use crate::transfer::{Engine, Workspace};
+use crate::{Code, Error, Finding};
+
+/// In milliseconds: twice the five seconds that ZFS may take to free space.
+const WAITS_FOR_SPACE: [u64; 8] = [0, 100, 400, 1000, 2000, 2000, 2000, 2500];
+
+impl Workspace<'_> {
+    /// `is_across` tells, by piece, which ones the other side has been seen to hold.
+    pub(super) fn drain(&mut self, from: Side, file: usize, is_across: &[bool]) -> Result<()> {
+        let all = self.pieces.in_file(from, file).iter().copied();
+        let mut left: Vec<_> = all.filter(|&piece| !is_across[piece]).collect();
+        let mut is_patient = true;
+        loop {
+            let head_len = self.job.files[from][file].head_len;
+            self.cut(from, file, left.last().map_or(head_len, |&p| self.pieces[p].end(from)))?;
+            if left.is_empty() {
+                return Ok(());
+            }
+            let count = self.wait_for_room(from, &left, &mut is_patient)?;
+            self.copy_window(from, &left.split_off(left.len() - count))?;
+        }
+    }
+
+    fn volume(&self) -> Result<Volume> {
+        self.engine.fs.volume(self.job.folder()).or_cannot("measure", self.job.folder())
+    }
+
+    /// The other side must hold, durably and verified, every piece of this file from `keep` on.
+    fn cut(&mut self, side: Side, file: usize, keep: u64) -> Result<()> {
+        let all = self.pieces.in_file(side, file);
+        let beyond = &all[all.partition_point(|&piece| self.pieces[piece].end(side) <= keep)..];
+        if beyond.is_empty() {
+            return Ok(());
+        }
+        let (path, old_len) = (&self.path(side, file), self.len_of(side, file));
+        let going = beyond.iter().map(|&piece| self.pieces[piece].at);
+        let going = going.take_while(|at| at[side].offset < old_len);
+        let holders: BTreeSet<_> = going.map(|at| at[side.other()].file).collect();
+        if side == Side::Input && self.progress().moved_from.get(&file).is_none_or(|&at| at > keep)
+        {
+            self.journal.append(Record::Moved { input: file, len: keep })?;
+        }
+        // A cut inside a block zeroes the rest of it, which can reach the disk before the length.
+        let len = keep.next_multiple_of(self.volume()?.block.max(1));
+        if len >= old_len {
+            return Ok(());
+        }
+        let sink = self.open(side, file, IoMode::Buffered)?;
+        movable::check_names(path, &self.check(side, file)?)?;
+        self.check_journal()?;
+        holders.into_iter().try_for_each(|holder| self.check(side.other(), holder).map(drop))?;
+        sink.set_len(len).or_cannot("shorten", path)?;
+        sink.sync().or_cannot("sync", path)?;
+        drop(sink);
+        self.refresh(side, file)
+    }
+
+    /// How many pieces from the end of `left` to move next.
+    fn wait_for_room(&self, from: Side, left: &[usize], is_patient: &mut bool) -> Result<usize> {
+        let Engine { fs, observer, tuning } = self.engine;
+        let mut waits = WAITS_FOR_SPACE.into_iter();
+        loop {
+            stop_if_cancelled(observer)?;
+            let volume = self.volume()?;
+            let free = volume.available.unwrap_or(u64::MAX);
+            let fits = |cost: &u64| cost + tuning.slack <= free;
+            let costs = self.costs(from, left, &volume);
+            if let count @ 1.. = costs.iter().copied().take_while(fits).count() {
+                return Ok(count);
+            }
+            match waits.next().filter(|&wait| wait == 0 || *is_patient && volume.traits.frees_late)
+            {
+                Some(wait) => (fs.reclaim_space(self.job.folder(), Duration::from_millis(wait)))
+                    .or_cannot("sync", self.job.folder())?,
+                // Undoing is the way out of a full disk, so it tries whatever the figures say.
+                None if from == Side::Output => {
+                    *is_patient = false;
+                    return Ok(1);
+                }
+                None => return Err(no_room(&volume, costs[0] + tuning.slack, free)),
+            }
+        }
+    }
+
+    /// The space that the last piece of `left` would take, then the last two, up to a window.
+    fn costs(&self, from: Side, left: &[usize], volume: &Volume) -> Vec<u64> {
+        let (to, longest) = (from.other(), Budget::longest_window(volume, self.engine.tuning));
+        let target = self.pieces[left[left.len() - 1]].at[to].file;
+        let (mut costs, mut bytes, mut cost, mut next_start) = (Vec::new(), 0, 0, None);
+        for piece in left.iter().rev().map(|&piece| self.pieces[piece]) {
+            bytes += piece.len;
+            if piece.at[to].file != target || bytes > longest && !costs.is_empty() {
+                break;
+            }
+            let is_apart = next_start.replace(piece.at[to].offset) != Some(piece.end(to));
+            cost = match volume.traits.has_holes {
+                true => cost + piece.len + u64::from(is_apart) * volume.block,
+                false => cost.max(piece.end(to).saturating_sub(self.len_of(to, target))),
+            };
+            costs.push(cost);
+        }
+        costs
+    }
+
+    /// All of `window` is in one file, and goes to one file.
+    fn copy_window(&mut self, from: Side, window: &[usize]) -> Result<()> {
+        let Engine { fs, observer, tuning } = self.engine;
+        let (to, at) = (from.other(), self.pieces[window[0]].at);
+        let (source_path, path) = (&self.path(from, at[from].file), &self.path(to, at[to].file));
+        let traits = self.volume()?.traits;
+        let io = tuning.io.for_moving(&traits);
+        let source = fs.open(source_path, io).or_cannot("open", source_path)?;
+        let sink = self.open(to, at[to].file, io)?;
+        // XFS claims space ahead of a file that grows by being written to.
+        let full_len = self.job.files[to][at[to].file].len;
+        if traits.has_holes && self.len_of(to, at[to].file) < full_len {
+            sink.set_len(full_len).or_cannot("write", path)?;
+        }
+        let (pieces, digests) = (&self.pieces, &self.journal.progress.digests);
+        try_each(tuning.threads, window, |index, buffer: &mut Buffer| {
+            stop_if_cancelled(observer)?;
+            let (at, len) = (pieces[*index].at, pieces[*index].len);
+            let bytes = source.window(at[from].offset, len as usize, buffer);
+            let bytes = bytes.or_cannot("read", source_path)?;
+            if digest(&bytes) != digests[index] {
+                let predicate = "no longer holds what it did when the job began";
+                let problem = Finding::about(source_path, Code::InputChanged, predicate);
+                let hint = "run the command again: it will say what to download";
+                return Err(problem.at(at[from].offset).hint(hint).into());
+            }
+            sink.write_at(at[to].offset, &bytes).or_cannot("write", path)?;
+            source.forget(at[from].offset, len);
+            Ok::<_, Error>(())
+        })?;
+        sink.sync().or_cannot("sync", path)?;
+        try_each(tuning.threads, window, |index, buffer: &mut Buffer| {
+            let (offset, len) = (pieces[*index].at[to].offset, pieces[*index].len);
+            let bytes =
+                sink.read_back(offset, len as usize, buffer).or_cannot("read back", path)?;
+            if digest(bytes) != digests[index] {
+                return Err(Finding::read_back_mismatch(path).at(offset).into());
+            }
+            observer.on_event(Event::Advanced(len));
+            Ok::<_, Error>(())
+        })?;
+        drop((source, sink));
+        self.refresh(to, at[to].file)
+    }
+}
+
+fn no_room(volume: &Volume, needed: u64, free: u64) -> Error {
+    let mount = Escaped::path(&volume.mount_point);
+    let problem = Finding::error(Code::NoSpace, format!("not enough space on {mount} to go on"))
+        .detail(format!("the next step needs {}, {} free", Size(needed), Size(free)));
+    match volume.traits.frees_late {
+        true => problem.detail("a snapshot would keep what has been cut from the inputs").into(),
+        false => problem.into(),
+    }
+}

@@ -1,0 +1,57 @@
+//! Whether cutting an input short would free its space, and harm nothing else.
+
+use std::path::Path;
+
+use crate::display::Escaped;
+use crate::error::{IoContext, Result};
+use crate::model::InputFile;
+use crate::storage::{FileKind, FileSystem, Stat, Volume, folder_of};
+use crate::{Code, Error, Finding};
+
+fn refusal(path: &Path, reason: &str, hint: &str) -> Error {
+    let predicate = format!("cannot be moved in place: {reason}");
+    Finding::about(path, Code::NotMovable, predicate).hint(hint).into()
+}
+
+/// `entry` is of the name itself, not of what it may link to.
+pub(crate) fn check_names(path: &Path, entry: &Stat) -> Result<()> {
+    if entry.kind == FileKind::Symlink {
+        let hint = "put the file itself in the link's place, or leave out --in-place";
+        Err(refusal(path, "it is a symbolic link, and its target may be a cache's", hint))
+    } else if entry.links > 1 {
+        let hint = "remove the other links (find -samefile shows them), or leave out --in-place";
+        Err(refusal(path, "it has other hard links, which would be cut short too", hint))
+    } else {
+        Ok(())
+    }
+}
+
+/// `volume` is the outputs'.
+pub(crate) fn check(fs: &dyn FileSystem, input: &InputFile, volume: &Volume) -> Result<()> {
+    let (path, folder) = (&input.path, folder_of(&input.path));
+    check_names(path, &fs.stat_link(path).or_cannot("check", path)?)?;
+    // On an overlay, a file gives the device beneath it, and its folder the overlay's own.
+    if input.stat.device != volume.device
+        && fs.stat(folder).or_cannot("check", folder)?.device != volume.device
+    {
+        let reason =
+            format!("it is not on the output's disk, {}", Escaped::path(&volume.mount_point));
+        return Err(refusal(path, &reason, "choose an output beside it with -o"));
+    }
+    fs.check_writable(path).or_cannot("write to", path)?;
+    if fs.shares_blocks(path).or_cannot("check", path)? {
+        let reason = "a clone or snapshot shares its blocks, so cutting it would free nothing";
+        return Err(refusal(path, reason, "delete the clone or snapshot, or leave out --in-place"));
+    }
+    Ok(())
+}
+
+/// This process must not have the file open itself.
+pub(crate) fn check_not_in_use(fs: &dyn FileSystem, path: &Path) -> Result<()> {
+    if fs.is_in_use(path).or_cannot("check", path)? {
+        let predicate = "is open in another program, which could crash if it were cut short";
+        let problem = Finding::about(path, Code::InUse, predicate);
+        return Err(problem.hint("stop that program; `fuser -v` on the file names it").into());
+    }
+    Ok(())
+}

@@ -1,0 +1,275 @@
+//! A job's files while one run holds its journal: which they are, and how they are cleared away.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::leftover::is_foreign;
+use super::{Engine, identity};
+use crate::error::{IoContext, Result};
+use crate::job::{Job, Journal, Pieces, Progress, Side, Sides, Stage, partial_path};
+use crate::job::{is_same_place, signpost_target, signpost_text};
+use crate::storage::{FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat};
+use crate::storage::{folder_of, if_exists, write_verified};
+use crate::{Code, Error, Finding};
+
+pub(crate) struct Workspace<'a> {
+    pub(super) engine: Engine<'a>,
+    pub job: Job,
+    pub(super) pieces: Pieces,
+    pub(super) journal: Journal,
+    /// Each file as this run found or left it. `None` if it is not there.
+    pub(super) seen: Sides<Vec<Option<Stat>>>,
+    /// Which outputs have their final names.
+    pub(super) is_named: Vec<bool>,
+    pub(super) input_lock: Option<Lock>,
+}
+
+impl<'a> Workspace<'a> {
+    pub(super) fn new(engine: Engine<'a>, job: Job, journal: Journal) -> Self {
+        Self {
+            engine,
+            pieces: Pieces::of(&job),
+
+            journal,
+            seen: Sides::each(|side| vec![None; job.files[side].len()]),
+            is_named: vec![false; job.files.output.len()],
+            input_lock: None,
+            job,
+        }
+    }
+
+    /// Locks the journal of a job that was found, and looks at which of its files there are.
+    pub fn reopen(engine: Engine<'a>, found: Job) -> Result<Self> {
+        let (journal, job) = Journal::open(engine.fs, &found.journal, LockKind::Exclusive)?;
+        if !job.is_some_and(|job| job.has_plan_of(&found) && job.request == found.request) {
+            return Err(Finding::locked(&found.journal).into());
+        }
+        let mut workspace = Self::new(engine, found, journal);
+        workspace.look()?;
+        Ok(workspace)
+    }
+
+    pub(super) fn look(&mut self) -> Result<()> {
+        for input in self.files(Side::Input) {
+            self.seen.input[input] = self.stat(Side::Input, input)?;
+        }
+        for output in self.files(Side::Output) {
+            self.is_named[output] =
+                self.is_committed() && self.stat(Side::Output, output)?.is_none();
+            self.seen.output[output] = self.stat(Side::Output, output)?;
+        }
+        Ok(())
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.journal.progress
+    }
+
+    pub(super) fn is_committed(&self) -> bool {
+        self.progress().stage == Stage::Committed
+    }
+
+    pub(super) fn files(&self, side: Side) -> std::ops::Range<usize> {
+        0..self.job.files[side].len()
+    }
+
+    /// Where the file is now.
+    pub(super) fn path(&self, side: Side, file: usize) -> PathBuf {
+        let path = &self.job.files[side][file].path;
+        if side == Side::Input || self.is_named[file] { path.clone() } else { partial_path(path) }
+    }
+
+    /// A link is followed only to a file that will not be written.
+    fn stat(&self, side: Side, file: usize) -> Result<Option<Stat>> {
+        let (fs, path) = (self.engine.fs, self.path(side, file));
+        let follows = match side {
+            Side::Input => !self.job.is_in_place() || self.is_committed(),
+            Side::Output => self.is_named[file],
+        };
+        if_exists(if follows { fs.stat(&path) } else { fs.stat_link(&path) })
+            .or_cannot("check", &path)
+    }
+
+    pub(super) fn len_of(&self, side: Side, file: usize) -> u64 {
+        self.seen[side][file].map_or(0, |stat| stat.len)
+    }
+
+    /// Fails unless the path still names the file that this run saw there.
+    fn identify(&self, side: Side, file: usize) -> Result<Stat> {
+        let path = self.path(side, file);
+        match (self.seen[side][file], self.stat(side, file)?) {
+            (Some(before), Some(now))
+                if identity::is_same_file(self.engine.fs, &path, &before, &now)? =>
+            {
+                Ok(now)
+            }
+            _ => Err(changed(side, &path, "was removed or replaced")),
+        }
+    }
+
+    /// Fails unless the file is the same one, at the length that this run left it with.
+    pub(super) fn check(&self, side: Side, file: usize) -> Result<Stat> {
+        match self.identify(side, file)? {
+            now if now.len == self.len_of(side, file) => Ok(now),
+            _ => Err(changed(side, &self.path(side, file), "changed its length")),
+        }
+    }
+
+    /// To be called once this run has changed the file.
+    pub(super) fn refresh(&mut self, side: Side, file: usize) -> Result<()> {
+        self.seen[side][file] = Some(self.identify(side, file)?);
+        Ok(())
+    }
+
+    /// Deleting a journal takes its lock with it, and leaves nobody who knows where the data is.
+    pub(super) fn check_journal(&self) -> Result<()> {
+        let (fs, path) = (self.engine.fs, &self.job.journal);
+        match if_exists(fs.stat_link(path)).or_cannot("check", path)? {
+            Some(now) if identity::is_same_file(fs, path, &self.journal.stat, &now)? => Ok(()),
+            _ => Err(changed(Side::Output, path, "was removed or replaced")),
+        }
+    }
+
+    /// Opens a file for writing, and only then checks it, so that the check is of what is open.
+    pub(super) fn open(&self, side: Side, file: usize, io: IoMode) -> Result<Box<dyn Sink>> {
+        let path = self.path(side, file);
+        let sink = self.engine.fs.open_sink(&path, Open::Update, io);
+        self.check(side, file)?;
+        sink.or_cannot("open", &path)
+    }
+
+    pub(super) fn create(&mut self, side: Side, file: usize) -> Result<Box<dyn Sink>> {
+        let (fs, path) = (self.engine.fs, self.path(side, file));
+        let sink =
+            fs.open_sink(&path, Open::Create, IoMode::Buffered).or_cannot("create", &path)?;
+        // A file that this run has not seen would never be cleared away.
+        self.seen[side][file] = self.stat(side, file).inspect_err(|_| drop(fs.remove(&path)))?;
+        Ok(sink)
+    }
+
+    pub(super) fn sync_folder(&self) -> Result<()> {
+        self.engine.sync_folder_of(&self.job.journal)
+    }
+
+    /// Leaves a pointer to the journal beside the inputs.
+    pub(super) fn plant_signposts(&self) -> Result<()> {
+        let fs = self.engine.fs;
+        for path in self.job.signposts() {
+            if if_exists(fs.stat(folder_of(&path))).or_cannot("check", &path)?.is_none()
+                || self.signpost_is_ours(&path)? == Some(true)
+            {
+                continue;
+            }
+            let text = signpost_text(fs, &path, &self.job.journal).or_cannot("write", &path)?;
+            if_exists(fs.remove(&path)).or_cannot("replace", &path)?;
+            let sink = fs.open_sink(&path, Open::Create, IoMode::Buffered);
+            let planted = (sink.or_cannot("create", &path))
+                .and_then(|sink| write_verified(&*sink, &path, 0, &text))
+                .and_then(|()| self.engine.sync_folder_of(&path));
+            match planted {
+                // A copy may be how the user gets off a full disk.
+                Err(error) if error.code() == Code::NoSpace && !self.job.is_in_place() => {}
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if it leads to no journal at all.
+    fn signpost_is_ours(&self, path: &Path) -> Result<Option<bool>> {
+        let fs = self.engine.fs;
+        let Some(target) = signpost_target(fs, path)? else { return Ok(None) };
+        let exists = if_exists(fs.stat(&target)).or_cannot("check", &target)?.is_some();
+        let is_ours = || is_same_place(fs, &target, &self.job.journal).or_cannot("check", &target);
+        exists.then(is_ours).transpose()
+    }
+
+    /// Removes the `.partial` files. The caller has made sure that they hold no only copy.
+    pub(super) fn remove_partials(&mut self) -> Result<()> {
+        for output in self.files(Side::Output).filter(|&output| !self.is_named[output]) {
+            let (fs, path) = (self.engine.fs, self.path(Side::Output, output));
+            let stat = match self.identify(Side::Output, output) {
+                Err(error) if error.code() == Code::OutputChanged => continue,
+                other => other?,
+            };
+            if !is_foreign(fs, &path, &stat, self.job.files.output[output].len)? {
+                fs.remove(&path).or_cannot("remove", &path)?;
+            }
+            self.seen.output[output] = None;
+        }
+        Ok(())
+    }
+
+    /// Removes what only the journal explains, durably, so that none of it outlives the journal.
+    pub(super) fn remove_helpers(&self) -> Result<()> {
+        self.release_reserve()?;
+        for path in self.job.signposts() {
+            let removed = match self.signpost_is_ours(&path)? {
+                Some(false) => None,
+                _ => if_exists(self.engine.fs.remove(&path)).or_cannot("remove", &path)?,
+            };
+            removed.map_or(Ok(()), |()| self.engine.sync_folder_of(&path))?;
+        }
+        self.sync_folder()
+    }
+
+    /// Ends the job.
+    pub(super) fn close(&self) -> Result<()> {
+        self.remove_helpers()?;
+        let path = &self.job.journal;
+        match self.check_journal() {
+            Err(error) if error.code() == Code::OutputChanged => Ok(()),
+            checked => {
+                checked?;
+                self.engine.fs.remove(path).or_cannot("remove", path)?;
+                self.sync_folder()
+            }
+        }
+    }
+
+    /// Ends a job whose inputs are whole.
+    pub(super) fn discard(&mut self) -> Result<()> {
+        self.remove_partials()?;
+        self.close()
+    }
+
+    pub(super) fn remove_new_folders(&self) {
+        let folders = self.job.folder().ancestors().take(self.job.new_folders);
+        for folder in folders.take_while(|folder| folder.file_name().is_some()) {
+            // One that has come to hold something else stays.
+            if self.engine.fs.remove_folder(folder).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Adds to an error how to finish or undo the job, which stays as it is.
+    pub(super) fn leave(&self, error: Error) -> Error {
+        let error = error.map(|problem| match &problem.hint {
+            _ if problem.code == Code::NoSpace => problem.hint("free some space, then carry on"),
+            // The job is tied to its output now.
+            Some(hint) if hint.contains("with -o") => problem.hint("put that right, then carry on"),
+            _ => problem,
+        });
+        let has_journal = self.check_journal().is_ok();
+        let how = self.job.explain(self.engine.fs, self.progress()).into_warning();
+        error.and(has_journal.then_some(how))
+    }
+}
+
+fn changed(side: Side, path: &Path, how: &str) -> Error {
+    let code = if side == Side::Input { Code::InputChanged } else { Code::OutputChanged };
+    let problem = Finding::about(path, code, format!("{how} during the run"));
+    problem.hint("find out what did that, then run the command again").into()
+}
+
+/// Fails with `locked` if another run has the file.
+pub(super) fn lock(fs: &dyn FileSystem, path: &Path, kind: LockKind) -> Result<Option<Lock>> {
+    let is = |error: &io::Error, kinds: &[ErrorKind]| kinds.contains(&error.kind());
+    match if_exists(fs.lock(path, kind)) {
+        Err(error) if is(&error, &[ErrorKind::WouldBlock]) => Err(Finding::locked(path).into()),
+        // Reading it reports that.
+        Err(error) if is(&error, &[ErrorKind::PermissionDenied]) => Ok(None),
+        other => other.or_cannot("lock", path),
+    }
+}

@@ -1,0 +1,101 @@
+//! Leaves a job unfinished at a chosen point, through the library, for the binary to take up.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use gguf_toolkit::Code;
+use gguf_toolkit::ops::{self, MergeOptions, MergeOutput, SplitOptions, WriteOptions};
+use gguf_toolkit::progress::{Event, Observer, Phase};
+
+use super::Sandbox;
+
+/// Cancels once this many bytes of a phase are done.
+struct StopAfter {
+    phase: Phase,
+    bytes: u64,
+    is_in_phase: AtomicBool,
+    done: AtomicU64,
+}
+
+impl StopAfter {
+    fn new(phase: Phase, bytes: u64) -> Self {
+        Self { phase, bytes, is_in_phase: false.into(), done: 0.into() }
+    }
+}
+
+impl Observer for StopAfter {
+    fn on_event(&self, event: Event<'_>) {
+        match event {
+            Event::Started { phase, .. } => self.is_in_phase.store(phase == self.phase, SeqCst),
+            Event::Advanced(n) if self.is_in_phase.load(SeqCst) => {
+                self.done.fetch_add(n, SeqCst);
+            }
+            _ => {}
+        }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.done.load(SeqCst) >= self.bytes
+    }
+}
+
+/// Lets this many more polls pass. A small copy polls once for each chunk that it reads back.
+struct StopLater(StopAfter, AtomicU64);
+
+impl Observer for StopLater {
+    fn on_event(&self, event: Event<'_>) {
+        self.0.on_event(event);
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled() && self.1.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_err()
+    }
+}
+
+fn options(flag: &str) -> WriteOptions {
+    let mut options = WriteOptions::default();
+    options.threads = Some(1.try_into().unwrap());
+    (options.in_place, options.abort) = (flag == "--in-place", flag == "--abort");
+    options.delete_inputs = flag == "--delete-splits";
+    options
+}
+
+impl Sandbox {
+    /// `gguf merge MODEL -o OUTPUT FLAG`, stopped once `bytes` have been written.
+    #[track_caller]
+    pub fn interrupt_merge(&self, model: &str, output: &str, flag: &str, bytes: u64) {
+        let mut merge = MergeOptions::new([self.path(model)]);
+        (merge.output, merge.write) = (MergeOutput::Path(self.path(output)), options(flag));
+        let phase = if merge.write.abort { Phase::Restoring } else { Phase::Writing };
+        let failure = ops::merge(&merge, &StopAfter::new(phase, bytes)).unwrap_err();
+        assert_eq!(failure.error.code(), Code::Interrupted, "{}", failure.error);
+    }
+
+    /// `gguf merge set FLAG`, stopped once it has read `chunks` chunks back.
+    #[track_caller]
+    pub fn interrupt_copy(&self, flag: &str, chunks: u64) {
+        let mut merge = MergeOptions::new([self.path("set")]);
+        (merge.output, merge.write) = (MergeOutput::Path(self.path("")), options(flag));
+        let model = ops::inspect(&ops::InspectOptions::new(&merge.model)).unwrap();
+        let written = StopAfter::new(Phase::Writing, model.tensors().map(|t| t.bytes).sum());
+        let failure = ops::merge(&merge, &StopLater(written, chunks.into())).unwrap_err();
+        assert_eq!(failure.error.code(), Code::Interrupted, "{}", failure.error);
+    }
+
+    /// `gguf split MODEL -o OUTPUT --max-tensors 8 --in-place`, likewise.
+    #[track_caller]
+    pub fn interrupt_split(&self, model: &str, output: &str, bytes: u64) {
+        let mut split = SplitOptions::new([self.path(model)]);
+        (split.output, split.write) = (Some(self.path(output)), options("--in-place"));
+        split.max_tensors = 8.try_into().ok();
+        let failure = ops::split(&split, &StopAfter::new(Phase::Writing, bytes)).unwrap_err();
+        assert_eq!(failure.error.code(), Code::Interrupted, "{}", failure.error);
+    }
+
+    /// Runs `gguf`, and kills it as it enters the `nth` such system call.
+    #[track_caller]
+    pub fn kill_at(&self, call: &str, nth: usize, arguments: &str) {
+        let inject = format!("-e trace={call} -e inject={call}:signal=KILL:when={nth}");
+        self.shell(&format!("strace -f -o /dev/null {inject} $GGUF {arguments}; exit $?"))
+            .exits(137);
+    }
+}
