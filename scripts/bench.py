@@ -27,6 +27,8 @@ class Contestant:
     name: str
     command: str
     statuses: tuple[int, ...] = (0,)
+    # Runs untimed before the command, to make what it will consume.
+    setup: str = ""
     # Runs untimed after the command, to prove that it did the job.
     proof: str = ""
     seconds: list[float] = field(default_factory=list)
@@ -46,6 +48,12 @@ def merge() -> list[Contestant]:
         Contestant("gguf merge --io direct", f"{ours} --io direct"),
         Contestant("gguf merge --io buffered", f"{ours} --io buffered"),
         Contestant("gguf merge --no-verify", f"{ours} --no-verify"),
+        Contestant(
+            "gguf merge --in-place",
+            "gguf merge out/set -o out/m.gguf --in-place",
+            setup="cp -r --reflink=never set out/",
+            proof="cmp out/m.gguf whole.gguf",
+        ),
     ]
 
 
@@ -139,9 +147,10 @@ def make_inputs() -> None:
     )
 
 
-def start_cold() -> None:
+def start_cold(setup: str) -> None:
     shutil.rmtree("out", ignore_errors=True)
     Path("out").mkdir()
+    subprocess.run(setup, shell=True, check=True)
     os.sync()
     for path in Path().rglob("*.gguf"):
         with path.open("rb") as file:
@@ -151,7 +160,7 @@ def start_cold() -> None:
 
 
 def run_once(contestant: Contestant) -> None:
-    start_cold()
+    start_cold(contestant.setup)
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
         process = subprocess.Popen(contestant.command, shell=True, stdout=log, stderr=log)

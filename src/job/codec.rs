@@ -153,6 +153,7 @@ pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> io::Re
         Ok(Span { at, len: from.up_to(LONGEST_FILE)? })
     })?;
     let job = Job {
+        id: super::digest(bytes),
         journal: journal.to_owned(),
         request: Request { verb, mode, layout, force, write_checksum },
         kind,

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
-use std::io;
 use std::path::{Path, PathBuf};
 
-use super::paths::{self, SIGNPOST_SUFFIX, partial_path};
-use super::{Contents, Job, Progress, Stage};
+use globset::{Glob, GlobMatcher};
+
+use super::paths::{self, partial_path, unless_out_of_reach};
+use super::{Contents, Job, Progress, Signpost, Stage};
 use crate::display::Escaped;
-use crate::error::{IoContext, Result};
-use crate::storage::{FileKind, FileSystem, folder_of, if_exists, name_from_bytes};
+use crate::error::Result;
+use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
 
 /// An unfinished job. Its paths are as the user would write them.
@@ -31,6 +32,14 @@ impl Found {
         self.job.is_in_place() || !self.progress.as_ref().is_ok_and(|p| p.stage == Stage::Writing)
     }
 
+    /// Whether this is one of the files that the job has made, and not an input or an output.
+    pub fn has_made(&self, fs: &dyn FileSystem, path: &Path) -> bool {
+        let kinds = ["partial", "journal", "reserve", "gguf-job"];
+        path.extension().is_some_and(|kind| kinds.iter().any(|ours| kind == *ours))
+            && !self.job.files.input.iter().any(|file| file.path.file_name() == path.file_name())
+            && self.involves(fs, path)
+    }
+
     pub fn involves(&self, fs: &dyn FileSystem, path: &Path) -> bool {
         paths::absolute(fs, path).is_ok_and(|path| self.files.contains(&path))
     }
@@ -48,6 +57,8 @@ pub(crate) struct Nearby {
 struct Named {
     files: HashSet<PathBuf>,
     folders: BTreeSet<PathBuf>,
+    /// A shell passes a pattern on as it is, once the last file that matched is gone.
+    patterns: Vec<(PathBuf, GlobMatcher)>,
     /// Those folders, and the ones that the files are in.
     places: BTreeSet<PathBuf>,
 }
@@ -57,15 +68,17 @@ impl Named {
         let mut named = Self::default();
         for argument in arguments {
             let kind = unless_out_of_reach(fs.stat(argument), argument)?.map(|stat| stat.kind);
-            // A shell passes a pattern on as it is, once the last file that matched is gone.
-            let is_pattern = kind.is_none() && argument.to_string_lossy().contains(['*', '?']);
-            if kind == Some(FileKind::Folder) || is_pattern {
-                let folder = if is_pattern { folder_of(argument) } else { argument };
-                named.folders.extend(unless_out_of_reach(fs.canonical(folder), folder)?);
+            if kind == Some(FileKind::Folder) {
+                named.folders.extend(unless_out_of_reach(fs.canonical(argument), argument)?);
             } else if let Some(path) = unless_out_of_reach(paths::absolute(fs, argument), argument)?
             {
                 // What is not there may have been a folder.
                 named.folders.extend(kind.is_none().then(|| path.clone()));
+                let name = path.file_name().and_then(OsStr::to_str).filter(|_| kind.is_none());
+                let pattern = name.and_then(|name| Glob::new(name).ok());
+                named
+                    .patterns
+                    .extend(pattern.map(|p| (folder_of(&path).into(), p.compile_matcher())));
                 named.places.insert(folder_of(&path).to_owned());
                 named.files.insert(path);
             }
@@ -75,23 +88,17 @@ impl Named {
     }
 
     fn covers(&self, path: &Path) -> bool {
-        self.files.contains(path) || self.folders.contains(folder_of(path))
-    }
-}
-
-/// A path that is absent, or not this user's to read, holds no job. Opening it says what is wrong.
-fn unless_out_of_reach<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
-    use io::ErrorKind::{InvalidFilename, InvalidInput, PermissionDenied};
-    match if_exists(result) {
-        Err(error) if matches!(error.kind(), PermissionDenied | InvalidFilename | InvalidInput) => {
-            Ok(None)
-        }
-        other => other.or_cannot("read", path),
+        let fits = |(folder, pattern): &(PathBuf, GlobMatcher)| {
+            folder == folder_of(path) && path.file_name().is_some_and(|name| pattern.is_match(name))
+        };
+        self.files.contains(path)
+            || self.folders.contains(folder_of(path))
+            || self.patterns.iter().any(fits)
     }
 }
 
 impl Nearby {
-    /// Looks beside the arguments, wherever a signpost there leads, and in `output_folder`.
+    /// Looks beside the arguments, in `output_folder`, and wherever a signpost there leads.
     pub fn search(
         fs: &dyn FileSystem,
         arguments: &[PathBuf],
@@ -110,15 +117,16 @@ impl Nearby {
                 let (path, name) = (folder.join(&name), name.as_encoded_bytes());
                 if name.ends_with(b".journal") {
                     journals.insert(path);
-                } else if name.ends_with(SIGNPOST_SUFFIX.as_bytes())
-                    && named.places.contains(folder)
+                } else if Signpost::is_named_so(&path)
+                    && let Some(Signpost { journal, .. }) = Signpost::read(fs, &path)?
                 {
-                    signposted.extend(signpost_target(fs, &path)?);
+                    signposted.extend(named.places.contains(folder).then(|| journal.clone()));
+                    journals.insert(journal);
                 }
             }
         }
         let mut nearby = Self::default();
-        for path in journals.union(&signposted) {
+        for path in &journals {
             let contents = match Contents::read(fs, &shorten(path)) {
                 Err(error) if error.code() == Code::PermissionDenied => {
                     nearby.troubles.extend(error.into_problems());
@@ -146,17 +154,6 @@ impl Nearby {
     }
 }
 
-pub(crate) fn signpost_target(fs: &dyn FileSystem, path: &Path) -> Result<Option<PathBuf>> {
-    if unless_out_of_reach(fs.stat(path), path)?.is_none_or(|stat| stat.kind != FileKind::File) {
-        return Ok(None);
-    }
-    let text = unless_out_of_reach(fs.read_start(path, 8192), path)?.unwrap_or_default();
-    let way =
-        text.strip_suffix(b"\n").filter(|way| way.ends_with(b".journal") && !way.contains(&0));
-    let folder = fs.canonical(folder_of(path)).or_cannot("read", path)?;
-    Ok(way.map(|way| paths::follow(&folder, name_from_bytes(way).as_ref())))
-}
-
 fn lost(journal: &Path) -> Finding {
     let partials = format!("{}*.partial", Escaped::path(&journal.with_extension("")));
     Finding::about(journal, Code::BadJournal, "is gone, and its job had not finished")
@@ -173,18 +170,27 @@ fn relate(
     named: &Named,
 ) -> Result<Found> {
     follow_moved_inputs(fs, &mut job, named)?;
+    let has_moved = progress.as_ref().is_ok_and(|progress| !progress.moved_from.is_empty());
     let inputs = || job.files.input.iter().map(|file| &*file.path);
     // So a journal that came with a download can never reach beyond the folders that were named.
     let has_these_inputs = inputs().any(|path| named.covers(path))
-        && inputs().all(|path| named.places.contains(folder_of(path)));
+        && inputs().all(|path| named.places.contains(folder_of(path)))
+        && !(has_moved && inputs_are_anothers(fs, &job)?);
     let beside = |name: Option<&OsStr>| journal.with_file_name(name.unwrap_or_default());
     let outputs = job.files.output.iter().map(|file| beside(file.path.file_name()));
     let files: HashSet<_> = (outputs.flat_map(|output| [partial_path(&output), output]))
         .chain([journal.to_owned(), beside(job.reserve_path().file_name())])
         .chain(inputs().map(Path::to_owned))
+        .chain(job.signposts())
         .collect();
     let is_pointed_at = files.iter().any(|path| named.covers(path));
     Ok(Found { job, progress, has_these_inputs, is_pointed_at, files })
+}
+
+/// Whether another job's namesakes have taken the inputs' place.
+fn inputs_are_anothers(fs: &dyn FileSystem, job: &Job) -> Result<bool> {
+    let signpost = Signpost::read(fs, &Signpost::beside(&job.files.input[0].path))?;
+    signpost.map_or(Ok(false), |signpost| signpost.is_anothers(fs, job))
 }
 
 /// If the inputs' folder and the journal's have been moved apart, the arguments say where the
@@ -196,10 +202,13 @@ fn follow_moved_inputs(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Res
         names.try_fold(false, |any, name| Result::Ok(any || exists(&folder.join(name))?))
     };
     let &[first] = &job.first_in_each_folder()[..] else { return Ok(()) };
+    // The signpost shows that these are the job's own inputs, and not namesakes.
+    let has_signpost = |folder: &Path| {
+        let path = Signpost::beside(&folder.join(first.file_name().unwrap_or_default()));
+        Signpost::read(fs, &path).map(|signpost| signpost.is_some_and(|s| s.job_id == job.id))
+    };
     for new in named.places.iter().filter(|&place| place != folder_of(first)) {
-        // The signpost shows that these are the job's own inputs, and not namesakes.
-        let signpost = paths::signpost_path(&new.join(first.file_name().unwrap_or_default()));
-        if exists(&signpost)? && !any_in(folder_of(first))? {
+        if has_signpost(new)? && !(has_signpost(folder_of(first))? && any_in(folder_of(first))?) {
             for file in &mut job.files.input {
                 file.path = new.join(file.path.file_name().unwrap_or_default());
             }

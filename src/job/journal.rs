@@ -158,7 +158,7 @@ impl Journal {
     }
 
     /// Makes this the journal of a new job, whatever it held.
-    pub fn begin(&mut self, fs: &dyn FileSystem, job: &Job) -> Result<()> {
+    pub fn begin(&mut self, fs: &dyn FileSystem, job: &mut Job) -> Result<()> {
         let real = |path: &Path| paths::absolute(fs, path).or_cannot("read", path);
         let folder = fs.canonical(job.folder()).or_cannot("read", job.folder())?;
         let ways =
@@ -169,6 +169,7 @@ impl Journal {
                 Finding::about(&self.path, Code::LimitExceeded, "cannot hold so large a job");
             return Err(problem.hint("-o - writes a model without a journal").into());
         }
+        job.id = super::digest(&plan);
         self.clear();
         self.write(&[SIGNATURE, &VERSION.to_le_bytes()[..]].concat())?;
         self.write(&frame(PLAN, &plan, self.end))

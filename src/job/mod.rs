@@ -10,6 +10,7 @@ mod journal;
 mod paths;
 mod pieces;
 mod record;
+mod signpost;
 
 use std::ffi::OsString;
 use std::ops::{Index, IndexMut};
@@ -25,11 +26,11 @@ use crate::storage::{Stat, folder_of, with_suffix};
 
 pub(crate) use find::{Found, Nearby};
 pub(crate) use journal::{Contents, Journal};
-pub(crate) use paths::{is_same_place, partial_path, signpost_text};
+pub(crate) use paths::{is_same_place, partial_path};
 pub(crate) use pieces::Pieces;
 pub(crate) use record::{Progress, Record, Stage};
 
-pub(crate) use find::signpost_target;
+pub(crate) use signpost::Signpost;
 
 /// In the magic's place, it says that a `.partial` may hold the only copy of its data.
 pub(crate) const MOVING_MARK: [u8; 4] = *b"MOVE";
@@ -111,6 +112,8 @@ pub(crate) struct Request {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Job {
+    /// The digest of the plan as its journal has it, which holds the inputs' times. 0 until then.
+    pub id: Digest,
     /// `NAME.journal`, in the outputs' folder.
     pub journal: PathBuf,
     pub request: Request,
@@ -223,6 +226,7 @@ impl Job {
             ..file(&output.path, output.len, &output.header)
         });
         Self {
+            id: 0,
             files: Sides { input: inputs.collect(), output: outputs.collect() },
             journal,
             request,
@@ -279,7 +283,7 @@ impl Job {
     /// The files that lead from the inputs' folders to the journal, if the job will change those.
     pub fn signposts(&self) -> Vec<PathBuf> {
         let firsts = self.first_in_each_folder().into_iter();
-        firsts.filter(|_| self.request.mode != Mode::Keep).map(paths::signpost_path).collect()
+        firsts.filter(|_| self.request.mode != Mode::Keep).map(Signpost::beside).collect()
     }
 }
 

@@ -1,32 +1,23 @@
 //! The names of a job's files, and the relative paths that let its folders be moved.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use crate::error::{IoContext, Result};
 use crate::storage::{FileSystem, folder_of, if_exists, with_suffix};
-
-pub(super) const SIGNPOST_SUFFIX: &str = ".gguf-job";
 
 pub(crate) fn partial_path(output: &Path) -> PathBuf {
     with_suffix(output, ".partial")
 }
 
-/// Hidden, so that a shell's `*` gives the same files as before.
-pub(super) fn signpost_path(input: &Path) -> PathBuf {
-    let mut name = OsString::from(".");
-    name.extend([input.file_stem().unwrap_or_default(), OsStr::new(SIGNPOST_SUFFIX)]);
-    input.with_file_name(name)
-}
-
-/// One line: the way from the signpost's folder to the journal.
-pub(crate) fn signpost_text(
-    fs: &dyn FileSystem,
-    signpost: &Path,
-    journal: &Path,
-) -> io::Result<Vec<u8>> {
-    let way = relative(&fs.canonical(folder_of(signpost))?, &absolute(fs, journal)?);
-    Ok([to_bytes(&way), b"\n".into()].concat())
+/// A path that is absent, or not this user's to read, holds no job. Opening it says what is wrong.
+pub(super) fn unless_out_of_reach<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
+    use io::ErrorKind::{InvalidFilename, InvalidInput, PermissionDenied};
+    match if_exists(result) {
+        Err(e) if matches!(e.kind(), PermissionDenied | InvalidFilename | InvalidInput) => Ok(None),
+        other => other.or_cannot("read", path),
+    }
 }
 
 /// The path with its folder resolved, as far as that exists, and its own name kept.

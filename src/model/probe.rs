@@ -133,7 +133,7 @@ fn other_format(start: &[u8]) -> Diagnosis {
             "keep it, and run that command again",
         ),
         [0, 0, 0, 0, 1..=3, 0, 0, 0, ..] | [0, 0, 0, 0, 0, 0, 0, 1..=3, ..] => {
-            ("it is the unfinished output of a gguf run", "run that command again")
+            ("a gguf run that was writing it has not finished", "run that command again")
         }
         _ if start.iter().all(|&byte| byte == 0) => {
             ("it starts with zeros, as an unfinished download does", DOWNLOAD_AGAIN)

@@ -32,7 +32,13 @@ impl Run<'_> {
         let example = self.wish.place.map(|place| place("model.gguf".as_ref()).name);
         let folder = example.as_deref().map_or(Path::new("."), folder_of);
         self.nearby = Nearby::search(self.engine.fs, arguments, folder)?;
-        let Some(job) = self.choose_job()? else { return Ok(Some(arguments.into())) };
+        let Some(job) = self.choose_job()? else {
+            // A shell's `*` takes in the files of an interrupted copy too.
+            let is_ours =
+                |path| self.nearby.jobs.iter().any(|job| job.has_made(self.engine.fs, path));
+            let model: Vec<_> = arguments.iter().filter(|path| !is_ours(path)).cloned().collect();
+            return Ok(Some(if model.is_empty() { arguments.into() } else { model }));
+        };
 
         let summary = ModelSummary::of_job(&job);
         let unmet = |expected| expect::count_of(&summary.path, summary.tensor_count, expected);
@@ -127,12 +133,15 @@ impl Run<'_> {
     }
 
     /// The inputs can no longer be hashed, so a demand for checksums must have been met before.
-    fn check_was_vouched_for(&self, job: &Job) -> Result<()> {
+    fn check_was_vouched_for(&mut self, job: &Job) -> Result<()> {
         let least = match self.options.require_checksums {
             true => job.files.input.len(),
             false => usize::from(self.options.checksums.is_some()),
         };
         if job.vouched_for >= least {
+            let predicate = "was not read: the inputs were checked when the job began";
+            let unread = |list: &Path| Finding::about(list, Code::ChecksumMissing, predicate);
+            self.note(self.options.checksums.as_deref().map(unread).map(Finding::into_warning));
             return Ok(());
         }
         let predicate = "is of a job that began without those checksums";

@@ -200,6 +200,8 @@ impl<'a> Run<'a> {
             Error::unless_empty(std::mem::take(&mut self.problems))?;
             return self.undo_copy_of(&job.expect("a model without problems has a plan"));
         }
+        let outputs = job.iter().flat_map(|job| &job.files.output).map(|file| file.path.clone());
+        self.check_no_job_needs(&outputs.collect::<Vec<_>>())?;
         let mut clearance = self.preflight(model, plan, job.as_ref(), to);
         self.note(std::mem::take(&mut clearance.findings));
         if let Some(plan) = plan.filter(|_| mode != Mode::Keep) {
@@ -226,7 +228,7 @@ impl<'a> Run<'a> {
             self.record(&passed);
             return Ok(());
         };
-        let delivery = transfer.deliver(job, &clearance)?;
+        let delivery = transfer.deliver(job, &mut clearance)?;
         let keep_inputs = reasons_to_keep_inputs(plan, &delivery.passed.omissions);
         self.conclude(delivery, mode != Mode::Keep, keep_inputs)
     }
@@ -320,7 +322,9 @@ impl<'a> Run<'a> {
         let origins = &self.report.checksums.origins;
         let is_stale = |old| !origins.iter().any(|origin| leads_to(fs, origin, &old));
         if self.options.write_checksum {
-            let written = delivery.write_checksums(&list, self.options.force);
+            // Only a job that began with both flags has checked that the list is not the inputs'.
+            let replace = self.options.force && delivery.job.request.write_checksum;
+            let written = delivery.write_checksums(&list, replace);
             for (output, sha256) in self.report.outputs.iter_mut().zip(&delivery.passed.sha256) {
                 output.sha256 = Some(*sha256);
             }

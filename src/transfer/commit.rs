@@ -8,15 +8,19 @@ use crate::Finding;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Side, Stage};
-use crate::storage::{Buffer, IoMode, if_exists};
+use crate::storage::{Buffer, FileKind, IoMode, Stat, if_exists};
 
 impl Workspace<'_> {
-    /// Fails if a name that an output is to take is not free.
-    pub(super) fn check_names_are_free(&self) -> Result<()> {
+    /// Fails if a name that an output is to take is not free, or is not that of a file to replace.
+    pub(super) fn check_names(&self, replace: bool) -> Result<()> {
         for output in self.unnamed() {
             let path = &self.job.files.output[output].path;
-            if if_exists(self.engine.fs.stat_link(path)).or_cannot("check", path)?.is_some() {
-                return Err(output_exists(path).into());
+            match if_exists(self.engine.fs.stat_link(path)).or_cannot("check", path)? {
+                Some(_) if !replace => return Err(output_exists(path).into()),
+                Some(Stat { kind: FileKind::Folder | FileKind::Other, .. }) => {
+                    return Err(Finding::in_the_way(path).into());
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -30,9 +34,7 @@ impl Workspace<'_> {
     /// finds it finds the rest.
     pub(super) fn commit(&mut self, replace: bool, verify: bool) -> Result<()> {
         let (fs, unnamed) = (self.engine.fs, self.unnamed());
-        if !replace {
-            self.check_names_are_free()?;
-        }
+        self.check_names(replace)?;
         unnamed.iter().try_for_each(|&output| self.check(Side::Output, output).map(drop))?;
         self.check_journal()?;
         self.release_reserve()?;

@@ -101,7 +101,7 @@ pub(crate) struct Transfer<'a> {
 impl<'a> Transfer<'a> {
     /// Leaves every output whole under its final name. After a failure, either the inputs are
     /// untouched or a journal says how to go on.
-    pub fn deliver(&self, mut job: Job, clearance: &Clearance) -> Result<Delivery<'a>> {
+    pub fn deliver(&self, mut job: Job, clearance: &mut Clearance) -> Result<Delivery<'a>> {
         stop_if_cancelled(self.engine.observer)?;
         job.new_folders = clearance.new_folders;
         if clearance.outputs_look_finished {
@@ -117,6 +117,7 @@ impl<'a> Transfer<'a> {
             job.piece_len = budget.piece_len;
             let mut passed = self.check_before_moving(budget.piece_len, io)?;
             workspace = self.claim(job, false)?;
+            workspace.input_lock = clearance.input_lock.take();
             let digests = std::mem::take(&mut passed.digests);
             outcome = workspace.move_all(self.plan, digests, budget.window).map(|()| passed);
         } else {

@@ -61,7 +61,7 @@ pub(crate) struct Clearance {
     /// How a run in place would go about it.
     pub(super) in_place: Option<(Budget, IoMode)>,
     pub(super) may_replace: bool,
-    input_lock: Option<Lock>,
+    pub(super) input_lock: Option<Lock>,
 }
 
 impl Clearance {

@@ -1,5 +1,6 @@
 //! What follows the commit: the inputs are deleted, here and nowhere else, and the job ends.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::space::bytes_freed_by_deleting;
@@ -101,6 +102,16 @@ impl<'a> Delivery<'a> {
         let inputs: Vec<_> = inputs.filter_map(|(file, stat)| Some((file, (*stat)?))).collect();
         identity::check_all(fs, inputs.iter().map(|(file, stat)| (&*file.path, stat)))?;
         self.check_outputs(usize::MAX)?;
+        let outputs: HashSet<_> =
+            self.outputs.iter().map(|stat| (stat.device, stat.inode)).collect();
+        if let Some((file, _)) = inputs.iter().find(|(_, s)| outputs.contains(&(s.device, s.inode)))
+        {
+            let problem =
+                Finding::about(&file.path, Code::OutputIsInput, "is now an output itself");
+            return Err(problem
+                .hint("put the file at the output's path, and not a link to it")
+                .into());
+        }
 
         let mut problems = Vec::new();
         for (file, stat) in inputs {

@@ -39,13 +39,27 @@ impl<'a> Workspace<'a> {
                 problems.extend(checked.err().into_iter().flat_map(Error::into_problems));
             }
         }
+        for side in [Side::Input, Side::Output].into_iter().filter(|_| self.job.is_in_place()) {
+            // Undoing fills the inputs that are short, and cuts the outputs.
+            let is_written = |&file: &usize| match side {
+                Side::Input => undoes && self.len_of(side, file) < self.job.files.input[file].len,
+                Side::Output => !self.is_committed(),
+            };
+            for file in self.files(side).filter(is_written) {
+                let check = |stat| movable::check_names(&self.path(side, file), &stat).err();
+                problems.extend(
+                    self.seen[side][file]
+                        .and_then(check)
+                        .into_iter()
+                        .flat_map(Error::into_problems),
+                );
+            }
+        }
         self.input_lock = lock(fs, &self.job.files.input[0].path, LockKind::Exclusive)?;
         Error::unless_empty(problems)?;
         if !undoes {
             self.check_no_output_is_an_input()?;
-        }
-        if !undoes && !replace {
-            self.check_names_are_free().map_err(|error| self.leave(error))?;
+            self.check_names(replace).map_err(|error| self.leave(error))?;
         }
         let volume = fs.volume(self.job.folder()).or_cannot("measure", self.job.folder())?;
         let needed = if is_moving { self.job.piece_len + self.engine.tuning.slack } else { 0 };

@@ -35,7 +35,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Keeps the earlier run's digests, and notes which inputs they may no longer be true of.
-    fn take_over(&self, mut workspace: Workspace<'a>, job: Job) -> Result<Workspace<'a>> {
+    fn take_over(&self, mut workspace: Workspace<'a>, mut job: Job) -> Result<Workspace<'a>> {
         let (fs, old) = (self.engine.fs, &workspace.job);
         let mut progress = workspace.progress().clone();
         let mut is_as_recorded = (&old.request, old.vouched_for) == (&job.request, job.vouched_for);
@@ -46,9 +46,10 @@ impl<'a> Transfer<'a> {
                 progress.doubted.insert(index);
             }
         }
+        job.id = old.id;
         if !is_as_recorded {
             workspace.remove_helpers()?;
-            workspace.journal.begin(fs, &job)?;
+            workspace.journal.begin(fs, &mut job)?;
         }
         for input in &progress.doubted - &workspace.progress().doubted {
             workspace.journal.append(Record::Doubted(input))?;
@@ -91,7 +92,7 @@ impl Workspace<'_> {
     /// The journal is durable before any other file is made, so that none is ever unexplained.
     pub(super) fn begin(&mut self) -> Result<()> {
         if self.journal.is_empty() {
-            self.journal.begin(self.engine.fs, &self.job)?;
+            self.journal.begin(self.engine.fs, &mut self.job)?;
         }
         self.sync_folder()?;
         self.plant_signposts()

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use super::leftover::is_foreign;
 use super::{Engine, identity};
 use crate::error::{IoContext, Result};
-use crate::job::{Job, Journal, Pieces, Progress, Side, Sides, Stage, partial_path};
-use crate::job::{is_same_place, signpost_target, signpost_text};
+use crate::job::{Job, Journal, Pieces, Progress, Side, Sides, Signpost, Stage, partial_path};
 use crate::storage::{FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat};
 use crate::storage::{folder_of, if_exists, write_verified};
 use crate::{Code, Error, Finding};
@@ -22,6 +21,8 @@ pub(crate) struct Workspace<'a> {
     /// Which outputs have their final names.
     pub(super) is_named: Vec<bool>,
     pub(super) input_lock: Option<Lock>,
+    /// Whether space has been freed that is worth waiting for.
+    pub(super) expects_space: bool,
 }
 
 impl<'a> Workspace<'a> {
@@ -34,6 +35,7 @@ impl<'a> Workspace<'a> {
             seen: Sides::each(|side| vec![None; job.files[side].len()]),
             is_named: vec![false; job.files.output.len()],
             input_lock: None,
+            expects_space: false,
             job,
         }
     }
@@ -41,7 +43,7 @@ impl<'a> Workspace<'a> {
     /// Locks the journal of a job that was found, and looks at which of its files there are.
     pub fn reopen(engine: Engine<'a>, found: Job) -> Result<Self> {
         let (journal, job) = Journal::open(engine.fs, &found.journal, LockKind::Exclusive)?;
-        if !job.is_some_and(|job| job.has_plan_of(&found) && job.request == found.request) {
+        if job.is_none_or(|job| job.id != found.id) {
             return Err(Finding::locked(&found.journal).into());
         }
         let mut workspace = Self::new(engine, found, journal);
@@ -156,11 +158,11 @@ impl<'a> Workspace<'a> {
         let fs = self.engine.fs;
         for path in self.job.signposts() {
             if if_exists(fs.stat(folder_of(&path))).or_cannot("check", &path)?.is_none()
-                || self.signpost_is_ours(&path)? == Some(true)
+                || Signpost::read(fs, &path)?.is_some_and(|old| old.job_id == self.job.id)
             {
                 continue;
             }
-            let text = signpost_text(fs, &path, &self.job.journal).or_cannot("write", &path)?;
+            let text = Signpost::text(fs, &path, &self.job).or_cannot("write", &path)?;
             if_exists(fs.remove(&path)).or_cannot("replace", &path)?;
             let sink = fs.open_sink(&path, Open::Create, IoMode::Buffered);
             let planted = (sink.or_cannot("create", &path))
@@ -173,15 +175,6 @@ impl<'a> Workspace<'a> {
             }
         }
         Ok(())
-    }
-
-    /// `None` if it leads to no journal at all.
-    fn signpost_is_ours(&self, path: &Path) -> Result<Option<bool>> {
-        let fs = self.engine.fs;
-        let Some(target) = signpost_target(fs, path)? else { return Ok(None) };
-        let exists = if_exists(fs.stat(&target)).or_cannot("check", &target)?.is_some();
-        let is_ours = || is_same_place(fs, &target, &self.job.journal).or_cannot("check", &target);
-        exists.then(is_ours).transpose()
     }
 
     /// Removes the `.partial` files. The caller has made sure that they hold no only copy.
@@ -204,8 +197,8 @@ impl<'a> Workspace<'a> {
     pub(super) fn remove_helpers(&self) -> Result<()> {
         self.release_reserve()?;
         for path in self.job.signposts() {
-            let removed = match self.signpost_is_ours(&path)? {
-                Some(false) => None,
+            let removed = match Signpost::read(self.engine.fs, &path)? {
+                Some(signpost) if signpost.is_anothers(self.engine.fs, &self.job)? => None,
                 _ => if_exists(self.engine.fs.remove(&path)).or_cannot("remove", &path)?,
             };
             removed.map_or(Ok(()), |()| self.engine.sync_folder_of(&path))?;

@@ -243,7 +243,7 @@ fn a_partial_that_may_be_the_only_copy_survives_force() {
         sandbox.refuses_first(command, 1, "bad-journal");
     }
     sandbox.gguf(&format!("inspect {PARTIAL}")).exits(1).says("only copy");
- sandbox.remove("other.gguf");
+    sandbox.remove("other.gguf");
     sandbox.add_set("set");
     assert_finishes(&sandbox);
 }
@@ -347,4 +347,82 @@ fn after_the_commit_a_rerun_verifies_and_finishes_and_abort_refuses() {
     sandbox.gguf(&format!("{split} --in-place")).ok();
     assert!((0..3).all(|index| sandbox.read(SHARDS[index]) == shard(index)));
     assert_files(&sandbox, &SHARDS.join(" "));
+}
+
+#[test]
+fn a_job_never_takes_another_jobs_namesakes_for_its_inputs() {
+    let sandbox = Sandbox::new();
+    for folder in ["a", "b"] {
+        let shards = sandbox.add_set(folder);
+        shards.iter().filter(|_| folder == "b").for_each(|shard| sandbox.corrupt(shard));
+    }
+    let hashes = |folder: &str| sandbox.shell(&format!("cd {folder} && sha256sum *")).stdout();
+    let before = [hashes("a"), hashes("b")];
+    for (flag, bytes) in [("--in-place", 10_000), ("--abort", 1)] {
+        sandbox.interrupt_merge("a", "a.gguf", flag, bytes);
+        sandbox.interrupt_merge("b", "b.gguf", flag, bytes);
+    }
+    sandbox.shell("mkdir c && mv a/* c && mv b/* a").ok();
+    sandbox.gguf("merge a --abort").ok();
+    sandbox.gguf("merge c --abort").ok();
+    assert_eq!([hashes("c"), hashes("a")], before);
+}
+
+#[test]
+fn force_never_replaces_an_input_of_an_unfinished_job() {
+    let sandbox = interrupted();
+    sandbox.write("other.gguf", whole());
+    sandbox.refuses_first("split other.gguf --shards 3 -o set/tiny --force", 3, "job-conflict");
+}
+
+#[test]
+fn another_programs_files_at_the_jobs_names_are_not_cut() {
+    let sandbox = interrupted();
+    sandbox.add_set("set");
+    let names = [PARTIAL, "out/tiny.gguf.reserve"];
+    names.iter().for_each(|name| sandbox.write(name, &whole()[..20_000]));
+    sandbox.gguf(ABORT).ok();
+    assert!(names.iter().all(|name| sandbox.read(name) == whole()[..20_000]));
+}
+
+#[test]
+fn a_pattern_means_only_the_job_whose_inputs_it_fits() {
+    let sandbox = interrupted();
+    sandbox.refuses("merge set/other-*.gguf --abort", 3, "no-such-path");
+    sandbox.gguf("merge set/tiny-*.gguf --abort").ok();
+}
+
+#[test]
+fn a_resumed_job_checks_its_destination_and_says_what_it_does_not_check() {
+    let sandbox = Sandbox::with_set();
+    sandbox.shell("cd set && sha256sum *.gguf > t.sha256").ok();
+    let list = sandbox.read("set/t.sha256");
+    sandbox.interrupt_merge("set", "set/t", "--in-place", 10_000);
+    let finish = "merge set -o set/t --in-place --force --write-checksum --checksums other";
+    sandbox.gguf(finish).exits(3).says("set/t.sha256 already exists").says("other was not read");
+    assert_eq!(sandbox.read("set/t.sha256"), list);
+
+    let sandbox = interrupted();
+    sandbox.write("out/tiny.gguf/file", "");
+    sandbox.refuses_first(&format!("{FINISH} --force"), 3, "output-exists");
+    sandbox.shell("cp -al set out/tiny.gguf/").ok();
+    sandbox.refuses_first(ABORT, 3, "not-movable");
+}
+
+#[test]
+fn an_input_with_the_longest_name_can_be_moved() {
+    let (sandbox, name) = (Sandbox::new(), "x".repeat(250) + ".gguf");
+    sandbox.write(&name, whole());
+    sandbox.gguf(&format!("merge {name} -o y.gguf --in-place")).ok();
+    assert_files(&sandbox, "y.gguf");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn an_input_that_has_become_the_output_is_not_deleted() {
+    let sandbox = Sandbox::new();
+    sandbox.write("x.gguf", whole());
+    sandbox.kill_at("unlink", 3, "merge x.gguf -o y.gguf --in-place");
+    sandbox.shell("mv y.gguf x.gguf && ln -s x.gguf y.gguf").ok();
+    sandbox.refuses("merge x.gguf -o y.gguf --in-place", 2, "output-is-input");
 }

@@ -54,7 +54,9 @@ fn a_partial_that_is_damaged_or_gone_is_written_again() {
     ] {
         let (sandbox, expected) = interrupted("--delete-splits");
         sandbox.shell(harm).ok();
-        sandbox.gguf("merge set --delete-splits").ok();
+        assert!(
+            !sandbox.shell("$GGUF merge set/* --delete-splits").ok().stderr().contains("warning")
+        );
         assert!(sandbox.read("m.gguf") == expected, "{harm}");
     }
 }

@@ -18,7 +18,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 struct Torture {
     disk: Disk,
-    can_cut_power: bool,
+    kind: &'static str,
     dice: TestRng,
     expected: String,
     /// About how long a run takes.
@@ -34,16 +34,16 @@ impl Torture {
         self.disk.sandbox.shell(script).stdout()
     }
 
-    /// Runs a command, and interrupts it unless it ends first. Returns whether it succeeded.
-    fn interrupt(&mut self, command: &str) -> bool {
+    /// Runs a command, and interrupts it unless it ends first.
+    fn interrupt(&mut self, command: &str) {
         let mut gguf = self.disk.sandbox.command(GGUF);
         gguf.args(command.split(' ')).stdout(Stdio::null()).stderr(Stdio::null());
         let mut child = gguf.spawn().unwrap();
         std::thread::sleep(self.pace.mul_f64(self.dice.random()));
-        if let Some(status) = child.try_wait().unwrap() {
-            return status.success();
+        if child.try_wait().unwrap().is_some() {
+            return;
         }
-        if self.can_cut_power && self.dice.random_bool(0.6) {
+        if self.kind != "exfat" && self.dice.random_bool(0.6) {
             self.disk.stop();
             self.power_cuts += u64::from(!child.wait().unwrap().success());
             self.disk.remount();
@@ -51,7 +51,6 @@ impl Torture {
             child.kill().unwrap();
             self.kills += u64::from(!child.wait().unwrap().success());
         }
-        false
     }
 
     /// No file may look whole and be wrong. Each input comes with its length and hash.
@@ -99,7 +98,13 @@ impl Torture {
         let is_done =
             || !self.files().contains(&format!(" {from}/")) && !self.files().contains(".journal");
         if !is_done() {
-            let (started, run) = (Instant::now(), self.disk.sandbox.gguf(command));
+            let (started, mut run) = (Instant::now(), self.disk.sandbox.gguf(command));
+            // A restored input goes on holding the extent that was cut, so a new start needs more.
+            if self.kind == "btrfs" && run.stderr().contains("free that much") {
+                assert_eq!(self.files(), before);
+                self.disk.leave_free(needed + (1 << 20));
+                run = self.disk.sandbox.gguf(command);
+            }
             if command == &abort && run.0.status.success() {
                 assert_eq!(self.files(), before, "{finish}");
                 return false;
@@ -119,15 +124,14 @@ impl Torture {
     }
 }
 
-fn torture(kind: &str) {
+fn torture(kind: &'static str) {
     let disk = Disk::new(kind);
     let expected = sha256(&disk.add_set());
     disk.sandbox.shell("mv disk/set disk/a && mkdir disk/b").ok();
     let seed = [setting("GGUF_TEST_SEED", 1).to_le_bytes(); 4].concat();
     let dice = TestRng::from_seed(RngAlgorithm::ChaCha, &seed);
-    let (can_cut_power, pace) = (kind != "exfat", Duration::from_millis(400));
-    let mut torture =
-        Torture { disk, can_cut_power, dice, expected, pace, kills: 0, power_cuts: 0 };
+    let pace = Duration::from_millis(400);
+    let mut torture = Torture { disk, kind, dice, expected, pace, kills: 0, power_cuts: 0 };
     let (mut from, mut to, mut jobs) = ("a", "b", [0, 0]);
     while torture.kills + torture.power_cuts < setting("GGUF_TEST_INTERRUPTIONS", 25) {
         let is_finished = torture.job(from, to);

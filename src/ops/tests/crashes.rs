@@ -170,6 +170,13 @@ fn a_merge_in_place_on_a_full_disk_without_holes() {
 }
 
 #[test]
+fn a_merge_in_place_that_keeps_no_headers() {
+    let mut scenario = Scenario::merge(Mode::InPlace);
+    scenario.start.held_past_end = 1;
+    explore(scenario);
+}
+
+#[test]
 fn a_join_in_place() {
     explore(Scenario::new(Form::Parts, Form::Whole, Mode::InPlace));
 }

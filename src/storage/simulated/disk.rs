@@ -145,6 +145,7 @@ pub(crate) struct Disk {
     pub fault: Fault,
     pub capacity: Option<u64>,
     pub lacks_holes: bool,
+    pub held_past_end: u64,
     pub longest_file: Option<(u64, &'static str)>,
     /// The name of every call so far.
     pub calls: Vec<&'static str>,

@@ -125,7 +125,7 @@ impl FileSystem for SimulatedFileSystem {
             stable_inodes: true,
             frees_late: false,
             has_holes: !disk.lacks_holes,
-            held_past_end: 0,
+            held_past_end: disk.held_past_end,
             is_remote: false,
         };
         let (available, longest_file) = (Some(disk.available()), disk.longest_file);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::{Budget, movable};
 use crate::display::{Escaped, Size};
 use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
 use crate::job::{Record, Side, digest};
 use crate::progress::{Event, stop_if_cancelled};
-use crate::storage::{Buffer, IoMode, Volume};
+use crate::storage::{Buffer, IoMode, Sink, Volume};
 use crate::threads::try_each;
 use crate::transfer::{Engine, Workspace};
 use crate::{Code, Error, Finding};
@@ -21,16 +22,40 @@ impl Workspace<'_> {
     pub(super) fn drain(&mut self, from: Side, file: usize, is_across: &[bool]) -> Result<()> {
         let all = self.pieces.in_file(from, file).iter().copied();
         let mut left: Vec<_> = all.filter(|&piece| !is_across[piece]).collect();
-        let mut is_patient = true;
+        // Where a header would hold on to the whole extent that it starts, that goes too.
+        let keeps_head = self.volume()?.traits.held_past_end == 0;
+        let least = if keeps_head { self.job.files[from][file].head_len } else { 0 };
+        let mut most = usize::MAX;
         loop {
-            let head_len = self.job.files[from][file].head_len;
-            self.cut(from, file, left.last().map_or(head_len, |&p| self.pieces[p].end(from)))?;
+            self.cut(from, file, left.last().map_or(least, |&p| self.pieces[p].end(from)))?;
             if left.is_empty() {
                 return Ok(());
             }
-            let count = self.wait_for_room(from, &left, &mut is_patient)?;
-            self.copy_window(from, &left.split_off(left.len() - count))?;
+            let count = self.wait_for_room(from, &left)?.min(most);
+            let window = &left[left.len() - count..];
+            match self.write_window(from, window) {
+                // btrfs counts its free space late. Nothing has been synced, so this is no retry
+                // of a failed sync.
+                Err(error) if error.code() == Code::NoSpace && count > 1 => {
+                    most = count / 2;
+                    self.refresh(from.other(), self.pieces[window[0]].at[from.other()].file)?;
+                    self.reclaim_space(0)?;
+                }
+                Err(error) if error.code() == Code::NoSpace => {
+                    let volume = self.volume()?;
+                    return Err(error.map(|problem| blame_snapshots(problem, &volume)));
+                }
+                written => {
+                    self.verify_window(from.other(), window, written?)?;
+                    left.truncate(left.len() - count);
+                }
+            }
         }
+    }
+
+    fn reclaim_space(&self, wait_ms: u64) -> Result<()> {
+        let (folder, wait) = (self.job.folder(), Duration::from_millis(wait_ms));
+        self.engine.fs.reclaim_space(folder, wait).or_cannot("sync", folder)
     }
 
     fn volume(&self) -> Result<Volume> {
@@ -54,7 +79,9 @@ impl Workspace<'_> {
         }
         // A cut inside a block zeroes the rest of it, which can reach the disk before the length.
         let len = keep.next_multiple_of(self.volume()?.block.max(1));
-        if len >= old_len {
+        // Ours have no magic while they can be drained. This one is some other program's.
+        let start = || self.engine.fs.read_start(path, MAGIC.len() as u64).or_cannot("read", path);
+        if len >= old_len || side == Side::Output && start()? == MAGIC {
             return Ok(());
         }
         let sink = self.open(side, file, IoMode::Buffered)?;
@@ -68,8 +95,8 @@ impl Workspace<'_> {
     }
 
     /// How many pieces from the end of `left` to move next.
-    fn wait_for_room(&self, from: Side, left: &[usize], is_patient: &mut bool) -> Result<usize> {
-        let Engine { fs, observer, tuning } = self.engine;
+    fn wait_for_room(&mut self, from: Side, left: &[usize]) -> Result<usize> {
+        let Engine { observer, tuning, .. } = self.engine;
         let mut waits = WAITS_FOR_SPACE.into_iter();
         loop {
             stop_if_cancelled(observer)?;
@@ -78,15 +105,18 @@ impl Workspace<'_> {
             let fits = |cost: &u64| cost + tuning.slack <= free;
             let costs = self.costs(from, left, &volume);
             if let count @ 1.. = costs.iter().copied().take_while(fits).count() {
+                self.expects_space = true;
                 return Ok(count);
             }
-            match waits.next().filter(|&wait| wait == 0 || *is_patient && volume.traits.frees_late)
+            match waits
+                .next()
+                .filter(|&wait| wait == 0 || self.expects_space && volume.traits.frees_late)
             {
-                Some(wait) => (fs.reclaim_space(self.job.folder(), Duration::from_millis(wait)))
-                    .or_cannot("sync", self.job.folder())?,
-                // Undoing is the way out of a full disk, so it tries whatever the figures say.
-                None if from == Side::Output => {
-                    *is_patient = false;
+                Some(wait) => self.reclaim_space(wait)?,
+                // An interrupted window has its space already. And undoing is the way out of a full
+                // disk, so it tries whatever the figures say.
+                None if free >= tuning.slack / 2 || from == Side::Output => {
+                    self.expects_space = false;
                     return Ok(1);
                 }
                 None => return Err(no_room(&volume, costs[0] + tuning.slack, free)),
@@ -115,7 +145,7 @@ impl Workspace<'_> {
     }
 
     /// All of `window` is in one file, and goes to one file.
-    fn copy_window(&mut self, from: Side, window: &[usize]) -> Result<()> {
+    fn write_window(&self, from: Side, window: &[usize]) -> Result<Box<dyn Sink>> {
         let Engine { fs, observer, tuning } = self.engine;
         let (to, at) = (from.other(), self.pieces[window[0]].at);
         let (source_path, path) = (&self.path(from, at[from].file), &self.path(to, at[to].file));
@@ -144,6 +174,14 @@ impl Workspace<'_> {
             source.forget(at[from].offset, len);
             Ok::<_, Error>(())
         })?;
+        Ok(sink)
+    }
+
+    fn verify_window(&mut self, to: Side, window: &[usize], sink: Box<dyn Sink>) -> Result<()> {
+        let (Engine { observer, tuning, .. }, file) =
+            (self.engine, self.pieces[window[0]].at[to].file);
+        let (path, pieces, digests) =
+            (&self.path(to, file), &self.pieces, &self.progress().digests);
         sink.sync().or_cannot("sync", path)?;
         try_each(tuning.threads, window, |index, buffer: &mut Buffer| {
             let (offset, len) = (pieces[*index].at[to].offset, pieces[*index].len);
@@ -155,8 +193,8 @@ impl Workspace<'_> {
             observer.on_event(Event::Advanced(len));
             Ok::<_, Error>(())
         })?;
-        drop((source, sink));
-        self.refresh(to, at[to].file)
+        drop(sink);
+        self.refresh(to, file)
     }
 }
 
@@ -164,8 +202,12 @@ fn no_room(volume: &Volume, needed: u64, free: u64) -> Error {
     let mount = Escaped::path(&volume.mount_point);
     let problem = Finding::error(Code::NoSpace, format!("not enough space on {mount} to go on"))
         .detail(format!("the next step needs {}, {} free", Size(needed), Size(free)));
-    match volume.traits.frees_late {
-        true => problem.detail("a snapshot would keep what has been cut from the inputs").into(),
-        false => problem.into(),
+    blame_snapshots(problem, volume).into()
+}
+
+fn blame_snapshots(problem: Finding, volume: &Volume) -> Finding {
+    match volume.traits.name {
+        "btrfs" | "zfs" | "nfs" => problem.detail("a snapshot keeps what is cut from a file"),
+        _ => problem,
     }
 }

@@ -14,13 +14,13 @@ mod survey;
 mod undo;
 
 use super::ledger::Digests;
-use super::{Workspace, reparse};
+use super::{Workspace, identity, reparse, workspace};
 use crate::Finding;
 use crate::error::{IoContext, Result};
 use crate::job::{MOVING_MARK, Record, Side};
 use crate::plan::Plan;
 use crate::progress::{Phase, in_phase, stop_if_cancelled};
-use crate::storage::{IoMode, first_nonzero, write_verified};
+use crate::storage::{IoMode, LockKind, first_nonzero, write_verified};
 
 pub(super) use budget::Budget;
 pub(super) use reserve::check_reserve;
@@ -47,20 +47,17 @@ impl Workspace<'_> {
             reparse::check(self.engine.fs, output)?;
         }
         self.hold_reserve(window)?;
-        super::identity::check_inputs(self.engine.fs, plan)?;
+        identity::check_inputs(self.engine.fs, plan)?;
         self.move_forward(&Survey::of_new_job(self))
     }
 
-    /// Fills the outputs, and leaves each input no more than its header.
+    /// Fills the outputs, and leaves each input at most its header.
     pub(super) fn move_forward(&mut self, survey: &Survey) -> Result<()> {
         let Survey { holds, .. } = survey;
         let bytes = self.pieces.bytes((0..self.pieces.len()).filter(|&p| !holds.output[p]));
         in_phase(self.engine.observer, Phase::Writing, bytes, || {
             for input in self.files(Side::Input) {
-                // Hours may have passed. The first input is open for our own lock.
-                if input > 0 && self.seen.input[input].is_some() {
-                    movable::check_not_in_use(self.engine.fs, &self.path(Side::Input, input))?;
-                }
+                self.check_still_unused(input)?;
                 self.drain(Side::Input, input, &holds.output)?;
             }
             Result::Ok(())
@@ -73,7 +70,22 @@ impl Workspace<'_> {
         stop_if_cancelled(self.engine.observer)
     }
 
-    /// Makes right all of a file that is neither a piece nor its magic.
+    /// Hours may have passed since the pre-flight.
+    fn check_still_unused(&mut self, input: usize) -> Result<()> {
+        let (fs, path) = (self.engine.fs, &self.path(Side::Input, input));
+        if self.seen.input[input].is_none() {
+            return Ok(());
+        }
+        // Our own lock keeps the first input open. The journal's lock still holds meanwhile.
+        let had_lock = self.input_lock.take_if(|_| input == 0).is_some();
+        movable::check_not_in_use(fs, path)?;
+        if had_lock {
+            self.input_lock = workspace::lock(fs, path, LockKind::Exclusive)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a file whose pieces are all there its length and its zeros, and checks its header.
     fn seal(&mut self, side: Side, index: usize) -> Result<()> {
         let (path, file) = (&self.path(side, index), &self.job.files[side][index]);
         let sink = self.open(side, index, IoMode::Buffered)?;
@@ -82,11 +94,7 @@ impl Workspace<'_> {
         }
         sink.sync().or_cannot("sync", path)?;
         if !self.has_head(side, index, &*sink, file.len)? {
-            // Only an input's header is in the journal.
-            let from = self.magic_len(side, index);
-            let head = file.head.get(from..).filter(|_| side == Side::Input);
-            let head = head.ok_or_else(|| Finding::read_back_mismatch(path))?;
-            write_verified(&*sink, path, from as u64, head)?;
+            return Err(Finding::read_back_mismatch(path).into());
         }
         let source = self.engine.fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
         for mut gap in self.pieces.gaps(side, index, file) {

@@ -16,11 +16,11 @@ fn refusal(path: &Path, reason: &str, hint: &str) -> Error {
 /// `entry` is of the name itself, not of what it may link to.
 pub(crate) fn check_names(path: &Path, entry: &Stat) -> Result<()> {
     if entry.kind == FileKind::Symlink {
-        let hint = "put the file itself in the link's place, or leave out --in-place";
+        let hint = "put the file itself in the link's place";
         Err(refusal(path, "it is a symbolic link, and its target may be a cache's", hint))
     } else if entry.links > 1 {
-        let hint = "remove the other links (find -samefile shows them), or leave out --in-place";
-        Err(refusal(path, "it has other hard links, which would be cut short too", hint))
+        let hint = "remove the other links (find -samefile shows them)";
+        Err(refusal(path, "it has other hard links, which would be changed too", hint))
     } else {
         Ok(())
     }

@@ -4,21 +4,23 @@ use std::path::Path;
 
 use super::Budget;
 use super::budget::reserve_len;
-use crate::Finding;
 use crate::error::{IoContext, Result};
-use crate::job::digest;
+use crate::job::{Side, digest};
 use crate::storage::{FileKind, FileSystem, IoMode, Open, Stat, if_exists};
 use crate::transfer::Workspace;
+use crate::{Code, Finding};
 
 const SIGNATURE: &[u8] = b"gguf reserve\n";
 
-/// A reserve that has outlived its journal, if there is one. Any other file is in the way.
+/// The reserve at this path, if there is one. Any other file is in the way.
 pub(crate) fn check_reserve(fs: &dyn FileSystem, path: &Path) -> Result<Option<Stat>> {
     let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
         return Ok(None);
     };
     let start = || fs.read_start(path, SIGNATURE.len() as u64).or_cannot("read", path);
-    match stat.kind == FileKind::File && start()? == SIGNATURE {
+    match stat.kind == FileKind::File
+        && (stat.len <= SIGNATURE.len() as u64 || start()? == SIGNATURE)
+    {
         true => Ok(Some(stat)),
         false => Err(Finding::in_the_way(path).into()),
     }
@@ -31,7 +33,9 @@ impl Workspace<'_> {
         self.release_reserve()?;
         let len = reserve_len(window, self.engine.tuning);
         let sink = fs.open_sink(path, Open::Create, IoMode::Buffered).or_cannot("create", path)?;
-        sink.write_at(0, SIGNATURE).and_then(|()| sink.reserve(len)).or_cannot("write", path)?;
+        // Synced alone, so that a longer file without it is never ours.
+        let signed = sink.write_at(0, SIGNATURE).and_then(|()| sink.sync());
+        signed.and_then(|()| sink.reserve(len)).or_cannot("write", path)?;
         let claimed = fs.stat(path).or_cannot("check", path)?.len;
         // Where space cannot be claimed it is filled, with bytes that do not compress.
         for at in (claimed..len).step_by(1 << 20) {
@@ -53,19 +57,20 @@ impl Workspace<'_> {
         let window = (spare / 2).min(Budget::longest_window(&volume, tuning));
         let is_gone = if_exists(fs.stat_link(path)).or_cannot("check", path)?.is_none();
         match is_gone && window >= self.job.piece_len && !self.is_committed() {
-            true => self.hold_reserve(window.min(self.job.bytes(crate::job::Side::Input))),
+            true => self.hold_reserve(window.min(self.job.bytes(Side::Input))),
             false => Ok(()),
         }
     }
 
     pub(in crate::transfer) fn release_reserve(&self) -> Result<()> {
         let (fs, path) = (self.engine.fs, &self.job.reserve_path());
-        let look = || if_exists(fs.stat_link(path)).or_cannot("check", path);
-        let Some(stat) = self.job.is_in_place().then(look).transpose()?.flatten() else {
-            return Ok(());
+        let stat = match self.job.is_in_place().then(|| check_reserve(fs, path)) {
+            Some(Err(error)) if error.code() != Code::OutputExists => return Err(error),
+            Some(Ok(Some(stat))) => stat,
+            _ => return Ok(()),
         };
         // XFS frees a deleted file in the background, and a truncated one at once.
-        if stat.kind == FileKind::File && stat.links == 1 {
+        if stat.links == 1 {
             let sink =
                 fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("open", path)?;
             sink.set_len(0).and_then(|()| sink.sync()).or_cannot("remove", path)?;

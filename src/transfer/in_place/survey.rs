@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use crate::display::{Escaped, Size};
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{Side, Sides, Stage, Times, digest, digest_of_head};
+use crate::job::{MOVING_MARK, Side, Sides, Stage, Times, digest, digest_of_head};
 use crate::model::ModelKind;
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
 use crate::storage::{Buffer, FileKind, IoMode, Open, Sink, first_nonzero};
@@ -84,18 +84,21 @@ impl Survey {
                 return None;
             } else if self.strange.input.contains(&input) {
                 let predicate = "is not the file that the job began with";
-                Finding::about(path, Code::InputChanged, predicate).hint(match lost {
-                    0 if !starts_over => "move it away, or download it again",
-                    _ => "download it again; keep the .partial and the .journal",
-                })
+                let mut pieces = workspace.pieces.in_file(Side::Input, input).iter();
+                let is_needed = starts_over || pieces.any(|&piece| !self.holds.output[piece]);
+                let problem = Finding::about(path, Code::InputChanged, predicate);
+                if is_needed { problem } else { problem.detail("the job can also do without it") }
             } else if lost > 0 || starts_over && !self.is_whole(workspace, input) {
                 Finding::about(path, Code::DataLost, "has to be downloaded again")
                     .detail(self.cause_of_loss(workspace, input, lost))
-                    .hint("keep the .partial and the .journal; the same command then carries on")
             } else {
                 return None;
             };
-            Some(problem)
+            Some(problem.hint(format!(
+                "download it again, keeping the .partial and the .journal, and the job carries on; \
+                 to give up the job and its data, delete {}.journal, .reserve and .partial",
+                Escaped::path(&workspace.job.journal.with_extension(""))
+            )))
         };
         Error::unless_empty(workspace.files(Side::Input).filter_map(problem).collect())
     }
@@ -104,9 +107,14 @@ impl Survey {
         let pieces = workspace.pieces.in_file(Side::Input, input).iter().copied();
         let mut missing = pieces.filter(|&p| !self.holds.input[p] && !self.holds.output[p]);
         let Some(output) = missing.next().map(|p| workspace.pieces[p].at.output.file) else {
-            return "an output is gone or damaged, so the job has to start over".into();
+            return "an output is damaged or gone; unless you can put it back, the job starts over"
+                .into();
         };
-        let gone = if workspace.seen.output[output].is_none() { ", which is gone" } else { "" };
+        let gone = if workspace.seen.output[output].is_none() {
+            ", which is gone: if you moved that, put it back"
+        } else {
+            ""
+        };
         let output = workspace.path(Side::Output, output);
         format!("{} of it is neither there nor in {}{gone}", Size(lost), Escaped::path(&output))
     }
@@ -251,17 +259,25 @@ impl Workspace<'_> {
             first.map(|dirt| dirt.is_none()).or_cannot("read", path)
         };
         let magic_len = self.magic_len(side, index).min(stat.len as usize);
-        let has_magic = || fs.read_start(path, magic_len as u64).map(|s| s == MAGIC[..magic_len]);
+        let start = || fs.read_start(path, magic_len as u64).or_cannot("read", path);
+        let has_magic = || start().map(|start| start == MAGIC[..magic_len]);
         let is_sound = match side {
-            Side::Input if survey.unfinished.contains(&index) => true,
+            Side::Input if survey.unfinished.contains(&index) => {
+                stat.len <= file.head_len || self.has_head(side, index, &*sink, stat.len)?
+            }
             Side::Input => {
                 wrong.is_empty()
-                    && has_magic().or_cannot("read", path)?
+                    && has_magic()?
                     && self.has_head(side, index, &*sink, stat.len)?
                     && has_clean_gaps()?
             }
             Side::Output => {
-                (!self.is_named[index] || has_magic().or_cannot("read", path)?)
+                let is_marked = match (self.is_named[index], self.is_committed()) {
+                    (true, _) => has_magic()?,
+                    (_, true) => true,
+                    _ => start()? == MOVING_MARK,
+                };
+                is_marked
                     && self.has_head(side, index, &*sink, stat.len)?
                     && (!self.is_committed() || has_clean_gaps()?)
             }

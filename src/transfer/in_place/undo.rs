@@ -9,7 +9,7 @@ use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Side, Stage};
 use crate::progress::{Phase, in_phase};
-use crate::storage::{IoMode, folder_of, if_exists, write_verified};
+use crate::storage::{FileKind, IoMode, folder_of, if_exists, write_verified};
 use crate::transfer::{Undone, Workspace};
 use crate::{Code, Finding};
 
@@ -26,6 +26,7 @@ impl Workspace<'_> {
         }
 
         self.release_reserve()?;
+        self.expects_space = true;
         self.journal.reach(Stage::Undoing)?;
         for &input in &to_fill {
             if self.seen.input[input].is_none() {
@@ -36,15 +37,14 @@ impl Workspace<'_> {
             }
         }
         guards.iter().try_for_each(|&input| self.set_magic(input, &[0; MAGIC.len()]))?;
+        to_fill.iter().try_for_each(|&input| self.restore_head(input))?;
         let bytes = self.pieces.bytes((0..self.pieces.len()).filter(|&piece| !is_home[piece]));
         in_phase(self.engine.observer, Phase::Restoring, bytes, || {
-            self.files(Side::Output).try_for_each(|output| match self.seen.output[output] {
-                // One that is about to go holds up nothing else, unless it has data to give.
-                Some(stat) if stat.kind == crate::storage::FileKind::File => {
-                    self.drain(Side::Output, output, &is_home)
-                }
-                _ => Ok(()),
-            })
+            let is_file = |&output: &usize| {
+                self.seen.output[output].is_some_and(|s| s.kind == FileKind::File)
+            };
+            let outputs: Vec<_> = self.files(Side::Output).filter(is_file).collect();
+            outputs.into_iter().try_for_each(|output| self.drain(Side::Output, output, &is_home))
         })?;
         to_fill.iter().try_for_each(|&input| self.seal(Side::Input, input))?;
         guards.iter().try_for_each(|&input| self.set_magic(input, &MAGIC))?;
@@ -83,6 +83,19 @@ impl Workspace<'_> {
             0,
             &magic[..len],
         )?;
+        self.refresh(Side::Input, input)
+    }
+
+    /// Done before any data, so that the header tells a later run that the file is ours.
+    fn restore_head(&mut self, input: usize) -> Result<()> {
+        let (head, from) = (&self.job.files.input[input].head, self.magic_len(Side::Input, input));
+        let (sink, len) =
+            (self.open(Side::Input, input, IoMode::Buffered)?, self.len_of(Side::Input, input));
+        if head.len() > from
+            && (len < head.len() as u64 || !self.has_head(Side::Input, input, &*sink, len)?)
+        {
+            write_verified(&*sink, &self.path(Side::Input, input), from as u64, &head[from..])?;
+        }
         self.refresh(Side::Input, input)
     }
 
