@@ -12,7 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Contestant:
     proof: str = ""
     seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
+    disk_bytes: int = 0
 
 
 def merge() -> list[Contestant]:
@@ -69,6 +71,21 @@ def split() -> list[Contestant]:
             proof="gguf merge out -o - -q | cmp - whole.gguf",
         ),
         Contestant("gguf split, from the ten shards", "gguf split set --shards 4 -o out/"),
+    ]
+
+
+def download() -> list[Contestant]:
+    return [
+        Contestant(
+            "hf download, llama-gguf-split --merge, sync",
+            "hf download user/repo --local-dir out/set"
+            f" && llama-gguf-split --merge out/set/{FIRST} out/m.gguf && sync out/m.gguf",
+        ),
+        Contestant(
+            "gguf merge hf://user/repo",
+            "gguf merge hf://user/repo -o out/m.gguf",
+            proof="cmp out/m.gguf whole.gguf",
+        ),
     ]
 
 
@@ -117,6 +134,7 @@ def tensor_hashes() -> list[Contestant]:
 RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
     "split": split,
+    "download": download,
     "dry-run": dry_run,
     "inspect": inspect,
     "verify": verify,
@@ -147,6 +165,19 @@ def make_inputs() -> None:
     )
 
 
+@contextmanager
+def mock_hub() -> Iterator[None]:
+    """Serves the set on loopback. It reads from the same disk, and from a cold cache too."""
+    server = PROJECT / "target/release/examples/mock_hub"
+    with subprocess.Popen([server, "set"], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        os.environ.update(HF_ENDPOINT=process.stdout.readline().strip(), HF_HOME="out/home")
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def start_cold(setup: str) -> None:
     shutil.rmtree("out", ignore_errors=True)
     Path("out").mkdir()
@@ -171,6 +202,8 @@ def run_once(contestant: Contestant) -> None:
             log.seek(0)
             sys.exit(f"{contestant.command} failed:\n{log.read().decode(errors='replace')}")
     contestant.peak_bytes = max(contestant.peak_bytes, usage.ru_maxrss * 1024)
+    written = (path for path in Path("out").rglob("*") if path.is_file())
+    contestant.disk_bytes = sum(path.stat().st_blocks * 512 for path in written)
     if contestant.proof and len(contestant.seconds) == 1:
         subprocess.run(contestant.proof, shell=True, check=True, stdout=subprocess.DEVNULL)
 

@@ -92,6 +92,7 @@ codes! {
     OutputChanged "output-changed" 3 "Something else changed or removed an output.",
     ReadBackMismatch "read-back-mismatch" 3 "The output does not hold what was written to it.",
     Io "io-error" 3 "Reading or writing failed.",
+    Network "network-error" 3 "A server cannot be reached, or does not answer as it should.",
     Interrupted "interrupted" 3 "The run was cancelled.",
     PipeClosed "pipe-closed" 3 "The reader of standard output went away.",
 }

@@ -49,6 +49,10 @@ pub struct Finding {
     pub offset: Option<u64>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Carried(Finding);
+
 impl Finding {
     /// An error that concerns no one file.
     pub fn error(code: Code, message: impl Into<String>) -> Self {
@@ -72,6 +76,9 @@ impl Finding {
     /// A failed system call. Whatever its kind, it is the environment's fault: status 3.
     pub(crate) fn io(verb: &str, file: &Path, error: &io::Error) -> Self {
         use io::ErrorKind::*;
+        if let Some(Carried(finding)) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            return finding.clone();
+        }
         let (code, hint) = match error.kind() {
             NotFound | NotADirectory => (Code::NoSuchPath, "check the path"),
             PermissionDenied | ReadOnlyFilesystem => {
@@ -89,6 +96,11 @@ impl Finding {
         Self::error(code, format!("cannot {verb} {}: {cause}", Escaped::path(file)))
             .in_file(file)
             .hint(hint)
+    }
+
+    /// For a layer that speaks in I/O errors. [`Finding::io`] takes it out again.
+    pub(crate) fn into_io(self) -> io::Error {
+        io::Error::other(Carried(self))
     }
 
     pub(crate) fn locked(path: &Path) -> Self {

@@ -80,6 +80,7 @@ pub fn write_report(report: &WriteReport, error: Option<&Error>, options: &Write
         "in_place": options.in_place,
         "resumed": report.resumed.is_some(),
         "resumed_bytes": report.resumed.unwrap_or(0),
+        "commit": report.commit,
         "aborted": report.outcome == Outcome::Undone,
         "restored": report.restored.iter().map(|input| path(input)).collect::<Value>(),
         "inputs": report.model.as_ref().map_or(json!([]), files),

@@ -21,6 +21,7 @@ Examples:
   gguf merge UD-Q4_K_XL/ --in-place       With no room for a second copy
   gguf merge UD-Q4_K_XL/ --abort          Undo a merge that was interrupted
   gguf merge X-00001-of-00010.gguf -o a/  Write a/X.gguf
+  gguf merge hf://user/repo:Q4_K_M        Download straight into one file
   gguf merge X.gguf.part1of3              Join raw parts
   gguf merge X/ -o - | ssh host 'cat >X'  Stream to another machine";
 

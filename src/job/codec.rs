@@ -9,7 +9,7 @@ use byteorder::{LE, ReadBytesExt};
 use super::paths::{follow, to_bytes};
 use super::{Job, JobFile, Mode, Pieces, Place, Request, Side, Sides, Span, Times, Verb};
 use crate::model::{MAX_SHARDS, ModelKind};
-use crate::storage::name_from_bytes;
+use crate::storage::{is_remote, name_from_bytes};
 
 const VERBS: [Verb; 2] = [Verb::Merge, Verb::Split];
 const MODES: [Mode; 3] = [Mode::Keep, Mode::Delete, Mode::InPlace];
@@ -49,6 +49,7 @@ pub(super) fn encode(job: &Job, ways: &[PathBuf]) -> Vec<u8> {
     out.choice(&FLAGS, &request.write_checksum);
     out.choice(&KINDS, &job.kind);
     out.bytes(request.layout.as_bytes());
+    out.bytes(request.commit.as_bytes());
     out.bytes(job.merged_name.as_encoded_bytes());
     out.numbers([job.vouched_for as u64, job.new_folders as u64, job.piece_len]);
     for side in [Side::Input, Side::Output] {
@@ -135,13 +136,16 @@ pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> io::Re
     // It is shown as part of a command to run.
     let layout = String::from_utf8_lossy(from.bytes()?).into_owned();
     ensure(layout.chars().all(|c| c.is_ascii_alphanumeric() || "- ".contains(c)))?;
+    let commit = String::from_utf8_lossy(from.bytes()?).into_owned();
     let merged_name = from.name()?;
     let (vouched_for, new_folders) = (from.up_to(MAX_SHARDS)?, from.up_to(4096)?);
     let piece_len = from.up_to(LONGEST_PIECE)?;
     let input = from.list(MAX_SHARDS, |from| {
         let way = PathBuf::from(name_from_bytes(from.bytes()?));
         ensure(way.file_name().is_some())?;
-        from.file(follow(real_folder, &way))
+        // Only a copy that deletes nothing can be from a server.
+        ensure(!is_remote(&way) || mode == Mode::Keep)?;
+        from.file(if is_remote(&way) { way } else { follow(real_folder, &way) })
     })?;
     let output = from.list(MAX_SHARDS, |from| {
         let name = from.name()?;
@@ -155,7 +159,7 @@ pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> io::Re
     let job = Job {
         id: super::digest(bytes),
         journal: journal.to_owned(),
-        request: Request { verb, mode, layout, force, write_checksum },
+        request: Request { verb, mode, layout, force, write_checksum, commit },
         kind,
         merged_name,
         vouched_for: vouched_for as usize,

@@ -108,6 +108,8 @@ pub(crate) struct Request {
     pub layout: String,
     pub force: bool,
     pub write_checksum: bool,
+    /// The Hub's commit that the inputs are fetched at, or empty.
+    pub commit: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{IoContext, Result};
-use crate::storage::{FileSystem, folder_of, if_exists, with_suffix};
+use crate::storage::{FileSystem, folder_of, if_exists, is_remote, with_suffix};
 
 pub(crate) fn partial_path(output: &Path) -> PathBuf {
     with_suffix(output, ".partial")
@@ -38,6 +38,9 @@ pub(crate) fn is_same_place(fs: &dyn FileSystem, one: &Path, other: &Path) -> io
 
 /// The way from a folder to a path. Both are absolute, and have no links among their folders.
 pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
+    if is_remote(to) {
+        return to.into();
+    }
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);
     up.chain(to.components().skip(shared)).collect()
@@ -57,5 +60,8 @@ pub(super) fn follow(from: &Path, way: &Path) -> PathBuf {
 }
 
 pub(super) fn to_bytes(path: &Path) -> Vec<u8> {
+    if is_remote(path) {
+        return path.as_os_str().as_encoded_bytes().into();
+    }
     path.iter().map(OsStr::as_encoded_bytes).collect::<Vec<_>>().join(&b'/')
 }

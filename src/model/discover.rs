@@ -10,7 +10,7 @@ use super::names::{Family, MemberName, has_gguf_extension};
 use super::probe::Probe;
 use crate::display::{Count, Escaped};
 use crate::format::Budget;
-use crate::storage::{FileKind, FileSystem, folder_of};
+use crate::storage::{FileKind, FileSystem, decode, folder_of, is_remote};
 use crate::{Code, Finding};
 
 /// Files that together may be one model.
@@ -41,11 +41,16 @@ impl Candidate {
     }
 
     pub(super) fn merged_name(&self) -> OsString {
-        match (&self.naming, self.paths[0].file_name()) {
+        let name = match (&self.naming, self.paths[0].file_name()) {
             (Some(name), _) => name.family.merged_name(),
             (None, Some(name)) if !self.is_set => name.to_owned(),
             _ => "merged.gguf".into(),
-        }
+        };
+        let is_url = is_remote(&self.paths[0]) && !self.paths[0].starts_with("hf:");
+        let is_a_name = |name: &String| {
+            Path::new(name).file_name() == Some(name.as_ref()) && !name.contains('\0')
+        };
+        name.to_str().filter(|_| is_url).map(decode).filter(is_a_name).map_or(name, OsString::from)
     }
 
     /// Where the member with this index would be.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::hub_files::RepoFile;
 use super::{InputFile, Model, Surroundings};
 use crate::display::{Escaped, Size};
-use crate::storage::{FileKind, Stat, folder_of, with_suffix};
+use crate::storage::{FileKind, Stat, folder_of, is_remote, with_suffix};
 use crate::{Code, Finding};
 
 /// aria2 writes under the final name, often at full length, and keeps this file beside it.
@@ -101,7 +101,9 @@ fn age(stat: &Stat) -> String {
 pub(crate) fn leftovers(around: &Surroundings<'_>, model: &Model) -> Vec<Leftover> {
     let mut seen = HashSet::new();
     let mut places = BTreeSet::new();
-    for file in model.files.iter().filter(|file| seen.insert(folder_of(&file.path))) {
+    for file in
+        model.files.iter().filter(|f| !is_remote(&f.path) && seen.insert(folder_of(&f.path)))
+    {
         let folder = folder_of(&file.path);
         places.insert((folder.to_owned(), folder.to_owned(), false));
         let absolute = around.absolute(&file.path).unwrap_or_default();

@@ -3,6 +3,7 @@
 //! Opening never fails. A damaged set opens as far as it exists and carries its findings; the
 //! command decides what to refuse.
 
+mod address;
 mod alignment;
 pub(crate) mod checksums;
 mod concatenation;
@@ -14,6 +15,7 @@ mod layout;
 mod names;
 mod parts;
 mod probe;
+pub(crate) mod remote;
 mod shards;
 mod surroundings;
 
@@ -22,7 +24,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::format::{Budget, Header, Key, Tensor, Value};
-use crate::storage::{FileSystem, Joined, Stat};
+use crate::storage::{FileSystem, Joined, Stat, is_remote};
 use crate::{Code, Finding};
 
 pub(crate) use discover::{Candidate, Discovery};
@@ -191,7 +193,23 @@ impl Model {
         concatenation::detect(fs, &mut model);
         keys::check(&mut model);
         downloads::find_unfinished(around, &mut model);
+        let is_published = |finding: &&mut Finding| finding.file.as_deref().is_some_and(is_remote);
+        for finding in model.findings.iter_mut().filter(is_published) {
+            if finding.hint.as_ref().is_some_and(|hint| hint.contains(" again"))
+                && finding.code.exit_status() == 1
+            {
+                finding.hint = Some(
+                    "it is like this on the server: check the address, or tell its publisher"
+                        .into(),
+                );
+            }
+        }
         model
+    }
+
+    /// Whether any of its files is on a server.
+    pub fn is_remote(&self) -> bool {
+        self.files.iter().any(|file| is_remote(&file.path))
     }
 
     pub fn is_sound(&self) -> bool {

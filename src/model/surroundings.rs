@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::hub_files::TreeListing;
 use crate::Finding;
-use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists};
+use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists, is_remote};
 
 /// Linux gives up on a chain of links at the same length.
 const MAX_LINK_HOPS: usize = 40;
@@ -106,6 +106,9 @@ impl<'fs> Surroundings<'fs> {
     /// The path, then each link's target in turn. A cache says things in the names along the way
     /// that the final target's name does not.
     pub fn hops(&self, path: &Path) -> Vec<PathBuf> {
+        if is_remote(path) {
+            return Vec::new();
+        }
         let follow = |link: &PathBuf| {
             self.optional(link, self.fs.stat_link(link))
                 .filter(|stat| stat.kind == FileKind::Symlink)?;

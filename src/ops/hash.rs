@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::model::checksums::format_line;
 use crate::model::{Discovery, Model, Surroundings};
 use crate::progress::Observer;
-use crate::storage::LocalFileSystem;
+use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Finding};
 
 /// What to hash, and how.
@@ -80,20 +80,23 @@ pub fn hash<'a>(
     options: &'a HashOptions,
     observer: &'a dyn Observer,
 ) -> impl Iterator<Item = Hashes> + 'a {
-    let fs = &LocalFileSystem;
-    let Discovery { candidates, findings, bystanders } = Discovery::of(fs, &options.models);
+    let overlay = Overlay::new(&LocalFileSystem, observer);
+    let (models, unmounted) = super::choose::mount_each(&overlay, &options.models);
+    let Discovery { candidates, findings, bystanders } = Discovery::of(&overlay, &models);
     let blank = |path, findings| Hashes {
         path,
         algorithm: options.algorithm,
         findings,
         ..Hashes::default()
     };
-    let no_models = findings
+    let no_models = unmounted
         .into_iter()
+        .chain(findings)
         .chain(bystanders)
         .map(move |finding| blank(finding.file.clone().unwrap_or_default(), vec![finding]));
     let mut stopped = false;
     let models = candidates.into_iter().map_while(move |candidate| {
+        let fs = &overlay;
         let model = (!stopped).then(|| Model::open(&Surroundings::new(fs), &candidate))?;
         let matters = |f: &&Finding| f.is_error() || options.tensors && f.code == Code::UnknownType;
         let mut hashes =

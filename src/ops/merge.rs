@@ -9,7 +9,7 @@ use super::{ModelKind, WriteOptions, WriteReport};
 use crate::check::expect;
 use crate::job::Verb;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem};
+use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding, plan};
 
@@ -93,21 +93,29 @@ pub(super) fn merge_on(
         names_output: options.output != MergeOutput::CurrentFolder,
         expect_tensors: options.expect_tensors,
     };
-    Run::new(fs, observer, &options.write, tuning, wish).complete(&options.model, |run, model| {
-        let (model, checksums) = run.open(model, true)?;
-        run.note(
-            options.expect_tensors.and_then(|expected| expect::tensor_count(&model, expected)),
-        );
-        let is_pointless = !run.wish.names_output && model.kind == ModelKind::Single;
-        // With no output there is nothing more to check, but a damaged file still says why.
-        if is_pointless && model.is_sound() {
-            let problem = Finding::about(&model.label, Code::NotSplit, "is a whole model already");
-            return Err(problem.hint("there is nothing to merge; -o makes a verified copy").into());
-        }
-        let to = (!is_stream && !is_pointless).then(|| place(&model.merged_name));
-        let path = to.as_ref().map_or("-".into(), |to| to.name.clone());
-        let plan = (model.is_sound())
-            .then(|| plan::merge(&model, &checksums, path, options.keep_split_keys));
-        run.execute(&model, plan.as_ref(), to.as_ref())
-    })
+    let overlay = Overlay::new(fs, observer);
+    Run::new(&overlay, observer, &options.write, tuning, wish).complete(
+        &options.model,
+        |run, model| {
+            let (model, checksums) = run.open(model, true)?;
+            run.note(
+                options.expect_tensors.and_then(|expected| expect::tensor_count(&model, expected)),
+            );
+            let is_pointless =
+                !run.wish.names_output && model.kind == ModelKind::Single && !model.is_remote();
+            // With no output there is nothing more to check, but a damaged file still says why.
+            if is_pointless && model.is_sound() {
+                let problem =
+                    Finding::about(&model.label, Code::NotSplit, "is a whole model already");
+                return Err(problem
+                    .hint("there is nothing to merge; -o makes a verified copy")
+                    .into());
+            }
+            let to = (!is_stream && !is_pointless).then(|| place(&model.merged_name));
+            let path = to.as_ref().map_or("-".into(), |to| to.name.clone());
+            let plan = (model.is_sound())
+                .then(|| plan::merge(&model, &checksums, path, options.keep_split_keys));
+            run.execute(&model, plan.as_ref(), to.as_ref())
+        },
+    )
 }

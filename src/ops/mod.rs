@@ -1,6 +1,7 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
 mod choose;
+mod download;
 mod hash;
 mod inspect;
 mod merge;

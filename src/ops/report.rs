@@ -27,6 +27,8 @@ pub struct WriteReport {
     pub deleted: Vec<Deletion>,
     /// If an interrupted job was taken up: how many bytes of the outputs it had written already.
     pub resumed: Option<u64>,
+    /// The commit that a model on the Hub was fetched at.
+    pub commit: Option<String>,
     /// The inputs that undoing a job gave their data back.
     pub restored: Vec<PathBuf>,
     /// The Hugging Face repository, such as `model/user/name`, whose cache the inputs are in.

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::writing::{Destination, Run};
-use super::{ModelSummary, Outcome};
+use super::{ModelSummary, Outcome, WriteReport};
 use crate::check::expect;
 use crate::error::{IoContext, Result};
 use crate::job::{Found, Job, Mode, Nearby, Stage, Verb, is_same_place, journal_path};
@@ -24,14 +24,20 @@ pub(super) struct Wish<'a> {
     pub expect_tensors: Option<u64>,
 }
 
+impl Wish<'_> {
+    /// Where the outputs go.
+    pub fn folder(&self) -> PathBuf {
+        let example = self.place.map(|place| place("model.gguf".as_ref()).name);
+        example.as_deref().map_or(Path::new("."), folder_of).into()
+    }
+}
+
 impl Run<'_> {
     /// Finishes or undoes the job that these arguments are the inputs of. Returns the model that
     /// is still to be run in the ordinary way, if there is one.
     pub fn take_up_job(&mut self, arguments: &[PathBuf]) -> Result<Option<Vec<PathBuf>>> {
         let (undoes, force) = (self.options.abort, self.options.force);
-        let example = self.wish.place.map(|place| place("model.gguf".as_ref()).name);
-        let folder = example.as_deref().map_or(Path::new("."), folder_of);
-        self.nearby = Nearby::search(self.engine.fs, arguments, folder)?;
+        self.nearby = Nearby::search(self.engine.fs, arguments, &self.wish.folder())?;
         let Some(job) = self.choose_job()? else {
             // A shell's `*` takes in the files of an interrupted copy too.
             let is_ours =
@@ -72,7 +78,7 @@ impl Run<'_> {
         } else {
             // The arguments may by now take in the outputs too, or files that are gone.
             self.nearby = Nearby::default();
-            self.report = Default::default();
+            self.report = WriteReport { commit: self.report.commit.take(), ..Default::default() };
             return Ok(Some(inputs));
         }
         Ok(None)

@@ -15,7 +15,7 @@ use crate::job::Verb;
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
 use crate::plan::{self, Rule, Unmet};
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem};
+use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding};
 
@@ -116,15 +116,20 @@ pub(super) fn split_on(
         expect_tensors: None,
     };
     let rule = options.rule().map_err(|e| Failure { error: e.into(), report: Box::default() })?;
-    Run::new(fs, observer, &options.write, tuning, wish).complete(&options.model, |run, model| {
-        let (model, checksums) = run.open(model, false)?;
-        run.note(loader_takes_no_shards(&model));
-        let to = place(&model.merged_name);
-        let shards = model.is_sound().then(|| cut(&model, rule, options.no_tensor_first_split));
-        let shards = shards.and_then(|shards| shards.map_err(|problem| run.note([problem])).ok());
-        let plan = shards.map(|shards| plan::split(&model, &checksums, &to.name, &shards));
-        run.execute(&model, plan.as_ref(), Some(&to))
-    })
+    let overlay = Overlay::new(fs, observer);
+    Run::new(&overlay, observer, &options.write, tuning, wish).complete(
+        &options.model,
+        |run, model| {
+            let (model, checksums) = run.open(model, false)?;
+            run.note(loader_takes_no_shards(&model));
+            let to = place(&model.merged_name);
+            let shards = model.is_sound().then(|| cut(&model, rule, options.no_tensor_first_split));
+            let shards =
+                shards.and_then(|shards| shards.map_err(|problem| run.note([problem])).ok());
+            let plan = shards.map(|shards| plan::split(&model, &checksums, &to.name, &shards));
+            run.execute(&model, plan.as_ref(), Some(&to))
+        },
+    )
 }
 
 fn destination(fs: &dyn FileSystem, merged_name: &OsStr, output: Option<&Path>) -> Destination {

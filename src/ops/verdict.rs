@@ -90,8 +90,11 @@ impl Verdict {
         let damaged =
             self.findings.iter().filter(|f| f.is_error() && BAD_DOWNLOAD.contains(&f.code));
         let is_file = |path: &&Path| !path.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let mut files: Vec<_> =
-            damaged.filter_map(|finding| finding.file.as_deref()).filter(is_file).collect();
+        let mut files: Vec<_> = damaged
+            .filter_map(|finding| finding.file.as_deref())
+            .filter(is_file)
+            .filter(|path| !crate::storage::is_remote(path))
+            .collect();
         files.sort();
         files.dedup();
         files

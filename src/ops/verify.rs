@@ -10,7 +10,7 @@ use crate::job::Nearby;
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Candidate, Discovery, Model, ModelKind, Surroundings};
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem};
+use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
 /// What to verify, and how far.
@@ -95,43 +95,39 @@ pub(super) fn verify_on<'a>(
         )
         .into());
     }
-    let Discovery { candidates, findings, bystanders } = Discovery::of(fs, &options.models);
+    let overlay = Overlay::new(fs, observer);
+    let (models, unmounted) = choose::mount_each(&overlay, &options.models);
+    let Discovery { candidates, findings, bystanders } = Discovery::of(&overlay, &models);
     let mut list =
         options.checksums.as_deref().map(|path| GivenList::read(fs, path)).transpose()?;
     list.iter_mut().for_each(|list| list.share_among(&candidates));
-    let against = match &options.against {
-        Some(path) => {
-            let arguments = std::slice::from_ref(path);
-            let nearby = choose::jobs_near(fs, arguments);
-            let (candidate, _) = choose::one_model(fs, arguments, false, &nearby)?;
-            let mut model = Model::open(&Surroundings::new(fs), &candidate);
-            nearby.explain_model(fs, &candidate.paths, &mut model.findings);
-            Some(model)
-        }
-        None => None,
-    };
-    let nearby = choose::jobs_near(fs, &options.models);
-    let verifier = Verifier { fs, options, observer, list, against, nearby };
+    let open = |path| choose::open_one(&overlay, std::slice::from_ref(path));
+    let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
+    let nearby = choose::jobs_near(&overlay, &models);
 
     // A file that was named and is not a model fails, where merge passes over it.
-    let no_models = findings.into_iter().chain(bystanders).map(move |finding| {
+    let no_model = |finding: Finding| {
         let (path, mut findings) = (finding.file.clone().unwrap_or_default(), vec![finding]);
-        choose::jobs_near(fs, std::slice::from_ref(&path)).explain_failure(fs, &mut findings);
+        let jobs = choose::jobs_near(&overlay, std::slice::from_ref(&path));
+        jobs.explain_failure(&overlay, &mut findings);
         let mut verdict = Verdict::new(path, options.strict);
         verdict.checked("files", findings, String::new());
         verdict
-    });
+    };
+    let no_models: Vec<_> =
+        [unmounted, findings, bystanders].into_iter().flatten().map(no_model).collect();
+    let verifier = Verifier { fs: overlay, options, observer, list, against, nearby };
     let mut stopped = false;
     let models = candidates.into_iter().map_while(move |candidate| {
         let verdict = (!stopped).then(|| verifier.judge(&candidate))?;
         stopped = verdict.findings.iter().any(|finding| finding.code == Code::Interrupted);
         Some(verdict)
     });
-    Ok(no_models.chain(models))
+    Ok(no_models.into_iter().chain(models))
 }
 
 struct Verifier<'a> {
-    fs: &'a dyn FileSystem,
+    fs: Overlay<'a>,
     options: &'a VerifyOptions,
     observer: &'a dyn Observer,
     list: Option<GivenList>,
@@ -157,9 +153,9 @@ const ABOUT_TABLES: [Code; 12] = [
 
 impl Verifier<'_> {
     fn judge(&self, candidate: &Candidate) -> Verdict {
-        let around = Surroundings::new(self.fs);
+        let around = Surroundings::new(&self.fs);
         let mut model = Model::open(&around, candidate);
-        self.nearby.explain_model(self.fs, &candidate.paths, &mut model.findings);
+        self.nearby.explain_model(&self.fs, &candidate.paths, &mut model.findings);
         let mut verdict = Verdict::new(model.label.clone(), self.options.strict);
         let is_job = |f: &Finding| matches!(f.code, Code::UnfinishedJob | Code::BadJournal);
         if !model.is_sound() && model.findings.iter().all(is_job) {
@@ -180,11 +176,14 @@ impl Verifier<'_> {
             return verdict;
         }
         let checks = DataChecks {
-            reader: check::data::Reader { fs: self.fs, observer: self.observer, model: &model },
+            reader: check::data::Reader { fs: &self.fs, observer: self.observer, model: &model },
             options: self.options,
             checksums: &Checksums::find(&around, &model, self.list.as_ref()),
             manifest: self.list.as_ref().and_then(GivenList::manifest),
             against: self.against.as_ref(),
+            published: (self.against.iter().filter(|other| other.is_remote()))
+                .map(|other| (other, Checksums::find(&around, other, None)))
+                .find_map(|(other, sums)| (sums.covered() == other.files.len()).then_some(sums)),
         };
         checks.run(&mut verdict);
         verdict

@@ -10,7 +10,7 @@ use crate::check::manifest;
 use crate::display::{Count, Escaped};
 use crate::model::checksums::{Checksums, Claims, Manifest};
 use crate::model::{Model, Shard};
-use crate::{Code, Finding};
+use crate::{Code, Error, Finding};
 
 /// A set that is known to be incomplete has failed, and the user should hear that at once. The
 /// shards that are there are read too only if that takes no more than seconds.
@@ -23,6 +23,8 @@ pub(super) struct DataChecks<'m> {
     pub checksums: &'m Checksums,
     pub manifest: Option<&'m Manifest>,
     pub against: Option<&'m Model>,
+    /// If that is on a server, and every file of it has one: its checksums.
+    pub published: Option<Checksums>,
 }
 
 impl<'m> DataChecks<'m> {
@@ -41,7 +43,7 @@ impl<'m> DataChecks<'m> {
         let wanted = Wanted {
             scans: self.options.depth == Depth::Full,
             checksums: Some(self.checksums).filter(|checksums| checksums.covered() > 0),
-            comparison: comparison.as_ref(),
+            comparison: comparison.as_ref().filter(|_| self.published.is_none()),
             tensor_digests: digest_if(|claims| !claims.tensors.is_empty()),
             model_digest: digest_if(|claims| !claims.whole.is_empty()),
         };
@@ -194,11 +196,17 @@ impl<'m> DataChecks<'m> {
         if !findings.iter().any(Finding::is_error) && (comparison.is_none() || !was_read) {
             return verdict.skipped("against", "that needs both models whole and readable");
         }
-        let tensors = Count(other.tensor_count()).of("tensor");
-        let passed = format!(
-            "the same keys and {tensors} as {}, byte for byte",
-            Escaped::path(&other.label)
-        );
+        let (tensors, that) =
+            (Count(other.tensor_count()).of("tensor"), Escaped::path(&other.label));
+        let mut passed = format!("the same keys and {tensors} as {that}, byte for byte");
+        let has_every_tensor =
+            comparison.is_some_and(|c| c.counterparts.len() as u64 == other.tensor_count());
+        if let Some(checksums) = self.published.as_ref().filter(|_| has_every_tensor && was_read) {
+            findings
+                .extend(self.reader.rebuild(other, checksums).unwrap_or_else(Error::into_problems));
+            let files = Count::from(other.files.len()).of(other.kind.noun());
+            passed += &format!(": its {files}, rebuilt from these, match the published SHA-256");
+        }
         verdict.checked("against", findings, passed);
     }
 }

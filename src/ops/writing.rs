@@ -11,7 +11,7 @@ use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
-use crate::storage::{FileKind, FileSystem, leads_to, with_suffix};
+use crate::storage::{FileKind, FileSystem, Overlay, leads_to, with_suffix};
 use crate::transfer::{Clearance, Delivery, Engine, Intent, Passed, Preflight, Transfer, Tuning};
 use crate::transfer::{checksum_list, reasons_to_keep_inputs};
 use crate::{Code, Error, Failure, Finding};
@@ -90,6 +90,7 @@ pub(super) fn is_folder(fs: &dyn FileSystem, path: &Path) -> bool {
 }
 
 pub(super) struct Run<'a> {
+    pub overlay: &'a Overlay<'a>,
     pub engine: Engine<'a>,
     pub options: &'a WriteOptions,
     pub wish: Wish<'a>,
@@ -100,7 +101,7 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(
-        fs: &'a dyn FileSystem,
+        fs: &'a Overlay<'a>,
         observer: &'a dyn Observer,
         options: &'a WriteOptions,
         defaults: Tuning,
@@ -110,7 +111,7 @@ impl<'a> Run<'a> {
         let engine =
             Engine { fs, observer, tuning: Tuning { io: options.io, threads, ..defaults } };
         let (report, nearby) = Default::default();
-        Self { engine, options, wish, report, nearby, problems: Vec::new() }
+        Self { overlay: fs, engine, options, wish, report, nearby, problems: Vec::new() }
     }
 
     /// Sees an unfinished job through, or else runs `verb` on the model that it is given. Returns
@@ -118,11 +119,14 @@ impl<'a> Run<'a> {
     pub fn complete(
         mut self,
         arguments: &[PathBuf],
-        verb: impl FnOnce(&mut Self, &[PathBuf]) -> Result<()>,
+        verb: impl Fn(&mut Self, &[PathBuf]) -> Result<()>,
     ) -> std::result::Result<WriteReport, Failure<WriteReport>> {
         let outcome = (self.options.check_usage(self.wish.place.is_none()))
-            .and_then(|()| self.take_up_job(arguments))
-            .and_then(|model| model.map_or(Ok(()), |model| verb(&mut self, &model)));
+            .and_then(|()| self.mount(arguments))
+            .and_then(|arguments| self.take_up_job(&arguments))
+            .and_then(|model| {
+                model.map_or(Ok(()), |model| self.with_a_second_fetch(|run| verb(run, &model)))
+            });
         match outcome {
             Ok(()) => Ok(self.report),
             Err(error) => Err(Failure { error, report: Box::new(self.report) }),
@@ -134,7 +138,7 @@ impl<'a> Run<'a> {
         for finding in findings {
             if finding.is_error() {
                 self.problems.push(finding);
-            } else {
+            } else if !self.report.warnings.contains(&finding) {
                 self.engine.observer.on_event(Event::Warning(&finding));
                 self.report.warnings.push(finding);
             }
@@ -192,7 +196,8 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let WriteOptions { dry_run, force, write_checksum, .. } = *self.options;
         let (verb, layout, mode) = (self.wish.verb, self.wish.layout.clone(), self.options.mode());
-        let request = Request { verb, mode, layout, force, write_checksum };
+        let commit = self.report.commit.clone().unwrap_or_default();
+        let request = Request { verb, mode, layout, force, write_checksum, commit };
         let piece_len = self.engine.tuning.chunk as u64;
         let job =
             plan.zip(to).map(|(p, to)| Job::new(p, request, journal_path(&to.name), piece_len));

@@ -15,7 +15,8 @@ pub(crate) fn merge<'m>(
     path: PathBuf,
     keep_split_keys: bool,
 ) -> Plan<'m> {
-    if model.kind == ModelKind::Parts {
+    // A single file is downloaded as it was published.
+    if model.kind == ModelKind::Parts || model.kind == ModelKind::Single && model.is_remote() {
         return Plan::new(model, checksums, vec![join(model, path)]);
     }
     let table: Vec<_> = model.placed_tensors().collect();

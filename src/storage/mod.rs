@@ -1,10 +1,11 @@
-//! Every system call of the library, behind three traits, so that tests can make any one fail.
+//! Every system call and request of the library, behind three traits, so that tests can make any one fail.
 
 #![allow(unsafe_code, reason = "the library's only unsafe code is in this module")]
 
 mod buffer;
 mod joined;
 mod local;
+mod remote;
 #[cfg(test)]
 pub(crate) mod simulated;
 
@@ -18,6 +19,7 @@ use crate::error::{IoContext, Result};
 pub(crate) use buffer::{Buffer, Window};
 pub(crate) use joined::Joined;
 pub(crate) use local::LocalFileSystem;
+pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint, is_remote};
 
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -138,6 +140,10 @@ pub(crate) trait FileSystem: Sync {
     /// Up to `limit` bytes of a file or pipe.
     fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>>;
     fn volume(&self, path: &Path) -> io::Result<Volume>;
+    /// What the server that has this file says that it hashes to.
+    fn published_sha256(&self, _path: &Path) -> Option<[u8; 32]> {
+        None
+    }
     /// Fails unless this user may write to the file, or add and remove names in the folder.
     fn check_writable(&self, path: &Path) -> io::Result<()>;
     /// Whether anything, this process included, has the file open or mapped. `false` if unknown.
@@ -145,7 +151,7 @@ pub(crate) trait FileSystem: Sync {
     /// Whether a clone or a snapshot holds some of the file's blocks too. `false` if unknown.
     fn shares_blocks(&self, path: &Path) -> io::Result<bool>;
 
-    fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source>>;
+    fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>>;
     fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>>;
     /// Standard output, unbuffered, and what it is connected to.
     fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)>;
@@ -227,6 +233,21 @@ pub(crate) struct Traits {
     pub held_past_end: u64,
     /// Other machines use it too, so this one cannot tell who has a file open.
     pub is_remote: bool,
+}
+
+impl Traits {
+    /// Nothing is assumed of a file system that is not known.
+    pub const UNKNOWN: Self = Self {
+        name: "unknown",
+        maps_well: false,
+        preallocates: false,
+        reads_past_cache: false,
+        stable_inodes: true,
+        frees_late: false,
+        has_holes: false,
+        held_past_end: 0,
+        is_remote: false,
+    };
 }
 
 /// The folder that holds `path`, which is `.` for a bare name.

@@ -38,14 +38,10 @@ impl<'a> Ledger<'a> {
 
     /// Whether `bytes` are what that run wrote, and what this plan asks for.
     pub fn is_intact(&self, chunk: &Chunk<'_>, bytes: &[u8]) -> bool {
-        let hidden = if chunk.offset == 0 { MAGIC.len() } else { 0 };
-        let is_zero = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
-        let as_planned = chunk.zip(bytes).all(|(step, share)| match step {
-            Step::Literal(head) => is_zero(&share[..hidden]) && share[hidden..] == head[hidden..],
-            Step::Zeros(_) => is_zero(share),
-            _ => true,
-        });
-        as_planned && digests_of(chunk, bytes).iter().all(|(p, d)| self.earlier.digests[p] == *d)
+        let is_recorded =
+            |(piece, digest): &(usize, Digest)| self.earlier.digests[piece] == *digest;
+        is_as_planned(chunk, bytes, &[0; MAGIC.len()])
+            && digests_of(chunk, bytes).iter().all(is_recorded)
     }
 
     /// Whether any of the chunk is from an input that may have changed since.
@@ -70,6 +66,11 @@ impl<'a> Ledger<'a> {
         if digests.is_empty() { Ok(()) } else { lock(journal).append(Record::Digests(digests)) }
     }
 
+    /// Has the next run read this input again, whatever its times say.
+    pub fn doubt(&self, input: usize) -> Result<()> {
+        self.journal.iter().try_for_each(|journal| lock(journal).append(Record::Doubted(input)))
+    }
+
     pub fn into_unrecorded(self) -> Digests {
         std::mem::take(&mut lock(&self.pending).0)
     }
@@ -78,4 +79,14 @@ impl<'a> Ledger<'a> {
 pub(super) fn digests_of(chunk: &Chunk<'_>, bytes: &[u8]) -> Digests {
     let copies = chunk.zip(bytes).filter(|(step, _)| matches!(step, Step::Copy(_)));
     chunk.pieces().zip(copies.map(|(_, share)| digest(share))).collect()
+}
+
+/// Whether all of the chunk that is from no input is right, with `magic` in the magic's place.
+pub(super) fn is_as_planned(chunk: &Chunk<'_>, bytes: &[u8], magic: &[u8]) -> bool {
+    let magic = if chunk.offset == 0 { magic } else { &[] };
+    chunk.zip(bytes).all(|(step, share)| match step {
+        Step::Literal(head) => share.strip_prefix(magic) == Some(&head[magic.len()..]),
+        Step::Zeros(_) => share.iter().all(|&byte| byte == 0),
+        _ => true,
+    })
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Job, JobFile, MOVING_MARK, Progress, Stage, digest_of_head, partial_path};
-use crate::storage::{FileKind, FileSystem, Stat, if_exists};
+use crate::storage::{FileKind, FileSystem, Stat, if_exists, is_remote};
 use crate::{Code, Finding};
 
 /// Our `.partial` files lack the magic until they are complete, so one that has it at another
@@ -44,7 +44,7 @@ pub(super) fn check_partial(fs: &dyn FileSystem, output: &JobFile) -> Result<Opt
 /// The inputs that are gone, or no longer have their length.
 pub(super) fn inputs_amiss<'j>(fs: &dyn FileSystem, job: &'j Job) -> Result<Vec<&'j Path>> {
     let mut amiss = Vec::new();
-    for JobFile { path, len, .. } in &job.files.input {
+    for JobFile { path, len, .. } in job.files.input.iter().filter(|file| !is_remote(&file.path)) {
         let stat = if_exists(fs.stat(path)).or_cannot("check", path)?;
         amiss.extend(stat.is_none_or(|stat| stat.len != *len).then_some(&**path));
     }

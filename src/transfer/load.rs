@@ -12,7 +12,7 @@ use crate::storage::{Buffer, Source, Window, first_nonzero};
 /// Keeps one input open at a time, however many there are.
 pub(super) struct Loader<'a> {
     transfer: &'a Transfer<'a>,
-    open: Option<(usize, Box<dyn Source>)>,
+    open: Option<(usize, Box<dyn Source + 'a>)>,
 }
 
 impl<'a> Loader<'a> {

@@ -74,6 +74,13 @@ impl Default for Tuning {
     }
 }
 
+impl Tuning {
+    /// A connection for each thread, and less to fetch again after an interruption.
+    pub fn for_download(self) -> Self {
+        Self { threads: 8, chunks_per_stretch: self.chunks_per_stretch.min(8), ..self }
+    }
+}
+
 /// What every part of a run works with.
 #[derive(Clone, Copy)]
 pub(crate) struct Engine<'a> {
@@ -201,6 +208,9 @@ impl<'a> Transfer<'a> {
             Err(error) if has_no_room(&error) && !clearance.has_journal => return Ok(delivery),
             claimed => claimed?,
         };
+        if !releases {
+            return workspace.close().map(|()| delivery);
+        }
         let digests = Record::Digests(std::mem::take(&mut delivery.passed.digests));
         let recorded = (workspace.begin())
             .and_then(|()| workspace.journal.append(digests))

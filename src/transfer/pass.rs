@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::digests::{self, OutputDigests};
-use super::ledger::{Digests, Ledger, digests_of};
+use super::ledger::{Digests, Ledger, digests_of, is_as_planned};
 use super::load::Loader;
 use super::preflight::output_exists;
 use super::queue::{Queue, Stretch, Task, Written};
 use super::{Engine, Transfer};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
 use crate::job::{digest, partial_path};
 use crate::model::checksums::{Checker, Sha256};
 use crate::plan::{Chunk, Chunks, Step};
@@ -55,6 +56,9 @@ struct Pass<'a, 'j> {
     changed_inputs: Mutex<BTreeSet<usize>>,
     transfer: &'a Transfer<'a>,
     writes: bool,
+    is_download: bool,
+    /// Outputs that exist are held against the inputs' checksums, which spares the download.
+    goes_by_checksums: bool,
     queue: Queue<'a>,
     inputs: Option<Turnstile<Checker<'a>>>,
     outputs: Option<Turnstile<OutputDigests>>,
@@ -85,6 +89,11 @@ pub(super) fn run(transfer: &Transfer<'_>, target: Target, ledger: Ledger<'_>) -
         changed_inputs: Mutex::default(),
         transfer,
         writes,
+        is_download: plan.model.is_remote(),
+        goes_by_checksums: open == Some(Open::ReadOnly)
+            && plan.model.is_remote()
+            && plan.reads_in_order
+            && plan.checksums.covered() == plan.inputs.len(),
         queue: Queue::new(Chunks::new(plan, tuning.chunk), tuning.chunks_per_stretch, &open_sink),
         inputs: (plan.checksums.covered() > 0)
             .then(|| Turnstile::new(Checker::new(plan.model, plan.checksums))),
@@ -165,7 +174,7 @@ impl Pass<'_, '_> {
         if let Some(inputs) = &self.inputs {
             inputs.in_turn(ticket, |checker| {
                 digests::check_inputs(checker, plan, chunk, &bytes, loader)?;
-                self.doomed.store(!checker.mismatches.is_empty(), Ordering::SeqCst);
+                self.take_note_of(&mut checker.mismatches, chunk)?;
                 loader.check(chunk, &bytes)
             })?;
         }
@@ -187,6 +196,21 @@ impl Pass<'_, '_> {
         loader.forget(chunk);
         self.transfer.engine.observer.on_event(Event::Advanced(chunk.len as u64));
         Ok(())
+    }
+
+    /// A download goes on past a bad input, which can be fetched again. Without a journal to keep
+    /// the rest, it stops at once.
+    fn take_note_of(&self, mismatches: &mut Vec<Finding>, chunk: &Chunk<'_>) -> Result<()> {
+        if mismatches.is_empty() || self.is_download && self.writes {
+            return Ok(());
+        }
+        self.doomed.store(true, Ordering::SeqCst);
+        if self.goes_by_checksums {
+            let differs = output_exists(&sink_path(self.transfer, chunk.output, false));
+            mismatches.clear();
+            return Err(differs.detail("its content is not what was published").into());
+        }
+        Error::unless_empty(if self.is_download { std::mem::take(mismatches) } else { Vec::new() })
     }
 
     fn look_for_omissions(&self, chunk: &Chunk<'_>, loader: &mut Loader<'_>) -> Result<()> {
@@ -211,18 +235,22 @@ impl Pass<'_, '_> {
         stretch: Option<&Stretch>,
         buffer: &'b mut Buffer,
     ) -> Result<Option<&'b [u8]>> {
-        let Some(stretch) = stretch.filter(|_| self.ledger.was_written(chunk)) else {
-            return Ok(None);
-        };
-        let bytes = stretch.sink.read_back(chunk.offset, chunk.len, buffer);
-        let bytes = bytes.or_cannot("read", &sink_path(self.transfer, chunk.output, true))?;
-        Ok(self.ledger.is_intact(chunk, bytes).then_some(bytes))
+        let is_there = self.goes_by_checksums || self.ledger.was_written(chunk);
+        let Some(stretch) = stretch.filter(|_| is_there) else { return Ok(None) };
+        let path = &sink_path(self.transfer, chunk.output, self.writes);
+        let bytes =
+            stretch.sink.read_back(chunk.offset, chunk.len, buffer).or_cannot("read", path)?;
+        match self.goes_by_checksums {
+            true if is_as_planned(chunk, bytes, &MAGIC) => Ok(Some(bytes)),
+            true => Err(output_exists(path).into()),
+            false => Ok(self.ledger.is_intact(chunk, bytes).then_some(bytes)),
+        }
     }
 
     /// Whether that work is right for the inputs as they are now.
     fn keeps(&self, chunk: &Chunk<'_>, earlier: &[u8], now: &[u8]) -> bool {
         if std::ptr::eq(earlier, now) || earlier == now {
-            self.kept_bytes.fetch_add(chunk.len as u64, Ordering::SeqCst);
+            self.kept_bytes.fetch_add(u64::from(self.writes) * chunk.len as u64, Ordering::SeqCst);
             return true;
         }
         let changed = chunk.zip(earlier).zip(chunk.zip(now)).filter(|(old, new)| old.1 != new.1);
@@ -284,14 +312,22 @@ impl Pass<'_, '_> {
     fn conclude(self) -> Result<Passed> {
         let checker = self.inputs.map(Turnstile::into_inner);
         let (matched, mismatches) = checker.map(|c| (c.matched, c.mismatches)).unwrap_or_default();
-        if let Some(error) = self.queue.take_failure() {
-            if error.code() == Code::Interrupted {
-                self.ledger.flush()?;
-            }
+        let (failure, inputs) = (self.queue.take_failure(), self.transfer.plan.inputs);
+        let is_disk_sound = (failure.as_ref())
+            .is_none_or(|error| matches!(error.code(), Code::Interrupted | Code::Network));
+        if is_disk_sound && (self.is_download || mismatches.is_empty()) {
+            self.ledger.flush()?;
+            // A checksum of the joined file does not say which part is at fault.
+            let is_at_fault = |input: &usize| {
+                mismatches.iter().any(|m| m.file.as_ref() == Some(&inputs[*input].path))
+                    || !mismatches.is_empty() && self.transfer.plan.checksums.joined.is_some()
+            };
+            (0..inputs.len()).filter(is_at_fault).try_for_each(|input| self.ledger.doubt(input))?;
+        }
+        if let Some(error) = failure {
             return Err(error.and(mismatches));
         }
         Error::unless_empty(mismatches)?;
-        self.ledger.flush()?;
         let change = |&input: &usize| {
             let predicate = "has changed since the interrupted run, so it was copied again";
             Finding::about(&self.transfer.plan.inputs[input].path, Code::InputChanged, predicate)
@@ -317,7 +353,11 @@ impl Pass<'_, '_> {
             sha256: self.outputs.map(Turnstile::into_inner).unwrap_or_default().finished,
             omissions: lock(&self.omitted).iter().map(omission).collect(),
             kept_bytes: self.kept_bytes.into_inner(),
-            changes: lock(&self.changed_inputs).iter().map(change).collect(),
+            // What has a checksum has not changed, but was fetched wrongly.
+            changes: (lock(&self.changed_inputs).iter())
+                .filter(|input| !self.is_download || matched.binary_search(input).is_err())
+                .map(change)
+                .collect(),
             digests: self.ledger.into_unrecorded(),
         })
     }

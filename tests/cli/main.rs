@@ -16,6 +16,8 @@ mod outputs;
 mod parts;
 mod peers;
 mod refusing;
+#[cfg(feature = "network")]
+mod remote;
 mod resuming;
 mod scanning;
 mod splitting;

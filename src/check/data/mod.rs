@@ -4,6 +4,7 @@ mod chunks;
 mod digests;
 mod finite;
 mod pass;
+mod rebuild;
 mod twins;
 mod zeros;
 

@@ -141,7 +141,7 @@ pub(super) fn with_bytes(
         (offset, files) = (offset - first.stat.len, later);
     }
     let path = &files[0].path;
-    let source: Box<dyn Source> = match offset + len <= files[0].stat.len {
+    let source: Box<dyn Source + '_> = match offset + len <= files[0].stat.len {
         true => fs.open(path, IoMode::Direct).or_cannot("open", path)?,
         false => Box::new(crate::model::joined(fs, files)),
     };

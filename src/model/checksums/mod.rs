@@ -1,4 +1,4 @@
-//! Finds the SHA-256 that was published for each file, offline.
+//! Finds the SHA-256 that was published for each file.
 
 mod list;
 mod manifest;
@@ -13,7 +13,7 @@ use super::hub_files::{RepoFile, blob_name};
 use super::surroundings::Memo;
 use super::{Candidate, InputFile, MemberName, Model, ModelKind, Surroundings};
 use crate::display::{Count, Escaped};
-use crate::storage::{FileSystem, folder_of};
+use crate::storage::{FileSystem, folder_of, is_remote};
 use crate::{Code, Finding};
 pub(crate) use list::{ChecksumList, format_line};
 pub(crate) use manifest::{Claims, Manifest};
@@ -82,7 +82,8 @@ impl Checksums {
             .map(|file| {
                 let hops = around.hops(&file.path);
                 let from_given = given.as_ref().and_then(|list| {
-                    hops.iter().find_map(|hop| search.in_list(list, hop, is_one_file))
+                    let mut names = hops.iter().chain(is_remote(&file.path).then_some(&file.path));
+                    names.find_map(|name| search.in_list(list, name, is_one_file))
                 });
                 from_given.or_else(|| search.unasked(file, &hops))
             })
@@ -180,7 +181,8 @@ struct Search<'a> {
 impl Search<'_> {
     fn unasked(&mut self, file: &InputFile, hops: &[PathBuf]) -> Option<Published> {
         let around = self.around;
-        let mut found = Vec::new();
+        let on_server = around.fs.published_sha256(&file.path);
+        let mut found = Vec::from_iter(on_server.map(|s| Published::new(s, folder_of(&file.path))));
         for hop in hops {
             found.extend(blob_name(around, hop).or_else(|| ollama_blob_name(hop)));
             let repos = RepoFile::around(around, hop);

@@ -8,8 +8,8 @@ use super::{ModelSummary, choose};
 use crate::check::missing_key;
 use crate::format::{Encoding, Key, Tensor, Value};
 use crate::model::TensorRef;
-use crate::model::{Model, ModelKind, Surroundings};
-use crate::storage::LocalFileSystem;
+use crate::model::{Model, ModelKind};
+use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
 pub use filter::NameFilter;
@@ -66,11 +66,8 @@ pub struct PlacedTensor<'a> {
 /// # Ok::<(), gguf_toolkit::Error>(())
 /// ```
 pub fn inspect(options: &InspectOptions) -> Result<Inspection, Error> {
-    let (fs, arguments) = (&LocalFileSystem, &options.model);
-    let nearby = choose::jobs_near(fs, arguments);
-    let (candidate, mut warnings) = choose::one_model(fs, arguments, false, &nearby)?;
-    let mut model = Model::open(&Surroundings::new(fs), &candidate);
-    nearby.explain_model(fs, &candidate.paths, &mut model.findings);
+    let (model, mut warnings) =
+        choose::open_one(&Overlay::new(&LocalFileSystem, &()), &options.model)?;
     let is_fatal = |finding: &Finding| {
         finding.is_error() && (model.shards.is_empty() || is_unreadable_header(&model, finding))
     };

@@ -75,7 +75,7 @@ impl FileSystem for LocalFileSystem {
         sharing::shares_blocks(path)
     }
 
-    fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source>> {
+    fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
         Ok(Box::new(source::FileSource::open(path, mode)?))
     }
 

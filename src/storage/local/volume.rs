@@ -10,29 +10,17 @@ use rustix::process::{Resource, geteuid, getrlimit};
 
 use crate::storage::{Traits, Volume};
 
-/// Nothing is assumed of a file system that is not in the table.
-const UNKNOWN: Traits = Traits {
-    name: "unknown",
-    maps_well: false,
-    preallocates: false,
-    reads_past_cache: false,
-    stable_inodes: true,
-    frees_late: false,
-    has_holes: false,
-    held_past_end: 0,
-    is_remote: false,
-};
 const DISK: Traits = Traits {
     maps_well: true,
     preallocates: true,
     reads_past_cache: true,
     has_holes: true,
-    ..UNKNOWN
+    ..Traits::UNKNOWN
 };
 /// Preallocating here writes every zero, and inode numbers are made up at each look-up.
 const FAT: Traits = Traits { preallocates: false, stable_inodes: false, has_holes: false, ..DISK };
 const MEMORY: Traits = Traits { reads_past_cache: false, ..DISK };
-const RENUMBERING: Traits = Traits { stable_inodes: false, ..UNKNOWN };
+const RENUMBERING: Traits = Traits { stable_inodes: false, ..Traits::UNKNOWN };
 
 const FAT_MAGIC: u32 = 0x4D44;
 
@@ -50,8 +38,17 @@ const KINDS: &[(u32, Traits)] = &[
     // What lies beneath an overlay cannot be seen, and may be memory.
     (0x794C_7630, Traits { name: "overlay", ..MEMORY }),
     // ZFS caches mapped data twice, and its fallocate only tests for 110% of the request.
-    (0x2FC1_2FC1, Traits { name: "zfs", frees_late: true, has_holes: true, ..UNKNOWN }),
-    (0x6969, Traits { name: "nfs", frees_late: true, has_holes: true, is_remote: true, ..UNKNOWN }),
+    (0x2FC1_2FC1, Traits { name: "zfs", frees_late: true, has_holes: true, ..Traits::UNKNOWN }),
+    (
+        0x6969,
+        Traits {
+            name: "nfs",
+            frees_late: true,
+            has_holes: true,
+            is_remote: true,
+            ..Traits::UNKNOWN
+        },
+    ),
     (0xFF53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
     (0xFE53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
     (0x0102_1997, Traits { name: "9p", is_remote: true, ..RENUMBERING }),
@@ -63,7 +60,7 @@ pub(super) fn traits(file: &File) -> io::Result<Traits> {
 }
 
 fn traits_by_magic(magic: u32) -> Traits {
-    KINDS.iter().find(|kind| kind.0 == magic).map_or(UNKNOWN, |kind| kind.1)
+    KINDS.iter().find(|kind| kind.0 == magic).map_or(Traits::UNKNOWN, |kind| kind.1)
 }
 
 fn longest_file(magic: u32, process_limit: Option<u64>) -> Option<(u64, &'static str)> {

@@ -151,7 +151,7 @@ impl FileSystem for SimulatedFileSystem {
         self.call("shares_blocks")?.find(path).map(|_| false)
     }
 
-    fn open(&self, path: &Path, _mode: IoMode) -> io::Result<Box<dyn Source>> {
+    fn open(&self, path: &Path, _mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
         let disk = self.call("open")?;
         Ok(self.handle(&disk, disk.find(path)?))
     }

@@ -29,7 +29,13 @@ impl Budget {
             + (2 * files + 4) * volume.block
             + volume.traits.held_past_end.min(largest)
             + tuning.slack;
-        let ahead = if volume.traits.has_holes { 0 } else { peak_without_holes(job) };
+        let ahead =
+            match (volume.traits.has_holes, job.files.input.len().min(job.files.output.len())) {
+                (true, _) => 0,
+                (false, 1) => peak_without_holes(job),
+                // Undoing a reshard fills an input while a half-filled output still holds its space.
+                (false, _) => 2 * peak_without_holes(job),
+            };
         let with = |window: u64| {
             let piece_len = (window / 4).next_power_of_two();
             let piece_len = piece_len.clamp(tuning.shortest_piece, tuning.chunk as u64);

@@ -1,5 +1,7 @@
 //! A scratch folder for each test, and ways to run `gguf` in it.
 
+#[cfg(feature = "network")]
+pub mod hub;
 pub mod interrupt;
 pub mod model;
 pub mod strategies;
@@ -34,11 +36,17 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-pub struct Sandbox(tempfile::TempDir);
+/// A folder, and variables for the commands that run in it.
+pub struct Sandbox(tempfile::TempDir, Vec<(String, String)>);
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), Vec::new())
+    }
+
+    #[cfg(feature = "network")]
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.1.push((name.into(), value.into()));
     }
 
     /// With the set that llama-gguf-split cut, and no checksums.
@@ -134,6 +142,15 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).env("GGUF", GGUF).env_remove("CLICOLOR_FORCE");
+        // No test may use its user's login, or go through their proxy.
+        for (name, _) in std::env::vars_os() {
+            let lower = name.to_string_lossy().to_lowercase();
+            if lower.starts_with("hf_") || lower.starts_with("hugging") || lower.ends_with("_proxy")
+            {
+                command.env_remove(name);
+            }
+        }
+        command.env("HF_HOME", self.path("no-home")).envs(self.1.clone());
         command
     }
 

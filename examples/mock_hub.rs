@@ -1,0 +1,15 @@
+//! Serves a folder as `hf://user/repo` on loopback, and prints the address for `HF_ENDPOINT`.
+
+#[allow(dead_code, reason = "the faults are for the tests")]
+#[path = "../tests/cli/support/hub.rs"]
+mod hub;
+
+fn main() {
+    let folder = std::env::args_os().nth(1).expect("usage: mock_hub FOLDER");
+    let hub = hub::Hub::start();
+    hub.publish(folder.as_ref());
+    println!("{}", hub.url);
+    loop {
+        std::thread::park();
+    }
+}

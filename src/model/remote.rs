@@ -1,0 +1,241 @@
+//! From an address to a mounted path that can be opened like any local one.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::address::Address;
+use super::names::{Family, has_gguf_extension};
+use super::{MAX_SHARDS, MemberName};
+use crate::display::{Count, Escaped, Size};
+use crate::error::{IoContext, Result};
+use crate::format::{Header, ReadError};
+use crate::storage::{FileSystem, Overlay, Repo, Source, SourceReader, Url};
+use crate::storage::{folder_of, hub_endpoint, is_remote};
+use crate::threads::try_each;
+use crate::{Code, Error, Finding};
+
+const HEADERS_AT_ONCE: usize = 16;
+/// Bounds the memory of fetching ahead. A longer header is still read, on its own.
+const LONGEST_FETCHED_AHEAD: u64 = 64 << 20;
+/// Files that come with a model, by a word in their names.
+const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
+
+/// A model that an unfinished job is fetching, and the commit that it is fetching it at.
+pub(crate) struct Pin {
+    pub first_file: PathBuf,
+    pub commit: String,
+}
+
+/// The arguments, with each address replaced by a path.
+#[derive(Default)]
+pub(crate) struct Mounted {
+    pub paths: Vec<PathBuf>,
+    /// Of the last Hub address.
+    pub commit: Option<String>,
+}
+
+pub(crate) fn mount_all(fs: &Overlay<'_>, arguments: &[PathBuf], pins: &[Pin]) -> Result<Mounted> {
+    let mut mounted = Mounted::default();
+    for argument in arguments {
+        if !is_remote(argument) {
+            mounted.paths.push(argument.clone());
+            continue;
+        }
+        let address = argument.to_str().and_then(|a| Address::parse(a, hub_endpoint().as_ref()));
+        let files = match address.ok_or_else(|| malformed(argument))? {
+            Address::Anywhere(url) => mount_with_siblings(fs, &url)?,
+            Address::Hub { repo, path, quant } => {
+                let (commit, files) = mount_on_hub(fs, &repo, &path, quant.as_deref(), pins)?;
+                mounted.commit = Some(commit);
+                files
+            }
+        };
+        // The others are found beside the first, so that any that are missing get their names.
+        if !mounted.paths.contains(&files[0]) {
+            try_each(HEADERS_AT_ONCE, &files, |path, (): &mut ()| fetch_header(fs, path))?;
+            mounted.paths.push(files[0].clone());
+        }
+    }
+    Ok(mounted)
+}
+
+/// An argument as it may be shown: a login or a query may be a secret.
+pub(crate) fn without_secrets(argument: &Path) -> PathBuf {
+    match argument.to_str().filter(|_| is_remote(argument)) {
+        Some(text) if !text.starts_with("hf:") => {
+            Url::parse(text).map_or("the address".into(), |u| u.public())
+        }
+        _ => argument.into(),
+    }
+}
+
+fn malformed(argument: &Path) -> Finding {
+    Finding::about(&without_secrets(argument), Code::Usage, "is not the address of a model")
+        .hint("write hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a file's URL")
+}
+
+/// What is wrong with the header itself is for opening the model to say.
+fn fetch_header(fs: &Overlay<'_>, path: &Path) -> Result<()> {
+    let source = fs.open_for_header(path).or_cannot("read", path)?;
+    match Header::read(SourceReader::new(&source).take(LONGEST_FETCHED_AHEAD), source.len()) {
+        Err(ReadError::Io(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            Err(error).or_cannot("read", path)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The commit, and the files of the one model that the address means.
+fn mount_on_hub(
+    fs: &Overlay<'_>,
+    repo: &Repo,
+    path: &str,
+    quant: Option<&str>,
+    pins: &[Pin],
+) -> Result<(String, Vec<PathBuf>)> {
+    // The path may be a shard, whose siblings are needed too.
+    let (root, folder) = (repo.root(), path.rsplit_once('/').map_or("", |(folder, _)| folder));
+    let named = if path.is_empty() { root.clone() } else { root.join(path) };
+    let at = |commit: Option<&str>| {
+        let (commit, listed) = fs.mount_repo(repo, folder, commit).or_cannot("list", &named)?;
+        Result::Ok((commit, choose(fs, &root, &named, quant, listed)?))
+    };
+    for pin in pins.iter().filter(|pin| pin.first_file.starts_with(&root)) {
+        match at(Some(&pin.commit)) {
+            Ok((commit, files)) if files[0] == pin.first_file => return Ok((commit, files)),
+            Err(error) if matches!(error.code(), Code::Network | Code::Interrupted) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+    }
+    at(None)
+}
+
+/// What tells one model's files from another's.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Grouping {
+    Set(PathBuf, Family),
+    Single(PathBuf),
+}
+
+impl Grouping {
+    fn of(path: &Path) -> Self {
+        let set = |name: MemberName| Self::Set(folder_of(path).into(), name.family);
+        MemberName::of(path).map_or_else(|| Self::Single(path.into()), set)
+    }
+}
+
+fn choose(
+    fs: &Overlay<'_>,
+    root: &Path,
+    named: &Path,
+    quant: Option<&str>,
+    listed: Vec<PathBuf>,
+) -> Result<Vec<PathBuf>> {
+    let mut groups = BTreeMap::<_, Vec<PathBuf>>::new();
+    listed.iter().for_each(|path| groups.entry(Grouping::of(path)).or_default().push(path.clone()));
+    for files in groups.values_mut() {
+        files.sort_by_key(|path| MemberName::of(path).map(|name| name.index));
+    }
+    if listed.iter().any(|path| path == named) {
+        return Ok(groups.remove(&Grouping::of(named)).unwrap_or_default());
+    } else if named != root && !listed.iter().any(|path| path.starts_with(named)) {
+        let problem = Finding::about(named, Code::NoSuchPath, "does not exist");
+        return Err(problem
+            .hint(format!("`gguf inspect {}` lists what does", Escaped::path(root)))
+            .into());
+    }
+    let is_model =
+        |path: &Path| has_gguf_extension(path.as_os_str()) || MemberName::of(path).is_some();
+    let mut models: Vec<_> = groups
+        .into_values()
+        .filter(|files| files[0].starts_with(named) && is_model(&files[0]))
+        .collect();
+    if models.is_empty() {
+        return Err(no_gguf_files(named, &listed));
+    }
+    models.sort();
+    let text = |files: &[PathBuf]| {
+        files[0].strip_prefix(root).unwrap_or(&files[0]).to_string_lossy().to_lowercase()
+    };
+    let quant = quant.map(str::to_lowercase);
+    let is_unasked_companion = |files: &[PathBuf]| {
+        let name = files[0].file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_asked =
+            |word: &str| quant.as_ref().is_some_and(|q| q.contains(word.trim_end_matches('-')));
+        COMPANIONS.iter().any(|word| name.contains(word) && !is_asked(word))
+    };
+    let has_main_model = models.iter().any(|files| !is_unasked_companion(files));
+    let fitting: Vec<_> = (models.iter())
+        .filter(|files| !(has_main_model && is_unasked_companion(files)))
+        .filter(|files| quant.as_ref().is_none_or(|quant| holds_word(&text(files), quant)))
+        .collect();
+    let (code, predicate, shown) = match &fitting[..] {
+        [only] => return Ok((*only).clone()),
+        [] => (Code::NoSuchPath, "has no model of that quantization", models.iter().collect()),
+        _ => (Code::AmbiguousModel, "holds more than one model", fitting),
+    };
+    let mut problem = Finding::about(named, code, predicate);
+    problem.details = shown.into_iter().map(|files| describe(fs, files)).collect();
+    Err(problem.hint("give one of them, its folder, or the repository with :QUANT").into())
+}
+
+/// `f16` is not in `bf16`, nor `q4_k` in `q4_k_m`.
+fn holds_word(text: &str, word: &str) -> bool {
+    text.match_indices(word).any(|(at, _)| {
+        !text[..at].ends_with(char::is_alphanumeric)
+            && !text[at + word.len()..].starts_with(|c: char| c.is_alphanumeric() || c == '_')
+    })
+}
+
+fn describe(fs: &Overlay<'_>, files: &[PathBuf]) -> String {
+    let lens = files.iter().filter_map(|path| Some(fs.stat(path).ok()?.len));
+    let (size, count) =
+        (Size(lens.fold(0, u64::saturating_add)), Count::from(files.len()).of("file"));
+    format!("{}: {size} in {count}", Escaped::path(&files[0]))
+}
+
+fn no_gguf_files(named: &Path, listed: &[PathBuf]) -> Error {
+    let problem = Finding::about(named, Code::NoModel, "has no GGUF files");
+    match listed.iter().any(|path| path.extension().is_some_and(|e| e == "safetensors")) {
+        true => problem.detail("its weights are safetensors files"),
+        false => problem,
+    }
+    .hint("look for a GGUF version of it: those repositories' names mostly end in -GGUF")
+    .into()
+}
+
+/// A server has no listing, so the other members of a set are asked for by name.
+fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
+    let given = fs.mount_url(url).or_cannot("read", &url.public())?;
+    let Some(name) = MemberName::of(&given) else { return Ok(vec![given]) };
+    let mount = |index: u64| {
+        let sibling = url.sibling(&name.sibling(index).to_string_lossy());
+        match (index != name.index)
+            .then(|| fs.mount_url(&sibling).or_cannot("read", &sibling.public()))
+        {
+            // Some stores will not say that a file is not there.
+            Some(Err(e)) if matches!(e.code(), Code::NoSuchPath | Code::PermissionDenied) => {
+                Ok(false)
+            }
+            Some(Err(error)) => Err(error),
+            _ => Ok(true),
+        }
+    };
+    let last_known = name.family.total.unwrap_or(name.index).min(MAX_SHARDS);
+    let known: Vec<_> = (u64::from(name.family.total.is_some())..=last_known).collect();
+    try_each(HEADERS_AT_ONCE, &known, |&index, (): &mut ()| mount(index).map(drop))?;
+    for index in (last_known + 1..=MAX_SHARDS).take_while(|_| name.family.total.is_none()) {
+        // Letters come round again.
+        if name.sibling(index) == name.sibling(0) || !mount(index)? {
+            break;
+        }
+    }
+    let names = fs.list(folder_of(&given)).or_cannot("list", &given)?;
+    let mut files: Vec<_> = names.iter().map(|name| given.with_file_name(name)).collect();
+    files.retain(|path| Grouping::of(path) == Grouping::of(&given));
+    files.sort_by_key(|path| MemberName::of(path).map(|name| name.index));
+    Ok(files)
+}

@@ -1,0 +1,69 @@
+//! What a run that writes does differently when its model is on a server.
+
+use std::path::PathBuf;
+
+use super::writing::Run;
+use crate::error::Result;
+use crate::job::{Job, Mode, Nearby, is_same_place, journal_path};
+use crate::model::remote::{self, Pin};
+use crate::storage::is_remote;
+use crate::{Code, Error, Finding};
+
+impl Run<'_> {
+    /// The arguments as paths. A download that is unfinished stays at the commit that it began at.
+    pub fn mount(&mut self, arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let refuse = |message, hint| Err(Finding::error(Code::Usage, message).hint(hint).into());
+        let folder = self.wish.folder();
+        if is_remote(&folder.join("x"))
+            || ["hf:", "https:", "http:"].map(PathBuf::from).contains(&folder)
+        {
+            return refuse("an output cannot be on a server", "give -o a local path");
+        } else if !arguments.iter().any(|argument| is_remote(argument)) {
+            return Ok(arguments.into());
+        } else if self.options.mode() != Mode::Keep {
+            let message = "a model on a server cannot be deleted or moved";
+            return refuse(message, "leave that flag out: its shards never touch the disk");
+        }
+        let is_here = |job: &&Job| {
+            let journal = self.wish.place.map(|place| journal_path(&place(&job.merged_name).name));
+            journal.is_some_and(|ours| {
+                is_same_place(self.overlay, &ours, &job.journal).unwrap_or(false)
+            })
+        };
+        let pin = |job: &Job| Pin {
+            first_file: job.files.input[0].path.clone(),
+            commit: job.request.commit.clone(),
+        };
+        let nearby = Nearby::search(self.overlay, &[], &folder)?;
+        let jobs = nearby.jobs.iter().map(|found| &found.job);
+        let pins: Vec<_> =
+            jobs.filter(|job| !job.request.commit.is_empty()).filter(is_here).map(pin).collect();
+        let mounted = remote::mount_all(self.overlay, arguments, &pins)?;
+        self.report.commit = mounted.commit;
+        let tuning = self.engine.tuning.for_download();
+        self.engine.tuning = tuning;
+        self.engine.tuning.threads = self.options.threads.map_or(tuning.threads, usize::from);
+        Ok(mounted.paths)
+    }
+
+    /// If files from a server fail their checksums, runs `verb` once more. Its journal has kept
+    /// the others, so only those are fetched.
+    pub fn with_a_second_fetch(&mut self, verb: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
+        let is_bad_fetch = |problem: &Finding| {
+            problem.code == Code::ChecksumMismatch && problem.file.as_deref().is_some_and(is_remote)
+        };
+        let is_all =
+            |error: &Error| error.problems().iter().filter(|p| p.is_error()).all(is_bad_fetch);
+        let error = match verb(self) {
+            Err(error) if self.wish.place.is_some() && is_all(&error) => error,
+            other => return other,
+        };
+        let again = |problem: Finding| problem.hint("it is fetched once more").into_warning();
+        self.note(error.into_problems().into_iter().filter(is_bad_fetch).map(again));
+        self.overlay.forget_headers();
+        let outcome = verb(self);
+        self.report.resumed = None;
+        let hint = "it was fetched twice; run the command again later, or tell its publisher";
+        outcome.map_err(|error| error.map(|p| if is_bad_fetch(&p) { p.hint(hint) } else { p }))
+    }
+}

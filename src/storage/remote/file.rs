@@ -1,0 +1,225 @@
+//! One file on a server, read by ranges.
+
+use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use twox_hash::XxHash3_128;
+
+use super::Url;
+use super::client::{Client, Reply, Request, Trouble};
+use crate::storage::Source;
+use crate::threads::lock;
+use crate::{Code, Finding};
+
+const FIRST_FETCH: u64 = 64 << 10;
+/// Over all files. Past this, headers are fetched each time that they are read.
+const MOST_KEPT: u64 = 256 << 20;
+
+pub(super) struct RemoteFile {
+    pub path: PathBuf,
+    pub len: u64,
+    pub sha256: Option<[u8; 32]>,
+    /// Equal from one run to the next only if the content is.
+    pub version: i128,
+    url: Url,
+    place: Place,
+    start: Mutex<Vec<u8>>,
+}
+
+enum Place {
+    /// `url` gives out the address that has the bytes, for a time.
+    Hub(Mutex<Signed>),
+    /// With the `ETag` or `Last-Modified` that it had at first.
+    Anywhere(Option<String>),
+}
+
+#[derive(Default)]
+struct Signed {
+    url: Option<Url>,
+    has_been_refused: bool,
+}
+
+fn version_of(identity: &[u8]) -> i128 {
+    XxHash3_128::oneshot(identity) as i128
+}
+
+fn validator(reply: &Reply) -> Option<String> {
+    let strong = reply.header("etag").filter(|etag| !etag.starts_with("W/"));
+    strong.or(reply.header("last-modified")).map(String::from)
+}
+
+impl RemoteFile {
+    /// `url` names a commit.
+    pub fn on_hub(path: PathBuf, url: Url, len: u64, sha256: Option<[u8; 32]>) -> Self {
+        let version = version_of(sha256.as_ref().map_or(url.path.as_bytes(), |sha256| sha256));
+        let (place, start) = (Place::Hub(Mutex::default()), Mutex::default());
+        Self { path, len, sha256, version, url, place, start }
+    }
+
+    /// Asks the server for the file's length and version.
+    pub fn at(client: &Client<'_>, url: &Url) -> io::Result<Self> {
+        let (path, range) = (url.public(), 0..FIRST_FETCH);
+        let (len, validator, start) = client.persist(&path, || {
+            let reply =
+                client.send(url, &Request { range: Some(range.clone()), ..Request::default() })?;
+            let (validator, mut start) = (validator(&reply), Vec::new());
+            let len = match reply.status {
+                416 => return Ok((0, validator, start)),
+                206 => Some(check_range(&reply, &range)?.1),
+                _ => None,
+            };
+            let (host, limit) = (reply.url.host.clone(), FIRST_FETCH + 1);
+            reply.body.take(limit).read_to_end(&mut start).map_err(Trouble::passing)?;
+            // A short file, or an error page, may come whole.
+            match len.or((start.len() as u64 <= FIRST_FETCH).then_some(start.len() as u64)) {
+                Some(len) => Ok((len, validator, start)),
+                None => Err(Trouble::Found(no_ranges(&path, &host).into())),
+            }
+        })?;
+        // With nothing to tell versions apart, no two runs may count on having the same.
+        let identity = validator.clone().unwrap_or_else(|| format!("{:?}", SystemTime::now()));
+        let version = version_of(format!("{identity} {}", path.display()).as_bytes());
+        let (url, place) = (url.clone(), Place::Anywhere(validator));
+        let has_room = client.bytes_kept.fetch_add(start.len() as u64, Relaxed) < MOST_KEPT;
+        let start = Mutex::new(if has_room { start } else { Vec::new() });
+        Ok(Self { path, len, sha256: None, version, url, place, start })
+    }
+
+    pub fn forget_start(&self, client: &Client<'_>) {
+        client.bytes_kept.fetch_sub(std::mem::take(&mut *lock(&self.start)).len() as u64, Relaxed);
+    }
+
+    /// Whatever arrives counts, so a connection that drops or stalls costs no byte twice.
+    fn fetch(&self, client: &Client<'_>, mut offset: u64, mut into: &mut [u8]) -> io::Result<()> {
+        while !into.is_empty() {
+            let count = client.persist(&self.path, || self.fetch_some(client, offset, into))?;
+            (offset, into) = (offset + count as u64, &mut into[count..]);
+        }
+        Ok(())
+    }
+
+    fn fetch_some(
+        &self,
+        client: &Client<'_>,
+        offset: u64,
+        into: &mut [u8],
+    ) -> Result<usize, Trouble> {
+        let range = offset..offset + into.len() as u64;
+        let mut reply = self.request(client, range.clone())?;
+        let (count, len) = match reply.status {
+            206 => check_range(&reply, &range)?,
+            200 if range == (0..self.len) => {
+                let len = reply.header("content-length").and_then(|len| len.parse().ok());
+                (self.len, len.unwrap_or(self.len))
+            }
+            416 => (0, 0),
+            // A cache may do this once, for a file that it does not have yet.
+            _ => return Err(Trouble::passing(format!("{} ignores ranges", reply.url.host))),
+        };
+        let is_another = match (&self.place, validator(&reply)) {
+            (Place::Anywhere(Some(first)), Some(now)) => *first != now,
+            _ => false,
+        };
+        if len != self.len || is_another {
+            let problem =
+                Finding::about(&self.path, Code::InputChanged, "has changed on the server");
+            return Err(Trouble::Found(problem.hint("run the command again").into()));
+        }
+        let mut filled = 0;
+        while filled < count as usize {
+            match reply.body.read(&mut into[filled..count as usize]) {
+                Ok(read @ 1..) => filled += read,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                _ if filled > 0 => return Ok(filled),
+                Ok(_) => return Err(Trouble::passing("the connection was closed")),
+                Err(_) => return Err(Trouble::passing("the connection dropped or stalled")),
+            }
+        }
+        reply.discard();
+        Ok(filled)
+    }
+
+    fn request(&self, client: &Client<'_>, range: Range<u64>) -> Result<Reply, Trouble> {
+        let request = Request { range: Some(range), ..Request::default() };
+        let Place::Hub(signed) = &self.place else { return client.send(&self.url, &request) };
+        let url = {
+            let mut signed = lock(signed);
+            if signed.url.is_none() {
+                // A range here would bind the signature to it. One that was made for HEAD spares
+                // the body, but may not be good for GET.
+                let (is_head, is_for_hub, only_locates) = (!signed.has_been_refused, true, true);
+                let locate = Request { is_head, range: None, is_for_hub, only_locates };
+                signed.url = Some(client.send(&self.url, &locate)?.url);
+            }
+            signed.url.clone().unwrap_or_else(|| self.url.clone())
+        };
+        match client.send(&url, &Request { is_for_hub: true, ..request }) {
+            Err(Trouble::Refused(reply)) if url != self.url => {
+                let mut signed = lock(signed);
+                if signed.url.as_ref() == Some(&url) {
+                    *signed = Signed { url: None, has_been_refused: true };
+                }
+                Err(Trouble::passing(format!("{} answered {}", reply.url.host, reply.status)))
+            }
+            other => other,
+        }
+    }
+}
+
+/// How many of the bytes that were asked for a 206 has, and the length of the whole file.
+fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), Trouble> {
+    let parse = || {
+        let (span, len) = reply.header("content-range")?.strip_prefix("bytes ")?.split_once('/')?;
+        let (first, last) = span.split_once('-')?;
+        let [first, last, len] = [first, last, len].map(|number| number.parse::<u64>().ok());
+        let is_right = first? == asked.start && asked.contains(&last?) && last? < len?;
+        is_right.then(|| Some((last? + 1 - asked.start, len?)))?
+    };
+    if reply.header("content-encoding").is_some_and(|encoding| encoding != "identity") {
+        return Err(Trouble::Lasting(format!("{} compresses what it sends", reply.url.host)));
+    }
+    parse().ok_or_else(|| Trouble::passing(format!("{} sends the wrong range", reply.url.host)))
+}
+
+fn no_ranges(path: &Path, host: &str) -> Finding {
+    Finding::about(path, Code::Network, format!("cannot be read in parts: {host} ignores ranges"))
+        .hint("download it, with `curl -LO` for one, and give the local file")
+}
+
+pub(super) struct RemoteSource<'a> {
+    pub client: &'a Client<'a>,
+    pub file: Arc<RemoteFile>,
+    pub keeps_start: bool,
+}
+
+impl Source for RemoteSource<'_> {
+    fn len(&self) -> u64 {
+        self.file.len
+    }
+
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        let Self { client, file, .. } = self;
+        let end = offset.checked_add(into.len() as u64).filter(|&end| end <= file.len);
+        let end = end.ok_or(ErrorKind::UnexpectedEof)?;
+        let mut start = lock(&file.start);
+        let had = start.len() as u64;
+        if self.keeps_start && had < end && client.bytes_kept.load(Relaxed) < MOST_KEPT {
+            // Few requests, and never much more than the header.
+            let ahead = (had * 16).min(had + had.max(4 << 20)).max(FIRST_FETCH);
+            let mut more = vec![0; (ahead.max(end).min(file.len) - had) as usize];
+            file.fetch(client, had, &mut more)?;
+            client.bytes_kept.fetch_add(more.len() as u64, Relaxed);
+            start.reserve_exact(more.len());
+            start.extend(more);
+        }
+        let known = start.get(offset.min(start.len() as u64) as usize..).unwrap_or_default();
+        let (here, rest) = into.split_at_mut(known.len().min(into.len()));
+        here.copy_from_slice(&known[..here.len()]);
+        drop(start);
+        file.fetch(client, offset + here.len() as u64, rest)
+    }
+}

@@ -1,0 +1,228 @@
+//! Files on servers, shown as read-only paths beside the local ones.
+//!
+//! A path is remote if it starts with `hf://`, `https://` or `http://`, and exists once it has been
+//! mounted. Only mounting and reading cause a request.
+
+mod client;
+mod file;
+mod hub;
+#[cfg_attr(not(feature = "network"), path = "no_transport.rs")]
+mod transport;
+mod url;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use super::{
+    FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Volume,
+};
+use crate::progress::Observer;
+use crate::threads::lock;
+use client::Client;
+use file::{RemoteFile, RemoteSource};
+pub(crate) use hub::{Repo, hub_endpoint};
+pub(crate) use url::{Url, decode};
+
+const DEVICE: u64 = u64::MAX;
+
+pub(crate) fn is_remote(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    ["hf://", "https://", "http://"].iter().any(|scheme| bytes.starts_with(scheme.as_bytes()))
+}
+
+pub(crate) struct Overlay<'a> {
+    local: &'a dyn FileSystem,
+    observer: &'a dyn Observer,
+    client: OnceLock<Client<'a>>,
+    files: Mutex<BTreeMap<PathBuf, Arc<RemoteFile>>>,
+}
+
+impl<'a> Overlay<'a> {
+    pub fn new(local: &'a dyn FileSystem, observer: &'a dyn Observer) -> Self {
+        Self { local, observer, client: OnceLock::new(), files: Mutex::default() }
+    }
+
+    fn client(&self) -> &Client<'a> {
+        self.client.get_or_init(|| Client::new(self.local, self.observer))
+    }
+
+    /// Mounts the files under `folder` at `repo.root()`, as of `commit` or else of the revision
+    /// that `repo` names. Returns the commit, and their paths.
+    pub fn mount_repo(
+        &self,
+        repo: &Repo,
+        folder: &str,
+        commit: Option<&str>,
+    ) -> io::Result<(String, Vec<PathBuf>)> {
+        let (commit, listed) = hub::list(self.client(), repo, folder, commit)?;
+        let (mut files, under) = (lock(&self.files), repo.root().join(folder));
+        files.retain(|path, _| !path.starts_with(&under));
+        let paths = listed.iter().map(|file| file.path.clone()).collect();
+        files.extend(listed.into_iter().map(|file| (file.path.clone(), Arc::new(file))));
+        Ok((commit, paths))
+    }
+
+    /// Mounts one file of any server, at its address without login and query.
+    pub fn mount_url(&self, url: &Url) -> io::Result<PathBuf> {
+        let file = RemoteFile::at(self.client(), url)?;
+        let path = file.path.clone();
+        lock(&self.files).insert(path.clone(), Arc::new(file));
+        Ok(path)
+    }
+
+    /// Opens a file so that what is read from its start is fetched ahead, and kept.
+    pub fn open_for_header(&self, path: &Path) -> io::Result<impl Source + '_> {
+        Ok(RemoteSource { client: self.client(), file: self.file(path)?, keeps_start: true })
+    }
+
+    /// The next read of any file goes to its server.
+    pub fn forget_headers(&self) {
+        lock(&self.files).values().for_each(|file| file.forget_start(self.client()));
+    }
+
+    fn file(&self, path: &Path) -> io::Result<Arc<RemoteFile>> {
+        lock(&self.files).get(path).cloned().ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn local(&self, path: &Path) -> io::Result<&dyn FileSystem> {
+        if is_remote(path) { Err(ErrorKind::ReadOnlyFilesystem.into()) } else { Ok(self.local) }
+    }
+
+    fn stat_remote(&self, path: &Path) -> io::Result<Stat> {
+        let files = lock(&self.files);
+        let first = files.range(path.to_owned()..).next().filter(|(at, _)| at.starts_with(path));
+        let (at, file) = first.ok_or(ErrorKind::NotFound)?;
+        let (kind, len, version) = match at == path {
+            true => (FileKind::File, file.len, file.version),
+            false => (FileKind::Folder, 0, 0),
+        };
+        Ok(Stat {
+            kind,
+            len,
+            allocated: len,
+            device: DEVICE,
+            inode: twox_hash::XxHash64::oneshot(0, path.as_os_str().as_encoded_bytes()),
+            links: 1,
+            modified: SystemTime::UNIX_EPOCH,
+            changed: version,
+        })
+    }
+}
+
+impl FileSystem for Overlay<'_> {
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        if is_remote(path) { self.stat_remote(path) } else { self.local.stat(path) }
+    }
+
+    fn stat_link(&self, path: &Path) -> io::Result<Stat> {
+        if is_remote(path) { self.stat_remote(path) } else { self.local.stat_link(path) }
+    }
+
+    fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        self.local(path)?.read_link(path)
+    }
+
+    fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
+        if is_remote(path) { Ok(path.into()) } else { self.local.canonical(path) }
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        if !is_remote(folder) {
+            return self.local.list(folder);
+        }
+        let files = lock(&self.files);
+        let inside =
+            files.range(folder.to_owned()..).map_while(|(p, _)| p.strip_prefix(folder).ok());
+        let names: BTreeSet<_> = inside.filter_map(|way| way.iter().next()).collect();
+        Ok(names.into_iter().map(OsString::from).collect())
+    }
+
+    fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+        if !is_remote(path) {
+            return self.local.read_start(path, limit);
+        }
+        let source = self.open(path, IoMode::Buffered)?;
+        let mut bytes = vec![0; source.len().min(limit) as usize];
+        source.read_at(0, &mut bytes).map(|()| bytes)
+    }
+
+    fn volume(&self, path: &Path) -> io::Result<Volume> {
+        if !is_remote(path) {
+            return self.local.volume(path);
+        }
+        let traits = Traits { name: "http", is_remote: true, ..Traits::UNKNOWN };
+        let (available, longest_file) = (None, None);
+        Ok(Volume {
+            mount_point: path.into(),
+            device: DEVICE,
+            traits,
+            available,
+            block: 1,
+            longest_file,
+        })
+    }
+
+    fn published_sha256(&self, path: &Path) -> Option<[u8; 32]> {
+        self.file(path).ok()?.sha256
+    }
+
+    fn check_writable(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.check_writable(path)
+    }
+
+    fn is_in_use(&self, path: &Path) -> io::Result<bool> {
+        self.local(path)?.is_in_use(path)
+    }
+
+    fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
+        self.local(path)?.shares_blocks(path)
+    }
+
+    fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
+        if !is_remote(path) {
+            return self.local.open(path, mode);
+        }
+        let (file, keeps_start) = (self.file(path)?, false);
+        Ok(Box::new(RemoteSource { client: self.client(), file, keeps_start }))
+    }
+
+    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>> {
+        self.local(path)?.open_sink(path, how, mode)
+    }
+
+    fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)> {
+        self.local.stdout()
+    }
+
+    fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock> {
+        if is_remote(path) { Ok(Box::new(())) } else { self.local.lock(path, kind) }
+    }
+
+    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
+        self.local(from).and(self.local(to))?.rename(from, to, replace)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.remove(path)
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.create_folder(path)
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.remove_folder(path)
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        self.local(folder)?.sync_folder(folder)
+    }
+
+    fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()> {
+        self.local(folder)?.reclaim_space(folder, wait)
+    }
+}

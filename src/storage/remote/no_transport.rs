@@ -1,0 +1,18 @@
+//! Stands in for `transport.rs` in a build without the `network` feature.
+
+use std::time::Duration;
+
+use super::Url;
+use super::client::{Reply, Trouble};
+
+pub(super) struct Transport;
+
+impl Transport {
+    pub fn new(_timeout: Duration) -> Self {
+        Self
+    }
+
+    pub fn send(&self, _: bool, _: &Url, _: &[(&str, &str)]) -> Result<Reply, Trouble> {
+        Err(Trouble::Lasting("this gguf was built without its network feature".into()))
+    }
+}
