@@ -4,6 +4,7 @@ mod console;
 mod hash;
 mod inspect;
 mod json;
+mod manual;
 mod merge;
 mod page;
 mod progress;
@@ -48,6 +49,9 @@ enum Verb {
     Inspect(inspect::InspectArgs),
     Verify(verify::VerifyArgs),
     Hash(hash::HashArgs),
+    Completions(manual::CompletionsArgs),
+    #[command(hide = true)]
+    Man(manual::ManArgs),
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -74,7 +78,7 @@ enum Ending {
 impl Ending {
     fn from_code(code: Option<Code>) -> Self {
         match code {
-            Some(Code::PipeClosed) => Self::Signal(libc::SIGPIPE),
+            Some(Code::PipeClosed) => Self::Signal(signals::SIGPIPE),
             _ => Self::Status(code.map_or(0, Code::exit_status)),
         }
     }
@@ -91,6 +95,8 @@ pub fn run() -> ExitCode {
                 Verb::Split(arguments) => split::run(arguments, &console),
                 Verb::Verify(arguments) => verify::run(arguments, &console),
                 Verb::Hash(arguments) => hash::run(arguments, &console),
+                Verb::Completions(arguments) => Ok(manual::completions(&arguments, &console)),
+                Verb::Man(arguments) => manual::man(&arguments),
                 Verb::Inspect(arguments) => Ok(inspect::run(arguments, &console)),
             };
             (console, ending)

@@ -38,7 +38,8 @@ pub(crate) fn is_same_place(fs: &dyn FileSystem, one: &Path, other: &Path) -> io
 
 /// The way from a folder to a path. Both are absolute, and have no links among their folders.
 pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
-    if is_remote(to) {
+    // On Windows there is no way up from one drive to another.
+    if is_remote(to) || from.components().next() != to.components().next() {
         return to.into();
     }
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
@@ -48,6 +49,9 @@ pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
 
 /// Where `way` leads from a folder that has no links in its path.
 pub(super) fn follow(from: &Path, way: &Path) -> PathBuf {
+    if way.is_absolute() {
+        return way.into();
+    }
     let mut path = from.to_owned();
     for step in way.components() {
         match step {
@@ -60,7 +64,7 @@ pub(super) fn follow(from: &Path, way: &Path) -> PathBuf {
 }
 
 pub(super) fn to_bytes(path: &Path) -> Vec<u8> {
-    if is_remote(path) {
+    if is_remote(path) || path.is_absolute() {
         return path.as_os_str().as_encoded_bytes().into();
     }
     path.iter().map(OsStr::as_encoded_bytes).collect::<Vec<_>>().join(&b'/')

@@ -1,8 +1,9 @@
 //! What a file's name says about the set that it belongs to. Content has the last word.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+
+use crate::storage::name_from_bytes;
 
 const EXTENSION: &[u8] = b".gguf";
 
@@ -43,13 +44,13 @@ impl Family {
     pub fn merged_name(&self) -> OsString {
         let stem = &self.before[..self.stem_len];
         let extension = if strip_suffix(stem, EXTENSION).is_some() { &[] } else { EXTENSION };
-        OsString::from_vec([stem, extension].concat())
+        name_from_bytes(&[stem, extension].concat())
     }
 }
 
 impl MemberName {
     pub fn of(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.as_bytes();
+        let name = path.file_name()?.as_encoded_bytes();
         shard(name).or_else(|| part_of_total(name)).or_else(|| open_ended_part(name))
     }
 
@@ -62,7 +63,7 @@ impl MemberName {
                 .collect(),
             _ => format!("{index:0width$}", width = self.width),
         };
-        OsString::from_vec([&self.family.before, written.as_bytes(), &self.family.after].concat())
+        name_from_bytes(&[&self.family.before, written.as_bytes(), &self.family.after].concat())
     }
 
     /// `name` is `before`, then `written`, then the rest.
@@ -87,12 +88,12 @@ impl MemberName {
 }
 
 pub(crate) fn has_gguf_extension(name: &OsStr) -> bool {
-    strip_suffix(name.as_bytes(), EXTENSION).is_some()
+    strip_suffix(name.as_encoded_bytes(), EXTENSION).is_some()
 }
 
 pub(crate) fn without_gguf_extension(path: &Path) -> PathBuf {
-    let bytes = path.as_os_str().as_bytes();
-    OsStr::from_bytes(strip_suffix(bytes, EXTENSION).unwrap_or(bytes)).into()
+    let bytes = path.as_os_str().as_encoded_bytes();
+    name_from_bytes(strip_suffix(bytes, EXTENSION).unwrap_or(bytes)).into()
 }
 
 fn shard(name: &[u8]) -> Option<MemberName> {

@@ -42,7 +42,9 @@ pub(crate) fn mount_all(fs: &Overlay<'_>, arguments: &[PathBuf], pins: &[Pin]) -
             mounted.paths.push(argument.clone());
             continue;
         }
-        let address = argument.to_str().and_then(|a| Address::parse(a, hub_endpoint().as_ref()));
+        // Joining a path puts the system's own separator into an address.
+        let text = argument.to_str().map(|text| text.replace(std::path::MAIN_SEPARATOR, "/"));
+        let address = text.and_then(|text| Address::parse(&text, hub_endpoint().as_ref()));
         let files = match address.ok_or_else(|| malformed(argument))? {
             Address::Anywhere(url) => mount_with_siblings(fs, &url)?,
             Address::Hub { repo, path, quant } => {

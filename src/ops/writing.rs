@@ -83,7 +83,7 @@ pub(super) struct Destination {
 /// Whether `-o` names a folder: one that exists, or by how it is written.
 pub(super) fn is_folder(fs: &dyn FileSystem, path: &Path) -> bool {
     let written = path.as_os_str().as_encoded_bytes();
-    written.ends_with(b"/")
+    written.last().is_some_and(|&last| std::path::is_separator(last.into()))
         || written.ends_with(b"/.")
         || path.file_name().is_none()
         || fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)

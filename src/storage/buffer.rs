@@ -32,9 +32,13 @@ impl Buffer {
             Some(memory) if memory.len() >= len + HUGE_PAGE => memory,
             _ => {
                 let memory = MmapMut::map_anon(len.next_multiple_of(PAGE) + HUGE_PAGE)?;
-                let start = memory.as_ptr().align_offset(HUGE_PAGE);
                 // Direct I/O is several times slower from scattered 4 KiB pages. Only advice.
-                let _ = memory.advise_range(memmap2::Advice::HugePage, start, len);
+                #[cfg(target_os = "linux")]
+                let _ = memory.advise_range(
+                    memmap2::Advice::HugePage,
+                    memory.as_ptr().align_offset(HUGE_PAGE),
+                    len,
+                );
                 memory
             }
         };

@@ -18,7 +18,7 @@ use crate::Finding;
 use crate::error::{IoContext, Result};
 pub(crate) use buffer::{Buffer, Window};
 pub(crate) use joined::Joined;
-pub(crate) use local::LocalFileSystem;
+pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint, is_remote};
 
 /// How bytes move between the disk and the program.
@@ -179,6 +179,17 @@ pub(crate) enum FileKind {
     Other,
 }
 
+impl FileKind {
+    fn of(metadata: &std::fs::Metadata) -> Self {
+        match metadata.file_type() {
+            kind if kind.is_file() => Self::File,
+            kind if kind.is_dir() => Self::Folder,
+            kind if kind.is_symlink() => Self::Symlink,
+            _ => Self::Other,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stat {
     pub kind: FileKind,
@@ -211,6 +222,14 @@ pub(crate) struct Volume {
     pub block: u64,
     /// The longest file that can be written here, and what imposes that.
     pub longest_file: Option<(u64, &'static str)>,
+}
+
+impl Volume {
+    #[cfg_attr(feature = "portable-io", allow(dead_code))]
+    fn with_fat32_limit(self, is_fat32: bool) -> Self {
+        let by_format = is_fat32.then_some((u32::MAX.into(), "FAT32"));
+        Self { longest_file: self.longest_file.into_iter().chain(by_format).min(), ..self }
+    }
 }
 
 /// What a kind of file system can be relied on for.
@@ -274,11 +293,6 @@ pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
         other => other.map(Some),
     }
-}
-
-/// A file name or path from the bytes that stand for it in a file.
-pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
-    std::os::unix::ffi::OsStringExt::from_vec(bytes.into())
 }
 
 /// Writes, syncs, and reads back.

@@ -1,5 +1,7 @@
-//! The real binary on a real file system. Tests that need llama.cpp, gguf-py or root are ignored
+//! The real binary on a real file system, on Linux. Tests that need llama.cpp, gguf-py or root are ignored
 //! by default; `.ci/run` runs them.
+
+#![cfg(target_os = "linux")]
 
 mod checksums;
 mod completeness;

@@ -1,9 +1,8 @@
 //! Narrows keys and tensors by name.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use globset::{Glob, GlobMatcher};
+
+use crate::storage::name_from_bytes;
 
 /// Accepts a name that any of its patterns matches, or every name if it has none.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +26,6 @@ impl NameFilter {
         let text = String::from_utf8_lossy(name);
         self.substrings.is_empty()
             || self.substrings.iter().any(|part| text.contains(part))
-            || self.globs.iter().any(|glob| glob.is_match(OsStr::from_bytes(name)))
+            || self.globs.iter().any(|glob| glob.is_match(name_from_bytes(name)))
     }
 }

@@ -1,16 +1,12 @@
 //! A local output file.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
-use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
-
-use super::cache::{self, BLOCK};
-use super::volume;
+use super::os::{self, Access};
+use super::positioned::{self, BLOCK};
 use crate::storage::{Buffer, IoMode, Open, Sink, Traits};
 
 /// How far behind a write its pages are waited for and evicted. It bounds our share of the page
@@ -26,15 +22,13 @@ pub(super) struct FileSink {
 
 impl FileSink {
     pub fn open(path: &Path, how: Open, mode: IoMode) -> io::Result<Self> {
-        let write = how != Open::ReadOnly;
-        let file = OpenOptions::new()
-            .read(true)
-            .write(write)
-            .create_new(how == Open::Create)
-            .custom_flags(libc::O_NONBLOCK | if write { libc::O_NOFOLLOW } else { 0 })
-            .open(path)?;
-        let direct = cache::reopen_direct(&file, path, write);
-        let traits = volume::traits(&file)?;
+        let file = match how {
+            Open::Create => os::options(Access::Write).create_new(true).open(path),
+            Open::Update => os::open(path, Access::Write),
+            Open::ReadOnly => os::open(path, Access::Sync),
+        }?;
+        let direct = positioned::reopen_direct(&file, path, how != Open::ReadOnly);
+        let traits = os::traits(&file)?;
         Ok(Self { file, direct, writes_direct: mode == IoMode::Direct, traits })
     }
 
@@ -46,19 +40,19 @@ impl FileSink {
             return Ok(0);
         };
         let blocks = &bytes[..bytes.len() - bytes.len() % BLOCK];
-        match direct.write_all_at(blocks, offset) {
+        match positioned::write_all(direct, offset, blocks) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(0),
             done => done.map(|()| blocks.len()),
         }
     }
 
     fn write_cached(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, offset)?;
+        positioned::write_all(&self.file, offset, bytes)?;
         let len = bytes.len() as u64;
-        cache::write_back(&self.file, offset, len, false)?;
+        os::write_back(&self.file, offset, len, false)?;
         if let Some(earlier) = offset.checked_sub(WRITE_BEHIND) {
-            cache::write_back(&self.file, earlier, len, true)?;
-            cache::evict(&self.file, earlier, len);
+            os::write_back(&self.file, earlier, len, true)?;
+            os::evict(&self.file, earlier, len);
         }
         Ok(())
     }
@@ -66,14 +60,7 @@ impl FileSink {
 
 impl Sink for FileSink {
     fn reserve(&self, len: u64) -> io::Result<()> {
-        if !self.traits.preallocates || len == 0 {
-            return Ok(());
-        }
-        let allocate = || rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, len);
-        match rustix::io::retry_on_intr(allocate) {
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
-            done => Ok(done?),
-        }
+        if self.traits.preallocates && len > 0 { os::allocate(&self.file, len) } else { Ok(()) }
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -85,6 +72,9 @@ impl Sink for FileSink {
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
+        if self.traits.has_holes && len > self.file.metadata()?.len() {
+            os::prepare_to_grow(&self.file)?;
+        }
         self.file.set_len(len)
     }
 
@@ -93,20 +83,20 @@ impl Sink for FileSink {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
+        os::sync(&self.file)
     }
 
     fn read_back<'a>(&self, offset: u64, len: usize, into: &'a mut Buffer) -> io::Result<&'a [u8]> {
         // Even a direct read may quietly use the cache: compressed btrfs, ext4 with data=journal.
-        cache::evict(&self.file, offset, len as u64);
+        os::evict(&self.file, offset, len as u64);
         let filled = match &self.direct {
-            Some(direct) => cache::read_direct(direct, offset, len, into)?,
+            Some(direct) => positioned::read_direct(direct, offset, len, into)?,
             None => false,
         };
         let bytes = into.first(len)?;
         if !filled {
-            self.file.read_exact_at(bytes, offset)?;
-            cache::evict(&self.file, offset, len as u64);
+            positioned::read_exact(&self.file, offset, bytes)?;
+            os::evict(&self.file, offset, len as u64);
         }
         Ok(bytes)
     }

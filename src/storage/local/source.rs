@@ -1,11 +1,11 @@
 //! A local input file.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use super::{Mapping, cache, volume};
+use super::os::{self, Access, Mapping};
+use super::positioned;
 use crate::storage::{Buffer, IoMode, Source, Window};
 
 pub(super) struct FileSource {
@@ -17,14 +17,14 @@ pub(super) struct FileSource {
 
 impl FileSource {
     pub fn open(path: &Path, mode: IoMode) -> io::Result<Self> {
-        // Without O_NONBLOCK, a pipe swapped in for the file would hang the open.
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let file = os::open(path, Access::Read)?;
         let len = file.metadata()?.len();
         let mapped = match mode {
-            IoMode::Auto => volume::traits(&file)?.maps_well,
+            IoMode::Auto => os::traits(&file)?.maps_well,
             other => other == IoMode::Mmap,
         };
-        let direct = (mode == IoMode::Direct).then(|| cache::reopen_direct(&file, path, false));
+        let direct =
+            (mode == IoMode::Direct).then(|| positioned::reopen_direct(&file, path, false));
         Ok(Self { file, len, mapped, direct: direct.flatten() })
     }
 }
@@ -35,7 +35,7 @@ impl Source for FileSource {
     }
 
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(into, offset)
+        positioned::read_exact(&self.file, offset, into)
     }
 
     fn window<'a>(&self, offset: u64, len: usize, spare: &'a mut Buffer) -> io::Result<Window<'a>> {
@@ -45,7 +45,7 @@ impl Source for FileSource {
             return Ok(Window::Mapped(mapping));
         }
         let filled = match &self.direct {
-            Some(direct) => cache::read_direct(direct, offset, len, spare)?,
+            Some(direct) => positioned::read_direct(direct, offset, len, spare)?,
             None => false,
         };
         let bytes = spare.first(len)?;
@@ -61,6 +61,6 @@ impl Source for FileSource {
         }
         // A folio that straddles two windows can only go once both are unmapped, so look back too.
         let start = offset.saturating_sub(64 << 20);
-        cache::evict(&self.file, start, offset + len - start);
+        os::evict(&self.file, start, offset + len - start);
     }
 }

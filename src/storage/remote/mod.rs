@@ -105,7 +105,10 @@ impl<'a> Overlay<'a> {
             len,
             allocated: len,
             device: DEVICE,
-            inode: twox_hash::XxHash64::oneshot(0, path.as_os_str().as_encoded_bytes()),
+            inode: twox_hash::XxHash64::oneshot(
+                0,
+                PathBuf::from_iter(path).as_os_str().as_encoded_bytes(),
+            ),
             links: 1,
             modified: SystemTime::UNIX_EPOCH,
             changed: version,

@@ -1,23 +1,18 @@
 //! Who else has a claim on a file that is about to be cut short.
 
-use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use super::volume;
+use super::{open, volume};
+use crate::storage::local::os::Access;
 
 const F_SETSIG: libc::c_int = 10;
 
-fn open(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)
-}
-
 /// Linux grants a write lease only on a file that nobody else has open or mapped.
-pub(super) fn is_in_use(path: &Path) -> io::Result<bool> {
-    let file = open(path)?;
+pub(crate) fn is_in_use(path: &Path) -> io::Result<bool> {
+    let file = open(path, Access::Read)?;
     // A network file system refuses every lease that its server has not granted already.
     if volume::traits(&file)?.is_remote {
         return Ok(false);
@@ -69,8 +64,8 @@ struct Extent {
     more_reserved: [u32; 3],
 }
 
-pub(super) fn shares_blocks(path: &Path) -> io::Result<bool> {
-    let (file, mut start) = (open(path)?, 0);
+pub(crate) fn shares_blocks(path: &Path) -> io::Result<bool> {
+    let (file, mut start) = (open(path, Access::Read)?, 0);
     // The request's number counts the size of the map without its extents.
     let request = libc::_IOWR::<[u64; 4]>(b'f'.into(), 11);
     loop {

@@ -1,12 +1,11 @@
 //! What kind of file system a path is on, and how much of it this user may use.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::process::{Resource, geteuid, getrlimit};
+use rustix::process::geteuid;
 
 use crate::storage::{Traits, Volume};
 
@@ -55,7 +54,7 @@ const KINDS: &[(u32, Traits)] = &[
     (0x6573_5546, Traits { name: "fuse", ..RENUMBERING }),
 ];
 
-pub(super) fn traits(file: &File) -> io::Result<Traits> {
+pub(crate) fn traits(file: &File) -> io::Result<Traits> {
     Ok(traits_by_magic(rustix::fs::fstatfs(file)?.f_type as u32))
 }
 
@@ -63,29 +62,11 @@ fn traits_by_magic(magic: u32) -> Traits {
     KINDS.iter().find(|kind| kind.0 == magic).map_or(Traits::UNKNOWN, |kind| kind.1)
 }
 
-fn longest_file(magic: u32, process_limit: Option<u64>) -> Option<(u64, &'static str)> {
-    let by_format = (magic == FAT_MAGIC).then_some((u32::MAX.into(), "FAT32"));
-    by_format.into_iter().chain(process_limit.map(|limit| (limit, "ulimit -f"))).min()
-}
-
-pub(super) fn describe(path: &Path) -> io::Result<Volume> {
-    let path = fs::canonicalize(path)?;
-    let device = fs::metadata(&path)?.dev();
-    let on_device = |folder: &&Path| fs::metadata(folder).is_ok_and(|m| m.dev() == device);
-    let mount_point = path.ancestors().take_while(on_device).last().unwrap_or(&path).to_owned();
-
-    let magic = rustix::fs::statfs(&path)?.f_type as u32;
-    let counts = rustix::fs::statvfs(&path)?;
-    // Blocks reserved for root are left out, as `df` does: they are not there to be filled.
-    let free = (counts.f_blocks > 0).then(|| counts.f_bavail.saturating_mul(counts.f_frsize));
-    Ok(Volume {
-        mount_point,
-        device,
-        traits: traits_by_magic(magic),
-        available: free.into_iter().chain(left_in_quota(&path)).min(),
-        block: counts.f_frsize,
-        longest_file: longest_file(magic, getrlimit(Resource::Fsize).current),
-    })
+pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
+    let (volume, magic) = (super::posix_volume(path)?, rustix::fs::statfs(path)?.f_type as u32);
+    let available = volume.available.into_iter().chain(left_in_quota(path)).min();
+    Ok(Volume { traits: traits_by_magic(magic), available, ..volume }
+        .with_fat32_limit(magic == FAT_MAGIC))
 }
 
 /// Bytes left under this user's hard quota. Project and ZFS dataset quotas show in `statvfs`
@@ -113,9 +94,12 @@ mod tests {
 
     #[test]
     fn fat32_files_stop_one_byte_short_of_4_gib() {
-        let fat = libc::MSDOS_SUPER_MAGIC as u32;
-        assert_eq!(longest_file(fat, None), Some(((4 << 30) - 1, "FAT32")));
-        assert_eq!(longest_file(fat, Some(512)), Some((512, "ulimit -f")));
-        assert_eq!(longest_file(libc::EXT4_SUPER_MAGIC as u32, None), None);
+        let limit = |own, magic| {
+            let volume = Volume { longest_file: own, ..volume(Path::new(".")).unwrap() };
+            volume.with_fat32_limit(magic as u32 == FAT_MAGIC).longest_file
+        };
+        assert_eq!(limit(None, libc::MSDOS_SUPER_MAGIC), Some(((4 << 30) - 1, "FAT32")));
+        assert_eq!(limit(Some((512, "ulimit")), libc::MSDOS_SUPER_MAGIC), Some((512, "ulimit")));
+        assert_eq!(limit(None, libc::EXT4_SUPER_MAGIC), None);
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct Mapping {
 impl Mapping {
     /// `None` if the window cannot be mapped and guarded. The caller reads it instead, which also
     /// gives the true cause if the file is at fault.
-    pub(super) fn new(file: &File, offset: u64, len: usize) -> Option<Self> {
+    pub fn new(file: &File, offset: u64, len: usize) -> Option<Self> {
         PREVIOUS_HANDLER.get_or_init(install_handler).as_ref()?;
         if len == 0 || GUARDED.get().1 != 0 {
             return None;

@@ -1,0 +1,47 @@
+//! `gguf completions`, and the man pages: both are made from the flags' own definitions.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use super::console::Console;
+use super::{Cli, Ending, json};
+
+const EXAMPLES: &str = "\
+Examples:
+  gguf completions bash > ~/.local/share/bash-completion/completions/gguf
+  gguf completions zsh > ~/.zfunc/_gguf
+  gguf completions fish > ~/.config/fish/completions/gguf.fish";
+
+/// Print a script that completes gguf's verbs and flags in a shell
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct CompletionsArgs {
+    shell: Shell,
+}
+
+/// Write the man pages into a folder
+#[derive(Args)]
+pub struct ManArgs {
+    folder: PathBuf,
+}
+
+pub fn completions(arguments: &CompletionsArgs, console: &Console) -> Ending {
+    let mut script = Vec::new();
+    clap_complete::generate(arguments.shell, &mut Cli::command(), "gguf", &mut script);
+    console.json(|| {
+        json::outcome(None, serde_json::json!({ "script": String::from_utf8_lossy(&script) }))
+    });
+    if !console.json {
+        console.print_bytes(&script);
+    }
+    Ending::Status(0)
+}
+
+pub fn man(ManArgs { folder }: &ManArgs) -> anyhow::Result<Ending> {
+    let written = clap_mangen::generate_to(Cli::command(), folder);
+    written.with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(Ending::Status(0))
+}

@@ -1,0 +1,71 @@
+//! macOS.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{CWD, RenameFlags, StatFs};
+use rustix::io::Errno;
+
+pub(crate) use super::fallback::{
+    Mapping, allocate, evict, is_in_use, prepare_to_grow, shares_blocks, sync_volume, write_back,
+};
+pub(crate) use super::unix::*;
+use super::{Access, fallback};
+use crate::storage::{Traits, Volume};
+
+/// F_NOCACHE keeps pages out of the cache, but does not go past one that is there already. So no
+/// read-back here is known to reach the device.
+const KINDS: [Traits; 6] = [
+    Traits { name: "apfs", has_holes: true, frees_late: true, ..Traits::UNKNOWN },
+    Traits { name: "hfs", ..Traits::UNKNOWN },
+    Traits { name: "exfat", stable_inodes: false, ..Traits::UNKNOWN },
+    Traits { name: "msdos", stable_inodes: false, ..Traits::UNKNOWN },
+    Traits { name: "nfs", has_holes: true, frees_late: true, is_remote: true, ..Traits::UNKNOWN },
+    Traits { name: "smbfs", stable_inodes: false, is_remote: true, ..Traits::UNKNOWN },
+];
+
+fn traits_in(about: &StatFs) -> Traits {
+    let name = about.f_fstypename.iter().take_while(|&&c| c != 0).map(|&c| c as u8);
+    KINDS.into_iter().find(|kind| kind.name.bytes().eq(name.clone())).unwrap_or(Traits::UNKNOWN)
+}
+
+pub(crate) fn traits(file: &File) -> io::Result<Traits> {
+    Ok(traits_in(&rustix::fs::fstatfs(file)?))
+}
+
+pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
+    // `statvfs` counts blocks in 32 bits here.
+    let (about, volume) = (rustix::fs::statfs(path)?, posix_volume(path)?);
+    let (traits, block) = (traits_in(&about), u64::from(about.f_bsize));
+    let available = (about.f_blocks > 0).then(|| about.f_bavail.saturating_mul(block));
+    Ok(Volume { traits, available, block, ..volume }.with_fat32_limit(traits.name == "msdos"))
+}
+
+/// Plain `fsync` stops at the drive's own cache.
+pub(crate) fn sync(file: &File) -> io::Result<()> {
+    match rustix::fs::fcntl_fullfsync(file) {
+        // The file system has no such call, so nothing has failed yet.
+        Err(Errno::NOTSUP | Errno::INVAL | Errno::NOTTY) => Ok(rustix::fs::fsync(file)?),
+        done => Ok(done?),
+    }
+}
+
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    match sync(&File::open(folder)?) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        done => done,
+    }
+}
+
+pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
+    match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => fallback::rename_new(from, to),
+        done => Ok(done?),
+    }
+}
+
+pub(crate) fn reopen_direct(path: &Path, write: bool) -> Option<File> {
+    let direct = open(path, if write { Access::Write } else { Access::Read }).ok()?;
+    rustix::fs::fcntl_nocache(&direct, true).ok().map(|()| direct)
+}

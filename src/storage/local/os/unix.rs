@@ -1,0 +1,100 @@
+//! What every Unix does alike.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use super::Access;
+use crate::storage::{FileKind, Stat, Traits, Volume};
+
+pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
+    OsString::from_vec(bytes.into())
+}
+
+pub(crate) fn options(access: Access) -> OpenOptions {
+    let (mut options, writes) = (OpenOptions::new(), access == Access::Write);
+    let flags = libc::O_NONBLOCK | if writes { libc::O_NOFOLLOW } else { 0 };
+    options.read(true).write(writes).custom_flags(flags);
+    options
+}
+
+pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
+    options(access).open(path)
+}
+
+pub(crate) fn read_at(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.read_at(into, offset)
+}
+
+pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
+    file.write_at(bytes, offset)
+}
+
+pub(crate) fn stat(path: &Path, follows_link: bool) -> io::Result<Stat> {
+    to_stat(&if follows_link { fs::metadata(path) } else { fs::symlink_metadata(path) }?)
+}
+
+pub(crate) fn stat_of(file: &File) -> io::Result<Stat> {
+    to_stat(&file.metadata()?)
+}
+
+fn to_stat(metadata: &Metadata) -> io::Result<Stat> {
+    Ok(Stat {
+        kind: FileKind::of(metadata),
+        len: metadata.len(),
+        allocated: metadata.blocks().saturating_mul(512),
+        device: metadata.dev(),
+        inode: metadata.ino(),
+        links: metadata.nlink(),
+        modified: metadata.modified()?,
+        changed: i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec()),
+    })
+}
+
+pub(crate) fn stdout() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+pub(crate) fn check_writable(path: &Path) -> io::Result<()> {
+    use rustix::fs::Access as May;
+    let search = if path.is_dir() { May::EXEC_OK } else { May::empty() };
+    Ok(rustix::fs::accessat(CWD, path, May::WRITE_OK | search, AtFlags::EACCESS)?)
+}
+
+/// Whether another process holds a lock that conflicts.
+pub(crate) fn lock_is_taken(file: &File, is_shared: bool) -> bool {
+    let attempt = if is_shared { file.try_lock_shared() } else { file.try_lock() };
+    matches!(attempt, Err(TryLockError::WouldBlock))
+}
+
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    match rustix::fs::fsync(File::open(folder)?) {
+        // These say that the file system has no such operation, not that it failed.
+        Err(Errno::INVAL | Errno::BADF) => Ok(()),
+        done => Ok(done?),
+    }
+}
+
+pub(crate) fn posix_volume(path: &Path) -> io::Result<Volume> {
+    let path = fs::canonicalize(path)?;
+    let device = fs::metadata(&path)?.dev();
+    let on_device = |folder: &&Path| fs::metadata(folder).is_ok_and(|m| m.dev() == device);
+    let counts = rustix::fs::statvfs(&path)?;
+    Ok(Volume {
+        mount_point: path.ancestors().take_while(on_device).last().unwrap_or(&path).to_owned(),
+        device,
+        traits: Traits::UNKNOWN,
+        // Blocks reserved for root are left out, as `df` does: they are not there to be filled.
+        available: (counts.f_blocks > 0).then(|| counts.f_bavail.saturating_mul(counts.f_frsize)),
+        block: counts.f_frsize,
+        longest_file: getrlimit(Resource::Fsize).current.map(|limit| (limit, "ulimit -f")),
+    })
+}

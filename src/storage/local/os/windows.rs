@@ -1,0 +1,268 @@
+//! Windows.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::windows::ffi::{OsStrExt, OsStringExt};
+use std::os::windows::fs::{FileExt, OpenOptionsExt};
+use std::os::windows::io::{AsHandle, AsRawHandle};
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+use std::time::SystemTime;
+
+use windows_sys::Win32::Foundation::{ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION};
+use windows_sys::Win32::Storage::FileSystem as win;
+use windows_sys::Win32::System::IO::{DeviceIoControl, OVERLAPPED};
+use windows_sys::Win32::System::Ioctl::FSCTL_SET_SPARSE;
+
+use super::Access;
+pub(crate) use super::fallback::{
+    Mapping, allocate, evict, shares_blocks, sync_volume, write_back,
+};
+use crate::storage::{FileKind, Stat, Traits, Volume};
+
+const DRIVE_REMOTE: u32 = 4;
+const LOCAL: Traits = Traits { reads_past_cache: true, ..Traits::UNKNOWN };
+const KINDS: [Traits; 4] = [
+    Traits { name: "NTFS", has_holes: true, ..LOCAL },
+    Traits { name: "ReFS", has_holes: true, frees_late: true, ..LOCAL },
+    Traits { name: "exFAT", stable_inodes: false, ..LOCAL },
+    Traits { name: "FAT32", stable_inodes: false, ..LOCAL },
+];
+
+fn checked(succeeded: i32) -> io::Result<()> {
+    if succeeded != 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn is_code(error: &io::Error, code: u32) -> bool {
+    error.raw_os_error() == Some(code as i32)
+}
+
+fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
+    text.as_ref().encode_wide().chain([0]).collect()
+}
+
+fn from_wide(text: &[u16]) -> OsString {
+    OsString::from_wide(text.split(|&unit| unit == 0).next().unwrap_or_default())
+}
+
+pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
+pub(crate) fn options(access: Access) -> OpenOptions {
+    let mut options = OpenOptions::new();
+    let flags = if access == Access::Write { win::FILE_FLAG_OPEN_REPARSE_POINT } else { 0 };
+    options.read(true).write(access != Access::Read).custom_flags(flags);
+    options
+}
+
+pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
+    match options(access).open(path) {
+        // Syncing takes the right to write. Without it, only a sync fails, not the reading.
+        Err(_) if access == Access::Sync => options(Access::Read).open(path),
+        opened => opened,
+    }
+}
+
+pub(crate) fn read_at(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.seek_read(into, offset)
+}
+
+pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
+    file.seek_write(bytes, offset)
+}
+
+/// Opens a file or a folder, with no more than these rights.
+fn open_any(path: &Path, rights: u32, flags: u32) -> io::Result<File> {
+    let flags = flags | win::FILE_FLAG_BACKUP_SEMANTICS;
+    OpenOptions::new().access_mode(rights).custom_flags(flags).open(path)
+}
+
+pub(crate) fn stat(path: &Path, follows_link: bool) -> io::Result<Stat> {
+    let flags = if follows_link { 0 } else { win::FILE_FLAG_OPEN_REPARSE_POINT };
+    match open_any(path, 0, flags) {
+        // A name with `*` or `:` in it is a name that nothing has.
+        Err(error) if error.kind() == ErrorKind::InvalidFilename => Err(ErrorKind::NotFound.into()),
+        opened => stat_of(&opened?),
+    }
+}
+
+pub(crate) fn stat_of(file: &File) -> io::Result<Stat> {
+    let handle = file.as_raw_handle();
+    // SAFETY: the call takes no pointers, and `file` keeps the handle open.
+    if unsafe { win::GetFileType(handle) } != win::FILE_TYPE_DISK {
+        let (kind, modified) = (FileKind::Other, SystemTime::UNIX_EPOCH);
+        return Ok(Stat {
+            kind,
+            len: 0,
+            allocated: 0,
+            device: 0,
+            inode: 0,
+            links: 1,
+            modified,
+            changed: 0,
+        });
+    }
+    let mut ids = win::BY_HANDLE_FILE_INFORMATION::default();
+    let (mut times, mut sizes) =
+        (win::FILE_BASIC_INFO::default(), win::FILE_STANDARD_INFO::default());
+    let (times_len, sizes_len) = (size_of_val(&times) as u32, size_of_val(&sizes) as u32);
+    // SAFETY: each call is given the structure that its class fills, and that structure's size.
+    unsafe {
+        use win::{FileBasicInfo, FileStandardInfo, GetFileInformationByHandleEx as ask};
+        checked(win::GetFileInformationByHandle(handle, &raw mut ids))?;
+        checked(ask(handle, FileBasicInfo, (&raw mut times).cast(), times_len))?;
+        checked(ask(handle, FileStandardInfo, (&raw mut sizes).cast(), sizes_len))?;
+    }
+    let metadata = file.metadata()?;
+    Ok(Stat {
+        kind: FileKind::of(&metadata),
+        len: metadata.len(),
+        allocated: sizes.AllocationSize as u64,
+        device: ids.dwVolumeSerialNumber.into(),
+        inode: u64::from(ids.nFileIndexHigh) << 32 | u64::from(ids.nFileIndexLow),
+        links: ids.nNumberOfLinks.into(),
+        modified: metadata.modified()?,
+        changed: i128::from(times.ChangeTime) * 100,
+    })
+}
+
+pub(crate) fn stdout() -> io::Result<File> {
+    Ok(io::stdout().as_handle().try_clone_to_owned()?.into())
+}
+
+/// For a folder, the right to write data is the right to add a file.
+pub(crate) fn check_writable(path: &Path) -> io::Result<()> {
+    open_any(path, win::FILE_WRITE_DATA, 0).map(drop)
+}
+
+/// Locks here bar reading and writing too, so this one is on a byte that no file has.
+pub(crate) fn lock_is_taken(file: &File, is_shared: bool) -> bool {
+    let mut place = OVERLAPPED::default();
+    place.Anonymous.Anonymous.OffsetHigh = 1 << 30;
+    let kind = if is_shared { 0 } else { win::LOCKFILE_EXCLUSIVE_LOCK };
+    let flags = kind | win::LOCKFILE_FAIL_IMMEDIATELY;
+    // SAFETY: the handle is synchronous, so the call is done with `place` when it returns.
+    let locked = unsafe { win::LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &raw mut place) };
+    checked(locked).is_err_and(|error| is_code(&error, ERROR_LOCK_VIOLATION))
+}
+
+pub(crate) fn is_in_use(path: &Path) -> io::Result<bool> {
+    // Indexers and virus scanners look at a file for a moment only.
+    for wait in [0, 50, 500] {
+        std::thread::sleep(std::time::Duration::from_millis(wait));
+        match OpenOptions::new().read(true).share_mode(0).open(path) {
+            Err(error) if is_code(&error, ERROR_SHARING_VIOLATION) => {}
+            opened => return opened.map(|_| false),
+        }
+    }
+    Ok(true)
+}
+
+pub(crate) fn sync(file: &File) -> io::Result<()> {
+    file.sync_data()
+}
+
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    const INVALID_FUNCTION: u32 = 1;
+    match open_any(folder, win::FILE_WRITE_DATA, 0).and_then(|folder| folder.sync_data()) {
+        // Not every file system or share lets a folder be flushed.
+        Err(error) if is_code(&error, INVALID_FUNCTION) => Ok(()),
+        Err(e) if matches!(e.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput) => {
+            Ok(())
+        }
+        done => done,
+    }
+}
+
+pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
+    // Only the long form of a path may have over 260 characters.
+    let long = |path: &Path| {
+        let folder = std::fs::canonicalize(crate::storage::folder_of(path))?;
+        io::Result::Ok(wide(folder.join(path.file_name().unwrap_or_default())))
+    };
+    let (from, to) = (long(from)?, long(to)?);
+    // SAFETY: both strings end in a NUL, and outlive the call.
+    checked(unsafe { win::MoveFileExW(from.as_ptr(), to.as_ptr(), win::MOVEFILE_WRITE_THROUGH) })
+}
+
+/// Unless a file is marked sparse, growing it claims the space and writes every zero.
+pub(crate) fn prepare_to_grow(file: &File) -> io::Result<()> {
+    let (handle, mut returned) = (file.as_raw_handle(), 0);
+    // SAFETY: this request has no input or output, and `returned` outlives the call.
+    checked(unsafe {
+        DeviceIoControl(
+            handle,
+            FSCTL_SET_SPARSE,
+            null(),
+            0,
+            null_mut(),
+            0,
+            &raw mut returned,
+            null_mut(),
+        )
+    })
+}
+
+pub(crate) fn reopen_direct(path: &Path, write: bool) -> Option<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(write).custom_flags(win::FILE_FLAG_NO_BUFFERING).open(path).ok()
+}
+
+pub(crate) fn traits(file: &File) -> io::Result<Traits> {
+    let (handle, mut name) = (file.as_raw_handle(), [0; 64]);
+    let (room, nothing) = (name.len() as u32, null_mut());
+    // SAFETY: `name` has `room` units, and the other outputs are optional.
+    let is_known = 0
+        != unsafe {
+            win::GetVolumeInformationByHandleW(
+                handle,
+                null_mut(),
+                0,
+                nothing,
+                nothing,
+                nothing,
+                name.as_mut_ptr(),
+                room,
+            )
+        };
+    let name = from_wide(&name);
+    Ok(KINDS.into_iter().find(|kind| is_known && name == kind.name).unwrap_or(Traits::UNKNOWN))
+}
+
+pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
+    let (file, real) = (open_any(path, 0, 0)?, std::fs::canonicalize(path)?);
+    let folder = wide(if real.is_dir() { &real } else { real.parent().unwrap_or(&real) }.join(""));
+    let mut root = vec![0; folder.len() + 1];
+    let (mut available, mut counts) = (0, [0; 4]);
+    let [per_cluster, per_sector, free, all] = counts.each_mut();
+    // SAFETY: the strings end in a NUL, `root` has the stated room, and each number has a place.
+    let drive = unsafe {
+        checked(win::GetVolumePathNameW(folder.as_ptr(), root.as_mut_ptr(), root.len() as u32))?;
+        // This counts the user's quota.
+        checked(win::GetDiskFreeSpaceExW(
+            folder.as_ptr(),
+            &raw mut available,
+            null_mut(),
+            null_mut(),
+        ))?;
+        checked(win::GetDiskFreeSpaceW(root.as_ptr(), per_cluster, per_sector, free, all))?;
+        win::GetDriveTypeW(root.as_ptr())
+    };
+    let traits = match drive {
+        DRIVE_REMOTE => {
+            Traits { name: "smb", stable_inodes: false, is_remote: true, ..Traits::UNKNOWN }
+        }
+        _ => traits(&file)?,
+    };
+    let volume = Volume {
+        mount_point: PathBuf::from(from_wide(&root)),
+        device: stat_of(&file)?.device,
+        traits,
+        available: Some(available),
+        block: u64::from(counts[0]) * u64::from(counts[1]),
+        longest_file: None,
+    };
+    Ok(volume.with_fat32_limit(traits.name == "FAT32"))
+}
