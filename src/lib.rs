@@ -13,6 +13,9 @@ pub mod display;
 mod error;
 mod finding;
 pub mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod hashing;
 mod job;
 mod model;

@@ -43,7 +43,7 @@ impl Contents {
     }
 
     /// Also returns where the last good record ends.
-    pub(super) fn parse(bytes: &[u8], path: &Path, real_folder: &Path) -> (Self, usize) {
+    pub fn parse(bytes: &[u8], path: &Path, real_folder: &Path) -> (Self, usize) {
         let damage = |at: usize| {
             Finding::about(
                 path,
@@ -87,6 +87,16 @@ impl Contents {
             Self::Foreign => Err(Finding::in_the_way(path).into()),
         }
     }
+}
+
+/// The same records, each with the checksum that its content calls for.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn reseal(journal: &[u8]) -> Vec<u8> {
+    let mut sealed = journal[..journal.len().min(START)].to_vec();
+    while let Some((kind, content, _)) = super::record::frame_at(journal, sealed.len()) {
+        sealed.extend(frame(kind, content, sealed.len()));
+    }
+    sealed
 }
 
 /// The signature is synced alone, so a longer file that has neither it nor a plan is not ours.

@@ -25,6 +25,8 @@ use crate::plan::{Plan, Step};
 use crate::storage::{Stat, folder_of, with_suffix};
 
 pub(crate) use find::{Found, Nearby};
+#[cfg(any(test, fuzzing))]
+pub(crate) use journal::reseal;
 pub(crate) use journal::{Contents, Journal};
 pub(crate) use paths::{is_same_place, partial_path};
 pub(crate) use pieces::Pieces;

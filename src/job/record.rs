@@ -150,7 +150,7 @@ pub(super) fn frame(kind: u8, content: &[u8], at: usize) -> Vec<u8> {
 }
 
 /// The kind and content of a record that is framed right, and whether its checksum is.
-fn frame_at(journal: &[u8], at: usize) -> Option<(u8, &[u8], impl Fn() -> bool)> {
+pub(super) fn frame_at(journal: &[u8], at: usize) -> Option<(u8, &[u8], impl Fn() -> bool)> {
     let mut rest = journal.get(at..)?.strip_prefix(MARKER)?;
     let (kind, len) = (rest.read_u8().ok()?, usize::try_from(rest.read_u64::<LE>().ok()?).ok()?);
     let (content, rest) = rest.split_at_checked(len)?;

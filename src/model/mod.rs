@@ -27,6 +27,8 @@ use crate::format::{Budget, Header, Key, Tensor, Value};
 use crate::storage::{FileSystem, Joined, Stat, is_remote};
 use crate::{Code, Finding};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use address::Address;
 pub(crate) use discover::{Candidate, Discovery};
 pub use downloads::Leftover;
 pub(crate) use downloads::leftovers;

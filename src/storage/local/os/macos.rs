@@ -52,9 +52,10 @@ pub(crate) fn sync(file: &File) -> io::Result<()> {
 }
 
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    match sync(&File::open(folder)?) {
-        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
-        done => done,
+    super::unix::sync_folder(folder)?;
+    match rustix::fs::fcntl_fullfsync(File::open(folder)?) {
+        Err(Errno::NOTSUP | Errno::INVAL | Errno::NOTTY | Errno::BADF) => Ok(()),
+        done => Ok(done?),
     }
 }
 

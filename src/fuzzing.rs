@@ -1,0 +1,92 @@
+//! What the fuzz targets run. Each may panic only on a fault of ours.
+
+use std::path::Path;
+
+use crate::format::{Header, HeaderWriter};
+use crate::job::{Contents, Pieces, Side, reseal};
+use crate::model::checksums::{ChecksumList, Manifest};
+use crate::model::{Address, MemberName};
+use crate::storage::{Url, is_remote};
+
+/// A header that is accepted can be shown, and is written back as it was.
+pub fn header(bytes: &[u8]) {
+    let Ok(header) = Header::parse(bytes) else { return };
+    let mut writer = HeaderWriter::new(header.encoding());
+    for key in header.keys() {
+        assert!(!format!("{0} {0:#}", key.value()).contains('\x1b'));
+        writer.copy_key(key).unwrap();
+    }
+    for tensor in header.tensors() {
+        std::hint::black_box((tensor.byte_size(), tensor.element_count()));
+        writer.copy_tensor(tensor, tensor.offset()).unwrap();
+    }
+    assert_eq!(writer.finish(), header.as_bytes());
+}
+
+/// A job that is accepted accounts for every byte of its files, and writes to one folder.
+pub fn journal(bytes: &[u8]) {
+    // Otherwise no changed record would get past its checksum.
+    for bytes in [bytes.to_vec(), reseal(bytes)] {
+        let contents = Contents::parse(&bytes, Path::new("out/m.journal"), Path::new("/out")).0;
+        let Contents::Job(job, progress) = contents else { continue };
+        assert!(job.files.output.iter().all(|file| file.path.parent() == Some(Path::new("out"))));
+        if Pieces::count(&job) > 10_000 {
+            continue;
+        }
+        let pieces = Pieces::of(&job);
+        assert!(job.bytes_done(&progress) <= job.bytes(Side::Output));
+        for side in [Side::Input, Side::Output] {
+            for (index, file) in job.files[side].iter().enumerate() {
+                let gaps =
+                    pieces.gaps(side, index, file).into_iter().map(|gap| gap.end - gap.start);
+                let data = pieces.bytes(pieces.in_file(side, index).iter().copied());
+                assert_eq!(file.head_len + data + gaps.sum::<u64>(), file.len);
+            }
+        }
+    }
+}
+
+/// Any text can be asked about any file.
+pub fn checksum_list(bytes: &[u8]) {
+    let (list, file) = (ChecksumList::parse(bytes), Path::new("/a/tiny-00001-of-00003.gguf"));
+    let _ = std::hint::black_box((list.look_up(file), list.unnamed(true), list.unnamed(false)));
+    std::hint::black_box((list.names_with_folder(file), Manifest::parse(file, bytes).is_some()));
+}
+
+/// What is shown of an address means the same address, and holds no secret.
+pub fn address(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    if let Some(name) = MemberName::of(Path::new(text)) {
+        std::hint::black_box((name.sibling(name.index + 1), name.family.merged_name()));
+    }
+    match Address::parse(text, Url::parse("http://mirror/hf").as_ref()) {
+        None => {}
+        Some(Address::Anywhere(url)) => {
+            let shown = url.public().display().to_string();
+            assert!(!shown.contains('?') && Url::parse(&shown).unwrap().has_origin_of(&url));
+            std::hint::black_box(
+                text.get(text.len() / 2..).and_then(|half| url.join(half)).is_some(),
+            );
+        }
+        Some(Address::Hub { repo, path, .. }) => {
+            let root = repo.root();
+            assert!(is_remote(&root) && root.join(path).starts_with(&root));
+            let again = Address::parse(root.to_str().unwrap(), None);
+            assert!(matches!(again, Some(Address::Hub { repo: same, .. }) if same == repo));
+        }
+    }
+}
+
+#[test]
+fn the_seeds_and_all_their_beginnings_pass() {
+    type Target = fn(&[u8]);
+    let targets: [(Target, &[u8]); 4] = [
+        (header, &include_bytes!("../fixtures/whole/tiny.gguf")[..2000]),
+        (journal, include_bytes!("../fixtures/job-v1/out/tiny.gguf.journal")),
+        (checksum_list, include_bytes!("../fixtures/tiny/SHA256SUMS")),
+        (address, b"https://me@huggingface.co/u/r/blob/refs/pr/1/a%20b.gguf.part1of2?x#y"),
+    ];
+    for (target, seed) in targets {
+        (0..=seed.len()).for_each(|len| target(&seed[..len]));
+    }
+}
