@@ -1,6 +1,6 @@
 """Time gguf beside its peers, from a cold cache, taking turns. Run it through scripts/bench.
 
-It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 13 GB of disk.
+It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,6 +35,7 @@ class Contestant:
     seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     disk_bytes: int = 0
+    cached_bytes: int = 0
 
 
 def merge() -> list[Contestant]:
@@ -45,11 +46,20 @@ def merge() -> list[Contestant]:
             f"llama-gguf-split --merge set/{FIRST} out/m.gguf && sync out/m.gguf",
         ),
         Contestant("cat, then sync", "cat set/* > out/m.gguf && sync out/m.gguf"),
+        Contestant(
+            "plain copy: dd, direct, 3 at once",
+            "ls set | xargs -P 3 -I @"
+            " dd if=set/@ of=out/@ bs=8M iflag=direct oflag=direct conv=fsync",
+        ),
         Contestant("gguf merge", ours, proof="cmp out/m.gguf whole.gguf"),
         Contestant("gguf merge, checking SHA-256", f"{ours} --checksums set.sha256"),
         Contestant("gguf merge --io direct", f"{ours} --io direct"),
-        Contestant("gguf merge --io buffered", f"{ours} --io buffered"),
         Contestant("gguf merge --no-verify", f"{ours} --no-verify"),
+        Contestant(
+            "gguf merge --delete-splits",
+            "gguf merge out/set -o out/m.gguf --delete-splits",
+            setup="cp -r --reflink=never set out/",
+        ),
         Contestant(
             "gguf merge --in-place",
             "gguf merge out/set -o out/m.gguf --in-place",
@@ -131,6 +141,35 @@ def tensor_hashes() -> list[Contestant]:
     ]
 
 
+def scale() -> list[Contestant]:
+    """Pairs of one job at two sizes."""
+    merges = []
+    for count, limit, what in (
+        (1_800, "--shards 10", "tensors"),
+        (18_000, "--shards 10", "tensors"),
+        (1_200, "--max-tensors 1", "shards"),
+        (12_000, "--max-tensors 1", "shards"),
+    ):
+        maker = PROJECT / "scripts/make_many_tensors.py"
+        subprocess.run([sys.executable, maker, str(count), f"{count}.gguf"], check=True)
+        subprocess.run(f"gguf split -q {count}.gguf {limit} -o {count}/", shell=True, check=True)
+        merges.append(
+            Contestant(
+                f"merge {count:,} {what}",
+                f"gguf merge {count} -o out/m.gguf",
+                proof=f"cmp out/m.gguf {count}.gguf",
+            )
+        )
+    return merges
+
+
+def stream() -> list[Contestant]:
+    return [
+        Contestant("merge -o -, 4 GB", "gguf merge set -o - > /dev/null"),
+        Contestant("merge -o -, 432 GB of holes", "gguf merge full -o - > /dev/null"),
+    ]
+
+
 RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
     "split": split,
@@ -140,6 +179,8 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "verify": verify,
     "checksums": checksums,
     "tensor-hashes": tensor_hashes,
+    "scale": scale,
+    "stream": stream,
 }
 
 # After gigabytes of writes, a shared disk can stall every read for longer than these take in all.
@@ -204,6 +245,10 @@ def run_once(contestant: Contestant) -> None:
     contestant.peak_bytes = max(contestant.peak_bytes, usage.ru_maxrss * 1024)
     written = (path for path in Path("out").rglob("*") if path.is_file())
     contestant.disk_bytes = sum(path.stat().st_blocks * 512 for path in written)
+    resident = subprocess.check_output(
+        "find . -name '*.gguf' -exec fincore --bytes --noheadings --output RES {} +", shell=True
+    )
+    contestant.cached_bytes = sum(map(int, resident.split()))
     if contestant.proof and len(contestant.seconds) == 1:
         subprocess.run(contestant.proof, shell=True, check=True, stdout=subprocess.DEVNULL)
 
@@ -211,7 +256,7 @@ def run_once(contestant: Contestant) -> None:
 def print_table(title: str, contestants: list[Contestant]) -> None:
     """Speed is relative to the first row."""
     baseline = statistics.median(contestants[0].seconds)
-    print(f"\n| {title} | Median | Range | Speed | Peak memory |\n|---|--:|--:|--:|--:|")
+    print(f"\n| {title} | Median | Range | Speed | Memory | Cache | Disk |\n|---{'|--:' * 6}|")
     for contestant in contestants:
         times = contestant.seconds
         median = statistics.median(times)
@@ -219,7 +264,8 @@ def print_table(title: str, contestants: list[Contestant]) -> None:
         print(
             f"| {contestant.name} | {median:.{digits}f} s "
             f"| {min(times):.{digits}f}-{max(times):.{digits}f} "
-            f"| {baseline / median:.2f}x | {contestant.peak_bytes / 1e6:.0f} MB |",
+            f"| {baseline / median:.2f}x | {contestant.peak_bytes / 1e6:.0f} MB "
+            f"| {contestant.cached_bytes / 1e9:.1f} GB | {contestant.disk_bytes / 1e9:.1f} GB |",
             flush=True,
         )
 
@@ -241,11 +287,12 @@ def main() -> None:
             contestants = RACES[title]()
             if title in HEADERS_ONLY:
                 time.sleep(SETTLING_SECONDS)
-            for turn in range(options.rounds):
-                # Each round starts with another contestant.
-                first = turn % len(contestants)
-                for contestant in contestants[first:] + contestants[:first]:
-                    run_once(contestant)
+            with mock_hub() if title == "download" else nullcontext():
+                for turn in range(options.rounds):
+                    # Each round starts with another contestant.
+                    first = turn % len(contestants)
+                    for contestant in contestants[first:] + contestants[:first]:
+                        run_once(contestant)
             print_table(title, contestants)
 
 

@@ -4,7 +4,20 @@
 //! - [`format`](mod@format) reads and writes headers.
 //! - [`progress`] is how an operation is watched and cancelled. The library prints nothing.
 //!
-//! The first time that it maps a file, the library installs a SIGBUS handler, so that an input that
+//! ```
+//! use gguf_toolkit::ops::{self, MergeOptions, MergeOutput, VerifyOptions};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let mut options = MergeOptions::new(["fixtures/tiny"]);
+//! options.output = MergeOutput::Path(folder.path().into());
+//! let merged = &ops::merge(&options, &())?.outputs[0].path;
+//!
+//! let options = VerifyOptions::new([merged]);
+//! assert!(ops::verify(&options, &())?.all(|verdict| verdict.failure().is_none()));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! On Linux, the first time that it maps a file, the library installs a SIGBUS handler, so that an input that
 //! shrinks is an error and not a crash. Other bus errors go to the handler that was there before.
 
 mod check;

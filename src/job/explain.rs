@@ -147,6 +147,7 @@ fn for_a_shell(path: &Path) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+,@%:=".contains(c);
     match path.to_str() {
         Some(text) if text.chars().all(is_plain) => format!("{dot}{text}"),
+        Some(text) if cfg!(windows) => format!("\"{dot}{}\"", Escaped::new(text.as_bytes())),
         Some(text) if !text.chars().any(|c| c.is_control() || crate::display::needs_escape(c)) => {
             format!("'{dot}{}'", text.replace('\'', r"'\''"))
         }

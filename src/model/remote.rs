@@ -5,11 +5,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::address::Address;
+use super::keys::SplitKeys;
 use super::names::{Family, has_gguf_extension};
+use super::probe::Probe;
 use super::{MAX_SHARDS, MemberName};
 use crate::display::{Count, Escaped, Size};
 use crate::error::{IoContext, Result};
-use crate::format::{Header, ReadError};
+use crate::format::{Budget, Header, ReadError};
 use crate::storage::{FileSystem, Overlay, Repo, Source, SourceReader, Url};
 use crate::storage::{folder_of, hub_endpoint, is_remote};
 use crate::threads::try_each;
@@ -18,8 +20,10 @@ use crate::{Code, Error, Finding};
 const HEADERS_AT_ONCE: usize = 16;
 /// Bounds the memory of fetching ahead. A longer header is still read, on its own.
 const LONGEST_FETCHED_AHEAD: u64 = 64 << 20;
-/// Files that come with a model, by a word in their names.
+/// How the names of files that come with a model start.
 const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
+/// Of parts whose number and total length are both unknown.
+const MOST_GUESSED_PARTS: u64 = 64;
 
 /// A model that an unfinished job is fetching, and the commit that it is fetching it at.
 pub(crate) struct Pin {
@@ -42,10 +46,7 @@ pub(crate) fn mount_all(fs: &Overlay<'_>, arguments: &[PathBuf], pins: &[Pin]) -
             mounted.paths.push(argument.clone());
             continue;
         }
-        // Joining a path puts the system's own separator into an address.
-        let text = argument.to_str().map(|text| text.replace(std::path::MAIN_SEPARATOR, "/"));
-        let address = text.and_then(|text| Address::parse(&text, hub_endpoint().as_ref()));
-        let files = match address.ok_or_else(|| malformed(argument))? {
+        let files = match address_of(argument).ok_or_else(|| malformed(argument))? {
             Address::Anywhere(url) => mount_with_siblings(fs, &url)?,
             Address::Hub { repo, path, quant } => {
                 let (commit, files) = mount_on_hub(fs, &repo, &path, quant.as_deref(), pins)?;
@@ -60,6 +61,24 @@ pub(crate) fn mount_all(fs: &Overlay<'_>, arguments: &[PathBuf], pins: &[Pin]) -
         }
     }
     Ok(mounted)
+}
+
+fn address_of(argument: &Path) -> Option<Address> {
+    // Joining a path puts the system's own separator into an address.
+    let text = argument.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
+    Address::parse(&text, hub_endpoint().as_ref())
+}
+
+/// Whether the address can mean the model that has this file. No server is asked.
+pub(crate) fn can_mean(argument: &Path, file: &Path) -> bool {
+    let (named, quant) = match address_of(argument) {
+        None => return false,
+        Some(Address::Anywhere(url)) => (url.public(), None),
+        Some(Address::Hub { repo, path, quant }) => (repo.root().join(path), quant),
+    };
+    let inside = file.strip_prefix(&named).map(|way| way.to_string_lossy().to_lowercase());
+    inside.is_ok_and(|way| quant.is_none_or(|quant| holds_word(&way, &quant.to_lowercase())))
+        || Grouping::of(&named) == Grouping::of(file)
 }
 
 /// An argument as it may be shown: a login or a query may be a secret.
@@ -167,7 +186,8 @@ fn choose(
         let name = files[0].file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_asked =
             |word: &str| quant.as_ref().is_some_and(|q| q.contains(word.trim_end_matches('-')));
-        COMPANIONS.iter().any(|word| name.contains(word) && !is_asked(word))
+        let is_one = |word: &str| name.starts_with(word) || word == "mmproj" && name.contains(word);
+        COMPANIONS.iter().any(|word| is_one(word) && !is_asked(word))
     };
     let has_main_model = models.iter().any(|files| !is_unasked_companion(files));
     let fitting: Vec<_> = (models.iter())
@@ -229,15 +249,40 @@ fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
     let last_known = name.family.total.unwrap_or(name.index).min(MAX_SHARDS);
     let known: Vec<_> = (u64::from(name.family.total.is_some())..=last_known).collect();
     try_each(HEADERS_AT_ONCE, &known, |&index, (): &mut ()| mount(index).map(drop))?;
-    for index in (last_known + 1..=MAX_SHARDS).take_while(|_| name.family.total.is_none()) {
-        // Letters come round again.
-        if name.sibling(index) == name.sibling(0) || !mount(index)? {
-            break;
+    let mounted = || {
+        let names = fs.list(folder_of(&given)).unwrap_or_default();
+        let mut files: Vec<_> = names.iter().map(|name| given.with_file_name(name)).collect();
+        files.retain(|path| Grouping::of(path) == Grouping::of(&given));
+        files.sort_by_key(|path| MemberName::of(path).map(|name| name.index));
+        files
+    };
+    if name.family.total.is_none() {
+        // Some servers answer every name with a page, so the header says when there are enough.
+        let len_of = |path: &Path| fs.stat(path).map_or(0, |stat| stat.len);
+        let mut found = mounted().iter().map(|path| len_of(path)).fold(0, u64::saturating_add);
+        let wanted = declared_len(fs, &mounted()[0]);
+        let last = if wanted.is_some() { MAX_SHARDS } else { last_known + MOST_GUESSED_PARTS };
+        for index in last_known + 1..=last {
+            let path = given.with_file_name(name.sibling(index));
+            // Letters come round again.
+            if wanted.is_some_and(|wanted| found >= wanted)
+                || name.sibling(index) == name.sibling(0)
+                || !mount(index)?
+                || !Probe::new(fs, &path, &mut Budget::default()).could_be_raw_part()
+            {
+                break;
+            }
+            found = found.saturating_add(len_of(&path));
         }
     }
-    let names = fs.list(folder_of(&given)).or_cannot("list", &given)?;
-    let mut files: Vec<_> = names.iter().map(|name| given.with_file_name(name)).collect();
-    files.retain(|path| Grouping::of(path) == Grouping::of(&given));
-    files.sort_by_key(|path| MemberName::of(path).map(|name| name.index));
-    Ok(files)
+    Ok(mounted())
+}
+
+/// The length of the model that starts with this file, if its header is there and tells.
+fn declared_len(fs: &Overlay<'_>, first: &Path) -> Option<u64> {
+    let source = fs.open_for_header(first).ok()?;
+    let header = Header::read(SourceReader::new(&source), source.len()).ok()?;
+    let last = header.tensors().max_by_key(|tensor| tensor.offset())?;
+    let end = header.data_start().checked_add(last.offset())?.checked_add(last.byte_size()?)?;
+    end.checked_next_multiple_of(header.alignment()).filter(|_| !SplitKeys::mark_a_shard(&header))
 }

@@ -26,7 +26,11 @@ pub(super) fn mount_each(fs: &Overlay<'_>, arguments: &[PathBuf]) -> (Vec<PathBu
     for argument in arguments {
         match remote::mount_all(fs, std::slice::from_ref(argument), &[]) {
             Ok(mounted) => paths.extend(mounted.paths),
-            Err(error) => problems.extend(error.into_problems()),
+            Err(error) => problems.extend(error.into_problems().into_iter().map(|problem| {
+                let file =
+                    problem.file.clone().unwrap_or_else(|| remote::without_secrets(argument));
+                problem.in_file(&file)
+            })),
         }
     }
     (paths, problems)

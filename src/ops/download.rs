@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::writing::Run;
+use crate::display::Escaped;
 use crate::error::Result;
 use crate::job::{Job, Mode, Nearby, is_same_place, journal_path};
 use crate::model::remote::{self, Pin};
@@ -36,9 +37,24 @@ impl Run<'_> {
         };
         let nearby = Nearby::search(self.overlay, &[], &folder)?;
         let jobs = nearby.jobs.iter().map(|found| &found.job);
+        let is_meant = |job: &&Job| {
+            arguments.iter().any(|argument| remote::can_mean(argument, &job.files.input[0].path))
+        };
+        let jobs: Vec<_> = jobs.filter(is_here).filter(is_meant).collect();
+        if let ([job], true) = (&jobs[..], self.options.abort) {
+            // Undoing needs no server, which may be the very thing that has gone wrong.
+            return Ok(job.files.input.iter().map(|file| file.path.clone()).collect());
+        }
         let pins: Vec<_> =
-            jobs.filter(|job| !job.request.commit.is_empty()).filter(is_here).map(pin).collect();
-        let mounted = remote::mount_all(self.overlay, arguments, &pins)?;
+            jobs.into_iter().filter(|job| !job.request.commit.is_empty()).map(pin).collect();
+        let stays = |pin: &Pin| {
+            let predicate =
+                format!("is being fetched at commit {}", Escaped::name(pin.commit.as_bytes()));
+            let warning = Finding::about(&pin.first_file, Code::UnfinishedJob, predicate);
+            warning.hint("after --abort, the next run takes the newest commit").into_warning()
+        };
+        let mounted = remote::mount_all(self.overlay, arguments, &pins);
+        let mounted = mounted.map_err(|error| error.and(pins.iter().map(stays)))?;
         self.report.commit = mounted.commit;
         let tuning = self.engine.tuning.for_download();
         self.engine.tuning = tuning;
@@ -63,7 +79,8 @@ impl Run<'_> {
         self.overlay.forget_headers();
         let outcome = verb(self);
         self.report.resumed = None;
-        let hint = "it was fetched twice; run the command again later, or tell its publisher";
+        let hint =
+            "it was fetched twice; try again later, or --abort and start at the newest commit";
         outcome.map_err(|error| error.map(|p| if is_bad_fetch(&p) { p.hint(hint) } else { p }))
     }
 }

@@ -98,7 +98,12 @@ impl<'a> Loader<'a> {
         let path = &plan.inputs[extent.input].path;
         let open = match self.open.take() {
             Some(open) if open.0 == extent.input => open,
-            _ => (extent.input, fs.open(path, tuning.io).or_cannot("open", path)?),
+            other => {
+                // Several small inputs may pass in one chunk, and `forget` sees only the last.
+                let small = other.iter().filter(|(_, old)| old.len() <= tuning.chunk as u64);
+                small.for_each(|(_, old)| old.forget(0, old.len()));
+                (extent.input, fs.open(path, tuning.io).or_cannot("open", path)?)
+            }
         };
         read(&*self.open.insert(open).1).or_cannot("read", path)
     }

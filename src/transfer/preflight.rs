@@ -170,7 +170,7 @@ impl Preflight<'_> {
             let replaced = existing.iter().map(|(_, stat)| stat).filter(|_| self.may_replace);
             let mut to_write = Space::of_copy(self, &volume, leftover_bytes, replaced);
             if let Some(job) = self.job.filter(|_| self.in_place || to_write.is_short()) {
-                let budget = Budget::new(job, self.inputs, &volume, self.tuning);
+                let budget = Budget::new(job, &volume, self.tuning);
                 let unmovable =
                     self.inputs.iter().map(|file| movable::check(self.fs, file, &volume));
                 let mut unmovable = unmovable.filter_map(Result::err);

@@ -426,3 +426,15 @@ fn an_input_that_has_become_the_output_is_not_deleted() {
     sandbox.shell("mv y.gguf x.gguf && ln -s x.gguf y.gguf").ok();
     sandbox.refuses("merge x.gguf -o y.gguf --in-place", 2, "output-is-input");
 }
+
+#[test]
+fn a_sparse_model_stays_sparse() {
+    use crate::support::model::{Model, Tensor};
+    use std::os::unix::fs::MetadataExt;
+    let (sandbox, header) =
+        (Sandbox::new(), Model::new(vec![Tensor::new("a", &[16 << 20], 0, 0)]).bytes());
+    sandbox.write("m.gguf", &header);
+    sandbox.shell("truncate -s +64M m.gguf && $GGUF merge m.gguf -o n.gguf --in-place").ok();
+    assert!(sandbox.read("n.gguf") == [header, vec![0; 64 << 20]].concat());
+    assert!(sandbox.path("n.gguf").metadata().unwrap().blocks() * 512 < 16 << 20);
+}

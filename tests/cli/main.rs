@@ -7,6 +7,7 @@ mod checksums;
 mod completeness;
 mod deleting;
 mod finding;
+mod hardening;
 mod hashing;
 mod headers;
 mod in_place;

@@ -228,6 +228,10 @@ fn an_ordinary_user_is_told_first_what_they_may_not_do() {
     merge("-o disk/set -n").exits(3).says("cannot write to disk/set");
     assert!(!sandbox.exists("disk/tiny.gguf"));
     merge("-o disk").ok();
+    sandbox.shell(&format!("{AS_NOBODY} verify disk/set --against disk/tiny.gguf")).ok();
+    sandbox.shell(&format!("chmod 755 disk/set && chmod 444 disk/{}", SHARDS[1])).ok();
+    merge("-o disk/y --in-place").exits(3).says("cannot write to disk/set/tiny-00002");
+    sandbox.shell(&format!("{AS_NOBODY} split disk/tiny.gguf -o disk/z/ --in-place")).ok();
     sandbox.shell(&format!("chmod 0 disk/{}", SHARDS[0])).ok();
     merge("-o disk/x").exits(3).says("Permission denied");
 }

@@ -469,3 +469,77 @@ fn the_real_client_accepts_the_mock_and_leaves_checksums_that_verify_finds() {
     }
     assert_eq!(hub.state().requests.len(), 0);
 }
+
+#[test]
+fn two_addresses_that_would_be_shown_alike_are_not_taken_for_one_file() {
+    let (sandbox, hub) = serving(|sandbox| sandbox.write("hub/m.gguf", whole()));
+    let url = format!("{}/plain/m.gguf", hub.files_url);
+    sandbox.refuses(&format!("verify {url}?v=1 --against {url}?v=2"), 2, "usage");
+    let shouted = url.replace("http://", &format!("HTTP://me:{TOKEN}@"));
+    for arguments in [format!("{url} --checksums {url}?{TOKEN}"), format!("{shouted}x?{TOKEN}")] {
+        let run = sandbox.gguf(&format!("verify {arguments}"));
+        assert!(!run.0.status.success() && !(run.stdout() + &run.stderr()).contains(TOKEN));
+    }
+}
+
+#[test]
+fn a_download_is_undone_without_its_server() {
+    let (sandbox, hub, _) = serving_large(6_000_000);
+    interrupt(&sandbox, &hub, "hf://user/repo");
+    hub.play(|request| request.path.contains("resolve").then(|| Fault::Status(404, String::new())));
+    sandbox.gguf("merge hf://user/repo").exits(3).says(&commit_id(0)).says("--abort");
+    sandbox.shell("HF_HUB_OFFLINE=1 $GGUF merge hf://user/repo:Q8_0 --abort").exits(3);
+    sandbox.shell("HF_HUB_OFFLINE=1 $GGUF merge hf://user/repo --abort").ok();
+    assert_only(&sandbox, "");
+}
+
+#[test]
+fn a_model_that_was_made_with_an_imatrix_is_not_taken_for_one() {
+    let (sandbox, _) = serving(|sandbox| {
+        for name in ["m-F16", "m-IQ4_XS-imatrix", "imatrix_m", "m.mmproj-F16"] {
+            sandbox.write(format!("hub/{name}.gguf"), whole());
+        }
+    });
+    let json = sandbox.refuses("inspect hf://user/repo", 2, "ambiguous-model");
+    assert_eq!(json["findings"][0]["details"].as_array().unwrap().len(), 2);
+    sandbox.gguf("inspect hf://user/repo:IQ4_XS").ok();
+}
+
+#[test]
+fn parts_are_asked_for_only_until_the_header_has_its_length() {
+    let (sandbox, hub) = serving(|sandbox| {
+        let page = b"<html>Not found</html>";
+        for (part, bytes) in (1..).zip(whole().chunks(20_000).chain([&page[..]])) {
+            sandbox.write(format!("hub/m.gguf.00{part}"), bytes);
+        }
+    });
+    sandbox.gguf(&format!("merge {}/plain/m.gguf.001", hub.files_url)).ok();
+    assert!(hub.state().requests.iter().all(|request| !request.path.ends_with("003")));
+}
+
+#[test]
+fn a_socks_proxy_that_hangs_up_is_an_error() {
+    let (sandbox, _) = serving_tiny();
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let variables =
+        format!("HF_HUB_DOWNLOAD_TIMEOUT=1 all_proxy=socks5h://{}", proxy.local_addr().unwrap());
+    std::thread::spawn(move || proxy.incoming().for_each(drop));
+    sandbox
+        .shell(&format!("{variables} $GGUF inspect hf://user/repo"))
+        .exits(3)
+        .says("cannot fetch");
+}
+
+#[test]
+fn every_command_in_the_readme_works() {
+    let lines = include_str!("../../README.md").lines().map(|line| line.trim_start_matches("$ "));
+    let commands: Vec<_> = lines.filter(|line| line.starts_with("gguf ")).collect();
+    assert!(commands.len() >= 8);
+    for command in commands {
+        let (sandbox, _) = serving(|sandbox| drop(sandbox.add_set("hub/UD-Q4_K_XL")));
+        sandbox.add_set("UD-Q4_K_XL");
+        sandbox.write("GLM-5.gguf", whole());
+        let command = command.replace("unsloth/GLM-5-GGUF", "user/repo");
+        sandbox.shell(&command.replacen("gguf", "$GGUF", 1)).ok();
+    }
+}

@@ -65,7 +65,10 @@ impl Selection<'_> {
 }
 
 pub fn run(arguments: InspectArgs, console: &Console) -> Ending {
-    let model = match ops::inspect(&InspectOptions::new(&arguments.model)) {
+    let model = match ops::inspect(
+        &InspectOptions::new(&arguments.model),
+        &super::progress::Progress::new(console, "reading"),
+    ) {
         Ok(model) => model,
         Err(error) => return console.fail(&error),
     };

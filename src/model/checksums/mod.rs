@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::hub_files::{RepoFile, blob_name};
+use super::remote::without_secrets;
 use super::surroundings::Memo;
 use super::{Candidate, InputFile, MemberName, Model, ModelKind, Surroundings};
 use crate::display::{Count, Escaped};
@@ -38,6 +39,11 @@ pub(crate) struct GivenList {
 
 impl GivenList {
     pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Self, Finding> {
+        if is_remote(path) {
+            let problem =
+                Finding::about(&without_secrets(path), Code::Usage, "is not a local file");
+            return Err(problem.hint("download the list, or give it as <(curl -L ...)"));
+        }
         let bytes = (fs.read_start(path, LARGEST_LIST))
             .map_err(|error| Finding::io("read checksums from", path, &error))?;
         let list = OpenList { path: path.to_owned(), content: ChecksumList::parse(&bytes) };

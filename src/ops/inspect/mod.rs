@@ -9,6 +9,7 @@ use crate::check::missing_key;
 use crate::format::{Encoding, Key, Tensor, Value};
 use crate::model::TensorRef;
 use crate::model::{Model, ModelKind};
+use crate::progress::Observer;
 use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
@@ -60,14 +61,14 @@ pub struct PlacedTensor<'a> {
 /// ```
 /// use gguf_toolkit::ops::{InspectOptions, inspect};
 ///
-/// let model = inspect(&InspectOptions::new(["fixtures/tiny"]))?;
+/// let model = inspect(&InspectOptions::new(["fixtures/tiny"]), &())?;
 /// assert_eq!(model.get("llama.block_count")?.as_integer(), Some(2));
 /// assert_eq!(model.tensors().count(), 21);
 /// # Ok::<(), gguf_toolkit::Error>(())
 /// ```
-pub fn inspect(options: &InspectOptions) -> Result<Inspection, Error> {
+pub fn inspect(options: &InspectOptions, observer: &dyn Observer) -> Result<Inspection, Error> {
     let (model, mut warnings) =
-        choose::open_one(&Overlay::new(&LocalFileSystem, &()), &options.model)?;
+        choose::open_one(&Overlay::new(&LocalFileSystem, observer), &options.model)?;
     let is_fatal = |finding: &Finding| {
         finding.is_error() && (model.shards.is_empty() || is_unreadable_header(&model, finding))
     };

@@ -52,6 +52,8 @@ fn whole() -> Vec<u8> {
         writer.add_tensor(&[name], &[floats], TensorType(0), data.len() as u64).unwrap();
         data.extend((0..4 * floats).map(|at| 1 + (at * 7 + at / 31) as u8 % 199 + name % 8));
     }
+    // A whole piece of zeros, which is moved without being written.
+    data[200..460].fill(0);
     let mut bytes = writer.finish();
     bytes.resize(pad(bytes.len() as u64, 32) as usize, 0);
     [bytes, data].concat()

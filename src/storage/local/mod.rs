@@ -31,7 +31,7 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
-        fs::canonicalize(path)
+        os::canonical(path)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {

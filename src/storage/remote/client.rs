@@ -184,7 +184,7 @@ impl<'a> Client<'a> {
                 let problem = failure(&cause, "check the connection, then run the command again");
                 return Err(problem.detail(format!("tried {tries} times")).into_io());
             } else if let Some(long) = asked.filter(|wait| wait.as_secs() >= 5) {
-                let warning = failure(&cause, "logging in with HF_TOKEN raises the Hub's limit");
+                let warning = failure(&cause, "let it wait, or stop it and run it again later");
                 let warning = warning.detail(format!("waiting {} s, as it asks", long.as_secs()));
                 self.observer.on_event(Event::Warning(&warning.into_warning()));
             }

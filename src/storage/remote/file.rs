@@ -25,7 +25,7 @@ pub(super) struct RemoteFile {
     pub sha256: Option<[u8; 32]>,
     /// Equal from one run to the next only if the content is.
     pub version: i128,
-    url: Url,
+    pub url: Url,
     place: Place,
     start: Mutex<Vec<u8>>,
 }

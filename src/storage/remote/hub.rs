@@ -186,7 +186,8 @@ pub(super) fn list(
 /// Whether a listed path stays inside its repository, on any system.
 fn is_plain(path: &str) -> bool {
     let is_name = |name: &str| !["", ".", ".."].contains(&name) && !name.contains(['\0', '\\']);
-    path.split('/').all(is_name) && !path.split('/').any(|name| name.get(1..2) == Some(":"))
+    // On Windows, a colon makes a drive or a stream of a name.
+    path.split('/').all(is_name) && !path.contains(':')
 }
 
 /// With the address of the next page, if there is one.

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::progress::Observer;
 use crate::threads::lock;
+use crate::{Code, Finding};
 use client::Client;
 use file::{RemoteFile, RemoteSource};
 pub(crate) use hub::{Repo, hub_endpoint};
@@ -31,7 +32,9 @@ const DEVICE: u64 = u64::MAX;
 
 pub(crate) fn is_remote(path: &Path) -> bool {
     let bytes = path.as_os_str().as_encoded_bytes();
-    ["hf://", "https://", "http://"].iter().any(|scheme| bytes.starts_with(scheme.as_bytes()))
+    let starts_with =
+        |s: &&str| bytes.get(..s.len()).is_some_and(|b| b.eq_ignore_ascii_case(s.as_bytes()));
+    ["hf://", "https://", "http://"].iter().any(starts_with)
 }
 
 pub(crate) struct Overlay<'a> {
@@ -68,8 +71,14 @@ impl<'a> Overlay<'a> {
 
     /// Mounts one file of any server, at its address without login and query.
     pub fn mount_url(&self, url: &Url) -> io::Result<PathBuf> {
+        let path = url.public();
+        if let Ok(mounted) = self.file(&path) {
+            let predicate = "stands for two addresses, which differ only in their login or query";
+            let problem =
+                Finding::about(&path, Code::Usage, predicate).hint("download one of them first");
+            return if mounted.url == *url { Ok(path) } else { Err(problem.into_io()) };
+        }
         let file = RemoteFile::at(self.client(), url)?;
-        let path = file.path.clone();
         lock(&self.files).insert(path.clone(), Arc::new(file));
         Ok(path)
     }

@@ -82,7 +82,10 @@ fn proxy(url: &Url) -> Result<Option<Proxy>, String> {
     };
     let build = || {
         let given = Proxy::new(&address)?;
-        let mut proxy = Proxy::builder(given.protocol()).host(given.host()).port(given.port());
+        let mut proxy = Proxy::builder(given.protocol())
+            .host(given.host())
+            .port(given.port())
+            .resolve_target(given.resolve_target());
         if let Some(user) = given.username() {
             proxy = proxy.username(user).password(given.password().unwrap_or_default());
         }
@@ -107,6 +110,9 @@ fn trouble(error: Error) -> Trouble {
         }
         // These would quote the address, with any secret in it.
         Error::Http(_) | Error::BadUri(_) => Trouble::Lasting("the address is not valid".into()),
+        Error::ConnectProxyFailed(cause) if cause.contains("407") => {
+            Trouble::Lasting("the proxy wants a login".into())
+        }
         Error::Timeout(_) => Trouble::passing("the server did not answer in time"),
         Error::HostNotFound => Trouble::Unreachable("its name is not known".into()),
         Error::Io(cause)

@@ -1,7 +1,6 @@
 //! How much spare space an in-place job takes, and the window that fits in what there is.
 
 use crate::job::{Job, Journal, Record, Side};
-use crate::model::InputFile;
 use crate::storage::Volume;
 use crate::transfer::Tuning;
 
@@ -15,17 +14,14 @@ pub(crate) struct Budget {
 
 impl Budget {
     /// The longest window that fits, or the shortest if none does.
-    pub fn new(job: &Job, inputs: &[InputFile], volume: &Volume, tuning: Tuning) -> Self {
+    pub fn new(job: &Job, volume: &Volume, tuning: Tuning) -> Self {
         let data: u64 = job.spans.iter().map(|span| span.len).sum();
         let largest = job.files.input.iter().map(|file| file.len).max().unwrap_or(0);
         let unsaved_heads = job.files.input.iter().map(|f| f.head_len - f.head.len() as u64);
-        // Where blocks are not compressed, what is missing from an input is holes: they get filled.
-        let holes = inputs.iter().map(|input| input.stat.len.saturating_sub(input.stat.allocated));
         let files = (job.files.input.len() + job.files.output.len()) as u64;
         let fixed = Journal::len_for(job)
             + unsaved_heads.sum::<u64>()
             + (job.bytes(Side::Output) - data)
-            + holes.filter(|_| volume.traits.preallocates).sum::<u64>()
             + (2 * files + 4) * volume.block
             + volume.traits.held_past_end.min(largest)
             + tuning.slack;

@@ -9,7 +9,7 @@ use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Record, Side, digest};
 use crate::progress::{Event, stop_if_cancelled};
-use crate::storage::{Buffer, IoMode, Sink, Volume};
+use crate::storage::{Buffer, IoMode, Sink, Volume, first_nonzero};
 use crate::threads::try_each;
 use crate::transfer::{Engine, Workspace};
 use crate::{Code, Error, Finding};
@@ -170,7 +170,16 @@ impl Workspace<'_> {
                 let hint = "run the command again: it will say what to download";
                 return Err(problem.at(at[from].offset).hint(hint).into());
             }
-            sink.write_at(at[to].offset, &bytes).or_cannot("write", path)?;
+            // A hole stays a hole, or a sparse file would need more space than it frees.
+            let is_hole = traits.has_holes
+                && bytes.chunks(4096).all(|block| block == &[0; 4096][..block.len()])
+                && (fs.open(path, IoMode::Buffered))
+                    .and_then(|target| first_nonzero(&*target, at[to].offset..at[to].offset + len))
+                    .or_cannot("read", path)?
+                    .is_none();
+            if !is_hole {
+                sink.write_at(at[to].offset, &bytes).or_cannot("write", path)?;
+            }
             source.forget(at[from].offset, len);
             Ok::<_, Error>(())
         })?;

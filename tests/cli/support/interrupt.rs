@@ -75,7 +75,7 @@ impl Sandbox {
     pub fn interrupt_copy(&self, flag: &str, chunks: u64) {
         let mut merge = MergeOptions::new([self.path("set")]);
         (merge.output, merge.write) = (MergeOutput::Path(self.path("")), options(flag));
-        let model = ops::inspect(&ops::InspectOptions::new(&merge.model)).unwrap();
+        let model = ops::inspect(&ops::InspectOptions::new(&merge.model), &()).unwrap();
         let written = StopAfter::new(Phase::Writing, model.tensors().map(|t| t.bytes).sum());
         let failure = ops::merge(&merge, &StopLater(written, chunks.into())).unwrap_err();
         assert_eq!(failure.error.code(), Code::Interrupted, "{}", failure.error);

@@ -1,14 +1,16 @@
 //! macOS.
 
+use std::ffi::{CString, c_char, c_int};
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, StatFs};
 use rustix::io::Errno;
 
 pub(crate) use super::fallback::{
-    Mapping, allocate, evict, is_in_use, prepare_to_grow, shares_blocks, sync_volume, write_back,
+    Mapping, allocate, evict, prepare_to_grow, shares_blocks, sync_volume, write_back,
 };
 pub(crate) use super::unix::*;
 use super::{Access, fallback};
@@ -46,7 +48,9 @@ pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
 pub(crate) fn sync(file: &File) -> io::Result<()> {
     match rustix::fs::fcntl_fullfsync(file) {
         // The file system has no such call, so nothing has failed yet.
-        Err(Errno::NOTSUP | Errno::INVAL | Errno::NOTTY) => Ok(rustix::fs::fsync(file)?),
+        Err(Errno::NOTSUP | Errno::OPNOTSUPP | Errno::INVAL | Errno::NOTTY) => {
+            Ok(rustix::fs::fsync(file)?)
+        }
         done => Ok(done?),
     }
 }
@@ -54,14 +58,16 @@ pub(crate) fn sync(file: &File) -> io::Result<()> {
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     super::unix::sync_folder(folder)?;
     match rustix::fs::fcntl_fullfsync(File::open(folder)?) {
-        Err(Errno::NOTSUP | Errno::INVAL | Errno::NOTTY | Errno::BADF) => Ok(()),
+        Err(Errno::NOTSUP | Errno::OPNOTSUPP | Errno::INVAL | Errno::NOTTY | Errno::BADF) => Ok(()),
         done => Ok(done?),
     }
 }
 
 pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => fallback::rename_new(from, to),
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP | Errno::OPNOTSUPP) => {
+            fallback::rename_new(from, to)
+        }
         done => Ok(done?),
     }
 }
@@ -69,4 +75,27 @@ pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
 pub(crate) fn reopen_direct(path: &Path, write: bool) -> Option<File> {
     let direct = open(path, if write { Access::Write } else { Access::Read }).ok()?;
     rustix::fs::fcntl_nocache(&direct, true).ok().map(|()| direct)
+}
+
+unsafe extern "C" {
+    /// From libproc.h. Returns how many bytes of process ids it has written.
+    fn proc_listpidspath(
+        kind: u32,
+        of: u32,
+        path: *const c_char,
+        flags: u32,
+        ids: *mut c_int,
+        len: c_int,
+    ) -> c_int;
+}
+
+pub(crate) fn is_in_use(path: &Path) -> io::Result<bool> {
+    const ALL_PROCESSES: u32 = 1;
+    const NOT_MERE_WATCHERS: u32 = 2;
+    let (path, mut ids) = (CString::new(path.as_os_str().as_bytes())?, [0; 16]);
+    let len = size_of_val(&ids) as c_int;
+    // SAFETY: `path` ends in a NUL, and `ids` has `len` bytes.
+    Ok(0 < unsafe {
+        proc_listpidspath(ALL_PROCESSES, 0, path.as_ptr(), NOT_MERE_WATCHERS, ids.as_mut_ptr(), len)
+    })
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
@@ -17,6 +17,10 @@ use crate::storage::{FileKind, Stat, Traits, Volume};
 
 pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
     OsString::from_vec(bytes.into())
+}
+
+pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path)
 }
 
 pub(crate) fn options(access: Access) -> OpenOptions {
@@ -78,7 +82,7 @@ pub(crate) fn lock_is_taken(file: &File, is_shared: bool) -> bool {
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     match rustix::fs::fsync(File::open(folder)?) {
         // These say that the file system has no such operation, not that it failed.
-        Err(Errno::INVAL | Errno::BADF) => Ok(()),
+        Err(Errno::INVAL | Errno::BADF | Errno::NOTSUP) => Ok(()),
         done => Ok(done?),
     }
 }

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::time::SystemTime;
 
-use windows_sys::Win32::Foundation::{ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION};
+use windows_sys::Win32::Foundation::{
+    ERROR_INVALID_FUNCTION, ERROR_LOCK_VIOLATION, ERROR_NOT_SUPPORTED, ERROR_SHARING_VIOLATION,
+};
 use windows_sys::Win32::Storage::FileSystem as win;
 use windows_sys::Win32::System::IO::{DeviceIoControl, OVERLAPPED};
 use windows_sys::Win32::System::Ioctl::FSCTL_SET_SPARSE;
@@ -50,14 +52,23 @@ pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
     String::from_utf8_lossy(bytes).into_owned().into()
 }
 
+/// The drivers of some RAM disks and cloud drives cannot give a file's final path.
+pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
+    std::fs::canonicalize(path)
+        .or_else(|e| if path.exists() { std::path::absolute(path) } else { Err(e) })
+}
+
 pub(crate) fn options(access: Access) -> OpenOptions {
     let mut options = OpenOptions::new();
-    let flags = if access == Access::Write { win::FILE_FLAG_OPEN_REPARSE_POINT } else { 0 };
-    options.read(true).write(access != Access::Read).custom_flags(flags);
+    options.read(true).write(access != Access::Read);
     options
 }
 
 pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
+    // The flag against following would open the link itself, or the stub of a deduplicated file.
+    if access == Access::Write && path.is_symlink() {
+        return Err(io::Error::other("it is a link"));
+    }
     match options(access).open(path) {
         // Syncing takes the right to write. Without it, only a sync fails, not the reading.
         Err(_) if access == Access::Sync => options(Access::Read).open(path),
@@ -165,10 +176,9 @@ pub(crate) fn sync(file: &File) -> io::Result<()> {
 }
 
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    const INVALID_FUNCTION: u32 = 1;
     match open_any(folder, win::FILE_WRITE_DATA, 0).and_then(|folder| folder.sync_data()) {
         // Not every file system or share lets a folder be flushed.
-        Err(error) if is_code(&error, INVALID_FUNCTION) => Ok(()),
+        Err(e) if is_code(&e, ERROR_INVALID_FUNCTION) || is_code(&e, ERROR_NOT_SUPPORTED) => Ok(()),
         Err(e) if matches!(e.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput) => {
             Ok(())
         }
@@ -179,7 +189,7 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     // Only the long form of a path may have over 260 characters.
     let long = |path: &Path| {
-        let folder = std::fs::canonicalize(crate::storage::folder_of(path))?;
+        let folder = canonical(crate::storage::folder_of(path))?;
         io::Result::Ok(wide(folder.join(path.file_name().unwrap_or_default())))
     };
     let (from, to) = (long(from)?, long(to)?);
@@ -232,7 +242,7 @@ pub(crate) fn traits(file: &File) -> io::Result<Traits> {
 }
 
 pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
-    let (file, real) = (open_any(path, 0, 0)?, std::fs::canonicalize(path)?);
+    let (file, real) = (open_any(path, 0, 0)?, canonical(path)?);
     let folder = wide(if real.is_dir() { &real } else { real.parent().unwrap_or(&real) }.join(""));
     let mut root = vec![0; folder.len() + 1];
     let (mut available, mut counts) = (0, [0; 4]);

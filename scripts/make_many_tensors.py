@@ -1,0 +1,14 @@
+"""usage: make_many_tensors.py COUNT FILE. Writes a model of COUNT tensors of 64 KiB."""
+
+import sys
+
+import gguf
+import numpy as np
+
+writer = gguf.GGUFWriter(sys.argv[2], "llama")
+for number in range(int(sys.argv[1])):
+    writer.add_tensor(f"t{number}", np.full(16_384, number + 1, dtype=np.float32))
+writer.write_header_to_file()
+writer.write_kv_data_to_file()
+writer.write_tensors_to_file()
+writer.close()
