@@ -190,3 +190,20 @@ fn a_split_in_place() {
 fn a_reshard_in_place() {
     explore(Scenario::new(Form::Shards(2), Form::Shards(3), Mode::InPlace));
 }
+
+#[test]
+fn a_spoiled_write_in_place_stops_the_run_and_loses_nothing() {
+    let scenario = Scenario::merge(Mode::InPlace);
+    let calls = scenario.run(scenario.start.clone(), Way::Finish).0.calls;
+    for write in 0..calls.iter().filter(|&&call| call == "write").count() {
+        let mut disk = scenario.start.clone();
+        disk.fault = Fault::SpoilWrite(write, 200);
+        let (disk, result) = scenario.run(disk, Way::Finish);
+        // Only what fills the reserve is never read.
+        if let Err(error) = result {
+            assert_eq!(error.code(), Code::ReadBackMismatch, "write {write}");
+        }
+        let (disk, _) = scenario.run(disk.after_kill(), Way::Finish);
+        assert!(files(&disk) == scenario.end(), "write {write}: {:?}", disk.files());
+    }
+}

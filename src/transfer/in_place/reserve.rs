@@ -6,7 +6,7 @@ use super::Budget;
 use super::budget::reserve_len;
 use crate::error::{IoContext, Result};
 use crate::job::{Side, digest};
-use crate::storage::{FileKind, FileSystem, IoMode, Open, Stat, if_exists};
+use crate::storage::{FileKind, FileSystem, IoMode, Open, Stat, if_exists, write_verified};
 use crate::transfer::Workspace;
 use crate::{Code, Finding};
 
@@ -34,8 +34,8 @@ impl Workspace<'_> {
         let len = reserve_len(window, self.engine.tuning);
         let sink = fs.open_sink(path, Open::Create, IoMode::Buffered).or_cannot("create", path)?;
         // Synced alone, so that a longer file without it is never ours.
-        let signed = sink.write_at(0, SIGNATURE).and_then(|()| sink.sync());
-        signed.and_then(|()| sink.reserve(len)).or_cannot("write", path)?;
+        write_verified(&*sink, path, 0, SIGNATURE)?;
+        sink.reserve(len).or_cannot("write", path)?;
         let claimed = fs.stat(path).or_cannot("check", path)?.len;
         // Where space cannot be claimed it is filled, with bytes that do not compress.
         for at in (claimed..len).step_by(1 << 20) {
