@@ -1,6 +1,7 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
 mod choose;
+mod concluding;
 mod download;
 mod hash;
 mod inspect;
@@ -13,6 +14,7 @@ mod tests;
 mod verdict;
 mod verify;
 mod verify_data;
+mod write_options;
 mod writing;
 
 pub use crate::hashing::Algorithm;
@@ -27,4 +29,4 @@ pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, W
 pub use split::{SplitOptions, split};
 pub use verdict::{Check, CheckStatus, Verdict};
 pub use verify::{Depth, VerifyOptions, verify};
-pub use writing::WriteOptions;
+pub use write_options::WriteOptions;

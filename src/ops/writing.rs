@@ -1,77 +1,20 @@
-//! What every verb that writes has in common: the options, and the way from plan to report.
+//! What every verb that writes has in common: the way from the arguments to a finished job.
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use super::resuming::Wish;
-use super::{IoMode, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport, choose};
+use super::{ModelSummary, Outcome, WriteOptions, WriteReport, choose};
 use crate::error::Result;
 use crate::job::{Job, Mode, Nearby, Request, Verb, journal_path};
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
-use crate::storage::{FileKind, FileSystem, Overlay, leads_to, with_suffix};
-use crate::transfer::{Clearance, Delivery, Engine, Intent, Passed, Preflight, Transfer, Tuning};
+use crate::storage::{FileKind, FileSystem, Overlay, with_suffix};
+use crate::transfer::{Clearance, Engine, Intent, Preflight, Transfer, Tuning};
 use crate::transfer::{checksum_list, reasons_to_keep_inputs};
 use crate::{Code, Error, Failure, Finding};
-
-/// The options of every verb that writes. The default is a verified copy that deletes nothing.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct WriteOptions {
-    /// Run the pre-flight only: read headers, and write or delete nothing.
-    pub dry_run: bool,
-    /// Replace outputs that exist. They survive until the new ones are complete.
-    pub force: bool,
-    /// Delete the inputs once the outputs are synced and verified.
-    pub delete_inputs: bool,
-    /// Move the data instead of copying it, cutting each input short as it goes.
-    pub in_place: bool,
-    /// Undo the unfinished job of these inputs instead.
-    pub abort: bool,
-    /// Skip the read-back. Published checksums are still checked, and the outputs still synced.
-    pub no_verify: bool,
-    /// Write the outputs' SHA-256 to a list beside them.
-    pub write_checksum: bool,
-    /// A list of the inputs' checksums. It outranks those that are found unasked.
-    pub checksums: Option<PathBuf>,
-    /// Refuse unless every input has a published checksum.
-    pub require_checksums: bool,
-    /// How to read and write.
-    pub io: IoMode,
-    /// How many threads to use, instead of the default.
-    pub threads: Option<NonZeroUsize>,
-}
-
-impl WriteOptions {
-    pub(super) fn mode(&self) -> Mode {
-        match (self.in_place, self.delete_inputs) {
-            (true, _) => Mode::InPlace,
-            (_, true) => Mode::Delete,
-            _ => Mode::Keep,
-        }
-    }
-
-    fn check_usage(&self, to_stdout: bool) -> Result<()> {
-        let releases = self.mode() != Mode::Keep;
-        let ways = [self.delete_inputs, self.in_place, self.abort];
-        let (message, hint) = if ways.into_iter().filter(|&is_chosen| is_chosen).count() > 1 {
-            ("deleting the inputs, --in-place and --abort exclude one another", "give one of them")
-        } else if releases && self.no_verify {
-            ("inputs cannot be deleted with --no-verify", "they are only deleted after a read-back")
-        } else if releases && to_stdout {
-            ("inputs cannot be deleted with -o -", "a stream cannot be read back; write to a file")
-        } else if self.abort && to_stdout {
-            ("--abort cannot be used with -o -", "a stream leaves nothing to undo")
-        } else if self.write_checksum && to_stdout {
-            ("--write-checksum cannot be used with -o -", "pipe the stream through sha256sum")
-        } else {
-            return Ok(());
-        };
-        Err(Finding::error(Code::Usage, message).hint(hint).into())
-    }
-}
 
 /// Where the outputs of a run go.
 pub(super) struct Destination {
@@ -293,70 +236,5 @@ impl<'a> Run<'a> {
             ..preflight
         }
         .run()
-    }
-
-    /// All that follows the commit. `objections` are the reasons not to release the inputs.
-    pub fn conclude(
-        &mut self,
-        mut delivery: Delivery<'_>,
-        releases: bool,
-        objections: Vec<Finding>,
-    ) -> Result<()> {
-        let outcome = if delivery.was_present { Outcome::AlreadyThere } else { Outcome::Written };
-        self.list_outputs(&delivery.job, outcome);
-        self.record(&delivery.passed);
-        let past_cache = self.report.space.as_ref().is_some_and(|space| space.reads_past_cache);
-        let how = if past_cache { ReadBack::PastCache } else { ReadBack::MaybeCached };
-        self.report.read_back = delivery.verified.then_some(how);
-
-        let outcome = self.write_checksums(&mut delivery).and_then(|()| match releases {
-            true => Error::unless_empty(objections)
-                .and_then(|()| delivery.release_inputs(&mut self.report.deleted)),
-            false => Ok(()),
-        });
-        let folder = delivery.job.folder().to_owned();
-        let outcome = delivery.end(outcome);
-        // Only for the report, so a failure here changes nothing.
-        let volume = self.engine.fs.volume(&folder);
-        self.report.free_afterwards = volume.ok().and_then(|volume| volume.available);
-        outcome
-    }
-
-    fn write_checksums(&mut self, delivery: &mut Delivery<'_>) -> Result<()> {
-        let (fs, list) = (self.engine.fs, delivery.job.journal.with_extension("sha256"));
-        let origins = &self.report.checksums.origins;
-        let is_stale = |old| !origins.iter().any(|origin| leads_to(fs, origin, &old));
-        if self.options.write_checksum {
-            // Only a job that began with both flags has checked that the list is not the inputs'.
-            let replace = self.options.force && delivery.job.request.write_checksum;
-            let written = delivery.write_checksums(&list, replace);
-            for (output, sha256) in self.report.outputs.iter_mut().zip(&delivery.passed.sha256) {
-                output.sha256 = Some(*sha256);
-            }
-            self.report.checksum_file = written.map(|()| Some(list))?;
-        } else if !delivery.was_present && fs.stat(&list).is_ok_and(is_stale) {
-            let predicate = "is from before this run, and may not match the output";
-            let warning = Finding::about(&list, Code::OutputExists, predicate);
-            self.note([warning.hint("--write-checksum with --force renews it").into_warning()]);
-        }
-        Ok(())
-    }
-
-    fn record(&mut self, passed: &Passed) {
-        self.report.checksums.matched = passed.inputs_matched;
-        self.report.resumed = self.report.resumed.or(Some(passed.kept_bytes).filter(|&n| n > 0));
-        self.note(passed.changes.iter().chain(&passed.omissions).cloned());
-    }
-
-    fn list_planned(&mut self, plan: &Plan<'_>, outcome: Outcome) {
-        let outputs =
-            plan.outputs.iter().map(|o| OutputFile::new(&o.path, o.len, o.tensors.len() as u64));
-        (self.report.outcome, self.report.outputs) = (outcome, outputs.collect());
-    }
-
-    pub fn list_outputs(&mut self, job: &Job, outcome: Outcome) {
-        let outputs =
-            job.files.output.iter().map(|o| OutputFile::new(&o.path, o.len, o.tensor_count));
-        (self.report.outcome, self.report.outputs) = (outcome, outputs.collect());
     }
 }

@@ -8,6 +8,7 @@
 
 mod budget;
 mod drain;
+mod examine;
 pub(super) mod movable;
 mod reserve;
 mod survey;
