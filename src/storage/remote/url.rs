@@ -32,16 +32,15 @@ impl Url {
         let rest = rest.split('#').next()?;
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let (login, host) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let host = host.strip_suffix(if is_secure { ":443" } else { ":80" }).unwrap_or(host);
+        let host = host_and_port(host, if is_secure { 443 } else { 80 })?;
         let rest = utf8_percent_encode(rest, ILLEGAL).to_string();
         let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
-        let is_host = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
         let is_login = |c: char| c.is_ascii_graphic() && c != '\\';
-        let is_valid = !host.is_empty() && host.chars().all(is_host) && login.chars().all(is_login);
+        let is_valid = login.chars().all(is_login);
         (is_valid && (is_secure || scheme.eq_ignore_ascii_case("http"))).then(|| Self {
             is_secure,
             login: login.into(),
-            host: host.to_ascii_lowercase(),
+            host,
             path: if path.is_empty() { "/".into() } else { path.into() },
             query: query.into(),
         })
@@ -96,6 +95,22 @@ impl Url {
     }
 }
 
+/// One spelling for each server, so that origins can be compared as text.
+fn host_and_port(text: &str, usual_port: u16) -> Option<String> {
+    let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some((name, port)) => (name, port.parse().ok()?),
+        None => (text, usual_port),
+    };
+    let is_valid = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
+        Some(numbers) => numbers.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        }
+    };
+    let name = name.to_ascii_lowercase();
+    is_valid.then(|| if port == usual_port { name } else { format!("{name}:{port}") })
+}
+
 /// One name for an address: a slash is encoded too.
 pub(super) fn encode(name: &str) -> String {
     utf8_percent_encode(name, NOT_IN_A_NAME).to_string()
@@ -123,6 +138,13 @@ mod tests {
             assert_eq!(base.join(reference).unwrap().with_secrets(), expected);
         }
         assert!(base.join("file:///etc/passwd").is_none());
+    }
+
+    #[test]
+    fn a_host_has_one_port_at_most() {
+        let host = |text: &str| Url::parse(&format!("https://{text}/")).map(|url| url.host);
+        assert_eq!([host("a:0443"), host("[::1]:8")], [Some("a".into()), Some("[::1]:8".into())]);
+        assert_eq!(["a:443:443", "a:", "a:65536", "[a]", ":1"].map(host), [const { None }; 5]);
     }
 
     #[test]
