@@ -85,3 +85,17 @@ fn the_printed_commands_work_for_any_name() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn a_file_servers_lease_on_an_input_is_waited_for() {
+    let sandbox = Sandbox::with_set();
+    let holder = "import fcntl, os, signal, subprocess, sys
+file = os.open('set/tiny-00002-of-00003.gguf', os.O_RDONLY)
+signal.signal(signal.SIGIO, lambda *_: fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK))
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+sys.exit(subprocess.call([os.environ['GGUF'], 'merge', 'set']))";
+    sandbox.write("holder.py", holder);
+    sandbox.shell("python3 holder.py").ok();
+    assert!(sandbox.read("tiny.gguf") == whole());
+}

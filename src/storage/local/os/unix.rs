@@ -31,7 +31,14 @@ pub(crate) fn options(access: Access) -> OpenOptions {
 }
 
 pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
-    options(access).open(path)
+    match options(access).open(path) {
+        // A file server or another run holds a lease on it, and has now been asked to let go.
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock && path.is_file() => {
+            let flags = if access == Access::Write { libc::O_NOFOLLOW } else { 0 };
+            options(access).custom_flags(flags).open(path)
+        }
+        opened => opened,
+    }
 }
 
 pub(crate) fn read_at(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {

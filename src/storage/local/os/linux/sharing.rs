@@ -27,10 +27,11 @@ pub(crate) fn is_in_use(path: &Path) -> io::Result<bool> {
     // Indexers and virus scanners look at a file for a moment only.
     for wait in [0, 10, 50] {
         std::thread::sleep(Duration::from_millis(wait));
-        // Closing the file gives the lease up.
-        if control(libc::F_SETLEASE, libc::F_WRLCK) == 0
-            || io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock
-        {
+        if control(libc::F_SETLEASE, libc::F_WRLCK) == 0 {
+            // Closing would not give it up while a child that has just forked shares the file.
+            control(libc::F_SETLEASE, libc::F_UNLCK);
+            return Ok(false);
+        } else if io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock {
             return Ok(false);
         }
     }
