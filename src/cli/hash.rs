@@ -23,6 +23,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct HashArgs {
     /// Files, shards, raw parts or folders; each model is hashed in turn
+    ///
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
     /// Hash each tensor, and all of them together, as llama-gguf-hash does

@@ -33,6 +33,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct MergeArgs {
     /// Any one shard or raw part, their folder, or all of them in any order
+    ///
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// A file, a folder, or - for stdout [default: the set's name, in the current folder]

@@ -29,6 +29,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct VerifyArgs {
     /// Files, shards, raw parts or folders; each model is verified in turn
+    ///
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
     /// Read headers and sizes only

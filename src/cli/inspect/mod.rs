@@ -32,6 +32,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct InspectArgs {
     /// A file, any one shard or raw part, their folder, or all of them
+    ///
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// List every key, with its type and value
