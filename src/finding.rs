@@ -122,6 +122,11 @@ impl Finding {
         Self { severity: Severity::Warning, ..self }
     }
 
+    /// The account of an unfinished job, as the reason why another command is refused.
+    pub(crate) fn into_conflict(self) -> Self {
+        Self { code: Code::JobConflict, ..self }
+    }
+
     pub(crate) fn into_error(self) -> Self {
         Self { severity: Severity::Error, ..self }
     }

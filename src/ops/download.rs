@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::job::{Job, Mode, Nearby, is_same_place, journal_path};
 use crate::model::remote::{self, Pin};
 use crate::storage::is_remote;
+use crate::transfer::Tuning;
 use crate::{Code, Error, Finding};
 
 impl Run<'_> {
@@ -57,8 +58,8 @@ impl Run<'_> {
         let mounted = mounted.map_err(|error| error.and(pins.iter().map(stays)))?;
         self.report.commit = mounted.commit;
         let tuning = self.engine.tuning.for_download();
-        self.engine.tuning = tuning;
-        self.engine.tuning.threads = self.options.threads.map_or(tuning.threads, usize::from);
+        let threads = self.options.threads.map_or(tuning.threads, usize::from);
+        self.engine.tuning = Tuning { threads, ..tuning };
         Ok(mounted.paths)
     }
 

@@ -126,7 +126,7 @@ impl Run<'_> {
     }
 
     fn conflict(&self, found: &Found) -> Error {
-        let problem = Finding { code: Code::JobConflict, ..found.explain(self.engine.fs) };
+        let problem = found.explain(self.engine.fs).into_conflict();
         problem.hint("this command asks for something else; run one of those first").into()
     }
 

@@ -58,7 +58,7 @@ pub(super) fn check_replaceable(
     progress: &Progress,
     new: &Job,
 ) -> Result<()> {
-    let conflict = || Finding { code: Code::JobConflict, ..old.explain(fs, progress) };
+    let conflict = || old.explain(fs, progress).into_conflict();
     if old.is_in_place() || progress.stage != Stage::Writing {
         return Err(conflict()
             .hint("see that job through, or choose another output with -o")

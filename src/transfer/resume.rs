@@ -9,7 +9,7 @@ use super::workspace::lock;
 use super::{Delivery, Engine, Passed, Space, Workspace};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::job::{Contents, Job, JobFile, Journal, Pieces, Side, Stage};
+use crate::job::{Contents, Job, JobFile, Journal, Side, Stage};
 use crate::progress::Event;
 use crate::storage::{LockKind, folder_of, leads_to};
 use crate::{Code, Error, Finding};
@@ -27,8 +27,7 @@ impl<'a> Workspace<'a> {
     pub fn preflight(&mut self, undoes: bool, replace: bool) -> Result<Space> {
         let fs = self.engine.fs;
         if undoes && self.is_committed() {
-            let job = self.job.explain(fs, self.progress());
-            return Err(Finding { code: Code::JobConflict, ..job }.into());
+            return Err(self.job.explain(fs, self.progress()).into_conflict().into());
         }
         let is_moving = self.job.is_in_place() && self.progress().stage == Stage::Writing;
         let mut problems = Vec::new();
@@ -61,7 +60,7 @@ impl<'a> Workspace<'a> {
             self.check_no_output_is_an_input()?;
             self.check_names(replace).map_err(|error| self.leave(error))?;
         }
-        let volume = fs.volume(self.job.folder()).or_cannot("measure", self.job.folder())?;
+        let volume = self.volume()?;
         let needed = if is_moving { self.job.piece_len + self.engine.tuning.slack } else { 0 };
         Ok(Space { needed, returned: needed, ..Space::on(&volume) })
     }
@@ -91,7 +90,7 @@ impl<'a> Workspace<'a> {
     }
 
     fn has_every_digest(&self) -> bool {
-        self.progress().digests.len() as u64 == Pieces::count(&self.job)
+        self.progress().digests.len() == self.pieces.len()
     }
 
     /// Completes the outputs. `None` if the job has been cleared away instead, with its inputs
@@ -180,8 +179,7 @@ impl Engine<'_> {
         if was_job {
             let old = &workspace.job;
             if old.is_in_place() || workspace.is_committed() || !old.has_input_names_of(job) {
-                let other = old.explain(self.fs, workspace.progress());
-                return Err(Finding { code: Code::JobConflict, ..other }.into());
+                return Err(old.explain(self.fs, workspace.progress()).into_conflict().into());
             }
             workspace.look()?;
         }

@@ -68,10 +68,11 @@ impl<'a> Transfer<'a> {
     /// After a failure: keeps the job if it holds an only copy, or work worth taking up again.
     pub(super) fn give_up(&self, mut workspace: Workspace<'_>, error: Error) -> Error {
         use Code::{Interrupted, Io, Network, NoSpace, NoSuchPath, PermissionDenied};
-        let may_pass = |problem: &Finding| {
-            matches!(problem.code, Interrupted | Io | Network | NoSpace | NoSuchPath | PermissionDenied)
- // The next run fetches that input again, and keeps the others.
- || self.plan.model.is_remote() && matches!(problem.code, Code::ChecksumMismatch | Code::InputChanged)
+        let may_pass = |problem: &Finding| match problem.code {
+            Interrupted | Io | Network | NoSpace | NoSuchPath | PermissionDenied => true,
+            // The next run fetches that input again, and keeps the others.
+            Code::ChecksumMismatch | Code::InputChanged => self.plan.model.is_remote(),
+            _ => false,
         };
         let progress = workspace.progress();
         let is_worth_keeping = match workspace.job.is_in_place() {

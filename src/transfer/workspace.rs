@@ -1,13 +1,13 @@
 //! A job's files while one run holds its journal: which they are, and how they are cleared away.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::leftover::is_foreign;
 use super::{Engine, identity};
 use crate::error::{IoContext, Result};
 use crate::job::{Job, Journal, Pieces, Progress, Side, Sides, Signpost, Stage, partial_path};
-use crate::storage::{FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat};
+use crate::storage::{FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat, Volume};
 use crate::storage::{folder_of, if_exists, write_verified};
 use crate::{Code, Error, Finding};
 
@@ -30,7 +30,6 @@ impl<'a> Workspace<'a> {
         Self {
             engine,
             pieces: Pieces::of(&job),
-
             journal,
             seen: Sides::each(|side| vec![None; job.files[side].len()]),
             is_named: vec![false; job.files.output.len()],
@@ -149,6 +148,10 @@ impl<'a> Workspace<'a> {
         Ok(sink)
     }
 
+    pub(super) fn volume(&self) -> Result<Volume> {
+        self.engine.fs.volume(self.job.folder()).or_cannot("measure", self.job.folder())
+    }
+
     pub(super) fn sync_folder(&self) -> Result<()> {
         self.engine.sync_folder_of(&self.job.journal)
     }
@@ -258,11 +261,10 @@ fn changed(side: Side, path: &Path, how: &str) -> Error {
 
 /// Fails with `locked` if another run has the file.
 pub(super) fn lock(fs: &dyn FileSystem, path: &Path, kind: LockKind) -> Result<Option<Lock>> {
-    let is = |error: &io::Error, kinds: &[ErrorKind]| kinds.contains(&error.kind());
     match if_exists(fs.lock(path, kind)) {
-        Err(error) if is(&error, &[ErrorKind::WouldBlock]) => Err(Finding::locked(path).into()),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Finding::locked(path).into()),
         // Reading it reports that.
-        Err(error) if is(&error, &[ErrorKind::PermissionDenied]) => Ok(None),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(None),
         other => other.or_cannot("lock", path),
     }
 }

@@ -9,7 +9,7 @@ use super::{Outcome, Reader, Stage};
 use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::model::InputFile;
-use crate::progress::{Event, Phase, stop_if_cancelled};
+use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
 use crate::storage::{Buffer, FileSystem, IoMode, Source};
 use crate::threads::{Turnstile, lock, run_on_threads};
 use crate::transfer::check_unchanged;
@@ -52,9 +52,7 @@ pub(super) fn run<'m>(reader: Reader<'m>, streams: Vec<Stream<'m>>) -> Result<Ou
     let Reader { fs, observer, model } = reader;
     let regions = streams.iter().flat_map(|stream| &stream.regions);
     let bytes = regions.map(|region| region.range.end - region.range.start).sum();
-    observer.on_event(Event::Started { phase: Phase::Reading, bytes });
-    feed_all(reader, &streams);
-    observer.on_event(Event::Ended);
+    in_phase(observer, Phase::Reading, bytes, || feed_all(reader, &streams));
     stop_if_cancelled(observer)?;
 
     let mut outcome = Outcome::default();

@@ -58,10 +58,6 @@ impl Workspace<'_> {
         self.engine.fs.reclaim_space(folder, wait).or_cannot("sync", folder)
     }
 
-    fn volume(&self) -> Result<Volume> {
-        self.engine.fs.volume(self.job.folder()).or_cannot("measure", self.job.folder())
-    }
-
     /// The other side must hold, durably and verified, every piece of this file from `keep` on.
     fn cut(&mut self, side: Side, file: usize, keep: u64) -> Result<()> {
         let all = self.pieces.in_file(side, file);

@@ -52,7 +52,7 @@ impl Workspace<'_> {
     /// For a job that is taken up again: if its reserve is gone, holds what can be spared.
     pub(in crate::transfer) fn renew_reserve(&mut self) -> Result<()> {
         let (fs, path, tuning) = (self.engine.fs, &self.job.reserve_path(), self.engine.tuning);
-        let volume = fs.volume(self.job.folder()).or_cannot("measure", path)?;
+        let volume = self.volume()?;
         let spare = volume.available.unwrap_or(u64::MAX).saturating_sub(4 * tuning.slack);
         let window = (spare / 2).min(Budget::longest_window(&volume, tuning));
         let is_gone = if_exists(fs.stat_link(path)).or_cannot("check", path)?.is_none();
