@@ -47,6 +47,8 @@ pub enum Fault {
     IgnoreRange,
     WrongRange,
     FlipLastByte,
+    /// Sends these header lines in place of the usual `ETag`.
+    Validators(String),
 }
 
 #[derive(Clone)]
@@ -206,7 +208,10 @@ impl Hub {
                 let asked = request.range().filter(|_| !matches!(fault, Some(Fault::IgnoreRange)));
                 let shift = u64::from(matches!(fault, Some(Fault::WrongRange)));
                 let range = asked.clone().map_or(0..len, |r| r.start + shift..r.end.min(len));
-                let mut headers = format!("ETag: \"not-{}\"\r\n", &sha256[..16]);
+                let mut headers = match &fault {
+                    Some(Fault::Validators(lines)) => lines.clone(),
+                    _ => format!("ETag: \"not-{}\"\r\n", &sha256[..16]),
+                };
                 if asked.is_some() {
                     headers += &format!(
                         "Content-Range: bytes {}-{}/{len}\r\n",

@@ -4,6 +4,7 @@
 pub mod hub;
 pub mod interrupt;
 pub mod model;
+pub mod mount;
 pub mod strategies;
 
 use std::ffi::OsStr;
@@ -120,6 +121,11 @@ impl Sandbox {
         self.path(name).symlink_metadata().is_ok()
     }
 
+    /// The paths of all regular files, sorted, with spaces between them.
+    pub fn files(&self) -> String {
+        self.shell("find . -type f | LC_ALL=C sort | cut -c3- | xargs").stdout().trim().into()
+    }
+
     /// Every file, with a hash of its content or its link's target.
     pub fn state(&self) -> Vec<(PathBuf, String)> {
         let (mut state, mut folders) = (Vec::new(), vec![self.path("")]);
@@ -228,6 +234,14 @@ impl Run {
     pub fn says(self, text: &str) -> Self {
         let all = self.stdout() + &self.stderr();
         assert!(all.contains(text), "expected {text:?} in:\n{all}");
+        self
+    }
+
+    /// Checks stdout and stderr together.
+    #[track_caller]
+    pub fn never_says(self, text: &str) -> Self {
+        let all = self.stdout() + &self.stderr();
+        assert!(!all.contains(text), "did not expect {text:?} in:\n{all}");
         self
     }
 

@@ -1,0 +1,51 @@
+//! File systems that are made of folders in a sandbox. They need root.
+
+use super::Sandbox;
+
+/// Unmounted when it is dropped.
+pub struct Mount<'a> {
+    sandbox: &'a Sandbox,
+    at: String,
+}
+
+impl<'a> Mount<'a> {
+    #[track_caller]
+    fn new(sandbox: &'a Sandbox, at: &str, command: &str) -> Self {
+        sandbox.shell(&format!("mkdir -p {at} && {command} {at}")).ok();
+        Self { sandbox, at: at.into() }
+    }
+
+    pub fn tmpfs(sandbox: &'a Sandbox, at: &str, size: &str) -> Self {
+        Self::new(sandbox, at, &format!("mount -t tmpfs -o size={size} none"))
+    }
+
+    /// A second view of `folder`, with other inode numbers and with times in whole seconds. The
+    /// SFTP server is run directly, so no network is used.
+    pub fn sshfs(sandbox: &'a Sandbox, folder: &str, at: &str, more_options: &str) -> Self {
+        sandbox.write("ssh", "#!/bin/sh\nexec /usr/lib/openssh/sftp-server\n");
+        let options = format!("ssh_command=$PWD/ssh{more_options}");
+        let mount = format!("chmod +x ssh && sshfs -o {options} local:$PWD/{folder} >&- 2>&-");
+        Self::new(sandbox, at, &mount)
+    }
+
+    /// As in a container: `image/` is the lower layer, and `upper/` takes what is written.
+    pub fn overlay(sandbox: &'a Sandbox, at: &str) -> Self {
+        let layers = "lowerdir=image,upperdir=upper,workdir=work";
+        Self::new(
+            sandbox,
+            at,
+            &format!("mkdir -p image upper work && mount -t overlay x -o {layers}"),
+        )
+    }
+
+    pub fn mergerfs(sandbox: &'a Sandbox, branches: &[&str], at: &str) -> Self {
+        let branches: Vec<_> = branches.iter().map(|branch| format!("$PWD/{branch}")).collect();
+        Self::new(sandbox, at, &format!("mergerfs -o minfreespace=1M {}", branches.join(":")))
+    }
+}
+
+impl Drop for Mount<'_> {
+    fn drop(&mut self) {
+        self.sandbox.shell(&format!("umount {0} || umount -l {0}", self.at));
+    }
+}
