@@ -44,6 +44,7 @@ const MAINLINE: &[Row] = &[
     (40, "NVFP4", 64, 36, 0),
     (41, "Q1_0", 128, 18, 0),
     (42, "Q2_0", 64, 18, 0),
+    (43, "F8_E4M3", 1, 1, 0),
 ];
 
 /// Types that ggml dropped (31-33), and those of PrismML (142, 143) and ik_llama.cpp.
@@ -105,7 +106,7 @@ const FORKS: &[Row] = &[
 ];
 
 /// Mainline ids that bitnet.cpp and the TurboQuant forks give to types of other sizes.
-const CONTESTED: [u32; 3] = [39, 41, 42];
+const CONTESTED: [u32; 4] = [39, 41, 42, 43];
 
 impl TensorType {
     /// 32-bit floats.

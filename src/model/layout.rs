@@ -93,6 +93,14 @@ impl Sizes {
         tensor.byte_size().filter(|&size| size == 0 || self.support_for(tensor.tensor_type()) >= 0)
     }
 
+    /// Whether another tensor of the same type, with as many rows of the same length, fits in
+    /// `room` bytes. Then this one does too, whatever the type is.
+    fn is_known_to_fit(&self, tensor: &Tensor, room: u64) -> bool {
+        let (row_length, rows) = rows_of(tensor);
+        let sample = self.samples.get(&(tensor.tensor_type(), row_length));
+        sample.is_some_and(|&(sample_rows, slot)| rows == sample_rows && slot <= room)
+    }
+
     /// The fewest bytes that a tensor of unknown size can have, going by others of its type.
     fn lower_bound(&self, tensor: &Tensor, alignment: u64) -> u64 {
         let (row_length, rows) = rows_of(tensor);
@@ -155,20 +163,20 @@ impl Survey<'_> {
             }
             slots.push(slot);
         }
-        let ends_in_unknown_size =
-            Slot::last_with_data(&slots).is_some_and(|s| s.data_len.is_none());
+        let ends_in_unknown_size = Slot::last_with_data(&slots).is_some_and(|slot| {
+            let tensor = shard.header.tensor(slot.tensor);
+            slot.data_len.is_none() && !self.sizes.is_known_to_fit(&tensor, slot.len)
+        });
         if let Some(first) = cut.first() {
             self.report_truncation(first, cut.len(), full_len);
         } else if shard.len > full_len {
             let extra = Count(shard.len - full_len).of("byte");
             let predicate = format!("has {extra} after the end of its tensors");
             self.note(self.finding(full_len, Code::TrailingBytes, predicate).into_warning());
-        } else if ends_in_unknown_size && !shard.len.is_multiple_of(shard.alignment) {
+        } else if ends_in_unknown_size {
+            // An aligned length is no evidence, because downloads usually stop at aligned lengths.
             let last = &self.model.files[shard.files.end - 1].path;
-            self.note(unconfirmed_length(
-                last,
-                "ends in a tensor of unknown size, without the usual padding",
-            ));
+            self.note(unconfirmed_length(last, "ends in a tensor of unknown size"));
         }
         (slots, least_len, full_len)
     }

@@ -59,11 +59,12 @@ impl CheckStatus {
 }
 
 /// Errors that a fresh download of the file may cure.
-const BAD_DOWNLOAD: [Code; 12] = [
+const BAD_DOWNLOAD: [Code; 13] = [
     Code::ShardMissing,
     Code::ShardDuplicate,
     Code::ShardForeign,
     Code::DownloadUnfinished,
+    Code::DownloadRestarted,
     Code::Truncated,
     Code::TrailingBytes,
     Code::NotGguf,

@@ -170,14 +170,15 @@ fn a_short_shard_is_noticed_in_fork_and_unknown_types_too() {
 }
 
 #[test]
-fn an_unknown_type_is_bounded_by_its_rows_and_doubted_without_padding() {
+fn an_unknown_type_is_bounded_by_its_rows_and_doubted_at_any_length() {
     let rows = |name, rows| Tensor::new(name, &[256, rows], 500, 100 * rows as usize + 32);
     let model = Model::new(vec![rows("a", 20), rows("b", 3), rows("c", 90)]);
     let mut shards = files(&model.split(&[2, 1]));
-    assert_eq!(merged(&shards).0, model.bytes());
     let len = shards[1].len();
-    shards[1].truncate(len - 33);
-    refused(&shards, "length-unconfirmed");
+    for cut in [0, 32, 33] {
+        shards[1].truncate(len - cut);
+        refused(&shards, "length-unconfirmed");
+    }
     shards[1].truncate(len - 4096);
     refused(&shards, "truncated");
 }

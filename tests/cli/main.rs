@@ -5,6 +5,7 @@
 
 mod checksums;
 mod completeness;
+mod damaged_downloads;
 mod deleting;
 mod finding;
 mod hardening;

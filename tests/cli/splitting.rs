@@ -47,6 +47,8 @@ proptest! {
         sandbox.gguf(&format!("split set --max-size {}", least - 1)).exits(2);
 
         let (limit, flag) = (least + slack, if bare_first { " --no-tensor-first-split" } else { "" });
+        // A file that ends in a type of unknown size is deleted only on a checksum.
+        sandbox.shell("sha256sum set/* > SHA256SUMS").ok();
         let split = format!("split set -o out/ --max-size {limit} --max-tensors {most_tensors} --delete-input --json{flag}");
         let json = sandbox.gguf(&split).ok().json();
         for output in json["outputs"].as_array().unwrap() {

@@ -91,7 +91,7 @@ fn faults_in_the_table_are_errors() {
 fn what_only_llama_cpp_refuses_is_a_warning_that_says_so() {
     let named = |len: usize| Model::new(vec![Tensor::floats(&"n".repeat(len), 8)]);
     let with_dims = |count| Model::new(vec![Tensor::new("t", &vec![1; count], 0, 4)]);
-    let of_type = |id| Model::new(vec![Tensor::new("t", &[256], id, 144)]);
+    let of_type = |id| Model::new(vec![Tensor::new("t", &[256], id, 144), Tensor::floats("u", 8)]);
     let with_array = |id| Model::of(1).with_key("k", Value::Array(id, vec![]));
     let version = |version| Model { version, ..Model::of(1) };
     for (refused, near_miss, code) in [

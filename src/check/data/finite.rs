@@ -19,6 +19,8 @@ enum Floats {
     Single,
     /// The first byte is a bare exponent.
     Exponent,
+    /// Each byte is a float that has no Inf. It is NaN if all its bits but the sign are set.
+    E4M3,
     /// An f16 scale is spread over the top nibbles of the last four u16s.
     Nibbles,
     None,
@@ -43,6 +45,7 @@ fn floats_in(kind: TensorType) -> Option<Floats> {
         "TQ2_0" => Floats::Halves(64, 64),
         "Q8_K" => Floats::Single,
         "MXFP4" => Floats::Exponent,
+        "F8_E4M3" => Floats::E4M3,
         "IQ1_M" => Floats::Nibbles,
         "Q1_0" | "Q2_0" | "Q4_0" | "Q5_0" | "Q8_0" | "IQ1_S" | "IQ2_XXS" | "IQ2_XS" | "IQ2_S"
         | "IQ3_XXS" | "IQ3_S" | "IQ4_NL" | "IQ4_XS" => Floats::Halves(0, 0),
@@ -86,6 +89,11 @@ fn bad_blocks(bytes: &[u8], kind: TensorType, endian: Endian) -> Option<(usize, 
             all_set(block, if big { 0 } else { 2 }, stored(F32_EXPONENT))
         }),
         Floats::Exponent => count(bytes, block, |block| block[0] == 0xFF),
+        Floats::E4M3 => {
+            let is_nan = |byte: u8| byte & 0x7F == 0x7F;
+            let any = any_element::<1>(bytes, |[byte]| is_nan(byte));
+            any.then(|| count(bytes, block, |element| is_nan(element[0])))?
+        }
         // The exponent is the top two bits of the third nibble and the low three of the last.
         Floats::Nibbles => {
             count(bytes, block, |b| all_set(b, 52, stored(0xC000)) & all_set(b, 54, stored(0x7000)))
