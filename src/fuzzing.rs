@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::format::{Header, HeaderWriter};
 use crate::job::{Contents, Pieces, Side, reseal};
-use crate::model::checksums::{ChecksumList, Manifest};
+use crate::model::checksums::{ChecksumList, Manifest, split_into_lines};
 use crate::model::{Address, MemberName};
 use crate::storage::{Url, is_remote};
 
@@ -48,9 +48,10 @@ pub fn journal(bytes: &[u8]) {
 
 /// Any text can be asked about any file.
 pub fn checksum_list(bytes: &[u8]) {
-    let (list, file) = (ChecksumList::parse(bytes), Path::new("/a/tiny-00001-of-00003.gguf"));
+    let Ok(lines) = split_into_lines(bytes) else { return };
+    let (list, file) = (ChecksumList::parse(&lines), Path::new("/a/tiny-00001-of-00003.gguf"));
     let _ = std::hint::black_box((list.look_up(file), list.unnamed(true), list.unnamed(false)));
-    std::hint::black_box((list.names_with_folder(file), Manifest::parse(file, bytes).is_some()));
+    std::hint::black_box((list.names_with_folder(file), Manifest::parse(file, &lines).is_some()));
 }
 
 /// What is shown of an address means the same address, and holds no secret.

@@ -8,8 +8,9 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use super::hub_files::TreeListing;
-use crate::Finding;
+use crate::display::Size;
 use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists, is_remote};
+use crate::{Code, Finding};
 
 /// Linux gives up on a chain of links at the same length.
 const MAX_LINK_HOPS: usize = 40;
@@ -82,9 +83,16 @@ impl<'fs> Surroundings<'fs> {
         self.optional(path, self.fs.stat(path)).filter(|stat| stat.kind == FileKind::File)
     }
 
-    /// The start of a regular file. One that this user may not read is worth a warning.
+    /// A downloader's record. One that is longer than `limit`, or that this user may not read,
+    /// draws a warning.
     pub(super) fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
-        self.regular_file(path)?;
+        if self.regular_file(path)?.len > limit {
+            let predicate = format!("was not read for checksums: it has over {}", Size(limit));
+            let warning = Finding::about(path, Code::BadChecksumList, predicate)
+                .hint("give the checksums with --checksums FILE");
+            self.trouble.borrow_mut().push(warning.into_warning());
+            return None;
+        }
         match self.fs.read_start(path, limit) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let warning = Finding::io("read checksums from", path, &error).into_warning();

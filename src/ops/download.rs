@@ -6,6 +6,8 @@ use super::writing::Run;
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::job::{Job, Mode, Nearby, is_same_place, journal_path};
+use crate::model::Model;
+use crate::model::checksums::Checksums;
 use crate::model::remote::{self, Pin};
 use crate::storage::is_remote;
 use crate::transfer::Tuning;
@@ -61,6 +63,20 @@ impl Run<'_> {
         let threads = self.options.threads.map_or(tuning.threads, usize::from);
         self.engine.tuning = Tuning { threads, ..tuning };
         Ok(mounted.paths)
+    }
+
+    /// A file that is replaced on its server during the download would give a mix of two files.
+    pub fn warn_of_unknown_versions(&mut self, model: &Model, checksums: &Checksums) {
+        let files = model.files.iter().zip(&checksums.per_file);
+        let mut unchecked = files.filter(|(_, own)| own.is_none() && checksums.joined.is_none());
+        if let Some((file, _)) = unchecked.find(|(f, _)| self.overlay.may_change_unnoticed(&f.path))
+        {
+            let predicate = "could change during the download without being noticed";
+            let warning = Finding::about(&file.path, Code::VersionUnknown, predicate)
+                .detail("its server sends neither an ETag nor a Last-Modified header")
+                .hint("give its SHA-256 with --checksums FILE");
+            self.note([warning.into_warning()]);
+        }
     }
 
     /// If files from a server fail their checksums, runs `verb` once more. Its journal has kept

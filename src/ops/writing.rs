@@ -112,6 +112,7 @@ impl<'a> Run<'a> {
         self.note(warnings);
         self.note(model.findings.clone());
         self.note(checksums.findings.clone());
+        self.warn_of_unknown_versions(&model, &checksums);
         if self.options.require_checksums {
             self.note(checksums.require_all(&model));
         }

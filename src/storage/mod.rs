@@ -139,6 +139,8 @@ pub(crate) trait FileSystem: Sync {
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>>;
     /// Up to `limit` bytes of a file or pipe.
     fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>>;
+    /// A local file or a pipe, to be read once from its start.
+    fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>>;
     fn volume(&self, path: &Path) -> io::Result<Volume>;
     /// What the server that has this file says that it hashes to.
     fn published_sha256(&self, _path: &Path) -> Option<[u8; 32]> {

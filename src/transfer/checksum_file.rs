@@ -6,9 +6,10 @@ use sha2::Digest;
 
 use super::preflight::output_exists;
 use super::{Delivery, Engine};
+use crate::Code;
 use crate::error::{IoContext, Result};
 use crate::job::{JobFile, Side, partial_path};
-use crate::model::checksums::{ChecksumList, Sha256, format_line};
+use crate::model::checksums::{ChecksumList, Sha256, format_line, read_lines};
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
 use crate::storage::{Buffer, IoMode, Open, if_exists, write_verified};
 
@@ -32,10 +33,11 @@ impl Delivery<'_> {
         }
         let paths = self.job.files.output.iter().map(|output| &*output.path);
         let outputs = paths.zip(self.passed.sha256.iter().copied());
-        if !replace
-            && let Some(old) = if_exists(fs.read_start(path, 32 << 20)).or_cannot("read", path)?
-        {
-            let old = ChecksumList::parse(&old);
+        if !replace && if_exists(fs.stat(path)).or_cannot("read", path)?.is_some() {
+            let old = match read_lines(fs, path) {
+                Err(problem) if problem.code == Code::BadChecksumList => ChecksumList::default(),
+                lines => ChecksumList::parse(&lines?),
+            };
             let lists = |(output, sha256)| {
                 [old.look_up(output), old.unnamed(true)].contains(&Ok(Some(sha256)))
             };

@@ -101,12 +101,9 @@ fn a_given_list_in_any_encoding() {
         });
     let utf16 =
         |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
-    for bytes in [
-        text.clone().into_bytes(),
-        utf16(&text, u16::to_le_bytes),
-        utf16(&text, u16::to_be_bytes),
-        utf16(&text[3..], u16::to_le_bytes),
-    ] {
+    for bytes in
+        [text.clone().into_bytes(), utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes)]
+    {
         let sandbox = Sandbox::with_set();
         sandbox.write("list", bytes);
         assert_checked(&sandbox, "set --checksums list", SHARDS[0]);

@@ -15,6 +15,7 @@ mod in_place;
 mod inspecting;
 mod interruption;
 mod layouts;
+mod long_lists;
 mod mounts;
 mod outputs;
 mod parts;

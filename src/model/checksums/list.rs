@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::{Sha256, parse_sha256};
+use super::{Line, Sha256, parse_sha256};
 
-/// Comments, and llama-gguf-hash's lines, which look like PowerShell's but hash tensors.
-const NOT_ABOUT_FILES: [&str; 7] =
-    ["#", ";", "//", "sha256    ", "sha1      ", "xxh64     ", "uuid      "];
+/// How llama-gguf-hash's lines start. They look like PowerShell's, but are about tensors.
+const NOT_ABOUT_FILES: [&str; 4] = ["sha256    ", "sha1      ", "xxh64     ", "uuid      "];
 
 #[derive(Default)]
 pub(crate) struct ChecksumList {
@@ -35,13 +34,11 @@ pub(crate) enum Flaw {
 }
 
 impl ChecksumList {
-    pub fn parse(bytes: &[u8]) -> Self {
+    pub fn parse(lines: &[Line]) -> Self {
         let mut list = Self::default();
         let mut announced: Option<Vec<u8>> = None;
-        for (line, text) in (1..).zip(&lines(bytes)) {
-            if text.is_empty()
-                || NOT_ABOUT_FILES.iter().any(|start| text.starts_with(start.as_bytes()))
-            {
+        for (line, text) in lines.iter().map(|line| (line.number, &line.text)) {
+            if NOT_ABOUT_FILES.iter().any(|start| text.starts_with(start.as_bytes())) {
                 continue;
             }
             match (parse_line(text), announced.take()) {
@@ -150,28 +147,6 @@ fn mentions(text: &[u8], name: &[u8]) -> bool {
 pub(super) fn components(path: &[u8]) -> Vec<Vec<u8>> {
     let parts = path.split(|byte| b"/\\".contains(byte));
     parts.filter(|part| !matches!(*part, b"" | b"." | b"-")).map(<[u8]>::to_vec).collect()
-}
-
-const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
-
-/// Trimmed, whatever the encoding and the line ends.
-pub(super) fn lines(bytes: &[u8]) -> Vec<Vec<u8>> {
-    let text = decode(bytes);
-    let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
-    // Lists joined with `cat` have a byte order mark in the middle.
-    let trimmed = |line: &[u8]| line.strip_prefix(UTF8_BOM).unwrap_or(line).trim_ascii().to_vec();
-    text.split(|&byte| byte == line_end || byte == 0).map(trimmed).collect()
-}
-
-/// PowerShell 5 redirects to UTF-16. Anything else stays as bytes, as file names are.
-fn decode(bytes: &[u8]) -> Vec<u8> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xFF, 0xFE, ..] | [1..=255, 0, _, 0, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] | [0, 1..=255, 0, ..] => u16::from_be_bytes,
-        _ => return bytes.to_vec(),
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units).into_bytes()
 }
 
 /// The hash and the name, which is empty for a bare hash.
@@ -285,9 +260,13 @@ mod tests {
 
     const HASH: Sha256 = [0xAB; 32];
 
+    fn parse(text: &[u8]) -> ChecksumList {
+        ChecksumList::parse(&super::super::split_into_lines(text).unwrap())
+    }
+
     fn look_up(text: &str, file: &str) -> Result<Option<Sha256>, Flaw> {
         let text = text.replace('@', &"ab".repeat(32)).replace('%', &"cd".repeat(32));
-        ChecksumList::parse(text.as_bytes()).look_up(Path::new(file))
+        parse(text.as_bytes()).look_up(Path::new(file))
     }
 
     #[test]
@@ -337,7 +316,7 @@ mod tests {
     #[test]
     fn odd_names_survive_writing_and_reading() {
         for name in ["plain.gguf", "new\nline.gguf", "back\\slash.gguf", "a, b (1).gguf"] {
-            let list = ChecksumList::parse(&format_line(&HASH, name.as_ref()));
+            let list = parse(&format_line(&HASH, name.as_ref()));
             assert_eq!(list.look_up(&Path::new("/a").join(name)), Ok(Some(HASH)), "{name:?}");
         }
     }

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::list::{components, lines};
+use super::Line;
+use super::list::components;
 use crate::hashing::Algorithm;
 use crate::model::{MemberName, Model};
 
@@ -31,13 +32,12 @@ pub(crate) struct Claims<'a> {
 
 impl Manifest {
     /// `None` if the text is no manifest.
-    pub fn parse(path: &Path, bytes: &[u8]) -> Option<Self> {
-        let text = lines(bytes);
+    pub fn parse(path: &Path, text: &[Line]) -> Option<Self> {
         BY_PREFERENCE.into_iter().find_map(|algorithm| {
             // The exact spacing tells these lines from PowerShell's, which are about whole files.
             let start = format!("{:<8}  ", algorithm.name());
-            let parse_line = |line: &Vec<u8>| {
-                let rest = line.strip_prefix(start.as_bytes())?;
+            let parse_line = |line: &Line| {
+                let rest = line.text.strip_prefix(start.as_bytes())?;
                 let (digest, label) = rest.split_at(rest.iter().position(|&byte| byte == b' ')?);
                 Some((label.trim_ascii_start().to_vec(), hex::decode(digest).ok()))
             };

@@ -1,5 +1,6 @@
 //! Finds the SHA-256 that was published for each file.
 
+mod lines;
 mod list;
 mod manifest;
 mod published;
@@ -16,13 +17,15 @@ use super::{Candidate, InputFile, MemberName, Model, ModelKind, Surroundings};
 use crate::display::{Count, Escaped};
 use crate::storage::{FileSystem, folder_of, is_remote};
 use crate::{Code, Finding};
+#[cfg(any(test, fuzzing))]
+pub(crate) use lines::split_into_lines;
+pub(crate) use lines::{Line, read_lines};
 pub(crate) use list::{ChecksumList, format_line};
 pub(crate) use manifest::{Claims, Manifest};
 pub(crate) use published::{Checker, Published};
 
 pub(crate) type Sha256 = [u8; 32];
 
-const LARGEST_LIST: u64 = 32 << 20;
 const LIST_FORM: &str = "each line should be 64 hex digits, two spaces and a file name";
 
 pub(super) fn parse_sha256(text: &[u8]) -> Option<Sha256> {
@@ -44,10 +47,9 @@ impl GivenList {
                 Finding::about(&without_secrets(path), Code::Usage, "is not a local file");
             return Err(problem.hint("download the list, or give it as <(curl -L ...)"));
         }
-        let bytes = (fs.read_start(path, LARGEST_LIST))
-            .map_err(|error| Finding::io("read checksums from", path, &error))?;
-        let list = OpenList { path: path.to_owned(), content: ChecksumList::parse(&bytes) };
-        Ok(Self { list, manifest: Manifest::parse(path, &bytes), is_shared: false })
+        let lines = read_lines(fs, path)?;
+        let list = OpenList { path: path.to_owned(), content: ChecksumList::parse(&lines) };
+        Ok(Self { list, manifest: Manifest::parse(path, &lines), is_shared: false })
     }
 
     pub fn share_among(&mut self, models: &[Candidate]) {
@@ -145,13 +147,11 @@ struct OpenList {
     content: ChecksumList,
 }
 
-impl OpenList {
-    /// Whether the list is `NAME.sha256` for this file, with or without NAME's `.gguf`.
-    fn is_named_for(&self, file: &Path) -> bool {
-        let name = self.path.file_name().and_then(subject_of_list);
-        let file = file.file_name().map(OsStr::as_encoded_bytes);
-        name.is_some() && (name == file || name == file.and_then(|f| f.strip_suffix(b".gguf")))
-    }
+/// Whether the list is `NAME.sha256` for this file, with or without NAME's `.gguf`.
+fn is_named_for(list: &Path, file: &Path) -> bool {
+    let name = list.file_name().and_then(subject_of_list);
+    let file = file.file_name().map(OsStr::as_encoded_bytes);
+    name.is_some() && (name == file || name == file.and_then(|f| f.strip_suffix(b".gguf")))
 }
 
 const LIST_SUFFIXES: [&str; 4] = [".sha256", ".sha256sum", ".sha256sums", ".sha256.txt"];
@@ -174,6 +174,7 @@ fn is_folder_list(name: &OsStr) -> bool {
 struct FolderLists {
     by_name: HashMap<Vec<u8>, Vec<Rc<OpenList>>>,
     for_any_file: Vec<Rc<OpenList>>,
+    unreadable: Vec<(PathBuf, Finding)>,
 }
 
 struct Search<'a> {
@@ -236,7 +237,27 @@ impl Search<'_> {
         for list in above.for_any_file.iter().filter(|list| list.content.names_with_folder(file)) {
             found.extend(self.in_list(list, file, false));
         }
+        for (list, problem) in &here.unreadable {
+            let is_for_file =
+                list.file_name().is_some_and(is_folder_list) || is_named_for(list, file);
+            self.report_unreadable(problem, is_for_file);
+        }
+        above.unreadable.iter().for_each(|(_, problem)| self.report_unreadable(problem, false));
         found
+    }
+
+    /// A damaged list stops the run only if its name says that it has the file's checksum. One that
+    /// this user may not read never does, and a failing disk always does.
+    fn report_unreadable(&mut self, problem: &Finding, is_for_file: bool) {
+        let is_error = match problem.code {
+            Code::BadChecksumList => is_for_file,
+            Code::PermissionDenied => false,
+            _ => true,
+        };
+        let problem = if is_error { problem.clone() } else { problem.clone().into_warning() };
+        if !self.findings.contains(&problem) {
+            self.findings.push(problem);
+        }
     }
 
     fn lists_in(&self, folder: &Path) -> Rc<FolderLists> {
@@ -248,10 +269,19 @@ impl Search<'_> {
                     continue;
                 }
                 let path = folder.join(name);
-                let Some(bytes) = self.around.read(&path, LARGEST_LIST) else { continue };
-                let content = ChecksumList::parse(&bytes);
+                if self.around.regular_file(&path).is_none() {
+                    continue;
+                }
+                let lines = match read_lines(self.around.fs, &path) {
+                    Ok(lines) => lines,
+                    Err(problem) => {
+                        lists.unreadable.push((path, problem));
+                        continue;
+                    }
+                };
+                let content = ChecksumList::parse(&lines);
                 // A manifest is about tensors, and has nothing to say of files.
-                if content.is_empty() && Manifest::parse(&path, &bytes).is_some() {
+                if content.is_empty() && Manifest::parse(&path, &lines).is_some() {
                     continue;
                 }
                 let list = Rc::new(OpenList { path, content });
@@ -272,7 +302,7 @@ impl Search<'_> {
     }
 
     fn in_list(&mut self, list: &OpenList, file: &Path, is_only_file: bool) -> Option<Published> {
-        let own = list.is_named_for(file);
+        let own = is_named_for(&list.path, file);
         let mut answer = list.content.look_up(file);
         if answer == Ok(None) && (own || is_only_file) {
             // The list that `split` writes beside X.gguf is named for it, but is about the shards.

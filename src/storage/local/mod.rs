@@ -47,6 +47,10 @@ impl FileSystem for LocalFileSystem {
         Ok(bytes)
     }
 
+    fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+        Ok(Box::new(File::open(path)?))
+    }
+
     fn volume(&self, path: &Path) -> io::Result<Volume> {
         os::volume(path)
     }

@@ -33,8 +33,8 @@ pub(super) struct RemoteFile {
 enum Place {
     /// `url` gives out the address that has the bytes, for a time.
     Hub(Mutex<Signed>),
-    /// With the `ETag` or `Last-Modified` that it had at first.
-    Anywhere(Option<String>),
+    /// With the validators of the server's first reply.
+    Anywhere(Validators),
 }
 
 #[derive(Default)]
@@ -47,9 +47,43 @@ fn version_of(identity: &[u8]) -> i128 {
     XxHash3_128::oneshot(identity) as i128
 }
 
-fn validator(reply: &Reply) -> Option<String> {
-    let strong = reply.header("etag").filter(|etag| !etag.starts_with("W/"));
-    strong.or(reply.header("last-modified")).map(String::from)
+/// The headers by which a server tells one version of a file from another.
+struct Validators {
+    etag: Option<String>,
+    last_modified: Option<String>,
+}
+
+impl Validators {
+    fn of(reply: &Reply) -> Self {
+        let header = |name| reply.header(name).map(String::from);
+        Self { etag: header("etag"), last_modified: header("last-modified") }
+    }
+
+    fn are_absent(&self) -> bool {
+        self.etag.is_none() && self.last_modified.is_none()
+    }
+
+    /// Whether a later reply is of the same version: one of our validators is there again, and
+    /// none has changed. A proxy may make an `ETag` weak, which is no change.
+    fn are_confirmed_by(&self, later: &Self) -> bool {
+        let tag = |of: &Self| Some(of.etag.as_ref()?.trim_start_matches("W/").to_owned());
+        let pairs = [
+            tag(self).zip(tag(later)),
+            self.last_modified.clone().zip(later.last_modified.clone()),
+        ];
+        let shared: Vec<_> = pairs.into_iter().flatten().collect();
+        self.are_absent() || !shared.is_empty() && shared.iter().all(|(then, now)| then == now)
+    }
+
+    /// Text that is equal in two runs only if the content is. A weak `ETag` alone does not
+    /// promise that.
+    fn identity(&self) -> Option<String> {
+        match (&self.etag, &self.last_modified) {
+            (Some(etag), _) if !etag.starts_with("W/") => Some(etag.clone()),
+            (Some(weak), Some(time)) => Some(format!("{weak} {time}")),
+            (_, time) => time.clone(),
+        }
+    }
 }
 
 impl RemoteFile {
@@ -63,12 +97,12 @@ impl RemoteFile {
     /// Asks the server for the file's length and version.
     pub fn at(client: &Client<'_>, url: &Url) -> io::Result<Self> {
         let (path, range) = (url.public(), 0..FIRST_FETCH);
-        let (len, validator, start) = client.persist(&path, || {
+        let (len, validators, start) = client.persist(&path, || {
             let reply =
                 client.send(url, &Request { range: Some(range.clone()), ..Request::default() })?;
-            let (validator, mut start) = (validator(&reply), Vec::new());
+            let (validators, mut start) = (Validators::of(&reply), Vec::new());
             let len = match reply.status {
-                416 => return Ok((0, validator, start)),
+                416 => return Ok((0, validators, start)),
                 206 => Some(check_range(&reply, &range)?.1),
                 _ => None,
             };
@@ -76,17 +110,21 @@ impl RemoteFile {
             reply.body.take(limit).read_to_end(&mut start).map_err(Trouble::passing)?;
             // A short file, or an error page, may come whole.
             match len.or((start.len() as u64 <= FIRST_FETCH).then_some(start.len() as u64)) {
-                Some(len) => Ok((len, validator, start)),
+                Some(len) => Ok((len, validators, start)),
                 None => Err(Trouble::Found(no_ranges(&path, &host).into())),
             }
         })?;
         // With nothing to tell versions apart, no two runs may count on having the same.
-        let identity = validator.clone().unwrap_or_else(|| format!("{:?}", SystemTime::now()));
+        let identity = validators.identity().unwrap_or_else(|| format!("{:?}", SystemTime::now()));
         let version = version_of(format!("{identity} {}", path.display()).as_bytes());
-        let (url, place) = (url.clone(), Place::Anywhere(validator));
+        let (url, place) = (url.clone(), Place::Anywhere(validators));
         let has_room = client.bytes_kept.fetch_add(start.len() as u64, Relaxed) < MOST_KEPT;
         let start = Mutex::new(if has_room { start } else { Vec::new() });
         Ok(Self { path, len, sha256: None, version, url, place, start })
+    }
+
+    pub fn may_change_unnoticed(&self) -> bool {
+        matches!(&self.place, Place::Anywhere(validators) if validators.are_absent())
     }
 
     pub fn forget_start(&self, client: &Client<'_>) {
@@ -120,9 +158,9 @@ impl RemoteFile {
             // A cache may do this once, for a file that it does not have yet.
             _ => return Err(Trouble::passing(format!("{} ignores ranges", reply.url.host))),
         };
-        let is_another = match (&self.place, validator(&reply)) {
-            (Place::Anywhere(Some(first)), Some(now)) => *first != now,
-            _ => false,
+        let is_another = match &self.place {
+            Place::Anywhere(first) => !first.are_confirmed_by(&Validators::of(&reply)),
+            Place::Hub(_) => false,
         };
         if len != self.len || is_another {
             let problem =

@@ -12,7 +12,7 @@ mod url;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -93,6 +93,11 @@ impl<'a> Overlay<'a> {
         lock(&self.files).values().for_each(|file| file.forget_start(self.client()));
     }
 
+    /// Whether the file is on a server that gives no way to tell its versions apart.
+    pub fn may_change_unnoticed(&self, path: &Path) -> bool {
+        self.file(path).is_ok_and(|file| file.may_change_unnoticed())
+    }
+
     fn file(&self, path: &Path) -> io::Result<Arc<RemoteFile>> {
         lock(&self.files).get(path).cloned().ok_or(ErrorKind::NotFound.into())
     }
@@ -160,6 +165,10 @@ impl FileSystem for Overlay<'_> {
         let source = self.open(path, IoMode::Buffered)?;
         let mut bytes = vec![0; source.len().min(limit) as usize];
         source.read_at(0, &mut bytes).map(|()| bytes)
+    }
+
+    fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+        self.local(path)?.open_stream(path)
     }
 
     fn volume(&self, path: &Path) -> io::Result<Volume> {

@@ -3,7 +3,7 @@
 mod disk;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
@@ -113,6 +113,10 @@ impl FileSystem for SimulatedFileSystem {
     fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         let disk = self.call("read_start")?;
         Ok(disk.inodes[disk.find(path)?].data.iter().take(limit as usize).copied().collect())
+    }
+
+    fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+        Ok(Box::new(io::Cursor::new(self.read_start(path, u64::MAX)?)))
     }
 
     fn volume(&self, _path: &Path) -> io::Result<Volume> {

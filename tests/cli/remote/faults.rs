@@ -145,3 +145,38 @@ fn a_socks_proxy_that_hangs_up_is_an_error() {
         .exits(3)
         .says("cannot fetch");
 }
+
+#[test]
+fn a_file_whose_validator_changes_midway_is_not_published() {
+    let date = "Last-Modified: Mon, 05 Jan 2026 10:00:00 GMT\r\n";
+    let later = "Last-Modified: Tue, 06 Jan 2026 10:00:00 GMT\r\n";
+    for (first, then) in [
+        ("ETag: W/\"1\"\r\n".to_owned(), "ETag: W/\"2\"\r\n".to_owned()),
+        (format!("ETag: W/\"1\"\r\n{date}"), format!("ETag: W/\"2\"\r\n{date}")),
+        (format!("ETag: \"1\"\r\n{date}"), format!("ETag: \"1\"\r\n{later}")),
+        ("ETag: \"1\"\r\n".into(), String::new()),
+    ] {
+        let (sandbox, hub, _) = serving_large(100_000);
+        hub.play(move |request| {
+            Some(Fault::Validators(if is_for_data(request) { &then } else { &first }.clone()))
+        });
+        let merge = format!("merge {}/plain/m-00001-of-00003.gguf", hub.files_url);
+        sandbox.refuses(&merge, 3, "input-changed");
+    }
+}
+
+#[test]
+fn a_server_without_validators_draws_a_warning_unless_a_checksum_is_known() {
+    let (sandbox, hub, expected) = serving_large(100_000);
+    let merge = format!("merge {}/plain/m-00001-of-00003.gguf --json", hub.files_url);
+    hub.play(|_| Some(Fault::Validators(String::new())));
+    let json = sandbox.gguf(&merge).ok().json();
+    assert_eq!(findings(&json)[0].0, "version-unknown");
+    assert!(sandbox.read("m.gguf") == expected);
+
+    sandbox.shell("rm m.gguf && sha256sum hub/* > list").ok();
+    assert_eq!(findings(&sandbox.gguf(&format!("{merge} --checksums list")).ok().json()), []);
+    sandbox.remove("m.gguf");
+    hub.play(|_| Some(Fault::Validators("ETag: W/\"1\"\r\n".into())));
+    assert_eq!(findings(&sandbox.gguf(&merge).ok().json()), []);
+}
