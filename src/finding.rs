@@ -47,6 +47,8 @@ pub struct Finding {
     pub tensor: Option<Vec<u8>>,
     /// The place concerned, in bytes from the start of `file`.
     pub offset: Option<u64>,
+    /// The indexes of the details that end in a command.
+    pub(crate) commands: Vec<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +67,7 @@ impl Finding {
             file: None,
             tensor: None,
             offset: None,
+            commands: Vec::new(),
         }
     }
 
@@ -134,6 +137,18 @@ impl Finding {
     pub(crate) fn detail(mut self, line: impl Into<String>) -> Self {
         self.details.push(line.into());
         self
+    }
+
+    /// Adds a detail that ends in a command for the user to run.
+    pub(crate) fn command(mut self, label: &str, command: &str) -> Self {
+        self.commands.push(self.details.len());
+        self.detail(format!("{label} {command}"))
+    }
+
+    /// Whether the detail at this index ends in a command. Such a line must never be wrapped: the
+    /// first half of a command may be another command.
+    pub fn detail_is_command(&self, index: usize) -> bool {
+        self.commands.contains(&index)
     }
 
     /// For a finding that stands for several tensors.

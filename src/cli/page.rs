@@ -51,6 +51,11 @@ impl Page {
         }
     }
 
+    /// One line however long it is, for text that the user will copy.
+    pub fn unwrapped(&mut self, indent: usize, text: &str) {
+        self.text += &format!("{:indent$}{text}\n", "");
+    }
+
     pub fn heading(&mut self, title: &str, remark: &str) {
         self.styled(LABEL, title, remark, 2);
     }
@@ -135,5 +140,20 @@ fn break_line(text: &str, room: usize) -> (&str, &str) {
     let late_enough = |at: &usize| *at > end * 2 / 3;
     let at_comma = text[..end].rfind(", ").map(|at| at + 1).filter(late_enough);
     let at = at_comma.or_else(|| text[..end].rfind(' ').filter(late_enough)).unwrap_or(end);
+    let at = outside_backticks(text, at);
     (text[..at].trim_end(), text[at..].trim_start())
+}
+
+/// Moves a break out of a command in backticks: to before the command, or if that starts the line,
+/// to after it.
+fn outside_backticks(text: &str, at: usize) -> usize {
+    const LONGEST_COMMAND: usize = 200;
+    let is_inside = text[..at].matches('`').count() % 2 == 1;
+    match (text[..at].rfind('`'), text[at..].find('`')) {
+        // A chat template may have backticks too, far apart.
+        (Some(start), Some(rest)) if is_inside && at + rest - start <= LONGEST_COMMAND => {
+            if text[..start].trim().is_empty() { at + rest + 1 } else { start }
+        }
+        _ => at,
+    }
 }

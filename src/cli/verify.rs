@@ -118,7 +118,7 @@ const MARGIN: usize = 9;
 
 fn screen(verdict: &Verdict, quiet: bool) -> String {
     let mut page = Page::for_stdout();
-    let mut add = |style: Style, label: &str, text: &str, indent: usize| {
+    let add = |page: &mut Page, style: Style, label: &str, text: &str, indent: usize| {
         page.styled(style, &format!("{label:<MARGIN$}"), text, MARGIN + indent);
     };
     let download_again = verdict.download_again();
@@ -129,8 +129,14 @@ fn screen(verdict: &Verdict, quiet: bool) -> String {
             Code::Truncated => (BAD, "SHORT"),
             _ => (BAD, "ERROR"),
         };
-        add(style, label, &finding.message, 0);
-        finding.details.iter().for_each(|detail| add(LABEL, "", detail, 0));
+        add(&mut page, style, label, &finding.message, 0);
+        for (position, detail) in finding.details.iter().enumerate() {
+            if finding.detail_is_command(position) {
+                page.unwrapped(MARGIN, detail);
+            } else {
+                add(&mut page, LABEL, "", detail, 0);
+            }
+        }
         // The list at the end says what to download.
         let is_said_later = |hint: &&String| {
             verdict.findings.get(index + 1).is_some_and(|next| next.hint == finding.hint)
@@ -140,7 +146,7 @@ fn screen(verdict: &Verdict, quiet: bool) -> String {
             .hint
             .iter()
             .filter(|hint| !is_said_later(hint))
-            .for_each(|hint| add(LABEL, "", &format!("hint: {hint}"), 0));
+            .for_each(|hint| add(&mut page, LABEL, "", &format!("hint: {hint}"), 0));
     }
     for Check { name, status, detail, .. } in verdict.checks.iter().filter(|_| !quiet) {
         let (style, label) = match status {
@@ -150,7 +156,7 @@ fn screen(verdict: &Verdict, quiet: bool) -> String {
             CheckStatus::Failed => (BAD, "failed"),
             _ => (CAUTION, "skipped"),
         };
-        add(style, label, &format!("{name:<10} {detail}"), 11);
+        add(&mut page, style, label, &format!("{name:<10} {detail}"), 11);
     }
 
     let (style, word) = if verdict.failure().is_none() { (GOOD, "PASS") } else { (BAD, "FAIL") };
@@ -170,8 +176,7 @@ fn screen(verdict: &Verdict, quiet: bool) -> String {
             "hint:",
             &format!(" download {files} again; delete a damaged one first, or it may be skipped"),
         );
-        // Never wrapped, so that they can be copied.
-        page.text.extend(download_again.iter().map(|file| format!("  {}\n", Escaped::path(file))));
+        download_again.iter().for_each(|file| page.unwrapped(2, &Escaped::path(file).to_string()));
     }
     page.text
 }

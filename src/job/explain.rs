@@ -92,10 +92,10 @@ impl Job {
         let finding = Finding::error(Code::UnfinishedJob, message)
             .in_file(&self.journal)
             .detail(state)
-            .detail(format!("to finish: {start}{}", self.flags()));
+            .command("to finish:", &format!("{start}{}", self.flags()));
         match progress.stage {
             Stage::Committed => finding.detail("it is past the point where --abort can undo it"),
-            _ => finding.detail(format!("to undo:   {start} --abort")),
+            _ => finding.command("to undo:  ", &format!("{start} --abort")),
         }
     }
 
