@@ -81,9 +81,10 @@ pub fn address(bytes: &[u8]) {
 #[test]
 fn the_seeds_and_all_their_beginnings_pass() {
     type Target = fn(&[u8]);
-    let targets: [(Target, &[u8]); 4] = [
+    let targets: [(Target, &[u8]); 5] = [
         (header, &include_bytes!("../fixtures/whole/tiny.gguf")[..2000]),
         (journal, include_bytes!("../fixtures/job-v1/out/tiny.gguf.journal")),
+        (journal, include_bytes!("../fixtures/job-v2/out/tiny.gguf.journal")),
         (checksum_list, include_bytes!("../fixtures/tiny/SHA256SUMS")),
         (address, b"https://me@huggingface.co/u/r/blob/refs/pr/1/a%20b.gguf.part1of2?x#y"),
     ];

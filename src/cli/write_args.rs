@@ -13,10 +13,11 @@ use super::{Ending, json};
 
 #[derive(Args)]
 pub struct WriteArgs {
-    /// Move the data instead of copying it: needs at most about 0.6 GB free
+    /// Move the data instead of copying it: needs about 0.6 GB free on most disks
     ///
     /// Each input is cut short as its data is verified in the output, and is gone at the end.
-    /// After an interruption, the same command carries on, and --abort gives the inputs back.
+    /// After an interruption, the same command continues. Until the output is complete, --abort
+    /// gives the inputs back. On exFAT, FAT32 and FUSE, it needs room for the largest file.
     #[arg(long)]
     in_place: bool,
     /// Undo an unfinished run: restore the inputs, and remove what it wrote

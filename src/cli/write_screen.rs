@@ -168,6 +168,12 @@ impl Screen<'_> {
         if !report.deleted.is_empty() {
             deletions(lines, report, model);
         }
+        // These were printed before the work, which may have been hours ago.
+        for warning in &report.warnings {
+            if matches!(warning.code, Code::OutputInMemory | Code::HostSpaceNotFreed) {
+                lines.styled(CAUTION, "note", warning);
+            }
+        }
         leftovers(lines, report);
     }
 }
@@ -182,12 +188,16 @@ fn undoing(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
             lines.add("undo", format!("the unfinished job of {path}"));
             lines.0 += "dry run: nothing written or deleted, no tensor data read\n";
         }
-        (_, 0) => lines.add("undone", format!("its files are removed; no {noun} had been changed")),
+        (_, 0) => {
+            let text =
+                format!("the job of {path}: its files are removed; no {noun} had been changed");
+            lines.add("undone", text);
+        }
         (_, count) => {
             let (count, all) = (Count::from(count), Count::from(model.files.len()).of(noun));
             let text = format!("{count} of {all} restored; synced, read back, every byte matches");
             lines.check("ok", "inputs", text);
-            lines.add("undone", "the job's own files are removed");
+            lines.add("undone", format!("the job of {path}: its own files are removed"));
         }
     }
 }

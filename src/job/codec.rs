@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use byteorder::{LE, ReadBytesExt};
 
+use super::fields::Fields;
 use super::paths::{follow, to_bytes};
 use super::{Job, JobFile, Mode, Pieces, Place, Request, Side, Sides, Span, Times, Verb};
 use crate::model::{MAX_SHARDS, ModelKind};
@@ -20,6 +21,7 @@ const FLAGS: [bool; 2] = [false, true];
 const LONGEST_PIECE: u64 = 64 << 20;
 const MOST_PIECES: u64 = 1 << 23;
 const LONGEST_HEAD: u64 = 2 << 30;
+const MOST_FIELDS: u64 = 1 << 16;
 const LONGEST_FILE: u64 = 1 << 47;
 
 #[derive(Default)]
@@ -38,17 +40,25 @@ impl Encoder {
         self.numbers([bytes.len() as u64]);
         self.0.extend_from_slice(bytes);
     }
+
+    fn fields(&mut self, fields: Fields) {
+        self.numbers([fields.0.len() as u64]);
+        for (name, value) in fields.0 {
+            self.bytes(&name);
+            self.bytes(&value);
+        }
+    }
 }
 
-/// `ways` lead from the journal's folder to each input.
-pub(super) fn encode(job: &Job, ways: &[PathBuf]) -> Vec<u8> {
+/// `ways` lead from the journal's folder to each input, and `list` to the checksum list.
+pub(super) fn encode(job: &Job, ways: &[PathBuf], list: Option<&Path>) -> Vec<u8> {
     let (mut out, request) = (Encoder::default(), &job.request);
     out.choice(&VERBS, &request.verb);
     out.choice(&MODES, &request.mode);
     out.choice(&FLAGS, &request.force);
     out.choice(&FLAGS, &request.write_checksum);
     out.choice(&KINDS, &job.kind);
-    out.bytes(request.layout.as_bytes());
+    out.fields(Fields::of_job(job, list));
     out.bytes(request.commit.as_bytes());
     out.bytes(job.merged_name.as_encoded_bytes());
     out.numbers([job.vouched_for as u64, job.new_folders as u64, job.piece_len]);
@@ -61,6 +71,7 @@ pub(super) fn encode(job: &Job, ways: &[PathBuf]) -> Vec<u8> {
             out.0.extend(file.head_digest.to_le_bytes());
             out.0.extend([file.times.modified, file.times.changed].map(i128::to_le_bytes).concat());
             out.bytes(&file.head);
+            out.fields(Fields::of_file(file));
         }
     }
     out.numbers([job.spans.len() as u64]);
@@ -70,25 +81,29 @@ pub(super) fn encode(job: &Job, ways: &[PathBuf]) -> Vec<u8> {
     out.0
 }
 
-struct Decoder<'a>(&'a [u8]);
+struct Decoder<'a> {
+    rest: &'a [u8],
+    version: u32,
+}
 
 fn ensure(holds: bool) -> io::Result<()> {
     if holds { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
 }
 
 impl<'a> Decoder<'a> {
+    /// A later release may have more choices, such as more verbs.
     fn choice<T: Copy>(&mut self, choices: &[T]) -> io::Result<T> {
-        choices.get(usize::from(self.0.read_u8()?)).copied().ok_or(ErrorKind::InvalidData.into())
+        choices.get(usize::from(self.rest.read_u8()?)).copied().ok_or(ErrorKind::Unsupported.into())
     }
 
     fn up_to(&mut self, most: u64) -> io::Result<u64> {
-        let number = self.0.read_u64::<LE>()?;
+        let number = self.rest.read_u64::<LE>()?;
         ensure(number <= most).map(|()| number)
     }
 
     fn bytes(&mut self) -> io::Result<&'a [u8]> {
-        let len = self.up_to(self.0.len().saturating_sub(8) as u64)?;
-        Ok(self.0.split_off(..len as usize).unwrap_or_default())
+        let len = self.up_to(self.rest.len().saturating_sub(8) as u64)?;
+        Ok(self.rest.split_off(..len as usize).unwrap_or_default())
     }
 
     /// A name with no folder in it, so that no output can land outside the journal's folder.
@@ -105,20 +120,33 @@ impl<'a> Decoder<'a> {
         (0..self.up_to(most)?).map(|_| item(self)).collect()
     }
 
+    fn fields(&mut self) -> io::Result<Fields> {
+        self.list(MOST_FIELDS, |from| Ok((from.bytes()?.into(), from.bytes()?.into()))).map(Fields)
+    }
+
     fn file(&mut self, path: PathBuf) -> io::Result<JobFile> {
         let len = self.up_to(LONGEST_FILE)?;
-        Ok(JobFile {
+        let mut file = JobFile {
             path,
             len,
             head_len: self.up_to(len.min(LONGEST_HEAD))?,
             tensor_count: self.up_to(u32::MAX.into())?,
-            head_digest: self.0.read_u128::<LE>()?,
+            head_digest: self.rest.read_u128::<LE>()?,
             times: Times {
-                modified: self.0.read_i128::<LE>()?,
-                changed: self.0.read_i128::<LE>()?,
+                modified: self.rest.read_i128::<LE>()?,
+                changed: self.rest.read_i128::<LE>()?,
             },
             head: self.bytes()?.into(),
-        })
+            checksum: None,
+            permissions: None,
+        };
+        if self.version > 1 {
+            let mut fields = self.fields()?;
+            (file.checksum, file.permissions) =
+                (fields.take_checksum()?, fields.take_permissions()?);
+            fields.finish()?;
+        }
+        Ok(file)
     }
 
     fn place(&mut self, files: &[JobFile]) -> io::Result<Place> {
@@ -127,15 +155,25 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// `real_folder` is the journal's, without links. Fails unless the job is one that can be run.
-pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> io::Result<Job> {
-    let mut from = Decoder(bytes);
+/// `real_folder` is the journal's, without links. Fails unless the job is one that can be run,
+/// and with `Unsupported` if it is of a kind that this release does not know.
+pub(super) fn decode(
+    bytes: &[u8],
+    version: u32,
+    journal: &Path,
+    real_folder: &Path,
+) -> io::Result<Job> {
+    let mut from = Decoder { rest: bytes, version };
     let (verb, mode) = (from.choice(&VERBS)?, from.choice(&MODES)?);
     let (force, write_checksum) = (from.choice(&FLAGS)?, from.choice(&FLAGS)?);
     let kind = from.choice(&KINDS)?;
-    // It is shown as part of a command to run.
-    let layout = String::from_utf8_lossy(from.bytes()?).into_owned();
-    ensure(layout.chars().all(|c| c.is_ascii_alphanumeric() || "- ".contains(c)))?;
+    let mut fields = match version {
+        1 => Fields::of_flags(&String::from_utf8_lossy(from.bytes()?)),
+        _ => from.fields()?,
+    };
+    let (layout, checks) = (fields.take_layout()?, fields.take_checks(real_folder)?);
+    let joined_checksum = fields.take_checksum()?;
+    fields.finish()?;
     let commit = String::from_utf8_lossy(from.bytes()?).into_owned();
     let merged_name = from.name()?;
     let (vouched_for, new_folders) = (from.up_to(MAX_SHARDS)?, from.up_to(4096)?);
@@ -159,16 +197,18 @@ pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> io::Re
     let job = Job {
         id: super::digest(bytes),
         journal: journal.to_owned(),
-        request: Request { verb, mode, layout, force, write_checksum, commit },
+        request: Request { verb, mode, layout, checks, force, write_checksum, commit },
         kind,
         merged_name,
         vouched_for: vouched_for as usize,
+        joined_checksum,
+        former_signpost: None,
         new_folders: new_folders as usize,
         piece_len,
         files: Sides { input, output },
         spans,
     };
-    ensure(from.0.is_empty() && is_consistent(&job)).map(|()| job)
+    ensure(from.rest.is_empty() && is_consistent(&job)).map(|()| job)
 }
 
 fn is_consistent(job: &Job) -> bool {

@@ -1,8 +1,9 @@
 //! Says what an unfinished job is, and gives the commands that finish and undo it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Found, Job, Mode, Nearby, Pieces, Progress, Side, Stage, Verb};
+use super::{Found, Job, Mode, Nearby, Pieces, Progress, Request, Side, Stage, Verb};
 use crate::display::{Escaped, Size};
 use crate::model::MemberName;
 use crate::storage::{FileKind, FileSystem};
@@ -11,6 +12,20 @@ use crate::{Code, Finding};
 impl Found {
     pub fn explain(&self, fs: &dyn FileSystem) -> Finding {
         self.progress.as_ref().map_or_else(Finding::clone, |done| self.job.explain(fs, done))
+    }
+
+    /// Whether every error is about a file that has the name of an input which this job has cut.
+    fn has_cut_namesakes(&self, findings: &[Finding]) -> bool {
+        let Ok(progress) = &self.progress else { return false };
+        let cut =
+            progress.moved_from.keys().map(|&input| self.job.files.input[input].path.file_name());
+        let names: HashSet<_> = cut.collect();
+        let is_explained = |error: &Finding| {
+            matches!(error.code, Code::Truncated | Code::NotGguf)
+                && error.file.as_ref().is_some_and(|file| names.contains(&file.file_name()))
+        };
+        let mut errors = findings.iter().filter(|finding| finding.is_error()).peekable();
+        errors.peek().is_some() && errors.all(is_explained)
     }
 }
 
@@ -28,7 +43,20 @@ impl Nearby {
         };
         let jobs = self.jobs.iter().filter(|found| paths.iter().any(|p| found.involves(fs, p)));
         let is_cause = |found: &Found| found.may_have_released() || !is_input(found, &paths[0]);
-        self.explain(fs, jobs.collect(), is_cause, findings);
+        let jobs: Vec<_> = jobs.collect();
+        if jobs.is_empty()
+            && let Some(found) = self.jobs.iter().find(|found| found.has_cut_namesakes(findings))
+        {
+            let remark = format!(
+                "{} looks like a copy of an input that this job had shortened",
+                Escaped::path(&paths[0])
+            );
+            let mut explanation = found.explain(fs);
+            explanation.hint = Some(format!("{remark}; finish or undo the job where it began"));
+            *findings = vec![explanation];
+            return;
+        }
+        self.explain(fs, jobs, is_cause, findings);
     }
 
     /// The same for arguments that lead to no one model.
@@ -92,7 +120,7 @@ impl Job {
         let finding = Finding::error(Code::UnfinishedJob, message)
             .in_file(&self.journal)
             .detail(state)
-            .command("to finish:", &format!("{start}{}", self.flags()));
+            .command("to finish:", &format!("{start}{}", self.flags(fs)));
         match progress.stage {
             Stage::Committed => finding.detail("it is past the point where --abort can undo it"),
             _ => finding.command("to undo:  ", &format!("{start} --abort")),
@@ -125,18 +153,30 @@ impl Job {
         }
     }
 
-    fn flags(&self) -> String {
-        let request = &self.request;
-        let mode = match (request.mode, request.verb) {
-            (Mode::Keep, _) => "",
-            (Mode::InPlace, _) => "--in-place",
-            (Mode::Delete, Verb::Merge) => "--delete-splits",
-            (Mode::Delete, Verb::Split) => "--delete-input",
-        };
-        let force = if request.force { "--force" } else { "" };
-        let checksum = if request.write_checksum { "--write-checksum" } else { "" };
-        let given = [&request.layout, mode, force, checksum].into_iter().filter(|f| !f.is_empty());
-        given.flat_map(|flag| [" ", flag]).collect()
+    fn flags(&self, fs: &dyn FileSystem) -> String {
+        let Request { layout, checks, .. } = &self.request;
+        let flag = |name: &str, is_set: bool| is_set.then(|| format!(" {name}"));
+        let number = |name: &str, number: Option<u64>| number.map(|n| format!(" {name} {n}"));
+        let deletes = |verb| (self.request.mode, self.request.verb) == (Mode::Delete, verb);
+        // The journal has the checksums, so the job can do without a list that is gone.
+        let is_there = |list: &&PathBuf| fs.stat(list).is_ok();
+        let list = checks.checksum_list.as_ref().filter(is_there);
+        let flags = [
+            flag("--keep-split-keys", layout.keep_split_keys),
+            number("--max-size", layout.max_size),
+            number("--max-tensors", layout.max_tensors),
+            number("--shards", layout.shards),
+            flag("--no-tensor-first-split", layout.no_tensor_first_split),
+            flag("--in-place", self.is_in_place()),
+            flag("--delete-splits", deletes(Verb::Merge)),
+            flag("--delete-input", deletes(Verb::Split)),
+            flag("--force", self.request.force),
+            flag("--write-checksum", self.request.write_checksum),
+            list.map(|list| format!(" --checksums {}", for_a_shell(list))),
+            flag("--require-checksums", checks.require_checksums),
+            number("--expect-tensors", checks.expect_tensors),
+        ];
+        flags.into_iter().flatten().collect()
     }
 }
 

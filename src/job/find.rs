@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use globset::{Glob, GlobMatcher};
 
 use super::paths::{self, partial_path, unless_out_of_reach};
-use super::{Contents, Job, Progress, Signpost, Stage};
+use super::{Contents, Job, JobFile, Mode, Progress, Signpost, Stage};
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::storage::{FileKind, FileSystem, folder_of};
@@ -134,7 +134,7 @@ impl Nearby {
                 }
                 other => other?,
             };
-            let (job, progress) = match contents {
+            let (mut job, progress) = match contents {
                 Some(Contents::Job(job, progress)) => (*job, Ok(progress)),
                 Some(Contents::Damaged(problem, Some(job))) => (*job, Err(problem)),
                 Some(Contents::Damaged(problem, None)) => {
@@ -146,7 +146,13 @@ impl Nearby {
                     continue;
                 }
             };
+            follow_moved_inputs(fs, &mut job, &named)?;
+            if output_folder.as_deref() == Some(folder_of(path)) {
+                follow_inputs_without_signpost(fs, &mut job, &named)?;
+            }
             let mut found = relate(fs, job, progress, path, &named)?;
+            let list = &mut found.job.request.checks.checksum_list;
+            *list = list.as_deref().map(shorten);
             found.job.files.input.iter_mut().for_each(|file| file.path = shorten(&file.path));
             nearby.jobs.push(found);
         }
@@ -164,12 +170,11 @@ fn lost(journal: &Path) -> Finding {
 /// `journal` and the job's inputs are absolute.
 fn relate(
     fs: &dyn FileSystem,
-    mut job: Job,
+    job: Job,
     progress: std::result::Result<Progress, Finding>,
     journal: &Path,
     named: &Named,
 ) -> Result<Found> {
-    follow_moved_inputs(fs, &mut job, named)?;
     let has_moved = progress.as_ref().is_ok_and(|progress| !progress.moved_from.is_empty());
     let inputs = || job.files.input.iter().map(|file| &*file.path);
     // So a journal that came with a download can never reach beyond the folders that were named.
@@ -209,11 +214,50 @@ fn follow_moved_inputs(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Res
     };
     for new in named.places.iter().filter(|&place| place != folder_of(first)) {
         if has_signpost(new)? && !(has_signpost(folder_of(first))? && any_in(folder_of(first))?) {
-            for file in &mut job.files.input {
-                file.path = new.join(file.path.file_name().unwrap_or_default());
-            }
+            move_inputs_to(job, new);
             break;
         }
     }
     Ok(())
+}
+
+/// `mv *.gguf` leaves the signpost behind. The files in a named folder are taken for the inputs if
+/// those have all left their own folder, and these are not a whole model, as another download
+/// with the same names would be. Their content is checked before anything is done to them.
+fn follow_inputs_without_signpost(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Result<()> {
+    let &[first] = &job.first_in_each_folder()[..] else { return Ok(()) };
+    let (old_folder, old_signpost) = (folder_of(first).to_owned(), Signpost::beside(first));
+    if job.request.mode == Mode::Keep || named.places.contains(&old_folder) {
+        return Ok(());
+    }
+    if lengths_in(fs, job, &old_folder)?.iter().any(Option::is_some) {
+        return Ok(());
+    }
+    for new in &named.places {
+        let lengths = lengths_in(fs, job, new)?;
+        let is_any_there = lengths.iter().any(Option::is_some);
+        let are_whole = lengths.iter().zip(&job.files.input).all(|(len, f)| *len == Some(f.len));
+        let signpost = new.join(old_signpost.file_name().unwrap_or_default());
+        if is_any_there && !are_whole && Signpost::read(fs, &signpost)?.is_none() {
+            move_inputs_to(job, new);
+            job.former_signpost = Some(old_signpost);
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The length of each input's namesake in this folder, if it has one.
+fn lengths_in(fs: &dyn FileSystem, job: &Job, folder: &Path) -> Result<Vec<Option<u64>>> {
+    let length = |file: &JobFile| {
+        let path = folder.join(file.path.file_name().unwrap_or_default());
+        Ok(unless_out_of_reach(fs.stat(&path), &path)?.map(|stat| stat.len))
+    };
+    job.files.input.iter().map(length).collect()
+}
+
+fn move_inputs_to(job: &mut Job, folder: &Path) {
+    for file in &mut job.files.input {
+        file.path = folder.join(file.path.file_name().unwrap_or_default());
+    }
 }

@@ -3,8 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use byteorder::{ByteOrder, LE};
+
 use super::record::{FRAME_LEN, PLAN, frame, next_frame};
-use super::{Job, Pieces, Progress, Record, Stage, codec, paths};
+use super::{Job, Pieces, Progress, Record, Stage, codec, is_remnant_of, paths};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
 use crate::storage::{Buffer, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat};
@@ -12,7 +14,7 @@ use crate::storage::{folder_of, if_exists};
 use crate::{Code, Finding};
 
 const SIGNATURE: &[u8; 12] = b"gguf journal";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const START: usize = SIGNATURE.len() + 4;
 /// Room for the most headers that a set may have, and for the most pieces.
 const LONGEST: u64 = 2 << 30;
@@ -54,20 +56,28 @@ impl Contents {
             .detail("nothing was touched; a .partial beside it may hold the only copy of some data")
             .hint("once `gguf verify` passes the inputs, delete the journal and start again")
         };
-        if bytes.len() <= START {
-            return (Self::Nothing, 0);
-        } else if is_foreign(bytes) {
+        let too_new = || {
+            Finding::about(path, Code::BadJournal, "was written by a newer version of gguf")
+                .hint("update gguf to finish or undo its job")
+        };
+        if is_foreign(bytes) {
             return (Self::Foreign, 0);
+        } else if bytes.len() <= START {
+            return (Self::Nothing, 0);
         } else if !bytes.starts_with(SIGNATURE) {
             return (Self::Damaged(damage(0), None), 0);
-        } else if bytes[SIGNATURE.len()..START] != VERSION.to_le_bytes() {
-            let problem = Finding::about(path, Code::BadJournal, "is not a version 1 journal");
-            return (Self::Damaged(problem.hint("update gguf to finish or undo its job"), None), 0);
+        }
+        let version = LE::read_u32(&bytes[SIGNATURE.len()..]);
+        if !(1..=VERSION).contains(&version) {
+            return (Self::Damaged(too_new(), None), 0);
         }
         let (job, plan_end) = match next_frame(bytes, START) {
             Ok(None) => return (Self::Nothing, 0),
-            Ok(Some((PLAN, plan))) => match codec::decode(plan, path, real_folder) {
+            Ok(Some((PLAN, plan))) => match codec::decode(plan, version, path, real_folder) {
                 Ok(job) => (Box::new(job), START + FRAME_LEN + plan.len()),
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    return (Self::Damaged(too_new(), None), 0);
+                }
                 Err(_) => return (Self::Damaged(damage(START), None), 0),
             },
             _ => return (Self::Damaged(damage(START), None), 0),
@@ -101,7 +111,17 @@ pub(crate) fn reseal(journal: &[u8]) -> Vec<u8> {
 
 /// The signature is synced alone, so a longer file that has neither it nor a plan is not ours.
 fn is_foreign(start: &[u8]) -> bool {
-    start.len() > START && !start.starts_with(SIGNATURE) && !start[START..].starts_with(b"recP")
+    if start.starts_with(SIGNATURE) {
+        false
+    } else if start.len() <= START {
+        !is_remnant_of(start, &first_bytes())
+    } else {
+        !start[START..].starts_with(b"recP")
+    }
+}
+
+fn first_bytes() -> Vec<u8> {
+    [SIGNATURE, &VERSION.to_le_bytes()[..]].concat()
 }
 
 /// A journal that this run has locked.
@@ -161,7 +181,8 @@ impl Journal {
     /// About the most that this job's journal will take, without its `Moved` records.
     pub fn len_for(job: &Job) -> u64 {
         let inputs = job.files.input.iter().map(|file| file.path.clone());
-        let plan = codec::encode(job, &inputs.collect::<Vec<_>>()).len() as u64;
+        let list = job.request.checks.checksum_list.as_deref();
+        let plan = codec::encode(job, &inputs.collect::<Vec<_>>(), list).len() as u64;
         let (pieces, frame) = (Pieces::count(job), FRAME_LEN as u64);
         let ways_up = job.files.input.len() as u64 * 64;
         START as u64 + plan + ways_up + pieces * (Record::LEN_PER_DIGEST + frame) + 4 * frame
@@ -173,15 +194,23 @@ impl Journal {
         let folder = fs.canonical(job.folder()).or_cannot("read", job.folder())?;
         let ways =
             job.files.input.iter().map(|file| Ok(paths::relative(&folder, &real(&file.path)?)));
-        let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?);
-        if codec::decode(&plan, &self.path, &folder).is_err() {
+        let list = job.request.checks.checksum_list.as_deref().map(real).transpose()?;
+        let list = list.map(|list| paths::relative(&folder, &list));
+        let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?, list.as_deref());
+        if codec::decode(&plan, VERSION, &self.path, &folder).is_err() {
             let problem =
                 Finding::about(&self.path, Code::LimitExceeded, "cannot hold so large a job");
             return Err(problem.hint("-o - writes a model without a journal").into());
         }
         job.id = super::digest(&plan);
         self.clear();
-        self.write(&[SIGNATURE, &VERSION.to_le_bytes()[..]].concat())?;
+        // The plan may hold the inputs' headers.
+        if let Some(permissions) = job.output_permissions() {
+            self.sink
+                .set_permissions(permissions)
+                .or_cannot("set the permissions of", &self.path)?;
+        }
+        self.write(&first_bytes())?;
         self.write(&frame(PLAN, &plan, self.end))
     }
 

@@ -5,11 +5,14 @@
 
 mod codec;
 mod explain;
+mod fields;
 mod find;
 mod journal;
 mod paths;
 mod pieces;
 mod record;
+mod remnant;
+mod request;
 mod signpost;
 
 use std::ffi::OsString;
@@ -21,8 +24,9 @@ use twox_hash::XxHash3_128;
 
 use crate::format::MAGIC;
 use crate::model::ModelKind;
+use crate::model::checksums::Published;
 use crate::plan::{Plan, Step};
-use crate::storage::{Stat, folder_of, with_suffix};
+use crate::storage::{Permissions, Stat, folder_of, with_suffix};
 
 pub(crate) use find::{Found, Nearby};
 #[cfg(any(test, fuzzing))]
@@ -31,7 +35,8 @@ pub(crate) use journal::{Contents, Journal};
 pub(crate) use paths::{is_same_place, partial_path};
 pub(crate) use pieces::Pieces;
 pub(crate) use record::{Progress, Record, Stage};
-
+pub(crate) use remnant::{is_remnant_of, is_text};
+pub(crate) use request::{Checks, Layout, Mode, RecordedChecksum, Request, Verb};
 pub(crate) use signpost::Signpost;
 
 /// In the magic's place, it says that a `.partial` may hold the only copy of its data.
@@ -87,33 +92,6 @@ impl<T> IndexMut<Side> for Sides<T> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
-    Merge,
-    Split,
-}
-
-/// What becomes of the inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Keep,
-    Delete,
-    InPlace,
-}
-
-/// What the user asked for, as far as is needed to ask for it again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Request {
-    pub verb: Verb,
-    pub mode: Mode,
-    /// The flags that shape the outputs, such as `--max-tensors 8`.
-    pub layout: String,
-    pub force: bool,
-    pub write_checksum: bool,
-    /// The Hub's commit that the inputs are fetched at, or empty.
-    pub commit: String,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Job {
     /// The digest of the plan as its journal has it, which holds the inputs' times. 0 until then.
@@ -125,6 +103,10 @@ pub(crate) struct Job {
     pub merged_name: OsString,
     /// How many inputs must match a published checksum before any is released.
     pub vouched_for: usize,
+    /// The checksum of the file that raw parts were cut from.
+    pub joined_checksum: Option<RecordedChecksum>,
+    /// The pointer that stayed behind when the inputs were moved. The journal does not store this.
+    pub former_signpost: Option<PathBuf>,
     /// How many folders, from the outputs' upwards, were made for this job.
     pub new_folders: usize,
     /// Spans are cut into pieces at each multiple of this in their output.
@@ -147,6 +129,10 @@ pub(crate) struct JobFile {
     pub tensor_count: u64,
     /// Of an input, when the job began.
     pub times: Times,
+    /// Only an input has one, and never in a version 1 journal.
+    pub checksum: Option<RecordedChecksum>,
+    /// Only an input has them, and never in a version 1 journal.
+    pub permissions: Option<Permissions>,
 }
 
 /// Nanoseconds since 1970.
@@ -219,8 +205,17 @@ impl Job {
             head: Vec::new(),
             tensor_count: 0,
             times: Times::default(),
+            checksum: None,
+            permissions: None,
         };
-        let inputs = plan.inputs.iter().zip(heads).map(|(input, head)| JobFile {
+        let record = |published: &Option<Published>| {
+            let &Published { sha256, may_be_git_id, .. } = published.as_ref()?;
+            Some(RecordedChecksum { sha256, may_be_git_id })
+        };
+        let inputs = plan.inputs.iter().zip(heads).zip(&plan.checksums.per_file);
+        let inputs = inputs.map(|((input, head), published)| JobFile {
+            checksum: record(published),
+            permissions: input.stat.permissions,
             head: if request.mode == Mode::InPlace { head.into() } else { Vec::new() },
             times: Times::of(&input.stat),
             ..file(&input.path, input.stat.len, head)
@@ -237,6 +232,8 @@ impl Job {
             kind: plan.model.kind,
             merged_name: plan.model.merged_name.clone(),
             vouched_for: plan.checksums.covered(),
+            joined_checksum: record(&plan.checksums.joined),
+            former_signpost: None,
             new_folders: 0,
             piece_len,
             spans,
@@ -270,6 +267,23 @@ impl Job {
         let mut pairs = self.files.input.iter().zip(&other.files.input);
         self.files.input.len() == other.files.input.len()
             && pairs.all(|(a, b)| (a.path.file_name(), a.len) == (b.path.file_name(), b.len))
+    }
+
+    /// Whether both hold their inputs against the same checksums.
+    pub fn has_checksums_of(&self, other: &Job) -> bool {
+        let mut pairs = self.files.input.iter().zip(&other.files.input);
+        (self.vouched_for, self.joined_checksum) == (other.vouched_for, other.joined_checksum)
+            && pairs.all(|(ours, theirs)| ours.checksum == theirs.checksum)
+    }
+
+    /// `None` if the inputs are public, so that the usual permissions of a new file will do.
+    pub fn output_permissions(&self) -> Option<Permissions> {
+        Permissions::strictest(self.files.input.iter().filter_map(|file| file.permissions))
+    }
+
+    /// The name that an input has in the moment before it is deleted.
+    pub fn aside_path(&self, input: usize) -> PathBuf {
+        paths::with_short_stem(&self.files.input[input].path, &format!(".aside-{}", input + 1))
     }
 
     /// Holds space that is given up when an in-place job is undone.

@@ -11,6 +11,13 @@ pub(crate) fn partial_path(output: &Path) -> PathBuf {
     with_suffix(output, ".partial")
 }
 
+/// Replaces the extension with `suffix`. A long stem is cut, so that the name stays a legal one.
+pub(super) fn with_short_stem(path: &Path, suffix: &str) -> PathBuf {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let stem = stem.char_indices().take_while(|&(at, _)| at < 200).map(|(_, c)| c);
+    path.with_file_name(String::from_iter(stem) + suffix)
+}
+
 /// A path that is absent, or not this user's to read, holds no job. Opening it says what is wrong.
 pub(super) fn unless_out_of_reach<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
     use io::ErrorKind::{InvalidFilename, InvalidInput, PermissionDenied};

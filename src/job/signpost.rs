@@ -3,12 +3,13 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::paths::{absolute, follow, relative, to_bytes, unless_out_of_reach};
-use super::{Digest, Job};
+use super::paths::{absolute, follow, relative, to_bytes, unless_out_of_reach, with_short_stem};
+use super::{Digest, Job, is_remnant_of};
 use crate::error::{IoContext, Result};
-use crate::storage::{FileKind, FileSystem, folder_of, name_from_bytes};
+use crate::storage::{FileKind, FileSystem, folder_of, if_exists, name_from_bytes};
 
-const SUFFIX: &[u8] = b".gguf-job";
+const SUFFIX: &str = ".gguf-job";
+const LONGEST: u64 = 8192;
 
 pub(crate) struct Signpost {
     pub job_id: Digest,
@@ -19,14 +20,11 @@ pub(crate) struct Signpost {
 impl Signpost {
     /// Not hidden, so that `mv *` takes it along.
     pub(super) fn beside(input: &Path) -> PathBuf {
-        let stem = input.file_stem().unwrap_or_default().to_string_lossy();
-        let stem = stem.char_indices().take_while(|&(at, _)| at < 200).map(|(_, c)| c);
-        input
-            .with_file_name(name_from_bytes(&[String::from_iter(stem).as_bytes(), SUFFIX].concat()))
+        with_short_stem(input, SUFFIX)
     }
 
     pub(super) fn is_named_so(path: &Path) -> bool {
-        path.as_os_str().as_encoded_bytes().ends_with(SUFFIX)
+        path.as_os_str().as_encoded_bytes().ends_with(SUFFIX.as_bytes())
     }
 
     pub fn text(fs: &dyn FileSystem, path: &Path, job: &Job) -> io::Result<Vec<u8>> {
@@ -40,7 +38,7 @@ impl Signpost {
         {
             return Ok(None);
         }
-        let text = unless_out_of_reach(fs.read_start(path, 8192), path)?.unwrap_or_default();
+        let text = unless_out_of_reach(fs.read_start(path, LONGEST), path)?.unwrap_or_default();
         let folder = fs.canonical(folder_of(path)).or_cannot("read", path)?;
         let parse = || {
             let (id, way) = text.strip_suffix(b"\n")?.split_at_checked(33)?;
@@ -49,6 +47,21 @@ impl Signpost {
             (way.ends_with(b".journal") && !way.contains(&0)).then_some(Self { job_id, journal })
         };
         Ok(parse())
+    }
+
+    /// Whether the file at `path` is neither a pointer nor what a crash left of this job's.
+    pub fn is_foreign(fs: &dyn FileSystem, path: &Path, job: &Job) -> Result<bool> {
+        let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
+            return Ok(false);
+        };
+        if stat.kind != FileKind::File {
+            return Ok(true);
+        }
+        if Self::read(fs, path)?.is_some() {
+            return Ok(false);
+        }
+        let found = fs.read_start(path, LONGEST).or_cannot("read", path)?;
+        Ok(!is_remnant_of(&found, &Self::text(fs, path, job).or_cannot("read", path)?))
     }
 
     /// Whether it is not this job's, and leads to the journal of another.

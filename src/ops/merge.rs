@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use super::resuming::Wish;
 use super::writing::{Destination, Run, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
-use crate::check::expect;
-use crate::job::Verb;
+use crate::job::{Layout, Verb};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::transfer::Tuning;
@@ -88,7 +87,7 @@ pub(super) fn merge_on(
     let is_stream = options.output == MergeOutput::Stdout;
     let wish = Wish {
         verb: Verb::Merge,
-        layout: if options.keep_split_keys { "--keep-split-keys" } else { "" }.into(),
+        layout: Layout { keep_split_keys: options.keep_split_keys, ..Layout::default() },
         place: if is_stream { None } else { Some(&place) },
         names_output: options.output != MergeOutput::CurrentFolder,
         expect_tensors: options.expect_tensors,
@@ -98,9 +97,6 @@ pub(super) fn merge_on(
         &options.model,
         |run, model| {
             let (model, checksums) = run.open(model, true)?;
-            run.note(
-                options.expect_tensors.and_then(|expected| expect::tensor_count(&model, expected)),
-            );
             let is_pointless =
                 !run.wish.names_output && model.kind == ModelKind::Single && !model.is_remote();
             // With no output there is nothing more to check, but a damaged file still says why.

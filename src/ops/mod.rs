@@ -3,6 +3,8 @@
 mod choose;
 mod concluding;
 mod download;
+mod earlier_checks;
+mod finished;
 mod hash;
 mod inspect;
 mod merge;

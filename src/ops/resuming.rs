@@ -7,7 +7,7 @@ use super::writing::{Destination, Run};
 use super::{ModelSummary, Outcome, WriteReport};
 use crate::check::expect;
 use crate::error::{IoContext, Result};
-use crate::job::{Found, Job, Mode, Nearby, Stage, Verb, is_same_place, journal_path};
+use crate::job::{Found, Job, Layout, Mode, Nearby, Stage, Verb, is_same_place, journal_path};
 use crate::storage::folder_of;
 use crate::transfer::Workspace;
 use crate::{Code, Error, Finding};
@@ -15,8 +15,7 @@ use crate::{Code, Error, Finding};
 /// What a command asks for, as far as that can be told without its model.
 pub(super) struct Wish<'a> {
     pub verb: Verb,
-    /// The flags that shape the outputs.
-    pub layout: String,
+    pub layout: Layout,
     /// Where a model with this name would go. `None` for a stream.
     pub place: Option<&'a dyn Fn(&OsStr) -> Destination>,
     /// Whether the user said where.
@@ -53,7 +52,17 @@ impl Run<'_> {
         self.report.model = Some(summary);
         self.report.checksums.known = job.vouched_for;
         let mut workspace = Workspace::reopen(self.engine, job.clone())?;
-        self.report.space = Some(workspace.preflight(undoes, force)?);
+        let (space, warnings) = workspace.preflight(undoes, force)?;
+        self.report.space = Some(space);
+        self.note(warnings);
+        let others = self
+            .nearby
+            .jobs
+            .iter()
+            .filter(|found| found.has_these_inputs && found.job.id != job.id);
+        self.note(
+            others.map(|found| found.explain(self.engine.fs).into_warning()).collect::<Vec<_>>(),
+        );
         let starts_over = undoes || workspace.progress().stage == Stage::Undoing;
         let done = Some(job.bytes_done(workspace.progress())).filter(|&n| n > 0 && !starts_over);
         if done.is_some() {
@@ -77,8 +86,10 @@ impl Run<'_> {
             self.conclude(delivery, releases, Vec::new())?;
         } else {
             // The arguments may by now take in the outputs too, or files that are gone.
-            self.nearby = Nearby::default();
-            self.report = WriteReport { commit: self.report.commit.take(), ..Default::default() };
+            (self.nearby, self.restarted) = (Nearby::default(), Some(job));
+            let (commit, warnings) =
+                (self.report.commit.take(), std::mem::take(&mut self.report.warnings));
+            self.report = WriteReport { commit, warnings, ..Default::default() };
             return Ok(Some(inputs));
         }
         Ok(None)
@@ -86,27 +97,41 @@ impl Run<'_> {
 
     /// A copy that has released nothing is taken up later, once its plan has been made again.
     fn choose_job(&self) -> Result<Option<Job>> {
-        let mut conflict = None;
-        let mut unfinished_copies = Vec::new();
+        let (mut asked_for, mut conflict) = (Vec::new(), None);
         for found in self.nearby.jobs.iter().filter(|found| found.has_these_inputs) {
-            if !found.may_have_released() {
-                unfinished_copies.push(found);
+            if !found.may_have_released() && !self.options.abort {
+                continue;
             } else if let Err(damage) = &found.progress {
                 return Err(damage.clone().into());
             } else if self.is_asked_for(&found.job, !self.wish.names_output)? {
-                return Ok(Some(found.job.clone()));
-            } else {
+                asked_for.push(found);
+            } else if found.may_have_released() {
                 conflict = Some(self.conflict(found));
             }
         }
-        conflict.map_or(Ok(()), Err)?;
-        let is_only_one = unfinished_copies.len() == 1 && !self.wish.names_output;
-        for found in unfinished_copies.into_iter().filter(|_| self.options.abort) {
-            if self.is_asked_for(&found.job, is_only_one)? {
-                return Ok(Some(found.job.clone()));
+        let first_input = |found: &Found| found.job.files.input[0].path.clone();
+        let are_of_one_model =
+            asked_for.iter().all(|found| first_input(found) == first_input(asked_for[0]));
+        if asked_for.len() > 1 && are_of_one_model {
+            // The command that had no -o is the one whose output is in the usual place.
+            for found in &asked_for {
+                if self.is_asked_for(&found.job, false)? {
+                    return Ok(Some(found.job.clone()));
+                }
             }
         }
-        Ok(None)
+        match asked_for[..] {
+            [] => conflict.map_or(Ok(None), Err),
+            [found] => Ok(Some(found.job.clone())),
+            _ => {
+                let message = "the arguments fit more than one unfinished job, so none was touched";
+                let problem = Finding::error(Code::AmbiguousModel, message)
+                    .hint("run one of the commands below");
+                let jobs =
+                    asked_for.iter().map(|found| found.explain(self.engine.fs).into_warning());
+                Err(Error::from(problem).and(jobs))
+            }
+        }
     }
 
     /// With `may_undo_anywhere`, `--abort` need not repeat where the output was to go.
@@ -147,7 +172,12 @@ impl Run<'_> {
         if job.vouched_for >= least {
             let predicate = "was not read: the inputs were checked when the job began";
             let unread = |list: &Path| Finding::about(list, Code::ChecksumMissing, predicate);
-            self.note(self.options.checksums.as_deref().map(unread).map(Finding::into_warning));
+            let (fs, recorded) = (self.engine.fs, job.request.checks.checksum_list.as_deref());
+            let real = |list: &Path| fs.canonical(list).ok();
+            let is_new =
+                |list: &&Path| real(list).is_none() || real(list) != recorded.and_then(real);
+            let new_list = self.options.checksums.as_deref().filter(is_new);
+            self.note(new_list.map(unread).map(Finding::into_warning));
             return Ok(());
         }
         let predicate = "is of a job that began without those checksums";

@@ -11,7 +11,7 @@ use super::writing::{Destination, Run, is_folder};
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{TensorType, Value};
-use crate::job::Verb;
+use crate::job::{Layout, Verb};
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
 use crate::plan::{self, Rule, Unmet};
 use crate::progress::Observer;
@@ -49,15 +49,14 @@ impl SplitOptions {
         Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    /// The flags that give this layout.
-    fn layout(&self) -> String {
-        let flags = [
-            self.max_size.map(|size| format!("--max-size {size}")),
-            self.max_tensors.map(|count| format!("--max-tensors {count}")),
-            self.shards.map(|count| format!("--shards {count}")),
-            self.no_tensor_first_split.then(|| "--no-tensor-first-split".into()),
-        ];
-        flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    fn layout(&self) -> Layout {
+        Layout {
+            keep_split_keys: false,
+            max_size: self.max_size.map(NonZeroU64::get),
+            max_tensors: self.max_tensors.map(|count| count.get() as u64),
+            shards: self.shards.map(|count| count.get().into()),
+            no_tensor_first_split: self.no_tensor_first_split,
+        }
     }
 
     fn rule(&self) -> Result<Rule, Finding> {

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 
 use super::resuming::Wish;
 use super::{ModelSummary, Outcome, WriteOptions, WriteReport, choose};
+use crate::check::expect;
 use crate::error::Result;
-use crate::job::{Job, Mode, Nearby, Request, Verb, journal_path};
+use crate::job::{Checks, Job, Mode, Nearby, Request, Verb, journal_path};
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Model, Surroundings, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
 use crate::storage::{FileKind, FileSystem, Overlay, with_suffix};
 use crate::transfer::{Clearance, Engine, Intent, Preflight, Transfer, Tuning};
-use crate::transfer::{checksum_list, reasons_to_keep_inputs};
+use crate::transfer::{check_namesakes, checksum_list, reasons_to_keep_inputs};
 use crate::{Code, Error, Failure, Finding};
 
 /// Where the outputs of a run go.
@@ -39,6 +40,9 @@ pub(super) struct Run<'a> {
     pub wish: Wish<'a>,
     pub report: WriteReport,
     pub nearby: Nearby,
+    /// A job that this run has cleared away, in order to do it again from the start.
+    pub restarted: Option<Job>,
+    checks: Checks,
     problems: Vec<Finding>,
 }
 
@@ -53,8 +57,8 @@ impl<'a> Run<'a> {
         let threads = options.threads.map_or(defaults.threads, NonZeroUsize::get);
         let engine =
             Engine { fs, observer, tuning: Tuning { io: options.io, threads, ..defaults } };
-        let (report, nearby) = Default::default();
-        Self { overlay: fs, engine, options, wish, report, nearby, problems: Vec::new() }
+        let (report, nearby, restarted, checks, problems) = Default::default();
+        Self { overlay: fs, engine, options, wish, report, nearby, restarted, checks, problems }
     }
 
     /// Sees an unfinished job through, or else runs `verb` on the model that it is given. Returns
@@ -72,7 +76,10 @@ impl<'a> Run<'a> {
             });
         match outcome {
             Ok(()) => Ok(self.report),
-            Err(error) => Err(Failure { error, report: Box::new(self.report) }),
+            Err(error) => {
+                let error = self.mention_finished_output(arguments, error);
+                Err(Failure { error, report: Box::new(self.report) })
+            }
         }
     }
 
@@ -104,7 +111,8 @@ impl<'a> Run<'a> {
         self.report.cached_repo = first_hops.into_iter().find_map(|hop| cached_repo(&hop));
 
         let list = self.options.checksums.as_deref().and_then(|path| self.read_list(path));
-        let checksums = Checksums::find(&around, &model, list.as_ref());
+        let mut checksums = Checksums::find(&around, &model, list.as_ref());
+        self.checks = self.gather_checks(&model, &mut checksums)?;
         self.report.checksums.origins =
             checksums.origins().into_iter().map(Path::to_owned).collect();
         self.report.checksums.known = checksums.covered();
@@ -113,9 +121,10 @@ impl<'a> Run<'a> {
         self.note(model.findings.clone());
         self.note(checksums.findings.clone());
         self.warn_of_unknown_versions(&model, &checksums);
-        if self.options.require_checksums {
+        if self.checks.require_checksums {
             self.note(checksums.require_all(&model));
         }
+        self.note(self.checks.expect_tensors.and_then(|count| expect::tensor_count(&model, count)));
         Ok((model, checksums))
     }
 
@@ -139,9 +148,10 @@ impl<'a> Run<'a> {
         to: Option<&Destination>,
     ) -> Result<()> {
         let WriteOptions { dry_run, force, write_checksum, .. } = *self.options;
-        let (verb, layout, mode) = (self.wish.verb, self.wish.layout.clone(), self.options.mode());
+        let (verb, layout, mode) = (self.wish.verb, self.wish.layout, self.options.mode());
         let commit = self.report.commit.clone().unwrap_or_default();
-        let request = Request { verb, mode, layout, force, write_checksum, commit };
+        let checks = self.checks.clone();
+        let request = Request { verb, mode, layout, checks, force, write_checksum, commit };
         let piece_len = self.engine.tuning.chunk as u64;
         let job =
             plan.zip(to).map(|(p, to)| Job::new(p, request, journal_path(&to.name), piece_len));
@@ -153,6 +163,13 @@ impl<'a> Run<'a> {
         self.check_no_job_needs(&outputs.collect::<Vec<_>>())?;
         let mut clearance = self.preflight(model, plan, job.as_ref(), to);
         self.note(std::mem::take(&mut clearance.findings));
+        if let Some(job) = &job {
+            // A run that is refused anyway writes nothing to find this out.
+            let may_not_write =
+                dry_run || self.problems.iter().any(|p| p.code != Code::OutputExists);
+            let checked = check_namesakes(self.engine.fs, &model.files, job, may_not_write);
+            self.note(checked.map_or_else(Error::into_problems, Vec::from_iter));
+        }
         if let Some(plan) = plan.filter(|_| mode != Mode::Keep) {
             self.note(reasons_to_keep_inputs(plan, &self.report.warnings));
         }
@@ -169,7 +186,7 @@ impl<'a> Run<'a> {
         if dry_run {
             return Ok(());
         }
-        let verify = !self.options.no_verify;
+        let verify = !self.checks.skips_read_back;
         let transfer = Transfer { engine: self.engine, plan, verify, hash_outputs: write_checksum };
         let Some(job) = job else {
             let passed = transfer.stream()?;

@@ -5,6 +5,7 @@
 mod buffer;
 mod joined;
 mod local;
+mod permissions;
 mod remote;
 #[cfg(test)]
 pub(crate) mod simulated;
@@ -19,6 +20,7 @@ use crate::error::{IoContext, Result};
 pub(crate) use buffer::{Buffer, Window};
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
+pub(crate) use permissions::Permissions;
 pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint, is_remote};
 
 /// How bytes move between the disk and the program.
@@ -98,6 +100,10 @@ pub(crate) trait Sink: Send + Sync {
 
     fn set_modified(&self, time: SystemTime) -> io::Result<()>;
 
+    /// Sets as much as this user and this file system can. If the group cannot be set, the
+    /// file's own group gets only what everyone would have had.
+    fn set_permissions(&self, permissions: Permissions) -> io::Result<()>;
+
     /// Makes the data and the length durable. After a failure nothing about the file is certain,
     /// and a second call may falsely succeed.
     fn sync(&self) -> io::Result<()>;
@@ -111,6 +117,8 @@ pub(crate) trait Sink: Send + Sync {
 pub(crate) enum Open {
     /// The path must not exist.
     Create,
+    /// Like `Create`, but only this user may open the new file.
+    CreatePrivate,
     /// The file must exist.
     Update,
     /// Only to sync and read back.
@@ -127,6 +135,21 @@ pub(crate) enum LockKind {
 
 /// Held until dropped, or until the process ends in any way.
 pub(crate) type Lock = Box<dyn Send + Sync>;
+
+/// Whether any program, this one included, has a file open or mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Unused,
+    InUse,
+    /// None was found, but not every program can be seen from here.
+    Unknown,
+}
+
+/// Tells when another process writes to some files.
+pub(crate) trait WriteWatch: Send + Sync {
+    /// Whether one may have written since the watch began, or since the last call.
+    fn saw_another_writer(&self) -> bool;
+}
 
 pub(crate) trait FileSystem: Sync {
     /// Follows symbolic links.
@@ -148,8 +171,16 @@ pub(crate) trait FileSystem: Sync {
     }
     /// Fails unless this user may write to the file, or add and remove names in the folder.
     fn check_writable(&self, path: &Path) -> io::Result<()>;
-    /// Whether anything, this process included, has the file open or mapped. `false` if unknown.
-    fn is_in_use(&self, path: &Path) -> io::Result<bool>;
+    fn usage(&self, path: &Path) -> io::Result<Usage>;
+    /// Whether the file is in a read-only layer of an overlay, such as a container's image. Writing
+    /// to it or renaming it copies it whole, and deleting it frees nothing. `false` if unknown.
+    fn is_in_lower_layer(&self, _path: &Path) -> bool {
+        false
+    }
+    /// `None` if this system could not report every write to these files.
+    fn watch(&self, _paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
+        None
+    }
     /// Whether a clone or a snapshot holds some of the file's blocks too. `false` if unknown.
     fn shares_blocks(&self, path: &Path) -> io::Result<bool>;
 
@@ -204,6 +235,7 @@ pub(crate) struct Stat {
     pub modified: SystemTime,
     /// When the inode last changed, in nanoseconds. Unlike `modified`, it cannot be set back.
     pub changed: i128,
+    pub permissions: Option<Permissions>,
 }
 
 impl Stat {
@@ -224,6 +256,22 @@ pub(crate) struct Volume {
     pub block: u64,
     /// The longest file that can be written here, and what imposes that.
     pub longest_file: Option<(u64, &'static str)>,
+    pub backing: Backing,
+}
+
+/// What holds a volume's data, where that changes what its free space means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(any(not(target_os = "linux"), feature = "portable-io"), allow(dead_code))]
+pub(crate) enum Backing {
+    Disk,
+    /// The data is lost when the machine stops.
+    Memory,
+    /// A growing file on the host of a virtual machine. Space that is freed here stays in use there.
+    DiskImage,
+    /// Several disks are shown as one, but each file is on only one of them.
+    Pool {
+        most_free_on_one_disk: Option<u64>,
+    },
 }
 
 impl Volume {
@@ -311,6 +359,22 @@ pub(crate) fn write_verified(
         true => Ok(()),
         false => Err(Finding::read_back_mismatch(path).into()),
     }
+}
+
+/// Makes a new file with these bytes, verified. A file that may be wrong is not left behind, since a
+/// later run could not tell it from a user's.
+pub(crate) fn create_verified(
+    fs: &dyn FileSystem,
+    path: &Path,
+    bytes: &[u8],
+) -> Result<Box<dyn Sink>> {
+    let sink = fs.open_sink(path, Open::Create, IoMode::Buffered).or_cannot("create", path)?;
+    if let Err(error) = write_verified(&*sink, path, 0, bytes) {
+        // The failure to write is the one worth reporting.
+        let _ = fs.remove(path);
+        return Err(error);
+    }
+    Ok(sink)
 }
 
 /// The offset of the first byte in `range` that is not zero.

@@ -6,12 +6,12 @@ use sha2::Digest;
 
 use super::preflight::output_exists;
 use super::{Delivery, Engine};
-use crate::Code;
 use crate::error::{IoContext, Result};
-use crate::job::{JobFile, Side, partial_path};
+use crate::job::{JobFile, Side, is_remnant_of, partial_path};
 use crate::model::checksums::{ChecksumList, Sha256, format_line, read_lines};
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
-use crate::storage::{Buffer, IoMode, Open, if_exists, write_verified};
+use crate::storage::{Buffer, FileSystem, IoMode, create_verified, if_exists};
+use crate::{Code, Finding};
 
 /// The list for outputs with these paths and hashes. Names are relative to their folder.
 pub(crate) fn checksum_list<'p>(outputs: impl Iterator<Item = (&'p Path, Sha256)>) -> Vec<u8> {
@@ -19,6 +19,25 @@ pub(crate) fn checksum_list<'p>(outputs: impl Iterator<Item = (&'p Path, Sha256)
         format_line(&sha256, path.file_name().unwrap_or_default())
     };
     outputs.flat_map(line).collect()
+}
+
+/// Fails unless the `.partial` of the list at `path` is absent, or is what a crash left of a list
+/// of these outputs, whatever their hashes.
+pub(super) fn check_partial_list<'p>(
+    fs: &dyn FileSystem,
+    path: &Path,
+    outputs: impl Iterator<Item = &'p Path>,
+) -> Result<()> {
+    let (partial, form) = (partial_path(path), checksum_list(outputs.map(|path| (path, [0; 32]))));
+    let found =
+        if_exists(fs.read_start(&partial, form.len() as u64 + 1)).or_cannot("read", &partial)?;
+    let mut found = found.unwrap_or_default();
+    for (byte, &expected) in found.iter_mut().zip(&form) {
+        if expected == b'0' && byte.is_ascii_hexdigit() {
+            *byte = expected;
+        }
+    }
+    if is_remnant_of(&found, &form) { Ok(()) } else { Err(Finding::in_the_way(&partial).into()) }
 }
 
 impl Delivery<'_> {
@@ -46,14 +65,13 @@ impl Delivery<'_> {
             }
             return self.engine.sync_folder_of(path);
         }
+        check_partial_list(fs, path, outputs.clone().map(|(output, _)| output))?;
         let partial = partial_path(path);
         if_exists(fs.remove(&partial)).or_cannot("remove the leftover", &partial)?;
-        let renamed = (fs.open_sink(&partial, Open::Create, IoMode::Buffered))
-            .or_cannot("create", &partial)
-            .and_then(|sink| write_verified(&*sink, &partial, 0, &checksum_list(outputs)))
-            .and_then(|()| fs.rename(&partial, path, replace).or_cannot("write", path));
+        create_verified(fs, &partial, &checksum_list(outputs))?;
+        let renamed = fs.rename(&partial, path, replace).or_cannot("write", path);
         if renamed.is_err() {
-            // The failure to write is the one worth reporting.
+            // The failure to rename is the one worth reporting.
             let _ = fs.remove(&partial);
         }
         renamed.and_then(|()| self.engine.sync_folder_of(path))

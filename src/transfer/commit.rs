@@ -4,11 +4,12 @@ use std::io;
 
 use super::Workspace;
 use super::preflight::output_exists;
+use super::workspace::lock;
 use crate::Finding;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Side, Stage};
-use crate::storage::{Buffer, FileKind, IoMode, Stat, if_exists};
+use crate::storage::{Buffer, FileKind, IoMode, LockKind, Stat, if_exists};
 
 impl Workspace<'_> {
     /// Fails if a name that an output is to take is not free, or is not that of a file to replace.
@@ -20,7 +21,9 @@ impl Workspace<'_> {
                 Some(Stat { kind: FileKind::Folder | FileKind::Other, .. }) => {
                     return Err(Finding::in_the_way(path).into());
                 }
-                _ => {}
+                // Another run may be deleting its inputs, on the strength of this file.
+                Some(_) => drop(lock(self.engine.fs, path, LockKind::Exclusive)?),
+                None => {}
             }
         }
         Ok(())
@@ -35,11 +38,15 @@ impl Workspace<'_> {
     pub(super) fn commit(&mut self, replace: bool, verify: bool) -> Result<()> {
         let (fs, unnamed) = (self.engine.fs, self.unnamed());
         self.check_names(replace)?;
-        unnamed.iter().try_for_each(|&output| self.check(Side::Output, output).map(drop))?;
+        unnamed.iter().try_for_each(|&output| self.check_unmodified(Side::Output, output))?;
         self.check_journal()?;
         self.release_reserve()?;
         self.journal.reach(Stage::Committed)?;
-        unnamed.iter().try_for_each(|&output| self.write_magic(output, verify))?;
+        for &output in &unnamed {
+            self.check_unmodified(Side::Output, output)?;
+            self.write_magic(output, verify)?;
+            self.refresh(Side::Output, output)?;
+        }
         let is_set = self.job.files.output.len() > 1;
         if replace && is_set && !self.is_named[0] {
             // Until the last rename, an old first shard would head a mix of two models that
@@ -52,7 +59,7 @@ impl Workspace<'_> {
             if output == 0 && is_set {
                 self.sync_folder()?;
             }
-            self.check(Side::Output, output)?;
+            self.check_unmodified(Side::Output, output)?;
             let name = &self.job.files.output[output].path;
             match fs.rename(&self.path(Side::Output, output), name, replace) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -70,6 +77,8 @@ impl Workspace<'_> {
     fn write_magic(&self, output: usize, verify: bool) -> Result<()> {
         let path = &self.path(Side::Output, output);
         let sink = self.open(Side::Output, output, IoMode::Buffered)?;
+        // An earlier run may have made the file, when the inputs had other permissions.
+        self.restrict(&*sink, path)?;
         let (mut buffer, len) = (Buffer::default(), self.len_of(Side::Output, output).min(1 << 16));
         let mut read_start = || match verify {
             true => sink.read_back(0, len as usize, &mut buffer).map(Vec::from),

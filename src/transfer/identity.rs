@@ -17,8 +17,20 @@ pub(super) fn is_same_file(
     Ok(before.is_same_file(now) || !has_stable_inodes(fs, path)?)
 }
 
-pub(super) fn has_stable_inodes(fs: &dyn FileSystem, path: &Path) -> Result<bool> {
+fn has_stable_inodes(fs: &dyn FileSystem, path: &Path) -> Result<bool> {
     Ok(fs.volume(path).or_cannot("check", path)?.traits.stable_inodes)
+}
+
+/// Whether the times say so. A program can set the time of modification back, but not that of change.
+pub(super) fn is_modified(
+    fs: &dyn FileSystem,
+    path: &Path,
+    before: &Stat,
+    now: &Stat,
+) -> Result<bool> {
+    // Removing one hard link touches the inode that it shares with the others.
+    let touched = now.changed != before.changed && now.links == before.links;
+    Ok(now.modified != before.modified || touched && has_stable_inodes(fs, path)?)
 }
 
 /// How the file has changed, if it has.
@@ -30,13 +42,11 @@ pub(super) fn change_in(
     let Some(now) = if_exists(fs.stat(path)).or_cannot("check", path)? else {
         return Ok(Some("was removed"));
     };
-    // Removing one hard link touches the inode that it shares with the others.
-    let touched = now.changed != before.changed && now.links == before.links;
     Ok(if !is_same_file(fs, path, before, &now)? {
         Some("was replaced")
     } else if now.len != before.len {
         Some(if now.len < before.len { "shrank" } else { "grew" })
-    } else if now.modified != before.modified || touched && has_stable_inodes(fs, path)? {
+    } else if is_modified(fs, path, before, &now)? {
         Some("was modified")
     } else {
         None
@@ -46,14 +56,30 @@ pub(super) fn change_in(
 pub(crate) fn check_unchanged(fs: &dyn FileSystem, path: &Path, before: &Stat) -> Result<()> {
     match change_in(fs, path, before)? {
         None => Ok(()),
-        Some(change) => {
-            let problem =
-                Finding::about(path, Code::InputChanged, format!("{change} during the run"));
-            Err(problem
-                .hint("wait until nothing else is writing to it, then run this again")
-                .into())
-        }
+        Some(change) => Err(changed_input(path, change).into()),
     }
+}
+
+/// Like `check_unchanged`, for a file that was at `path` and is now at `current`. A rename sets the
+/// time of change, so that is left out.
+pub(super) fn check_after_rename(
+    fs: &dyn FileSystem,
+    path: &Path,
+    current: &Path,
+    before: &Stat,
+) -> Result<()> {
+    let now = fs.stat(current).or_cannot("check", path)?;
+    if is_same_file(fs, current, before, &now)?
+        && (now.len, now.modified) == (before.len, before.modified)
+    {
+        return Ok(());
+    }
+    Err(changed_input(path, "was modified").into())
+}
+
+fn changed_input(path: &Path, change: &str) -> Finding {
+    Finding::about(path, Code::InputChanged, format!("{change} during the run"))
+        .hint("wait until nothing else is writing to it, then run this again")
 }
 
 pub(super) fn check_all<'f>(

@@ -3,9 +3,10 @@
 //! ```text
 //! pre-flight, lock -> journal -> write all but the magic -> sync -> read back -> parse the output
 //!   -> commit record -> write the magic, sync, rename, sync the folder
-//!   -> recheck the inputs -> delete them -> delete the journal
+//!   -> for each input: rename it aside, check the outputs again, delete it -> delete the journal
 //! ```
 
+mod cautions;
 mod checksum_file;
 mod commit;
 mod digests;
@@ -17,9 +18,11 @@ mod load;
 mod pass;
 mod preflight;
 mod queue;
+mod recheck;
 mod release;
 mod reparse;
 mod resume;
+mod second_path;
 mod space;
 mod staging;
 mod workspace;
@@ -30,7 +33,7 @@ use crate::error::{IoContext, Result};
 use crate::job::{Job, Mode, Record, Side, Stage};
 use crate::plan::Plan;
 use crate::progress::{Observer, stop_if_cancelled};
-use crate::storage::{FileSystem, IoMode, folder_of};
+use crate::storage::{FileSystem, IoMode, LockKind, folder_of};
 use crate::{Code, Error, Finding};
 
 pub(crate) use checksum_file::checksum_list;
@@ -42,6 +45,7 @@ pub(crate) use preflight::{Clearance, Intent, Preflight};
 pub use release::Deletion;
 pub(crate) use release::{Delivery, reasons_to_keep_inputs};
 pub(crate) use resume::Undone;
+pub(crate) use second_path::check_namesakes;
 pub use space::Space;
 pub(crate) use workspace::Workspace;
 
@@ -123,15 +127,18 @@ impl<'a> Transfer<'a> {
             let (budget, io) = clearance.in_place.expect("the pre-flight has measured the disk");
             job.piece_len = budget.piece_len;
             let mut passed = self.check_before_moving(budget.piece_len, io)?;
-            workspace = self.claim(job, false)?;
+            workspace = self.claim_to_write(job, false)?;
             workspace.input_lock = clearance.input_lock.take();
             let digests = std::mem::take(&mut passed.digests);
             outcome = workspace.move_all(self.plan, digests, budget.window).map(|()| passed);
         } else {
-            workspace = self.claim(job, true)?;
+            workspace = self.claim_to_write(job, true)?;
             outcome = self.copy(&mut workspace);
         }
-        let commit = |passed| workspace.commit(clearance.may_replace, self.verify).map(|()| passed);
+        let commit = |passed| {
+            workspace.recheck_outputs()?;
+            workspace.commit(clearance.may_replace, self.verify).map(|()| passed)
+        };
         match outcome.and_then(commit) {
             Ok(passed) => Delivery::of_workspace(workspace, passed, self.verify),
             Err(error) => Err(self.give_up(workspace, error)),
@@ -142,6 +149,7 @@ impl<'a> Transfer<'a> {
         workspace.seen.input = self.plan.inputs.iter().map(|input| Some(input.stat)).collect();
         workspace.begin()?;
         let old_lens = workspace.prepare_copy()?;
+        workspace.watch_outputs();
         let passed = self.pass(Target::Partial, Ledger::new(&mut workspace.journal, old_lens))?;
         for (index, output) in self.plan.outputs.iter().enumerate() {
             workspace.refresh(Side::Output, index)?;
@@ -168,6 +176,8 @@ impl<'a> Transfer<'a> {
 
     fn compare_with_existing(&self, job: Job) -> Result<Delivery<'a>> {
         let engine = self.engine;
+        // Another run that is to delete these outputs holds this lock exclusively.
+        let _lock = workspace::lock(engine.fs, &self.plan.outputs[0].path, LockKind::Shared)?;
         let paths = || self.plan.outputs.iter().map(|output| &*output.path);
         let stat = |path: &Path| engine.fs.stat(path).or_cannot("read", path);
         let outputs = paths().map(stat).collect::<Result<Vec<_>>>()?;

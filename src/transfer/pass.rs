@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::digests::{self, OutputDigests};
+use super::digests::{InputDigests, OutputDigests};
 use super::ledger::{Digests, Ledger, digests_of, is_as_planned};
 use super::load::Loader;
 use super::preflight::output_exists;
@@ -16,10 +16,10 @@ use crate::display::Count;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{digest, partial_path};
-use crate::model::checksums::{Checker, Sha256};
+use crate::model::checksums::Sha256;
 use crate::plan::{Chunk, Chunks, Step};
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
-use crate::storage::{Buffer, Open, Sink, Window};
+use crate::storage::{Buffer, Open, Sink, Window, is_remote};
 use crate::threads::{Turnstile, lock, run_on_threads};
 use crate::{Code, Error, Finding};
 
@@ -60,7 +60,7 @@ struct Pass<'a, 'j> {
     /// Outputs that exist are held against the inputs' checksums, which spares the download.
     goes_by_checksums: bool,
     queue: Queue<'a>,
-    inputs: Option<Turnstile<Checker<'a>>>,
+    inputs: Option<Turnstile<InputDigests<'a>>>,
     outputs: Option<Turnstile<OutputDigests>>,
     stream: Option<Turnstile<Box<dyn Write + Send>>>,
     /// An input failed its checksum. The rest are only hashed, so one run names every bad one.
@@ -96,7 +96,7 @@ pub(super) fn run(transfer: &Transfer<'_>, target: Target, ledger: Ledger<'_>) -
             && plan.checksums.covered() == plan.inputs.len(),
         queue: Queue::new(Chunks::new(plan, tuning.chunk), tuning.chunks_per_stretch, &open_sink),
         inputs: (plan.checksums.covered() > 0)
-            .then(|| Turnstile::new(Checker::new(plan.model, plan.checksums))),
+            .then(|| Turnstile::new(InputDigests::new(plan, tuning.chunk))),
         outputs: transfer.hash_outputs.then(|| Turnstile::new(OutputDigests::default())),
         stream,
         doomed: AtomicBool::new(false),
@@ -156,10 +156,9 @@ impl Pass<'_, '_> {
         loader: &mut Loader<'_>,
         [buffer, spare]: &mut [Buffer; 2],
     ) -> Result<()> {
-        let plan = self.transfer.plan;
         self.look_for_omissions(chunk, loader)?;
         let earlier = self.read_earlier_work(chunk, stretch, spare)?;
-        let bytes = match earlier.filter(|_| !self.ledger.doubts(chunk)) {
+        let bytes = match earlier.filter(|_| self.may_spare_reading(chunk)) {
             Some(earlier) => Window::from(earlier),
             None => loader.load(chunk, self.writes, buffer)?,
         };
@@ -172,9 +171,9 @@ impl Pass<'_, '_> {
         // A write from a lost mapping fails too, and it is the input that is at fault.
         loader.check(chunk, &bytes).and(stored)?;
         if let Some(inputs) = &self.inputs {
-            inputs.in_turn(ticket, |checker| {
-                digests::check_inputs(checker, plan, chunk, &bytes, loader)?;
-                self.take_note_of(&mut checker.mismatches, chunk)?;
+            inputs.in_turn(ticket, |digests| {
+                digests.feed(chunk, &bytes, loader, &self.ledger)?;
+                self.take_note_of(&mut digests.checker.mismatches, chunk)?;
                 loader.check(chunk, &bytes)
             })?;
         }
@@ -247,6 +246,14 @@ impl Pass<'_, '_> {
         }
     }
 
+    /// Whether that work may stand in for the inputs. A server names the version of each file, and
+    /// a download must not be repeated. Nothing but its bytes shows that a local file is the same.
+    fn may_spare_reading(&self, chunk: &Chunk<'_>) -> bool {
+        let mut extents = chunk.steps.iter().filter_map(Step::extent);
+        extents.all(|extent| is_remote(&self.transfer.plan.inputs[extent.input].path))
+            && !self.ledger.doubts(chunk)
+    }
+
     /// Whether that work is right for the inputs as they are now.
     fn keeps(&self, chunk: &Chunk<'_>, earlier: &[u8], now: &[u8]) -> bool {
         if std::ptr::eq(earlier, now) || earlier == now {
@@ -310,7 +317,7 @@ impl Pass<'_, '_> {
     }
 
     fn conclude(self) -> Result<Passed> {
-        let checker = self.inputs.map(Turnstile::into_inner);
+        let checker = self.inputs.map(|digests| digests.into_inner().checker);
         let (matched, mismatches) = checker.map(|c| (c.matched, c.mismatches)).unwrap_or_default();
         let (failure, inputs) = (self.queue.take_failure(), self.transfer.plan.inputs);
         let is_disk_sound = (failure.as_ref())

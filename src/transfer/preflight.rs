@@ -5,12 +5,12 @@ use std::io;
 use std::path::Path;
 
 use super::in_place::{Budget, check_reserve, movable};
-use super::leftover::{check_partial, check_replaceable};
+use super::leftover::{check_orphan, check_partial, check_replaceable};
 use super::space::{self, Space};
-use super::{Tuning, workspace};
+use super::{Tuning, cautions, checksum_file, workspace};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::job::{Contents, Job, partial_path};
+use crate::job::{Contents, Job, Signpost, partial_path};
 use crate::model::InputFile;
 use crate::storage::{FileKind, FileSystem, IoMode, Lock, LockKind, Stat, Volume};
 use crate::storage::{folder_of, if_exists, leads_to};
@@ -75,10 +75,11 @@ impl Preflight<'_> {
         let mut clearance = Clearance { may_replace: self.may_replace, ..Clearance::default() };
         // Asked first, as our own lock keeps an input open.
         let to_cut = self.inputs.iter().filter(|_| self.in_place && self.job.is_some());
-        let in_use = to_cut.filter_map(|file| movable::check_not_in_use(self.fs, &file.path).err());
-        let in_use: Vec<_> = in_use.flat_map(Error::into_problems).collect();
+        let in_use = movable::check_none_in_use(self.fs, to_cut.map(|file| &*file.path));
         if let Some(lock) = clearance.note(self.lock_inputs()) {
-            (clearance.input_lock, clearance.obstacles_to_writing) = (lock, in_use);
+            let (errors, warnings): (_, Vec<_>) = in_use.into_iter().partition(Finding::is_error);
+            (clearance.input_lock, clearance.obstacles_to_writing) = (lock, errors);
+            clearance.findings.extend(warnings);
         }
         if self.releases_inputs {
             let mut seen = HashSet::new();
@@ -145,7 +146,10 @@ impl Preflight<'_> {
             clearance.findings.extend(existing.iter().map(|(path, _)| refusal(path)));
         }
         if let Some((list, _)) = self.checksum_file {
-            clearance.note(self.occupant(&partial_path(list)));
+            if clearance.note(self.occupant(&partial_path(list))).is_some() {
+                let outputs = self.outputs.iter().map(|output| output.path);
+                clearance.note(checksum_file::check_partial_list(self.fs, list, outputs));
+            }
             // A list that is there may well be the right one, which only the pass can show.
             let may_be_right = all_finished || self.checksum_file_is_checked;
             let old = clearance.note(self.occupant(list)).flatten();
@@ -165,7 +169,11 @@ impl Preflight<'_> {
         let mut obstacles = std::mem::take(&mut clearance.obstacles_to_writing);
         obstacles.extend(unwritable.into_iter().flat_map(Error::into_problems));
         if let Some(volume) = clearance.note(self.fs.volume(folder).or_cannot("measure", folder)) {
-            let available = volume.available.map(|free| free.saturating_add(leftover_bytes));
+            let caution =
+                self.job.and_then(|job| cautions::about_destination(self.fs, job, &volume));
+            clearance.findings.extend(caution);
+            let largest = self.outputs.iter().map(|output| output.len).max().unwrap_or(0);
+            let available = space::available(&volume, leftover_bytes, largest);
             let volume = Volume { available, ..volume };
             let replaced = existing.iter().map(|(_, stat)| stat).filter(|_| self.may_replace);
             let mut to_write = Space::of_copy(self, &volume, leftover_bytes, replaced);
@@ -208,7 +216,7 @@ impl Preflight<'_> {
         let Some(target) = if_exists(self.fs.stat(path)).or_cannot("check", path)? else {
             return Ok(Some(entry));
         };
-        if let Some(input) = self.inputs.iter().find(|input| may_be_same(input, path, &target)) {
+        if let Some(input) = self.inputs.iter().find(|input| input.stat.is_same_file(&target)) {
             let predicate = match input.path == path {
                 true => "is one of the inputs".into(),
                 false => format!("is the input {}", Escaped::path(&input.path)),
@@ -245,12 +253,27 @@ impl Preflight<'_> {
         let Some(old) = clearance.note(self.earlier_job(job)) else { return found };
         clearance.has_journal = old.is_some();
         found.extend(old.as_ref().and_then(|_| self.fs.stat(&job.journal).ok()));
-        let mut seen = HashSet::new();
-        let of_old = old.iter().flatten().flat_map(|old| &old.files.output);
-        for output in job.files.output.iter().chain(of_old).filter(|file| seen.insert(&file.path)) {
-            let path = Some(partial_path(&output.path));
-            if clearance.findings.iter().all(|refused| refused.file != path) {
-                found.extend(clearance.note(check_partial(self.fs, output)).flatten());
+        let was_refused = |clearance: &Clearance, output: &Path| {
+            clearance.findings.iter().any(|refused| refused.file == Some(partial_path(output)))
+        };
+        let mut explained = HashSet::new();
+        if let Some(Some(old)) = &old {
+            for (index, output) in old.files.output.iter().enumerate() {
+                explained.insert(&*output.path);
+                if !was_refused(clearance, &output.path) {
+                    found.extend(clearance.note(check_partial(self.fs, old, index)).flatten());
+                }
+            }
+        }
+        for output in self.outputs.iter().filter(|output| !explained.contains(output.path)) {
+            if let Some(header) = output.header.filter(|_| !was_refused(clearance, output.path)) {
+                let orphan = check_orphan(self.fs, output.path, header, output.len);
+                found.extend(clearance.note(orphan).flatten());
+            }
+        }
+        for path in job.signposts() {
+            if clearance.note(Signpost::is_foreign(self.fs, &path, job)) == Some(true) {
+                clearance.findings.push(Finding::in_the_way(&path).hint("move it away"));
             }
         }
         if self.in_place {
@@ -268,15 +291,6 @@ impl Preflight<'_> {
         let Some((old, progress)) = contents.into_job(path)? else { return Ok(Some(None)) };
         check_replaceable(self.fs, &old, &progress, job).map(|()| Some(Some(old)))
     }
-}
-
-/// FUSE drivers and second mounts of a share give one file several inode numbers, so a file with
-/// an input's name (in any letter case), length and time counts as that input too.
-fn may_be_same(input: &InputFile, path: &Path, stat: &Stat) -> bool {
-    let name = |path: &Path| path.file_name().map(|name| name.to_string_lossy().to_lowercase());
-    input.stat.is_same_file(stat)
-        || (input.stat.len, input.stat.modified) == (stat.len, stat.modified)
-            && name(&input.path) == name(path)
 }
 
 pub(super) fn output_exists(path: &Path) -> Finding {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::in_place::{Purpose, Survey, movable};
 use super::leftover::inputs_amiss;
 use super::workspace::lock;
-use super::{Delivery, Engine, Passed, Space, Workspace};
+use super::{Delivery, Engine, Passed, Space, Workspace, cautions};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::job::{Contents, Job, JobFile, Journal, Side, Stage};
@@ -23,21 +23,27 @@ pub(crate) struct Undone {
 }
 
 impl<'a> Workspace<'a> {
-    /// What can be checked without reading the data. Takes the lock on the inputs.
-    pub fn preflight(&mut self, undoes: bool, replace: bool) -> Result<Space> {
+    /// What can be checked without reading the data. Takes the lock on the inputs, and
+    /// returns the space and any warnings.
+    pub fn preflight(&mut self, undoes: bool, replace: bool) -> Result<(Space, Vec<Finding>)> {
         let fs = self.engine.fs;
         if undoes && self.is_committed() {
             return Err(self.job.explain(fs, self.progress()).into_conflict().into());
         }
         let is_moving = self.job.is_in_place() && self.progress().stage == Stage::Writing;
-        let mut problems = Vec::new();
+        let (mut problems, mut to_cut) = (Vec::new(), Vec::new());
         for (file, stat) in self.job.files.input.iter().zip(&self.seen.input) {
             if let Some(stat) = stat.filter(|_| is_moving && !undoes) {
-                let checked = movable::check_names(&file.path, &stat)
-                    .and_then(|()| movable::check_not_in_use(fs, &file.path));
-                problems.extend(checked.err().into_iter().flat_map(Error::into_problems));
+                match movable::check_names(&file.path, &stat) {
+                    Ok(()) => to_cut.push(&*file.path),
+                    Err(error) => problems.extend(error.into_problems()),
+                }
             }
         }
+        let in_use = movable::check_none_in_use(fs, to_cut.into_iter());
+        let (in_use, mut warnings): (Vec<_>, Vec<_>) =
+            in_use.into_iter().partition(Finding::is_error);
+        problems.extend(in_use);
         for side in [Side::Input, Side::Output].into_iter().filter(|_| self.job.is_in_place()) {
             // Undoing fills the inputs that are short, and cuts the outputs.
             let is_written = |&file: &usize| match side {
@@ -62,7 +68,10 @@ impl<'a> Workspace<'a> {
         }
         let volume = self.volume()?;
         let needed = if is_moving { self.job.piece_len + self.engine.tuning.slack } else { 0 };
-        Ok(Space { needed, returned: needed, ..Space::on(&volume) })
+        if !undoes {
+            warnings.extend(cautions::about_destination(fs, &self.job, &volume));
+        }
+        Ok((Space { needed, returned: needed, ..Space::on(&volume) }, warnings))
     }
 
     /// The folders may have been moved together since the first run checked this.
@@ -113,6 +122,10 @@ impl<'a> Workspace<'a> {
 
     /// Whether the outputs are now named, and the inputs are this job's to delete.
     fn complete(&mut self, replace: bool) -> Result<bool> {
+        if self.is_committed() {
+            self.put_back_inputs()?;
+        }
+        self.watch_outputs();
         // While a copy has all its inputs, an ordinary run can compare them with the outputs.
         let has_inputs = !self.job.is_in_place() && self.seen.input.iter().all(Option::is_some);
         let survey = self.survey(if has_inputs { Purpose::Name } else { Purpose::Finish })?;
@@ -129,6 +142,7 @@ impl<'a> Workspace<'a> {
         }
         if self.job.is_in_place() && !(self.is_committed() && survey.outputs_are_whole()) {
             self.move_forward(&survey)?;
+            self.recheck_outputs()?;
         }
         self.commit(replace, true)?;
         if has_inputs { self.close().map(|()| false) } else { Ok(true) }

@@ -7,7 +7,7 @@ use super::in_place::Budget;
 use crate::display::{Count, Escaped, Size};
 use crate::job::Journal;
 use crate::model::InputFile;
-use crate::storage::{Stat, Volume};
+use crate::storage::{Backing, FileSystem, Stat, Volume};
 use crate::{Code, Finding};
 
 /// Space on the output's file system, in bytes.
@@ -61,8 +61,8 @@ impl Space {
     ) -> Self {
         let freed_here =
             |file: &&InputFile| run.releases_inputs && file.stat.device == volume.device;
-        let from_inputs: u64 =
-            run.inputs.iter().filter(freed_here).map(bytes_freed_by_deleting).sum();
+        let released = run.inputs.iter().filter(freed_here);
+        let from_inputs: u64 = released.map(|file| bytes_freed_by_deleting(run.fs, file)).sum();
         let from_replaced = replaced.filter(|stat| stat.links == 1).map(|stat| stat.allocated);
         let written = run.outputs.iter().map(|output| output.len);
         let journal = run.job.map_or(0, Journal::len_for);
@@ -96,8 +96,20 @@ impl Space {
     }
 }
 
-pub(super) fn bytes_freed_by_deleting(file: &InputFile) -> u64 {
-    if file.is_link || file.stat.links > 1 { 0 } else { file.stat.allocated }
+pub(super) fn bytes_freed_by_deleting(fs: &dyn FileSystem, file: &InputFile) -> u64 {
+    let stays = file.is_link || file.stat.links > 1 || fs.is_in_lower_layer(&file.path);
+    if stays { 0 } else { file.stat.allocated }
+}
+
+/// The space that a run can use. On a pool, that is one disk's if no disk has room for its largest file.
+pub(super) fn available(volume: &Volume, leftover: u64, largest_file: u64) -> Option<u64> {
+    let free = match volume.backing {
+        Backing::Pool { most_free_on_one_disk: Some(most) } if most + leftover < largest_file => {
+            most
+        }
+        _ => volume.available?,
+    };
+    Some(free.saturating_add(leftover))
 }
 
 pub(super) fn problems(run: &Preflight<'_>, volume: &Volume, space: &Space) -> Vec<Finding> {
@@ -133,6 +145,10 @@ pub(super) fn problems(run: &Preflight<'_>, volume: &Volume, space: &Space) -> V
             problem = problem.hint(format!(
                 "--in-place needs about {about}; or free that much, or use another disk with -o"
             ));
+        }
+        if matches!(volume.backing, Backing::Pool { .. }) {
+            problem =
+                problem.detail("this is a pool of disks, and each file must fit on one of them");
         }
         if run.in_place {
             problem = problem.hint("free that much");

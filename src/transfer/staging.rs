@@ -5,7 +5,7 @@ use super::{Transfer, Workspace, identity};
 use crate::error::{IoContext, Result};
 use crate::job::{Job, Journal, Record, Side, Times, is_same_place};
 use crate::progress::Event;
-use crate::storage::{IoMode, LockKind};
+use crate::storage::{IoMode, LockKind, is_remote};
 use crate::{Code, Error, Finding};
 
 impl<'a> Transfer<'a> {
@@ -34,15 +34,28 @@ impl<'a> Transfer<'a> {
         Ok(Workspace::new(engine, job, earlier.journal))
     }
 
+    /// Like `claim`, for a job that will write its outputs.
+    pub(super) fn claim_to_write(&self, job: Job, may_resume: bool) -> Result<Workspace<'a>> {
+        let workspace = self.claim(job, may_resume)?;
+        if workspace.journal.is_empty()
+            && let Err(error) = self.remove_orphans(&workspace)
+        {
+            // Any other file at the job's names belongs with the orphan.
+            return workspace.remove_journal().and(Err(error));
+        }
+        Ok(workspace)
+    }
+
     /// Keeps the earlier run's digests, and notes which inputs they may no longer be true of.
     fn take_over(&self, mut workspace: Workspace<'a>, mut job: Job) -> Result<Workspace<'a>> {
         let (fs, old) = (self.engine.fs, &workspace.job);
         let mut progress = workspace.progress().clone();
-        let mut is_as_recorded = (&old.request, old.vouched_for) == (&job.request, job.vouched_for);
+        let mut is_as_recorded = old.request == job.request && old.has_checksums_of(&job);
         for (index, (input, then)) in self.plan.inputs.iter().zip(&old.files.input).enumerate() {
             let path = &input.path;
             is_as_recorded &= is_same_place(fs, path, &then.path).or_cannot("check", path)?;
-            if Times::of(&input.stat) != then.times || !identity::has_stable_inodes(fs, path)? {
+            // A server gives each file's version. A local input is always read again.
+            if is_remote(path) && Times::of(&input.stat) != then.times {
                 progress.doubted.insert(index);
             }
         }
@@ -101,28 +114,24 @@ impl Workspace<'_> {
         self.plant_signposts()
     }
 
-    /// Removes an orphan. It is unlinked, never truncated: it may have a second name.
-    pub(super) fn make_way_for(&self, output: usize) -> Result<()> {
-        let (fs, path) = (self.engine.fs, self.path(Side::Output, output));
-        let orphan = check_partial(fs, &self.job.files.output[output])?;
-        orphan.map_or(Ok(()), |_| fs.remove(&path).or_cannot("remove the leftover", &path))
-    }
-
     /// Gives each output of a copy a `.partial`, and claims its space. Returns how much of each
     /// is from an earlier run.
     pub(super) fn prepare_copy(&mut self) -> Result<Vec<u64>> {
         let mut old_lens = Vec::new();
         for output in self.files(Side::Output) {
-            let (path, file) = (self.path(Side::Output, output), &self.job.files.output[output]);
-            let (len, has_progress) = (file.len, !self.progress().digests.is_empty());
-            let old = check_partial(self.engine.fs, file)?;
-            let kept = old.filter(|stat| has_progress && stat.links == 1 && stat.len <= len);
+            let (path, len) = (self.path(Side::Output, output), self.job.files.output[output].len);
+            let has_progress = !self.progress().digests.is_empty();
+            let old = check_partial(self.engine.fs, &self.job, output)?;
+            let kept = old.filter(|stat| has_progress && stat.links == 1);
             old_lens.push(kept.map_or(0, |stat| stat.len));
             let sink = if kept.is_some() {
                 let sink = self.open(Side::Output, output, IoMode::Buffered)?;
                 sink.sync().or_cannot("sync", &path).map(|()| sink)?
             } else {
-                self.make_way_for(output)?;
+                if old.is_some() {
+                    // It is unlinked and not truncated, because it may have a second name.
+                    self.engine.fs.remove(&path).or_cannot("remove the leftover", &path)?;
+                }
                 self.create(Side::Output, output)?
             };
             sink.reserve(len).or_cannot("reserve space for", &path)?;

@@ -7,8 +7,10 @@ use super::leftover::is_foreign;
 use super::{Engine, identity};
 use crate::error::{IoContext, Result};
 use crate::job::{Job, Journal, Pieces, Progress, Side, Sides, Signpost, Stage, partial_path};
-use crate::storage::{FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat, Volume};
-use crate::storage::{folder_of, if_exists, write_verified};
+use crate::storage::{
+    FileSystem, IoMode, Lock, LockKind, Open, Permissions, Sink, Stat, Volume, WriteWatch,
+};
+use crate::storage::{create_verified, folder_of, if_exists};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct Workspace<'a> {
@@ -21,6 +23,9 @@ pub(crate) struct Workspace<'a> {
     /// Which outputs have their final names.
     pub(super) is_named: Vec<bool>,
     pub(super) input_lock: Option<Lock>,
+    output_permissions: Option<Permissions>,
+    /// Reports other programs that write to the outputs, where the system can.
+    pub(super) watch: Option<Box<dyn WriteWatch>>,
     /// Whether space has been freed that is worth waiting for.
     pub(super) expects_space: bool,
 }
@@ -34,6 +39,8 @@ impl<'a> Workspace<'a> {
             seen: Sides::each(|side| vec![None; job.files[side].len()]),
             is_named: vec![false; job.files.output.len()],
             input_lock: None,
+            output_permissions: job.output_permissions(),
+            watch: None,
             expects_space: false,
             job,
         }
@@ -53,10 +60,16 @@ impl<'a> Workspace<'a> {
     pub(super) fn look(&mut self) -> Result<()> {
         for input in self.files(Side::Input) {
             self.seen.input[input] = self.stat(Side::Input, input)?;
+            // A version 1 journal does not have the permissions.
+            let recorded = &mut self.job.files.input[input].permissions;
+            *recorded = recorded.or(self.seen.input[input].and_then(|stat| stat.permissions));
         }
+        self.output_permissions = self.job.output_permissions();
         for output in self.files(Side::Output) {
-            self.is_named[output] =
-                self.is_committed() && self.stat(Side::Output, output)?.is_none();
+            let partial = partial_path(&self.job.files.output[output].path);
+            let stat =
+                if_exists(self.engine.fs.stat_link(&partial)).or_cannot("check", &partial)?;
+            self.is_named[output] = self.is_committed() && stat.is_none();
             self.seen.output[output] = self.stat(Side::Output, output)?;
         }
         Ok(())
@@ -141,11 +154,20 @@ impl<'a> Workspace<'a> {
 
     pub(super) fn create(&mut self, side: Side, file: usize) -> Result<Box<dyn Sink>> {
         let (fs, path) = (self.engine.fs, self.path(side, file));
-        let sink =
-            fs.open_sink(&path, Open::Create, IoMode::Buffered).or_cannot("create", &path)?;
+        let how =
+            if self.output_permissions.is_some() { Open::CreatePrivate } else { Open::Create };
+        let sink = fs.open_sink(&path, how, IoMode::Buffered).or_cannot("create", &path)?;
         // A file that this run has not seen would never be cleared away.
         self.seen[side][file] = self.stat(side, file).inspect_err(|_| drop(fs.remove(&path)))?;
-        Ok(sink)
+        self.restrict(&*sink, &path).map(|()| sink)
+    }
+
+    /// Makes a file that holds the inputs' data no more readable than they are.
+    pub(super) fn restrict(&self, sink: &dyn Sink, path: &Path) -> Result<()> {
+        match self.output_permissions {
+            Some(wanted) => sink.set_permissions(wanted).or_cannot("set the permissions of", path),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn volume(&self) -> Result<Volume> {
@@ -165,12 +187,13 @@ impl<'a> Workspace<'a> {
             {
                 continue;
             }
+            if Signpost::is_foreign(fs, &path, &self.job)? {
+                return Err(Finding::in_the_way(&path).into());
+            }
             let text = Signpost::text(fs, &path, &self.job).or_cannot("write", &path)?;
             if_exists(fs.remove(&path)).or_cannot("replace", &path)?;
-            let sink = fs.open_sink(&path, Open::Create, IoMode::Buffered);
-            let planted = (sink.or_cannot("create", &path))
-                .and_then(|sink| write_verified(&*sink, &path, 0, &text))
-                .and_then(|()| self.engine.sync_folder_of(&path));
+            let planted =
+                create_verified(fs, &path, &text).and_then(|_| self.engine.sync_folder_of(&path));
             match planted {
                 // A copy may be how the user gets off a full disk.
                 Err(error) if error.code() == Code::NoSpace && !self.job.is_in_place() => {}
@@ -188,7 +211,7 @@ impl<'a> Workspace<'a> {
                 Err(error) if error.code() == Code::OutputChanged => continue,
                 other => other?,
             };
-            if !is_foreign(fs, &path, &stat, self.job.files.output[output].len)? {
+            if !is_foreign(fs, &self.job, output, &stat)? {
                 fs.remove(&path).or_cannot("remove", &path)?;
             }
             self.seen.output[output] = None;
@@ -199,12 +222,15 @@ impl<'a> Workspace<'a> {
     /// Removes what only the journal explains, durably, so that none of it outlives the journal.
     pub(super) fn remove_helpers(&self) -> Result<()> {
         self.release_reserve()?;
-        for path in self.job.signposts() {
-            let removed = match Signpost::read(self.engine.fs, &path)? {
-                Some(signpost) if signpost.is_anothers(self.engine.fs, &self.job)? => None,
-                _ => if_exists(self.engine.fs.remove(&path)).or_cannot("remove", &path)?,
+        let fs = self.engine.fs;
+        for path in self.job.signposts().iter().chain(&self.job.former_signpost) {
+            let is_ours = match Signpost::read(fs, path)? {
+                Some(signpost) => !signpost.is_anothers(fs, &self.job)?,
+                None => !Signpost::is_foreign(fs, path, &self.job)?,
             };
-            removed.map_or(Ok(()), |()| self.engine.sync_folder_of(&path))?;
+            if is_ours && if_exists(fs.remove(path)).or_cannot("remove", path)?.is_some() {
+                self.engine.sync_folder_of(path)?;
+            }
         }
         self.sync_folder()
     }
@@ -212,6 +238,10 @@ impl<'a> Workspace<'a> {
     /// Ends the job.
     pub(super) fn close(&self) -> Result<()> {
         self.remove_helpers()?;
+        self.remove_journal()
+    }
+
+    pub(super) fn remove_journal(&self) -> Result<()> {
         let path = &self.job.journal;
         match self.check_journal() {
             Err(error) if error.code() == Code::OutputChanged => Ok(()),
@@ -253,7 +283,7 @@ impl<'a> Workspace<'a> {
     }
 }
 
-fn changed(side: Side, path: &Path, how: &str) -> Error {
+pub(super) fn changed(side: Side, path: &Path, how: &str) -> Error {
     let code = if side == Side::Input { Code::InputChanged } else { Code::OutputChanged };
     let problem = Finding::about(path, code, format!("{how} during the run"));
     problem.hint("find out what did that, then run the command again").into()

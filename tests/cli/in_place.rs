@@ -422,7 +422,8 @@ fn an_input_with_the_longest_name_can_be_moved() {
 fn an_input_that_has_become_the_output_is_not_deleted() {
     let sandbox = Sandbox::new();
     sandbox.write("x.gguf", whole());
-    sandbox.kill_at("unlink", 3, "merge x.gguf -o y.gguf --in-place");
+    // The first rename names the output, and the second sets the input aside.
+    sandbox.kill_at("renameat2", 2, "merge x.gguf -o y.gguf --in-place");
     sandbox.shell("mv y.gguf x.gguf && ln -s x.gguf y.gguf").ok();
     sandbox.refuses("merge x.gguf -o y.gguf --in-place", 2, "output-is-input");
 }

@@ -5,24 +5,30 @@
 
 mod checksums;
 mod completeness;
+mod containers;
 mod damaged_downloads;
 mod deleting;
 mod finding;
 mod hardening;
 mod hashing;
 mod headers;
+mod identity;
 mod in_place;
 mod inspecting;
 mod interruption;
 mod layouts;
+mod leftovers;
 mod long_lists;
 mod mounts;
 mod outputs;
 mod parts;
 mod peers;
+mod permissions;
+mod recovery_advice;
 mod refusing;
 #[cfg(feature = "network")]
 mod remote;
+mod resumed_checks;
 mod resuming;
 mod scanning;
 mod splitting;

@@ -56,11 +56,10 @@ fn a_partial_that_is_not_ours_is_left_alone() {
     sandbox.write("a.partial", &whole()[..9000]);
     sandbox.write("notes", "mine");
     sandbox.symlink("b.partial", "notes");
-    for output in ["a", "b"] {
+    sandbox.shell("ln notes c.partial").ok();
+    for output in ["a", "b", "c"] {
         sandbox.refuses_first(&format!("merge set -f -o {output}"), 3, "output-exists");
     }
-    sandbox.shell("ln notes c.partial && $GGUF merge set -o c").ok();
-    assert_eq!(sandbox.read("notes"), b"mine");
 }
 
 #[test]

@@ -83,6 +83,16 @@ fn another_job_replaces_a_copy_whose_inputs_are_whole() {
 
 #[test]
 #[ignore = "needs strace"]
+fn an_input_that_was_renamed_aside_is_deleted_by_the_next_run() {
+    let sandbox = Sandbox::with_set();
+    sandbox.kill_at("unlink", 3, "merge set --delete-splits");
+    assert!(sandbox.exists("set/tiny-00002-of-00003.aside-2"));
+    sandbox.gguf("merge set --delete-splits").ok();
+    assert_eq!(sandbox.files(), "tiny.gguf");
+}
+
+#[test]
+#[ignore = "needs strace"]
 fn deleting_is_finished_though_the_named_shard_is_gone() {
     for was_merged in [false, true] {
         for command in [format!("merge {} tiny.gguf", SHARDS[0]), "merge set/*".into()] {
@@ -91,7 +101,8 @@ fn deleting_is_finished_though_the_named_shard_is_gone() {
             was_merged.then(|| sandbox.gguf("merge set").ok());
             // The first call looks for an old signpost.
             sandbox.kill_at("unlink", 3, &format!("{command} --delete-splits"));
-            assert_eq!(SHARDS.map(|shard| sandbox.exists(shard)), [false, true, true]);
+            assert_eq!(SHARDS.map(|shard| sandbox.exists(shard)), [false, false, true]);
+            sandbox.rename("set/tiny-00002-of-00003.aside-2", SHARDS[1]);
             sandbox.refuses_first("merge set --abort", 3, "job-conflict");
             sandbox.corrupt("tiny.gguf");
             sandbox

@@ -20,12 +20,21 @@ pub(crate) struct Published {
     pub may_be_git_id: bool,
     /// The file was written after the record: by a plain copy, or by someone who changed it.
     pub predates_file: bool,
+    /// An unfinished job began with this checksum, and nothing else gives it now.
+    pub is_from_journal: bool,
 }
 
 impl Published {
     pub fn new(sha256: Sha256, origin: &Path) -> Self {
         let origin = origin.to_owned();
-        Self { sha256, origin, len: None, may_be_git_id: false, predates_file: false }
+        Self {
+            sha256,
+            origin,
+            len: None,
+            may_be_git_id: false,
+            predates_file: false,
+            is_from_journal: false,
+        }
     }
 
     /// The finding for a file that hashed to `actual`.
@@ -33,6 +42,11 @@ impl Published {
         let problem = Finding::about(file, Code::ChecksumMismatch, "does not match its SHA-256")
             .detail(format!("expected {}", self.describe()))
             .detail(format!("found    {}", hex::encode(actual)));
+        if self.is_from_journal {
+            return problem
+                .detail("an interrupted job with this output began with that checksum")
+                .hint("delete it and download it again, unless that job was of another model");
+        }
         if !self.predates_file {
             return problem.hint("delete it and download it again");
         }

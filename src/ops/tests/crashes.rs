@@ -9,7 +9,7 @@ use super::scenario::{Files, Form, Scenario, Way, files};
 use super::{OLD, every_power_cut, worst_power_cut};
 use crate::Code;
 use crate::job::{Contents, Mode, Stage};
-use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
+use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
 
 struct Explorer {
     scenario: Scenario,
@@ -84,7 +84,10 @@ impl Explorer {
         self.assert_nothing_passes_for_whole(&disk);
         let journal =
             disk.files().into_iter().find(|p| p.extension().is_some_and(|e| e == "journal"));
-        let contents = journal.and_then(|path| Contents::read(fs, path).unwrap());
+        // A record whose sync has failed is in the cache only, and a run does not count it.
+        let all = Survivors { writes: Kept::All, lengths: Kept::All, names: Kept::All };
+        let synced = SimulatedFileSystem::new(disk.after_power_cut(all));
+        let contents = journal.and_then(|path| Contents::read(&synced, path).unwrap());
         let is_committed =
             matches!(contents, Some(Contents::Job(_, p)) if p.stage == Stage::Committed);
         let when = format!("of {:?}", disk.files());
@@ -189,6 +192,22 @@ fn a_split_in_place() {
 #[test]
 fn a_reshard_in_place() {
     explore(Scenario::new(Form::Shards(2), Form::Shards(3), Mode::InPlace));
+}
+
+#[test]
+fn a_split_that_deletes_on_several_threads() {
+    explore(Scenario { threads: 3, ..Scenario::new(Form::Whole, Form::Shards(2), Mode::Delete) });
+}
+
+#[test]
+fn a_merge_in_place_on_several_threads() {
+    explore(Scenario { threads: 3, ..Scenario::merge(Mode::InPlace) });
+}
+
+#[test]
+fn a_merge_that_deletes_by_a_second_path_with_coarse_times() {
+    let folders = ["/share/in", "/share/out/"].map(Into::into);
+    explore(Scenario { folders, ..Scenario::merge(Mode::Delete) });
 }
 
 #[test]

@@ -76,6 +76,12 @@ fn calls(start: Start) -> Vec<&'static str> {
     disk.calls
 }
 
+/// The number of the call that deletes the first shard. The pointer and the journal go after the shards.
+fn first_deletion(calls: &[&str]) -> usize {
+    let removals = (0..calls.len()).filter(|&number| calls[number] == "remove");
+    removals.rev().nth(SHARDS.len() + 1).unwrap()
+}
+
 fn inputs_are_whole(disk: &Disk) -> bool {
     SHARDS.iter().all(|(path, data)| disk.get(path) == Some(data))
 }
@@ -99,6 +105,7 @@ fn assert_safe(disk: &Disk, start: Start, when: &str) {
 fn any_failed_call_is_reported_and_loses_nothing() {
     for start in STARTS {
         let calls = calls(start);
+        let first_deletion = first_deletion(&calls);
         for (number, call) in calls.iter().enumerate() {
             let when = format!("{start:?}, call {number}, {call}");
             let (disk, result) = merge(start, Fault::FailCall(number, ErrorKind::Other), 1);
@@ -112,7 +119,7 @@ fn any_failed_call_is_reported_and_loses_nothing() {
                 }
                 Err(error) => assert_eq!(error.code().exit_status(), 3, "{when}: {error}"),
             }
-            if ["write", "sync", "read_back", "rename"].contains(call) {
+            if number < first_deletion && ["write", "sync", "read_back", "rename"].contains(call) {
                 assert!(inputs_are_whole(&disk), "{when}");
             }
         }
@@ -170,12 +177,9 @@ fn an_input_that_changes_at_any_moment_is_not_deleted() {
     let change: fn(&mut Disk) = |disk| disk.edit(SHARDS[2].0, |data| data[2000] ^= 1);
     for start in [Start::NoFolderYet, Start::AlreadyMerged] {
         let calls = calls(start);
-        // No system has a "delete if unchanged", so a gap remains after the last look.
-        let removals = calls.iter().enumerate().filter(|(_, call)| **call == "remove");
-        // The signpost and the journal go after the last shard.
-        let last_deletion = removals.rev().nth(2).unwrap().0;
-        let last_look = calls[..last_deletion].iter().rposition(|&call| call == "stat").unwrap();
-        for number in 0..=last_look {
+        // Once the last shard has been renamed aside, no program finds it by its name.
+        let last_rename = calls.iter().rposition(|&call| call == "rename").unwrap();
+        for number in 0..=last_rename {
             let (disk, result) = merge(start, Fault::Meddle(number, change), 1);
             let code = result.unwrap_err().code();
             assert!(
@@ -207,11 +211,15 @@ fn an_output_that_is_replaced_before_the_deleting_stops_it() {
     for start in [Start::NoFolderYet, Start::AlreadyMerged] {
         let calls = calls(start);
         let first_read_back = calls.iter().position(|&call| call == "read_back").unwrap();
-        let first_removal = calls.iter().position(|&call| call == "remove").unwrap();
-        // Up to the last look at the output; two at the input follow it.
-        for number in first_read_back..=first_removal - 3 {
+        for number in first_read_back..first_deletion(&calls) {
             let (disk, result) = merge(start, Fault::Meddle(number, replace), 1);
-            assert!(result.is_err() && inputs_are_whole(&disk), "{start:?}, call {number}");
+            // A .partial that is replaced as it is created is simply written, and verified.
+            let is_safe = if result.is_ok() {
+                disk.get(OUTPUT) == Some(WHOLE)
+            } else {
+                inputs_are_whole(&disk)
+            };
+            assert!(is_safe, "{start:?}, call {number}");
         }
     }
 }

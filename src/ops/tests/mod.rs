@@ -1,8 +1,10 @@
 //! The promises, held against a disk that misbehaves at every step in turn.
 
 mod crashes;
+mod look_alikes;
 mod merge;
 mod scenario;
+mod second_run;
 mod split;
 mod verify;
 

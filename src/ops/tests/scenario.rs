@@ -35,15 +35,18 @@ pub enum Way {
 
 #[derive(Clone)]
 pub struct Scenario {
-    to: Form,
+    pub to: Form,
     pub options: WriteOptions,
     pub start: Disk,
     pub inputs: Files,
     pub outputs: Files,
+    pub threads: usize,
+    /// The paths by which the command names the folders of its inputs and outputs.
+    pub folders: [PathBuf; 2],
 }
 
 /// It lacks its last padding, so that an output has bytes that no input has.
-fn whole() -> Vec<u8> {
+pub fn whole() -> Vec<u8> {
     let mut writer = HeaderWriter::new(Encoding::default());
     writer.add_key(b"general.architecture", Value::String(b"llama")).unwrap();
     let mut data = Vec::new();
@@ -83,7 +86,8 @@ impl Scenario {
             }
         };
         let (start, options, outputs) = (disk_with(&inputs), Default::default(), Files::new());
-        let mut scenario = Self { to, options, start, inputs, outputs };
+        let folders = ["/in", "/out/"].map(PathBuf::from);
+        let mut scenario = Self { to, options, start, inputs, outputs, threads: 1, folders };
         let (disk, report) = scenario.run(scenario.start.clone(), Way::Finish);
         let made = |path: PathBuf| (path.clone(), disk.get(path).unwrap().into());
         scenario.outputs = report.unwrap().outputs.into_iter().map(|o| made(o.path)).collect();
@@ -125,7 +129,7 @@ impl Scenario {
         observer: &dyn Observer,
     ) -> Result<WriteReport, Error> {
         let tuning = Tuning {
-            threads: 1,
+            threads: self.threads,
             chunk: 128,
             chunks_per_stretch: 2,
             shortest_piece: 64,
@@ -137,13 +141,14 @@ impl Scenario {
             Way::Abort => WriteOptions { abort: true, ..WriteOptions::default() },
         };
         // The first input is the first to go.
-        let model = vec![self.inputs.keys().next().unwrap().clone()];
+        let model =
+            vec![self.folders[0].join(self.inputs.keys().next().unwrap().file_name().unwrap())];
         let result = if let Form::Shards(tensors) = self.to {
-            let (output, max_tensors) = (Some("/out/".into()), NonZeroUsize::new(tensors));
+            let (output, max_tensors) = (Some(self.folders[1].clone()), NonZeroUsize::new(tensors));
             let options = SplitOptions { model, output, max_tensors, write, ..Default::default() };
             split_on(fs, tuning, &options, observer)
         } else {
-            let output = MergeOutput::Path("/out/".into());
+            let output = MergeOutput::Path(self.folders[1].clone());
             let options = MergeOptions { model, output, write, ..Default::default() };
             merge_on(fs, tuning, &options, observer)
         };

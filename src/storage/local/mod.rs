@@ -11,7 +11,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Volume, if_exists};
+use super::{FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Volume};
+use super::{Usage, WriteWatch, if_exists};
 use os::Access;
 pub(crate) use os::{Mapping, name_from_bytes};
 
@@ -59,8 +60,16 @@ impl FileSystem for LocalFileSystem {
         os::check_writable(path)
     }
 
-    fn is_in_use(&self, path: &Path) -> io::Result<bool> {
-        os::is_in_use(path)
+    fn usage(&self, path: &Path) -> io::Result<Usage> {
+        os::usage(path)
+    }
+
+    fn is_in_lower_layer(&self, path: &Path) -> bool {
+        os::is_in_lower_layer(path)
+    }
+
+    fn watch(&self, paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
+        os::watch(paths)
     }
 
     fn shares_blocks(&self, path: &Path) -> io::Result<bool> {

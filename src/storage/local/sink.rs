@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::os::{self, Access};
 use super::positioned::{self, BLOCK};
-use crate::storage::{Buffer, IoMode, Open, Sink, Traits};
+use crate::storage::{Buffer, IoMode, Open, Permissions, Sink, Traits};
 
 /// How far behind a write its pages are waited for and evicted. It bounds our share of the page
 /// cache while leaving the device a deep queue.
@@ -24,6 +24,9 @@ impl FileSink {
     pub fn open(path: &Path, how: Open, mode: IoMode) -> io::Result<Self> {
         let file = match how {
             Open::Create => os::options(Access::Write).create_new(true).open(path),
+            Open::CreatePrivate => {
+                os::private(os::options(Access::Write)).create_new(true).open(path)
+            }
             Open::Update => os::open(path, Access::Write),
             Open::ReadOnly => os::open(path, Access::Sync),
         }?;
@@ -80,6 +83,10 @@ impl Sink for FileSink {
 
     fn set_modified(&self, time: SystemTime) -> io::Result<()> {
         self.file.set_modified(time)
+    }
+
+    fn set_permissions(&self, permissions: Permissions) -> io::Result<()> {
+        os::set_permissions(&self.file, permissions)
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -18,7 +18,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use super::{
-    FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Volume,
+    Backing, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Usage,
+    Volume, WriteWatch,
 };
 use crate::progress::Observer;
 use crate::threads::lock;
@@ -126,6 +127,7 @@ impl<'a> Overlay<'a> {
             links: 1,
             modified: SystemTime::UNIX_EPOCH,
             changed: version,
+            permissions: None,
         })
     }
 }
@@ -184,6 +186,7 @@ impl FileSystem for Overlay<'_> {
             available,
             block: 1,
             longest_file,
+            backing: Backing::Disk,
         })
     }
 
@@ -195,8 +198,16 @@ impl FileSystem for Overlay<'_> {
         self.local(path)?.check_writable(path)
     }
 
-    fn is_in_use(&self, path: &Path) -> io::Result<bool> {
-        self.local(path)?.is_in_use(path)
+    fn usage(&self, path: &Path) -> io::Result<Usage> {
+        self.local(path)?.usage(path)
+    }
+
+    fn is_in_lower_layer(&self, path: &Path) -> bool {
+        self.local(path).is_ok_and(|local| local.is_in_lower_layer(path))
+    }
+
+    fn watch(&self, paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
+        self.local.watch(paths)
     }
 
     fn shares_blocks(&self, path: &Path) -> io::Result<bool> {

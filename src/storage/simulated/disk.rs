@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::Fault;
+use super::{Fault, SECOND_PATH, first_path};
 use crate::storage::{FileKind, Stat};
 
 /// A torn write is kept, lost or spoiled in runs of this many bytes.
@@ -184,6 +184,15 @@ impl Disk {
         }
     }
 
+    /// Changes a file as `edit` does, and leaves its times as they were.
+    pub fn edit_unnoticed(&mut self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+        if let Ok(number) = self.find(path) {
+            let version = self.inodes[number].version;
+            self.edit(path, change);
+            self.inodes[number].version = version;
+        }
+    }
+
     pub fn get(&self, path: impl AsRef<Path>) -> Option<&[u8]> {
         Some(&self.inodes[self.find(path.as_ref()).ok()?].data)
     }
@@ -237,6 +246,7 @@ impl Disk {
     }
 
     pub(super) fn name(&mut self, naming: Naming) {
+        let naming = naming.into_iter().map(|(path, inode)| (first_path(&path), inode)).collect();
         apply(&mut self.names, &naming);
         self.unsynced_names.push(naming);
     }
@@ -257,7 +267,7 @@ impl Disk {
     }
 
     pub(super) fn find(&self, path: &Path) -> io::Result<usize> {
-        self.names.get(path).copied().ok_or(ErrorKind::NotFound.into())
+        self.names.get(&first_path(path)).copied().ok_or(ErrorKind::NotFound.into())
     }
 
     pub(super) fn available(&self) -> u64 {
@@ -267,15 +277,18 @@ impl Disk {
     pub(super) fn stat(&self, path: &Path) -> io::Result<Stat> {
         let number = self.find(path)?;
         let inode = &self.inodes[number];
+        let is_second = path.starts_with(SECOND_PATH);
+        let time = if is_second { 0 } else { inode.version };
         Ok(Stat {
             kind: if inode.is_folder { FileKind::Folder } else { FileKind::File },
             len: inode.data.len() as u64,
             allocated: inode.stored,
-            device: 1,
+            device: 1 + u64::from(is_second),
             inode: number as u64,
             links: 1,
-            modified: SystemTime::UNIX_EPOCH + Duration::from_secs(inode.version),
-            changed: inode.version.into(),
+            modified: SystemTime::UNIX_EPOCH + Duration::from_secs(time),
+            changed: time.into(),
+            permissions: None,
         })
     }
 }

@@ -5,13 +5,15 @@ mod disk;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use super::{Backing, Permissions, Usage};
 use super::{Buffer, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Volume};
 pub(crate) use disk::{Disk, Kept, Survivors};
 
-/// What goes wrong. Calls and writes are counted from 0.
+/// What goes wrong. Calls and writes are counted from 0, and a read by its call.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Fault {
     #[default]
@@ -19,6 +21,8 @@ pub(crate) enum Fault {
     FailCall(usize, ErrorKind),
     /// One byte of this write is stored wrongly, at this fraction of 255 along it.
     SpoilWrite(usize, u8),
+    /// One bit of this read is returned wrongly.
+    SpoilRead(usize),
     /// Another program acts just before this call.
     Meddle(usize, fn(&mut Disk)),
 }
@@ -37,16 +41,50 @@ const CHANGING: [&str; 10] = [
     "sync_folder",
 ];
 
-/// Paths must be absolute. There are no links, and one process, so locks always succeed.
+/// Every file is under this folder too, as on a second mount of a share. There it has another device
+/// and inode number, its times never change, and locks have no effect.
+pub(crate) const SECOND_PATH: &str = "/share";
+
+fn first_path(path: &Path) -> PathBuf {
+    path.strip_prefix(SECOND_PATH).map_or(path.into(), |inside| Path::new("/").join(inside))
+}
+
+/// Called before each call, with the number of calls that this process has made.
+pub(crate) type BeforeCall = Arc<dyn Fn(usize) + Send + Sync>;
+
+/// The disk as one process sees it. Paths must be absolute, and there are no links.
 #[derive(Clone)]
 pub(crate) struct SimulatedFileSystem {
     disk: Arc<Mutex<Disk>>,
     history: Option<Arc<Mutex<Vec<Disk>>>>,
+    /// The inodes that are locked, each with whether that is exclusive.
+    locks: Arc<Mutex<Vec<(usize, bool)>>>,
+    before_call: Option<(BeforeCall, Arc<AtomicUsize>)>,
+}
+
+struct HeldLock(Arc<Mutex<Vec<(usize, bool)>>>, (usize, bool));
+
+impl Drop for HeldLock {
+    fn drop(&mut self) {
+        let mut locks = self.0.lock().unwrap();
+        let index = locks.iter().position(|lock| *lock == self.1).unwrap();
+        locks.remove(index);
+    }
 }
 
 impl SimulatedFileSystem {
     pub fn new(disk: Disk) -> Self {
-        Self { disk: Arc::new(Mutex::new(disk)), history: None }
+        Self {
+            disk: Arc::new(Mutex::new(disk)),
+            history: None,
+            locks: Arc::default(),
+            before_call: None,
+        }
+    }
+
+    /// The same disk, for another process, which `before_call` can hold up.
+    pub fn for_process(&self, before_call: BeforeCall) -> Self {
+        Self { before_call: Some((before_call, Arc::default())), ..self.clone() }
     }
 
     /// Keeps a copy of the disk after each call that may have changed it.
@@ -65,6 +103,9 @@ impl SimulatedFileSystem {
     }
 
     fn call(&self, name: &'static str) -> io::Result<MutexGuard<'_, Disk>> {
+        if let Some((before_call, count)) = &self.before_call {
+            before_call(count.fetch_add(1, Ordering::SeqCst));
+        }
         let mut disk = self.disk.lock().unwrap();
         if let Some(history) = &self.history
             && disk.calls.last().is_some_and(|last| CHANGING.contains(last))
@@ -105,6 +146,7 @@ impl FileSystem for SimulatedFileSystem {
 
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
         let disk = self.call("list")?;
+        let folder = &*first_path(folder);
         disk.find(folder)?;
         let inside = disk.names.keys().filter(|path| path.parent() == Some(folder));
         Ok(inside.filter_map(|path| Some(path.file_name()?.to_owned())).collect())
@@ -119,14 +161,14 @@ impl FileSystem for SimulatedFileSystem {
         Ok(Box::new(io::Cursor::new(self.read_start(path, u64::MAX)?)))
     }
 
-    fn volume(&self, _path: &Path) -> io::Result<Volume> {
+    fn volume(&self, path: &Path) -> io::Result<Volume> {
         let disk = self.call("volume")?;
         let traits = Traits {
             name: "simulated",
             maps_well: false,
             preallocates: false,
             reads_past_cache: true,
-            stable_inodes: true,
+            stable_inodes: !path.starts_with(SECOND_PATH),
             frees_late: false,
             has_holes: !disk.lacks_holes,
             held_past_end: disk.held_past_end,
@@ -135,11 +177,12 @@ impl FileSystem for SimulatedFileSystem {
         let (available, longest_file) = (Some(disk.available()), disk.longest_file);
         Ok(Volume {
             mount_point: "/".into(),
-            device: 1,
+            device: 1 + u64::from(path.starts_with(SECOND_PATH)),
             traits,
             available,
             block: 16,
             longest_file,
+            backing: Backing::Disk,
         })
     }
 
@@ -147,8 +190,8 @@ impl FileSystem for SimulatedFileSystem {
         self.call("check_writable")?.find(path).map(drop)
     }
 
-    fn is_in_use(&self, path: &Path) -> io::Result<bool> {
-        self.call("is_in_use")?.find(path).map(|_| false)
+    fn usage(&self, path: &Path) -> io::Result<Usage> {
+        self.call("usage")?.find(path).map(|_| Usage::Unused)
     }
 
     fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
@@ -162,7 +205,11 @@ impl FileSystem for SimulatedFileSystem {
 
     fn open_sink(&self, path: &Path, how: Open, _mode: IoMode) -> io::Result<Box<dyn Sink>> {
         let mut disk = self.call("open_sink")?;
-        let inode = if how == Open::Create { disk.create(path, false) } else { disk.find(path) }?;
+        let inode = if matches!(how, Open::Create | Open::CreatePrivate) {
+            disk.create(path, false)
+        } else {
+            disk.find(path)
+        }?;
         Ok(self.handle(&disk, inode))
     }
 
@@ -172,11 +219,19 @@ impl FileSystem for SimulatedFileSystem {
 
     fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock> {
         let mut disk = self.call("lock")?;
-        match disk.find(path) {
+        let inode = match disk.find(path) {
             Err(_) if kind == LockKind::Creating => disk.create(path, false),
             found => found,
         }?;
-        Ok(Box::new(()))
+        if path.starts_with(SECOND_PATH) {
+            return Ok(Box::new(()));
+        }
+        let (mut locks, is_exclusive) = (self.locks.lock().unwrap(), kind != LockKind::Shared);
+        if locks.iter().any(|&(held, exclusively)| held == inode && (exclusively || is_exclusive)) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        locks.push((inode, is_exclusive));
+        Ok(Box::new(HeldLock(self.locks.clone(), (inode, is_exclusive))))
     }
 
     fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
@@ -200,7 +255,7 @@ impl FileSystem for SimulatedFileSystem {
 
     fn remove_folder(&self, path: &Path) -> io::Result<()> {
         let mut disk = self.call("remove_folder")?;
-        if disk.names.keys().any(|name| name.parent() == Some(path)) {
+        if disk.names.keys().any(|name| name.parent() == Some(&first_path(path))) {
             return Err(ErrorKind::DirectoryNotEmpty.into());
         }
         disk.find(path).map(|_| disk.name(vec![(path.into(), None)]))
@@ -208,7 +263,8 @@ impl FileSystem for SimulatedFileSystem {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         let mut disk = self.call("sync_folder")?;
-        disk.find(folder).map(|_| disk.sync_names(|name| name.parent() == Some(folder)))
+        disk.find(folder)
+            .map(|_| disk.sync_names(|name| name.parent() == Some(&first_path(folder))))
     }
 
     fn reclaim_space(&self, _folder: &Path, _wait: Duration) -> io::Result<()> {
@@ -234,7 +290,12 @@ impl Source for Handle {
     }
 
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
-        copy_out(&self.fs.call("read")?.inodes[self.inode].data, offset, into)
+        let disk = self.fs.call("read")?;
+        copy_out(&disk.inodes[self.inode].data, offset, into)?;
+        if matches!(disk.fault, Fault::SpoilRead(at) if at + 1 == disk.calls.len()) {
+            into.last_mut().into_iter().for_each(|byte| *byte ^= 1);
+        }
+        Ok(())
     }
 }
 
@@ -273,6 +334,10 @@ impl Sink for Handle {
 
     fn set_modified(&self, _time: SystemTime) -> io::Result<()> {
         self.fs.call("set_modified").map(drop)
+    }
+
+    fn set_permissions(&self, _permissions: Permissions) -> io::Result<()> {
+        self.fs.call("set_permissions").map(drop)
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::{Budget, movable};
 use crate::display::{Escaped, Size};
 use crate::error::{IoContext, Result};
-use crate::format::MAGIC;
 use crate::job::{Record, Side, digest};
 use crate::progress::{Event, stop_if_cancelled};
 use crate::storage::{Buffer, IoMode, Sink, Volume, first_nonzero};
 use crate::threads::try_each;
+use crate::transfer::leftover::is_foreign;
 use crate::transfer::{Engine, Workspace};
 use crate::{Code, Error, Finding};
 
@@ -18,8 +18,15 @@ use crate::{Code, Error, Finding};
 const WAITS_FOR_SPACE: [u64; 8] = [0, 100, 400, 1000, 2000, 2000, 2000, 2500];
 
 impl Workspace<'_> {
-    /// `is_across` tells, by piece, which ones the other side has been seen to hold.
-    pub(super) fn drain(&mut self, from: Side, file: usize, is_across: &[bool]) -> Result<()> {
+    /// `is_across` tells, by piece, which ones the other side has been seen to hold. `left_alone`
+    /// are files of the other side that this job has taken nothing from, and gives nothing to.
+    pub(super) fn drain(
+        &mut self,
+        from: Side,
+        file: usize,
+        is_across: &[bool],
+        left_alone: &BTreeSet<usize>,
+    ) -> Result<()> {
         let all = self.pieces.in_file(from, file).iter().copied();
         let mut left: Vec<_> = all.filter(|&piece| !is_across[piece]).collect();
         // Where a header would hold on to the whole extent that it starts, that goes too.
@@ -27,7 +34,8 @@ impl Workspace<'_> {
         let least = if keeps_head { self.job.files[from][file].head_len } else { 0 };
         let mut most = usize::MAX;
         loop {
-            self.cut(from, file, left.last().map_or(least, |&p| self.pieces[p].end(from)))?;
+            let keep = left.last().map_or(least, |&piece| self.pieces[piece].end(from));
+            self.cut(from, file, keep, left_alone)?;
             if left.is_empty() {
                 return Ok(());
             }
@@ -59,7 +67,13 @@ impl Workspace<'_> {
     }
 
     /// The other side must hold, durably and verified, every piece of this file from `keep` on.
-    fn cut(&mut self, side: Side, file: usize, keep: u64) -> Result<()> {
+    fn cut(
+        &mut self,
+        side: Side,
+        file: usize,
+        keep: u64,
+        left_alone: &BTreeSet<usize>,
+    ) -> Result<()> {
         let all = self.pieces.in_file(side, file);
         let beyond = &all[all.partition_point(|&piece| self.pieces[piece].end(side) <= keep)..];
         if beyond.is_empty() {
@@ -75,15 +89,23 @@ impl Workspace<'_> {
         }
         // A cut inside a block zeroes the rest of it, which can reach the disk before the length.
         let len = keep.next_multiple_of(self.volume()?.block.max(1));
-        // Ours have no magic while they can be drained. This one is some other program's.
-        let start = || self.engine.fs.read_start(path, MAGIC.len() as u64).or_cannot("read", path);
-        if len >= old_len || side == Side::Output && start()? == MAGIC {
+        if len >= old_len {
+            return Ok(());
+        }
+        let stat = self.check(side, file)?;
+        if side == Side::Output && is_foreign(self.engine.fs, &self.job, file, &stat)? {
             return Ok(());
         }
         let sink = self.open(side, file, IoMode::Buffered)?;
-        movable::check_names(path, &self.check(side, file)?)?;
+        movable::check_names(path, &stat)?;
         self.check_journal()?;
-        holders.into_iter().try_for_each(|holder| self.check(side.other(), holder).map(drop))?;
+        for &holder in holders.difference(left_alone) {
+            self.check(side.other(), holder)?;
+        }
+        if side == Side::Input {
+            // The part that goes may have been written to since it was read.
+            self.check_unmodified(side, file)?;
+        }
         sink.set_len(len).or_cannot("shorten", path)?;
         sink.sync().or_cannot("sync", path)?;
         drop(sink);

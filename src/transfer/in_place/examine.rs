@@ -112,7 +112,11 @@ impl Workspace<'_> {
     }
 
     /// After a kill, neither a file's bytes nor its name need be on the disk yet.
-    fn open_synced(&self, side: Side, file: usize) -> Result<Box<dyn Sink>> {
+    pub(in crate::transfer) fn open_synced(
+        &self,
+        side: Side,
+        file: usize,
+    ) -> Result<Box<dyn Sink>> {
         let path = &self.path(side, file);
         let sink = self.engine.fs.open_sink(path, Open::ReadOnly, IoMode::Buffered);
         let sink = sink.or_cannot("open", path)?;
@@ -122,7 +126,6 @@ impl Workspace<'_> {
 
     /// Clears the file's pieces that fail their digests, and notes if it is strange.
     fn examine(&self, side: Side, index: usize, survey: &mut Survey) -> Result<()> {
-        let Engine { fs, observer, tuning } = self.engine;
         let Some(stat) = self.seen[side][index].filter(|stat| stat.kind == FileKind::File) else {
             return Ok(());
         };
@@ -130,8 +133,46 @@ impl Workspace<'_> {
         let sink = self.open_synced(side, index)?;
         let all = self.pieces.in_file(side, index).iter().copied();
         let claimed: Vec<_> = all.filter(|&piece| survey.holds[side][piece]).collect();
+        let wrong = self.wrong_pieces(side, index, &*sink, &claimed)?;
+        wrong.iter().for_each(|&piece| survey.holds[side][piece] = false);
+
+        let is_sound = match side {
+            Side::Input if survey.unfinished.contains(&index) => {
+                stat.len <= file.head_len || self.has_head(side, index, &*sink, stat.len)?
+            }
+            Side::Input => {
+                wrong.is_empty()
+                    && self.has_magic(side, index)?
+                    && self.has_head(side, index, &*sink, stat.len)?
+                    && self.has_clean_gaps(side, index)?
+            }
+            Side::Output => {
+                let start = || self.engine.fs.read_start(path, MOVING_MARK.len() as u64);
+                let is_marked = match (self.is_named[index], self.is_committed()) {
+                    (true, _) => self.has_magic(side, index)?,
+                    (_, true) => true,
+                    _ => start().or_cannot("read", path)? == MOVING_MARK,
+                };
+                is_marked
+                    && self.has_head(side, index, &*sink, stat.len)?
+                    && (!self.is_committed() || self.has_clean_gaps(side, index)?)
+            }
+        };
+        survey.strange[side].extend((!is_sound).then_some(index));
+        Ok(())
+    }
+
+    /// Reads these pieces of a file from the disk, and returns those that fail their digests.
+    pub(in crate::transfer) fn wrong_pieces(
+        &self,
+        side: Side,
+        index: usize,
+        sink: &dyn Sink,
+        wanted: &[usize],
+    ) -> Result<Vec<usize>> {
+        let (Engine { observer, tuning, .. }, path) = (self.engine, &self.path(side, index));
         let (pieces, digests, wrong) = (&self.pieces, &self.progress().digests, Mutex::new(vec![]));
-        try_each(tuning.threads, &claimed, |&piece, buffer: &mut Buffer| {
+        try_each(tuning.threads, wanted, |&piece, buffer: &mut Buffer| {
             stop_if_cancelled(observer)?;
             let (offset, len) = (pieces[piece].at[side].offset, pieces[piece].len);
             let bytes = sink.read_back(offset, len as usize, buffer).or_cannot("read", path)?;
@@ -141,47 +182,33 @@ impl Workspace<'_> {
             observer.on_event(Event::Advanced(len));
             Ok::<_, Error>(())
         })?;
-        let wrong = lock(&wrong);
-        wrong.iter().for_each(|&piece| survey.holds[side][piece] = false);
+        Ok(std::mem::take(&mut lock(&wrong)))
+    }
 
-        let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
-        let has_clean_gaps = || {
-            let gaps = pieces.gaps(side, index, file).into_iter();
-            let mut dirt =
-                gaps.map(|gap| first_nonzero(&*source, gap.start..gap.end.min(stat.len)));
-            let first = dirt.find_map(std::io::Result::transpose).transpose();
-            first.map(|dirt| dirt.is_none()).or_cannot("read", path)
-        };
-        let magic_len = self.magic_len(side, index).min(stat.len as usize);
-        let start = || fs.read_start(path, magic_len as u64).or_cannot("read", path);
-        let has_magic = || start().map(|start| start == MAGIC[..magic_len]);
-        let is_sound = match side {
-            Side::Input if survey.unfinished.contains(&index) => {
-                stat.len <= file.head_len || self.has_head(side, index, &*sink, stat.len)?
+    /// Whether all that is neither header nor piece is zeros, as far as the file goes.
+    pub(in crate::transfer) fn has_clean_gaps(&self, side: Side, index: usize) -> Result<bool> {
+        let (path, len) = (&self.path(side, index), self.len_of(side, index));
+        let source = self.engine.fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
+        for gap in self.pieces.gaps(side, index, &self.job.files[side][index]) {
+            if first_nonzero(&*source, gap.start..gap.end.min(len))
+                .or_cannot("read", path)?
+                .is_some()
+            {
+                return Ok(false);
             }
-            Side::Input => {
-                wrong.is_empty()
-                    && has_magic()?
-                    && self.has_head(side, index, &*sink, stat.len)?
-                    && has_clean_gaps()?
-            }
-            Side::Output => {
-                let is_marked = match (self.is_named[index], self.is_committed()) {
-                    (true, _) => has_magic()?,
-                    (_, true) => true,
-                    _ => start()? == MOVING_MARK,
-                };
-                is_marked
-                    && self.has_head(side, index, &*sink, stat.len)?
-                    && (!self.is_committed() || has_clean_gaps()?)
-            }
-        };
-        survey.strange[side].extend((!is_sound).then_some(index));
-        Ok(())
+        }
+        Ok(true)
+    }
+
+    /// Whether the file starts with its magic, as far as the file goes.
+    pub(in crate::transfer) fn has_magic(&self, side: Side, index: usize) -> Result<bool> {
+        let path = &self.path(side, index);
+        let len = self.len_of(side, index).min(self.magic_len(side, index) as u64);
+        Ok(self.engine.fs.read_start(path, len).or_cannot("read", path)? == MAGIC[..len as usize])
     }
 
     /// Whether the header is right, but for its magic. An input's may be cut short at `len`.
-    pub(super) fn has_head(
+    pub(in crate::transfer) fn has_head(
         &self,
         side: Side,
         index: usize,

@@ -14,6 +14,8 @@ mod reserve;
 mod survey;
 mod undo;
 
+use std::collections::BTreeSet;
+
 use super::ledger::Digests;
 use super::{Workspace, identity, reparse, workspace};
 use crate::Finding;
@@ -40,13 +42,13 @@ impl Workspace<'_> {
         self.begin()?;
         self.journal.append(Record::Digests(digests))?;
         for (index, output) in plan.outputs.iter().enumerate() {
-            self.make_way_for(index)?;
             let (sink, path) = (self.create(Side::Output, index)?, self.path(Side::Output, index));
             let head = [&MOVING_MARK, &output.header[MOVING_MARK.len()..]].concat();
             write_verified(&*sink, &path, 0, &head)?;
             self.refresh(Side::Output, index)?;
             reparse::check(self.engine.fs, output)?;
         }
+        self.watch_outputs();
         self.hold_reserve(window)?;
         identity::check_inputs(self.engine.fs, plan)?;
         self.move_forward(&Survey::of_new_job(self))
@@ -58,8 +60,11 @@ impl Workspace<'_> {
         let bytes = self.pieces.bytes((0..self.pieces.len()).filter(|&p| !holds.output[p]));
         in_phase(self.engine.observer, Phase::Writing, bytes, || {
             for input in self.files(Side::Input) {
-                self.check_still_unused(input)?;
-                self.drain(Side::Input, input, &holds.output)?;
+                if self.seen.input[input].is_some() {
+                    self.check_still_unused(input)?;
+                    self.recheck_input(input)?;
+                }
+                self.drain(Side::Input, input, &holds.output, &BTreeSet::new())?;
             }
             Result::Ok(())
         })?;
@@ -74,9 +79,6 @@ impl Workspace<'_> {
     /// Hours may have passed since the pre-flight.
     fn check_still_unused(&mut self, input: usize) -> Result<()> {
         let (fs, path) = (self.engine.fs, &self.path(Side::Input, input));
-        if self.seen.input[input].is_none() {
-            return Ok(());
-        }
         // Our own lock keeps the first input open. The journal's lock still holds meanwhile.
         let had_lock = self.input_lock.take_if(|_| input == 0).is_some();
         movable::check_not_in_use(fs, path)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::InputFile;
-use crate::storage::{FileKind, FileSystem, Stat, Volume, folder_of};
+use crate::storage::{Backing, FileKind, FileSystem, Stat, Usage, Volume, folder_of};
 use crate::{Code, Error, Finding};
 
 fn refusal(path: &Path, reason: &str, hint: &str) -> Error {
@@ -39,6 +39,15 @@ pub(crate) fn check(fs: &dyn FileSystem, input: &InputFile, volume: &Volume) -> 
         return Err(refusal(path, &reason, "choose an output beside it with -o"));
     }
     fs.check_writable(path).or_cannot("write to", path)?;
+    if fs.is_in_lower_layer(path) {
+        let reason = "it is in a container's image or another read-only layer, so cutting it would free nothing";
+        return Err(refusal(path, reason, "leave out --in-place"));
+    }
+    if matches!(volume.backing, Backing::Pool { .. }) {
+        let reason = "it is on a pool of several disks, so cutting it may free the wrong disk";
+        let hint = "if one disk holds all the inputs, give their paths on that disk; or leave out --in-place";
+        return Err(refusal(path, reason, hint));
+    }
     if fs.shares_blocks(path).or_cannot("check", path)? {
         let reason = "a clone or snapshot shares its blocks, so cutting it would free nothing";
         return Err(refusal(path, reason, "delete the clone or snapshot, or leave out --in-place"));
@@ -46,12 +55,39 @@ pub(crate) fn check(fs: &dyn FileSystem, input: &InputFile, volume: &Volume) -> 
     Ok(())
 }
 
-/// This process must not have the file open itself.
-pub(crate) fn check_not_in_use(fs: &dyn FileSystem, path: &Path) -> Result<()> {
-    if fs.is_in_use(path).or_cannot("check", path)? {
-        let predicate = "is open in another program, which could crash if it were cut short";
-        let problem = Finding::about(path, Code::InUse, predicate);
-        return Err(problem.hint("stop that program; `fuser -v` on the file names it").into());
+/// Returns a warning if use cannot be ruled out. This process must not have the file open itself.
+pub(crate) fn check_not_in_use(fs: &dyn FileSystem, path: &Path) -> Result<Option<Finding>> {
+    match fs.usage(path).or_cannot("check", path)? {
+        Usage::Unused => Ok(None),
+        Usage::InUse => {
+            let predicate = "is open in another program, which could crash if it were cut short";
+            let problem = Finding::about(path, Code::InUse, predicate);
+            Err(problem.hint("stop that program; `fuser -v` on the file names it").into())
+        }
+        Usage::Unknown => {
+            let predicate = "may be open in a program that cannot be seen from here";
+            let warning = Finding::about(path, Code::UseUnknown, predicate)
+                .detail(
+                    "that could be in another container, on another machine, or of another user",
+                )
+                .hint("stop any server that has this model loaded, or it will crash");
+            Ok(Some(warning.into_warning()))
+        }
     }
-    Ok(())
+}
+
+/// Returns an error for each file that is in use, and one warning for all that may be.
+pub(crate) fn check_none_in_use<'p>(
+    fs: &dyn FileSystem,
+    paths: impl Iterator<Item = &'p Path>,
+) -> Vec<Finding> {
+    let (mut findings, mut warning) = (Vec::new(), None);
+    for path in paths {
+        match check_not_in_use(fs, path) {
+            Ok(unknown) => warning = warning.or(unknown),
+            Err(error) => findings.extend(error.into_problems()),
+        }
+    }
+    findings.extend(warning.filter(|_| findings.is_empty()));
+    findings
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use super::Budget;
 use super::budget::reserve_len;
 use crate::error::{IoContext, Result};
-use crate::job::{Side, digest};
-use crate::storage::{FileKind, FileSystem, IoMode, Open, Stat, if_exists, write_verified};
+use crate::job::{Side, digest, is_remnant_of};
+use crate::storage::{FileKind, FileSystem, IoMode, Open, Stat, create_verified, if_exists};
 use crate::transfer::Workspace;
 use crate::{Code, Finding};
 
@@ -17,13 +17,13 @@ pub(crate) fn check_reserve(fs: &dyn FileSystem, path: &Path) -> Result<Option<S
     let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
         return Ok(None);
     };
-    let start = || fs.read_start(path, SIGNATURE.len() as u64).or_cannot("read", path);
-    match stat.kind == FileKind::File
-        && (stat.len <= SIGNATURE.len() as u64 || start()? == SIGNATURE)
-    {
-        true => Ok(Some(stat)),
-        false => Err(Finding::in_the_way(path).into()),
+    if stat.kind == FileKind::File {
+        let start = fs.read_start(path, SIGNATURE.len() as u64 + 1).or_cannot("read", path)?;
+        if start.starts_with(SIGNATURE) || is_remnant_of(&start, SIGNATURE) {
+            return Ok(Some(stat));
+        }
     }
+    Err(Finding::in_the_way(path).into())
 }
 
 impl Workspace<'_> {
@@ -32,9 +32,8 @@ impl Workspace<'_> {
         check_reserve(fs, path)?;
         self.release_reserve()?;
         let len = reserve_len(window, self.engine.tuning);
-        let sink = fs.open_sink(path, Open::Create, IoMode::Buffered).or_cannot("create", path)?;
         // Synced alone, so that a longer file without it is never ours.
-        write_verified(&*sink, path, 0, SIGNATURE)?;
+        let sink = create_verified(fs, path, SIGNATURE)?;
         sink.reserve(len).or_cannot("write", path)?;
         let claimed = fs.stat(path).or_cannot("check", path)?.len;
         // Where space cannot be claimed it is filled, with bytes that do not compress.

@@ -58,10 +58,18 @@ impl Survey {
 
     /// An input that something else has harmed before the job reached it. Undoing leaves it alone.
     pub(super) fn is_beyond_help(&self, workspace: &Workspace<'_>, input: usize) -> bool {
+        if workspace.progress().moved_from.contains_key(&input) {
+            return false;
+        }
+        let has_lost_data = self.bytes_lost(workspace, input) > 0;
+        if workspace.seen.input[input].is_none() {
+            return has_lost_data;
+        }
+        // The record of a cut may have been torn off the journal. Then the output has what was cut.
         let is_only_across = |&piece: &usize| !self.holds.input[piece] && self.holds.output[piece];
-        !workspace.progress().moved_from.contains_key(&input)
-            && (self.strange.input.contains(&input) || self.bytes_lost(workspace, input) > 0)
-            && !workspace.pieces.in_file(Side::Input, input).iter().any(is_only_across)
+        let may_have_been_cut =
+            workspace.pieces.in_file(Side::Input, input).iter().any(is_only_across);
+        (has_lost_data || self.strange.input.contains(&input)) && !may_have_been_cut
     }
 
     /// Names each input that has to be downloaded again before the job can go either way.
@@ -83,7 +91,13 @@ impl Survey {
                 let problem = Finding::about(path, Code::InputChanged, predicate);
                 if is_needed { problem } else { problem.detail("the job can also do without it") }
             } else if lost > 0 || starts_over && !self.is_whole(workspace, input) {
-                Finding::about(path, Code::DataLost, "has to be downloaded again")
+                let predicate = match workspace.seen.input[input] {
+                    None => {
+                        "is gone: if you moved it, put it back; if not, it has to be downloaded again"
+                    }
+                    Some(_) => "has to be downloaded again",
+                };
+                Finding::about(path, Code::DataLost, predicate)
                     .detail(self.cause_of_loss(workspace, input, lost))
             } else {
                 return None;

@@ -44,18 +44,20 @@ impl Workspace<'_> {
                 self.seen.output[output].is_some_and(|s| s.kind == FileKind::File)
             };
             let outputs: Vec<_> = self.files(Side::Output).filter(is_file).collect();
-            outputs.into_iter().try_for_each(|output| self.drain(Side::Output, output, &is_home))
+            outputs
+                .into_iter()
+                .try_for_each(|output| self.drain(Side::Output, output, &is_home, &left_alone))
         })?;
         to_fill.iter().try_for_each(|&input| self.seal(Side::Input, input))?;
         guards.iter().try_for_each(|&input| self.set_magic(input, &MAGIC))?;
         let restored = &to_fill | &guards;
-        restored.iter().try_for_each(|&input| self.restore_time(input))?;
+        restored.iter().try_for_each(|&input| self.restore_attributes(input))?;
         self.discard()?;
 
         let warning = |&input: &usize| {
             let predicate = "is gone or changed, though the job had not reached it";
             let problem = Finding::about(&self.path(Side::Input, input), Code::DataLost, predicate);
-            problem.hint("download it again").into_warning()
+            problem.hint("if you moved it, put it back; if not, download it again").into_warning()
         };
         Ok(Undone {
             restored: restored.iter().map(|&input| self.path(Side::Input, input)).collect(),
@@ -99,13 +101,23 @@ impl Workspace<'_> {
         self.refresh(Side::Input, input)
     }
 
-    /// A downloader's record of a checksum holds only for a file that is no newer than the record.
-    fn restore_time(&self, input: usize) -> Result<()> {
-        let Some(time) = self.job.files.input[input].times.modified() else { return Ok(()) };
-        match self.open(Side::Input, input, IoMode::Buffered)?.set_modified(time) {
-            // Only its owner may do this.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
-            other => other.or_cannot("set the time of", &self.path(Side::Input, input)),
+    fn restore_attributes(&self, input: usize) -> Result<()> {
+        let (file, sink) =
+            (&self.job.files.input[input], self.open(Side::Input, input, IoMode::Buffered)?);
+        // A downloader's record of a checksum holds only for a file that is no newer than the record.
+        if let Some(time) = file.times.modified() {
+            match sink.set_modified(time) {
+                // Only its owner may do this.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+                other => other.or_cannot("set the time of", &file.path)?,
+            }
         }
+        // An input that had been deleted was made anew, by this user.
+        let now = self.seen.input[input].and_then(|stat| stat.permissions);
+        let recorded = file.permissions.or(self.job.output_permissions());
+        if let Some(permissions) = recorded.filter(|_| recorded != now) {
+            sink.set_permissions(permissions).or_cannot("set the permissions of", &file.path)?;
+        }
+        Ok(())
     }
 }

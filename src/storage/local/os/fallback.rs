@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::storage::{Traits, if_exists};
+use crate::storage::{Traits, Usage, WriteWatch, if_exists};
 
 /// Nothing is mapped where a file that shrinks cannot be survived, or a mapped one not deleted.
 pub(crate) enum Mapping {}
@@ -61,8 +61,16 @@ pub(crate) fn write_back(_file: &File, _offset: u64, _len: u64, _wait: bool) -> 
     Ok(())
 }
 
-pub(crate) fn is_in_use(_path: &Path) -> io::Result<bool> {
-    Ok(false)
+pub(crate) fn usage(_path: &Path) -> io::Result<Usage> {
+    Ok(Usage::Unknown)
+}
+
+pub(crate) fn is_in_lower_layer(_path: &Path) -> bool {
+    false
+}
+
+pub(crate) fn watch(_paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
+    None
 }
 
 pub(crate) fn shares_blocks(_path: &Path) -> io::Result<bool> {

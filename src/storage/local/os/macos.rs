@@ -10,11 +10,12 @@ use rustix::fs::{CWD, RenameFlags, StatFs};
 use rustix::io::Errno;
 
 pub(crate) use super::fallback::{
-    Mapping, allocate, evict, prepare_to_grow, shares_blocks, sync_volume, write_back,
+    Mapping, allocate, evict, is_in_lower_layer, prepare_to_grow, shares_blocks, sync_volume,
+    watch, write_back,
 };
 pub(crate) use super::unix::*;
 use super::{Access, fallback};
-use crate::storage::{Traits, Volume};
+use crate::storage::{Traits, Usage, Volume};
 
 /// F_NOCACHE keeps pages out of the cache, but does not go past one that is there already. So no
 /// read-back here is known to reach the device.
@@ -89,13 +90,19 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-pub(crate) fn is_in_use(path: &Path) -> io::Result<bool> {
+pub(crate) fn usage(path: &Path) -> io::Result<Usage> {
     const ALL_PROCESSES: u32 = 1;
     const NOT_MERE_WATCHERS: u32 = 2;
+    let is_shared = volume(path)?.traits.is_remote;
     let (path, mut ids) = (CString::new(path.as_os_str().as_bytes())?, [0; 16]);
     let len = size_of_val(&ids) as c_int;
     // SAFETY: `path` ends in a NUL, and `ids` has `len` bytes.
-    Ok(0 < unsafe {
+    let found = unsafe {
         proc_listpidspath(ALL_PROCESSES, 0, path.as_ptr(), NOT_MERE_WATCHERS, ids.as_mut_ptr(), len)
+    };
+    Ok(match found {
+        1.. => Usage::InUse,
+        0 if !is_shared => Usage::Unused,
+        _ => Usage::Unknown,
     })
 }

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
 use std::io;
+use std::io::ErrorKind::{PermissionDenied, Unsupported};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD};
@@ -13,7 +14,8 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::Access;
-use crate::storage::{FileKind, Stat, Traits, Volume};
+use crate::storage::permissions::OWNER_ONLY;
+use crate::storage::{Backing, FileKind, Permissions, Stat, Traits, Volume};
 
 pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
     OsString::from_vec(bytes.into())
@@ -28,6 +30,28 @@ pub(crate) fn options(access: Access) -> OpenOptions {
     let flags = libc::O_NONBLOCK | if writes { libc::O_NOFOLLOW } else { 0 };
     options.read(true).write(writes).custom_flags(flags);
     options
+}
+
+pub(crate) fn private(mut options: OpenOptions) -> OpenOptions {
+    options.mode(OWNER_ONLY);
+    options
+}
+
+pub(crate) fn set_permissions(file: &File, wanted: Permissions) -> io::Result<()> {
+    let has_group = wanted.group.is_some()
+        && (Some(file.metadata()?.gid()) == wanted.group
+            || fchown(file, None, wanted.group).is_ok());
+    let for_anyone = wanted.mode & (wanted.mode >> 3) & 0o007;
+    let mode =
+        if has_group { wanted.mode } else { wanted.mode & 0o700 | for_anyone << 3 | for_anyone };
+    match file.set_permissions(fs::Permissions::from_mode(mode)) {
+        // FAT and many network drives have no modes, and only a file's owner may change one.
+        Err(error) if matches!(error.kind(), PermissionDenied | Unsupported) => {}
+        result => result?,
+    }
+    // Only root may give a file away. For anyone else it stays their own.
+    let _ = fchown(file, wanted.user, None);
+    Ok(())
 }
 
 pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
@@ -67,6 +91,11 @@ fn to_stat(metadata: &Metadata) -> io::Result<Stat> {
         links: metadata.nlink(),
         modified: metadata.modified()?,
         changed: i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec()),
+        permissions: Some(Permissions {
+            user: Some(metadata.uid()),
+            group: Some(metadata.gid()),
+            mode: metadata.mode() & 0o777,
+        }),
     })
 }
 
@@ -107,5 +136,6 @@ pub(crate) fn posix_volume(path: &Path) -> io::Result<Volume> {
         available: (counts.f_blocks > 0).then(|| counts.f_bavail.saturating_mul(counts.f_frsize)),
         block: counts.f_frsize,
         longest_file: getrlimit(Resource::Fsize).current.map(|limit| (limit, "ulimit -f")),
+        backing: Backing::Disk,
     })
 }

@@ -19,9 +19,9 @@ use windows_sys::Win32::System::Ioctl::FSCTL_SET_SPARSE;
 
 use super::Access;
 pub(crate) use super::fallback::{
-    Mapping, allocate, evict, shares_blocks, sync_volume, write_back,
+    Mapping, allocate, evict, is_in_lower_layer, shares_blocks, sync_volume, watch, write_back,
 };
-use crate::storage::{FileKind, Stat, Traits, Volume};
+use crate::storage::{Backing, FileKind, Permissions, Stat, Traits, Usage, Volume};
 
 const DRIVE_REMOTE: u32 = 4;
 const LOCAL: Traits = Traits { reads_past_cache: true, ..Traits::UNKNOWN };
@@ -62,6 +62,15 @@ pub(crate) fn options(access: Access) -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(access != Access::Read);
     options
+}
+
+/// Here a new file takes its access rights from its folder.
+pub(crate) fn private(options: OpenOptions) -> OpenOptions {
+    options
+}
+
+pub(crate) fn set_permissions(_file: &File, _wanted: Permissions) -> io::Result<()> {
+    Ok(())
 }
 
 pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
@@ -113,6 +122,7 @@ pub(crate) fn stat_of(file: &File) -> io::Result<Stat> {
             links: 1,
             modified,
             changed: 0,
+            permissions: None,
         });
     }
     let mut ids = win::BY_HANDLE_FILE_INFORMATION::default();
@@ -136,6 +146,7 @@ pub(crate) fn stat_of(file: &File) -> io::Result<Stat> {
         links: ids.nNumberOfLinks.into(),
         modified: metadata.modified()?,
         changed: i128::from(times.ChangeTime) * 100,
+        permissions: None,
     })
 }
 
@@ -159,16 +170,16 @@ pub(crate) fn lock_is_taken(file: &File, is_shared: bool) -> bool {
     checked(locked).is_err_and(|error| is_code(&error, ERROR_LOCK_VIOLATION))
 }
 
-pub(crate) fn is_in_use(path: &Path) -> io::Result<bool> {
+pub(crate) fn usage(path: &Path) -> io::Result<Usage> {
     // Indexers and virus scanners look at a file for a moment only.
     for wait in [0, 50, 500] {
         std::thread::sleep(std::time::Duration::from_millis(wait));
         match OpenOptions::new().read(true).share_mode(0).open(path) {
             Err(error) if is_code(&error, ERROR_SHARING_VIOLATION) => {}
-            opened => return opened.map(|_| false),
+            opened => return opened.map(|_| Usage::Unused),
         }
     }
-    Ok(true)
+    Ok(Usage::InUse)
 }
 
 pub(crate) fn sync(file: &File) -> io::Result<()> {
@@ -273,6 +284,7 @@ pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
         available: Some(available),
         block: u64::from(counts[0]) * u64::from(counts[1]),
         longest_file: None,
+        backing: Backing::Disk,
     };
     Ok(volume.with_fat32_limit(traits.name == "FAT32"))
 }

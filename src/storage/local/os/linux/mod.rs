@@ -1,8 +1,11 @@
 //! Linux: direct I/O, mappings, and control of the page cache.
 
+mod backing;
 mod mapping;
 mod sharing;
+mod usage;
 mod volume;
+mod watch;
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -18,8 +21,10 @@ use super::fallback;
 pub(crate) use super::fallback::{prepare_to_grow, sync};
 pub(crate) use super::unix::*;
 pub(crate) use mapping::Mapping;
-pub(crate) use sharing::{is_in_use, shares_blocks};
+pub(crate) use sharing::{is_in_lower_layer, shares_blocks};
+pub(crate) use usage::usage;
 pub(crate) use volume::{traits, volume};
+pub(crate) use watch::watch;
 
 const PAGE: u64 = 4096;
 /// The page cache holds files in pieces of up to this size, and evicts only whole pieces.

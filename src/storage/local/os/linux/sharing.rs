@@ -1,41 +1,43 @@
-//! Who else has a claim on a file that is about to be cut short.
+//! Whether something else holds a file's blocks, so that cutting the file would free nothing.
 
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::time::Duration;
 
 use super::{open, volume};
 use crate::storage::local::os::Access;
 
-const F_SETSIG: libc::c_int = 10;
+/// `struct file_dedupe_range` of linux/fs.h, with one `struct file_dedupe_range_info`.
+#[repr(C)]
+#[derive(Default)]
+struct DedupeRequest {
+    offset: u64,
+    len: u64,
+    targets: u16,
+    reserved: [u16; 3],
+    target_fd: i64,
+    target_offset: u64,
+    bytes_done: u64,
+    status: i32,
+    more_reserved: u32,
+}
 
-/// Linux grants a write lease only on a file that nobody else has open or mapped.
-pub(crate) fn is_in_use(path: &Path) -> io::Result<bool> {
-    let file = open(path, Access::Read)?;
-    // A network file system refuses every lease that its server has not granted already.
-    if volume::traits(&file)?.is_remote {
-        return Ok(false);
+/// An overlay does not say which layer a file is in, but it refuses to deduplicate a lower one
+/// before it looks at the request. This request is of one byte with itself, so it changes nothing.
+pub(crate) fn is_in_lower_layer(path: &Path) -> bool {
+    let Ok(file) = open(path, Access::Read) else { return false };
+    // A user who may not write to the file is refused in any layer.
+    if !volume::is_overlay(&file) || super::check_writable(path).is_err() {
+        return false;
     }
-    // SAFETY: these commands take an integer and no pointer, and `file` keeps the descriptor open.
-    let control =
-        |command, value: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, value) };
-    // An open during the lease would send SIGIO, which kills. SIGURG is ignored unless handled.
-    if control(F_SETSIG, libc::SIGURG) != 0 {
-        return Ok(false);
-    }
-    // Indexers and virus scanners look at a file for a moment only.
-    for wait in [0, 10, 50] {
-        std::thread::sleep(Duration::from_millis(wait));
-        if control(libc::F_SETLEASE, libc::F_WRLCK) == 0 {
-            // Closing would not give it up while a child that has just forked shares the file.
-            control(libc::F_SETLEASE, libc::F_UNLCK);
-            return Ok(false);
-        } else if io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    let target_fd = file.as_raw_fd().into();
+    let mut request = DedupeRequest { len: 1, targets: 1, target_fd, ..DedupeRequest::default() };
+    // The request's number counts the size of the structure without its targets.
+    let number = libc::_IOWR::<[u64; 3]>(0x94, 54);
+    // SAFETY: `request` has the kernel's layout and the one target that it declares.
+    let result = unsafe { libc::ioctl(file.as_raw_fd(), number, &raw mut request) };
+    // With `metacopy`, a file whose data is still in a lower layer gives EROFS.
+    result == 0 && [-libc::EPERM, -libc::EROFS].contains(&request.status)
 }
 
 const EXTENTS_AT_ONCE: usize = 64;

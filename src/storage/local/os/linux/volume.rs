@@ -7,7 +7,8 @@ use std::path::Path;
 
 use rustix::process::geteuid;
 
-use crate::storage::{Traits, Volume};
+use super::backing;
+use crate::storage::{Backing, Traits, Volume};
 
 const DISK: Traits = Traits {
     maps_well: true,
@@ -22,6 +23,10 @@ const MEMORY: Traits = Traits { reads_past_cache: false, ..DISK };
 const RENUMBERING: Traits = Traits { stable_inodes: false, ..Traits::UNKNOWN };
 
 const FAT_MAGIC: u32 = 0x4D44;
+const TMPFS_MAGIC: u32 = 0x0102_1994;
+const RAMFS_MAGIC: u32 = 0x8584_58F6;
+const OVERLAY_MAGIC: u32 = 0x794C_7630;
+const FUSE_MAGIC: u32 = 0x6573_5546;
 
 /// By the magic number that `statfs` gives.
 const KINDS: &[(u32, Traits)] = &[
@@ -33,9 +38,9 @@ const KINDS: &[(u32, Traits)] = &[
     (0x7366_746E, Traits { name: "ntfs", preallocates: false, has_holes: false, ..DISK }),
     (FAT_MAGIC, Traits { name: "FAT32", ..FAT }),
     (0x2011_BAB0, Traits { name: "exFAT", ..FAT }),
-    (0x0102_1994, Traits { name: "tmpfs", ..MEMORY }),
+    (TMPFS_MAGIC, Traits { name: "tmpfs", ..MEMORY }),
     // What lies beneath an overlay cannot be seen, and may be memory.
-    (0x794C_7630, Traits { name: "overlay", ..MEMORY }),
+    (OVERLAY_MAGIC, Traits { name: "overlay", ..MEMORY }),
     // ZFS caches mapped data twice, and its fallocate only tests for 110% of the request.
     (0x2FC1_2FC1, Traits { name: "zfs", frees_late: true, has_holes: true, ..Traits::UNKNOWN }),
     (
@@ -51,11 +56,19 @@ const KINDS: &[(u32, Traits)] = &[
     (0xFF53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
     (0xFE53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
     (0x0102_1997, Traits { name: "9p", is_remote: true, ..RENUMBERING }),
-    (0x6573_5546, Traits { name: "fuse", ..RENUMBERING }),
+    (FUSE_MAGIC, Traits { name: "fuse", ..RENUMBERING }),
 ];
 
 pub(crate) fn traits(file: &File) -> io::Result<Traits> {
     Ok(traits_by_magic(rustix::fs::fstatfs(file)?.f_type as u32))
+}
+
+pub(super) fn is_overlay(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|about| about.f_type as u32 == OVERLAY_MAGIC)
+}
+
+pub(super) fn is_fuse(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|about| about.f_type as u32 == FUSE_MAGIC)
 }
 
 fn traits_by_magic(magic: u32) -> Traits {
@@ -65,8 +78,15 @@ fn traits_by_magic(magic: u32) -> Traits {
 pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
     let (volume, magic) = (super::posix_volume(path)?, rustix::fs::statfs(path)?.f_type as u32);
     let available = volume.available.into_iter().chain(left_in_quota(path)).min();
-    Ok(Volume { traits: traits_by_magic(magic), available, ..volume }
-        .with_fat32_limit(magic == FAT_MAGIC))
+    let traits = traits_by_magic(magic);
+    let backing = match magic {
+        TMPFS_MAGIC | RAMFS_MAGIC => Backing::Memory,
+        FUSE_MAGIC => backing::of_fuse(path, &volume),
+        // The host's own folders are shared over 9p or FUSE, and are not in the image.
+        _ if traits.maps_well && *backing::HAS_DISK_IMAGE => Backing::DiskImage,
+        _ => Backing::Disk,
+    };
+    Ok(Volume { traits, available, backing, ..volume }.with_fat32_limit(magic == FAT_MAGIC))
 }
 
 /// Bytes left under this user's hard quota. Project and ZFS dataset quotas show in `statvfs`
