@@ -6,7 +6,7 @@ use crate::format::{Header, HeaderWriter};
 use crate::job::{Contents, Pieces, Side, reseal};
 use crate::model::checksums::{ChecksumList, Manifest, split_into_lines};
 use crate::model::{Address, MemberName};
-use crate::storage::{Url, is_remote};
+use crate::storage::{Url, is_address};
 
 /// A header that is accepted can be shown, and is written back as it was.
 pub fn header(bytes: &[u8]) {
@@ -71,7 +71,7 @@ pub fn address(bytes: &[u8]) {
         }
         Some(Address::Hub { repo, path, .. }) => {
             let root = repo.root();
-            assert!(is_remote(&root) && root.join(path).starts_with(&root));
+            assert!(is_address(&root) && root.join(path).starts_with(&root));
             let again = Address::parse(root.to_str().unwrap(), None);
             assert!(matches!(again, Some(Address::Hub { repo: same, .. }) if same == repo));
         }

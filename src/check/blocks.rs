@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::metadata::{Blocks, Metadata};
-use super::{Completeness, likeness};
+use super::{Completeness, missing_tensors};
 use crate::Code;
 use crate::display::{Count, Escaped};
 
@@ -79,7 +79,7 @@ pub(super) fn check(metadata: &Metadata<'_>, result: &mut Completeness) {
         {
             check_series(metadata, series, &blocks, key, declared, result);
             if !series.is_loose {
-                likeness::check_blocks(metadata, series.prefix, &blocks, declared, result);
+                missing_tensors::check_blocks(metadata, series.prefix, &blocks, declared, result);
             }
         }
     }

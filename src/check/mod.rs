@@ -4,9 +4,9 @@ mod blocks;
 pub(crate) mod compare;
 pub(crate) mod data;
 pub(crate) mod expect;
-mod likeness;
 pub(crate) mod manifest;
 mod metadata;
+mod missing_tensors;
 mod near_keys;
 mod shapes;
 pub(crate) mod structure;
@@ -30,7 +30,7 @@ pub(crate) fn completeness(model: &Model) -> Completeness {
     let (metadata, mut result) = (Metadata::of(model), Completeness::default());
     // Adapters and importance matrices name a model's tensors, but only some and in other shapes.
     if matches!(metadata.text("general.type"), "adapter" | "imatrix") {
-        likeness::check_pairs(&metadata, &mut result);
+        missing_tensors::check_pairs(&metadata, &mut result);
     } else {
         blocks::check(&metadata, &mut result);
         shapes::check(&metadata, &mut result);

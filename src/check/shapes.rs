@@ -1,8 +1,8 @@
 //! Shapes and array lengths that the metadata fixes.
 
 use super::Completeness;
-use super::likeness::lacks;
 use super::metadata::Metadata;
+use super::missing_tensors::lacks;
 use crate::display::{Count, Escaped};
 use crate::{Code, Finding};
 

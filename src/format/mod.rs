@@ -33,7 +33,7 @@ pub use tensor_type::TensorType;
 pub use value::{Array, ArrayIter, Value, ValueType};
 pub use writer::{HeaderWriter, WriteError};
 
-pub(crate) use reader::Budget;
+pub(crate) use reader::HeaderBudget;
 
 /// The first four bytes of every GGUF file, in either byte order.
 pub const MAGIC: [u8; 4] = *b"GGUF";

@@ -57,13 +57,13 @@ pub enum ReadError {
 
 /// What the headers of one model may still use, over all its shards.
 #[derive(Clone, Copy)]
-pub(crate) struct Budget {
+pub(crate) struct HeaderBudget {
     bytes: u64,
     keys: u64,
     tensors: u64,
 }
 
-impl Default for Budget {
+impl Default for HeaderBudget {
     fn default() -> Self {
         Self { bytes: 1 << 30, keys: 1 << 20, tensors: 1 << 20 }
     }
@@ -75,7 +75,7 @@ impl Header {
     /// The length lets damaged counts be refused before anything is allocated for them. The
     /// reader may be advanced past the header's end.
     pub fn read(reader: impl Read, file_length: u64) -> Result<Self, ReadError> {
-        Self::read_within(reader, file_length, &mut Budget::default())
+        Self::read_within(reader, file_length, &mut HeaderBudget::default())
     }
 
     /// Parses the header at the start of `bytes`.
@@ -86,7 +86,7 @@ impl Header {
     pub(crate) fn read_within(
         mut reader: impl Read,
         file_length: u64,
-        budget: &mut Budget,
+        budget: &mut HeaderBudget,
     ) -> Result<Self, ReadError> {
         let scanner = Scanner {
             reader: &mut reader,
@@ -115,7 +115,7 @@ struct Entry {
 struct Scanner<'r> {
     reader: &'r mut dyn Read,
     file_length: u64,
-    budget: Budget,
+    budget: HeaderBudget,
     raw: Vec<u8>,
     at: usize,
     encoding: Encoding,

@@ -10,7 +10,7 @@ use super::fields::Fields;
 use super::paths::{follow, to_bytes};
 use super::{Job, JobFile, Mode, Pieces, Place, Request, Side, Sides, Span, Times, Verb};
 use crate::model::{MAX_SHARDS, ModelKind};
-use crate::storage::{is_remote, name_from_bytes};
+use crate::storage::{is_address, name_from_bytes};
 
 const VERBS: [Verb; 2] = [Verb::Merge, Verb::Split];
 const MODES: [Mode; 3] = [Mode::Keep, Mode::Delete, Mode::InPlace];
@@ -182,8 +182,8 @@ pub(super) fn decode(
         let way = PathBuf::from(name_from_bytes(from.bytes()?));
         ensure(way.file_name().is_some())?;
         // Only a copy that deletes nothing can be from a server.
-        ensure(!is_remote(&way) || mode == Mode::Keep)?;
-        from.file(if is_remote(&way) { way } else { follow(real_folder, &way) })
+        ensure(!is_address(&way) || mode == Mode::Keep)?;
+        from.file(if is_address(&way) { way } else { follow(real_folder, &way) })
     })?;
     let output = from.list(MAX_SHARDS, |from| {
         let name = from.name()?;
@@ -202,7 +202,7 @@ pub(super) fn decode(
         merged_name,
         vouched_for: vouched_for as usize,
         joined_checksum,
-        former_signpost: None,
+        former_pointer: None,
         new_folders: new_folders as usize,
         piece_len,
         files: Sides { input, output },

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use globset::{Glob, GlobMatcher};
 
 use super::paths::{self, partial_path, unless_out_of_reach};
-use super::{Contents, Job, JobFile, Mode, Progress, Signpost, Stage};
+use super::{Contents, Job, JobFile, JournalPointer, Mode, Progress, Stage};
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::storage::{FileKind, FileSystem, folder_of};
@@ -98,7 +98,7 @@ impl Named {
 }
 
 impl Nearby {
-    /// Looks beside the arguments, in `output_folder`, and wherever a signpost there leads.
+    /// Looks beside the arguments, in `output_folder`, and wherever a pointer there leads.
     pub fn search(
         fs: &dyn FileSystem,
         arguments: &[PathBuf],
@@ -111,16 +111,16 @@ impl Nearby {
             Some(Ok(short)) if short.file_name().is_some() => short.to_owned(),
             _ => path.to_owned(),
         };
-        let (mut journals, mut signposted) = (BTreeSet::new(), BTreeSet::new());
+        let (mut journals, mut pointed_to) = (BTreeSet::new(), BTreeSet::new());
         for folder in named.places.iter().chain(&output_folder).collect::<BTreeSet<_>>() {
             for name in unless_out_of_reach(fs.list(folder), folder)?.unwrap_or_default() {
                 let (path, name) = (folder.join(&name), name.as_encoded_bytes());
                 if name.ends_with(b".journal") {
                     journals.insert(path);
-                } else if Signpost::is_named_so(&path)
-                    && let Some(Signpost { journal, .. }) = Signpost::read(fs, &path)?
+                } else if JournalPointer::is_named_so(&path)
+                    && let Some(JournalPointer { journal, .. }) = JournalPointer::read(fs, &path)?
                 {
-                    signposted.extend(named.places.contains(folder).then(|| journal.clone()));
+                    pointed_to.extend(named.places.contains(folder).then(|| journal.clone()));
                     journals.insert(journal);
                 }
             }
@@ -142,13 +142,13 @@ impl Nearby {
                     continue;
                 }
                 _ => {
-                    nearby.troubles.extend(signposted.contains(path).then(|| lost(&shorten(path))));
+                    nearby.troubles.extend(pointed_to.contains(path).then(|| lost(&shorten(path))));
                     continue;
                 }
             };
             follow_moved_inputs(fs, &mut job, &named)?;
             if output_folder.as_deref() == Some(folder_of(path)) {
-                follow_inputs_without_signpost(fs, &mut job, &named)?;
+                follow_inputs_without_pointer(fs, &mut job, &named)?;
             }
             let mut found = relate(fs, job, progress, path, &named)?;
             let list = &mut found.job.request.checks.checksum_list;
@@ -186,7 +186,7 @@ fn relate(
     let files: HashSet<_> = (outputs.flat_map(|output| [partial_path(&output), output]))
         .chain([journal.to_owned(), beside(job.reserve_path().file_name())])
         .chain(inputs().map(Path::to_owned))
-        .chain(job.signposts())
+        .chain(job.pointers())
         .collect();
     let is_pointed_at = files.iter().any(|path| named.covers(path));
     Ok(Found { job, progress, has_these_inputs, is_pointed_at, files })
@@ -194,8 +194,8 @@ fn relate(
 
 /// Whether another job's namesakes have taken the inputs' place.
 fn inputs_are_anothers(fs: &dyn FileSystem, job: &Job) -> Result<bool> {
-    let signpost = Signpost::read(fs, &Signpost::beside(&job.files.input[0].path))?;
-    signpost.map_or(Ok(false), |signpost| signpost.is_anothers(fs, job))
+    let pointer = JournalPointer::read(fs, &JournalPointer::beside(&job.files.input[0].path))?;
+    pointer.map_or(Ok(false), |pointer| pointer.is_anothers(fs, job))
 }
 
 /// If the inputs' folder and the journal's have been moved apart, the arguments say where the
@@ -207,13 +207,13 @@ fn follow_moved_inputs(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Res
         names.try_fold(false, |any, name| Result::Ok(any || exists(&folder.join(name))?))
     };
     let &[first] = &job.first_in_each_folder()[..] else { return Ok(()) };
-    // The signpost shows that these are the job's own inputs, and not namesakes.
-    let has_signpost = |folder: &Path| {
-        let path = Signpost::beside(&folder.join(first.file_name().unwrap_or_default()));
-        Signpost::read(fs, &path).map(|signpost| signpost.is_some_and(|s| s.job_id == job.id))
+    // The pointer shows that these are the job's own inputs, and not namesakes.
+    let has_pointer = |folder: &Path| {
+        let path = JournalPointer::beside(&folder.join(first.file_name().unwrap_or_default()));
+        JournalPointer::read(fs, &path).map(|pointer| pointer.is_some_and(|s| s.job_id == job.id))
     };
     for new in named.places.iter().filter(|&place| place != folder_of(first)) {
-        if has_signpost(new)? && !(has_signpost(folder_of(first))? && any_in(folder_of(first))?) {
+        if has_pointer(new)? && !(has_pointer(folder_of(first))? && any_in(folder_of(first))?) {
             move_inputs_to(job, new);
             break;
         }
@@ -221,12 +221,12 @@ fn follow_moved_inputs(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Res
     Ok(())
 }
 
-/// `mv *.gguf` leaves the signpost behind. The files in a named folder are taken for the inputs if
+/// `mv *.gguf` leaves the pointer behind. The files in a named folder are taken for the inputs if
 /// those have all left their own folder, and these are not a whole model, as another download
 /// with the same names would be. Their content is checked before anything is done to them.
-fn follow_inputs_without_signpost(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Result<()> {
+fn follow_inputs_without_pointer(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Result<()> {
     let &[first] = &job.first_in_each_folder()[..] else { return Ok(()) };
-    let (old_folder, old_signpost) = (folder_of(first).to_owned(), Signpost::beside(first));
+    let (old_folder, old_pointer) = (folder_of(first).to_owned(), JournalPointer::beside(first));
     if job.request.mode == Mode::Keep || named.places.contains(&old_folder) {
         return Ok(());
     }
@@ -237,10 +237,10 @@ fn follow_inputs_without_signpost(fs: &dyn FileSystem, job: &mut Job, named: &Na
         let lengths = lengths_in(fs, job, new)?;
         let is_any_there = lengths.iter().any(Option::is_some);
         let are_whole = lengths.iter().zip(&job.files.input).all(|(len, f)| *len == Some(f.len));
-        let signpost = new.join(old_signpost.file_name().unwrap_or_default());
-        if is_any_there && !are_whole && Signpost::read(fs, &signpost)?.is_none() {
+        let pointer = new.join(old_pointer.file_name().unwrap_or_default());
+        if is_any_there && !are_whole && JournalPointer::read(fs, &pointer)?.is_none() {
             move_inputs_to(job, new);
-            job.former_signpost = Some(old_signpost);
+            job.former_pointer = Some(old_pointer);
             break;
         }
     }

@@ -10,10 +10,10 @@ mod find;
 mod journal;
 mod paths;
 mod pieces;
+mod pointer;
 mod record;
 mod remnant;
 mod request;
-mod signpost;
 
 use std::ffi::OsString;
 use std::ops::{Index, IndexMut};
@@ -34,10 +34,10 @@ pub(crate) use journal::reseal;
 pub(crate) use journal::{Contents, Journal};
 pub(crate) use paths::{is_same_place, partial_path};
 pub(crate) use pieces::Pieces;
+pub(crate) use pointer::JournalPointer;
 pub(crate) use record::{Progress, Record, Stage};
 pub(crate) use remnant::{is_remnant_of, is_text};
 pub(crate) use request::{Checks, Layout, Mode, RecordedChecksum, Request, Verb};
-pub(crate) use signpost::Signpost;
 
 /// In the magic's place, it says that a `.partial` may hold the only copy of its data.
 pub(crate) const MOVING_MARK: [u8; 4] = *b"MOVE";
@@ -106,7 +106,7 @@ pub(crate) struct Job {
     /// The checksum of the file that raw parts were cut from.
     pub joined_checksum: Option<RecordedChecksum>,
     /// The pointer that stayed behind when the inputs were moved. The journal does not store this.
-    pub former_signpost: Option<PathBuf>,
+    pub former_pointer: Option<PathBuf>,
     /// How many folders, from the outputs' upwards, were made for this job.
     pub new_folders: usize,
     /// Spans are cut into pieces at each multiple of this in their output.
@@ -233,7 +233,7 @@ impl Job {
             merged_name: plan.model.merged_name.clone(),
             vouched_for: plan.checksums.covered(),
             joined_checksum: record(&plan.checksums.joined),
-            former_signpost: None,
+            former_pointer: None,
             new_folders: 0,
             piece_len,
             spans,
@@ -299,9 +299,9 @@ impl Job {
     }
 
     /// The files that lead from the inputs' folders to the journal, if the job will change those.
-    pub fn signposts(&self) -> Vec<PathBuf> {
+    pub fn pointers(&self) -> Vec<PathBuf> {
         let firsts = self.first_in_each_folder().into_iter();
-        firsts.filter(|_| self.request.mode != Mode::Keep).map(Signpost::beside).collect()
+        firsts.filter(|_| self.request.mode != Mode::Keep).map(JournalPointer::beside).collect()
     }
 }
 

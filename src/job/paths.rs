@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{IoContext, Result};
-use crate::storage::{FileSystem, folder_of, if_exists, is_remote, with_suffix};
+use crate::storage::{FileSystem, folder_of, if_exists, is_address, with_suffix};
 
 pub(crate) fn partial_path(output: &Path) -> PathBuf {
     with_suffix(output, ".partial")
@@ -46,7 +46,7 @@ pub(crate) fn is_same_place(fs: &dyn FileSystem, one: &Path, other: &Path) -> io
 /// The way from a folder to a path. Both are absolute, and have no links among their folders.
 pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
     // On Windows there is no way up from one drive to another.
-    if is_remote(to) || from.components().next() != to.components().next() {
+    if is_address(to) || from.components().next() != to.components().next() {
         return to.into();
     }
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
@@ -71,7 +71,7 @@ pub(super) fn follow(from: &Path, way: &Path) -> PathBuf {
 }
 
 pub(super) fn to_bytes(path: &Path) -> Vec<u8> {
-    if is_remote(path) || path.is_absolute() {
+    if is_address(path) || path.is_absolute() {
         return path.as_os_str().as_encoded_bytes().into();
     }
     path.iter().map(OsStr::as_encoded_bytes).collect::<Vec<_>>().join(&b'/')

@@ -9,8 +9,8 @@ use super::keys::SplitKeys;
 use super::names::{Family, MemberName, has_gguf_extension};
 use super::probe::Probe;
 use crate::display::{Count, Escaped};
-use crate::format::Budget;
-use crate::storage::{FileKind, FileSystem, decode, folder_of, is_remote};
+use crate::format::HeaderBudget;
+use crate::storage::{FileKind, FileSystem, decode, folder_of, is_address};
 use crate::{Code, Finding};
 
 /// Files that together may be one model.
@@ -46,7 +46,7 @@ impl Candidate {
             (None, Some(name)) if !self.is_set => name.to_owned(),
             _ => "merged.gguf".into(),
         };
-        let is_url = is_remote(&self.paths[0]) && !self.paths[0].starts_with("hf:");
+        let is_url = is_address(&self.paths[0]) && !self.paths[0].starts_with("hf:");
         let is_a_name = |name: &String| {
             Path::new(name).file_name() == Some(name.as_ref()) && !name.contains('\0')
         };
@@ -182,7 +182,7 @@ impl Discovery {
 }
 
 fn look_at(fs: &dyn FileSystem, path: &Path) -> Probe {
-    Probe::new(fs, path, &mut Budget::default())
+    Probe::new(fs, path, &mut HeaderBudget::default())
 }
 
 fn is_shard(probe: &Probe) -> bool {

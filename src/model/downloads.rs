@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::hub_files::RepoFile;
-use super::{InputFile, Model, Surroundings};
+use super::{DirCache, InputFile, Model};
 use crate::display::{Escaped, Size};
-use crate::storage::{FileKind, Stat, folder_of, is_remote, with_suffix};
+use crate::storage::{FileKind, Stat, folder_of, is_address, with_suffix};
 use crate::{Code, Finding};
 
 /// aria2 writes under the final name, often at full length, and keeps this file beside it.
@@ -35,7 +35,7 @@ pub(super) fn is_download_in_progress(path: &Path) -> bool {
     ends_with_any(path, &STAGING) || ends_with_any(path, &[ARIA2])
 }
 
-pub(super) fn find_unfinished(around: &Surroundings<'_>, model: &mut Model) {
+pub(super) fn find_unfinished(around: &DirCache<'_>, model: &mut Model) {
     let mut unfinished = Vec::new();
     for InputFile { path, is_link, .. } in &model.files {
         let targets = if *is_link { around.hops(path) } else { Vec::new() };
@@ -61,12 +61,12 @@ pub(super) fn find_unfinished(around: &Surroundings<'_>, model: &mut Model) {
     model.findings = findings;
 }
 
-fn exists(around: &Surroundings<'_>, path: &Path) -> bool {
+fn exists(around: &DirCache<'_>, path: &Path) -> bool {
     let names = around.names_in(folder_of(path));
     path.file_name().is_some_and(|name| names.binary_search_by(|n| n.as_os_str().cmp(name)).is_ok())
 }
 
-fn staged_download(around: &Surroundings<'_>, path: &Path) -> Option<Finding> {
+fn staged_download(around: &DirCache<'_>, path: &Path) -> Option<Finding> {
     let mut places = Vec::new();
     for hop in around.hops(path) {
         let name = hop.file_name()?.to_string_lossy().into_owned();
@@ -98,11 +98,11 @@ fn age(stat: &Stat) -> String {
 }
 
 /// Unfinished downloads beside the model's files, and in their Hugging Face stores.
-pub(crate) fn leftovers(around: &Surroundings<'_>, model: &Model) -> Vec<Leftover> {
+pub(crate) fn leftovers(around: &DirCache<'_>, model: &Model) -> Vec<Leftover> {
     let mut seen = HashSet::new();
     let mut places = BTreeSet::new();
     for file in
-        model.files.iter().filter(|f| !is_remote(&f.path) && seen.insert(folder_of(&f.path)))
+        model.files.iter().filter(|f| !is_address(&f.path) && seen.insert(folder_of(&f.path)))
     {
         let folder = folder_of(&file.path);
         places.insert((folder.to_owned(), folder.to_owned(), false));
@@ -118,7 +118,7 @@ pub(crate) fn leftovers(around: &Surroundings<'_>, model: &Model) -> Vec<Leftove
         .collect()
 }
 
-fn staged_bytes(around: &Surroundings<'_>, folder: &Path, deep: bool) -> u64 {
+fn staged_bytes(around: &DirCache<'_>, folder: &Path, deep: bool) -> u64 {
     let bytes_in = |path: PathBuf| {
         let staged = ends_with_any(&path, &STAGING);
         let stat = (staged || deep).then(|| around.optional(&path, around.fs.stat_link(&path)));

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use sha1::{Digest, Sha1};
 
-use super::Surroundings;
+use super::DirCache;
 use super::checksums::{Published, Sha256, parse_sha256};
 use crate::storage::{FileKind, Stat, folder_of, with_suffix};
 
@@ -29,7 +29,7 @@ pub(super) struct RepoFile {
 
 impl RepoFile {
     /// Every download that an absolute path may be part of, the nearest first.
-    pub fn around(around: &Surroundings<'_>, path: &Path) -> Vec<Self> {
+    pub fn around(around: &DirCache<'_>, path: &Path) -> Vec<Self> {
         let in_snapshot = path.ancestors().skip(1).find_map(|snapshot| {
             Some(Self {
                 store: repo_folder(snapshot, "snapshots")?.to_owned(),
@@ -55,7 +55,7 @@ impl RepoFile {
     }
 
     /// The folder, and the start of the name, that an unfinished download of this file has.
-    pub fn unfinished_prefix(&self, around: &Surroundings<'_>) -> Option<(PathBuf, String)> {
+    pub fn unfinished_prefix(&self, around: &DirCache<'_>) -> Option<(PathBuf, String)> {
         if let Some(commit) = &self.commit {
             let published = self.in_tree(around, commit)?;
             return Some((self.staging_folder(), hex::encode(published.sha256)));
@@ -66,14 +66,14 @@ impl RepoFile {
         Some((folder_of(&sidecar).to_owned(), prefix))
     }
 
-    pub fn published(&self, around: &Surroundings<'_>, file: &Stat) -> Option<Published> {
+    pub fn published(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
         if let Some(commit) = &self.commit {
             return self.in_tree(around, commit);
         }
         self.in_sidecar(around, file).or_else(|| self.in_newest_tree(around, file))
     }
 
-    fn in_sidecar(&self, around: &Surroundings<'_>, file: &Stat) -> Option<Published> {
+    fn in_sidecar(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
         let path = self.sidecar();
         let text = around.read(&path, 4096)?;
         let text = String::from_utf8_lossy(&text);
@@ -89,12 +89,12 @@ impl RepoFile {
         })
     }
 
-    fn in_tree(&self, around: &Surroundings<'_>, commit: &str) -> Option<Published> {
+    fn in_tree(&self, around: &DirCache<'_>, commit: &str) -> Option<Published> {
         self.in_listing(around, &self.store.join("trees").join(format!("{commit}.json")))
     }
 
     /// With no sidecar to name the commit, the last one that was fetched is the best evidence.
-    fn in_newest_tree(&self, around: &Surroundings<'_>, file: &Stat) -> Option<Published> {
+    fn in_newest_tree(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
         let trees = self.store.join("trees");
         let (fetched, published) = (around.names_in(&trees).iter())
             .map(|name| trees.join(name))
@@ -106,7 +106,7 @@ impl RepoFile {
         Some(Published { predates_file: is_newer(file, fetched), ..published })
     }
 
-    fn in_listing(&self, around: &Surroundings<'_>, path: &Path) -> Option<Published> {
+    fn in_listing(&self, around: &DirCache<'_>, path: &Path) -> Option<Published> {
         let listing = around.trees.get_or(path, || {
             Rc::new(around.read(path, LARGEST_TREE).and_then(parse_tree).unwrap_or_default())
         });
@@ -129,7 +129,7 @@ fn repo_folder<'a>(path: &'a Path, section: &str) -> Option<&'a Path> {
 
 /// A blob is named by its SHA-256 only in a repository's own `blobs`. The store that those may link
 /// on to names them by a Xet hash, which looks the same.
-pub(super) fn blob_name(around: &Surroundings<'_>, path: &Path) -> Option<Published> {
+pub(super) fn blob_name(around: &DirCache<'_>, path: &Path) -> Option<Published> {
     let snapshots = repo_folder(path, "blobs")?.join("snapshots");
     let sha256 = parse_sha256(path.file_name()?.as_encoded_bytes())?;
     let may_be_git_id = around.names_in(&snapshots).iter().any(|commit| commit.len() == 64);
@@ -144,7 +144,7 @@ pub(crate) fn cached_repo(path: &Path) -> Option<String> {
 }
 
 /// The folders at or above `folder` that were the `--local-dir` of a download.
-fn download_roots(around: &Surroundings<'_>, folder: &Path) -> Rc<[PathBuf]> {
+fn download_roots(around: &DirCache<'_>, folder: &Path) -> Rc<[PathBuf]> {
     around.download_roots.get_or(folder, || {
         let is_root = |root: &&Path| {
             [".cache/huggingface/download", ".cache/huggingface/trees"].iter().any(|inside| {

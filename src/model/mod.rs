@@ -7,6 +7,7 @@ mod address;
 mod alignment;
 pub(crate) mod checksums;
 mod concatenation;
+mod dir_cache;
 mod discover;
 mod downloads;
 mod hub_files;
@@ -17,25 +18,24 @@ mod parts;
 mod probe;
 pub(crate) mod remote;
 mod shards;
-mod surroundings;
 
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::format::{Budget, Header, Key, Tensor, Value};
-use crate::storage::{FileSystem, Joined, Stat, is_remote};
+use crate::format::{Header, HeaderBudget, Key, Tensor, Value};
+use crate::storage::{Capabilities, FileSystem, Joined, Stat, is_address};
 use crate::{Code, Finding};
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use address::Address;
+pub(crate) use dir_cache::DirCache;
 pub(crate) use discover::{Candidate, Discovery};
 pub use downloads::Leftover;
 pub(crate) use downloads::leftovers;
 pub(crate) use hub_files::cached_repo;
 pub(crate) use keys::{SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
 pub(crate) use names::{MemberName, without_gguf_extension};
-pub(crate) use surroundings::Surroundings;
 
 pub(crate) const MAX_SHARDS: u64 = 65_535;
 
@@ -169,9 +169,9 @@ impl Shard {
 
 impl Model {
     /// Reads headers and sizes, and no tensor data.
-    pub fn open(around: &Surroundings<'_>, candidate: &Candidate) -> Self {
+    pub fn open(around: &DirCache<'_>, candidate: &Candidate) -> Self {
         let fs = around.fs;
-        let mut budget = Budget::default();
+        let mut budget = HeaderBudget::default();
         let probes: Vec<_> =
             candidate.paths.iter().map(|path| probe::Probe::new(fs, path, &mut budget)).collect();
         let mut model = Self {
@@ -195,7 +195,7 @@ impl Model {
         concatenation::detect(fs, &mut model);
         keys::check(&mut model);
         downloads::find_unfinished(around, &mut model);
-        let is_published = |finding: &&mut Finding| finding.file.as_deref().is_some_and(is_remote);
+        let is_published = |finding: &&mut Finding| finding.file.as_deref().is_some_and(is_address);
         for finding in model.findings.iter_mut().filter(is_published) {
             if finding.hint.as_ref().is_some_and(|hint| hint.contains(" again"))
                 && finding.code.exit_status() == 1
@@ -209,9 +209,9 @@ impl Model {
         model
     }
 
-    /// Whether any of its files is on a server.
-    pub fn is_remote(&self) -> bool {
-        self.files.iter().any(|file| is_remote(&file.path))
+    /// Whether reading its data means downloading it.
+    pub fn has_costly_reads(&self) -> bool {
+        self.files.iter().any(|file| Capabilities::of(&file.path).has_costly_reads)
     }
 
     pub fn is_sound(&self) -> bool {

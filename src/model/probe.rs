@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::InputFile;
 use crate::display::Count;
-use crate::format::{Budget, Header, MAGIC, ReadError};
+use crate::format::{Header, HeaderBudget, MAGIC, ReadError};
 use crate::storage::{FileKind, FileSystem, IoMode, SourceReader, if_exists};
 use crate::{Code, Finding};
 
@@ -21,7 +21,7 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub fn new(fs: &dyn FileSystem, path: &Path, budget: &mut Budget) -> Self {
+    pub fn new(fs: &dyn FileSystem, path: &Path, budget: &mut HeaderBudget) -> Self {
         let mut start = Vec::new();
         let (file, header) = match look_up(fs, path) {
             Ok(file) => (Some(file), read(fs, path, budget, &mut start)),
@@ -60,7 +60,7 @@ fn look_up(fs: &dyn FileSystem, path: &Path) -> Result<InputFile, Finding> {
 fn read(
     fs: &dyn FileSystem,
     path: &Path,
-    budget: &mut Budget,
+    budget: &mut HeaderBudget,
     start: &mut Vec<u8>,
 ) -> Result<Header, Finding> {
     let mut attempt = || {

@@ -11,9 +11,9 @@ use super::probe::Probe;
 use super::{MAX_SHARDS, MemberName};
 use crate::display::{Count, Escaped, Size};
 use crate::error::{IoContext, Result};
-use crate::format::{Budget, Header, ReadError};
+use crate::format::{Header, HeaderBudget, ReadError};
 use crate::storage::{FileSystem, Overlay, Repo, Source, SourceReader, Url};
-use crate::storage::{folder_of, hub_endpoint, is_remote};
+use crate::storage::{folder_of, hub_endpoint, is_address};
 use crate::threads::try_each;
 use crate::{Code, Error, Finding};
 
@@ -42,7 +42,7 @@ pub(crate) struct Mounted {
 pub(crate) fn mount_all(fs: &Overlay<'_>, arguments: &[PathBuf], pins: &[Pin]) -> Result<Mounted> {
     let mut mounted = Mounted::default();
     for argument in arguments {
-        if !is_remote(argument) {
+        if !is_address(argument) {
             mounted.paths.push(argument.clone());
             continue;
         }
@@ -83,7 +83,7 @@ pub(crate) fn can_mean(argument: &Path, file: &Path) -> bool {
 
 /// An argument as it may be shown: a login or a query may be a secret.
 pub(crate) fn without_secrets(argument: &Path) -> PathBuf {
-    match argument.to_str().filter(|_| is_remote(argument)) {
+    match argument.to_str().filter(|_| is_address(argument)) {
         Some(text) if !text.starts_with("hf:") => {
             Url::parse(text).map_or("the address".into(), |u| u.public())
         }
@@ -268,7 +268,7 @@ fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
             if wanted.is_some_and(|wanted| found >= wanted)
                 || name.sibling(index) == name.sibling(0)
                 || !mount(index)?
-                || !Probe::new(fs, &path, &mut Budget::default()).could_be_raw_part()
+                || !Probe::new(fs, &path, &mut HeaderBudget::default()).could_be_raw_part()
             {
                 break;
             }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::job::{Nearby, journal_path};
-use crate::model::{Candidate, Discovery, MemberName, Model, Surroundings, remote};
-use crate::storage::{FileSystem, LocalFileSystem, Overlay, if_exists, is_remote};
+use crate::model::{Candidate, DirCache, Discovery, MemberName, Model, remote};
+use crate::storage::{FileSystem, LocalFileSystem, Overlay, if_exists, is_address};
 use crate::{Code, Error, Finding};
 
 /// Takes the output from llama-gguf-split's `FIRST OUT` form, if `arguments` are in that form.
@@ -16,7 +16,7 @@ pub fn take_positional_output(arguments: &mut Vec<PathBuf>) -> Option<PathBuf> {
     let [_, second] = &arguments[..] else { return None };
     let is_absent = |path: &Path| matches!(if_exists(LocalFileSystem.stat_link(path)), Ok(None));
     // An unfinished job may have named its output already.
-    let is_free = !is_remote(second) && (is_absent(second) || !is_absent(&journal_path(second)));
+    let is_free = !is_address(second) && (is_absent(second) || !is_absent(&journal_path(second)));
     arguments.pop_if(|second| is_free && MemberName::of(second).is_none())
 }
 
@@ -41,7 +41,7 @@ pub(super) fn open_one(fs: &Overlay<'_>, arguments: &[PathBuf]) -> Result<(Model
     let arguments = remote::mount_all(fs, arguments, &[])?.paths;
     let nearby = jobs_near(fs, &arguments);
     let (candidate, warnings) = one_model(fs, &arguments, false, &nearby)?;
-    let mut model = Model::open(&Surroundings::new(fs), &candidate);
+    let mut model = Model::open(&DirCache::new(fs), &candidate);
     nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     Ok((model, warnings))
 }

@@ -9,7 +9,7 @@ use crate::job::{Job, Mode, Nearby, is_same_place, journal_path};
 use crate::model::Model;
 use crate::model::checksums::Checksums;
 use crate::model::remote::{self, Pin};
-use crate::storage::is_remote;
+use crate::storage::is_address;
 use crate::transfer::Tuning;
 use crate::{Code, Error, Finding};
 
@@ -18,11 +18,11 @@ impl Run<'_> {
     pub fn mount(&mut self, arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let refuse = |message, hint| Err(Finding::error(Code::Usage, message).hint(hint).into());
         let folder = self.wish.folder();
-        if is_remote(&folder.join("x"))
+        if is_address(&folder.join("x"))
             || ["hf:", "https:", "http:"].map(PathBuf::from).contains(&folder)
         {
             return refuse("an output cannot be on a server", "give -o a local path");
-        } else if !arguments.iter().any(|argument| is_remote(argument)) {
+        } else if !arguments.iter().any(|argument| is_address(argument)) {
             return Ok(arguments.into());
         } else if self.options.mode() != Mode::Keep {
             let message = "a model on a server cannot be deleted or moved";
@@ -83,7 +83,8 @@ impl Run<'_> {
     /// the others, so only those are fetched.
     pub fn with_a_second_fetch(&mut self, verb: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
         let is_bad_fetch = |problem: &Finding| {
-            problem.code == Code::ChecksumMismatch && problem.file.as_deref().is_some_and(is_remote)
+            problem.code == Code::ChecksumMismatch
+                && problem.file.as_deref().is_some_and(is_address)
         };
         let is_all =
             |error: &Error| error.problems().iter().filter(|p| p.is_error()).all(is_bad_fetch);

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::writing::Run;
 use crate::display::{Count, Escaped};
 use crate::job::{Mode, Verb};
-use crate::model::{Candidate, Discovery, MemberName, Model, Surroundings, without_gguf_extension};
-use crate::storage::is_remote;
+use crate::model::{Candidate, DirCache, Discovery, MemberName, Model, without_gguf_extension};
+use crate::storage::is_address;
 use crate::{Code, Error, Finding};
 
 impl Run<'_> {
@@ -23,7 +23,7 @@ impl Run<'_> {
         let Some(candidate) = arguments.first().and_then(|first| self.likely_output(first)) else {
             return error;
         };
-        let model = Model::open(&Surroundings::new(self.engine.fs), &candidate);
+        let model = Model::open(&DirCache::new(self.engine.fs), &candidate);
         if !model.is_sound() {
             return error;
         }
@@ -41,7 +41,7 @@ impl Run<'_> {
     }
 
     fn likely_output(&self, argument: &Path) -> Option<Candidate> {
-        let (fs, place) = (self.engine.fs, self.wish.place.filter(|_| !is_remote(argument))?);
+        let (fs, place) = (self.engine.fs, self.wish.place.filter(|_| !is_address(argument))?);
         let name_for = |model: &OsStr| place(model).name;
         // The output's name is known if -o gives it, or if the argument gives the model's.
         let given =

@@ -6,7 +6,7 @@ use super::Algorithm;
 use crate::check::data::{Reader, Wanted};
 use crate::error::Result;
 use crate::model::checksums::format_line;
-use crate::model::{Discovery, Model, Surroundings};
+use crate::model::{DirCache, Discovery, Model};
 use crate::progress::Observer;
 use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Finding};
@@ -97,7 +97,7 @@ pub fn hash<'a>(
     let mut stopped = false;
     let models = candidates.into_iter().map_while(move |candidate| {
         let fs = &overlay;
-        let model = (!stopped).then(|| Model::open(&Surroundings::new(fs), &candidate))?;
+        let model = (!stopped).then(|| Model::open(&DirCache::new(fs), &candidate))?;
         let matters = |f: &&Finding| f.is_error() || options.tensors && f.code == Code::UnknownType;
         let mut hashes =
             blank(model.label.clone(), model.findings.iter().filter(matters).cloned().collect());

@@ -97,8 +97,9 @@ pub(super) fn merge_on(
         &options.model,
         |run, model| {
             let (model, checksums) = run.open(model, true)?;
-            let is_pointless =
-                !run.wish.names_output && model.kind == ModelKind::Single && !model.is_remote();
+            let is_pointless = !run.wish.names_output
+                && model.kind == ModelKind::Single
+                && !model.has_costly_reads();
             // With no output there is nothing more to check, but a damaged file still says why.
             if is_pointless && model.is_sound() {
                 let problem =

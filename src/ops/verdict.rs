@@ -94,7 +94,7 @@ impl Verdict {
         let mut files: Vec<_> = damaged
             .filter_map(|finding| finding.file.as_deref())
             .filter(is_file)
-            .filter(|path| !crate::storage::is_remote(path))
+            .filter(|path| !crate::storage::is_address(path))
             .collect();
         files.sort();
         files.dedup();

@@ -8,7 +8,7 @@ use crate::check::{self, expect, structure};
 use crate::display::{Count, Size};
 use crate::job::Nearby;
 use crate::model::checksums::{Checksums, GivenList};
-use crate::model::{Candidate, Discovery, Model, ModelKind, Surroundings};
+use crate::model::{Candidate, DirCache, Discovery, Model, ModelKind};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
@@ -153,7 +153,7 @@ const ABOUT_TABLES: [Code; 12] = [
 
 impl Verifier<'_> {
     fn judge(&self, candidate: &Candidate) -> Verdict {
-        let around = Surroundings::new(&self.fs);
+        let around = DirCache::new(&self.fs);
         let mut model = Model::open(&around, candidate);
         self.nearby.explain_model(&self.fs, &candidate.paths, &mut model.findings);
         let mut verdict = Verdict::new(model.label.clone(), self.options.strict);
@@ -181,7 +181,7 @@ impl Verifier<'_> {
             checksums: &Checksums::find(&around, &model, self.list.as_ref()),
             manifest: self.list.as_ref().and_then(GivenList::manifest),
             against: self.against.as_ref(),
-            published: (self.against.iter().filter(|other| other.is_remote()))
+            published: (self.against.iter().filter(|other| other.has_costly_reads()))
                 .map(|other| (other, Checksums::find(&around, other, None)))
                 .find_map(|(other, sums)| (sums.covered() == other.files.len()).then_some(sums)),
         };

@@ -9,7 +9,7 @@ use crate::check::expect;
 use crate::error::Result;
 use crate::job::{Checks, Job, Mode, Nearby, Request, Verb, journal_path};
 use crate::model::checksums::{Checksums, GivenList};
-use crate::model::{Model, Surroundings, cached_repo, leftovers};
+use crate::model::{DirCache, Model, cached_repo, leftovers};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
 use crate::storage::{FileKind, FileSystem, Overlay, with_suffix};
@@ -98,7 +98,7 @@ impl<'a> Run<'a> {
     pub fn open(&mut self, arguments: &[PathBuf], sets_only: bool) -> Result<(Model, Checksums)> {
         let fs = self.engine.fs;
         let (candidate, warnings) = choose::one_model(fs, arguments, sets_only, &self.nearby)?;
-        let around = Surroundings::new(fs);
+        let around = DirCache::new(fs);
         let mut model = Model::open(&around, &candidate);
         if !model.is_sound() {
             self.nearby.explain_model(fs, &candidate.paths, &mut model.findings);

@@ -16,7 +16,8 @@ pub(crate) fn merge<'m>(
     keep_split_keys: bool,
 ) -> Plan<'m> {
     // A single file is downloaded as it was published.
-    if model.kind == ModelKind::Parts || model.kind == ModelKind::Single && model.is_remote() {
+    if model.kind == ModelKind::Parts || model.kind == ModelKind::Single && model.has_costly_reads()
+    {
         return Plan::new(model, checksums, vec![join(model, path)]);
     }
     let table: Vec<_> = model.placed_tensors().collect();

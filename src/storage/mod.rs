@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "the library's only unsafe code is in this module")]
 
 mod buffer;
+mod capabilities;
 mod joined;
 mod local;
 mod permissions;
@@ -18,10 +19,11 @@ use std::time::{Duration, SystemTime};
 use crate::Finding;
 use crate::error::{IoContext, Result};
 pub(crate) use buffer::{Buffer, Window};
+pub(crate) use capabilities::{Capabilities, is_address};
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use permissions::Permissions;
-pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint, is_remote};
+pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint};
 
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -301,7 +303,7 @@ pub(crate) struct Traits {
     /// How much a file that is cut short may go on holding past its end.
     pub held_past_end: u64,
     /// Other machines use it too, so this one cannot tell who has a file open.
-    pub is_remote: bool,
+    pub is_networked: bool,
 }
 
 impl Traits {
@@ -315,7 +317,7 @@ impl Traits {
         frees_late: false,
         has_holes: false,
         held_past_end: 0,
-        is_remote: false,
+        is_networked: false,
     };
 }
 

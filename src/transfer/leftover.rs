@@ -9,7 +9,7 @@ use crate::format::MAGIC;
 use crate::job::{Job, JobFile, MOVING_MARK, Progress, Stage, is_text, partial_path};
 use crate::plan::Chunks;
 use crate::progress::stop_if_cancelled;
-use crate::storage::{Buffer, FileKind, FileSystem, IoMode, Stat, if_exists, is_remote};
+use crate::storage::{Buffer, FileKind, FileSystem, IoMode, Stat, if_exists, is_address};
 use crate::{Code, Finding};
 
 /// A job writes whole pieces, and no piece starts or ends inside an aligned run of this many bytes,
@@ -145,7 +145,7 @@ impl Transfer<'_> {
 /// The inputs that are gone, or no longer have their length.
 pub(super) fn inputs_amiss<'j>(fs: &dyn FileSystem, job: &'j Job) -> Result<Vec<&'j Path>> {
     let mut amiss = Vec::new();
-    for JobFile { path, len, .. } in job.files.input.iter().filter(|file| !is_remote(&file.path)) {
+    for JobFile { path, len, .. } in job.files.input.iter().filter(|file| !is_address(&file.path)) {
         let stat = if_exists(fs.stat(path)).or_cannot("check", path)?;
         amiss.extend(stat.is_none_or(|stat| stat.len != *len).then_some(&**path));
     }

@@ -19,7 +19,7 @@ use crate::job::{digest, partial_path};
 use crate::model::checksums::Sha256;
 use crate::plan::{Chunk, Chunks, Step};
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
-use crate::storage::{Buffer, Open, Sink, Window, is_remote};
+use crate::storage::{Buffer, Open, Sink, Window, is_address};
 use crate::threads::{Turnstile, lock, run_on_threads};
 use crate::{Code, Error, Finding};
 
@@ -89,9 +89,9 @@ pub(super) fn run(transfer: &Transfer<'_>, target: Target, ledger: Ledger<'_>) -
         changed_inputs: Mutex::default(),
         transfer,
         writes,
-        is_download: plan.model.is_remote(),
+        is_download: plan.model.has_costly_reads(),
         goes_by_checksums: open == Some(Open::ReadOnly)
-            && plan.model.is_remote()
+            && plan.model.has_costly_reads()
             && plan.reads_in_order
             && plan.checksums.covered() == plan.inputs.len(),
         queue: Queue::new(Chunks::new(plan, tuning.chunk), tuning.chunks_per_stretch, &open_sink),
@@ -250,7 +250,7 @@ impl Pass<'_, '_> {
     /// a download must not be repeated. Nothing but its bytes shows that a local file is the same.
     fn may_spare_reading(&self, chunk: &Chunk<'_>) -> bool {
         let mut extents = chunk.steps.iter().filter_map(Step::extent);
-        extents.all(|extent| is_remote(&self.transfer.plan.inputs[extent.input].path))
+        extents.all(|extent| is_address(&self.transfer.plan.inputs[extent.input].path))
             && !self.ledger.doubts(chunk)
     }
 

@@ -10,7 +10,7 @@ use super::space::{self, Space};
 use super::{Tuning, cautions, checksum_file, workspace};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::job::{Contents, Job, Signpost, partial_path};
+use crate::job::{Contents, Job, JournalPointer, partial_path};
 use crate::model::InputFile;
 use crate::storage::{FileKind, FileSystem, IoMode, Lock, LockKind, Stat, Volume};
 use crate::storage::{folder_of, if_exists, leads_to};
@@ -271,8 +271,8 @@ impl Preflight<'_> {
                 found.extend(clearance.note(orphan).flatten());
             }
         }
-        for path in job.signposts() {
-            if clearance.note(Signpost::is_foreign(self.fs, &path, job)) == Some(true) {
+        for path in job.pointers() {
+            if clearance.note(JournalPointer::is_foreign(self.fs, &path, job)) == Some(true) {
                 clearance.findings.push(Finding::in_the_way(&path).hint("move it away"));
             }
         }

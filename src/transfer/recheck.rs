@@ -75,7 +75,7 @@ impl Workspace<'_> {
         }
         // FAT, FUSE and network drives may settle a file's times some time after our own change.
         let traits = self.engine.fs.volume(&path).or_cannot("check", &path)?.traits;
-        if !traits.stable_inodes || traits.is_remote {
+        if !traits.stable_inodes || traits.is_networked {
             return Ok(());
         }
         Err(super::workspace::changed(side, &path, "was modified"))

@@ -133,7 +133,7 @@ impl<'a> Workspace<'a> {
         if survey.outputs_are_whole() {
             self.sync_folder()?;
         } else if survey.can_fill_outputs(self) {
-            self.plant_signposts()?;
+            self.write_pointers()?;
             self.renew_reserve()?;
         } else if self.is_committed() {
             return self.discard().map(|()| false);

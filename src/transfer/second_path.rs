@@ -12,7 +12,7 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::job::Job;
 use crate::model::InputFile;
-use crate::storage::{FileSystem, LockKind, Stat, folder_of, if_exists, is_remote, leads_to};
+use crate::storage::{FileSystem, LockKind, Stat, folder_of, if_exists, is_address, leads_to};
 use crate::{Code, Finding};
 
 /// An existing output with the name of an input, in any letter case.
@@ -62,7 +62,7 @@ fn namesakes<'a>(
     job: &'a Job,
 ) -> Result<Vec<Namesake<'a>>> {
     let name = |path: &Path| path.file_name().map(|name| name.to_string_lossy().to_lowercase());
-    let local = inputs.iter().filter(|input| !is_remote(&input.path));
+    let local = inputs.iter().filter(|input| !is_address(&input.path));
     let by_name: HashMap<_, _> = local.map(|input| (name(&input.path), input)).collect();
     let mut found = Vec::new();
     for output in job.files.output.iter().map(|file| &*file.path) {

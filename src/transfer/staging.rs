@@ -5,7 +5,7 @@ use super::{Transfer, Workspace, identity};
 use crate::error::{IoContext, Result};
 use crate::job::{Job, Journal, Record, Side, Times, is_same_place};
 use crate::progress::Event;
-use crate::storage::{IoMode, LockKind, is_remote};
+use crate::storage::{IoMode, LockKind, is_address};
 use crate::{Code, Error, Finding};
 
 impl<'a> Transfer<'a> {
@@ -55,7 +55,7 @@ impl<'a> Transfer<'a> {
             let path = &input.path;
             is_as_recorded &= is_same_place(fs, path, &then.path).or_cannot("check", path)?;
             // A server gives each file's version. A local input is always read again.
-            if is_remote(path) && Times::of(&input.stat) != then.times {
+            if is_address(path) && Times::of(&input.stat) != then.times {
                 progress.doubted.insert(index);
             }
         }
@@ -84,7 +84,7 @@ impl<'a> Transfer<'a> {
         let may_pass = |problem: &Finding| match problem.code {
             Interrupted | Io | Network | NoSpace | NoSuchPath | PermissionDenied => true,
             // The next run fetches that input again, and keeps the others.
-            Code::ChecksumMismatch | Code::InputChanged => self.plan.model.is_remote(),
+            Code::ChecksumMismatch | Code::InputChanged => self.plan.model.has_costly_reads(),
             _ => false,
         };
         let progress = workspace.progress();
@@ -111,7 +111,7 @@ impl Workspace<'_> {
             self.journal.begin(self.engine.fs, &mut self.job)?;
         }
         self.sync_folder()?;
-        self.plant_signposts()
+        self.write_pointers()
     }
 
     /// Gives each output of a copy a `.partial`, and claims its space. Returns how much of each

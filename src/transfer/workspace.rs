@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use super::leftover::is_foreign;
 use super::{Engine, identity};
 use crate::error::{IoContext, Result};
-use crate::job::{Job, Journal, Pieces, Progress, Side, Sides, Signpost, Stage, partial_path};
+use crate::job::{
+    Job, Journal, JournalPointer, Pieces, Progress, Side, Sides, Stage, partial_path,
+};
 use crate::storage::{
     FileSystem, IoMode, Lock, LockKind, Open, Permissions, Sink, Stat, Volume, WriteWatch,
 };
@@ -179,18 +181,18 @@ impl<'a> Workspace<'a> {
     }
 
     /// Leaves a pointer to the journal beside the inputs.
-    pub(super) fn plant_signposts(&self) -> Result<()> {
+    pub(super) fn write_pointers(&self) -> Result<()> {
         let fs = self.engine.fs;
-        for path in self.job.signposts() {
+        for path in self.job.pointers() {
             if if_exists(fs.stat(folder_of(&path))).or_cannot("check", &path)?.is_none()
-                || Signpost::read(fs, &path)?.is_some_and(|old| old.job_id == self.job.id)
+                || JournalPointer::read(fs, &path)?.is_some_and(|old| old.job_id == self.job.id)
             {
                 continue;
             }
-            if Signpost::is_foreign(fs, &path, &self.job)? {
+            if JournalPointer::is_foreign(fs, &path, &self.job)? {
                 return Err(Finding::in_the_way(&path).into());
             }
-            let text = Signpost::text(fs, &path, &self.job).or_cannot("write", &path)?;
+            let text = JournalPointer::text(fs, &path, &self.job).or_cannot("write", &path)?;
             if_exists(fs.remove(&path)).or_cannot("replace", &path)?;
             let planted =
                 create_verified(fs, &path, &text).and_then(|_| self.engine.sync_folder_of(&path));
@@ -223,10 +225,10 @@ impl<'a> Workspace<'a> {
     pub(super) fn remove_helpers(&self) -> Result<()> {
         self.release_reserve()?;
         let fs = self.engine.fs;
-        for path in self.job.signposts().iter().chain(&self.job.former_signpost) {
-            let is_ours = match Signpost::read(fs, path)? {
-                Some(signpost) => !signpost.is_anothers(fs, &self.job)?,
-                None => !Signpost::is_foreign(fs, path, &self.job)?,
+        for path in self.job.pointers().iter().chain(&self.job.former_pointer) {
+            let is_ours = match JournalPointer::read(fs, path)? {
+                Some(pointer) => !pointer.is_anothers(fs, &self.job)?,
+                None => !JournalPointer::is_foreign(fs, path, &self.job)?,
             };
             if is_ours && if_exists(fs.remove(path)).or_cannot("remove", path)?.is_some() {
                 self.engine.sync_folder_of(path)?;

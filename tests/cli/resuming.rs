@@ -99,7 +99,7 @@ fn deleting_is_finished_though_the_named_shard_is_gone() {
             let sandbox = Sandbox::with_set();
             let command = if was_merged { command.replace(" tiny", " -o tiny") } else { command };
             was_merged.then(|| sandbox.gguf("merge set").ok());
-            // The first call looks for an old signpost.
+            // The first call looks for an old pointer.
             sandbox.kill_at("unlink", 3, &format!("{command} --delete-splits"));
             assert_eq!(SHARDS.map(|shard| sandbox.exists(shard)), [false, false, true]);
             sandbox.rename("set/tiny-00002-of-00003.aside-2", SHARDS[1]);

@@ -10,12 +10,12 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::dir_cache::Memo;
 use super::hub_files::{RepoFile, blob_name};
 use super::remote::without_secrets;
-use super::surroundings::Memo;
-use super::{Candidate, InputFile, MemberName, Model, ModelKind, Surroundings};
+use super::{Candidate, DirCache, InputFile, MemberName, Model, ModelKind};
 use crate::display::{Count, Escaped};
-use crate::storage::{FileSystem, folder_of, is_remote};
+use crate::storage::{FileSystem, folder_of, is_address};
 use crate::{Code, Finding};
 #[cfg(any(test, fuzzing))]
 pub(crate) use lines::split_into_lines;
@@ -42,7 +42,7 @@ pub(crate) struct GivenList {
 
 impl GivenList {
     pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Self, Finding> {
-        if is_remote(path) {
+        if is_address(path) {
             let problem =
                 Finding::about(&without_secrets(path), Code::Usage, "is not a local file");
             return Err(problem.hint("download the list, or give it as <(curl -L ...)"));
@@ -77,7 +77,7 @@ pub(crate) struct Checksums {
 
 impl Checksums {
     /// A list that the user gave has the last word on the files that it covers.
-    pub fn find(around: &Surroundings<'_>, model: &Model, user: Option<&GivenList>) -> Self {
+    pub fn find(around: &DirCache<'_>, model: &Model, user: Option<&GivenList>) -> Self {
         let mut search =
             Search { around, lists: Memo::default(), used: HashMap::new(), findings: Vec::new() };
         let given = user.filter(|user| user.is_about_files()).map(|user| &user.list);
@@ -90,7 +90,7 @@ impl Checksums {
             .map(|file| {
                 let hops = around.hops(&file.path);
                 let from_given = given.as_ref().and_then(|list| {
-                    let mut names = hops.iter().chain(is_remote(&file.path).then_some(&file.path));
+                    let mut names = hops.iter().chain(is_address(&file.path).then_some(&file.path));
                     names.find_map(|name| search.in_list(list, name, is_one_file))
                 });
                 from_given.or_else(|| search.unasked(file, &hops))
@@ -178,7 +178,7 @@ struct FolderLists {
 }
 
 struct Search<'a> {
-    around: &'a Surroundings<'a>,
+    around: &'a DirCache<'a>,
     lists: Memo<Rc<FolderLists>>,
     /// Lists that should cover the model, and whether each had something to say of it.
     used: HashMap<PathBuf, bool>,

@@ -22,6 +22,8 @@ pub(crate) struct Published {
     pub predates_file: bool,
     /// An unfinished job began with this checksum, and nothing else gives it now.
     pub is_from_journal: bool,
+    /// The Hub or Ollama recorded this checksum, so it cannot have been made from a bad download.
+    pub is_from_publisher: bool,
 }
 
 impl Published {
@@ -34,6 +36,7 @@ impl Published {
             may_be_git_id: false,
             predates_file: false,
             is_from_journal: false,
+            is_from_publisher: false,
         }
     }
 

@@ -19,7 +19,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{
     Backing, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Usage,
-    Volume, WriteWatch,
+    Volume, WriteWatch, is_address,
 };
 use crate::progress::Observer;
 use crate::threads::lock;
@@ -30,13 +30,6 @@ pub(crate) use hub::{Repo, hub_endpoint};
 pub(crate) use url::{Url, decode};
 
 const DEVICE: u64 = u64::MAX;
-
-pub(crate) fn is_remote(path: &Path) -> bool {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let starts_with =
-        |s: &&str| bytes.get(..s.len()).is_some_and(|b| b.eq_ignore_ascii_case(s.as_bytes()));
-    ["hf://", "https://", "http://"].iter().any(starts_with)
-}
 
 pub(crate) struct Overlay<'a> {
     local: &'a dyn FileSystem,
@@ -104,7 +97,7 @@ impl<'a> Overlay<'a> {
     }
 
     fn local(&self, path: &Path) -> io::Result<&dyn FileSystem> {
-        if is_remote(path) { Err(ErrorKind::ReadOnlyFilesystem.into()) } else { Ok(self.local) }
+        if is_address(path) { Err(ErrorKind::ReadOnlyFilesystem.into()) } else { Ok(self.local) }
     }
 
     fn stat_remote(&self, path: &Path) -> io::Result<Stat> {
@@ -134,11 +127,11 @@ impl<'a> Overlay<'a> {
 
 impl FileSystem for Overlay<'_> {
     fn stat(&self, path: &Path) -> io::Result<Stat> {
-        if is_remote(path) { self.stat_remote(path) } else { self.local.stat(path) }
+        if is_address(path) { self.stat_remote(path) } else { self.local.stat(path) }
     }
 
     fn stat_link(&self, path: &Path) -> io::Result<Stat> {
-        if is_remote(path) { self.stat_remote(path) } else { self.local.stat_link(path) }
+        if is_address(path) { self.stat_remote(path) } else { self.local.stat_link(path) }
     }
 
     fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
@@ -146,11 +139,11 @@ impl FileSystem for Overlay<'_> {
     }
 
     fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
-        if is_remote(path) { Ok(path.into()) } else { self.local.canonical(path) }
+        if is_address(path) { Ok(path.into()) } else { self.local.canonical(path) }
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
-        if !is_remote(folder) {
+        if !is_address(folder) {
             return self.local.list(folder);
         }
         let files = lock(&self.files);
@@ -161,7 +154,7 @@ impl FileSystem for Overlay<'_> {
     }
 
     fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-        if !is_remote(path) {
+        if !is_address(path) {
             return self.local.read_start(path, limit);
         }
         let source = self.open(path, IoMode::Buffered)?;
@@ -174,10 +167,10 @@ impl FileSystem for Overlay<'_> {
     }
 
     fn volume(&self, path: &Path) -> io::Result<Volume> {
-        if !is_remote(path) {
+        if !is_address(path) {
             return self.local.volume(path);
         }
-        let traits = Traits { name: "http", is_remote: true, ..Traits::UNKNOWN };
+        let traits = Traits { name: "http", is_networked: true, ..Traits::UNKNOWN };
         let (available, longest_file) = (None, None);
         Ok(Volume {
             mount_point: path.into(),
@@ -215,7 +208,7 @@ impl FileSystem for Overlay<'_> {
     }
 
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
-        if !is_remote(path) {
+        if !is_address(path) {
             return self.local.open(path, mode);
         }
         let (file, keeps_start) = (self.file(path)?, false);
@@ -231,7 +224,7 @@ impl FileSystem for Overlay<'_> {
     }
 
     fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock> {
-        if is_remote(path) { Ok(Box::new(())) } else { self.local.lock(path, kind) }
+        if is_address(path) { Ok(Box::new(())) } else { self.local.lock(path, kind) }
     }
 
     fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {

@@ -24,8 +24,14 @@ const KINDS: [Traits; 6] = [
     Traits { name: "hfs", ..Traits::UNKNOWN },
     Traits { name: "exfat", stable_inodes: false, ..Traits::UNKNOWN },
     Traits { name: "msdos", stable_inodes: false, ..Traits::UNKNOWN },
-    Traits { name: "nfs", has_holes: true, frees_late: true, is_remote: true, ..Traits::UNKNOWN },
-    Traits { name: "smbfs", stable_inodes: false, is_remote: true, ..Traits::UNKNOWN },
+    Traits {
+        name: "nfs",
+        has_holes: true,
+        frees_late: true,
+        is_networked: true,
+        ..Traits::UNKNOWN
+    },
+    Traits { name: "smbfs", stable_inodes: false, is_networked: true, ..Traits::UNKNOWN },
 ];
 
 fn traits_in(about: &StatFs) -> Traits {
@@ -93,7 +99,7 @@ unsafe extern "C" {
 pub(crate) fn usage(path: &Path) -> io::Result<Usage> {
     const ALL_PROCESSES: u32 = 1;
     const NOT_MERE_WATCHERS: u32 = 2;
-    let is_shared = volume(path)?.traits.is_remote;
+    let is_networked = volume(path)?.traits.is_networked;
     let (path, mut ids) = (CString::new(path.as_os_str().as_bytes())?, [0; 16]);
     let len = size_of_val(&ids) as c_int;
     // SAFETY: `path` ends in a NUL, and `ids` has `len` bytes.
@@ -102,7 +108,7 @@ pub(crate) fn usage(path: &Path) -> io::Result<Usage> {
     };
     Ok(match found {
         1.. => Usage::InUse,
-        0 if !is_shared => Usage::Unused,
+        0 if !is_networked => Usage::Unused,
         _ => Usage::Unknown,
     })
 }

@@ -273,7 +273,7 @@ pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
     };
     let traits = match drive {
         DRIVE_REMOTE => {
-            Traits { name: "smb", stable_inodes: false, is_remote: true, ..Traits::UNKNOWN }
+            Traits { name: "smb", stable_inodes: false, is_networked: true, ..Traits::UNKNOWN }
         }
         _ => traits(&file)?,
     };

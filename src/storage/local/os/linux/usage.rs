@@ -31,9 +31,9 @@ fn look_once(path: &Path) -> io::Result<Usage> {
     let file = open(path, Access::Read)?;
     let traits = volume::traits(&file)?;
     // A network file system refuses every lease that its server has not granted already.
-    let by_lease = if traits.is_remote { Usage::Unknown } else { ask_for_lease(&file) };
+    let by_lease = if traits.is_networked { Usage::Unknown } else { ask_for_lease(&file) };
     // Other machines, or other paths that this file system does not know of, may lead to the file.
-    let has_other_paths = traits.is_remote || volume::is_fuse(&file);
+    let has_other_paths = traits.is_networked || volume::is_fuse(&file);
     // On an overlay, a mapping holds the file underneath, which the lease is not about.
     let is_lease_enough = !has_other_paths && !volume::is_overlay(&file);
     if by_lease == Usage::InUse || by_lease == Usage::Unused && is_lease_enough {

@@ -49,13 +49,13 @@ const KINDS: &[(u32, Traits)] = &[
             name: "nfs",
             frees_late: true,
             has_holes: true,
-            is_remote: true,
+            is_networked: true,
             ..Traits::UNKNOWN
         },
     ),
-    (0xFF53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
-    (0xFE53_4D42, Traits { name: "smb", is_remote: true, ..RENUMBERING }),
-    (0x0102_1997, Traits { name: "9p", is_remote: true, ..RENUMBERING }),
+    (0xFF53_4D42, Traits { name: "smb", is_networked: true, ..RENUMBERING }),
+    (0xFE53_4D42, Traits { name: "smb", is_networked: true, ..RENUMBERING }),
+    (0x0102_1997, Traits { name: "9p", is_networked: true, ..RENUMBERING }),
     (FUSE_MAGIC, Traits { name: "fuse", ..RENUMBERING }),
 ];
 

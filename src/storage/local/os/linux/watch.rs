@@ -21,7 +21,7 @@ struct Fanotify(File);
 pub(crate) fn watch(paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
     // Writes from another machine, or from behind a FUSE driver, do not pass this kernel's watch.
     let first = File::open(paths.first()?).ok()?;
-    if super::traits(&first).ok()?.is_remote || super::volume::is_fuse(&first) {
+    if super::traits(&first).ok()?.is_networked || super::volume::is_fuse(&first) {
         return None;
     }
     // With FAN_REPORT_FID, Linux 5.13 and later let any user do this. Docker lets none.

@@ -9,13 +9,13 @@ use std::rc::Rc;
 
 use super::hub_files::TreeListing;
 use crate::display::Size;
-use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists, is_remote};
+use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists, is_address};
 use crate::{Code, Finding};
 
 /// Linux gives up on a chain of links at the same length.
 const MAX_LINK_HOPS: usize = 40;
 
-pub(crate) struct Surroundings<'fs> {
+pub(crate) struct DirCache<'fs> {
     pub(super) fs: &'fs dyn FileSystem,
     listings: Memo<Rc<[OsString]>>,
     real_folders: Memo<Option<PathBuf>>,
@@ -44,7 +44,7 @@ impl<T: Clone> Memo<T> {
     }
 }
 
-impl<'fs> Surroundings<'fs> {
+impl<'fs> DirCache<'fs> {
     pub fn new(fs: &'fs dyn FileSystem) -> Self {
         Self {
             fs,
@@ -114,7 +114,7 @@ impl<'fs> Surroundings<'fs> {
     /// The path, then each link's target in turn. A cache says things in the names along the way
     /// that the final target's name does not.
     pub fn hops(&self, path: &Path) -> Vec<PathBuf> {
-        if is_remote(path) {
+        if is_address(path) {
             return Vec::new();
         }
         let follow = |link: &PathBuf| {

@@ -11,13 +11,13 @@ use crate::storage::{FileKind, FileSystem, folder_of, if_exists, name_from_bytes
 const SUFFIX: &str = ".gguf-job";
 const LONGEST: u64 = 8192;
 
-pub(crate) struct Signpost {
+pub(crate) struct JournalPointer {
     pub job_id: Digest,
     /// Absolute.
     pub journal: PathBuf,
 }
 
-impl Signpost {
+impl JournalPointer {
     /// Not hidden, so that `mv *` takes it along.
     pub(super) fn beside(input: &Path) -> PathBuf {
         with_short_stem(input, SUFFIX)

@@ -1,0 +1,37 @@
+//! What can be done with a file, wherever it is. The layers above ask this, and not where it is.
+
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Capabilities {
+    /// The file can be written, shortened, renamed, deleted and downloaded again by the user.
+    pub can_change: bool,
+    /// Every byte that is read has to be downloaded, so no byte should be read twice.
+    pub has_costly_reads: bool,
+    /// The file's `Stat` names its version, so an equal `Stat` means equal content.
+    pub has_versions: bool,
+    /// The file's folder may hold links, a downloader's records and the files of a job.
+    pub has_neighbours: bool,
+}
+
+impl Capabilities {
+    pub fn of(path: &Path) -> Self {
+        let is_local = !is_address(path);
+        Self {
+            can_change: is_local,
+            has_costly_reads: !is_local,
+            has_versions: !is_local,
+            has_neighbours: is_local,
+        }
+    }
+}
+
+/// Whether the path is written as the address of a file on a server. This is only for code that
+/// parses or stores paths.
+pub(crate) fn is_address(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let starts_with = |scheme: &&str| {
+        bytes.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+    };
+    ["hf://", "https://", "http://"].iter().any(starts_with)
+}
