@@ -33,6 +33,7 @@ mod hashing;
 mod job;
 mod model;
 pub mod ops;
+mod pass;
 mod plan;
 pub mod progress;
 mod storage;

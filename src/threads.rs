@@ -59,23 +59,24 @@ impl<T> Turnstile<T> {
         Self { serving: Mutex::new(Some(0)), moved: Condvar::new(), guarded: Mutex::new(guarded) }
     }
 
-    /// Runs `step` after every earlier ticket's has succeeded. Does nothing once closed.
+    /// Runs `step` after every earlier ticket's has succeeded. Once the turnstile is closed, it does
+    /// nothing and returns `false`.
     pub fn in_turn<E>(
         &self,
         ticket: u64,
         step: impl FnOnce(&mut T) -> Result<(), E>,
-    ) -> Result<(), E> {
+    ) -> Result<bool, E> {
         let is_early = |serving: &mut Option<u64>| serving.is_some_and(|next| next != ticket);
         let serving = self.moved.wait_while(lock(&self.serving), is_early);
         if serving.unwrap_or_else(PoisonError::into_inner).is_none() {
-            return Ok(());
+            return Ok(false);
         }
         step(&mut lock(&self.guarded))?;
         if let Some(next) = &mut *lock(&self.serving) {
             *next += 1;
         }
         self.moved.notify_all();
-        Ok(())
+        Ok(true)
     }
 
     /// Frees the threads that wait for a ticket that will never come.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::metadata::{Blocks, Metadata};
-use super::{Completeness, missing_tensors};
+use super::metadata::{Blocks, Completeness, Metadata};
+use super::missing_tensors;
 use crate::Code;
 use crate::display::{Count, Escaped};
 

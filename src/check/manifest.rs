@@ -1,6 +1,6 @@
 //! A model's tensors against a llama-gguf-hash manifest.
 
-use super::data::Outcome;
+use super::data::DataReport;
 use crate::display::{Count, Escaped};
 use crate::model::Model;
 use crate::model::checksums::{Claims, Manifest};
@@ -39,7 +39,7 @@ pub(crate) fn mismatches(
     model: &Model,
     manifest: &Manifest,
     claims: &Claims<'_>,
-    read: &Outcome<'_>,
+    read: &DataReport<'_>,
 ) -> Vec<Finding> {
     let (list, algorithm) = (Escaped::path(&manifest.path), manifest.algorithm);
     let empty = algorithm.digest_of_nothing();

@@ -102,3 +102,11 @@ fn natural(value: Value<'_>) -> Option<u64> {
         other => other.as_integer()?.try_into().ok(),
     }
 }
+
+/// How a model's tensors measure up to its own metadata.
+#[derive(Default)]
+pub(crate) struct Completeness {
+    pub findings: Vec<Finding>,
+    /// What there was to check, in words that are true if nothing was found.
+    pub checked: Vec<String>,
+}

@@ -3,8 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Completeness;
-use super::metadata::{Blocks, Metadata};
+use super::metadata::{Blocks, Completeness, Metadata};
 use crate::display::{Count, Escaped};
 use crate::format::Value;
 use crate::{Code, Finding};

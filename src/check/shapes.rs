@@ -1,7 +1,6 @@
 //! Shapes and array lengths that the metadata fixes.
 
-use super::Completeness;
-use super::metadata::Metadata;
+use super::metadata::{Completeness, Metadata};
 use super::missing_tensors::lacks;
 use crate::display::{Count, Escaped};
 use crate::{Code, Finding};

@@ -150,6 +150,11 @@ impl Slot {
     pub fn bytes(&self) -> u64 {
         self.data_len.unwrap_or(self.len)
     }
+
+    /// Where those bytes are in the shard.
+    pub fn data(&self) -> Range<u64> {
+        self.start..self.start + self.bytes()
+    }
 }
 
 impl Shard {

@@ -1,12 +1,14 @@
 //! `hash`: digests of files, or of tensors.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::Algorithm;
-use crate::check::data::{Reader, Wanted};
+use crate::check::data::{self, Reader, Wanted};
 use crate::error::Result;
 use crate::model::checksums::format_line;
 use crate::model::{DirCache, Discovery, Model};
+use crate::pass::Pass;
 use crate::progress::Observer;
 use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Finding};
@@ -113,17 +115,17 @@ pub fn hash<'a>(
     no_models.chain(models)
 }
 
-fn hash_files(reader: Reader<'_>, hashes: &mut Hashes) -> Result<()> {
-    let mut read = reader.hash_files(hashes.algorithm)?;
-    let files = reader.model.files.iter().enumerate();
-    hashes.files = files
-        .filter_map(|(index, file)| Some((file.path.clone(), read.file_digests.remove(&index)?)))
-        .collect();
+fn hash_files(Reader { fs, observer, model }: Reader<'_>, hashes: &mut Hashes) -> Result<()> {
+    let digests = data::hash_files(Pass::reading(fs, observer, &model.files), hashes.algorithm)?;
     // A file that may not be opened has been reported already.
-    read.unread.retain(|problem| {
-        !hashes.findings.iter().any(|f| (f.code, &f.file) == (problem.code, &problem.file))
-    });
-    hashes.findings.extend(read.unread);
+    let reported: HashSet<_> = hashes.findings.iter().map(|f| (f.code, f.file.clone())).collect();
+    let is_new = |problem: &Finding| !reported.contains(&(problem.code, problem.file.clone()));
+    for (file, digest) in model.files.iter().zip(digests) {
+        match digest {
+            Ok(digest) => hashes.files.push((file.path.clone(), digest)),
+            Err(error) => hashes.findings.extend(error.into_problems().into_iter().filter(is_new)),
+        }
+    }
     Ok(())
 }
 

@@ -16,6 +16,7 @@ mod tests;
 mod verdict;
 mod verify;
 mod verify_data;
+mod verify_options;
 mod write_options;
 mod writing;
 
@@ -30,5 +31,6 @@ pub use merge::{MergeOptions, MergeOutput, merge};
 pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};
 pub use split::{SplitOptions, split};
 pub use verdict::{Check, CheckStatus, Verdict};
-pub use verify::{Depth, VerifyOptions, verify};
+pub use verify::verify;
+pub use verify_options::{Depth, VerifyOptions};
 pub use write_options::WriteOptions;

@@ -1,9 +1,7 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
-use std::path::PathBuf;
-
 use super::verify_data::DataChecks;
-use super::{Verdict, choose};
+use super::{Depth, Verdict, VerifyOptions, choose};
 use crate::check::{self, expect, structure};
 use crate::display::{Count, Size};
 use crate::job::Nearby;
@@ -12,48 +10,6 @@ use crate::model::{Candidate, DirCache, Discovery, Model, ModelKind};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
-
-/// What to verify, and how far.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct VerifyOptions {
-    /// Files, shards, raw parts and folders. Each model among them is verified in turn.
-    pub models: Vec<PathBuf>,
-    /// How much to check.
-    pub depth: Depth,
-    /// Warnings fail a model too.
-    pub strict: bool,
-    /// A model that must hold the same keys and tensors.
-    pub against: Option<PathBuf>,
-    /// The number of tensors that each model must have.
-    pub expect_tensors: Option<u64>,
-    /// Keys, and the values that they must have.
-    pub expect: Vec<(String, String)>,
-    /// A list of SHA-256 checksums, or a llama-gguf-hash manifest.
-    pub checksums: Option<PathBuf>,
-    /// Fail a model unless checksums cover all of it.
-    pub require_checksums: bool,
-}
-
-impl VerifyOptions {
-    /// A full verification of the models that these paths point at.
-    pub fn new(models: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self { models: models.into_iter().map(Into::into).collect(), ..Self::default() }
-    }
-}
-
-/// How much `verify` checks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Depth {
-    /// Headers, sizes, all the data, and checksums.
-    #[default]
-    Full,
-    /// Headers and sizes.
-    Quick,
-    /// That the files are there and match their checksums, whatever they hold.
-    ChecksumsOnly,
-}
 
 /// Verifies each model as the iterator reaches it. A path with no model gets a verdict too.
 ///

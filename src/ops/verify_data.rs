@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Depth, Verdict, VerifyOptions};
 use crate::check::compare::{self, Comparison};
-use crate::check::data::{Outcome, Reader, Wanted, can_scan};
+use crate::check::data::{DataReport, Reader, Vouchers, Wanted, can_scan, compare_with_published};
 use crate::check::manifest;
 use crate::display::{Count, Escaped};
 use crate::model::checksums::{Checksums, Claims, Manifest};
@@ -41,7 +41,7 @@ impl<'m> DataChecks<'m> {
                 .map(|(manifest, _)| manifest.algorithm)
         };
         let wanted = Wanted {
-            scans: self.options.depth == Depth::Full,
+            scan: self.options.depth == Depth::Full,
             checksums: Some(self.checksums).filter(|checksums| checksums.covered() > 0),
             comparison: comparison.as_ref().filter(|_| self.published.is_none()),
             tensor_digests: digest_if(|claims| !claims.tensors.is_empty()),
@@ -57,30 +57,17 @@ impl<'m> DataChecks<'m> {
             findings.extend(manifest::mismatches(model, manifest, claims, &read));
             findings
         });
-        let all_vouched_for =
+        let matches_manifest =
             read.unread.is_empty() && by_manifest.as_ref().is_some_and(Vec::is_empty);
-        let matched: HashSet<&Path> =
-            read.matched_files.iter().map(|&file| &*model.files[file].path).collect();
-        let is_vouched_for = |finding: &Finding| {
-            all_vouched_for || finding.file.as_deref().is_some_and(|file| matched.contains(file))
-        };
-        verdict
-            .findings
-            .retain(|finding| finding.code != Code::LengthUnconfirmed || !is_vouched_for(finding));
+        let vouchers = Vouchers::new(model, self.checksums, &read.matched_files, matches_manifest);
+        verdict.findings.retain(|f| f.code != Code::LengthUnconfirmed || !vouchers.cover(f));
 
         let was_read = read.unread.is_empty() && !shards.is_empty();
         let mut damage = std::mem::take(&mut read.unread);
-        damage.extend(read.damage.drain(..).map(|finding| {
-            match is_vouched_for(&finding) {
-                true => finding
-                    .detail("it matches its checksum, so it was like this when that was made")
-                    .into_warning(),
-                false => finding,
-            }
-        }));
-        if shards.is_empty() && wanted.scans {
+        damage.extend(read.damage.drain(..).map(|finding| vouchers.judge(finding)));
+        if shards.is_empty() && wanted.scan {
             verdict.skipped("data", INCOMPLETE);
-        } else if wanted.scans || !damage.is_empty() {
+        } else if wanted.scan || !damage.is_empty() {
             let passed = self.describe_scan(&shards, damage.is_empty());
             verdict.checked("data", damage, passed);
             verdict.covered_all(
@@ -127,7 +114,7 @@ impl<'m> DataChecks<'m> {
     fn judge_checksums(
         &self,
         verdict: &mut Verdict,
-        read: &Outcome<'_>,
+        read: &DataReport<'_>,
         by_manifest: Option<Vec<Finding>>,
         was_read: bool,
     ) {
@@ -180,7 +167,7 @@ impl<'m> DataChecks<'m> {
         &self,
         verdict: &mut Verdict,
         comparison: Option<&Comparison<'_>>,
-        read: &Outcome<'_>,
+        read: &DataReport<'_>,
         was_read: bool,
     ) {
         let Some(other) = self.against else { return };
@@ -202,8 +189,8 @@ impl<'m> DataChecks<'m> {
         let has_every_tensor =
             comparison.is_some_and(|c| c.counterparts.len() as u64 == other.tensor_count());
         if let Some(checksums) = self.published.as_ref().filter(|_| has_every_tensor && was_read) {
-            findings
-                .extend(self.reader.rebuild(other, checksums).unwrap_or_else(Error::into_problems));
+            let compared = compare_with_published(self.reader, other, checksums);
+            findings.extend(compared.unwrap_or_else(Error::into_problems));
             let files = Count::from(other.files.len()).of(other.kind.noun());
             passed += &format!(": its {files}, rebuilt from these, match the published SHA-256");
         }

@@ -4,6 +4,7 @@
 
 mod buffer;
 mod capabilities;
+pub(crate) mod identity;
 mod joined;
 mod local;
 mod permissions;

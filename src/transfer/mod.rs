@@ -10,7 +10,15 @@ mod cautions;
 mod checksum_file;
 mod commit;
 mod digests;
-mod identity;
+mod identity {
+    pub(crate) use crate::storage::identity::*;
+    pub(super) fn check_inputs(
+        fs: &dyn crate::storage::FileSystem,
+        plan: &crate::plan::Plan<'_>,
+    ) -> crate::error::Result<()> {
+        check_all(fs, plan.inputs.iter().map(|input| (&*input.path, &input.stat)))
+    }
+}
 mod in_place;
 mod ledger;
 mod leftover;
@@ -37,7 +45,6 @@ use crate::storage::{FileSystem, IoMode, LockKind, folder_of};
 use crate::{Code, Error, Finding};
 
 pub(crate) use checksum_file::checksum_list;
-pub(crate) use identity::check_unchanged;
 use ledger::Ledger;
 pub(crate) use pass::Passed;
 use pass::Target;

@@ -185,10 +185,12 @@ impl Pass<'_, '_> {
         }
         // Once doomed, a stream gets no more: its reader must not take it for a whole model.
         let sent = self.stream.as_ref().map_or(Ok(()), |stream| {
-            stream.in_turn(ticket, |writer| match self.is_doomed() {
-                true => Ok(()),
-                false => writer.write_all(&bytes).map_err(stream_failure),
-            })
+            stream
+                .in_turn(ticket, |writer| match self.is_doomed() {
+                    true => Ok(()),
+                    false => writer.write_all(&bytes).map_err(stream_failure),
+                })
+                .map(drop)
         });
         loader.check(chunk, &bytes).and(sent)?;
         drop(bytes);

@@ -173,12 +173,12 @@ fn zeros_in_padding_are_not_data() {
 }
 
 #[test]
-fn where_the_checksum_matches_the_damage_is_the_publishers() {
+fn a_list_that_matches_excuses_a_nan_but_not_a_gap() {
     let (sandbox, mut bytes) = (Sandbox::new(), with_zeros(1000..100_001));
     bytes[2_000_000..][..8].fill(0xFF);
     sandbox.write("m.gguf", &bytes);
     sandbox.write("m.gguf.sha256", sha256(b""));
     assert_eq!(verdict(&sandbox, "m.gguf"), ["not-finite", "zero-run", "checksum-mismatch"]);
     sandbox.write("m.gguf.sha256", sha256(&bytes));
-    assert_eq!(verdict(&sandbox, "m.gguf"), ["warning not-finite", "warning zero-run"]);
+    assert_eq!(verdict(&sandbox, "m.gguf"), ["warning not-finite", "zero-run"]);
 }

@@ -1,12 +1,11 @@
 //! NaN and Inf, in float tensors and in the scales of quantized blocks.
 
-use super::chunks::Chunk;
-use super::{Outcome, Stage, TensorRef};
-use crate::Code;
+use super::shortlist::Shortlist;
 use crate::display::{Count, Escaped};
-use crate::error::Result;
 use crate::format::{Endian, TensorType};
-use crate::model::Model;
+use crate::model::{Model, TensorRef};
+use crate::pass::{Chunk, TensorPart};
+use crate::{Code, Finding};
 
 /// Where a block has numbers that must be finite. One is not if its exponent's bits are all set.
 #[derive(Clone, Copy)]
@@ -59,9 +58,13 @@ pub(crate) fn can_scan(tensor: &TensorRef<'_>) -> bool {
         || tensor.slot.data_len.is_some() && floats_in(tensor.entry.tensor_type()).is_some()
 }
 
+fn block_len(kind: TensorType) -> Option<usize> {
+    Some(kind.row_bytes(kind.block_length()?)? as usize)
+}
+
 /// How many blocks are bad, and the offset of the first.
 fn bad_blocks(bytes: &[u8], kind: TensorType, endian: Endian) -> Option<(usize, usize)> {
-    let block = kind.row_bytes(kind.block_length()?)? as usize;
+    let block = block_len(kind)?;
     let big = endian == Endian::Big;
     // Swapping the mask once spares swapping every value.
     let stored = |mask: u16| if big { mask.swap_bytes() } else { mask };
@@ -114,40 +117,64 @@ fn count(bytes: &[u8], block: usize, is_bad: impl Fn(&[u8]) -> bool) -> Option<(
 
 pub(super) struct FiniteScan<'m> {
     model: &'m Model,
-    /// Each tensor with bad blocks, how many, and where in the shard the first is.
-    found: Vec<(TensorRef<'m>, usize, u64)>,
+    /// The start of a block that the last chunk ended in.
+    partial_block: Vec<u8>,
+    /// How many blocks of the current tensor are bad, and where in the shard the first one is.
+    bad: Option<(usize, u64)>,
+    found: Shortlist<100>,
 }
 
 impl<'m> FiniteScan<'m> {
     pub fn new(model: &'m Model) -> Self {
-        Self { model, found: Vec::new() }
+        Self { model, partial_block: Vec::new(), bad: None, found: Shortlist::default() }
     }
-}
 
-impl<'m> Stage<'m> for FiniteScan<'m> {
-    fn feed(&mut self, chunk: &Chunk<'_, 'm>, bytes: &[u8]) -> Result<()> {
-        for piece in chunk.pieces(bytes).filter(|piece| can_scan(&piece.tensor)) {
-            let TensorRef { entry, shard, slot } = piece.tensor;
-            let endian = shard.header.encoding().endian();
-            let Some((count, first)) = bad_blocks(piece.bytes, entry.tensor_type(), endian) else {
-                continue;
-            };
-            match self.found.last_mut() {
-                Some(last) if std::ptr::eq(last.0.slot, slot) => last.1 += count,
-                _ => self.found.push((piece.tensor, count, piece.start + first as u64)),
+    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+        for part in chunk.tensor_parts(bytes).filter(|part| can_scan(&part.tensor)) {
+            self.scan_part(&part);
+            if part.ends_tensor {
+                self.end_tensor(part.tensor);
             }
         }
-        Ok(())
     }
 
-    fn finish(self: Box<Self>, outcome: &mut Outcome<'m>) {
-        outcome.damage.extend(self.found.iter().map(|&(tensor, count, first)| {
-            let (name, kind) = (Escaped::name(tensor.entry.name()), tensor.entry.tensor_type());
-            let what = if kind.block_length() == Some(1) { "value" } else { "block scale" };
-            let (count, at) =
-                (Count::from(count).of(what), Count(self.model.locate(tensor.shard, first).1));
-            let predicate = format!("has NaN or Inf in {count} of {name} ({kind}), from byte {at}");
-            tensor.fault(self.model, first, Code::NotFinite, predicate)
-        }));
+    /// Ends a shard.
+    pub fn take(&mut self) -> Vec<Finding> {
+        self.found.take("more tensor")
+    }
+
+    fn scan_part(&mut self, &TensorPart { tensor, start, bytes, .. }: &TensorPart<'_, 'm>) {
+        let Some(block_len) = block_len(tensor.entry.tensor_type()) else { return };
+        let mut block = std::mem::take(&mut self.partial_block);
+        let block_start = start - block.len() as u64;
+        let missing = if block.is_empty() { 0 } else { block_len - block.len() };
+        let (rest_of_block, later) = bytes.split_at(missing.min(bytes.len()));
+        block.extend_from_slice(rest_of_block);
+        if block.len() == block_len {
+            self.scan_blocks(tensor, block_start, &block);
+            block.clear();
+        }
+        let (whole_blocks, remainder) = later.split_at(later.len() - later.len() % block_len);
+        self.scan_blocks(tensor, start + rest_of_block.len() as u64, whole_blocks);
+        block.extend_from_slice(remainder);
+        self.partial_block = block;
+    }
+
+    fn scan_blocks(&mut self, tensor: TensorRef<'m>, start: u64, blocks: &[u8]) {
+        let endian = tensor.shard.header.encoding().endian();
+        if let Some((count, first)) = bad_blocks(blocks, tensor.entry.tensor_type(), endian) {
+            self.bad.get_or_insert((0, start + first as u64)).0 += count;
+        }
+    }
+
+    fn end_tensor(&mut self, tensor: TensorRef<'m>) {
+        self.partial_block.clear();
+        let Some((count, first)) = self.bad.take() else { return };
+        let (name, kind) = (Escaped::name(tensor.entry.name()), tensor.entry.tensor_type());
+        let what = if kind.block_length() == Some(1) { "value" } else { "block scale" };
+        let count = Count::from(count).of(what);
+        let at = Count(self.model.locate(tensor.shard, first).1);
+        let predicate = format!("has NaN or Inf in {count} of {name} ({kind}), from byte {at}");
+        self.found.add(tensor.fault(self.model, first, Code::NotFinite, predicate));
     }
 }

@@ -2,88 +2,91 @@
 //! together again from its header and our tensors, and held against its checksum.
 
 use std::collections::HashMap;
-use std::ops::Range;
-use std::sync::Mutex;
 
-use super::Reader;
-use super::pass::with_bytes;
+use super::reader::{Reader, lane_over};
 use crate::display::Escaped;
-use crate::error::Result;
-use crate::model::checksums::{Checker, Checksums};
-use crate::model::{InputFile, Model, Shard, TensorRef};
-use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
-use crate::storage::Buffer;
-use crate::threads::{lock, try_each};
-use crate::transfer::check_unchanged;
+use crate::error::{IoContext, Result};
+use crate::model::checksums::Checksums;
+use crate::model::{Model, Shard, Slot, TensorRef};
+use crate::pass::{ChecksumCheck, Chunk, Pass, Substitute, tensors_in, with_bytes};
+use crate::progress::Phase;
+use crate::storage::{Buffer, IoMode};
 use crate::{Code, Finding};
 
-const CHUNK: u64 = 4 << 20;
+/// Every tensor of `published` must have a counterpart in our model, of the same type and size.
+pub(crate) fn compare_with_published(
+    ours: Reader<'_>,
+    published: &Model,
+    checksums: &Checksums,
+) -> Result<Vec<Finding>> {
+    let tensors = ours.model.placed_tensors().map(|tensor| (tensor.entry.name(), tensor)).collect();
+    let rebuilt = Rebuilt { ours, tensors, published };
+    let pass = Pass {
+        phase: Phase::Comparing,
+        substitute: Some(&rebuilt),
+        fails_as_one: true,
+        ..Pass::reading(ours.fs, ours.observer, &published.files)
+    };
+    let work_on = |shard| ([shard], ChecksumCheck::new(published, checksums, pass.alarm));
+    let mut works: Vec<_> = published.shards.iter().map(|s| work_on((s, 0..s.len))).collect();
+    let lanes = works.iter_mut().map(|(ranges, check)| lane_over(published, ranges, vec![check]));
+    let outcome = pass.run(lanes.collect());
+    ours.check_unchanged(&ours.model.files).and(outcome)?;
 
-impl<'m> Reader<'m> {
-    /// Every tensor of `published` must have a namesake here, of the same type and size.
-    pub fn rebuild(self, published: &Model, checksums: &Checksums) -> Result<Vec<Finding>> {
-        let ours: HashMap<_, _> =
-            self.model.placed_tensors().map(|t| (t.entry.name(), t)).collect();
-        let bytes = published.shards.iter().map(|shard| shard.len).sum();
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(11) + 1;
-        let found = Mutex::new(Vec::new());
-        in_phase(self.observer, Phase::Comparing, bytes, || {
-            try_each(threads, &published.shards, |shard, buffer: &mut Buffer| {
-                let mut checker = Checker::new(published, checksums);
-                checker.start_at(shard.files.start);
-                self.feed_shard(published, shard, &ours, &mut checker, buffer)?;
-                let first = shard.slots.first().map(|slot| shard.header.tensor(slot.tensor).name());
-                let local = first.map_or(&self.model.shards[0], |name| ours[name].shard);
-                let blame = |mismatch| (shard.number, self.blame(local, mismatch));
-                lock(&found).extend(checker.mismatches.into_iter().map(blame));
-                Result::Ok(())
-            })
-        })?;
-        self.model.files.iter().try_for_each(|f| check_unchanged(self.fs, &f.path, &f.stat))?;
-        let mut found = std::mem::take(&mut *lock(&found));
-        found.sort_by_key(|(number, _)| *number);
-        Ok(found.into_iter().map(|(_, finding)| finding).collect())
+    let mut findings = Vec::new();
+    for ([(shard, _)], check) in works {
+        findings.extend(check.checker.mismatches.into_iter().map(|m| rebuilt.blame(shard, m)));
     }
+    Ok(findings)
+}
 
-    fn feed_shard(
-        self,
-        published: &Model,
-        shard: &Shard,
-        ours: &HashMap<&[u8], TensorRef<'_>>,
-        checker: &mut Checker<'_>,
-        buffer: &mut Buffer,
-    ) -> Result<()> {
-        let mut feed = |files: &[InputFile], range: Range<u64>, checker: &mut Checker<'_>| {
-            range.clone().step_by(CHUNK as usize).try_for_each(|at| {
-                stop_if_cancelled(self.observer)?;
-                with_bytes(self.fs, files, at..range.end.min(at + CHUNK), buffer, |bytes| {
-                    checker.update(bytes);
-                    self.observer.on_event(Event::Advanced(bytes.len() as u64));
-                    Ok(())
-                })
-            })
-        };
-        // What lies before the first tensor and after the last is no weights, and mostly nothing.
-        let (theirs, mut at) = (&published.files[shard.files.clone()], shard.header_len());
-        checker.update(shard.header.as_bytes());
-        for slot in shard.slots.iter().filter(|slot| slot.len > 0) {
-            feed(theirs, at..slot.start, checker)?;
-            let twin = ours[shard.header.tensor(slot.tensor).name()];
-            let len = slot.len.min(twin.slot.len);
-            let files = &self.model.files[twin.shard.files.clone()];
-            feed(files, twin.slot.start..twin.slot.start + len, checker)?;
-            for padded in (len..slot.len).step_by(4096) {
-                checker.update(&[0; 4096][..(slot.len - padded).min(4096) as usize]);
-            }
-            at = slot.start + slot.len;
+/// The published files, with our tensors in them.
+struct Rebuilt<'m> {
+    ours: Reader<'m>,
+    tensors: HashMap<&'m [u8], TensorRef<'m>>,
+    published: &'m Model,
+}
+
+impl Substitute for Rebuilt<'_> {
+    fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
+        let (shard, range) = (chunk.shard.expect("the lanes are shards"), chunk.range_in_shard());
+        let index_of = |offset: u64| (offset.clamp(range.start, range.end) - range.start) as usize;
+        into.fill(0);
+        // What lies before the first tensor and after the last is fetched. It is the header, which
+        // has been fetched already, and mostly nothing else.
+        let first_slot = shard.slots.iter().find(|slot| slot.len > 0);
+        let slots_start = first_slot.map_or(shard.len, |slot| slot.start);
+        let slots_end = Slot::last_with_data(&shard.slots).map_or(shard.len, |s| s.start + s.len);
+        for outside in [0..index_of(slots_start), index_of(slots_end)..chunk.len] {
+            let (path, offset) = (&self.published.files[chunk.file].path, outside.start as u64);
+            let source = self.ours.fs.open(path, IoMode::Buffered).or_cannot("open", path)?;
+            source.read_at(chunk.offset + offset, &mut into[outside]).or_cannot("read", path)?;
         }
-        feed(theirs, at..shard.len, checker)
+        // The padding of a tensor that ends in the last chunk may reach into this one.
+        for theirs in tensors_in(shard, range.start.saturating_sub(shard.alignment)..range.end) {
+            let ours = self.tensors[theirs.entry.name()];
+            let len = theirs.slot.len.min(ours.slot.len);
+            let part = index_of(theirs.slot.start)..index_of(theirs.slot.start + len);
+            if !part.is_empty() {
+                let start = ours.slot.start + (range.start + part.start as u64 - theirs.slot.start);
+                let from = start..start + part.len() as u64;
+                let copy = |bytes: &[u8]| into[part].copy_from_slice(bytes);
+                with_bytes(self.ours.fs, (self.ours.model, ours.shard), from, spare, copy)?;
+            }
+        }
+        Ok(())
     }
+}
 
-    fn blame(self, local: &Shard, mismatch: Finding) -> Finding {
-        let theirs = Escaped::path(mismatch.file.as_deref().unwrap_or(&self.model.label));
+impl Rebuilt<'_> {
+    /// Names our file that holds the first tensor of the published shard.
+    fn blame(&self, published: &Shard, mismatch: Finding) -> Finding {
+        let model = self.ours.model;
+        let first = published.slots.first().map(|slot| published.header.tensor(slot.tensor).name());
+        let local = first.map_or(&model.shards[0], |name| self.tensors[name].shard);
+        let theirs = Escaped::path(mismatch.file.as_deref().unwrap_or(&model.label));
         let predicate = format!("has other data than was published in {theirs}");
-        let problem = Finding::about(self.model.path_of(local), Code::ChecksumMismatch, predicate);
+        let problem = Finding::about(model.path_of(local), Code::ChecksumMismatch, predicate);
         Finding { details: mismatch.details, ..problem.hint("download it again") }
     }
 }

@@ -2,68 +2,80 @@
 
 use std::ops::Range;
 
-use super::chunks::{Chunk, Region, data_of};
-use super::{Outcome, Stage, TensorRef};
+use super::shortlist::Shortlist;
 use crate::display::{Count, Escaped, Size};
-use crate::error::Result;
-use crate::model::Model;
+use crate::model::{Model, Shard, TensorRef};
+use crate::pass::{Chunk, tensors_in};
 use crate::{Code, Finding};
 
 const SHORTEST: u64 = 64 << 10;
 /// Weights beside a row of zeros may start or end with a few zero bytes by chance.
 const CHANCE_ZEROS: u64 = 64;
-/// Of each severity, in one shard. A badly broken download has thousands.
+/// This many errors are listed for a shard, and this many warnings. A bad download has thousands.
 const MOST_LISTED: usize = 10;
 
 pub(super) struct ZeroScan<'m> {
     model: &'m Model,
-    /// The run that reaches the end of the last chunk.
-    open: Option<Range<u64>>,
-    /// Warnings, then errors: those listed, and how many more there are.
-    found: [(Vec<Finding>, u64); 2],
+    /// Where in the shard the run starts that reaches the end of the last chunk.
+    open_run_start: Option<u64>,
+    errors: Shortlist<MOST_LISTED>,
+    warnings: Shortlist<MOST_LISTED>,
 }
 
 impl<'m> ZeroScan<'m> {
     pub fn new(model: &'m Model) -> Self {
-        Self { model, open: None, found: Default::default() }
+        let (errors, warnings) = Default::default();
+        Self { model, open_run_start: None, errors, warnings }
     }
 
-    fn judge(&mut self, region: &Region<'m>, run: Range<u64>) {
+    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+        let (Some(shard), base) = (chunk.shard, chunk.shard_offset) else { return };
+        for run in candidate_runs(bytes) {
+            // The first candidate is at the start of the chunk, so it goes on from the open run.
+            let start = self.open_run_start.take().unwrap_or(base + run.start as u64);
+            let end = base + run.end as u64;
+            if run.end == bytes.len() && !chunk.ends_shard() {
+                self.open_run_start = Some(start);
+            } else if end - start >= SHORTEST {
+                self.judge(shard, start..end);
+            }
+        }
+    }
+
+    /// Ends a shard.
+    pub fn take(&mut self) -> Vec<Finding> {
+        [self.errors.take("more run"), self.warnings.take("more run")].concat()
+    }
+
+    fn judge(&mut self, shard: &'m Shard, run: Range<u64>) {
         let overlap = |tensor: &TensorRef<'_>| {
-            let data = data_of(tensor);
+            let data = tensor.slot.data();
             data.start.max(run.start)..data.end.min(run.end)
         };
-        let touched = region.tensors_in(&run);
-        if touched.iter().map(overlap).map(|part| part.end - part.start).sum::<u64>() < SHORTEST {
+        let zeros_in = |tensor: &TensorRef<'_>| overlap(tensor).end - overlap(tensor).start;
+        let touched = || tensors_in(shard, run.clone());
+        let (Some(first), Some(last)) = (touched().next(), touched().last()) else { return };
+        if touched().map(|tensor| zeros_in(&tensor)).sum::<u64>() < SHORTEST {
             return;
         }
-        let (first, last) = (&touched[0], &touched[touched.len() - 1]);
-        let cuts_rows = is_inside_row(first, overlap(first).start, Edge::Start)
-            || is_inside_row(last, overlap(last).end, Edge::End);
-
-        let named = touched
-            .iter()
-            .find(|t| overlap(t).end - overlap(t).start > CHANCE_ZEROS)
-            .unwrap_or(first);
-        let start = overlap(named).start;
-        let (size, name) = (Size(overlap(last).end - start), Escaped::name(named.entry.name()));
-        let at = Count(self.model.locate(named.shard, start).1);
+        let named = touched().find(|tensor| zeros_in(tensor) > CHANCE_ZEROS).unwrap_or(first);
+        let start = overlap(&named).start;
+        let (size, name) = (Size(overlap(&last).end - start), Escaped::name(named.entry.name()));
+        let at = Count(self.model.locate(shard, start).1);
         let predicate = format!("has {size} of zeros from byte {at}, starting in {name}");
         let finding = named.fault(self.model, start, Code::ZeroRun, predicate);
-        let (listed, more) = &mut self.found[usize::from(cuts_rows)];
-        match (listed.len(), cuts_rows) {
-            (MOST_LISTED.., _) => *more += 1,
-            (_, true) => {
-                listed.push(finding.detail("they cut across rows, as a gap in a download does"))
-            }
-            (_, false) => {
-                let remark = match [first, last].iter().all(|tensor| tensor.slot.data_len.is_some())
-                {
-                    true => "they cover whole rows, which padding or a fresh LoRA can explain",
-                    false => "the type is unknown, so there is no telling whether they are damage",
-                };
-                listed.push(finding.detail(remark).into_warning());
-            }
+
+        let cuts_rows = is_inside_row(&first, overlap(&first).start, Edge::Start)
+            || is_inside_row(&last, overlap(&last).end, Edge::End);
+        if cuts_rows {
+            let remark = "they cut across rows, so this looks like an incomplete download";
+            self.errors.add(finding.detail(remark));
+        } else if first.slot.data_len.is_some() && last.slot.data_len.is_some() {
+            let remark = "they cover whole rows, which padding or a fresh LoRA can explain";
+            self.warnings.add(finding.detail(remark).into_warning());
+        } else {
+            let remark = "the type is unknown, so we cannot tell whether they are damage";
+            self.warnings.add(finding.detail(remark).into_warning());
         }
     }
 }
@@ -84,34 +96,6 @@ fn is_inside_row(tensor: &TensorRef<'_>, offset: u64, edge: Edge) -> bool {
         Edge::End => into_row,
     };
     stray_zeros > CHANCE_ZEROS.min(row / 2)
-}
-
-impl<'m> Stage<'m> for ZeroScan<'m> {
-    fn feed(&mut self, chunk: &Chunk<'_, 'm>, bytes: &[u8]) -> Result<()> {
-        let base = chunk.range.start;
-        let is_last = chunk.range.end == chunk.region.range.end;
-        let mut carried = self.open.take();
-        for run in candidate_runs(bytes) {
-            // The first candidate starts the chunk, even if it is empty.
-            let start = carried.take().map_or(base + run.start as u64, |earlier| earlier.start);
-            let whole = start..base + run.end as u64;
-            if run.end == bytes.len() && !is_last {
-                self.open = Some(whole);
-            } else if whole.end - whole.start >= SHORTEST {
-                self.judge(chunk.region, whole);
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, outcome: &mut Outcome<'m>) {
-        for (mut listed, more) in self.found.into_iter().rev() {
-            if let Some(last) = listed.last_mut().filter(|_| more > 0) {
-                last.details.push(format!("and {} like it", Count(more).of("more run")));
-            }
-            outcome.damage.extend(listed);
-        }
-    }
 }
 
 /// The zeros at each end of `bytes`, and every run between that could be long enough. Such a run

@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
+use super::{FileSystem, Stat, if_exists};
 use crate::error::{IoContext, Result};
-use crate::plan::Plan;
-use crate::storage::{FileSystem, Stat, if_exists};
 use crate::{Code, Error, Finding};
 
 /// Whether `now` is the same file as `before`, as far as its file system can tell.
-pub(super) fn is_same_file(
+pub(crate) fn is_same_file(
     fs: &dyn FileSystem,
     path: &Path,
     before: &Stat,
@@ -22,7 +21,7 @@ fn has_stable_inodes(fs: &dyn FileSystem, path: &Path) -> Result<bool> {
 }
 
 /// Whether the times say so. A program can set the time of modification back, but not that of change.
-pub(super) fn is_modified(
+pub(crate) fn is_modified(
     fs: &dyn FileSystem,
     path: &Path,
     before: &Stat,
@@ -34,7 +33,7 @@ pub(super) fn is_modified(
 }
 
 /// How the file has changed, if it has.
-pub(super) fn change_in(
+pub(crate) fn change_in(
     fs: &dyn FileSystem,
     path: &Path,
     before: &Stat,
@@ -62,7 +61,7 @@ pub(crate) fn check_unchanged(fs: &dyn FileSystem, path: &Path, before: &Stat) -
 
 /// Like `check_unchanged`, for a file that was at `path` and is now at `current`. A rename sets the
 /// time of change, so that is left out.
-pub(super) fn check_after_rename(
+pub(crate) fn check_after_rename(
     fs: &dyn FileSystem,
     path: &Path,
     current: &Path,
@@ -82,14 +81,10 @@ fn changed_input(path: &Path, change: &str) -> Finding {
         .hint("wait until nothing else is writing to it, then run this again")
 }
 
-pub(super) fn check_all<'f>(
+pub(crate) fn check_all<'f>(
     fs: &dyn FileSystem,
     files: impl Iterator<Item = (&'f Path, &'f Stat)>,
 ) -> Result<()> {
     let failures = files.filter_map(|(path, before)| check_unchanged(fs, path, before).err());
     Error::unless_empty(failures.flat_map(Error::into_problems).collect())
-}
-
-pub(super) fn check_inputs(fs: &dyn FileSystem, plan: &Plan<'_>) -> Result<()> {
-    check_all(fs, plan.inputs.iter().map(|input| (&*input.path, &input.stat)))
 }

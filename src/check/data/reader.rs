@@ -1,0 +1,177 @@
+//! The passes that only read a model: which lanes they have, and which stages.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::compare_data::DataComparison;
+use super::damage::DamageScan;
+use crate::Finding;
+use crate::check::compare::Comparison;
+use crate::error::Result;
+use crate::hashing::{Algorithm, Hasher};
+use crate::model::checksums::Checksums;
+use crate::model::{InputFile, Model, Shard};
+use crate::pass::{
+    ChecksumCheck, Chunk, FileDigest, Lane, ModelDigest, Pass, Stage, TensorDigests,
+};
+use crate::progress::Observer;
+use crate::storage::{FileSystem, identity};
+
+const CHUNK_LEN: u64 = 4 << 20;
+
+/// What to do in the pass.
+#[derive(Default)]
+pub(crate) struct Wanted<'m> {
+    pub scan: bool,
+    pub checksums: Option<&'m Checksums>,
+    pub comparison: Option<&'m Comparison<'m>>,
+    pub tensor_digests: Option<Algorithm>,
+    /// The digest of all tensors' bytes, end to end in the order of the tables.
+    pub model_digest: Option<Algorithm>,
+}
+
+#[derive(Default)]
+pub(crate) struct DataReport<'m> {
+    /// What the scan found, before any checksum has been taken into account.
+    pub damage: Vec<Finding>,
+    pub checksum_mismatches: Vec<Finding>,
+    /// The indexes of the files that match a checksum.
+    pub matched_files: Vec<usize>,
+    pub differences: Vec<Finding>,
+    /// The files that could not be read to the end. Nothing else is said about them.
+    pub unread: Vec<Finding>,
+    /// The digest of each tensor by its name. Empty tensors have none.
+    pub tensor_digests: HashMap<&'m [u8], Vec<u8>>,
+    pub model_digest: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'m> {
+    pub fs: &'m dyn FileSystem,
+    pub observer: &'m dyn Observer,
+    pub model: &'m Model,
+}
+
+/// The ranges of shards that one lane reads, and its stages.
+#[derive(Default)]
+struct LaneWork<'m> {
+    ranges: Vec<(&'m Shard, Range<u64>)>,
+    scan: Option<DamageScan<'m>>,
+    checksums: Option<ChecksumCheck<'m>>,
+    comparison: Option<DataComparison<'m>>,
+    tensor_digests: Option<TensorDigests<'m>>,
+    model_digest: Option<ModelDigest>,
+}
+
+impl<'m> Reader<'m> {
+    /// `shards` must each be whole and without overlaps. This fails only if it is cancelled.
+    pub fn examine(self, shards: &[&'m Shard], wanted: &Wanted<'m>) -> Result<DataReport<'m>> {
+        let pass = Pass::reading(self.fs, self.observer, &self.model.files);
+        let work_on = |shards: &[&'m Shard]| LaneWork {
+            ranges: shards.iter().map(|&shard| (shard, 0..shard.len)).collect(),
+            scan: wanted.scan.then(|| DamageScan::new(self.model)),
+            checksums: wanted
+                .checksums
+                .map(|sums| ChecksumCheck::new(self.model, sums, pass.alarm)),
+            comparison: wanted.comparison.map(|c| DataComparison::new(self.fs, self.model, c)),
+            tensor_digests: wanted.tensor_digests.map(TensorDigests::new),
+            model_digest: None,
+        };
+        let model_digest = wanted.model_digest.map(|algorithm| ModelDigest(Hasher::new(algorithm)));
+        let is_in_table_order = |shard: &&Shard| shard.slots.is_sorted_by_key(|slot| slot.tensor);
+        let mut works = Vec::new();
+        if model_digest.is_none() {
+            works.extend(shards.chunks(1).map(work_on));
+        } else if shards.iter().all(is_in_table_order) {
+            works.push(LaneWork { model_digest, ..work_on(shards) });
+        } else {
+            // The digest of the model follows the tables, so it needs a read of its own here.
+            let ranges = self.model.placed_tensors().map(|t| (t.shard, t.slot.data())).collect();
+            works.extend(shards.chunks(1).map(work_on));
+            works.push(LaneWork { ranges, model_digest, ..LaneWork::default() });
+        }
+
+        let endings = pass.run(works.iter_mut().map(|work| work.lane(self.model)).collect())?;
+        let mut report = DataReport::default();
+        for (work, ending) in works.into_iter().zip(endings) {
+            let mut shards: Vec<_> = work.ranges.iter().map(|(shard, _)| &shard.files).collect();
+            shards.dedup();
+            let files = shards.into_iter().flat_map(|files| &self.model.files[files.clone()]);
+            match self.check_unchanged(files).and(ending) {
+                Ok(()) => work.add_to(&mut report),
+                Err(error) => report.unread.extend(error.into_problems()),
+            }
+        }
+        Ok(report)
+    }
+
+    /// A change explains a failed read better than the read's own error does.
+    pub(super) fn check_unchanged<'f>(
+        self,
+        files: impl IntoIterator<Item = &'f InputFile>,
+    ) -> Result<()> {
+        identity::check_all(self.fs, files.into_iter().map(|file| (&*file.path, &file.stat)))
+    }
+}
+
+/// The digest of each of the pass's files, or why it could not be read.
+pub(crate) fn hash_files(pass: Pass<'_>, algorithm: Algorithm) -> Result<Vec<Result<Vec<u8>>>> {
+    let mut stages: Vec<_> =
+        pass.files.iter().map(|_| FileDigest(Hasher::new(algorithm))).collect();
+    let lanes = stages.iter_mut().enumerate().map(|(file, stage)| {
+        let bytes = pass.files[file].stat.len;
+        let chunks = Chunk::cut_file(file, 0..bytes, |offset| offset + CHUNK_LEN);
+        Lane { bytes, chunks: Box::new(chunks), stages: vec![stage] }
+    });
+    let endings = pass.run(lanes.collect())?;
+    let digests = stages.iter_mut().zip(pass.files).zip(endings).map(|((stage, file), ending)| {
+        identity::check_unchanged(pass.fs, &file.path, &file.stat).and(ending)?;
+        Ok(stage.0.finish())
+    });
+    Ok(digests.collect())
+}
+
+/// A lane that reads these ranges one after another.
+pub(super) fn lane_over<'s, 'm: 's>(
+    model: &'m Model,
+    ranges: &'s [(&'m Shard, Range<u64>)],
+    stages: Vec<&'s mut dyn Stage<'m>>,
+) -> Lane<'s, 'm> {
+    let chunks = ranges.iter().flat_map(move |(shard, range)| {
+        Chunk::cut_shard(model, shard, range.clone(), |_, offset| offset + CHUNK_LEN)
+    });
+    let bytes = ranges.iter().map(|(_, range)| range.end - range.start).sum();
+    Lane { bytes, chunks: Box::new(chunks), stages }
+}
+
+impl<'m> LaneWork<'m> {
+    fn lane(&mut self, model: &'m Model) -> Lane<'_, 'm> {
+        let stages: Vec<&mut dyn Stage<'m>> = vec![
+            &mut self.scan,
+            &mut self.checksums,
+            &mut self.comparison,
+            &mut self.tensor_digests,
+            &mut self.model_digest,
+        ];
+        lane_over(model, &self.ranges, stages)
+    }
+
+    fn add_to(self, report: &mut DataReport<'m>) {
+        if let Some(scan) = self.scan {
+            report.damage.extend(scan.findings);
+        }
+        if let Some(ChecksumCheck { checker, .. }) = self.checksums {
+            report.matched_files.extend(checker.matched);
+            report.checksum_mismatches.extend(checker.mismatches);
+        }
+        if let Some(mut comparison) = self.comparison {
+            report.differences.extend(comparison.found.take("more tensor"));
+        }
+        if let Some(digests) = self.tensor_digests {
+            report.tensor_digests.extend(digests.finished);
+        }
+        if let Some(mut digest) = self.model_digest {
+            report.model_digest = Some(digest.0.finish());
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A chunk is the range of one file that a thread loads at a time.
+
+use std::ops::Range;
+
+use crate::model::{Model, Shard, TensorRef};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Chunk<'m> {
+    /// The index of the file in the model.
+    pub file: usize,
+    pub offset: u64,
+    pub len: usize,
+    /// `None` if the file is read as plain bytes, whatever it holds.
+    pub shard: Option<&'m Shard>,
+    /// Where the chunk starts in its shard. This differs from `offset` only in raw parts.
+    pub shard_offset: u64,
+}
+
+/// The bytes of one tensor that are in a chunk.
+pub(crate) struct TensorPart<'b, 'm> {
+    pub tensor: TensorRef<'m>,
+    /// Where these bytes start in the shard.
+    pub start: u64,
+    pub bytes: &'b [u8],
+    pub ends_tensor: bool,
+}
+
+impl<'m> Chunk<'m> {
+    /// Cuts a range of one file. `choose_end` says where the chunk that starts at an offset ends.
+    pub fn cut_file(
+        file: usize,
+        mut range: Range<u64>,
+        choose_end: impl Fn(u64) -> u64,
+    ) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            if range.is_empty() {
+                return None;
+            }
+            let offset = range.start;
+            range.start = choose_end(offset).min(range.end);
+            let len = (range.start - offset) as usize;
+            Some(Self { file, offset, len, shard: None, shard_offset: offset })
+        })
+    }
+
+    /// Cuts a range of a shard, which may lie in several files. `choose_end` is also given the file.
+    pub fn cut_shard(
+        model: &'m Model,
+        shard: &'m Shard,
+        range: Range<u64>,
+        choose_end: impl Fn(usize, u64) -> u64 + Copy,
+    ) -> impl Iterator<Item = Self> {
+        let mut next_file_start = 0;
+        shard.files.clone().flat_map(move |file| {
+            let (file_start, len) = (next_file_start, model.files[file].stat.len);
+            next_file_start += len;
+            let in_file = |offset: u64| offset.saturating_sub(file_start).min(len);
+            let range = in_file(range.start)..in_file(range.end);
+            Self::cut_file(file, range, move |offset| choose_end(file, offset)).map(move |chunk| {
+                Self { shard: Some(shard), shard_offset: file_start + chunk.offset, ..chunk }
+            })
+        })
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset + self.len as u64
+    }
+
+    pub fn range_in_shard(&self) -> Range<u64> {
+        self.shard_offset..self.shard_offset + self.len as u64
+    }
+
+    pub fn ends_shard(&self) -> bool {
+        self.shard.is_some_and(|shard| self.range_in_shard().end == shard.len)
+    }
+
+    /// `bytes` are this chunk's. A part may start or end in the middle of a quantized block.
+    pub fn tensor_parts<'b>(self, bytes: &'b [u8]) -> impl Iterator<Item = TensorPart<'b, 'm>> {
+        let tensors = self.shard.map(|shard| tensors_in(shard, self.range_in_shard()));
+        tensors.into_iter().flatten().map(move |tensor| {
+            let (data, chunk) = (tensor.slot.data(), self.range_in_shard());
+            let (start, end) = (data.start.max(chunk.start), data.end.min(chunk.end));
+            let bytes = &bytes[(start - chunk.start) as usize..(end - chunk.start) as usize];
+            TensorPart { tensor, start, bytes, ends_tensor: end == data.end }
+        })
+    }
+}
+
+/// The tensors that have data in this range of a shard, in the order of that data.
+pub(crate) fn tensors_in(shard: &Shard, range: Range<u64>) -> impl Iterator<Item = TensorRef<'_>> {
+    // An empty tensor may point into another's data, so only the starts are known to be sorted.
+    let earlier = shard.slots.partition_point(|slot| slot.start <= range.start);
+    let first = shard.slots[..earlier].iter().rposition(|slot| slot.bytes() > 0).unwrap_or(earlier);
+    (shard.slots[first..].iter())
+        .take_while(move |slot| slot.start < range.end)
+        .filter(move |slot| slot.bytes() > 0 && slot.data().end > range.start)
+        .map(move |slot| TensorRef::new(shard, slot))
+}
