@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use crate::format::{Header, HeaderWriter};
-use crate::job::{Contents, Pieces, Side, reseal};
+use crate::journal::{Contents, reseal};
 use crate::model::checksums::{ChecksumList, Manifest, split_into_lines};
 use crate::model::{Address, MemberName};
+use crate::plan::{Pieces, Side};
 use crate::storage::{Url, is_address};
 
 /// A header that is accepted can be shown, and is written back as it was.
@@ -29,18 +30,20 @@ pub fn journal(bytes: &[u8]) {
     for bytes in [bytes.to_vec(), reseal(bytes)] {
         let contents = Contents::parse(&bytes, Path::new("out/m.journal"), Path::new("/out")).0;
         let Contents::Job(job, progress) = contents else { continue };
-        assert!(job.files.output.iter().all(|file| file.path.parent() == Some(Path::new("out"))));
-        if Pieces::count(&job) > 10_000 {
+        assert!(job.outputs().iter().all(|file| file.path.parent() == Some(Path::new("out"))));
+        if job.plan.piece_count() > 10_000 {
             continue;
         }
-        let pieces = Pieces::of(&job);
-        assert!(job.bytes_done(&progress) <= job.bytes(Side::Output));
+        let pieces = Pieces::of(&job.plan);
+        assert!(progress.bytes_done(&job) <= job.plan.bytes(Side::Output));
         for side in [Side::Input, Side::Output] {
-            for (index, file) in job.files[side].iter().enumerate() {
-                let gaps =
-                    pieces.gaps(side, index, file).into_iter().map(|gap| gap.end - gap.start);
+            for (index, file) in job.plan.files[side].iter().enumerate() {
+                let gaps = pieces
+                    .gaps(side, index, file, 0..file.len)
+                    .into_iter()
+                    .map(|gap| gap.end - gap.start);
                 let data = pieces.bytes(pieces.in_file(side, index).iter().copied());
-                assert_eq!(file.head_len + data + gaps.sum::<u64>(), file.len);
+                assert_eq!(file.header_len + data + gaps.sum::<u64>(), file.len);
             }
         }
     }

@@ -30,7 +30,7 @@ pub mod format;
 #[doc(hidden)]
 pub mod fuzzing;
 mod hashing;
-mod job;
+mod journal;
 mod model;
 pub mod ops;
 mod pass;

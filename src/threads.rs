@@ -84,10 +84,6 @@ impl<T> Turnstile<T> {
         *lock(&self.serving) = None;
         self.moved.notify_all();
     }
-
-    pub fn into_inner(self) -> T {
-        self.guarded.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 /// A panic in one thread ends the run when they are joined; the others need not panic too.

@@ -276,6 +276,14 @@ impl Model {
     }
 }
 
+/// Fails if any of these files has changed since its model was opened.
+pub(crate) fn check_unchanged<'f>(
+    fs: &dyn FileSystem,
+    files: impl IntoIterator<Item = &'f InputFile>,
+) -> crate::error::Result<()> {
+    crate::storage::identity::check_all(fs, files.into_iter().map(|file| (&*file.path, &file.stat)))
+}
+
 pub(crate) fn joined<'a>(
     fs: &'a dyn FileSystem,
     files: impl IntoIterator<Item = &'a InputFile>,

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
-use crate::job::{Nearby, journal_path};
+use crate::journal::{self, Nearby, journal_path};
 use crate::model::{Candidate, DirCache, Discovery, MemberName, Model, remote};
-use crate::storage::{FileSystem, LocalFileSystem, Overlay, if_exists, is_address};
+use crate::storage::{Capabilities, FileSystem, LocalFileSystem, Overlay, if_exists};
 use crate::{Code, Error, Finding};
 
 /// Takes the output from llama-gguf-split's `FIRST OUT` form, if `arguments` are in that form.
@@ -16,7 +16,8 @@ pub fn take_positional_output(arguments: &mut Vec<PathBuf>) -> Option<PathBuf> {
     let [_, second] = &arguments[..] else { return None };
     let is_absent = |path: &Path| matches!(if_exists(LocalFileSystem.stat_link(path)), Ok(None));
     // An unfinished job may have named its output already.
-    let is_free = !is_address(second) && (is_absent(second) || !is_absent(&journal_path(second)));
+    let is_free = Capabilities::of(second).can_change
+        && (is_absent(second) || !is_absent(&journal_path(second)));
     arguments.pop_if(|second| is_free && MemberName::of(second).is_none())
 }
 
@@ -62,7 +63,7 @@ pub(super) fn one_model(
 
 /// For verbs that only read. Not being able to look for jobs is no reason to refuse those.
 pub(super) fn jobs_near(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Nearby {
-    Nearby::search(fs, arguments, Path::new(".")).unwrap_or_default()
+    journal::search(fs, arguments, Path::new(".")).unwrap_or_default()
 }
 
 fn only_candidate(

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use super::resuming::Wish;
-use super::writing::{Destination, Run, is_folder};
+use super::write::{self, Command, Destination, OutputRequest, Planned, Reporter, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
-use crate::job::{Layout, Verb};
+use crate::journal::{Layout, Verb};
+use crate::model::Model;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem, Overlay};
+use crate::storage::{FileSystem, LocalFileSystem};
 use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding, plan};
 
@@ -77,7 +77,7 @@ pub(super) fn merge_on(
     options: &MergeOptions,
     observer: &dyn Observer,
 ) -> Result<WriteReport, Failure<WriteReport>> {
-    let place = |merged_name: &OsStr| match &options.output {
+    let destination = |merged_name: &OsStr| match &options.output {
         MergeOutput::Path(path) if is_folder(fs, path) => {
             Destination { name: path.join(merged_name), may_create_folder: true }
         }
@@ -85,34 +85,36 @@ pub(super) fn merge_on(
         _ => Destination { name: merged_name.into(), may_create_folder: false },
     };
     let is_stream = options.output == MergeOutput::Stdout;
-    let wish = Wish {
+    let output = OutputRequest {
         verb: Verb::Merge,
         layout: Layout { keep_split_keys: options.keep_split_keys, ..Layout::default() },
-        place: if is_stream { None } else { Some(&place) },
+        destination: if is_stream { None } else { Some(&destination) },
         names_output: options.output != MergeOutput::CurrentFolder,
         expect_tensors: options.expect_tensors,
     };
-    let overlay = Overlay::new(fs, observer);
-    Run::new(&overlay, observer, &options.write, tuning, wish).complete(
-        &options.model,
-        |run, model| {
-            let (model, checksums) = run.open(model, true)?;
-            let is_pointless = !run.wish.names_output
-                && model.kind == ModelKind::Single
-                && !model.has_costly_reads();
-            // With no output there is nothing more to check, but a damaged file still says why.
-            if is_pointless && model.is_sound() {
-                let problem =
-                    Finding::about(&model.label, Code::NotSplit, "is a whole model already");
-                return Err(problem
-                    .hint("there is nothing to merge; -o makes a verified copy")
-                    .into());
-            }
-            let to = (!is_stream && !is_pointless).then(|| place(&model.merged_name));
-            let path = to.as_ref().map_or("-".into(), |to| to.name.clone());
-            let plan = (model.is_sound())
-                .then(|| plan::merge(&model, &checksums, path, options.keep_split_keys));
-            run.execute(&model, plan.as_ref(), to.as_ref())
-        },
-    )
+    write::run((fs, observer, tuning), &options.model, &options.write, output, &plan_merge)
+}
+
+fn plan_merge(
+    command: &Command<'_>,
+    reporter: &mut Reporter<'_>,
+    model: &Model,
+) -> Result<Planned, crate::Error> {
+    let output = command.output;
+    if model.kind == ModelKind::Single && !output.names_output && !model.has_costly_reads() {
+        // With no output there is nothing more to check, but a damaged file still says why.
+        if !model.is_sound() {
+            return Ok(Planned { plan: None, destination: None });
+        }
+        let problem = Finding::about(&model.label, Code::NotSplit, "is a whole model already");
+        return Err(problem.hint("there is nothing to merge; -o makes a verified copy").into());
+    }
+    let destination = output.destination.map(|destination| destination(&model.merged_name));
+    if !model.is_sound() {
+        return Ok(Planned { plan: None, destination });
+    }
+    let path = destination.as_ref().map_or("-".into(), |destination| destination.name.clone());
+    let plan =
+        plan::merge(model, path, output.layout.keep_split_keys, command.engine.tuning.chunk as u64);
+    Ok(Planned { plan: plan.map_err(|problem| reporter.note([problem])).ok(), destination })
 }

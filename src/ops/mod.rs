@@ -1,15 +1,10 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
 mod choose;
-mod concluding;
-mod download;
-mod earlier_checks;
-mod finished;
 mod hash;
 mod inspect;
 mod merge;
 mod report;
-mod resuming;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -17,8 +12,8 @@ mod verdict;
 mod verify;
 mod verify_data;
 mod verify_options;
+mod write;
 mod write_options;
-mod writing;
 
 pub use crate::hashing::Algorithm;
 pub use crate::model::{Leftover, ModelKind};

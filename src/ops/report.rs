@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Deletion, Leftover, ModelKind, Space};
 use crate::Finding;
-use crate::job::Job;
+use crate::journal::Job;
 use crate::model::Model;
 
 /// The report of a merge or a split. After a failure it holds as much as was known by then.
@@ -19,6 +19,8 @@ pub struct WriteReport {
     pub outputs: Vec<OutputFile>,
     /// What is known of the inputs' published checksums.
     pub checksums: ChecksumSummary,
+    /// Whether the inputs were scanned for gaps and NaNs. Any damage is among the warnings.
+    pub scanned: bool,
     /// Whether, and how, the outputs were read back and compared.
     pub read_back: Option<ReadBack>,
     /// The list of the outputs' checksums, if one was asked for and is there.
@@ -97,13 +99,13 @@ pub struct ModelSummary {
 impl ModelSummary {
     /// As it was when the job began.
     pub(super) fn of_job(job: &Job) -> Self {
-        let inputs = &job.files.input;
+        let inputs = job.inputs();
         Self {
             path: inputs[0].path.clone(),
-            kind: job.kind,
+            kind: job.plan.kind,
             files: inputs.iter().map(|file| (file.path.clone(), file.len)).collect(),
             expected_files: inputs.len(),
-            tensor_count: job.files.output.iter().map(|file| file.tensor_count).sum(),
+            tensor_count: job.outputs().iter().map(|file| file.tensor_count).sum(),
         }
     }
 

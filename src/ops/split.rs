@@ -6,16 +6,15 @@ use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::resuming::Wish;
-use super::writing::{Destination, Run, is_folder};
+use super::write::{self, Destination, OutputRequest, Planned, is_folder};
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{TensorType, Value};
-use crate::job::{Layout, Verb};
+use crate::journal::{Layout, Verb};
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
 use crate::plan::{self, Rule, Unmet};
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem, Overlay};
+use crate::storage::{FileSystem, LocalFileSystem};
 use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding};
 
@@ -106,27 +105,32 @@ pub(super) fn split_on(
     options: &SplitOptions,
     observer: &dyn Observer,
 ) -> Result<WriteReport, Failure<WriteReport>> {
-    let place = |merged_name: &OsStr| destination(fs, merged_name, options.output.as_deref());
-    let wish = Wish {
+    let destination = |name: &OsStr| destination(fs, name, options.output.as_deref());
+    let output = OutputRequest {
         verb: Verb::Split,
         layout: options.layout(),
-        place: Some(&place),
+        destination: Some(&destination),
         names_output: options.output.is_some(),
         expect_tensors: None,
     };
     let rule = options.rule().map_err(|e| Failure { error: e.into(), report: Box::default() })?;
-    let overlay = Overlay::new(fs, observer);
-    Run::new(&overlay, observer, &options.write, tuning, wish).complete(
+    write::run(
+        (fs, observer, tuning),
         &options.model,
-        |run, model| {
-            let (model, checksums) = run.open(model, false)?;
-            run.note(loader_takes_no_shards(&model));
-            let to = place(&model.merged_name);
-            let shards = model.is_sound().then(|| cut(&model, rule, options.no_tensor_first_split));
-            let shards =
-                shards.and_then(|shards| shards.map_err(|problem| run.note([problem])).ok());
-            let plan = shards.map(|shards| plan::split(&model, &checksums, &to.name, &shards));
-            run.execute(&model, plan.as_ref(), Some(&to))
+        &options.write,
+        output,
+        &|_, reporter, model| {
+            reporter.note(loader_takes_no_shards(model));
+            let (destination, mut plan) = (destination(&model.merged_name), None);
+            if model.is_sound() {
+                plan = cut(model, rule, options.no_tensor_first_split)
+                    .and_then(|shards| {
+                        plan::split(model, &destination.name, &shards, tuning.chunk as u64)
+                    })
+                    .map_err(|problem| reporter.note([problem]))
+                    .ok();
+            }
+            Ok(Planned { plan, destination: Some(destination) })
         },
     )
 }

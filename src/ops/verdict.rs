@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
 /// The result of verifying one model.
@@ -94,7 +95,7 @@ impl Verdict {
         let mut files: Vec<_> = damaged
             .filter_map(|finding| finding.file.as_deref())
             .filter(is_file)
-            .filter(|path| !crate::storage::is_address(path))
+            .filter(|path| Capabilities::of(path).can_change)
             .collect();
         files.sort();
         files.dedup();

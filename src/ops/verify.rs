@@ -4,7 +4,7 @@ use super::verify_data::DataChecks;
 use super::{Depth, Verdict, VerifyOptions, choose};
 use crate::check::{self, expect, structure};
 use crate::display::{Count, Size};
-use crate::job::Nearby;
+use crate::journal::Nearby;
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{Candidate, DirCache, Discovery, Model, ModelKind};
 use crate::progress::Observer;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::IoMode;
 use crate::error::Result;
-use crate::job::Mode;
+use crate::journal::Mode;
 use crate::{Code, Finding};
 
 /// The options of every verb that writes. The default is a verified copy that deletes nothing.
@@ -24,6 +24,8 @@ pub struct WriteOptions {
     pub abort: bool,
     /// Skip the read-back. Published checksums are still checked, and the outputs still synced.
     pub no_verify: bool,
+    /// Skip the scan for gaps and NaNs, which otherwise keeps damaged inputs from being deleted.
+    pub no_scan: bool,
     /// Write the outputs' SHA-256 to a list beside them.
     pub write_checksum: bool,
     /// A list of the inputs' checksums. It outranks those that are found unasked.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::model::{Model, Shard, TensorRef};
+use crate::plan::{Pieces, Side};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Chunk<'m> {
@@ -72,6 +73,24 @@ impl<'m> Chunk<'m> {
 
     pub fn ends_shard(&self) -> bool {
         self.shard.is_some_and(|shard| self.range_in_shard().end == shard.len)
+    }
+
+    /// Each piece of a plan that lies in this chunk of an input, with its share of the chunk's
+    /// `bytes`. The chunk must not end inside a piece.
+    pub fn pieces<'b>(
+        self,
+        pieces: &Pieces,
+        bytes: &'b [u8],
+    ) -> impl Iterator<Item = (usize, &'b [u8])> {
+        pieces
+            .in_range(Side::Input, self.file, self.range())
+            .iter()
+            .map(move |&piece| (piece, &bytes[self.indexes_of(pieces[piece].range(Side::Input))]))
+    }
+
+    /// Where a range of the file, which lies inside this chunk, is in the chunk's bytes.
+    pub fn indexes_of(&self, range: Range<u64>) -> Range<usize> {
+        (range.start - self.offset) as usize..(range.end - self.offset) as usize
     }
 
     /// `bytes` are this chunk's. A part may start or end in the middle of a quantized block.

@@ -2,23 +2,25 @@
 
 use std::path::PathBuf;
 
-use super::outputs::{ALWAYS_FITS, Outputs};
-use super::{Output, Plan, Steps};
+use super::builder::{ALWAYS_FITS, PlanBuilder};
+use super::types::Plan;
+use crate::Finding;
 use crate::format::{HeaderWriter, Value, WriteError};
-use crate::model::checksums::Checksums;
 use crate::model::{Model, ModelKind, SPLIT_COUNT, is_split_key};
 
 /// `model` must be sound.
-pub(crate) fn merge<'m>(
-    model: &'m Model,
-    checksums: &'m Checksums,
+pub(crate) fn merge(
+    model: &Model,
     path: PathBuf,
     keep_split_keys: bool,
-) -> Plan<'m> {
-    // A single file is downloaded as it was published.
-    if model.kind == ModelKind::Parts || model.kind == ModelKind::Single && model.has_costly_reads()
-    {
-        return Plan::new(model, checksums, vec![join(model, path)]);
+    piece_len: u64,
+) -> Result<Plan, Finding> {
+    let mut plan = PlanBuilder::new(model, piece_len);
+    // A single file is downloaded as it was published, so that its checksum stays true.
+    let is_plain_download = model.kind == ModelKind::Single && model.has_costly_reads();
+    if model.kind == ModelKind::Parts || is_plain_download {
+        plan.add_exact_copy(path, &model.shards[0]);
+        return plan.finish();
     }
     let table: Vec<_> = model.placed_tensors().collect();
     // The data stays in the order that it has, even where that is not the table's.
@@ -27,19 +29,9 @@ pub(crate) fn merge<'m>(
         let earlier = data_order.len();
         data_order.extend(shard.slots.iter().map(|slot| earlier + slot.tensor));
     }
-    let mut outputs = Outputs::new(model);
-    outputs.add(path, keys(model, keep_split_keys).expect(ALWAYS_FITS), &table, &data_order);
-    Plan::new(model, checksums, outputs.finish())
-}
-
-/// Concatenation: every byte is kept, whatever it is.
-fn join(model: &Model, path: PathBuf) -> Output<'_> {
-    let whole = &model.shards[0];
-    let mut steps = Steps::new(model);
-    steps.save_header(whole);
-    steps.copy(whole, whole.header_len()..whole.len);
-    let tensors = whole.header.tensors().map(|t| (t, whole.data_start() + t.offset())).collect();
-    Output { tensors, ..steps.into_output(path, whole.header.as_bytes().to_vec()) }
+    plan.add_output(path, keys(model, keep_split_keys).expect(ALWAYS_FITS), &table, &data_order);
+    drop((table, data_order));
+    plan.finish()
 }
 
 fn keys(model: &Model, keep_split_keys: bool) -> Result<HeaderWriter, WriteError> {

@@ -3,44 +3,40 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::Plan;
+use super::builder::{ALWAYS_FITS, PlanBuilder, room_for};
 use super::cuts::{Lengths, Rule, Unmet};
-use super::outputs::{ALWAYS_FITS, Outputs, room_for};
+use super::types::Plan;
+use crate::Finding;
 use crate::format::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, HeaderWriter, Value, WriteError};
-use crate::model::checksums::Checksums;
 use crate::model::{Model, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
 use crate::storage::with_suffix;
 
 /// The tensors of each shard, as indexes in table order. `model` must be sound.
 pub(crate) fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>, Unmet> {
     let header_len =
-        |index| keys_of_shard(model, index, 0).expect(ALWAYS_FITS).finish().len() as u64;
+        |index| keys_of_shard(model, index, 0, 0).expect(ALWAYS_FITS).finish().len() as u64;
     let tensors =
         model.placed_tensors().map(|t| (t.entry.stored_len(), room_for(&t, model.alignment())));
     Lengths::new([0, 1].map(header_len), model.alignment(), tensors).cut(rule, bare_first)
 }
 
 /// `shards` come from [`cut`], and are at most 65,535.
-pub(crate) fn split<'m>(
-    model: &'m Model,
-    checksums: &'m Checksums,
+pub(crate) fn split(
+    model: &Model,
     prefix: &Path,
     shards: &[Range<usize>],
-) -> Plan<'m> {
+    piece_len: u64,
+) -> Result<Plan, Finding> {
     let count = u16::try_from(shards.len()).expect("the number of shards has been checked");
     let table: Vec<_> = model.placed_tensors().collect();
-    let mut outputs = Outputs::new(model);
+    let mut plan = PlanBuilder::new(model, piece_len);
     for (index, tensors) in (0..count).zip(shards) {
-        let keys = keys_of_shard(model, index, count).expect(ALWAYS_FITS);
-        let in_table_order: Vec<_> = (0..tensors.len()).collect();
-        outputs.add(
-            shard_path(prefix, index + 1, count),
-            keys,
-            &table[tensors.clone()],
-            &in_table_order,
-        );
+        let keys = keys_of_shard(model, index, count, table.len()).expect(ALWAYS_FITS);
+        let (path, table) = (shard_path(prefix, index + 1, count), &table[tensors.clone()]);
+        plan.add_output(path, keys, table, &Vec::from_iter(0..table.len()));
     }
-    Plan::new(model, checksums, outputs.finish())
+    drop(table);
+    plan.finish()
 }
 
 fn shard_path(prefix: &Path, number: u16, count: u16) -> PathBuf {
@@ -48,7 +44,12 @@ fn shard_path(prefix: &Path, number: u16, count: u16) -> PathBuf {
 }
 
 /// The split keys have the order and types that llama-gguf-split gives them.
-fn keys_of_shard(model: &Model, index: u16, count: u16) -> Result<HeaderWriter, WriteError> {
+fn keys_of_shard(
+    model: &Model,
+    index: u16,
+    count: u16,
+    all_tensors: usize,
+) -> Result<HeaderWriter, WriteError> {
     let mut writer = HeaderWriter::new(model.shards[0].header.encoding());
     if index == 0 {
         let mut keys = model.keys().into_iter().filter(|key| !is_split_key(key.name()));
@@ -58,7 +59,7 @@ fn keys_of_shard(model: &Model, index: u16, count: u16) -> Result<HeaderWriter, 
         writer.add_key(ALIGNMENT_KEY.as_bytes(), Value::U32(model.alignment() as u32))?;
     }
     writer.add_key(SPLIT_NO.as_bytes(), Value::U16(index))?;
-    writer.add_key(SPLIT_TENSORS.as_bytes(), Value::I32(model.tensor_count() as i32))?;
+    writer.add_key(SPLIT_TENSORS.as_bytes(), Value::I32(all_tensors as i32))?;
     writer.add_key(SPLIT_COUNT.as_bytes(), Value::U16(count))?;
     Ok(writer)
 }

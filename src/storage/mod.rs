@@ -258,8 +258,25 @@ pub(crate) struct Volume {
     /// Files take space in multiples of this.
     pub block: u64,
     /// The longest file that can be written here, and what imposes that.
-    pub longest_file: Option<(u64, &'static str)>,
+    pub longest_file: Option<(u64, SizeLimit)>,
     pub backing: Backing,
+}
+
+/// What limits the length of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(any(not(unix), feature = "portable-io"), allow(dead_code))]
+pub(crate) enum SizeLimit {
+    Fat32,
+    Ulimit,
+}
+
+impl std::fmt::Display for SizeLimit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Fat32 => "FAT32",
+            Self::Ulimit => "ulimit -f",
+        })
+    }
 }
 
 /// What holds a volume's data, where that changes what its free space means.
@@ -280,7 +297,7 @@ pub(crate) enum Backing {
 impl Volume {
     #[cfg_attr(feature = "portable-io", allow(dead_code))]
     fn with_fat32_limit(self, is_fat32: bool) -> Self {
-        let by_format = is_fat32.then_some((u32::MAX.into(), "FAT32"));
+        let by_format = is_fat32.then_some((u32::MAX.into(), SizeLimit::Fat32));
         Self { longest_file: self.longest_file.into_iter().chain(by_format).min(), ..self }
     }
 }
@@ -305,6 +322,10 @@ pub(crate) struct Traits {
     pub held_past_end: u64,
     /// Other machines use it too, so this one cannot tell who has a file open.
     pub is_networked: bool,
+    /// A snapshot may go on holding what is cut from a file.
+    pub has_snapshots: bool,
+    /// It is an overlay, which shows the files of other folders as its own.
+    pub is_layered: bool,
 }
 
 impl Traits {
@@ -319,6 +340,8 @@ impl Traits {
         has_holes: false,
         held_past_end: 0,
         is_networked: false,
+        has_snapshots: false,
+        is_layered: false,
     };
 }
 

@@ -4,13 +4,17 @@ use std::path::Path;
 
 use sha2::Digest;
 
-use super::preflight::output_exists;
-use super::{Delivery, Engine};
+use super::engine::{Engine, output_exists};
+use super::stages::Consumer;
+use crate::check::data::hash_files;
 use crate::error::{IoContext, Result};
-use crate::job::{JobFile, Side, is_remnant_of, partial_path};
+use crate::hashing::Algorithm;
+use crate::journal::{Job, is_remnant_of, partial_path};
+use crate::model::InputFile;
 use crate::model::checksums::{ChecksumList, Sha256, format_line, read_lines};
-use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
-use crate::storage::{Buffer, FileSystem, IoMode, create_verified, if_exists};
+use crate::pass::Pass;
+use crate::progress::Phase;
+use crate::storage::{FileSystem, create_verified, if_exists};
 use crate::{Code, Finding};
 
 /// The list for outputs with these paths and hashes. Names are relative to their folder.
@@ -40,54 +44,69 @@ pub(super) fn check_partial_list<'p>(
     if is_remnant_of(&found, &form) { Ok(()) } else { Err(Finding::in_the_way(&partial).into()) }
 }
 
-impl Delivery<'_> {
-    pub fn write_checksums(&mut self, path: &Path, replace: bool) -> Result<()> {
-        let Engine { fs, observer, .. } = self.engine;
-        // A job that was taken up again has not had the bytes in order.
-        if self.passed.sha256.is_empty() {
-            let hash_all =
-                || self.job.files.output.iter().map(|file| self.hash(file)).collect::<Result<_>>();
-            self.passed.sha256 =
-                in_phase(observer, Phase::Checking, self.job.bytes(Side::Output), hash_all)?;
-        }
-        let paths = self.job.files.output.iter().map(|output| &*output.path);
-        let outputs = paths.zip(self.passed.sha256.iter().copied());
-        if !replace && if_exists(fs.stat(path)).or_cannot("read", path)?.is_some() {
-            let old = match read_lines(fs, path) {
-                Err(problem) if problem.code == Code::BadChecksumList => ChecksumList::default(),
-                lines => ChecksumList::parse(&lines?),
-            };
-            let lists = |(output, sha256)| {
-                [old.look_up(output), old.unnamed(true)].contains(&Ok(Some(sha256)))
-            };
-            if !outputs.clone().all(lists) {
-                return Err(output_exists(path).into());
-            }
-            return self.engine.sync_folder_of(path);
-        }
-        check_partial_list(fs, path, outputs.clone().map(|(output, _)| output))?;
-        let partial = partial_path(path);
-        if_exists(fs.remove(&partial)).or_cannot("remove the leftover", &partial)?;
-        create_verified(fs, &partial, &checksum_list(outputs))?;
-        let renamed = fs.rename(&partial, path, replace).or_cannot("write", path);
-        if renamed.is_err() {
-            // The failure to rename is the one worth reporting.
-            let _ = fs.remove(&partial);
-        }
-        renamed.and_then(|()| self.engine.sync_folder_of(path))
+/// Hashes the outputs while they are written.
+#[derive(Default)]
+pub(super) struct OutputHashes {
+    current: sha2::Sha256,
+    pub finished: Vec<Sha256>,
+}
+
+impl Consumer for OutputHashes {
+    fn consume(&mut self, bytes: &[u8]) -> Result<()> {
+        self.current.update(bytes);
+        Ok(())
     }
 
-    fn hash(&self, JobFile { path, len, .. }: &JobFile) -> Result<Sha256> {
-        let Engine { fs, observer, tuning } = self.engine;
-        let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
-        let (mut hasher, mut buffer) = (sha2::Sha256::new(), Buffer::default());
-        for at in (0..*len).step_by(tuning.chunk) {
-            stop_if_cancelled(observer)?;
-            let len = (len - at).min(tuning.chunk as u64);
-            hasher.update(&*source.window(at, len as usize, &mut buffer).or_cannot("read", path)?);
-            source.forget(at, len);
-            observer.on_event(Event::Advanced(len));
-        }
-        Ok(hasher.finalize().into())
+    fn end_output(&mut self) -> Result<()> {
+        self.finished.push(self.current.finalize_reset().into());
+        Ok(())
     }
+}
+
+/// Hashes finished outputs, for a job that has not had their bytes in order.
+pub(crate) fn hash_outputs(
+    Engine { fs, observer, .. }: Engine<'_>,
+    job: &Job,
+) -> Result<Vec<Sha256>> {
+    let mut files = Vec::new();
+    for output in job.outputs() {
+        let stat = fs.stat(&output.path).or_cannot("read", &output.path)?;
+        files.push(InputFile { path: output.path.clone(), stat, is_link: false });
+    }
+    let pass = Pass { phase: Phase::Checking, ..Pass::reading(fs, observer, &files) };
+    let digests = hash_files(pass, Algorithm::Sha256)?.into_iter();
+    digests.map(|digest| Ok(digest?.try_into().expect("a SHA-256 has 32 bytes"))).collect()
+}
+
+/// `hashes` has one for each output. A list that is there already and says the same is kept.
+pub(crate) fn write_checksum_list(
+    engine: Engine<'_>,
+    job: &Job,
+    hashes: &[Sha256],
+    replace: bool,
+) -> Result<()> {
+    let (fs, path) = (engine.fs, &job.checksum_list_path());
+    let outputs = job.outputs().iter().map(|output| &*output.path).zip(hashes.iter().copied());
+    if !replace && if_exists(fs.stat(path)).or_cannot("read", path)?.is_some() {
+        let old = match read_lines(fs, path) {
+            Err(problem) if problem.code == Code::BadChecksumList => ChecksumList::default(),
+            lines => ChecksumList::parse(&lines?),
+        };
+        let lists =
+            |(output, sha256)| [old.look_up(output), old.unnamed(true)].contains(&Ok(Some(sha256)));
+        if !outputs.clone().all(lists) {
+            return Err(output_exists(path).into());
+        }
+        return engine.sync_folder_of(path);
+    }
+    check_partial_list(fs, path, outputs.clone().map(|(output, _)| output))?;
+    let partial = partial_path(path);
+    if_exists(fs.remove(&partial)).or_cannot("remove the leftover", &partial)?;
+    create_verified(fs, &partial, &checksum_list(outputs))?;
+    if let Err(error) = fs.rename(&partial, path, replace) {
+        // The failure to rename is the one worth reporting.
+        let _ = fs.remove(&partial);
+        return Err(error).or_cannot("write", path);
+    }
+    engine.sync_folder_of(path)
 }

@@ -1,17 +1,17 @@
-//! What follows the commit: the inputs are deleted, here and nowhere else, and the job ends.
+//! Deletes the inputs after the commit. No other code deletes an input.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::space::bytes_freed_by_deleting;
-use super::workspace::lock;
-use super::{Engine, Passed, Workspace, identity};
+use super::engine::Engine;
+use super::preflight::bytes_freed_by_deleting;
+use super::verified::Verified;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::job::{Job, JobFile, Side};
+use crate::journal::{Job, is_text};
 use crate::model::InputFile;
-use crate::plan::Plan;
-use crate::storage::{FileKind, LockKind, Stat, if_exists};
+use crate::plan::PlanFile;
+use crate::storage::{FileKind, LockKind, Stat, folder_of, identity, if_exists};
 use crate::{Code, Error, Finding};
 
 const MOST_OUTPUT_CHECKS: usize = 100_000;
@@ -39,92 +39,32 @@ pub struct Deletion {
     pub has_other_names: bool,
 }
 
-/// The warnings that forbid deleting any input, as errors.
-pub(crate) fn reasons_to_keep_inputs(plan: &Plan<'_>, warnings: &[Finding]) -> Vec<Finding> {
-    let all_vouched_for = plan.checksums.covered() == plan.inputs.len();
-    let reason = |warning: &Finding| {
-        let (predicate, hint) = match warning.code {
-            Code::BytesOmitted => ("has bytes that the output lacks", "see the warning about it"),
-            Code::LengthUnconfirmed if !all_vouched_for => (
-                "may not be whole",
-                "give the published checksums with --checksums, or keep the inputs",
-            ),
-            _ => return None,
-        };
-        let file = warning.file.as_deref().unwrap_or("an input".as_ref());
-        Some(
-            Finding::about(file, warning.code, format!("{predicate}, so no input may be deleted"))
-                .hint(hint),
-        )
-    };
-    warnings.iter().filter_map(reason).collect()
+pub(super) struct Release<'a> {
+    pub engine: Engine<'a>,
+    pub job: &'a Job,
+    /// Each input as it was when the outputs were verified, if it was still there.
+    pub inputs: &'a [Option<Stat>],
+    /// Each output as it was then.
+    pub outputs: Vec<Stat>,
+    /// Whether this job found the outputs, and did not write them.
+    pub were_present: bool,
 }
 
-/// Outputs that are whole and durable under their final names.
-pub(crate) struct Delivery<'a> {
-    pub(super) engine: Engine<'a>,
-    pub job: Job,
-    pub passed: Passed,
-    /// They were there already, and were compared instead of written.
-    pub was_present: bool,
-    /// Whether they were read back. Inputs are released on nothing less.
-    pub verified: bool,
-    /// Each output as it was when found to be right.
-    pub(super) outputs: Vec<Stat>,
-    /// Each input as it was then, if it was still there.
-    pub(super) inputs: Vec<Option<Stat>>,
-    /// `None` if the outputs were there already, and no journal was needed or could be written.
-    pub(super) workspace: Option<Workspace<'a>>,
-}
-
-impl<'a> Delivery<'a> {
-    /// Of a job that has been committed.
-    pub(super) fn of_workspace(
-        workspace: Workspace<'a>,
-        passed: Passed,
-        verified: bool,
-    ) -> Result<Self> {
-        let stat = |&stat: &Option<Stat>| stat.expect("an output that has been named was seen");
-        let inputs = workspace.check_after_commit().map_err(|error| workspace.leave(error))?;
-        Ok(Self {
-            engine: workspace.engine,
-            job: workspace.job.clone(),
-            passed,
-            was_present: false,
-            verified,
-            outputs: workspace.seen.output.iter().map(stat).collect(),
-            inputs,
-            workspace: Some(workspace),
-        })
-    }
-
+impl Release<'_> {
     /// Adds each input to `deleted` as it goes.
-    pub fn release_inputs(&self, deleted: &mut Vec<Deletion>) -> Result<()> {
-        assert!(self.verified, "inputs are released only after a read-back");
-        assert_eq!(self.passed.inputs_matched, self.job.vouched_for, "a checksum went unchecked");
-        assert!(self.passed.omissions.is_empty(), "an input has bytes that no output has");
-        let (fs, files) = (self.engine.fs, &self.job.files);
+    pub fn delete_inputs(&self, _: &Verified, deleted: &mut Vec<Deletion>) -> Result<()> {
+        let fs = self.engine.fs;
         let inputs =
             self.inputs.iter().enumerate().filter_map(|(index, stat)| Some((index, (*stat)?)));
         let inputs: Vec<_> = inputs.collect();
         identity::check_all(
             fs,
-            inputs.iter().map(|(index, stat)| (&*files.input[*index].path, stat)),
+            inputs.iter().map(|(index, stat)| (&*self.job.inputs()[*index].path, stat)),
         )?;
         self.check_outputs(0..self.outputs.len())?;
-        let outputs: HashSet<_> =
-            self.outputs.iter().map(|stat| (stat.device, stat.inode)).collect();
-        if let Some(&(index, _)) =
-            inputs.iter().find(|(_, s)| outputs.contains(&(s.device, s.inode)))
-        {
-            let predicate = "is now an output itself";
-            let problem = Finding::about(&files.input[index].path, Code::OutputIsInput, predicate);
-            return Err(problem
-                .hint("put the file at the output's path, and not a link to it")
-                .into());
-        }
+        self.check_none_is_an_output(&inputs)?;
         // A run that is to delete or replace these outputs needs this lock exclusively.
-        let _lock = lock(fs, &files.output[0].path, LockKind::Shared)?;
+        let _lock = self.engine.lock(&self.job.outputs()[0].path, LockKind::Shared)?;
 
         let (to_check, mut problems) = (self.outputs_to_check(), Vec::new());
         for (index, stat) in inputs {
@@ -139,10 +79,48 @@ impl<'a> Delivery<'a> {
         }
         Error::unless_empty(problems)?;
         // An input that came back after a power cut would have no journal to explain it.
-        self.job.first_in_each_folder().into_iter().try_for_each(|path| {
-            let synced = fs.sync_folder(crate::storage::folder_of(path));
-            if_exists(synced).or_cannot("sync the folder of", path).map(drop)
-        })
+        for path in self.job.first_in_each_folder() {
+            if_exists(fs.sync_folder(folder_of(path))).or_cannot("sync the folder of", path)?;
+        }
+        Ok(())
+    }
+
+    fn check_none_is_an_output(&self, inputs: &[(usize, Stat)]) -> Result<()> {
+        let identities: HashSet<_> =
+            self.outputs.iter().map(|stat| (stat.device, stat.inode)).collect();
+        let by_len: HashMap<_, _> =
+            self.outputs.iter().map(|stat| stat.len).zip(self.job.outputs()).collect();
+        for (index, stat) in inputs {
+            let path = &self.job.inputs()[*index].path;
+            if identities.contains(&(stat.device, stat.inode)) {
+                let problem = Finding::about(path, Code::OutputIsInput, "is now an output itself");
+                return Err(problem
+                    .hint("put the file at the output's path, and not a link to it")
+                    .into());
+            }
+            if let Some(output) = by_len.get(&stat.len).filter(|_| self.were_present)
+                && self.may_be_a_layer_of(path, &output.path)?
+            {
+                let predicate =
+                    format!("may be stored in {}, so that was not deleted", Escaped::path(path));
+                let problem = Finding::about(&output.path, Code::OutputIsInput, predicate).detail(
+                    "it is on an overlay file system, which shows the files of other folders",
+                );
+                return Err(problem
+                    .hint("choose an output that does not exist yet with -o")
+                    .into());
+            }
+        }
+        Ok(())
+    }
+
+    /// An overlay keeps hold of a file in one of its layers. It goes on showing that file while it
+    /// is renamed aside, and even after it has been deleted, until the next mount.
+    fn may_be_a_layer_of(&self, input: &Path, output: &Path) -> Result<bool> {
+        let volume = |path: &Path| self.engine.fs.volume(folder_of(path)).or_cannot("check", path);
+        let real_output = self.engine.fs.canonical(output).or_cannot("check", output)?;
+        let of_output = volume(&real_output)?;
+        Ok(of_output.traits.is_layered && volume(input)?.device != of_output.device)
     }
 
     /// For each input, the outputs to check again just before it is deleted. That is all of them,
@@ -153,7 +131,7 @@ impl<'a> Delivery<'a> {
             return vec![(0..outputs).collect(); inputs];
         }
         let mut to_check = vec![BTreeSet::from([0]); inputs];
-        for span in &self.job.spans {
+        for span in &self.job.plan.spans {
             to_check[span.at.input.file].insert(span.at.output.file);
         }
         to_check
@@ -162,7 +140,7 @@ impl<'a> Delivery<'a> {
     fn check_outputs(&self, outputs: impl IntoIterator<Item = usize>) -> Result<()> {
         let fs = self.engine.fs;
         for index in outputs {
-            let path = &self.job.files.output[index].path;
+            let path = &self.job.outputs()[index].path;
             // A network file system may answer `stat` from its cache, but it asks the server to open.
             let change = match if_exists(fs.read_start(path, 1)).or_cannot("read", path)? {
                 None => Some("was removed"),
@@ -190,7 +168,7 @@ impl<'a> Delivery<'a> {
         stat: Stat,
         outputs: &BTreeSet<usize>,
     ) -> std::result::Result<Deletion, NotDeleted> {
-        let (fs, JobFile { path, len, .. }) = (self.engine.fs, &self.job.files.input[index]);
+        let (fs, PlanFile { path, len, .. }) = (self.engine.fs, &self.job.inputs()[index]);
         let failed = |error| NotDeleted::Failed(Finding::io("delete", path, &error));
         identity::check_unchanged(fs, path, &stat).map_err(NotDeleted::Unsafe)?;
         let is_link = fs.stat_link(path).map_err(failed)?.kind == FileKind::Symlink;
@@ -222,7 +200,7 @@ impl<'a> Delivery<'a> {
     /// length shows it to be another file than any output.
     fn set_aside(&self, index: usize, stat: &Stat) -> Result<Option<PathBuf>> {
         use std::io::ErrorKind::{CrossesDevices, QuotaExceeded, StorageFull, Unsupported};
-        let (fs, path) = (self.engine.fs, &self.job.files.input[index].path);
+        let (fs, path) = (self.engine.fs, &self.job.inputs()[index].path);
         let has_own_length = || self.outputs.iter().all(|output| output.len != stat.len);
         if fs.is_in_lower_layer(path) && has_own_length() {
             return Ok(None);
@@ -245,7 +223,7 @@ impl<'a> Delivery<'a> {
             return error;
         };
         let is_back = |&index: &usize| {
-            let path = &self.job.files.output[index].path;
+            let path = &self.job.outputs()[index].path;
             let now = self.engine.fs.stat(path);
             path == output && now.is_ok_and(|now| now.modified == self.outputs[index].modified)
         };
@@ -257,21 +235,6 @@ impl<'a> Delivery<'a> {
             .detail("it disappears when the input is renamed, so the input was not deleted");
         problem.hint("choose another output with -o").into()
     }
-
-    /// Removes the journal, unless a rerun would need it to get past `outcome`.
-    pub fn end(self, outcome: Result<()>) -> Result<()> {
-        let Some(workspace) = &self.workspace else { return outcome };
-        let Err(error) = outcome else {
-            return workspace.close().map_err(|error| workspace.leave(error));
-        };
-        let is_there = |file: &JobFile| self.engine.fs.stat(&file.path).is_ok();
-        let is_dispensable = !self.job.is_in_place() && self.job.files.input.iter().all(is_there);
-        Err(if is_dispensable && workspace.close().is_ok() {
-            error
-        } else {
-            workspace.leave(error)
-        })
-    }
 }
 
 fn put_back(engine: Engine<'_>, aside: &Path, input: &Path) -> Result<()> {
@@ -282,31 +245,23 @@ fn put_back(engine: Engine<'_>, aside: &Path, input: &Path) -> Result<()> {
     engine.sync_folder_of(input)
 }
 
-impl Workspace<'_> {
-    /// Gives an input its name back if a run was interrupted while it was renamed aside.
-    pub(super) fn put_back_inputs(&mut self) -> Result<()> {
-        for input in self.files(Side::Input).filter(|&input| self.seen.input[input].is_none()) {
-            let aside = self.job.aside_path(input);
-            if if_exists(self.engine.fs.stat_link(&aside)).or_cannot("check", &aside)?.is_some() {
-                put_back(self.engine, &aside, &self.job.files.input[input].path)?;
-            }
+/// Gives an input its name back if a run was interrupted while it was renamed aside.
+pub(super) fn put_back_inputs(engine: Engine<'_>, job: &Job) -> Result<()> {
+    let fs = engine.fs;
+    for (index, input) in job.inputs().iter().enumerate() {
+        let aside = &job.aside_path(index);
+        if if_exists(fs.stat_link(&input.path)).or_cannot("check", &input.path)?.is_some() {
+            continue;
         }
-        self.look()
+        let Some(stat) = if_exists(fs.stat(aside)).or_cannot("check", aside)? else { continue };
+        let has_fitting_len = stat.len == input.len || job.is_in_place() && stat.len < input.len;
+        if stat.kind != FileKind::File || !has_fitting_len {
+            continue;
+        }
+        // A later raw part has no header, so it may start with any bytes.
+        if input.header_len == 0 || !is_text(&fs.read_start(aside, 64).or_cannot("read", aside)?) {
+            put_back(engine, aside, &input.path)?;
+        }
     }
-
-    /// Returns each input as it is now, if nothing else has written to the job's files.
-    fn check_after_commit(&self) -> Result<Vec<Option<Stat>>> {
-        if self.saw_another_writer() {
-            self.read_outputs_again()?;
-        }
-        let mut inputs = self.seen.input.clone();
-        for input in self.files(Side::Input) {
-            if self.job.is_in_place() && inputs[input].is_some() {
-                // This run has cut it, and some file systems settle a file's times only later.
-                inputs[input] = Some(self.check(Side::Input, input)?);
-                self.recheck_input(input)?;
-            }
-        }
-        Ok(inputs)
-    }
+    Ok(())
 }

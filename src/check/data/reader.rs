@@ -10,12 +10,12 @@ use crate::check::compare::Comparison;
 use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
 use crate::model::checksums::Checksums;
-use crate::model::{InputFile, Model, Shard};
+use crate::model::{Model, Shard, check_unchanged};
 use crate::pass::{
     ChecksumCheck, Chunk, FileDigest, Lane, ModelDigest, Pass, Stage, TensorDigests,
 };
 use crate::progress::Observer;
-use crate::storage::{FileSystem, identity};
+use crate::storage::FileSystem;
 
 const CHUNK_LEN: u64 = 4 << 20;
 
@@ -97,20 +97,13 @@ impl<'m> Reader<'m> {
             let mut shards: Vec<_> = work.ranges.iter().map(|(shard, _)| &shard.files).collect();
             shards.dedup();
             let files = shards.into_iter().flat_map(|files| &self.model.files[files.clone()]);
-            match self.check_unchanged(files).and(ending) {
+            // A change explains a failed read better than the read's own error does.
+            match check_unchanged(self.fs, files).and(ending) {
                 Ok(()) => work.add_to(&mut report),
                 Err(error) => report.unread.extend(error.into_problems()),
             }
         }
         Ok(report)
-    }
-
-    /// A change explains a failed read better than the read's own error does.
-    pub(super) fn check_unchanged<'f>(
-        self,
-        files: impl IntoIterator<Item = &'f InputFile>,
-    ) -> Result<()> {
-        identity::check_all(self.fs, files.into_iter().map(|file| (&*file.path, &file.stat)))
     }
 }
 
@@ -125,7 +118,7 @@ pub(crate) fn hash_files(pass: Pass<'_>, algorithm: Algorithm) -> Result<Vec<Res
     });
     let endings = pass.run(lanes.collect())?;
     let digests = stages.iter_mut().zip(pass.files).zip(endings).map(|((stage, file), ending)| {
-        identity::check_unchanged(pass.fs, &file.path, &file.stat).and(ending)?;
+        check_unchanged(pass.fs, [file]).and(ending)?;
         Ok(stage.0.finish())
     });
     Ok(digests.collect())

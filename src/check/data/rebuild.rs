@@ -7,7 +7,7 @@ use super::reader::{Reader, lane_over};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::checksums::Checksums;
-use crate::model::{Model, Shard, Slot, TensorRef};
+use crate::model::{Model, Shard, Slot, TensorRef, check_unchanged};
 use crate::pass::{ChecksumCheck, Chunk, Pass, Substitute, tensors_in, with_bytes};
 use crate::progress::Phase;
 use crate::storage::{Buffer, IoMode};
@@ -31,7 +31,7 @@ pub(crate) fn compare_with_published(
     let mut works: Vec<_> = published.shards.iter().map(|s| work_on((s, 0..s.len))).collect();
     let lanes = works.iter_mut().map(|(ranges, check)| lane_over(published, ranges, vec![check]));
     let outcome = pass.run(lanes.collect());
-    ours.check_unchanged(&ours.model.files).and(outcome)?;
+    check_unchanged(ours.fs, &ours.model.files).and(outcome)?;
 
     let mut findings = Vec::new();
     for ([(shard, _)], check) in works {

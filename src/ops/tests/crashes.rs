@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use super::scenario::{Files, Form, Scenario, Way, files};
 use super::{OLD, every_power_cut, worst_power_cut};
 use crate::Code;
-use crate::job::{Contents, Mode, Stage};
+use crate::journal::{Contents, JobStage, Mode};
 use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
 
 struct Explorer {
@@ -53,7 +53,7 @@ impl Explorer {
 
     fn assert_nothing_passes_for_whole(&self, disk: &Disk) {
         for (path, right) in self.scenario.inputs.iter().chain(&self.scenario.outputs) {
-            for name in [path.clone(), crate::job::partial_path(path)] {
+            for name in [path.clone(), crate::journal::partial_path(path)] {
                 let Some(bytes) = disk.get(&name) else { continue };
                 let looks_whole = bytes.len() == right.len() && bytes.starts_with(b"GGUF");
                 assert!(!looks_whole || bytes == right, "{name:?} is wrong");
@@ -89,7 +89,7 @@ impl Explorer {
         let synced = SimulatedFileSystem::new(disk.after_power_cut(all));
         let contents = journal.and_then(|path| Contents::read(&synced, path).unwrap());
         let is_committed =
-            matches!(contents, Some(Contents::Job(_, p)) if p.stage == Stage::Committed);
+            matches!(contents, Some(Contents::Job(_, p)) if p.stage == JobStage::Committed);
         let when = format!("of {:?}", disk.files());
         let result = self.scenario.run_on(fs, way, &());
         if files(&disk) == self.after {

@@ -8,6 +8,7 @@ use super::{OLD, SHARDS, SUMS, WHOLE, every_power_cut, small_chunks};
 use crate::ops::merge::merge_on;
 use crate::ops::{MergeOptions, MergeOutput, WriteReport};
 use crate::progress::Observer;
+use crate::storage::SizeLimit;
 use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
 use crate::{Code, Error};
 
@@ -289,7 +290,7 @@ fn a_disk_that_fills_before_anything_is_verified_gets_its_space_back() {
 #[test]
 fn a_file_too_large_for_fat32_is_refused_first() {
     let mut disk = disk(Start::NoFolderYet);
-    disk.longest_file = Some((WHOLE.len() as u64 - 1, "FAT32"));
+    disk.longest_file = Some((WHOLE.len() as u64 - 1, SizeLimit::Fat32));
     let (disk, result) = merge_with(disk, &options(Start::NoFolderYet), 1, &());
     let error = result.unwrap_err();
     assert_eq!(error.code(), Code::FileTooLarge);

@@ -31,13 +31,7 @@ const OLD: &[u8] = b"an older model";
 
 /// So that the fixture takes several stretches.
 fn small_chunks(threads: usize) -> Tuning {
-    Tuning {
-        threads,
-        chunk: 4096,
-        chunks_per_stretch: 3,
-        shortest_piece: 1024,
-        ..Tuning::default()
-    }
+    Tuning { threads, chunk: 4096, chunks_per_batch: 3, shortest_piece: 1024, ..Tuning::default() }
 }
 
 /// What may be on the disk if the power goes now.

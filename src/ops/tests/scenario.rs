@@ -11,7 +11,7 @@ use crate::ops::{MergeOptions, MergeOutput, SplitOptions, WriteOptions, WriteRep
 use crate::progress::Observer;
 use crate::storage::simulated::{Disk, SimulatedFileSystem};
 use crate::transfer::Tuning;
-use crate::{Error, job::Mode};
+use crate::{Error, journal::Mode};
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
@@ -131,7 +131,7 @@ impl Scenario {
         let tuning = Tuning {
             threads: self.threads,
             chunk: 128,
-            chunks_per_stretch: 2,
+            chunks_per_batch: 2,
             shortest_piece: 64,
             slack: 48,
             ..Tuning::default()

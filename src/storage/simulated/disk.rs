@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{Fault, SECOND_PATH, first_path};
-use crate::storage::{FileKind, Stat};
+use crate::storage::{FileKind, SizeLimit, Stat};
 
 /// A torn write is kept, lost or spoiled in runs of this many bytes.
 const SECTOR: usize = 32;
@@ -146,7 +146,7 @@ pub(crate) struct Disk {
     pub capacity: Option<u64>,
     pub lacks_holes: bool,
     pub held_past_end: u64,
-    pub longest_file: Option<(u64, &'static str)>,
+    pub longest_file: Option<(u64, SizeLimit)>,
     /// The name of every call so far.
     pub calls: Vec<&'static str>,
     pub(super) writes: usize,

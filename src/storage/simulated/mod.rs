@@ -172,7 +172,7 @@ impl FileSystem for SimulatedFileSystem {
             frees_late: false,
             has_holes: !disk.lacks_holes,
             held_past_end: disk.held_past_end,
-            is_networked: false,
+            ..Traits::UNKNOWN
         };
         let (available, longest_file) = (Some(disk.available()), disk.longest_file);
         Ok(Volume {

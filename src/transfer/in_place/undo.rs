@@ -2,122 +2,143 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Survey;
+use super::drain::Drain;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{Side, Stage};
+use crate::journal::{InputRecord, JobStage};
+use crate::plan::Side;
 use crate::progress::{Phase, in_phase};
 use crate::storage::{FileKind, IoMode, folder_of, if_exists, write_verified};
-use crate::transfer::{Undone, Workspace};
+use crate::transfer::contents::{FileContents, guard_of, magic_len, seal};
+use crate::transfer::engine::Engine;
+use crate::transfer::files::JobFiles;
+use crate::transfer::reserve::release_reserve;
+use crate::transfer::survey::Survey;
+use crate::transfer::workspace::Workspace;
 use crate::{Code, Finding};
 
-impl Workspace<'_> {
-    /// `survey` must show that nothing is lost. Ends the job.
-    pub(in crate::transfer) fn move_back(&mut self, survey: Survey) -> Result<Undone> {
-        let (left_alone, to_fill): (BTreeSet<_>, BTreeSet<_>) = (self.files(Side::Input))
-            .filter(|&input| !survey.is_whole(self, input))
-            .partition(|&input| survey.is_beyond_help(self, input));
-        let guards = &to_fill.iter().map(|&input| self.guard_of(input)).collect() - &left_alone;
-        let mut is_home = survey.holds.input;
-        for &input in &left_alone {
-            self.pieces.in_file(Side::Input, input).iter().for_each(|&piece| is_home[piece] = true);
-        }
+/// What undoing a job did.
+#[derive(Default)]
+pub(crate) struct Undone {
+    /// The inputs that were given their data back.
+    pub restored: Vec<PathBuf>,
+    pub warnings: Vec<Finding>,
+}
 
-        self.release_reserve()?;
-        self.expects_space = true;
-        self.journal.reach(Stage::Undoing)?;
-        for &input in &to_fill {
-            if self.seen.input[input].is_none() {
-                let path = self.path(Side::Input, input);
-                self.recreate_folder(folder_of(&path))?;
-                self.create(Side::Input, input)?.sync().or_cannot("sync", &path)?;
-                self.engine.sync_folder_of(&path)?;
+/// `survey` must show that nothing is lost. This ends the job.
+pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result<Undone> {
+    let (left_alone, to_fill): (BTreeSet<_>, BTreeSet<_>) = (workspace.files.all(Side::Input))
+        .filter(|&input| !survey.is_whole(&workspace.files, input))
+        .partition(|&input| survey.is_beyond_help(workspace, input));
+    let guards =
+        &to_fill.iter().map(|&input| guard_of(&workspace.job.plan, input)).collect() - &left_alone;
+    let mut is_home = survey.holds.input;
+    for &input in &left_alone {
+        workspace
+            .files
+            .pieces
+            .in_file(Side::Input, input)
+            .iter()
+            .for_each(|&piece| is_home[piece] = true);
+    }
+
+    release_reserve(workspace.engine.fs, &workspace.job)?;
+    workspace.journal.reach(JobStage::Undoing)?;
+    let files = &mut workspace.files;
+    to_fill.iter().try_for_each(|&input| create_if_gone(files, input))?;
+    guards.iter().try_for_each(|&input| set_magic(files, input, &[0; MAGIC.len()]))?;
+    to_fill.iter().try_for_each(|&input| restore_header(files, input))?;
+    let bytes = files.pieces.bytes(files.pieces.all().filter(|&piece| !is_home[piece]));
+    in_phase(workspace.engine.observer, Phase::Restoring, bytes, || {
+        let mut drain = Drain::new(Side::Output, &mut is_home, &left_alone);
+        for output in workspace.files.all(Side::Output) {
+            if workspace.files.seen(Side::Output)[output]
+                .is_some_and(|stat| stat.kind == FileKind::File)
+            {
+                drain.empty(workspace, output)?;
             }
         }
-        guards.iter().try_for_each(|&input| self.set_magic(input, &[0; MAGIC.len()]))?;
-        to_fill.iter().try_for_each(|&input| self.restore_head(input))?;
-        let bytes = self.pieces.bytes((0..self.pieces.len()).filter(|&piece| !is_home[piece]));
-        in_phase(self.engine.observer, Phase::Restoring, bytes, || {
-            let is_file = |&output: &usize| {
-                self.seen.output[output].is_some_and(|s| s.kind == FileKind::File)
-            };
-            let outputs: Vec<_> = self.files(Side::Output).filter(is_file).collect();
-            outputs
-                .into_iter()
-                .try_for_each(|output| self.drain(Side::Output, output, &is_home, &left_alone))
-        })?;
-        to_fill.iter().try_for_each(|&input| self.seal(Side::Input, input))?;
-        guards.iter().try_for_each(|&input| self.set_magic(input, &MAGIC))?;
-        let restored = &to_fill | &guards;
-        restored.iter().try_for_each(|&input| self.restore_attributes(input))?;
-        self.discard()?;
-
-        let warning = |&input: &usize| {
-            let predicate = "is gone or changed, though the job had not reached it";
-            let problem = Finding::about(&self.path(Side::Input, input), Code::DataLost, predicate);
-            problem.hint("if you moved it, put it back; if not, download it again").into_warning()
-        };
-        Ok(Undone {
-            restored: restored.iter().map(|&input| self.path(Side::Input, input)).collect(),
-            warnings: left_alone.iter().map(warning).collect(),
-        })
+        Result::Ok(())
+    })?;
+    let files = &mut workspace.files;
+    to_fill.iter().try_for_each(|&input| seal(files, Side::Input, input))?;
+    guards.iter().try_for_each(|&input| set_magic(files, input, &MAGIC))?;
+    let restored = &to_fill | &guards;
+    for &input in &restored {
+        restore_attributes(files, input, &workspace.job.records[input])?;
     }
+    workspace.discard()?;
 
-    fn recreate_folder(&self, folder: &Path) -> Result<()> {
-        let fs = self.engine.fs;
-        if if_exists(fs.stat(folder)).or_cannot("check", folder)?.is_some()
-            || folder.file_name().is_none()
-        {
-            return Ok(());
+    let path_of = |&input: &usize| workspace.files.path(Side::Input, input);
+    let warning = |path: PathBuf| {
+        let predicate = "is gone or changed, though the job had not reached it";
+        let problem = Finding::about(&path, Code::DataLost, predicate);
+        problem.hint("if you moved it, put it back; if not, download it again").into_warning()
+    };
+    Ok(Undone {
+        restored: restored.iter().map(path_of).collect(),
+        warnings: left_alone.iter().map(path_of).map(warning).collect(),
+    })
+}
+
+fn create_if_gone(files: &mut JobFiles<'_>, input: usize) -> Result<()> {
+    if files.seen(Side::Input)[input].is_some() {
+        return Ok(());
+    }
+    let path = files.path(Side::Input, input);
+    recreate_folder(files.engine, folder_of(&path))?;
+    files.create(Side::Input, input)?.sync().or_cannot("sync", &path)?;
+    files.engine.sync_folder_of(&path)
+}
+
+fn recreate_folder(engine: Engine<'_>, folder: &Path) -> Result<()> {
+    let exists = if_exists(engine.fs.stat(folder)).or_cannot("check", folder)?.is_some();
+    if exists || folder.file_name().is_none() {
+        return Ok(());
+    }
+    recreate_folder(engine, folder_of(folder))?;
+    engine.fs.create_folder(folder).or_cannot("create", folder)?;
+    engine.sync_folder_of(folder)
+}
+
+fn set_magic(files: &mut JobFiles<'_>, input: usize, magic: &[u8]) -> Result<()> {
+    let (path, len) = (files.path(Side::Input, input), magic_len(&files.plan, Side::Input, input));
+    write_verified(&*files.open(Side::Input, input, IoMode::Buffered)?, &path, 0, &magic[..len])?;
+    files.refresh(Side::Input, input)
+}
+
+/// This is done before any data, so that the header tells a later run that the file is ours.
+fn restore_header(files: &mut JobFiles<'_>, input: usize) -> Result<()> {
+    let (header, from) =
+        (&files.plan.files.input[input].header, magic_len(&files.plan, Side::Input, input));
+    let is_cut_short = files.len_of(Side::Input, input) < header.len() as u64;
+    if header.len() > from
+        && (is_cut_short || !FileContents::open(files, Side::Input, input)?.has_header()?)
+    {
+        let sink = files.open(Side::Input, input, IoMode::Buffered)?;
+        write_verified(&*sink, &files.path(Side::Input, input), from as u64, &header[from..])?;
+    }
+    files.refresh(Side::Input, input)
+}
+
+fn restore_attributes(files: &JobFiles<'_>, input: usize, record: &InputRecord) -> Result<()> {
+    let (path, sink) =
+        (&files.path(Side::Input, input), files.open(Side::Input, input, IoMode::Buffered)?);
+    // A downloader's record of a checksum holds only for a file that is no newer than the record.
+    if let Some(time) = record.times.modified() {
+        match sink.set_modified(time) {
+            // Only the file's owner may do this.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+            other => other.or_cannot("set the time of", path)?,
         }
-        self.recreate_folder(folder_of(folder))?;
-        fs.create_folder(folder).or_cannot("create", folder)?;
-        self.engine.sync_folder_of(folder)
     }
-
-    fn set_magic(&mut self, input: usize, magic: &[u8]) -> Result<()> {
-        let (path, len) = (self.path(Side::Input, input), self.magic_len(Side::Input, input));
-        write_verified(
-            &*self.open(Side::Input, input, IoMode::Buffered)?,
-            &path,
-            0,
-            &magic[..len],
-        )?;
-        self.refresh(Side::Input, input)
+    // An input that had been deleted was made anew, by this user. A version 1 journal does not have
+    // its permissions, so it keeps those that it was made with.
+    let now = files.seen(Side::Input)[input].and_then(|stat| stat.permissions);
+    if let Some(permissions) = record.permissions.filter(|&recorded| Some(recorded) != now) {
+        sink.set_permissions(permissions).or_cannot("set the permissions of", path)?;
     }
-
-    /// Done before any data, so that the header tells a later run that the file is ours.
-    fn restore_head(&mut self, input: usize) -> Result<()> {
-        let (head, from) = (&self.job.files.input[input].head, self.magic_len(Side::Input, input));
-        let (sink, len) =
-            (self.open(Side::Input, input, IoMode::Buffered)?, self.len_of(Side::Input, input));
-        if head.len() > from
-            && (len < head.len() as u64 || !self.has_head(Side::Input, input, &*sink, len)?)
-        {
-            write_verified(&*sink, &self.path(Side::Input, input), from as u64, &head[from..])?;
-        }
-        self.refresh(Side::Input, input)
-    }
-
-    fn restore_attributes(&self, input: usize) -> Result<()> {
-        let (file, sink) =
-            (&self.job.files.input[input], self.open(Side::Input, input, IoMode::Buffered)?);
-        // A downloader's record of a checksum holds only for a file that is no newer than the record.
-        if let Some(time) = file.times.modified() {
-            match sink.set_modified(time) {
-                // Only its owner may do this.
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-                other => other.or_cannot("set the time of", &file.path)?,
-            }
-        }
-        // An input that had been deleted was made anew, by this user.
-        let now = self.seen.input[input].and_then(|stat| stat.permissions);
-        let recorded = file.permissions.or(self.job.output_permissions());
-        if let Some(permissions) = recorded.filter(|_| recorded != now) {
-            sink.set_permissions(permissions).or_cannot("set the permissions of", &file.path)?;
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -26,6 +26,7 @@ const KINDS: [Traits; 6] = [
     Traits { name: "msdos", stable_inodes: false, ..Traits::UNKNOWN },
     Traits {
         name: "nfs",
+        has_snapshots: true,
         has_holes: true,
         frees_late: true,
         is_networked: true,

@@ -15,7 +15,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Access;
 use crate::storage::permissions::OWNER_ONLY;
-use crate::storage::{Backing, FileKind, Permissions, Stat, Traits, Volume};
+use crate::storage::{Backing, FileKind, Permissions, SizeLimit, Stat, Traits, Volume};
 
 pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
     OsString::from_vec(bytes.into())
@@ -135,7 +135,7 @@ pub(crate) fn posix_volume(path: &Path) -> io::Result<Volume> {
         // Blocks reserved for root are left out, as `df` does: they are not there to be filled.
         available: (counts.f_blocks > 0).then(|| counts.f_bavail.saturating_mul(counts.f_frsize)),
         block: counts.f_frsize,
-        longest_file: getrlimit(Resource::Fsize).current.map(|limit| (limit, "ulimit -f")),
+        longest_file: getrlimit(Resource::Fsize).current.map(|limit| (limit, SizeLimit::Ulimit)),
         backing: Backing::Disk,
     })
 }

@@ -33,20 +33,39 @@ const KINDS: &[(u32, Traits)] = &[
     (0xEF53, Traits { name: "ext4", ..DISK }),
     (0x5846_5342, Traits { name: "xfs", frees_late: true, ..DISK }),
     // btrfs frees an extent only when none of it is in use, and an extent can be this long.
-    (0x9123_683E, Traits { name: "btrfs", frees_late: true, held_past_end: 256 << 20, ..DISK }),
+    (
+        0x9123_683E,
+        Traits {
+            name: "btrfs",
+            has_snapshots: true,
+            frees_late: true,
+            held_past_end: 256 << 20,
+            ..DISK
+        },
+    ),
     (0xF2F5_2010, Traits { name: "f2fs", ..DISK }),
     (0x7366_746E, Traits { name: "ntfs", preallocates: false, has_holes: false, ..DISK }),
     (FAT_MAGIC, Traits { name: "FAT32", ..FAT }),
     (0x2011_BAB0, Traits { name: "exFAT", ..FAT }),
     (TMPFS_MAGIC, Traits { name: "tmpfs", ..MEMORY }),
     // What lies beneath an overlay cannot be seen, and may be memory.
-    (OVERLAY_MAGIC, Traits { name: "overlay", ..MEMORY }),
+    (OVERLAY_MAGIC, Traits { name: "overlay", is_layered: true, ..MEMORY }),
     // ZFS caches mapped data twice, and its fallocate only tests for 110% of the request.
-    (0x2FC1_2FC1, Traits { name: "zfs", frees_late: true, has_holes: true, ..Traits::UNKNOWN }),
+    (
+        0x2FC1_2FC1,
+        Traits {
+            name: "zfs",
+            has_snapshots: true,
+            frees_late: true,
+            has_holes: true,
+            ..Traits::UNKNOWN
+        },
+    ),
     (
         0x6969,
         Traits {
             name: "nfs",
+            has_snapshots: true,
             frees_late: true,
             has_holes: true,
             is_networked: true,
@@ -111,6 +130,7 @@ fn left_in_quota(path: &Path) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::SizeLimit;
 
     #[test]
     fn fat32_files_stop_one_byte_short_of_4_gib() {
@@ -118,8 +138,11 @@ mod tests {
             let volume = Volume { longest_file: own, ..volume(Path::new(".")).unwrap() };
             volume.with_fat32_limit(magic as u32 == FAT_MAGIC).longest_file
         };
-        assert_eq!(limit(None, libc::MSDOS_SUPER_MAGIC), Some(((4 << 30) - 1, "FAT32")));
-        assert_eq!(limit(Some((512, "ulimit")), libc::MSDOS_SUPER_MAGIC), Some((512, "ulimit")));
+        assert_eq!(limit(None, libc::MSDOS_SUPER_MAGIC), Some(((4 << 30) - 1, SizeLimit::Fat32)));
+        assert_eq!(
+            limit(Some((512, SizeLimit::Ulimit)), libc::MSDOS_SUPER_MAGIC),
+            Some((512, SizeLimit::Ulimit))
+        );
         assert_eq!(limit(None, libc::EXT4_SUPER_MAGIC), None);
     }
 }

@@ -1,0 +1,259 @@
+//! The journal file: read, begun, and added to a synced record at a time.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use byteorder::{ByteOrder, LE};
+
+use super::job::Job;
+use super::record::{FRAME_LEN, JobProgress, JobStage, PLAN, Record, frame, next_frame};
+use super::remnant::is_remnant_of;
+use super::{codec, paths};
+use crate::display::Count;
+use crate::error::{IoContext, Result};
+use crate::plan::digest;
+use crate::storage::Permissions;
+use crate::storage::{Buffer, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Stat};
+use crate::storage::{folder_of, if_exists};
+use crate::{Code, Finding};
+
+const SIGNATURE: &[u8; 12] = b"gguf journal";
+const VERSION: u32 = 2;
+const START: usize = SIGNATURE.len() + 4;
+/// Room for the most headers that a set may have, and for the most pieces.
+const LONGEST: u64 = 2 << 30;
+
+/// What a file at a journal's path holds.
+pub(crate) enum Contents {
+    /// Not even a plan: its run was cut off before it made any other file.
+    Nothing,
+    /// Some other program's file.
+    Foreign,
+    /// With the job, if the damage spared that.
+    Damaged(Finding, Option<Box<Job>>),
+    Job(Box<Job>, JobProgress),
+}
+
+impl Contents {
+    /// `None` if there is no such file.
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
+        let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
+            return Ok(None);
+        };
+        let read = |limit| fs.read_start(path, limit).or_cannot("read", path);
+        if stat.kind != FileKind::File || is_foreign(&read(START as u64 + 4)?) {
+            return Ok(Some(Self::Foreign));
+        }
+        let folder = fs.canonical(folder_of(path)).or_cannot("read", path)?;
+        Ok(Some(Self::parse(&read(LONGEST)?, path, &folder).0))
+    }
+
+    /// Also returns where the last good record ends.
+    pub fn parse(bytes: &[u8], path: &Path, real_folder: &Path) -> (Self, usize) {
+        let damage = |at: usize| {
+            Finding::about(
+                path,
+                Code::BadJournal,
+                format!("is damaged at byte {}", Count::from(at)),
+            )
+            .at(at as u64)
+            .detail("nothing was touched; a .partial beside it may hold the only copy of some data")
+            .hint("once `gguf verify` passes the inputs, delete the journal and start again")
+        };
+        let too_new = || {
+            Finding::about(path, Code::BadJournal, "was written by a newer version of gguf")
+                .hint("update gguf to finish or undo its job")
+        };
+        if is_foreign(bytes) {
+            return (Self::Foreign, 0);
+        } else if bytes.len() <= START {
+            return (Self::Nothing, 0);
+        } else if !bytes.starts_with(SIGNATURE) {
+            return (Self::Damaged(damage(0), None), 0);
+        }
+        let version = LE::read_u32(&bytes[SIGNATURE.len()..]);
+        if !(1..=VERSION).contains(&version) {
+            return (Self::Damaged(too_new(), None), 0);
+        }
+        let (job, plan_end) = match next_frame(bytes, START) {
+            Ok(None) => return (Self::Nothing, 0),
+            Ok(Some((PLAN, plan))) => match codec::decode(plan, version, path, real_folder) {
+                Ok(job) => (Box::new(job), START + FRAME_LEN + plan.len()),
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    return (Self::Damaged(too_new(), None), 0);
+                }
+                Err(_) => return (Self::Damaged(damage(START), None), 0),
+            },
+            _ => return (Self::Damaged(damage(START), None), 0),
+        };
+        match JobProgress::replay(&job, bytes, plan_end) {
+            Ok((progress, end)) => (Self::Job(job, progress), end),
+            Err(at) => (Self::Damaged(damage(at), Some(job)), 0),
+        }
+    }
+
+    /// The job, if there is one. A file that cannot be understood is never written over.
+    pub fn into_job(self, path: &Path) -> Result<Option<(Job, JobProgress)>> {
+        match self {
+            Self::Nothing => Ok(None),
+            Self::Job(job, progress) => Ok(Some((*job, progress))),
+            Self::Damaged(problem, _) => Err(problem.into()),
+            Self::Foreign => Err(Finding::in_the_way(path).into()),
+        }
+    }
+}
+
+/// The same records, each with the checksum that its content calls for.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn reseal(journal: &[u8]) -> Vec<u8> {
+    let mut sealed = journal[..journal.len().min(START)].to_vec();
+    while let Some((kind, content, _)) = super::record::frame_at(journal, sealed.len()) {
+        sealed.extend(frame(kind, content, sealed.len()));
+    }
+    sealed
+}
+
+/// The signature is synced alone, so a longer file that has neither it nor a plan is not ours.
+fn is_foreign(start: &[u8]) -> bool {
+    if start.starts_with(SIGNATURE) {
+        false
+    } else if start.len() <= START {
+        !is_remnant_of(start, &first_bytes())
+    } else {
+        !start[START..].starts_with(b"recP")
+    }
+}
+
+fn first_bytes() -> Vec<u8> {
+    [SIGNATURE, &VERSION.to_le_bytes()[..]].concat()
+}
+
+/// A journal that this run has locked.
+pub(crate) struct Journal {
+    path: PathBuf,
+    /// When it was opened.
+    pub stat: Stat,
+    sink: Box<dyn Sink>,
+    /// Where the next record goes.
+    end: usize,
+    has_torn_end: bool,
+    /// After a failed write or sync, nothing about the file's end is certain.
+    has_failed: bool,
+    pub progress: JobProgress,
+    _lock: Option<Lock>,
+}
+
+impl Journal {
+    /// Locks the journal, and reads its job if it has one.
+    pub fn open(fs: &dyn FileSystem, path: &Path, how: LockKind) -> Result<(Self, Option<Job>)> {
+        let lock = match fs.lock(path, how) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(Finding::locked(path).into());
+            }
+            other => other.or_cannot("open", path)?,
+        };
+        match Self::read_locked(fs, path) {
+            Ok((journal, job)) => Ok((Self { _lock: Some(lock), ..journal }, job)),
+            Err(error) => {
+                // The lock made this file, and it will not be used.
+                if how == LockKind::Creating && fs.stat(path).is_ok_and(|stat| stat.len == 0) {
+                    let _ = fs.remove(path);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn read_locked(fs: &dyn FileSystem, path: &Path) -> Result<(Self, Option<Job>)> {
+        let sink = fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("open", path)?;
+        let stat = fs.stat(path).or_cannot("read", path)?;
+        let folder = fs.canonical(folder_of(path)).or_cannot("read", path)?;
+        let (len, mut buffer) = (stat.len.min(LONGEST) as usize, Buffer::default());
+        // A record whose sync failed may be in the cache and not on the disk.
+        let bytes = match len {
+            0 => Ok(&[][..]),
+            _ => sink.sync().and_then(|()| sink.read_back(0, len, &mut buffer)),
+        };
+        let bytes = bytes.or_cannot("read", path)?;
+        let (contents, end) = Contents::parse(bytes, path, &folder);
+        let (job, progress) = contents.into_job(path)?.unzip();
+        let (path, progress) = (path.to_owned(), progress.unwrap_or_default());
+        let (has_torn_end, has_failed) = (end < len, false);
+        Ok((Self { path, stat, sink, end, has_torn_end, has_failed, progress, _lock: None }, job))
+    }
+
+    /// About the most that this job's journal will take, without its `Moved` records.
+    pub fn len_for(job: &Job) -> u64 {
+        let inputs = job.inputs().iter().map(|file| file.path.clone());
+        let list = job.request.checks.checksum_list.as_deref();
+        let plan = codec::encode(job, &inputs.collect::<Vec<_>>(), list).len() as u64;
+        let (pieces, frame) = (job.plan.piece_count(), FRAME_LEN as u64);
+        let ways_up = job.inputs().len() as u64 * 64;
+        START as u64 + plan + ways_up + pieces * (Record::LEN_PER_DIGEST + frame) + 4 * frame
+    }
+
+    /// Makes this the journal of a new job, whatever it held.
+    pub fn begin(&mut self, fs: &dyn FileSystem, job: &mut Job) -> Result<()> {
+        let real = |path: &Path| paths::absolute(fs, path).or_cannot("read", path);
+        let folder = fs.canonical(job.folder()).or_cannot("read", job.folder())?;
+        let ways = job.inputs().iter().map(|file| Ok(paths::relative(&folder, &real(&file.path)?)));
+        let list = job.request.checks.checksum_list.as_deref().map(real).transpose()?;
+        let list = list.map(|list| paths::relative(&folder, &list));
+        let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?, list.as_deref());
+        if codec::decode(&plan, VERSION, &self.path, &folder).is_err() {
+            let problem =
+                Finding::about(&self.path, Code::LimitExceeded, "cannot hold so large a job");
+            return Err(problem.hint("-o - writes a model without a journal").into());
+        }
+        job.id = digest(&plan);
+        self.clear();
+        // The plan may hold the inputs' headers.
+        if let Some(permissions) =
+            Permissions::strictest(job.records.iter().filter_map(|record| record.permissions))
+        {
+            self.sink
+                .set_permissions(permissions)
+                .or_cannot("set the permissions of", &self.path)?;
+        }
+        self.write(&first_bytes())?;
+        self.write(&frame(PLAN, &plan, self.end))
+    }
+
+    /// Forgets the job. The file is emptied when the next is begun.
+    pub fn clear(&mut self) {
+        self.has_torn_end |= self.end > 0;
+        (self.end, self.progress) = (0, JobProgress::default());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.end == 0
+    }
+
+    pub fn append(&mut self, record: Record) -> Result<()> {
+        let (kind, content) = record.encode();
+        self.write(&frame(kind, &content, self.end))?;
+        self.progress.add(record);
+        Ok(())
+    }
+
+    /// Recorded twice, as damage to a last record cannot be told from a torn write.
+    pub fn reach(&mut self, stage: JobStage) -> Result<()> {
+        while self.progress.stage != stage || self.progress.stage_records < 2 {
+            self.append(Record::Reached(stage))?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let (sink, path, at) = (&self.sink, &self.path, self.end as u64);
+        if std::mem::replace(&mut self.has_failed, true) {
+            return Err(io::Error::other("an earlier write failed")).or_cannot("write", path);
+        }
+        if std::mem::take(&mut self.has_torn_end) {
+            sink.set_len(at).and_then(|()| sink.sync()).or_cannot("write", path)?;
+        }
+        crate::storage::write_verified(&**sink, path, at, bytes)?;
+        (self.end, self.has_failed) = (self.end + bytes.len(), false);
+        Ok(())
+    }
+}

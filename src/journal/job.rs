@@ -1,0 +1,161 @@
+//! A job is a plan, with all else that a later run needs in order to finish or undo it.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::paths::{pointer_path, with_short_stem};
+use super::request::{JobRequest, Mode, RecordedChecksum};
+use crate::model::Model;
+use crate::model::checksums::Checksums;
+use crate::plan::{Digest, Plan, PlanFile};
+use crate::storage::{Permissions, Stat, folder_of};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Job {
+    /// The digest of the journal's first record, which holds the inputs' times. It is 0 until then.
+    pub id: Digest,
+    /// The path of `NAME.journal`, in the outputs' folder.
+    pub journal: PathBuf,
+    pub request: JobRequest,
+    pub plan: Arc<Plan>,
+    /// There is one record for each input of the plan.
+    pub records: Vec<InputRecord>,
+    pub merged_name: OsString,
+    /// How many inputs must match a published checksum before any is released.
+    pub vouched_for: usize,
+    /// The checksum of the file that raw parts were cut from.
+    pub joined_checksum: Option<RecordedChecksum>,
+    /// Whether the job scans its inputs for damage. A job with a version 1 journal did not.
+    pub has_scan: bool,
+    /// How many folders, from the outputs' upwards, were made for this job.
+    pub new_folders: usize,
+    /// The pointer that stayed behind when the inputs were moved. The journal does not store this.
+    pub former_pointer: Option<PathBuf>,
+}
+
+/// What was known about an input when the job began. A version 1 journal has only the times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct InputRecord {
+    pub times: Times,
+    pub checksum: Option<RecordedChecksum>,
+    pub permissions: Option<Permissions>,
+}
+
+/// Nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Times {
+    pub modified: i128,
+    pub changed: i128,
+}
+
+impl Times {
+    pub fn of(stat: &Stat) -> Self {
+        let since = stat.modified.duration_since(SystemTime::UNIX_EPOCH);
+        let modified =
+            since.map_or_else(|e| -(e.duration().as_nanos() as i128), |d| d.as_nanos() as i128);
+        Self { modified, changed: stat.changed }
+    }
+
+    pub fn modified(&self) -> Option<SystemTime> {
+        let since = Duration::from_nanos(self.modified.try_into().ok()?);
+        SystemTime::UNIX_EPOCH.checked_add(since)
+    }
+}
+
+impl Job {
+    pub fn new(
+        model: &Model,
+        checksums: &Checksums,
+        plan: Arc<Plan>,
+        request: JobRequest,
+        journal: PathBuf,
+    ) -> Self {
+        let records =
+            model.files.iter().zip(&checksums.per_file).map(|(file, checksum)| InputRecord {
+                times: Times::of(&file.stat),
+                checksum: checksum.as_ref().map(RecordedChecksum::of),
+                permissions: file.stat.permissions,
+            });
+        Self {
+            id: 0,
+            journal,
+            has_scan: !request.checks.skips_scan,
+            request,
+            plan,
+            records: records.collect(),
+            merged_name: model.merged_name.clone(),
+            vouched_for: checksums.covered(),
+            joined_checksum: checksums.joined.as_ref().map(RecordedChecksum::of),
+            new_folders: 0,
+            former_pointer: None,
+        }
+    }
+
+    pub fn inputs(&self) -> &[PlanFile] {
+        &self.plan.files.input
+    }
+
+    pub fn outputs(&self) -> &[PlanFile] {
+        &self.plan.files.output
+    }
+
+    /// Tells the job that its inputs have other paths now.
+    pub fn move_inputs(&mut self, mut new_path: impl FnMut(&Path) -> PathBuf) {
+        for file in &mut Arc::make_mut(&mut self.plan).files.input {
+            file.path = new_path(&file.path);
+        }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.request.mode == Mode::InPlace
+    }
+
+    pub fn releases_inputs(&self) -> bool {
+        self.request.mode != Mode::Keep
+    }
+
+    pub fn folder(&self) -> &Path {
+        folder_of(&self.journal)
+    }
+
+    /// Whether both hold their inputs against the same checksums.
+    pub fn has_checksums_of(&self, other: &Job) -> bool {
+        let mut pairs = self.records.iter().zip(&other.records);
+        (self.vouched_for, self.joined_checksum) == (other.vouched_for, other.joined_checksum)
+            && pairs.all(|(ours, theirs)| ours.checksum == theirs.checksum)
+    }
+
+    /// The name that an input has in the moment before it is deleted.
+    pub fn aside_path(&self, input: usize) -> PathBuf {
+        with_short_stem(&self.inputs()[input].path, &format!(".aside-{}", input + 1))
+    }
+
+    /// This file holds space that is given up when an in-place job is undone.
+    pub fn reserve_path(&self) -> PathBuf {
+        self.journal.with_extension("reserve")
+    }
+
+    /// This is where the outputs' checksums go, if they are asked for.
+    pub fn checksum_list_path(&self) -> PathBuf {
+        self.journal.with_extension("sha256")
+    }
+
+    /// The first input in each folder that has any.
+    pub fn first_in_each_folder(&self) -> Vec<&Path> {
+        let mut seen = HashSet::new();
+        let paths = self.inputs().iter().map(|file| &*file.path);
+        paths.filter(|path| seen.insert(folder_of(path))).collect()
+    }
+
+    /// The files that lead from the inputs' folders to the journal. A job that keeps its inputs
+    /// writes nothing beside them.
+    pub fn pointers(&self) -> Vec<PathBuf> {
+        if !self.releases_inputs() {
+            return Vec::new();
+        }
+        self.first_in_each_folder().into_iter().map(pointer_path).collect()
+    }
+}

@@ -1,0 +1,198 @@
+//! A journal's records: their framing, and the progress that they add up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use byteorder::{LE, ReadBytesExt};
+
+use super::job::Job;
+use crate::plan::{Digest, Pieces, Position, Side, Span, digest};
+
+const MARKER: &[u8; 3] = b"rec";
+/// The marker, the kind and the length before the content, and the checksum after it.
+pub(super) const FRAME_LEN: usize = 3 + 1 + 8 + 16;
+pub(super) const PLAN: u8 = b'P';
+
+/// Whatever follows the plan.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Record {
+    /// What these pieces hash to. In a copy, they have also been written, synced and read back.
+    Digests(Vec<(usize, Digest)>),
+    /// What was downloaded of this input may be wrong or out of date, so it is fetched again.
+    Doubted(usize),
+    /// The outputs hold all of this input from `len` on, and it is about to be cut there.
+    Moved {
+        input: usize,
+        len: u64,
+    },
+    Reached(JobStage),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum JobStage {
+    #[default]
+    Writing,
+    /// The data is on its way back into the inputs.
+    Undoing,
+    /// The outputs are complete and verified. There is no way back.
+    Committed,
+}
+
+impl Record {
+    pub const MOVED_LEN: u64 = FRAME_LEN as u64 + 16;
+    pub const LEN_PER_DIGEST: u64 = 24;
+
+    pub(super) fn encode(&self) -> (u8, Vec<u8>) {
+        let number = |number: &usize| (*number as u64).to_le_bytes();
+        match self {
+            Self::Digests(digests) => {
+                let entry = |(piece, digest): &(usize, Digest)| {
+                    number(piece).into_iter().chain(digest.to_le_bytes())
+                };
+                (b'D', digests.iter().flat_map(entry).collect())
+            }
+            Self::Doubted(input) => (b'T', number(input).into()),
+            Self::Moved { input, len } => (b'M', [number(input), len.to_le_bytes()].concat()),
+            Self::Reached(JobStage::Undoing) => (b'A', Vec::new()),
+            Self::Reached(JobStage::Committed) => (b'C', Vec::new()),
+            Self::Reached(JobStage::Writing) => {
+                unreachable!("a job starts there, and never returns")
+            }
+        }
+    }
+
+    fn decode(kind: u8, mut content: &[u8], limits: &Limits) -> Option<Self> {
+        let below = |content: &mut &[u8], limit: u64| {
+            content.read_u64::<LE>().ok().filter(|&number| number < limit).map(|n| n as usize)
+        };
+        let record = match kind {
+            b'D' => {
+                let mut digests = Vec::new();
+                while !content.is_empty() {
+                    let piece = below(&mut content, limits.pieces)?;
+                    digests.push((piece, content.read_u128::<LE>().ok()?));
+                }
+                Self::Digests(digests)
+            }
+            b'T' => Self::Doubted(below(&mut content, limits.inputs)?),
+            b'M' => {
+                let input = below(&mut content, limits.inputs)?;
+                Self::Moved { input, len: content.read_u64::<LE>().ok()? }
+            }
+            b'A' => Self::Reached(JobStage::Undoing),
+            b'C' => Self::Reached(JobStage::Committed),
+            _ => return None,
+        };
+        content.is_empty().then_some(record)
+    }
+}
+
+struct Limits {
+    pieces: u64,
+    inputs: u64,
+}
+
+/// What the records after the plan add up to.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct JobProgress {
+    pub stage: JobStage,
+    /// How many records in a row give that stage.
+    pub(super) stage_records: usize,
+    pub digests: BTreeMap<usize, Digest>,
+    pub doubted: BTreeSet<usize>,
+    /// By input: from where on the outputs hold it.
+    pub moved_from: BTreeMap<usize, u64>,
+}
+
+impl JobProgress {
+    /// Whether the journal says that an output holds this piece of an in-place job.
+    pub fn has_moved(&self, piece: &Span) -> bool {
+        let Position { file, offset } = piece.at.input;
+        self.moved_from.get(&file).is_some_and(|&from| from <= offset)
+    }
+
+    /// Whether the journal has a digest for every piece of the job.
+    pub fn has_every_digest(&self, job: &Job) -> bool {
+        self.digests.len() as u64 == job.plan.piece_count()
+    }
+
+    /// How much of the outputs the journal says is written and verified.
+    pub fn bytes_done(&self, job: &Job) -> u64 {
+        if self.stage == JobStage::Committed {
+            return job.plan.bytes(Side::Output);
+        }
+        let pieces = Pieces::of(&job.plan);
+        if job.is_in_place() {
+            pieces.bytes(pieces.all().filter(|&piece| self.has_moved(&pieces[piece])))
+        } else {
+            pieces.output_bytes(self.digests.keys().copied())
+        }
+    }
+
+    pub(super) fn add(&mut self, record: Record) {
+        match record {
+            Record::Digests(digests) => self.digests.extend(digests),
+            Record::Doubted(input) => drop(self.doubted.insert(input)),
+            Record::Moved { input, len } => {
+                let from = self.moved_from.entry(input).or_insert(len);
+                *from = len.min(*from);
+            }
+            Record::Reached(stage) => {
+                self.stage_records = if stage == self.stage { self.stage_records + 1 } else { 1 };
+                self.stage = stage;
+            }
+        }
+    }
+
+    /// Adds up the records from `at`, and returns where they end. The error is where damage is.
+    pub(super) fn replay(job: &Job, journal: &[u8], mut at: usize) -> Result<(Self, usize), usize> {
+        let limits = Limits { pieces: job.plan.piece_count(), inputs: job.inputs().len() as u64 };
+        let mut progress = Self::default();
+        while let Some((kind, content)) = next_frame(journal, at)? {
+            progress.add(Record::decode(kind, content, &limits).ok_or(at)?);
+            at += FRAME_LEN + content.len();
+        }
+        let has_begun = progress.stage == JobStage::Committed || !progress.moved_from.is_empty();
+        if has_begun && !progress.has_every_digest(job) {
+            return Err(at);
+        }
+        Ok((progress, at))
+    }
+}
+
+/// The checksum covers the record's place too, so that one which has been shifted does not count.
+fn checksum(framed: &[u8], at: usize) -> [u8; 16] {
+    (digest(framed) ^ at as u128).to_le_bytes()
+}
+
+pub(super) fn frame(kind: u8, content: &[u8], at: usize) -> Vec<u8> {
+    let mut bytes = [MARKER, &[kind][..], &(content.len() as u64).to_le_bytes(), content].concat();
+    bytes.extend(checksum(&bytes, at));
+    bytes
+}
+
+/// The kind and content of a record that is framed right, and whether its checksum is.
+pub(super) fn frame_at(journal: &[u8], at: usize) -> Option<(u8, &[u8], impl Fn() -> bool)> {
+    let mut rest = journal.get(at..)?.strip_prefix(MARKER)?;
+    let (kind, len) = (rest.read_u8().ok()?, usize::try_from(rest.read_u64::<LE>().ok()?).ok()?);
+    let (content, rest) = rest.split_at_checked(len)?;
+    let (framed, stored) = (&journal[at..journal.len() - rest.len()], rest.first_chunk()?);
+    Some((kind, content, move || checksum(framed, at) == *stored))
+}
+
+/// `None` at the end, or at a torn last record. Each record is synced before the next is written,
+/// so a bad one with a good one after it is damage, and an error.
+pub(super) fn next_frame(journal: &[u8], at: usize) -> Result<Option<(u8, &[u8])>, usize> {
+    // Real damage is followed by a good record at once. Only a made-up file has many near misses.
+    const MOST_TRIES: usize = 16;
+    if let Some((kind, content, is_intact)) = frame_at(journal, at)
+        && is_intact()
+    {
+        return Ok(Some((kind, content)));
+    }
+    let mut later =
+        (at + 1..journal.len()).filter_map(|later| frame_at(journal, later)).enumerate();
+    match later.any(|(tries, (_, _, is_intact))| tries == MOST_TRIES || is_intact()) {
+        true => Err(at),
+        false => Ok(None),
+    }
+}

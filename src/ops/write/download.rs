@@ -1,0 +1,90 @@
+//! What a command that writes does differently when its model is on a server.
+
+use std::path::{Path, PathBuf};
+
+use super::command::Command;
+use super::reporter::Reporter;
+use crate::display::Escaped;
+use crate::error::Result;
+use crate::journal::{self, Job, Mode};
+use crate::model::Model;
+use crate::model::checksums::Checksums;
+use crate::model::remote::{self, Pin};
+use crate::storage::{Capabilities, Overlay};
+use crate::transfer::Tuning;
+use crate::{Code, Finding};
+
+/// The arguments as paths. A download that is unfinished stays at the commit that it began at.
+pub(super) fn mount(
+    command: &mut Command<'_>,
+    overlay: &Overlay<'_>,
+    reporter: &mut Reporter<'_>,
+    arguments: &[PathBuf],
+) -> Result<Vec<PathBuf>> {
+    let refuse = |message, hint| Err(Finding::error(Code::Usage, message).hint(hint).into());
+    let (folder, can_change) =
+        (command.output.folder(), |path: &Path| Capabilities::of(path).can_change);
+    if !can_change(&folder.join("x"))
+        || ["hf:", "https:", "http:"].map(PathBuf::from).contains(&folder)
+    {
+        return refuse("an output cannot be on a server", "give -o a local path");
+    }
+    if arguments.iter().all(|argument| can_change(argument)) {
+        return Ok(arguments.into());
+    }
+    if command.options.mode() != Mode::Keep {
+        let message = "a model on a server cannot be deleted or moved";
+        return refuse(message, "leave that flag out: its shards never touch the disk");
+    }
+    let nearby = journal::search(overlay, &[], &folder)?;
+    let is_meant = |job: &&Job| {
+        command.has_destination_of(job, &job.merged_name).unwrap_or(false)
+            && arguments.iter().any(|argument| remote::can_mean(argument, &job.inputs()[0].path))
+    };
+    let jobs: Vec<_> = nearby.jobs.iter().map(|found| &found.job).filter(is_meant).collect();
+    if let ([job], true) = (&jobs[..], command.options.abort) {
+        // Undoing needs no server, which may be the very thing that has gone wrong.
+        return Ok(job.inputs().iter().map(|file| file.path.clone()).collect());
+    }
+    let pin = |job: &Job| Pin {
+        first_file: job.inputs()[0].path.clone(),
+        commit: job.request.commit.clone(),
+    };
+    let pins: Vec<_> =
+        jobs.into_iter().filter(|job| !job.request.commit.is_empty()).map(pin).collect();
+    let mounted = remote::mount_all(overlay, arguments, &pins);
+    let mounted = mounted.map_err(|error| error.and(pins.iter().map(explain_pin)))?;
+    reporter.report.commit = mounted.commit;
+    let tuning = command.engine.tuning.for_download();
+    let threads = command.options.threads.map_or(tuning.threads, usize::from);
+    command.engine.tuning = Tuning { threads, ..tuning };
+    Ok(mounted.paths)
+}
+
+fn explain_pin(pin: &Pin) -> Finding {
+    let predicate = format!("is being fetched at commit {}", Escaped::name(pin.commit.as_bytes()));
+    let warning = Finding::about(&pin.first_file, Code::UnfinishedJob, predicate);
+    warning.hint("after --abort, the next run takes the newest commit").into_warning()
+}
+
+/// A file that is replaced on its server during the download would give a mix of two files.
+pub(super) fn warn_of_unknown_versions(
+    overlay: &Overlay<'_>,
+    model: &Model,
+    checksums: &Checksums,
+) -> Option<Finding> {
+    let files = model.files.iter().zip(&checksums.per_file);
+    let mut unchecked = files.filter(|(_, own)| own.is_none() && checksums.joined.is_none());
+    let (file, _) = unchecked.find(|(file, _)| overlay.may_change_unnoticed(&file.path))?;
+    let predicate = "could change during the download without being noticed";
+    let warning = Finding::about(&file.path, Code::VersionUnknown, predicate)
+        .detail("its server sends neither an ETag nor a Last-Modified header")
+        .hint("give its SHA-256 with --checksums FILE");
+    Some(warning.into_warning())
+}
+
+/// Whether a file failed its checksum as it was downloaded, so that a second try may succeed.
+pub(super) fn is_bad_fetch(problem: &Finding) -> bool {
+    let is_fetched = |file: &Path| Capabilities::of(file).has_costly_reads;
+    problem.code == Code::ChecksumMismatch && problem.file.as_deref().is_some_and(is_fetched)
+}

@@ -1,0 +1,17 @@
+//! What every verb that writes has in common: the way from the arguments to a finished job.
+
+mod already_done;
+mod command;
+mod download;
+mod earlier_checks;
+mod execute;
+mod finish;
+mod open;
+mod reporter;
+mod run;
+mod unfinished;
+
+pub(super) use command::{Command, Destination, OutputRequest, is_folder};
+pub(super) use execute::Planned;
+pub(super) use reporter::Reporter;
+pub(super) use run::run;

@@ -1,0 +1,92 @@
+//! Opens the model of a command that writes, with the checks that its data must pass.
+
+use std::path::Path;
+
+use super::command::Command;
+use super::earlier_checks::{earlier_job, inherit_checks};
+use super::reporter::Reporter;
+use super::unfinished::{Start, check_no_job_needs};
+use crate::check::expect;
+use crate::error::Result;
+use crate::journal::{Checks, Mode, Verb};
+use crate::model::checksums::{Checksums, GivenList};
+use crate::model::{DirCache, Model, cached_repo, leftovers};
+use crate::ops::choose;
+use crate::ops::report::ModelSummary;
+use crate::storage::FileKind;
+use crate::{Code, Finding};
+
+pub(super) struct Opened {
+    pub model: Model,
+    pub checksums: Checksums,
+    pub checks: Checks,
+    /// Whether an unfinished job asks for checks that this command does not.
+    pub has_inherited_checks: bool,
+}
+
+/// What is wrong with the model goes to `reporter`, to be reported with all other problems.
+pub(super) fn open(
+    command: &Command<'_>,
+    reporter: &mut Reporter<'_>,
+    start: &Start,
+) -> Result<Opened> {
+    let (fs, sets_only) = (command.engine.fs, command.output.verb == Verb::Merge);
+    let (candidate, warnings) = choose::one_model(fs, &start.arguments, sets_only, &start.nearby)?;
+    let dirs = DirCache::new(fs);
+    let mut model = Model::open(&dirs, &candidate);
+    if !model.is_sound() {
+        start.nearby.explain_model(fs, &candidate.paths, &mut model.findings);
+    } else if command.options.mode() != Mode::Keep {
+        check_no_job_needs(fs, &start.nearby, candidate.paths.iter().map(|path| &**path))?;
+    }
+    reporter.report.model = Some(ModelSummary::of(&model));
+    reporter.report.leftovers = leftovers(&dirs, &model);
+    let first_hops = model.files.iter().take(1).flat_map(|file| dirs.hops(&file.path));
+    reporter.report.cached_repo = first_hops.into_iter().find_map(|hop| cached_repo(&hop));
+
+    let list = read_given_list(command, reporter);
+    let (mut checksums, mut checks) =
+        (Checksums::find(&dirs, &model, list.as_ref()), own_checks(command));
+    let mut has_inherited_checks = false;
+    if let Some(job) = earlier_job(command, start, &model)? {
+        has_inherited_checks =
+            inherit_checks(fs, reporter, job, &model, (&mut checksums, &mut checks))?;
+    }
+    reporter.report.checksums.origins =
+        checksums.origins().into_iter().map(Path::to_owned).collect();
+    reporter.report.checksums.known = checksums.covered();
+
+    reporter.note(warnings);
+    reporter.note(model.findings.clone());
+    reporter.note(checksums.findings.clone());
+    if checks.require_checksums {
+        reporter.note(checksums.require_all(&model));
+    }
+    reporter.note(checks.expect_tensors.and_then(|count| expect::tensor_count(&model, count)));
+    Ok(Opened { model, checksums, checks, has_inherited_checks })
+}
+
+fn own_checks(Command { engine, options, output }: &Command<'_>) -> Checks {
+    let list = options.checksums.as_deref().and_then(|list| engine.fs.canonical(list).ok());
+    Checks {
+        checksum_list: list
+            .filter(|list| engine.fs.stat(list).is_ok_and(|s| s.kind == FileKind::File)),
+        require_checksums: options.require_checksums,
+        expect_tensors: output.expect_tensors,
+        skips_read_back: options.no_verify,
+        skips_scan: options.no_scan,
+    }
+}
+
+fn read_given_list(command: &Command<'_>, reporter: &mut Reporter<'_>) -> Option<GivenList> {
+    let path = command.options.checksums.as_deref()?;
+    let list = GivenList::read(command.engine.fs, path)
+        .map_err(|problem| reporter.note([problem]))
+        .ok()?;
+    if !list.is_about_files() {
+        let problem =
+            Finding::about(path, Code::BadChecksumList, "lists tensors' checksums, not files'");
+        reporter.note([problem.hint("check it with `gguf verify --checksums`, before or after")]);
+    }
+    Some(list)
+}

@@ -1,0 +1,89 @@
+//! The steps of a command that writes, in their order.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use super::already_done::mention_finished_output;
+use super::command::{Command, OutputRequest};
+use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
+use super::execute::{Planned, execute};
+use super::open::open;
+use super::reporter::Reporter;
+use super::unfinished::{Start, take_up_job};
+use crate::error::Result;
+use crate::model::Model;
+use crate::ops::report::WriteReport;
+use crate::ops::write_options::WriteOptions;
+use crate::progress::Observer;
+use crate::storage::{FileSystem, Overlay};
+use crate::transfer::{Engine, Tuning};
+use crate::{Failure, Finding};
+
+/// This is all that differs between the verbs. It is given damaged models too, for their destination.
+type Planner<'a> = &'a dyn Fn(&Command<'_>, &mut Reporter<'_>, &Model) -> Result<Planned>;
+
+/// Sees an unfinished job through, or else plans and writes the model that `arguments` mean.
+pub(crate) fn run(
+    (fs, observer, defaults): (&dyn FileSystem, &dyn Observer, Tuning),
+    arguments: &[PathBuf],
+    options: &WriteOptions,
+    output: OutputRequest<'_>,
+    planner: Planner<'_>,
+) -> std::result::Result<WriteReport, Failure<WriteReport>> {
+    let (overlay, mut reporter) = (Overlay::new(fs, observer), Reporter::new(observer));
+    let threads = options.threads.map_or(defaults.threads, NonZeroUsize::get);
+    let engine =
+        Engine { fs: &overlay, observer, tuning: Tuning { io: options.io, threads, ..defaults } };
+    let command = Command { engine, options, output };
+    match run_steps(command, &overlay, &mut reporter, arguments, planner) {
+        Ok(()) => Ok(reporter.report),
+        Err(mut error) => {
+            if reporter.report.model.is_none() {
+                error = mention_finished_output(&command, arguments, error);
+            }
+            Err(Failure { error, report: Box::new(reporter.report) })
+        }
+    }
+}
+
+fn run_steps(
+    mut command: Command<'_>,
+    overlay: &Overlay<'_>,
+    reporter: &mut Reporter<'_>,
+    arguments: &[PathBuf],
+    planner: Planner<'_>,
+) -> Result<()> {
+    command.options.check_usage(command.output.destination.is_none())?;
+    let arguments = mount(&mut command, overlay, reporter, arguments)?;
+    let Some(start) = take_up_job(&command, reporter, &arguments)? else { return Ok(()) };
+    let Err(error) = write_model(&command, overlay, reporter, &start, planner) else {
+        return Ok(());
+    };
+
+    // Files from a server that fail their checksums get one more try. The journal has kept the
+    // other files, so only these are fetched.
+    let mut errors = error.problems().iter().filter(|problem| problem.is_error());
+    if command.output.destination.is_none() || !errors.all(is_bad_fetch) {
+        return Err(error);
+    }
+    let again = |problem: Finding| problem.hint("it is fetched once more").into_warning();
+    reporter.note(error.into_problems().into_iter().filter(is_bad_fetch).map(again));
+    overlay.forget_headers();
+    let outcome = write_model(&command, overlay, reporter, &start, planner);
+    reporter.report.resumed = None;
+    let hint = "it was fetched twice; try again later, or --abort and start at the newest commit";
+    outcome.map_err(|error| error.map(|p| if is_bad_fetch(&p) { p.hint(hint) } else { p }))
+}
+
+fn write_model(
+    command: &Command<'_>,
+    overlay: &Overlay<'_>,
+    reporter: &mut Reporter<'_>,
+    start: &Start,
+    planner: Planner<'_>,
+) -> Result<()> {
+    let opened = open(command, reporter, start)?;
+    reporter.note(warn_of_unknown_versions(overlay, &opened.model, &opened.checksums));
+    let planned = planner(command, reporter, &opened.model)?;
+    execute(command, reporter, &start.nearby, &opened, planned)
+}

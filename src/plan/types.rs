@@ -1,0 +1,170 @@
+//! The files on each side of a job, and the spans of bytes that they share.
+
+use std::ops::{Index, IndexMut, Range};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::digest::{Digest, digest_of_header};
+use crate::format::MAGIC;
+use crate::model::ModelKind;
+
+/// This bounds the memory of a job. With the usual pieces it allows 70 TB.
+pub(crate) const MOST_PIECES: u64 = 1 << 23;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Plan {
+    /// How the inputs hold their model.
+    pub kind: ModelKind,
+    pub files: Sides<Vec<PlanFile>>,
+    /// These are in the order of the outputs.
+    pub spans: Vec<Span>,
+    /// Spans are cut into pieces at each multiple of this length in their output.
+    pub piece_len: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PlanFile {
+    pub path: PathBuf,
+    pub len: u64,
+    /// How much of the file's start is header. A later raw part may have none.
+    pub header_len: u64,
+    pub header_digest: Digest,
+    /// A journal keeps these bytes only for the inputs of an in-place job. For any other file of a
+    /// plan that was read from a journal, this is empty.
+    pub header: Arc<[u8]>,
+    /// This is counted only for an output.
+    pub tensor_count: u64,
+}
+
+impl PlanFile {
+    pub fn new(path: PathBuf, len: u64, header: &[u8], tensor_count: u64) -> Self {
+        let (header_len, header_digest) = (header.len() as u64, digest_of_header(header));
+        Self { path, len, header_len, header_digest, header: header.into(), tensor_count }
+    }
+}
+
+/// Bytes that an input and an output both hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub at: Sides<Position>,
+    pub len: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    /// The index of the file on its side.
+    pub file: usize,
+    pub offset: u64,
+}
+
+impl Span {
+    pub fn end(&self, side: Side) -> u64 {
+        self.at[side].offset + self.len
+    }
+
+    pub fn range(&self, side: Side) -> Range<u64> {
+        self.at[side].offset..self.end(side)
+    }
+}
+
+impl Plan {
+    pub fn bytes(&self, side: Side) -> u64 {
+        self.files[side].iter().map(|file| file.len).fold(0, u64::saturating_add)
+    }
+
+    /// How many pieces the spans are cut into, without making them.
+    pub fn piece_count(&self) -> u64 {
+        let in_span = |span: &Span| {
+            span.end(Side::Output).div_ceil(self.piece_len) - span.at.output.offset / self.piece_len
+        };
+        self.spans.iter().map(in_span).fold(0, u64::saturating_add)
+    }
+
+    /// Whether every span lies inside its files, after their headers, and overlaps no other.
+    pub fn is_consistent(&self) -> bool {
+        self.spans_fit(Side::Input)
+            && self.spans_fit(Side::Output)
+            && self.spans.is_sorted_by_key(|span| span.at.output)
+            && self.files.output.iter().all(|file| file.header_len >= MAGIC.len() as u64)
+    }
+
+    fn spans_fit(&self, side: Side) -> bool {
+        let mut spans = self.spans.clone();
+        spans.sort_by_key(|span| span.at[side]);
+        let mut reached: Vec<_> = self.files[side].iter().map(|file| file.header_len).collect();
+        for span in spans {
+            let Position { file, offset } = span.at[side];
+            if span.len == 0
+                || offset < reached[file]
+                || span.end(side) > self.files[side][file].len
+            {
+                return false;
+            }
+            reached[file] = span.end(side);
+        }
+        true
+    }
+
+    /// Whether reading the inputs from start to end gives the outputs' data from start to end.
+    pub fn keeps_order(&self) -> bool {
+        self.spans.is_sorted_by_key(|span| span.at.input)
+    }
+
+    /// Whether both make the same outputs, in the same pieces, from inputs with the same headers.
+    /// The files may be in other folders.
+    pub fn is_equivalent(&self, other: &Plan) -> bool {
+        let has_same_files = |side: Side| {
+            let ours =
+                self.files[side].iter().map(|f| (f.path.file_name(), f.len, f.header_digest));
+            ours.eq(other.files[side].iter().map(|f| (f.path.file_name(), f.len, f.header_digest)))
+        };
+        has_same_files(Side::Input)
+            && has_same_files(Side::Output)
+            && (self.piece_len, &self.spans) == (other.piece_len, &other.spans)
+    }
+
+    /// Whether the inputs of both have the same names and lengths, wherever they are.
+    pub fn has_input_names_of(&self, other: &Plan) -> bool {
+        let ours = self.files.input.iter().map(|file| (file.path.file_name(), file.len));
+        ours.eq(other.files.input.iter().map(|file| (file.path.file_name(), file.len)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Input,
+    Output,
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        if self == Self::Input { Self::Output } else { Self::Input }
+    }
+}
+
+/// Something that the inputs and the outputs each have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Sides<T> {
+    pub input: T,
+    pub output: T,
+}
+
+impl<T> Sides<T> {
+    pub fn each(mut make: impl FnMut(Side) -> T) -> Self {
+        Self { input: make(Side::Input), output: make(Side::Output) }
+    }
+}
+
+impl<T> Index<Side> for Sides<T> {
+    type Output = T;
+
+    fn index(&self, side: Side) -> &T {
+        if side == Side::Input { &self.input } else { &self.output }
+    }
+}
+
+impl<T> IndexMut<Side> for Sides<T> {
+    fn index_mut(&mut self, side: Side) -> &mut T {
+        if side == Side::Input { &mut self.input } else { &mut self.output }
+    }
+}

@@ -1,0 +1,80 @@
+//! What every step of a transfer works with.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::error::{IoContext, Result};
+use crate::pass::cores;
+use crate::progress::Observer;
+use crate::storage::{FileSystem, IoMode, Lock, LockKind, folder_of, if_exists};
+use crate::{Code, Finding};
+
+/// How the work is divided. Each thread holds one chunk at a time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub io: IoMode,
+    pub threads: usize,
+    /// The length of a chunk and of a piece. It is a power of two, and a multiple of the page size.
+    pub chunk: usize,
+    /// How many chunks are written between one sync and the next, and at most moved at once.
+    pub chunks_per_batch: usize,
+    /// What a piece may shrink to, for an in-place job that is short of space.
+    pub shortest_piece: u64,
+    /// The free space that an in-place job leaves to the file system's own bookkeeping.
+    pub slack: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            io: IoMode::Auto,
+            // One thread can wait for the disk while the others hash. More would only cost memory.
+            threads: (cores() + 1).clamp(3, 5),
+            chunk: 8 << 20,
+            chunks_per_batch: 32,
+            shortest_piece: 1 << 20,
+            slack: 1 << 20,
+        }
+    }
+}
+
+impl Tuning {
+    /// Each thread has a connection, and a smaller batch leaves less to fetch again after a kill.
+    pub fn for_download(self) -> Self {
+        Self { threads: 8, chunks_per_batch: self.chunks_per_batch.min(8), ..self }
+    }
+
+    pub(super) fn batch_len(&self) -> u64 {
+        (self.chunk * self.chunks_per_batch) as u64
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Engine<'a> {
+    pub fs: &'a dyn FileSystem,
+    pub observer: &'a dyn Observer,
+    pub tuning: Tuning,
+}
+
+impl Engine<'_> {
+    pub(super) fn sync_folder_of(&self, path: &Path) -> Result<()> {
+        self.fs.sync_folder(folder_of(path)).or_cannot("sync the folder of", path)
+    }
+
+    /// Fails with `locked` if another run has the file.
+    pub(super) fn lock(&self, path: &Path, kind: LockKind) -> Result<Option<Lock>> {
+        match if_exists(self.fs.lock(path, kind)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(Finding::locked(path).into())
+            }
+            // Reading the file reports this, in better words.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(None),
+            other => other.or_cannot("lock", path),
+        }
+    }
+}
+
+pub(super) fn output_exists(path: &Path) -> Finding {
+    Finding::about(path, Code::OutputExists, "already exists")
+        .hint("choose another output with -o, or replace it with --force")
+}

@@ -1,0 +1,216 @@
+//! Carries out the step that the table of recovery chooses.
+
+use std::collections::HashSet;
+
+use super::loss::sum_up;
+use super::next_step::{Goal, Milestone, OnDisk, Step, next_step, purpose};
+use crate::error::{IoContext, Result};
+use crate::journal::{Job, JobStage, Journal, explain};
+use crate::plan::{PlanFile, Side};
+use crate::progress::Event;
+use crate::storage::{LockKind, folder_of, leads_to};
+use crate::transfer::commit::{check_names, commit};
+use crate::transfer::delivery::{Delivery, Summary};
+use crate::transfer::engine::Engine;
+use crate::transfer::in_place::{Undone, move_back, move_forward, renew_reserve};
+use crate::transfer::movable;
+use crate::transfer::pointers::write_pointers;
+use crate::transfer::preflight::{Space, caution_about_destination};
+use crate::transfer::recheck::{recheck_outputs, watch_outputs};
+use crate::transfer::release::put_back_inputs;
+use crate::transfer::survey::{Purpose, Survey};
+use crate::transfer::verified::Verified;
+use crate::transfer::workspace::Workspace;
+use crate::{Code, Error, Finding};
+
+pub(crate) struct Recovery<'a> {
+    workspace: Workspace<'a>,
+    goal: Goal,
+    /// Whether the outputs may replace files that have their names.
+    replace: bool,
+}
+
+pub(crate) enum Recovered<'a> {
+    /// The outputs have their names, and what is left of the inputs can be released.
+    Finished(Box<Delivery<'a>>),
+    /// The job is gone and its inputs are whole. To finish it, an ordinary run has to follow.
+    Cleared(Undone),
+}
+
+/// How a step has ended, while the workspace is still in use.
+enum Ending {
+    Committed(Option<Verified>),
+    Cleared(Undone),
+}
+
+impl<'a> Recovery<'a> {
+    /// Locks the journal of a job that was found, and looks at which of its files there are.
+    pub fn open(engine: Engine<'a>, found: Job, goal: Goal, replace: bool) -> Result<Self> {
+        let (journal, job) = Journal::open(engine.fs, &found.journal, LockKind::Exclusive)?;
+        if job.is_none_or(|job| job.id != found.id) {
+            return Err(Finding::locked(&found.journal).into());
+        }
+        let mut workspace = Workspace::new(engine, found, journal);
+        workspace.files.look(workspace.is_committed())?;
+        Ok(Self { workspace, goal, replace })
+    }
+
+    fn milestone(&self) -> Milestone {
+        let has_every_input = self.workspace.files.seen(Side::Input).iter().all(Option::is_some);
+        Milestone::of(&self.workspace.job, self.workspace.progress(), has_every_input)
+    }
+
+    /// How much of the outputs this run can keep, if it goes on from where the job stopped.
+    pub fn bytes_done(&self) -> Option<u64> {
+        let goes_on =
+            matches!(purpose(self.goal, self.milestone()), Purpose::Finish | Purpose::Name);
+        goes_on.then(|| self.workspace.progress().bytes_done(&self.workspace.job))
+    }
+
+    /// Checks what can be checked without reading the data, and takes the lock on the inputs. It
+    /// returns the space and any warnings.
+    pub fn preflight(&mut self) -> Result<(Space, Vec<Finding>)> {
+        // No survey could change this answer.
+        if next_step(self.goal, self.milestone(), OnDisk::Loss) == Step::Refuse {
+            return Err(self.conflict());
+        }
+        let (problems, mut warnings) =
+            self.check_writable().into_iter().partition(Finding::is_error);
+        let workspace = &mut self.workspace;
+        workspace.input_lock =
+            workspace.engine.lock(&workspace.job.inputs()[0].path, LockKind::Exclusive)?;
+        Error::unless_empty(problems)?;
+        let (Workspace { engine, job, files, .. }, volume) = (&*workspace, workspace.volume()?);
+        if self.goal == Goal::Finish {
+            check_no_output_is_an_input(workspace)?;
+            check_names(files, self.replace).map_err(|error| workspace.leave(error))?;
+            warnings.extend(caution_about_destination(engine.fs, job, &volume));
+        }
+        let is_moving = job.is_in_place() && workspace.progress().stage == JobStage::Writing;
+        let needed = if is_moving { job.plan.piece_len + engine.tuning.slack } else { 0 };
+        Ok((Space { needed, returned: needed, ..Space::on(&volume) }, warnings))
+    }
+
+    fn conflict(&self) -> Error {
+        let Workspace { engine, job, .. } = &self.workspace;
+        explain(engine.fs, job, self.workspace.progress()).into_conflict().into()
+    }
+
+    /// What speaks against cutting or filling the files of an in-place job.
+    fn check_writable(&self) -> Vec<Finding> {
+        let (workspace, files) = (&self.workspace, &self.workspace.files);
+        let (mut findings, mut to_cut) = (Vec::new(), Vec::new());
+        if !workspace.job.is_in_place() || workspace.is_committed() {
+            return findings;
+        }
+        let cuts_inputs =
+            self.goal == Goal::Finish && workspace.progress().stage == JobStage::Writing;
+        for side in [Side::Input, Side::Output] {
+            for file in files.all(side) {
+                let Some(stat) = files.seen(side)[file] else { continue };
+                let is_refilled =
+                    self.goal == Goal::Undo && stat.len < files.plan.files[side][file].len;
+                if side == Side::Input && !cuts_inputs && !is_refilled {
+                    continue;
+                }
+                match movable::check_names(&files.path(side, file), &stat) {
+                    Err(error) => findings.extend(error.into_problems()),
+                    Ok(()) if side == Side::Input && cuts_inputs => {
+                        to_cut.push(&*files.plan.files.input[file].path)
+                    }
+                    Ok(()) => {}
+                }
+            }
+        }
+        findings.extend(movable::check_none_in_use(files.engine.fs, to_cut.into_iter()));
+        findings
+    }
+
+    /// For a dry run: fails if the lengths of the files show that the real run would.
+    pub fn check_lengths(&self) -> Result<()> {
+        let survey = Survey::by_length(&self.workspace, purpose(self.goal, self.milestone()));
+        Error::unless_empty(sum_up(&self.workspace, &survey)?.1)
+    }
+
+    pub fn run(mut self) -> Result<Recovered<'a>> {
+        let kept_bytes = self.bytes_done();
+        if let Some(done) = kept_bytes {
+            let bytes = self.workspace.job.plan.bytes(Side::Output);
+            self.workspace.engine.observer.on_event(Event::Resumed { done, bytes });
+        }
+        match self.take_next_step().map_err(|error| self.workspace.leave(error))? {
+            Ending::Cleared(undone) => {
+                if self.goal == Goal::Undo {
+                    self.workspace.remove_new_folders();
+                }
+                Ok(Recovered::Cleared(undone))
+            }
+            Ending::Committed(verified) => {
+                let summary = Summary {
+                    inputs_matched: self.workspace.job.vouched_for,
+                    was_scanned: self.workspace.job.has_scan,
+                    was_read_back: true,
+                    kept_bytes: kept_bytes.unwrap_or(0),
+                    ..Summary::default()
+                };
+                Ok(Recovered::Finished(
+                    Delivery::of_committed(self.workspace, summary, verified)?.into(),
+                ))
+            }
+        }
+    }
+
+    fn take_next_step(&mut self) -> Result<Ending> {
+        if self.workspace.is_committed() {
+            put_back_inputs(self.workspace.engine, &self.workspace.job)?;
+            self.workspace.files.look(true)?;
+        }
+        watch_outputs(&mut self.workspace);
+        let milestone = self.milestone();
+        let mut survey = Survey::by_digest(&self.workspace, purpose(self.goal, milestone))?;
+        let (on_disk, losses) = sum_up(&self.workspace, &survey)?;
+        let workspace = &mut self.workspace;
+        match next_step(self.goal, milestone, on_disk) {
+            Step::Refuse => Err(self.conflict()),
+            Step::ReportLoss => Err(Error::unless_empty(losses).expect_err("a loss has a finding")),
+            Step::Discard => {
+                workspace.discard()?;
+                Ok(Ending::Cleared(Undone::default()))
+            }
+            Step::MoveBack => move_back(workspace, survey).map(Ending::Cleared),
+            Step::MoveForward => {
+                if on_disk != OnDisk::WholeOutputs {
+                    write_pointers(workspace.engine, &workspace.job)?;
+                    renew_reserve(workspace)?;
+                }
+                move_forward(workspace, &mut survey)?;
+                recheck_outputs(workspace)?;
+                commit(workspace, self.replace)?;
+                Ok(Ending::Committed(Verified::by_survey(&survey)))
+            }
+            Step::Name => {
+                commit(workspace, self.replace)?;
+                workspace.close()?;
+                Ok(Ending::Cleared(Undone::default()))
+            }
+            Step::Release => {
+                commit(workspace, self.replace)?;
+                Ok(Ending::Committed(Verified::by_survey(&survey)))
+            }
+        }
+    }
+}
+
+/// The folders may have been moved together since the first run checked this.
+fn check_no_output_is_an_input(Workspace { engine, job, .. }: &Workspace<'_>) -> Result<()> {
+    let name = |file: &PlanFile| file.path.file_name().map(|name| name.to_ascii_lowercase());
+    let names: HashSet<_> = job.outputs().iter().map(name).collect();
+    let folder = engine.fs.stat(job.folder()).or_cannot("check", job.folder())?;
+    for input in job.inputs() {
+        if names.contains(&name(input)) && leads_to(engine.fs, folder_of(&input.path), &folder) {
+            let problem = Finding::about(&input.path, Code::OutputIsInput, "has an output's name");
+            return Err(problem.hint("move the inputs back to a folder of their own").into());
+        }
+    }
+    Ok(())
+}
