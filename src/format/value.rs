@@ -117,6 +117,76 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// The value of an integer of any width, unless it is negative.
+    ///
+    /// ```
+    /// # use gguf_toolkit::format::Value;
+    /// assert_eq!(Value::I32(32).as_u64(), Some(32));
+    /// assert_eq!(Value::I32(-1).as_u64(), None);
+    /// ```
+    pub fn as_u64(&self) -> Option<u64> {
+        u64::try_from(self.as_integer()?).ok()
+    }
+
+    /// The value of a float of either width. An integer gives `None`, because an `f64` cannot hold
+    /// every integer exactly.
+    ///
+    /// ```
+    /// # use gguf_toolkit::format::Value;
+    /// assert_eq!(Value::F32(0.5).as_f64(), Some(0.5));
+    /// assert_eq!(Value::U32(1).as_f64(), None);
+    /// ```
+    pub fn as_f64(&self) -> Option<f64> {
+        match *self {
+            Self::F32(x) => Some(x.into()),
+            Self::F64(x) => Some(x),
+            _ => None,
+        }
+    }
+
+    /// The value of a bool.
+    ///
+    /// ```
+    /// # use gguf_toolkit::format::Value;
+    /// assert_eq!(Value::Bool(true).as_bool(), Some(true));
+    /// assert_eq!(Value::U8(1).as_bool(), None);
+    /// ```
+    pub fn as_bool(&self) -> Option<bool> {
+        match *self {
+            Self::Bool(truth) => Some(truth),
+            _ => None,
+        }
+    }
+
+    /// The text of a string, if it is valid UTF-8. Some tokens of real vocabularies are not, so
+    /// read those with [`as_bytes`](Self::as_bytes).
+    ///
+    /// ```
+    /// # use gguf_toolkit::format::Value;
+    /// assert_eq!(Value::String(b"llama").as_str(), Some("llama"));
+    /// assert_eq!(Value::String(b"\xff").as_str(), None);
+    /// assert_eq!(Value::String(b"\xff").as_bytes(), Some(&b"\xff"[..]));
+    /// ```
+    pub fn as_str(&self) -> Option<&'a str> {
+        str::from_utf8(self.as_bytes()?).ok()
+    }
+
+    /// The bytes of a string, as they are stored.
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::String(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// The value as an [`Array`], if it is one.
+    pub fn as_array(&self) -> Option<Array<'a>> {
+        match *self {
+            Self::Array(array) => Some(array),
+            _ => None,
+        }
+    }
+
     /// Decodes the value at the front of validated bytes, without walking an array's items.
     pub(super) fn peek(encoding: Encoding, kind: ValueType, mut bytes: &'a [u8]) -> Self {
         let bits = kind.width().map_or(0, |width| encoding.decode(&bytes[..width]));
@@ -159,6 +229,18 @@ fn skip(encoding: Encoding, kind: ValueType, bytes: &mut &[u8]) {
 }
 
 /// An array value.
+///
+/// ```
+/// use gguf_toolkit::format::Header;
+///
+/// let header = Header::parse(&std::fs::read("fixtures/whole/tiny.gguf")?)?;
+/// let tokens = header.get("tokenizer.ggml.tokens").and_then(|value| value.as_array()).unwrap();
+/// for token in &tokens {
+///     assert!(token.as_bytes().is_some());
+/// }
+/// assert_eq!(tokens.into_iter().count(), 40);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Array<'a> {
     item_type: ValueType,
@@ -196,6 +278,24 @@ impl<'a> Array<'a> {
     /// The items, in order.
     pub fn iter(&self) -> ArrayIter<'a> {
         ArrayIter { rest: *self }
+    }
+}
+
+impl<'a> IntoIterator for Array<'a> {
+    type Item = Value<'a>;
+    type IntoIter = ArrayIter<'a>;
+
+    fn into_iter(self) -> ArrayIter<'a> {
+        self.iter()
+    }
+}
+
+impl<'a> IntoIterator for &Array<'a> {
+    type Item = Value<'a>;
+    type IntoIter = ArrayIter<'a>;
+
+    fn into_iter(self) -> ArrayIter<'a> {
+        self.iter()
     }
 }
 
