@@ -43,6 +43,15 @@ pub(crate) const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_DIMS: usize = 16;
 const MAX_ARRAY_DEPTH: usize = 8;
 
+/// The format gives this limit for the name of a key. Tensor names are far shorter in practice.
+const MAX_NAME_BYTES: u64 = 65_535;
+const NAME_LIMIT: &str = "65,535 bytes in a name";
+
+/// The most that one key's value may take in the file. A damaged length often still fits in a
+/// large file, and without this limit the reader would load that much tensor data as a value.
+const MAX_VALUE_BYTES: u64 = 128 << 20;
+const VALUE_LIMIT: &str = "128 MiB in one value";
+
 /// Rounds up to a multiple of `alignment`. Saturates, as no file can be that long.
 pub(crate) fn pad(length: u64, alignment: u64) -> u64 {
     length.checked_next_multiple_of(alignment).unwrap_or(u64::MAX)

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{
     ALIGNMENT_KEY, DEFAULT_ALIGNMENT, Encoding, Endian, Header, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS,
-    Value, ValueType,
+    MAX_NAME_BYTES, MAX_VALUE_BYTES, NAME_LIMIT, VALUE_LIMIT, Value, ValueType,
 };
 use crate::display::{Count, Escaped};
 
@@ -96,6 +96,7 @@ impl Header {
             at: 0,
             encoding: Encoding::default(),
             entry: None,
+            value_start: None,
         };
         let header = scanner.scan()?;
         budget.bytes -= header.raw.len() as u64;
@@ -120,6 +121,8 @@ struct Scanner<'r> {
     at: usize,
     encoding: Encoding,
     entry: Option<Entry>,
+    /// Where the value that is being scanned starts, so that its length can be limited.
+    value_start: Option<u64>,
 }
 
 impl Scanner<'_> {
@@ -177,7 +180,7 @@ impl Scanner<'_> {
             .map(|index| {
                 let start = self.at;
                 self.entry = Some(Entry { kind, index, name: None });
-                let name = Some(self.string()?);
+                let name = Some(self.name()?);
                 self.entry = Some(Entry { kind, index, name });
                 body(self)?;
                 Ok(start as u32..self.at as u32)
@@ -185,9 +188,22 @@ impl Scanner<'_> {
             .collect()
     }
 
+    fn name(&mut self) -> Result<Range<usize>, ReadError> {
+        let length = self.count()?;
+        if length > MAX_NAME_BYTES {
+            return Err(self.over_limit(NAME_LIMIT));
+        }
+        self.advance(length)
+    }
+
     fn key_body(&mut self) -> Result<(), ReadError> {
         let kind = self.value_type()?;
-        self.values(kind, 1, 0)
+        self.value_start = Some(self.at as u64);
+        self.values(kind, 1, 0)?;
+        // Bytes that had been read ahead were taken without a check of the limit.
+        self.require(0)?;
+        self.value_start = None;
+        Ok(())
     }
 
     fn values(&mut self, kind: ValueType, count: u64, depth: usize) -> Result<(), ReadError> {
@@ -222,7 +238,8 @@ impl Scanner<'_> {
                 (rest, count) = (next, count - 1);
             }
             self.at = self.raw.len() - rest.len();
-            self.string()?;
+            let length = self.count()?;
+            self.advance(length)?;
             count -= 1;
         }
         Ok(())
@@ -250,12 +267,6 @@ impl Scanner<'_> {
             return Err(self.invalid("has an offset of 2^63 or more".into()));
         }
         Ok(())
-    }
-
-    #[inline]
-    fn string(&mut self) -> Result<Range<usize>, ReadError> {
-        let length = self.count()?;
-        self.advance(length)
     }
 
     #[inline]
@@ -296,6 +307,9 @@ impl Scanner<'_> {
         let needed = (self.at as u64).saturating_add(length);
         if needed > self.budget.bytes {
             return Err(self.over_limit("1 GiB of headers in a model"));
+        }
+        if self.value_start.is_some_and(|start| needed - start > MAX_VALUE_BYTES) {
+            return Err(self.over_limit(VALUE_LIMIT));
         }
         if needed > self.file_length {
             let available = self.file_length;

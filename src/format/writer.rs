@@ -1,6 +1,9 @@
 //! Builds a header from new entries and from entries spliced unchanged out of other headers.
 
-use super::{Encoding, Key, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS, Tensor, TensorType, Value};
+use super::{
+    Encoding, Key, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS, MAX_NAME_BYTES, MAX_VALUE_BYTES, NAME_LIMIT,
+    Tensor, TensorType, VALUE_LIMIT, Value,
+};
 
 /// Why an entry could not be added. The writer is left as it was.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,9 +51,13 @@ impl HeaderWriter {
     /// Adds a new key.
     pub fn add_key(&mut self, name: &[u8], value: Value<'_>) -> Result<(), WriteError> {
         let mut entry = Vec::new();
-        self.put_string(&mut entry, name)?;
+        self.put_name(&mut entry, name)?;
         self.encoding.put(&mut entry, value.value_type() as u64, 4);
+        let value_start = entry.len();
         self.put_value(&mut entry, value, 0)?;
+        if (entry.len() - value_start) as u64 > MAX_VALUE_BYTES {
+            return Err(WriteError::LimitExceeded(VALUE_LIMIT));
+        }
         self.copy_key(Key { encoding: self.encoding, raw: &entry })
     }
 
@@ -74,7 +81,7 @@ impl HeaderWriter {
             return Err(WriteError::LimitExceeded("16 dims"));
         }
         let mut entry = Vec::new();
-        self.put_string(&mut entry, name)?;
+        self.put_name(&mut entry, name)?;
         self.encoding.put(&mut entry, dims.len() as u64, 4);
         dims.iter().try_for_each(|&dim| self.put_count(&mut entry, dim))?;
         self.encoding.put(&mut entry, tensor_type.0.into(), 4);
@@ -116,6 +123,13 @@ impl HeaderWriter {
         }
         self.encoding.put(out, count, width);
         Ok(())
+    }
+
+    fn put_name(&self, out: &mut Vec<u8>, name: &[u8]) -> Result<(), WriteError> {
+        if name.len() as u64 > MAX_NAME_BYTES {
+            return Err(WriteError::LimitExceeded(NAME_LIMIT));
+        }
+        self.put_string(out, name)
     }
 
     fn put_string(&self, out: &mut Vec<u8>, string: &[u8]) -> Result<(), WriteError> {

@@ -43,10 +43,10 @@ fn input_past_a_limit_is_refused_by_name_in_256_mb() {
 #[test]
 fn a_header_within_the_limits_that_memory_cannot_hold_is_an_error() {
     let sandbox = Sandbox::new();
-    let length = (900u64 << 20).to_le_bytes();
+    let length = (120u64 << 20).to_le_bytes();
     sandbox.write("m.gguf", header(0, 1, &[b"\x01\0\0\0\0\0\0\0k\x08\0\0\0", &length]));
     File::options().write(true).open(sandbox.path("m.gguf")).unwrap().set_len(1 << 30).unwrap();
-    sandbox.shell("ulimit -v 250000; $GGUF inspect m.gguf").exits(3).says("out of memory");
+    sandbox.shell("ulimit -v 100000; $GGUF inspect m.gguf").exits(3).says("out of memory");
 }
 
 #[test]

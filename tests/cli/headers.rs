@@ -101,6 +101,11 @@ fn limits_are_refused_by_name_and_their_edges_accepted() {
     assert!(Header::parse(&with_dims(16)).is_ok());
     assert!(Header::parse(&Model::of(0).with_key("k", nested(8)).bytes()).is_ok());
 
+    let longest = "n".repeat(65_535);
+    let model = Model::new(vec![Tensor::floats(&longest, 1)]).with_key(&longest, 1);
+    assert!(Header::parse(&model.bytes()).is_ok());
+
+    // The length of the first key's name is at byte 24, and that of its value is at byte 56.
     let patched = |at: usize, number: u64| {
         let mut bytes = Model::of(1).bytes();
         bytes[at..at + 8].copy_from_slice(&number.to_le_bytes());
@@ -111,7 +116,9 @@ fn limits_are_refused_by_name_and_their_edges_accepted() {
         (Model::of(0).with_key("k", nested(9)).bytes(), "nested 8 deep"),
         (patched(8, (1 << 20) + 1), "1,048,576 tensors"),
         (patched(16, (1 << 20) + 1), "1,048,576 keys"),
-        (patched(24, 1 << 30), "1 GiB"),
+        (patched(24, 65_536), "65,535 bytes in a name"),
+        (patched(56, (128 << 20) - 7), "128 MiB in one value"),
+        (patched(56, 1 << 30), "1 GiB"),
     ] {
         // The file claims to be huge, so only the limit can stop the reader.
         let error = Header::read(std::io::Read::chain(&bytes[..], std::io::repeat(0)), 1 << 40)
@@ -142,6 +149,14 @@ fn the_writer_refuses_what_it_cannot_store() {
     assert_eq!(
         writer.add_tensor(b"t", &[1 << 32], TensorType::F16, 0),
         Err(WriteError::TooLargeForVersion1(1 << 32))
+    );
+    let long_name = vec![b'n'; 65_536];
+    let refusal = Err(WriteError::LimitExceeded("65,535 bytes in a name"));
+    assert_eq!(writer.add_key(&long_name, format::Value::U8(1)), refusal);
+    assert_eq!(writer.add_tensor(&long_name, &[1], TensorType::F16, 0), refusal);
+    assert_eq!(
+        writer.add_key(b"k", format::Value::String(&vec![0; 128 << 20])),
+        Err(WriteError::LimitExceeded("128 MiB in one value"))
     );
     let other = Header::parse(&Model::of(1).bytes()).unwrap();
     assert!(matches!(
