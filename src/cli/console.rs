@@ -1,12 +1,13 @@
 //! Results to stdout, everything else to stderr, and no panic when either is closed.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::OnceLock;
 
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
 use gguf_toolkit::{Code, Error, Finding};
+use serde::Serialize;
 
 use super::{Ending, OutputArgs, json};
 
@@ -14,6 +15,9 @@ pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const LABEL: Style = Style::new().bold();
+
+/// Long output is collected up to this many bytes, and then written.
+pub const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Console {
     pub json: bool,
@@ -39,23 +43,36 @@ impl Console {
 
     /// Styled text for stdout.
     pub fn print(&self, text: &str) {
-        self.write_stdout(AutoStream::new(io::stdout().lock(), self.colour), text.as_bytes());
+        let stdout = AutoStream::new(io::stdout().lock(), self.colour);
+        self.write_stdout(stdout, |out| out.write_all(text.as_bytes()));
     }
 
     /// Bytes for stdout, exactly as they are.
     pub fn print_bytes(&self, bytes: &[u8]) {
-        self.write_stdout(io::stdout().lock(), bytes);
+        self.stream(|out| out.write_all(bytes));
+    }
+
+    /// Lets `write` send any number of bytes to stdout, exactly as they are.
+    pub fn stream(
+        &self,
+        write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>,
+    ) {
+        self.write_stdout(BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock()), write);
     }
 
     /// Prints the object if `--json` was given.
-    pub fn json(&self, object: impl FnOnce() -> serde_json::Value) {
+    pub fn json<T: Serialize>(&self, object: impl FnOnce() -> T) {
         if self.json {
-            self.print_bytes(json::to_text(&object()).as_bytes());
+            self.stream(|out| json::write(out, &object()));
         }
     }
 
-    fn write_stdout(&self, mut stdout: impl Write, bytes: &[u8]) {
-        if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    /// Nothing more is written after a failure, so that the output has no hole in the middle.
+    fn write_stdout<W: Write>(&self, mut stdout: W, write: impl FnOnce(&mut W) -> io::Result<()>) {
+        if self.stdout_failure.get().is_some() {
+            return;
+        }
+        if let Err(error) = write(&mut stdout).and_then(|()| stdout.flush()) {
             self.stdout_failure.get_or_init(|| error);
         }
     }
@@ -101,5 +118,32 @@ impl Console {
             }
             _ => 0,
         }
+    }
+}
+
+/// Styled text for stdout, printed whenever enough has been collected and when this is dropped.
+pub struct BufferedText<'a> {
+    console: &'a Console,
+    text: String,
+}
+
+impl<'a> BufferedText<'a> {
+    pub fn new(console: &'a Console) -> Self {
+        Self { console, text: String::new() }
+    }
+
+    pub fn push(&mut self, text: &str) {
+        self.text += text;
+        if self.text.len() >= BUFFER_BYTES {
+            self.console.print(&self.text);
+            self.text.clear();
+        }
+    }
+}
+
+impl Drop for BufferedText<'_> {
+    fn drop(&mut self) {
+        // The console keeps a failure to write, and reports it when it is closed.
+        self.console.print(&self.text);
     }
 }

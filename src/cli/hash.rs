@@ -1,14 +1,16 @@
 //! `gguf hash`.
 
+use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use gguf_toolkit::display::Escaped;
 use gguf_toolkit::ops::{self, Algorithm, Depth, HashOptions, Hashes, VerifyOptions};
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
 use super::console::Console;
+use super::json::Findings;
 use super::progress::Progress;
 use super::{Ending, json, signals, verify};
 
@@ -68,9 +70,9 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
     let errors =
         all.iter().flat_map(|hashes| &hashes.findings).filter(|finding| finding.is_error());
     let failure = errors.rev().max_by_key(|finding| finding.code.exit_status());
-    let models = || all.iter().map(to_json).collect::<Value>();
     console.json(|| {
-        json::outcome(failure, json!({ "algorithm": options.algorithm.name(), "models": models() }))
+        let models = all.iter().map(to_json).collect();
+        json::output(failure, HashJson { algorithm: options.algorithm.name(), models })
     });
     Ok(Ending::from_code(failure.map(|finding| finding.code)))
 }
@@ -84,20 +86,51 @@ fn for_stdout(lines: Vec<u8>) -> Vec<u8> {
     escaped.collect::<Vec<_>>().join("\n").into_bytes()
 }
 
-fn to_json(hashes: &Hashes) -> Value {
-    let files = hashes
-        .files
-        .iter()
-        .map(|(file, digest)| json!({ "path": json::path(file), "hash": hex::encode(digest) }));
-    let tensors = hashes.tensors.iter().map(|(name, digest)| {
-        let name = String::from_utf8_lossy(name);
-        json!({ "name": name, "hash": hex::encode(digest) })
+#[derive(Serialize)]
+struct HashJson<'a> {
+    algorithm: &'static str,
+    models: Vec<ModelJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ModelJson<'a> {
+    path: Cow<'a, str>,
+    files: Vec<FileHashJson<'a>>,
+    #[serde(serialize_with = "tensor_hashes")]
+    tensors: &'a Hashes,
+    hash: Option<String>,
+    findings: Findings<'a>,
+}
+
+#[derive(Serialize)]
+struct FileHashJson<'a> {
+    path: Cow<'a, str>,
+    hash: String,
+}
+
+#[derive(Serialize)]
+struct TensorHashJson<'a> {
+    name: Cow<'a, str>,
+    hash: String,
+}
+
+fn to_json(hashes: &Hashes) -> ModelJson<'_> {
+    let files = hashes.files.iter().map(|(path, digest)| FileHashJson {
+        path: path.to_string_lossy(),
+        hash: hex::encode(digest),
     });
-    json!({
-        "path": json::path(&hashes.path),
-        "files": files.collect::<Value>(),
-        "tensors": tensors.collect::<Value>(),
-        "hash": hashes.model.as_ref().map(hex::encode),
-        "findings": hashes.findings.iter().map(json::finding).collect::<Value>(),
-    })
+    ModelJson {
+        path: hashes.path.to_string_lossy(),
+        files: files.collect(),
+        tensors: hashes,
+        hash: hashes.model.as_ref().map(hex::encode),
+        findings: Findings::of(None, &hashes.findings),
+    }
+}
+
+fn tensor_hashes<S: Serializer>(hashes: &Hashes, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(hashes.tensors.iter().map(|(name, digest)| TensorHashJson {
+        name: String::from_utf8_lossy(name),
+        hash: hex::encode(digest),
+    }))
 }

@@ -1,107 +1,130 @@
-//! The JSON that scripts depend on. Fields are only ever added.
+//! The parts of the JSON that all verbs share, and how it is written.
+//!
+//! Scripts depend on the JSON, so fields are only ever added. They are printed in the order in which
+//! they are declared.
 
+use std::borrow::Cow;
+use std::io::{self, Write};
 use std::path::Path;
 
-use gguf_toolkit::ops::{ModelSummary, Outcome, ReadBack, WriteOptions, WriteReport};
+use gguf_toolkit::display::needs_escape;
 use gguf_toolkit::{Error, Finding};
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
-/// JSON leaves C1 controls and bidi marks as they are, and a terminal would act on them.
-pub fn to_text(object: &Value) -> String {
-    let mut text = String::new();
-    for c in format!("{object:#}\n").chars() {
-        match c > '~' && gguf_toolkit::display::needs_escape(c) {
-            true => text += &format!("\\u{:04x}", c as u32),
-            false => text.push(c),
+/// Writes the object while it is being serialised, so that its text is never all in memory.
+pub fn write(mut out: impl Write, object: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(TerminalSafe(&mut out), object)?;
+    out.write_all(b"\n")
+}
+
+/// Escapes the C1 controls and bidi marks that JSON allows in a string, because a terminal would act
+/// on them. serde_json writes strings in whole characters, so each write can be escaped by itself.
+struct TerminalSafe<W>(W);
+
+impl<W: Write> Write for TerminalSafe<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut written = 0;
+        if bytes.iter().any(|&byte| byte > b'~') {
+            let text = str::from_utf8(bytes).map_err(io::Error::other)?;
+            for (at, c) in text.char_indices().filter(|&(_, c)| c > '~' && needs_escape(c)) {
+                self.0.write_all(&bytes[written..at])?;
+                write!(self.0, "\\u{:04x}", u32::from(c))?;
+                written = at + c.len_utf8();
+            }
         }
+        self.0.write_all(&bytes[written..])?;
+        Ok(bytes.len())
     }
-    text
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
-pub fn path(path: &Path) -> Value {
-    path.to_string_lossy().into()
+/// The object that a verb prints: `ok` and `error`, then the verb's own fields.
+#[derive(Serialize)]
+pub struct Output<T> {
+    ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<ErrorJson>,
+    #[serde(flatten)]
+    fields: T,
 }
 
-pub fn finding(finding: &Finding) -> Value {
-    json!({
-        "severity": finding.severity.name(),
-        "code": finding.code.name(),
-        "message": finding.message,
-        "details": finding.details,
-        "hint": finding.hint,
-        "file": finding.file.as_deref().map(path),
-        "tensor": finding.tensor.as_deref().map(String::from_utf8_lossy),
-        "offset": finding.offset,
-    })
+#[derive(Serialize)]
+struct ErrorJson {
+    code: &'static str,
+    message: String,
 }
 
-/// `ok` and `error`, then a verb's own fields.
-pub fn outcome(failure: Option<&Finding>, fields: Value) -> Value {
-    let mut object = json!({ "ok": failure.is_none() });
-    if let Some(failure) = failure {
+/// `failure` is the finding that decides the exit status, if the verb failed.
+pub fn output<T>(failure: Option<&Finding>, fields: T) -> Output<T> {
+    let error = failure.map(|failure| {
         let lines = std::iter::once(&failure.message).chain(&failure.details);
         let message = lines.map(String::as_str).collect::<Vec<_>>().join("; ");
-        object["error"] = json!({ "code": failure.code.name(), "message": message });
-    }
-    if let (Value::Object(object), Value::Object(fields)) = (&mut object, fields) {
-        object.extend(fields);
-    }
-    object
-}
-
-/// The outcome of a verb that works on one model, with all its `findings`.
-pub fn envelope(error: Option<&Error>, warnings: &[Finding], fields: Value) -> Value {
-    let mut object = outcome(error.map(Error::principal), fields);
-    let problems = error.map_or(&[][..], Error::problems);
-    object["findings"] = problems.iter().chain(warnings).map(finding).collect();
-    object
-}
-
-pub fn failure(error: &Error) -> Value {
-    envelope(Some(error), &[], json!({}))
-}
-
-pub fn files(model: &ModelSummary) -> Value {
-    model.files.iter().map(|(file, bytes)| json!({ "path": path(file), "bytes": bytes })).collect()
-}
-
-pub fn write_report(report: &WriteReport, error: Option<&Error>, options: &WriteOptions) -> Value {
-    let outputs = report.outputs.iter().map(|output| {
-        json!({
-            "path": path(&output.path),
-            "bytes": output.bytes,
-            "tensor_count": output.tensor_count,
-            "sha256": output.sha256.map(hex::encode),
-        })
+        ErrorJson { code: failure.code.name(), message }
     });
-    let space = report.space.as_ref();
-    let fields = json!({
-        "dry_run": options.dry_run,
-        "in_place": options.in_place,
-        "resumed": report.resumed.is_some(),
-        "resumed_bytes": report.resumed.unwrap_or(0),
-        "commit": report.commit,
-        "aborted": report.outcome == Outcome::Undone,
-        "restored": report.restored.iter().map(|input| path(input)).collect::<Value>(),
-        "inputs": report.model.as_ref().map_or(json!([]), files),
-        "outputs": outputs.collect::<Value>(),
-        "already_present": report.outcome == Outcome::AlreadyThere,
-        "verified": report.read_back.is_some(),
-        "read_back_past_cache": report.read_back == Some(ReadBack::PastCache),
-        "checksums": { "known": report.checksums.known, "matched": report.checksums.matched },
-        "checksum_file": report.checksum_file.as_deref().map(path),
-        "deleted": report.deleted.iter().map(|deletion| path(&deletion.path)).collect::<Value>(),
-        "freed_bytes": report.deleted.iter().map(|deletion| deletion.freed).sum::<u64>(),
-        "space": {
-            "needed": space.map_or(0, |space| space.needed),
-            "needed_in_place": space.and_then(|space| space.needed_in_place),
-            "available": space.and_then(|space| space.available),
-            "at_peak": space.and_then(|space| space.free_at_peak()),
-            "afterwards": space.and_then(|space| space.free_afterwards()),
-        },
-        "leftovers": (report.leftovers.iter())
-            .map(|leftover| json!({ "path": path(&leftover.path), "bytes": leftover.bytes }))
-            .collect::<Value>(),
-    });
-    envelope(error, &report.warnings, fields)
+    Output { ok: error.is_none(), error, fields }
+}
+
+/// The object of a verb that could do nothing but report its error.
+pub fn failure(error: &Error) -> impl Serialize {
+    #[derive(Serialize)]
+    struct Fields<'a> {
+        findings: Findings<'a>,
+    }
+    output(Some(error.principal()), Fields { findings: Findings::of(Some(error), &[]) })
+}
+
+/// A list of findings.
+pub struct Findings<'a> {
+    problems: &'a [Finding],
+    others: &'a [Finding],
+}
+
+impl<'a> Findings<'a> {
+    /// The problems of `error` come first, then the `others`.
+    pub fn of(error: Option<&'a Error>, others: &'a [Finding]) -> Self {
+        Self { problems: error.map_or(&[], Error::problems), others }
+    }
+}
+
+impl Serialize for Findings<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.problems.iter().chain(self.others).map(|finding| FindingJson {
+            severity: finding.severity.name(),
+            code: finding.code.name(),
+            message: &finding.message,
+            details: &finding.details,
+            hint: finding.hint.as_deref(),
+            file: finding.file.as_deref().map(Path::to_string_lossy),
+            tensor: finding.tensor.as_deref().map(String::from_utf8_lossy),
+            offset: finding.offset,
+        }))
+    }
+}
+
+#[derive(Serialize)]
+struct FindingJson<'a> {
+    severity: &'static str,
+    code: &'static str,
+    message: &'a str,
+    details: &'a [String],
+    hint: Option<&'a str>,
+    file: Option<Cow<'a, str>>,
+    tensor: Option<Cow<'a, str>>,
+    offset: Option<u64>,
+}
+
+/// A file or a folder, and its size.
+#[derive(Serialize)]
+pub struct FileJson<'a> {
+    path: Cow<'a, str>,
+    bytes: u64,
+}
+
+impl<'a> FileJson<'a> {
+    pub fn new(path: &'a Path, bytes: u64) -> Self {
+        Self { path: path.to_string_lossy(), bytes }
+    }
 }

@@ -1,10 +1,12 @@
 //! `gguf completions`, and the man pages: both are made from the flags' own definitions.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
+use serde::Serialize;
 
 use super::console::Console;
 use super::{Cli, Ending, json};
@@ -28,12 +30,16 @@ pub struct ManArgs {
     folder: PathBuf,
 }
 
+#[derive(Serialize)]
+struct CompletionsJson<'a> {
+    script: Cow<'a, str>,
+}
+
 pub fn completions(arguments: &CompletionsArgs, console: &Console) -> Ending {
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut Cli::command(), "gguf", &mut script);
-    console.json(|| {
-        json::outcome(None, serde_json::json!({ "script": String::from_utf8_lossy(&script) }))
-    });
+    console
+        .json(|| json::output(None, CompletionsJson { script: String::from_utf8_lossy(&script) }));
     if !console.json {
         console.print_bytes(&script);
     }

@@ -7,12 +7,14 @@ mod json;
 mod manual;
 mod merge;
 mod page;
+mod paragraph;
 mod progress;
 mod signals;
 mod size;
 mod split;
 mod verify;
 mod write_args;
+mod write_json;
 mod write_screen;
 
 use std::ffi::OsString;
@@ -146,7 +148,8 @@ fn usage_error(error: &clap::Error, console: &Console) -> Ending {
     let text = error.render().to_string();
     let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
     let message = cause.split_whitespace().collect::<Vec<_>>().join(" ");
-    console.json(|| json::failure(&Finding::error(Code::Usage, message).into()));
+    let error = Finding::error(Code::Usage, message).into();
+    console.json(|| json::failure(&error));
     Ending::from_code(Some(Code::Usage))
 }
 

@@ -1,27 +1,66 @@
 //! Lays text out for a terminal's width. In a pipe nothing is wrapped, cut or set side by side, so
 //! that each line stands alone for `grep`.
 
-use std::io::IsTerminal;
+use std::fmt::Display;
+use std::io::{Cursor, IsTerminal, Write};
 
 use anstyle::Style;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use gguf_toolkit::format::Value;
+use unicode_width::UnicodeWidthStr;
 
-use super::console::LABEL;
+use super::console::{BufferedText, Console, LABEL};
+use super::paragraph::Paragraph;
 
 const NARROWEST: usize = 30;
 const NARROWEST_COLUMN: usize = 20;
+/// One very long name must not push every other row off the screen.
+const WIDEST_COLUMN: usize = 100;
 
-pub struct Page {
+/// Text for stdout. It is printed as it grows, and the last of it when the page is dropped.
+pub struct Page<'c> {
     width: Option<usize>,
-    pub text: String,
+    out: BufferedText<'c>,
 }
 
-impl Page {
-    pub fn for_stdout() -> Self {
+/// One entry in a row of a table or a grid.
+pub enum Cell<'a> {
+    Text(String),
+    /// A value in full that is wider than any column. It becomes text only as it is printed.
+    LongValue(Value<'a>),
+}
+
+impl<'a> Cell<'a> {
+    pub fn text(text: impl Display) -> Self {
+        Self::Text(text.to_string())
+    }
+
+    /// Long strings and arrays are shortened unless `full` is set.
+    pub fn value(value: Value<'a>, full: bool) -> Self {
+        if !full {
+            return Self::text(value);
+        }
+        let mut room = Cursor::new([0; 10 * WIDEST_COLUMN]);
+        match write!(room, "{value:#}") {
+            Ok(()) => Self::Text(format!("{value:#}")),
+            Err(_) => Self::LongValue(value),
+        }
+    }
+
+    fn width(&self) -> usize {
+        match self {
+            Self::Text(text) => text.width().min(WIDEST_COLUMN),
+            Self::LongValue(_) => WIDEST_COLUMN,
+        }
+    }
+}
+
+impl<'c> Page<'c> {
+    pub fn new(console: &'c Console) -> Self {
         let stdout = std::io::stdout();
         let columns =
             || terminal_size::terminal_size_of(&stdout).map_or(80, |size| size.0.0.into());
-        Self { width: stdout.is_terminal().then(|| columns().max(NARROWEST)), text: String::new() }
+        let width = stdout.is_terminal().then(|| columns().max(NARROWEST));
+        Self { width, out: BufferedText::new(console) }
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -32,28 +71,22 @@ impl Page {
         self.width.is_none_or(|limit| width <= limit)
     }
 
+    fn paragraph(&mut self, indent: usize) -> Paragraph<'_, 'c> {
+        let deepest = self.width.unwrap_or(NARROWEST) - NARROWEST_COLUMN;
+        Paragraph::new(&mut self.out, self.width, indent.min(deepest))
+    }
+
     /// `label` in `style`, then `text`. Lines that are wrapped go on at `indent`.
     pub fn styled(&mut self, style: Style, label: &str, text: &str, indent: usize) {
-        let whole = format!("{label}{text}");
-        let (mut rest, mut label_left, mut margin) = (whole.trim_end(), label.len(), 0);
-        loop {
-            let room = self.width.map_or(usize::MAX, |width| width - margin);
-            let (line, later) = break_line(rest, room);
-            let (styled, plain) = line.split_at(label_left.min(line.len()));
-            let style = if styled.trim().is_empty() { Style::new() } else { style };
-            self.text += &format!("{:margin$}{style}{styled}{style:#}{plain}\n", "");
-            if later.is_empty() {
-                return;
-            }
-            label_left = label_left.saturating_sub(rest.len() - later.len());
-            (rest, margin) =
-                (later, indent.min(self.width.unwrap_or(NARROWEST) - NARROWEST_COLUMN));
-        }
+        let mut line = self.paragraph(indent).styled(style, label.len());
+        line.add(label);
+        line.add(text);
+        line.finish();
     }
 
     /// One line however long it is, for text that the user will copy.
     pub fn unwrapped(&mut self, indent: usize, text: &str) {
-        self.text += &format!("{:indent$}{text}\n", "");
+        self.out.push(&format!("{:indent$}{text}\n", ""));
     }
 
     pub fn heading(&mut self, title: &str, remark: &str) {
@@ -66,32 +99,52 @@ impl Page {
 
     /// Indented rows, in as many columns side by side as fit. Several grids line up by sharing
     /// `widths`, unless columns of their own would save lines.
-    pub fn grid(&mut self, rows: &[Vec<String>], widths: &[usize]) {
+    pub fn grid<'a, T>(
+        &mut self,
+        rows: &[T],
+        cells: impl Fn(&T) -> Vec<Cell<'a>>,
+        widths: &[usize],
+    ) {
         const GUTTER: &str = "   ";
-        let most_across = if self.is_terminal() { 4 } else { 1 };
+        // A pipe tries no layout, and so gets the single column that is the fallback below.
+        let most_across = if self.is_terminal() { 4 } else { 0 };
         let layouts = (1..=most_across).rev().flat_map(|across| {
             let down = rows.len().div_ceil(across).max(1);
             let shared = rows.chunks(down).map(|_| widths.to_vec()).collect::<Vec<_>>();
-            [(down, shared), (down, rows.chunks(down).map(column_widths).collect())]
+            let own = rows.chunks(down).map(|column| column_widths(column.iter().map(&cells)));
+            [(down, shared), (down, own.collect())]
         });
         let fits = |(_, columns): &(usize, Vec<Vec<usize>>)| {
-            let cells =
+            let totals =
                 columns.iter().map(|widths| widths.iter().sum::<usize>() + widths.len() - 1);
-            self.fits(cells.map(|cell| cell + GUTTER.len()).sum::<usize>().saturating_sub(1))
+            self.fits(totals.map(|total| total + GUTTER.len()).sum::<usize>().saturating_sub(1))
         };
         let (down, columns) = { layouts }.find(fits).unwrap_or((rows.len(), vec![widths.to_vec()]));
         for first in 0..down.min(rows.len()) {
-            let cells = rows[first..].iter().step_by(down).zip(&columns);
-            let cells: Vec<_> = cells.map(|(row, widths)| align(row, widths, &[], " ")).collect();
-            self.styled(Style::new(), "", &format!("  {}", cells.join(GUTTER)), widths[0] + 3);
+            let mut line = self.paragraph(widths[0] + 3);
+            line.add("  ");
+            for (row, widths) in rows[first..].iter().step_by(down).zip(&columns) {
+                add_cells(&mut line, &cells(row), widths, &[], " ");
+                line.add(GUTTER);
+            }
+            line.finish();
         }
     }
 
     /// A table under a row of titles. The last column wraps if it is `flowing`. Where the rest is
     /// too wide even so, each row's first cell gets a line to itself.
-    pub fn table(&mut self, rows: &[Vec<String>], to_the_right: &[usize], flowing: bool) {
+    ///
+    /// `rows` is called twice, to measure and then to print, so that no row has to be kept.
+    pub fn table<'a, Rows: Iterator<Item = Vec<Cell<'a>>>>(
+        &mut self,
+        titles: &[&str],
+        rows: impl Fn() -> Rows,
+        to_the_right: &[usize],
+        flowing: bool,
+    ) {
         const GAP: &str = "  ";
-        let mut widths = column_widths(rows);
+        let all_rows = || std::iter::once(titles.iter().map(Cell::text).collect()).chain(rows());
+        let mut widths = column_widths(all_rows());
         if let Some(last) = widths.last_mut().filter(|_| flowing) {
             *last = NARROWEST_COLUMN.min(*last);
         }
@@ -100,60 +153,49 @@ impl Page {
             widths[0] = 0;
         }
         let last_starts = widths.iter().rev().skip(1).map(|w| w + GAP.len()).sum();
-        for (index, row) in rows.iter().enumerate() {
-            let mut row = row.clone();
-            let first = stacked.then(|| std::mem::take(&mut row[0]));
-            for line in first.into_iter().chain([align(&row, &widths, to_the_right, GAP)]) {
-                let (label, text) = if index == 0 { (&line[..], "") } else { ("", &line[..]) };
-                self.styled(LABEL, label, text, if flowing { last_starts } else { 4 });
+        let indent = if flowing { last_starts } else { 4 };
+        for (index, mut row) in all_rows().enumerate() {
+            let style = if index == 0 { LABEL } else { Style::new() };
+            let mut print = |cells: &[Cell<'_>]| {
+                let mut line = self.paragraph(indent).styled(style, usize::MAX);
+                add_cells(&mut line, cells, &widths, to_the_right, GAP);
+                line.finish();
+            };
+            if stacked {
+                print(&row[..1]);
+                row[0] = Cell::text("");
             }
+            print(&row);
         }
     }
 }
 
-pub fn column_widths<'a>(rows: impl IntoIterator<Item = &'a Vec<String>>) -> Vec<usize> {
+pub fn column_widths<'a>(rows: impl Iterator<Item = Vec<Cell<'a>>>) -> Vec<usize> {
     let mut widths = Vec::new();
     for row in rows {
         widths.resize(widths.len().max(row.len()), 0);
         widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
     }
-    // One freak name must not push every other row off the screen.
-    widths.into_iter().map(|width: usize| width.min(100)).collect()
+    widths
 }
 
-fn align(row: &[String], widths: &[usize], to_the_right: &[usize], gap: &str) -> String {
-    let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
-        let padding = " ".repeat(width.saturating_sub(cell.width()));
-        if to_the_right.contains(&column) { padding + cell } else { format!("{cell}{padding}") }
-    });
-    cells.collect::<Vec<_>>().join(gap)
-}
-
-/// The most that fits in `room`, and the rest. It breaks after a comma or at a space if it can.
-fn break_line(text: &str, room: usize) -> (&str, &str) {
-    let mut used = 0;
-    let overflow = text.char_indices().find(|(_, c)| {
-        used += c.width().unwrap_or(0);
-        used > room
-    });
-    let Some((end, _)) = overflow else { return (text, "") };
-    let late_enough = |at: &usize| *at > end * 2 / 3;
-    let at_comma = text[..end].rfind(", ").map(|at| at + 1).filter(late_enough);
-    let at = at_comma.or_else(|| text[..end].rfind(' ').filter(late_enough)).unwrap_or(end);
-    let at = outside_backticks(text, at);
-    (text[..at].trim_end(), text[at..].trim_start())
-}
-
-/// Moves a break out of a command in backticks: to before the command, or if that starts the line,
-/// to after it.
-fn outside_backticks(text: &str, at: usize) -> usize {
-    const LONGEST_COMMAND: usize = 200;
-    let is_inside = text[..at].matches('`').count() % 2 == 1;
-    match (text[..at].rfind('`'), text[at..].find('`')) {
-        // A chat template may have backticks too, far apart.
-        (Some(start), Some(rest)) if is_inside && at + rest - start <= LONGEST_COMMAND => {
-            if text[..start].trim().is_empty() { at + rest + 1 } else { start }
+/// Adds the cells to the line, each padded to the width of its column.
+fn add_cells(
+    line: &mut Paragraph<'_, '_>,
+    cells: &[Cell<'_>],
+    widths: &[usize],
+    to_the_right: &[usize],
+    gap: &str,
+) {
+    for (column, (cell, width)) in cells.iter().zip(widths).enumerate() {
+        if column > 0 {
+            line.add(gap);
         }
-        _ => at,
+        let padding = " ".repeat(width.saturating_sub(cell.width()));
+        match cell {
+            Cell::Text(text) if to_the_right.contains(&column) => line.add(padding + text),
+            Cell::Text(text) => line.add(format_args!("{text}{padding}")),
+            Cell::LongValue(value) => line.add(format_args!("{value:#}")),
+        }
     }
 }

@@ -1,15 +1,17 @@
 //! `gguf verify`.
 
-use std::path::PathBuf;
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
 
 use anstyle::Style;
 use clap::Args;
 use gguf_toolkit::display::{Count, Escaped};
 use gguf_toolkit::ops::{self, Check, CheckStatus, Depth, Verdict, VerifyOptions};
 use gguf_toolkit::{Code, Finding};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::console::{BAD, CAUTION, Console, GOOD, LABEL};
+use super::json::Findings;
 use super::page::Page;
 use super::progress::Progress;
 use super::{Ending, json, signals};
@@ -83,11 +85,10 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Endi
     let mut shown = 0;
     let show = |verdict: &Verdict| {
         if !console.json && (!console.quiet || verdict.failure().is_some()) {
-            console.print(&format!(
-                "{}{}",
-                if shown > 0 { "\n" } else { "" },
-                screen(verdict, console.quiet)
-            ));
+            if shown > 0 {
+                console.print("\n");
+            }
+            print_verdict(verdict, console);
             shown += 1;
         }
     };
@@ -98,27 +99,52 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Endi
     let failure =
         verdicts.iter().filter_map(Verdict::failure).rev().max_by_key(|finding| status(finding));
     console.json(|| {
-        json::outcome(failure, json!({ "models": verdicts.iter().map(to_json).collect::<Value>() }))
+        json::output(failure, VerifyJson { models: verdicts.iter().map(to_json).collect() })
     });
     Ok(Ending::Status(failure.map_or(0, status)))
 }
 
-fn to_json(verdict: &Verdict) -> Value {
-    let check = |Check { name, status, detail, .. }: &Check| json!({ "name": name, "status": status.name(), "detail": detail });
-    json!({
-        "path": json::path(&verdict.path),
-        "ok": verdict.failure().is_none(),
-        "checks": verdict.checks.iter().map(check).collect::<Value>(),
-        "findings": verdict.findings.iter().map(json::finding).collect::<Value>(),
-        "download_again": verdict.download_again().into_iter().map(json::path).collect::<Value>(),
-    })
+#[derive(Serialize)]
+struct VerifyJson<'a> {
+    models: Vec<VerdictJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct VerdictJson<'a> {
+    path: Cow<'a, str>,
+    ok: bool,
+    checks: Vec<CheckJson<'a>>,
+    findings: Findings<'a>,
+    download_again: Vec<Cow<'a, str>>,
+}
+
+#[derive(Serialize)]
+struct CheckJson<'a> {
+    name: &'static str,
+    status: &'static str,
+    detail: &'a str,
+}
+
+fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
+    let checks = verdict.checks.iter().map(|check| CheckJson {
+        name: check.name,
+        status: check.status.name(),
+        detail: &check.detail,
+    });
+    VerdictJson {
+        path: verdict.path.to_string_lossy(),
+        ok: verdict.failure().is_none(),
+        checks: checks.collect(),
+        findings: Findings::of(None, &verdict.findings),
+        download_again: verdict.download_again().into_iter().map(Path::to_string_lossy).collect(),
+    }
 }
 
 const MARGIN: usize = 9;
 
-fn screen(verdict: &Verdict, quiet: bool) -> String {
-    let mut page = Page::for_stdout();
-    let add = |page: &mut Page, style: Style, label: &str, text: &str, indent: usize| {
+fn print_verdict(verdict: &Verdict, console: &Console) {
+    let mut page = Page::new(console);
+    let add = |page: &mut Page<'_>, style: Style, label: &str, text: &str, indent: usize| {
         page.styled(style, &format!("{label:<MARGIN$}"), text, MARGIN + indent);
     };
     let download_again = verdict.download_again();
@@ -148,7 +174,7 @@ fn screen(verdict: &Verdict, quiet: bool) -> String {
             .filter(|hint| !is_said_later(hint))
             .for_each(|hint| add(&mut page, LABEL, "", &format!("hint: {hint}"), 0));
     }
-    for Check { name, status, detail, .. } in verdict.checks.iter().filter(|_| !quiet) {
+    for Check { name, status, detail, .. } in verdict.checks.iter().filter(|_| !console.quiet) {
         let (style, label) = match status {
             CheckStatus::Ok => (GOOD, "ok"),
             CheckStatus::Warning => (CAUTION, "warned"),
@@ -178,7 +204,6 @@ fn screen(verdict: &Verdict, quiet: bool) -> String {
         );
         download_again.iter().for_each(|file| page.unwrapped(2, &Escaped::path(file).to_string()));
     }
-    page.text
 }
 
 /// What was found, and what was and was not checked.

@@ -9,7 +9,7 @@ use gguf_toolkit::{Code, Failure};
 
 use super::console::Console;
 use super::write_screen::Screen;
-use super::{Ending, json};
+use super::{Ending, write_json};
 
 #[derive(Args)]
 pub struct WriteArgs {
@@ -98,7 +98,7 @@ pub fn conclude(
         Err(failure) => (*failure.report, Some(failure.error)),
     };
     let code = error.as_ref().map(|error| error.code());
-    console.json(|| json::write_report(&report, error.as_ref(), screen.options));
+    console.json(|| write_json::report(&report, error.as_ref(), screen.options));
     if !console.json && !console.quiet {
         let text = screen.render(&report, code);
         if report.outcome == Outcome::Streamed {

@@ -294,6 +294,36 @@ fn oddities_are_warnings_and_only_an_unreadable_header_fails() {
 }
 
 #[test]
+fn json_keeps_its_field_order_and_layout() {
+    let model = Model::new(vec![Tensor::floats("t\u{9b}", 8)])
+        .with_key("floats", Value::Array(6, vec![Value::Number(6, 1e-7f32.to_bits().into())]))
+        .with_key("empty", Value::Array(8, vec![]));
+    let sandbox = holding(&model);
+    let runs = [
+        "inspect m.gguf",
+        "inspect m.gguf --get absent",
+        "verify m.gguf --quick --expect-tensors 2",
+        "hash m.gguf",
+        "hash m.gguf --tensors",
+        "merge absent.gguf",
+    ];
+    let text = runs.map(|run| sandbox.gguf(&format!("{run} --json")).stdout()).concat();
+    assert_snapshot("json", &text);
+}
+
+#[test]
+fn a_very_long_value_is_printed_whole() {
+    let words = "one two three ".repeat(20_000);
+    let sandbox = holding(&Model::of(0).with_key("k", &*words));
+    let arguments = "inspect m.gguf --match k --full --color never";
+    let in_pipe = sandbox.gguf(arguments).ok().stdout();
+    assert!(in_pipe == format!("key  type    value\nk    string  {}\n", words.trim_end()));
+    let in_terminal = sandbox.in_terminal(arguments, 60, &[]);
+    assert!(in_terminal.split_whitespace().eq(in_pipe.split_whitespace()));
+    assert!(in_terminal.lines().all(|line| line.len() <= 60));
+}
+
+#[test]
 fn raw_parts_are_one_model() {
     let sandbox = Sandbox::new();
     (1..)

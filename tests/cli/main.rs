@@ -19,6 +19,7 @@ mod interruption;
 mod layouts;
 mod leftovers;
 mod long_lists;
+mod memory;
 mod mounts;
 mod outputs;
 mod parts;

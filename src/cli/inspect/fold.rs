@@ -1,7 +1,12 @@
 //! Folds numbered tensors, so that the same tensor in 76 blocks is one row and an odd one its own.
+//!
+//! A series is the tensors that have the same shape, and names that differ only in one number.
+//! Series are found by sorting one list, because a map for each would take many times the memory of
+//! the header.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use gguf_toolkit::display::Escaped;
 use gguf_toolkit::format::{Tensor, TensorType};
@@ -11,161 +16,230 @@ use super::listing::shape;
 /// Two are as likely to be `ln_1` and `ln_2` as a series.
 const SHORTEST_SERIES: usize = 3;
 
-/// The tensors that the same blocks have.
-pub struct Section {
-    /// `blk.`; empty for the tensors outside any block.
-    prefix: String,
-    numbers: Vec<u64>,
-    pub rows: Vec<Row>,
-    pub odd_types: Vec<String>,
+/// One tensor, or a series that has been folded into one name, such as `direction.{1-31}`.
+pub struct Item<'a> {
+    /// The tensor, or the first of the series.
+    tensor: Tensor<'a>,
+    folded: Option<Box<Folded>>,
+    /// Where the name has the number that items are being grouped by, if it has one.
+    digits: Option<Range<u32>>,
+    /// Whether another item now stands for this one.
+    is_replaced: bool,
 }
 
-pub struct Row {
-    /// What follows the block's number and `separator`.
-    pub name: String,
-    separator: String,
-    pub types: String,
-    pub shape: String,
+struct Folded {
+    name: Vec<u8>,
+    types: Vec<TensorType>,
 }
 
-impl Section {
-    pub fn is_numbered(&self) -> bool {
-        !self.numbers.is_empty()
+impl Item<'_> {
+    fn name(&self) -> &[u8] {
+        self.folded.as_ref().map_or(self.tensor.name(), |folded| &folded.name)
     }
 
-    pub fn title(&self) -> String {
-        match self.numbers.len() {
-            0 => "outside blocks".into(),
-            1 => format!("{}{}", self.prefix, self.numbers[0]),
-            _ => format!("{}{}, each", self.prefix, ranges(&self.numbers, ", ")),
+    fn types(&self) -> Vec<TensorType> {
+        match &self.folded {
+            Some(folded) => folded.types.clone(),
+            None => vec![self.tensor.tensor_type()],
         }
     }
 
-    pub fn full_name(&self, row: &Row) -> String {
-        format!("{}{}{}{}", self.prefix, ranges(&self.numbers, ","), row.separator, row.name)
+    /// The parts of the name before and after the number.
+    fn affixes(&self) -> Option<(&[u8], &[u8])> {
+        let (digits, name) = (self.digits.as_ref()?, self.name());
+        Some((&name[..digits.start as usize], &name[digits.end as usize..]))
+    }
+
+    fn prefix(&self) -> Option<&[u8]> {
+        self.affixes().map(|(before, _)| before)
+    }
+
+    fn number(&self) -> Option<u64> {
+        let digits = self.digits.as_ref()?;
+        parse_number(&self.name()[digits.start as usize..digits.end as usize])
     }
 }
 
-/// One tensor, or several that differ only in numbers that have been folded.
-#[derive(Clone)]
-struct Item {
-    name: String,
-    shape: String,
-    types: BTreeSet<TensorType>,
-}
-
-/// Items that differ only in one number: the text before and after it, and their shape.
-type Series = BTreeMap<(String, String, String), BTreeMap<u64, Item>>;
-
-pub fn sections<'a>(tensors: impl Iterator<Item = Tensor<'a>>) -> Vec<Section> {
-    let item = |tensor: Tensor<'_>| Item {
-        name: Escaped::new(tensor.name()).to_string(),
-        shape: shape(tensor.dims()),
-        types: [tensor.tensor_type()].into(),
-    };
+/// Folds every series except those that run through blocks, which [`rows`] puts into sections.
+pub fn items<'a>(tensors: impl Iterator<Item = Tensor<'a>>) -> Vec<Item<'a>> {
+    let item = |tensor| Item { tensor, folded: None, digits: None, is_replaced: false };
     let mut items: Vec<_> = tensors.map(item).collect();
-    // Inner numbers first (`blk.0.ffn_up.7`), which leaves the outer ones where they were.
-    for nth in (1..4).rev() {
-        let (series, plain) = by_number(items, nth);
-        items = plain.into_iter().chain(series.into_iter().flat_map(fold_in_name)).collect();
-    }
-    let (series, mut outside) = by_number(items, 0);
-    let blocks = block_prefixes(&series);
-
-    let mut sections = BTreeMap::new();
-    for ((prefix, rest, shape), members) in series {
-        if !blocks.contains(&prefix) {
-            outside.extend(fold_in_name(((prefix, rest, shape), members)));
-            continue;
+    // Inner numbers go first (`blk.0.ffn_up.7`), which leaves the outer ones where they were.
+    for nth in (0..4).rev() {
+        sort_into_series(&mut items, nth);
+        for group in items.chunk_by_mut(|a, b| a.prefix() == b.prefix()) {
+            if nth > 0 || !are_blocks(group) {
+                group.chunk_by_mut(is_same_series).for_each(fold);
+            }
         }
-        let numbers: Vec<u64> = members.keys().copied().collect();
-        let order = (prefix.clone(), numbers[0], Reverse(numbers.len()), numbers.clone());
-        let empty = Section { prefix, numbers, rows: Vec::new(), odd_types: Vec::new() };
-        let section = sections.entry(order).or_insert(empty);
-        section.odd_types.extend(odd_types(&members));
-        let (separator, name) = rest.split_at(usize::from(rest.len() > 1));
-        section.rows.push(row(name, separator, &merge(String::new(), members)));
+        items.retain(|item| !item.is_replaced);
     }
-    outside.sort_by(|a, b| a.name.cmp(&b.name));
-    let rows = outside.iter().map(|item| row(&item.name, "", item)).collect();
-    let outside =
-        Section { prefix: String::new(), numbers: Vec::new(), rows, odd_types: Vec::new() };
-    std::iter::once(outside).chain(sections.into_values()).filter(|s| !s.rows.is_empty()).collect()
+    items
 }
 
-/// Groups items by their `nth` number, and returns those that have none apart.
-fn by_number(items: Vec<Item>, nth: usize) -> (Series, Vec<Item>) {
-    let (mut series, mut plain) = (Series::new(), Vec::new());
-    for item in items {
-        let Some((before, number, after)) = split_at_number(&item.name, nth) else {
-            plain.push(item);
-            continue;
-        };
-        let members = series.entry((before.into(), after.into(), item.shape.clone())).or_default();
-        // A repeated name must still be seen.
-        plain.extend(members.insert(number, item));
+/// Puts the members of each series next to each other, in the order of their `nth` number.
+fn sort_into_series(items: &mut [Item<'_>], nth: usize) {
+    for item in items.iter_mut() {
+        item.digits = find_number(item.name(), nth);
     }
-    (series, plain)
+    let order =
+        |a: &Item<'_>, b: &Item<'_>| compare_series(a, b).then_with(|| a.number().cmp(&b.number()));
+    items.sort_by(order);
+    // A repeated name must still be seen, so only its last copy stays in the series.
+    for index in 1..items.len() {
+        if order(&items[index - 1], &items[index]).is_eq() {
+            items[index - 1].digits = None;
+        }
+    }
+    items.sort_by(order);
+}
+
+/// Items without a number come first, and keep their order.
+fn compare_series(a: &Item<'_>, b: &Item<'_>) -> Ordering {
+    let by_name = a.affixes().cmp(&b.affixes());
+    if by_name.is_ne() || a.digits.is_none() || a.tensor.dims().eq(b.tensor.dims()) {
+        return by_name;
+    }
+    shape(a.tensor.dims()).cmp(&shape(b.tensor.dims()))
+}
+
+fn is_same_series(a: &Item<'_>, b: &Item<'_>) -> bool {
+    a.digits.is_some() && compare_series(a, b).is_eq()
 }
 
 /// A number stands between separators, unlike the 1 in `conv1`.
-fn split_at_number(name: &str, nth: usize) -> Option<(&str, u64, &str)> {
-    let mut start = 0;
-    let words = name.split(['.', '_', '/']).map(|word| {
-        start += word.len() + 1;
-        (start - word.len() - 1, word)
+fn find_number(name: &[u8], nth: usize) -> Option<Range<u32>> {
+    let mut next = 0;
+    let words = name.split(|byte| matches!(byte, b'.' | b'_' | b'/')).map(|word| {
+        let place = next..next + word.len() as u32;
+        next = place.end + 1;
+        (place, word)
     });
-    let is_plain = |word: &str| word == "0" || word.starts_with(|c| matches!(c, '1'..='9'));
-    let mut numbers = words
-        .filter(|(_, word)| is_plain(word))
-        .filter_map(|(at, word)| Some((&name[..at], word.parse().ok()?, &name[at + word.len()..])));
-    numbers.nth(nth)
+    words.filter(|(_, word)| parse_number(word).is_some()).nth(nth).map(|(place, _)| place)
 }
 
-/// `direction.{1-31}`, if there are enough to be worth it.
-fn fold_in_name(
-    ((before, after, _), members): ((String, String, String), BTreeMap<u64, Item>),
-) -> Vec<Item> {
-    if members.len() < SHORTEST_SERIES {
-        return members.into_values().collect();
+/// A sign or a leading zero is not accepted, because a folded name could not show it.
+fn parse_number(word: &[u8]) -> Option<u64> {
+    match word {
+        [b'0'] | [b'1'..=b'9', ..] => str::from_utf8(word).ok()?.parse().ok(),
+        _ => None,
     }
-    let numbers: Vec<u64> = members.keys().copied().collect();
-    vec![merge(format!("{before}{{{}}}{after}", ranges(&numbers, ",")), members)]
 }
 
-fn merge(name: String, members: BTreeMap<u64, Item>) -> Item {
-    let shape = members.values().next().map(|item| item.shape.clone()).unwrap_or_default();
-    Item { name, shape, types: members.into_values().flat_map(|item| item.types).collect() }
+/// Whether items with the same prefix get sections. GGUF's own `blk.` does, and so does any other
+/// prefix that several series have.
+fn are_blocks(group: &[Item<'_>]) -> bool {
+    let series = group.chunk_by(is_same_series).filter(|series| series.len() >= SHORTEST_SERIES);
+    group[0].prefix().is_some_and(|prefix| prefix.ends_with(b"blk.")) || series.count() > 1
 }
 
-/// The prefixes that get sections: GGUF's own `blk.`, and any other with several repeated tensors.
-fn block_prefixes(series: &Series) -> BTreeSet<String> {
-    let mut repeated = BTreeMap::<&String, usize>::new();
-    for ((prefix, ..), members) in series {
-        *repeated.entry(prefix).or_default() += usize::from(members.len() >= SHORTEST_SERIES);
+/// Makes the first item stand for the whole series, if the series is long enough to be worth it.
+fn fold(series: &mut [Item<'_>]) {
+    if series.len() >= SHORTEST_SERIES {
+        let (before, after) = series[0].affixes().unwrap_or_default();
+        let numbers = ranges(&numbers_of(series), ",");
+        let name = [before, b"{", numbers.as_bytes(), b"}", after].concat();
+        series[0].folded = Some(Box::new(Folded { name, types: types_of(series) }));
+        series[1..].iter_mut().for_each(|item| item.is_replaced = true);
     }
-    let is_block = |(prefix, rows): &(&String, usize)| prefix.ends_with("blk.") || *rows > 1;
-    repeated.into_iter().filter(is_block).map(|(prefix, _)| prefix.clone()).collect()
+    series.iter_mut().for_each(|item| item.digits = None);
 }
 
-fn row(name: &str, separator: &str, item: &Item) -> Row {
-    let types = match item.types.len() {
-        ..=2 => item.types.iter().map(TensorType::to_string).collect::<Vec<_>>().join("/"),
-        _ => "mixed".into(),
-    };
-    Row { name: name.into(), separator: separator.into(), types, shape: item.shape.clone() }
+fn numbers_of(series: &[Item<'_>]) -> Vec<u64> {
+    series.iter().filter_map(Item::number).collect()
 }
 
-/// Quantizers mix types on purpose, so only a type that one or two of many blocks have is news.
-fn odd_types(members: &BTreeMap<u64, Item>) -> Vec<String> {
-    let mut by_type = BTreeMap::<_, Vec<&str>>::new();
-    for item in members.values() {
-        item.types.iter().for_each(|kind| by_type.entry(kind).or_default().push(&item.name));
+/// The types in order, each once.
+fn types_of(series: &[Item<'_>]) -> Vec<TensorType> {
+    let mut types = BTreeSet::new();
+    types.extend(series.iter().flat_map(Item::types));
+    types.into_iter().collect()
+}
+
+/// One item outside the blocks, or a series that runs through blocks. It is never empty.
+pub struct Row<'a>(&'a [Item<'a>]);
+
+/// The rows in the order in which they are shown. Rows that the same blocks have form a section,
+/// and the rows outside all blocks form the first section.
+pub fn rows<'a>(items: &'a [Item<'a>]) -> Vec<Row<'a>> {
+    let mut rows: Vec<_> = items.chunk_by(is_same_series).map(Row).collect();
+    rows.sort_by(|a, b| {
+        if a.is_in_blocks() || b.is_in_blocks() {
+            a.compare_sections(b)
+        } else {
+            a.0[0].name().cmp(b.0[0].name())
+        }
+    });
+    rows
+}
+
+impl Row<'_> {
+    pub fn is_in_blocks(&self) -> bool {
+        self.0[0].digits.is_some()
     }
-    let is_rare =
-        |(_, names): &(_, Vec<&str>)| names.len() <= 2 && members.len() >= 4 * names.len();
-    let note = |(kind, names): (_, Vec<&str>)| format!("only {} in {kind}", names.join(" and "));
-    by_type.into_iter().filter(is_rare).map(note).collect()
+
+    pub fn is_in_same_section(&self, other: &Self) -> bool {
+        self.compare_sections(other).is_eq()
+    }
+
+    fn compare_sections(&self, other: &Self) -> Ordering {
+        let start = |row: &Self| (row.0[0].prefix(), row.0[0].number(), Reverse(row.0.len()));
+        let numbers = |row: &Self| row.0.iter().map(Item::number);
+        start(self).cmp(&start(other)).then_with(|| numbers(self).cmp(numbers(other)))
+    }
+
+    pub fn section_title(&self) -> String {
+        let Some(prefix) = self.0[0].prefix() else { return "outside blocks".into() };
+        let each = if self.0.len() > 1 { ", each" } else { "" };
+        format!("{}{}{each}", Escaped::new(prefix), ranges(&numbers_of(self.0), ", "))
+    }
+
+    /// The name with the numbers of its blocks: `blk.0-31.attn_q.weight`.
+    pub fn full_name(&self) -> String {
+        let Some((before, after)) = self.0[0].affixes() else { return self.short_name() };
+        let numbers = ranges(&numbers_of(self.0), ",");
+        format!("{}{numbers}{}", Escaped::new(before), Escaped::new(after))
+    }
+
+    /// The name without what the title of its section says: `attn_q.weight`.
+    pub fn short_name(&self) -> String {
+        let name = match self.0[0].affixes() {
+            Some((_, [_separator, rest @ ..])) if !rest.is_empty() => rest,
+            Some((_, after)) => after,
+            None => self.0[0].name(),
+        };
+        Escaped::new(name).to_string()
+    }
+
+    pub fn types(&self) -> String {
+        match types_of(self.0)[..] {
+            [only] => only.to_string(),
+            [first, second] => format!("{first}/{second}"),
+            _ => "mixed".into(),
+        }
+    }
+
+    pub fn shape(&self) -> String {
+        shape(self.0[0].tensor.dims())
+    }
+
+    /// Quantizers mix types on purpose, so only a type that one or two of many blocks have gets a
+    /// note.
+    pub fn rare_types(&self) -> Vec<String> {
+        let mut by_type = BTreeMap::<_, Vec<&Item<'_>>>::new();
+        for item in self.0 {
+            item.types().into_iter().for_each(|kind| by_type.entry(kind).or_default().push(item));
+        }
+        let mut notes = Vec::new();
+        for (kind, items) in by_type {
+            if items.len() <= 2 && self.0.len() >= 4 * items.len() {
+                let names: Vec<_> =
+                    items.iter().map(|item| Escaped::new(item.name()).to_string()).collect();
+                notes.push(format!("only {} in {kind}", names.join(" and ")));
+            }
+        }
+        notes
+    }
 }
 
 /// `0-2, 5, 7-9`; a long even series is `3, 7, ..., 47`.

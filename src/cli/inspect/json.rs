@@ -1,80 +1,152 @@
-//! `inspect --json`.
+//! `inspect --json`. Keys, tensors and array items are converted one at a time, as they are written.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt::{self, Display, Formatter, Write};
 
 use gguf_toolkit::Error;
 use gguf_toolkit::format::{Endian, Value};
-use gguf_toolkit::ops::Inspection;
-use serde_json::{Map, Value as Json, json};
+use gguf_toolkit::ops::ModelSummary;
+use serde::{Serialize, Serializer};
 
 use super::Selection;
-use crate::cli::json::{envelope, files, path};
+use crate::cli::json::{self, FileJson, Findings};
 
+/// How many items of an array are given without `--full`.
 const ARRAY_ITEMS: usize = 16;
 
-pub fn inspection(model: &Inspection, selection: &Selection<'_>, error: Option<&Error>) -> Json {
+#[derive(Serialize)]
+struct InspectionJson<'a> {
+    complete: bool,
+    files: Vec<FileJson<'a>>,
+    expected_files: usize,
+    version: u32,
+    byte_order: &'static str,
+    tensor_count: u64,
+    parameter_count: u64,
+    #[serde(serialize_with = "metadata")]
+    metadata: &'a Selection<'a>,
+    #[serde(serialize_with = "tensors")]
+    tensors: &'a Selection<'a>,
+    findings: Findings<'a>,
+}
+
+#[derive(Serialize)]
+struct KeyJson<'a> {
+    r#type: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    item_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    length: Option<usize>,
+    value: ValueJson<'a>,
+}
+
+#[derive(Serialize)]
+struct TensorJson<'a> {
+    name: Cow<'a, str>,
+    r#type: String,
+    type_id: u32,
+    shape: Vec<u64>,
+    bytes: u64,
+    file: Cow<'a, str>,
+    offset: u64,
+}
+
+pub fn inspection<'a>(
+    selection: &'a Selection<'a>,
+    summary: &'a ModelSummary,
+    error: Option<&'a Error>,
+) -> impl Serialize {
+    let model = selection.model;
+    let fields = InspectionJson {
+        complete: model.is_complete(),
+        files: summary.files.iter().map(|(path, bytes)| FileJson::new(path, *bytes)).collect(),
+        expected_files: summary.expected_files,
+        version: model.encoding().version(),
+        byte_order: if model.encoding().endian() == Endian::Big { "big" } else { "little" },
+        tensor_count: summary.tensor_count,
+        parameter_count: model.parameter_count(),
+        metadata: selection,
+        tensors: selection,
+        findings: Findings::of(error, model.warnings()),
+    };
+    json::output(error.map(Error::principal), fields)
+}
+
+fn metadata<S: Serializer>(selection: &Selection<'_>, serializer: S) -> Result<S::Ok, S::Error> {
     let most_items = if selection.full { usize::MAX } else { ARRAY_ITEMS };
-    let mut metadata = Map::new();
-    for key in &selection.keys {
-        let name = String::from_utf8_lossy(key.name());
-        metadata.entry(name).or_insert_with(|| typed(key.value(), most_items));
-    }
-    let tensors = selection.tensors.iter().map(|tensor| {
-        json!({
-            "name": String::from_utf8_lossy(tensor.entry.name()),
-            "type": tensor.entry.tensor_type().to_string(),
-            "type_id": tensor.entry.tensor_type().0,
-            "shape": tensor.entry.dims().collect::<Json>(),
-            "bytes": tensor.bytes,
-            "file": path(tensor.file),
-            "offset": tensor.offset,
-        })
-    });
-    let (summary, encoding) = (model.summary(), model.encoding());
-    let mut fields = json!({
-        "complete": model.is_complete(),
-        "files": files(&summary),
-        "expected_files": summary.expected_files,
-        "version": encoding.version(),
-        "byte_order": if encoding.endian() == Endian::Big { "big" } else { "little" },
-        "tensor_count": summary.tensor_count,
-        "parameter_count": model.parameter_count(),
-    });
-    // Moved in, as `json!` would copy them.
-    fields["metadata"] = metadata.into();
-    fields["tensors"] = tensors.collect();
-    envelope(error, model.warnings(), fields)
+    // A JSON object must not repeat a name. Names are compared as text, because different invalid
+    // bytes all become U+FFFD.
+    let mut seen = HashSet::with_capacity(selection.keys.len());
+    let keys = selection.keys.iter().filter(|key| seen.insert(String::from_utf8_lossy(key.name())));
+    serializer.collect_map(keys.map(|key| {
+        let value = key.value();
+        let entry = KeyJson {
+            r#type: value.value_type().name(),
+            item_type: value.as_array().map(|array| array.item_type().name()),
+            length: value.as_array().map(|array| array.len()),
+            value: ValueJson { value, most_items },
+        };
+        (String::from_utf8_lossy(key.name()), entry)
+    }))
 }
 
-fn typed(value: Value<'_>, most_items: usize) -> Json {
-    let mut entry = json!({ "type": value.value_type().name() });
-    if let Value::Array(array) = value {
-        entry["item_type"] = array.item_type().name().into();
-        entry["length"] = array.len().into();
-    }
-    entry["value"] = plain(value, most_items);
-    entry
+fn tensors<S: Serializer>(selection: &Selection<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(selection.tensors().map(|tensor| TensorJson {
+        name: String::from_utf8_lossy(tensor.entry.name()),
+        r#type: tensor.entry.tensor_type().to_string(),
+        type_id: tensor.entry.tensor_type().0,
+        shape: tensor.entry.dims().collect(),
+        bytes: tensor.bytes,
+        file: tensor.file.to_string_lossy(),
+        offset: tensor.offset,
+    }))
 }
 
-fn plain(value: Value<'_>, most_items: usize) -> Json {
-    match value {
-        Value::Array(array) => {
-            array.iter().take(most_items).map(|item| plain(item, usize::MAX)).collect()
+struct ValueJson<'a> {
+    value: Value<'a>,
+    /// How many items of an array to give. Arrays inside it are always given in full.
+    most_items: usize,
+}
+
+impl Serialize for ValueJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.value {
+            Value::Array(array) => {
+                let items = array.iter().take(self.most_items);
+                serializer.collect_seq(items.map(|value| Self { value, most_items: usize::MAX }))
+            }
+            Value::String(bytes) => serializer.collect_str(&Lossy(bytes)),
+            Value::Bool(truth) => serializer.serialize_bool(truth),
+            // It goes through its shortest text, so that 1e-5 does not become 9.999999747378752e-6.
+            Value::F32(x) => float(x.to_string().parse().unwrap_or(x.into()), serializer),
+            Value::F64(x) => float(x, serializer),
+            integer => integer.as_integer().serialize(serializer),
         }
-        Value::String(bytes) => String::from_utf8_lossy(bytes).into(),
-        Value::Bool(truth) => truth.into(),
-        // By way of its shortest text, so that 1e-5 does not become 9.999999747378752e-6.
-        Value::F32(x) => float(x.to_string().parse().unwrap_or(x.into())),
-        Value::F64(x) => float(x),
-        Value::U64(n) => n.into(),
-        integer => integer.as_integer().and_then(|n| i64::try_from(n).ok()).into(),
     }
 }
 
-/// JSON has no numbers for these, and `null` would lose which it was.
-fn float(x: f64) -> Json {
+/// JSON has no numbers for NaN and the infinities, and `null` would not say which one it was.
+fn float<S: Serializer>(x: f64, serializer: S) -> Result<S::Ok, S::Error> {
     match x {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        _ if x.is_nan() => "NaN".into(),
-        _ => x.into(),
+        f64::INFINITY => serializer.serialize_str("Infinity"),
+        f64::NEG_INFINITY => serializer.serialize_str("-Infinity"),
+        _ if x.is_nan() => serializer.serialize_str("NaN"),
+        _ => serializer.serialize_f64(x),
+    }
+}
+
+/// Displays what `String::from_utf8_lossy` gives, without a copy of a string that may be very long.
+struct Lossy<'a>(&'a [u8]);
+
+impl Display for Lossy<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.utf8_chunks() {
+            f.write_str(chunk.valid())?;
+            if !chunk.invalid().is_empty() {
+                f.write_char(char::REPLACEMENT_CHARACTER)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,11 @@
 //! Keys and tensors, one to a row.
 
 use gguf_toolkit::display::{Count, Escaped};
-use gguf_toolkit::format::Value;
-use gguf_toolkit::ops::{Inspection, ModelKind};
+use gguf_toolkit::format::{Key, Value};
+use gguf_toolkit::ops::{ModelKind, PlacedTensor};
 
 use super::Selection;
-use crate::cli::page::Page;
+use crate::cli::page::{Cell, Page};
 
 /// `[192, 512, 64]`
 pub fn shape(dims: impl Iterator<Item = u64>) -> String {
@@ -19,45 +19,32 @@ fn type_of(value: Value<'_>) -> String {
     }
 }
 
-fn titled(titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Vec<Vec<String>> {
-    std::iter::once(titles.iter().map(|&title| title.into()).collect()).chain(rows).collect()
-}
-
-pub fn keys(page: &mut Page, selection: &Selection<'_>) {
-    if selection.keys.is_empty() {
-        return;
-    }
-    let rows = selection.keys.iter().map(|key| {
+pub fn keys<'a>(page: &mut Page<'_>, selection: &Selection<'a>) {
+    let row = |key: &Key<'a>| {
         vec![
-            Escaped::new(key.name()).to_string(),
-            type_of(key.value()),
-            selection.text_of(key.value()),
+            Cell::text(Escaped::new(key.name())),
+            Cell::Text(type_of(key.value())),
+            Cell::value(key.value(), selection.full),
         ]
-    });
-    page.table(&titled(&["key", "type", "value"], rows), &[], true);
+    };
+    page.table(&["key", "type", "value"], || selection.keys.iter().map(row), &[], true);
 }
 
-pub fn tensors(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
-    if selection.tensors.is_empty() {
-        return;
-    }
-    if !page.text.is_empty() {
-        page.line("");
-    }
-    let kind = model.summary().kind;
+pub fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
+    let kind = selection.model.summary().kind;
     let titles = ["name", "type", "shape (file order)", "PyTorch order", "bytes", kind.noun()];
     let columns = titles.len() - usize::from(kind == ModelKind::Single);
-    let rows = selection.tensors.iter().map(|tensor| {
+    let row = |tensor: PlacedTensor<'_>| {
         let reversed: Vec<_> = tensor.entry.dims().rev().map(|dim| dim.to_string()).collect();
         let cells = [
-            Escaped::new(tensor.entry.name()).to_string(),
-            tensor.entry.tensor_type().to_string(),
-            shape(tensor.entry.dims()),
-            format!("({})", reversed.join(", ")),
-            Count(tensor.bytes).to_string(),
-            tensor.file_number.to_string(),
+            Cell::text(Escaped::new(tensor.entry.name())),
+            Cell::text(tensor.entry.tensor_type()),
+            Cell::Text(shape(tensor.entry.dims())),
+            Cell::Text(format!("({})", reversed.join(", "))),
+            Cell::text(Count(tensor.bytes)),
+            Cell::text(tensor.file_number),
         ];
         cells.into_iter().take(columns).collect()
-    });
-    page.table(&titled(&titles[..columns], rows), &[4], false);
+    };
+    page.table(&titles[..columns], || selection.tensors().map(row), &[4], false);
 }

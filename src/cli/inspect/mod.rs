@@ -6,7 +6,7 @@ mod listing;
 mod overview;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -55,14 +55,23 @@ pub struct InspectArgs {
 
 /// The keys and tensors that were asked for.
 struct Selection<'a> {
+    model: &'a Inspection,
     keys: Vec<Key<'a>>,
-    tensors: Vec<PlacedTensor<'a>>,
+    /// `None` with `--get`, which selects no tensors.
+    tensor_filter: Option<NameFilter>,
     full: bool,
 }
 
-impl Selection<'_> {
-    fn text_of(&self, value: Value<'_>) -> String {
-        if self.full { format!("{value:#}") } else { value.to_string() }
+impl<'a> Selection<'a> {
+    /// They are found again on each call, because a list of them would be larger than the header.
+    fn tensors(&self) -> impl Iterator<Item = PlacedTensor<'a>> {
+        self.tensor_filter.iter().flat_map(|filter| {
+            self.model.tensors().filter(|tensor| filter.matches(tensor.entry.name()))
+        })
+    }
+
+    fn has_tensors(&self) -> bool {
+        self.tensors().next().is_some()
     }
 }
 
@@ -77,20 +86,25 @@ pub fn run(arguments: InspectArgs, console: &Console) -> Ending {
     let key = arguments.get.as_ref().map(|key| key.as_encoded_bytes());
     let value = key.map(|key| model.get(key));
     let filter = NameFilter::new(&arguments.patterns);
-    let is_wanted = |name: &[u8]| key.map_or_else(|| filter.matches(name), |key| key == name);
+    let mut keys = model.keys();
+    keys.retain(|found| {
+        key.map_or_else(|| filter.matches(found.name()), |key| key == found.name())
+    });
     let selection = Selection {
-        keys: model.keys().into_iter().filter(|key| is_wanted(key.name())).collect(),
-        tensors: model.tensors().filter(|t| key.is_none() && is_wanted(t.entry.name())).collect(),
+        model: &model,
+        keys,
+        tensor_filter: if key.is_some() { None } else { Some(filter) },
         full: arguments.full || key.is_some(),
     };
     let error = model.unreadable().or(value.as_ref().and_then(|value| value.as_ref().err()));
 
-    console.json(|| json::inspection(&model, &selection, error));
+    let summary = model.summary();
+    console.json(|| json::inspection(&selection, &summary, error));
     match &value {
         _ if console.json => {}
-        Some(Ok(value)) => console.print_bytes(&bare(*value)),
+        Some(Ok(value)) => console.stream(|out| write_bare(out, *value)),
         Some(Err(_)) => {}
-        None => show(&arguments, &model, &selection, console),
+        None => show(&arguments, &selection, console),
     }
     // After the screen, where they will be seen.
     if !console.quiet {
@@ -100,41 +114,47 @@ pub fn run(arguments: InspectArgs, console: &Console) -> Ending {
     Ending::from_code(error.map(|error| error.code()))
 }
 
-fn show(arguments: &InspectArgs, model: &Inspection, selection: &Selection<'_>, console: &Console) {
-    let mut page = Page::for_stdout();
+fn show(arguments: &InspectArgs, selection: &Selection<'_>, console: &Console) {
+    let mut page = Page::new(console);
     let names_a_list = arguments.metadata || arguments.tensors;
     if !names_a_list && arguments.patterns.is_empty() {
-        overview::show(&mut page, model, selection);
-    } else {
-        if arguments.metadata || !names_a_list {
-            listing::keys(&mut page, selection);
-        }
-        if arguments.tensors || !names_a_list {
-            listing::tensors(&mut page, model, selection);
-        }
+        return overview::show(&mut page, selection.model, selection);
     }
-    if page.text.is_empty() && !console.quiet {
+    let lists_keys = (arguments.metadata || !names_a_list) && !selection.keys.is_empty();
+    let lists_tensors = (arguments.tensors || !names_a_list) && selection.has_tensors();
+    if lists_keys {
+        listing::keys(&mut page, selection);
+    }
+    if lists_keys && lists_tensors {
+        page.line("");
+    }
+    if lists_tensors {
+        listing::tensors(&mut page, selection);
+    }
+    if !lists_keys && !lists_tensors && !console.quiet {
         console.eprint(match arguments.patterns.is_empty() {
             true => "the model has none\n",
             false => "nothing matches; a pattern with wildcards must cover the whole name\n",
         });
     }
-    console.print(&page.text);
 }
 
-fn bare(value: Value<'_>) -> Vec<u8> {
-    let line = |value: Value<'_>| match value {
-        Value::String(bytes) => format!("{}\n", Escaped::new(bytes)),
-        other => format!("{other:#}\n"),
-    };
+/// Writes a value for `--get`.
+fn write_bare(out: &mut impl Write, value: Value<'_>) -> io::Result<()> {
     match value {
-        Value::String(bytes) if !std::io::stdout().is_terminal() => return bytes.to_vec(),
+        Value::String(bytes) if !io::stdout().is_terminal() => out.write_all(bytes),
         Value::String(bytes) => {
             let lines = bytes.strip_suffix(b"\n").unwrap_or(bytes).split(|&byte| byte == b'\n');
-            lines.map(Value::String).map(line).collect()
+            lines.map(Value::String).try_for_each(|line| write_line(out, line))
         }
-        Value::Array(array) => array.iter().map(line).collect(),
-        other => line(other),
+        Value::Array(array) => array.iter().try_for_each(|item| write_line(out, item)),
+        other => write_line(out, other),
     }
-    .into_bytes()
+}
+
+fn write_line(out: &mut impl Write, value: Value<'_>) -> io::Result<()> {
+    match value {
+        Value::String(bytes) => writeln!(out, "{}", Escaped::new(bytes)),
+        other => writeln!(out, "{other:#}"),
+    }
 }

@@ -7,11 +7,11 @@ use gguf_toolkit::format::{Key, Value, file_type_name};
 use gguf_toolkit::ops::{Inspection, ModelKind};
 
 use super::Selection;
-use super::fold::{self, Section};
+use super::fold::{self, Row};
 use crate::cli::console::LABEL;
-use crate::cli::page::{Page, column_widths};
+use crate::cli::page::{Cell, Page, column_widths};
 
-pub fn show(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
+pub fn show(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) {
     headline(page, model, selection);
     let facts = [
         ("kind", kind(model, selection)),
@@ -27,17 +27,14 @@ pub fn show(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
 }
 
 fn string<'a>(model: &'a Inspection, key: &str) -> Option<&'a [u8]> {
-    match model.find(key)? {
-        Value::String(bytes) => Some(bytes).filter(|bytes| !bytes.is_empty()),
-        _ => None,
-    }
+    model.find(key)?.as_bytes().filter(|bytes| !bytes.is_empty())
 }
 
 fn text(model: &Inspection, key: &str) -> Option<String> {
     string(model, key).map(|bytes| Value::String(bytes).to_string())
 }
 
-fn headline(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
+fn headline(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) {
     let summary = model.summary();
     let name = text(model, "general.name").unwrap_or(Escaped::path(&summary.path).to_string());
     let files = (summary.kind != ModelKind::Single).then(|| {
@@ -63,7 +60,7 @@ fn headline(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
     };
     let parameters = model.parameter_count();
     if parameters > 0 {
-        let bytes: f64 = selection.tensors.iter().map(|tensor| tensor.bytes as f64).sum();
+        let bytes: f64 = selection.tensors().map(|tensor| tensor.bytes as f64).sum();
         let bits = 8.0 * bytes / parameters as f64;
         line += &format!(", {}, {bits:.2} bits per weight", in_words(parameters));
     }
@@ -88,9 +85,7 @@ fn kind(model: &Inspection, selection: &Selection<'_>) -> Option<String> {
         (Some(b"imatrix"), _) => "importance matrix, for quantizing",
         (Some(b"mmproj"), _) | (_, Some(b"clip")) => "multimodal projector",
         (_, Some(b"controlvector")) => "control vector",
-        _ if selection.tensors.is_empty() && has_vocabulary && model.is_complete() => {
-            "vocabulary only"
-        }
+        _ if !selection.has_tensors() && has_vocabulary && model.is_complete() => "vocabulary only",
         _ => return None,
     };
     Some(kind.into())
@@ -104,7 +99,7 @@ fn file_type(model: &Inspection) -> Option<String> {
 
 fn bytes_by_type(selection: &Selection<'_>) -> Option<String> {
     let mut totals = BTreeMap::<_, u64>::new();
-    for tensor in &selection.tensors {
+    for tensor in selection.tensors() {
         let total = totals.entry(tensor.entry.tensor_type()).or_default();
         *total = total.saturating_add(tensor.bytes);
     }
@@ -114,10 +109,8 @@ fn bytes_by_type(selection: &Selection<'_>) -> Option<String> {
 }
 
 fn tokenizer(model: &Inspection, selection: &Selection<'_>) -> Option<String> {
-    let count = |key: &str, noun: &str| match model.find(key)? {
-        Value::Array(array) => Some(Count::from(array.len()).of(noun)),
-        _ => None,
-    };
+    let count =
+        |key: &str, noun: &str| Some(Count::from(model.find(key)?.as_array()?.len()).of(noun));
     let is_template = |key: &&Key<'_>| match key.name().strip_prefix(b"tokenizer.chat_template") {
         Some(variant) => variant.is_empty() || variant.starts_with(b"."),
         None => false,
@@ -140,7 +133,7 @@ fn join(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     parts.into_iter().flatten().reduce(|all, next| all + ", " + &next)
 }
 
-fn keys(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
+fn keys<'a>(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'a>) {
     // `general.type` names a family of keys too: `adapter.*`, `imatrix.*`.
     let mut families = vec![&b"general"[..]];
     for family in
@@ -150,21 +143,21 @@ fn keys(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
     }
     let mut shown = 0;
     for family in families {
-        let prefix = [family, b"."].concat();
-        let hidden = if page.is_terminal() { prefix.len() } else { 0 };
-        let rows: Vec<_> = (selection.keys.iter().filter(|key| key.name().starts_with(&prefix)))
-            .map(|key| {
-                vec![
-                    Escaped::new(&key.name()[hidden..]).to_string(),
-                    selection.text_of(key.value()),
-                ]
-            })
-            .collect();
-        if !rows.is_empty() {
-            page.heading(&format!("keys {}*", Escaped::new(&prefix)), "");
-            page.grid(&rows, &column_widths(&rows));
-            shown += rows.len();
+        let is_member = |key: &&Key<'_>| {
+            key.name().strip_prefix(family).is_some_and(|rest| rest.starts_with(b"."))
+        };
+        let keys: Vec<_> = selection.keys.iter().filter(is_member).collect();
+        if keys.is_empty() {
+            continue;
         }
+        let hidden = if page.is_terminal() { family.len() + 1 } else { 0 };
+        let cells = |key: &&Key<'a>| {
+            let name = Escaped::new(&key.name()[hidden..]);
+            vec![Cell::text(name), Cell::value(key.value(), selection.full)]
+        };
+        page.heading(&format!("keys {}.*", Escaped::new(family)), "");
+        page.grid(&keys, cells, &column_widths(keys.iter().map(cells)));
+        shown += keys.len();
     }
     if let more @ 1.. = selection.keys.len().saturating_sub(shown) {
         let noun = if shown > 0 { "more key" } else { "key" };
@@ -172,29 +165,28 @@ fn keys(page: &mut Page, model: &Inspection, selection: &Selection<'_>) {
     }
 }
 
-fn tensors(page: &mut Page, selection: &Selection<'_>) {
-    if selection.tensors.is_empty() {
+fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
+    if !selection.has_tensors() {
         return;
     }
     page.heading("tensors", " (shapes in file order, the reverse of PyTorch; --tensors lists all)");
-    let sections = fold::sections(selection.tensors.iter().map(|tensor| tensor.entry));
+    let items = fold::items(selection.tensors().map(|tensor| tensor.entry));
+    let rows = fold::rows(&items);
+    // In a pipe, each row has its full name instead of a title above its section.
     let in_full = !page.is_terminal();
-    let rows_of = |section: &Section| -> Vec<_> {
-        let name =
-            |row: &fold::Row| if in_full { section.full_name(row) } else { row.name.clone() };
-        section
-            .rows
-            .iter()
-            .map(|row| vec![name(row), row.types.clone(), row.shape.clone()])
-            .collect()
+    let has_titles = !in_full && rows.iter().any(Row::is_in_blocks);
+    let cells = |row: &Row<'_>| {
+        let name = if in_full { row.full_name() } else { row.short_name() };
+        vec![Cell::Text(name), Cell::Text(row.types()), Cell::Text(row.shape())]
     };
-    let rows: Vec<_> = sections.iter().map(rows_of).collect();
-    let widths = column_widths(rows.iter().flatten());
-    for (section, rows) in sections.iter().zip(&rows) {
-        if !in_full && (sections.len() > 1 || section.is_numbered()) {
-            page.heading(&section.title(), "");
+    let widths = column_widths(rows.iter().map(cells));
+    for section in rows.chunk_by(Row::is_in_same_section) {
+        if has_titles {
+            page.heading(&section[0].section_title(), "");
         }
-        page.grid(rows, &widths);
-        section.odd_types.iter().for_each(|note| page.line(&format!("  note: {note}")));
+        page.grid(section, cells, &widths);
+        for note in section.iter().flat_map(Row::rare_types) {
+            page.line(&format!("  note: {note}"));
+        }
     }
 }

@@ -1,0 +1,109 @@
+//! The JSON of a verb that writes: `merge` or `split`.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use gguf_toolkit::Error;
+use gguf_toolkit::ops::{Outcome, OutputFile, ReadBack, Space, WriteOptions, WriteReport};
+use serde::Serialize;
+
+use super::json::{self, FileJson, Findings};
+
+#[derive(Serialize)]
+struct ReportJson<'a> {
+    dry_run: bool,
+    in_place: bool,
+    resumed: bool,
+    resumed_bytes: u64,
+    commit: Option<&'a str>,
+    aborted: bool,
+    restored: Vec<Cow<'a, str>>,
+    inputs: Vec<FileJson<'a>>,
+    outputs: Vec<OutputFileJson<'a>>,
+    already_present: bool,
+    verified: bool,
+    read_back_past_cache: bool,
+    checksums: ChecksumsJson,
+    checksum_file: Option<Cow<'a, str>>,
+    deleted: Vec<Cow<'a, str>>,
+    freed_bytes: u64,
+    space: SpaceJson,
+    leftovers: Vec<FileJson<'a>>,
+    findings: Findings<'a>,
+}
+
+#[derive(Serialize)]
+struct OutputFileJson<'a> {
+    path: Cow<'a, str>,
+    bytes: u64,
+    tensor_count: u64,
+    sha256: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ChecksumsJson {
+    known: usize,
+    matched: usize,
+}
+
+#[derive(Default, Serialize)]
+struct SpaceJson {
+    needed: u64,
+    needed_in_place: Option<u64>,
+    available: Option<u64>,
+    at_peak: Option<u64>,
+    afterwards: Option<u64>,
+}
+
+pub fn report<'a>(
+    report: &'a WriteReport,
+    error: Option<&'a Error>,
+    options: &WriteOptions,
+) -> impl Serialize {
+    let inputs = report.model.iter().flat_map(|model| &model.files);
+    let leftovers = report.leftovers.iter();
+    let fields = ReportJson {
+        dry_run: options.dry_run,
+        in_place: options.in_place,
+        resumed: report.resumed.is_some(),
+        resumed_bytes: report.resumed.unwrap_or(0),
+        commit: report.commit.as_deref(),
+        aborted: report.outcome == Outcome::Undone,
+        restored: report.restored.iter().map(|path| path.to_string_lossy()).collect(),
+        inputs: inputs.map(|(path, bytes)| FileJson::new(path, *bytes)).collect(),
+        outputs: report.outputs.iter().map(output_file).collect(),
+        already_present: report.outcome == Outcome::AlreadyThere,
+        verified: report.read_back.is_some(),
+        read_back_past_cache: report.read_back == Some(ReadBack::PastCache),
+        checksums: ChecksumsJson {
+            known: report.checksums.known,
+            matched: report.checksums.matched,
+        },
+        checksum_file: report.checksum_file.as_deref().map(Path::to_string_lossy),
+        deleted: report.deleted.iter().map(|deletion| deletion.path.to_string_lossy()).collect(),
+        freed_bytes: report.deleted.iter().map(|deletion| deletion.freed).sum(),
+        space: report.space.as_ref().map(space).unwrap_or_default(),
+        leftovers: leftovers.map(|folder| FileJson::new(&folder.path, folder.bytes)).collect(),
+        findings: Findings::of(error, &report.warnings),
+    };
+    json::output(error.map(Error::principal), fields)
+}
+
+fn output_file(output: &OutputFile) -> OutputFileJson<'_> {
+    OutputFileJson {
+        path: output.path.to_string_lossy(),
+        bytes: output.bytes,
+        tensor_count: output.tensor_count,
+        sha256: output.sha256.map(hex::encode),
+    }
+}
+
+fn space(space: &Space) -> SpaceJson {
+    SpaceJson {
+        needed: space.needed,
+        needed_in_place: space.needed_in_place,
+        available: space.available,
+        at_peak: space.free_at_peak(),
+        afterwards: space.free_afterwards(),
+    }
+}
