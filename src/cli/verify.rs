@@ -142,6 +142,16 @@ fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
 
 const MARGIN: usize = 9;
 
+/// The only remedy for these is to download the file again. The list at the end of the screen says
+/// that, so their own hints are left out.
+const ONLY_NEEDS_DOWNLOAD: [Code; 5] = [
+    Code::Truncated,
+    Code::TrailingBytes,
+    Code::DownloadRestarted,
+    Code::BadHeader,
+    Code::LimitExceeded,
+];
+
 fn print_verdict(verdict: &Verdict, console: &Console) {
     let mut page = Page::new(console);
     let add = |page: &mut Page<'_>, style: Style, label: &str, text: &str, indent: usize| {
@@ -163,16 +173,16 @@ fn print_verdict(verdict: &Verdict, console: &Console) {
                 add(&mut page, LABEL, "", detail, 0);
             }
         }
-        // The list at the end says what to download.
-        let is_said_later = |hint: &&String| {
-            verdict.findings.get(index + 1).is_some_and(|next| next.hint == finding.hint)
-                || hint.ends_with("download it again") && !download_again.is_empty()
-        };
-        finding
-            .hint
-            .iter()
-            .filter(|hint| !is_said_later(hint))
-            .for_each(|hint| add(&mut page, LABEL, "", &format!("hint: {hint}"), 0));
+        let next_has_same_hint =
+            verdict.findings.get(index + 1).is_some_and(|next| next.hint == finding.hint);
+        let list_says_it = ONLY_NEEDS_DOWNLOAD.contains(&finding.code)
+            && finding.file.as_deref().is_some_and(|file| download_again.contains(&file));
+        if let Some(hint) = &finding.hint
+            && !next_has_same_hint
+            && !list_says_it
+        {
+            add(&mut page, LABEL, "", &format!("hint: {hint}"), 0);
+        }
     }
     for Check { name, status, detail, .. } in verdict.checks.iter().filter(|_| !console.quiet) {
         let (style, label) = match status {

@@ -38,9 +38,13 @@ impl Lines {
         self.styled(LABEL, label, text);
     }
 
-    fn check(&mut self, label: &str, subject: &str, text: impl std::fmt::Display) {
-        let style = if label == "ok" { GOOD } else { CAUTION };
-        self.styled(style, label, format!("{subject:<10} {text}"));
+    fn passed(&mut self, subject: &str, text: impl std::fmt::Display) {
+        self.styled(GOOD, "ok", format!("{subject:<10} {text}"));
+    }
+
+    /// A check that was not made, or was made only in part.
+    fn caution(&mut self, label: &str, subject: &str, text: impl std::fmt::Display) {
+        self.styled(CAUTION, label, format!("{subject:<10} {text}"));
     }
 }
 
@@ -196,7 +200,7 @@ fn undoing(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
         (_, count) => {
             let (count, all) = (Count::from(count), Count::from(model.files.len()).of(noun));
             let text = format!("{count} of {all} restored; synced, read back, every byte matches");
-            lines.check("ok", "inputs", text);
+            lines.passed("inputs", text);
             lines.add("undone", format!("the job of {path}: its own files are removed"));
         }
     }
@@ -206,33 +210,33 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     let (matched, files) = (Count::from(report.checksums.matched), Count::from(model.files.len()));
     let text = format!("{matched} of {files} match their published SHA-256");
     match report.checksums.matched {
-        0 => lines.check(
+        0 => lines.caution(
             "skipped",
             "sources",
             "no published SHA-256 found: a bad download would go unseen",
         ),
-        all if all == model.files.len() => lines.check("ok", "sources", text),
-        _ => lines.check("partly", "sources", text + "; none was found for the rest"),
+        all if all == model.files.len() => lines.passed("sources", text),
+        _ => lines.caution("partly", "sources", text + "; none was found for the rest"),
     }
 
     let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
     let verb = if report.outcome == Outcome::AlreadyThere { "compared" } else { "read back" };
     match report.read_back {
         Some(ReadBack::PastCache) => {
-            lines.check("ok", "copy", format!("synced, {verb} past the cache, every byte matches"));
+            lines.passed("copy", format!("synced, {verb} past the cache, every byte matches"));
         }
         Some(_) => {
             let caveat = format!("this {file_system} file system may answer from memory");
-            lines.check("ok", "copy", format!("synced, {verb}, every byte matches ({caveat})"));
+            lines.passed("copy", format!("synced, {verb}, every byte matches ({caveat})"));
         }
         None if report.outcome == Outcome::Streamed => {
-            return lines.check("skipped", "copy", "a stream cannot be read back");
+            return lines.caution("skipped", "copy", "a stream cannot be read back");
         }
-        None => return lines.check("skipped", "copy", "synced, but not read back (--no-verify)"),
+        None => return lines.caution("skipped", "copy", "synced, but not read back (--no-verify)"),
     }
     let written = Count(report.outputs.iter().map(|output| output.tensor_count).sum());
     let text = format!("{written} of {}; names, types and shapes match", Count(model.tensor_count));
-    lines.check("ok", "tensors", text);
+    lines.passed("tensors", text);
 }
 
 fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
