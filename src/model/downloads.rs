@@ -35,14 +35,14 @@ pub(super) fn is_download_in_progress(path: &Path) -> bool {
     ends_with_any(path, &STAGING) || ends_with_any(path, &[ARIA2])
 }
 
-pub(super) fn find_unfinished(around: &DirCache<'_>, model: &mut Model) {
+pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
     let mut unfinished = Vec::new();
     for InputFile { path, is_link, .. } in &model.files {
-        let targets = if *is_link { around.hops(path) } else { Vec::new() };
+        let targets = if *is_link { dirs.hops(path) } else { Vec::new() };
         let mut controls = [path].into_iter().chain(&targets).map(|name| with_suffix(name, ARIA2));
         let predicate = if is_download_in_progress(path) {
             "is an unfinished download, by its name".into()
-        } else if let Some(control) = controls.find(|control| exists(around, control)) {
+        } else if let Some(control) = controls.find(|control| exists(dirs, control)) {
             format!("is an unfinished download: {} is beside it", Escaped::path(&control))
         } else {
             continue;
@@ -54,34 +54,34 @@ pub(super) fn find_unfinished(around: &DirCache<'_>, model: &mut Model) {
     for finding in model.findings.drain(..) {
         let wanting = matches!(finding.code, Code::ShardMissing | Code::Truncated | Code::NotGguf);
         let path = finding.file.as_deref().filter(|_| wanting);
-        let explanation = path.and_then(|path| staged_download(around, path));
+        let explanation = path.and_then(|path| staged_download(dirs, path));
         findings.push(finding);
         findings.extend(explanation);
     }
     model.findings = findings;
 }
 
-fn exists(around: &DirCache<'_>, path: &Path) -> bool {
-    let names = around.names_in(folder_of(path));
+fn exists(dirs: &DirCache<'_>, path: &Path) -> bool {
+    let names = dirs.names_in(folder_of(path));
     path.file_name().is_some_and(|name| names.binary_search_by(|n| n.as_os_str().cmp(name)).is_ok())
 }
 
-fn staged_download(around: &DirCache<'_>, path: &Path) -> Option<Finding> {
+fn staged_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {
     let mut places = Vec::new();
-    for hop in around.hops(path) {
+    for hop in dirs.hops(path) {
         let name = hop.file_name()?.to_string_lossy().into_owned();
         places.push((folder_of(&hop).to_owned(), name));
-        let in_repos = RepoFile::around(around, &hop);
-        places.extend(in_repos.iter().filter_map(|file| file.unfinished_prefix(around)));
+        let in_repos = RepoFile::containing(dirs, &hop);
+        places.extend(in_repos.iter().filter_map(|file| file.unfinished_prefix(dirs)));
     }
     let (staged, stat) = places.into_iter().find_map(|(folder, prefix)| {
-        let (names, prefix) = (around.names_in(&folder), prefix + ".");
+        let (names, prefix) = (dirs.names_in(&folder), prefix + ".");
         let first = names.partition_point(|name| name.as_encoded_bytes() < prefix.as_bytes());
         (names[first..].iter())
             .take_while(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
             .map(|name| folder.join(name))
             .filter(|staged| ends_with_any(staged, &STAGING))
-            .find_map(|staged| around.regular_file(&staged).map(|stat| (staged, stat)))
+            .find_map(|staged| dirs.regular_file(&staged).map(|stat| (staged, stat)))
     })?;
     let predicate = format!("has an unfinished download of {}{}", Size(stat.len), age(&stat));
     let finding = Finding::about(path, Code::DownloadUnfinished, predicate);
@@ -98,7 +98,7 @@ fn age(stat: &Stat) -> String {
 }
 
 /// Unfinished downloads beside the model's files, and in their Hugging Face stores.
-pub(crate) fn leftovers(around: &DirCache<'_>, model: &Model) -> Vec<Leftover> {
+pub(crate) fn leftovers(dirs: &DirCache<'_>, model: &Model) -> Vec<Leftover> {
     let mut seen = HashSet::new();
     let mut places = BTreeSet::new();
     for file in
@@ -106,32 +106,29 @@ pub(crate) fn leftovers(around: &DirCache<'_>, model: &Model) -> Vec<Leftover> {
     {
         let folder = folder_of(&file.path);
         places.insert((folder.to_owned(), folder.to_owned(), false));
-        let absolute = around.absolute(&file.path).unwrap_or_default();
-        let repos = RepoFile::around(around, &absolute);
+        let absolute = dirs.absolute(&file.path).unwrap_or_default();
+        let repos = RepoFile::containing(dirs, &absolute);
         places.extend(
             repos.into_iter().map(|repo| (repo.store.clone(), repo.staging_folder(), true)),
         );
     }
     (places.into_iter())
-        .map(|(path, folder, deep)| Leftover { path, bytes: staged_bytes(around, &folder, deep) })
+        .map(|(path, folder, deep)| Leftover { path, bytes: staged_bytes(dirs, &folder, deep) })
         .filter(|leftover| leftover.bytes > 0)
         .collect()
 }
 
-fn staged_bytes(around: &DirCache<'_>, folder: &Path, deep: bool) -> u64 {
+fn staged_bytes(dirs: &DirCache<'_>, folder: &Path, deep: bool) -> u64 {
     let bytes_in = |path: PathBuf| {
         let staged = ends_with_any(&path, &STAGING);
-        let stat = (staged || deep).then(|| around.optional(&path, around.fs.stat_link(&path)));
+        let stat = (staged || deep).then(|| dirs.optional(&path, dirs.fs.stat_link(&path)));
         match stat.flatten() {
             Some(stat) if stat.kind == FileKind::File && staged => stat.len,
-            Some(stat) if stat.kind == FileKind::Folder && deep => {
-                staged_bytes(around, &path, deep)
-            }
+            Some(stat) if stat.kind == FileKind::Folder && deep => staged_bytes(dirs, &path, deep),
             _ => 0,
         }
     };
-    around
-        .names_in(folder)
+    dirs.names_in(folder)
         .iter()
         .map(|name| bytes_in(folder.join(name)))
         .fold(0, u64::saturating_add)

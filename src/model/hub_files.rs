@@ -29,7 +29,7 @@ pub(super) struct RepoFile {
 
 impl RepoFile {
     /// Every download that an absolute path may be part of, the nearest first.
-    pub fn around(around: &DirCache<'_>, path: &Path) -> Vec<Self> {
+    pub fn containing(dirs: &DirCache<'_>, path: &Path) -> Vec<Self> {
         let in_snapshot = path.ancestors().skip(1).find_map(|snapshot| {
             Some(Self {
                 store: repo_folder(snapshot, "snapshots")?.to_owned(),
@@ -37,7 +37,7 @@ impl RepoFile {
                 commit: Some(snapshot.file_name()?.to_str()?.to_owned()),
             })
         });
-        let roots = download_roots(around, folder_of(path));
+        let roots = download_roots(dirs, folder_of(path));
         let in_local_dirs = roots.iter().filter_map(|root| {
             let in_repo = path.strip_prefix(root).ok()?.to_owned();
             Some(Self { store: root.join(".cache/huggingface"), in_repo, commit: None })
@@ -55,9 +55,9 @@ impl RepoFile {
     }
 
     /// The folder, and the start of the name, that an unfinished download of this file has.
-    pub fn unfinished_prefix(&self, around: &DirCache<'_>) -> Option<(PathBuf, String)> {
+    pub fn unfinished_prefix(&self, dirs: &DirCache<'_>) -> Option<(PathBuf, String)> {
         if let Some(commit) = &self.commit {
-            let published = self.in_tree(around, commit)?;
+            let published = self.in_tree(dirs, commit)?;
             return Some((self.staging_folder(), hex::encode(published.sha256)));
         }
         let sidecar = self.sidecar();
@@ -66,16 +66,16 @@ impl RepoFile {
         Some((folder_of(&sidecar).to_owned(), prefix))
     }
 
-    pub fn published(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
+    pub fn published(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<Published> {
         if let Some(commit) = &self.commit {
-            return self.in_tree(around, commit);
+            return self.in_tree(dirs, commit);
         }
-        self.in_sidecar(around, file).or_else(|| self.in_newest_tree(around, file))
+        self.in_sidecar(dirs, file).or_else(|| self.in_newest_tree(dirs, file))
     }
 
-    fn in_sidecar(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
+    fn in_sidecar(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<Published> {
         let path = self.sidecar();
-        let text = around.read(&path, 4096)?;
+        let text = dirs.read(&path, 4096)?;
         let text = String::from_utf8_lossy(&text);
         let mut lines = text.lines().map(str::trim);
         let (commit, etag, time) = (lines.next()?, lines.next()?, lines.next());
@@ -89,26 +89,26 @@ impl RepoFile {
         })
     }
 
-    fn in_tree(&self, around: &DirCache<'_>, commit: &str) -> Option<Published> {
-        self.in_listing(around, &self.store.join("trees").join(format!("{commit}.json")))
+    fn in_tree(&self, dirs: &DirCache<'_>, commit: &str) -> Option<Published> {
+        self.in_listing(dirs, &self.store.join("trees").join(format!("{commit}.json")))
     }
 
     /// With no sidecar to name the commit, the last one that was fetched is the best evidence.
-    fn in_newest_tree(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
+    fn in_newest_tree(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<Published> {
         let trees = self.store.join("trees");
-        let (fetched, published) = (around.names_in(&trees).iter())
+        let (fetched, published) = (dirs.names_in(&trees).iter())
             .map(|name| trees.join(name))
             .filter_map(|path| {
-                let published = self.in_listing(around, &path)?;
-                Some((around.regular_file(&path)?.modified, published))
+                let published = self.in_listing(dirs, &path)?;
+                Some((dirs.regular_file(&path)?.modified, published))
             })
             .max_by_key(|(fetched, published)| (published.len == Some(file.len), *fetched))?;
         Some(Published { predates_file: is_newer(file, fetched), ..published })
     }
 
-    fn in_listing(&self, around: &DirCache<'_>, path: &Path) -> Option<Published> {
-        let listing = around.trees.get_or(path, || {
-            Rc::new(around.read(path, LARGEST_TREE).and_then(parse_tree).unwrap_or_default())
+    fn in_listing(&self, dirs: &DirCache<'_>, path: &Path) -> Option<Published> {
+        let listing = dirs.trees.get_or(path, || {
+            Rc::new(dirs.read(path, LARGEST_TREE).and_then(parse_tree).unwrap_or_default())
         });
         let &(sha256, len) = listing.get(&self.in_repo)?;
         Some(Published { len, ..Published::new(sha256, path) })
@@ -129,10 +129,10 @@ fn repo_folder<'a>(path: &'a Path, section: &str) -> Option<&'a Path> {
 
 /// A blob is named by its SHA-256 only in a repository's own `blobs`. The store that those may link
 /// on to names them by a Xet hash, which looks the same.
-pub(super) fn blob_name(around: &DirCache<'_>, path: &Path) -> Option<Published> {
+pub(super) fn blob_name(dirs: &DirCache<'_>, path: &Path) -> Option<Published> {
     let snapshots = repo_folder(path, "blobs")?.join("snapshots");
     let sha256 = parse_sha256(path.file_name()?.as_encoded_bytes())?;
-    let may_be_git_id = around.names_in(&snapshots).iter().any(|commit| commit.len() == 64);
+    let may_be_git_id = dirs.names_in(&snapshots).iter().any(|commit| commit.len() == 64);
     Some(Published { may_be_git_id, ..Published::new(sha256, path) })
 }
 
@@ -144,12 +144,12 @@ pub(crate) fn cached_repo(path: &Path) -> Option<String> {
 }
 
 /// The folders at or above `folder` that were the `--local-dir` of a download.
-fn download_roots(around: &DirCache<'_>, folder: &Path) -> Rc<[PathBuf]> {
-    around.download_roots.get_or(folder, || {
+fn download_roots(dirs: &DirCache<'_>, folder: &Path) -> Rc<[PathBuf]> {
+    dirs.download_roots.get_or(folder, || {
         let is_root = |root: &&Path| {
             [".cache/huggingface/download", ".cache/huggingface/trees"].iter().any(|inside| {
                 let path = root.join(inside);
-                let stat = around.optional(&path, around.fs.stat(&path));
+                let stat = dirs.optional(&path, dirs.fs.stat(&path));
                 stat.is_some_and(|stat| stat.kind == FileKind::Folder)
             })
         };

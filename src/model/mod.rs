@@ -169,8 +169,8 @@ impl Shard {
 
 impl Model {
     /// Reads headers and sizes, and no tensor data.
-    pub fn open(around: &DirCache<'_>, candidate: &Candidate) -> Self {
-        let fs = around.fs;
+    pub fn open(dirs: &DirCache<'_>, candidate: &Candidate) -> Self {
+        let fs = dirs.fs;
         let mut budget = HeaderBudget::default();
         let probes: Vec<_> =
             candidate.paths.iter().map(|path| probe::Probe::new(fs, path, &mut budget)).collect();
@@ -194,7 +194,7 @@ impl Model {
         parts::check_lengths(&mut model, candidate);
         concatenation::detect(fs, &mut model);
         keys::check(&mut model);
-        downloads::find_unfinished(around, &mut model);
+        downloads::find_unfinished(dirs, &mut model);
         let is_published = |finding: &&mut Finding| finding.file.as_deref().is_some_and(is_address);
         for finding in model.findings.iter_mut().filter(is_published) {
             if finding.hint.as_ref().is_some_and(|hint| hint.contains(" again"))

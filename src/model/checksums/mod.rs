@@ -4,6 +4,8 @@ mod lines;
 mod list;
 mod manifest;
 mod published;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -77,23 +79,27 @@ pub(crate) struct Checksums {
 
 impl Checksums {
     /// A list that the user gave has the last word on the files that it covers.
-    pub fn find(around: &DirCache<'_>, model: &Model, user: Option<&GivenList>) -> Self {
+    pub fn find(dirs: &DirCache<'_>, model: &Model, user: Option<&GivenList>) -> Self {
         let mut search =
-            Search { around, lists: Memo::default(), used: HashMap::new(), findings: Vec::new() };
+            Search { dirs, lists: Memo::default(), used: HashMap::new(), findings: Vec::new() };
         let given = user.filter(|user| user.is_about_files()).map(|user| &user.list);
         let is_shared = user.is_some_and(|user| user.is_shared || user.manifest.is_some());
         let joined = (model.files.first().filter(|_| model.kind == ModelKind::Parts))
-            .and_then(|part| around.absolute(&part.path.with_file_name(&model.merged_name)));
+            .and_then(|part| dirs.absolute(&part.path.with_file_name(&model.merged_name)));
         // A bare hash in a list of any name can only be meant for a model that is one file.
         let is_one_file = model.expected_files == 1 && joined.is_none();
+        // A given list outranks the publisher's records, so a record that cannot be read is no
+        // problem for a file that the list covers. This cache's problems are never reported.
+        let quiet_dirs = DirCache::new(dirs.fs);
         let per_file: Vec<_> = (model.files.iter())
             .map(|file| {
-                let hops = around.hops(&file.path);
+                let hops = dirs.hops(&file.path);
                 let from_given = given.as_ref().and_then(|list| {
                     let mut names = hops.iter().chain(is_address(&file.path).then_some(&file.path));
                     names.find_map(|name| search.in_list(list, name, is_one_file))
                 });
-                from_given.or_else(|| search.unasked(file, &hops))
+                let Some(from_given) = from_given else { return search.unasked(file, &hops) };
+                Some(from_given.confirmed_by(&publisher_records(&quiet_dirs, file, &hops)))
             })
             .collect();
         let joined = joined.and_then(|whole| {
@@ -116,7 +122,7 @@ impl Checksums {
             search.findings.extend(left_out.map(|(file, _)| warn(file).into_warning()));
         }
         let mut findings = search.findings;
-        findings.extend(around.take_trouble());
+        findings.extend(dirs.take_trouble());
         Self { per_file, joined, findings }
     }
 
@@ -178,7 +184,7 @@ struct FolderLists {
 }
 
 struct Search<'a> {
-    around: &'a DirCache<'a>,
+    dirs: &'a DirCache<'a>,
     lists: Memo<Rc<FolderLists>>,
     /// Lists that should cover the model, and whether each had something to say of it.
     used: HashMap<PathBuf, bool>,
@@ -187,13 +193,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn unasked(&mut self, file: &InputFile, hops: &[PathBuf]) -> Option<Published> {
-        let around = self.around;
-        let on_server = around.fs.published_sha256(&file.path);
-        let mut found = Vec::from_iter(on_server.map(|s| Published::new(s, folder_of(&file.path))));
+        let mut found = publisher_records(self.dirs, file, hops);
         for hop in hops {
-            found.extend(blob_name(around, hop).or_else(|| ollama_blob_name(hop)));
-            let repos = RepoFile::around(around, hop);
-            found.extend(repos.iter().find_map(|repo| repo.published(around, &file.stat)));
             found.extend(self.beside(hop));
         }
         let best = self.agreed(&file.path, found)?;
@@ -218,7 +219,7 @@ impl Search<'_> {
                 .detail(other.describe());
             self.findings.push(problem.hint("give the right one with --checksums FILE"));
         }
-        Some(best.clone())
+        Some(best.clone().confirmed_by(&found))
     }
 
     /// From the lists in the file's folder, and a `SHA256SUMS` above that names it with its folder.
@@ -263,16 +264,16 @@ impl Search<'_> {
     fn lists_in(&self, folder: &Path) -> Rc<FolderLists> {
         self.lists.get_or(folder, || {
             let mut lists = FolderLists::default();
-            for name in self.around.names_in(folder).iter() {
+            for name in self.dirs.names_in(folder).iter() {
                 let subject = subject_of_list(name).map(<[u8]>::to_ascii_lowercase);
                 if subject.is_none() && !is_folder_list(name) {
                     continue;
                 }
                 let path = folder.join(name);
-                if self.around.regular_file(&path).is_none() {
+                if self.dirs.regular_file(&path).is_none() {
                     continue;
                 }
-                let lines = match read_lines(self.around.fs, &path) {
+                let lines = match read_lines(self.dirs.fs, &path) {
                     Ok(lines) => lines,
                     Err(problem) => {
                         lists.unreadable.push((path, problem));
@@ -359,6 +360,23 @@ impl Search<'_> {
                 .extend(unused.iter().map(|(list, _)| covers_nothing(list).into_warning()));
         }
     }
+}
+
+/// What the Hub or Ollama recorded of a file. `hops` are the names that the file goes by.
+fn publisher_records(dirs: &DirCache<'_>, file: &InputFile, hops: &[PathBuf]) -> Vec<Published> {
+    let mut records = Vec::new();
+    if let Some(sha256) = dirs.fs.published_sha256(&file.path) {
+        records.push(Published::new(sha256, folder_of(&file.path)));
+    }
+    for hop in hops {
+        records.extend(blob_name(dirs, hop).or_else(|| ollama_blob_name(hop)));
+        let repos = RepoFile::containing(dirs, hop);
+        records.extend(repos.iter().find_map(|repo| repo.published(dirs, &file.stat)));
+    }
+    for record in &mut records {
+        record.is_from_publisher = true;
+    }
+    records
 }
 
 fn ollama_blob_name(path: &Path) -> Option<Published> {

@@ -40,6 +40,13 @@ impl Published {
         }
     }
 
+    /// Marks this checksum as the publisher's if one of `others` is, and has the same value.
+    pub(super) fn confirmed_by(mut self, others: &[Published]) -> Self {
+        let agrees = |other: &Published| other.is_from_publisher && other.sha256 == self.sha256;
+        self.is_from_publisher |= others.iter().any(agrees);
+        self
+    }
+
     /// The finding for a file that hashed to `actual`.
     pub fn mismatch(&self, file: &Path, actual: &Sha256) -> Finding {
         let problem = Finding::about(file, Code::ChecksumMismatch, "does not match its SHA-256")
