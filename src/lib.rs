@@ -31,6 +31,7 @@ pub mod format;
 pub mod fuzzing;
 mod hashing;
 mod job;
+mod json;
 mod model;
 pub mod ops;
 mod plan;

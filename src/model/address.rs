@@ -29,8 +29,8 @@ impl Address {
         let url = Url::parse(text)?;
         let on_endpoint = endpoint.filter(|hub| hub.has_origin_of(&url));
         let on_endpoint =
-            on_endpoint.and_then(|hub| url.path.strip_prefix(hub.path.trim_end_matches('/')));
-        let on_hub = on_endpoint.or(PUBLIC_HUBS.contains(&&*url.host).then_some(&url.path));
+            on_endpoint.and_then(|hub| url.path().strip_prefix(hub.path().trim_end_matches('/')));
+        let on_hub = on_endpoint.or(PUBLIC_HUBS.contains(&url.host()).then_some(url.path()));
         Some(on_hub.and_then(Self::of_page).unwrap_or(Self::Anywhere(url)))
     }
 

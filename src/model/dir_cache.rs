@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
-use super::hub_files::TreeListing;
+use super::hub_tree::{TreeListing, unread_record};
+use crate::Finding;
 use crate::display::Size;
 use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists, is_address};
-use crate::{Code, Finding};
 
 /// Linux gives up on a chain of links at the same length.
 const MAX_LINK_HOPS: usize = 40;
@@ -83,17 +83,19 @@ impl<'fs> DirCache<'fs> {
         self.optional(path, self.fs.stat(path)).filter(|stat| stat.kind == FileKind::File)
     }
 
-    /// A downloader's record. One that is longer than `limit`, or that this user may not read,
-    /// draws a warning.
-    pub(super) fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+    /// Parses a downloader's record. If it is longer than `limit`, or this user may not read it,
+    /// a warning says so.
+    pub(super) fn read_record<T>(
+        &self,
+        path: &Path,
+        limit: u64,
+        parse: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+    ) -> Option<T> {
         if self.regular_file(path)?.len > limit {
-            let predicate = format!("was not read for checksums: it has over {}", Size(limit));
-            let warning = Finding::about(path, Code::BadChecksumList, predicate)
-                .hint("give the checksums with --checksums FILE");
-            self.trouble.borrow_mut().push(warning.into_warning());
+            self.trouble.borrow_mut().push(unread_record(path, &format!("over {}", Size(limit))));
             return None;
         }
-        match self.fs.read_start(path, limit) {
+        match self.fs.open_stream(path).and_then(|source| parse(&mut source.take(limit))) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let warning = Finding::io("read checksums from", path, &error).into_warning();
                 self.trouble.borrow_mut().push(warning);

@@ -1,6 +1,5 @@
 //! What Hugging Face's clients leave on disk beside a download.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,13 +9,11 @@ use base64::Engine;
 use sha1::{Digest, Sha1};
 
 use super::DirCache;
-use super::checksums::{Published, Sha256, parse_sha256};
+use super::checksums::{Published, parse_sha256};
+use super::hub_tree::{LARGEST_TREE, read_tree};
 use crate::storage::{FileKind, Stat, folder_of, with_suffix};
 
-/// `trees/<commit>.json`: the SHA-256 and size of each large file, by its path in the repository.
-pub(super) type TreeListing = HashMap<PathBuf, (Sha256, Option<u64>)>;
-
-const LARGEST_TREE: u64 = 64 << 20;
+const LARGEST_SIDECAR: u64 = 4096;
 
 /// A file's place in a downloaded repository.
 pub(super) struct RepoFile {
@@ -75,7 +72,11 @@ impl RepoFile {
 
     fn in_sidecar(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<Published> {
         let path = self.sidecar();
-        let text = dirs.read(&path, 4096)?;
+        let text = dirs.read_record(&path, LARGEST_SIDECAR, |source| {
+            let mut text = Vec::new();
+            source.read_to_end(&mut text)?;
+            Ok(text)
+        })?;
         let text = String::from_utf8_lossy(&text);
         let mut lines = text.lines().map(str::trim);
         let (commit, etag, time) = (lines.next()?, lines.next()?, lines.next());
@@ -108,7 +109,10 @@ impl RepoFile {
 
     fn in_listing(&self, dirs: &DirCache<'_>, path: &Path) -> Option<Published> {
         let listing = dirs.trees.get_or(path, || {
-            Rc::new(dirs.read(path, LARGEST_TREE).and_then(parse_tree).unwrap_or_default())
+            Rc::new(
+                dirs.read_record(path, LARGEST_TREE, |source| read_tree(path, source))
+                    .unwrap_or_default(),
+            )
         });
         let &(sha256, len) = listing.get(&self.in_repo)?;
         Some(Published { len, ..Published::new(sha256, path) })
@@ -155,14 +159,4 @@ fn download_roots(dirs: &DirCache<'_>, folder: &Path) -> Rc<[PathBuf]> {
         };
         folder.ancestors().filter(is_root).map(Path::to_owned).collect()
     })
-}
-
-fn parse_tree(json: Vec<u8>) -> Option<TreeListing> {
-    let tree: serde_json::Value = serde_json::from_slice(&json).ok()?;
-    let files = tree["files"].as_object().filter(|_| tree["format_version"] == 1)?;
-    let large_files = files.iter().filter_map(|(path, entry)| {
-        let sha256 = parse_sha256(entry["lfs_sha256"].as_str()?.as_bytes())?;
-        Some((path.into(), (sha256, entry["lfs_size"].as_u64().or(entry["size"].as_u64()))))
-    });
-    Some(large_files.collect())
 }

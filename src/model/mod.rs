@@ -11,6 +11,7 @@ mod dir_cache;
 mod discover;
 mod downloads;
 mod hub_files;
+mod hub_tree;
 mod keys;
 mod layout;
 mod names;

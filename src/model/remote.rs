@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::address::Address;
 use super::keys::SplitKeys;
@@ -24,6 +25,8 @@ const LONGEST_FETCHED_AHEAD: u64 = 64 << 20;
 const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
 /// Of parts whose number and total length are both unknown.
 const MOST_GUESSED_PARTS: u64 = 64;
+/// The most models that an error lists by name.
+const MOST_MODELS_SHOWN: usize = 200;
 
 /// A model that an unfinished job is fetching, and the commit that it is fetching it at.
 pub(crate) struct Pin {
@@ -120,7 +123,7 @@ fn mount_on_hub(
     let named = if path.is_empty() { root.clone() } else { root.join(path) };
     let at = |commit: Option<&str>| {
         let (commit, listed) = fs.mount_repo(repo, folder, commit).or_cannot("list", &named)?;
-        Result::Ok((commit, choose(fs, &root, &named, quant, listed)?))
+        Result::Ok((commit, choose(fs, &root, &named, quant, &listed)?))
     };
     for pin in pins.iter().filter(|pin| pin.first_file.starts_with(&root)) {
         match at(Some(&pin.commit)) {
@@ -135,7 +138,7 @@ fn mount_on_hub(
 }
 
 /// What tells one model's files from another's.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq)]
 enum Grouping {
     Set(PathBuf, Family),
     Single(PathBuf),
@@ -148,21 +151,21 @@ impl Grouping {
     }
 }
 
+/// The files of the one model that the address means, in order.
 fn choose(
     fs: &Overlay<'_>,
     root: &Path,
     named: &Path,
     quant: Option<&str>,
-    listed: Vec<PathBuf>,
+    listed: &[Arc<Path>],
 ) -> Result<Vec<PathBuf>> {
-    let mut groups = BTreeMap::<_, Vec<PathBuf>>::new();
-    listed.iter().for_each(|path| groups.entry(Grouping::of(path)).or_default().push(path.clone()));
-    for files in groups.values_mut() {
-        files.sort_by_key(|path| MemberName::of(path).map(|name| name.index));
+    let owned = |files: &[&Path]| files.iter().map(|&path| path.to_owned()).collect();
+    let paths = || listed.iter().map(|path| &**path);
+    if paths().any(|path| path == named) {
+        let grouping = Grouping::of(named);
+        return Ok(owned(&group(paths().filter(|path| Grouping::of(path) == grouping)).concat()));
     }
-    if listed.iter().any(|path| path == named) {
-        return Ok(groups.remove(&Grouping::of(named)).unwrap_or_default());
-    } else if named != root && !listed.iter().any(|path| path.starts_with(named)) {
+    if named != root && !paths().any(|path| path.starts_with(named)) {
         let problem = Finding::about(named, Code::NoSuchPath, "does not exist");
         return Err(problem
             .hint(format!("`gguf inspect {}` lists what does", Escaped::path(root)))
@@ -170,19 +173,15 @@ fn choose(
     }
     let is_model =
         |path: &Path| has_gguf_extension(path.as_os_str()) || MemberName::of(path).is_some();
-    let mut models: Vec<_> = groups
-        .into_values()
-        .filter(|files| files[0].starts_with(named) && is_model(&files[0]))
-        .collect();
+    let models = group(paths().filter(|path| path.starts_with(named) && is_model(path)));
     if models.is_empty() {
-        return Err(no_gguf_files(named, &listed));
+        return Err(no_gguf_files(named, listed));
     }
-    models.sort();
-    let text = |files: &[PathBuf]| {
-        files[0].strip_prefix(root).unwrap_or(&files[0]).to_string_lossy().to_lowercase()
+    let text = |files: &[&Path]| {
+        files[0].strip_prefix(root).unwrap_or(files[0]).to_string_lossy().to_lowercase()
     };
     let quant = quant.map(str::to_lowercase);
-    let is_unasked_companion = |files: &[PathBuf]| {
+    let is_unasked_companion = |files: &[&Path]| {
         let name = files[0].file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_asked =
             |word: &str| quant.as_ref().is_some_and(|q| q.contains(word.trim_end_matches('-')));
@@ -195,13 +194,36 @@ fn choose(
         .filter(|files| quant.as_ref().is_none_or(|quant| holds_word(&text(files), quant)))
         .collect();
     let (code, predicate, shown) = match &fitting[..] {
-        [only] => return Ok((*only).clone()),
+        [only] => return Ok(owned(only)),
         [] => (Code::NoSuchPath, "has no model of that quantization", models.iter().collect()),
         _ => (Code::AmbiguousModel, "holds more than one model", fitting),
     };
     let mut problem = Finding::about(named, code, predicate);
-    problem.details = shown.into_iter().map(|files| describe(fs, files)).collect();
+    problem.details =
+        shown.iter().take(MOST_MODELS_SHOWN).map(|files| describe(fs, files)).collect();
+    if shown.len() > MOST_MODELS_SHOWN {
+        let more = Count::from(shown.len() - MOST_MODELS_SHOWN);
+        problem = problem.detail(format!("and {}", more.of("more model")));
+    }
     Err(problem.hint("give one of them, its folder, or the repository with :QUANT").into())
+}
+
+/// Sorts files into models. The models are in order, and so are the files of each.
+fn group<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<Vec<&'a Path>> {
+    let mut models = Vec::new();
+    let mut sets = BTreeMap::<_, Vec<_>>::new();
+    for path in paths {
+        match MemberName::of(path) {
+            Some(name) => sets.entry((folder_of(path), name.family)).or_default().push(path),
+            None => models.push(vec![path]),
+        }
+    }
+    for mut files in sets.into_values() {
+        files.sort_by_cached_key(|path| MemberName::of(path).map(|name| name.index));
+        models.push(files);
+    }
+    models.sort();
+    models
 }
 
 /// `f16` is not in `bf16`, nor `q4_k` in `q4_k_m`.
@@ -212,21 +234,20 @@ fn holds_word(text: &str, word: &str) -> bool {
     })
 }
 
-fn describe(fs: &Overlay<'_>, files: &[PathBuf]) -> String {
+fn describe(fs: &Overlay<'_>, files: &[&Path]) -> String {
     let lens = files.iter().filter_map(|path| Some(fs.stat(path).ok()?.len));
     let (size, count) =
         (Size(lens.fold(0, u64::saturating_add)), Count::from(files.len()).of("file"));
-    format!("{}: {size} in {count}", Escaped::path(&files[0]))
+    format!("{}: {size} in {count}", Escaped::path(files[0]))
 }
 
-fn no_gguf_files(named: &Path, listed: &[PathBuf]) -> Error {
-    let problem = Finding::about(named, Code::NoModel, "has no GGUF files");
-    match listed.iter().any(|path| path.extension().is_some_and(|e| e == "safetensors")) {
-        true => problem.detail("its weights are safetensors files"),
-        false => problem,
+fn no_gguf_files(named: &Path, listed: &[Arc<Path>]) -> Error {
+    let mut problem = Finding::about(named, Code::NoModel, "has no GGUF files")
+        .hint("look for a GGUF version of it: those repositories' names mostly end in -GGUF");
+    if listed.iter().any(|path| path.extension().is_some_and(|e| e == "safetensors")) {
+        problem = problem.detail("its weights are safetensors files");
     }
-    .hint("look for a GGUF version of it: those repositories' names mostly end in -GGUF")
-    .into()
+    problem.into()
 }
 
 /// A server has no listing, so the other members of a set are asked for by name.

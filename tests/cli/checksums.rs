@@ -137,6 +137,23 @@ fn a_git_object_id_is_not_taken_for_a_content_hash() {
 }
 
 #[test]
+fn a_tree_listing_is_read_in_little_memory_and_never_cut_in_silence() {
+    let sandbox = Sandbox::with_set();
+    let verify = |files: &str| {
+        let tree = format!(r#"{{"format_version": 1, "files": {{{files}}}}}"#);
+        sandbox.write(format!(".cache/huggingface/trees/{COMMIT}.json"), tree);
+        sandbox.shell("ulimit -d 131072; $GGUF merge set --dry-run --json")
+    };
+    let entry = |name: &str| format!(r#""{name}": {{"size": 1, "lfs_sha256": "{}"}}"#, sha256(b""));
+    let junk = format!(r#""junk": {{"junk": [{}0]}}"#, "0,".repeat(3_000_000));
+    verify(&format!("{junk}, {}", entry(SHARDS[0]))).exits(1).says("checksum-mismatch");
+
+    let template = entry("@");
+    let entries: Vec<_> = (0..200_001).map(|n| template.replace('@', &n.to_string())).collect();
+    verify(&entries.join(",")).ok().says("not read for checksums: it has over 200,000 checksums");
+}
+
+#[test]
 fn hugging_face_tree_listings() {
     let sandbox = Sandbox::with_set();
     sandbox.write(format!(".cache/huggingface/trees/{COMMIT}.json"), tree(&sandbox));

@@ -1,13 +1,15 @@
-//! The manners of a request: redirects, who gets the token, and when to try again.
+//! Sends requests: follows redirects, decides who gets the token, and tries again after a failure.
 
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::reply::{Reply, RequestError};
+use super::settings::{HubSettings, env_var};
 use super::transport::Transport;
-use super::{Url, hub};
+use super::url::Url;
 use crate::display::Escaped;
 use crate::progress::{Event, Observer, stop_if_cancelled};
 use crate::storage::FileSystem;
@@ -16,64 +18,9 @@ use crate::{Code, Finding};
 const MOST_REDIRECTS: usize = 10;
 const MOST_TRIES: u32 = 9;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
-/// The Hub counts requests over five minutes.
-const LONGEST_WAIT: Duration = Duration::from_secs(330);
-
-/// An environment variable. An empty one counts as unset.
-pub(super) fn setting(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-pub(super) struct Reply {
-    pub url: Url,
-    pub status: u16,
-    /// Names are in lower case.
-    pub headers: Vec<(String, String)>,
-    pub body: Box<dyn Read>,
-}
-
-impl Reply {
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|header| header.0 == name).map(|header| header.1.trim())
-    }
-
-    /// Reading a short body to its end lets the connection be used again.
-    pub fn discard(self) {
-        let _ = io::copy(&mut self.body.take(16 << 10), &mut io::sink());
-    }
-
-    fn asked_wait(&self) -> Option<Duration> {
-        let field = |name: &str| {
-            let mut fields = self.header("ratelimit")?.split([';', ',']);
-            fields.find_map(|field| field.trim().strip_prefix(name)?.parse().ok())
-        };
-        let until_reset = field("t=").filter(|_| field("r=") == Some(0));
-        let seconds: u64 = until_reset.or_else(|| self.header("retry-after")?.parse().ok())?;
-        Some(Duration::from_secs(seconds).min(LONGEST_WAIT) + Duration::from_millis(200))
-    }
-}
-
-/// Why one try failed.
-pub(super) enum Trouble {
-    /// With the wait that the server asked for.
-    Passing(String, Option<Duration>),
-    /// Worth waiting for only if the network has worked before.
-    #[cfg_attr(not(feature = "network"), allow(dead_code))]
-    Unreachable(String),
-    Lasting(String),
-    /// The server has said no.
-    Refused(Box<Reply>),
-    Found(Box<Finding>),
-}
-
-impl Trouble {
-    pub fn passing(cause: impl ToString) -> Self {
-        Self::Passing(cause.to_string(), None)
-    }
-}
 
 #[derive(Clone, Default)]
-pub(super) struct Request {
+pub(super) struct RequestOptions {
     pub is_head: bool,
     pub range: Option<Range<u64>>,
     /// Sends the token, as long as the request stays on the Hub's origin.
@@ -85,7 +32,7 @@ pub(super) struct Request {
 pub(super) struct Client<'a> {
     observer: &'a dyn Observer,
     transport: Transport,
-    pub hub: hub::Settings,
+    pub hub: HubSettings,
     first_wait: Duration,
     has_had_a_reply: AtomicBool,
     /// How many bytes of files' starts are being kept.
@@ -94,13 +41,13 @@ pub(super) struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(local: &dyn FileSystem, observer: &'a dyn Observer) -> Self {
-        let seconds = setting("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.trim().parse().ok());
+        let seconds = env_var("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.trim().parse().ok());
         let timeout = seconds.filter(|seconds| (1..=86_400).contains(seconds));
         let timeout = timeout.map_or(DEFAULT_TIMEOUT, Duration::from_secs);
         Self {
             observer,
             transport: Transport::new(timeout),
-            hub: hub::Settings::from_environment(local),
+            hub: HubSettings::from_environment(local),
             first_wait: timeout.min(DEFAULT_TIMEOUT) / 80,
             has_had_a_reply: false.into(),
             bytes_kept: 0.into(),
@@ -108,14 +55,15 @@ impl<'a> Client<'a> {
     }
 
     /// One try. A reply that is returned is a success, a 416, or a redirect that was asked for.
-    pub fn send(&self, url: &Url, request: &Request) -> Result<Reply, Trouble> {
+    pub fn send(&self, url: &Url, request: &RequestOptions) -> Result<Reply, RequestError> {
         let range = request.range.as_ref().map(|r| format!("bytes={}-{}", r.start, r.end - 1));
         let mut url = url.clone();
         for _ in 0..=MOST_REDIRECTS {
             let mut headers = vec![("accept-encoding", "identity")];
             headers.extend(range.as_deref().map(|range| ("range", range)));
-            let login = self.hub.authorization_for(&url).filter(|_| request.is_for_hub);
-            headers.extend(login.map(|login| ("authorization", login)));
+            let token = self.hub.authorization_for(&url).filter(|_| request.is_for_hub);
+            let login = url.basic_authorization();
+            headers.extend(token.or(login.as_deref()).map(|value| ("authorization", value)));
             let reply = self.transport.send(request.is_head, &url, &headers)?;
             self.has_had_a_reply.store(true, Relaxed);
             match reply.status {
@@ -123,14 +71,15 @@ impl<'a> Client<'a> {
                 301..=303 | 307 | 308 => {}
                 status @ (408 | 429 | 500..) => {
                     let cause = format!("the server answered {status}");
-                    return Err(Trouble::Passing(cause, reply.asked_wait()));
+                    return Err(RequestError::Temporary(cause, reply.asked_wait()));
                 }
-                _ => return Err(Trouble::Refused(reply.into())),
+                _ => return Err(RequestError::Refused(reply.into())),
             }
             let next = reply.header("location").and_then(|location| url.join(location));
-            let next = next.ok_or(Trouble::Lasting("it redirects to no valid address".into()))?;
-            if url.is_secure && !next.is_secure {
-                return Err(Trouble::Lasting("it redirects from https to http".into()));
+            let next =
+                next.ok_or(RequestError::Permanent("it redirects to no valid address".into()))?;
+            if url.is_secure() && !next.is_secure() {
+                return Err(RequestError::Permanent("it redirects from https to http".into()));
             }
             let leads_to_bytes =
                 reply.header("x-linked-etag").is_some() || !next.has_origin_of(&url);
@@ -140,14 +89,14 @@ impl<'a> Client<'a> {
             reply.discard();
             url = next;
         }
-        Err(Trouble::Lasting("it redirects in a loop".into()))
+        Err(RequestError::Permanent("it redirects in a loop".into()))
     }
 
     /// Tries until it works, waiting longer each time. The error carries a finding about `subject`.
-    pub fn persist<T>(
+    pub fn with_retries<T>(
         &self,
         subject: &Path,
-        mut attempt: impl FnMut() -> Result<T, Trouble>,
+        mut attempt: impl FnMut() -> Result<T, RequestError>,
     ) -> io::Result<T> {
         let mut tries = 0;
         let failure = |cause: &str, hint: &str| {
@@ -166,19 +115,19 @@ impl<'a> Client<'a> {
             tries += 1;
             let (cause, asked, most) = match attempt() {
                 Ok(done) => return Ok(done),
-                Err(Trouble::Passing(cause, asked)) => (cause, asked, MOST_TRIES),
-                Err(Trouble::Unreachable(cause)) => {
+                Err(RequestError::Temporary(cause, asked)) => (cause, asked, MOST_TRIES),
+                Err(RequestError::Unreachable(cause)) => {
                     (cause, None, if self.has_had_a_reply.load(Relaxed) { MOST_TRIES } else { 2 })
                 }
-                Err(Trouble::Lasting(cause)) => {
+                Err(RequestError::Permanent(cause)) => {
                     return Err(
                         failure(&cause, "check the address and the network's settings").into_io()
                     );
                 }
-                Err(Trouble::Refused(reply)) => {
+                Err(RequestError::Refused(reply)) => {
                     return Err(self.hub.refusal(subject, &reply).into_io());
                 }
-                Err(Trouble::Found(finding)) => return Err(finding.into_io()),
+                Err(RequestError::Diagnosed(finding)) => return Err(finding.into_io()),
             };
             if tries >= most {
                 let problem = failure(&cause, "check the connection, then run the command again");

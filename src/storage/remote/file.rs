@@ -9,37 +9,56 @@ use std::time::SystemTime;
 
 use twox_hash::XxHash3_128;
 
-use super::Url;
-use super::client::{Client, Reply, Request, Trouble};
+use super::client::{Client, RequestOptions};
+use super::listing::ListedFile;
+use super::reply::{Reply, RequestError};
+use super::url::{Url, encode};
 use crate::storage::Source;
 use crate::threads::lock;
 use crate::{Code, Finding};
 
 const FIRST_FETCH: u64 = 64 << 10;
-/// Over all files. Past this, headers are fetched each time that they are read.
+/// The most bytes of headers that are kept, over all files. Others are fetched for each read.
 const MOST_KEPT: u64 = 256 << 20;
 
+/// A listing makes one of these for each of its files, so it is kept small.
 pub(super) struct RemoteFile {
-    pub path: PathBuf,
+    pub path: Arc<Path>,
     pub len: u64,
     pub sha256: Option<[u8; 32]>,
     /// Equal from one run to the next only if the content is.
     pub version: i128,
-    pub url: Url,
-    place: Place,
+    server: Server,
+    /// The first bytes of the file, which hold its header.
     start: Mutex<Vec<u8>>,
 }
 
-enum Place {
-    /// `url` gives out the address that has the bytes, for a time.
-    Hub(Mutex<Signed>),
-    /// With the validators of the server's first reply.
-    Anywhere(Validators),
+enum Server {
+    /// The Hub redirects to a signed address, which serves the bytes for a limited time.
+    Hub(Arc<HubCommit>, Mutex<Signed>),
+    /// Any other server, with the validators of its first reply.
+    Plain(Box<Url>, Box<Validators>),
+}
+
+/// One commit of a repository.
+pub(super) struct HubCommit {
+    /// The path that its files are mounted under.
+    pub root: PathBuf,
+    /// The address that its files are served under.
+    pub url: Url,
+}
+
+impl HubCommit {
+    fn url_of(&self, path: &Path) -> Url {
+        let in_repo = path.strip_prefix(&self.root).unwrap_or(path);
+        let names: Vec<_> = in_repo.iter().map(|name| encode(&name.to_string_lossy())).collect();
+        self.url.below(&names.join("/"))
+    }
 }
 
 #[derive(Default)]
 struct Signed {
-    url: Option<Url>,
+    url: Option<Box<Url>>,
     has_been_refused: bool,
 }
 
@@ -87,44 +106,58 @@ impl Validators {
 }
 
 impl RemoteFile {
-    /// `url` names a commit.
-    pub fn on_hub(path: PathBuf, url: Url, len: u64, sha256: Option<[u8; 32]>) -> Self {
-        let version = version_of(sha256.as_ref().map_or(url.path.as_bytes(), |sha256| sha256));
-        let (place, start) = (Place::Hub(Mutex::default()), Mutex::default());
-        Self { path, len, sha256, version, url, place, start }
+    pub fn on_hub(commit: &Arc<HubCommit>, listed: &ListedFile) -> Self {
+        let ListedFile { len, sha256, .. } = *listed;
+        let path = commit.root.join(&listed.path);
+        let version = match &sha256 {
+            Some(sha256) => version_of(sha256),
+            // The address names the commit, so its content never changes.
+            None => version_of(commit.url_of(&path).path().as_bytes()),
+        };
+        let server = Server::Hub(commit.clone(), Mutex::default());
+        Self { path: path.into(), len, sha256, version, server, start: Mutex::default() }
     }
 
     /// Asks the server for the file's length and version.
     pub fn at(client: &Client<'_>, url: &Url) -> io::Result<Self> {
         let (path, range) = (url.public(), 0..FIRST_FETCH);
-        let (len, validators, start) = client.persist(&path, || {
-            let reply =
-                client.send(url, &Request { range: Some(range.clone()), ..Request::default() })?;
+        let (len, validators, start) = client.with_retries(&path, || {
+            let reply = client.send(
+                url,
+                &RequestOptions { range: Some(range.clone()), ..RequestOptions::default() },
+            )?;
             let (validators, mut start) = (Validators::of(&reply), Vec::new());
             let len = match reply.status {
                 416 => return Ok((0, validators, start)),
                 206 => Some(check_range(&reply, &range)?.1),
                 _ => None,
             };
-            let (host, limit) = (reply.url.host.clone(), FIRST_FETCH + 1);
-            reply.body.take(limit).read_to_end(&mut start).map_err(Trouble::passing)?;
+            let (host, limit) = (reply.url.host().to_owned(), FIRST_FETCH + 1);
+            reply.body.take(limit).read_to_end(&mut start).map_err(RequestError::temporary)?;
             // A short file, or an error page, may come whole.
             match len.or((start.len() as u64 <= FIRST_FETCH).then_some(start.len() as u64)) {
                 Some(len) => Ok((len, validators, start)),
-                None => Err(Trouble::Found(no_ranges(&path, &host).into())),
+                None => Err(RequestError::Diagnosed(no_ranges(&path, &host).into())),
             }
         })?;
         // With nothing to tell versions apart, no two runs may count on having the same.
         let identity = validators.identity().unwrap_or_else(|| format!("{:?}", SystemTime::now()));
         let version = version_of(format!("{identity} {}", path.display()).as_bytes());
-        let (url, place) = (url.clone(), Place::Anywhere(validators));
+        let server = Server::Plain(url.clone().into(), validators.into());
         let has_room = client.bytes_kept.fetch_add(start.len() as u64, Relaxed) < MOST_KEPT;
         let start = Mutex::new(if has_room { start } else { Vec::new() });
-        Ok(Self { path, len, sha256: None, version, url, place, start })
+        Ok(Self { path: path.into(), len, sha256: None, version, server, start })
+    }
+
+    pub fn url(&self) -> Url {
+        match &self.server {
+            Server::Hub(commit, _) => commit.url_of(&self.path),
+            Server::Plain(url, _) => Url::clone(url),
+        }
     }
 
     pub fn may_change_unnoticed(&self) -> bool {
-        matches!(&self.place, Place::Anywhere(validators) if validators.are_absent())
+        matches!(&self.server, Server::Plain(_, validators) if validators.are_absent())
     }
 
     pub fn forget_start(&self, client: &Client<'_>) {
@@ -134,7 +167,8 @@ impl RemoteFile {
     /// Whatever arrives counts, so a connection that drops or stalls costs no byte twice.
     fn fetch(&self, client: &Client<'_>, mut offset: u64, mut into: &mut [u8]) -> io::Result<()> {
         while !into.is_empty() {
-            let count = client.persist(&self.path, || self.fetch_some(client, offset, into))?;
+            let count =
+                client.with_retries(&self.path, || self.fetch_some(client, offset, into))?;
             (offset, into) = (offset + count as u64, &mut into[count..]);
         }
         Ok(())
@@ -145,7 +179,7 @@ impl RemoteFile {
         client: &Client<'_>,
         offset: u64,
         into: &mut [u8],
-    ) -> Result<usize, Trouble> {
+    ) -> Result<usize, RequestError> {
         let range = offset..offset + into.len() as u64;
         let mut reply = self.request(client, range.clone())?;
         let (count, len) = match reply.status {
@@ -156,16 +190,21 @@ impl RemoteFile {
             }
             416 => (0, 0),
             // A cache may do this once, for a file that it does not have yet.
-            _ => return Err(Trouble::passing(format!("{} ignores ranges", reply.url.host))),
+            _ => {
+                return Err(RequestError::temporary(format!(
+                    "{} ignores ranges",
+                    reply.url.host()
+                )));
+            }
         };
-        let is_another = match &self.place {
-            Place::Anywhere(first) => !first.are_confirmed_by(&Validators::of(&reply)),
-            Place::Hub(_) => false,
+        let is_another = match &self.server {
+            Server::Plain(_, first) => !first.are_confirmed_by(&Validators::of(&reply)),
+            Server::Hub(..) => false,
         };
         if len != self.len || is_another {
             let problem =
                 Finding::about(&self.path, Code::InputChanged, "has changed on the server");
-            return Err(Trouble::Found(problem.hint("run the command again").into()));
+            return Err(RequestError::Diagnosed(problem.hint("run the command again").into()));
         }
         let mut filled = 0;
         while filled < count as usize {
@@ -173,35 +212,46 @@ impl RemoteFile {
                 Ok(read @ 1..) => filled += read,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 _ if filled > 0 => return Ok(filled),
-                Ok(_) => return Err(Trouble::passing("the connection was closed")),
-                Err(_) => return Err(Trouble::passing("the connection dropped or stalled")),
+                Ok(_) => return Err(RequestError::temporary("the connection was closed")),
+                Err(_) => return Err(RequestError::temporary("the connection dropped or stalled")),
             }
         }
         reply.discard();
         Ok(filled)
     }
 
-    fn request(&self, client: &Client<'_>, range: Range<u64>) -> Result<Reply, Trouble> {
-        let request = Request { range: Some(range), ..Request::default() };
-        let Place::Hub(signed) = &self.place else { return client.send(&self.url, &request) };
+    fn request(&self, client: &Client<'_>, range: Range<u64>) -> Result<Reply, RequestError> {
+        let request = RequestOptions { range: Some(range), ..RequestOptions::default() };
+        let own_url = self.url();
+        let Server::Hub(_, signed) = &self.server else { return client.send(&own_url, &request) };
         let url = {
             let mut signed = lock(signed);
-            if signed.url.is_none() {
-                // A range here would bind the signature to it. One that was made for HEAD spares
-                // the body, but may not be good for GET.
-                let (is_head, is_for_hub, only_locates) = (!signed.has_been_refused, true, true);
-                let locate = Request { is_head, range: None, is_for_hub, only_locates };
-                signed.url = Some(client.send(&self.url, &locate)?.url);
+            match &signed.url {
+                Some(url) => url.clone(),
+                None => {
+                    // A range here would bind the signature to it. A signature for HEAD spares
+                    // the body, but a server may refuse it for GET.
+                    let locate = RequestOptions {
+                        is_head: !signed.has_been_refused,
+                        range: None,
+                        is_for_hub: true,
+                        only_locates: true,
+                    };
+                    signed.url.insert(client.send(&own_url, &locate)?.url.into()).clone()
+                }
             }
-            signed.url.clone().unwrap_or_else(|| self.url.clone())
         };
-        match client.send(&url, &Request { is_for_hub: true, ..request }) {
-            Err(Trouble::Refused(reply)) if url != self.url => {
+        match client.send(&url, &RequestOptions { is_for_hub: true, ..request }) {
+            Err(RequestError::Refused(reply)) if *url != own_url => {
                 let mut signed = lock(signed);
                 if signed.url.as_ref() == Some(&url) {
                     *signed = Signed { url: None, has_been_refused: true };
                 }
-                Err(Trouble::passing(format!("{} answered {}", reply.url.host, reply.status)))
+                Err(RequestError::temporary(format!(
+                    "{} answered {}",
+                    reply.url.host(),
+                    reply.status
+                )))
             }
             other => other,
         }
@@ -209,7 +259,7 @@ impl RemoteFile {
 }
 
 /// How many of the bytes that were asked for a 206 has, and the length of the whole file.
-fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), Trouble> {
+fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestError> {
     let parse = || {
         let (span, len) = reply.header("content-range")?.strip_prefix("bytes ")?.split_once('/')?;
         let (first, last) = span.split_once('-')?;
@@ -218,9 +268,14 @@ fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), Trouble>
         is_right.then(|| Some((last? + 1 - asked.start, len?)))?
     };
     if reply.header("content-encoding").is_some_and(|encoding| encoding != "identity") {
-        return Err(Trouble::Lasting(format!("{} compresses what it sends", reply.url.host)));
+        return Err(RequestError::Permanent(format!(
+            "{} compresses what it sends",
+            reply.url.host()
+        )));
     }
-    parse().ok_or_else(|| Trouble::passing(format!("{} sends the wrong range", reply.url.host)))
+    parse().ok_or_else(|| {
+        RequestError::temporary(format!("{} sends the wrong range", reply.url.host()))
+    })
 }
 
 fn no_ranges(path: &Path, host: &str) -> Finding {

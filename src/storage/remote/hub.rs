@@ -1,20 +1,27 @@
-//! Hugging Face: its settings, its listings, and what its refusals mean.
+//! Lists the files of a repository on the Hugging Face Hub.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
-use super::client::{Client, Reply, Request, Trouble, setting};
-use super::file::RemoteFile;
+use super::client::{Client, RequestOptions};
+use super::file::{HubCommit, RemoteFile};
+use super::listing::{MOST_FILES, Page, Revision};
+use super::reply::{Reply, RequestError};
+use super::settings::is_on;
 use super::url::{Url, encode};
-use crate::display::Escaped;
-use crate::storage::FileSystem;
+use crate::display::Count;
+use crate::json::{JsonError, LONGEST_STRING, read_json};
 use crate::{Code, Finding};
 
+// docs/hub.md states these limits. The Hub puts 1,000 entries on a page, in less than 1 MiB.
 const LONGEST_PAGE: u64 = 32 << 20;
 const MOST_PAGES: usize = 1000;
-const MOST_FILES: usize = 200_000;
+const MOST_PATH_BYTES: usize = 16 << 20;
+
+const CHECK_THE_ENDPOINT: &str = "check HF_ENDPOINT and the proxy, or try again later";
 
 /// A repository, at a revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,172 +45,120 @@ impl Repo {
     }
 }
 
-/// `None` if `HF_ENDPOINT` is no address.
-pub(crate) fn hub_endpoint() -> Option<Url> {
-    Url::parse(setting("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co").trim())
-}
-
-fn is_on(name: &str) -> bool {
-    setting(name).is_some_and(|value| ["1", "ON", "YES", "TRUE"].contains(&&*value.to_uppercase()))
-}
-
-pub(super) struct Settings {
-    endpoint: Option<Url>,
-    /// `Bearer` and the token.
-    authorization: Option<String>,
-}
-
-impl Settings {
-    pub fn from_environment(fs: &dyn FileSystem) -> Self {
-        let in_file = || {
-            let under = |name, more| Some(PathBuf::from(setting(name)?).join(more));
-            let path = (setting("HF_TOKEN_PATH").map(PathBuf::from))
-                .or_else(|| under("HF_HOME", "token"))
-                .or_else(|| under("XDG_CACHE_HOME", "huggingface/token"))
-                .or_else(|| Some(std::env::home_dir()?.join(".cache/huggingface/token")))?;
-            String::from_utf8(fs.read_start(&path, 16 << 10).ok()?).ok()
-        };
-        let token =
-            setting("HF_TOKEN").or_else(|| setting("HUGGING_FACE_HUB_TOKEN")).or_else(in_file);
-        let token = token.filter(|_| !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")).unwrap_or_default();
-        let token: String = token.chars().filter(char::is_ascii_graphic).collect();
-        let authorization = (!token.is_empty()).then(|| format!("Bearer {token}"));
-        Self { endpoint: hub_endpoint(), authorization }
-    }
-
-    pub fn authorization_for(&self, url: &Url) -> Option<&str> {
-        self.endpoint
-            .as_ref()
-            .filter(|hub| hub.has_origin_of(url))
-            .and(self.authorization.as_deref())
-    }
-
-    /// For text that a server has had a hand in.
-    pub fn without_token(&self, text: &str) -> String {
-        let token = self.authorization.as_ref().and_then(|login| login.strip_prefix("Bearer "));
-        token.map_or(text.into(), |token| text.replace(token, "***"))
-    }
-
-    pub fn refusal(&self, subject: &Path, reply: &Reply) -> Finding {
-        let is_hub = subject.as_os_str().as_encoded_bytes().starts_with(b"hf:");
-        let log_in = match self.authorization {
-            Some(_) => "check that your token is valid and may read it",
-            None => "set HF_TOKEN, or run `hf auth login`",
-        };
-        let (code, predicate, hint) = match (reply.header("x-error-code"), reply.status) {
-            (Some("GatedRepo"), _) => {
-                let hint = format!("accept its terms on its page at the Hub, and {log_in}");
-                (Code::PermissionDenied, "is in a gated repository", hint)
-            }
-            (Some("RevisionNotFound"), _) => {
-                (Code::NoSuchPath, "has no such revision", "check the name after the @".into())
-            }
-            (Some("EgressLimitReached"), _) => {
-                (Code::Network, "is over its owner's download limit", "try again later".into())
-            }
-            (Some("RepoNotFound"), _) | (None, 401) if is_hub => {
-                let hint = format!("check the name; if it is private, {log_in}");
-                (Code::NoSuchPath, "does not exist, or is private", hint)
-            }
-            (_, 404 | 410) => (Code::NoSuchPath, "does not exist", "check the address".into()),
-            (_, 401 | 403) if is_hub => (Code::PermissionDenied, "may not be read", log_in.into()),
-            (_, 401 | 403) => (
-                Code::PermissionDenied,
-                "may not be read",
-                "check that the link is still valid".into(),
-            ),
-            _ => (Code::Network, "was refused", "check the address".into()),
-        };
-        let said = reply.header("x-error-message").map_or(String::new(), |text| {
-            format!(": {}", Escaped::name(self.without_token(text).as_bytes()))
-        });
-        let answer = format!("{} answered {}{said}", reply.url.host, reply.status);
-        Finding::about(subject, code, predicate).detail(answer).hint(hint)
-    }
-}
-
 /// The commit, and the files under `folder` in it.
 pub(super) fn list(
     client: &Client<'_>,
     repo: &Repo,
     folder: &str,
     commit: Option<&str>,
-) -> io::Result<(String, Vec<RemoteFile>)> {
+) -> io::Result<(String, Vec<Arc<RemoteFile>>)> {
     let root = repo.root();
     let failure = |predicate: &str, hint: &str| {
         Finding::about(&root, Code::Network, predicate).hint(hint).into_io()
     };
-    let not_the_hub = |what| failure(what, "check HF_ENDPOINT and the proxy, or try again later");
     if is_on("HF_HUB_OFFLINE") {
         return Err(failure(
             "is not fetched while HF_HUB_OFFLINE is set",
             "unset it, or give a local path",
         ));
     }
-    let hub = client.hub.endpoint.as_ref().ok_or_else(|| not_the_hub("has no Hub to ask"))?;
-    let api = |more: String| hub.below(&format!("api/{}/{}/{more}", repo.kind, repo.id));
+    let Some(hub) = &client.hub.endpoint else {
+        return Err(failure("has no Hub to ask", CHECK_THE_ENDPOINT));
+    };
+    let api = hub.below(&format!("api/{}/{}", repo.kind, repo.id));
     let commit = match commit {
         Some(commit) => commit.to_owned(),
         None => {
             let revision = encode(repo.revision.as_deref().unwrap_or("main"));
-            let (about, _) = fetch_json(client, &root, &api(format!("revision/{revision}")))?;
-            about["sha"].as_str().unwrap_or_default().to_owned()
+            let url = api.below(&format!("revision/{revision}"));
+            fetch_json::<Revision>(client, &root, &url)?.0.sha.unwrap_or_default()
         }
     };
     if ![40, 64].contains(&commit.len()) || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(not_the_hub("has no commit, by the server's answer"));
+        return Err(failure("has no commit, by the server's answer", CHECK_THE_ENDPOINT));
     }
 
-    let slash = if folder.is_empty() { "" } else { "/" };
-    let mut page = api(format!("tree/{commit}{slash}{}?recursive=true", encode(folder)));
-    let (mut files, subject) =
-        (Vec::new(), if folder.is_empty() { root.clone() } else { root.join(folder) });
+    let (subject, tree) = match folder {
+        "" => (root.clone(), format!("tree/{commit}")),
+        _ => (root.join(folder), format!("tree/{commit}/{}", encode(folder))),
+    };
+    let url = hub.below(&format!("{}/resolve/{commit}", repo.prefixed_id()));
+    let first_page = api.below(&format!("{tree}?recursive=true"));
+    let files = fetch_pages(client, &subject, first_page, &Arc::new(HubCommit { root, url }))?;
+    Ok((commit, files))
+}
+
+fn fetch_pages(
+    client: &Client<'_>,
+    subject: &Path,
+    mut url: Url,
+    commit: &Arc<HubCommit>,
+) -> io::Result<Vec<Arc<RemoteFile>>> {
+    let too_large = |limit: String| {
+        Finding::about(
+            subject,
+            Code::LimitExceeded,
+            format!("is too large to list: it has over {limit}"),
+        )
+        .hint("give the address of one of the model's files, so that only its folder is listed")
+        .into_io()
+    };
+    let (mut files, mut path_bytes) = (Vec::new(), 0);
     for _ in 0..MOST_PAGES {
-        let (entries, next) = fetch_json(client, &subject, &page)?;
-        let entries =
-            entries.as_array().ok_or_else(|| not_the_hub("has a listing that is no list"))?;
-        files.extend(entries.iter().filter(|entry| entry["type"] == "file").filter_map(|entry| {
-            let path = entry["path"].as_str().filter(|path| is_plain(path))?;
-            let way = path.split('/').map(encode).collect::<Vec<_>>().join("/");
-            let url = hub.below(&format!("{}/resolve/{commit}/{way}", repo.prefixed_id()));
-            let len = entry["lfs"]["size"].as_u64().or(entry["size"].as_u64())?;
-            // Without access to a gated repository, this is asterisks.
-            let sha256 =
-                entry["lfs"]["oid"].as_str().and_then(|oid| hex::FromHex::from_hex(oid).ok());
-            Some(RemoteFile::on_hub(root.join(path), url, len, sha256))
-        }));
-        match next {
-            None => return Ok((commit, files)),
-            Some(next) if next.has_origin_of(hub) && files.len() < MOST_FILES => page = next,
-            // A mirror may pass the real Hub's links on.
-            Some(next) if files.len() < MOST_FILES => page = page.with_query_of(&next),
-            Some(_) => break,
+        let (page, next) = fetch_json::<Page>(client, subject, &url)?;
+        path_bytes += page.files.iter().map(|file| file.path.len()).sum::<usize>();
+        if files.len() + page.files.len() > MOST_FILES {
+            return Err(too_large(Count::from(MOST_FILES).of("file")));
         }
+        if path_bytes > MOST_PATH_BYTES {
+            return Err(too_large(format!("{} MiB of file names", MOST_PATH_BYTES >> 20)));
+        }
+        files
+            .extend(page.files.into_iter().map(|file| Arc::new(RemoteFile::on_hub(commit, &file))));
+        url = match next {
+            None => return Ok(files),
+            Some(next) if next.has_origin_of(&url) => next,
+            // A mirror may pass the real Hub's links on.
+            Some(next) => url.with_query_of(&next),
+        };
     }
-    Err(failure("has too many files to list", "give the model's own folder"))
+    Err(too_large(Count::from(MOST_PAGES).of("page")))
 }
 
-/// Whether a listed path stays inside its repository, on any system.
-fn is_plain(path: &str) -> bool {
-    let is_name = |name: &str| !["", ".", ".."].contains(&name) && !name.contains(['\0', '\\']);
-    // On Windows, a colon makes a drive or a stream of a name.
-    path.split('/').all(is_name) && !path.contains(':')
-}
-
-/// With the address of the next page, if there is one.
-fn fetch_json(client: &Client<'_>, subject: &Path, url: &Url) -> io::Result<(Value, Option<Url>)> {
-    client.persist(subject, || {
-        let reply = client.send(url, &Request { is_for_hub: true, ..Request::default() })?;
-        let mut links = reply.header("link").into_iter().flat_map(|links| links.split('<'));
-        let next =
-            links.find_map(|link| link.split_once('>').filter(|(_, rel)| rel.contains("next")));
-        let next = next.map(|(link, _)| reply.url.join(link).ok_or(Trouble::passing("a bad link")));
-        let (next, mut text) = (next.transpose()?, Vec::new());
-        reply.body.take(LONGEST_PAGE).read_to_end(&mut text).map_err(Trouble::passing)?;
-        match serde_json::from_slice(&text) {
-            Ok(json) => Ok((json, next)),
-            Err(error) if error.is_eof() => Err(Trouble::passing("the answer was cut short")),
-            Err(_) => Err(Trouble::Lasting("the answer is not the Hub's JSON".into())),
+/// The server's answer, and the address of the next page if there is one.
+fn fetch_json<T: DeserializeOwned>(
+    client: &Client<'_>,
+    subject: &Path,
+    url: &Url,
+) -> io::Result<(T, Option<Url>)> {
+    let over_limit = |what: &str, limit: u64| {
+        let predicate =
+            format!("cannot be listed: the server sent {what} of over {} MiB", limit >> 20);
+        let problem = Finding::about(subject, Code::LimitExceeded, predicate);
+        RequestError::Diagnosed(problem.hint(CHECK_THE_ENDPOINT).into())
+    };
+    client.with_retries(subject, || {
+        let reply = client.send(url, &RequestOptions { is_for_hub: true, ..Default::default() })?;
+        let next = next_page(&reply)?;
+        match read_json(reply.body, LONGEST_PAGE) {
+            Ok(answer) => Ok((answer, next)),
+            Err(JsonError::Io(error)) => Err(RequestError::temporary(error)),
+            Err(JsonError::Incomplete) => Err(RequestError::temporary("the answer was cut short")),
+            Err(JsonError::Invalid) => {
+                Err(RequestError::Permanent("the answer is not the Hub's JSON".into()))
+            }
+            Err(JsonError::TooLong) => Err(over_limit("a page", LONGEST_PAGE)),
+            Err(JsonError::StringTooLong) => Err(over_limit("a string", LONGEST_STRING)),
         }
     })
+}
+
+fn next_page(reply: &Reply) -> Result<Option<Url>, RequestError> {
+    let links = reply.header("link").unwrap_or_default().split('<');
+    let next = links.filter_map(|link| link.split_once('>')).find(|(_, rel)| rel.contains("next"));
+    let Some((link, _)) = next else { return Ok(None) };
+    match reply.url.join(link) {
+        Some(url) => Ok(Some(url)),
+        None => Err(RequestError::temporary("the link to the next page is not valid")),
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Url;
-use super::client::{Reply, Trouble};
+use super::reply::{Reply, RequestError};
+use super::url::Url;
 
 pub(super) struct Transport;
 
@@ -12,7 +12,7 @@ impl Transport {
         Self
     }
 
-    pub fn send(&self, _: bool, _: &Url, _: &[(&str, &str)]) -> Result<Reply, Trouble> {
-        Err(Trouble::Lasting("this gguf was built without its network feature".into()))
+    pub fn send(&self, _: bool, _: &Url, _: &[(&str, &str)]) -> Result<Reply, RequestError> {
+        Err(RequestError::Permanent("this gguf was built without its network feature".into()))
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error, Proxy};
 
-use super::Url;
-use super::client::{Reply, Trouble, setting};
+use super::reply::{Reply, RequestError};
+use super::settings::env_var;
+use super::url::Url;
 
 const MOST_IDLE_CONNECTIONS: usize = 64;
 
@@ -28,14 +29,14 @@ impl Transport {
         is_head: bool,
         url: &Url,
         headers: &[(&str, &str)],
-    ) -> Result<Reply, Trouble> {
-        let agent = self.agents[usize::from(url.is_secure)].get_or_init(|| self.agent(url));
-        let agent = agent.as_ref().map_err(|cause| Trouble::Lasting(cause.clone()))?;
-        let address = url.with_secrets();
+    ) -> Result<Reply, RequestError> {
+        let agent = self.agents[usize::from(url.is_secure())].get_or_init(|| self.agent(url));
+        let agent = agent.as_ref().map_err(|cause| RequestError::Permanent(cause.clone()))?;
+        let address = url.with_query();
         let request = if is_head { agent.head(address) } else { agent.get(address) };
         let request =
             headers.iter().fold(request, |request, (n, value)| request.header(*n, *value));
-        let (head, body) = request.call().map_err(trouble)?.into_parts();
+        let (head, body) = request.call().map_err(classify)?.into_parts();
         let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
         let headers = head.headers.iter().map(|(name, v)| (name.to_string(), text(v.as_bytes())));
         let (status, body) = (head.status.as_u16(), Box::new(body.into_reader()));
@@ -44,7 +45,7 @@ impl Transport {
 
     fn agent(&self, url: &Url) -> Result<Agent, String> {
         // The system's store, or in its place SSL_CERT_FILE and SSL_CERT_DIR.
-        let roots = url.is_secure.then(|| rustls_native_certs::load_native_certs().certs);
+        let roots = url.is_secure().then(|| rustls_native_certs::load_native_certs().certs);
         let roots = roots.iter().flatten().map(|root| Certificate::from_der(root).to_owned());
         #[allow(
             deprecated,
@@ -75,8 +76,8 @@ impl Transport {
 
 /// ureq would take any of these variables for any scheme.
 fn proxy(url: &Url) -> Result<Option<Proxy>, String> {
-    let either_case = |name: &str| setting(name).or_else(|| setting(&name.to_uppercase()));
-    let own = if url.is_secure { "https_proxy" } else { "http_proxy" };
+    let either_case = |name: &str| env_var(name).or_else(|| env_var(&name.to_uppercase()));
+    let own = if url.is_secure() { "https_proxy" } else { "http_proxy" };
     let Some(address) = either_case(own).or_else(|| either_case("all_proxy")) else {
         return Ok(None);
     };
@@ -95,33 +96,35 @@ fn proxy(url: &Url) -> Result<Option<Proxy>, String> {
     build().map(Some).map_err(|_| format!("{own} or all_proxy is not the address of a proxy"))
 }
 
-fn trouble(error: Error) -> Trouble {
+fn classify(error: Error) -> RequestError {
     use std::io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable};
     let tls = |cause: &dyn std::fmt::Display| {
-        Trouble::Lasting(format!("{cause}; a private authority goes in SSL_CERT_FILE"))
+        RequestError::Permanent(format!("{cause}; a private authority goes in SSL_CERT_FILE"))
     };
     match error {
         Error::Rustls(cause) => tls(&cause),
         Error::Io(cause) if cause.get_ref().is_some_and(|c| c.is::<rustls::Error>()) => {
             match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => tls(&cause),
-                _ => Trouble::passing(cause),
+                _ => RequestError::temporary(cause),
             }
         }
         // These would quote the address, with any secret in it.
-        Error::Http(_) | Error::BadUri(_) => Trouble::Lasting("the address is not valid".into()),
-        Error::ConnectProxyFailed(cause) if cause.contains("407") => {
-            Trouble::Lasting("the proxy wants a login".into())
+        Error::Http(_) | Error::BadUri(_) => {
+            RequestError::Permanent("the address is not valid".into())
         }
-        Error::Timeout(_) => Trouble::passing("the server did not answer in time"),
-        Error::HostNotFound => Trouble::Unreachable("its name is not known".into()),
+        Error::ConnectProxyFailed(cause) if cause.contains("407") => {
+            RequestError::Permanent("the proxy wants a login".into())
+        }
+        Error::Timeout(_) => RequestError::temporary("the server did not answer in time"),
+        Error::HostNotFound => RequestError::Unreachable("its name is not known".into()),
         Error::Io(cause)
             if matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable)
                 || cause.to_string().contains("lookup address") =>
         {
-            Trouble::Unreachable(cause.to_string())
+            RequestError::Unreachable(cause.to_string())
         }
-        Error::Io(cause) => Trouble::passing(cause),
-        other => Trouble::passing(other),
+        Error::Io(cause) => RequestError::temporary(cause),
+        other => RequestError::temporary(other),
     }
 }

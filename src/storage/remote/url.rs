@@ -1,117 +1,101 @@
-//! As much of a web address as is needed to follow it, and to know whom it goes to.
+//! A web address that cannot be printed by accident, because its login or query may be a secret.
 
 use std::path::PathBuf;
 
-use percent_encoding::{
-    AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode,
-};
+use ::url::Position;
+use base64::Engine;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-/// Not allowed anywhere in an address as sent.
-const ILLEGAL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 const NOT_IN_A_NAME: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// It has no `Display`: a login or a query may be a secret.
+/// An `http` or `https` address. It has neither `Display` nor `Debug`; see [`Url::public`].
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Url {
-    pub is_secure: bool,
-    /// With its `@`, or empty.
-    login: String,
-    /// In lower case, with its port unless that is the usual one.
-    pub host: String,
-    /// Starts with `/`, and is percent-encoded.
-    pub path: String,
-    /// With its `?`, or empty.
-    query: String,
-}
+pub(crate) struct Url(::url::Url);
 
 impl Url {
     pub fn parse(text: &str) -> Option<Self> {
-        let (scheme, rest) = text.split_once("://")?;
-        let is_secure = scheme.eq_ignore_ascii_case("https");
-        let rest = rest.split('#').next()?;
-        let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        let (login, host) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let host = host_and_port(host, if is_secure { 443 } else { 80 })?;
-        let rest = utf8_percent_encode(rest, ILLEGAL).to_string();
-        let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
-        let is_login = |c: char| c.is_ascii_graphic() && c != '\\';
-        let is_valid = login.chars().all(is_login);
-        (is_valid && (is_secure || scheme.eq_ignore_ascii_case("http"))).then(|| Self {
-            is_secure,
-            login: login.into(),
-            host,
-            path: if path.is_empty() { "/".into() } else { path.into() },
-            query: query.into(),
-        })
+        Self::new(::url::Url::parse(text).ok()?)
     }
 
     /// Where a `Location` or `Link` from this address leads.
     pub fn join(&self, reference: &str) -> Option<Self> {
-        let (scheme, Self { login, host, path, .. }) = (self.scheme(), self);
-        let has_scheme = reference.split(['/', '?']).next()?.ends_with(':');
-        Self::parse(&match reference.as_bytes() {
-            _ if has_scheme => reference.into(),
-            [b'/', b'/', ..] => format!("{scheme}:{reference}"),
-            [b'/', ..] => format!("{scheme}://{login}{host}{reference}"),
-            [b'?', ..] => format!("{scheme}://{login}{host}{path}{reference}"),
-            _ => format!("{scheme}://{login}{host}{}{reference}", &path[..=path.rfind('/')?]),
-        })
+        Self::new(self.0.join(reference).ok()?)
     }
 
-    /// `more` is encoded already, and may have a query.
+    fn new(mut url: ::url::Url) -> Option<Self> {
+        url.set_fragment(None);
+        matches!(url.scheme(), "http" | "https").then_some(Self(url))
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
+    /// The host in lower case, with its port unless that is the usual one.
+    pub fn host(&self) -> &str {
+        &self.0[Position::BeforeHost..Position::AfterPort]
+    }
+
+    /// The path, which starts with `/` and is percent-encoded.
+    pub fn path(&self) -> &str {
+        self.0.path()
+    }
+
+    /// Adds `more` to the path. It must be encoded already, and may end in a query.
     pub fn below(&self, more: &str) -> Self {
-        let (path, query) = more.split_at(more.find('?').unwrap_or(more.len()));
-        let path = format!("{}/{path}", self.path.trim_end_matches('/'));
-        Self { path, query: query.into(), ..self.clone() }
+        let (path, query) = match more.split_once('?') {
+            Some((path, query)) => (path, Some(query)),
+            None => (more, None),
+        };
+        let mut url = self.0.clone();
+        url.set_path(&format!("{}/{path}", self.path().trim_end_matches('/')));
+        url.set_query(query);
+        Self(url)
     }
 
-    /// Another file in the same folder, with the same query. `name` is encoded already.
+    /// Another file in the same folder, with the same query. `name` must be encoded already.
     pub fn sibling(&self, name: &str) -> Self {
-        let folder = self.path.rsplit_once('/').map_or("", |(folder, _)| folder);
-        Self { path: format!("{folder}/{name}"), ..self.clone() }
+        let folder = self.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        let mut url = self.0.clone();
+        url.set_path(&format!("{folder}/{name}"));
+        Self(url)
     }
 
     pub fn with_query_of(&self, other: &Url) -> Self {
-        Self { query: other.query.clone(), ..self.clone() }
+        let mut url = self.0.clone();
+        url.set_query(other.0.query());
+        Self(url)
     }
 
     pub fn has_origin_of(&self, other: &Url) -> bool {
-        (self.is_secure, &self.host) == (other.is_secure, &other.host)
+        self.0.origin() == other.0.origin()
     }
 
-    fn scheme(&self) -> &'static str {
-        if self.is_secure { "https" } else { "http" }
-    }
-
-    /// What may be shown and stored.
+    /// The address without its login and query. Only this may be shown or stored.
     pub fn public(&self) -> PathBuf {
-        format!("{}://{}{}", self.scheme(), self.host, self.path).into()
+        format!("{}://{}{}", self.0.scheme(), self.host(), self.path()).into()
     }
 
+    /// The address to send a request to. The login goes in a header instead.
     #[cfg(any(test, feature = "network"))]
-    pub fn with_secrets(&self) -> String {
-        format!("{}://{}{}{}{}", self.scheme(), self.login, self.host, self.path, self.query)
+    pub(super) fn with_query(&self) -> String {
+        format!("{}://{}", self.0.scheme(), &self.0[Position::BeforeHost..])
+    }
+
+    /// The value of the `Authorization` header for the login in the address, if it has one.
+    pub(super) fn basic_authorization(&self) -> Option<String> {
+        let (user, password) = (self.0.username(), self.0.password().unwrap_or_default());
+        if user.is_empty() && password.is_empty() {
+            return None;
+        }
+        // Parsing has percent-encoded characters such as `=`, and the server must get the originals.
+        let login: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
+        Some(format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(login)))
     }
 }
 
-/// One spelling for each server, so that origins can be compared as text.
-fn host_and_port(text: &str, usual_port: u16) -> Option<String> {
-    let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        Some((name, port)) => (name, port.parse().ok()?),
-        None => (text, usual_port),
-    };
-    let is_valid = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
-        Some(numbers) => numbers.parse::<std::net::Ipv6Addr>().is_ok(),
-        None => {
-            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-        }
-    };
-    let name = name.to_ascii_lowercase();
-    is_valid.then(|| if port == usual_port { name } else { format!("{name}:{port}") })
-}
-
-/// One name for an address: a slash is encoded too.
+/// Encodes one name of a path, so a slash is encoded too.
 pub(super) fn encode(name: &str) -> String {
     utf8_percent_encode(name, NOT_IN_A_NAME).to_string()
 }
@@ -128,23 +112,47 @@ mod tests {
     fn references_resolve_as_in_a_browser() {
         let base = Url::parse("https://me:pw@Host:443/a/b c?x=1#top").unwrap();
         assert_eq!(base.public().to_str(), Some("https://host/a/b%20c"));
-        for (reference, expected) in [
-            ("d?u=http://e", "https://me:pw@host/a/d?u=http://e"),
-            ("/d", "https://me:pw@host/d"),
-            ("?y=2", "https://me:pw@host/a/b%20c?y=2"),
-            ("//cdn/d", "https://cdn/d"),
-            ("HTTP://cdn:8080", "http://cdn:8080/"),
+        for (reference, expected, keeps_login) in [
+            ("d?u=http://e", "https://host/a/d?u=http://e", true),
+            ("/d", "https://host/d", true),
+            ("?y=2", "https://host/a/b%20c?y=2", true),
+            ("//cdn/d", "https://cdn/d", false),
+            ("HTTP://cdn:8080", "http://cdn:8080/", false),
         ] {
-            assert_eq!(base.join(reference).unwrap().with_secrets(), expected);
+            let url = base.join(reference).unwrap();
+            assert_eq!(url.with_query(), expected);
+            assert_eq!(url.basic_authorization().is_some(), keeps_login, "{reference}");
         }
         assert!(base.join("file:///etc/passwd").is_none());
     }
 
     #[test]
     fn a_host_has_one_port_at_most() {
-        let host = |text: &str| Url::parse(&format!("https://{text}/")).map(|url| url.host);
+        let host =
+            |text: &str| Url::parse(&format!("https://{text}/")).map(|url| url.host().to_owned());
         assert_eq!([host("a:0443"), host("[::1]:8")], [Some("a".into()), Some("[::1]:8".into())]);
-        assert_eq!(["a:443:443", "a:", "a:65536", "[a]", ":1"].map(host), [const { None }; 5]);
+        assert_eq!(["a:443:443", "a:65536", "[a]", ":1"].map(host), [const { None }; 4]);
+    }
+
+    /// The journals of unfinished downloads hold these paths, so their spelling must not change.
+    #[test]
+    fn the_public_form_keeps_its_spelling() {
+        for (text, expected) in [
+            ("http://10.0.0.1:8080/m.gguf?k=1", "http://10.0.0.1:8080/m.gguf"),
+            ("https://h/a%2fb/%7E%41.gguf", "https://h/a%2fb/%7E%41.gguf"),
+            ("https://h//a/(1)+[2],'3'@=;:~!$&*.gguf", "https://h//a/(1)+[2],'3'@=;:~!$&*.gguf"),
+            ("https://my_host/é 1%.gguf", "https://my_host/%C3%A9%201%.gguf"),
+        ] {
+            assert_eq!(Url::parse(text).unwrap().public().to_str(), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_login_is_sent_as_it_was_meant() {
+        for text in ["https://me:a=@b@host/", "https://me:a%3D%40b@host/"] {
+            let header = Url::parse(text).unwrap().basic_authorization();
+            assert_eq!(header.as_deref(), Some("Basic bWU6YT1AYg=="), "{text}");
+        }
     }
 
     #[test]

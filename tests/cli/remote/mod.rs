@@ -3,6 +3,7 @@
 mod addresses;
 mod against;
 mod faults;
+mod listings;
 mod resuming;
 
 use crate::support::hub::{Fault, Hub, Request, commit_id};

@@ -39,6 +39,8 @@ impl Request {
 pub enum Fault {
     /// With these header lines.
     Status(u16, String),
+    /// Answers 200 with this text.
+    Body(Arc<str>),
     Hangup,
     /// Sends this much of the body, then closes.
     DropAfter(u64),
@@ -90,6 +92,7 @@ pub struct Hub {
 enum Answer {
     Empty(u16, String),
     Json(Value, String),
+    Text(Arc<str>),
     Content(Stored),
 }
 
@@ -182,6 +185,7 @@ impl Hub {
             let answer = match &fault {
                 Some(Fault::Hangup) => break,
                 Some(Fault::Status(status, headers)) => Answer::Empty(*status, headers.clone()),
+                Some(Fault::Body(text)) => Answer::Text(text.clone()),
                 _ if is_for_files => state.answer_for_files(&request),
                 _ => state.answer_for_hub(&request, self),
             };
@@ -203,6 +207,10 @@ impl Hub {
             Answer::Json(json, headers) => {
                 let text = json.to_string();
                 (200, headers, text.len() as u64, Box::new(io::Cursor::new(text)))
+            }
+            Answer::Text(text) => {
+                let len = text.len() as u64;
+                (200, String::new(), len, Box::new(io::Cursor::new(Arc::<[u8]>::from(text))))
             }
             Answer::Content(Stored { path, len, sha256 }) => {
                 let asked = request.range().filter(|_| !matches!(fault, Some(Fault::IgnoreRange)));

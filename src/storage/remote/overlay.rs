@@ -1,0 +1,244 @@
+//! A file system that shows mounted remote files beside the local ones.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use super::client::Client;
+use super::file::{RemoteFile, RemoteSource};
+use super::hub::{self, Repo};
+use super::url::Url;
+use crate::progress::Observer;
+use crate::storage::{
+    Backing, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Usage,
+    Volume, WriteWatch, is_address,
+};
+use crate::threads::lock;
+use crate::{Code, Finding};
+
+const DEVICE: u64 = u64::MAX;
+
+pub(crate) struct Overlay<'a> {
+    local: &'a dyn FileSystem,
+    observer: &'a dyn Observer,
+    client: OnceLock<Client<'a>>,
+    files: Mutex<BTreeMap<Arc<Path>, Arc<RemoteFile>>>,
+}
+
+impl<'a> Overlay<'a> {
+    pub fn new(local: &'a dyn FileSystem, observer: &'a dyn Observer) -> Self {
+        Self { local, observer, client: OnceLock::new(), files: Mutex::default() }
+    }
+
+    fn client(&self) -> &Client<'a> {
+        self.client.get_or_init(|| Client::new(self.local, self.observer))
+    }
+
+    /// Mounts the files under `folder` at `repo.root()`, as of `commit` or else of the revision
+    /// that `repo` names. Returns the commit, and their paths.
+    pub fn mount_repo(
+        &self,
+        repo: &Repo,
+        folder: &str,
+        commit: Option<&str>,
+    ) -> io::Result<(String, Vec<Arc<Path>>)> {
+        let (commit, listed) = hub::list(self.client(), repo, folder, commit)?;
+        let (mut files, under) = (lock(&self.files), repo.root().join(folder));
+        files.retain(|path, _| !path.starts_with(&under));
+        let paths = listed.iter().map(|file| file.path.clone()).collect();
+        files.extend(listed.into_iter().map(|file| (file.path.clone(), file)));
+        Ok((commit, paths))
+    }
+
+    /// Mounts one file of any server, at its address without login and query.
+    pub fn mount_url(&self, url: &Url) -> io::Result<PathBuf> {
+        let path = url.public();
+        if let Ok(mounted) = self.file(&path) {
+            let predicate = "stands for two addresses, which differ only in their login or query";
+            let problem =
+                Finding::about(&path, Code::Usage, predicate).hint("download one of them first");
+            return if mounted.url() == *url { Ok(path) } else { Err(problem.into_io()) };
+        }
+        let file = RemoteFile::at(self.client(), url)?;
+        lock(&self.files).insert(file.path.clone(), Arc::new(file));
+        Ok(path)
+    }
+
+    /// Opens a file so that what is read from its start is fetched ahead, and kept.
+    pub fn open_for_header(&self, path: &Path) -> io::Result<impl Source + '_> {
+        Ok(RemoteSource { client: self.client(), file: self.file(path)?, keeps_start: true })
+    }
+
+    /// The next read of any file goes to its server.
+    pub fn forget_headers(&self) {
+        lock(&self.files).values().for_each(|file| file.forget_start(self.client()));
+    }
+
+    /// Whether the file is on a server that gives no way to tell its versions apart.
+    pub fn may_change_unnoticed(&self, path: &Path) -> bool {
+        self.file(path).is_ok_and(|file| file.may_change_unnoticed())
+    }
+
+    fn file(&self, path: &Path) -> io::Result<Arc<RemoteFile>> {
+        lock(&self.files).get(path).cloned().ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn local(&self, path: &Path) -> io::Result<&dyn FileSystem> {
+        if is_address(path) { Err(ErrorKind::ReadOnlyFilesystem.into()) } else { Ok(self.local) }
+    }
+
+    fn stat_remote(&self, path: &Path) -> io::Result<Stat> {
+        let files = lock(&self.files);
+        let first = files.range(Arc::from(path)..).next().filter(|(at, _)| at.starts_with(path));
+        let (at, file) = first.ok_or(ErrorKind::NotFound)?;
+        let (kind, len, version) = if **at == *path {
+            (FileKind::File, file.len, file.version)
+        } else {
+            (FileKind::Folder, 0, 0)
+        };
+        Ok(Stat {
+            kind,
+            len,
+            allocated: len,
+            device: DEVICE,
+            inode: twox_hash::XxHash64::oneshot(
+                0,
+                PathBuf::from_iter(path).as_os_str().as_encoded_bytes(),
+            ),
+            links: 1,
+            modified: SystemTime::UNIX_EPOCH,
+            changed: version,
+            permissions: None,
+        })
+    }
+}
+
+impl FileSystem for Overlay<'_> {
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        if is_address(path) { self.stat_remote(path) } else { self.local.stat(path) }
+    }
+
+    fn stat_link(&self, path: &Path) -> io::Result<Stat> {
+        if is_address(path) { self.stat_remote(path) } else { self.local.stat_link(path) }
+    }
+
+    fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        self.local(path)?.read_link(path)
+    }
+
+    fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
+        if is_address(path) { Ok(path.into()) } else { self.local.canonical(path) }
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        if !is_address(folder) {
+            return self.local.list(folder);
+        }
+        let files = lock(&self.files);
+        let inside =
+            files.range(Arc::from(folder)..).map_while(|(p, _)| p.strip_prefix(folder).ok());
+        let names: BTreeSet<_> = inside.filter_map(|way| way.iter().next()).collect();
+        Ok(names.into_iter().map(OsString::from).collect())
+    }
+
+    fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+        if !is_address(path) {
+            return self.local.read_start(path, limit);
+        }
+        let source = self.open(path, IoMode::Buffered)?;
+        let mut bytes = vec![0; source.len().min(limit) as usize];
+        source.read_at(0, &mut bytes).map(|()| bytes)
+    }
+
+    fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+        self.local(path)?.open_stream(path)
+    }
+
+    fn volume(&self, path: &Path) -> io::Result<Volume> {
+        if !is_address(path) {
+            return self.local.volume(path);
+        }
+        let traits = Traits { name: "http", is_networked: true, ..Traits::UNKNOWN };
+        let (available, longest_file) = (None, None);
+        Ok(Volume {
+            mount_point: path.into(),
+            device: DEVICE,
+            traits,
+            available,
+            block: 1,
+            longest_file,
+            backing: Backing::Disk,
+        })
+    }
+
+    fn published_sha256(&self, path: &Path) -> Option<[u8; 32]> {
+        self.file(path).ok()?.sha256
+    }
+
+    fn check_writable(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.check_writable(path)
+    }
+
+    fn usage(&self, path: &Path) -> io::Result<Usage> {
+        self.local(path)?.usage(path)
+    }
+
+    fn is_in_lower_layer(&self, path: &Path) -> bool {
+        self.local(path).is_ok_and(|local| local.is_in_lower_layer(path))
+    }
+
+    fn watch(&self, paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
+        self.local.watch(paths)
+    }
+
+    fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
+        self.local(path)?.shares_blocks(path)
+    }
+
+    fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
+        if !is_address(path) {
+            return self.local.open(path, mode);
+        }
+        let (file, keeps_start) = (self.file(path)?, false);
+        Ok(Box::new(RemoteSource { client: self.client(), file, keeps_start }))
+    }
+
+    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>> {
+        self.local(path)?.open_sink(path, how, mode)
+    }
+
+    fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)> {
+        self.local.stdout()
+    }
+
+    fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock> {
+        if is_address(path) { Ok(Box::new(())) } else { self.local.lock(path, kind) }
+    }
+
+    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
+        self.local(from).and(self.local(to))?.rename(from, to, replace)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.remove(path)
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.create_folder(path)
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        self.local(path)?.remove_folder(path)
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        self.local(folder)?.sync_folder(folder)
+    }
+
+    fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()> {
+        self.local(folder)?.reclaim_space(folder, wait)
+    }
+}
