@@ -1,7 +1,7 @@
 //! Files that hold a second header: shards that were joined with `cat`, and downloads that were
 //! resumed from the start.
 
-use super::probe::DOWNLOAD_AGAIN;
+use super::hints::DOWNLOAD_AGAIN;
 use super::{Model, Shard, joined};
 use crate::display::Count;
 use crate::format::MAGIC;

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use super::hub_tree::{TreeListing, unread_record};
 use crate::Finding;
 use crate::display::Size;
-use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists, is_address};
+use crate::storage::{Capabilities, FileKind, FileSystem, Stat, folder_of, if_exists};
 
 /// Linux gives up on a chain of links at the same length.
 const MAX_LINK_HOPS: usize = 40;
@@ -21,7 +21,7 @@ pub(crate) struct DirCache<'fs> {
     real_folders: Memo<Option<PathBuf>>,
     pub(super) download_roots: Memo<Rc<[PathBuf]>>,
     pub(super) trees: Memo<Rc<TreeListing>>,
-    trouble: RefCell<Vec<Finding>>,
+    problems: RefCell<Vec<Finding>>,
 }
 
 /// Answers remembered by path.
@@ -52,13 +52,13 @@ impl<'fs> DirCache<'fs> {
             real_folders: Memo::default(),
             download_roots: Memo::default(),
             trees: Memo::default(),
-            trouble: RefCell::default(),
+            problems: RefCell::default(),
         }
     }
 
     /// Look-ups that failed since the last call. Any of them may have hidden a checksum.
-    pub fn take_trouble(&self) -> Vec<Finding> {
-        self.trouble.take()
+    pub fn take_problems(&self) -> Vec<Finding> {
+        self.problems.take()
     }
 
     /// The result of a look-up that may well find nothing, or a folder that is not ours to read.
@@ -66,7 +66,7 @@ impl<'fs> DirCache<'fs> {
         use io::ErrorKind::{InvalidFilename, PermissionDenied};
         if_exists(result).unwrap_or_else(|error| {
             if !matches!(error.kind(), PermissionDenied | InvalidFilename) {
-                self.trouble.borrow_mut().push(Finding::io("read", path, &error));
+                self.problems.borrow_mut().push(Finding::io("read", path, &error));
             }
             None
         })
@@ -92,13 +92,13 @@ impl<'fs> DirCache<'fs> {
         parse: impl FnOnce(&mut dyn Read) -> io::Result<T>,
     ) -> Option<T> {
         if self.regular_file(path)?.len > limit {
-            self.trouble.borrow_mut().push(unread_record(path, &format!("over {}", Size(limit))));
+            self.problems.borrow_mut().push(unread_record(path, &format!("over {}", Size(limit))));
             return None;
         }
         match self.fs.open_stream(path).and_then(|source| parse(&mut source.take(limit))) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let warning = Finding::io("read checksums from", path, &error).into_warning();
-                self.trouble.borrow_mut().push(warning);
+                self.problems.borrow_mut().push(warning);
                 None
             }
             result => self.optional(path, result),
@@ -116,7 +116,7 @@ impl<'fs> DirCache<'fs> {
     /// The path, then each link's target in turn. A cache says things in the names along the way
     /// that the final target's name does not.
     pub fn hops(&self, path: &Path) -> Vec<PathBuf> {
-        if is_address(path) {
+        if !Capabilities::of(path).has_neighbours {
             return Vec::new();
         }
         let follow = |link: &PathBuf| {

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::downloads::is_download_in_progress;
-use super::keys::SplitKeys;
 use super::names::{Family, MemberName, has_gguf_extension};
 use super::probe::Probe;
+use super::split_keys::SplitKeys;
 use crate::display::{Count, Escaped};
 use crate::format::HeaderBudget;
 use crate::storage::{FileKind, FileSystem, decode, folder_of, is_address};

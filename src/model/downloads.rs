@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::hub_files::RepoFile;
 use super::{DirCache, InputFile, Model};
 use crate::display::{Escaped, Size};
-use crate::storage::{FileKind, Stat, folder_of, is_address, with_suffix};
+use crate::storage::{Capabilities, FileKind, Stat, folder_of, with_suffix};
 use crate::{Code, Finding};
 
 /// aria2 writes under the final name, often at full length, and keeps this file beside it.
@@ -101,10 +101,11 @@ fn age(stat: &Stat) -> String {
 pub(crate) fn leftovers(dirs: &DirCache<'_>, model: &Model) -> Vec<Leftover> {
     let mut seen = HashSet::new();
     let mut places = BTreeSet::new();
-    for file in
-        model.files.iter().filter(|f| !is_address(&f.path) && seen.insert(folder_of(&f.path)))
-    {
+    for file in &model.files {
         let folder = folder_of(&file.path);
+        if !Capabilities::of(&file.path).has_neighbours || !seen.insert(folder) {
+            continue;
+        }
         places.insert((folder.to_owned(), folder.to_owned(), false));
         let absolute = dirs.absolute(&file.path).unwrap_or_default();
         let repos = RepoFile::containing(dirs, &absolute);

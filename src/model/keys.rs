@@ -1,115 +1,102 @@
-//! The `split.*` keys, and how the keys of several shards make one list.
+//! How the keys of several shards make one list.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
-use super::{MAX_SHARDS, Model};
+use super::hints::FETCH_FROM_ONE_PLACE;
+use super::repeats::Repeats;
+use super::{Model, is_split_key};
 use crate::display::Escaped;
-use crate::format::{ALIGNMENT_KEY, Header, Key};
+use crate::format::{ALIGNMENT_KEY, Key};
 use crate::{Code, Finding};
 
-pub(crate) const SPLIT_NO: &str = "split.no";
-pub(crate) const SPLIT_COUNT: &str = "split.count";
-pub(crate) const SPLIT_TENSORS: &str = "split.tensors.count";
-
-pub(crate) fn is_split_key(name: &[u8]) -> bool {
-    [SPLIT_NO, SPLIT_COUNT, SPLIT_TENSORS].iter().any(|key| key.as_bytes() == name)
-}
-
-/// Each may be absent, and of any integer type: llama.cpp is not the only writer.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SplitKeys {
-    /// From 1, unlike the stored value.
-    pub number: Option<u64>,
-    pub count: Option<u64>,
-    pub tensors: Option<u64>,
-}
-
-impl SplitKeys {
-    /// The error is a code, and what to say of the file.
-    pub fn of(header: &Header) -> Result<Self, (Code, String)> {
-        let keys = Self {
-            number: natural(header, SPLIT_NO)?.map(|no| no.saturating_add(1)),
-            count: natural(header, SPLIT_COUNT)?,
-            tensors: natural(header, SPLIT_TENSORS)?,
-        };
-        match keys.count.max(keys.number) {
-            Some(shards) if shards > MAX_SHARDS => {
-                let predicate = format!("is one of {shards} shards or more; the limit is 65,535");
-                Err((Code::LimitExceeded, predicate))
-            }
-            _ => Ok(keys),
+impl Model {
+    /// The first shard's keys, then any that only a later shard has.
+    pub fn keys(&self) -> Vec<Key<'_>> {
+        let mut keys = all_keys(self);
+        let in_first_shard = self.shards.first().map_or(0, |shard| shard.header.keys().len());
+        if keys.len() > in_first_shard {
+            let mut firsts = first_with_same_name(&keys).into_iter().enumerate();
+            let is_kept = |(index, first)| index < in_first_shard || index == first as usize;
+            keys.retain(|_| firsts.next().is_some_and(is_kept));
         }
-    }
-
-    /// Whether the file is one of several. llama.cpp's merged files keep the keys, with count 0.
-    pub fn mark_a_shard(header: &Header) -> bool {
-        Self::of(header).map_or(true, |keys| keys.count.max(keys.number) > Some(1))
+        keys
     }
 }
 
-fn natural(header: &Header, name: &str) -> Result<Option<u64>, (Code, String)> {
-    let mut found = None;
-    for key in header.keys().filter(|key| key.name() == name.as_bytes()) {
-        let problem = match key.value().as_integer().map(|n| (n, u64::try_from(n))) {
-            Some((_, Ok(n))) if *found.get_or_insert(n) == n => continue,
-            Some((_, Ok(_))) => "twice, with different values".into(),
-            Some((n, Err(_))) => format!("= {n}"),
-            None => format!("as a {}, not an integer", key.value().value_type().name()),
-        };
-        return Err((Code::BadSplitKey, format!("has {name} {problem}")));
-    }
-    Ok(found)
-}
-
+/// Reports keys that are repeated, or that the shards disagree about.
 pub(super) fn check(model: &mut Model) {
-    let findings = gather(model).1;
+    let keys = all_keys(model);
+    let firsts = first_with_same_name(&keys);
+    let mut findings = Vec::new();
+    let mut start = 0;
+    for (position, shard) in model.shards.iter().enumerate() {
+        let end = start + keys_in_shard(model, position).count();
+        let mut repeats = Repeats::new();
+        for index in start..end {
+            let (key, first) = (keys[index], firsts[index] as usize);
+            let earlier = if first == index { None } else { Some(keys[first]) };
+            let Some((code, before, after)) = problem_with(key, earlier, position == 0) else {
+                continue;
+            };
+            repeats.note(code, || {
+                let predicate = format!("{before} '{}'{after}", Escaped::name(key.name()));
+                let finding = Finding::about(model.path_of(shard), code, predicate);
+                match code {
+                    Code::ShardForeign => finding.hint(FETCH_FROM_ONE_PLACE),
+                    _ => finding.into_warning(),
+                }
+            });
+        }
+        findings.extend(repeats.into_findings("key"));
+        start = end;
+    }
     model.findings.extend(findings);
 }
 
-/// The model's keys, and what is odd about them.
-pub(super) fn gather(model: &Model) -> (Vec<Key<'_>>, Vec<Finding>) {
-    let (mut keys, mut findings) = (Vec::new(), Vec::new());
-    let mut seen = HashMap::new();
-    for (position, shard) in model.shards.iter().enumerate() {
-        let mut report = |key: Key, code, before: &str, after: &str| {
-            let predicate = format!("{before} '{}'{after}", Escaped::name(key.name()));
-            let finding = Finding::about(model.path_of(shard), code, predicate);
-            findings.push(match code {
-                Code::ShardForeign => finding.hint(super::shards::FETCH_FROM_ONE_PLACE),
-                _ => finding.into_warning(),
-            });
-        };
-        for key in shard.header.keys() {
-            // These describe one shard, not the model.
-            let local = is_split_key(key.name()) || key.name() == ALIGNMENT_KEY.as_bytes();
-            match (seen.entry(key.name()), position) {
-                (_, 1..) if local => {}
-                (Entry::Vacant(vacancy), _) => {
-                    keys.push(*vacancy.insert(key));
-                    if position > 0 {
-                        report(key, Code::ExtraKey, "adds the key", ", which shard 1 lacks");
-                    }
-                }
-                (Entry::Occupied(_), 0) => {
-                    keys.push(key);
-                    report(
-                        key,
-                        Code::DuplicateKey,
-                        "has the key",
-                        " twice; llama.cpp refuses that",
-                    );
-                }
-                (Entry::Occupied(first), _) if *first.get() == key => {}
-                (Entry::Occupied(_), _) if key.name() == b"general.architecture" => {
-                    report(key, Code::ShardForeign, "is from another model: its", " differs");
-                }
-                (Entry::Occupied(_), _) => {
-                    let after = " than an earlier shard; the earlier value counts";
-                    report(key, Code::BytesOmitted, "has another value for", after);
-                }
-            }
+/// The code, and the words that go before and after the key's name in the message.
+fn problem_with(
+    key: Key<'_>,
+    earlier: Option<Key<'_>>,
+    is_in_first_shard: bool,
+) -> Option<(Code, &'static str, &'static str)> {
+    match earlier {
+        None if is_in_first_shard => None,
+        None => Some((Code::ExtraKey, "adds the key", ", which shard 1 lacks")),
+        Some(_) if is_in_first_shard => {
+            Some((Code::DuplicateKey, "has the key", " twice; llama.cpp refuses that"))
+        }
+        Some(earlier) if earlier == key => None,
+        Some(_) if key.name() == b"general.architecture" => {
+            Some((Code::ShardForeign, "is from another model: its", " differs"))
+        }
+        Some(_) => {
+            let after = " than an earlier shard; the earlier value counts";
+            Some((Code::BytesOmitted, "has another value for", after))
         }
     }
-    (keys, findings)
+}
+
+/// In a later shard, the split keys and the alignment describe that shard and not the model.
+fn keys_in_shard(model: &Model, position: usize) -> impl Iterator<Item = Key<'_>> {
+    let is_about_shard = |name: &[u8]| is_split_key(name) || name == ALIGNMENT_KEY.as_bytes();
+    let keys = model.shards[position].header.keys();
+    keys.filter(move |key| position == 0 || !is_about_shard(key.name()))
+}
+
+/// The keys of every shard in order, with any repeats.
+fn all_keys(model: &Model) -> Vec<Key<'_>> {
+    (0..model.shards.len()).flat_map(|position| keys_in_shard(model, position)).collect()
+}
+
+/// For each key, the index of the first key with its name. A hash map of the names would take
+/// several times the memory of the header, so this sorts them instead.
+fn first_with_same_name(keys: &[Key<'_>]) -> Vec<u32> {
+    let name = |index: u32| keys[index as usize].name();
+    let mut by_name: Vec<u32> = (0..keys.len() as u32).collect();
+    by_name.sort_by_key(|&index| name(index));
+    let mut firsts = vec![0; keys.len()];
+    for namesakes in by_name.chunk_by(|&a, &b| name(a) == name(b)) {
+        for &index in namesakes {
+            firsts[index as usize] = namesakes[0];
+        }
+    }
+    firsts
 }

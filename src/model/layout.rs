@@ -1,32 +1,55 @@
 //! Works out each tensor's slot, and checks that the slots tile their shard.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-use super::probe::DOWNLOAD_AGAIN;
+use super::hints::DOWNLOAD_AGAIN;
+use super::repeats::Repeats;
 use super::{Model, ModelKind, Shard, Slot};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{Tensor, TensorType, pad};
 use crate::{Code, Finding};
 
+/// A damaged header can give each tensor a type of its own, and real models have only a few.
+const MOST_TYPES_NAMED: usize = 32;
+
 pub(super) fn find_slots(model: &mut Model) {
-    let spans: Vec<_> = model.shards.iter().map(spans).collect();
-    let sizes = Sizes::learn(&model.shards, &spans);
+    let orders: Vec<_> = model.shards.iter().map(data_order).collect();
+    let sizes = Sizes::learn(&model.shards, &orders);
     let mut findings = Vec::new();
-    let layouts: Vec<_> = (model.shards.iter().zip(&spans))
-        .map(|(shard, spans)| {
-            let mut survey = Survey { model, shard, sizes: &sizes, oddities: Vec::new() };
-            let layout = survey.run(spans);
-            findings.extend(survey.into_findings());
-            layout
-        })
-        .collect();
+    let mut layouts = Vec::new();
+    for (shard, order) in model.shards.iter().zip(&orders) {
+        let mut survey = Survey { model, shard, sizes: &sizes, findings: Repeats::new() };
+        layouts.push(survey.run(order));
+        findings.extend(survey.findings.into_findings("tensor"));
+    }
     findings.extend(unusual_types(model, &sizes));
-    findings.extend(repeated_names(model));
     model.findings.extend(findings);
     for (shard, layout) in model.shards.iter_mut().zip(layouts) {
         (shard.slots, shard.least_len, shard.full_len) = layout;
     }
+}
+
+/// The indexes of a shard's table, in the order of the data.
+fn data_order(shard: &Shard) -> Vec<u32> {
+    let mut order: Vec<u32> = (0..shard.header.tensors().len() as u32).collect();
+    order.sort_by_key(|&index| {
+        let tensor = shard.header.tensor(index as usize);
+        (tensor.offset(), has_data(&tensor))
+    });
+    order
+}
+
+fn has_data(tensor: &Tensor) -> bool {
+    tensor.element_count() > 0
+}
+
+/// The first tensor among these indexes that is not empty.
+fn first_with_data<'a, 'i>(
+    shard: &'a Shard,
+    indexes: impl IntoIterator<Item = &'i u32>,
+) -> Option<Tensor<'a>> {
+    indexes.into_iter().map(|&index| shard.header.tensor(index as usize)).find(has_data)
 }
 
 /// What the offsets alone say of a tensor.
@@ -38,20 +61,17 @@ struct Span {
 }
 
 /// In the order of the data. An empty tensor takes no room, wherever it points.
-fn spans(shard: &Shard) -> Vec<Span> {
-    let has_data = |index: usize| shard.header.tensor(index).element_count() > 0;
-    let mut order: Vec<usize> = (0..shard.header.tensors().len()).collect();
-    order.sort_by_cached_key(|&index| (shard.header.tensor(index).offset(), has_data(index)));
-    let mut next_start = None;
-    let mut spans: Vec<_> = (order.into_iter().rev())
-        .map(|tensor| {
-            let start = shard.data_start() + shard.header.tensor(tensor).offset();
-            let next = if has_data(tensor) { next_start.replace(start) } else { Some(start) };
-            Span { tensor, start, room: next.map(|next| next - start) }
-        })
-        .collect();
-    spans.reverse();
-    spans
+fn spans(shard: &Shard, order: &[u32]) -> impl Iterator<Item = Span> {
+    order.iter().enumerate().map(|(position, &index)| {
+        let tensor = shard.header.tensor(index as usize);
+        let room = if has_data(&tensor) {
+            let next = first_with_data(shard, &order[position + 1..]);
+            next.map(|next| next.offset() - tensor.offset())
+        } else {
+            Some(0)
+        };
+        Span { tensor: index as usize, start: shard.data_start() + tensor.offset(), room }
+    })
 }
 
 /// Forks reuse type ids, so for some ids the offsets in the set outrank our table.
@@ -59,23 +79,30 @@ fn spans(shard: &Shard) -> Vec<Span> {
 struct Sizes {
     /// By type: how many more slots agree with the table than contradict it.
     support: HashMap<TensorType, i64>,
-    /// By type and row length: the most rows seen in one tensor, and its slot.
+    /// By type and row length: the most rows seen in one tensor, and its slot. Only the tensor that
+    /// ends a shard needs a sample, since the offsets give the room of every other.
     samples: HashMap<(TensorType, u64), (u64, u64)>,
 }
 
 impl Sizes {
-    fn learn(shards: &[Shard], spans: &[Vec<Span>]) -> Self {
+    fn learn(shards: &[Shard], orders: &[Vec<u32>]) -> Self {
+        let wanted_samples: HashSet<_> = (shards.iter().zip(orders))
+            .filter_map(|(shard, order)| first_with_data(shard, order.iter().rev()))
+            .map(|last| (last.tensor_type(), rows_of(&last).0))
+            .collect();
         let mut sizes = Self::default();
-        for (shard, spans) in shards.iter().zip(spans) {
-            for span in spans {
+        for (shard, order) in shards.iter().zip(orders) {
+            for span in spans(shard, order) {
                 let tensor = shard.header.tensor(span.tensor);
                 let kind = tensor.tensor_type();
                 let Some(room @ 1..) = span.room.filter(|_| !kind.has_settled_size()) else {
                     continue;
                 };
                 let (row_length, rows) = rows_of(&tensor);
-                let sample = sizes.samples.entry((kind, row_length)).or_default();
-                *sample = (rows, room).max(*sample);
+                if wanted_samples.contains(&(kind, row_length)) {
+                    let sample = sizes.samples.entry((kind, row_length)).or_default();
+                    *sample = (rows, room).max(*sample);
+                }
                 if let Some(size) = tensor.byte_size() {
                     let agrees = (size..=pad(size, shard.alignment)).contains(&room);
                     *sizes.support.entry(kind).or_default() += if agrees { 1 } else { -1 };
@@ -134,27 +161,27 @@ struct Survey<'a> {
     model: &'a Model,
     shard: &'a Shard,
     sizes: &'a Sizes,
-    /// The first finding of each code, and how many more there are like it.
-    oddities: Vec<(Finding, u64)>,
+    findings: Repeats<Code>,
 }
 
 impl Survey<'_> {
     /// The slots, and the shard's length without and with its final padding.
-    fn run(&mut self, spans: &[Span]) -> (Vec<Slot>, u64, u64) {
+    fn run(&mut self, order: &[u32]) -> (Vec<Slot>, u64, u64) {
         let shard = self.shard;
-        let mut slots = Vec::with_capacity(spans.len());
+        let mut slots = Vec::with_capacity(order.len());
         let mut expected_start = shard.data_start();
         let (mut least_len, mut full_len) = (shard.header_len(), shard.data_start());
-        let mut cut = Vec::new();
-        for (position, span) in spans.iter().enumerate() {
+        let (mut first_cut, mut cut_count) = (None, 0);
+        for (position, span) in spans(shard, order).enumerate() {
             let tensor = shard.header.tensor(span.tensor);
-            let (slot, least, full) = self.measure(&tensor, span);
-            self.check_place(&tensor, span, span.tensor == position, expected_start);
+            let (slot, least, full) = self.measure(&tensor, &span);
+            self.check_place(&tensor, &span, span.tensor == position, expected_start);
             if span.room.is_some_and(|room| room < least) {
-                self.report_overlap(&tensor, &spans[position..], least);
+                self.report_overlap(&tensor, &order[position + 1..], least);
             }
             if least > 0 && span.start.saturating_add(least) > shard.len {
-                cut.push(slot);
+                first_cut.get_or_insert(slot);
+                cut_count += 1;
             }
             expected_start = span.start.saturating_add(full);
             if least > 0 {
@@ -167,8 +194,8 @@ impl Survey<'_> {
             let tensor = shard.header.tensor(slot.tensor);
             slot.data_len.is_none() && !self.sizes.is_known_to_fit(&tensor, slot.len)
         });
-        if let Some(first) = cut.first() {
-            self.report_truncation(first, cut.len(), full_len);
+        if let Some(first) = &first_cut {
+            self.report_truncation(first, cut_count, full_len);
         } else if shard.len > full_len {
             let extra = Count(shard.len - full_len).of("byte");
             let predicate = format!("has {extra} after the end of its tensors");
@@ -227,18 +254,18 @@ impl Survey<'_> {
         }
     }
 
-    fn report_overlap(&mut self, tensor: &Tensor, from_here: &[Span], needs: u64) {
-        let header = &self.shard.header;
-        let has_data = |span: &&Span| header.tensor(span.tensor).element_count() > 0;
-        let Some(next) = from_here[1..].iter().find(has_data) else { return };
+    /// `later` are the indexes of the tensors that follow it in the data.
+    fn report_overlap(&mut self, tensor: &Tensor, later: &[u32], needs: u64) {
+        let Some(next) = first_with_data(self.shard, later) else { return };
         let predicate = format!(
             "has tensors that overlap: '{}' needs {}, and '{}' starts {} after it",
             Escaped::name(tensor.name()),
             Count(needs).of("byte"),
-            Escaped::name(header.tensor(next.tensor).name()),
-            Count(next.start - from_here[0].start),
+            Escaped::name(next.name()),
+            Count(next.offset() - tensor.offset()),
         );
-        let problem = self.finding(next.start, Code::TensorOverlap, predicate);
+        let next_start = self.shard.data_start() + next.offset();
+        let problem = self.finding(next_start, Code::TensorOverlap, predicate);
         let hint = "download it again; if it matches its checksum, tell the publisher";
         self.note(problem.in_tensor(tensor.name()).hint(hint));
     }
@@ -272,65 +299,46 @@ impl Survey<'_> {
     }
 
     fn note(&mut self, finding: Finding) {
-        match self.oddities.iter_mut().find(|(first, _)| first.code == finding.code) {
-            Some((_, more)) => *more += 1,
-            None => self.oddities.push((finding, 0)),
-        }
-    }
-
-    fn into_findings(self) -> impl Iterator<Item = Finding> + use<> {
-        self.oddities.into_iter().map(|(finding, more)| finding.and_more(more))
+        self.findings.note(finding.code, || finding);
     }
 }
 
+/// One warning for each type that llama.cpp does not read, or reads as another.
 fn unusual_types(model: &Model, sizes: &Sizes) -> Vec<Finding> {
-    let mut by_type = BTreeMap::<TensorType, (Finding, u64)>::new();
+    let mut named_types = BTreeSet::new();
+    let mut repeats = Repeats::new();
     for shard in &model.shards {
         for tensor in shard.header.tensors() {
             let kind = tensor.tensor_type();
-            let what = match (kind.name(), sizes.support_for(kind) < 0) {
-                (Some(_), false) if kind.is_mainline() => continue,
-                (Some(name), false) => format!("{name}, a type that llama.cpp does not read"),
-                (Some(name), true) => {
-                    format!("a fork's type {}, which llama.cpp takes for {name}", kind.0)
-                }
-                (None, _) => format!("unknown type {}, which llama.cpp does not read", kind.0),
-            };
-            by_type.entry(kind).and_modify(|(_, more)| *more += 1).or_insert_with(|| {
-                let predicate = format!("has tensor '{}' in {what}", Escaped::name(tensor.name()));
-                let mut warning =
-                    Finding::about(model.path_of(shard), Code::UnknownType, predicate);
-                if sizes.data_len(&tensor).is_none() {
-                    let caveat = "its size is taken from the offsets: only a checksum can show \
-                                  that a file ending in one is whole";
-                    warning = warning.detail(caveat);
-                }
-                (warning.in_tensor(tensor.name()).into_warning(), 0)
-            });
+            if kind.is_mainline() && sizes.support_for(kind) >= 0 {
+                continue;
+            }
+            if named_types.len() < MOST_TYPES_NAMED {
+                named_types.insert(kind);
+            }
+            // All further types count as one kind, `None`.
+            let group = named_types.get(&kind).copied();
+            repeats.note(group, || unusual_type(model.path_of(shard), &tensor, sizes));
         }
     }
-    by_type.into_values().map(|(finding, more)| finding.and_more(more)).collect()
+    repeats.into_findings("tensor")
 }
 
-fn repeated_names(model: &Model) -> Vec<Finding> {
-    let mut holders = HashMap::new();
-    let mut findings = Vec::new();
-    for shard in &model.shards {
-        let mut repeats = (shard.header.tensors())
-            .filter_map(|tensor| Some((tensor.name(), holders.insert(tensor.name(), shard)?)));
-        let Some((name, other)) = repeats.next() else { continue };
-        let (place, hint) = if other.number == shard.number {
-            (" twice".into(), "tell the publisher: no loader accepts that")
-        } else {
-            let other = Escaped::path(model.path_of(other));
-            (
-                format!(", and so has {other}"),
-                "one of them is from another set: download both again",
-            )
-        };
-        let predicate = format!("has tensor '{}'{place}", Escaped::name(name));
-        let problem = Finding::about(model.path_of(shard), Code::DuplicateTensor, predicate);
-        findings.push(problem.in_tensor(name).hint(hint).and_more(repeats.count() as u64));
+fn unusual_type(file: &Path, tensor: &Tensor, sizes: &Sizes) -> Finding {
+    let kind = tensor.tensor_type();
+    let what = match kind.name() {
+        None => format!("unknown type {}, which llama.cpp does not read", kind.0),
+        Some(name) if sizes.support_for(kind) < 0 => {
+            format!("a fork's type {}, which llama.cpp takes for {name}", kind.0)
+        }
+        Some(name) => format!("{name}, a type that llama.cpp does not read"),
+    };
+    let predicate = format!("has tensor '{}' in {what}", Escaped::name(tensor.name()));
+    let mut warning = Finding::about(file, Code::UnknownType, predicate);
+    if sizes.data_len(tensor).is_none() {
+        let caveat = "its size is taken from the offsets: only a checksum can show \
+                      that a file ending in one is whole";
+        warning = warning.detail(caveat);
     }
-    findings
+    warning.in_tensor(tensor.name()).into_warning()
 }

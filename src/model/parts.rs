@@ -1,10 +1,11 @@
 //! Raw parts: one GGUF file cut into slices of bytes, of which only the first has a header.
 
-use super::keys::SplitKeys;
+use super::hints::DOWNLOAD_AGAIN;
 use super::layout::unconfirmed_length;
 use super::names::Style;
-use super::probe::{DOWNLOAD_AGAIN, Probe, unreadable_header};
+use super::probe::{Probe, unreadable_header};
 use super::shards::report_missing;
+use super::split_keys::SplitKeys;
 use super::{Candidate, InputFile, MAX_SHARDS, MemberName, Model, ModelKind, Shard, Slot, joined};
 use crate::display::{Count, Escaped};
 use crate::format::{Header, ReadError};

@@ -4,12 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::InputFile;
+use super::hints::DOWNLOAD_AGAIN;
 use crate::display::Count;
 use crate::format::{Header, HeaderBudget, MAGIC, ReadError};
 use crate::storage::{FileKind, FileSystem, IoMode, SourceReader, if_exists};
 use crate::{Code, Finding};
-
-pub(super) const DOWNLOAD_AGAIN: &str = "download it again";
 
 pub(super) struct Probe {
     pub path: PathBuf,

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::address::Address;
-use super::keys::SplitKeys;
 use super::names::{Family, has_gguf_extension};
 use super::probe::Probe;
+use super::split_keys::SplitKeys;
 use super::{MAX_SHARDS, MemberName};
 use crate::display::{Count, Escaped, Size};
 use crate::error::{IoContext, Result};

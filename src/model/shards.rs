@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use super::keys::SplitKeys;
-use super::probe::{DOWNLOAD_AGAIN, Probe};
+use super::hints::{DOWNLOAD_AGAIN, FETCH_FROM_ONE_PLACE};
+use super::probe::Probe;
+use super::split_keys::SplitKeys;
 use super::{Candidate, MAX_SHARDS, MemberName, Model, ModelKind, Shard};
 use crate::display::{Count, Escaped};
 use crate::format::Header;
 use crate::{Code, Finding};
-
-pub(super) const FETCH_FROM_ONE_PLACE: &str =
-    "download it again, from the same repository and revision as the other shards";
 
 struct Member {
     file: usize,

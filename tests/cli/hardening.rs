@@ -49,6 +49,30 @@ fn a_header_within_the_limits_that_memory_cannot_hold_is_an_error() {
     sandbox.shell("ulimit -v 250000; $GGUF inspect m.gguf").exits(3).says("out of memory");
 }
 
+/// Verifies a file of `start` and then zeros, with `megabytes` of memory for data.
+fn verify_padded(start: Vec<u8>, len: u64, megabytes: u64) -> crate::support::Run {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", start);
+    File::options().write(true).open(sandbox.path("m.gguf")).unwrap().set_len(len).unwrap();
+    sandbox.shell(&format!("ulimit -d {}; $GGUF verify --quick m.gguf", megabytes * 1000))
+}
+
+#[test]
+fn a_finding_about_every_key_is_counted_and_not_kept() {
+    let run = verify_padded(header(0, 1 << 20, &[]), 14_000_000, 80);
+    run.exits(1).says("has the key '' twice").says("and 1,048,574 more keys like it");
+}
+
+#[test]
+fn a_finding_about_every_tensor_is_counted_and_not_kept() {
+    // They have one name, they overlap, and each has a type of its own.
+    let entry = |n: u32| [&[0; 12][..], &(1000 + n).to_le_bytes(), &[0; 8]].concat();
+    let table: Vec<u8> = (0..200_000).flat_map(entry).collect();
+    let run = verify_padded(header(200_000, 0, &[&table]), 5_000_000, 48).exits(1);
+    let run = run.says("and 199,998 more tensors like it").says("and 199,967 more tensors like it");
+    assert_eq!((run.stdout() + &run.stderr()).matches("unknown type").count(), 33);
+}
+
 #[test]
 fn pipes_and_devices_are_refused_without_being_read() {
     let sandbox = Sandbox::new();

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Line, Sha256, parse_sha256};
 
@@ -17,6 +17,12 @@ pub(crate) struct ChecksumList {
     by_name: HashMap<Vec<u8>, Vec<usize>>,
     /// Lines that may be about a file without an entry saying so, with their numbers.
     other_lines: Vec<(usize, Vec<u8>)>,
+}
+
+/// A list, and the file that it was read from.
+pub(super) struct OpenList {
+    pub path: PathBuf,
+    pub content: ChecksumList,
 }
 
 struct Entry {

@@ -1,0 +1,94 @@
+//! Chooses the checksum for each file of a model.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::search::{Search, publisher_records};
+use super::{GivenList, Published};
+use crate::display::Escaped;
+use crate::model::{DirCache, Model, ModelKind};
+use crate::{Code, Finding};
+
+pub(crate) struct Checksums {
+    /// One for each of [`Model::files`].
+    pub per_file: Vec<Option<Published>>,
+    /// Of the file that raw parts were cut from.
+    pub joined: Option<Published>,
+    pub findings: Vec<Finding>,
+}
+
+impl Checksums {
+    /// A list that the user gave has the last word on the files that it covers.
+    pub fn find(dirs: &DirCache<'_>, model: &Model, user: Option<&GivenList>) -> Self {
+        let mut search = Search::new(dirs);
+        let given = user.filter(|user| user.is_about_files()).map(|user| &user.list);
+        let has_manifest = user.is_some_and(|user| user.manifest().is_some());
+        let is_shared = has_manifest || user.is_some_and(|user| user.is_shared);
+        let joined_path = (model.files.first().filter(|_| model.kind == ModelKind::Parts))
+            .and_then(|part| dirs.absolute(&part.path.with_file_name(&model.merged_name)));
+        // A bare hash in a list of any name can only be meant for a model that is one file.
+        let is_one_file = model.expected_files == 1 && joined_path.is_none();
+        // A given list outranks the publisher's records, so a record that cannot be read is no
+        // problem for a file that the list covers. This cache's problems are never reported.
+        let quiet_dirs = DirCache::new(dirs.fs);
+
+        let mut per_file = Vec::new();
+        for file in &model.files {
+            let hops = dirs.hops(&file.path);
+            // A file on a server has no links to follow, so it goes by its own path alone.
+            let names = if hops.is_empty() { std::slice::from_ref(&file.path) } else { &hops };
+            let from_given = given.and_then(|list| {
+                names.iter().find_map(|name| search.in_list(list, name, is_one_file))
+            });
+            per_file.push(match from_given {
+                Some(own) => Some(own.confirmed_by(&publisher_records(&quiet_dirs, file, &hops))),
+                None => search.near_file(file, &hops),
+            });
+        }
+        let joined = joined_path.and_then(|whole| {
+            let from_given = given.and_then(|list| search.in_list(list, &whole, true));
+            from_given.or_else(|| {
+                let found = search.beside(&whole);
+                search.agreed(&whole, found)
+            })
+        });
+        search.report_unused(model, given.filter(|_| !is_shared));
+
+        let mut findings = search.findings;
+        let is_list_in_use = is_shared || per_file.iter().any(Option::is_some);
+        if let Some(list) = given
+            && is_list_in_use
+            && joined.is_none()
+            && !has_manifest
+        {
+            let predicate = format!("is not in {}", Escaped::path(&list.path));
+            for (file, _) in model.files.iter().zip(&per_file).filter(|(_, own)| own.is_none()) {
+                let missing = Finding::about(&file.path, Code::ChecksumMissing, &predicate);
+                findings.push(missing.into_warning());
+            }
+        }
+        findings.extend(dirs.take_problems());
+        Self { per_file, joined, findings }
+    }
+
+    /// How many files a checksum vouches for.
+    pub fn covered(&self) -> usize {
+        self.per_file.iter().filter(|own| own.is_some() || self.joined.is_some()).count()
+    }
+
+    /// The files that the checksums came from, each once.
+    pub fn origins(&self) -> Vec<&Path> {
+        let published = self.per_file.iter().chain([&self.joined]).flatten();
+        BTreeSet::from_iter(published.map(|published| &*published.origin)).into_iter().collect()
+    }
+
+    pub fn require_all(&self, model: &Model) -> Vec<Finding> {
+        (model.files.iter().zip(&self.per_file))
+            .filter(|(_, own)| own.is_none() && self.joined.is_none())
+            .map(|(file, _)| {
+                Finding::about(&file.path, Code::ChecksumMissing, "has no published SHA-256 here")
+                    .hint("save the publisher's checksums and give them with --checksums FILE")
+            })
+            .collect()
+    }
+}

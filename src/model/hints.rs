@@ -1,0 +1,36 @@
+//! What the user can do about a damaged file.
+
+use crate::storage::Capabilities;
+use crate::{Code, Finding};
+
+pub(super) const DOWNLOAD_AGAIN: &str = "download it again";
+pub(super) const FETCH_FROM_ONE_PLACE: &str =
+    "download it again, from the same repository and revision as the other shards";
+
+/// The findings that say that a file holds the wrong bytes.
+const WRONG_CONTENT: [Code; 14] = [
+    Code::NotGguf,
+    Code::UnsupportedVersion,
+    Code::BadHeader,
+    Code::LimitExceeded,
+    Code::Truncated,
+    Code::TrailingBytes,
+    Code::DownloadUnfinished,
+    Code::DownloadRestarted,
+    Code::ShardDuplicate,
+    Code::ShardForeign,
+    Code::BadSplitKey,
+    Code::CountMismatch,
+    Code::DuplicateTensor,
+    Code::TensorOverlap,
+];
+
+/// Another download cannot help if the wrong bytes were read straight from the server.
+pub(super) fn adapt_to_server(finding: &mut Finding) {
+    let Some(file) = &finding.file else { return };
+    let has_wrong_content = finding.is_error() && WRONG_CONTENT.contains(&finding.code);
+    if has_wrong_content && !Capabilities::of(file).can_change {
+        let hint = "it is like this on the server: check the address, or tell its publisher";
+        finding.hint = Some(hint.into());
+    }
+}

@@ -1,0 +1,43 @@
+//! Opens a model: reads its headers, puts its files in order, and runs the checks that need no data.
+
+use super::probe::Probe;
+use super::{Candidate, DirCache, Model, ModelKind};
+use super::{
+    alignment, concatenation, downloads, hints, keys, layout, parts, shards, tensor_names,
+};
+use crate::format::HeaderBudget;
+
+impl Model {
+    /// Reads headers and sizes, and no tensor data.
+    pub fn open(dirs: &DirCache<'_>, candidate: &Candidate) -> Self {
+        let fs = dirs.fs;
+        let mut budget = HeaderBudget::default();
+        let probes: Vec<_> =
+            candidate.paths.iter().map(|path| Probe::new(fs, path, &mut budget)).collect();
+        let mut model = Self {
+            kind: ModelKind::Single,
+            label: candidate.label.clone(),
+            merged_name: candidate.merged_name(),
+            files: Vec::new(),
+            expected_files: 1,
+            shards: Vec::new(),
+            declared_tensors: None,
+            findings: Vec::new(),
+            by_name: Vec::new(),
+        };
+        if parts::are_raw_parts(fs, candidate, &probes) {
+            parts::assemble(fs, &mut model, candidate, probes);
+        } else {
+            shards::assemble(&mut model, candidate, probes);
+            alignment::resolve(fs, &mut model);
+        }
+        layout::find_slots(&mut model);
+        tensor_names::index(&mut model);
+        parts::check_lengths(&mut model, candidate);
+        concatenation::detect(fs, &mut model);
+        keys::check(&mut model);
+        downloads::find_unfinished(dirs, &mut model);
+        model.findings.iter_mut().for_each(hints::adapt_to_server);
+        model
+    }
+}

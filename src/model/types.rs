@@ -1,0 +1,222 @@
+//! A model: its files, their headers, and where each tensor's bytes lie.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::format::{Header, Tensor, Value};
+use crate::storage::{Capabilities, FileSystem, Joined, Stat};
+use crate::{Code, Finding};
+
+/// How a model is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelKind {
+    /// One GGUF file.
+    Single,
+    /// Several GGUF files, each with its own header and some of the tensors.
+    Shards,
+    /// One GGUF file, cut into slices of bytes.
+    Parts,
+}
+
+impl ModelKind {
+    /// What one of its files is called: `file`, `shard` or `part`.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Single => "file",
+            Self::Shards => "shard",
+            Self::Parts => "part",
+        }
+    }
+}
+
+pub(crate) struct Model {
+    pub kind: ModelKind,
+    /// The folder or file that stands for the model in messages.
+    pub label: PathBuf,
+    /// The name that it would have as one file.
+    pub merged_name: OsString,
+    /// The files that exist, readable or not. In a sound model they are in order.
+    pub files: Vec<InputFile>,
+    /// How many files a whole set has.
+    pub expected_files: usize,
+    /// The readable containers, in order. A single file, or all the raw parts, make one.
+    pub shards: Vec<Shard>,
+    /// What `split.tensors.count` says.
+    pub declared_tensors: Option<u64>,
+    pub findings: Vec<Finding>,
+    /// Every tensor, sorted by name. This takes a tenth of the memory of a hash map.
+    pub(super) by_name: Vec<TensorId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct InputFile {
+    /// As the user would write it: links are not resolved.
+    pub path: PathBuf,
+    /// Taken before the first byte was read.
+    pub stat: Stat,
+    pub is_link: bool,
+}
+
+/// One GGUF container.
+pub(crate) struct Shard {
+    /// Its place in the set, from 1.
+    pub number: u64,
+    /// Which of [`Model::files`] hold it, end to end.
+    pub files: Range<usize>,
+    pub len: u64,
+    /// Where its data ends, by its header.
+    pub least_len: u64,
+    /// Where the padding after that ends.
+    pub full_len: u64,
+    pub header: Header,
+    /// The alignment that it was really written with, which its header may get wrong.
+    pub alignment: u64,
+    /// In the order of the data, which need not be the table's.
+    pub slots: Vec<Slot>,
+}
+
+/// The stretch of a shard that belongs to one tensor: its data, and all up to the next tensor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    /// Its index in the shard's table.
+    pub tensor: usize,
+    /// From the start of the shard.
+    pub start: u64,
+    pub len: u64,
+    /// How much of it is data, if the type's size can be trusted.
+    pub data_len: Option<u64>,
+}
+
+/// Indexes into [`Model::shards`] and [`Shard::slots`]. The limits on a model keep both small.
+#[derive(Clone, Copy)]
+pub(super) struct TensorId {
+    pub shard: u32,
+    pub slot: u32,
+}
+
+/// A tensor, and where it lies.
+#[derive(Clone, Copy)]
+pub(crate) struct TensorRef<'m> {
+    pub entry: Tensor<'m>,
+    pub shard: &'m Shard,
+    pub slot: &'m Slot,
+}
+
+impl<'m> TensorRef<'m> {
+    pub fn new(shard: &'m Shard, slot: &'m Slot) -> Self {
+        Self { entry: shard.header.tensor(slot.tensor), shard, slot }
+    }
+
+    /// An error at `offset` in the shard.
+    pub fn fault(&self, model: &Model, offset: u64, code: Code, predicate: String) -> Finding {
+        let (file, offset) = model.locate(self.shard, offset);
+        Finding::about(&model.files[file].path, code, predicate)
+            .in_tensor(self.entry.name())
+            .at(offset)
+    }
+}
+
+impl Slot {
+    /// The one that ends a shard's data. Empty tensors take no room, wherever they point.
+    pub fn last_with_data(slots: &[Slot]) -> Option<&Slot> {
+        slots.iter().rfind(|slot| slot.len > 0)
+    }
+
+    /// The tensor's size, or where that is not known, the slot's.
+    pub fn bytes(&self) -> u64 {
+        self.data_len.unwrap_or(self.len)
+    }
+}
+
+impl Shard {
+    pub(super) fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
+        let (least_len, full_len, alignment) = (0, 0, header.alignment());
+        Self { number, files, len, least_len, full_len, alignment, header, slots: Vec::new() }
+    }
+
+    pub fn header_len(&self) -> u64 {
+        self.header.as_bytes().len() as u64
+    }
+
+    pub fn data_start(&self) -> u64 {
+        crate::format::pad(self.header_len(), self.alignment)
+    }
+}
+
+impl Model {
+    /// Whether reading its data means downloading it.
+    pub fn has_costly_reads(&self) -> bool {
+        self.files.iter().any(|file| Capabilities::of(&file.path).has_costly_reads)
+    }
+
+    pub fn is_sound(&self) -> bool {
+        !self.findings.iter().any(Finding::is_error)
+    }
+
+    /// Raw parts have one header, whatever becomes of the later ones.
+    pub fn has_every_header(&self) -> bool {
+        let expected = if self.kind == ModelKind::Parts { 1 } else { self.expected_files };
+        self.shards.len() == expected
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
+        self.shards.iter().flat_map(|shard| shard.header.tensors())
+    }
+
+    /// In the same order as `tensors`: that of the shards and their tables.
+    pub fn placed_tensors(&self) -> impl Iterator<Item = TensorRef<'_>> {
+        self.shards.iter().flat_map(|shard| {
+            let mut slots: Vec<_> = shard.slots.iter().collect();
+            slots.sort_by_key(|slot| slot.tensor);
+            slots.into_iter().map(move |slot| TensorRef::new(shard, slot))
+        })
+    }
+
+    /// The first tensor with this name.
+    pub fn tensor(&self, name: &[u8]) -> Option<TensorRef<'_>> {
+        let first = self.by_name.partition_point(|&id| self.tensor_at(id).entry.name() < name);
+        Some(self.tensor_at(*self.by_name.get(first)?)).filter(|found| found.entry.name() == name)
+    }
+
+    pub(super) fn tensor_at(&self, id: TensorId) -> TensorRef<'_> {
+        let shard = &self.shards[id.shard as usize];
+        TensorRef::new(shard, &shard.slots[id.slot as usize])
+    }
+
+    /// What the model's keys declare, and so what any output of it is laid out at.
+    pub fn alignment(&self) -> u64 {
+        self.shards[0].header.alignment()
+    }
+
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value<'_>> {
+        self.shards.iter().find_map(|shard| shard.header.get(&key))
+    }
+
+    pub fn tensor_count(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.header.tensors().len() as u64).sum()
+    }
+
+    /// The path that names a shard in messages.
+    pub fn path_of(&self, shard: &Shard) -> &Path {
+        &self.files[shard.files.start].path
+    }
+
+    /// The file, and the offset in it, of a byte of a shard. Past the end counts as the last file.
+    pub fn locate(&self, shard: &Shard, mut offset: u64) -> (usize, u64) {
+        let mut file = shard.files.start;
+        while file + 1 < shard.files.end && offset >= self.files[file].stat.len {
+            offset -= self.files[file].stat.len;
+            file += 1;
+        }
+        (file, offset)
+    }
+}
+
+pub(crate) fn joined<'a>(
+    fs: &'a dyn FileSystem,
+    files: impl IntoIterator<Item = &'a InputFile>,
+) -> Joined<'a> {
+    Joined::new(fs, files.into_iter().map(|file| (&*file.path, file.stat.len)).collect())
+}
