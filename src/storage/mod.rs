@@ -6,6 +6,8 @@ mod buffer;
 mod capabilities;
 mod joined;
 mod local;
+mod metadata;
+mod paths;
 mod permissions;
 mod remote;
 #[cfg(test)]
@@ -22,6 +24,8 @@ pub(crate) use buffer::{Buffer, Window};
 pub(crate) use capabilities::{Capabilities, is_address};
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
+pub(crate) use metadata::{Backing, FileKind, Stat, Traits, Usage, Volume, WriteWatch};
+pub(crate) use paths::{folder_of, if_exists, with_suffix};
 pub(crate) use permissions::Permissions;
 pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint};
 
@@ -138,21 +142,6 @@ pub(crate) enum LockKind {
 /// Held until dropped, or until the process ends in any way.
 pub(crate) type Lock = Box<dyn Send + Sync>;
 
-/// Whether any program, this one included, has a file open or mapped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Usage {
-    Unused,
-    InUse,
-    /// None was found, but not every program can be seen from here.
-    Unknown,
-}
-
-/// Tells when another process writes to some files.
-pub(crate) trait WriteWatch: Send + Sync {
-    /// Whether one may have written since the watch began, or since the last call.
-    fn saw_another_writer(&self) -> bool;
-}
-
 pub(crate) trait FileSystem: Sync {
     /// Follows symbolic links.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
@@ -205,146 +194,9 @@ pub(crate) trait FileSystem: Sync {
     fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FileKind {
-    File,
-    Folder,
-    Symlink,
-    /// A pipe, socket or device.
-    Other,
-}
-
-impl FileKind {
-    fn of(metadata: &std::fs::Metadata) -> Self {
-        match metadata.file_type() {
-            kind if kind.is_file() => Self::File,
-            kind if kind.is_dir() => Self::Folder,
-            kind if kind.is_symlink() => Self::Symlink,
-            _ => Self::Other,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stat {
-    pub kind: FileKind,
-    pub len: u64,
-    /// Bytes that it takes on disk: less than `len` if it is sparse or compressed.
-    pub allocated: u64,
-    pub device: u64,
-    pub inode: u64,
-    pub links: u64,
-    pub modified: SystemTime,
-    /// When the inode last changed, in nanoseconds. Unlike `modified`, it cannot be set back.
-    pub changed: i128,
-    pub permissions: Option<Permissions>,
-}
-
-impl Stat {
-    pub fn is_same_file(&self, other: &Stat) -> bool {
-        (self.device, self.inode) == (other.device, other.inode)
-    }
-}
-
-/// A mounted file system, as this user sees it.
-#[derive(Clone, Debug)]
-pub(crate) struct Volume {
-    pub mount_point: PathBuf,
-    pub device: u64,
-    pub traits: Traits,
-    /// `None` if the file system keeps no count.
-    pub available: Option<u64>,
-    /// Files take space in multiples of this.
-    pub block: u64,
-    /// The longest file that can be written here, and what imposes that.
-    pub longest_file: Option<(u64, &'static str)>,
-    pub backing: Backing,
-}
-
-/// What holds a volume's data, where that changes what its free space means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(any(not(target_os = "linux"), feature = "portable-io"), allow(dead_code))]
-pub(crate) enum Backing {
-    Disk,
-    /// The data is lost when the machine stops.
-    Memory,
-    /// A growing file on the host of a virtual machine. Space that is freed here stays in use there.
-    DiskImage,
-    /// Several disks are shown as one, but each file is on only one of them.
-    Pool {
-        most_free_on_one_disk: Option<u64>,
-    },
-}
-
-impl Volume {
-    #[cfg_attr(feature = "portable-io", allow(dead_code))]
-    fn with_fat32_limit(self, is_fat32: bool) -> Self {
-        let by_format = is_fat32.then_some((u32::MAX.into(), "FAT32"));
-        Self { longest_file: self.longest_file.into_iter().chain(by_format).min(), ..self }
-    }
-}
-
-/// What a kind of file system can be relied on for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Traits {
-    pub name: &'static str,
-    /// Mapping is fast, and does not turn a network fault into a signal.
-    pub maps_well: bool,
-    /// `fallocate` claims blocks without writing them.
-    pub preallocates: bool,
-    /// A read-back reaches the device.
-    pub reads_past_cache: bool,
-    /// A file keeps its inode number while it is closed.
-    pub stable_inodes: bool,
-    /// Space comes back some time after a file is deleted.
-    pub frees_late: bool,
-    /// Writing far into a file takes no space for the part before.
-    pub has_holes: bool,
-    /// How much a file that is cut short may go on holding past its end.
-    pub held_past_end: u64,
-    /// Other machines use it too, so this one cannot tell who has a file open.
-    pub is_networked: bool,
-}
-
-impl Traits {
-    /// Nothing is assumed of a file system that is not known.
-    pub const UNKNOWN: Self = Self {
-        name: "unknown",
-        maps_well: false,
-        preallocates: false,
-        reads_past_cache: false,
-        stable_inodes: true,
-        frees_late: false,
-        has_holes: false,
-        held_past_end: 0,
-        is_networked: false,
-    };
-}
-
-/// The folder that holds `path`, which is `.` for a bare name.
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// `X.gguf` and `.partial` give `X.gguf.partial`.
-pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
 /// Whether `path` is a name of this file, directly or through links.
 pub(crate) fn leads_to(fs: &dyn FileSystem, path: &Path, file: &Stat) -> bool {
     fs.stat(path).is_ok_and(|stat| stat.is_same_file(file))
-}
-
-/// Turns "not found" into `None`.
-pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    use io::ErrorKind::{NotADirectory, NotFound};
-    match result {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 /// Writes, syncs, and reads back.
