@@ -1,5 +1,6 @@
 //! Why a command failed: every problem that it found, not only the first.
 
+use std::fmt::{self, Debug, Display, Formatter};
 use std::io;
 use std::path::Path;
 
@@ -8,8 +9,10 @@ use crate::{Code, Finding};
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// One or more problems. It displays as the one that decides the exit status.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{}", self.principal())]
+///
+/// If that problem is a failed system call, [`source`](std::error::Error::source) gives its
+/// [`io::Error`].
+#[derive(Clone, Debug)]
 pub struct Error {
     /// Never empty.
     problems: Vec<Finding>,
@@ -52,6 +55,18 @@ impl Error {
     }
 }
 
+impl Display for Error {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self.principal(), f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.principal().io_cause.as_ref()?.error())
+    }
+}
+
 impl From<Finding> for Error {
     fn from(problem: Finding) -> Self {
         Self { problems: vec![problem] }
@@ -59,14 +74,27 @@ impl From<Finding> for Error {
 }
 
 /// An [`Error`], with the report of what the command had learned and done by then.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{error}")]
+///
+/// It has the same text and the same source as its error.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Failure<Report> {
     /// What went wrong.
     pub error: Error,
     /// An output listed here as complete is good, whatever failed after it.
     pub report: Box<Report>,
+}
+
+impl<Report> Display for Failure<Report> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(&self.error, f)
+    }
+}
+
+impl<Report: Debug> std::error::Error for Failure<Report> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
 }
 
 /// Names the file and the action in a failed system call.

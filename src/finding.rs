@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::Code;
 use crate::display::{Count, Escaped};
@@ -49,7 +51,37 @@ pub struct Finding {
     pub offset: Option<u64>,
     /// The indexes of the details that end in a command.
     pub(crate) commands: Vec<usize>,
+    /// The failed system call behind it, if there was one.
+    pub(crate) io_cause: Option<IoCause>,
 }
+
+/// An `io::Error` that can be cloned and compared. It holds only a number or text, and never
+/// changes, so a panic cannot leave it in a bad state.
+#[derive(Clone, Debug)]
+pub(crate) struct IoCause(Arc<AssertUnwindSafe<io::Error>>);
+
+impl IoCause {
+    fn copy_of(error: &io::Error) -> Self {
+        let copy = match error.raw_os_error() {
+            Some(number) => io::Error::from_raw_os_error(number),
+            None => io::Error::new(error.kind(), error.to_string()),
+        };
+        Self(Arc::new(AssertUnwindSafe(copy)))
+    }
+
+    pub fn error(&self) -> &io::Error {
+        &self.0
+    }
+}
+
+impl PartialEq for IoCause {
+    fn eq(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.error(), other.error());
+        ours.kind() == theirs.kind() && ours.raw_os_error() == theirs.raw_os_error()
+    }
+}
+
+impl Eq for IoCause {}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -68,6 +100,7 @@ impl Finding {
             tensor: None,
             offset: None,
             commands: Vec::new(),
+            io_cause: None,
         }
     }
 
@@ -96,9 +129,9 @@ impl Finding {
         };
         let cause = error.to_string();
         let cause = cause.split(" (os error").next().unwrap_or_default();
-        Self::error(code, format!("cannot {verb} {}: {cause}", Escaped::path(file)))
-            .in_file(file)
-            .hint(hint)
+        let message = format!("cannot {verb} {}: {cause}", Escaped::path(file));
+        let io_cause = Some(IoCause::copy_of(error));
+        Self { io_cause, ..Self::error(code, message) }.in_file(file).hint(hint)
     }
 
     /// For a layer that speaks in I/O errors. [`Finding::io`] takes it out again.

@@ -1,5 +1,6 @@
 //! The library behind the `gguf` command: careful, fast handling of GGUF model files.
 //!
+//! - [`Model`] reads the keys and tensors of a model, on disk or on a server.
 //! - [`ops`] has one function for each verb.
 //! - [`format`](mod@format) reads and writes headers.
 //! - [`progress`] is how an operation is watched and cancelled. The library prints nothing.
@@ -43,3 +44,9 @@ mod transfer;
 pub use code::Code;
 pub use error::{Error, Failure};
 pub use finding::{Finding, Severity};
+pub use ops::open::{Model, ModelTensor, TensorReader};
+
+/// Compiles and runs the code in the manual's page about the library.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryPage;

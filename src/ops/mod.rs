@@ -8,6 +8,7 @@ mod finished;
 mod hash;
 mod inspect;
 mod merge;
+pub(crate) mod open;
 mod report;
 mod resuming;
 mod split;
