@@ -9,7 +9,7 @@ use clap::ColorChoice;
 use gguf_toolkit::{Code, Error, Finding};
 use serde::Serialize;
 
-use super::{Ending, OutputArgs, json};
+use super::{Ending, json};
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
@@ -18,6 +18,20 @@ pub const LABEL: Style = Style::new().bold();
 
 /// Long output is collected up to this many bytes, and then written.
 pub const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(clap::Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Reporting")]
+pub struct OutputArgs {
+    /// Print one JSON object on stdout, on failure too
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print less: no progress and no summary
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    pub color: clap::ColorChoice,
+}
 
 pub struct Console {
     pub json: bool,

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use serde::Serialize;
 
 use super::console::Console;
-use super::{Cli, Ending, json};
+use super::{Ending, json};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,9 +35,9 @@ struct CompletionsJson<'a> {
     script: Cow<'a, str>,
 }
 
-pub fn completions(arguments: &CompletionsArgs, console: &Console) -> Ending {
+pub fn completions(mut command: Command, arguments: &CompletionsArgs, console: &Console) -> Ending {
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut Cli::command(), "gguf", &mut script);
+    clap_complete::generate(arguments.shell, &mut command, "gguf", &mut script);
     console
         .json(|| json::output(None, CompletionsJson { script: String::from_utf8_lossy(&script) }));
     if !console.json {
@@ -46,8 +46,8 @@ pub fn completions(arguments: &CompletionsArgs, console: &Console) -> Ending {
     Ending::Status(0)
 }
 
-pub fn man(ManArgs { folder }: &ManArgs) -> anyhow::Result<Ending> {
-    let written = clap_mangen::generate_to(Cli::command(), folder);
+pub fn man(command: Command, ManArgs { folder }: &ManArgs) -> anyhow::Result<Ending> {
+    let written = clap_mangen::generate_to(command, folder);
     written.with_context(|| format!("cannot write to {}", folder.display()))?;
     Ok(Ending::Status(0))
 }

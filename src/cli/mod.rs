@@ -1,6 +1,7 @@
 //! Flags in, one call into the library, text or JSON out. Only this module prints.
 
 mod console;
+mod ending;
 mod hash;
 mod inspect;
 mod json;
@@ -20,10 +21,11 @@ mod write_screen;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Args, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use gguf_toolkit::{Code, Finding};
 
-use console::Console;
+use console::{Console, OutputArgs};
+use ending::Ending;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,36 +58,6 @@ enum Verb {
     Man(manual::ManArgs),
 }
 
-#[derive(Args, Clone, Copy, Default)]
-#[command(next_help_heading = "Reporting")]
-struct OutputArgs {
-    /// Print one JSON object on stdout, on failure too
-    #[arg(long, global = true)]
-    json: bool,
-    /// Print less: no progress and no summary
-    #[arg(short, long, global = true)]
-    quiet: bool,
-    /// When to use colour
-    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
-    color: ColorChoice,
-}
-
-/// How a verb ended, once it has printed its results.
-enum Ending {
-    Status(u8),
-    /// The process dies by this signal, so that a shell loop around it stops too.
-    Signal(i32),
-}
-
-impl Ending {
-    fn from_code(code: Option<Code>) -> Self {
-        match code {
-            Some(Code::PipeClosed) => Self::Signal(signals::SIGPIPE),
-            _ => Self::Status(code.map_or(0, Code::exit_status)),
-        }
-    }
-}
-
 pub fn run() -> ExitCode {
     let arguments = with_llama_verbs(std::env::args_os().collect());
     let parsed = Cli::command().try_get_matches_from(&arguments);
@@ -97,8 +69,10 @@ pub fn run() -> ExitCode {
                 Verb::Split(arguments) => split::run(arguments, &console),
                 Verb::Verify(arguments) => verify::run(arguments, &console),
                 Verb::Hash(arguments) => hash::run(arguments, &console),
-                Verb::Completions(arguments) => Ok(manual::completions(&arguments, &console)),
-                Verb::Man(arguments) => manual::man(&arguments),
+                Verb::Completions(arguments) => {
+                    Ok(manual::completions(Cli::command(), &arguments, &console))
+                }
+                Verb::Man(arguments) => manual::man(Cli::command(), &arguments),
                 Verb::Inspect(arguments) => Ok(inspect::run(arguments, &console)),
             };
             (console, ending)

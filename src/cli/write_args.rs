@@ -32,6 +32,12 @@ pub struct WriteArgs {
     /// Skip the read-back; published checksums are still checked
     #[arg(long)]
     no_verify: bool,
+    /// Do not look for gaps and NaNs in the data
+    ///
+    /// The data is scanned as it is read. Without this flag, damage that `gguf verify` would call an
+    /// error stops a run that deletes or moves its inputs, and is a warning in any other run.
+    #[arg(long)]
+    no_scan: bool,
     /// Write the output's SHA-256 to OUT.sha256, for `sha256sum -c`
     #[arg(long)]
     write_checksum: bool,
@@ -74,6 +80,7 @@ impl WriteArgs {
         options.in_place = self.in_place;
         options.abort = self.abort;
         options.no_verify = self.no_verify;
+        options.no_scan = self.no_scan;
         options.write_checksum = self.write_checksum;
         options.checksums = self.checksums;
         options.require_checksums = self.require_checksums;

@@ -7,7 +7,7 @@ use anstyle::Style;
 use gguf_toolkit::Code;
 use gguf_toolkit::display::{Count, Escaped, Size};
 use gguf_toolkit::ops::{
-    ModelKind, ModelSummary, Outcome, ReadBack, Space, WriteOptions, WriteReport,
+    Deletion, ModelKind, ModelSummary, Outcome, ReadBack, Space, WriteOptions, WriteReport,
 };
 
 use super::console::{CAUTION, GOOD, LABEL};
@@ -213,10 +213,20 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
         0 => lines.caution(
             "skipped",
             "sources",
-            "no published SHA-256 found: a bad download would go unseen",
+            "no published SHA-256 found, so not all damage can be detected",
         ),
         all if all == model.files.len() => lines.passed("sources", text),
         _ => lines.caution("partly", "sources", text + "; none was found for the rest"),
+    }
+
+    let is_damage =
+        |code| matches!(code, Code::ZeroRun | Code::NotFinite | Code::DownloadRestarted);
+    if !report.scanned {
+        lines.caution("skipped", "data", "not scanned for gaps and NaNs");
+    } else if report.warnings.iter().any(|warning| is_damage(warning.code)) {
+        lines.caution("warned", "data", "the inputs look damaged; see the warning");
+    } else {
+        lines.passed("data", "scanned for gaps and NaNs; no sign of a damaged download");
     }
 
     let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
@@ -249,8 +259,19 @@ fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     let size = Size(deleted.iter().map(|deletion| deletion.bytes).sum());
     lines.add("deleted", format!("{count}, {size}{emptied}"));
 
+    // An output that was there already may be the very file that a deleted link led to.
+    let may_be_output = |deletion: &&Deletion| {
+        report.outcome == Outcome::AlreadyThere
+            && report.outputs.iter().any(|output| output.bytes == deletion.bytes)
+    };
+    let with_other_names = deleted.iter().filter(|d| d.link_target.is_some() || d.has_other_names);
+    let (uncertain, with_other_names): (Vec<_>, Vec<_>) = with_other_names.partition(may_be_output);
+    if !uncertain.is_empty() {
+        let text = "no space was freed by removing a link; do not delete what it led to, which may be the output";
+        lines.add("note", text);
+    }
     let linked: Vec<_> =
-        deleted.iter().filter_map(|d| Some((d.link_target.as_ref()?, d.bytes))).collect();
+        with_other_names.iter().filter_map(|d| Some((d.link_target.as_ref()?, d.bytes))).collect();
     if !linked.is_empty() {
         let (links, size) =
             (Count::from(linked.len()).of("link"), Size(linked.iter().map(|l| l.1).sum()));
@@ -269,7 +290,7 @@ fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
         }
         linked.iter().for_each(|(target, _)| lines.add("", format!("  {}", Escaped::path(target))));
     }
-    let shared = deleted.iter().filter(|d| d.has_other_names && d.link_target.is_none()).count();
+    let shared = with_other_names.len() - linked.len();
     if shared > 0 {
         let files = Count::from(shared).of("file");
         lines.add(

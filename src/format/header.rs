@@ -1,6 +1,7 @@
 //! A parsed header: its raw bytes, and an index of where each entry starts.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Encoding, TensorType, Value, ValueType, pad};
 
@@ -9,7 +10,8 @@ use super::{Encoding, TensorType, Value, ValueType, pad};
 /// It keeps the bytes that it was read from, so entries can be written out again unchanged.
 #[derive(Clone)]
 pub struct Header {
-    pub(super) raw: Vec<u8>,
+    /// A plan shares these bytes, because a copy would double the memory.
+    pub(crate) raw: Arc<Vec<u8>>,
     pub(super) encoding: Encoding,
     pub(super) alignment: u64,
     pub(super) keys: Vec<Range<u32>>,

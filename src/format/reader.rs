@@ -144,7 +144,7 @@ impl Scanner<'_> {
         self.raw.truncate(self.at);
         self.raw.shrink_to_fit();
         let mut header = Header {
-            raw: self.raw,
+            raw: self.raw.into(),
             encoding: self.encoding,
             alignment: DEFAULT_ALIGNMENT,
             keys,

@@ -141,7 +141,7 @@ impl<'a> Decoder<'a> {
         let header_digest = self.rest.read_u128::<LE>()?;
         let modified = self.rest.read_i128::<LE>()?;
         let times = Times { modified, changed: self.rest.read_i128::<LE>()? };
-        let header = self.bytes()?.into();
+        let header = self.bytes()?.to_vec().into();
         let mut fields = if self.version > 1 { self.fields()? } else { Fields::default() };
         let (checksum, permissions) = (fields.take_checksum()?, fields.take_permissions()?);
         fields.finish()?;

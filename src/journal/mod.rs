@@ -24,4 +24,4 @@ pub(crate) use paths::{is_same_place, journal_path, partial_path};
 pub(crate) use pointer::JournalPointer;
 pub(crate) use record::{JobProgress, JobStage, Record};
 pub(crate) use remnant::{is_remnant_of, is_text};
-pub(crate) use request::{Checks, JobRequest, Layout, Mode, Verb};
+pub(crate) use request::{Checks, JobRequest, Layout, Mode, RecordedChecksum, Verb};

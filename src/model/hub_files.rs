@@ -1,6 +1,5 @@
 //! What Hugging Face's clients leave on disk beside a download.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,13 +9,11 @@ use base64::Engine;
 use sha1::{Digest, Sha1};
 
 use super::DirCache;
-use super::checksums::{Published, Sha256, parse_sha256};
+use super::checksums::{Published, parse_sha256};
+use super::hub_tree::{LARGEST_TREE, read_tree};
 use crate::storage::{FileKind, Stat, folder_of, with_suffix};
 
-/// `trees/<commit>.json`: the SHA-256 and size of each large file, by its path in the repository.
-pub(super) type TreeListing = HashMap<PathBuf, (Sha256, Option<u64>)>;
-
-const LARGEST_TREE: u64 = 64 << 20;
+const LARGEST_SIDECAR: u64 = 4096;
 
 /// A file's place in a downloaded repository.
 pub(super) struct RepoFile {
@@ -29,7 +26,7 @@ pub(super) struct RepoFile {
 
 impl RepoFile {
     /// Every download that an absolute path may be part of, the nearest first.
-    pub fn around(around: &DirCache<'_>, path: &Path) -> Vec<Self> {
+    pub fn containing(dirs: &DirCache<'_>, path: &Path) -> Vec<Self> {
         let in_snapshot = path.ancestors().skip(1).find_map(|snapshot| {
             Some(Self {
                 store: repo_folder(snapshot, "snapshots")?.to_owned(),
@@ -37,7 +34,7 @@ impl RepoFile {
                 commit: Some(snapshot.file_name()?.to_str()?.to_owned()),
             })
         });
-        let roots = download_roots(around, folder_of(path));
+        let roots = download_roots(dirs, folder_of(path));
         let in_local_dirs = roots.iter().filter_map(|root| {
             let in_repo = path.strip_prefix(root).ok()?.to_owned();
             Some(Self { store: root.join(".cache/huggingface"), in_repo, commit: None })
@@ -55,9 +52,9 @@ impl RepoFile {
     }
 
     /// The folder, and the start of the name, that an unfinished download of this file has.
-    pub fn unfinished_prefix(&self, around: &DirCache<'_>) -> Option<(PathBuf, String)> {
+    pub fn unfinished_prefix(&self, dirs: &DirCache<'_>) -> Option<(PathBuf, String)> {
         if let Some(commit) = &self.commit {
-            let published = self.in_tree(around, commit)?;
+            let published = self.in_tree(dirs, commit)?;
             return Some((self.staging_folder(), hex::encode(published.sha256)));
         }
         let sidecar = self.sidecar();
@@ -66,16 +63,20 @@ impl RepoFile {
         Some((folder_of(&sidecar).to_owned(), prefix))
     }
 
-    pub fn published(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
+    pub fn published(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<Published> {
         if let Some(commit) = &self.commit {
-            return self.in_tree(around, commit);
+            return self.in_tree(dirs, commit);
         }
-        self.in_sidecar(around, file).or_else(|| self.in_newest_tree(around, file))
+        self.in_sidecar(dirs, file).or_else(|| self.in_newest_tree(dirs, file))
     }
 
-    fn in_sidecar(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
+    fn in_sidecar(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<Published> {
         let path = self.sidecar();
-        let text = around.read(&path, 4096)?;
+        let text = dirs.read_record(&path, LARGEST_SIDECAR, |source| {
+            let mut text = Vec::new();
+            source.read_to_end(&mut text)?;
+            Ok(text)
+        })?;
         let text = String::from_utf8_lossy(&text);
         let mut lines = text.lines().map(str::trim);
         let (commit, etag, time) = (lines.next()?, lines.next()?, lines.next());
@@ -89,26 +90,29 @@ impl RepoFile {
         })
     }
 
-    fn in_tree(&self, around: &DirCache<'_>, commit: &str) -> Option<Published> {
-        self.in_listing(around, &self.store.join("trees").join(format!("{commit}.json")))
+    fn in_tree(&self, dirs: &DirCache<'_>, commit: &str) -> Option<Published> {
+        self.in_listing(dirs, &self.store.join("trees").join(format!("{commit}.json")))
     }
 
     /// With no sidecar to name the commit, the last one that was fetched is the best evidence.
-    fn in_newest_tree(&self, around: &DirCache<'_>, file: &Stat) -> Option<Published> {
+    fn in_newest_tree(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<Published> {
         let trees = self.store.join("trees");
-        let (fetched, published) = (around.names_in(&trees).iter())
+        let (fetched, published) = (dirs.names_in(&trees).iter())
             .map(|name| trees.join(name))
             .filter_map(|path| {
-                let published = self.in_listing(around, &path)?;
-                Some((around.regular_file(&path)?.modified, published))
+                let published = self.in_listing(dirs, &path)?;
+                Some((dirs.regular_file(&path)?.modified, published))
             })
             .max_by_key(|(fetched, published)| (published.len == Some(file.len), *fetched))?;
         Some(Published { predates_file: is_newer(file, fetched), ..published })
     }
 
-    fn in_listing(&self, around: &DirCache<'_>, path: &Path) -> Option<Published> {
-        let listing = around.trees.get_or(path, || {
-            Rc::new(around.read(path, LARGEST_TREE).and_then(parse_tree).unwrap_or_default())
+    fn in_listing(&self, dirs: &DirCache<'_>, path: &Path) -> Option<Published> {
+        let listing = dirs.trees.get_or(path, || {
+            Rc::new(
+                dirs.read_record(path, LARGEST_TREE, |source| read_tree(path, source))
+                    .unwrap_or_default(),
+            )
         });
         let &(sha256, len) = listing.get(&self.in_repo)?;
         Some(Published { len, ..Published::new(sha256, path) })
@@ -129,10 +133,10 @@ fn repo_folder<'a>(path: &'a Path, section: &str) -> Option<&'a Path> {
 
 /// A blob is named by its SHA-256 only in a repository's own `blobs`. The store that those may link
 /// on to names them by a Xet hash, which looks the same.
-pub(super) fn blob_name(around: &DirCache<'_>, path: &Path) -> Option<Published> {
+pub(super) fn blob_name(dirs: &DirCache<'_>, path: &Path) -> Option<Published> {
     let snapshots = repo_folder(path, "blobs")?.join("snapshots");
     let sha256 = parse_sha256(path.file_name()?.as_encoded_bytes())?;
-    let may_be_git_id = around.names_in(&snapshots).iter().any(|commit| commit.len() == 64);
+    let may_be_git_id = dirs.names_in(&snapshots).iter().any(|commit| commit.len() == 64);
     Some(Published { may_be_git_id, ..Published::new(sha256, path) })
 }
 
@@ -144,25 +148,15 @@ pub(crate) fn cached_repo(path: &Path) -> Option<String> {
 }
 
 /// The folders at or above `folder` that were the `--local-dir` of a download.
-fn download_roots(around: &DirCache<'_>, folder: &Path) -> Rc<[PathBuf]> {
-    around.download_roots.get_or(folder, || {
+fn download_roots(dirs: &DirCache<'_>, folder: &Path) -> Rc<[PathBuf]> {
+    dirs.download_roots.get_or(folder, || {
         let is_root = |root: &&Path| {
             [".cache/huggingface/download", ".cache/huggingface/trees"].iter().any(|inside| {
                 let path = root.join(inside);
-                let stat = around.optional(&path, around.fs.stat(&path));
+                let stat = dirs.optional(&path, dirs.fs.stat(&path));
                 stat.is_some_and(|stat| stat.kind == FileKind::Folder)
             })
         };
         folder.ancestors().filter(is_root).map(Path::to_owned).collect()
     })
-}
-
-fn parse_tree(json: Vec<u8>) -> Option<TreeListing> {
-    let tree: serde_json::Value = serde_json::from_slice(&json).ok()?;
-    let files = tree["files"].as_object().filter(|_| tree["format_version"] == 1)?;
-    let large_files = files.iter().filter_map(|(path, entry)| {
-        let sha256 = parse_sha256(entry["lfs_sha256"].as_str()?.as_bytes())?;
-        Some((path.into(), (sha256, entry["lfs_size"].as_u64().or(entry["size"].as_u64()))))
-    });
-    Some(large_files.collect())
 }

@@ -4,6 +4,7 @@ mod choose;
 mod hash;
 mod inspect;
 mod merge;
+pub(crate) mod open;
 mod report;
 mod split;
 #[cfg(test)]

@@ -34,6 +34,8 @@ impl<'m> PlanBuilder<'m> {
             let mut rest = shard.header.as_bytes();
             for file in &model.files[shard.files.clone()] {
                 let (header, later) = rest.split_at(file.stat.len.min(rest.len() as u64) as usize);
+                let is_all = header.len() as u64 == shard.header_len();
+                let header = if is_all { shard.header.raw.clone() } else { header.to_vec().into() };
                 inputs.push(PlanFile::new(file.path.clone(), file.stat.len, header, 0));
                 rest = later;
             }
@@ -67,7 +69,7 @@ impl<'m> PlanBuilder<'m> {
             let len = slot.len.min(room_for(&table[index], alignment));
             self.add_spans(shard, slot.start..slot.start + len, data_start + offsets[index]);
         }
-        let output = PlanFile::new(path, data_start + data_len, &header, table.len() as u64);
+        let output = PlanFile::new(path, data_start + data_len, header.into(), table.len() as u64);
         self.plan.files.output.push(output);
     }
 
@@ -75,7 +77,7 @@ impl<'m> PlanBuilder<'m> {
     pub fn add_exact_copy(&mut self, path: PathBuf, shard: &Shard) {
         self.add_spans(shard, shard.header_len()..shard.len, shard.header_len());
         let tensor_count = shard.header.tensors().len() as u64;
-        let output = PlanFile::new(path, shard.len, shard.header.as_bytes(), tensor_count);
+        let output = PlanFile::new(path, shard.len, shard.header.raw.clone(), tensor_count);
         self.plan.files.output.push(output);
     }
 

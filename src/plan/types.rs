@@ -31,15 +31,15 @@ pub(crate) struct PlanFile {
     pub header_digest: Digest,
     /// A journal keeps these bytes only for the inputs of an in-place job. For any other file of a
     /// plan that was read from a journal, this is empty.
-    pub header: Arc<[u8]>,
+    pub header: Arc<Vec<u8>>,
     /// This is counted only for an output.
     pub tensor_count: u64,
 }
 
 impl PlanFile {
-    pub fn new(path: PathBuf, len: u64, header: &[u8], tensor_count: u64) -> Self {
-        let (header_len, header_digest) = (header.len() as u64, digest_of_header(header));
-        Self { path, len, header_len, header_digest, header: header.into(), tensor_count }
+    pub fn new(path: PathBuf, len: u64, header: Arc<Vec<u8>>, tensor_count: u64) -> Self {
+        let (header_len, header_digest) = (header.len() as u64, digest_of_header(&header));
+        Self { path, len, header_len, header_digest, header, tensor_count }
     }
 }
 

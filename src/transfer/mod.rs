@@ -41,6 +41,6 @@ pub(crate) use engine::{Engine, Tuning};
 pub(crate) use input_pass::{Inputs, reasons_to_keep_inputs};
 pub use preflight::Space;
 pub(crate) use preflight::{IntendedOutput, Intent, PreflightReport, check_namesakes, preflight};
-pub(crate) use recover::{Goal, Recovered, Recovery};
+pub(crate) use recover::{Goal, LateChecksums, Recovered, Recovery};
 pub use release::Deletion;
 pub(crate) use stream::stream;

@@ -89,6 +89,10 @@ fn deleting_from_a_disk_for_an_output_in_memory_draws_a_warning() {
     sandbox.gguf("merge disk/set -o ram/kept").ok().never_says("warning");
     let json = sandbox.gguf("merge disk/set -o ram/ --delete-splits -n --json").ok().json();
     assert_eq!(findings(&json), [("output-in-memory", "ram/tiny.gguf")]);
+    sandbox.symlink("disk/link.gguf", "../ram/kept");
+    for flags in ["-o ram/kept --in-place", "-o disk/link.gguf --delete-splits"] {
+        sandbox.gguf(&format!("merge disk/set {flags} -n")).ok().says("in memory");
+    }
     let run = sandbox.gguf("merge disk/set -o ram/ --delete-splits").ok();
     assert!(run.stderr().contains("in memory") && run.stdout().contains("in memory"));
     sandbox.gguf("split ram/tiny.gguf -o ram/ --delete-input").ok().never_says("warning");

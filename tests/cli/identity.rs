@@ -173,3 +173,74 @@ fn a_program_that_only_touches_the_partial_does_no_harm() {
     assert_eq!(sandbox.disturb_merge(&merge, 10_000, "touch tiny.gguf.partial"), None);
     assert!(sandbox.read("tiny.gguf") == whole());
 }
+
+#[test]
+#[ignore = "needs root and sshfs"]
+fn no_file_of_a_job_may_be_an_input_by_another_path_or_through_a_link() {
+    let sandbox = Sandbox::new();
+    sandbox.write("disk/p.gguf.partial", whole());
+    sandbox.write("disk/x.gguf", whole());
+    sandbox.symlink("links/y.gguf", "../mnt/x.gguf");
+    sandbox.symlink("disk/z.gguf", "x.gguf");
+    let _view = Mount::sshfs(&sandbox, "disk", "mnt", "");
+    sandbox.refuses_first("merge mnt/p.gguf.partial -o disk/p.gguf", 3, "output-exists");
+    sandbox.refuses("merge links/y.gguf -o disk/x.gguf --delete-splits", 2, "output-is-input");
+    sandbox.refuses("merge mnt/x.gguf -o disk/z.gguf", 2, "output-is-input");
+}
+
+#[test]
+#[ignore = "needs root and sshfs"]
+fn the_report_never_advises_deleting_a_link_that_may_be_the_output() {
+    let sandbox = Sandbox::new();
+    sandbox.write("disk/x.gguf", whole());
+    sandbox.shell("ln disk/x.gguf disk/y.gguf").ok();
+    let _view = Mount::sshfs(&sandbox, "disk", "mnt", "");
+    let run = sandbox.gguf("merge disk/y.gguf -o mnt/x.gguf --delete-splits").ok();
+    run.says("may be the output").never_says("delete those");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_in_a_layer_of_an_overlay_is_not_deleted_for_its_own_image() {
+    let sandbox = Sandbox::new();
+    sandbox.write("image/x.gguf", whole());
+    let _overlay = Mount::overlay_with(&sandbox, "root", ",metacopy=on");
+    sandbox.shell("chmod 640 root/x.gguf").ok();
+    sandbox.refuses("merge image/x.gguf -o root/x.gguf --delete-splits", 2, "output-is-input");
+}
+
+#[test]
+fn a_look_alike_does_not_clear_away_a_copy_whose_inputs_are_gone() {
+    let sandbox = Sandbox::with_set();
+    sandbox.interrupt_copy("", 1);
+    sandbox.rename("set", "moved");
+    sandbox.add_set("twin").iter().for_each(|shard| sandbox.corrupt(shard));
+    for flags in ["--abort", "--delete-splits", "--in-place", "--keep-split-keys"] {
+        sandbox.refuses(&format!("merge twin {flags}"), 3, "job-conflict");
+    }
+    sandbox.gguf("merge moved").ok().says("resuming");
+    assert!(sandbox.read("tiny.gguf") == whole());
+}
+
+#[test]
+fn an_undo_that_is_taken_up_again_does_not_write_over_another_raw_part() {
+    let (sandbox, model) = (Sandbox::new(), whole());
+    for (number, part) in (1..).zip(model.chunks(10_000)) {
+        sandbox.write(format!("set/m.gguf.part{number}of3"), part);
+    }
+    sandbox.interrupt_merge("set", "", "--in-place", 24_000);
+    sandbox.interrupt_merge("set", "", "--abort", 1);
+    let (second, other) = ("set/m.gguf.part2of3", vec![0xC3; 10_000]);
+    sandbox.write(second, &other);
+    sandbox.refuses("merge set --abort", 3, "input-changed");
+    sandbox.remove(second);
+    sandbox.gguf("merge set --abort").ok();
+    assert!(sandbox.read(second) == model[10_000..20_000]);
+}
+
+#[test]
+fn a_file_at_the_name_that_an_input_gets_before_it_is_deleted_stops_the_run_first() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("set/tiny-00002-of-00003.aside-2", "my notes");
+    sandbox.refuses_first("merge set --delete-splits", 3, "output-exists");
+}

@@ -32,6 +32,7 @@ mod remote;
 mod resumed_checks;
 mod resuming;
 mod scanning;
+mod scanning_first;
 mod splitting;
 mod support;
 mod torture;

@@ -57,3 +57,12 @@ fn a_group_that_cannot_be_kept_gets_no_access() {
     sandbox.shell(&format!("{setup} && {user} ./gguf merge set")).ok();
     assert_eq!(stat(&sandbox, "%u:%g:%a", "tiny.gguf"), "4242:4242:600");
 }
+
+#[test]
+fn inputs_that_are_made_private_during_a_job_make_the_output_private() {
+    let sandbox = Sandbox::with_set();
+    sandbox.interrupt_merge("set", "", "--in-place", 1);
+    let run = sandbox
+        .shell("chmod 600 set/*.gguf && $GGUF merge set --in-place -q && stat -c %a tiny.gguf");
+    assert_eq!(run.ok().stdout(), "600\n");
+}

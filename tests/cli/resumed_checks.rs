@@ -1,7 +1,7 @@
 //! A job finishes under the checks that it began with, whichever command resumes it.
 
 use crate::support::model::{Model, Tensor, files};
-use crate::support::{Sandbox, findings, fixture, whole};
+use crate::support::{SHARDS, Sandbox, findings, fixture, whole};
 
 /// A copy with all three checks is interrupted before it reaches the last shard.
 fn interrupted(is_damaged: bool) -> Sandbox {
@@ -95,5 +95,41 @@ fn a_version_2_job_is_finished_and_undone() {
         assert_eq!(findings(&json), []);
         let model = if flag == "--abort" { "set --checksums list" } else { "out/tiny.gguf" };
         assert!(sandbox.gguf(&format!("merge {model} -o -")).ok().0.stdout == whole());
+    }
+}
+
+#[test]
+fn checks_that_only_the_journal_has_outlive_a_failure() {
+    for flags in ["--delete-splits", "--in-place"] {
+        let sandbox = interrupted(true);
+        sandbox.remove("lists/my list");
+        for _ in 0..3 {
+            sandbox.gguf(&format!("merge set {flags}")).exits(1).says("does not match its SHA-256");
+        }
+        sandbox.corrupt("set/m-00002-of-00002.gguf");
+        sandbox.gguf(&format!("merge set {flags}")).ok().says("2 of 2 match");
+    }
+}
+
+#[test]
+fn checksums_that_turn_up_later_are_checked_against_inputs_that_have_been_cut() {
+    for (list, flags) in [("set/SHA256SUMS", ""), ("all", " --checksums all")] {
+        for damaged in [None, Some(1), Some(2)] {
+            let sandbox = Sandbox::with_set();
+            let sums = sandbox.shell("cd set && sha256sum *.gguf").ok().stdout();
+            sandbox.write("set/SHA256SUMS", sums.lines().next().unwrap());
+            damaged.into_iter().for_each(|shard| sandbox.corrupt(SHARDS[shard]));
+            // The second shard has been moved by then, and the third has not.
+            sandbox.interrupt_merge("set", "", "--in-place", 10_000);
+            sandbox.write(list, &sums);
+            let finish = format!("merge set --in-place{flags}");
+            let Some(shard) = damaged else {
+                sandbox.gguf(&finish).ok().says("3 of 3 match");
+                continue;
+            };
+            let json = sandbox.refuses(&finish, 1, "checksum-mismatch");
+            assert_eq!(findings(&json)[0].1, SHARDS[shard]);
+            sandbox.gguf("merge set --abort").ok();
+        }
     }
 }

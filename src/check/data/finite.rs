@@ -30,24 +30,36 @@ const F32_EXPONENT: u16 = 0x7F80;
 
 /// `None` for fork types, whose layouts we do not know for sure.
 fn floats_in(kind: TensorType) -> Option<Floats> {
-    Some(match kind.name().filter(|_| kind.is_mainline())? {
-        "F16" => Floats::Elements(2, F16_EXPONENT),
-        "BF16" => Floats::Elements(2, F32_EXPONENT),
-        "F32" => Floats::Elements(4, F32_EXPONENT),
-        "F64" => Floats::Elements(8, 0x7FF0),
-        "I8" | "I16" | "I32" | "I64" | "NVFP4" => Floats::None,
-        "Q4_1" | "Q5_1" | "Q8_1" | "Q4_K" | "Q5_K" => Floats::Halves(0, 2),
-        "Q2_K" => Floats::Halves(80, 82),
-        "Q3_K" => Floats::Halves(108, 108),
-        "Q6_K" => Floats::Halves(208, 208),
-        "TQ1_0" => Floats::Halves(52, 52),
-        "TQ2_0" => Floats::Halves(64, 64),
-        "Q8_K" => Floats::Single,
-        "MXFP4" => Floats::Exponent,
-        "F8_E4M3" => Floats::E4M3,
-        "IQ1_M" => Floats::Nibbles,
-        "Q1_0" | "Q2_0" | "Q4_0" | "Q5_0" | "Q8_0" | "IQ1_S" | "IQ2_XXS" | "IQ2_XS" | "IQ2_S"
-        | "IQ3_XXS" | "IQ3_S" | "IQ4_NL" | "IQ4_XS" => Floats::Halves(0, 0),
+    use TensorType as T;
+    Some(match kind {
+        T::F16 => Floats::Elements(2, F16_EXPONENT),
+        T::BF16 => Floats::Elements(2, F32_EXPONENT),
+        T::F32 => Floats::Elements(4, F32_EXPONENT),
+        T::F64 => Floats::Elements(8, 0x7FF0),
+        T::I8 | T::I16 | T::I32 | T::I64 | T::NVFP4 => Floats::None,
+        T::Q4_1 | T::Q5_1 | T::Q8_1 | T::Q4_K | T::Q5_K => Floats::Halves(0, 2),
+        T::Q2_K => Floats::Halves(80, 82),
+        T::Q3_K => Floats::Halves(108, 108),
+        T::Q6_K => Floats::Halves(208, 208),
+        T::TQ1_0 => Floats::Halves(52, 52),
+        T::TQ2_0 => Floats::Halves(64, 64),
+        T::Q8_K => Floats::Single,
+        T::MXFP4 => Floats::Exponent,
+        T::F8_E4M3 => Floats::E4M3,
+        T::IQ1_M => Floats::Nibbles,
+        T::Q1_0
+        | T::Q2_0
+        | T::Q4_0
+        | T::Q5_0
+        | T::Q8_0
+        | T::IQ1_S
+        | T::IQ2_XXS
+        | T::IQ2_XS
+        | T::IQ2_S
+        | T::IQ3_XXS
+        | T::IQ3_S
+        | T::IQ4_NL
+        | T::IQ4_XS => Floats::Halves(0, 0),
         _ => return None,
     })
 }

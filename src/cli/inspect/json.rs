@@ -9,7 +9,7 @@ use gguf_toolkit::format::{Endian, Value};
 use gguf_toolkit::ops::ModelSummary;
 use serde::{Serialize, Serializer};
 
-use super::Selection;
+use super::selection::Selection;
 use crate::cli::json::{self, FileJson, Findings};
 
 /// How many items of an array are given without `--full`.

@@ -4,7 +4,7 @@ use gguf_toolkit::display::{Count, Escaped};
 use gguf_toolkit::format::{Key, Value};
 use gguf_toolkit::ops::{ModelKind, PlacedTensor};
 
-use super::Selection;
+use super::selection::Selection;
 use crate::cli::page::{Cell, Page};
 
 /// `[192, 512, 64]`

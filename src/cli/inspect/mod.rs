@@ -4,6 +4,7 @@ mod fold;
 mod json;
 mod listing;
 mod overview;
+mod selection;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
@@ -11,12 +12,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use gguf_toolkit::display::Escaped;
-use gguf_toolkit::format::{Key, Value};
-use gguf_toolkit::ops::{self, InspectOptions, Inspection, NameFilter, PlacedTensor};
+use gguf_toolkit::format::Value;
+use gguf_toolkit::ops::{self, InspectOptions, NameFilter};
 
 use super::Ending;
 use super::console::Console;
 use super::page::Page;
+use selection::Selection;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,28 +53,6 @@ pub struct InspectArgs {
     /// Do not shorten long strings and arrays
     #[arg(long)]
     full: bool,
-}
-
-/// The keys and tensors that were asked for.
-struct Selection<'a> {
-    model: &'a Inspection,
-    keys: Vec<Key<'a>>,
-    /// `None` with `--get`, which selects no tensors.
-    tensor_filter: Option<NameFilter>,
-    full: bool,
-}
-
-impl<'a> Selection<'a> {
-    /// They are found again on each call, because a list of them would be larger than the header.
-    fn tensors(&self) -> impl Iterator<Item = PlacedTensor<'a>> {
-        self.tensor_filter.iter().flat_map(|filter| {
-            self.model.tensors().filter(|tensor| filter.matches(tensor.entry.name()))
-        })
-    }
-
-    fn has_tensors(&self) -> bool {
-        self.tensors().next().is_some()
-    }
 }
 
 pub fn run(arguments: InspectArgs, console: &Console) -> Ending {

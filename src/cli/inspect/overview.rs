@@ -6,8 +6,8 @@ use gguf_toolkit::display::{Count, Escaped, Size};
 use gguf_toolkit::format::{Key, Value, file_type_name};
 use gguf_toolkit::ops::{Inspection, ModelKind};
 
-use super::Selection;
 use super::fold::{self, Row};
+use super::selection::Selection;
 use crate::cli::console::LABEL;
 use crate::cli::page::{Cell, Page, column_widths};
 

@@ -6,6 +6,7 @@ mod download;
 mod earlier_checks;
 mod execute;
 mod finish;
+mod late_checksums;
 mod open;
 mod reporter;
 mod run;

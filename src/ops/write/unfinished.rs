@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::command::Command;
 use super::finish::finish;
+use super::late_checksums::find_late_checksums;
 use super::reporter::Reporter;
 use crate::check::expect;
 use crate::error::Result;
@@ -63,7 +64,7 @@ fn recover(command: &Command<'_>, reporter: &mut Reporter<'_>, job: &Job) -> Res
     reporter.report.space = Some(space);
     reporter.note(warnings);
     if recovery.bytes_done().is_some() {
-        check_was_vouched_for(command, reporter, job)?;
+        recovery.late_checksums = find_late_checksums(command, reporter, job)?;
     }
     if options.dry_run {
         recovery.check_lengths()?;
@@ -150,36 +151,6 @@ pub(super) fn check_no_job_needs<'p>(
         if paths.clone().any(|path| found.involves(fs, path)) {
             return Err(conflict(fs, found));
         }
-    }
-    Ok(())
-}
-
-/// The inputs can no longer be hashed, so a demand for checksums must have been met before.
-fn check_was_vouched_for(
-    command: &Command<'_>,
-    reporter: &mut Reporter<'_>,
-    job: &Job,
-) -> Result<()> {
-    let (fs, options) = (command.engine.fs, command.options);
-    let least = if options.require_checksums {
-        job.inputs().len()
-    } else {
-        usize::from(options.checksums.is_some())
-    };
-    if job.vouched_for < least {
-        let predicate = "is of a job that began without those checksums";
-        let problem = Finding::about(&job.journal, Code::ChecksumMissing, predicate);
-        return Err(problem
-            .hint("finish it without them, or undo it with --abort and start again")
-            .into());
-    }
-    let real = |list: &Path| fs.canonical(list).ok();
-    let recorded = job.request.checks.checksum_list.as_deref().and_then(real);
-    if let Some(list) =
-        options.checksums.as_deref().filter(|list| recorded.is_none() || real(list) != recorded)
-    {
-        let predicate = "was not read: the inputs were checked when the job began";
-        reporter.note([Finding::about(list, Code::ChecksumMissing, predicate).into_warning()]);
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::late_checksums::{self, LateChecksums};
 use super::loss::sum_up;
 use super::next_step::{Goal, Milestone, OnDisk, Step, next_step, purpose};
 use crate::error::{IoContext, Result};
@@ -28,6 +29,8 @@ pub(crate) struct Recovery<'a> {
     goal: Goal,
     /// Whether the outputs may replace files that have their names.
     replace: bool,
+    /// The inputs must match these too before the job goes on.
+    pub late_checksums: Option<LateChecksums>,
 }
 
 pub(crate) enum Recovered<'a> {
@@ -39,7 +42,7 @@ pub(crate) enum Recovered<'a> {
 
 /// How a step has ended, while the workspace is still in use.
 enum Ending {
-    Committed(Option<Verified>),
+    Committed { verified: Option<Verified>, inputs_matched: usize },
     Cleared(Undone),
 }
 
@@ -52,7 +55,7 @@ impl<'a> Recovery<'a> {
         }
         let mut workspace = Workspace::new(engine, found, journal);
         workspace.files.look(workspace.is_committed())?;
-        Ok(Self { workspace, goal, replace })
+        Ok(Self { workspace, goal, replace, late_checksums: None })
     }
 
     fn milestone(&self) -> Milestone {
@@ -145,9 +148,9 @@ impl<'a> Recovery<'a> {
                 }
                 Ok(Recovered::Cleared(undone))
             }
-            Ending::Committed(verified) => {
+            Ending::Committed { verified, inputs_matched } => {
                 let summary = Summary {
-                    inputs_matched: self.workspace.job.vouched_for,
+                    inputs_matched,
                     was_scanned: self.workspace.job.has_scan,
                     was_read_back: true,
                     kept_bytes: kept_bytes.unwrap_or(0),
@@ -169,8 +172,18 @@ impl<'a> Recovery<'a> {
         let milestone = self.milestone();
         let mut survey = Survey::by_digest(&self.workspace, purpose(self.goal, milestone))?;
         let (on_disk, losses) = sum_up(&self.workspace, &survey)?;
+        let step = next_step(self.goal, milestone, on_disk);
+        let mut inputs_matched = self.workspace.job.vouched_for;
+        if let (Step::MoveForward | Step::Release, Some(late)) = (step, &self.late_checksums) {
+            let mut matched = late_checksums::check(&self.workspace, &survey, late)?;
+            // A version 1 journal does not say which inputs had a checksum.
+            matched.retain(|&input| self.workspace.job.records[input].checksum.is_none());
+            let recorded =
+                self.workspace.job.records.iter().filter(|record| record.checksum.is_some());
+            inputs_matched = inputs_matched.max(recorded.count() + matched.len());
+        }
         let workspace = &mut self.workspace;
-        match next_step(self.goal, milestone, on_disk) {
+        match step {
             Step::Refuse => Err(self.conflict()),
             Step::ReportLoss => Err(Error::unless_empty(losses).expect_err("a loss has a finding")),
             Step::Discard => {
@@ -186,7 +199,7 @@ impl<'a> Recovery<'a> {
                 move_forward(workspace, &mut survey)?;
                 recheck_outputs(workspace)?;
                 commit(workspace, self.replace)?;
-                Ok(Ending::Committed(Verified::by_survey(&survey)))
+                Ok(Ending::Committed { verified: Verified::by_survey(&survey), inputs_matched })
             }
             Step::Name => {
                 commit(workspace, self.replace)?;
@@ -195,7 +208,7 @@ impl<'a> Recovery<'a> {
             }
             Step::Release => {
                 commit(workspace, self.replace)?;
-                Ok(Ending::Committed(Verified::by_survey(&survey)))
+                Ok(Ending::Committed { verified: Verified::by_survey(&survey), inputs_matched })
             }
         }
     }

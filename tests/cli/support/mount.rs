@@ -30,7 +30,11 @@ impl<'a> Mount<'a> {
 
     /// As in a container: `image/` is the lower layer, and `upper/` takes what is written.
     pub fn overlay(sandbox: &'a Sandbox, at: &str) -> Self {
-        let layers = "lowerdir=image,upperdir=upper,workdir=work";
+        Self::overlay_with(sandbox, at, "")
+    }
+
+    pub fn overlay_with(sandbox: &'a Sandbox, at: &str, more_options: &str) -> Self {
+        let layers = format!("lowerdir=image,upperdir=upper,workdir=work{more_options}");
         Self::new(
             sandbox,
             at,
