@@ -26,6 +26,7 @@ macro_rules! codes {
     };
 }
 
+// Add new codes at the end: a program may cast a code to its position in this list.
 codes! {
     NotGguf "not-gguf" 1 "The file is something else: empty, a web page, another format.",
     UnsupportedVersion "unsupported-version" 1 "The GGUF version is not 1, 2 or 3.",
@@ -33,7 +34,6 @@ codes! {
     LimitExceeded "limit-exceeded" 1 "A count or length is beyond the stated limits.",
     Truncated "truncated" 1 "The file is shorter than its header says.",
     DownloadUnfinished "download-unfinished" 1 "A downloader has not finished the file.",
-    DownloadRestarted "download-restarted" 1 "A download was resumed from the start, so the file has a second header.",
     NoModel "no-model" 1 "The folder holds no model that the command can use.",
     ShardMissing "shard-missing" 1 "A shard or raw part of the set is not there.",
     ShardSwapped "shard-swapped" 1 "A file holds another shard than its name says.",
@@ -89,17 +89,18 @@ codes! {
     JobConflict "job-conflict" 3 "Another job, or this one past its commit, has to finish first.",
     NotMovable "not-movable" 3 "Cutting an input short would free no space, or harm another file.",
     InUse "in-use" 3 "Another program has a file open that would be cut short.",
-    UseUnknown "use-unknown" 3 "Another program may have a file open that would be cut short. Only a warning.",
-    OutputInMemory "output-in-memory" 3 "Inputs on a disk are released for an output in memory. Only a warning.",
-    HostSpaceNotFreed "host-space-not-freed" 3 "In place saves no space on the host of this virtual machine. Only a warning.",
     InputChanged "input-changed" 3 "An input changed while it was being used.",
     OutputChanged "output-changed" 3 "Something else changed or removed an output.",
     ReadBackMismatch "read-back-mismatch" 3 "The output does not hold what was written to it.",
     Io "io-error" 3 "Reading or writing failed.",
     Network "network-error" 3 "A server cannot be reached, or does not answer as it should.",
-    VersionUnknown "version-unknown" 3 "A server gives no way to notice that a file changes. Only a warning.",
     Interrupted "interrupted" 3 "The run was cancelled.",
     PipeClosed "pipe-closed" 3 "The reader of standard output went away.",
+    DownloadRestarted "download-restarted" 1 "A download was resumed from the start, so the file has a second header.",
+    UseUnknown "use-unknown" 3 "Another program may have a file open that would be cut short. Only a warning.",
+    OutputInMemory "output-in-memory" 3 "Inputs on a disk are released for an output in memory. Only a warning.",
+    HostSpaceNotFreed "host-space-not-freed" 3 "In place saves no space on the host of this virtual machine. Only a warning.",
+    VersionUnknown "version-unknown" 3 "A server gives no way to notice that a file changes. Only a warning.",
 }
 
 #[cfg(test)]
