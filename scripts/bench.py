@@ -1,6 +1,6 @@
 """Time gguf beside its peers, from a cold cache, taking turns. Run it through scripts/bench.
 
-It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk.
+It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk, and fio.
 """
 
 import argparse
@@ -38,6 +38,19 @@ class Contestant:
     cached_bytes: int = 0
 
 
+def same_traffic_by_fio() -> str:
+    """The disk's limit for a verified merge: a write of the model, beside two reads of as much."""
+    size = Path("whole.gguf").stat().st_size // 2**23 * 2**23
+    # tmpfs has direct I/O only since Linux 6.6, and has no cache to bypass.
+    kind = subprocess.check_output(["stat", "--file-system", "--format=%T", "."], text=True)
+    direct = int(kind.strip() != "tmpfs")
+    return (
+        f"fio --bs=8M --size={size} --direct={direct} --ioengine=psync --invalidate=0"
+        " --name=write --rw=write --filename=out/m.bin --end_fsync=1"
+        " --name=read --rw=read --filename=whole.gguf --numjobs=2"
+    )
+
+
 def merge() -> list[Contestant]:
     ours = "gguf merge set -o out/m.gguf"
     return [
@@ -51,7 +64,9 @@ def merge() -> list[Contestant]:
             "ls set | xargs -P 3 -I @"
             " dd if=set/@ of=out/@ bs=8M iflag=direct oflag=direct conv=fsync",
         ),
+        Contestant("fio: one write and two reads", same_traffic_by_fio()),
         Contestant("gguf merge", ours, proof="cmp out/m.gguf whole.gguf"),
+        Contestant("gguf merge --no-scan", f"{ours} --no-scan"),
         Contestant("gguf merge, checking SHA-256", f"{ours} --checksums set.sha256"),
         Contestant("gguf merge --io direct", f"{ours} --io direct"),
         Contestant("gguf merge --no-verify", f"{ours} --no-verify"),
@@ -163,6 +178,18 @@ def scale() -> list[Contestant]:
     return merges
 
 
+def reshard() -> list[Contestant]:
+    """The dry run of a reshard of a set into as many shards, at two sizes."""
+    runs = []
+    for count in (6_553, 65_535):
+        maker = PROJECT / "scripts/make_many_tensors.py"
+        subprocess.run([sys.executable, maker, str(count), "many.gguf", "8"], check=True)
+        split = "gguf split -q --max-tensors 1"
+        subprocess.run(f"{split} many.gguf -o {count}/", shell=True, check=True)
+        runs.append(Contestant(f"dry run, {count:,} shards", f"{split} {count} -o out/ -n"))
+    return runs
+
+
 def stream() -> list[Contestant]:
     return [
         Contestant("merge -o -, 4 GB", "gguf merge set -o - > /dev/null"),
@@ -180,6 +207,7 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "checksums": checksums,
     "tensor-hashes": tensor_hashes,
     "scale": scale,
+    "reshard": reshard,
     "stream": stream,
 }
 

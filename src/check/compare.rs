@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::shapes::same_to_ggml;
+use super::shortlist::Shortlist;
 use crate::display::Escaped;
 use crate::format::Key;
 use crate::model::TensorRef;
@@ -11,14 +12,30 @@ use crate::{Code, Finding};
 
 pub(crate) struct Comparison<'m> {
     pub other: &'m Model,
-    /// By name: the other model's tensors that have the same type and size as ours.
-    pub counterparts: HashMap<&'m [u8], TensorRef<'m>>,
+    /// How many of our tensors have a counterpart.
+    pub counterparts: u64,
     pub findings: Vec<Finding>,
+}
+
+impl<'m> Comparison<'m> {
+    /// The other model's tensor with the same name, if its bytes can be compared with ours.
+    pub fn counterpart(&self, ours: TensorRef<'_>) -> Option<TensorRef<'m>> {
+        let theirs = self.other.tensor(ours.entry.name())?;
+        let endian = |tensor: TensorRef<'_>| tensor.shard.header.encoding().endian();
+        let dims = |tensor: TensorRef<'_>| tensor.entry.dims().collect::<Vec<_>>();
+        // Slots of an unknown type include padding, which the last in a file may lack.
+        let slack = ours.shard.alignment.max(theirs.shard.alignment);
+        let is_comparable = endian(ours) == endian(theirs)
+            && ours.entry.tensor_type() == theirs.entry.tensor_type()
+            && same_to_ggml(&dims(ours), &dims(theirs))
+            && ours.slot.bytes().abs_diff(theirs.slot.bytes()) < slack;
+        is_comparable.then_some(theirs)
+    }
 }
 
 /// Both models must be sound.
 pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> {
-    let mut result = Comparison { other, counterparts: HashMap::new(), findings: Vec::new() };
+    let mut result = Comparison { other, counterparts: 0, findings: Vec::new() };
     let (ours, theirs) = (model.shards[0].header.encoding(), other.shards[0].header.encoding());
     let that = Escaped::path(&other.label);
     let differs = |predicate: String| Finding::about(&model.label, Code::ModelsDiffer, predicate);
@@ -41,6 +58,7 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
         return result;
     }
 
+    let (mut errors, mut warnings) = (Shortlist::<100>::default(), Shortlist::<100>::default());
     let (our_keys, their_keys) = (model_keys(model), model_keys(other));
     let mut unmatched = HashMap::<_, Vec<Key<'_>>>::new();
     their_keys.iter().rev().for_each(|key| unmatched.entry(key.name()).or_default().push(*key));
@@ -56,53 +74,52 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
                 format!("has '{name}' = {}, and {that} has {}", typed(key), typed(twin))
             }
         };
-        result.findings.push(differs(predicate));
+        errors.add(differs(predicate));
     }
     for key in their_keys.iter().filter(|key| !unmatched[key.name()].is_empty()) {
-        result.findings.push(differs(format!(
+        errors.add(differs(format!(
             "lacks the key '{}', which {that} has",
             Escaped::name(key.name())
         )));
     }
 
-    let mut unmatched: HashMap<_, _> =
-        other.placed_tensors().map(|tensor| (tensor.entry.name(), tensor)).collect();
     for tensor in model.placed_tensors() {
-        let (entry, name) = (tensor.entry, Escaped::name(tensor.entry.name()));
-        let mut report = |predicate: String, is_harmless: bool| {
-            let problem = differs(predicate).in_tensor(entry.name());
-            result.findings.push(if is_harmless { problem.into_warning() } else { problem });
-        };
-        let Some(twin) = unmatched.remove(entry.name()) else {
-            report(format!("has tensor '{name}', which {that} lacks"), false);
+        let name = Escaped::name(tensor.entry.name());
+        let differs = |predicate: String| differs(predicate).in_tensor(tensor.entry.name());
+        let Some(namesake) = other.tensor(tensor.entry.name()) else {
+            errors.add(differs(format!("has tensor '{name}', which {that} lacks")));
             continue;
         };
-        let [our_dims, their_dims] =
-            [entry, twin.entry].map(|entry| entry.dims().collect::<Vec<_>>());
-        // Slots of an unknown type include padding, which the last in a file may lack.
-        let slack = tensor.shard.alignment.max(twin.shard.alignment);
-        let is_comparable = entry.tensor_type() == twin.entry.tensor_type()
-            && same_to_ggml(&our_dims, &their_dims)
-            && tensor.slot.bytes().abs_diff(twin.slot.bytes()) < slack;
-        if !is_comparable || our_dims != their_dims {
-            let [a, b] = [(tensor, our_dims), (twin, their_dims)].map(|(tensor, dims)| {
-                format!("{} {dims:?}, {} bytes", tensor.entry.tensor_type(), tensor.slot.bytes())
-            });
-            let remark = if is_comparable {
-                "; llama.cpp ignores trailing 1s, but ComfyUI does not"
-            } else {
-                ""
-            };
-            report(format!("has '{name}' as {a}, and {that} as {b}{remark}"), is_comparable);
+        let both = || {
+            format!("has '{name}' as {}, and {that} as {}", describe(tensor), describe(namesake))
+        };
+        if result.counterpart(tensor).is_none() {
+            errors.add(differs(both()));
+            continue;
         }
-        result.counterparts.extend(is_comparable.then_some((entry.name(), twin)));
+        result.counterparts += 1;
+        if !tensor.entry.dims().eq(namesake.entry.dims()) {
+            let remark = "llama.cpp ignores trailing 1s, but ComfyUI does not";
+            warnings.add(differs(format!("{}; {remark}", both())).into_warning());
+        }
     }
-    for tensor in other.tensors().filter(|tensor| unmatched.contains_key(tensor.name())) {
+    for tensor in other.tensors().filter(|tensor| model.tensor(tensor.name()).is_none()) {
         let predicate =
             format!("lacks tensor '{}', which {that} has", Escaped::name(tensor.name()));
-        result.findings.push(differs(predicate).in_tensor(tensor.name()));
+        errors.add(differs(predicate).in_tensor(tensor.name()));
     }
+    result.findings.extend(errors.take("more difference"));
+    result.findings.extend(warnings.take("more tensor"));
     result
+}
+
+fn describe(TensorRef { entry, slot, .. }: TensorRef<'_>) -> String {
+    format!(
+        "{} {:?}, {} bytes",
+        entry.tensor_type(),
+        entry.dims().collect::<Vec<_>>(),
+        slot.bytes()
+    )
 }
 
 fn model_keys(model: &Model) -> Vec<Key<'_>> {

@@ -1,26 +1,22 @@
 //! A model's keys and tensors, as the completeness rules ask for them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 
 use crate::format::{Tensor, Value};
-use crate::model::{Model, Shard};
+use crate::model::Model;
 use crate::{Code, Finding};
 
-/// By block number: the names of its tensors, without `blk.N.`.
-pub(super) type Blocks<'m> = BTreeMap<u64, BTreeSet<&'m str>>;
+/// By block number: the names of its tensors without `blk.N.`, sorted.
+pub(super) type Blocks<'m> = BTreeMap<u64, Vec<&'m str>>;
 
 pub(super) struct Metadata<'m> {
     pub model: &'m Model,
     pub architecture: &'m str,
-    tensors: HashMap<&'m str, (&'m Shard, Tensor<'m>)>,
 }
 
 impl<'m> Metadata<'m> {
     pub fn of(model: &'m Model) -> Self {
-        let placed = model.shards.iter().flat_map(|s| s.header.tensors().map(move |t| (s, t)));
-        let tensors =
-            placed.filter_map(|entry| Some((str::from_utf8(entry.1.name()).ok()?, entry)));
-        let metadata = Self { model, architecture: "", tensors: tensors.collect() };
+        let metadata = Self { model, architecture: "" };
         Self { architecture: metadata.text("general.architecture"), ..metadata }
     }
 
@@ -61,11 +57,11 @@ impl<'m> Metadata<'m> {
     }
 
     pub fn tensor_names(&self) -> impl Iterator<Item = &'m str> {
-        self.tensors.keys().copied()
+        self.model.tensors().filter_map(|tensor| str::from_utf8(tensor.name()).ok())
     }
 
     pub fn tensor(&self, name: &str) -> Option<Tensor<'m>> {
-        self.tensors.get(name).map(|entry| entry.1)
+        self.model.tensor(name.as_bytes()).map(|tensor| tensor.entry)
     }
 
     pub fn blocks(&self, prefix: &str) -> Blocks<'m> {
@@ -75,7 +71,11 @@ impl<'m> Metadata<'m> {
             Some((number.parse().ok()?, rest))
         });
         for (number, rest) in numbered {
-            blocks.entry(number).or_default().insert(rest);
+            blocks.entry(number).or_insert_with(|| Vec::with_capacity(1)).push(rest);
+        }
+        for names in blocks.values_mut() {
+            names.sort_unstable();
+            names.dedup();
         }
         blocks
     }
@@ -87,8 +87,8 @@ impl<'m> Metadata<'m> {
 
     /// An error about a tensor, in the file that holds it if any does.
     pub fn fault_in(&self, name: &str, code: Code, predicate: String) -> Finding {
-        let file =
-            self.tensors.get(name).map_or(&*self.model.label, |entry| self.model.path_of(entry.0));
+        let tensor = self.model.tensor(name.as_bytes());
+        let file = tensor.map_or(&*self.model.label, |tensor| self.model.path_of(tensor.shard));
         Finding::about(file, code, predicate).in_tensor(name.as_bytes()).hint(WRITTEN_WRONGLY)
     }
 }

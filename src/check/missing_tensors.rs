@@ -1,9 +1,10 @@
 //! Tensors that are missing by comparison with their neighbours. Blocks may differ for reasons that
 //! no table knows, so these are only warnings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::metadata::{Blocks, Completeness, Metadata};
+use super::shortlist::Shortlist;
 use crate::display::{Count, Escaped};
 use crate::format::Value;
 use crate::{Code, Finding};
@@ -12,7 +13,7 @@ struct Block<'a> {
     metadata: &'a Metadata<'a>,
     number: u64,
     declared: u64,
-    names: &'a BTreeSet<&'a str>,
+    names: &'a [&'a str],
 }
 
 impl Block<'_> {
@@ -116,6 +117,7 @@ pub(super) fn check_blocks(
         let block = Block { metadata, number, declared, names };
         kinds.entry(block.kind(is_hybrid)).or_default().push(block);
     }
+    let mut missing = Shortlist::<100>::default();
     for alike in kinds.values() {
         let mut holders = BTreeMap::<&str, usize>::new();
         alike
@@ -123,19 +125,17 @@ pub(super) fn check_blocks(
             .flat_map(|block| block.names)
             .for_each(|name| *holders.entry(name).or_default() += 1);
         for (name, holders) in holders.into_iter().filter(|&(_, holders)| holders >= 2) {
-            let mut lacking =
-                alike.iter().filter(|b| !b.names.contains(name) && !is_exempt(b, name));
+            let mut lacking = alike
+                .iter()
+                .filter(|b| b.names.binary_search(&name).is_err() && !is_exempt(b, name));
             if let (Some(block), None) = (lacking.next(), lacking.next()) {
                 let others =
                     format!("the {} other blocks of its kind have one", Count::from(holders));
-                result.findings.push(lacks(
-                    metadata,
-                    &format!("{prefix}{}.{name}", block.number),
-                    &others,
-                ));
+                missing.add(lacks(metadata, &format!("{prefix}{}.{name}", block.number), &others));
             }
         }
     }
+    result.findings.extend(missing.take("more tensor"));
 }
 
 /// Tensors that only make sense together.
@@ -146,12 +146,17 @@ pub(super) fn check_pairs(metadata: &Metadata<'_>, result: &mut Completeness) {
         let mut both_ways = PAIRS.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
         both_ways.find_map(|(own, other)| Some(format!("{}{other}", name.strip_suffix(own)?)))
     };
-    let partners: BTreeSet<_> = metadata.tensor_names().filter_map(partner_of).collect();
-    let absent = partners.iter().filter(|name| metadata.tensor(name).is_none());
-    result
-        .findings
-        .extend(absent.map(|name| lacks(metadata, name, "the other half of its pair is there")));
-    result.checked.extend((!partners.is_empty()).then(|| "tensors come in pairs".into()));
+    let (mut missing, mut has_pairs) = (Shortlist::<100>::default(), false);
+    for partner in metadata.tensor_names().filter_map(partner_of) {
+        has_pairs = true;
+        if metadata.tensor(&partner).is_none() {
+            missing.add(lacks(metadata, &partner, "the other half of its pair is there"));
+        }
+    }
+    result.findings.extend(missing.take("more tensor"));
+    if has_pairs {
+        result.checked.push("tensors come in pairs".into());
+    }
 }
 
 pub(super) fn lacks(metadata: &Metadata<'_>, name: &str, though: &str) -> Finding {

@@ -10,6 +10,7 @@ mod metadata;
 mod missing_tensors;
 mod near_keys;
 mod shapes;
+mod shortlist;
 pub(crate) mod structure;
 
 pub(crate) use completeness::completeness;

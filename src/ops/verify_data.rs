@@ -186,8 +186,7 @@ impl<'m> DataChecks<'m> {
         let (tensors, that) =
             (Count(other.tensor_count()).of("tensor"), Escaped::path(&other.label));
         let mut passed = format!("the same keys and {tensors} as {that}, byte for byte");
-        let has_every_tensor =
-            comparison.is_some_and(|c| c.counterparts.len() as u64 == other.tensor_count());
+        let has_every_tensor = comparison.is_some_and(|c| c.counterparts == other.tensor_count());
         if let Some(checksums) = self.published.as_ref().filter(|_| has_every_tensor && was_read) {
             let compared = compare_with_published(self.reader, other, checksums);
             findings.extend(compared.unwrap_or_else(Error::into_problems));

@@ -1,8 +1,8 @@
 //! Compares the bytes of each tensor with those of its counterpart in another model.
 
-use super::shortlist::Shortlist;
 use crate::Code;
 use crate::check::compare::Comparison;
+use crate::check::shortlist::Shortlist;
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::model::{Model, TensorRef, joined};
@@ -56,12 +56,15 @@ impl<'m> DataComparison<'m> {
 
 impl<'m> Stage<'m> for DataComparison<'m> {
     fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) -> Result<()> {
-        let Comparison { other, counterparts, .. } = self.comparison;
+        let other = self.comparison.other;
         for part in chunk.tensor_parts(bytes) {
             let name = part.tensor.entry.name();
             let is_reported = self.last_different == Some(name);
-            let Some(theirs) = counterparts.get(name).filter(|_| !is_reported) else { continue };
-            let Some(index) = self.first_difference(&part, theirs)? else { continue };
+            let Some(theirs) = self.comparison.counterpart(part.tensor).filter(|_| !is_reported)
+            else {
+                continue;
+            };
+            let Some(index) = self.first_difference(&part, &theirs)? else { continue };
             let at = part.start + index as u64;
             let predicate = format!(
                 "has other data in {} than {}, from byte {} of the tensor",

@@ -1,6 +1,6 @@
 //! NaN and Inf, in float tensors and in the scales of quantized blocks.
 
-use super::shortlist::Shortlist;
+use crate::check::shortlist::Shortlist;
 use crate::display::{Count, Escaped};
 use crate::format::{Endian, TensorType};
 use crate::model::{Model, TensorRef};

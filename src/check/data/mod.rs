@@ -6,7 +6,6 @@ mod finite;
 mod reader;
 mod rebuild;
 mod second_header;
-mod shortlist;
 mod zeros;
 
 pub(crate) use damage::{DamageScan, Vouchers};

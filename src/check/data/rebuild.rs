@@ -1,13 +1,11 @@
 //! Proves that a model is a published one, without fetching that: each published file is put
 //! together again from its header and our tensors, and held against its checksum.
 
-use std::collections::HashMap;
-
 use super::reader::{Reader, lane_over};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::checksums::Checksums;
-use crate::model::{Model, Shard, Slot, TensorRef, check_unchanged};
+use crate::model::{Model, Shard, Slot, check_unchanged};
 use crate::pass::{ChecksumCheck, Chunk, Pass, Substitute, tensors_in, with_bytes};
 use crate::progress::Phase;
 use crate::storage::{Buffer, IoMode};
@@ -19,8 +17,7 @@ pub(crate) fn compare_with_published(
     published: &Model,
     checksums: &Checksums,
 ) -> Result<Vec<Finding>> {
-    let tensors = ours.model.placed_tensors().map(|tensor| (tensor.entry.name(), tensor)).collect();
-    let rebuilt = Rebuilt { ours, tensors, published };
+    let rebuilt = Rebuilt { ours, published };
     let pass = Pass {
         phase: Phase::Comparing,
         substitute: Some(&rebuilt),
@@ -43,7 +40,6 @@ pub(crate) fn compare_with_published(
 /// The published files, with our tensors in them.
 struct Rebuilt<'m> {
     ours: Reader<'m>,
-    tensors: HashMap<&'m [u8], TensorRef<'m>>,
     published: &'m Model,
 }
 
@@ -64,7 +60,8 @@ impl Substitute for Rebuilt<'_> {
         }
         // The padding of a tensor that ends in the last chunk may reach into this one.
         for theirs in tensors_in(shard, range.start.saturating_sub(shard.alignment)..range.end) {
-            let ours = self.tensors[theirs.entry.name()];
+            let ours =
+                self.ours.model.tensor(theirs.entry.name()).expect("each tensor has a counterpart");
             let len = theirs.slot.len.min(ours.slot.len);
             let part = index_of(theirs.slot.start)..index_of(theirs.slot.start + len);
             if !part.is_empty() {
@@ -83,7 +80,8 @@ impl Rebuilt<'_> {
     fn blame(&self, published: &Shard, mismatch: Finding) -> Finding {
         let model = self.ours.model;
         let first = published.slots.first().map(|slot| published.header.tensor(slot.tensor).name());
-        let local = first.map_or(&model.shards[0], |name| self.tensors[name].shard);
+        let local =
+            first.and_then(|name| model.tensor(name)).map_or(&model.shards[0], |ours| ours.shard);
         let theirs = Escaped::path(mismatch.file.as_deref().unwrap_or(&model.label));
         let predicate = format!("has other data than was published in {theirs}");
         let problem = Finding::about(model.path_of(local), Code::ChecksumMismatch, predicate);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::shortlist::Shortlist;
+use crate::check::shortlist::Shortlist;
 use crate::display::{Count, Escaped, Size};
 use crate::model::{Model, Shard, TensorRef};
 use crate::pass::{Chunk, tensors_in};

@@ -5,7 +5,7 @@ use crate::display::Count;
 
 /// Keeps the first `MOST` findings, and counts the rest.
 #[derive(Default)]
-pub(super) struct Shortlist<const MOST: usize> {
+pub(crate) struct Shortlist<const MOST: usize> {
     listed: Vec<Finding>,
     more: u64,
 }
