@@ -224,7 +224,13 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     if !report.scanned {
         lines.caution("skipped", "data", "not scanned for gaps and NaNs");
     } else if report.warnings.iter().any(|warning| is_damage(warning.code)) {
-        lines.caution("warned", "data", "the inputs look damaged; see the warning");
+        lines.caution("warned", "data", "the inputs may be damaged; see the warning");
+    } else if report.warnings.iter().any(|warning| warning.code == Code::UnknownType) {
+        lines.caution(
+            "partly",
+            "data",
+            "no gaps found; tensors of an unknown type cannot be checked for NaNs",
+        );
     } else {
         lines.passed("data", "scanned for gaps and NaNs; no sign of a damaged download");
     }

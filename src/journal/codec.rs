@@ -172,7 +172,7 @@ pub(super) fn decode(
         _ => from.fields()?,
     };
     let (layout, checks) = (fields.take_layout()?, fields.take_checks(real_folder)?);
-    let joined_checksum = fields.take_checksum()?;
+    let (joined_checksum, has_scan) = (fields.take_checksum()?, fields.take_has_scan());
     fields.finish()?;
     let commit = String::from_utf8_lossy(from.bytes()?).into_owned();
     let merged_name = from.name()?;
@@ -200,7 +200,7 @@ pub(super) fn decode(
     Ok(Job {
         id: digest(bytes),
         journal: journal.to_owned(),
-        has_scan: version > 1 && !checks.skips_scan,
+        has_scan,
         request: JobRequest { verb, mode, layout, checks, force, write_checksum, commit },
         plan: Arc::new(plan),
         records,

@@ -30,6 +30,7 @@ impl Fields {
         fields.add_number("expect-tensors", checks.expect_tensors);
         fields.add_flag("no-verify", checks.skips_read_back);
         fields.add_flag("no-scan", checks.skips_scan);
+        fields.add_flag("scan", job.has_scan);
         fields.add_checksum(job.joined_checksum);
         fields
     }
@@ -77,6 +78,10 @@ impl Fields {
             skips_read_back: self.take("no-verify").is_some(),
             skips_scan: self.take("no-scan").is_some(),
         })
+    }
+
+    pub fn take_has_scan(&mut self) -> bool {
+        self.take("scan").is_some()
     }
 
     pub fn take_checksum(&mut self) -> io::Result<Option<RecordedChecksum>> {

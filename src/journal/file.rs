@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use byteorder::{ByteOrder, LE};
 
 use super::job::Job;
-use super::record::{FRAME_LEN, JobProgress, JobStage, PLAN, Record, frame, next_frame};
+use super::record::{FRAME_LEN, JobProgress, JobStage, PLAN, Record, frame, frame_at, next_frame};
 use super::remnant::is_remnant_of;
 use super::{codec, paths};
 use crate::display::Count;
@@ -107,7 +107,7 @@ impl Contents {
 #[cfg(any(test, fuzzing))]
 pub(crate) fn reseal(journal: &[u8]) -> Vec<u8> {
     let mut sealed = journal[..journal.len().min(START)].to_vec();
-    while let Some((kind, content, _)) = super::record::frame_at(journal, sealed.len()) {
+    while let Some((kind, content, _)) = frame_at(journal, sealed.len()) {
         sealed.extend(frame(kind, content, sealed.len()));
     }
     sealed
@@ -136,6 +136,8 @@ pub(crate) struct Journal {
     sink: Box<dyn Sink>,
     /// Where the next record goes.
     end: usize,
+    /// Where the first record ends, which holds the job.
+    plan_end: usize,
     has_torn_end: bool,
     /// After a failed write or sync, nothing about the file's end is certain.
     has_failed: bool,
@@ -177,9 +179,24 @@ impl Journal {
         let bytes = bytes.or_cannot("read", path)?;
         let (contents, end) = Contents::parse(bytes, path, &folder);
         let (job, progress) = contents.into_job(path)?.unzip();
+        let plan = frame_at(bytes, START).filter(|_| job.is_some());
+        let plan_end = plan.map_or(0, |(_, plan, _)| START + FRAME_LEN + plan.len());
         let (path, progress) = (path.to_owned(), progress.unwrap_or_default());
         let (has_torn_end, has_failed) = (end < len, false);
-        Ok((Self { path, stat, sink, end, has_torn_end, has_failed, progress, _lock: None }, job))
+        Ok((
+            Self {
+                path,
+                stat,
+                sink,
+                end,
+                plan_end,
+                has_torn_end,
+                has_failed,
+                progress,
+                _lock: None,
+            },
+            job,
+        ))
     }
 
     /// About the most that this job's journal will take, without its `Moved` records.
@@ -216,13 +233,25 @@ impl Journal {
                 .or_cannot("set the permissions of", &self.path)?;
         }
         self.write(&first_bytes())?;
-        self.write(&frame(PLAN, &plan, self.end))
+        self.write(&frame(PLAN, &plan, self.end))?;
+        self.plan_end = self.end;
+        Ok(())
     }
 
     /// Forgets the job. The file is emptied when the next is begun.
     pub fn clear(&mut self) {
         self.has_torn_end |= self.end > 0;
         (self.end, self.progress) = (0, JobProgress::default());
+    }
+
+    /// Forgets the progress, and keeps the job with its checks.
+    pub fn rewind(&mut self) -> Result<()> {
+        let (sink, path, end) = (&self.sink, &self.path, self.plan_end);
+        self.has_failed = true;
+        sink.set_len(end as u64).and_then(|()| sink.sync()).or_cannot("write", path)?;
+        (self.end, self.progress) = (end, JobProgress::default());
+        (self.has_torn_end, self.has_failed) = (false, false);
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {

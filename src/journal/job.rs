@@ -28,7 +28,7 @@ pub(crate) struct Job {
     pub vouched_for: usize,
     /// The checksum of the file that raw parts were cut from.
     pub joined_checksum: Option<RecordedChecksum>,
-    /// Whether the job scans its inputs for damage. A job with a version 1 journal did not.
+    /// Whether the job scans its inputs for damage. One from an older release did not.
     pub has_scan: bool,
     /// How many folders, from the outputs' upwards, were made for this job.
     pub new_folders: usize,

@@ -17,7 +17,7 @@ pub(super) const PLAN: u8 = b'P';
 pub(crate) enum Record {
     /// What these pieces hash to. In a copy, they have also been written, synced and read back.
     Digests(Vec<(usize, Digest)>),
-    /// What was downloaded of this input may be wrong or out of date, so it is fetched again.
+    /// This input has changed on its server or has failed a checksum, so its digests prove nothing.
     Doubted(usize),
     /// The outputs hold all of this input from `len` on, and it is about to be cut there.
     Moved {

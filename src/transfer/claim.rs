@@ -31,7 +31,7 @@ pub(super) fn claim<'a>(
     job.new_folders = old.new_folders;
     let mut earlier = Workspace::new(engine, old, journal);
     check_holds_no_only_copy(&earlier, inputs)?;
-    if may_resume && earlier.job.plan.is_equivalent(&job.plan) {
+    if may_resume && !earlier.job.is_in_place() && earlier.job.plan.is_equivalent(&job.plan) {
         return take_over(earlier, job);
     }
     earlier.files.look(false)?;

@@ -48,7 +48,7 @@ impl InputReport {
     pub fn allows_release(&self, job: &Job) -> bool {
         self.matched.len() == job.vouched_for
             && self.was_scanned == job.has_scan
-            && self.warnings.is_empty()
+            && self.warnings.iter().all(|warning| warning.code != Code::BytesOmitted)
     }
 }
 
@@ -127,7 +127,7 @@ impl<'a> InputPass<'a> {
         let Inputs { model, checksums, scan, will_be_released } = self.inputs;
         let has_checksums =
             checksums.joined.is_some() || checksums.per_file.iter().any(Option::is_some);
-        let mut scan = scan.then(|| DamageScan::new(model));
+        let mut scan = scan.then(|| DamageScan::new(model).ignoring_whole_rows());
         // A checksum could still excuse the damage. Without any, there is no use in writing on.
         if let Some(scan) = scan.as_mut().filter(|_| will_be_released && !has_checksums) {
             scan.alarm = Some(self.alarm);
@@ -184,20 +184,19 @@ impl<'a> InputPass<'a> {
         Error::unless_empty(problems)?;
 
         let vouchers = Vouchers::new(model, checksums, &matched, false);
-        let damage =
-            damage.into_iter().map(|finding| vouchers.judge(finding)).filter(Finding::is_error);
-        let mut warnings = Vec::new();
+        let (damage, mut warnings): (Vec<_>, Vec<_>) =
+            damage.into_iter().map(|finding| vouchers.judge(finding)).partition(Finding::is_error);
         if will_be_released {
             let hint = "download it again; if you are sure that it is not damaged, add --no-scan";
             let refusal =
                 |finding: Finding| finding.detail("no input was changed or deleted").hint(hint);
-            Error::unless_empty(damage.map(refusal).collect())?;
+            Error::unless_empty(damage.into_iter().map(refusal).collect())?;
         } else {
             let warning = |finding: Finding| {
                 let hint = "keep the other inputs, and download this one again";
                 finding.detail("the output has the same damage").hint(hint).into_warning()
             };
-            warnings.extend(damage.map(warning));
+            warnings.extend(damage.into_iter().map(warning));
         }
         for (input, at) in omitted {
             warnings.push(self.omission(input, at, matched.binary_search(&input).is_ok()));

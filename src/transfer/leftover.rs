@@ -68,7 +68,9 @@ pub(super) fn check_replaceable(
     progress: &JobProgress,
     new: &Job,
 ) -> Result<()> {
-    if old.is_in_place() || progress.stage != JobStage::Writing {
+    // An in-place job journals its digests before it cuts anything.
+    let may_have_cut = old.is_in_place() && !progress.digests.is_empty();
+    if may_have_cut || progress.stage != JobStage::Writing {
         let conflict = explain(fs, old, progress).into_conflict();
         return Err(conflict
             .hint("finish or undo that job, or choose another output with -o")

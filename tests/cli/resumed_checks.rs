@@ -127,9 +127,27 @@ fn checksums_that_turn_up_later_are_checked_against_inputs_that_have_been_cut() 
                 sandbox.gguf(&finish).ok().says("3 of 3 match");
                 continue;
             };
-            let json = sandbox.refuses(&finish, 1, "checksum-mismatch");
-            assert_eq!(findings(&json)[0].1, SHARDS[shard]);
+            for command in [&finish, "merge set --in-place"] {
+                let json = sandbox.gguf(&format!("{command} --json")).exits(1).json();
+                assert_eq!(findings(&json)[0], ("checksum-mismatch", SHARDS[shard]));
+                sandbox.write(list, sums.lines().next().unwrap());
+            }
             sandbox.gguf("merge set --abort").ok();
         }
     }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_job_that_starts_again_keeps_its_checks_through_a_refusal() {
+    let (sandbox, finish) = (Sandbox::with_set(), "merge set --in-place");
+    sandbox.shell("sha256sum set/* > list").ok();
+    sandbox.kill_at("ftruncate", 1, &format!("{finish} --checksums list"));
+    sandbox.rename(SHARDS[2], "away");
+    assert!(!sandbox.gguf(finish).0.status.success());
+    sandbox.corrupt("away");
+    sandbox.rename("away", SHARDS[2]);
+    sandbox.gguf(finish).exits(1).says("does not match its SHA-256");
+    sandbox.corrupt(SHARDS[2]);
+    sandbox.gguf(finish).ok().says("3 of 3 match");
 }

@@ -66,7 +66,7 @@ fn a_run_that_releases_nothing_only_warns() {
         let sandbox = damaged(damage);
         let json = sandbox.gguf("merge set --json").ok().json();
         assert_eq!((findings(&json)[0], &json["scanned"]), ((code, SECOND), &true.into()));
-        let run = sandbox.gguf("merge set -o -").ok().says(SECOND).says("look damaged");
+        let run = sandbox.gguf("merge set -o -").ok().says(SECOND).says("may be damaged");
         assert!(run.0.stdout == sandbox.read("m.gguf"));
     }
 }
@@ -109,7 +109,18 @@ fn a_list_that_the_user_made_cannot_bless_a_gap() {
 fn a_list_does_excuse_a_nan() {
     let sandbox = damaged(NAN);
     sandbox.shell("cd set && sha256sum * > SHA256SUMS").ok();
-    sandbox.gguf("merge set --delete-splits").ok().never_says("warning");
+    let json = sandbox.gguf("merge set --delete-splits --json").ok().json();
+    assert_eq!(findings(&json), [("not-finite", SECOND)]);
+}
+
+#[test]
+fn zeros_in_an_unknown_type_are_warned_of() {
+    let mut unknown = Tensor::new("a", &[1000, 50], 212, 200_000);
+    unknown.data[10_000..110_000].fill(0);
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", Model::new(vec![unknown, Tensor::floats("b", 8)]).bytes());
+    let run = sandbox.gguf("merge m.gguf -o n.gguf --in-place").ok();
+    run.says("of zeros").says("may be damaged");
 }
 
 #[test]
@@ -161,6 +172,6 @@ fn a_job_keeps_its_scan_or_its_lack_of_one() {
     let sandbox = damaged(|_| {});
     sandbox.interrupt_copy("--delete-splits", 1);
     sandbox.edit(SECOND, GAP);
-    sandbox.gguf("merge set --delete-splits --no-scan").exits(1).says(SECOND);
+    sandbox.gguf("merge set --delete-splits --no-scan").exits(1).says(SECOND).says("--abort");
     sandbox.gguf("merge set --delete-splits --no-scan").ok();
 }

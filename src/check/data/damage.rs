@@ -33,6 +33,12 @@ impl<'m> DamageScan<'m> {
             findings: Vec::new(),
         }
     }
+
+    /// Many good models have whole rows of zeros, so only `verify` mentions those.
+    pub fn ignoring_whole_rows(mut self) -> Self {
+        self.zeros.reports_whole_rows = false;
+        self
+    }
 }
 
 impl<'m> Stage<'m> for DamageScan<'m> {

@@ -18,6 +18,7 @@ pub(super) struct ZeroScan<'m> {
     model: &'m Model,
     /// Where in the shard the run starts that reaches the end of the last chunk.
     open_run_start: Option<u64>,
+    pub reports_whole_rows: bool,
     errors: Shortlist<MOST_LISTED>,
     warnings: Shortlist<MOST_LISTED>,
 }
@@ -25,7 +26,7 @@ pub(super) struct ZeroScan<'m> {
 impl<'m> ZeroScan<'m> {
     pub fn new(model: &'m Model) -> Self {
         let (errors, warnings) = Default::default();
-        Self { model, open_run_start: None, errors, warnings }
+        Self { model, open_run_start: None, reports_whole_rows: true, errors, warnings }
     }
 
     pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
@@ -70,11 +71,11 @@ impl<'m> ZeroScan<'m> {
         if cuts_rows {
             let remark = "they cut across rows, so this looks like an incomplete download";
             self.errors.add(finding.detail(remark));
-        } else if first.slot.data_len.is_some() && last.slot.data_len.is_some() {
-            let remark = "they cover whole rows, which padding or a fresh LoRA can explain";
-            self.warnings.add(finding.detail(remark).into_warning());
-        } else {
+        } else if first.slot.data_len.is_none() || last.slot.data_len.is_none() {
             let remark = "the type is unknown, so we cannot tell whether they are damage";
+            self.warnings.add(finding.detail(remark).into_warning());
+        } else if self.reports_whole_rows {
+            let remark = "they cover whole rows, which padding or a fresh LoRA can explain";
             self.warnings.add(finding.detail(remark).into_warning());
         }
     }

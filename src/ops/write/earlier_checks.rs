@@ -68,7 +68,14 @@ pub(super) fn inherit_checks(
     checks.require_checksums |= earlier.require_checksums;
     checks.expect_tensors = checks.expect_tensors.or(earlier.expect_tensors);
     checks.skips_read_back &= earlier.skips_read_back;
-    checks.skips_scan &= !job.has_scan;
+    if checks.skips_scan && job.has_scan {
+        checks.skips_scan = false;
+        let predicate = "is of a job that began with the scan for damage, so --no-scan is ignored";
+        let warning = Finding::about(&job.journal, Code::UnfinishedJob, predicate);
+        reporter.note([warning
+            .hint("to skip the scan, undo the job with --abort first")
+            .into_warning()]);
+    }
     Ok(before != (checksums.covered(), checks.require_checksums, checks.expect_tensors))
 }
 

@@ -18,7 +18,7 @@ use crate::{Code, Error, Finding};
 pub(super) struct Start {
     pub arguments: Vec<PathBuf>,
     pub nearby: Nearby,
-    /// A job that this command has cleared away, in order to do it again from the start.
+    /// A job that this command has taken back to its start.
     pub cleared: Option<Job>,
 }
 
@@ -51,7 +51,7 @@ pub(super) fn take_up_job(
     Ok(Some(Start { arguments, nearby: Nearby::default(), cleared: Some(job.clone()) }))
 }
 
-/// Returns whether the command is done. If not, the job is gone and its inputs are whole.
+/// Returns whether the command is done. If not, the inputs are whole and the job starts again.
 fn recover(command: &Command<'_>, reporter: &mut Reporter<'_>, job: &Job) -> Result<bool> {
     let (options, summary) = (command.options, ModelSummary::of_job(job));
     let unmet = |expected| expect::count_of(&summary.path, summary.tensor_count, expected);

@@ -27,7 +27,7 @@ pub(crate) struct Undone {
     pub warnings: Vec<Finding>,
 }
 
-/// `survey` must show that nothing is lost. This ends the job.
+/// `survey` must show that nothing is lost. Of the job's files, this leaves the journal and the pointers.
 pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result<Undone> {
     let (left_alone, to_fill): (BTreeSet<_>, BTreeSet<_>) = (workspace.files.all(Side::Input))
         .filter(|&input| !survey.is_whole(&workspace.files, input))
@@ -69,7 +69,7 @@ pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result
     for &input in &restored {
         restore_attributes(files, input, &workspace.job.records[input])?;
     }
-    workspace.discard()?;
+    workspace.remove_partials()?;
 
     let path_of = |&input: &usize| workspace.files.path(Side::Input, input);
     let warning = |path: PathBuf| {

@@ -2,6 +2,7 @@
 //! that has been cut is put together again, from the journal and from both sides.
 
 use crate::error::{IoContext, Result};
+use crate::journal::{JobStage, Record};
 use crate::model::Model;
 use crate::model::checksums::Checksums;
 use crate::pass::{ChecksumCheck, Chunk, Lane, Pass, Substitute};
@@ -11,7 +12,7 @@ use crate::storage::{Buffer, IoMode};
 use crate::transfer::files::JobFiles;
 use crate::transfer::survey::Survey;
 use crate::transfer::workspace::Workspace;
-use crate::{Error, Finding};
+use crate::{Code, Error, Finding};
 
 pub(crate) struct LateChecksums {
     /// These are the inputs with their full lengths. No header has been read.
@@ -20,12 +21,53 @@ pub(crate) struct LateChecksums {
     pub checksums: Checksums,
 }
 
-/// Returns the indexes of the inputs that match. `survey` must show that nothing is lost.
+/// Returns how many inputs match a checksum now. `survey` must show that nothing is lost.
 pub(super) fn check(
+    workspace: &mut Workspace<'_>,
+    survey: &Survey,
+    late: Option<&LateChecksums>,
+) -> Result<usize> {
+    let (mut matched, mut mismatches) = (Vec::new(), Vec::new());
+    if let Some(late) = late {
+        (matched, mismatches) = hash_inputs(workspace, survey, late)?;
+    }
+    let Workspace { job, journal, .. } = workspace;
+    let is_committed = journal.progress.stage == JobStage::Committed;
+    if !mismatches.is_empty() && is_committed {
+        let hint = "if that checksum is the right one, the output is damaged too: download the model again";
+        Error::unless_empty(mismatches.drain(..).map(|problem| problem.hint(hint)).collect())?;
+    }
+    // The journal remembers a failure, so that a command without that checksum does not go on.
+    let hint = "do not delete it yet: undo the job with --abort, then download it again";
+    for (index, input) in job.inputs().iter().enumerate().filter(|_| !is_committed) {
+        let has_failed =
+            mismatches.iter().any(|problem| problem.file.as_ref() == Some(&input.path));
+        let had_failed = journal.progress.doubted.contains(&index);
+        if has_failed && !had_failed && job.records[index].checksum.is_none() {
+            journal.append(Record::Doubted(index))?;
+        } else if had_failed && !has_failed && !matched.contains(&index) {
+            let predicate = "did not match the checksum that an earlier run was given";
+            let problem = Finding::about(&input.path, Code::ChecksumMismatch, predicate);
+            mismatches.push(
+                problem.detail(
+                    "if that checksum was wrong, put the right one in a SHA256SUMS beside it",
+                ),
+            );
+        }
+    }
+    Error::unless_empty(mismatches.into_iter().map(|problem| problem.hint(hint)).collect())?;
+    // A version 1 journal does not say which inputs had a checksum.
+    matched.retain(|&input| job.records[input].checksum.is_none());
+    let recorded = job.records.iter().filter(|record| record.checksum.is_some()).count();
+    Ok(job.vouched_for.max(recorded + matched.len()))
+}
+
+/// Returns the indexes of the inputs that match, and a finding for each that does not.
+fn hash_inputs(
     workspace: &Workspace<'_>,
     survey: &Survey,
     late: &LateChecksums,
-) -> Result<Vec<usize>> {
+) -> Result<(Vec<usize>, Vec<Finding>)> {
     let (LateChecksums { model, checksums }, files) = (late, &workspace.files);
     // An input that a copy has deleted already cannot be checked, since its header is gone with it.
     let can_be_read =
@@ -57,18 +99,12 @@ pub(super) fn check(
     });
     pass.run(lanes.collect())?;
 
-    let hint = if workspace.is_committed() {
-        "if that checksum is the right one, the output is damaged too: download the model again"
-    } else {
-        "do not delete it yet: undo the job with --abort, then download it again"
-    };
-    let (mut matched, mut problems) = (Vec::new(), Vec::<Finding>::new());
+    let (mut matched, mut mismatches) = (Vec::new(), Vec::new());
     for stage in stages {
         matched.extend(stage.checker.matched);
-        problems.extend(stage.checker.mismatches.into_iter().map(|problem| problem.hint(hint)));
+        mismatches.extend(stage.checker.mismatches);
     }
-    Error::unless_empty(problems)?;
-    Ok(matched)
+    Ok((matched, mismatches))
 }
 
 struct Reassembled<'a> {

@@ -36,7 +36,7 @@ pub(crate) struct Recovery<'a> {
 pub(crate) enum Recovered<'a> {
     /// The outputs have their names, and what is left of the inputs can be released.
     Finished(Box<Delivery<'a>>),
-    /// The job is gone and its inputs are whole. To finish it, an ordinary run has to follow.
+    /// The inputs are whole, and the job holds no data. To finish it, an ordinary run has to follow.
     Cleared(Undone),
 }
 
@@ -143,9 +143,7 @@ impl<'a> Recovery<'a> {
         }
         match self.take_next_step().map_err(|error| self.workspace.leave(error))? {
             Ending::Cleared(undone) => {
-                if self.goal == Goal::Undo {
-                    self.workspace.remove_new_folders();
-                }
+                self.end_job().map_err(|error| self.workspace.leave(error))?;
                 Ok(Recovered::Cleared(undone))
             }
             Ending::Committed { verified, inputs_matched } => {
@@ -163,6 +161,17 @@ impl<'a> Recovery<'a> {
         }
     }
 
+    /// A job that is to start again keeps its journal, so that its checks outlive a kill or a refusal.
+    fn end_job(&mut self) -> Result<()> {
+        self.workspace.remove_helpers()?;
+        if self.goal == Goal::Finish {
+            return self.workspace.journal.rewind();
+        }
+        self.workspace.remove_journal()?;
+        self.workspace.remove_new_folders();
+        Ok(())
+    }
+
     fn take_next_step(&mut self) -> Result<Ending> {
         if self.workspace.is_committed() {
             put_back_inputs(self.workspace.engine, &self.workspace.job)?;
@@ -173,21 +182,16 @@ impl<'a> Recovery<'a> {
         let mut survey = Survey::by_digest(&self.workspace, purpose(self.goal, milestone))?;
         let (on_disk, losses) = sum_up(&self.workspace, &survey)?;
         let step = next_step(self.goal, milestone, on_disk);
-        let mut inputs_matched = self.workspace.job.vouched_for;
-        if let (Step::MoveForward | Step::Release, Some(late)) = (step, &self.late_checksums) {
-            let mut matched = late_checksums::check(&self.workspace, &survey, late)?;
-            // A version 1 journal does not say which inputs had a checksum.
-            matched.retain(|&input| self.workspace.job.records[input].checksum.is_none());
-            let recorded =
-                self.workspace.job.records.iter().filter(|record| record.checksum.is_some());
-            inputs_matched = inputs_matched.max(recorded.count() + matched.len());
+        let (workspace, mut inputs_matched) = (&mut self.workspace, 0);
+        if matches!(step, Step::MoveForward | Step::Release) {
+            inputs_matched =
+                late_checksums::check(workspace, &survey, self.late_checksums.as_ref())?;
         }
-        let workspace = &mut self.workspace;
         match step {
             Step::Refuse => Err(self.conflict()),
             Step::ReportLoss => Err(Error::unless_empty(losses).expect_err("a loss has a finding")),
             Step::Discard => {
-                workspace.discard()?;
+                workspace.remove_partials()?;
                 Ok(Ending::Cleared(Undone::default()))
             }
             Step::MoveBack => move_back(workspace, survey).map(Ending::Cleared),
@@ -203,7 +207,6 @@ impl<'a> Recovery<'a> {
             }
             Step::Name => {
                 commit(workspace, self.replace)?;
-                workspace.close()?;
                 Ok(Ending::Cleared(Undone::default()))
             }
             Step::Release => {
