@@ -6,6 +6,7 @@ It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk
 import argparse
 import hashlib
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -303,6 +304,7 @@ def main() -> None:
     parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--dir", default=PROJECT / "target", help="a folder on the disk to test")
+    parser.add_argument("--match", default="", help="only contestants with this regular expression")
     options = parser.parse_args()
     if unknown := set(options.races) - set(RACES):
         parser.error(f"no such race: {', '.join(sorted(unknown))}")
@@ -312,7 +314,7 @@ def main() -> None:
         os.chdir(work)
         make_inputs()
         for title in options.races or RACES:
-            contestants = RACES[title]()
+            contestants = [one for one in RACES[title]() if re.search(options.match, one.name)]
             if title in HEADERS_ONLY:
                 time.sleep(SETTLING_SECONDS)
             with mock_hub() if title == "download" else nullcontext():

@@ -105,6 +105,11 @@ impl HeaderWriter {
         self.encoding.put(&mut fixed, self.tensor_count, self.encoding.count_width());
         self.encoding.put(&mut fixed, self.key_count, self.encoding.count_width());
         self.front[..fixed.len()].copy_from_slice(&fixed);
+        // The shorter half is the one that is copied, so that a long header is never held twice.
+        if self.table.len() > self.front.len() {
+            self.table.splice(..0, self.front);
+            return self.table;
+        }
         self.front.extend_from_slice(&self.table);
         self.front
     }

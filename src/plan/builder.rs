@@ -7,17 +7,23 @@ use super::proofread::proofread;
 use super::types::{Plan, PlanFile, Position, Side, Sides, Span};
 use crate::Finding;
 use crate::format::{HeaderWriter, pad};
-use crate::model::{Model, Shard, TensorRef};
+use crate::model::{Model, Shard, Slot, TensorRef};
 
 /// A sound model has one encoding, and the keys that we add fit in any.
 pub(super) const ALWAYS_FITS: &str = "entries of a sound model can be written in its encoding";
 
 /// The length of a tensor's slot in an output. A slot that is data and plain padding gets the
 /// output's own padding, as llama.cpp allows no other. Any other slot is kept whole.
-pub(super) fn room_for(tensor: &TensorRef<'_>, alignment: u64) -> u64 {
-    let TensorRef { slot, shard, .. } = tensor;
+pub(super) fn room_for((shard, slot): (&Shard, &Slot), alignment: u64) -> u64 {
     let plain = slot.data_len.filter(|&data_len| slot.len <= pad(data_len, shard.alignment));
     pad(plain.unwrap_or(slot.len), alignment)
+}
+
+/// Every tensor's slot, in the order of the shards and their tables.
+pub(super) fn table_of(model: &Model) -> Vec<(&Shard, &Slot)> {
+    let mut table = Vec::with_capacity(model.tensor_count() as usize);
+    table.extend(model.placed_tensors().map(|TensorRef { shard, slot, .. }| (shard, slot)));
+    table
 }
 
 pub(super) struct PlanBuilder<'m> {
@@ -50,23 +56,23 @@ impl<'m> PlanBuilder<'m> {
         &mut self,
         path: PathBuf,
         mut keys: HeaderWriter,
-        table: &[TensorRef<'m>],
+        table: &[(&'m Shard, &'m Slot)],
         data_order: &[usize],
     ) {
         let alignment = self.model.alignment();
         let (mut offsets, mut data_len) = (vec![0; table.len()], 0);
         for &index in data_order {
             offsets[index] = data_len;
-            data_len += room_for(&table[index], alignment);
+            data_len += room_for(table[index], alignment);
         }
-        for (tensor, &offset) in table.iter().zip(&offsets) {
-            keys.copy_tensor(tensor.entry, offset).expect(ALWAYS_FITS);
+        for (&(shard, slot), &offset) in table.iter().zip(&offsets) {
+            keys.copy_tensor(shard.header.tensor(slot.tensor), offset).expect(ALWAYS_FITS);
         }
         let header = keys.finish();
         let data_start = pad(header.len() as u64, alignment);
         for &index in data_order {
-            let TensorRef { shard, slot, .. } = table[index];
-            let len = slot.len.min(room_for(&table[index], alignment));
+            let (shard, slot) = table[index];
+            let len = slot.len.min(room_for((shard, slot), alignment));
             self.add_spans(shard, slot.start..slot.start + len, data_start + offsets[index]);
         }
         let output = PlanFile::new(path, data_start + data_len, header.into(), table.len() as u64);

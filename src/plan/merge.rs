@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::builder::{ALWAYS_FITS, PlanBuilder};
+use super::builder::{ALWAYS_FITS, PlanBuilder, table_of};
 use super::types::Plan;
 use crate::Finding;
 use crate::format::{HeaderWriter, Value, WriteError};
@@ -22,7 +22,7 @@ pub(crate) fn merge(
         plan.add_exact_copy(path, &model.shards[0]);
         return plan.finish();
     }
-    let table: Vec<_> = model.placed_tensors().collect();
+    let table = table_of(model);
     // The data stays in the order that it has, even where that is not the table's.
     let mut data_order = Vec::with_capacity(table.len());
     for shard in &model.shards {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::builder::{ALWAYS_FITS, PlanBuilder, room_for};
+use super::builder::{ALWAYS_FITS, PlanBuilder, room_for, table_of};
 use super::cuts::{Lengths, Rule, Unmet};
 use super::types::Plan;
 use crate::Finding;
@@ -15,8 +15,9 @@ use crate::storage::with_suffix;
 pub(crate) fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>, Unmet> {
     let header_len =
         |index| keys_of_shard(model, index, 0, 0).expect(ALWAYS_FITS).finish().len() as u64;
-    let tensors =
-        model.placed_tensors().map(|t| (t.entry.stored_len(), room_for(&t, model.alignment())));
+    let tensors = model
+        .placed_tensors()
+        .map(|t| (t.entry.stored_len(), room_for((t.shard, t.slot), model.alignment())));
     Lengths::new([0, 1].map(header_len), model.alignment(), tensors).cut(rule, bare_first)
 }
 
@@ -28,7 +29,7 @@ pub(crate) fn split(
     piece_len: u64,
 ) -> Result<Plan, Finding> {
     let count = u16::try_from(shards.len()).expect("the number of shards has been checked");
-    let table: Vec<_> = model.placed_tensors().collect();
+    let table = table_of(model);
     let mut plan = PlanBuilder::new(model, piece_len);
     for (index, tensors) in (0..count).zip(shards) {
         let keys = keys_of_shard(model, index, count, table.len()).expect(ALWAYS_FITS);

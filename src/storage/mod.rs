@@ -200,6 +200,9 @@ pub(crate) fn leads_to(fs: &dyn FileSystem, path: &Path, file: &Stat) -> bool {
     fs.stat(path).is_ok_and(|stat| stat.is_same_file(file))
 }
 
+/// A read-back takes this much at a time. It is enough to keep a disk busy, and little memory.
+pub(crate) const READ_BACK_LEN: usize = 2 << 20;
+
 /// Writes, syncs, and reads back.
 pub(crate) fn write_verified(
     sink: &dyn Sink,
@@ -210,10 +213,13 @@ pub(crate) fn write_verified(
     sink.write_at(offset, bytes).or_cannot("write", path)?;
     sink.sync().or_cannot("sync", path)?;
     let mut buffer = Buffer::default();
-    match sink.read_back(offset, bytes.len(), &mut buffer).or_cannot("read back", path)? == bytes {
-        true => Ok(()),
-        false => Err(Finding::read_back_mismatch(path).into()),
+    // A header can be long, so it is not held a second time as a whole.
+    for (at, part) in (offset..).step_by(READ_BACK_LEN).zip(bytes.chunks(READ_BACK_LEN)) {
+        if sink.read_back(at, part.len(), &mut buffer).or_cannot("read back", path)? != part {
+            return Err(Finding::read_back_mismatch(path).into());
+        }
     }
+    Ok(())
 }
 
 /// Makes a new file with these bytes, verified. A file that may be wrong is not left behind, since a

@@ -11,12 +11,9 @@ use crate::format::MAGIC;
 use crate::model::ModelKind;
 use crate::plan::{Digest, Digester, Plan, PlanFile, Side};
 use crate::progress::{Event, stop_if_cancelled};
-use crate::storage::{Buffer, IoMode, Sink, first_nonzero, write_verified};
+use crate::storage::{Buffer, IoMode, READ_BACK_LEN, Sink, first_nonzero, write_verified};
 use crate::threads::{lock, try_each};
 use crate::{Error, Finding};
-
-/// A read-back takes this much at a time. It is enough to keep a disk busy, and little memory.
-const READ_BACK_LEN: u64 = 2 << 20;
 
 /// The digest of a range of a synced file, as the disk has it.
 pub(super) fn digest_on_disk(
@@ -27,7 +24,7 @@ pub(super) fn digest_on_disk(
 ) -> Result<Digest> {
     let (mut digester, mut at) = (Digester::new(), range.start);
     while at < range.end {
-        let end = (at + 1).next_multiple_of(READ_BACK_LEN).min(range.end);
+        let end = (at + 1).next_multiple_of(READ_BACK_LEN as u64).min(range.end);
         digester
             .write(sink.read_back(at, (end - at) as usize, buffer).or_cannot("read back", path)?);
         at = end;
@@ -161,8 +158,8 @@ pub(super) fn seal(files: &mut JobFiles<'_>, side: Side, index: usize) -> Result
         return Err(Finding::read_back_mismatch(path).into());
     }
     for gap in contents.dirty_gaps()? {
-        for at in gap.clone().step_by(READ_BACK_LEN as usize) {
-            let zeros = vec![0; (gap.end - at).min(READ_BACK_LEN) as usize];
+        for at in gap.clone().step_by(READ_BACK_LEN) {
+            let zeros = vec![0; (gap.end - at).min(READ_BACK_LEN as u64) as usize];
             write_verified(&*contents.sink, path, at, &zeros)?;
         }
     }

@@ -18,6 +18,15 @@ pub(crate) use os::{Mapping, name_from_bytes};
 
 pub(crate) struct LocalFileSystem;
 
+struct LockedFile(fs::File);
+
+impl Drop for LockedFile {
+    /// Closing is not enough: a child process that another thread is starting shares the lock.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 impl FileSystem for LocalFileSystem {
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         os::stat(path, true)
@@ -103,7 +112,7 @@ impl FileSystem for LocalFileSystem {
         // The last holder may have renamed or removed the file between our open and our lock.
         let locked = os::stat_of(&file)?;
         match if_exists(self.stat(path))? {
-            Some(named) if named.is_same_file(&locked) => Ok(Box::new(file)),
+            Some(named) if named.is_same_file(&locked) => Ok(Box::new(LockedFile(file))),
             _ => Err(io::ErrorKind::WouldBlock.into()),
         }
     }
