@@ -273,7 +273,7 @@ fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     let with_other_names = deleted.iter().filter(|d| d.link_target.is_some() || d.has_other_names);
     let (uncertain, with_other_names): (Vec<_>, Vec<_>) = with_other_names.partition(may_be_output);
     if !uncertain.is_empty() {
-        let text = "no space was freed by removing a link; do not delete what it led to, which may be the output";
+        let text = "an input was a link, so no space was freed; do not delete its target, which may be the output";
         lines.add("note", text);
     }
     let linked: Vec<_> =

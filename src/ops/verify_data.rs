@@ -97,7 +97,7 @@ impl<'m> DataChecks<'m> {
         let mut text = String::from(if is_clean {
             "no NaN or Inf values or scales, no runs of zeros"
         } else {
-            "nothing that must be damage"
+            "suspicious data found; see the warnings"
         });
         if !model.is_sound() {
             text += &format!("; read {} only", Count::from(shards.len()).of("shard"));

@@ -88,6 +88,8 @@ pub(super) fn may_hold_only_copy(
     progress: &JobProgress,
 ) -> Finding {
     (explain(fs, old, progress).into_conflict())
-        .detail("its inputs are not whole, so nothing of it is removed")
+        .detail(
+            "that job's inputs are incomplete, so its .partial may hold the only copy of some data",
+        )
         .hint("choose another output with -o, or delete its .partial and .journal yourself")
 }

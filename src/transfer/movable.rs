@@ -70,7 +70,7 @@ pub(super) fn check_not_in_use(fs: &dyn FileSystem, path: &Path) -> Result<Optio
                 .detail(
                     "that could be in another container, on another machine, or of another user",
                 )
-                .hint("stop any server that has this model loaded, or it will crash");
+                .hint("if a server has this model loaded, stop it now: it may crash when the file is shortened");
             Ok(Some(warning.into_warning()))
         }
     }

@@ -71,10 +71,9 @@ impl Release<'_> {
             match self.delete(index, stat, &to_check[index]) {
                 Ok(deletion) => deleted.push(deletion),
                 Err(NotDeleted::Unsafe(error)) => return Err(error.and(problems)),
-                Err(NotDeleted::Failed(problem)) => problems.push(
-                    problem
-                        .hint("the output is complete and verified, so you can delete it by hand"),
-                ),
+                Err(NotDeleted::Failed(problem)) => problems.push(problem.hint(
+                    "the output is complete and verified, so you can delete this input yourself",
+                )),
             }
         }
         Error::unless_empty(problems)?;
@@ -240,7 +239,7 @@ impl Release<'_> {
 fn put_back(engine: Engine<'_>, aside: &Path, input: &Path) -> Result<()> {
     engine.fs.rename(aside, input, false).map_err(|error| {
         let hint = format!("rename it to {} yourself", Escaped::path(input));
-        Finding::io("give the input its name back from", aside, &error).hint(hint)
+        Finding::io("restore the original name of", aside, &error).hint(hint)
     })?;
     engine.sync_folder_of(input)
 }

@@ -115,7 +115,7 @@ impl<'m> Vouchers<'m> {
                 "it matches a checksum list, but that list may have been made after the damage",
             ),
             Voucher::List | Voucher::Publisher => finding
-                .detail("it matches its checksum, so it was like this when that was made")
+                .detail("the file matches its checksum, so it was already like this when the checksum was made")
                 .into_warning(),
         }
     }

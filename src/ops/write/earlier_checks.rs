@@ -56,7 +56,7 @@ pub(super) fn inherit_checks(
     // A version 1 journal has only the number of checksums.
     if checksums.covered() < job.vouched_for {
         let count = Count::from(job.vouched_for).of("file");
-        let predicate = format!("is of a job that began with checksums for {count}");
+        let predicate = format!("belongs to a job that began with checksums for {count}");
         let problem = Finding::about(&job.journal, Code::ChecksumMissing, predicate);
         reporter.note([
             problem.hint("give them again with --checksums FILE, or undo the job with --abort")
@@ -70,7 +70,8 @@ pub(super) fn inherit_checks(
     checks.skips_read_back &= earlier.skips_read_back;
     if checks.skips_scan && job.has_scan {
         checks.skips_scan = false;
-        let predicate = "is of a job that began with the scan for damage, so --no-scan is ignored";
+        let predicate =
+            "belongs to a job that began with the scan for damage, so --no-scan is ignored";
         let warning = Finding::about(&job.journal, Code::UnfinishedJob, predicate);
         reporter.note([warning
             .hint("to skip the scan, undo the job with --abort first")

@@ -22,7 +22,7 @@ pub(super) fn find_late_checksums(
         usize::from(options.checksums.is_some())
     };
     if job.vouched_for < least {
-        let predicate = "is of a job that began without those checksums";
+        let predicate = "belongs to a job that began without those checksums";
         let problem = Finding::about(&job.journal, Code::ChecksumMissing, predicate);
         return Err(problem
             .hint("finish it without them, or undo it with --abort and start again")

@@ -84,8 +84,11 @@ fn read_given_list(command: &Command<'_>, reporter: &mut Reporter<'_>) -> Option
         .map_err(|problem| reporter.note([problem]))
         .ok()?;
     if !list.is_about_files() {
-        let problem =
-            Finding::about(path, Code::BadChecksumList, "lists tensors' checksums, not files'");
+        let problem = Finding::about(
+            path,
+            Code::BadChecksumList,
+            "has checksums of tensors, but this command needs checksums of files",
+        );
         reporter.note([problem.hint("check it with `gguf verify --checksums`, before or after")]);
     }
     Some(list)

@@ -52,7 +52,7 @@ pub(crate) fn check_namesakes(
             None if *has_same_len && warning.is_none() => {
                 let doubt = finding("may be")
                     .detail("this run cannot test that")
-                    .hint("do not delete either file yourself until you know that they are two");
+                    .hint("do not delete either file yourself until you are sure that they are two separate files");
                 warning = Some(doubt.into_warning());
             }
             _ => {}

@@ -145,7 +145,7 @@ pub(super) fn problems(run: &Intent<'_>, volume: &Volume, space: &Space) -> Vec<
         if let Some(in_place) = space.needed_in_place {
             let about = Size(in_place).decimal();
             problem = problem.hint(format!(
-                "--in-place needs about {about}; or free that much, or use another disk with -o"
+                "--in-place needs about {about}; or free the missing space, or use another disk with -o"
             ));
         }
         if matches!(volume.backing, Backing::Pool { .. }) {

@@ -38,7 +38,7 @@ pub(super) fn check(
         Error::unless_empty(mismatches.drain(..).map(|problem| problem.hint(hint)).collect())?;
     }
     // The journal remembers a failure, so that a command without that checksum does not go on.
-    let hint = "do not delete it yet: undo the job with --abort, then download it again";
+    let hint = "first undo the job with --abort; only then delete this input and download it again";
     for (index, input) in job.inputs().iter().enumerate().filter(|_| !is_committed) {
         let has_failed =
             mismatches.iter().any(|problem| problem.file.as_ref() == Some(&input.path));

@@ -74,7 +74,7 @@ fn loss_in(
         let has_moved =
             files.pieces.in_file(Side::Input, input).iter().all(|&p| survey.holds.output[p]);
         if has_moved && !starts_over {
-            return Some(problem.detail("the job can also do without it").hint(hint));
+            return Some(problem.detail("the output has all its data, so the job can also do without it: move it away").hint(hint));
         }
         return Some(problem.hint(hint));
     }
