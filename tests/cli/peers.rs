@@ -77,7 +77,7 @@ fn the_fixtures_can_be_made_again() {
     let sandbox = Sandbox::new();
     sandbox.symlink("project", fixture(".."));
     sandbox.shell("python project/scripts/make_fixtures.py made").ok();
-    sandbox.shell("diff -r -x README.md -x job-v1 made project/fixtures").ok();
+    sandbox.shell("diff -r -x README.md -x 'job-v*' made project/fixtures").ok();
 }
 
 #[test]

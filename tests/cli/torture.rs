@@ -101,11 +101,18 @@ impl Torture {
             let (started, mut run) = (Instant::now(), self.disk.sandbox.gguf(command));
             // A restored input goes on holding the extent that was cut, so a new start needs more.
             if self.kind == "btrfs" && run.stderr().contains("free that much") {
-                assert_eq!(self.files(), before);
+                // The journal stays, because it holds the checks of the job.
+                let files = self.files();
+                assert!(files.lines().filter(|l| !l.ends_with(".journal")).eq(before.lines()));
                 self.disk.leave_free(needed + (1 << 20));
                 run = self.disk.sandbox.gguf(command);
             }
-            if command == &abort && run.0.status.success() {
+            // A rerun that was only comparing a copy's named outputs has nothing to undo.
+            let is_named = |line: &str| line[66..].starts_with(to) && line.ends_with(".gguf");
+            let was_comparing = mode != "--in-place" && self.files().lines().any(is_named);
+            if command == &abort && run.0.status.success() && was_comparing {
+                self.disk.sandbox.gguf(&finish).ok();
+            } else if command == &abort && run.0.status.success() {
                 assert_eq!(self.files(), before, "{finish}");
                 return false;
             } else if command == &abort {
