@@ -7,7 +7,7 @@ use crate::{Code, Finding};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Phase {
-    /// Writing the output, with the read-back a stretch behind.
+    /// Writing the output, with the read-back one batch behind.
     Writing,
     /// Comparing the inputs with an output that was there already.
     Comparing,

@@ -29,7 +29,7 @@ const SHARDS: [(&str, &[u8]); 3] = [
 ];
 const OLD: &[u8] = b"an older model";
 
-/// So that the fixture takes several stretches.
+/// So that the fixture takes several batches.
 fn small_chunks(threads: usize) -> Tuning {
     Tuning { threads, chunk: 4096, chunks_per_batch: 3, shortest_piece: 1024, ..Tuning::default() }
 }
