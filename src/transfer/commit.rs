@@ -14,7 +14,7 @@ use crate::plan::Side;
 use crate::storage::{Buffer, FileKind, IoMode, LockKind, Stat, if_exists};
 
 /// Fails if a name that an output is to take is not free, or is not that of a file to replace.
-pub(super) fn check_names(files: &JobFiles<'_>, replace: bool) -> Result<()> {
+pub(super) fn check_output_names(files: &JobFiles<'_>, replace: bool) -> Result<()> {
     for output in files.unnamed() {
         let path = &files.plan.files.output[output].path;
         match if_exists(files.engine.fs.stat_link(path)).or_cannot("check", path)? {
@@ -34,7 +34,7 @@ pub(super) fn check_names(files: &JobFiles<'_>, replace: bool) -> Result<()> {
 /// it finds the rest.
 pub(super) fn commit(workspace: &mut Workspace<'_>, replace: bool) -> Result<()> {
     let (fs, unnamed) = (workspace.engine.fs, workspace.files.unnamed());
-    check_names(&workspace.files, replace)?;
+    check_output_names(&workspace.files, replace)?;
     for &output in &unnamed {
         workspace.files.check_unmodified(Side::Output, output)?;
     }

@@ -14,7 +14,7 @@ fn refusal(path: &Path, reason: &str, hint: &str) -> Error {
 }
 
 /// `entry` is of the name itself, not of what it may link to.
-pub(super) fn check_names(path: &Path, entry: &Stat) -> Result<()> {
+pub(super) fn check_no_links(path: &Path, entry: &Stat) -> Result<()> {
     if entry.kind == FileKind::Symlink {
         let hint = "put the file itself in the link's place";
         Err(refusal(path, "it is a symbolic link, and its target may be a cache's", hint))
@@ -29,7 +29,7 @@ pub(super) fn check_names(path: &Path, entry: &Stat) -> Result<()> {
 /// `volume` is the outputs'.
 pub(super) fn check(fs: &dyn FileSystem, input: &InputFile, volume: &Volume) -> Result<()> {
     let (path, folder) = (&input.path, folder_of(&input.path));
-    check_names(path, &fs.stat_link(path).or_cannot("check", path)?)?;
+    check_no_links(path, &fs.stat_link(path).or_cannot("check", path)?)?;
     // On an overlay, a file gives the device beneath it, and its folder the overlay's own.
     if input.stat.device != volume.device
         && fs.stat(folder).or_cannot("check", folder)?.device != volume.device

@@ -14,7 +14,7 @@ use crate::transfer::contents::FileContents;
 use crate::transfer::engine::Engine;
 use crate::transfer::files::JobFiles;
 use crate::transfer::leftover::is_foreign;
-use crate::transfer::movable::check_names;
+use crate::transfer::movable::check_no_links;
 use crate::transfer::preflight::longest_window;
 use crate::transfer::workspace::Workspace;
 use crate::{Code, Error, Finding};
@@ -100,7 +100,7 @@ impl<'a> Drain<'a> {
             return Ok(());
         }
         let sink = files.open(side, file, IoMode::Buffered)?;
-        check_names(path, &stat)?;
+        check_no_links(path, &stat)?;
         workspace.check_journal()?;
         self.check_holders(files, files.pieces.in_range(side, file, keep..old_len))?;
         if side == Side::Input {

@@ -10,7 +10,7 @@ use crate::journal::{Job, JobStage, Journal, explain};
 use crate::plan::{PlanFile, Side};
 use crate::progress::Event;
 use crate::storage::{LockKind, folder_of, leads_to};
-use crate::transfer::commit::{check_names, commit};
+use crate::transfer::commit::{check_output_names, commit};
 use crate::transfer::delivery::{Delivery, Summary};
 use crate::transfer::engine::Engine;
 use crate::transfer::in_place::{Undone, move_back, move_forward, renew_reserve};
@@ -86,7 +86,7 @@ impl<'a> Recovery<'a> {
         let (Workspace { engine, job, files, .. }, volume) = (&*workspace, workspace.volume()?);
         if self.goal == Goal::Finish {
             check_no_output_is_an_input(workspace)?;
-            check_names(files, self.replace).map_err(|error| workspace.leave(error))?;
+            check_output_names(files, self.replace).map_err(|error| workspace.leave(error))?;
             warnings.extend(caution_about_destination(engine.fs, job, &volume));
         }
         let is_moving = job.is_in_place() && workspace.progress().stage == JobStage::Writing;
@@ -116,7 +116,7 @@ impl<'a> Recovery<'a> {
                 if side == Side::Input && !cuts_inputs && !is_refilled {
                     continue;
                 }
-                match movable::check_names(&files.path(side, file), &stat) {
+                match movable::check_no_links(&files.path(side, file), &stat) {
                     Err(error) => findings.extend(error.into_problems()),
                     Ok(()) if side == Side::Input && cuts_inputs => {
                         to_cut.push(&*files.plan.files.input[file].path)
