@@ -101,6 +101,15 @@ codes! {
     OutputInMemory "output-in-memory" 3 "Inputs on a disk are released for an output in memory. Only a warning.",
     HostSpaceNotFreed "host-space-not-freed" 3 "In place saves no space on the host of this virtual machine. Only a warning.",
     VersionUnknown "version-unknown" 3 "A server gives no way to notice that a file changes. Only a warning.",
+    ShardMisnamed "shard-misnamed" 1 "A shard is whole, but llama.cpp cannot find it under its name. Only a warning.",
+    OldSetRemains "old-set-remains" 1 "The shards from before a reshard are still in the folder. Only a warning.",
+    KeyType "key-type" 1 "A key has another type or length than llama.cpp needs. Only a warning.",
+    KeyValue "key-value" 1 "A key has a value that cannot work. Only a warning.",
+    TensorUnused "tensor-unused" 1 "The architecture does not use a tensor, so llama.cpp refuses the model. Only a warning.",
+    BadTokenizer "bad-tokenizer" 1 "llama.cpp refuses the tokenizer, or would use it wrongly. Only a warning.",
+    BadTemplate "bad-template" 1 "A chat template does not parse. Only a warning.",
+    ProjectorMismatch "projector-mismatch" 1 "A projector does not fit the model beside it. Only a warning.",
+    ZeroNorm "zero-norm" 1 "The weights of a norm are all zeros. Only a warning.",
 }
 
 #[cfg(test)]

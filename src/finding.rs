@@ -49,6 +49,8 @@ pub struct Finding {
     pub tensor: Option<Vec<u8>>,
     /// The place concerned, in bytes from the start of `file`.
     pub offset: Option<u64>,
+    /// Whether llama.cpp would refuse to load the model because of this.
+    pub(crate) stops_llama_cpp: bool,
     /// The indexes of the details that end in a command.
     pub(crate) commands: Vec<usize>,
     /// The failed system call behind it, if there was one.
@@ -99,6 +101,7 @@ impl Finding {
             file: None,
             tensor: None,
             offset: None,
+            stops_llama_cpp: false,
             commands: Vec::new(),
             io_cause: None,
         }
@@ -206,6 +209,16 @@ impl Finding {
 
     pub(crate) fn at(self, offset: u64) -> Self {
         Self { offset: Some(offset), ..self }
+    }
+
+    /// Marks a fault for which llama.cpp refuses the model, although no byte is missing or damaged.
+    pub(crate) fn refused_by_llama_cpp(self) -> Self {
+        Self { stops_llama_cpp: true, ..self }
+    }
+
+    /// Whether llama.cpp would refuse the model because of this, even if its download is perfect.
+    pub fn stops_llama_cpp(&self) -> bool {
+        self.stops_llama_cpp
     }
 
     /// Whether the severity is [`Severity::Error`].

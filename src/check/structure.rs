@@ -37,7 +37,7 @@ pub(crate) fn check(model: &Model) -> Vec<Finding> {
         if let Some((shard, (what, tensor))) = breaches.next() {
             let predicate = format!("{what}; llama.cpp refuses that, though other readers may not");
             let warning = Finding::about(model.path_of(shard), Code::LlamaIncompatible, predicate);
-            findings.push(Finding { tensor, ..warning.into_warning() });
+            findings.push(Finding { tensor, ..warning.into_warning().refused_by_llama_cpp() });
         }
     }
     findings
