@@ -1,7 +1,11 @@
 //! One thing that is wrong, or worth knowing, about a model or a run.
 
+mod io_advice;
+
 use std::fmt::{self, Display, Formatter};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
+use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -55,6 +59,18 @@ pub struct Finding {
     pub(crate) commands: Vec<usize>,
     /// The failed system call behind it, if there was one.
     pub(crate) io_cause: Option<IoCause>,
+    /// How many more problems like this one were only counted.
+    pub(crate) left_out: u32,
+    pub(crate) template: Option<Box<Template>>,
+}
+
+/// What is known of a message that would be the same for another tensor, except for the name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Template {
+    /// A hash of the values that the rest of the message was made from.
+    variant: u64,
+    /// Where the tensor's name is in the message.
+    name: Range<usize>,
 }
 
 /// An `io::Error` that can be cloned and compared. It holds only a number or text, and never
@@ -104,6 +120,8 @@ impl Finding {
             stops_llama_cpp: false,
             commands: Vec::new(),
             io_cause: None,
+            left_out: 0,
+            template: None,
         }
     }
 
@@ -114,22 +132,10 @@ impl Finding {
 
     /// A failed system call. Whatever its kind, it is the environment's fault: status 3.
     pub(crate) fn io(verb: &str, file: &Path, error: &io::Error) -> Self {
-        use io::ErrorKind::*;
         if let Some(Carried(finding)) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
             return finding.clone();
         }
-        let (code, hint) = match error.kind() {
-            NotFound | NotADirectory => (Code::NoSuchPath, "check the path"),
-            PermissionDenied | ReadOnlyFilesystem => {
-                (Code::PermissionDenied, "check the permissions of the file and its folder")
-            }
-            StorageFull | QuotaExceeded => {
-                (Code::NoSpace, "free some space, or write to another disk with -o")
-            }
-            FileTooLarge => (Code::FileTooLarge, "write to another file system with -o"),
-            InvalidFilename => (Code::Io, "choose a shorter or plainer name with -o"),
-            _ => (Code::Io, "check the disk (see dmesg), then run the command again"),
-        };
+        let (code, hint) = io_advice::code_and_hint(error);
         let cause = error.to_string();
         let cause = cause.split(" (os error").next().unwrap_or_default();
         let message = format!("cannot {verb} {}: {cause}", Escaped::path(file));
@@ -189,10 +195,47 @@ impl Finding {
 
     /// For a finding that stands for several tensors.
     pub(crate) fn and_more(self, more: u64) -> Self {
-        match more {
-            0 => self,
-            _ => self.detail(format!("and {} like it", Count(more).of("more tensor"))),
+        self.and_others(more, "more tensor")
+    }
+
+    /// For a finding that stands for others, which are counted with this noun.
+    pub(crate) fn and_others(self, count: u64, noun: &str) -> Self {
+        if count == 0 {
+            return self;
         }
+        let left_out = u32::try_from(count).unwrap_or(u32::MAX);
+        Self { left_out, ..self }.detail(format!("and {} like it", Count(count).of(noun)))
+    }
+
+    /// How many more problems like this one were found, and have no finding of their own.
+    pub fn left_out(&self) -> u64 {
+        self.left_out.into()
+    }
+
+    /// Ends the message with a tensor's name and then `rest`. Findings with equal `values` must
+    /// have the same message but for that name, so that a screen can show them as one.
+    pub(crate) fn naming_tensor(mut self, name: &[u8], rest: &str, values: impl Hash) -> Self {
+        let start = self.message.len();
+        self.message += &Escaped::name(name).to_string();
+        let place = start..self.message.len();
+        self.message += rest;
+        let mut hasher = DefaultHasher::new();
+        values.hash(&mut hasher);
+        self.template = Some(Box::new(Template { variant: hasher.finish(), name: place }));
+        self.in_tensor(name)
+    }
+
+    /// Within one report, findings with the same code and the same `Some` variant say the same of
+    /// different tensors. The number means nothing else.
+    pub fn variant(&self) -> Option<u64> {
+        Some(self.template.as_ref()?.variant)
+    }
+
+    /// The message with other text in the place of the tensor's name, if it has a
+    /// [`variant`](Self::variant).
+    pub fn message_for(&self, tensors: &str) -> Option<String> {
+        let name = &self.template.as_ref()?.name;
+        Some([self.message.get(..name.start)?, tensors, self.message.get(name.end..)?].concat())
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
