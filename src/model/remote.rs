@@ -18,7 +18,7 @@ use crate::storage::{folder_of, hub_endpoint, is_address};
 use crate::threads::try_each;
 use crate::{Code, Error, Finding};
 
-const HEADERS_AT_ONCE: usize = 16;
+pub(super) const HEADERS_AT_ONCE: usize = 16;
 /// Bounds the memory of fetching ahead. A longer header is still read, on its own.
 const LONGEST_FETCHED_AHEAD: u64 = 64 << 20;
 /// How the names of files that come with a model start.
@@ -66,7 +66,7 @@ pub(crate) fn mount_all(fs: &Overlay<'_>, arguments: &[PathBuf], pins: &[Pin]) -
     Ok(mounted)
 }
 
-fn address_of(argument: &Path) -> Option<Address> {
+pub(super) fn address_of(argument: &Path) -> Option<Address> {
     // Joining a path puts the system's own separator into an address.
     let text = argument.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
     Address::parse(&text, hub_endpoint().as_ref())
@@ -100,7 +100,7 @@ fn malformed(argument: &Path) -> Finding {
 }
 
 /// What is wrong with the header itself is for opening the model to say.
-fn fetch_header(fs: &Overlay<'_>, path: &Path) -> Result<()> {
+pub(super) fn fetch_header(fs: &Overlay<'_>, path: &Path) -> Result<()> {
     let source = fs.open_for_header(path).or_cannot("read", path)?;
     match Header::read(SourceReader::new(&source).take(LONGEST_FETCHED_AHEAD), source.len()) {
         Err(ReadError::Io(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
@@ -209,7 +209,7 @@ fn choose(
 }
 
 /// Sorts files into models. The models are in order, and so are the files of each.
-fn group<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<Vec<&'a Path>> {
+pub(super) fn group<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<Vec<&'a Path>> {
     let mut models = Vec::new();
     let mut sets = BTreeMap::<_, Vec<_>>::new();
     for path in paths {
