@@ -1,6 +1,7 @@
 //! The unfinished jobs near a model, and how they explain what is wrong with it.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::explain::explain;
@@ -37,6 +38,10 @@ impl Found {
         path.extension().is_some_and(|kind| kinds.iter().any(|ours| kind == *ours))
             && !self.job.inputs().iter().any(|file| file.path.file_name() == path.file_name())
             && self.involves(fs, path)
+    }
+
+    pub fn file_names(&self) -> impl Iterator<Item = &OsStr> {
+        self.files.iter().filter_map(|path| path.file_name())
     }
 
     pub fn involves(&self, fs: &dyn FileSystem, path: &Path) -> bool {
@@ -78,14 +83,26 @@ impl Nearby {
         paths: &[PathBuf],
         findings: &mut Vec<Finding>,
     ) {
+        self.explain_model_by(fs, &Vec::from_iter(&self.jobs), paths, findings);
+    }
+
+    /// The same, where only the `suspects` among the jobs can have to do with the model.
+    pub fn explain_model_by(
+        &self,
+        fs: &dyn FileSystem,
+        suspects: &[&Found],
+        paths: &[PathBuf],
+        findings: &mut Vec<Finding>,
+    ) {
         let is_input = |found: &Found, path: &PathBuf| {
             found.job.inputs().iter().any(|file| file.path.file_name() == path.file_name())
         };
-        let jobs = self.jobs.iter().filter(|found| paths.iter().any(|p| found.involves(fs, p)));
+        let jobs =
+            suspects.iter().copied().filter(|found| paths.iter().any(|p| found.involves(fs, p)));
         let is_cause = |found: &Found| found.may_have_released() || !is_input(found, &paths[0]);
         let jobs: Vec<_> = jobs.collect();
         if jobs.is_empty()
-            && let Some(found) = self.jobs.iter().find(|found| found.has_cut_namesakes(findings))
+            && let Some(found) = suspects.iter().find(|found| found.has_cut_namesakes(findings))
         {
             let remark = format!(
                 "{} looks like a copy of an input that this job had shortened",
