@@ -63,6 +63,21 @@ impl Display for Size {
     }
 }
 
+/// Ascending numbers as `0-2, 5, 7-9`. A long series with even steps is `3, 7, ..., 47`.
+pub fn ranges(numbers: &[u64], comma: &str) -> String {
+    if let [first, second, _, _, .., last] = *numbers
+        && second.saturating_sub(first) > 1
+        && numbers.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(second - first))
+    {
+        return format!("{first}{comma}{second}{comma}...{comma}{last}");
+    }
+    let runs = numbers.chunk_by(|a, b| b.checked_sub(*a) == Some(1)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(comma)
+}
+
 /// Untrusted bytes made safe for a terminal: invalid UTF-8 and control, bidi and line-separator
 /// characters are written as escapes.
 #[derive(Clone, Copy, Debug)]

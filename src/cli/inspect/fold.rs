@@ -8,10 +8,11 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gguf_toolkit::display::Escaped;
+use gguf_toolkit::display::{Escaped, ranges};
 use gguf_toolkit::format::{Tensor, TensorType};
 
 use super::listing::shape;
+use crate::cli::numbered::{find_number, parse_number};
 
 /// Two are as likely to be `ln_1` and `ln_2` as a series.
 const SHORTEST_SERIES: usize = 3;
@@ -105,25 +106,6 @@ fn compare_series(a: &Item<'_>, b: &Item<'_>) -> Ordering {
 
 fn is_same_series(a: &Item<'_>, b: &Item<'_>) -> bool {
     a.digits.is_some() && compare_series(a, b).is_eq()
-}
-
-/// A number stands between separators, unlike the 1 in `conv1`.
-fn find_number(name: &[u8], nth: usize) -> Option<Range<u32>> {
-    let mut next = 0;
-    let words = name.split(|byte| matches!(byte, b'.' | b'_' | b'/')).map(|word| {
-        let place = next..next + word.len() as u32;
-        next = place.end + 1;
-        (place, word)
-    });
-    words.filter(|(_, word)| parse_number(word).is_some()).nth(nth).map(|(place, _)| place)
-}
-
-/// A sign or a leading zero is not accepted, because a folded name could not show it.
-fn parse_number(word: &[u8]) -> Option<u64> {
-    match word {
-        [b'0'] | [b'1'..=b'9', ..] => str::from_utf8(word).ok()?.parse().ok(),
-        _ => None,
-    }
 }
 
 /// Whether items with the same prefix get sections. GGUF's own `blk.` does, and so does any other
@@ -240,19 +222,4 @@ impl Row<'_> {
         }
         notes
     }
-}
-
-/// `0-2, 5, 7-9`; a long even series is `3, 7, ..., 47`.
-fn ranges(numbers: &[u64], comma: &str) -> String {
-    if let [first, second, _, _, .., last] = *numbers
-        && second - first > 1
-        && numbers.windows(2).all(|pair| pair[1] - pair[0] == second - first)
-    {
-        return format!("{first}{comma}{second}{comma}...{comma}{last}");
-    }
-    let runs = numbers.chunk_by(|a, b| b - a == 1).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(comma)
 }
