@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::difference;
 use super::shapes::same_to_ggml;
-use super::shortlist::Shortlist;
-use crate::display::Escaped;
-use crate::format::Key;
+use super::shortlist::{MOST_FINDINGS, Shortlist};
+use crate::display::{Count, Escaped};
+use crate::format::{Key, TensorType};
 use crate::model::TensorRef;
 use crate::model::{Model, is_split_key};
 use crate::{Code, Finding};
@@ -58,68 +59,131 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
         return result;
     }
 
-    let (mut errors, mut warnings) = (Shortlist::<100>::default(), Shortlist::<100>::default());
-    let (our_keys, their_keys) = (model_keys(model), model_keys(other));
+    compare_keys(model, other, &mut result.findings);
+    compare_tensors(model, &mut result);
+    result
+}
+
+fn compare_keys(model: &Model, other: &Model, findings: &mut Vec<Finding>) {
+    let that = Escaped::path(&other.label);
+    let differs = |predicate: String| Finding::about(&model.label, Code::ModelsDiffer, predicate);
+    let has_same_encoding = model.shards[0].header.encoding() == other.shards[0].header.encoding();
+    let mut errors = Shortlist::<MOST_FINDINGS>::default();
+    let their_keys = model_keys(other);
     let mut unmatched = HashMap::<_, Vec<Key<'_>>>::new();
     their_keys.iter().rev().for_each(|key| unmatched.entry(key.name()).or_default().push(*key));
-    for key in our_keys {
-        let (name, value) = (Escaped::name(key.name()), key.value());
-        let predicate = match unmatched.get_mut(key.name()).and_then(Vec::pop) {
-            None => format!("has the key '{name}', which {that} lacks"),
-            // Between versions the bytes of a key differ where its value does not.
-            Some(twin) if twin == key || ours != theirs && twin.value() == value => continue,
-            Some(twin) => {
-                let typed =
-                    |key: Key<'_>| format!("{} ({})", key.value(), key.value().value_type().name());
-                format!("has '{name}' = {}, and {that} has {}", typed(key), typed(twin))
-            }
-        };
-        errors.add(differs(predicate));
-    }
-    for key in their_keys.iter().filter(|key| !unmatched[key.name()].is_empty()) {
-        errors.add(differs(format!(
-            "lacks the key '{}', which {that} has",
-            Escaped::name(key.name())
-        )));
-    }
-
-    for tensor in model.placed_tensors() {
-        let name = Escaped::name(tensor.entry.name());
-        let differs = |predicate: String| differs(predicate).in_tensor(tensor.entry.name());
-        let Some(namesake) = other.tensor(tensor.entry.name()) else {
-            errors.add(differs(format!("has tensor '{name}', which {that} lacks")));
+    for key in model_keys(model) {
+        let (name, ours) = (Escaped::name(key.name()), key.value());
+        let Some(twin) = unmatched.get_mut(key.name()).and_then(Vec::pop) else {
+            errors.add(differs(format!("has the key '{name}', which {that} lacks")));
             continue;
         };
-        let both = || {
-            format!("has '{name}' as {}, and {that} as {}", describe(tensor), describe(namesake))
+        let theirs = twin.value();
+        // Between versions the bytes of a key differ where its value does not.
+        if twin == key || !has_same_encoding && theirs == ours {
+            continue;
+        }
+        errors.add(match difference::locate(ours, theirs) {
+            Some(found) => {
+                let predicate = format!(
+                    "differs in '{name}' at {}: it has {}, and {that} has {}",
+                    found.place, found.ours, found.theirs
+                );
+                Finding { details: found.remark.into_iter().collect(), ..differs(predicate) }
+            }
+            None => {
+                let (ours, theirs) = (with_type(key), with_type(twin));
+                differs(format!("has '{name}' = {ours}, and {that} has {theirs}"))
+            }
+        });
+    }
+    for key in their_keys.iter().filter(|key| !unmatched[key.name()].is_empty()) {
+        let name = Escaped::name(key.name());
+        errors.add(differs(format!("lacks the key '{name}', which {that} has")));
+    }
+    findings.extend(errors.take("more key"));
+}
+
+fn with_type(key: Key<'_>) -> String {
+    let kind = match key.value().as_array() {
+        Some(array) => format!("array of {}", array.item_type().name()),
+        None => key.value().value_type().name().into(),
+    };
+    match difference::name_of_value(key.name(), key.value()) {
+        Some(name) => format!("{} ({kind}, {name})", key.value()),
+        None => format!("{} ({kind})", difference::quoted(key.value())),
+    }
+}
+
+/// How a tensor differs from the other model's. Findings with equal values are folded on a screen.
+#[derive(Hash)]
+enum TensorDifference {
+    OnlyOurs,
+    OnlyTheirs,
+    Layout { ours: Layout, theirs: Layout },
+}
+
+#[derive(Hash)]
+struct Layout {
+    kind: TensorType,
+    dims: Vec<u64>,
+    bytes: u64,
+}
+
+impl Layout {
+    fn of(TensorRef { entry, slot, .. }: TensorRef<'_>) -> Self {
+        Self { kind: entry.tensor_type(), dims: entry.dims().collect(), bytes: slot.bytes() }
+    }
+
+    /// The size is worth giving only if the type and the shape do not explain the difference.
+    fn describe_beside(&self, other: &Self) -> String {
+        let text = format!("{} {:?}", self.kind, self.dims);
+        if self.kind == other.kind && self.dims == other.dims {
+            return format!("{text} of {}", Count(self.bytes).of("byte"));
+        }
+        text
+    }
+}
+
+fn compare_tensors(model: &Model, result: &mut Comparison<'_>) {
+    let (other, that) = (result.other, Escaped::path(&result.other.label));
+    let differs = |name: &[u8], difference: TensorDifference| {
+        let (before, after) = match &difference {
+            TensorDifference::OnlyOurs => ("has tensor '", format!("', which {that} lacks")),
+            TensorDifference::OnlyTheirs => ("lacks tensor '", format!("', which {that} has")),
+            TensorDifference::Layout { ours, theirs } => {
+                let (ours, theirs) = (ours.describe_beside(theirs), theirs.describe_beside(ours));
+                ("has '", format!("' as {ours}, and {that} has it as {theirs}"))
+            }
         };
+        let start = Finding::about(&model.label, Code::ModelsDiffer, before);
+        start.naming_tensor(name, &after, difference)
+    };
+    let mut errors = Shortlist::<MOST_FINDINGS>::default();
+    let mut warnings = Shortlist::<MOST_FINDINGS>::default();
+    for tensor in model.placed_tensors() {
+        let name = tensor.entry.name();
+        let Some(namesake) = other.tensor(name) else {
+            errors.add(differs(name, TensorDifference::OnlyOurs));
+            continue;
+        };
+        let layouts =
+            || TensorDifference::Layout { ours: Layout::of(tensor), theirs: Layout::of(namesake) };
         if result.counterpart(tensor).is_none() {
-            errors.add(differs(both()));
+            errors.add(differs(name, layouts()));
             continue;
         }
         result.counterparts += 1;
         if !tensor.entry.dims().eq(namesake.entry.dims()) {
-            let remark = "llama.cpp ignores trailing 1s, but ComfyUI does not";
-            warnings.add(differs(format!("{}; {remark}", both())).into_warning());
+            let remark = "llama.cpp ignores trailing 1s in a shape, but ComfyUI does not";
+            warnings.add(differs(name, layouts()).detail(remark).into_warning());
         }
     }
     for tensor in other.tensors().filter(|tensor| model.tensor(tensor.name()).is_none()) {
-        let predicate =
-            format!("lacks tensor '{}', which {that} has", Escaped::name(tensor.name()));
-        errors.add(differs(predicate).in_tensor(tensor.name()));
+        errors.add(differs(tensor.name(), TensorDifference::OnlyTheirs));
     }
-    result.findings.extend(errors.take("more difference"));
+    result.findings.extend(errors.take("more tensor"));
     result.findings.extend(warnings.take("more tensor"));
-    result
-}
-
-fn describe(TensorRef { entry, slot, .. }: TensorRef<'_>) -> String {
-    format!(
-        "{} {:?}, {} bytes",
-        entry.tensor_type(),
-        entry.dims().collect::<Vec<_>>(),
-        slot.bytes()
-    )
 }
 
 fn model_keys(model: &Model) -> Vec<Key<'_>> {

@@ -4,6 +4,7 @@ mod blocks;
 pub(crate) mod compare;
 mod completeness;
 pub(crate) mod data;
+mod difference;
 pub(crate) mod expect;
 pub(crate) mod manifest;
 mod metadata;

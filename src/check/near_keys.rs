@@ -57,9 +57,9 @@ pub(crate) fn missing_key(model: &Model, name: &[u8]) -> Finding {
             problem("").hint("the keys are in shard 1, which is not here yet")
         }
         _ if model.tensors().any(|tensor| tensor.name() == name) => {
-            problem("").hint("that is a tensor; --match shows it")
+            problem("").hint("that is a tensor, not a key; `gguf inspect` shows it with --match")
         }
-        [] => problem("").hint("--metadata lists the keys"),
+        [] => problem("").hint("`gguf inspect` lists the keys with --metadata"),
         [one] => problem(&format!("; did you mean {one}?")),
         _ => Finding { details: near, ..problem("; did you mean one of these?") },
     }

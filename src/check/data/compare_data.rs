@@ -2,7 +2,7 @@
 
 use crate::Code;
 use crate::check::compare::Comparison;
-use crate::check::shortlist::Shortlist;
+use crate::check::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::model::{Model, TensorRef, joined};
@@ -17,7 +17,7 @@ pub(super) struct DataComparison<'m> {
     buffer: Buffer,
     /// The name of the last tensor that was found to differ. The rest of it is skipped.
     last_different: Option<&'m [u8]>,
-    pub found: Shortlist<100>,
+    pub found: Shortlist<MOST_FINDINGS>,
 }
 
 impl<'m> DataComparison<'m> {
@@ -67,12 +67,13 @@ impl<'m> Stage<'m> for DataComparison<'m> {
             let Some(index) = self.first_difference(&part, &theirs)? else { continue };
             let at = part.start + index as u64;
             let predicate = format!(
-                "has other data in {} than {}, from byte {} of the tensor",
+                "has different data in {} than {}, from byte {} of the tensor",
                 Escaped::name(name),
                 Escaped::path(other.path_of(theirs.shard)),
                 Count(at - part.tensor.slot.start),
             );
-            self.found.add(part.tensor.fault(self.model, at, Code::ModelsDiffer, predicate));
+            let problem = part.tensor.fault(self.model, at, Code::ModelsDiffer, predicate);
+            self.found.add_in_shard(problem, self.model, part.tensor.shard);
             self.last_different = Some(name);
         }
         if chunk.ends_shard() {

@@ -83,8 +83,10 @@ impl Rebuilt<'_> {
         let local =
             first.and_then(|name| model.tensor(name)).map_or(&model.shards[0], |ours| ours.shard);
         let theirs = Escaped::path(mismatch.file.as_deref().unwrap_or(&model.label));
-        let predicate = format!("has other data than was published in {theirs}");
+        let predicate = format!("has different data than was published in {theirs}");
         let problem = Finding::about(model.path_of(local), Code::ChecksumMismatch, predicate);
-        Finding { details: mismatch.details, ..problem.hint("download it again") }
+        let hint = "if you did not change the model, download it again. If you did, this difference \
+                    is expected, and a download replaces your change";
+        Finding { details: mismatch.details, ..problem.hint(hint) }
     }
 }

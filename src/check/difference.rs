@@ -1,0 +1,122 @@
+//! Says where two values differ, when they are too long for a reader to compare.
+
+use crate::display::{Count, Escaped};
+use crate::format::{Array, Value, file_type_name};
+
+/// A string of up to this many bytes is shown whole.
+const SHORT_STRING: usize = 60;
+/// How many bytes of a long string are shown before the first difference, and from there on.
+const CONTEXT_BEFORE: usize = 20;
+const CONTEXT_AFTER: usize = 30;
+
+/// The first place at which two values differ.
+pub(super) struct Difference {
+    /// Such as `index 263` or `line 4, column 17`.
+    pub place: String,
+    /// What each of the values has there.
+    pub ours: String,
+    pub theirs: String,
+    /// How far the difference goes.
+    pub remark: Option<String>,
+}
+
+/// The name that `inspect` prints for a number, such as `Q4_K_M`.
+pub(super) fn name_of_value(key: &[u8], value: Value<'_>) -> Option<&'static str> {
+    if key != b"general.file_type" {
+        return None;
+    }
+    file_type_name(value.as_u64()?.try_into().ok()?)
+}
+
+/// A value for a message. Short strings are quoted, so that a space at one end can be seen.
+pub(super) fn quoted(value: Value<'_>) -> String {
+    match value {
+        Value::String(bytes) if bytes.len() <= SHORT_STRING => {
+            format!("\"{}\"", Escaped::new(bytes))
+        }
+        other => other.to_string(),
+    }
+}
+
+/// `None` if the values are short or of different types, so that showing both is enough.
+pub(super) fn locate(ours: Value<'_>, theirs: Value<'_>) -> Option<Difference> {
+    match (ours, theirs) {
+        (Value::String(a), Value::String(b)) if a.len().max(b.len()) > SHORT_STRING => {
+            Some(in_strings(a, b))
+        }
+        (Value::Array(a), Value::Array(b)) if a.item_type() == b.item_type() => in_arrays(a, b),
+        _ => None,
+    }
+}
+
+/// The difference between two items of arrays. An array that has ended has no item.
+pub(super) fn at_index(
+    index: usize,
+    ours: Option<Value<'_>>,
+    theirs: Option<Value<'_>>,
+) -> Difference {
+    let place = format!("index {index}");
+    if let Some(inner) = ours.zip(theirs).and_then(|(ours, theirs)| locate(ours, theirs)) {
+        return Difference { place: format!("{place}, {}", inner.place), remark: None, ..inner };
+    }
+    let describe = |item: Option<Value<'_>>| item.map_or("no item".into(), quoted);
+    Difference { place, ours: describe(ours), theirs: describe(theirs), remark: None }
+}
+
+fn in_arrays(ours: Array<'_>, theirs: Array<'_>) -> Option<Difference> {
+    let pairs = ours.iter().zip(theirs.iter()).enumerate();
+    let mut different = pairs.filter(|(_, (a, b))| !is_same(*a, *b)).map(|(index, _)| index);
+    let first = different.next();
+    let (our_len, their_len) = (Count::from(ours.len()), Count::from(theirs.len()));
+    let (index, remark) = if ours.len() == theirs.len() {
+        let count = Count::from(1 + different.count());
+        (first?, format!("they differ in {count} of {}", our_len.of("item")))
+    } else {
+        let index = first.unwrap_or(ours.len().min(theirs.len()));
+        (index, format!("it has {}, and the other has {their_len}", our_len.of("item")))
+    };
+    let found = at_index(index, ours.iter().nth(index), theirs.iter().nth(index));
+    Some(Difference { remark: Some(remark), ..found })
+}
+
+/// Floats are compared by their bits, as they are stored: a NaN is the same as itself.
+fn is_same(a: Value<'_>, b: Value<'_>) -> bool {
+    match (a, b) {
+        (Value::F32(a), Value::F32(b)) => a.to_bits() == b.to_bits(),
+        (Value::F64(a), Value::F64(b)) => a.to_bits() == b.to_bits(),
+        _ => a == b,
+    }
+}
+
+fn in_strings(ours: &[u8], theirs: &[u8]) -> Difference {
+    let equal_bytes = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
+    let at = start_of_character(ours, equal_bytes);
+    let line_start = memchr::memrchr(b'\n', &ours[..at]).map_or(0, |newline| newline + 1);
+    let line = 1 + memchr::memchr_iter(b'\n', &ours[..at]).count();
+    let column = 1 + ours[line_start..at].iter().filter(|&&byte| !is_continuation(byte)).count();
+    let start = start_of_character(ours, at.saturating_sub(CONTEXT_BEFORE)).max(line_start);
+    let excerpt = |text: &[u8]| {
+        let end = start_of_character(text, text.len().min(at + CONTEXT_AFTER)).max(start);
+        let before = if start > line_start { "..." } else { "" };
+        let after = if end < text.len() { "..." } else { "" };
+        format!("{before}\"{}\"{after}", Escaped::new(&text[start..end]))
+    };
+    let (our_len, their_len) = (Count::from(ours.len()).of("byte"), Count::from(theirs.len()));
+    let remark = format!("it has {our_len}, and the other text has {their_len}");
+    Difference {
+        place: format!("line {line}, column {column}"),
+        ours: excerpt(ours),
+        theirs: excerpt(theirs),
+        remark: (ours.len() != theirs.len()).then_some(remark),
+    }
+}
+
+fn is_continuation(byte: u8) -> bool {
+    byte & 0xC0 == 0x80
+}
+
+/// Moves an offset back to the start of its UTF-8 character, if the text is valid there.
+fn start_of_character(text: &[u8], at: usize) -> usize {
+    let is_start = |&at: &usize| !text.get(at).copied().is_some_and(is_continuation);
+    (at.saturating_sub(3)..=at).rev().find(is_start).unwrap_or(at)
+}
