@@ -1,6 +1,6 @@
 //! NaN and Inf, in float tensors and in the scales of quantized blocks.
 
-use crate::check::shortlist::Shortlist;
+use crate::check::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped};
 use crate::format::{Endian, TensorType};
 use crate::model::{Model, TensorRef};
@@ -133,7 +133,7 @@ pub(super) struct FiniteScan<'m> {
     partial_block: Vec<u8>,
     /// How many blocks of the current tensor are bad, and where in the shard the first one is.
     bad: Option<(usize, u64)>,
-    found: Shortlist<100>,
+    found: Shortlist<MOST_FINDINGS>,
 }
 
 impl<'m> FiniteScan<'m> {
@@ -187,6 +187,7 @@ impl<'m> FiniteScan<'m> {
         let count = Count::from(count).of(what);
         let at = Count(self.model.locate(tensor.shard, first).1);
         let predicate = format!("has NaN or Inf in {count} of {name} ({kind}), from byte {at}");
-        self.found.add(tensor.fault(self.model, first, Code::NotFinite, predicate));
+        let problem = tensor.fault(self.model, first, Code::NotFinite, predicate);
+        self.found.add_in_shard(problem, self.model, tensor.shard);
     }
 }
