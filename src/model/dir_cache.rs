@@ -1,59 +1,99 @@
-//! The folders around a model, each read once however many shards ask about it.
+//! The folders around a model, each read once however many shards and models ask about it.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
+use super::checksums::FolderLists;
 use super::hub_tree::{TreeListing, unread_record};
 use crate::Finding;
 use crate::display::Size;
 use crate::storage::{Capabilities, FileKind, FileSystem, Stat, folder_of, if_exists};
+use crate::threads::lock;
 
 /// Linux gives up on a chain of links at the same length.
 const MAX_LINK_HOPS: usize = 40;
 
 pub(crate) struct DirCache<'fs> {
     pub(super) fs: &'fs dyn FileSystem,
-    listings: Memo<Rc<[OsString]>>,
-    real_folders: Memo<Option<PathBuf>>,
-    pub(super) download_roots: Memo<Rc<[PathBuf]>>,
-    pub(super) trees: Memo<Rc<TreeListing>>,
+    pub(super) memory: Arc<DirMemory>,
     problems: RefCell<Vec<Finding>>,
 }
 
-/// Answers remembered by path.
-pub(super) struct Memo<T>(RefCell<HashMap<PathBuf, T>>);
+/// What has been read of the folders. All the models of a run can share it.
+#[derive(Default)]
+pub(crate) struct DirMemory {
+    listings: Memo<Arc<[OsString]>>,
+    real_folders: Memo<Option<PathBuf>>,
+    pub(super) download_roots: Memo<Arc<[PathBuf]>>,
+    pub(super) trees: Memo<Arc<TreeListing>>,
+    pub(super) lists: Memo<Arc<FolderLists>>,
+    /// The absolute paths of the folders that were searched with their subfolders.
+    tree_roots: HashSet<PathBuf>,
+}
 
-impl<T> Default for Memo<T> {
-    fn default() -> Self {
-        Self(RefCell::default())
+impl DirMemory {
+    /// A checksum list may be anywhere between a model and the root of its tree.
+    pub fn for_trees(fs: &dyn FileSystem, roots: &[PathBuf]) -> Self {
+        let forms = |root| [std::path::absolute(root), fs.canonical(Path::new(root))];
+        Self { tree_roots: roots.iter().flat_map(forms).flatten().collect(), ..Self::default() }
     }
 }
 
-impl<T: Clone> Memo<T> {
-    pub fn get_or(&self, path: &Path, compute: impl FnOnce() -> T) -> T {
-        let known = self.0.borrow().get(path).cloned();
-        known.unwrap_or_else(|| {
-            let answer = compute();
-            self.0.borrow_mut().insert(path.to_owned(), answer.clone());
-            answer
-        })
+/// Answers by path, each with the problems that came up on the way to it.
+pub(super) struct Memo<T>(Mutex<HashMap<PathBuf, (T, Vec<Finding>)>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
 }
 
 impl<'fs> DirCache<'fs> {
     pub fn new(fs: &'fs dyn FileSystem) -> Self {
-        Self {
-            fs,
-            listings: Memo::default(),
-            real_folders: Memo::default(),
-            download_roots: Memo::default(),
-            trees: Memo::default(),
-            problems: RefCell::default(),
+        Self::sharing(fs, &Arc::default())
+    }
+
+    /// A cache for one of several models.
+    pub fn sharing(fs: &'fs dyn FileSystem, memory: &Arc<DirMemory>) -> Self {
+        Self { fs, memory: memory.clone(), problems: RefCell::default() }
+    }
+
+    pub(super) fn with_own_problems(&self) -> Self {
+        Self::sharing(self.fs, &self.memory)
+    }
+
+    /// Computes the answer for a path only once. Every model that asks hears of the problems behind
+    /// the answer, because they may have hidden its checksum too.
+    pub(super) fn remember<T: Clone>(
+        &self,
+        memo: &Memo<T>,
+        path: &Path,
+        compute: impl FnOnce() -> T,
+    ) -> T {
+        let known = lock(&memo.0).get(path).cloned();
+        let (answer, raised) = known.unwrap_or_else(|| {
+            let earlier = self.problems.take();
+            let entry = (compute(), self.problems.replace(earlier));
+            lock(&memo.0).insert(path.to_owned(), entry.clone());
+            entry
+        });
+        let mut problems = self.problems.borrow_mut();
+        for problem in raised {
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
         }
+        answer
+    }
+
+    /// How many levels this absolute folder is below the root of its tree. It is 0 outside a tree.
+    pub(super) fn depth_in_tree(&self, folder: &Path) -> usize {
+        let is_root = |(_, above): &(usize, &Path)| self.memory.tree_roots.contains(*above);
+        folder.ancestors().enumerate().filter(is_root).last().map_or(0, |(levels, _)| levels)
     }
 
     /// Look-ups that failed since the last call. Any of them may have hidden a checksum.
@@ -73,8 +113,8 @@ impl<'fs> DirCache<'fs> {
     }
 
     /// Sorted; empty if there is no such folder.
-    pub(super) fn names_in(&self, folder: &Path) -> Rc<[OsString]> {
-        self.listings.get_or(folder, || {
+    pub(super) fn names_in(&self, folder: &Path) -> Arc<[OsString]> {
+        self.remember(&self.memory.listings, folder, || {
             self.optional(folder, self.fs.list(folder)).unwrap_or_default().into()
         })
     }
@@ -108,8 +148,9 @@ impl<'fs> DirCache<'fs> {
     /// The absolute path with its folder resolved and its own name kept.
     pub(super) fn absolute(&self, path: &Path) -> Option<PathBuf> {
         let folder = folder_of(path);
-        let real =
-            self.real_folders.get_or(folder, || self.optional(folder, self.fs.canonical(folder)));
+        let real = self.remember(&self.memory.real_folders, folder, || {
+            self.optional(folder, self.fs.canonical(folder))
+        });
         Some(real?.join(path.file_name()?))
     }
 

@@ -94,7 +94,8 @@ impl<'m> Checker<'m> {
                 Ok(()) if self.mismatches.is_empty() => self.matched = (0..self.place.0).collect(),
                 Ok(()) => {}
                 Err(actual) => {
-                    let hint = "one of the parts is damaged or out of order: download them again";
+                    let hint = "a part is damaged, changed or out of order: check the names, then download \
+                                the parts again. That replaces any change that you made";
                     self.mismatches.push(published.mismatch(&self.model.label, &actual).hint(hint));
                 }
             }

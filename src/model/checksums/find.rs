@@ -1,6 +1,6 @@
 //! Chooses the checksum for each file of a model.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use super::search::{Search, publisher_records};
@@ -22,16 +22,18 @@ impl Checksums {
     pub fn find(dirs: &DirCache<'_>, model: &Model, user: Option<&GivenList>) -> Self {
         let mut search = Search::new(dirs);
         let given = user.filter(|user| user.is_about_files()).map(|user| &user.list);
-        let has_manifest = user.is_some_and(|user| user.manifest().is_some());
-        let is_shared = has_manifest || user.is_some_and(|user| user.is_shared);
+        let has_manifest = user.is_some_and(|user| user.manifest_for(model).is_some());
+        let is_shared = user.is_some_and(|user| user.is_shared || user.manifest().is_some());
         let joined_path = (model.files.first().filter(|_| model.kind == ModelKind::Parts))
             .and_then(|part| dirs.absolute(&part.path.with_file_name(&model.merged_name)));
         // A bare hash in a list of any name can only be meant for a model that is one file.
         let is_one_file = model.expected_files == 1 && joined_path.is_none();
         // A given list outranks the publisher's records, so a record that cannot be read is no
         // problem for a file that the list covers. This cache's problems are never reported.
-        let quiet_dirs = DirCache::new(dirs.fs);
+        let quiet_dirs = dirs.with_own_problems();
 
+        let at_fault: HashSet<_> =
+            model.findings.iter().filter_map(|f| f.file.as_deref()).collect();
         let mut per_file = Vec::new();
         for file in &model.files {
             let hops = dirs.hops(&file.path);
@@ -40,10 +42,15 @@ impl Checksums {
             let from_given = given.and_then(|list| {
                 names.iter().find_map(|name| search.in_list(list, name, is_one_file))
             });
-            per_file.push(match from_given {
+            let mut published = match from_given {
                 Some(own) => Some(own.confirmed_by(&publisher_records(&quiet_dirs, file, &hops))),
                 None => search.near_file(file, &hops),
-            });
+            };
+            if let Some(published) = &mut published {
+                let has_sound_header = !at_fault.contains(&*file.path);
+                search.findings.extend(published.compare_with(file, has_sound_header));
+            }
+            per_file.push(published);
         }
         let joined = joined_path.and_then(|whole| {
             let from_given = given.and_then(|list| search.in_list(list, &whole, true));
@@ -56,7 +63,7 @@ impl Checksums {
 
         let mut findings = search.findings;
         let is_list_in_use = is_shared || per_file.iter().any(Option::is_some);
-        if let Some(list) = given
+        if let Some(GivenList { list, .. }) = user
             && is_list_in_use
             && joined.is_none()
             && !has_manifest
@@ -86,8 +93,8 @@ impl Checksums {
         (model.files.iter().zip(&self.per_file))
             .filter(|(_, own)| own.is_none() && self.joined.is_none())
             .map(|(file, _)| {
-                Finding::about(&file.path, Code::ChecksumMissing, "has no published SHA-256 here")
-                    .hint("save the publisher's checksums and give them with --checksums FILE")
+                Finding::about(&file.path, Code::ChecksumMissing, "has no SHA-256 to compare with")
+                    .hint("save the publisher's checksums in a file, and give that with --checksums FILE")
             })
             .collect()
     }

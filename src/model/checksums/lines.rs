@@ -24,6 +24,8 @@ pub(crate) struct Line {
     pub number: usize,
     /// Trimmed. It stays as bytes, because a file's name need not be UTF-8.
     pub text: Vec<u8>,
+    /// The white space that was trimmed from the end. It may be part of a file's name.
+    pub trailing: Box<[u8]>,
 }
 
 /// Fails with `bad-checksum-list` if the file cannot be a list, and otherwise as reading does.
@@ -33,7 +35,7 @@ pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<Line>, 
             return Finding::io("read checksums from", path, &error);
         }
         Finding::about(path, Code::BadChecksumList, format!("cannot be a checksum list: {error}"))
-            .hint("get the list again, or move this file away; a list is text, in UTF-8 or in UTF-16 with a byte order mark")
+            .hint("get the list again, or move this file away. A list must be text, in UTF-8 or in UTF-16 with a byte order mark")
     })
 }
 
@@ -75,6 +77,7 @@ fn keep(lines: &mut Vec<Line>, number: usize, line: &[u8]) {
     // Lists that were joined with `cat` have a byte order mark on a later line too.
     let text = line.strip_prefix(UTF8_BOM).unwrap_or(line).trim_ascii();
     if !text.is_empty() && !COMMENT_STARTS.iter().any(|start| text.starts_with(start)) {
-        lines.push(Line { number, text: text.into() });
+        let trailing = line[line.trim_ascii_end().len()..].into();
+        lines.push(Line { number, text: text.into(), trailing });
     }
 }

@@ -1,10 +1,12 @@
 //! Checksum lists as people save them: from `sha256sum`, BSD and OpenSSL, PowerShell, `certutil`,
 //! or copied off a model page.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use super::path_index::{ListedPath, PathIndex, components};
 use super::{Line, Sha256, parse_sha256};
 
 /// How llama-gguf-hash's lines start. They look like PowerShell's, but are about tensors.
@@ -13,8 +15,10 @@ const NOT_ABOUT_FILES: [&str; 4] = ["sha256    ", "sha1      ", "xxh64     ", "u
 #[derive(Default)]
 pub(crate) struct ChecksumList {
     entries: Vec<Entry>,
-    /// Indexes into `entries`, by the file's own name in lower case.
-    by_name: HashMap<Vec<u8>, Vec<usize>>,
+    /// The entries that name no file.
+    bare: Vec<Entry>,
+    /// The entries that name a file. One whose name can be read in two ways is here twice.
+    named: PathIndex<Entry>,
     /// Lines that may be about a file without an entry saying so, with their numbers.
     other_lines: Vec<(usize, Vec<u8>)>,
 }
@@ -23,12 +27,13 @@ pub(crate) struct ChecksumList {
 pub(super) struct OpenList {
     pub path: PathBuf,
     pub content: ChecksumList,
+    /// `None` for a pipe.
+    pub modified: Option<SystemTime>,
 }
 
+#[derive(Clone, Copy)]
 struct Entry {
     sha256: Sha256,
-    /// Folders, then the name. Empty for a bare hash.
-    path: Vec<Vec<u8>>,
     line: usize,
 }
 
@@ -41,108 +46,107 @@ pub(crate) enum Flaw {
 
 impl ChecksumList {
     pub fn parse(lines: &[Line]) -> Self {
-        let mut list = Self::default();
+        let (mut list, mut named) = (Self::default(), Vec::new());
         let mut announced: Option<Vec<u8>> = None;
-        for (line, text) in lines.iter().map(|line| (line.number, &line.text)) {
-            if NOT_ABOUT_FILES.iter().any(|start| text.starts_with(start.as_bytes())) {
+        for line in lines {
+            let (text, number) = (&line.text[..], line.number);
+            let unmarked = text.strip_prefix(b"\\").unwrap_or(text);
+            if NOT_ABOUT_FILES.iter().any(|start| unmarked.starts_with(start.as_bytes())) {
                 continue;
             }
-            match (parse_line(text), announced.take()) {
-                (Some((sha256, name)), Some(announced)) if name.is_empty() => {
-                    list.add(sha256, &announced, line);
-                }
-                (Some((sha256, name)), _) => {
-                    // `NAME (new upload)` could be a name, or a name and a remark.
-                    list.other_lines.extend(name.contains(&b' ').then(|| (line, name.clone())));
-                    list.add(sha256, &name, line);
-                }
-                (None, _) => {
-                    // certutil puts the name on the line before.
-                    let name = text.strip_prefix(b"SHA256 hash of ");
-                    announced = name.and_then(|name| name.strip_suffix(b":")).map(<[u8]>::to_vec);
-                    list.other_lines.push((line, text.to_vec()));
-                }
+            let Some((sha256, mut name)) = parse_line(text) else {
+                // certutil puts the name on the line before.
+                let name = text.strip_prefix(b"SHA256 hash of ");
+                announced = name.and_then(|name| name.strip_suffix(b":")).map(<[u8]>::to_vec);
+                list.other_lines.push((number, text.to_vec()));
+                continue;
+            };
+            match announced.take() {
+                Some(announced) if name.is_empty() => name = announced,
+                // `NAME (new upload)` could be a name, or a name and a remark.
+                _ if name.contains(&b' ') => list.other_lines.push((number, name.clone())),
+                _ => {}
             }
+            let entry = Entry { sha256, line: number };
+            list.entries.push(entry);
+            if components(&name).is_empty() {
+                list.bare.push(entry);
+            }
+            let literal = literal_name(line).filter(|literal| *literal != name);
+            named.push(ListedPath::new(&name, literal.is_some(), entry));
+            named.extend(literal.map(|literal| ListedPath::new(&literal, false, entry)));
         }
-        list
-    }
-
-    fn add(&mut self, sha256: Sha256, name: &[u8], line: usize) {
-        let path = components(name);
-        if let Some(own_name) = path.last() {
-            self.by_name.entry(own_name.to_ascii_lowercase()).or_default().push(self.entries.len());
-        }
-        self.entries.push(Entry { sha256, path, line });
+        Self { named: PathIndex::new(named), ..list }
     }
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
-    pub fn is_one_line(&self) -> bool {
+    pub(super) fn is_one_line(&self) -> bool {
         self.entries.len() == 1 && self.other_lines.is_empty()
     }
 
-    pub fn lower_case_names(&self) -> impl Iterator<Item = &Vec<u8>> {
-        self.by_name.keys()
+    /// The paths in the list, as they are written there.
+    pub(super) fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.named.paths().iter().map(|path| &path.text[..])
+    }
+
+    pub(super) fn unclear_lines(&self) -> impl Iterator<Item = &[u8]> {
+        self.other_lines.iter().map(|(_, text)| &text[..])
+    }
+
+    /// Keeps each line for the files of a tree that fit it best. Returns the paths on the lines that
+    /// fit none of the files.
+    pub(super) fn reserve_for(&mut self, files: &[PathBuf]) -> Vec<Vec<u8>> {
+        self.named.reserve_for(files.iter().map(PathBuf::as_path));
+        let reserved = self.named.paths().iter().filter(|path| path.is_reserved());
+        let mut seen: HashSet<_> = reserved.map(|path| path.value.line).collect();
+        self.other_lines.retain(|(line, _)| !seen.contains(line));
+        let unused = self.named.paths().iter().filter(|path| seen.insert(path.value.line));
+        unused.map(|path| path.text.clone()).collect()
     }
 
     /// The checksum for a file. Folders in the list count only to tell equal names apart, since
     /// downloads get moved.
     pub fn look_up(&self, file: &Path) -> Result<Option<Sha256>, Flaw> {
-        let matches = self.matches(file);
-        let Some(best) = matches.iter().map(|(closeness, _)| *closeness).max() else {
+        if self.named.most_shared(file) == 0 {
             let name = file.file_name().unwrap_or_default().as_encoded_bytes();
             let mention = self.other_lines.iter().find(|(_, text)| mentions(text, name));
             return mention.map_or(Ok(None), |(line, _)| Err(Flaw::Unreadable(*line)));
-        };
-        agreed(matches.iter().filter(|(closeness, _)| *closeness == best).map(|(_, entry)| *entry))
+        }
+        agreed(self.named.closest(file).into_iter().map(|path| &path.value))
     }
 
-    /// Whether the list names the file together with the folder that it is in.
-    pub fn names_with_folder(&self, file: &Path) -> bool {
-        self.matches(file).iter().any(|(closeness, _)| closeness.shared > 1)
+    /// Whether the list names the file together with this many of the folders that it is in.
+    pub fn names_with_folders(&self, file: &Path, folders: usize) -> bool {
+        self.named.most_shared(file) > folders
     }
 
     /// The list's bare hash. With `any_name`, also that of a list of one line.
     pub fn unnamed(&self, any_name: bool) -> Result<Option<Sha256>, Flaw> {
-        let sole = any_name && self.entries.len() == 1;
-        agreed(self.entries.iter().filter(|entry| sole || entry.path.is_empty()))
+        let is_sole = any_name && self.entries.len() == 1;
+        agreed(if is_sole { self.entries.iter() } else { self.bare.iter() })
     }
-
-    fn matches(&self, file: &Path) -> Vec<(Closeness, &Entry)> {
-        let path = components(file.as_os_str().as_encoded_bytes());
-        let named = path.last().and_then(|name| self.by_name.get(&name.to_ascii_lowercase()));
-        let closeness = |entry: &Entry| {
-            let pairs = entry.path.iter().rev().zip(path.iter().rev());
-            let shared = pairs.take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count();
-            let same_case = entry.path.last() == path.last();
-            Closeness { same_case, shared, whole: shared == entry.path.len() }
-        };
-        let entries = named.into_iter().flatten().map(|&index| &self.entries[index]);
-        entries.map(|entry| (closeness(entry), entry)).collect()
-    }
-}
-
-/// How well an entry's path fits a file's. Greater is better.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Closeness {
-    same_case: bool,
-    /// How many components, from the end, are the same.
-    shared: usize,
-    whole: bool,
 }
 
 fn agreed<'a>(mut entries: impl Iterator<Item = &'a Entry>) -> Result<Option<Sha256>, Flaw> {
     let Some(first) = entries.next() else { return Ok(None) };
     match entries.find(|other| other.sha256 != first.sha256) {
-        Some(other) => Err(Flaw::Conflict(first.line, other.line)),
+        Some(other) => Err(Flaw::Conflict(first.line.min(other.line), first.line.max(other.line))),
         None => Ok(Some(first.sha256)),
     }
 }
 
+/// The bytes that may stand next to a name in a line of text.
+const WORD_EDGES: &[u8] = b" \t/\\*\"'():,;|`";
+
+pub(super) fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| WORD_EDGES.contains(byte)).filter(|word| !word.is_empty())
+}
+
 fn mentions(text: &[u8], name: &[u8]) -> bool {
-    let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| b" \t/\\*\"'():,;|`".contains(byte));
+    let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| WORD_EDGES.contains(byte));
     (0..text.len()).any(|at| {
         text[at..].starts_with(name)
             && is_edge(text[..at].last())
@@ -150,12 +154,17 @@ fn mentions(text: &[u8], name: &[u8]) -> bool {
     })
 }
 
-pub(super) fn components(path: &[u8]) -> Vec<Vec<u8>> {
-    let parts = path.split(|byte| b"/\\".contains(byte));
-    parts.filter(|part| !matches!(*part, b"" | b"." | b"-")).map(<[u8]>::to_vec).collect()
+/// The name as `sha256sum -c` reads it: all that follows the hash and its two-byte separator.
+fn literal_name(line: &Line) -> Option<Vec<u8>> {
+    let text = [&line.text[..], &line.trailing].concat();
+    let escaped = text.strip_prefix(b"\\");
+    let (hash, rest) = escaped.unwrap_or(&text).split_at_checked(64)?;
+    parse_sha256(hash)?;
+    let name = rest.strip_prefix(b"  ").or_else(|| rest.strip_prefix(b" *"))?;
+    Some(if escaped.is_some() { unescape(name) } else { name.to_vec() })
 }
 
-/// The hash and the name, which is empty for a bare hash.
+/// The hash and the name without what people put around it. The name is empty for a bare hash.
 fn parse_line(line: &[u8]) -> Option<(Sha256, Vec<u8>)> {
     // sha256sum marks with a backslash the lines whose names it had to escape.
     if let Some(escaped) = line.strip_prefix(b"\\") {

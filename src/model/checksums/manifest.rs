@@ -6,12 +6,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::Line;
-use super::list::components;
+use super::manifest_line::{BY_PREFERENCE, line_start, parse_manifest_line};
+use super::path_index::{ListedPath, PathIndex, lower_case_name};
 use crate::hashing::Algorithm;
-use crate::model::{MemberName, Model};
-
-/// llama-gguf-hash gets SHA-1 wrong for tensors of 4 GiB, so that comes last.
-const BY_PREFERENCE: [Algorithm; 3] = [Algorithm::Sha256, Algorithm::Xxh64, Algorithm::Sha1];
+use crate::model::{Candidate, MemberName, Model};
 
 pub(crate) struct Manifest {
     pub path: PathBuf,
@@ -19,6 +17,10 @@ pub(crate) struct Manifest {
     pub algorithm: Algorithm,
     /// Each label, and its digest if that can be read.
     lines: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// The indexes of the lines of each path that is named like a model of this run.
+    lines_by_path: HashMap<Vec<u8>, Vec<usize>>,
+    /// Those same paths.
+    paths: PathIndex<()>,
 }
 
 /// What a manifest says of one model. Where it lists several models, any of their digests will do.
@@ -34,32 +36,75 @@ impl Manifest {
     /// `None` if the text is no manifest.
     pub fn parse(path: &Path, text: &[Line]) -> Option<Self> {
         BY_PREFERENCE.into_iter().find_map(|algorithm| {
-            // The exact spacing tells these lines from PowerShell's, which are about whole files.
-            let start = format!("{:<8}  ", algorithm.name());
-            let parse_line = |line: &Line| {
-                let rest = line.text.strip_prefix(start.as_bytes())?;
-                let (digest, label) = rest.split_at(rest.iter().position(|&byte| byte == b' ')?);
-                Some((label.trim_ascii_start().to_vec(), hex::decode(digest).ok()))
-            };
-            let lines: Vec<_> = text.iter().filter_map(parse_line).collect();
-            (!lines.is_empty()).then(|| Self { path: path.to_owned(), algorithm, lines })
+            let start = line_start(algorithm);
+            let lines: Vec<_> =
+                text.iter().filter_map(|line| parse_manifest_line(&line.text, &start)).collect();
+            let (lines_by_path, paths) = Default::default();
+            let path = path.to_owned();
+            (!lines.is_empty()).then_some(Self { path, algorithm, lines, lines_by_path, paths })
         })
+    }
+
+    /// Sorts the lines by model, once, so that no model has to read the lines of all the others.
+    pub(super) fn share_among(&mut self, models: &[Candidate], is_tree: bool) {
+        let labels = models.iter().map(|model| &model.label);
+        let typed: HashSet<_> = labels.clone().map(|label| bytes_of(label)).collect();
+        let files = models.iter().flat_map(|model| &model.paths);
+        let places: Vec<_> = labels.chain(files).map(|path| absolute(path)).collect();
+        let names: HashSet<_> =
+            places.iter().filter_map(|place| lower_case_name(bytes_of(place))).collect();
+        for (index, (label, _)) in self.lines.iter().enumerate() {
+            let is_ours = |path: &&[u8]| {
+                typed.contains(path) || lower_case_name(path).is_some_and(|n| names.contains(&n))
+            };
+            // The longest is taken, because a folder's name may be the start of a file's name.
+            let paths = cuts(label).map(|(path, _)| path).chain([&label[..]]);
+            if let Some(path) = paths.filter(is_ours).last() {
+                self.lines_by_path.entry(path.into()).or_default().push(index);
+            }
+        }
+        let paths = self.lines_by_path.keys().map(|path| ListedPath::new(path, false, ()));
+        self.paths = PathIndex::new(paths.collect());
+        if is_tree {
+            self.paths.reserve_for(places.iter().map(PathBuf::as_path));
+        }
+    }
+
+    /// Whether some line has the name of a model of this run.
+    pub(super) fn names_any_model(&self) -> bool {
+        !self.lines_by_path.is_empty()
+    }
+
+    /// The indexes of the lines whose paths fit the model's folder or files best.
+    pub(super) fn lines_naming(&self, model: &Model) -> Vec<usize> {
+        let mut paths = HashSet::new();
+        for file in &model.files {
+            paths.extend(self.paths.closest(&absolute(&file.path)).iter().map(|p| &p.text[..]));
+        }
+        // Our own manifests name a set by its folder. A path as it was typed needs no guessing.
+        if self.lines_by_path.contains_key(bytes_of(&model.label)) {
+            paths.insert(bytes_of(&model.label));
+        } else if paths.is_empty() {
+            paths.extend(self.paths.closest(&absolute(&model.label)).iter().map(|p| &p.text[..]));
+        }
+        let mut lines: Vec<_> =
+            paths.into_iter().flat_map(|path| &self.lines_by_path[path]).copied().collect();
+        lines.sort_unstable();
+        lines
     }
 
     /// Matches by tensor name, since the manifest was made under whatever path its author typed.
     pub fn claims<'a>(&'a self, model: &Model) -> Claims<'a> {
         let names: HashSet<_> = model.tensors().map(|tensor| tensor.name()).collect();
-        // Paths and tensor names may both hold a colon, so every one is tried.
-        let cuts = |label: &'a [u8]| {
-            (0..label.len())
-                .filter(move |&at| label[at] == b':')
-                .map(move |at| (&label[..at], &label[at + 1..]))
-        };
-        let paths: HashSet<_> = (self.lines.iter())
+        let mut lines: Vec<_> = self.lines_naming(model).iter().map(|&i| &self.lines[i]).collect();
+        if lines.is_empty() {
+            lines.extend(&self.lines);
+        }
+        let paths: HashSet<_> = (lines.iter())
             .filter_map(|(label, _)| Some(cuts(label).find(|(_, name)| names.contains(name))?.0))
             .collect();
         let mut by_path = BTreeMap::<&[u8], Claims<'a>>::new();
-        for (label, digest) in &self.lines {
+        for (label, digest) in lines {
             // A damaged digest matches nothing, so it fails rather than going unnoticed.
             let digest = digest.as_deref().unwrap_or_default();
             match cuts(label).find(|(path, _)| paths.contains(path)) {
@@ -71,7 +116,6 @@ impl Manifest {
             }
         }
 
-        keep_closest_paths(&mut by_path, model);
         if by_path.values().any(|claims| !claims.tensors.is_empty()) {
             by_path.retain(|_, claims| !claims.tensors.is_empty());
         }
@@ -93,27 +137,15 @@ impl Manifest {
     }
 }
 
-/// If some paths end as the model's files do, only those that share the most with them count.
-fn keep_closest_paths(by_path: &mut BTreeMap<&[u8], Claims<'_>>, model: &Model) {
-    let mut by_name = HashMap::<_, Vec<_>>::new();
-    for &path in by_path.keys() {
-        let parts = components(path);
-        by_name.entry(parts.last().cloned()).or_default().push((path, parts));
-    }
-    let mut closest = HashSet::new();
-    for file in &model.files {
-        let absolute = std::path::absolute(&file.path).unwrap_or_default();
-        let own = components(absolute.as_os_str().as_encoded_bytes());
-        let shared = |parts: &[Vec<u8>]| {
-            parts.iter().rev().zip(own.iter().rev()).take_while(|(a, b)| a == b).count()
-        };
-        let namesakes = by_name.get(&own.last().cloned()).map_or(&[][..], Vec::as_slice);
-        let most = namesakes.iter().map(|(_, parts)| shared(parts)).max();
-        closest.extend(
-            namesakes.iter().filter(|(_, parts)| Some(shared(parts)) == most).map(|entry| entry.0),
-        );
-    }
-    if !closest.is_empty() {
-        by_path.retain(|path, _| closest.contains(path));
-    }
+/// Each way to read a label as a path and a tensor's name. Both may hold a colon.
+fn cuts(label: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    memchr::memchr_iter(b':', label).map(|at| (&label[..at], &label[at + 1..]))
+}
+
+fn bytes_of(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }

@@ -2,10 +2,13 @@
 
 mod checker;
 mod find;
+mod folder_lists;
 mod given;
 mod lines;
 mod list;
 mod manifest;
+mod manifest_line;
+mod path_index;
 mod published;
 mod search;
 #[cfg(test)]
@@ -13,11 +16,13 @@ mod tests;
 
 pub(crate) use checker::Checker;
 pub(crate) use find::Checksums;
+pub(super) use folder_lists::{FolderLists, is_list_name};
 pub(crate) use given::GivenList;
 #[cfg(any(test, fuzzing))]
 pub(crate) use lines::split_into_lines;
 pub(crate) use lines::{Line, read_lines};
 pub(crate) use list::{ChecksumList, format_line};
 pub(crate) use manifest::{Claims, Manifest};
+pub(crate) use manifest_line::format_manifest_line;
 pub(super) use published::parse_sha256;
-pub(crate) use published::{Published, Sha256};
+pub(crate) use published::{DAMAGED_OR_CHANGED, Published, Sha256};

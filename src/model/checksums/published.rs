@@ -1,11 +1,27 @@
 //! A published SHA-256, and what to say of a file that does not match it.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use crate::display::Escaped;
+use crate::display::{Count, Escaped};
+use crate::model::InputFile;
+use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
 pub(crate) type Sha256 = [u8; 32];
+
+/// A checksum cannot tell damage from a change that the user made, so this advice covers both.
+pub(crate) const DAMAGED_OR_CHANGED: &str = "if you did not change the file, delete it and download \
+    it again. If you did, a download replaces your change: give the new checksum with --checksums";
+
+const PROBABLY_CHANGED: &str = "if you changed the file on purpose, keep it, and give its new \
+    checksum with --checksums. If not, delete it and download it again; that replaces any change";
+
+const ON_A_SERVER: &str = "run the command again. If the result is the same, the checksum or the \
+    file on the server is wrong: tell the publisher";
+
+/// A list is written just after its files, and some file systems round times to two seconds.
+const TIME_SLACK: Duration = Duration::from_secs(2);
 
 pub(in crate::model) fn parse_sha256(text: &[u8]) -> Option<Sha256> {
     hex::FromHex::from_hex(text).ok()
@@ -22,6 +38,10 @@ pub(crate) struct Published {
     pub may_be_git_id: bool,
     /// The file was written after the record: by a plain copy, or by someone who changed it.
     pub predates_file: bool,
+    /// When the list that has the checksum was last written, if that is known.
+    pub recorded: Option<SystemTime>,
+    /// The file has another length than `len`, and yet its header agrees with that length.
+    pub file_was_rewritten: bool,
     /// An unfinished job began with this checksum, and nothing else gives it now.
     pub is_from_journal: bool,
     /// The Hub or Ollama recorded this checksum, so it cannot have been made from a bad download.
@@ -37,6 +57,8 @@ impl Published {
             len: None,
             may_be_git_id: false,
             predates_file: false,
+            recorded: None,
+            file_was_rewritten: false,
             is_from_journal: false,
             is_from_publisher: false,
         }
@@ -49,23 +71,49 @@ impl Published {
         self
     }
 
+    /// Notes the signs that the file was changed on purpose. Fails if it has the wrong length.
+    pub(super) fn compare_with(
+        &mut self,
+        file: &InputFile,
+        has_sound_header: bool,
+    ) -> Option<Finding> {
+        let later = self.recorded.and_then(|time| file.stat.modified.duration_since(time).ok());
+        self.predates_file |= later > Some(TIME_SLACK);
+        let len = self.len.filter(|&len| len != file.stat.len)?;
+        self.file_was_rewritten = has_sound_header;
+        let (has, origin) = (Count(file.stat.len).of("byte"), Escaped::path(&self.origin));
+        let predicate = format!("has {has}, but {origin} records {}", Count(len));
+        Some(self.advise(&file.path, Finding::about(&file.path, Code::ChecksumMismatch, predicate)))
+    }
+
     /// The finding for a file that hashed to `actual`.
     pub fn mismatch(&self, file: &Path, actual: &Sha256) -> Finding {
         let problem = Finding::about(file, Code::ChecksumMismatch, "does not match its SHA-256")
             .detail(format!("expected {}", self.describe()))
             .detail(format!("found    {}", hex::encode(actual)));
+        self.advise(file, problem)
+    }
+
+    fn advise(&self, file: &Path, problem: Finding) -> Finding {
         if self.is_from_journal {
-            return problem
-                .detail("an interrupted job with this output began with that checksum")
-                .hint("delete it and download it again, unless that job was of another model");
+            return problem.detail("an interrupted job with this output began with that checksum").hint(
+                "check that the job was for this model. If it was, delete the file and download \
+                 it again; that replaces any change that you made to it",
+            );
         }
-        if !self.predates_file {
-            return problem.hint("delete it and download it again");
+        if !Capabilities::of(file).can_change {
+            return problem.hint(ON_A_SERVER);
         }
-        problem.detail("the file is newer than that record").hint(
-            "delete it and download it again; if you changed it on purpose, \
-             give its new checksum with --checksums",
-        )
+        if self.file_was_rewritten {
+            let sign = "its size is different but matches its header, so it was probably edited, \
+                        or is another version";
+            return problem.detail(sign).hint(PROBABLY_CHANGED);
+        }
+        if self.predates_file {
+            let sign = "the file is newer than that record, so it may have been edited";
+            return problem.detail(sign).hint(PROBABLY_CHANGED);
+        }
+        problem.hint(DAMAGED_OR_CHANGED)
     }
 
     pub fn describe(&self) -> String {

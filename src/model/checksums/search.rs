@@ -1,54 +1,22 @@
 //! Looks for a file's checksum in the publisher's records, and in the lists near the file.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
+use super::folder_lists::{FolderLists, is_folder_list, is_list_name, is_named_for};
 use super::list::{Flaw, OpenList};
-use super::{ChecksumList, Manifest, Published, parse_sha256, read_lines};
-use crate::display::{Count, Escaped};
-use crate::model::dir_cache::Memo;
+use super::{Published, parse_sha256};
+use crate::display::Escaped;
 use crate::model::hub_files::{RepoFile, blob_name};
 use crate::model::{DirCache, InputFile, MemberName, Model};
-use crate::storage::folder_of;
+use crate::storage::{folder_of, name_from_bytes};
 use crate::{Code, Finding};
 
 const LIST_FORM: &str = "each line should be 64 hex digits, two spaces and a file name";
 
-/// Whether the list is `NAME.sha256` for this file, with or without NAME's `.gguf`.
-fn is_named_for(list: &Path, file: &Path) -> bool {
-    let name = list.file_name().and_then(subject_of_list);
-    let file = file.file_name().map(OsStr::as_encoded_bytes);
-    name.is_some() && (name == file || name == file.and_then(|f| f.strip_suffix(b".gguf")))
-}
-
-const LIST_SUFFIXES: [&str; 4] = [".sha256", ".sha256sum", ".sha256sums", ".sha256.txt"];
-
-/// `X.gguf` for `X.gguf.sha256`.
-fn subject_of_list(name: &OsStr) -> Option<&[u8]> {
-    let name = name.as_encoded_bytes();
-    let lower = name.to_ascii_lowercase();
-    let suffix = LIST_SUFFIXES.iter().find(|suffix| lower.ends_with(suffix.as_bytes()))?;
-    Some(&name[..name.len() - suffix.len()])
-}
-
-fn is_folder_list(name: &OsStr) -> bool {
-    let name = name.to_string_lossy().to_ascii_lowercase();
-    matches!(name.trim_end_matches(".txt"), "sha256sums" | "sha256sum" | "sha256")
-}
-
-/// The lists in one folder, indexed so that thousands of shards with a list each stay cheap.
-#[derive(Default)]
-struct FolderLists {
-    by_name: HashMap<Vec<u8>, Vec<Rc<OpenList>>>,
-    for_any_file: Vec<Rc<OpenList>>,
-    unreadable: Vec<(PathBuf, Finding)>,
-}
-
 pub(super) struct Search<'a> {
     dirs: &'a DirCache<'a>,
-    lists: Memo<Rc<FolderLists>>,
     /// Lists that should cover the model, and whether each had something to say of it.
     used: HashMap<PathBuf, bool>,
     pub findings: Vec<Finding>,
@@ -56,7 +24,7 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(dirs: &'a DirCache<'a>) -> Self {
-        Self { dirs, lists: Memo::default(), used: HashMap::new(), findings: Vec::new() }
+        Self { dirs, used: HashMap::new(), findings: Vec::new() }
     }
 
     /// The file's checksum from any source but a list that the user gave.
@@ -65,14 +33,7 @@ impl<'a> Search<'a> {
         for hop in hops {
             found.extend(self.beside(hop));
         }
-        let best = self.agreed(&file.path, found)?;
-        if let Some(len) = best.len.filter(|&len| len != file.stat.len) {
-            let (has, origin) = (Count(file.stat.len).of("byte"), Escaped::path(&best.origin));
-            let predicate = format!("has {has}, but {origin} records {}", Count(len));
-            let problem = Finding::about(&file.path, Code::ChecksumMismatch, predicate);
-            self.findings.push(problem.hint("delete it and download it again"));
-        }
-        Some(best)
+        self.agreed(&file.path, found)
     }
 
     /// No source outranks another: a list made from a bad download must not hide the Hub's record.
@@ -85,33 +46,36 @@ impl<'a> Search<'a> {
             let problem = Finding::about(file, Code::ChecksumMismatch, predicate)
                 .detail(best.describe())
                 .detail(other.describe());
-            self.findings.push(problem.hint("give the right one with --checksums FILE"));
+            self.findings.push(problem.hint("give the list that is right with --checksums FILE"));
         }
         Some(best.clone().confirmed_by(&found))
     }
 
-    /// From the lists in the file's folder, and a `SHA256SUMS` above that names it with its folder.
+    /// From the lists in the file's folder, and from lists above that name it with its folders.
     pub fn beside(&mut self, file: &Path) -> Vec<Published> {
         let folder = folder_of(file);
         let here = self.lists_in(folder);
-        let name = file.file_name().unwrap_or_default().as_encoded_bytes().to_ascii_lowercase();
         let mut found = Vec::new();
-        for list in here.by_name.get(&name).into_iter().flatten().chain(&here.for_any_file) {
-            if list.path.file_name().is_some_and(is_folder_list) {
+        for list in here.about(file) {
+            if is_folder_list(&list.path) {
                 self.used.entry(list.path.clone()).or_default();
             }
             found.extend(self.in_list(list, file, false));
         }
-        let above = folder.parent().map(|parent| self.lists_in(parent)).unwrap_or_default();
-        for list in above.for_any_file.iter().filter(|list| list.content.names_with_folder(file)) {
-            found.extend(self.in_list(list, file, false));
-        }
         for (list, problem) in &here.unreadable {
-            let is_for_file =
-                list.file_name().is_some_and(is_folder_list) || is_named_for(list, file);
-            self.report_unreadable(problem, is_for_file);
+            self.report_unreadable(problem, is_folder_list(list) || is_named_for(list, file));
         }
-        above.unreadable.iter().for_each(|(_, problem)| self.report_unreadable(problem, false));
+        let highest = self.dirs.depth_in_tree(folder).max(1);
+        for (levels, ancestor) in (1..=highest).zip(folder.ancestors().skip(1)) {
+            let above = self.lists_in(ancestor);
+            for list in above.about(file) {
+                let is_for_a_neighbour = list.content.is_one_line() && !is_folder_list(&list.path);
+                if !is_for_a_neighbour && list.content.names_with_folders(file, levels) {
+                    found.extend(self.in_list(list, file, false));
+                }
+            }
+            above.unreadable.iter().for_each(|(_, problem)| self.report_unreadable(problem, false));
+        }
         found
     }
 
@@ -129,44 +93,14 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn lists_in(&self, folder: &Path) -> Rc<FolderLists> {
-        self.lists.get_or(folder, || {
-            let mut lists = FolderLists::default();
-            for name in self.dirs.names_in(folder).iter() {
-                let subject = subject_of_list(name).map(<[u8]>::to_ascii_lowercase);
-                if subject.is_none() && !is_folder_list(name) {
-                    continue;
-                }
-                let path = folder.join(name);
-                if self.dirs.regular_file(&path).is_none() {
-                    continue;
-                }
-                let lines = match read_lines(self.dirs.fs, &path) {
-                    Ok(lines) => lines,
-                    Err(problem) => {
-                        lists.unreadable.push((path, problem));
-                        continue;
-                    }
-                };
-                let content = ChecksumList::parse(&lines);
-                // A manifest is about tensors, and has nothing to say of files.
-                if content.is_empty() && Manifest::parse(&path, &lines).is_some() {
-                    continue;
-                }
-                let list = Rc::new(OpenList { path, content });
-                let Some(subject) = subject.filter(|_| list.content.is_one_line()) else {
-                    lists.for_any_file.push(list);
-                    continue;
-                };
-                let mut names = vec![[&subject[..], b".gguf"].concat(), subject];
-                names.extend(list.content.lower_case_names().cloned());
-                names.sort();
-                names.dedup();
-                names
-                    .into_iter()
-                    .for_each(|n| lists.by_name.entry(n).or_default().push(list.clone()));
-            }
-            Rc::new(lists)
+    fn lists_in(&self, folder: &Path) -> Arc<FolderLists> {
+        let dirs = self.dirs;
+        dirs.remember(&dirs.memory.lists, folder, || {
+            let names = dirs.names_in(folder);
+            let paths =
+                names.iter().filter(|name| is_list_name(name)).map(|name| folder.join(name));
+            let files = paths.filter_map(|path| dirs.regular_file(&path).map(|stat| (path, stat)));
+            Arc::new(FolderLists::read(dirs.fs, files))
         })
     }
 
@@ -180,10 +114,9 @@ impl<'a> Search<'a> {
         let mut answer = list.content.look_up(file);
         if answer == Ok(None) && (own || is_only_file) {
             // The list that `split` writes beside X.gguf is named for it, but is about the shards.
-            let is_member = |name: &Vec<u8>| {
-                MemberName::of(String::from_utf8_lossy(name).as_ref().as_ref()).is_some()
-            };
-            let is_about_shards = list.content.lower_case_names().any(is_member)
+            let is_member = |name: &[u8]| MemberName::of(name_from_bytes(name).as_ref()).is_some();
+            let is_about_shards = own
+                && list.content.names().any(is_member)
                 && list.path.file_stem() != file.file_name()
                 && MemberName::of(file).is_none();
             answer = list.content.unnamed(own && !is_about_shards);
@@ -192,15 +125,16 @@ impl<'a> Search<'a> {
         let problem = match answer {
             Ok(Some(sha256)) => {
                 self.used.insert(list.path.clone(), true);
-                return Some(Published::new(sha256, &list.path));
+                let recorded = list.modified;
+                return Some(Published { recorded, ..Published::new(sha256, &list.path) });
             }
             // The list named for a whole model may well be about its shards instead.
             Ok(None) if own && (list.content.is_empty() || MemberName::of(file).is_some()) => {
-                format!("holds no SHA-256 for {name}")
+                format!("has no SHA-256 for {name}")
             }
             Ok(None) => return None,
             Err(Flaw::Unreadable(line)) => {
-                format!("names {name} on line {line}, but not with a SHA-256 that can be read")
+                format!("names {name} on line {line}, but that line has no valid SHA-256 for it")
             }
             Err(Flaw::Conflict(first, second)) => {
                 format!("gives {name} different checksums on lines {first} and {second}")
