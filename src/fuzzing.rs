@@ -54,7 +54,10 @@ pub fn checksum_list(bytes: &[u8]) {
     let Ok(lines) = split_into_lines(bytes) else { return };
     let (list, file) = (ChecksumList::parse(&lines), Path::new("/a/tiny-00001-of-00003.gguf"));
     let _ = std::hint::black_box((list.look_up(file), list.unnamed(true), list.unnamed(false)));
-    std::hint::black_box((list.names_with_folder(file), Manifest::parse(file, &lines).is_some()));
+    std::hint::black_box((
+        list.names_with_folders(file, 1),
+        Manifest::parse(file, &lines).is_some(),
+    ));
 }
 
 /// What is shown of an address means the same address, and holds no secret.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -108,8 +108,8 @@ impl RepoFile {
     }
 
     fn in_listing(&self, dirs: &DirCache<'_>, path: &Path) -> Option<Published> {
-        let listing = dirs.trees.get_or(path, || {
-            Rc::new(
+        let listing = dirs.remember(&dirs.memory.trees, path, || {
+            Arc::new(
                 dirs.read_record(path, LARGEST_TREE, |source| read_tree(path, source))
                     .unwrap_or_default(),
             )
@@ -148,8 +148,8 @@ pub(crate) fn cached_repo(path: &Path) -> Option<String> {
 }
 
 /// The folders at or above `folder` that were the `--local-dir` of a download.
-fn download_roots(dirs: &DirCache<'_>, folder: &Path) -> Rc<[PathBuf]> {
-    dirs.download_roots.get_or(folder, || {
+fn download_roots(dirs: &DirCache<'_>, folder: &Path) -> Arc<[PathBuf]> {
+    dirs.remember(&dirs.memory.download_roots, folder, || {
         let is_root = |root: &&Path| {
             [".cache/huggingface/download", ".cache/huggingface/trees"].iter().any(|inside| {
                 let path = root.join(inside);
