@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use gguf_toolkit::Finding;
 use gguf_toolkit::display::Size;
 use gguf_toolkit::progress::{Event, Observer, Phase};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
@@ -18,6 +19,8 @@ pub struct Progress<'a> {
     /// What this verb calls its work: `merging`.
     activity: &'static str,
     meter: Mutex<Option<Meter>>,
+    /// Warnings about tensors wait for the next event of another kind, so that they can be folded.
+    held_warnings: Mutex<Vec<Finding>>,
 }
 
 struct Meter {
@@ -28,7 +31,15 @@ struct Meter {
 
 impl<'a> Progress<'a> {
     pub fn new(console: &'a Console, activity: &'static str) -> Self {
-        Self { console, activity, meter: Mutex::new(None) }
+        Self { console, activity, meter: Mutex::new(None), held_warnings: Mutex::default() }
+    }
+
+    fn print_held_warnings(&self) {
+        if let Ok(mut held) = self.held_warnings.lock()
+            && !held.is_empty()
+        {
+            self.console.findings(&std::mem::take(&mut *held));
+        }
     }
 
     fn start(&self, phase: Phase, bytes: u64) -> Meter {
@@ -56,8 +67,21 @@ impl<'a> Progress<'a> {
     }
 }
 
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.print_held_warnings();
+    }
+}
+
 impl Observer for Progress<'_> {
     fn on_event(&self, event: Event<'_>) {
+        if let Event::Warning(warning) = event
+            && warning.tensor.is_some()
+            && let Ok(mut held) = self.held_warnings.lock()
+        {
+            return held.push(warning.clone());
+        }
+        self.print_held_warnings();
         let Ok(mut meter) = self.meter.lock() else { return };
         match (event, &mut *meter) {
             (Event::Warning(warning), _) => self.console.findings(std::slice::from_ref(warning)),
