@@ -9,6 +9,7 @@ use clap::ColorChoice;
 use gguf_toolkit::{Code, Error, Finding};
 use serde::Serialize;
 
+use super::folded::Folded;
 use super::{Ending, json};
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -18,6 +19,9 @@ pub const LABEL: Style = Style::new().bold();
 
 /// Long output is collected up to this many bytes, and then written.
 pub const BUFFER_BYTES: usize = 64 << 10;
+
+/// The most findings that are printed at once, after folding.
+const MOST_FINDINGS: usize = 50;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 #[command(next_help_heading = "Reporting")]
@@ -96,18 +100,20 @@ impl Console {
         let _ = AutoStream::new(io::stderr().lock(), self.colour).write_all(text.as_bytes());
     }
 
-    /// A run of findings with the same hint gives it once, at the end.
+    /// Prints findings on stderr, folded so that they can be read.
     pub fn findings(&self, findings: &[Finding]) {
         let mut text = String::new();
-        for (index, finding) in findings.iter().enumerate() {
-            let style = if finding.is_error() { BAD } else { CAUTION };
-            text += &format!("{style}{}:{style:#} {finding}\n", finding.severity.name());
-            text.extend(finding.details.iter().map(|detail| format!("  {detail}\n")));
-            let repeated = findings.get(index + 1).is_some_and(|next| next.hint == finding.hint);
-            if let Some(hint) = finding.hint.as_ref().filter(|_| !repeated) {
+        let folded = Folded::new(findings, MOST_FINDINGS);
+        for entry in &folded.entries {
+            let Finding { severity, .. } = entry.first;
+            let style = if entry.first.is_error() { BAD } else { CAUTION };
+            text += &format!("{style}{}:{style:#} {}\n", severity.name(), entry.message);
+            text.extend(entry.details.iter().map(|detail| format!("  {}\n", detail.text)));
+            if let Some(hint) = entry.hint {
                 text += &format!("  {LABEL}hint:{LABEL:#} {hint}\n");
             }
         }
+        text.extend(folded.left_out.map(|line| line + "\n"));
         self.eprint(&text);
     }
 

@@ -12,13 +12,14 @@ use serde::{Serialize, Serializer};
 use super::console::Console;
 use super::json::Findings;
 use super::progress::Progress;
-use super::{Ending, json, signals, verify};
+use super::{Ending, json, signals, unchecked, verify};
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf hash UD-Q4_K_XL/                       Like sha256sum, on every core
-  gguf hash UD-Q4_K_XL/ --tensors > manifest  Like llama-gguf-hash, over a set
-  gguf hash X.gguf --check manifest           The same tensors after a merge?";
+  gguf hash UD-Q4_K_XL/                       Hash each file, as sha256sum does
+  gguf hash -r . > SHA256SUMS                 Record every model below this folder
+  gguf hash UD-Q4_K_XL/ --tensors > manifest  Hash each tensor, as llama-gguf-hash does
+  gguf hash X.gguf --check manifest           Check that a merge kept every tensor";
 
 /// Print the SHA-256 of each file, or of each tensor
 #[derive(Args)]
@@ -29,6 +30,9 @@ pub struct HashArgs {
     /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
+    /// Also take the models in all subfolders, except hidden ones
+    #[arg(short, long)]
+    recursive: bool,
     /// Hash each tensor, and all of them together, as llama-gguf-hash does
     #[arg(long)]
     tensors: bool,
@@ -50,9 +54,11 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
     if arguments.check.is_some() {
         let mut options = VerifyOptions::new(arguments.models);
         (options.depth, options.checksums) = (Depth::ChecksumsOnly, arguments.check);
+        options.recursive = arguments.recursive;
         return verify::report(&options, console);
     }
     let mut options = HashOptions::new(arguments.models);
+    options.recursive = arguments.recursive;
     options.tensors = arguments.tensors;
     options.algorithm = match arguments.algorithm {
         Function::Sha256 => Algorithm::Sha256,
@@ -65,19 +71,26 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
         }
         console.findings(&hashes.findings);
     };
-    let all: Vec<_> =
-        ops::hash(&options, &Progress::new(console, "hashing")).inspect(show).collect();
+    let progress = Progress::new(console, "hashing");
+    let mut hashing = ops::hash(&options, &progress);
+    let all: Vec<_> = hashing.by_ref().inspect(show).collect();
+    if !console.quiet {
+        for line in unchecked::lines(hashing.unchecked(), "hashed") {
+            console.eprint(&format!("note: {line}\n"));
+        }
+    }
     let errors =
         all.iter().flat_map(|hashes| &hashes.findings).filter(|finding| finding.is_error());
     let failure = errors.rev().max_by_key(|finding| finding.code.exit_status());
     console.json(|| {
         let models = all.iter().map(to_json).collect();
-        json::output(failure, HashJson { algorithm: options.algorithm.name(), models })
+        let not_checked = unchecked::to_json(hashing.unchecked());
+        json::output(failure, HashJson { algorithm: options.algorithm.name(), models, not_checked })
     });
     Ok(Ending::from_code(failure.map(|finding| finding.code)))
 }
 
-/// Other tools match names byte for byte, so only a terminal gets them escaped.
+/// `sha256sum -c` needs a file's name byte for byte, so only a terminal gets that escaped.
 fn for_stdout(lines: Vec<u8>) -> Vec<u8> {
     if !std::io::stdout().is_terminal() {
         return lines;
@@ -90,6 +103,7 @@ fn for_stdout(lines: Vec<u8>) -> Vec<u8> {
 struct HashJson<'a> {
     algorithm: &'static str,
     models: Vec<ModelJson<'a>>,
+    not_checked: Vec<unchecked::UncheckedJson<'a>>,
 }
 
 #[derive(Serialize)]

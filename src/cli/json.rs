@@ -100,6 +100,8 @@ impl Serialize for Findings<'_> {
             file: finding.file.as_deref().map(Path::to_string_lossy),
             tensor: finding.tensor.as_deref().map(String::from_utf8_lossy),
             offset: finding.offset,
+            stops_llama_cpp: finding.stops_llama_cpp(),
+            left_out: finding.left_out(),
         }))
     }
 }
@@ -114,6 +116,8 @@ struct FindingJson<'a> {
     file: Option<Cow<'a, str>>,
     tensor: Option<Cow<'a, str>>,
     offset: Option<u64>,
+    stops_llama_cpp: bool,
+    left_out: u64,
 }
 
 /// A file or a folder, and its size.

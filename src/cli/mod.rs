@@ -2,17 +2,20 @@
 
 mod console;
 mod ending;
+mod folded;
 mod hash;
 mod inspect;
 mod json;
 mod manual;
 mod merge;
+mod numbered;
 mod page;
 mod paragraph;
 mod progress;
 mod signals;
 mod size;
 mod split;
+mod unchecked;
 mod verify;
 mod write_args;
 mod write_json;

@@ -20,15 +20,17 @@ mod open;
 mod parts;
 mod probe;
 pub(crate) mod remote;
+pub(crate) mod remote_tree;
 mod repeats;
 mod shards;
 mod split_keys;
 mod tensor_names;
 mod types;
+pub(crate) mod walk;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use address::Address;
-pub(crate) use dir_cache::DirCache;
+pub(crate) use dir_cache::{DirCache, DirMemory};
 pub(crate) use discover::{Candidate, Discovery};
 pub use downloads::Leftover;
 pub(crate) use downloads::leftovers;

@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::vec;
 
-use super::Algorithm;
+use super::targets::Targets;
+use super::{Algorithm, Unchecked};
 use crate::check::data::{self, Reader, Wanted};
 use crate::error::Result;
-use crate::model::checksums::format_line;
-use crate::model::{DirCache, Discovery, Model};
+use crate::model::checksums::{format_line, format_manifest_line};
+use crate::model::{Candidate, DirCache, DirMemory, Model};
 use crate::pass::Pass;
 use crate::progress::Observer;
 use crate::storage::{LocalFileSystem, Overlay};
@@ -19,6 +22,8 @@ use crate::{Code, Finding};
 pub struct HashOptions {
     /// Files, shards, raw parts and folders. Each model among them is hashed in turn.
     pub models: Vec<PathBuf>,
+    /// Take the models in all subfolders too, except hidden ones.
+    pub recursive: bool,
     /// Hash each tensor and all of them together, instead of each file.
     pub tensors: bool,
     /// The hash function.
@@ -52,10 +57,11 @@ pub struct Hashes {
 
 impl Hashes {
     /// Lines as `sha256sum` prints them for files, and as llama-gguf-hash does for tensors.
+    ///
+    /// A tensor's line starts with a backslash if its names had control characters to be escaped.
     pub fn to_lines(&self) -> Vec<u8> {
         let line = |digest: &[u8], label: &[&[u8]]| {
-            let start = format!("{:<8}  {}  ", self.algorithm.name(), hex::encode(digest));
-            [start.as_bytes(), &label.join(&b':'), b"\n"].concat()
+            format_manifest_line(self.algorithm, digest, &label.join(&b':'))
         };
         let path = self.path.as_os_str().as_encoded_bytes();
         let files = self.files.iter().map(|(file, digest)| format_line(digest, file.as_os_str()));
@@ -78,41 +84,58 @@ impl Hashes {
 /// let digests: Vec<_> = hash(&options, &()).map(|hashes| hashes.model.unwrap()).collect();
 /// assert_eq!(digests[0], digests[1]);
 /// ```
-pub fn hash<'a>(
+pub fn hash<'a>(options: &'a HashOptions, observer: &'a dyn Observer) -> Hashing<'a> {
+    let fs = Overlay::new(&LocalFileSystem, observer);
+    let Targets { models, failures, unchecked, .. } =
+        Targets::find(&fs, observer, &options.models, options.recursive);
+    let (failures, models) = (failures.into_iter(), models.into_iter());
+    Hashing { fs, options, observer, memory: Arc::default(), failures, models, unchecked }
+}
+
+/// The results of [`hash`]. Those for paths that lead to no model come first.
+pub struct Hashing<'a> {
+    fs: Overlay<'a>,
     options: &'a HashOptions,
     observer: &'a dyn Observer,
-) -> impl Iterator<Item = Hashes> + 'a {
-    let overlay = Overlay::new(&LocalFileSystem, observer);
-    let (models, unmounted) = super::choose::mount_each(&overlay, &options.models);
-    let Discovery { candidates, findings, bystanders } = Discovery::of(&overlay, &models);
-    let blank = |path, findings| Hashes {
-        path,
-        algorithm: options.algorithm,
-        findings,
-        ..Hashes::default()
-    };
-    let no_models = unmounted
-        .into_iter()
-        .chain(findings)
-        .chain(bystanders)
-        .map(move |finding| blank(finding.file.clone().unwrap_or_default(), vec![finding]));
-    let mut stopped = false;
-    let models = candidates.into_iter().map_while(move |candidate| {
-        let fs = &overlay;
-        let model = (!stopped).then(|| Model::open(&DirCache::new(fs), &candidate))?;
-        let matters = |f: &&Finding| f.is_error() || options.tensors && f.code == Code::UnknownType;
+    memory: Arc<DirMemory>,
+    failures: vec::IntoIter<Finding>,
+    models: vec::IntoIter<Candidate>,
+    unchecked: Vec<Unchecked>,
+}
+
+impl Hashing<'_> {
+    /// What is not hashed, such as a subfolder with models in a run that is not recursive.
+    pub fn unchecked(&self) -> &[Unchecked] {
+        &self.unchecked
+    }
+}
+
+impl Iterator for Hashing<'_> {
+    type Item = Hashes;
+
+    fn next(&mut self) -> Option<Hashes> {
+        let HashOptions { algorithm, tensors, .. } = *self.options;
+        let blank = |path, findings| Hashes { path, algorithm, findings, ..Hashes::default() };
+        if let Some(failure) = self.failures.next() {
+            return Some(blank(failure.file.clone().unwrap_or_default(), vec![failure]));
+        }
+        let model = Model::open(&DirCache::sharing(&self.fs, &self.memory), &self.models.next()?);
+        let matters = |f: &&Finding| f.is_error() || tensors && f.code == Code::UnknownType;
         let mut hashes =
             blank(model.label.clone(), model.findings.iter().filter(matters).cloned().collect());
-        let reader = Reader { fs, observer, model: &model };
-        let outcome = if options.tensors {
+        let reader = Reader { fs: &self.fs, observer: self.observer, model: &model };
+        let outcome = if tensors {
             hash_tensors(reader, &mut hashes)
         } else {
             hash_files(reader, &mut hashes)
         };
-        stopped = outcome.map_err(|error| hashes.findings.extend(error.into_problems())).is_err();
+        // A pass fails as a whole only if it is cancelled.
+        if let Err(error) = outcome {
+            hashes.findings.extend(error.into_problems());
+            self.models = Vec::new().into_iter();
+        }
         Some(hashes)
-    });
-    no_models.chain(models)
+    }
 }
 
 fn hash_files(Reader { fs, observer, model }: Reader<'_>, hashes: &mut Hashes) -> Result<()> {

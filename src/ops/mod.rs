@@ -1,15 +1,20 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
+mod causes;
 mod choose;
 mod hash;
 mod inspect;
 mod merge;
+mod nearby_jobs;
 pub(crate) mod open;
 mod report;
 mod split;
+mod targets;
 #[cfg(test)]
 mod tests;
+mod unchecked;
 mod verdict;
+mod verdict_summary;
 mod verify;
 mod verify_data;
 mod verify_options;
@@ -21,12 +26,13 @@ pub use crate::model::{Leftover, ModelKind};
 pub use crate::storage::IoMode;
 pub use crate::transfer::{Deletion, Space};
 pub use choose::take_positional_output;
-pub use hash::{HashOptions, Hashes, hash};
+pub use hash::{HashOptions, Hashes, Hashing, hash};
 pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
 pub use merge::{MergeOptions, MergeOutput, merge};
 pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};
 pub use split::{SplitOptions, split};
+pub use unchecked::{Unchecked, UncheckedReason};
 pub use verdict::{Check, CheckStatus, Verdict};
-pub use verify::verify;
+pub use verify::{Verification, verify};
 pub use verify_options::{Depth, VerifyOptions};
 pub use write_options::WriteOptions;

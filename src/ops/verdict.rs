@@ -1,7 +1,10 @@
 //! What `verify` says of one model.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::{Depth, VerifyOptions};
+use crate::model::{Model, ModelKind};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
@@ -16,6 +19,20 @@ pub struct Verdict {
     /// Every problem, in the order of the checks.
     pub findings: Vec<Finding>,
     pub(super) strict: bool,
+    pub(super) depth: Depth,
+    /// `None` if the path led to no model.
+    pub(super) files: Option<ModelFiles>,
+    /// The files at fault in the model that this one was compared with.
+    pub(super) bad_files_of_other: HashSet<PathBuf>,
+}
+
+/// What a summary needs to know of a model's files.
+#[derive(Clone, Debug)]
+pub(super) struct ModelFiles {
+    pub kind: ModelKind,
+    pub present: HashSet<PathBuf>,
+    pub expected: usize,
+    pub bytes: u64,
 }
 
 /// One of the things that `verify` looks at.
@@ -77,8 +94,42 @@ const BAD_DOWNLOAD: [Code; 13] = [
 ];
 
 impl Verdict {
-    pub(super) fn new(path: PathBuf, strict: bool) -> Self {
-        Self { path, checks: Vec::new(), findings: Vec::new(), strict }
+    pub(super) fn new(path: PathBuf, options: &VerifyOptions) -> Self {
+        Self {
+            path,
+            checks: Vec::new(),
+            findings: Vec::new(),
+            strict: options.strict,
+            depth: options.depth,
+            files: None,
+            bad_files_of_other: HashSet::new(),
+        }
+    }
+
+    pub(super) fn on(model: &Model, options: &VerifyOptions) -> Self {
+        let files = ModelFiles {
+            kind: model.kind,
+            present: model.files.iter().map(|file| file.path.clone()).collect(),
+            expected: model.expected_files,
+            bytes: model.files.iter().map(|file| file.stat.len).fold(0, u64::saturating_add),
+        };
+        Self { files: Some(files), ..Self::new(model.label.clone(), options) }
+    }
+
+    /// Whether the path led to a model, however damaged.
+    pub fn is_model(&self) -> bool {
+        self.files.is_some()
+    }
+
+    /// Whether no error was found, and yet llama.cpp would not load the model.
+    pub fn llama_cpp_would_refuse(&self) -> bool {
+        self.findings.iter().any(Finding::stops_llama_cpp)
+            && !self.findings.iter().any(Finding::is_error)
+    }
+
+    /// How the check with this name went, if it was part of the run.
+    pub fn status_of(&self, name: &str) -> Option<CheckStatus> {
+        self.checks.iter().find(|check| check.name == name).map(|check| check.status)
     }
 
     /// The finding that decides the exit status, if the model fails.
@@ -100,6 +151,19 @@ impl Verdict {
         files.sort();
         files.dedup();
         files
+    }
+
+    /// Those of [`download_again`](Self::download_again) whose only fault is that they do not match
+    /// a checksum. Someone may have changed them on purpose, and a download would undo that.
+    pub fn possibly_edited(&self) -> Vec<&Path> {
+        let shows_damage = |finding: &&Finding| {
+            finding.is_error()
+                && finding.code != Code::ChecksumMismatch
+                && BAD_DOWNLOAD.contains(&finding.code)
+        };
+        let damaged: HashSet<_> =
+            self.findings.iter().filter(shows_damage).filter_map(|f| f.file.as_deref()).collect();
+        self.download_again().into_iter().filter(|file| !damaged.contains(file)).collect()
     }
 
     /// Records a check that was made. `passed` describes it if it found no error.

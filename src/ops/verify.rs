@@ -1,13 +1,19 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::vec;
+
+use super::nearby_jobs::NearbyJobs;
+use super::targets::Targets;
 use super::verify_data::DataChecks;
-use super::{Depth, Verdict, VerifyOptions, choose};
+use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions, choose};
 use crate::check::{self, expect, structure};
 use crate::display::{Count, Size};
-use crate::journal::Nearby;
 use crate::model::checksums::{Checksums, GivenList};
-use crate::model::{Candidate, DirCache, Discovery, Model, ModelKind};
-use crate::progress::Observer;
+use crate::model::walk::is_model_name;
+use crate::model::{Candidate, DirCache, DirMemory, Model, ModelKind};
+use crate::progress::{Observer, stop_if_cancelled};
 use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
@@ -27,7 +33,7 @@ use crate::{Code, Error, Finding};
 pub fn verify<'a>(
     options: &'a VerifyOptions,
     observer: &'a dyn Observer,
-) -> Result<impl Iterator<Item = Verdict> + 'a, Error> {
+) -> Result<Verification<'a>, Error> {
     verify_on(&LocalFileSystem, options, observer)
 }
 
@@ -35,11 +41,11 @@ pub(super) fn verify_on<'a>(
     fs: &'a dyn FileSystem,
     options: &'a VerifyOptions,
     observer: &'a dyn Observer,
-) -> Result<impl Iterator<Item = Verdict> + 'a, Error> {
+) -> Result<Verification<'a>, Error> {
     if options.depth != Depth::Full && options.against.is_some() {
         return Err(Finding::error(
             Code::Usage,
-            "--against compares the data, which --quick does not read",
+            "--against cannot be used with --quick, because it has to read the data",
         )
         .into());
     } else if options.depth == Depth::Quick
@@ -47,39 +53,82 @@ pub(super) fn verify_on<'a>(
     {
         return Err(Finding::error(
             Code::Usage,
-            "checksums need the data, which --quick does not read",
+            "checksums cannot be checked with --quick, because that does not read the data",
         )
         .into());
     }
     let overlay = Overlay::new(fs, observer);
-    let (models, unmounted) = choose::mount_each(&overlay, &options.models);
-    let Discovery { candidates, findings, bystanders } = Discovery::of(&overlay, &models);
+    let Targets { models, failures, mut unchecked, paths, roots } =
+        Targets::find(&overlay, observer, &options.models, options.recursive);
+    let memory = Arc::new(DirMemory::for_trees(fs, &roots));
     let mut list =
         options.checksums.as_deref().map(|path| GivenList::read(fs, path)).transpose()?;
-    list.iter_mut().for_each(|list| list.share_among(&candidates));
+    match &mut list {
+        Some(list) if options.recursive => {
+            let unused = list.share_among_tree(&DirCache::sharing(&overlay, &memory), &models);
+            unchecked.extend(listed_but_absent(fs, &unused, &roots));
+        }
+        Some(list) => list.share_among(&models),
+        None => {}
+    }
     let open = |path| choose::open_one(&overlay, std::slice::from_ref(path));
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
-    let nearby = choose::jobs_near(&overlay, &models);
+    let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
+    let verifier = Verifier { fs: overlay, options, observer, list, against, jobs, memory };
+    Ok(Verification {
+        verifier,
+        failures: failures.into_iter(),
+        models: models.into_iter(),
+        unchecked,
+    })
+}
 
-    // A file that was named and is not a model fails, where merge passes over it.
-    let no_model = |finding: Finding| {
-        let (path, mut findings) = (finding.file.clone().unwrap_or_default(), vec![finding]);
-        let jobs = choose::jobs_near(&overlay, std::slice::from_ref(&path));
-        jobs.explain_failure(&overlay, &mut findings);
-        let mut verdict = Verdict::new(path, options.strict);
-        verdict.checked("files", findings, String::new());
-        verdict
+/// Picks the models out of the listed paths that no model of the run has used. A path that exists
+/// was left out for another reason, which is reported already.
+fn listed_but_absent(fs: &dyn FileSystem, unused: &[PathBuf], roots: &[PathBuf]) -> Vec<Unchecked> {
+    let exists = |path: &Path| {
+        fs.stat(path).is_ok() || roots.iter().take(1).any(|root| fs.stat(&root.join(path)).is_ok())
     };
-    let no_models: Vec<_> =
-        [unmounted, findings, bystanders].into_iter().flatten().map(no_model).collect();
-    let verifier = Verifier { fs: overlay, options, observer, list, against, nearby };
-    let mut stopped = false;
-    let models = candidates.into_iter().map_while(move |candidate| {
-        let verdict = (!stopped).then(|| verifier.judge(&candidate))?;
-        stopped = verdict.findings.iter().any(|finding| finding.code == Code::Interrupted);
+    let models = unused.iter().filter(|path| path.file_name().is_some_and(is_model_name));
+    let absent = models.filter(|path| !exists(path));
+    absent.map(|path| Unchecked::new(path, UncheckedReason::NotFound)).collect()
+}
+
+/// The verdicts of [`verify`]. Those on paths that lead to no model come first.
+pub struct Verification<'a> {
+    verifier: Verifier<'a>,
+    failures: vec::IntoIter<Finding>,
+    models: vec::IntoIter<Candidate>,
+    unchecked: Vec<Unchecked>,
+}
+
+impl Verification<'_> {
+    /// The path of each verdict that is still to come.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let failures = self.failures.as_slice().iter();
+        let failures = failures.map(|failure| failure.file.as_deref().unwrap_or(Path::new("")));
+        failures.chain(self.models.as_slice().iter().map(|model| &*model.label))
+    }
+
+    /// What gets no verdict, such as a subfolder with models in a run that is not recursive.
+    pub fn unchecked(&self) -> &[Unchecked] {
+        &self.unchecked
+    }
+}
+
+impl Iterator for Verification<'_> {
+    type Item = Verdict;
+
+    fn next(&mut self) -> Option<Verdict> {
+        let verdict = match self.failures.next() {
+            Some(failure) => self.verifier.explain(failure),
+            None => self.verifier.judge(&self.models.next()?),
+        };
+        if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {
+            self.models = Vec::new().into_iter();
+        }
         Some(verdict)
-    });
-    Ok(no_models.into_iter().chain(models))
+    }
 }
 
 struct Verifier<'a> {
@@ -88,7 +137,8 @@ struct Verifier<'a> {
     observer: &'a dyn Observer,
     list: Option<GivenList>,
     against: Option<Model>,
-    nearby: Nearby,
+    jobs: NearbyJobs,
+    memory: Arc<DirMemory>,
 }
 
 /// Findings about what is inside a header, as opposed to which files there are.
@@ -108,15 +158,29 @@ const ABOUT_TABLES: [Code; 12] = [
 ];
 
 impl Verifier<'_> {
-    fn judge(&self, candidate: &Candidate) -> Verdict {
-        let around = DirCache::new(&self.fs);
+    /// The verdict on a path that leads to no model.
+    fn explain(&self, failure: Finding) -> Verdict {
+        let (path, mut findings) = (failure.file.clone().unwrap_or_default(), vec![failure]);
+        self.jobs.explain_failure(&self.fs, &path, &mut findings);
+        let mut verdict = Verdict::new(path, self.options);
+        verdict.checked("files", findings, String::new());
+        verdict
+    }
+
+    fn judge(&mut self, candidate: &Candidate) -> Verdict {
+        let around = DirCache::sharing(&self.fs, &self.memory);
         let mut model = Model::open(&around, candidate);
-        self.nearby.explain_model(&self.fs, &candidate.paths, &mut model.findings);
-        let mut verdict = Verdict::new(model.label.clone(), self.options.strict);
+        self.jobs.explain_model(&self.fs, candidate, &mut model.findings);
+        let mut verdict = Verdict::on(&model, self.options);
+        // A quick run has no pass, which is what notices a cancellation otherwise.
+        if let Err(error) = stop_if_cancelled(self.observer) {
+            verdict.checked("files", error.into_problems(), String::new());
+            return verdict;
+        }
         let is_job = |f: &Finding| matches!(f.code, Code::UnfinishedJob | Code::BadJournal);
         if !model.is_sound() && model.findings.iter().all(is_job) {
             verdict.checked("files", model.findings, String::new());
-            verdict.skipped("data", "finish or undo the job first");
+            verdict.skipped("data", "the job has to be finished or undone first");
             return verdict;
         }
         if self.options.depth == Depth::ChecksumsOnly {
@@ -135,7 +199,7 @@ impl Verifier<'_> {
             reader: check::data::Reader { fs: &self.fs, observer: self.observer, model: &model },
             options: self.options,
             checksums: &Checksums::find(&around, &model, self.list.as_ref()),
-            manifest: self.list.as_ref().and_then(GivenList::manifest),
+            manifest: self.list.as_ref().and_then(|list| list.manifest_for(&model)),
             against: self.against.as_ref(),
             published: (self.against.iter().filter(|other| other.has_costly_reads()))
                 .map(|other| (other, Checksums::find(&around, other, None)))
@@ -161,7 +225,7 @@ impl Verifier<'_> {
         }
 
         match model.has_every_header().then(|| check::completeness(model)) {
-            None => verdict.skipped("layers", "that needs every header"),
+            None => verdict.skipped("layers", why_headers_are_lacking(model)),
             Some(result) if result.findings.is_empty() && result.checked.is_empty() => {
                 verdict.skipped("layers", "the metadata declares no blocks or shapes to check");
             }
@@ -171,7 +235,7 @@ impl Verifier<'_> {
         let VerifyOptions { expect_tensors, expect: keys, .. } = self.options;
         if let count @ 1.. = keys.len() + usize::from(expect_tensors.is_some()) {
             if !model.has_every_header() && model.declared_tensors.is_none() {
-                return verdict.skipped("expected", "no header says");
+                return verdict.skipped("expected", why_headers_are_lacking(model));
             }
             let of_keys = keys.iter().filter_map(|(key, value)| expect::key(model, key, value));
             let of_count = expect_tensors.and_then(|count| expect::tensor_count(model, count));
@@ -186,12 +250,16 @@ fn describe_files(model: &Model) -> String {
     let (found, expected) =
         (Count::from(model.files.len()), Count::from(model.expected_files).of(model.kind.noun()));
     match model.kind {
-        ModelKind::Single => format!("as long as its header says: {size}"),
-        ModelKind::Shards => {
-            format!("{found} of {expected}, each as long as its header says: {size}")
-        }
-        ModelKind::Parts => {
-            format!("{found} of {expected}, together as long as the header says: {size}")
-        }
+        ModelKind::Single => format!("size matches the header: {size}"),
+        ModelKind::Shards => format!("{found} of {expected}; sizes match the headers: {size}"),
+        ModelKind::Parts => format!("{found} of {expected}; total size matches the header: {size}"),
+    }
+}
+
+fn why_headers_are_lacking(model: &Model) -> &'static str {
+    if model.kind == ModelKind::Shards && model.files.len() < model.expected_files {
+        "a shard is missing"
+    } else {
+        "a header cannot be read"
     }
 }

@@ -15,7 +15,7 @@ use crate::{Code, Error, Finding};
 /// A set that is known to be incomplete has failed, and the user should hear that at once. The
 /// shards that are there are read too only if that takes no more than seconds.
 const WORTH_READING_ANYWAY: u64 = 8_000_000_000;
-const INCOMPLETE: &str = "the model is already known to be incomplete";
+const INCOMPLETE: &str = "the model is incomplete or damaged";
 
 pub(super) struct DataChecks<'m> {
     pub reader: Reader<'m>,
@@ -68,7 +68,7 @@ impl<'m> DataChecks<'m> {
         if shards.is_empty() && wanted.scan {
             verdict.skipped("data", INCOMPLETE);
         } else if wanted.scan || !damage.is_empty() {
-            let passed = self.describe_scan(&shards, damage.is_empty());
+            let passed = self.describe_scan(&shards, &damage);
             verdict.checked("data", damage, passed);
             verdict.covered_all(
                 model.is_sound() && model.placed_tensors().all(|tensor| can_scan(&tensor)),
@@ -92,19 +92,19 @@ impl<'m> DataChecks<'m> {
         if model.is_sound() || is_quick { whole } else { Vec::new() }
     }
 
-    fn describe_scan(&self, shards: &[&Shard], is_clean: bool) -> String {
+    fn describe_scan(&self, shards: &[&Shard], damage: &[Finding]) -> String {
         let model = self.reader.model;
-        let mut text = String::from(if is_clean {
-            "no NaN or Inf values or scales, no runs of zeros"
-        } else {
-            "suspicious data found; see the warnings"
-        });
+        let mut text = match damage.iter().map(|finding| 1 + finding.left_out()).sum() {
+            0 => "no NaN or Inf values, and no long runs of zeros".to_owned(),
+            1 => "1 suspicious area; see the warning".to_owned(),
+            areas => format!("{} suspicious areas; see the warnings", Count(areas)),
+        };
         if !model.is_sound() {
-            text += &format!("; read {} only", Count::from(shards.len()).of("shard"));
+            text += &format!("; only {} could be read", Count::from(shards.len()).of("shard"));
         }
         if let unknown @ 1.. = model.placed_tensors().filter(|tensor| !can_scan(tensor)).count() {
             text += &format!(
-                "; {} of unknown layout not checked for NaN",
+                "; {} of an unknown type could not be checked for NaN",
                 Count::from(unknown).of("tensor")
             );
         }
@@ -151,7 +151,7 @@ impl<'m> DataChecks<'m> {
             verdict.skipped(
                 "checksums",
                 match (has_any, model.is_sound()) {
-                    (false, _) => "no checksum to compare with",
+                    (false, _) => "none was found",
                     (true, false) => INCOMPLETE,
                     (true, true) => "the data could not be read",
                 },
@@ -173,6 +173,8 @@ impl<'m> DataChecks<'m> {
         let Some(other) = self.against else { return };
         let mut findings: Vec<_> =
             other.findings.iter().filter(|f| f.is_error()).cloned().collect();
+        let files = findings.iter().filter_map(|finding| finding.file.clone());
+        verdict.bad_files_of_other = files.collect();
         findings.extend(
             comparison
                 .iter()
@@ -181,7 +183,7 @@ impl<'m> DataChecks<'m> {
                 .cloned(),
         );
         if !findings.iter().any(Finding::is_error) && (comparison.is_none() || !was_read) {
-            return verdict.skipped("against", "that needs both models whole and readable");
+            return verdict.skipped("against", "both models have to be complete and readable");
         }
         let (tensors, that) =
             (Count(other.tensor_count()).of("tensor"), Escaped::path(&other.label));

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 pub struct VerifyOptions {
     /// Files, shards, raw parts and folders. Each model among them is verified in turn.
     pub models: Vec<PathBuf>,
+    /// Take the models in all subfolders too, except hidden ones.
+    pub recursive: bool,
     /// How much to check.
     pub depth: Depth,
     /// Warnings fail a model too.

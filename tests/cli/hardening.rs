@@ -70,7 +70,8 @@ fn a_finding_about_every_tensor_is_counted_and_not_kept() {
     let table: Vec<u8> = (0..200_000).flat_map(entry).collect();
     let run = verify_padded(header(200_000, 0, &[&table]), 5_000_000, 48).exits(1);
     let run = run.says("and 199,998 more tensors like it").says("and 199,967 more tensors like it");
-    assert_eq!((run.stdout() + &run.stderr()).matches("unknown type").count(), 33);
+    let run = run.says("not shown: 6 more warnings");
+    assert_eq!((run.stdout() + &run.stderr()).matches("unknown type").count(), 27);
 }
 
 #[test]

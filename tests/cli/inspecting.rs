@@ -241,7 +241,7 @@ fn a_missing_key_is_status_1_with_near_matches() {
         ("General.Nmae", "general.name"),
         ("attention", "one of these?"),
         ("token_embd.weight", "that is a tensor"),
-        ("zzzzzz", "--metadata lists the keys"),
+        ("zzzzzz", "lists the keys with --metadata"),
     ] {
         assert_eq!(
             sandbox.gguf(&format!("inspect m.gguf --get {asked}")).exits(1).says(offered).stdout(),

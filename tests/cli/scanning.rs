@@ -98,7 +98,7 @@ fn types_without_floats_or_without_a_known_layout_raise_no_alarm() {
     assert_eq!(verdict_on(&Model::new(vec![all_ones(26, 8, 32), all_ones(40, 64, 36)])), PASS);
     let sandbox = Sandbox::new();
     sandbox.write("m.gguf", Model::new(vec![all_ones(212, 256, 144)]).bytes());
-    sandbox.gguf("verify m.gguf").ok().says("1 tensor of unknown layout not checked");
+    sandbox.gguf("verify m.gguf").ok().says("1 tensor of an unknown type could not be checked");
 }
 
 /// Q6_K's 210-byte blocks do not divide a chunk.

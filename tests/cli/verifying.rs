@@ -206,7 +206,7 @@ fn against_ignores_sharding_and_names_each_difference() {
         (
             |m| m.tensors[2].data[77] ^= 1,
             1,
-            "other data in t2 than set/m-00002-of-00003.gguf, from byte 77",
+            "different data in t2 than set/m-00002-of-00003.gguf, from byte 77",
         ),
         (|m| m.tensors[2].type_id = 26, 1, "'t2' as I32 [49]"),
         (|m| m.tensors[0].dims = vec![11, 3], 1, "F32 [11, 3]"),

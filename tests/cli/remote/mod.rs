@@ -5,6 +5,7 @@ mod against;
 mod faults;
 mod listings;
 mod resuming;
+mod trees;
 
 use crate::support::hub::{Fault, Hub, Request, commit_id};
 use crate::support::model::{Model, Tensor, files};

@@ -1,0 +1,198 @@
+//! Makes a list of findings short enough to read. Only screens use this; JSON has every finding.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use gguf_toolkit::display::{Count, Escaped, ranges};
+use gguf_toolkit::{Code, Finding};
+
+use super::numbered::{find_number, parse_number};
+
+/// The most details of one finding that are shown, besides commands.
+const MOST_DETAILS: usize = 20;
+/// The most bytes of block numbers in a folded name.
+const LONGEST_NUMBERS: usize = 80;
+
+pub struct Folded<'a> {
+    pub entries: Vec<Entry<'a>>,
+    /// A line that says how many findings are not shown.
+    pub left_out: Option<String>,
+}
+
+/// One finding, or several that differ only in the number of a block.
+pub struct Entry<'a> {
+    pub first: &'a Finding,
+    pub message: String,
+    pub details: Vec<Detail>,
+    /// Entries that follow each other with the same hint give it once, at the end.
+    pub hint: Option<&'a str>,
+}
+
+pub struct Detail {
+    pub text: String,
+    /// A command must never be wrapped.
+    pub is_command: bool,
+}
+
+impl<'a> Folded<'a> {
+    /// Folds the findings, and keeps the `most` important entries in their order.
+    pub fn new(findings: &'a [Finding], most: usize) -> Self {
+        let mut groups = group(findings);
+        let dropped = keep_most_important(&mut groups, most);
+        let mut entries: Vec<_> = groups.iter().map(|group| Entry::new(group)).collect();
+        for index in 1..entries.len() {
+            if entries[index - 1].hint == entries[index].hint {
+                entries[index - 1].hint = None;
+            }
+        }
+        Self { entries, left_out: describe_dropped(&dropped) }
+    }
+}
+
+/// A tensor's name, taken apart at its first number.
+struct NumberedName<'a> {
+    before: &'a [u8],
+    number: u64,
+    after: &'a [u8],
+}
+
+impl<'a> NumberedName<'a> {
+    fn of(finding: &'a Finding) -> Option<Self> {
+        let name = finding.tensor.as_deref()?;
+        let digits = find_number(name, 0)?;
+        let (start, end) = (digits.start as usize, digits.end as usize);
+        Some(Self {
+            before: &name[..start],
+            number: parse_number(&name[start..end])?,
+            after: &name[end..],
+        })
+    }
+}
+
+fn kind_of(finding: &Finding) -> (Code, bool, bool) {
+    (finding.code, finding.is_error(), finding.stops_llama_cpp())
+}
+
+/// The groups are in the order of their first findings.
+fn group(findings: &[Finding]) -> Vec<Vec<&Finding>> {
+    let mut groups: Vec<Vec<&Finding>> = Vec::new();
+    let mut positions = HashMap::new();
+    for finding in findings {
+        let mut position = groups.len();
+        // A finding that stands for others says how many, and folding would hide that.
+        if let Some(name) = NumberedName::of(finding).filter(|_| finding.left_out() == 0) {
+            let key = (kind_of(finding), finding.variant(), name.before, name.after);
+            position = *positions.entry(key).or_insert(position);
+        }
+        if position == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[position].push(finding);
+    }
+    groups
+}
+
+/// Keeps the first group of each kind, so that a flood of one kind cannot hide another. Then it keeps
+/// the last of each kind, which may count further problems, and then errors before warnings.
+/// Returns the findings of the other groups.
+fn keep_most_important<'a>(groups: &mut Vec<Vec<&'a Finding>>, most: usize) -> Vec<&'a Finding> {
+    let mut ends = HashMap::new();
+    for (index, group) in groups.iter().enumerate() {
+        ends.entry(kind_of(group[0])).or_insert((index, index)).1 = index;
+    }
+    let mut ranks = Vec::new();
+    for (index, group) in groups.iter().enumerate() {
+        let (finding, (first, last)) = (group[0], ends[&kind_of(group[0])]);
+        let is_harmless = !finding.stops_llama_cpp();
+        ranks.push((
+            index != first,
+            index != last && index != first,
+            !finding.is_error(),
+            is_harmless,
+            index,
+        ));
+    }
+    ranks.sort_unstable();
+    let mut dropped = Vec::new();
+    for &(.., index) in ranks.iter().skip(most) {
+        dropped.append(&mut groups[index]);
+    }
+    groups.retain(|group| !group.is_empty());
+    dropped
+}
+
+fn describe_dropped(dropped: &[&Finding]) -> Option<String> {
+    let count = |are_errors: bool, noun: &str| {
+        let chosen = dropped.iter().filter(|finding| finding.is_error() == are_errors);
+        let total: u64 = chosen.map(|finding| 1 + finding.left_out()).sum();
+        (total > 0).then(|| Count(total).of(noun))
+    };
+    let counts = [count(true, "more error"), count(false, "more warning")];
+    let counts =
+        counts.into_iter().flatten().reduce(|errors, warnings| errors + " and " + &warnings)?;
+    let unlisted: u64 = dropped.iter().map(|finding| finding.left_out()).sum();
+    if unlisted > 0 {
+        return Some(format!("not shown: {counts}; --json lists all but {}", Count(unlisted)));
+    }
+    Some(format!("not shown: {counts}; --json lists all"))
+}
+
+impl<'a> Entry<'a> {
+    fn new(group: &[&'a Finding]) -> Self {
+        let first = group[0];
+        let (mut message, mut details) = (first.message.clone(), details_of(first));
+        if let [_, others @ ..] = group
+            && !others.is_empty()
+        {
+            match first.message_for(&folded_name(group)) {
+                Some(for_all) => message = for_all,
+                None => details.insert(0, Detail::plain(describe_others(group, others))),
+            }
+        }
+        Self { first, message, details, hint: first.hint.as_deref() }
+    }
+}
+
+impl Detail {
+    fn plain(text: String) -> Self {
+        Self { text, is_command: false }
+    }
+}
+
+fn details_of(finding: &Finding) -> Vec<Detail> {
+    // The user has to choose from that list, and it is limited already.
+    let most = if finding.code == Code::AmbiguousModel { usize::MAX } else { MOST_DETAILS };
+    let mut details = Vec::new();
+    for (index, text) in finding.details.iter().enumerate() {
+        let is_command = finding.detail_is_command(index);
+        if index < most || is_command {
+            details.push(Detail { text: text.clone(), is_command });
+        }
+    }
+    if let more @ 1.. = finding.details.len() - details.len() {
+        let more = Count::from(more).of("more line");
+        details.push(Detail::plain(format!("not shown: {more}; --json lists all")));
+    }
+    details
+}
+
+fn describe_others(group: &[&Finding], others: &[&Finding]) -> String {
+    let mut text =
+        format!("and {} more like it, in {}", Count::from(others.len()), folded_name(others));
+    let files: HashSet<_> = group.iter().map(|finding| &finding.file).collect();
+    if files.len() > 1 {
+        text += &format!("; {} are affected", Count::from(files.len()).of("file"));
+    }
+    text
+}
+
+/// `blk.0-31.attn_q.weight`
+fn folded_name(group: &[&Finding]) -> String {
+    let names: Vec<_> = group.iter().filter_map(|finding| NumberedName::of(finding)).collect();
+    let numbers = Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| name.number)));
+    let mut text = ranges(&numbers, ",");
+    if text.len() > LONGEST_NUMBERS {
+        text.truncate(text[..LONGEST_NUMBERS].rfind(',').unwrap_or(0));
+        text += &format!(",...({})", Count::from(numbers.len()).of("block"));
+    }
+    format!("{}{text}{}", Escaped::new(names[0].before), Escaped::new(names[0].after))
+}

@@ -1,0 +1,64 @@
+//! Tells the user what `verify` or `hash` has left out.
+
+use std::borrow::Cow;
+
+use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::ops::{Unchecked, UncheckedReason};
+use serde::Serialize;
+
+/// The most lines for each reason.
+const MOST_SHOWN: usize = 10;
+
+/// `done` is what the verb does to a model: `checked` or `hashed`.
+pub fn lines(unchecked: &[Unchecked], done: &str) -> Vec<String> {
+    let mut sorted: Vec<_> = unchecked.iter().collect();
+    sorted.sort_by_key(|item| item.reason.name());
+    let mut lines = Vec::new();
+    for group in sorted.chunk_by(|a, b| a.reason.name() == b.reason.name()) {
+        lines.extend(group.iter().take(MOST_SHOWN).map(|item| describe(item, done)));
+        if group.len() > MOST_SHOWN {
+            let more = Count::from(group.len() - MOST_SHOWN);
+            lines.push(format!("and {more} more like that; --json lists all"));
+        }
+    }
+    lines
+}
+
+fn describe(item: &Unchecked, done: &str) -> String {
+    let path = Escaped::path(&item.path);
+    let why = match &item.reason {
+        UncheckedReason::Subfolder => "it is a subfolder with a model; add -r to include it",
+        UncheckedReason::Hidden => "it has a model, but it is hidden; give its path to include it",
+        UncheckedReason::Unreadable => "it cannot be read, and it may have models",
+        UncheckedReason::BrokenLink => "it is a link that leads nowhere",
+        UncheckedReason::NotFound => "it is in the list of checksums, but it was not found",
+        UncheckedReason::TooLarge => "it may have models, but it is too large for a quick search",
+        UncheckedReason::SameAs(other) => {
+            return format!(
+                "{path} is the same model as {}, so it was {done} once",
+                Escaped::path(other)
+            );
+        }
+        other => other.name(),
+    };
+    format!("{path} was not {done}: {why}")
+}
+
+#[derive(Serialize)]
+pub struct UncheckedJson<'a> {
+    path: Cow<'a, str>,
+    reason: &'static str,
+    same_as: Option<Cow<'a, str>>,
+}
+
+pub fn to_json(unchecked: &[Unchecked]) -> Vec<UncheckedJson<'_>> {
+    let mut items = Vec::new();
+    for Unchecked { path, reason, .. } in unchecked {
+        let same_as = match reason {
+            UncheckedReason::SameAs(other) => Some(other.to_string_lossy()),
+            _ => None,
+        };
+        items.push(UncheckedJson { path: path.to_string_lossy(), reason: reason.name(), same_as });
+    }
+    items
+}

@@ -1,0 +1,45 @@
+//! The list of the files to download again.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use gguf_toolkit::Code;
+use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::ops::Verdict;
+
+use crate::cli::page::Page;
+
+const MOST_FILES: usize = 20;
+
+/// The files that are known to be missing or damaged. One that only fails its checksum is not among
+/// them: it may have been edited, and its own hint says what to do.
+pub fn files_of(verdict: &Verdict) -> BTreeSet<&Path> {
+    let edited: HashSet<_> = verdict.possibly_edited().into_iter().collect();
+    verdict.download_again().into_iter().filter(|file| !edited.contains(file)).collect()
+}
+
+pub fn show(page: &mut Page<'_>, verdicts: &[Verdict]) {
+    let files: BTreeSet<_> = verdicts.iter().flat_map(files_of).collect();
+    let (these, damaged) = match files.len() {
+        0 => return,
+        1 => ("this file".into(), "the damaged file"),
+        count => (format!("these {} files", Count::from(count)), "each damaged file"),
+    };
+    let mut text = format!(" download {these} again");
+    // A downloader resumes an unfinished file, so deleting that would waste what it has fetched.
+    let needs_no_deleting: HashSet<_> = (verdicts.iter().flat_map(|verdict| &verdict.findings))
+        .filter(|finding| matches!(finding.code, Code::ShardMissing | Code::DownloadUnfinished))
+        .filter_map(|finding| finding.file.as_deref())
+        .collect();
+    if files.iter().any(|file| !needs_no_deleting.contains(file)) {
+        text += &format!("; delete {damaged} first, or the downloader will not replace it");
+    }
+    page.heading("hint:", &text);
+    for file in files.iter().take(MOST_FILES) {
+        page.unwrapped(2, &Escaped::path(file).to_string());
+    }
+    if files.len() > MOST_FILES {
+        let more = Count::from(files.len() - MOST_FILES).of("more file");
+        page.line(&format!("  not shown: {more}; --json lists all"));
+    }
+}

@@ -1,0 +1,56 @@
+//! The JSON of `verify`.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use gguf_toolkit::ops::{Unchecked, Verdict};
+use serde::Serialize;
+
+use crate::cli::json::Findings;
+use crate::cli::unchecked::{self, UncheckedJson};
+
+pub fn fields<'a>(verdicts: &'a [Verdict], unchecked: &'a [Unchecked]) -> impl Serialize {
+    let models = verdicts.iter().map(to_json).collect();
+    VerifyJson { models, not_checked: unchecked::to_json(unchecked) }
+}
+
+#[derive(Serialize)]
+struct VerifyJson<'a> {
+    models: Vec<VerdictJson<'a>>,
+    not_checked: Vec<UncheckedJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct VerdictJson<'a> {
+    path: Cow<'a, str>,
+    ok: bool,
+    checks: Vec<CheckJson<'a>>,
+    findings: Findings<'a>,
+    download_again: Vec<Cow<'a, str>>,
+    possibly_edited: Vec<Cow<'a, str>>,
+    summary: String,
+}
+
+#[derive(Serialize)]
+struct CheckJson<'a> {
+    name: &'static str,
+    status: &'static str,
+    detail: &'a str,
+}
+
+fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
+    let checks = verdict.checks.iter().map(|check| CheckJson {
+        name: check.name,
+        status: check.status.name(),
+        detail: &check.detail,
+    });
+    VerdictJson {
+        path: verdict.path.to_string_lossy(),
+        ok: verdict.failure().is_none(),
+        checks: checks.collect(),
+        findings: Findings::of(None, &verdict.findings),
+        download_again: verdict.download_again().into_iter().map(Path::to_string_lossy).collect(),
+        possibly_edited: verdict.possibly_edited().into_iter().map(Path::to_string_lossy).collect(),
+        summary: verdict.summary(),
+    }
+}

@@ -1,0 +1,46 @@
+//! The screen for a single model: its findings, every check, and the verdict on the last line.
+
+use gguf_toolkit::display::Escaped;
+use gguf_toolkit::ops::{Check, CheckStatus, Unchecked, Verdict};
+
+use super::downloads;
+use super::findings::{self, MARGIN};
+use crate::cli::console::{BAD, CAUTION, Console, GOOD};
+use crate::cli::page::Page;
+
+const MOST_FINDINGS: usize = 30;
+/// The width of the column of the checks' names.
+const NAME_WIDTH: usize = 11;
+
+pub fn show(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
+    let mut page = Page::new(console);
+    findings::show(&mut page, verdict, 0, MOST_FINDINGS);
+    if !console.quiet {
+        verdict.checks.iter().for_each(|check| show_check(&mut page, check));
+        findings::show_unchecked(&mut page, unchecked);
+    }
+    downloads::show(&mut page, std::slice::from_ref(verdict));
+
+    // Scripts look for PASS, so other warnings do not change the word.
+    let (style, word) = if verdict.failure().is_some() {
+        (BAD, "FAIL")
+    } else if verdict.llama_cpp_would_refuse() {
+        (CAUTION, "WARN")
+    } else {
+        (GOOD, "PASS")
+    };
+    let text = format!(" {}: {}", Escaped::path(&verdict.path), verdict.summary());
+    page.styled(style, word, &text, word.len() + 1);
+}
+
+fn show_check(page: &mut Page<'_>, Check { name, status, detail, .. }: &Check) {
+    let (style, label, start) = match status {
+        CheckStatus::Ok => (GOOD, "ok", ""),
+        CheckStatus::Warning => (CAUTION, "warned", ""),
+        CheckStatus::Partial => (CAUTION, "partly", ""),
+        CheckStatus::Failed => (BAD, "failed", ""),
+        _ => (CAUTION, "skipped", "not checked: "),
+    };
+    let text = format!("{name:<NAME_WIDTH$}{start}{detail}");
+    page.styled(style, &format!("{label:<MARGIN$}"), &text, MARGIN + NAME_WIDTH);
+}

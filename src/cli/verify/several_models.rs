@@ -1,0 +1,144 @@
+//! The screen for several models: a line for each, with its findings under it, and a final count.
+
+use std::path::Path;
+
+use anstyle::Style;
+use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::ops::{CheckStatus, Unchecked, UncheckedReason, Verdict};
+use unicode_width::UnicodeWidthStr;
+
+use super::{downloads, findings};
+use crate::cli::console::{BAD, CAUTION, Console, GOOD};
+use crate::cli::page::Page;
+
+/// The most findings under one model.
+const MOST_FINDINGS: usize = 10;
+/// One very long path must not push every other line to the right.
+const WIDEST_PATH: usize = 48;
+/// Where the paths start.
+const INDENT: usize = 6;
+
+pub struct ModelList<'c> {
+    console: &'c Console,
+    path_width: usize,
+    /// How many verdicts a run gives if it is not interrupted.
+    planned: usize,
+}
+
+impl<'c> ModelList<'c> {
+    /// `None` if there is only one path, which gets the full screen.
+    pub fn unless_single<'p>(
+        console: &'c Console,
+        paths: impl Iterator<Item = &'p Path>,
+    ) -> Option<Self> {
+        let widths: Vec<_> = paths.map(|path| Escaped::path(path).to_string().width()).collect();
+        let path_width = widths.iter().copied().filter(|&width| width <= WIDEST_PATH).max();
+        let path_width = path_width.unwrap_or(0);
+        (widths.len() > 1).then_some(Self { console, path_width, planned: widths.len() })
+    }
+
+    pub fn show(&self, verdict: &Verdict) {
+        let (style, word) = match Grade::of(verdict) {
+            Grade::Passed => (GOOD, "PASS"),
+            Grade::Warned => (CAUTION, "WARN"),
+            Grade::Failed => (BAD, "FAIL"),
+        };
+        let mut gaps = what_was_not_checked(verdict);
+        let mut outcome = verdict.summary();
+        if let Some(contents) = verdict.contents().filter(|_| verdict.findings.is_empty()) {
+            outcome = contents;
+            for (check, words) in
+                [("checksums", ", checksums match"), ("against", ", same as the other model")]
+            {
+                if verdict.status_of(check) == Some(CheckStatus::Ok) {
+                    outcome += words;
+                }
+            }
+            outcome.extend(gaps.take().map(|gaps| format!("; {gaps}")));
+        }
+        let path = Escaped::path(&verdict.path).to_string();
+        let padding = " ".repeat(self.path_width.saturating_sub(path.width()));
+        let mut page = Page::new(self.console);
+        page.styled(style, word, &format!("  {path}{padding}  {outcome}"), INDENT);
+        findings::show(&mut page, verdict, INDENT, MOST_FINDINGS);
+        if let Some(gaps) = gaps.filter(|_| !self.console.quiet) {
+            page.styled(Style::new(), &" ".repeat(INDENT), &gaps, INDENT);
+        }
+    }
+
+    pub fn finish(&self, verdicts: &[Verdict], unchecked: &[Unchecked]) {
+        let mut page = Page::new(self.console);
+        downloads::show(&mut page, verdicts);
+        if !self.console.quiet {
+            findings::show_unchecked(&mut page, unchecked);
+            page.line(&self.final_count(verdicts, unchecked));
+        }
+    }
+
+    fn final_count(&self, verdicts: &[Verdict], unchecked: &[Unchecked]) -> String {
+        let models: Vec<_> = verdicts.iter().filter(|verdict| verdict.is_model()).collect();
+        let count = |grade| Count::from(models.iter().filter(|v| Grade::of(v) == grade).count());
+        let mut line = format!(
+            "{}: {} passed, {} with warnings, {} failed",
+            Count::from(models.len()).of("model"),
+            count(Grade::Passed),
+            count(Grade::Warned),
+            count(Grade::Failed),
+        );
+        if let refused @ 1.. = models.iter().filter(|v| v.llama_cpp_would_refuse()).count() {
+            line += &format!("; llama.cpp would refuse {}", Count::from(refused));
+        }
+        if let others @ 1.. = verdicts.len() - models.len() {
+            line += &format!("; {} failed", Count::from(others).of("other path"));
+        }
+        if let unreached @ 1.. = self.planned - verdicts.len() {
+            line += &format!("; stopped before {}", Count::from(unreached).of("more model"));
+        }
+        let has_model = |item: &&Unchecked| {
+            matches!(item.reason, UncheckedReason::Subfolder | UncheckedReason::Hidden)
+        };
+        if let folders @ 1.. = unchecked.iter().filter(has_model).count() {
+            line += &format!("; not checked: {} with models", Count::from(folders).of("folder"));
+        }
+        line
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Grade {
+    Passed,
+    Warned,
+    Failed,
+}
+
+impl Grade {
+    fn of(verdict: &Verdict) -> Self {
+        if verdict.failure().is_some() {
+            Self::Failed
+        } else if verdict.findings.is_empty() {
+            Self::Passed
+        } else {
+            Self::Warned
+        }
+    }
+}
+
+/// The checks that were skipped, with the reasons, and those that covered only some of the model.
+fn what_was_not_checked(verdict: &Verdict) -> Option<String> {
+    let with_status = |status| verdict.checks.iter().filter(move |check| check.status == status);
+    let skipped: Vec<_> = with_status(CheckStatus::Skipped).collect();
+    let mut reasons = Vec::new();
+    for same_reason in skipped.chunk_by(|a, b| a.detail == b.detail) {
+        let names: Vec<_> = same_reason.iter().map(|check| check.name).collect();
+        reasons.push(format!("{} ({})", names.join(" and "), same_reason[0].detail));
+    }
+    let partial: Vec<_> = with_status(CheckStatus::Partial).map(|check| check.name).collect();
+    let mut parts = Vec::new();
+    if !reasons.is_empty() {
+        parts.push(format!("not checked: {}", reasons.join(", ")));
+    }
+    if !partial.is_empty() {
+        parts.push(format!("partly checked: {}", partial.join(", ")));
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
+}

@@ -1,0 +1,255 @@
+//! Finds every model that the arguments of `verify` or `hash` mean, and what they leave out.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::choose;
+use super::unchecked::{Unchecked, UncheckedReason};
+use crate::model::remote::without_secrets;
+use crate::model::remote_tree::mount_models_under;
+use crate::model::walk::{Folder, Reach, Walk, is_hidden};
+use crate::model::{Candidate, Discovery};
+use crate::progress::{Observer, stop_if_cancelled};
+use crate::storage::{Capabilities, FileKind, FileSystem, Overlay, folder_of};
+use crate::{Code, Error, Finding};
+
+#[derive(Default)]
+pub(super) struct Targets {
+    pub models: Vec<Candidate>,
+    /// One error for each path that leads to no model. Each has a `file`.
+    pub failures: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+    /// The arguments, with each address replaced by the paths that it was mounted at.
+    pub paths: Vec<PathBuf>,
+    /// The folders that were searched together with their subfolders.
+    pub roots: Vec<PathBuf>,
+}
+
+impl Targets {
+    pub fn find(
+        fs: &Overlay<'_>,
+        observer: &dyn Observer,
+        arguments: &[PathBuf],
+        recursive: bool,
+    ) -> Self {
+        let (targets, folders_with_lists) = Default::default();
+        let mut finder = Finder { fs, observer, targets, folders_with_lists };
+        if recursive {
+            finder.find_recursively(arguments);
+        } else {
+            finder.find_directly(arguments);
+        }
+        finder.targets
+    }
+}
+
+struct Finder<'a, 'fs> {
+    fs: &'a Overlay<'fs>,
+    observer: &'a dyn Observer,
+    targets: Targets,
+    folders_with_lists: HashSet<PathBuf>,
+}
+
+impl Finder<'_, '_> {
+    fn find_directly(&mut self, arguments: &[PathBuf]) {
+        (self.targets.paths, self.targets.failures) = choose::mount_each(self.fs, arguments);
+        self.add(Discovery::of(self.fs, &self.targets.paths));
+
+        let folders: Vec<_> = arguments.iter().filter(|path| self.is_local_folder(path)).collect();
+        let mut with_models_below = HashSet::new();
+        for &folder in &folders {
+            let earlier = self.targets.unchecked.len();
+            for subfolder in Walk::of(self.fs, self.observer, folder, Reach::ONE_FOLDER).not_reached
+            {
+                self.glance_into(folder, &subfolder);
+            }
+            if self.targets.unchecked[earlier..]
+                .iter()
+                .any(|u| u.reason == UncheckedReason::Subfolder)
+            {
+                with_models_below.insert(folder);
+            }
+        }
+        self.forget_unchecked_among(folders.iter().map(|folder| folder.as_path()));
+        for failure in &mut self.targets.failures {
+            let has_models_below = match failure.code {
+                Code::NoModel => {
+                    failure.file.as_ref().is_some_and(|f| with_models_below.contains(f))
+                }
+                code => code == Code::AmbiguousModel,
+            };
+            if has_models_below {
+                failure.hint = Some("give one of those models, or add -r to take them all".into());
+            }
+        }
+    }
+
+    fn find_recursively(&mut self, arguments: &[PathBuf]) {
+        let (roots, others): (Vec<_>, Vec<_>) =
+            arguments.iter().cloned().partition(|path| self.is_local_folder(path));
+        for argument in &others {
+            self.mount(argument);
+        }
+        self.add(Discovery::of(self.fs, &self.targets.paths));
+        let mut entered = Vec::new();
+        for root in &roots {
+            entered.extend(self.add_tree(root));
+        }
+        self.forget_unchecked_among(entered.iter().map(PathBuf::as_path));
+        self.drop_repeated_models();
+        let mut seen = HashSet::new();
+        self.targets.failures.retain(|failure| seen.insert((failure.code, failure.file.clone())));
+        self.targets.paths.extend(roots.iter().cloned());
+        self.targets.roots = roots;
+    }
+
+    fn is_local_folder(&self, path: &Path) -> bool {
+        Capabilities::of(path).has_neighbours
+            && self.fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)
+    }
+
+    /// A file that was named and is not a model fails, where merge passes over it.
+    fn add(&mut self, Discovery { candidates, findings, bystanders, .. }: Discovery) {
+        self.targets.models.extend(candidates);
+        self.targets.failures.extend(findings);
+        self.targets.failures.extend(bystanders);
+    }
+
+    fn fail(&mut self, path: &Path, error: Error) {
+        for problem in error.into_problems() {
+            let file = problem.file.clone().unwrap_or_else(|| without_secrets(path));
+            self.targets.failures.push(problem.in_file(&file));
+        }
+    }
+
+    fn mount(&mut self, argument: &PathBuf) {
+        match mount_models_under(self.fs, argument) {
+            Err(error) => self.fail(argument, error),
+            Ok(firsts) if firsts.is_empty() => {
+                let (paths, failures) = choose::mount_each(self.fs, std::slice::from_ref(argument));
+                self.targets.paths.extend(paths);
+                self.targets.failures.extend(failures);
+            }
+            // One at a time, so that incomplete sets in two folders are not taken for one set.
+            Ok(firsts) => {
+                firsts.chunks(1).for_each(|first| self.add(Discovery::of(self.fs, first)))
+            }
+        }
+    }
+
+    /// Returns the folders that it has read.
+    fn add_tree(&mut self, root: &Path) -> Vec<PathBuf> {
+        let walk = Walk::of(self.fs, self.observer, root, Reach::VISIBLE_TREE);
+        let before = (self.targets.models.len(), self.targets.failures.len());
+        self.targets.failures.extend(walk.unreadable);
+        for folder in &walk.folders {
+            if self.observer.is_cancelled() {
+                break;
+            }
+            self.add_folder(folder);
+        }
+        if let Err(error) = stop_if_cancelled(self.observer) {
+            self.fail(root, error);
+        }
+        for hidden in &walk.hidden {
+            self.glance_into(root, hidden);
+        }
+        for link in &walk.broken_links {
+            self.targets.unchecked.push(Unchecked::new(link, UncheckedReason::BrokenLink));
+        }
+        if before == (self.targets.models.len(), self.targets.failures.len()) {
+            let predicate = "holds no GGUF model, and neither do its visible subfolders";
+            let problem = Finding::about(root, Code::NoModel, predicate);
+            self.targets
+                .failures
+                .push(problem.hint("give a folder that has models, or a model's file"));
+        }
+        walk.folders.into_iter().map(|folder| folder.path).collect()
+    }
+
+    fn add_folder(&mut self, folder: &Folder) {
+        let mut known = HashSet::new();
+        if folder.may_hold_models() {
+            let mut found = Discovery::of(self.fs, std::slice::from_ref(&folder.path));
+            // Most folders of a tree hold no model, and that is a fault only if one was begun there.
+            if !folder.has_unfinished_model() {
+                found.findings.retain(|finding| finding.code != Code::NoModel);
+            }
+            known.extend(found.candidates.iter().flat_map(|model| model.paths.clone()));
+            self.add(found);
+        }
+        let mut blobs = folder.ollama_models(self.fs);
+        blobs.retain(|blob| !known.contains(blob));
+        self.add(Discovery::of(self.fs, &blobs));
+        if folder.has_checksum_list() {
+            self.folders_with_lists.insert(folder.path.clone());
+        }
+    }
+
+    /// Notes the folders with models at and below `folder`, which is under `root` and is left out.
+    fn glance_into(&mut self, root: &Path, folder: &Path) {
+        let walk = Walk::of(self.fs, self.observer, folder, Reach::GLANCE);
+        let mut note = |path: &Path, reason| {
+            self.targets.unchecked.push(Unchecked::new(&path.join(""), reason));
+        };
+        for found in walk.folders.iter().filter(|found| found.has_model(self.fs)) {
+            if found.path.strip_prefix(root).is_ok_and(|way| way.iter().any(is_hidden)) {
+                note(&found.path, UncheckedReason::Hidden);
+            } else {
+                note(&found.path, UncheckedReason::Subfolder);
+            }
+        }
+        for path in walk.unreadable.iter().filter_map(|problem| problem.file.as_deref()) {
+            note(path, UncheckedReason::Unreadable);
+        }
+        if !walk.not_reached.is_empty() {
+            note(folder, UncheckedReason::TooLarge);
+        }
+    }
+
+    /// A folder that one argument leaves out may be covered by another, or be noted twice.
+    fn forget_unchecked_among<'p>(&mut self, covered: impl Iterator<Item = &'p Path>) {
+        if self.targets.unchecked.is_empty() {
+            return;
+        }
+        let resolve = |path: &Path| self.fs.canonical(path).unwrap_or_else(|_| path.to_owned());
+        let covered: HashSet<_> = covered.map(resolve).collect();
+        let mut seen = HashSet::new();
+        self.targets.unchecked.retain(|unchecked| {
+            let path = resolve(&unchecked.path);
+            let is_about_subfolders = unchecked.reason == UncheckedReason::TooLarge;
+            (is_about_subfolders || !covered.contains(&path))
+                && seen.insert((path, is_about_subfolders))
+        });
+    }
+
+    /// Keeps one of the models that consist of the same files, and if it can, one that is no link.
+    fn drop_repeated_models(&mut self) {
+        let (fs, models) = (self.fs, std::mem::take(&mut self.targets.models));
+        let resolve = |path: &Path| fs.canonical(path).unwrap_or_else(|_| path.to_owned());
+        let place = |file: &Path| (resolve(folder_of(file)), file.file_name().map(PathBuf::from));
+        let is_link = |file: &Path| fs.stat_link(file).is_ok_and(|s| s.kind == FileKind::Symlink);
+        let mut order: Vec<_> = (0..models.len()).collect();
+        order.sort_by_cached_key(|&index| is_link(&models[index].paths[0]));
+
+        let (mut first_by_files, mut places) = (HashMap::new(), HashSet::new());
+        let mut repeated = HashSet::new();
+        for index in order {
+            let model = &models[index];
+            if !places.insert(model.paths.iter().map(|file| place(file)).collect::<Vec<_>>()) {
+                repeated.insert(index);
+                continue;
+            }
+            let files: Vec<_> = model.paths.iter().map(|file| resolve(file)).collect();
+            let first = *first_by_files.entry(files).or_insert(index);
+            // A list beside the links may have a checksum that the files themselves lack.
+            if first != index && !self.folders_with_lists.contains(folder_of(&model.paths[0])) {
+                repeated.insert(index);
+                let reason = UncheckedReason::SameAs(models[first].label.clone());
+                self.targets.unchecked.push(Unchecked::new(&model.label, reason));
+            }
+        }
+        let kept = models.into_iter().enumerate().filter(|(index, _)| !repeated.contains(index));
+        self.targets.models = kept.map(|(_, model)| model).collect();
+    }
+}
