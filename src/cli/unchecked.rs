@@ -31,6 +31,9 @@ fn describe(item: &Unchecked, done: &str) -> String {
         UncheckedReason::Hidden => "it has a model, but it is hidden; give its path to include it",
         UncheckedReason::Unreadable => "it cannot be read, and it may have models",
         UncheckedReason::BrokenLink => "it is a link that leads nowhere",
+        UncheckedReason::OddName => {
+            "it has a GGUF file with an unusual name; give that file's path"
+        }
         UncheckedReason::NotFound => "it is in the list of checksums, but it was not found",
         UncheckedReason::TooLarge => "it may have models, but it is too large for a quick search",
         UncheckedReason::SameAs(other) => {

@@ -168,6 +168,7 @@ impl Finder<'_, '_> {
     }
 
     fn add_folder(&mut self, folder: &Folder) {
+        let before = (self.targets.models.len(), self.targets.failures.len());
         let mut known = HashSet::new();
         if folder.may_hold_models() {
             let mut found = Discovery::of(self.fs, std::slice::from_ref(&folder.path));
@@ -181,6 +182,11 @@ impl Finder<'_, '_> {
         let mut blobs = folder.ollama_models(self.fs);
         blobs.retain(|blob| !known.contains(blob));
         self.add(Discovery::of(self.fs, &blobs));
+        let has_found_nothing = before == (self.targets.models.len(), self.targets.failures.len());
+        if has_found_nothing && folder.has_model(self.fs) {
+            let path = folder.path.join("");
+            self.targets.unchecked.push(Unchecked::new(&path, UncheckedReason::OddName));
+        }
         if folder.has_checksum_list() {
             self.folders_with_lists.insert(folder.path.clone());
         }
@@ -217,9 +223,11 @@ impl Finder<'_, '_> {
         let mut seen = HashSet::new();
         self.targets.unchecked.retain(|unchecked| {
             let path = resolve(&unchecked.path);
-            let is_about_subfolders = unchecked.reason == UncheckedReason::TooLarge;
-            (is_about_subfolders || !covered.contains(&path))
-                && seen.insert((path, is_about_subfolders))
+            // These are about what is inside the folder, so reading the folder does not settle them.
+            let is_about_contents =
+                matches!(unchecked.reason, UncheckedReason::TooLarge | UncheckedReason::OddName);
+            (is_about_contents || !covered.contains(&path))
+                && seen.insert((path, is_about_contents))
         });
     }
 

@@ -26,6 +26,8 @@ pub enum UncheckedReason {
     TooLarge,
     /// This link leads nowhere. It may have led to a folder of models.
     BrokenLink,
+    /// This folder has a GGUF file, but under a name that is not taken for a model's.
+    OddName,
     /// This model consists of the same files as that one, which was read.
     SameAs(PathBuf),
     /// The given list of checksums has this file, but the tree does not.
@@ -47,6 +49,7 @@ impl UncheckedReason {
             Self::Unreadable => "unreadable",
             Self::TooLarge => "too-large",
             Self::BrokenLink => "broken-link",
+            Self::OddName => "odd-name",
             Self::SameAs(_) => "duplicate",
             Self::NotFound => "not-found",
         }

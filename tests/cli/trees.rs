@@ -143,6 +143,8 @@ fn a_tree_with_no_model_or_an_unfinished_one_fails() {
     }
     sandbox.write("m/x.gguf", whole());
     assert_eq!(verdict(&sandbox, "-r m"), PASS);
+    sandbox.write("m/old/x.gguf.bak", whole());
+    assert_eq!(outcome(&sandbox, "verify -r m", 0).1, json!([["m/old/", "odd-name"]]));
     sandbox.write("m/new/y.gguf.crdownload", &whole()[..9000]);
     sandbox.gguf("verify -r m").exits(1).says("unfinished download");
 }
