@@ -51,6 +51,8 @@ pub struct Finding {
     pub offset: Option<u64>,
     /// Whether llama.cpp would refuse to load the model because of this.
     pub(crate) stops_llama_cpp: bool,
+    /// Whether something other than a new download of `file` is the remedy, whatever the code is.
+    pub(crate) needs_no_download: bool,
     /// The indexes of the details that end in a command.
     pub(crate) commands: Vec<usize>,
     /// The failed system call behind it, if there was one.
@@ -102,6 +104,7 @@ impl Finding {
             tensor: None,
             offset: None,
             stops_llama_cpp: false,
+            needs_no_download: false,
             commands: Vec::new(),
             io_cause: None,
         }
@@ -197,6 +200,11 @@ impl Finding {
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Gives a hint that takes the place of downloading the file again.
+    pub(crate) fn instead_of_download(self, hint: impl Into<String>) -> Self {
+        Self { needs_no_download: true, ..self.hint(hint) }
     }
 
     pub(crate) fn in_file(self, file: &Path) -> Self {

@@ -93,6 +93,7 @@ impl Verdict {
             self.findings.iter().filter(|f| f.is_error() && BAD_DOWNLOAD.contains(&f.code));
         let is_file = |path: &&Path| !path.as_os_str().as_encoded_bytes().ends_with(b"/");
         let mut files: Vec<_> = damaged
+            .filter(|finding| !finding.needs_no_download)
             .filter_map(|finding| finding.file.as_deref())
             .filter(is_file)
             .filter(|path| Capabilities::of(path).can_change)
