@@ -1,5 +1,7 @@
 //! A model's headers, judged by whether it will load rather than by whether it can be copied.
 
+use std::collections::HashMap;
+
 use super::metadata::WRITTEN_WRONGLY;
 use crate::display::{Count, Escaped};
 use crate::format::{Endian, Header, Key, Tensor, Value, ValueType};
@@ -24,13 +26,14 @@ pub(crate) fn check(model: &Model) -> Vec<Finding> {
         code if STOPS_LOADERS.contains(&code) => finding.clone().into_error().hint(WRITTEN_WRONGLY),
         // Raw parts that join to one shard of several.
         Code::ShardMissing => finding.clone().into_error(),
+        // A damaged shard that has a whole copy beside it. Loaders would still open the damaged one.
+        Code::Truncated | Code::NotGguf => finding.clone().into_error(),
         _ => finding.clone(),
     };
     let mut findings: Vec<_> = model.findings.iter().map(promote).collect();
-    if let Some(stale) = stale_split_keys(model) {
-        findings.retain(|finding| finding.code != Code::ShardMissing);
-        findings.push(stale);
-    }
+    findings.extend(model.misnamed_shards());
+    findings.extend(stale_split_keys(model));
+    findings.extend(names_equal_up_to_a_nul(model));
     for rule in LLAMA_RULES {
         let mut breaches =
             model.shards.iter().filter_map(|shard| Some((shard, rule(&shard.header)?)));
@@ -47,11 +50,15 @@ pub(crate) fn check(model: &Model) -> Vec<Finding> {
 type Breach = (String, Option<Vec<u8>>);
 
 /// Where llama.cpp is stricter than the format. Unknown types are found when a model is opened.
-const LLAMA_RULES: [fn(&Header) -> Option<Breach>; 7] = [
+const LLAMA_RULES: [fn(&Header) -> Option<Breach>; 8] = [
     |header| (header.encoding().version() == 1).then(|| ("is GGUF version 1".into(), None)),
     |header| (header.encoding().endian() == Endian::Big).then(|| ("is big-endian".into(), None)),
     |header| first_tensor(header, "a name of over 63 bytes", |tensor| tensor.name().len() > 63),
     |header| first_tensor(header, "over 4 dims", |tensor| tensor.dims().len() > 4),
+    |header| {
+        let is_too_large = |tensor: &Tensor| tensor.dims().any(|dim| i64::try_from(dim).is_err());
+        first_tensor(header, "a dim of 2^63 or more", is_too_large)
+    },
     |header| first_key(header, "with no name", |key| key.name().is_empty()),
     |header| {
         let is_nested =
@@ -79,19 +86,34 @@ fn first_key(header: &Header, how: &str, test: fn(&Key) -> bool) -> Option<Breac
     Some((format!("has the key '{}' {how}", Escaped::name(header.keys().find(test)?.name())), None))
 }
 
+/// llama.cpp keeps tensor names as C strings, which end at the first NUL byte.
+fn names_equal_up_to_a_nul(model: &Model) -> Option<Finding> {
+    let mut by_visible_name = HashMap::new();
+    for shard in &model.shards {
+        for name in shard.header.tensors().map(|tensor| tensor.name()) {
+            let Some(nul) = name.iter().position(|&byte| byte == 0) else { continue };
+            let visible = &name[..nul];
+            let earlier = by_visible_name.insert(visible, name).filter(|&other| other != name);
+            let Some(other) = earlier.or_else(|| Some(model.tensor(visible)?.entry.name())) else {
+                continue;
+            };
+            let predicate = format!(
+                "has tensors '{}' and '{}', whose names are equal up to a NUL byte; \
+                 llama.cpp sees one name twice, and refuses that",
+                Escaped::name(other),
+                Escaped::name(name),
+            );
+            let warning = Finding::about(model.path_of(shard), Code::LlamaIncompatible, predicate);
+            return Some(warning.in_tensor(name).into_warning().refused_by_llama_cpp());
+        }
+    }
+    None
+}
+
+/// A count that still calls for shards is an error, and is found when the model is opened.
 fn stale_split_keys(model: &Model) -> Option<Finding> {
     let [only] = &model.shards[..] else { return None };
     let held = model.tensor_count();
-    let is_lone = model.kind == ModelKind::Shards && model.files.len() < model.expected_files;
-    if is_lone && only.number == 1 && held > 0 && model.declared_tensors == Some(held) {
-        let shards = model.expected_files;
-        let predicate =
-            format!("holds every tensor, but its stale split.count calls for {shards} shards");
-        let problem = Finding::about(model.path_of(only), Code::StaleSplitKeys, predicate);
-        return Some(
-            problem.hint("the tool that merged it left its keys in; merge the shards again"),
-        );
-    }
     let is_merged =
         model.kind == ModelKind::Single || only.header.get("split.count") == Some(Value::U16(0));
     only.header.keys().find(|key| is_merged && is_split_key(key.name()))?;

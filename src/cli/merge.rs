@@ -18,17 +18,19 @@ const EXAMPLES: &str = "\
 Examples:
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
-  gguf merge UD-Q4_K_XL/ --in-place       With no room for a second copy
+  gguf merge UD-Q4_K_XL/ --in-place       When there is no room for a copy
   gguf merge UD-Q4_K_XL/ --abort          Undo a merge that was interrupted
   gguf merge X-00001-of-00010.gguf -o a/  Write a/X.gguf
   gguf merge hf://user/repo:Q4_K_M        Download straight into one file
   gguf merge X.gguf.part1of3              Join raw parts
+  gguf merge joined.gguf -o X.gguf        Repair shards that were joined with cat
   gguf merge X/ -o - | ssh host 'cat >X'  Stream to another machine";
 
 /// Merge shards, or join raw parts, into one verified file
 ///
-/// Checks the set and the disk first. The output gets its name only when it is complete, synced
-/// and read back, and the inputs match any published SHA-256 that can be found for them.
+/// The set and the free space are checked first. The output gets its name only when it is complete
+/// and has been read again from the disk, and when the inputs match any published SHA-256 that can
+/// be found for them. Shards that a browser has renamed, or that were joined with cat, work too.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct MergeArgs {
@@ -40,7 +42,7 @@ pub struct MergeArgs {
     /// A file, a folder, or - for stdout [default: the set's name, in the current folder]
     #[arg(short, long, value_name = "FILE|DIR|-")]
     output: Option<PathBuf>,
-    /// Delete the inputs once the output is synced and verified
+    /// Delete the inputs after the output has been verified on the disk
     #[arg(long)]
     delete_splits: bool,
     /// Refuse unless the model has exactly N tensors

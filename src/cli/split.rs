@@ -18,12 +18,12 @@ const EXAMPLES: &str = "\
 Examples:
   gguf split X.gguf --max-size 50G -o up/  No file over 50 GB, header included
   gguf split X.gguf --shards 4 --dry-run   What would four even shards hold?
-  gguf split X.gguf --shards 4 --in-place  With no room for a second copy
+  gguf split X.gguf --shards 4 --in-place  When there is no room for a copy
   gguf split UD-Q4_K_XL/ --max-size 4GiB -o small/   Reshard a set in one pass";
 
 /// Split a model into verified shards, or reshard a set
 ///
-/// No shard gets its name until all are complete, synced and read back.
+/// No shard gets its name until all are complete and have been read again from the disk.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct SplitArgs {
@@ -35,10 +35,10 @@ pub struct SplitArgs {
     /// A folder, or the start of the shards' names [default: the model's name]
     #[arg(short, long, value_name = "DIR|PREFIX")]
     output: Option<PathBuf>,
-    /// The most bytes in a file, header included: 50G, 1.9GB, 4GiB
+    /// The largest size of a file, including its header: 50G, 1.9GB, 4GiB
     #[arg(long, alias = "split-max-size", value_name = "SIZE", value_parser = size::parse)]
     max_size: Option<NonZeroU64>,
-    /// The most tensors in a file [default: 128, if no other limit is given]
+    /// The largest number of tensors in a file [default: 128, if no other limit is given]
     #[arg(long, alias = "split-max-tensors", value_name = "N")]
     max_tensors: Option<NonZeroUsize>,
     /// Make exactly N files, as even as the order of the tensors allows
@@ -47,7 +47,7 @@ pub struct SplitArgs {
     /// Put only metadata in the first shard
     #[arg(long)]
     no_tensor_first_split: bool,
-    /// Delete the input once the shards are synced and verified
+    /// Delete the input after the shards have been verified on the disk
     #[arg(long)]
     delete_input: bool,
     #[command(flatten)]

@@ -15,9 +15,9 @@ use super::{Ending, write_json};
 pub struct WriteArgs {
     /// Move the data instead of copying it: needs about 0.6 GB free on most disks
     ///
-    /// Each input is cut short as its data is verified in the output, and is gone at the end.
+    /// Each input is shortened as its data is verified in the output, and is deleted at the end.
     /// After an interruption, the same command continues. Until the output is complete, --abort
-    /// gives the inputs back. On exFAT, FAT32 and FUSE, it needs room for the largest file.
+    /// restores the inputs. On exFAT, FAT32 and FUSE, it needs room for the largest file.
     #[arg(long)]
     in_place: bool,
     /// Undo an unfinished run: restore the inputs, and remove what it wrote
@@ -29,7 +29,7 @@ pub struct WriteArgs {
     /// Replace an existing output, once the new one is complete
     #[arg(short, long)]
     force: bool,
-    /// Skip the read-back; published checksums are still checked
+    /// Do not read the output again to verify it; published checksums are still checked
     #[arg(long)]
     no_verify: bool,
     /// Do not look for gaps and NaNs in the data

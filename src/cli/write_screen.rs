@@ -104,7 +104,10 @@ impl Screen<'_> {
             );
         }
         if report.outcome == Outcome::WouldCompare {
-            lines.add("", "there already, by length and header: the run would compare, not write");
+            lines.add(
+                "",
+                "this exists with the right length and header, so the run would only compare it",
+            );
         }
         if let Some(done) = report.resumed {
             lines.add("resume", format!("an interrupted run has written {} of it", Size(done)));
@@ -120,7 +123,10 @@ impl Screen<'_> {
         let place = format!("{} ({})", Escaped::path(&space.mount_point), space.file_system);
         let needed = Size(space.needed);
         let Some(available) = space.available else {
-            return lines.add("free", format!("{place} does not say; the run needs {needed}"));
+            return lines.add(
+                "free",
+                format!("{place} does not report its free space; the run needs {needed}"),
+            );
         };
         lines.add("free", format!("now          {} on {place}", Size(available - space.leftover)));
         if space.leftover > 0 {
@@ -133,13 +139,14 @@ impl Screen<'_> {
         };
         let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
             let short = Size(space.needed - available);
-            return lines.add("", format!("at the peak  {short} short, {doing}: does not fit"));
+            return lines
+                .add("", format!("at the peak  {short} is missing, {doing}: does not fit"));
         };
         let after = if self.options.in_place { "" } else { "after " };
         lines.add("", format!("at the peak  {}, {after}{doing}: fits", Size(peak)));
         let inputs = Count::from(model.files.len()).of(model.kind.noun());
         let cause = match (self.options.delete_inputs, space.freed_by_deleting) {
-            _ if self.options.in_place => format!("with the {inputs} gone"),
+            _ if self.options.in_place => format!("after moving the {inputs}"),
             (false, _) => format!("keeping the {inputs}"),
             (true, 0) => format!("as deleting the {inputs} frees nothing here"),
             (true, _) => format!("after deleting the {inputs}"),
@@ -152,7 +159,11 @@ impl Screen<'_> {
         let (first, took) = (Escaped::path(&report.outputs[0].path), duration(self.took));
         let path = match report.outputs.len() {
             1 => first.to_string(),
-            count => format!("{} from {first}", Count::from(count).of("shard")),
+            count => {
+                let place = if report.outcome == Outcome::AlreadyThere { "in" } else { "to" };
+                let folder = describe_folder_of(&report.outputs[0].path);
+                format!("{} {place} {folder}", Count::from(count).of("shard"))
+            }
         };
         let list = report.checksum_file.as_ref();
         let list =
@@ -165,6 +176,9 @@ impl Screen<'_> {
                 lines.add("wrote", format!("{size} to standard output, in {took}"))
             }
             _ => lines.add("wrote", format!("{path}, {size}, in {took}{list}")),
+        }
+        if report.outputs.len() > 1 {
+            lines.add("", format!("the first is {first}"));
         }
         if let Some(done) = report.resumed {
             lines.add("resumed", format!("{} of it was from an interrupted run", Size(done)));
@@ -179,6 +193,13 @@ impl Screen<'_> {
             }
         }
         leftovers(lines, report);
+    }
+}
+
+fn describe_folder_of(file: &Path) -> String {
+    match file.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        Some(folder) => Escaped::path(&folder.join("")).to_string(),
+        None => "the current folder".into(),
     }
 }
 
@@ -199,7 +220,8 @@ fn undoing(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
         }
         (_, count) => {
             let (count, all) = (Count::from(count), Count::from(model.files.len()).of(noun));
-            let text = format!("{count} of {all} restored; synced, read back, every byte matches");
+            let text =
+                format!("{count} of {all} restored, synced and read again; every byte matches");
             lines.passed("inputs", text);
             lines.add("undone", format!("the job of {path}: its own files are removed"));
         }
@@ -213,7 +235,7 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
         0 => lines.caution(
             "skipped",
             "sources",
-            "no published SHA-256 found, so not all damage can be detected",
+            "no published SHA-256 was found, so not all damage can be detected",
         ),
         all if all == model.files.len() => lines.passed("sources", text),
         _ => lines.caution("partly", "sources", text + "; none was found for the rest"),
@@ -236,19 +258,19 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     }
 
     let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
-    let verb = if report.outcome == Outcome::AlreadyThere { "compared" } else { "read back" };
+    let verb = if report.outcome == Outcome::AlreadyThere { "read" } else { "read again" };
     match report.read_back {
         Some(ReadBack::PastCache) => {
-            lines.passed("copy", format!("synced, {verb} past the cache, every byte matches"));
+            lines.passed("copy", format!("synced and {verb} from the disk; every byte matches"));
         }
         Some(_) => {
             let caveat = format!("this {file_system} file system may answer from memory");
-            lines.passed("copy", format!("synced, {verb}, every byte matches ({caveat})"));
+            lines.passed("copy", format!("synced and {verb}; every byte matches ({caveat})"));
         }
         None if report.outcome == Outcome::Streamed => {
-            return lines.caution("skipped", "copy", "a stream cannot be read back");
+            return lines.caution("skipped", "copy", "a stream cannot be read again to verify it");
         }
-        None => return lines.caution("skipped", "copy", "synced, but not read back (--no-verify)"),
+        None => return lines.caution("skipped", "copy", "synced, but not verified (--no-verify)"),
     }
     let written = Count(report.outputs.iter().map(|output| output.tensor_count).sum());
     let text = format!("{written} of {}; names, types and shapes match", Count(model.tensor_count));
@@ -311,7 +333,7 @@ fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
         |expected: &u64| space.frees_late && free < expected.saturating_sub(space.returned / 10);
     let outlook = space.free_afterwards().filter(lagging).map_or(String::new(), |expected| {
         format!(
-            "; {} frees in the background, expect {} unless a snapshot holds it",
+            "; {} frees space in the background, so expect {} unless a snapshot keeps the data",
             space.file_system,
             Size(expected)
         )
@@ -325,6 +347,9 @@ fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
 fn leftovers(lines: &mut Lines, report: &WriteReport) {
     for leftover in &report.leftovers {
         let (path, size) = (Escaped::path(&leftover.path), Size(leftover.bytes));
-        lines.add("note", format!("{path} holds {size} of unfinished downloads; left alone"));
+        lines.add(
+            "note",
+            format!("{path} holds {size} of unfinished downloads, which gguf did not delete"),
+        );
     }
 }

@@ -3,24 +3,35 @@
 use std::path::{Path, PathBuf};
 
 use super::job::Job;
+use super::paths::partial_path;
 use super::record::{JobProgress, JobStage};
 use super::request::{JobRequest, Mode, Verb};
 use crate::display::{Escaped, Size};
 use crate::model::MemberName;
 use crate::plan::Side;
-use crate::storage::{FileKind, FileSystem};
+use crate::storage::{FileKind, FileSystem, for_a_shell};
 use crate::{Code, Finding};
 
 pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) -> Finding {
     let done = Size(progress.bytes_done(job)).decimal();
     let all = Size(job.plan.bytes(Side::Output)).decimal();
+    let (partials, they_hold) = match job.outputs() {
+        [only] => (Escaped::path(&partial_path(&only.path)).to_string(), "it holds"),
+        _ => (format!("{}-*.partial", Escaped::path(&job.journal.with_extension(""))), "they hold"),
+    };
     let state = match (progress.stage, job.is_in_place()) {
         (JobStage::Committed, _) => {
-            "its output is verified; only naming and deleting remain".into()
+            "the output is verified; what remains is to rename it and to delete any inputs".into()
         }
-        (JobStage::Undoing, _) => "it was being undone; the data is partly in the .partial".into(),
-        (_, true) => format!("{done} of {all} has moved into the .partial, its only copy now"),
-        (_, false) => format!("{done} of {all} is written and verified in the .partial"),
+        (JobStage::Undoing, _) => {
+            format!(
+                "the job was being undone; do not delete {partials}: {they_hold} some of the data"
+            )
+        }
+        (_, true) => {
+            format!("do not delete {partials}: {they_hold} the only copy of {done} of {all}")
+        }
+        (_, false) => format!("{done} of {all} has been written to {partials} and verified"),
     };
     let verb = if job.request.verb == Verb::Merge { "merge" } else { "split" };
     let (kind, name) =
@@ -33,7 +44,7 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
         .detail(state)
         .command("to finish:", &format!("{start}{}", flags(fs, &job.request)));
     match progress.stage {
-        JobStage::Committed => finding.detail("it is past the point where --abort can undo it"),
+        JobStage::Committed => finding.detail("--abort cannot undo the job any more"),
         _ => finding.command("to undo:  ", &format!("{start} --abort")),
     }
 }
@@ -86,19 +97,4 @@ fn flags(fs: &dyn FileSystem, request: &JobRequest) -> String {
         flag("--no-scan", checks.skips_scan),
     ];
     flags.into_iter().flatten().collect()
-}
-
-/// Quoted if need be, with bytes that a terminal must not see spelled out.
-fn for_a_shell(path: &Path) -> String {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let dot = if bytes.starts_with(b"-") { "./" } else { "" };
-    let is_plain = |c: char| c.is_alphanumeric() || "/._-+,@%:=".contains(c);
-    match path.to_str() {
-        Some(text) if text.chars().all(is_plain) => format!("{dot}{text}"),
-        Some(text) if cfg!(windows) => format!("\"{dot}{}\"", Escaped::new(text.as_bytes())),
-        Some(text) if !text.chars().any(|c| c.is_control() || crate::display::needs_escape(c)) => {
-            format!("'{dot}{}'", text.replace('\'', r"'\''"))
-        }
-        _ => format!("$'{dot}{}'", bytes.escape_ascii()),
-    }
 }

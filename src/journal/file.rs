@@ -57,8 +57,10 @@ impl Contents {
                 format!("is damaged at byte {}", Count::from(at)),
             )
             .at(at as u64)
-            .detail("nothing was touched; a .partial beside it may hold the only copy of some data")
-            .hint("once `gguf verify` passes the inputs, delete the journal and start again")
+            .detail("nothing was changed; a .partial beside it may hold the only copy of some data")
+            .hint(
+                "if `gguf verify` finds no error in the inputs, delete the journal and start again",
+            )
         };
         let too_new = || {
             Finding::about(path, Code::BadJournal, "was written by a newer version of gguf")
@@ -219,8 +221,8 @@ impl Journal {
         let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?, list.as_deref());
         if codec::decode(&plan, VERSION, &self.path, &folder).is_err() {
             let problem =
-                Finding::about(&self.path, Code::LimitExceeded, "cannot hold so large a job");
-            return Err(problem.hint("-o - writes a model without a journal").into());
+                Finding::about(&self.path, Code::LimitExceeded, "cannot record a job of this size");
+            return Err(problem.hint("use -o -, which writes the model without a journal").into());
         }
         job.id = digest(&plan);
         self.clear();

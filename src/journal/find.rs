@@ -126,8 +126,8 @@ pub(crate) fn search(
 
 fn lost(journal: &Path) -> Finding {
     let partials = format!("{}*.partial", Escaped::path(&journal.with_extension("")));
-    Finding::about(journal, Code::BadJournal, "is gone, and its job had not finished")
-        .detail(format!("{partials} may hold the only copy of what the inputs lack"))
+    Finding::about(journal, Code::BadJournal, "is missing, and its job had not finished")
+        .detail(format!("{partials} may hold the only copy of some of the inputs' data"))
         .hint("if it was moved, give its new folder with -o; if not, download the inputs again")
 }
 

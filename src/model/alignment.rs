@@ -96,10 +96,14 @@ pub(super) fn resolve(fs: &dyn FileSystem, model: &mut Model) {
 
 fn ambiguous(model: &Model, shard: &Shard, declared: u64) -> Finding {
     let first = Escaped::path(model.path_of(&model.shards[0]));
-    let predicate = format!("may be aligned to {declared} or to 32 bytes, which moves its tensors");
+    let predicate = format!(
+        "may be aligned to {declared} or to 32 bytes, so the position of its tensors is not known"
+    );
     Finding::about(model.path_of(shard), Code::AlignmentAmbiguous, predicate)
-        .detail(format!("only {first} has {ALIGNMENT_KEY}, and writers differ on what that means"))
-        .detail("the offsets, padding and lengths of the files do not settle it")
+        .detail(format!(
+            "only {first} has {ALIGNMENT_KEY}, and programs disagree on what that means"
+        ))
+        .detail("the offsets, padding and lengths of the files do not show which is right")
         .hint("check that the download is whole; if it is, ask the publisher for the unsplit file")
 }
 
@@ -158,9 +162,8 @@ fn fit_of_shard(
         greatest = size.map(|size| at.saturating_add(pad(size, alignment)));
     }
     let source = joined(fs, &model.files[shard.files.clone()]);
-    if greatest.is_some_and(|end| shard.len > end)
-        || first_nonzero(&source, shard.header_len()..start.min(shard.len))?.is_some()
-    {
+    let padding = shard.start + shard.header_len()..shard.start + start.min(shard.len);
+    if greatest.is_some_and(|end| shard.len > end) || first_nonzero(&source, padding)?.is_some() {
         return Ok(Fit::Impossible);
     }
     Ok(if shard.len < least { Fit::Short } else { Fit::Exact })

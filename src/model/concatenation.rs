@@ -5,7 +5,7 @@ use super::hints::DOWNLOAD_AGAIN;
 use super::{Model, Shard, joined};
 use crate::display::Count;
 use crate::format::MAGIC;
-use crate::storage::{FileSystem, Source};
+use crate::storage::{FileSystem, Source, for_a_shell};
 use crate::{Code, Finding};
 
 /// A header is recognised by this much of its start, which has its counts and its first keys.
@@ -27,9 +27,15 @@ pub(super) fn detect(fs: &dyn FileSystem, model: &mut Model) {
             // The other shards are not missing: they are inside this file.
             model.findings.retain(|finding| finding.code != Code::ShardMissing || !is_alone);
             let predicate = "is several GGUF files end to end, as if shards were joined with cat";
+            let hint = match shard.files.len() {
+                1 => {
+                    format!("to get the first back, run: head -c {at} {} > NEW", for_a_shell(path))
+                }
+                _ => "leave out the parts that belong to another file".into(),
+            };
             Finding::about(path, Code::ShardsConcatenated, predicate)
                 .detail(format!("{}; loaders see only the first", second_header(at)))
-                .hint("each shard has a header of its own, so merge them with `gguf merge`")
+                .hint(hint)
                 .at(at)
         } else {
             continue;

@@ -4,82 +4,29 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::downloads::is_download_in_progress;
-use super::names::{Family, MemberName, has_gguf_extension};
+use super::Candidate;
+use super::downloads::{is_download_in_progress, unfinished_by_name};
+use super::file_summary::{FileSummary, SetTraits};
+use super::joined_shards::is_followed_by_header;
+use super::names::{MemberName, has_gguf_extension};
 use super::probe::Probe;
+use super::renamed::{
+    finished_path, is_named_as_blob, is_named_as_gguf, member_name, original_path,
+    shard_name_within,
+};
+use super::sets::SetFinder;
 use super::split_keys::SplitKeys;
-use crate::display::{Count, Escaped};
+use crate::display::Escaped;
 use crate::format::HeaderBudget;
-use crate::storage::{FileKind, FileSystem, decode, folder_of, is_address};
+use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
-
-/// Files that together may be one model.
-#[derive(Clone, Debug)]
-pub(crate) struct Candidate {
-    /// By the index in their names; any without one come last.
-    pub paths: Vec<PathBuf>,
-    /// The folder that it was found in, if the user named that, else its first file.
-    pub label: PathBuf,
-    /// The name of `paths[0]`, if that is numbered.
-    pub(super) naming: Option<MemberName>,
-    pub is_set: bool,
-    /// Whether the user named a folder and not these files.
-    pub from_folder: bool,
-    /// Whether the user named every file, so that no others were looked for.
-    pub(super) listed: bool,
-}
-
-impl Candidate {
-    fn set(mut paths: Vec<PathBuf>) -> Self {
-        paths.sort_by_cached_key(|path| MemberName::of(path).map_or(u64::MAX, |name| name.index));
-        let (label, naming) = (paths[0].clone(), MemberName::of(&paths[0]));
-        Self { paths, label, naming, is_set: true, from_folder: false, listed: false }
-    }
-
-    fn single(path: PathBuf) -> Self {
-        Self { is_set: false, ..Self::set(vec![path]) }
-    }
-
-    pub(super) fn merged_name(&self) -> OsString {
-        let name = match (&self.naming, self.paths[0].file_name()) {
-            (Some(name), _) => name.family.merged_name(),
-            (None, Some(name)) if !self.is_set => name.to_owned(),
-            _ => "merged.gguf".into(),
-        };
-        let is_url = is_address(&self.paths[0]) && !self.paths[0].starts_with("hf:");
-        let is_a_name = |name: &String| {
-            Path::new(name).file_name() == Some(name.as_ref()) && !name.contains('\0')
-        };
-        name.to_str().filter(|_| is_url).map(decode).filter(is_a_name).map_or(name, OsString::from)
-    }
-
-    /// Where the member with this index would be.
-    pub(super) fn sibling(&self, index: u64) -> Option<PathBuf> {
-        Some(self.paths[0].with_file_name(self.naming.as_ref()?.sibling(index)))
-    }
-
-    /// One line for a list of candidates.
-    pub fn describe(&self) -> String {
-        let (first, found) = (Escaped::path(&self.paths[0]), Count::from(self.paths.len()));
-        match self.naming.as_ref().and_then(|name| name.family.total) {
-            Some(total) => format!("{first} ({found} of {})", Count(total).of("file")),
-            None if self.is_set => format!("{first} (a set of {})", found.of("file")),
-            None => format!("{first} (a single file)"),
-        }
-    }
-
-    fn lacks_members(&self) -> bool {
-        let total = self.naming.as_ref().map(|name| name.family.total.unwrap_or(0));
-        total.is_none_or(|total| (self.paths.len() as u64) < total)
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Discovery {
     pub candidates: Vec<Candidate>,
     /// Paths that lead to no model.
     pub findings: Vec<Finding>,
-    /// Files that came with a set, as from `DIR/*`, and are not GGUF by name or content.
+    /// Files that came with a model, as from `DIR/*`, and are not GGUF or are still being downloaded.
     pub bystanders: Vec<Finding>,
 }
 
@@ -112,55 +59,57 @@ impl Discovery {
             Ok(paths) => paths,
             Err(problem) => return self.findings.push(problem),
         };
-        let (families, others) = by_family(paths);
-        let mut here: Vec<_> = families.into_values().map(Candidate::set).collect();
-        let is_file = |path: &PathBuf| !fs.stat(path).is_ok_and(|s| s.kind == FileKind::Folder);
-        let loose = others.iter().filter(|path| has_gguf_extension(path.as_os_str()));
-        // Beside a numbered set, other files are not opened: they cannot change the answer.
-        let (renamed, singles): (Vec<_>, Vec<_>) = loose
-            .filter(|path| is_file(path))
-            .cloned()
-            .partition(|path| here.is_empty() && is_shard(&look_at(fs, path)));
-        here.extend((!renamed.is_empty()).then(|| Candidate::set(renamed)));
-        let only_set = here.len() == 1;
-        here.extend(singles.into_iter().map(Candidate::single));
-        if here.is_empty() {
+        let (mut sets, others) = SetFinder { fs, preferred: &HashSet::new() }.sort(paths);
+        let is_file = |path: &&PathBuf| !fs.stat(path).is_ok_and(|s| s.kind == FileKind::Folder);
+        let mut loose: Vec<_> =
+            others.iter().filter(|path| has_gguf_extension(path.as_os_str())).collect();
+        if loose.is_empty() && sets.is_empty() {
+            let is_renamed = |path: &&PathBuf| original_path(path).is_some();
+            loose.extend(others.iter().filter(is_renamed).filter(|path| is_named_as_gguf(path)));
+        }
+        let mut singles: Vec<_> = loose.into_iter().filter(is_file).cloned().collect();
+        // Beside a set with its own names, other files are not opened: they cannot change the answer.
+        if sets.iter().all(|set| set.is_all_renamed() && set.lacks_members()) {
+            let files = UnnumberedFiles::sort(fs, singles);
+            singles = files.others.into_iter().map(|file| file.path).collect();
+            add_unnumbered_shards(fs, &mut sets, files.shards);
+            sets.extend(files.whole_sets);
+        }
+
+        let could_be_stray = |set: &Candidate| set.is_all_renamed() && set.lacks_members();
+        if !sets.iter().all(could_be_stray) {
+            sets.iter_mut().for_each(|set| set.is_stray = could_be_stray(set));
+        }
+        let mut main_sets = sets.iter_mut().filter(|set| !set.is_stray);
+        if let (Some(only), None) = (main_sets.next(), main_sets.next()) {
+            only.label = folder.join("");
+        }
+        if sets.is_empty() && singles.is_empty() {
             self.findings.push(no_model_in(fs, folder, &others));
         }
-        self.candidates.extend(here.into_iter().map(|mut candidate| {
-            if only_set && candidate.is_set {
-                candidate.label = folder.join("");
-            }
-            Candidate { from_folder: true, ..candidate }
-        }));
+        let here = sets.into_iter().chain(singles.into_iter().map(Candidate::single));
+        self.candidates.extend(here.map(|candidate| Candidate { from_folder: true, ..candidate }));
     }
 
-    fn add_files(&mut self, fs: &dyn FileSystem, files: Vec<PathBuf>) {
+    fn add_files(&mut self, fs: &dyn FileSystem, mut files: Vec<PathBuf>) {
         let given = files.len();
-        let (families, mut loose) = by_family(files);
-        let mut sets: Vec<_> = families.into_values().flat_map(separate_copies).collect();
         if given > 1 {
-            loose.retain(|path| !is_download_in_progress(path));
+            self.bystanders.extend(downloads_of_other_models(&files));
+            files.retain(|path| !is_download_in_progress(path));
         }
-        let probes = loose.iter().map(|path| {
-            let probe = look_at(fs, path);
-            (is_shard(&probe), probe.has_magic(), probe.header.err(), probe.path)
-        });
-        let (renamed, rest): (Vec<_>, Vec<_>) = probes.partition(|probe| probe.0);
-        let renamed: Vec<_> = renamed.into_iter().map(|probe| probe.3).collect();
-        match &mut sets[..] {
-            [only] => only.paths.extend(renamed),
-            _ if renamed.is_empty() => {}
-            _ => sets.push(Candidate::set(renamed)),
-        }
+        let (mut sets, loose) = SetFinder { fs, preferred: &HashSet::new() }.sort(files);
+        let loose = UnnumberedFiles::sort(fs, loose);
+        add_unnumbered_shards(fs, &mut sets, loose.shards);
 
         let mut singles = Vec::new();
-        for (_, has_magic, problem, path) in rest {
+        let has_unnumbered_set = sets.iter().any(|set| set.naming.is_none());
+        for OtherFile { path, has_magic, problem } in loose.others {
             // In `FIRST OUT`, an OUT that exists is no stray member, whatever it holds.
-            let stray = problem.filter(|_| given > 2 || sets.iter().any(|s| s.naming.is_none()));
+            let stray = problem.filter(|_| given > 2 || has_unnumbered_set);
             let meant_as_gguf = has_magic || has_gguf_extension(path.as_os_str());
+            let has_sets = !sets.is_empty() || !loose.whole_sets.is_empty();
             match (stray, &mut sets[..]) {
-                (Some(problem), [_, ..]) if !meant_as_gguf => {
+                (Some(problem), _) if has_sets && !meant_as_gguf => {
                     self.bystanders.push(Finding { hint: None, ..problem });
                 }
                 (Some(_), [only]) if only.lacks_members() => only.paths.push(path),
@@ -168,25 +117,138 @@ impl Discovery {
             }
         }
 
+        let mut lone_members = BTreeMap::<_, Vec<_>>::new();
         for set in sets {
             match (&set.naming, &set.paths[..]) {
-                (Some(name), [member]) => match whole_family(fs, member, &name.family) {
-                    Ok(paths) => self.candidates.push(Candidate::set(paths)),
-                    Err(problem) => self.findings.push(problem),
-                },
+                (Some(_), [member]) => {
+                    let folder = member.with_file_name("");
+                    lone_members.entry(folder).or_default().push(member.clone());
+                }
                 _ => self.candidates.push(Candidate { listed: true, ..set }),
             }
         }
+        for members in lone_members.into_values() {
+            self.add_sets_of(fs, members);
+        }
+        self.candidates.extend(loose.whole_sets);
         self.candidates.extend(singles);
+    }
+
+    /// Adds the sets that these files, which are in one folder, belong to.
+    ///
+    /// Siblings are looked for beside the path as given, not beside its target: in a Hugging Face
+    /// cache only the links have the shards' names.
+    fn add_sets_of(&mut self, fs: &dyn FileSystem, members: Vec<PathBuf>) {
+        let first = &members[0];
+        let paths = match entries(fs, folder_of(first), |name| first.with_file_name(name)) {
+            Ok(paths) => paths,
+            Err(problem) => return self.findings.push(problem),
+        };
+        let preferred: HashSet<_> = members.iter().cloned().collect();
+        let (sets, _) = SetFinder { fs, preferred: &preferred }.sort(paths);
+        let mut unplaced = preferred;
+        for set in sets {
+            if set.paths_and_copies().filter(|path| unplaced.remove(*path)).count() > 0 {
+                self.candidates.push(set);
+            }
+        }
+        let unlisted = members.into_iter().filter(|member| unplaced.contains(member));
+        self.candidates.extend(unlisted.map(|member| Candidate::set(vec![member])));
     }
 }
 
-fn look_at(fs: &dyn FileSystem, path: &Path) -> Probe {
-    Probe::new(fs, path, &mut HeaderBudget::default())
+/// Files whose names have no number, sorted by their content.
+#[derive(Default)]
+struct UnnumberedFiles {
+    shards: Vec<PathBuf>,
+    /// Files that start as a shard does, but hold all of their set.
+    whole_sets: Vec<Candidate>,
+    others: Vec<OtherFile>,
 }
 
-fn is_shard(probe: &Probe) -> bool {
-    probe.header.as_ref().is_ok_and(SplitKeys::mark_a_shard)
+struct OtherFile {
+    path: PathBuf,
+    has_magic: bool,
+    /// Why its header cannot be read.
+    problem: Option<Finding>,
+}
+
+impl UnnumberedFiles {
+    fn sort(fs: &dyn FileSystem, paths: Vec<PathBuf>) -> Self {
+        let mut files = Self::default();
+        for path in paths {
+            let probe = Probe::new(fs, &path, &mut HeaderBudget::default());
+            match (&probe.header, &probe.file) {
+                (Ok(header), Some(file)) if SplitKeys::mark_a_shard(header) => {
+                    if SplitKeys::are_stale(header) || is_followed_by_header(fs, file, header) {
+                        files.whole_sets.push(Candidate::set(vec![path]));
+                    } else {
+                        files.shards.push(path);
+                    }
+                }
+                _ => {
+                    let has_magic = probe.has_magic();
+                    files.others.push(OtherFile { path, has_magic, problem: probe.header.err() });
+                }
+            }
+        }
+        files
+    }
+}
+
+/// Adds shards whose names have no number to the only set, or else makes a set of them.
+fn add_unnumbered_shards(fs: &dyn FileSystem, sets: &mut Vec<Candidate>, shards: Vec<PathBuf>) {
+    if shards.is_empty() {
+        return;
+    }
+    match &mut sets[..] {
+        [only] if could_belong_to(fs, only, &shards) => {
+            if only.is_all_renamed() {
+                // With so few of the names left, they do not say what the model is called.
+                only.naming = None;
+            }
+            only.paths.extend(shards);
+        }
+        _ => sets.push(Candidate::set(shards)),
+    }
+}
+
+/// A shell's `*` also takes in the shards of other models that lie in the folder.
+fn could_belong_to(fs: &dyn FileSystem, set: &Candidate, shards: &[PathBuf]) -> bool {
+    let mut traits = SetTraits::default();
+    for path in &set.paths {
+        if let Some(of_shard) = FileSummary::read(fs, path).traits() {
+            traits.add(of_shard);
+        }
+    }
+    let stem = set.naming.as_ref().map(|name| name.family.stem());
+    shards.iter().all(|path| {
+        let has_fitting_name =
+            shard_name_within(path).is_none_or(|name| Some(name.family.stem()) == stem);
+        has_fitting_name && FileSummary::read(fs, path).traits().is_none_or(|s| traits.admit(s))
+    })
+}
+
+/// The unfinished downloads among `files` that belong to none of the other files' models.
+fn downloads_of_other_models(files: &[PathBuf]) -> Vec<Finding> {
+    // This is the same for all the files of a model.
+    let model_of = |path: &Path| match member_name(path) {
+        Some(name) => path.with_file_name(name.family.merged_name()),
+        None => original_path(path).unwrap_or_else(|| path.to_owned()),
+    };
+    let finished = files.iter().filter(|path| !is_download_in_progress(path));
+    let mut known: HashSet<_> = finished.map(|path| model_of(path)).collect();
+    let mut findings = Vec::new();
+    for path in files.iter().filter(|path| is_download_of_a_model(path)) {
+        if finished_path(path).is_some_and(|finished| known.insert(model_of(&finished))) {
+            findings.push(unfinished_by_name(path));
+        }
+    }
+    findings
+}
+
+fn is_download_of_a_model(path: &Path) -> bool {
+    finished_path(path).is_some() && (is_named_as_gguf(path) || is_named_as_blob(path))
 }
 
 fn entries(
@@ -200,54 +262,20 @@ fn entries(
     Ok(wanted.map(to_path).collect())
 }
 
-/// The numbered families, and the paths that are in none.
-fn by_family(paths: Vec<PathBuf>) -> (BTreeMap<Family, Vec<PathBuf>>, Vec<PathBuf>) {
-    let (mut families, mut others) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for path in paths {
-        match MemberName::of(&path) {
-            Some(name) => families.entry(name.family).or_default().push(path),
-            None => others.push(path),
-        }
-    }
-    (families, others)
-}
-
-/// One set may be spread over several disks. But if two folders each hold its first member, they
-/// hold two models with one name.
-fn separate_copies(paths: Vec<PathBuf>) -> Vec<Candidate> {
-    let all = Candidate::set(paths);
-    let index = |path: &PathBuf| MemberName::of(path).map(|name| name.index);
-    let firsts = all.paths.iter().take_while(|path| index(path) == index(&all.paths[0]));
-    if firsts.map(|path| folder_of(path)).collect::<HashSet<_>>().len() == 1 {
-        return vec![all];
-    }
-    let mut by_folder = BTreeMap::<_, Vec<_>>::new();
-    for path in all.paths {
-        by_folder.entry(folder_of(&path).to_owned()).or_default().push(path);
-    }
-    by_folder.into_values().map(Candidate::set).collect()
-}
-
-/// Siblings are looked for beside the path as given, not beside its target: in a Hugging Face
-/// cache only the links have the shards' names.
-fn whole_family(
-    fs: &dyn FileSystem,
-    member: &Path,
-    family: &Family,
-) -> Result<Vec<PathBuf>, Finding> {
-    let paths = entries(fs, folder_of(member), |name| member.with_file_name(name))?;
-    Ok(by_family(paths).0.remove(family).unwrap_or_else(|| vec![member.to_owned()]))
-}
-
 fn no_model_in(fs: &dyn FileSystem, folder: &Path, entries: &[PathBuf]) -> Finding {
     let holds_model = |path: &&PathBuf| {
         let is_model =
             |name: &OsString| has_gguf_extension(name) || MemberName::of(Path::new(name)).is_some();
         fs.list(path).is_ok_and(|names| names.iter().any(is_model))
     };
+    let subfolders: Vec<_> = entries.iter().filter(holds_model).collect();
     let mut problem = Finding::about(folder, Code::NoModel, "holds no GGUF model")
         .hint("give the folder that holds the model's files, or one of those files");
-    for subfolder in entries.iter().filter(holds_model) {
+    if subfolders.is_empty() && entries.iter().any(|path| is_download_of_a_model(path)) {
+        problem = Finding::about(folder, Code::DownloadUnfinished, "holds no finished GGUF model")
+            .instead_of_download("let the download finish; if it has stopped, resume it");
+    }
+    for subfolder in subfolders {
         problem = problem.detail(format!("there is one in {}", Escaped::path(&subfolder.join(""))));
     }
     for download in entries.iter().filter(|path| is_download_in_progress(path)) {

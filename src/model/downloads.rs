@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::hub_files::RepoFile;
+use super::names::without_gguf_extension;
+use super::renamed::{LM_STUDIO_PREFIX, STAGING, finished_path, original_path};
 use super::{DirCache, InputFile, Model};
 use crate::display::{Escaped, Size};
 use crate::storage::{Capabilities, FileKind, Stat, folder_of, with_suffix};
@@ -12,10 +14,8 @@ use crate::{Code, Finding};
 
 /// aria2 writes under the final name, often at full length, and keeps this file beside it.
 const ARIA2: &str = ".aria2";
-/// Hugging Face, llama.cpp, Chrome and Firefox write under another name, and rename at the end.
-const STAGING: [&str; 4] = [".incomplete", ".downloadInProgress", ".crdownload", ".part"];
 
-const FINISH: &str = "let the download finish, or run its command again to resume it";
+const FINISH: &str = "let the download finish; if it has stopped, resume it";
 
 /// A folder that holds unfinished downloads. They are reported, never deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,12 @@ fn ends_with_any(path: &Path, suffixes: &[&str]) -> bool {
 }
 
 pub(super) fn is_download_in_progress(path: &Path) -> bool {
-    ends_with_any(path, &STAGING) || ends_with_any(path, &[ARIA2])
+    finished_path(path).is_some() || ends_with_any(path, &[ARIA2])
+}
+
+pub(super) fn unfinished_by_name(path: &Path) -> Finding {
+    Finding::about(path, Code::DownloadUnfinished, "has the name of an unfinished download")
+        .hint(FINISH)
 }
 
 pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
@@ -40,14 +45,19 @@ pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
     for InputFile { path, is_link, .. } in &model.files {
         let targets = if *is_link { dirs.hops(path) } else { Vec::new() };
         let mut controls = [path].into_iter().chain(&targets).map(|name| with_suffix(name, ARIA2));
-        let predicate = if is_download_in_progress(path) {
-            "is an unfinished download, by its name".into()
+        if is_download_in_progress(path) {
+            unfinished.push(unfinished_by_name(path));
         } else if let Some(control) = controls.find(|control| exists(dirs, control)) {
-            format!("is an unfinished download: {} is beside it", Escaped::path(&control))
-        } else {
-            continue;
-        };
-        unfinished.push(Finding::about(path, Code::DownloadUnfinished, predicate).hint(FINISH));
+            let predicate =
+                format!("is an unfinished download: {} is beside it", Escaped::path(&control));
+            unfinished.push(Finding::about(path, Code::DownloadUnfinished, predicate).hint(FINISH));
+        }
+    }
+    if let [only] = &model.files[..]
+        && is_download_in_progress(&only.path)
+    {
+        // Its siblings were not looked for, so nothing is known of them.
+        model.findings.retain(|finding| finding.code != Code::ShardMissing);
     }
     // These explain whatever else is wrong with the same files, so they come first.
     let mut findings = unfinished;
@@ -55,8 +65,14 @@ pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
         let wanting = matches!(finding.code, Code::ShardMissing | Code::Truncated | Code::NotGguf);
         let path = finding.file.as_deref().filter(|_| wanting);
         let explanation = path.and_then(|path| staged_download(dirs, path));
-        findings.push(finding);
-        findings.extend(explanation);
+        let renamed = path.and_then(|path| renamed_download(dirs, path));
+        // A shard that is on its way under another name is not reported as missing too.
+        let is_on_its_way =
+            finding.code == Code::ShardMissing && explanation.is_none() && renamed.is_some();
+        if !is_on_its_way {
+            findings.push(finding);
+        }
+        findings.extend(explanation.or(renamed));
     }
     model.findings = findings;
 }
@@ -83,9 +99,31 @@ fn staged_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {
             .filter(|staged| ends_with_any(staged, &STAGING))
             .find_map(|staged| dirs.regular_file(&staged).map(|stat| (staged, stat)))
     })?;
-    let predicate = format!("has an unfinished download of {}{}", Size(stat.len), age(&stat));
+    Some(report_staged(path, &staged, &stat))
+}
+
+/// Finds a download such as `downloading_X.gguf.part`, `X.gguf-partial` or `X (1).gguf.crdownload`.
+fn renamed_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {
+    let stem = without_gguf_extension(Path::new(path.file_name()?));
+    let names = dirs.names_in(folder_of(path));
+    let is_download_of_path = |staged: &PathBuf| {
+        finished_path(staged).is_some_and(|done| original_path(&done).unwrap_or(done) == path)
+    };
+    ["", LM_STUDIO_PREFIX].iter().find_map(|prefix| {
+        let start = [prefix.as_bytes(), stem.as_os_str().as_encoded_bytes()].concat();
+        let first = names.partition_point(|name| name.as_encoded_bytes() < &start[..]);
+        (names[first..].iter())
+            .take_while(|name| name.as_encoded_bytes().starts_with(&start))
+            .map(|name| path.with_file_name(name))
+            .filter(is_download_of_path)
+            .find_map(|staged| Some(report_staged(path, &staged, &dirs.regular_file(&staged)?)))
+    })
+}
+
+fn report_staged(path: &Path, staged: &Path, stat: &Stat) -> Finding {
+    let predicate = format!("has an unfinished download of {}{}", Size(stat.len), age(stat));
     let finding = Finding::about(path, Code::DownloadUnfinished, predicate);
-    Some(finding.detail(format!("it is in {}", Escaped::path(&staged))).hint(FINISH))
+    finding.detail(format!("it is in {}", Escaped::path(staged))).hint(FINISH)
 }
 
 fn age(stat: &Stat) -> String {
@@ -121,7 +159,7 @@ pub(crate) fn leftovers(dirs: &DirCache<'_>, model: &Model) -> Vec<Leftover> {
 
 fn staged_bytes(dirs: &DirCache<'_>, folder: &Path, deep: bool) -> u64 {
     let bytes_in = |path: PathBuf| {
-        let staged = ends_with_any(&path, &STAGING);
+        let staged = finished_path(&path).is_some();
         let stat = (staged || deep).then(|| dirs.optional(&path, dirs.fs.stat_link(&path)));
         match stat.flatten() {
             Some(stat) if stat.kind == FileKind::File && staged => stat.len,

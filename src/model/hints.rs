@@ -1,11 +1,18 @@
 //! What the user can do about a damaged file.
 
-use crate::storage::Capabilities;
+use std::path::Path;
+
+use crate::storage::{Capabilities, for_a_shell};
 use crate::{Code, Finding};
 
 pub(super) const DOWNLOAD_AGAIN: &str = "download it again";
 pub(super) const FETCH_FROM_ONE_PLACE: &str =
     "download it again, from the same repository and revision as the other shards";
+
+pub(super) fn replace_with_copy(damaged: &Path, copy: &Path) -> String {
+    let command = if cfg!(windows) { "move" } else { "mv" };
+    format!("replace it with that copy: {command} {} {}", for_a_shell(copy), for_a_shell(damaged))
+}
 
 /// The findings that say that a file holds the wrong bytes.
 const WRONG_CONTENT: [Code; 14] = [
@@ -29,7 +36,7 @@ const WRONG_CONTENT: [Code; 14] = [
 pub(super) fn adapt_to_server(finding: &mut Finding) {
     let Some(file) = &finding.file else { return };
     let has_wrong_content = finding.is_error() && WRONG_CONTENT.contains(&finding.code);
-    if has_wrong_content && !Capabilities::of(file).can_change {
+    if has_wrong_content && !finding.needs_no_download && !Capabilities::of(file).can_change {
         let hint = "it is like this on the server: check the address, or tell its publisher";
         finding.hint = Some(hint.into());
     }

@@ -41,6 +41,7 @@ pub(super) fn check(model: &mut Model) {
                 let finding = Finding::about(model.path_of(shard), code, predicate);
                 match code {
                     Code::ShardForeign => finding.hint(FETCH_FROM_ONE_PLACE),
+                    Code::DuplicateKey => finding.into_warning().refused_by_llama_cpp(),
                     _ => finding.into_warning(),
                 }
             });
@@ -68,8 +69,8 @@ fn problem_with(
             Some((Code::ShardForeign, "is from another model: its", " differs"))
         }
         Some(_) => {
-            let after = " than an earlier shard; the earlier value counts";
-            Some((Code::BytesOmitted, "has another value for", after))
+            let after = " than an earlier shard; the earlier value is used";
+            Some((Code::BytesOmitted, "has a different value for", after))
         }
     }
 }

@@ -156,6 +156,15 @@ pub(super) fn unconfirmed_length(file: &Path, predicate: &str) -> Finding {
         .into_warning()
 }
 
+/// Says how much is missing. The details of a finding have the exact lengths.
+pub(super) fn missing_bytes(bytes: u64) -> String {
+    match bytes {
+        1 => "1 byte is missing".into(),
+        ..1_000_000 => format!("{} bytes are missing", Count(bytes)),
+        _ => format!("{} is missing", Size(bytes).decimal()),
+    }
+}
+
 /// Goes through one shard.
 struct Survey<'a> {
     model: &'a Model,
@@ -234,9 +243,8 @@ impl Survey<'_> {
         let mut warn = |code, problem: String| {
             let name = Escaped::name(tensor.name());
             let predicate = format!("has tensor '{name}' {problem}; llama.cpp refuses that");
-            self.note(
-                self.finding(span.start, code, predicate).in_tensor(tensor.name()).into_warning(),
-            );
+            let warning = self.finding(span.start, code, predicate).in_tensor(tensor.name());
+            self.note(warning.into_warning().refused_by_llama_cpp());
         };
         if let Some(block) = kind.block_length().filter(|&block| !row.is_multiple_of(block)) {
             warn(Code::BadRowLength, format!("with rows of {row}, in {kind} blocks of {block}"));
@@ -244,13 +252,13 @@ impl Survey<'_> {
         if !tensor.offset().is_multiple_of(alignment) {
             warn(
                 Code::TensorMisaligned,
-                format!("at an offset that is no multiple of {alignment}"),
+                format!("at an offset that is not a multiple of {alignment}"),
             );
         } else if span.start > expected_start {
             let gap = Count(span.start - expected_start).of("byte");
             warn(Code::TensorGap, format!("after a gap of {gap}"));
         } else if !in_order {
-            warn(Code::TensorGap, "out of the order of its table".into());
+            warn(Code::TensorGap, "in a different order from its table".into());
         }
     }
 
@@ -277,12 +285,13 @@ impl Survey<'_> {
         }
         let name = shard.header.tensor(first_cut.tensor).name();
         let short = full_len - shard.len;
-        let mut predicate = format!("is {} short", Count(short).of("byte"));
-        if short >= 1_000_000 {
-            predicate += &format!(": {}", Size(short));
-        }
+        let predicate = format!("is incomplete: {}", missing_bytes(short));
+        let subject = match model.has_joined_shards() {
+            true => format!("shard {} in it", shard.number),
+            false => "it".into(),
+        };
         let detail = format!(
-            "it has {} of {} bytes; {} of {} cut, from {} on",
+            "{subject} has {} of {} bytes; data is missing from {} of {}, starting with {}",
             Count(shard.len),
             Count(full_len),
             Count::from(cut),
@@ -329,16 +338,16 @@ fn unusual_type(file: &Path, tensor: &Tensor, sizes: &Sizes) -> Finding {
     let what = match kind.name() {
         None => format!("unknown type {}, which llama.cpp does not read", kind.0),
         Some(name) if sizes.support_for(kind) < 0 => {
-            format!("a fork's type {}, which llama.cpp takes for {name}", kind.0)
+            format!("type {} of a fork, which llama.cpp reads as {name}", kind.0)
         }
         Some(name) => format!("{name}, a type that llama.cpp does not read"),
     };
     let predicate = format!("has tensor '{}' in {what}", Escaped::name(tensor.name()));
     let mut warning = Finding::about(file, Code::UnknownType, predicate);
     if sizes.data_len(tensor).is_none() {
-        let caveat = "its size is taken from the offsets: only a checksum can show \
-                      that a file ending in one is whole";
+        let caveat = "its size is taken from the offsets; if a file ends in such a tensor, \
+                      only a checksum can show that the file is whole";
         warning = warning.detail(caveat);
     }
-    warning.in_tensor(tensor.name()).into_warning()
+    warning.in_tensor(tensor.name()).into_warning().refused_by_llama_cpp()
 }

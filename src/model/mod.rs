@@ -5,22 +5,31 @@
 
 mod address;
 mod alignment;
+mod bad_merges;
+mod candidate;
 pub(crate) mod checksums;
 mod concatenation;
+mod copies;
 mod dir_cache;
 mod discover;
 mod downloads;
+mod file_summary;
 mod hints;
 mod hub_files;
 mod hub_tree;
+mod joined_shards;
 mod keys;
 mod layout;
 mod names;
+mod not_gguf;
 mod open;
 mod parts;
 mod probe;
+mod proper_names;
 pub(crate) mod remote;
+mod renamed;
 mod repeats;
+mod sets;
 mod shards;
 mod split_keys;
 mod tensor_names;
@@ -28,12 +37,15 @@ mod types;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use address::Address;
+pub(crate) use bad_merges::is_about_bad_merge;
+pub(crate) use candidate::Candidate;
 pub(crate) use dir_cache::DirCache;
-pub(crate) use discover::{Candidate, Discovery};
+pub(crate) use discover::Discovery;
 pub use downloads::Leftover;
 pub(crate) use downloads::leftovers;
 pub(crate) use hub_files::cached_repo;
 pub(crate) use names::{MemberName, without_gguf_extension};
+pub(crate) use renamed::is_named_as_member;
 pub(crate) use split_keys::{MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
 pub use types::ModelKind;
 pub(crate) use types::{InputFile, Model, Shard, Slot, TensorRef, check_unchanged, joined};

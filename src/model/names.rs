@@ -40,9 +40,14 @@ pub(crate) enum Style {
 }
 
 impl Family {
+    /// The model's own name.
+    pub fn stem(&self) -> &[u8] {
+        &self.before[..self.stem_len]
+    }
+
     /// The name of the whole: `X.gguf`.
     pub fn merged_name(&self) -> OsString {
-        let stem = &self.before[..self.stem_len];
+        let stem = self.stem();
         let extension = if strip_suffix(stem, EXTENSION).is_some() { &[] } else { EXTENSION };
         name_from_bytes(&[stem, extension].concat())
     }
@@ -66,6 +71,22 @@ impl MemberName {
         name_from_bytes(&[&self.family.before, written.as_bytes(), &self.family.after].concat())
     }
 
+    /// The name that llama.cpp expects of this member, if it is a shard.
+    pub fn usual_name(&self) -> OsString {
+        usual_shard_name(self.family.stem(), self.index, self.family.total.unwrap_or(0))
+    }
+
+    pub fn with_index(&self, index: u64) -> Self {
+        Self { index, ..self.clone() }
+    }
+
+    /// The same member of a set with another name.
+    pub fn with_stem(&self, stem: &[u8]) -> Self {
+        let before = [stem, &self.family.before[self.family.stem_len..]].concat();
+        let family = Family { before, stem_len: stem.len(), ..self.family.clone() };
+        Self { family, ..*self }
+    }
+
     /// `name` is `before`, then `written`, then the rest.
     fn new(name: &[u8], stem: &[u8], before: &[u8], written: &[u8], style: Style) -> Option<Self> {
         let (index, width) = match style {
@@ -85,6 +106,11 @@ impl MemberName {
         self.family.total = Some(total);
         (1..=total).contains(&self.index).then_some(self)
     }
+}
+
+/// llama.cpp looks for shards under exactly this form of name.
+pub(super) fn usual_shard_name(stem: &[u8], number: u64, total: u64) -> OsString {
+    name_from_bytes(&[stem, format!("-{number:05}-of-{total:05}.gguf").as_bytes()].concat())
 }
 
 pub(crate) fn has_gguf_extension(name: &OsStr) -> bool {
@@ -118,7 +144,8 @@ fn open_ended_part(name: &[u8]) -> Option<MemberName> {
         let stem = strip_label(before).or_else(bare).filter(is_model)?;
         return MemberName::new(name, stem, before, digits, Style::NumberedPart);
     }
-    if strip_suffix(name, b".partial").is_some() {
+    // This word would otherwise be read as the part with the letters `ial`.
+    if strip_suffix(name, b"partial").is_some() {
         return None;
     }
     (1..=split_tail(name, u8::is_ascii_lowercase).1.len().min(3)).find_map(|width| {
@@ -138,12 +165,12 @@ fn strip_label(text: &[u8]) -> Option<&[u8]> {
 }
 
 /// Ignores letter case.
-fn strip_suffix<'a>(text: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
+pub(super) fn strip_suffix<'a>(text: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
     let (rest, end) = text.split_at_checked(text.len().checked_sub(suffix.len())?)?;
     end.eq_ignore_ascii_case(suffix).then_some(rest)
 }
 
-fn split_tail(text: &[u8], is_tail: fn(&u8) -> bool) -> (&[u8], &[u8]) {
+pub(super) fn split_tail(text: &[u8], is_tail: fn(&u8) -> bool) -> (&[u8], &[u8]) {
     text.split_at(text.iter().rposition(|c| !is_tail(c)).map_or(0, |last| last + 1))
 }
 
@@ -185,6 +212,7 @@ mod tests {
             "X.gguf.1",
             "X.gguf.part",
             "X.gguf.partial",
+            "X.gguf-partial",
             "X.gguf.sha256",
             "X.gguf.20260101",
             "X.gguf.part1of3.aria2",

@@ -3,7 +3,8 @@
 use super::probe::Probe;
 use super::{Candidate, DirCache, Model, ModelKind};
 use super::{
-    alignment, concatenation, downloads, hints, keys, layout, parts, shards, tensor_names,
+    alignment, bad_merges, concatenation, copies, downloads, hints, keys, layout, parts, shards,
+    tensor_names,
 };
 use crate::format::HeaderBudget;
 
@@ -27,8 +28,16 @@ impl Model {
         parts::check_lengths(&mut model, candidate);
         concatenation::detect(fs, &mut model);
         keys::check(&mut model);
+        bad_merges::detect(fs, &mut model);
         downloads::find_unfinished(dirs, &mut model);
-        model.findings.iter_mut().for_each(hints::adapt_to_server);
+
+        let mut findings = std::mem::take(&mut model.findings);
+        model.point_at_copies(dirs, &mut findings);
+        copies::explain_similar_names(dirs, candidate, &mut findings);
+        findings.iter_mut().for_each(hints::adapt_to_server);
+        findings.extend(candidate.unused.iter().cloned());
+        model.findings = findings;
+        model.guessed = candidate.guessed.clone();
         model
     }
 }

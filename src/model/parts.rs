@@ -1,12 +1,13 @@
 //! Raw parts: one GGUF file cut into slices of bytes, of which only the first has a header.
 
 use super::hints::DOWNLOAD_AGAIN;
-use super::layout::unconfirmed_length;
+use super::layout::{missing_bytes, unconfirmed_length};
 use super::names::Style;
 use super::probe::{Probe, unreadable_header};
+use super::renamed::member_name;
 use super::shards::report_missing;
 use super::split_keys::SplitKeys;
-use super::{Candidate, InputFile, MAX_SHARDS, MemberName, Model, ModelKind, Shard, Slot, joined};
+use super::{Candidate, InputFile, MAX_SHARDS, Model, ModelKind, Shard, Slot, joined};
 use crate::display::{Count, Escaped};
 use crate::format::{Header, ReadError};
 use crate::storage::{FileSystem, Source, SourceReader};
@@ -16,7 +17,7 @@ use crate::{Code, Finding};
 /// shards would ruin them. So content decides, and the name only where content cannot.
 pub(super) fn are_raw_parts(fs: &dyn FileSystem, candidate: &Candidate, probes: &[Probe]) -> bool {
     let (Some(naming), [first, later @ ..]) = (&candidate.naming, probes) else { return false };
-    let unnumbered = later.iter().any(|probe| MemberName::of(&probe.path).is_none());
+    let unnumbered = later.iter().any(|probe| member_name(&probe.path).is_none());
     let starts_the_set = naming.index <= 1;
     if unnumbered
         || later.iter().any(|probe| probe.header.is_ok())
@@ -54,7 +55,7 @@ pub(super) fn assemble(
     probes: Vec<Probe>,
 ) {
     model.kind = ModelKind::Parts;
-    let names: Vec<_> = probes.iter().filter_map(|probe| MemberName::of(&probe.path)).collect();
+    let names: Vec<_> = probes.iter().filter_map(|probe| member_name(&probe.path)).collect();
     let (family, lowest) = (&names[0].family, names[0].index);
     let first = match family.style {
         Style::LetteredPart => 0,
@@ -78,7 +79,9 @@ pub(super) fn assemble(
             let other = Escaped::path(&candidate.paths[position - 1]);
             let predicate = format!("has the same number as {other}");
             let problem = Finding::about(&probe.path, Code::ShardDuplicate, predicate);
-            model.findings.push(problem.hint("leave one of the two out"));
+            model
+                .findings
+                .push(problem.hint("remove one of the two from the folder or from the arguments"));
         } else if let Some(problem) = unfit_part(&probe, index == first) {
             model.findings.push(problem);
         } else if unbroken == position && index == first + position as u64 {
@@ -108,7 +111,8 @@ fn open_whole(fs: &dyn FileSystem, model: &mut Model, parts: usize) {
     match read_header(&whole) {
         Ok(header) => {
             if SplitKeys::mark_a_shard(&header) {
-                let predicate = "joins to one shard of a larger set, not to a whole model";
+                let predicate =
+                    "holds the parts of one shard of a larger set, not of a whole model";
                 let warning = Finding::about(&model.label, Code::ShardMissing, predicate);
                 model.findings.push(
                     warning.hint("join the other shards too, then merge them").into_warning(),
@@ -139,9 +143,11 @@ pub(super) fn check_lengths(model: &mut Model, candidate: &Candidate) {
     let code = if is_long { Code::TrailingBytes } else { Code::Truncated };
     let totals = format!("together the parts have {} of {} bytes", Count(len), Count(full_len));
     let wrong_length = |file: &InputFile, by: u64, remark: &str| {
-        let how = if is_long { "too long" } else { "short" };
-        let mut problem =
-            Finding::about(&file.path, code, format!("is {} {how}", Count(by).of("byte")));
+        let predicate = match is_long {
+            true => format!("is {} too long", Count(by).of("byte")),
+            false => format!("is incomplete: {}", missing_bytes(by)),
+        };
+        let mut problem = Finding::about(&file.path, code, predicate);
         problem.details.extend((len != full_len).then(|| totals.clone()));
         problem.detail(remark).hint(DOWNLOAD_AGAIN)
     };
@@ -151,20 +157,21 @@ pub(super) fn check_lengths(model: &mut Model, candidate: &Candidate) {
     let usual = if is_long { lengths.min() } else { lengths.max() }.unwrap_or(last.stat.len);
     let last_is_longer = last.stat.len > usual + others.len() as u64;
     let usual = if last_is_longer && !is_long { last.stat.len } else { usual };
-    let remark = format!("that is, if it should match the parts of {} bytes", Count(usual));
+    let remark =
+        format!("this assumes that it should have {} bytes, as other parts do", Count(usual));
     let mut problems: Vec<_> = (others.iter())
         .filter(|file| file.stat.len.abs_diff(usual) > 1)
         .map(|file| wrong_length(file, file.stat.len.abs_diff(usual), &remark))
         .collect();
 
-    let next = MemberName::of(&last.path).filter(|name| name.family.total.is_none());
+    let next = member_name(&last.path).filter(|name| name.family.total.is_none());
     let next = next.filter(|_| !is_long && last.stat.len == usual).map(|name| name.index + 1);
     let mut missing = None;
     if problems.is_empty() {
         if is_long && !last_is_longer {
             return model
                 .findings
-                .push(unconfirmed_length(&last.path, "ends later than its header says"));
+                .push(unconfirmed_length(&last.path, "is longer than its header says"));
         } else if len == whole.least_len || len == full_len {
             return;
         } else if next.is_some() {

@@ -3,9 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::InputFile;
 use super::hints::DOWNLOAD_AGAIN;
-use crate::display::Count;
+use super::{InputFile, not_gguf};
 use crate::format::{Header, HeaderBudget, MAGIC, ReadError};
 use crate::storage::{FileKind, FileSystem, IoMode, SourceReader, if_exists};
 use crate::{Code, Finding};
@@ -37,20 +36,22 @@ impl Probe {
     /// a failed download is known to leave.
     pub fn could_be_raw_part(&self) -> bool {
         let unreadable = self.header.as_ref().is_err_and(|e| e.code.exit_status() != 1);
-        self.file.is_some() && !unreadable && failed_download(&self.start).is_none()
+        self.file.is_some() && !unreadable && !not_gguf::is_failed_download(&self.start)
     }
 }
 
 fn look_up(fs: &dyn FileSystem, path: &Path) -> Result<InputFile, Finding> {
     let cannot = |error: io::Error| Finding::io("read", path, &error);
     let Some(stat) = if_exists(fs.stat(path)).map_err(cannot)? else {
-        let predicate = "is missing: it is a link to a file that is gone";
+        let predicate = "is missing: it is a link to a file that does not exist";
         return Err(Finding::about(path, Code::ShardMissing, predicate).hint(DOWNLOAD_AGAIN));
     };
     if stat.kind != FileKind::File {
         let what = if stat.kind == FileKind::Folder { "a folder" } else { "a pipe or device" };
         let problem = Finding::about(path, Code::NotAFile, format!("is {what}, not a file"));
-        return Err(problem.hint("models are read from regular files; save it to one"));
+        return Err(
+            problem.hint("gguf reads models only from regular files; save the model to a file")
+        );
     }
     let is_link = fs.stat_link(path).map_err(cannot)?.kind == FileKind::Symlink;
     Ok(InputFile { path: path.to_owned(), stat, is_link })
@@ -74,16 +75,13 @@ fn read(
 pub(super) fn unreadable_header(path: &Path, error: ReadError, start: &[u8]) -> Finding {
     let (code, verdict, hint) = match &error {
         ReadError::Io(error) => return Finding::io("read", path, error),
-        ReadError::NotGguf => {
-            let (what, hint) = failed_download(start).unwrap_or_else(|| other_format(start));
-            return Finding::about(path, Code::NotGguf, format!("is not GGUF: {what}")).hint(hint);
-        }
+        ReadError::NotGguf => return not_gguf::describe(path, start),
         ReadError::UnsupportedVersion(_) => (
             Code::UnsupportedVersion,
             "cannot be read",
-            "download it again; if the version is real, update gguf",
+            "download it again; if it stays the same, update gguf",
         ),
-        ReadError::Truncated { .. } => (Code::Truncated, "is cut short", DOWNLOAD_AGAIN),
+        ReadError::Truncated { .. } => (Code::Truncated, "is incomplete", DOWNLOAD_AGAIN),
         ReadError::LimitExceeded { .. } => {
             (Code::LimitExceeded, "is damaged or too large", DOWNLOAD_AGAIN)
         }
@@ -96,51 +94,4 @@ pub(super) fn unreadable_header(path: &Path, error: ReadError, start: &[u8]) -> 
         }
         _ => problem,
     }
-}
-
-/// What the file is, and what to do about it.
-type Diagnosis = (String, &'static str);
-
-fn failed_download(start: &[u8]) -> Option<Diagnosis> {
-    let text = start.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(start).trim_ascii_start();
-    let text = String::from_utf8_lossy(text).to_lowercase();
-    if start.is_empty() {
-        Some(("it is empty".into(), DOWNLOAD_AGAIN))
-    } else if text.starts_with("version https://git-lfs.") {
-        let size = text.lines().find_map(|line| line.strip_prefix("size ")?.trim().parse().ok());
-        let target = size.map_or(String::new(), |size| format!(" to {} bytes", Count(size)));
-        Some((format!("it is a Git LFS pointer{target}"), "run `git lfs pull` to fetch the file"))
-    } else if ["<!doctype", "<html", "<head", "<?xml"].iter().any(|tag| text.starts_with(tag)) {
-        let hint = "download it again, logged in, from the /resolve/ address and not /blob/";
-        Some(("it is an HTML or XML page".into(), hint))
-    } else {
-        None
-    }
-}
-
-fn other_format(start: &[u8]) -> Diagnosis {
-    let convert = "download a GGUF version, or convert it with llama.cpp's scripts";
-    let is_text = |text: &str| !text.chars().any(|c| c.is_control() && !c.is_whitespace());
-    let (what, hint) = match start {
-        [b'l' | b'f' | b'a', b'm' | b'l', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] => {
-            ("it is in an old GGML format, from before GGUF", convert)
-        }
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => ("it is a safetensors file", convert),
-        [b'P', b'K', 3, 4, ..] => ("it is a zip archive or a PyTorch checkpoint", convert),
-        [b'M', b'O', b'V', b'E', 0..=3, 0, 0, 0..=3, ..] => (
-            "it is the unfinished output of an in-place run, and may be the only copy of its data",
-            "keep it, and run that command again",
-        ),
-        [0, 0, 0, 0, 1..=3, 0, 0, 0, ..] | [0, 0, 0, 0, 0, 0, 0, 1..=3, ..] => {
-            ("a gguf run that was writing it has not finished", "run that command again")
-        }
-        _ if start.iter().all(|&byte| byte == 0) => {
-            ("it starts with zeros, as an unfinished download does", DOWNLOAD_AGAIN)
-        }
-        _ if str::from_utf8(start).is_ok_and(is_text) => {
-            ("it is text, perhaps a server's error message", "read it, then download it again")
-        }
-        _ => ("it does not start with the bytes GGUF", DOWNLOAD_AGAIN),
-    };
-    (what.into(), hint)
 }

@@ -168,7 +168,10 @@ fn choose(
     if named != root && !paths().any(|path| path.starts_with(named)) {
         let problem = Finding::about(named, Code::NoSuchPath, "does not exist");
         return Err(problem
-            .hint(format!("`gguf inspect {}` lists what does", Escaped::path(root)))
+            .hint(format!(
+                "`gguf inspect {}` lists the models in the repository",
+                Escaped::path(root)
+            ))
             .into());
     }
     let is_model =
@@ -243,7 +246,7 @@ fn describe(fs: &Overlay<'_>, files: &[&Path]) -> String {
 
 fn no_gguf_files(named: &Path, listed: &[Arc<Path>]) -> Error {
     let mut problem = Finding::about(named, Code::NoModel, "has no GGUF files")
-        .hint("look for a GGUF version of it: those repositories' names mostly end in -GGUF");
+        .hint("look for a GGUF version of it: the names of such repositories usually end in -GGUF");
     if listed.iter().any(|path| path.extension().is_some_and(|e| e == "safetensors")) {
         problem = problem.detail("its weights are safetensors files");
     }

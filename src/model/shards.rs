@@ -5,8 +5,9 @@ use std::path::Path;
 
 use super::hints::{DOWNLOAD_AGAIN, FETCH_FROM_ONE_PLACE};
 use super::probe::Probe;
+use super::renamed::member_name;
 use super::split_keys::SplitKeys;
-use super::{Candidate, MAX_SHARDS, MemberName, Model, ModelKind, Shard};
+use super::{Candidate, MAX_SHARDS, Model, ModelKind, Shard};
 use crate::display::{Count, Escaped};
 use crate::format::Header;
 use crate::{Code, Finding};
@@ -22,7 +23,7 @@ struct Member {
 pub(super) fn assemble(model: &mut Model, candidate: &Candidate, probes: Vec<Probe>) {
     let (mut members, mut accounted_for) = (Vec::new(), HashSet::new());
     for probe in probes {
-        let named = MemberName::of(&probe.path).map(|name| name.index);
+        let named = member_name(&probe.path).map(|name| name.index);
         accounted_for.extend(named);
         let file = model.files.len();
         model.files.extend(probe.file);
@@ -99,7 +100,7 @@ fn place(
             let predicate = format!("holds shard {number}, and so does {other}");
             let hint = match member.named {
                 Some(named) if named != number => format!("download shard {named} again"),
-                _ => "leave one of the two out".into(),
+                _ => "remove one of the two from the folder or from the arguments".into(),
             };
             model.findings.push(Finding::about(path, Code::ShardDuplicate, predicate).hint(hint));
             continue;
@@ -107,7 +108,7 @@ fn place(
         if let Some(named) = member.named.filter(|&named| named != number) {
             let predicate = format!("is named as shard {named} but holds shard {number}");
             let proper = candidate.sibling(number).unwrap_or_default();
-            let hint = format!("its proper name is {}", Escaped::path(&proper));
+            let hint = format!("its correct name is {}", Escaped::path(&proper));
             model.findings.push(Finding::about(path, Code::ShardSwapped, predicate).hint(hint));
         }
         placed.insert(number, member);
@@ -131,7 +132,9 @@ fn claimed_number(
             (Code::CountMismatch, format!("has split.count = {count}, but its name says {total}"))
         }
         (_, Some(count)) if count.max(1) != total => {
-            let predicate = format!("is from another set: one of {count} shards, not of {total}");
+            let predicate = format!(
+                "is from another set: that set has {count} shards, and this one has {total}"
+            );
             (Code::ShardForeign, predicate)
         }
         (Some(number), _) if number > total => {
@@ -157,7 +160,7 @@ pub(super) fn report_missing(
         let predicate = format!("is from a set that lacks {place}");
         let hint = "the names do not say where the others are: give every shard as an argument";
         let problem = Finding::about(&candidate.paths[0], Code::ShardMissing, predicate);
-        return model.findings.push(problem.hint(hint));
+        return model.findings.push(problem.instead_of_download(hint));
     };
     let hint = if candidate.listed {
         "it is not among the files given: add it, or download it"
@@ -180,10 +183,14 @@ fn check_kinship(model: &mut Model, member: &Member, declared: &Tally) {
         (_, Some(own), Some(usual)) if own != usual => {
             let (own, usual) = (Count(own).of("tensor"), Count(usual));
             match declared.majority {
-                Some(_) => {
-                    (Code::ShardForeign, format!("is from another set: one of {own}, not {usual}"))
-                }
-                None => (Code::CountMismatch, format!("declares {own}, and another shard {usual}")),
+                Some(_) => (
+                    Code::ShardForeign,
+                    format!("is from another set: that set has {own}, and this one has {usual}"),
+                ),
+                None => (
+                    Code::CountMismatch,
+                    format!("declares {own}, but another shard declares {usual}"),
+                ),
             }
         }
         _ => return,
@@ -197,7 +204,8 @@ fn check_tensor_total(model: &mut Model) {
     if let Some(declared) = model.declared_tensors.filter(|&declared| whole && declared != found) {
         let (found, declared) = (Count(found).of("tensor"), Count(declared));
         let predicate = format!("has {found} in all, but its shards declare {declared}");
-        let hint = "a shard is from another upload: check them against the published checksums";
+        let hint =
+            "a shard may be from another upload: check the shards against the published checksums";
         model
             .findings
             .push(Finding::about(&model.label, Code::CountMismatch, predicate).hint(hint));

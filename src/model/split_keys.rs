@@ -43,6 +43,13 @@ impl SplitKeys {
     pub fn mark_a_shard(header: &Header) -> bool {
         Self::of(header).map_or(true, |keys| keys.count.max(keys.number) > Some(1))
     }
+
+    /// Whether a first shard holds every tensor of its set, as a merged file that kept its keys does.
+    pub fn are_stale(header: &Header) -> bool {
+        let held = header.tensors().len() as u64;
+        Self::of(header)
+            .is_ok_and(|keys| keys.number == Some(1) && held > 0 && keys.tensors == Some(held))
+    }
 }
 
 fn natural(header: &Header, name: &str) -> Result<Option<u64>, (Code, String)> {

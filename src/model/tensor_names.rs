@@ -40,7 +40,7 @@ fn repeated_name(model: &Model, earlier: TensorRef<'_>, later: TensorRef<'_>) ->
         (" twice".into(), "tell the publisher: no loader accepts that")
     } else {
         let other = Escaped::path(model.path_of(earlier.shard));
-        (format!(", and so has {other}"), "one of them is from another set: download both again")
+        (format!(", which {other} has too"), "one of them is from another set: download both again")
     };
     let name = later.entry.name();
     let predicate = format!("has tensor '{}'{place}", Escaped::name(name));

@@ -47,6 +47,10 @@ pub(crate) struct Model {
     /// What `split.tensors.count` says.
     pub declared_tensors: Option<u64>,
     pub findings: Vec<Finding>,
+    /// The files that were taken for shards although their names could be another model's.
+    pub guessed: Vec<PathBuf>,
+    /// If its one file is a whole set that was joined with `cat`, this is that set.
+    pub(super) inner: Option<Box<Model>>,
     /// Every tensor, sorted by name. This takes a tenth of the memory of a hash map.
     pub(super) by_name: Vec<TensorId>,
 }
@@ -66,6 +70,8 @@ pub(crate) struct Shard {
     pub number: u64,
     /// Which of [`Model::files`] hold it, end to end.
     pub files: Range<usize>,
+    /// Where it starts in the first of those. That is 0, except in shards joined with `cat`.
+    pub start: u64,
     pub len: u64,
     /// Where its data ends, by its header.
     pub least_len: u64,
@@ -139,7 +145,8 @@ impl Slot {
 impl Shard {
     pub(super) fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
         let (least_len, full_len, alignment) = (0, 0, header.alignment());
-        Self { number, files, len, least_len, full_len, alignment, header, slots: Vec::new() }
+        let slots = Vec::new();
+        Self { number, files, start: 0, len, least_len, full_len, alignment, header, slots }
     }
 
     pub fn header_len(&self) -> u64 {
@@ -168,6 +175,8 @@ impl Model {
             shards: Vec::new(),
             declared_tensors: None,
             findings: Vec::new(),
+            guessed: Vec::new(),
+            inner: None,
             by_name: Vec::new(),
         }
     }
@@ -184,7 +193,12 @@ impl Model {
     /// Raw parts have one header, whatever becomes of the later ones.
     pub fn has_every_header(&self) -> bool {
         let expected = if self.kind == ModelKind::Parts { 1 } else { self.expected_files };
-        self.shards.len() == expected
+        self.shards.len() == expected || self.has_joined_shards()
+    }
+
+    /// Whether its shards lie end to end in one file.
+    pub fn has_joined_shards(&self) -> bool {
+        self.shards.iter().any(|shard| shard.start > 0)
     }
 
     pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
@@ -230,8 +244,8 @@ impl Model {
     }
 
     /// The file, and the offset in it, of a byte of a shard. Past the end counts as the last file.
-    pub fn locate(&self, shard: &Shard, mut offset: u64) -> (usize, u64) {
-        let mut file = shard.files.start;
+    pub fn locate(&self, shard: &Shard, offset: u64) -> (usize, u64) {
+        let (mut file, mut offset) = (shard.files.start, offset.saturating_add(shard.start));
         while file + 1 < shard.files.end && offset >= self.files[file].stat.len {
             offset -= self.files[file].stat.len;
             file += 1;

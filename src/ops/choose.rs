@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::journal::{self, Nearby, journal_path};
-use crate::model::{Candidate, DirCache, Discovery, MemberName, Model, remote};
+use crate::model::{Candidate, DirCache, Discovery, Model, is_named_as_member, remote};
 use crate::storage::{Capabilities, FileSystem, LocalFileSystem, Overlay, if_exists};
 use crate::{Code, Error, Finding};
 
@@ -18,7 +18,7 @@ pub fn take_positional_output(arguments: &mut Vec<PathBuf>) -> Option<PathBuf> {
     // An unfinished job may have named its output already.
     let is_free = Capabilities::of(second).can_change
         && (is_absent(second) || !is_absent(&journal_path(second)));
-    arguments.pop_if(|second| is_free && MemberName::of(second).is_none())
+    arguments.pop_if(|second| is_free && !is_named_as_member(second))
 }
 
 /// Mounts each address on its own. Returns the paths, and the problem of each that failed.
@@ -47,7 +47,8 @@ pub(super) fn open_one(fs: &Overlay<'_>, arguments: &[PathBuf]) -> Result<(Model
     Ok((model, warnings))
 }
 
-/// The one candidate, and warnings. With `sets_only`, single files in a folder do not count.
+/// The one candidate, and warnings. With `sets_only`, single files and stray shards in a folder do
+/// not count.
 pub(super) fn one_model(
     fs: &dyn FileSystem,
     arguments: &[PathBuf],
@@ -71,13 +72,19 @@ fn only_candidate(
     arguments: &[PathBuf],
     sets_only: bool,
 ) -> Result<(Candidate, Vec<Finding>)> {
-    let Discovery { candidates, findings: mut problems, bystanders } = Discovery::of(fs, arguments);
+    let Discovery { candidates, findings: mut problems, mut bystanders } =
+        Discovery::of(fs, arguments);
+    if candidates.is_empty() {
+        // Then these files are all that the user gave, so they cannot be skipped.
+        problems.append(&mut bystanders);
+    }
     let warnings = bystanders
         .into_iter()
-        .map(|file| file.detail("it was passed over").into_warning())
+        .map(|file| file.detail("this file was skipped").into_warning())
         .collect();
-    let (ignored, mut candidates): (Vec<_>, Vec<_>) =
-        candidates.into_iter().partition(|c| sets_only && c.from_folder && !c.is_set);
+    let (ignored, mut candidates): (Vec<_>, Vec<_>) = candidates
+        .into_iter()
+        .partition(|c| sets_only && c.from_folder && (!c.is_set || c.is_stray));
     if candidates.len() > 1 {
         let mut problem =
             Finding::error(Code::AmbiguousModel, "the arguments hold more than one model");
@@ -94,7 +101,7 @@ fn only_candidate(
             let mut problem =
                 Finding::about(first, Code::NoModel, "holds no set of shards or parts");
             problem.details = ignored.iter().map(Candidate::describe).collect();
-            problem.hint("a single file needs no merging")
+            problem.hint("a single file does not need to be merged")
         }
     };
     Ok((candidates.pop().ok_or_else(nothing)?, warnings))

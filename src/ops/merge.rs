@@ -101,13 +101,16 @@ fn plan_merge(
     model: &Model,
 ) -> Result<Planned, crate::Error> {
     let output = command.output;
-    if model.kind == ModelKind::Single && !output.names_output && !model.has_costly_reads() {
+    let needs_no_merge = model.kind == ModelKind::Single && !model.is_badly_merged();
+    if needs_no_merge && !output.names_output && !model.has_costly_reads() {
         // With no output there is nothing more to check, but a damaged file still says why.
         if !model.is_sound() {
             return Ok(Planned { plan: None, destination: None });
         }
-        let problem = Finding::about(&model.label, Code::NotSplit, "is a whole model already");
-        return Err(problem.hint("there is nothing to merge; -o makes a verified copy").into());
+        let problem = Finding::about(&model.label, Code::NotSplit, "is already a whole model");
+        return Err(problem
+            .hint("there is nothing to merge; to make a verified copy, add -o")
+            .into());
     }
     let destination = output.destination.map(|destination| destination(&model.merged_name));
     if !model.is_sound() {
@@ -116,5 +119,13 @@ fn plan_merge(
     let path = destination.as_ref().map_or("-".into(), |destination| destination.name.clone());
     let plan =
         plan::merge(model, path, output.layout.keep_split_keys, command.engine.tuning.chunk as u64);
+    let plan = plan.and_then(|plan| {
+        if destination.is_some() || plan.keeps_order() {
+            return Ok(plan);
+        }
+        let predicate = "holds its shards in the wrong order, so it cannot be merged with -o -";
+        let problem = Finding::about(&model.files[0].path, Code::Usage, predicate);
+        Err(problem.hint("write to a file with -o FILE"))
+    });
     Ok(Planned { plan: plan.map_err(|problem| reporter.note([problem])).ok(), destination })
 }

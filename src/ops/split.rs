@@ -151,17 +151,18 @@ fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>,
             match type_without_witness(model, &shards) {
                 None => Ok(shards),
                 Some(kind) => {
-                    let predicate =
-                        format!("has a fork's type that is smaller than {kind}, whose id it uses");
+                    let predicate = format!(
+                        "uses the id of {kind} for a smaller type from a fork of llama.cpp"
+                    );
                     Err(refusal(predicate)
-                        .detail("each would end its shard, which would then look cut short")
+                        .detail("each such tensor would be the last in its shard, so the shard would look incomplete")
                         .hint("allow more tensors in a shard"))
                 }
             }
         }
         Ok(shards) => {
             let predicate =
-                format!("would take {} shards; the limit is 65,535", Count::from(shards.len()));
+                format!("would need {} shards; the limit is 65,535", Count::from(shards.len()));
             Err(refusal(predicate).hint("allow larger shards"))
         }
         Err(Unmet::TooSmall { least, tensor }) => {
@@ -170,15 +171,17 @@ fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>,
             let what = name
                 .map_or("its metadata".into(), |name| format!("tensor {}", Escaped::name(name)));
             let problem = refusal(format!(
-                "cannot be split that small: {what} alone takes a file of {}",
+                "cannot be split that small: {what} alone needs a file of {}",
                 Size(least)
             ));
             let hint = format!("the smallest limit that works is --max-size {least}");
             Err(Finding { tensor: name.map(Vec::from), ..problem.hint(hint) })
         }
         Err(Unmet::ShardCount { least, most }) => {
-            let predicate =
-                format!("has {}, which are never cut", Count(model.tensor_count()).of("tensor"));
+            let predicate = format!(
+                "has {}, and a tensor is never divided between shards",
+                Count(model.tensor_count()).of("tensor")
+            );
             Err(refusal(predicate).hint(format!("--shards can be from {least} to {most}")))
         }
     }

@@ -51,11 +51,14 @@ impl WriteOptions {
         let releases = self.mode() != Mode::Keep;
         let ways = [self.delete_inputs, self.in_place, self.abort];
         let (message, hint) = if ways.into_iter().filter(|&is_chosen| is_chosen).count() > 1 {
-            ("deleting the inputs, --in-place and --abort exclude one another", "give one of them")
+            ("deleting the inputs, --in-place and --abort cannot be combined", "give one of them")
         } else if releases && self.no_verify {
-            ("inputs cannot be deleted with --no-verify", "they are only deleted after a read-back")
+            (
+                "inputs cannot be deleted with --no-verify",
+                "leave out --no-verify: inputs are deleted only after the output is verified",
+            )
         } else if releases && to_stdout {
-            ("inputs cannot be deleted with -o -", "a stream cannot be read back; write to a file")
+            ("inputs cannot be deleted with -o -", "a stream cannot be verified; write to a file")
         } else if self.abort && to_stdout {
             ("--abort cannot be used with -o -", "a stream leaves nothing to undo")
         } else if self.write_checksum && to_stdout {

@@ -13,7 +13,8 @@ pub(crate) struct Chunk<'m> {
     pub len: usize,
     /// `None` if the file is read as plain bytes, whatever it holds.
     pub shard: Option<&'m Shard>,
-    /// Where the chunk starts in its shard. This differs from `offset` only in raw parts.
+    /// Where the chunk starts in its shard. This differs from `offset` only in raw parts, and in
+    /// shards that were joined with `cat`.
     pub shard_offset: u64,
 }
 
@@ -55,10 +56,11 @@ impl<'m> Chunk<'m> {
         shard.files.clone().flat_map(move |file| {
             let (file_start, len) = (next_file_start, model.files[file].stat.len);
             next_file_start += len;
-            let in_file = |offset: u64| offset.saturating_sub(file_start).min(len);
+            let in_file = |offset: u64| (shard.start + offset).saturating_sub(file_start).min(len);
             let range = in_file(range.start)..in_file(range.end);
             Self::cut_file(file, range, move |offset| choose_end(file, offset)).map(move |chunk| {
-                Self { shard: Some(shard), shard_offset: file_start + chunk.offset, ..chunk }
+                let shard_offset = file_start + chunk.offset - shard.start;
+                Self { shard: Some(shard), shard_offset, ..chunk }
             })
         })
     }

@@ -35,7 +35,8 @@ impl<'m> PlanBuilder<'m> {
     /// `model` must be sound.
     pub fn new(model: &'m Model, piece_len: u64) -> Self {
         let mut inputs = Vec::new();
-        for shard in &model.shards {
+        // Shards that were joined with `cat` are one input, which has the header at its start.
+        for shard in model.shards.iter().filter(|shard| shard.start == 0) {
             // The header of raw parts may be longer than the first part.
             let mut rest = shard.header.as_bytes();
             for file in &model.files[shard.files.clone()] {

@@ -17,7 +17,8 @@ pub(crate) fn merge(
 ) -> Result<Plan, Finding> {
     let mut plan = PlanBuilder::new(model, piece_len);
     // A single file is downloaded as it was published, so that its checksum stays true.
-    let is_plain_download = model.kind == ModelKind::Single && model.has_costly_reads();
+    let is_plain_download =
+        model.kind == ModelKind::Single && model.has_costly_reads() && !model.is_badly_merged();
     if model.kind == ModelKind::Parts || is_plain_download {
         plan.add_exact_copy(path, &model.shards[0]);
         return plan.finish();

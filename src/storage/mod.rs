@@ -26,7 +26,7 @@ pub(crate) use capabilities::{Capabilities, is_address};
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use metadata::{Backing, FileKind, SizeLimit, Stat, Traits, Usage, Volume, WriteWatch};
-pub(crate) use paths::{folder_of, if_exists, with_suffix};
+pub(crate) use paths::{folder_of, for_a_shell, if_exists, with_suffix};
 pub(crate) use permissions::Permissions;
 pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint};
 
@@ -82,7 +82,12 @@ pub(crate) struct SourceReader<'a> {
 
 impl<'a> SourceReader<'a> {
     pub fn new(source: &'a dyn Source) -> Self {
-        Self { source, at: 0 }
+        Self::starting_at(source, 0)
+    }
+
+    /// `at` must not be beyond the end of the source.
+    pub fn starting_at(source: &'a dyn Source, at: u64) -> Self {
+        Self { source, at }
     }
 }
 

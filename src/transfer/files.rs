@@ -201,5 +201,5 @@ impl<'a> JobFiles<'a> {
 pub(super) fn changed(side: Side, path: &Path, how: &str) -> Error {
     let code = if side == Side::Input { Code::InputChanged } else { Code::OutputChanged };
     let problem = Finding::about(path, code, format!("{how} during the run"));
-    problem.hint("find out what did that, then run the command again").into()
+    problem.hint("find out which program did that, then run the command again").into()
 }

@@ -8,7 +8,7 @@ use crate::display::Count;
 use crate::error::Result;
 use crate::journal::Job;
 use crate::model::checksums::Checksums;
-use crate::model::{Model, Shard, check_unchanged};
+use crate::model::{DirCache, Model, Shard, check_unchanged};
 use crate::pass::{Alarm, ChecksumCheck, Chunk, Lane, Pass, SharedStage, Stage, Substitute};
 use crate::plan::{Pieces, Plan, Side};
 use crate::progress::Phase;
@@ -59,7 +59,7 @@ pub(crate) fn reasons_to_keep_inputs(inputs: Inputs<'_>, warnings: &[Finding]) -
         let (predicate, hint) = match warning.code {
             Code::BytesOmitted => ("has bytes that the output lacks", "see the warning about it"),
             Code::LengthUnconfirmed if !all_vouched_for => (
-                "may not be whole",
+                "may be incomplete",
                 "give the published checksums with --checksums, or keep the inputs",
             ),
             _ => return None,
@@ -85,7 +85,7 @@ pub(super) struct InputPass<'a> {
 }
 
 struct LaneWork<'a> {
-    shards: &'a [Shard],
+    shards: Vec<&'a Shard>,
     plan_check: PlanCheck<'a>,
     scan: Option<DamageScan<'a>>,
     checksums: Option<ChecksumCheck<'a>>,
@@ -99,7 +99,8 @@ impl<'a> InputPass<'a> {
         // is as fast, and it spares a hard disk the seeking.
         let has_several_lanes = self.allows_several_lanes
             && last_stage.is_none()
-            && self.inputs.checksums.covered() > 0;
+            && self.inputs.checksums.covered() > 0
+            && !model.has_joined_shards();
         let lanes = if has_several_lanes { MOST_LANES } else { 1 };
         let groups = model.shards.chunks(model.shards.len().div_ceil(lanes));
         let mut works: Vec<_> = groups.map(|shards| self.work_on(shards)).collect();
@@ -133,6 +134,9 @@ impl<'a> InputPass<'a> {
             scan.alarm = Some(self.alarm);
         }
         let checksums = has_checksums.then(|| ChecksumCheck::new(model, checksums, self.alarm));
+        // A file's checksum needs its bytes in order, and `cat` may have joined shards in any order.
+        let mut shards: Vec<_> = shards.iter().collect();
+        shards.sort_by_key(|shard| shard.start);
         LaneWork { shards, plan_check: PlanCheck::new(self.plan, self.pieces), scan, checksums }
     }
 
@@ -192,10 +196,11 @@ impl<'a> InputPass<'a> {
                 |finding: Finding| finding.detail("no input was changed or deleted").hint(hint);
             Error::unless_empty(damage.into_iter().map(refusal).collect())?;
         } else {
-            let warning = |finding: Finding| {
-                let hint = "keep the other inputs, and download this one again";
-                finding.detail("the output has the same damage").hint(hint).into_warning()
-            };
+            let hint = "keep the other inputs, and download this one again";
+            let mut damage: Vec<_> = damage.into_iter().map(|finding| finding.hint(hint)).collect();
+            model.point_at_copies(&DirCache::new(self.engine.fs), &mut damage);
+            let warning =
+                |finding: Finding| finding.detail("the output has the same damage").into_warning();
             warnings.extend(damage.into_iter().map(warning));
         }
         for (input, at) in omitted {
@@ -215,7 +220,7 @@ impl<'a> InputPass<'a> {
             return warning.hint("it matches its checksum, so the download is not at fault");
         }
         warning
-            .detail("a wrongly resumed download looks like this, and has wrong tensors")
+            .detail("this can also mean that its download was resumed wrongly, and that its tensors are damaged")
             .hint("compare it with its published checksum before you trust the output")
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn check_replaceable(
     if may_have_cut || progress.stage != JobStage::Writing {
         let conflict = explain(fs, old, progress).into_conflict();
         return Err(conflict
-            .hint("finish or undo that job, or choose another output with -o")
+            .hint("finish or undo that job first, or choose another output with -o")
             .into());
     }
     if !old.plan.has_input_names_of(&new.plan) && !lost_inputs(fs, old)?.is_empty() {

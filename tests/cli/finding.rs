@@ -36,7 +36,7 @@ fn other_files_in_the_folder_are_ignored() {
     sandbox.write("set/README.md", "# tiny");
     sandbox.write("set/._tiny-00001-of-00003.gguf", [0, 5, 22, 7]);
     sandbox.write("set/tiny-00002-of-00003.gguf.incomplete", sandbox.read(SHARDS[1]));
-    sandbox.shell("$GGUF merge set/* --delete-splits -n").ok().says("was passed over");
+    sandbox.shell("$GGUF merge set/* --delete-splits -n").ok().says("was skipped");
     sandbox.write("set/mmproj.gguf", Model::of(1).bytes());
     merges(&sandbox, "merge set --delete-splits", "tiny.gguf");
     assert_eq!(sandbox.path("set").read_dir().unwrap().count(), 4);

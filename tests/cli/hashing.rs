@@ -25,8 +25,8 @@ fn a_damaged_set_has_file_hashes_but_no_tensor_hashes() {
     let sandbox = Sandbox::with_set();
     sandbox.edit(SHARDS[1], |bytes| bytes.truncate(5000));
     let theirs = sandbox.shell("sha256sum set/*").ok().stdout();
-    assert_eq!(sandbox.gguf("hash set").exits(1).says("short").stdout(), theirs);
-    assert_eq!(sandbox.gguf("hash set --tensors").exits(1).says("short").stdout(), "");
+    assert_eq!(sandbox.gguf("hash set").exits(1).says("is incomplete").stdout(), theirs);
+    assert_eq!(sandbox.gguf("hash set --tensors").exits(1).says("is incomplete").stdout(), "");
     sandbox.refuses("hash typo", 3, "no-such-path");
 }
 

@@ -226,7 +226,7 @@ fn an_input_is_cut_only_where_both_copies_match() {
 fn abort_leaves_alone_a_shard_that_it_had_not_reached() {
     let sandbox = interrupted();
     sandbox.write(SHARDS[2], "something else");
-    sandbox.gguf(ABORT).ok().says("had not reached it");
+    sandbox.gguf(ABORT).ok().says("this job did not do that");
     assert_eq!(sandbox.read(SHARDS[2]), b"something else");
     assert!((0..2).all(|index| sandbox.read(SHARDS[index]) == shard(index)));
 }

@@ -221,7 +221,7 @@ fn keys_of_later_shards_are_never_lost_silently() {
     refused(&with_later("general.architecture", "bert"), "shard-foreign");
 
     let conflict = with_later("general.name", "two");
-    assert_mentions(&refused(&conflict, "bytes-omitted"), "another value for 'general.name'");
+    assert_mentions(&refused(&conflict, "bytes-omitted"), "a different value for 'general.name'");
 }
 
 #[test]

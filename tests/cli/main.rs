@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod bad_merges;
 mod checksums;
 mod completeness;
 mod containers;
@@ -21,6 +22,7 @@ mod leftovers;
 mod long_lists;
 mod memory;
 mod mounts;
+mod other_files;
 mod outputs;
 mod parts;
 mod peers;
@@ -29,6 +31,7 @@ mod recovery_advice;
 mod refusing;
 #[cfg(feature = "network")]
 mod remote;
+mod renamed_shards;
 mod resumed_checks;
 mod resuming;
 mod scanning;

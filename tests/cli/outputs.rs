@@ -102,10 +102,10 @@ fn the_checksum_file_suits_sha256sum() {
 #[test]
 fn the_report_says_what_was_not_checked() {
     let sandbox = Sandbox::with_set();
-    sandbox.gguf("merge set --no-verify").ok().says("not read back").says("no published SHA-256");
+    sandbox.gguf("merge set --no-verify").ok().says("not verified").says("no published SHA-256");
     assert_eq!(sandbox.gguf("merge set --no-verify -o x --json").ok().json()["verified"], false);
     assert!(sandbox.read("x") == whole());
-    assert!(sandbox.gguf("merge set -o -").ok().stderr().contains("a stream cannot be read back"));
+    assert!(sandbox.gguf("merge set -o -").ok().stderr().contains("a stream cannot be read again"));
 }
 
 #[test]

@@ -82,7 +82,8 @@ fn a_part_of_the_wrong_length_is_named() {
             if change < 0 { "truncated" } else { "trailing-bytes" },
         );
         assert_eq!(findings(&json)[0].1, part);
-        assert_mentions(&json, "is 700 bytes");
+        let text = if change < 0 { "700 bytes are missing" } else { "is 700 bytes too long" };
+        assert_mentions(&json, text);
     }
 }
 

@@ -41,7 +41,7 @@ fn abort_restores_what_it_took_though_a_later_shard_is_away() {
         let names = sandbox.add_shards(&shards);
         sandbox.interrupt_merge("set", "m.gguf", "--in-place", 1);
         sandbox.rename(&names[2], "away");
-        sandbox.gguf("merge set --abort").ok().says("had not reached it");
+        sandbox.gguf("merge set --abort").ok().says("this job did not do that");
         sandbox.rename("away", &names[2]);
         assert!(names.iter().zip(&shards).all(|(name, shard)| sandbox.read(name) == *shard));
         assert_eq!(sandbox.files(), names.join(" "));

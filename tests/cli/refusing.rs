@@ -38,8 +38,9 @@ fn a_short_shard_says_by_how_much_and_from_which_tensor() {
     let run = sandbox.gguf(MERGE).exits(1);
     assert_eq!(
         run.stderr(),
-        "error: set/tiny-00003-of-00003.gguf is 1,400 bytes short\n  \
-         it has 6,920 of 8,320 bytes; 2 of 5 tensors cut, from output_norm.weight on\n  \
+        "error: set/tiny-00003-of-00003.gguf is incomplete: 1,400 bytes are missing\n  \
+         it has 6,920 of 8,320 bytes; data is missing from 2 of 5 tensors, \
+         starting with output_norm.weight\n  \
          hint: download it again\n"
     );
     assert_eq!(run.stdout(), "");

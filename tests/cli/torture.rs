@@ -100,7 +100,7 @@ impl Torture {
         if !is_done() {
             let (started, mut run) = (Instant::now(), self.disk.sandbox.gguf(command));
             // A restored input goes on holding the extent that was cut, so a new start needs more.
-            if self.kind == "btrfs" && run.stderr().contains("free that much") {
+            if self.kind == "btrfs" && run.stderr().contains("free the missing space") {
                 // The journal stays, because it holds the checks of the job.
                 let files = self.files();
                 assert!(files.lines().filter(|l| !l.ends_with(".journal")).eq(before.lines()));

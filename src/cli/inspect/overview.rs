@@ -64,7 +64,7 @@ fn headline(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) 
         let bits = 8.0 * bytes / parameters as f64;
         line += &format!(", {}, {bits:.2} bits per weight", in_words(parameters));
     }
-    page.line(&(line + ". Read headers only."));
+    page.line(&(line + ". Only the headers were read."));
 }
 
 fn in_words(parameters: u64) -> String {

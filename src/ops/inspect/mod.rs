@@ -69,6 +69,7 @@ pub struct PlacedTensor<'a> {
 pub fn inspect(options: &InspectOptions, observer: &dyn Observer) -> Result<Inspection, Error> {
     let (model, mut warnings) =
         choose::open_one(&Overlay::new(&LocalFileSystem, observer), &options.model)?;
+    let model = model.look_past_bad_merge();
     let is_fatal = |finding: &Finding| {
         finding.is_error() && (model.shards.is_empty() || is_unreadable_header(&model, finding))
     };

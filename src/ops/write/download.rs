@@ -34,7 +34,7 @@ pub(super) fn mount(
     }
     if command.options.mode() != Mode::Keep {
         let message = "a model on a server cannot be deleted or moved";
-        return refuse(message, "leave that flag out: its shards never touch the disk");
+        return refuse(message, "leave that flag out: the shards are never stored on your disk");
     }
     let nearby = journal::search(overlay, &[], &folder)?;
     let is_meant = |job: &&Job| {

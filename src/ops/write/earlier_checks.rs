@@ -90,7 +90,8 @@ fn conflicts(job: &Job, model: &Model, checksums: &Checksums) -> Vec<Finding> {
         let (Some(then), Some(now)) = (then, now) else { continue };
         // One file has two hashes if one of them is a Git object's.
         if then.sha256 != now.sha256 && then.may_be_git_id == now.may_be_git_id {
-            let predicate = "now has another checksum than the unfinished job began with";
+            let predicate =
+                "now has a different checksum from the one that the unfinished job began with";
             let problem = Finding::about(path, Code::ChecksumMismatch, predicate)
                 .detail(format!("then {}", then.recall(&job.journal).describe()))
                 .detail(format!("now  {}", now.describe()))

@@ -52,7 +52,9 @@ fn write_checksums(
         if !summary.was_present && fs.stat(&list).is_ok_and(is_stale) {
             let predicate = "is from before this run, and may not match the output";
             let warning = Finding::about(&list, Code::OutputExists, predicate);
-            reporter.note([warning.hint("--write-checksum with --force renews it").into_warning()]);
+            reporter.note([warning
+                .hint("to replace it, add --write-checksum and --force")
+                .into_warning()]);
         }
         return Ok(());
     }

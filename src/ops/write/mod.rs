@@ -7,6 +7,7 @@ mod earlier_checks;
 mod execute;
 mod finish;
 mod late_checksums;
+mod old_set;
 mod open;
 mod reporter;
 mod run;

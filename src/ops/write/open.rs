@@ -10,7 +10,7 @@ use crate::check::expect;
 use crate::error::Result;
 use crate::journal::{Checks, Mode, Verb};
 use crate::model::checksums::{Checksums, GivenList};
-use crate::model::{DirCache, Model, cached_repo, leftovers};
+use crate::model::{DirCache, Model, cached_repo, is_about_bad_merge, leftovers};
 use crate::ops::choose;
 use crate::ops::report::ModelSummary;
 use crate::storage::FileKind;
@@ -33,7 +33,7 @@ pub(super) fn open(
     let (fs, sets_only) = (command.engine.fs, command.output.verb == Verb::Merge);
     let (candidate, warnings) = choose::one_model(fs, &start.arguments, sets_only, &start.nearby)?;
     let dirs = DirCache::new(fs);
-    let mut model = Model::open(&dirs, &candidate);
+    let mut model = Model::open(&dirs, &candidate).look_past_bad_merge();
     if !model.is_sound() {
         start.nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     } else if command.options.mode() != Mode::Keep {
@@ -57,13 +57,48 @@ pub(super) fn open(
     reporter.report.checksums.known = checksums.covered();
 
     reporter.note(warnings);
-    reporter.note(model.findings.clone());
+    reporter.note(model.findings.iter().cloned().map(without_advice_to_merge));
+    let releases_inputs = command.options.mode() != Mode::Keep;
+    reporter.note(model.guessed.iter().map(|path| doubt_about_guess(path, releases_inputs)));
+    if releases_inputs && model.has_joined_shards() {
+        reporter.note([refuse_to_release_joined_shards(&model.files[0].path)]);
+    }
     reporter.note(checksums.findings.clone());
     if checks.require_checksums {
         reporter.note(checksums.require_all(&model));
     }
     reporter.note(checks.expect_tensors.and_then(|count| expect::tensor_count(&model, count)));
     Ok(Opened { model, checksums, checks, has_inherited_checks })
+}
+
+/// This command is the remedy for a bad merge, so it does not advise another one.
+fn without_advice_to_merge(finding: Finding) -> Finding {
+    if finding.is_error() || !is_about_bad_merge(&finding) {
+        return finding;
+    }
+    Finding { hint: None, details: vec!["the output will be correct".into()], ..finding }
+}
+
+/// No input is released on a guess: if it were wrong, two models would lose a shard.
+fn doubt_about_guess(path: &Path, releases_inputs: bool) -> Finding {
+    let predicate = "fits into this set, but its name starts differently from the others";
+    let doubt = Finding::about(path, Code::ShardMisnamed, predicate)
+        .detail("gguf cannot tell whether it is from this model or from a very similar one");
+    if !releases_inputs {
+        return doubt.hint("if it is from another model, do not use the output").into_warning();
+    }
+    Finding { code: Code::ShardForeign, ..doubt }
+        .detail("so no input may be deleted or moved")
+        .hint("if it is from this model, remove the prefix from its name and run the command again")
+}
+
+/// A journal records one header for each input, so it could neither check nor restore the others.
+fn refuse_to_release_joined_shards(path: &Path) -> Finding {
+    let predicate = "holds several shards, so gguf cannot delete it or move its data in place";
+    Finding::about(path, Code::Usage, predicate).hint(
+        "run the command without --in-place or the flag that deletes; \
+         when it has succeeded, you can delete this file yourself",
+    )
 }
 
 fn own_checks(Command { engine, options, output }: &Command<'_>) -> Checks {
@@ -89,7 +124,8 @@ fn read_given_list(command: &Command<'_>, reporter: &mut Reporter<'_>) -> Option
             Code::BadChecksumList,
             "has checksums of tensors, but this command needs checksums of files",
         );
-        reporter.note([problem.hint("check it with `gguf verify --checksums`, before or after")]);
+        reporter.note([problem
+            .hint("use this list with `gguf verify --checksums`, before or after this command")]);
     }
     Some(list)
 }

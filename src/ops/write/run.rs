@@ -7,17 +7,19 @@ use super::already_done::mention_finished_output;
 use super::command::{Command, OutputRequest};
 use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
 use super::execute::{Planned, execute};
+use super::old_set::find_old_sets;
 use super::open::open;
 use super::reporter::Reporter;
 use super::unfinished::{Start, take_up_job};
 use crate::error::Result;
-use crate::model::Model;
+use crate::journal::Verb;
+use crate::model::{DirCache, Model};
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
 use crate::progress::Observer;
 use crate::storage::{FileSystem, Overlay};
 use crate::transfer::{Engine, Tuning};
-use crate::{Failure, Finding};
+use crate::{Error, Failure, Finding};
 
 /// This is all that differs between the verbs. It is given damaged models too, for their destination.
 type Planner<'a> = &'a dyn Fn(&Command<'_>, &mut Reporter<'_>, &Model) -> Result<Planned>;
@@ -35,7 +37,11 @@ pub(crate) fn run(
     let engine =
         Engine { fs: &overlay, observer, tuning: Tuning { io: options.io, threads, ..defaults } };
     let command = Command { engine, options, output };
-    match run_steps(command, &overlay, &mut reporter, arguments, planner) {
+    let mut outcome = run_steps(command, &overlay, &mut reporter, arguments, planner);
+    if outcome.is_ok() && output.verb == Verb::Split {
+        outcome = find_old_sets(&overlay, &reporter.report).map(|sets| reporter.note(sets));
+    }
+    match outcome {
         Ok(()) => Ok(reporter.report),
         Err(mut error) => {
             if reporter.report.model.is_none() {
@@ -66,12 +72,12 @@ fn run_steps(
     if command.output.destination.is_none() || !errors.all(is_bad_fetch) {
         return Err(error);
     }
-    let again = |problem: Finding| problem.hint("it is fetched once more").into_warning();
+    let again = |problem: Finding| problem.hint("gguf is downloading it once more").into_warning();
     reporter.note(error.into_problems().into_iter().filter(is_bad_fetch).map(again));
     overlay.forget_headers();
     let outcome = write_model(&command, overlay, reporter, &start, planner);
     reporter.report.resumed = None;
-    let hint = "it was fetched twice; try again later, or --abort and start at the newest commit";
+    let hint = "it was downloaded twice; try again later, or use --abort and start again with the newest commit";
     outcome.map_err(|error| error.map(|p| if is_bad_fetch(&p) { p.hint(hint) } else { p }))
 }
 
@@ -85,5 +91,10 @@ fn write_model(
     let opened = open(command, reporter, start)?;
     reporter.note(warn_of_unknown_versions(overlay, &opened.model, &opened.checksums));
     let planned = planner(command, reporter, &opened.model)?;
-    execute(command, reporter, &start.nearby, &opened, planned)
+    let Err(error) = execute(command, reporter, &start.nearby, &opened, planned) else {
+        return Ok(());
+    };
+    let mut problems = error.into_problems();
+    opened.model.point_at_copies(&DirCache::new(command.engine.fs), &mut problems);
+    Error::unless_empty(problems)
 }

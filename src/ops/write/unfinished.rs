@@ -8,7 +8,7 @@ use super::late_checksums::find_late_checksums;
 use super::reporter::Reporter;
 use crate::check::expect;
 use crate::error::Result;
-use crate::journal::{self, Found, Job, Nearby};
+use crate::journal::{self, Found, Job, Nearby, Verb};
 use crate::ops::report::{ModelSummary, Outcome, WriteReport};
 use crate::storage::FileSystem;
 use crate::transfer::{Goal, Recovered, Recovery};
@@ -117,7 +117,7 @@ fn choose_job<'n>(command: &Command<'_>, nearby: &'n Nearby) -> Result<Option<&'
             }
         }
     }
-    let message = "the arguments fit more than one unfinished job, so none was touched";
+    let message = "the arguments fit more than one unfinished job, so nothing was changed";
     let problem =
         Finding::error(Code::AmbiguousModel, message).hint("run one of the commands below");
     Err(Error::from(problem).and(asked_for.iter().map(|found| found.explain(fs).into_warning())))
@@ -138,7 +138,8 @@ fn is_asked_for(command: &Command<'_>, job: &Job) -> Result<bool> {
 }
 
 fn conflict(fs: &dyn FileSystem, found: &Found) -> Error {
-    found.explain(fs).into_conflict().hint("finish or undo that job first").into()
+    let verb = if found.job.request.verb == Verb::Merge { "merge" } else { "split" };
+    found.explain(fs).into_conflict().hint(format!("finish or undo that {verb} first")).into()
 }
 
 /// Fails if a job that has released its inputs counts on one of these files.

@@ -280,7 +280,7 @@ fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestE
 
 fn no_ranges(path: &Path, host: &str) -> Finding {
     Finding::about(path, Code::Network, format!("cannot be read in parts: {host} ignores ranges"))
-        .hint("download it, with `curl -LO` for one, and give the local file")
+        .hint("download it, for example with `curl -LO`, and give the local file")
 }
 
 pub(super) struct RemoteSource<'a> {

@@ -63,7 +63,10 @@ pub(super) fn list(
         ));
     }
     let Some(hub) = &client.hub.endpoint else {
-        return Err(failure("has no Hub to ask", CHECK_THE_ENDPOINT));
+        return Err(failure(
+            "cannot be fetched: the address of the Hub is not valid",
+            CHECK_THE_ENDPOINT,
+        ));
     };
     let api = hub.below(&format!("api/{}/{}", repo.kind, repo.id));
     let commit = match commit {
@@ -75,7 +78,10 @@ pub(super) fn list(
         }
     };
     if ![40, 64].contains(&commit.len()) || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(failure("has no commit, by the server's answer", CHECK_THE_ENDPOINT));
+        return Err(failure(
+            "cannot be fetched: the server's answer names no commit",
+            CHECK_THE_ENDPOINT,
+        ));
     }
 
     let (subject, tree) = match folder {
@@ -143,7 +149,7 @@ fn fetch_json<T: DeserializeOwned>(
         match read_json(reply.body, LONGEST_PAGE) {
             Ok(answer) => Ok((answer, next)),
             Err(JsonError::Io(error)) => Err(RequestError::temporary(error)),
-            Err(JsonError::Incomplete) => Err(RequestError::temporary("the answer was cut short")),
+            Err(JsonError::Incomplete) => Err(RequestError::temporary("the answer was incomplete")),
             Err(JsonError::Invalid) => {
                 Err(RequestError::Permanent("the answer is not the Hub's JSON".into()))
             }

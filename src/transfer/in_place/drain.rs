@@ -207,7 +207,7 @@ fn write_window(workspace: &Workspace<'_>, from: Side, window: &[usize]) -> Resu
         let bytes = source.window(piece.at[from].offset, piece.len as usize, buffer);
         let bytes = bytes.or_cannot("read", source_path)?;
         if digest(&bytes) != digests[index] {
-            let predicate = "no longer holds what it did when the job began";
+            let predicate = "has changed since the job began";
             let problem = Finding::about(source_path, Code::InputChanged, predicate);
             let hint = "run the command again: it will say what to download";
             return Err(problem.at(piece.at[from].offset).hint(hint).into());
@@ -245,14 +245,14 @@ fn verify_window(
 
 fn no_room(volume: &Volume, needed: u64, free: u64) -> Error {
     let mount = Escaped::path(&volume.mount_point);
-    let problem = Finding::error(Code::NoSpace, format!("not enough space on {mount} to go on"))
-        .detail(format!("the next step needs {}, {} free", Size(needed), Size(free)));
+    let problem = Finding::error(Code::NoSpace, format!("not enough space on {mount} to continue"))
+        .detail(format!("the next step needs {}, and {} is free", Size(needed), Size(free)));
     blame_snapshots(problem, volume).into()
 }
 
 fn blame_snapshots(problem: Finding, volume: &Volume) -> Finding {
     if volume.traits.has_snapshots {
-        return problem.detail("a snapshot keeps what is cut from a file");
+        return problem.detail("a snapshot keeps the space that shortening a file would free");
     }
     problem
 }

@@ -73,7 +73,7 @@ pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result
 
     let path_of = |&input: &usize| workspace.files.path(Side::Input, input);
     let warning = |path: PathBuf| {
-        let predicate = "is gone or changed, though the job had not reached it";
+        let predicate = "is missing or has changed, and this job did not do that";
         let problem = Finding::about(&path, Code::DataLost, predicate);
         problem.hint("if you moved it, put it back; if not, download it again").into_warning()
     };

@@ -251,7 +251,7 @@ impl Preflight<'_> {
         if target.kind != FileKind::File {
             let problem = Finding::about(path, Code::NotAFile, "exists and is not a regular file");
             return Err(problem
-                .hint("choose another output; -o - writes to a pipe or device")
+                .hint("choose another output; to write to a pipe or a device, use -o - and redirect it")
                 .into());
         }
         // Replacing a link frees nothing.

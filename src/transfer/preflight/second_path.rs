@@ -51,7 +51,7 @@ pub(crate) fn check_namesakes(
             }
             None if *has_same_len && warning.is_none() => {
                 let doubt = finding("may be")
-                    .detail("this run cannot test that")
+                    .detail("this run cannot test whether they are the same file")
                     .hint("do not delete either file yourself until you are sure that they are two separate files");
                 warning = Some(doubt.into_warning());
             }

@@ -123,10 +123,14 @@ pub(super) fn problems(run: &Intent<'_>, volume: &Volume, space: &Space) -> Vec<
     {
         let predicate = format!("would be larger than {cause} allows");
         let problem = Finding::about(output.path, Code::FileTooLarge, predicate)
-            .detail(format!("{needs} {}; the limit is {} bytes", Size(output.len), Count(longest)))
+            .detail(format!(
+                "it {needs} {}; the limit is {} bytes",
+                Size(output.len),
+                Count(longest)
+            ))
             .hint(match cause {
                 SizeLimit::Fat32 => "write to another disk with -o, or format this one as exFAT",
-                SizeLimit::Ulimit => "raise the limit",
+                SizeLimit::Ulimit => "raise the limit with `ulimit -f`",
             });
         problems.push(problem);
     }
@@ -139,8 +143,11 @@ pub(super) fn problems(run: &Intent<'_>, volume: &Volume, space: &Space) -> Vec<
         let (needed, short) = (Size(space.needed), Size(space.needed - available).decimal());
         let mut problem =
             Finding::error(Code::NoSpace, format!("not enough space on {mount} for {name}"))
-                .detail(format!("{needs} {needed}, {} free: {short} short", Size(available)))
-                .hint("free that much, or write to another disk with -o")
+                .detail(format!(
+                    "it {needs} {needed}, but only {} is free: {short} is missing",
+                    Size(available)
+                ))
+                .hint("free the missing space, or write to another disk with -o")
                 .in_file(first.path);
         if let Some(in_place) = space.needed_in_place {
             let about = Size(in_place).decimal();
@@ -153,7 +160,7 @@ pub(super) fn problems(run: &Intent<'_>, volume: &Volume, space: &Space) -> Vec<
                 problem.detail("this is a pool of disks, and each file must fit on one of them");
         }
         if run.mode == Mode::InPlace {
-            problem = problem.hint("free that much");
+            problem = problem.hint("free the missing space");
         } else if space.returned > run.job.map_or(0, Journal::len_for) {
             problem = problem.detail("nothing is deleted until the whole output has been verified");
         }

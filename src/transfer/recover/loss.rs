@@ -46,9 +46,9 @@ fn losses_before_any_cut(workspace: &Workspace<'_>) -> Result<Vec<Finding>> {
     }
     let partial = workspace.files.path(Side::Output, 0);
     let loss = |path: &Path| {
-        Finding::about(path, Code::DataLost, "is gone or has another length than it had")
+        Finding::about(path, Code::DataLost, "is missing, or its length has changed")
             .detail(format!(
-                "{} may hold what it lacks, so nothing was removed",
+                "{} may hold the only copy of some of its data, so nothing was removed",
                 Escaped::path(&partial)
             ))
             .hint("download it again, or delete the .partial and the .journal yourself")
@@ -64,7 +64,7 @@ fn loss_in(
 ) -> Option<Finding> {
     let (files, path) = (&workspace.files, &workspace.files.path(Side::Input, input));
     let hint = format!(
-        "download it again, keeping the .partial and the .journal, and the job carries on; \
+        "keep the .partial and the .journal, download this file again, and repeat the command; \
          to give up the job and its data, delete {}.journal, .reserve and .partial",
         Escaped::path(&workspace.job.journal.with_extension(""))
     );
@@ -74,7 +74,7 @@ fn loss_in(
         let has_moved =
             files.pieces.in_file(Side::Input, input).iter().all(|&p| survey.holds.output[p]);
         if has_moved && !starts_over {
-            return Some(problem.detail("the output has all its data, so the job can also do without it: move it away").hint(hint));
+            return Some(problem.detail("the output has all its data, so you can also move this file away and repeat the command").hint(hint));
         }
         return Some(problem.hint(hint));
     }
@@ -83,18 +83,19 @@ fn loss_in(
         let output = files.pieces[first].at.output.file;
         let is_gone = files.seen(Side::Output)[output].is_none();
         format!(
-            "{} of it is neither there nor in {}{}",
+            "{} of its data is neither in this file nor in {}{}",
             Size(files.pieces.bytes(lost)),
             Escaped::path(&files.path(Side::Output, output)),
-            if is_gone { ", which is gone: if you moved that, put it back" } else { "" }
+            if is_gone { ", which is missing: if you moved that file, put it back" } else { "" }
         )
     } else if starts_over && !survey.is_whole(files, input) {
-        "an output is damaged or gone; unless you can put it back, the job starts over".into()
+        "an output is damaged or missing; unless you can put it back, the job must start again"
+            .into()
     } else {
         return None;
     };
     let predicate = match files.seen(Side::Input)[input] {
-        None => "is gone: if you moved it, put it back; if not, it has to be downloaded again",
+        None => "is missing: if you moved it, put it back; if not, it has to be downloaded again",
         Some(_) => "has to be downloaded again",
     };
     Some(Finding::about(path, Code::DataLost, predicate).detail(cause).hint(hint))

@@ -224,7 +224,8 @@ fn check_no_output_is_an_input(Workspace { engine, job, .. }: &Workspace<'_>) ->
     let folder = engine.fs.stat(job.folder()).or_cannot("check", job.folder())?;
     for input in job.inputs() {
         if names.contains(&name(input)) && leads_to(engine.fs, folder_of(&input.path), &folder) {
-            let problem = Finding::about(&input.path, Code::OutputIsInput, "has an output's name");
+            let problem =
+                Finding::about(&input.path, Code::OutputIsInput, "has the same name as an output");
             return Err(problem.hint("move the inputs back to a folder of their own").into());
         }
     }

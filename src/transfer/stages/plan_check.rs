@@ -24,15 +24,22 @@ impl<'a> PlanCheck<'a> {
 impl Stage<'_> for PlanCheck<'_> {
     fn feed(&mut self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
         let file = &self.plan.files.input[chunk.file];
-        let header = file.header.get(chunk.offset as usize..).unwrap_or_default();
-        if !bytes.starts_with(&header[..header.len().min(bytes.len())]) {
-            let predicate = "had another header when it was read a second time";
+        // The plan has only the first header of a file in which shards were joined with `cat`.
+        let rest_of_header = match chunk.shard.filter(|shard| shard.start > 0) {
+            Some(shard) => shard.header.as_bytes().get(chunk.shard_offset as usize..),
+            None => file.header.get(chunk.offset as usize..),
+        };
+        let header = rest_of_header.unwrap_or_default();
+        let header = &header[..header.len().min(bytes.len())];
+        if !bytes.starts_with(header) {
+            let predicate = "had a different header when it was read a second time";
             let problem = Finding::about(&file.path, Code::InputChanged, predicate);
             return Err(problem
                 .hint("wait until nothing else is writing to it, then run this again")
                 .into());
         }
-        for gap in self.pieces.gaps(Side::Input, chunk.file, file, chunk.range()) {
+        let after_header = chunk.offset + header.len() as u64..chunk.range().end;
+        for gap in self.pieces.gaps(Side::Input, chunk.file, file, after_header) {
             let padding = &bytes[chunk.indexes_of(gap.clone())];
             if let Some(index) = padding.iter().position(|&byte| byte != 0) {
                 self.omitted.entry(chunk.file).or_insert(gap.start + index as u64);

@@ -16,7 +16,7 @@ fn a_shard_that_fails_its_checksum_is_fetched_once_more_and_then_named() {
     };
     let one_more_shard = 24_000_000 + 17 * MIB;
     spoil(1);
-    sandbox.gguf("merge hf://user/repo").ok().says("fetched once more");
+    sandbox.gguf("merge hf://user/repo").ok().says("downloading it once more");
     assert!(sandbox.read("m.gguf") == expected);
     assert!(hub.state().bytes_sent < expected.len() as u64 + one_more_shard);
     sandbox.remove("m.gguf");

@@ -1,0 +1,110 @@
+//! Files that hold a whole set, but that no loader can use: shards that were joined with `cat`, and
+//! merged files whose `split.count` still calls for shards. A merge makes a correct file of both.
+
+use std::path::Path;
+
+use super::names::without_gguf_extension;
+use super::renamed::member_name;
+use super::split_keys::SplitKeys;
+use super::{Model, ModelKind, joined_shards};
+use crate::display::Count;
+use crate::storage::{Capabilities, FileSystem, for_a_shell, with_suffix};
+use crate::{Code, Finding};
+
+const CURED_BY_MERGING: [Code; 2] = [Code::ShardsConcatenated, Code::StaleSplitKeys];
+
+/// Both kinds look like one shard whose siblings are missing, so this replaces those errors.
+pub(super) fn detect(fs: &dyn FileSystem, model: &mut Model) {
+    let ([file], [shard]) = (&model.files[..], &model.shards[..]) else { return };
+    let has = |code| model.findings.iter().any(|finding| finding.code == code);
+    if model.kind != ModelKind::Shards || model.expected_files < 2 || has(Code::DownloadRestarted) {
+        return;
+    }
+    let path = file.path.clone();
+    if SplitKeys::are_stale(&shard.header) && !has(Code::ShardsConcatenated) {
+        report_stale_count(model, &path);
+    } else if let Some(inner) = joined_shards::open(fs, model, member_name(&path).is_some()) {
+        report_joined_shards(model, &path, inner);
+    }
+}
+
+fn report_stale_count(model: &mut Model, path: &Path) {
+    model.findings.retain(|finding| finding.code != Code::ShardMissing);
+    let shards = model.expected_files;
+    let predicate =
+        format!("holds every tensor, but its stale split.count calls for {shards} shards");
+    let mut problem = Finding::about(path, Code::StaleSplitKeys, predicate)
+        .detail("the tool that made this file did not remove the split.* keys");
+    if model.is_sound() {
+        problem = problem.hint(merge_command(path));
+    }
+    model.findings.push(problem.refused_by_llama_cpp());
+}
+
+fn report_joined_shards(model: &mut Model, path: &Path, inner: Model) {
+    let predicate = "is several GGUF files end to end, as if shards were joined with cat";
+    let mut problem =
+        Finding::about(path, Code::ShardsConcatenated, predicate).refused_by_llama_cpp();
+    if let Some(at) = inner.shards.iter().map(|shard| shard.start).filter(|&at| at > 0).min() {
+        let remark = format!("a second header starts at byte {}", Count(at));
+        problem = problem.detail(remark + "; loaders see only the first").at(at);
+    }
+    if !inner.is_sound() {
+        let hint = "a whole model cannot be made of this file; run `gguf merge` on the original \
+                    shards, and download those that you no longer have";
+        let advise = |error: Finding| match error.code.exit_status() {
+            1 if !error.needs_no_download => error.instead_of_download(hint),
+            _ => error,
+        };
+        let errors = inner.findings.into_iter().filter(Finding::is_error).map(advise);
+        model.findings = [problem].into_iter().chain(errors).collect();
+    } else if Capabilities::of(path).has_costly_reads {
+        model.findings = vec![problem.hint("download it, then run `gguf merge FILE -o NEW`")];
+    } else {
+        model.findings = vec![problem.hint(merge_command(path))];
+        model.inner = Some(Box::new(inner));
+    }
+}
+
+fn merge_command(path: &Path) -> String {
+    let mut output = with_suffix(&without_gguf_extension(path), "-merged.gguf");
+    if !Capabilities::of(path).can_change {
+        output = output.file_name().unwrap_or_default().into();
+    }
+    format!(
+        "to get a correct file, run: gguf merge {} -o {}",
+        for_a_shell(path),
+        for_a_shell(&output)
+    )
+}
+
+impl Model {
+    /// If a bad merge is all that is wrong, returns the whole model that the file holds, and makes
+    /// the error a warning. Any other model is returned as it is.
+    pub fn look_past_bad_merge(mut self) -> Self {
+        let is_curable = |error: &Finding| match error.code {
+            Code::ShardsConcatenated => self.inner.is_some(),
+            code => code == Code::StaleSplitKeys,
+        };
+        let mut errors = self.findings.iter().filter(|finding| finding.is_error());
+        if self.is_sound() || !errors.all(is_curable) {
+            return self;
+        }
+        let warnings: Vec<_> = self.findings.drain(..).map(Finding::into_warning).collect();
+        let mut whole = match self.inner.take() {
+            Some(inner) => *inner,
+            None => Self { kind: ModelKind::Single, expected_files: 1, ..self },
+        };
+        whole.findings.splice(..0, warnings);
+        whole
+    }
+
+    /// Whether this is one file that needs a merge all the same.
+    pub fn is_badly_merged(&self) -> bool {
+        self.findings.iter().any(is_about_bad_merge)
+    }
+}
+
+pub(crate) fn is_about_bad_merge(finding: &Finding) -> bool {
+    CURED_BY_MERGING.contains(&finding.code)
+}

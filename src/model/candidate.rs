@@ -1,0 +1,95 @@
+//! Files that together may be one model.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::names::MemberName;
+use super::renamed::member_name;
+use crate::Finding;
+use crate::display::{Count, Escaped};
+use crate::storage::{decode, is_address};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    /// By the index in their names; any without one come last.
+    pub paths: Vec<PathBuf>,
+    /// The folder that it was found in, if the user named that, else its first file.
+    pub label: PathBuf,
+    /// The name that `paths[0]` was meant to have, if that is numbered.
+    pub(super) naming: Option<MemberName>,
+    pub is_set: bool,
+    /// Whether the user named a folder and not these files.
+    pub from_folder: bool,
+    /// Whether these are only some renamed shards, which lie beside another set.
+    pub is_stray: bool,
+    /// Whether the user named every file, so that no others were looked for.
+    pub(super) listed: bool,
+    /// A warning about each file that is left out because another file holds the same shard.
+    pub(super) unused: Vec<Finding>,
+    /// The files whose names could also be those of another model's shards.
+    pub(super) guessed: Vec<PathBuf>,
+}
+
+impl Candidate {
+    pub(super) fn set(mut paths: Vec<PathBuf>) -> Self {
+        paths.sort_by_cached_key(|path| member_name(path).map_or(u64::MAX, |name| name.index));
+        Self {
+            label: paths[0].clone(),
+            naming: member_name(&paths[0]),
+            paths,
+            is_set: true,
+            from_folder: false,
+            is_stray: false,
+            listed: false,
+            unused: Vec::new(),
+            guessed: Vec::new(),
+        }
+    }
+
+    pub(super) fn single(path: PathBuf) -> Self {
+        Self { is_set: false, ..Self::set(vec![path]) }
+    }
+
+    pub(super) fn merged_name(&self) -> OsString {
+        let name = match (&self.naming, self.paths[0].file_name()) {
+            (Some(name), _) => name.family.merged_name(),
+            (None, Some(name)) if !self.is_set => name.to_owned(),
+            _ => "merged.gguf".into(),
+        };
+        let is_url = is_address(&self.paths[0]) && !self.paths[0].starts_with("hf:");
+        let is_a_name = |name: &String| {
+            Path::new(name).file_name() == Some(name.as_ref()) && !name.contains('\0')
+        };
+        name.to_str().filter(|_| is_url).map(decode).filter(is_a_name).map_or(name, OsString::from)
+    }
+
+    /// Where the member with this index would be.
+    pub(super) fn sibling(&self, index: u64) -> Option<PathBuf> {
+        Some(self.paths[0].with_file_name(self.naming.as_ref()?.sibling(index)))
+    }
+
+    /// One line for a list of candidates.
+    pub fn describe(&self) -> String {
+        let (first, found) = (Escaped::path(&self.paths[0]), Count::from(self.paths.len()));
+        match self.naming.as_ref().and_then(|name| name.family.total) {
+            Some(total) => format!("{first} ({found} of {})", Count(total).of("file")),
+            None if self.is_set => format!("{first} (a set of {})", found.of("file")),
+            None => format!("{first} (a single file)"),
+        }
+    }
+
+    pub(super) fn lacks_members(&self) -> bool {
+        let total = self.naming.as_ref().map(|name| name.family.total.unwrap_or(0));
+        total.is_none_or(|total| (self.paths.len() as u64) < total)
+    }
+
+    /// Whether a browser or a downloader has changed the name of every file.
+    pub(super) fn is_all_renamed(&self) -> bool {
+        self.paths.iter().all(|path| MemberName::of(path).is_none())
+    }
+
+    /// Its files, and the other copies of them that are left out.
+    pub(super) fn paths_and_copies(&self) -> impl Iterator<Item = &PathBuf> {
+        self.paths.iter().chain(self.unused.iter().filter_map(|warning| warning.file.as_ref()))
+    }
+}

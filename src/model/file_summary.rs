@@ -1,0 +1,212 @@
+//! Enough about one file to choose between copies of a shard, without keeping its header.
+//!
+//! Nothing in a shard names its model. These tests can show that two files do not belong together,
+//! but never that they do.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use super::probe::Probe;
+use super::split_keys::SplitKeys;
+use crate::format::{Encoding, Header, HeaderBudget, pad};
+use crate::storage::{FileSystem, IoMode, with_suffix};
+
+/// How much tensor data of two files is compared to see whether they hold the same weights.
+const SAMPLE_LEN: u64 = 256 << 10;
+
+/// Where the data of a GGUF file ends, by its header.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    /// Without the final padding. A tensor of unknown size counts as one byte.
+    pub least_len: u64,
+    /// With the final padding.
+    pub full_len: u64,
+    /// Whether the size of the last tensor is known.
+    pub is_certain: bool,
+}
+
+impl Extent {
+    pub fn of(header: &Header, alignment: u64) -> Self {
+        let header_len = header.as_bytes().len() as u64;
+        let data_start = pad(header_len, alignment);
+        let with_data = header.tensors().filter(|tensor| tensor.element_count() > 0);
+        let Some(last) = with_data.max_by_key(|tensor| tensor.offset()) else {
+            return Self { least_len: header_len, full_len: data_start, is_certain: true };
+        };
+        let start = data_start.saturating_add(last.offset());
+        let size = last.byte_size();
+        Self {
+            least_len: start.saturating_add(size.unwrap_or(1)),
+            full_len: start.saturating_add(pad(size.unwrap_or(1), alignment)),
+            is_certain: size.is_some(),
+        }
+    }
+}
+
+pub(super) struct FileSummary {
+    pub path: PathBuf,
+    pub len: u64,
+    pub has_magic: bool,
+    /// Whether the file could not be read at all, as opposed to holding the wrong bytes.
+    pub is_unreadable: bool,
+    /// aria2 gives a file its full length long before it has all the data.
+    is_being_downloaded: bool,
+    header: Option<HeaderSummary>,
+}
+
+struct HeaderSummary {
+    digest: u64,
+    data_start: u64,
+    extent: Extent,
+    number: Option<u64>,
+    traits: SetTraits,
+}
+
+impl FileSummary {
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> Self {
+        let probe = Probe::new(fs, path, &mut HeaderBudget::default());
+        let header = probe.header.as_ref().ok().map(|header| HeaderSummary {
+            digest: hash_of(header.as_bytes()),
+            data_start: header.data_start(),
+            extent: Extent::of(header, header.alignment()),
+            number: SplitKeys::of(header).ok().and_then(|keys| keys.number),
+            traits: SetTraits::of([header]),
+        });
+        Self {
+            path: path.to_owned(),
+            len: probe.file.as_ref().map_or(0, |file| file.stat.len),
+            has_magic: probe.has_magic(),
+            is_unreadable: probe.header.as_ref().is_err_and(|e| e.code.exit_status() != 1),
+            is_being_downloaded: fs.stat(&with_suffix(path, ".aria2")).is_ok(),
+            header,
+        }
+    }
+
+    /// The number of the shard that its keys say it is.
+    pub fn shard_number(&self) -> Option<u64> {
+        self.header.as_ref()?.number
+    }
+
+    pub fn traits(&self) -> Option<&SetTraits> {
+        Some(&self.header.as_ref()?.traits)
+    }
+
+    /// Whether it is at least as long as its header says.
+    pub fn is_whole(&self) -> bool {
+        let is_long_enough = |header: &HeaderSummary| self.len >= header.extent.least_len;
+        !self.is_being_downloaded && self.header.as_ref().is_some_and(is_long_enough)
+    }
+
+    /// Whether its header gives its exact length.
+    pub fn has_known_length(&self) -> bool {
+        self.header.as_ref().is_some_and(|header| header.extent.is_certain)
+    }
+
+    pub fn is_too_long(&self) -> bool {
+        let is_beyond = |extent: Extent| extent.is_certain && self.len > extent.full_len;
+        self.header.as_ref().is_some_and(|header| is_beyond(header.extent))
+    }
+
+    /// Whether both could be downloads of one file, of which either may be short or damaged.
+    pub fn could_be_copy_of(&self, other: &Self, fs: &dyn FileSystem) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.header, &other.header) else { return true };
+        if ours.digest != theirs.digest {
+            return false;
+        }
+        let len = self.len.min(other.len).saturating_sub(ours.data_start).min(SAMPLE_LEN);
+        if len == 0 {
+            return true;
+        }
+        let sample = |file: &Self| {
+            let mut bytes = vec![0; len as usize];
+            let source = fs.open(&file.path, IoMode::Buffered).ok()?;
+            source.read_at(ours.data_start, &mut bytes).ok()?;
+            Some(bytes)
+        };
+        let (Some(ours), Some(theirs)) = (sample(self), sample(other)) else { return false };
+        // Damage changes a few bytes or leaves zeros. Other weights differ nearly everywhere.
+        let pairs = || ours.iter().zip(&theirs).filter(|&(&a, &b)| a != 0 && b != 0);
+        3 * pairs().filter(|(a, b)| a != b).count() <= pairs().count()
+    }
+}
+
+/// What the shards of one set have in common.
+#[derive(Default)]
+pub(super) struct SetTraits {
+    encoding: Option<Encoding>,
+    shard_count: Option<u64>,
+    tensor_count: Option<u64>,
+    /// Each role that a tensor has, with a hash of each type and shape that it comes in.
+    forms: HashSet<(Role, u64)>,
+    roles: HashSet<Role>,
+}
+
+/// Tensors have the same role if their names differ only in numbers, as `blk.3.attn_q.weight` and
+/// `blk.40.attn_q.weight` do.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Role {
+    name_hash: u64,
+    is_matrix: bool,
+}
+
+impl SetTraits {
+    pub fn of<'h>(headers: impl IntoIterator<Item = &'h Header>) -> Self {
+        let mut traits = Self::default();
+        for header in headers {
+            let keys = SplitKeys::of(header).ok();
+            traits.encoding = traits.encoding.or(Some(header.encoding()));
+            traits.shard_count = traits.shard_count.or(keys.and_then(|keys| keys.count));
+            traits.tensor_count = traits.tensor_count.or(keys.and_then(|keys| keys.tensors));
+            for tensor in header.tensors() {
+                let letters: Vec<_> =
+                    tensor.name().iter().filter(|c| !c.is_ascii_digit()).collect();
+                let role = Role { name_hash: hash_of(letters), is_matrix: tensor.dims().len() > 1 };
+                let shape: Vec<_> = if role.is_matrix { tensor.dims().collect() } else { vec![] };
+                traits.forms.insert((role, hash_of((tensor.tensor_type(), shape))));
+                traits.roles.insert(role);
+            }
+        }
+        traits
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.encoding = self.encoding.or(other.encoding);
+        self.shard_count = self.shard_count.or(other.shard_count);
+        self.tensor_count = self.tensor_count.or(other.tensor_count);
+        self.forms.extend(&other.forms);
+        self.roles.extend(&other.roles);
+    }
+
+    /// Whether a shard with the traits `shard` could belong to this set.
+    pub fn admit(&self, shard: &Self) -> bool {
+        agree(self.encoding, shard.encoding)
+            && agree(self.shard_count, shard.shard_count)
+            && agree(self.tensor_count, shard.tensor_count)
+            && self.has_quantization_of(shard)
+    }
+
+    /// Quantizations mix types, and change them from block to block. So it is enough if half of the
+    /// shard's roles come in a form that the set has too.
+    fn has_quantization_of(&self, shard: &Self) -> bool {
+        let mut shared: HashSet<_> = shard.roles.intersection(&self.roles).collect();
+        // Norms and biases are floats in every quantization, so matrices say more.
+        if shared.iter().any(|role| role.is_matrix) {
+            shared.retain(|role| role.is_matrix);
+        }
+        let common_forms = shard.forms.intersection(&self.forms);
+        let alike: HashSet<_> =
+            common_forms.map(|(role, _)| role).filter(|role| shared.contains(role)).collect();
+        2 * alike.len() >= shared.len()
+    }
+}
+
+fn agree<T: PartialEq>(ours: Option<T>, theirs: Option<T>) -> bool {
+    ours.is_none() || theirs.is_none() || ours == theirs
+}
+
+fn hash_of(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,80 @@
+//! After a split, says which older shards are still in the folder of the new ones.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::display::{Count, Escaped, Size};
+use crate::error::Result;
+use crate::model::{MemberName, ModelKind};
+use crate::ops::report::{Outcome, WriteReport};
+use crate::storage::{FileSystem, folder_of, leads_to};
+use crate::{Code, Finding};
+
+/// A warning for the inputs, if they are a set in that folder, and one for each other set there
+/// that has the outputs' name.
+pub(super) fn find_old_sets(fs: &dyn FileSystem, report: &WriteReport) -> Result<Vec<Finding>> {
+    let (Some(model), Some(first_output)) = (&report.model, report.outputs.first()) else {
+        return Ok(Vec::new());
+    };
+    let folder = folder_of(&first_output.path);
+    let (Outcome::Written | Outcome::AlreadyThere, Ok(folder_stat)) =
+        (report.outcome, fs.stat(folder))
+    else {
+        return Ok(Vec::new());
+    };
+    let is_in_folder = |path: &&Path| leads_to(fs, folder_of(path), &folder_stat);
+    let inputs: Vec<_> = model.files.iter().map(|(path, _)| &**path).filter(is_in_folder).collect();
+
+    let mut warnings = Vec::new();
+    if model.kind != ModelKind::Single {
+        let hint = "if you need only the new set, run the same command with --delete-input";
+        warnings.extend(warn_of(fs, inputs.iter().copied()).map(|warning| warning.hint(hint)));
+    }
+    for set in namesakes(fs, &first_output.path, &inputs)? {
+        let hint = "this run did not read it; delete it yourself if you no longer need it";
+        warnings.extend(warn_of(fs, set.iter().map(|path| &**path)).map(|w| w.hint(hint)));
+    }
+    Ok(warnings)
+}
+
+/// The sets beside `output` that have its name and another number of shards, without `inputs`.
+fn namesakes(fs: &dyn FileSystem, output: &Path, inputs: &[&Path]) -> Result<Vec<Vec<PathBuf>>> {
+    let Some(new) = MemberName::of(output) else { return Ok(Vec::new()) };
+    let input_names: HashSet<_> = inputs.iter().filter_map(|path| path.file_name()).collect();
+    let mut sets = BTreeMap::<_, Vec<_>>::new();
+    let names = match fs.list(folder_of(output)) {
+        Ok(names) => names,
+        // A folder for uploads may allow writing but not listing.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Vec::new(),
+        Err(error) => {
+            let problem = Finding::io("list", folder_of(output), &error);
+            return Err(problem.detail("the new shards are complete").into());
+        }
+    };
+    for name in names {
+        if let Some(old) = MemberName::of(Path::new(&name))
+            && old.family != new.family
+            && old.family.merged_name() == new.family.merged_name()
+            && !input_names.contains(&*name)
+        {
+            sets.entry(old.family).or_default().push(output.with_file_name(name));
+        }
+    }
+    Ok(sets.into_values().collect())
+}
+
+/// It is `None` if none of these files exists any more.
+fn warn_of<'p>(fs: &dyn FileSystem, paths: impl Iterator<Item = &'p Path>) -> Option<Finding> {
+    let files: Vec<_> = paths.filter_map(|path| Some((path, fs.stat(path).ok()?.len))).collect();
+    let (first, _) = *files.first()?;
+    let size = Size(files.iter().map(|(_, len)| *len).fold(0, u64::saturating_add));
+    let message = format!(
+        "the old set is still there: {}, {size}, starting with {}",
+        Count::from(files.len()).of("file"),
+        Escaped::path(first)
+    );
+    let warning = Finding::error(Code::OldSetRemains, message)
+        .detail("the folder now holds more than one set, so name a shard to choose one");
+    Some(warning.in_file(first).into_warning())
+}
