@@ -32,9 +32,11 @@ impl Checksums {
         // problem for a file that the list covers. This cache's problems are never reported.
         let quiet_dirs = DirCache::new(dirs.fs);
 
+        let published_paths = model.published_paths(dirs);
         let mut per_file = Vec::new();
         for file in &model.files {
-            let hops = dirs.hops(&file.path);
+            let mut hops = dirs.hops(&file.path);
+            hops.extend(published_paths[&*file.path].iter().flat_map(|path| dirs.hops(path)));
             // A file on a server has no links to follow, so it goes by its own path alone.
             let names = if hops.is_empty() { std::slice::from_ref(&file.path) } else { &hops };
             let from_given = given.and_then(|list| {
