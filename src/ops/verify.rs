@@ -142,6 +142,7 @@ impl Verifier<'_> {
                 .find_map(|(other, sums)| (sums.covered() == other.files.len()).then_some(sums)),
         };
         checks.run(&mut verdict);
+        model.point_at_copies(&around, &mut verdict.findings);
         verdict
     }
 
