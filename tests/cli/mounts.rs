@@ -99,7 +99,7 @@ fn a_merge_that_has_deleted_its_shards_survives_a_power_cut() {
             let (sandbox, expected) = (&disk.sandbox, disk.add_set());
             let run =
                 sandbox.gguf(&format!("merge disk/set -o disk/new/ --delete-splits --io {io}"));
-            run.ok().says("past the cache");
+            run.ok().says("read again from the disk");
             disk.stop();
             disk.remount();
             assert!(sandbox.read("disk/new/m.gguf") == expected, "{kind}, {io}");

@@ -116,7 +116,7 @@ impl Torture {
                 assert_eq!(self.files(), before, "{finish}");
                 return false;
             } else if command == &abort {
-                run.says("past the point");
+                run.says("cannot undo the job");
                 self.disk.sandbox.gguf(&finish).ok();
             } else {
                 run.ok();
