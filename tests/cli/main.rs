@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod bad_merges;
 mod checksums;
 mod completeness;
 mod containers;
@@ -22,6 +23,7 @@ mod long_lists;
 mod memory;
 mod mounts;
 mod odd_names;
+mod other_files;
 mod outputs;
 mod parts;
 mod peers;
@@ -30,6 +32,7 @@ mod recovery_advice;
 mod refusing;
 #[cfg(feature = "network")]
 mod remote;
+mod renamed_shards;
 mod reports;
 mod resumed_checks;
 mod resuming;

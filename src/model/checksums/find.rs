@@ -34,9 +34,11 @@ impl Checksums {
 
         let at_fault: HashSet<_> =
             model.findings.iter().filter_map(|f| f.file.as_deref()).collect();
+        let published_paths = model.published_paths(dirs);
         let mut per_file = Vec::new();
         for file in &model.files {
-            let hops = dirs.hops(&file.path);
+            let mut hops = dirs.hops(&file.path);
+            hops.extend(published_paths[&*file.path].iter().flat_map(|path| dirs.hops(path)));
             // A file on a server has no links to follow, so it goes by its own path alone.
             let names = if hops.is_empty() { std::slice::from_ref(&file.path) } else { &hops };
             let from_given = given.and_then(|list| {
