@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::loader::Loader;
 use super::metadata::{Blocks, Completeness, Metadata};
 use super::missing_tensors;
 use crate::Code;
@@ -35,11 +36,6 @@ const SERIES: &[Series] = &[
     Series { prefix: "a.blk.", count_keys: &[".audio.block_count"], ..PROJECTOR },
 ];
 
-/// Gives the blocks, of the number declared, that this model need not store.
-type Exception = fn(&Metadata<'_>, &Blocks<'_>, u64) -> Vec<Range<u64>>;
-
-const MAY_BE_ABSENT: &[Exception] = &[one_side_of_nextn, empty_deci_blocks, reused_hrm_blocks];
-
 /// The last blocks predict further tokens, and are published with the trunk, apart, or not at all.
 fn one_side_of_nextn(
     metadata: &Metadata<'_>,
@@ -51,22 +47,11 @@ fn one_side_of_nextn(
     sides.into_iter().filter(|side| blocks.range(side.clone()).next().is_none()).take(1).collect()
 }
 
-fn empty_deci_blocks(metadata: &Metadata<'_>, _: &Blocks<'_>, _: u64) -> Vec<Range<u64>> {
-    let keys = [".attention.head_count", ".feed_forward_length"];
-    let listed = metadata.length(keys[0]).filter(|_| metadata.architecture == "deci");
-    let is_empty =
-        |&block: &u64| keys.iter().all(|key| metadata.number_in_block(key, block) == Some(0));
-    (0..listed.unwrap_or(0).min(4096)).filter(is_empty).map(|block| block..block + 1).collect()
-}
-
-fn reused_hrm_blocks(metadata: &Metadata<'_>, _: &Blocks<'_>, declared: u64) -> Vec<Range<u64>> {
-    let keys = [".hrm.layers_per_stack", "hrm.layers_per_stack", ".layers_per_stack"];
-    let stack = keys.iter().find_map(|key| metadata.number(key));
-    let stack = stack.filter(|_| metadata.architecture == "hrm_text");
-    stack.map(|stack| stack.saturating_mul(2)..declared).into_iter().collect()
-}
-
-pub(super) fn check(metadata: &Metadata<'_>, result: &mut Completeness) {
+pub(super) fn check(
+    metadata: &Metadata<'_>,
+    loader: Option<&Loader<'_>>,
+    result: &mut Completeness,
+) {
     let is_named = |series: &&Series| series.architectures.contains(&metadata.architecture);
     let has_own_rows = SERIES.iter().any(|series| is_named(&series));
     let applies =
@@ -77,7 +62,10 @@ pub(super) fn check(metadata: &Metadata<'_>, result: &mut Completeness) {
         if let Some((key, declared)) =
             declared.filter(|_| follows_convention(metadata, series, &blocks))
         {
-            check_series(metadata, series, &blocks, key, declared, result);
+            let mut may_be_absent = one_side_of_nextn(metadata, &blocks, declared);
+            let empty = loader.into_iter().flat_map(|loader| loader.empty_blocks(series.prefix));
+            may_be_absent.extend(empty.map(|block| block..block + 1));
+            check_series(metadata, series, &blocks, (key, declared), may_be_absent, result);
             if !series.is_loose {
                 missing_tensors::check_blocks(metadata, series.prefix, &blocks, declared, result);
             }
@@ -103,13 +91,17 @@ fn check_series(
     metadata: &Metadata<'_>,
     series: &Series,
     blocks: &Blocks<'_>,
-    key: &str,
-    declared: u64,
+    (key, declared): (&str, u64),
+    may_be_absent: Vec<Range<u64>>,
     result: &mut Completeness,
 ) {
+    // A projector may give the number 0 to its stem, which is not a block.
+    if series.is_loose && blocks.keys().copied().eq(1..=declared) {
+        return result.checked.push(format!("{}1-{declared} all present", series.prefix));
+    }
     let mut accounted_for: Vec<_> =
         blocks.range(..declared).map(|(&block, _)| block..block + 1).collect();
-    accounted_for.extend(MAY_BE_ABSENT.iter().flat_map(|rule| rule(metadata, blocks, declared)));
+    accounted_for.extend(may_be_absent);
     accounted_for.push(declared..declared);
     accounted_for.sort_by_key(|range| range.start);
     let (mut absent, mut reached) = (Vec::new(), 0);

@@ -94,7 +94,7 @@ impl<'m> Metadata<'m> {
 }
 
 pub(super) const WRITTEN_WRONGLY: &str =
-    "if it matches its published checksum, it was written that way: tell the publisher";
+    "if the file matches its published checksum, it was made this way; tell the publisher";
 
 fn natural(value: Value<'_>) -> Option<u64> {
     match value {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::metadata::{Blocks, Completeness, Metadata};
-use super::shortlist::Shortlist;
+use super::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped};
 use crate::format::Value;
 use crate::{Code, Finding};
@@ -117,7 +117,7 @@ pub(super) fn check_blocks(
         let block = Block { metadata, number, declared, names };
         kinds.entry(block.kind(is_hybrid)).or_default().push(block);
     }
-    let mut missing = Shortlist::<100>::default();
+    let mut missing = Shortlist::<MOST_FINDINGS>::default();
     for alike in kinds.values() {
         let mut holders = BTreeMap::<&str, usize>::new();
         alike
@@ -146,7 +146,7 @@ pub(super) fn check_pairs(metadata: &Metadata<'_>, result: &mut Completeness) {
         let mut both_ways = PAIRS.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
         both_ways.find_map(|(own, other)| Some(format!("{}{other}", name.strip_suffix(own)?)))
     };
-    let (mut missing, mut has_pairs) = (Shortlist::<100>::default(), false);
+    let (mut missing, mut has_pairs) = (Shortlist::<MOST_FINDINGS>::default(), false);
     for partner in metadata.tensor_names().filter_map(partner_of) {
         has_pairs = true;
         if metadata.tensor(&partner).is_none() {

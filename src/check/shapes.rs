@@ -5,8 +5,8 @@ use super::missing_tensors::lacks;
 use crate::display::{Count, Escaped};
 use crate::{Code, Finding};
 
-pub(super) fn check(metadata: &Metadata<'_>, result: &mut Completeness) {
-    check_vocabulary(metadata, result);
+pub(super) fn check(metadata: &Metadata<'_>, has_loader_rules: bool, result: &mut Completeness) {
+    check_vocabulary(metadata, has_loader_rules, result);
     if LATENT_ARCHITECTURES.contains(&metadata.architecture) && metadata.model.tensor_count() > 0 {
         check_latent_attention(metadata, result);
     }
@@ -17,7 +17,7 @@ const EMBEDDING: &str = "token_embd.weight";
 /// Draft models borrow the embedding of the model that they draft for.
 const BORROWS_EMBEDDING: [&str; 2] = ["dflash", "eagle3"];
 
-fn check_vocabulary(metadata: &Metadata<'_>, result: &mut Completeness) {
+fn check_vocabulary(metadata: &Metadata<'_>, has_loader_rules: bool, result: &mut Completeness) {
     let tokens = match metadata.text("tokenizer.ggml.model") {
         "none" | "no_vocab" => metadata.number(".vocab_size"),
         _ => metadata.length("tokenizer.ggml.tokens"),
@@ -39,8 +39,12 @@ fn check_vocabulary(metadata: &Metadata<'_>, result: &mut Completeness) {
     match metadata.tensor(EMBEDDING).filter(|_| !BORROWS_EMBEDDING.contains(&architecture)) {
         Some(tensor) => {
             let width = metadata.number(width_key).or(tensor.dims().next()).unwrap_or(1);
+            // Some architectures give the embedding spare rows, and `vocab_size` counts those too.
+            let padded = metadata.number(".vocab_size").filter(|&rows| rows > tokens);
+            let is_padded = !has_loader_rules && padded.is_some() && padded == tensor.dims().nth(1);
+            let rows = padded.filter(|_| is_padded).unwrap_or(tokens);
             let by = format!("{vocabulary} and {}", &width_key[1..]);
-            let problem = wrong_shape(metadata, EMBEDDING, &[width, tokens], &by);
+            let problem = wrong_shape(metadata, EMBEDDING, &[width, rows], &by);
             result.findings.extend(
                 problem.map(|problem| Finding { code: Code::VocabularyMismatch, ..problem }),
             );
@@ -138,7 +142,9 @@ fn wrong_shape(metadata: &Metadata<'_>, name: &str, expected: &[u64], by: &str) 
     let predicate =
         format!("has {} as {actual:?}, not {expected:?}", Escaped::name(name.as_bytes()));
     (!same_to_ggml(&actual, expected)).then(|| {
-        metadata.fault_in(name, Code::ShapeMismatch, predicate).detail(format!("going by {by}"))
+        metadata
+            .fault_in(name, Code::ShapeMismatch, predicate)
+            .detail(format!("that follows from {by}"))
     })
 }
 

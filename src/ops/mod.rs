@@ -7,6 +7,7 @@ mod inspect;
 mod merge;
 mod nearby_jobs;
 pub(crate) mod open;
+mod partners;
 mod report;
 mod split;
 mod targets;

@@ -1,9 +1,11 @@
 //! What `verify` says of one model.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{Depth, VerifyOptions};
+use crate::check::Purpose;
 use crate::model::{Model, ModelKind};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
@@ -24,6 +26,8 @@ pub struct Verdict {
     pub(super) files: Option<ModelFiles>,
     /// The files at fault in the model that this one was compared with.
     pub(super) bad_files_of_other: HashSet<PathBuf>,
+    /// The indexes of the findings of the check `layers`, until the data has been checked.
+    pub(super) layer_findings: Range<usize>,
 }
 
 /// What a summary needs to know of a model's files.
@@ -33,13 +37,15 @@ pub(super) struct ModelFiles {
     pub present: HashSet<PathBuf>,
     pub expected: usize,
     pub bytes: u64,
+    /// `None` unless every header can be read.
+    pub purpose: Option<Purpose>,
 }
 
 /// One of the things that `verify` looks at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Check {
-    /// `files`, `tensors`, `layers`, `expected`, `data`, `checksums` or `against`.
+    /// `files`, `tensors`, `layers`, `loader`, `expected`, `data`, `checksums` or `against`.
     pub name: &'static str,
     /// How it went.
     pub status: CheckStatus,
@@ -76,6 +82,10 @@ impl CheckStatus {
     }
 }
 
+/// The detail of the check `layers` when it has only warnings.
+pub(super) const LAYERS_DIFFER: &str =
+    "the tensors are not as the metadata suggests; see the warnings";
+
 /// Errors that a fresh download of the file may cure.
 const BAD_DOWNLOAD: [Code; 13] = [
     Code::ShardMissing,
@@ -103,6 +113,7 @@ impl Verdict {
             depth: options.depth,
             files: None,
             bad_files_of_other: HashSet::new(),
+            layer_findings: 0..0,
         }
     }
 
@@ -112,6 +123,7 @@ impl Verdict {
             present: model.files.iter().map(|file| file.path.clone()).collect(),
             expected: model.expected_files,
             bytes: model.files.iter().map(|file| file.stat.len).fold(0, u64::saturating_add),
+            purpose: model.has_every_header().then(|| Purpose::of(model)),
         };
         Self { files: Some(files), ..Self::new(model.label.clone(), options) }
     }
@@ -177,6 +189,21 @@ impl Verdict {
         };
         self.checks.push(Check { name, status, detail });
         self.findings.extend(findings);
+    }
+
+    /// For a model that is exactly as it was published. Whatever is odd in its layers is then no
+    /// damage, and may be something that its own runtime expects.
+    pub(super) fn excuse_layers(&mut self) {
+        let of_layers = &mut self.findings[std::mem::take(&mut self.layer_findings)];
+        for finding in of_layers.iter_mut().filter(|finding| finding.is_error()) {
+            let hint = "the file matches the publisher's checksum, so your download is correct";
+            *finding = finding.clone().hint(hint).into_warning();
+        }
+        for check in &mut self.checks {
+            if check.name == "layers" && check.status == CheckStatus::Failed {
+                (check.status, check.detail) = (CheckStatus::Warning, LAYERS_DIFFER.into());
+            }
+        }
     }
 
     /// Qualifies the check that was just recorded.

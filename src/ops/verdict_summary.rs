@@ -5,12 +5,17 @@ use std::path::Path;
 
 use super::causes::{Cause, cause_of};
 use super::{CheckStatus, Depth, ModelKind, Verdict};
+use crate::check::Purpose;
 use crate::display::{Count, Escaped, Size, ranges};
 use crate::model::MemberName;
 use crate::{Code, Finding};
 
 /// Up to this many shards are named by their numbers. More are counted.
 const MOST_NUMBERS: usize = 8;
+
+/// As warnings that llama.cpp does not confirm, these say only that a model is unlike most others.
+const ABOUT_LAYERS: [Code; 4] =
+    [Code::BlockMissing, Code::BlockUnexpected, Code::VocabularyMismatch, Code::ShapeMismatch];
 
 impl Verdict {
     /// The main cause of a failure, or what a pass means: `shard 4 of 10 is missing`.
@@ -26,17 +31,23 @@ impl Verdict {
                 _ => cause,
             };
         }
-        let state = self.what_is_known();
+        let state = match self.files.as_ref().and_then(|files| files.purpose) {
+            None | Some(Purpose::LanguageModel | Purpose::Unstated) => self.what_is_known().into(),
+            Some(other) => format!("{}; {}", other.description(), self.what_is_known()),
+        };
         if self.llama_cpp_would_refuse() {
             return format!("{state}, but llama.cpp would refuse it");
         }
         if let Some(warning) = self.findings.first() {
+            if ABOUT_LAYERS.contains(&warning.code) {
+                return format!("{state}, but its layers are unusual");
+            }
             return format!("{state}, but {}", self.describe(warning));
         }
         let has_passed = |check| self.status_of(check) == Some(CheckStatus::Ok);
         match self.depth {
             Depth::Quick => format!("{state}; the data was not read"),
-            Depth::ChecksumsOnly => state.into(),
+            Depth::ChecksumsOnly => state,
             _ if has_passed("checksums") => format!("{state}, and it matches its checksums"),
             _ if has_passed("against") => format!("{state}, and the same as the other model"),
             _ => format!("{state}, but without checksums some damage cannot be detected"),

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::vec;
 
 use super::nearby_jobs::NearbyJobs;
+use super::partners::Partners;
 use super::targets::Targets;
+use super::verdict::LAYERS_DIFFER;
 use super::verify_data::DataChecks;
 use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions, choose};
-use crate::check::{self, expect, structure};
+use crate::check::{self, Partner, expect, structure};
 use crate::display::{Count, Size};
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::walk::is_model_name;
@@ -74,7 +76,9 @@ pub(super) fn verify_on<'a>(
     let open = |path| choose::open_one(&overlay, std::slice::from_ref(path));
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
     let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
-    let verifier = Verifier { fs: overlay, options, observer, list, against, jobs, memory };
+    let partners = Partners::among(&models);
+    let verifier =
+        Verifier { fs: overlay, options, observer, list, against, jobs, memory, partners };
     Ok(Verification {
         verifier,
         failures: failures.into_iter(),
@@ -139,6 +143,7 @@ struct Verifier<'a> {
     against: Option<Model>,
     jobs: NearbyJobs,
     memory: Arc<DirMemory>,
+    partners: Partners,
 }
 
 /// Findings about what is inside a header, as opposed to which files there are.
@@ -187,7 +192,9 @@ impl Verifier<'_> {
             let errors = model.findings.iter().filter(|finding| finding.is_error());
             verdict.checked("files", errors.cloned().collect(), describe_files(&model));
         } else {
-            self.check_headers(&model, &mut verdict);
+            check_structure(&model, &mut verdict);
+            check_contents(&model, &mut verdict, || self.partners.of(candidate, &around));
+            self.check_expectations(&model, &mut verdict);
         }
         if self.options.depth == Depth::Quick {
             ["data", "checksums"]
@@ -210,29 +217,7 @@ impl Verifier<'_> {
         verdict
     }
 
-    fn check_headers(&self, model: &Model, verdict: &mut Verdict) {
-        let (tables, files) =
-            structure::check(model).into_iter().partition(|f| ABOUT_TABLES.contains(&f.code));
-        verdict.checked("files", files, describe_files(model));
-        if model.shards.is_empty() {
-            verdict.skipped("tensors", "no header can be read");
-        } else {
-            let count = match model.declared_tensors {
-                Some(all) => format!("{} of {} declared", Count(model.tensor_count()), Count(all)),
-                None => Count(model.tensor_count()).to_string(),
-            };
-            verdict.checked("tensors", tables, count + "; no repeats, gaps or overlaps");
-            verdict.covered_all(model.has_every_header());
-        }
-
-        match model.has_every_header().then(|| check::completeness(model)) {
-            None => verdict.skipped("layers", why_headers_are_lacking(model)),
-            Some(result) if result.findings.is_empty() && result.checked.is_empty() => {
-                verdict.skipped("layers", "the metadata declares no blocks or shapes to check");
-            }
-            Some(result) => verdict.checked("layers", result.findings, result.checked.join("; ")),
-        }
-
+    fn check_expectations(&self, model: &Model, verdict: &mut Verdict) {
         let VerifyOptions { expect_tensors, expect: keys, .. } = self.options;
         if let count @ 1.. = keys.len() + usize::from(expect_tensors.is_some()) {
             if !model.has_every_header() && model.declared_tensors.is_none() {
@@ -243,6 +228,48 @@ impl Verifier<'_> {
             let passed = format!("{} met", Count::from(count).of("expectation"));
             verdict.checked("expected", of_count.into_iter().chain(of_keys).collect(), passed);
         }
+    }
+}
+
+fn check_structure(model: &Model, verdict: &mut Verdict) {
+    let (tables, files) =
+        structure::check(model).into_iter().partition(|f| ABOUT_TABLES.contains(&f.code));
+    verdict.checked("files", files, describe_files(model));
+    if model.shards.is_empty() {
+        verdict.skipped("tensors", "no header can be read");
+    } else {
+        let count = match model.declared_tensors {
+            Some(all) => format!("{} of {} declared", Count(model.tensor_count()), Count(all)),
+            None => Count(model.tensor_count()).to_string(),
+        };
+        verdict.checked("tensors", tables, count + "; no repeats, gaps or overlaps");
+        verdict.covered_all(model.has_every_header());
+    }
+}
+
+fn check_contents<'p>(
+    model: &Model,
+    verdict: &mut Verdict,
+    partners: impl FnOnce() -> Vec<&'p Partner>,
+) {
+    if !model.has_every_header() {
+        verdict.skipped("layers", why_headers_are_lacking(model));
+        return verdict.skipped("loader", why_headers_are_lacking(model));
+    }
+    let (layers, loader) = check::layers_and_loader(model, partners);
+    let start = verdict.findings.len();
+    if layers.findings.is_empty() && layers.checked.is_empty() {
+        verdict.skipped("layers", "the metadata declares no blocks or shapes to check");
+    } else if layers.findings.is_empty() {
+        verdict.checked("layers", Vec::new(), layers.checked.join("; "));
+    } else {
+        verdict.checked("layers", layers.findings, LAYERS_DIFFER.into());
+    }
+    verdict.layer_findings = start..verdict.findings.len();
+    if loader.was_checked {
+        verdict.checked("loader", loader.findings, loader.detail);
+    } else {
+        verdict.skipped("loader", &loader.detail);
     }
 }
 

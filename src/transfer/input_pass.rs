@@ -128,7 +128,7 @@ impl<'a> InputPass<'a> {
         let Inputs { model, checksums, scan, will_be_released } = self.inputs;
         let has_checksums =
             checksums.joined.is_some() || checksums.per_file.iter().any(Option::is_some);
-        let mut scan = scan.then(|| DamageScan::new(model).ignoring_whole_rows());
+        let mut scan = scan.then(|| DamageScan::new(model).only_for_damage());
         // A checksum could still excuse the damage. Without any, there is no use in writing on.
         if let Some(scan) = scan.as_mut().filter(|_| will_be_released && !has_checksums) {
             scan.alarm = Some(self.alarm);

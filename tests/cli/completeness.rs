@@ -1,16 +1,22 @@
 //! `gguf verify`: a model against its own metadata. Each rule is provoked, and narrowly missed.
 
-use crate::support::model::{Model, Tensor, Value};
-use crate::support::verdict_on;
+use crate::support::llama::{TOKENS, llama, numbers, tensor};
+use crate::support::model::{Model, Value};
+use crate::support::{Sandbox, sha256, verdict};
 
 const PASS: [&str; 0] = [];
 
-fn tensor(name: &str, dims: &[u64]) -> Tensor {
-    Tensor::new(name, dims, 0, 4 * dims.iter().product::<u64>() as usize)
-}
-
-fn numbers(values: &[u32]) -> Value {
-    Value::Array(4, values.iter().copied().map(Value::from).collect())
+/// The codes of the check `layers`. These models lack most keys, so `loader` has much to say too.
+fn verdict_on(model: &Model) -> Vec<String> {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", model.bytes());
+    let json = sandbox.gguf("verify m.gguf --json").json();
+    let findings = json["models"][0]["findings"].as_array().unwrap().iter();
+    let label = |finding: &serde_json::Value| {
+        let severity = if finding["severity"] == "warning" { "warning " } else { "" };
+        format!("{severity}{}", finding["code"].as_str().unwrap())
+    };
+    findings.filter(|finding| finding["stops_llama_cpp"] == false).map(label).collect()
 }
 
 const DENSE: &str = "attn_norm attn_q attn_k attn_v attn_output ffn_norm ffn_up ffn_down";
@@ -82,7 +88,8 @@ fn projectors_and_t5_have_series_of_their_own() {
         [("v.blk.", "clip.vision.block_count"), ("a.blk.", "clip.audio.block_count")]
     {
         assert_eq!(projector(&[DENSE; 2], prefix, key, 2), PASS);
-        assert_eq!(projector(&[DENSE; 2], prefix, key, 3), ["block-missing"]);
+        assert_eq!(projector(&[DENSE; 2], prefix, key, 3), ["warning block-missing"]);
+        assert_eq!(projector(&["", DENSE, DENSE], prefix, key, 2), PASS, "0 may be the stem");
         assert_eq!(projector(&[DENSE; 2], prefix, key, 1), ["warning block-unexpected"]);
     }
     assert_eq!(projector(&[DENSE; 2], "v.blk.0.", "clip.vision.block_count", 9), PASS);
@@ -130,10 +137,40 @@ fn deci_and_hrm_store_fewer_blocks() {
 }
 
 #[test]
+fn in_an_unknown_architecture_nothing_in_the_layers_is_an_error() {
+    let unknown = || llama().as_architecture("new");
+    assert_eq!(verdict_on(&unknown().with_key("new.block_count", 6)), ["warning block-missing"]);
+    assert_eq!(verdict_on(&unknown().with_key("new.block_count", 2)), ["warning block-unexpected"]);
+    let mut padded = unknown();
+    padded.put("token_embd.weight", &[32, 320]);
+    assert_eq!(verdict_on(&padded), ["warning vocabulary-mismatch"]);
+    assert_eq!(verdict_on(&padded.clone().with_key("new.vocab_size", 320)), PASS);
+    let known = Model { keys: llama().with_key("llama.vocab_size", 320).keys, ..padded };
+    assert_eq!(verdict_on(&known), ["vocabulary-mismatch"]);
+}
+
+#[test]
+fn only_the_publishers_checksum_makes_an_error_in_the_layers_a_warning() {
+    let mut model = llama();
+    model.put("token_embd.weight", &[32, TOKENS - 1]);
+    let (sandbox, bytes) = (Sandbox::new(), model.bytes());
+    let blob = format!("blobs/sha256-{}", sha256(&bytes));
+    sandbox.write(&blob, &bytes);
+    assert_eq!(verdict(&sandbox, &blob), ["warning vocabulary-mismatch", "warning shape-mismatch"]);
+    sandbox.gguf(&format!("verify {blob}")).says("warned   layers").says("llama.cpp would refuse");
+    assert_eq!(verdict(&sandbox, &format!("{blob} --quick"))[0], "vocabulary-mismatch");
+    sandbox.write("m.gguf", &bytes);
+    sandbox.shell("sha256sum m.gguf > m.gguf.sha256").ok();
+    assert_eq!(verdict(&sandbox, "m.gguf")[0], "vocabulary-mismatch");
+    sandbox.corrupt(&blob);
+    assert_eq!(verdict(&sandbox, &blob)[0], "vocabulary-mismatch");
+}
+
+#[test]
 fn a_block_that_lacks_what_its_like_have_is_a_warning() {
     const WARNING: [&str; 1] = ["warning tensor-missing"];
     let (no_k, no_v) = (without(DENSE, "attn_k"), without(DENSE, "attn_v"));
-    assert_eq!(verdict_on(&model("llama", &[DENSE, &no_v, DENSE])), WARNING);
+    assert_eq!(verdict_on(&model("dense", &[DENSE, &no_v, DENSE])), WARNING);
     assert_eq!(
         verdict_on(&model("moe", &[DENSE, MOE, MOE, &without(MOE, "ffn_up_exps")])),
         WARNING
@@ -153,7 +190,8 @@ fn a_block_that_lacks_what_its_like_have_is_a_warning() {
         verdict_on(&model("gemma4", blocks).with_key("gemma4.attention.shared_kv_layers", 1))
     };
     assert_eq!(shared(&[DENSE, &no_v, DENSE, &no_k]), PASS);
-    assert_eq!(shared(&[DENSE, &no_k, DENSE, DENSE]), WARNING);
+    let unknown = model("x", &[DENSE, &no_k, DENSE, DENSE]);
+    assert_eq!(verdict_on(&unknown.with_key("x.attention.shared_kv_layers", 1)), WARNING);
 
     let indexed = format!("{MOE} indexer.proj");
     let with_types = |types: &[u32]| {
@@ -173,6 +211,7 @@ fn token_arrays_must_fit_the_embedding() {
             .with_key(&format!("{architecture}.embedding_length"), 4)
             .with_key(&format!("{architecture}.features_length"), 2)
             .with_key("tokenizer.ggml.tokens", Value::Array(8, vec!["t".into(); 3]))
+            .with_key("tokenizer.ggml.model", "llama")
             .with_key("tokenizer.ggml.scores", numbers(&vec![0; scores]));
         model
             .tensors
@@ -184,13 +223,13 @@ fn token_arrays_must_fit_the_embedding() {
     for (embedding, scores) in [([4, 3], 2), ([4, 4], 3), ([5, 3], 3)] {
         assert_eq!(check("llama", &embedding, scores), ["vocabulary-mismatch"]);
     }
-    assert_eq!(check("llama", &[], 3), ["warning tensor-missing"]);
+    assert_eq!(check("made-up", &[], 3), ["warning tensor-missing"]);
     assert_eq!(check("codeshell", &[], 3), PASS);
     assert_eq!(check("eagle3", &[4, 9], 3), PASS);
     assert_eq!(check("wavtokenizer-dec", &[2, 3], 3), PASS);
 
     let unspelled = |size: u32| {
-        let model = Model::new(vec![tensor("token_embd.weight", &[4, 3])]);
+        let model = Model::new(vec![tensor("token_embd.weight", &[4, 3])]).as_architecture("llama");
         verdict_on(
             &model.with_key("tokenizer.ggml.model", "none").with_key("llama.vocab_size", size),
         )

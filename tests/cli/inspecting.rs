@@ -35,6 +35,7 @@ fn hybrid() -> Model {
     *odd = Tensor::new("blk.5.attn_norm.weight", &[8], 1, 16);
     let tokens = (0..20).map(|n| format!("tok{n}").as_str().into()).collect();
     Model::new(tensors)
+        .as_architecture("llama")
         .with_key("general.name", "Hybrid 1K")
         .with_key("general.file_type", 15)
         .with_key("general.description", &*"A long story. ".repeat(9))
@@ -114,7 +115,7 @@ fn other_kinds_of_file_read_sensibly() {
     .with_key("imatrix.chunk_count", 100);
     imatrix.unset("general.architecture");
     let vocabulary =
-        Model::of(0).with_key("tokenizer.ggml.tokens", Value::Array(8, vec!["a".into()]));
+        Model::of(0).as_architecture("llama").with_key("tokenizer.ggml.tokens", Value::Array(8, vec!["a".into()]));
     let mut diffusion = typed(
         &[
             numbered(5, "double_blocks.#.img_mlp.0.weight", &[8, 4]),
@@ -152,7 +153,7 @@ fn json_offsets_lead_to_each_tensors_bytes() {
 
 #[test]
 fn json_values_are_exact_and_always_valid() {
-    let model = Model::of(1)
+    let model = Model::of(1).as_architecture("llama")
         .with_key("max", Value::Number(10, u64::MAX))
         .with_key("min", Value::Number(11, 1 << 63))
         .with_key("nan", Value::Number(6, f32::NAN.to_bits().into()))
@@ -279,7 +280,7 @@ fn oddities_are_warnings_and_only_an_unreadable_header_fails() {
     let codes: Vec<_> = findings(&json).iter().map(|finding| finding.0).collect();
     assert_eq!(codes, ["unknown-type", "duplicate-tensor", "duplicate-key"]);
     assert!(
-        json["complete"] == true && json["metadata"]["general.architecture"]["value"] == "llama"
+        json["complete"] == true && json["metadata"]["general.architecture"]["value"] == "made-up"
     );
     assert!(json["tensors"][0]["type"] == "type 500" && json["tensors"][0]["bytes"] == 32);
 

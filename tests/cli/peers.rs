@@ -3,8 +3,9 @@
 
 use gguf_toolkit::format::TensorType;
 
+use crate::loader::{HARMLESS, REFUSED, RUN_WRONGLY, changed};
 use crate::support::model::{Model, Tensor, Value, WIDTHS};
-use crate::support::{Sandbox, fixture};
+use crate::support::{Sandbox, fixture, verdict};
 
 const COMPLETE: &str = "llama-completion -no-cnv --temp 0 -n 16 -p 'The capital of France is' 2>/dev/null </dev/null -m";
 
@@ -187,4 +188,42 @@ new.write_header_to_file(); new.write_kv_data_to_file(); new.write_tensors_to_fi
         sandbox.shell(&format!("{COMPLETE} aligned-00001-of-00004.gguf")).ok().stdout(),
         text
     );
+}
+
+/// The tests of the `loader` check say what llama.cpp does with each model. This asks it.
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_refuses_the_models_that_the_loader_check_says_it_does() {
+    let sandbox = Sandbox::new();
+    let runs = |change: fn(&mut Model)| {
+        sandbox.write("m.gguf", changed(change).bytes());
+        let command =
+            "llama-completion -no-cnv -c 64 -n 0 -p a -m m.gguf >/dev/null 2>&1 </dev/null";
+        sandbox.shell(&format!("if {command}; then echo yes; fi")).stdout() == "yes\n"
+    };
+    for (change, _, words) in REFUSED {
+        assert!(!runs(*change), "{words:?}");
+    }
+    for (change, _, words) in RUN_WRONGLY {
+        assert!(runs(*change), "{words:?}");
+    }
+    for (index, change) in HARMLESS.iter().enumerate() {
+        assert!(runs(*change), "variant {index}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn every_hole_in_a_real_model_is_an_error() {
+    const HOLE: usize = 1 << 20;
+    let sandbox = with_real_model();
+    let good = sandbox.read("q4.gguf");
+    // Half of the holes are made at a time, so that no two touch. The header is left whole.
+    for first in [2, 3] {
+        let starts: Vec<_> = (first * HOLE..good.len() - HOLE).step_by(2 * HOLE).collect();
+        let mut bytes = good.clone();
+        starts.iter().for_each(|&start| bytes[start..start + HOLE].fill(0));
+        sandbox.write("m.gguf", bytes);
+        assert_eq!(verdict(&sandbox, "m.gguf"), vec!["zero-run"; starts.len()]);
+    }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::finite::FiniteScan;
 use super::second_header::SecondHeaderScan;
+use super::zero_norms::ZeroNormScan;
 use super::zeros::ZeroScan;
 use crate::error::Result;
 use crate::model::checksums::Checksums;
@@ -16,6 +17,7 @@ use crate::{Code, Finding};
 pub(crate) struct DamageScan<'m> {
     finite: FiniteScan<'m>,
     zeros: ZeroScan<'m>,
+    zero_norms: Option<ZeroNormScan<'m>>,
     second_header: SecondHeaderScan<'m>,
     /// This is raised at the end of a shard that has an error.
     pub alarm: Option<&'m Alarm>,
@@ -28,15 +30,17 @@ impl<'m> DamageScan<'m> {
         Self {
             finite: FiniteScan::new(model),
             zeros: ZeroScan::new(model),
+            zero_norms: Some(ZeroNormScan::new(model)),
             second_header: SecondHeaderScan::new(model),
             alarm: None,
             findings: Vec::new(),
         }
     }
 
-    /// Many good models have whole rows of zeros, so only `verify` mentions those.
-    pub fn ignoring_whole_rows(mut self) -> Self {
-        self.zeros.reports_whole_rows = false;
+    /// Leaves out the zeros that a download cannot have caused. Only `verify` mentions those.
+    pub fn only_for_damage(mut self) -> Self {
+        self.zeros.reports_unused_rows = false;
+        self.zero_norms = None;
         self
     }
 }
@@ -46,10 +50,20 @@ impl<'m> Stage<'m> for DamageScan<'m> {
         self.second_header.feed(chunk, bytes);
         self.finite.feed(chunk, bytes);
         self.zeros.feed(chunk, bytes);
+        if let Some(norms) = &mut self.zero_norms {
+            norms.feed(chunk, bytes);
+        }
         if chunk.ends_shard() {
             let mut found = Vec::from_iter(self.second_header.take());
             found.extend(self.finite.take());
-            found.extend(self.zeros.take());
+            let runs = self.zeros.take();
+            let norms = self.zero_norms.as_mut().map(ZeroNormScan::take).unwrap_or_default();
+            // The norms that lie in a gap need no findings of their own.
+            let has_gap = runs.iter().any(Finding::is_error);
+            found.extend(runs);
+            if !has_gap {
+                found.extend(norms);
+            }
             if let Some(alarm) = self.alarm.filter(|_| found.iter().any(Finding::is_error)) {
                 alarm.raise();
             }
@@ -103,6 +117,11 @@ impl<'m> Vouchers<'m> {
     /// Whether the file that this finding is about has matched any checksum.
     pub fn cover(&self, finding: &Finding) -> bool {
         self.of(finding) != Voucher::Nobody
+    }
+
+    /// Whether every file has matched a checksum of the publisher's.
+    pub fn all_are_published(&self) -> bool {
+        self.0.values().all(|&voucher| voucher == Voucher::Publisher)
     }
 
     /// Makes a finding of the scan a warning, if a checksum shows that the download did not cause it.

@@ -6,6 +6,8 @@ mod finite;
 mod reader;
 mod rebuild;
 mod second_header;
+mod zero_excuses;
+mod zero_norms;
 mod zeros;
 
 pub(crate) use damage::{DamageScan, Vouchers};

@@ -2,31 +2,38 @@
 
 use std::ops::Range;
 
-use crate::check::shortlist::Shortlist;
+use super::zero_excuses::{CHANCE_ZEROS, Zeros, classify};
+use crate::check::purpose::Purpose;
+use crate::check::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped, Size};
 use crate::model::{Model, Shard, TensorRef};
 use crate::pass::{Chunk, tensors_in};
 use crate::{Code, Finding};
 
 const SHORTEST: u64 = 64 << 10;
-/// Weights beside a row of zeros may start or end with a few zero bytes by chance.
-const CHANCE_ZEROS: u64 = 64;
-/// This many errors are listed for a shard, and this many warnings. A bad download has thousands.
-const MOST_LISTED: usize = 10;
 
 pub(super) struct ZeroScan<'m> {
     model: &'m Model,
     /// Where in the shard the run starts that reaches the end of the last chunk.
     open_run_start: Option<u64>,
-    pub reports_whole_rows: bool,
-    errors: Shortlist<MOST_LISTED>,
-    warnings: Shortlist<MOST_LISTED>,
+    pub reports_unused_rows: bool,
+    /// This is worked out for the first run that is found.
+    purpose: Option<Purpose>,
+    errors: Shortlist<MOST_FINDINGS>,
+    warnings: Shortlist<MOST_FINDINGS>,
 }
 
 impl<'m> ZeroScan<'m> {
     pub fn new(model: &'m Model) -> Self {
         let (errors, warnings) = Default::default();
-        Self { model, open_run_start: None, reports_whole_rows: true, errors, warnings }
+        Self {
+            model,
+            open_run_start: None,
+            reports_unused_rows: true,
+            purpose: None,
+            errors,
+            warnings,
+        }
     }
 
     pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
@@ -55,48 +62,44 @@ impl<'m> ZeroScan<'m> {
         };
         let zeros_in = |tensor: &TensorRef<'_>| overlap(tensor).end - overlap(tensor).start;
         let touched = || tensors_in(shard, run.clone());
-        let (Some(first), Some(last)) = (touched().next(), touched().last()) else { return };
         if touched().map(|tensor| zeros_in(&tensor)).sum::<u64>() < SHORTEST {
             return;
         }
-        let named = touched().find(|tensor| zeros_in(tensor) > CHANCE_ZEROS).unwrap_or(first);
-        let start = overlap(&named).start;
-        let (size, name) = (Size(overlap(&last).end - start), Escaped::name(named.entry.name()));
-        let at = Count(self.model.locate(shard, start).1);
-        let predicate = format!("has {size} of zeros from byte {at}, starting in {name}");
+        // The few zeros at the edge of a neighbour are chance. Tiny tensors are left out with them.
+        let parts: Vec<_> = (touched().filter(|tensor| zeros_in(tensor) > CHANCE_ZEROS))
+            .map(|tensor| (tensor, overlap(&tensor)))
+            .collect();
+        let Some(named) = parts.first().map(|part| part.0).or_else(|| touched().next()) else {
+            return;
+        };
+        let (start, end) = (overlap(&named).start, parts.last().map_or(run.end, |part| part.1.end));
+        let (size, name) = (Size(end - start), Escaped::name(named.entry.name()));
+        let in_file = |offset: u64| self.model.locate(shard, offset).1;
+        let predicate =
+            format!("has {size} of zeros from byte {}, starting in {name}", Count(in_file(start)));
         let finding = named.fault(self.model, start, Code::ZeroRun, predicate);
 
-        let cuts_rows = is_inside_row(&first, overlap(&first).start, Edge::Start)
-            || is_inside_row(&last, overlap(&last).end, Edge::End);
-        if cuts_rows {
-            let remark = "they cut across rows, so this looks like an incomplete download";
-            self.errors.add(finding.detail(remark));
-        } else if first.slot.data_len.is_none() || last.slot.data_len.is_none() {
-            let remark = "the type is unknown, so we cannot tell whether they are damage";
-            self.warnings.add(finding.detail(remark).into_warning());
-        } else if self.reports_whole_rows {
-            let remark = "they cover whole rows, which padding or a fresh LoRA can explain";
-            self.warnings.add(finding.detail(remark).into_warning());
+        let purpose = *self.purpose.get_or_insert_with(|| Purpose::of(self.model));
+        let (is_damage, remark) = match classify(&parts, purpose, in_file) {
+            Zeros::Gap => (true, "this looks like an incomplete download"),
+            Zeros::InNeededRows => {
+                (true, "a model needs these weights, so this looks like an incomplete download")
+            }
+            Zeros::InUnknownType => {
+                (false, "the type is unknown, so we cannot tell whether they are damage")
+            }
+            Zeros::InUnusedRows if self.reports_unused_rows => (
+                false,
+                "good models can have these, for unused tokens or experts, or in a new adapter",
+            ),
+            Zeros::InUnusedRows | Zeros::InBias => return,
+        };
+        if is_damage {
+            self.errors.add_in_shard(finding.detail(remark), self.model, shard);
+        } else {
+            self.warnings.add_in_shard(finding.detail(remark).into_warning(), self.model, shard);
         }
     }
-}
-
-enum Edge {
-    Start,
-    End,
-}
-
-/// Whether a run's edge leaves a row partly zero. Rows of an unknown type cannot be judged.
-fn is_inside_row(tensor: &TensorRef<'_>, offset: u64, edge: Edge) -> bool {
-    let row_length = tensor.entry.dims().next().unwrap_or(1);
-    let row = tensor.slot.data_len.and(tensor.entry.tensor_type().row_bytes(row_length));
-    let Some(row) = row else { return false };
-    let into_row = (offset - tensor.slot.start) % row;
-    let stray_zeros = match edge {
-        Edge::Start => (row - into_row) % row,
-        Edge::End => into_row,
-    };
-    stray_zeros > CHANCE_ZEROS.min(row / 2)
 }
 
 /// The zeros at each end of `bytes`, and every run between that could be long enough. Such a run

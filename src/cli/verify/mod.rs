@@ -20,6 +20,7 @@ use several_models::ModelList;
 const EXAMPLES: &str = "\
 Examples:
   gguf verify UD-Q4_K_XL/                   Is the download complete?
+  gguf verify --quick hf://USER/REPO:Q8_0   Would llama.cpp load it? Ask before you download
   gguf verify -r models/                    Check every model below this folder
   gguf verify models/*.gguf -q --quick      Read only the headers; print only failures
   gguf verify X.gguf --against UD-Q4_K_XL/  Did another tool merge it correctly?
@@ -28,7 +29,8 @@ Examples:
 /// Check that models are complete and undamaged, and say what to do if not
 ///
 /// It checks the files, the tensor table, the blocks and shapes that the metadata declares, the data
-/// (NaN, Inf, runs of zeros), and any published SHA-256 that can be found.
+/// (NaN, Inf, runs of zeros), and any published SHA-256 that can be found. From the headers alone, it
+/// also says whether llama.cpp would load the model.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct VerifyArgs {

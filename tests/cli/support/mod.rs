@@ -3,6 +3,7 @@
 #[cfg(feature = "network")]
 pub mod hub;
 pub mod interrupt;
+pub mod llama;
 pub mod model;
 pub mod mount;
 pub mod strategies;

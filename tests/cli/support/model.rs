@@ -73,7 +73,8 @@ pub struct Model {
 impl Model {
     pub fn new(tensors: Vec<Tensor>) -> Self {
         let model = Self { version: 3, big_endian: false, alignment: 32, keys: vec![], tensors };
-        model.with_key("general.architecture", "llama")
+        // The `loader` check has no rules for this architecture, so any tensors will do.
+        model.with_key("general.architecture", "made-up")
     }
 
     /// `count` float tensors, of which none fills its slot.

@@ -1,0 +1,132 @@
+//! Runs the parts of the `loader` check, and says what it covered.
+
+use super::findings::refusal;
+use super::header::Header;
+use super::projector::{self, Partner};
+use super::rules::{self, Rules};
+use super::survey::{Standing, standing, standing_of};
+use super::{keys, template, tensors, tokenizer};
+use crate::check::metadata::Metadata;
+use crate::check::purpose::Purpose;
+use crate::display::{Count, Escaped};
+use crate::format::Value;
+use crate::model::Model;
+use crate::{Code, Finding};
+
+pub(crate) struct LoaderReport {
+    pub findings: Vec<Finding>,
+    /// What was checked, or why nothing was.
+    pub detail: String,
+    pub was_checked: bool,
+}
+
+impl LoaderReport {
+    fn not_checked(reason: String) -> Self {
+        Self { findings: Vec::new(), detail: reason, was_checked: false }
+    }
+}
+
+/// A language model, as the loader of its architecture would see it.
+pub(in crate::check) struct Loader<'m>(Header<'m>);
+
+impl<'m> Loader<'m> {
+    /// Checks a language model. The loader can then be asked about single tensors.
+    pub fn check(metadata: &'m Metadata<'m>, rules: &'m Rules) -> (Self, LoaderReport) {
+        let mut header = Header::new(metadata, rules);
+        let mut findings = keys::check(&mut header);
+        findings.extend(tensors::check(&mut header));
+        findings.extend(tokenizer::check(&header));
+        let templates = template::check(metadata.model);
+        findings.extend(templates.findings);
+
+        let verdict = if findings.iter().any(Finding::stops_llama_cpp) {
+            "would refuse this model"
+        } else if findings.is_empty() {
+            "accepts its keys, tensors and tokenizer"
+        } else {
+            "would load it, but may run it wrongly"
+        };
+        let mut detail = format!("llama.cpp ({}) {verdict}", rules::commit());
+        if templates.not_checked > 0 {
+            let count = Count::from(templates.not_checked).of("chat template");
+            detail += &format!("; {count} not checked, because of the limits on size and number");
+        }
+        (Self(header), LoaderReport { findings, detail, was_checked: true })
+    }
+
+    pub fn standing_of(&self, tensor: &str) -> Standing {
+        standing_of(&self.0, tensor)
+    }
+
+    /// The blocks of this series, such as `blk.`, for which the loader takes no tensor of any size.
+    pub fn empty_blocks(&self, prefix: &str) -> Vec<u64> {
+        let header = &self.0;
+        let of_series = header.rules.tensors.iter().filter(|rule| rule.pattern.starts_with(prefix));
+        // The loader takes a cache's scales for every block, and some models have old tensors that it drops.
+        let weights: Vec<_> = of_series
+            .filter(|rule| !rule.is_unchecked && !rule.pattern.ends_with("scale"))
+            .collect();
+        let is_empty = |&block: &u64| {
+            weights.iter().all(|rule| match standing(header, rule, block) {
+                Standing::NotWanted => true,
+                Standing::Undecided => {
+                    rule.dims.iter().any(|dim| dim.value(header, block) == Some(0))
+                }
+                _ => false,
+            })
+        };
+        let declared = header.block_count().filter(|_| !weights.is_empty());
+        (0..declared.unwrap_or(0)).filter(is_empty).collect()
+    }
+}
+
+pub(in crate::check) fn without_rules(metadata: &Metadata<'_>) -> LoaderReport {
+    if let Some(finding) = lacks_architecture(metadata.model) {
+        let detail = format!("llama.cpp ({}) would refuse this model", rules::commit());
+        return LoaderReport { findings: vec![finding], detail, was_checked: true };
+    }
+    let architecture = Escaped::name(metadata.architecture.as_bytes());
+    let is_known = rules::list("architectures").any(|known| known == metadata.architecture);
+    LoaderReport::not_checked(if is_known {
+        format!("there are no rules for the architecture {architecture}")
+    } else {
+        format!("llama.cpp ({}) does not know the architecture {architecture}", rules::commit())
+    })
+}
+
+fn lacks_architecture(model: &Model) -> Option<Finding> {
+    const KEY: &str = "general.architecture";
+    match model.get(KEY) {
+        None => Some(refusal(
+            model,
+            Code::KeyMissing,
+            format!("lacks the key {KEY}, which llama.cpp needs"),
+        )),
+        Some(Value::String(_)) => None,
+        Some(other) => Some(keys::wrong_type(model, KEY, other, &["string"], &[])),
+    }
+}
+
+/// The report for a file that is not a language model. `partners` is called only for a projector.
+pub(in crate::check) fn check_other_file<'p>(
+    metadata: &Metadata<'_>,
+    purpose: Purpose,
+    partners: impl FnOnce() -> Vec<&'p Partner>,
+) -> LoaderReport {
+    let this_is = format!("this is {}", purpose.description());
+    if purpose != Purpose::Projector {
+        return LoaderReport::not_checked(this_is);
+    }
+    let partners = partners();
+    let (findings, fit) = match projector::check(metadata.model, &partners) {
+        Some(Ok(fit)) => (Vec::new(), fit),
+        Some(Err(finding)) => (vec![finding], "it does not fit the model".into()),
+        None if partners.is_empty() => {
+            return LoaderReport::not_checked(format!(
+                "{this_is}; verify it together with its model"
+            ));
+        }
+        None => return LoaderReport::not_checked(this_is),
+    };
+    LoaderReport { findings, detail: format!("{this_is}, and {fit}"), was_checked: true }
+}

@@ -1,0 +1,204 @@
+//! Reads `rules.txt`, which says what llama.cpp's loader asks of each architecture.
+//!
+//! `scripts/loader-rules` learns that file from the loader, and docs/loader.md describes its format.
+
+use std::collections::HashMap;
+
+use super::expression::{self, Expression, NameId, Vocabulary};
+
+const RULES: &str = include_str!("rules.txt");
+
+/// The commit of llama.cpp that the rules describe.
+pub(super) fn commit() -> &'static str {
+    let mut paragraphs = RULES.split("\n\n");
+    paragraphs.find_map(|paragraph| paragraph.strip_prefix("commit ")).unwrap_or_default()
+}
+
+/// The words of a list, such as `pre-tokenizers`.
+pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
+    let mut paragraphs = RULES.split("\n\n").map(Paragraph::of);
+    let found = paragraphs.find(|paragraph| paragraph.kind == "list" && paragraph.subject == name);
+    found.into_iter().flat_map(|paragraph| paragraph.words("has"))
+}
+
+/// The rules of one architecture.
+#[derive(Default)]
+pub(in crate::check) struct Rules {
+    pub(super) keys: Vec<KeyRule>,
+    pub(super) tensors: Vec<TensorRule>,
+    pub(super) refusals: Vec<Refusal>,
+    /// By [`NameId`]. A leading dot stands for the architecture.
+    pub key_names: Vec<&'static str>,
+    /// The id of each tensor's name, with `#` in the place of each number.
+    pub patterns: HashMap<&'static str, NameId>,
+    definitions: Vec<(&'static str, &'static str)>,
+}
+
+pub(super) struct KeyRule {
+    pub key: NameId,
+    /// The types that it may have as a single value. Without any, the loader reads only an array.
+    pub scalar_types: Vec<&'static str>,
+    pub item_types: Vec<&'static str>,
+    pub array_length: Option<Expression>,
+    /// The texts that it may have, if there are only a few.
+    pub texts: Vec<&'static str>,
+    pub is_read: Expression,
+    pub is_required: Expression,
+}
+
+pub(super) struct TensorRule {
+    pub pattern: &'static str,
+    pub id: NameId,
+    /// Empty if the shape is not known.
+    pub dims: Vec<Expression>,
+    /// The loader takes any shape with the right number of elements.
+    pub may_be_reshaped: bool,
+    /// The tensor is allowed in any shape and with any numbers in its name.
+    pub is_unchecked: bool,
+    pub is_required: Expression,
+    pub is_unused: Expression,
+}
+
+/// A condition on the keys under which the loader stops.
+pub(super) struct Refusal {
+    pub text: &'static str,
+    pub condition: Expression,
+}
+
+impl Rules {
+    /// `None` for an architecture that has no rules.
+    pub fn of(architecture: &str) -> Option<Self> {
+        let mut rules = Self::default();
+        for paragraph in RULES.split("\n\n").map(Paragraph::of) {
+            if paragraph.kind == "define" {
+                rules.definitions.push(paragraph.subject.split_once(' ')?);
+            } else if paragraph.is_for(architecture) {
+                rules.add(paragraph)?;
+            }
+        }
+        (!rules.tensors.is_empty()).then_some(rules)
+    }
+
+    fn add(&mut self, paragraph: Paragraph) -> Option<()> {
+        let mut condition = |name: &'static str, default: &'static str| {
+            expression::parse(paragraph.fields(name).next().unwrap_or(default), self)
+        };
+        match paragraph.kind {
+            "key" => {
+                let rule = KeyRule {
+                    is_read: condition("read", "always")?,
+                    is_required: condition("required", "never")?,
+                    array_length: self.expressions(paragraph, "length")?.pop(),
+                    key: self.key(paragraph.subject),
+                    scalar_types: paragraph.words("scalar").collect(),
+                    item_types: paragraph.words("items").collect(),
+                    texts: paragraph.words("texts").collect(),
+                };
+                self.keys.push(rule);
+            }
+            "tensor" => {
+                let rule = TensorRule {
+                    is_required: condition("required", "never")?,
+                    is_unused: condition("unused", "never")?,
+                    dims: self.expressions(paragraph, "dim")?,
+                    pattern: paragraph.subject,
+                    id: self.tensor(paragraph.subject),
+                    may_be_reshaped: paragraph.fields("may-be-reshaped").next().is_some(),
+                    is_unchecked: paragraph.fields("unchecked").next().is_some(),
+                };
+                self.tensors.push(rule);
+            }
+            "refuse" => {
+                let condition = expression::parse(paragraph.subject, self)?;
+                self.refusals.push(Refusal { text: paragraph.subject, condition });
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn expressions(
+        &mut self,
+        paragraph: Paragraph,
+        field: &'static str,
+    ) -> Option<Vec<Expression>> {
+        paragraph.fields(field).map(|text| expression::parse(text, self)).collect()
+    }
+
+    pub fn key_id(&self, name: &str) -> Option<NameId> {
+        self.key_names.iter().position(|known| *known == name)
+    }
+}
+
+impl Vocabulary for Rules {
+    fn key(&mut self, name: &'static str) -> NameId {
+        self.key_id(name).unwrap_or_else(|| {
+            self.key_names.push(name);
+            self.key_names.len() - 1
+        })
+    }
+
+    fn tensor(&mut self, pattern: &'static str) -> NameId {
+        let next = self.patterns.len();
+        *self.patterns.entry(pattern).or_insert(next)
+    }
+
+    fn definition(&self, name: &str) -> Option<&'static str> {
+        self.definitions.iter().find(|(defined, _)| *defined == name).map(|(_, text)| *text)
+    }
+}
+
+/// A line `KIND SUBJECT`, and then indented lines `FIELD TEXT`.
+#[derive(Clone, Copy)]
+struct Paragraph {
+    kind: &'static str,
+    subject: &'static str,
+    body: &'static str,
+}
+
+impl Paragraph {
+    fn of(text: &'static str) -> Self {
+        let (head, body) = text.split_once('\n').unwrap_or((text, ""));
+        let (kind, subject) = head.split_once(' ').unwrap_or((head, ""));
+        Self { kind, subject, body }
+    }
+
+    fn is_for(self, architecture: &str) -> bool {
+        // Most paragraphs are for other architectures, and one search rules those out quickly.
+        self.body.contains(architecture) && self.words("in").any(|name| name == architecture)
+    }
+
+    fn fields(self, name: &'static str) -> impl Iterator<Item = &'static str> {
+        self.body.lines().map(str::trim_start).filter_map(move |line| {
+            let (field, text) = line.split_once(' ').unwrap_or((line, ""));
+            (field == name).then_some(text)
+        })
+    }
+
+    fn words(self, field: &'static str) -> impl Iterator<Item = &'static str> {
+        self.fields(field).flat_map(|text| text.split(' '))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn every_rule_of_every_architecture_parses() {
+        let paragraphs = RULES.split("\n\n").map(Paragraph::of);
+        let with_rules: BTreeSet<_> = paragraphs.flat_map(|rule| rule.words("in")).collect();
+        assert!(with_rules.len() > 140, "{with_rules:?}");
+        for architecture in with_rules {
+            assert!(Rules::of(architecture).is_some(), "{architecture}");
+        }
+    }
+
+    #[test]
+    fn the_manual_names_the_llama_cpp_that_the_rules_describe() {
+        assert!(!commit().is_empty());
+        assert!(include_str!("../../../docs/loader.md").contains(commit()));
+    }
+}

@@ -1,0 +1,85 @@
+//! Whether the chat templates parse.
+
+use std::thread;
+
+use minijinja::machinery;
+use minijinja::syntax::SyntaxConfig;
+
+use super::findings::{refusal, warning};
+use crate::display::Escaped;
+use crate::model::Model;
+use crate::{Code, Finding};
+
+const DEFAULT: &[u8] = b"tokenizer.chat_template";
+
+/// Real templates have up to about 30 kB. A longer one than this is not checked.
+const LONGEST: usize = 256 << 10;
+/// The parser needs stack for each term of a long sum. This much is enough, even without optimization.
+const STACK_FOR_EACH_BYTE: usize = 1 << 10;
+const MOST_TEMPLATES: usize = 100;
+
+#[derive(Default)]
+pub(super) struct Templates {
+    pub findings: Vec<Finding>,
+    pub parsed: usize,
+    pub not_checked: usize,
+}
+
+pub(super) fn check(model: &Model) -> Templates {
+    let mut result = Templates::default();
+    for key in model.keys() {
+        let is_template = matches!(key.name().strip_prefix(DEFAULT), Some([] | [b'.', ..]));
+        let Some(text) = key.value().as_bytes().filter(|_| is_template) else { continue };
+        let is_within_limits = text.len() <= LONGEST && result.parsed < MOST_TEMPLATES;
+        let Some(parsed) = is_within_limits.then(|| parse_with_enough_stack(text)).flatten() else {
+            result.not_checked += 1;
+            continue;
+        };
+        result.parsed += 1;
+        if let Err(error) = parsed {
+            result.findings.push(describe(model, key.name(), text, &error));
+        }
+    }
+    result
+}
+
+/// `None` if no thread can be started.
+fn parse_with_enough_stack(text: &[u8]) -> Option<Result<(), minijinja::Error>> {
+    let source = without_generation_tags(&String::from_utf8_lossy(text));
+    let builder = thread::Builder::new().stack_size((4 << 20) + text.len() * STACK_FOR_EACH_BYTE);
+    // Compiling the template as well would take minutes for a very long sum.
+    let parse = move || machinery::parse(&source, "", SyntaxConfig::default()).map(drop);
+    builder.spawn(parse).ok()?.join().ok()
+}
+
+/// Hugging Face adds the tag `generation` to Jinja, and llama.cpp passes over it. Each becomes a
+/// statement that does nothing, so that the lines keep their numbers.
+fn without_generation_tags(source: &str) -> String {
+    let replace = |after_opening: &str| {
+        let statement =
+            after_opening.trim_start_matches(|c: char| "+-".contains(c) || c.is_whitespace());
+        let before = &after_opening[..after_opening.len() - statement.len()];
+        match statement.strip_prefix("end").unwrap_or(statement).strip_prefix("generation") {
+            Some(rest) if !rest.starts_with(|c: char| c.is_alphanumeric() || c == '_') => {
+                format!("{before}set _ = 0{rest}")
+            }
+            _ => after_opening.to_owned(),
+        }
+    };
+    source.split("{%").map(replace).collect::<Vec<_>>().join("{%")
+}
+
+fn describe(model: &Model, key: &[u8], text: &[u8], error: &minijinja::Error) -> Finding {
+    let line = error.line().unwrap_or(1);
+    let cause = Escaped::name(error.detail().unwrap_or("syntax error").as_bytes());
+    let predicate = format!("has a syntax error in line {line} of {}: {cause}", Escaped::name(key));
+    let mut finding = if key == DEFAULT {
+        refusal(model, Code::BadTemplate, predicate)
+    } else {
+        warning(model, Code::BadTemplate, predicate)
+    };
+    if let Some(source) = text.split(|&byte| byte == b'\n').nth(line.saturating_sub(1)) {
+        finding = finding.detail(format!("line {line} is: {}", Escaped::name(source.trim_ascii())));
+    }
+    finding.hint("llama.cpp cannot start a chat with it; give it another with --chat-template-file")
+}
