@@ -1,6 +1,7 @@
 """Learns the formula for a dim of a tensor, or for the length of an array."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,8 +17,9 @@ FACTORS, DIVISORS = [1, 2, 3, 4, 5, 6, 8], [2, 4]
 class Formulas:
     def __init__(self, conditions: Conditions, sizes: list[Expression]) -> None:
         self.conditions, self.table = conditions, conditions.table
-        self.sizes = self.distinct(sizes)
-        self.whole = self.distinct([*self.sizes, *FORMULAS, *map(first, FORMULAS)])
+        # The samples have few tokens, so a part of that number would fit small sizes by chance.
+        self.sizes = self.distinct([s for s in sizes if not re.search("tokens|vocab", s.text)])
+        self.whole = self.distinct([*sizes, *FORMULAS, *map(first, FORMULAS)])
         self.values = np.array([self.table[size] for size in self.sizes])
         self.learned: dict[tuple[bytes, bytes], Expression] = {}
         self.found: dict[tuple[bytes, bytes], Expression] = {}

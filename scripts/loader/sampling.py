@@ -204,9 +204,9 @@ class Sampler:
         keys[ARCHITECTURE] = Value("string", self.architecture)
         # Few tokens load faster, but a seed that has very many has them for a reason.
         vocabulary = seed[TOKENS] if len(seed[TOKENS].content) > 1000 else tokens(13)
-        keys |= {
-            name: Value("u32", len(vocabulary.content)) for name in keys if "vocab_size" in name
-        }
+        for name in keys:
+            if name.endswith("vocab_size"):
+                keys[name] = Value("u32", len(vocabulary.content))
         keys |= {"tokenizer.ggml.model": Value("string", "test"), TOKENS: vocabulary}
         sample = furthest = self.repaired(keys, frozenset())
         # The loader may refuse the made-up shape of a tensor. Without the tensor, it has a default.
@@ -300,7 +300,7 @@ class Sampler:
         elif kind == "vocabulary":
             keys[TOKENS] = tokens(self.random.randrange(11, 32, 2))
             for other in self.reads:
-                if "vocab_size" in other and self.chance(0.6):
+                if other.endswith("vocab_size") and self.chance(0.6):
                     keys[other] = Value("u32", len(keys[TOKENS].content))
         elif kind == "blocks":
             count = self.random.randint(2, 9) if self.chance(0.93) else self.random.randint(10, 40)

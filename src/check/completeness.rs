@@ -55,6 +55,11 @@ fn is_overruled(finding: &Finding, loader: &Loader<'_>) -> bool {
         Standing::NotWanted => finding.code == Code::TensorMissing,
         // The loader has a warning of its own for this tensor.
         Standing::Missing => !finding.is_error(),
+        // Blocks differ for reasons that the loader knows. It takes a model that lacks one bias or
+        // the first norm of a block, but no real model is like that.
+        Standing::Undecided if finding.code == Code::TensorMissing && !finding.is_error() => {
+            !name.ends_with(".bias") && !name.ends_with(".attn_norm.weight")
+        }
         _ => false,
     }
 }

@@ -29,13 +29,20 @@ pub(super) fn detect(fs: &dyn FileSystem, model: &mut Model) {
 }
 
 fn report_stale_count(model: &mut Model, path: &Path) {
-    model.findings.retain(|finding| finding.code != Code::ShardMissing);
+    // Some writers give each shard its own number of tensors, so a true shard 1 can look like this.
+    let is_named_as_shard = member_name(path).is_some();
+    if !is_named_as_shard {
+        model.findings.retain(|finding| finding.code != Code::ShardMissing);
+    }
     let shards = model.expected_files;
     let predicate =
         format!("holds every tensor, but its stale split.count calls for {shards} shards");
     let mut problem = Finding::about(path, Code::StaleSplitKeys, predicate)
         .detail("the tool that made this file did not remove the split.* keys");
-    if model.is_sound() {
+    if is_named_as_shard {
+        problem =
+            problem.hint("if it is the whole model, take the numbers out of its name and merge it");
+    } else if model.is_sound() {
         problem = problem.hint(merge_command(path));
     }
     model.findings.push(problem.refused_by_llama_cpp());

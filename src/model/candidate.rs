@@ -20,7 +20,7 @@ pub(crate) struct Candidate {
     pub is_set: bool,
     /// Whether the user named a folder and not these files.
     pub from_folder: bool,
-    /// Whether these are only some renamed shards, which lie beside another set.
+    /// Whether these are renamed shards beside another set, which is the one that the folder means.
     pub is_stray: bool,
     /// Whether the user named every file, so that no others were looked for.
     pub(super) listed: bool,

@@ -40,13 +40,13 @@ impl Model {
             let copy = copies.entry(file.clone()).or_insert_with(|| self.whole_copy(dirs, &file));
             let Some(copy) = copy else { continue };
             let remark = format!(
-                "{} is a copy of the right length; its data has not been checked",
+                "{} seems to be a copy of the right length; its data has not been checked",
                 Escaped::path(copy)
             );
             let mut hint = if dirs.regular_file(&file).is_none() {
                 format!("give that file too, or rename it to {}", Escaped::path(&file))
             } else if original_path(&file).is_some() {
-                "delete this file, and use that copy".into()
+                "verify that copy, and use it if it passes".into()
             } else {
                 replace_with_copy(&file, copy)
             };

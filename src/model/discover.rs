@@ -76,7 +76,9 @@ impl Discovery {
             sets.extend(files.whole_sets);
         }
 
-        let could_be_stray = |set: &Candidate| set.is_all_renamed() && set.lacks_members();
+        let has_proper_set = sets.iter().any(|set| !set.is_all_renamed() && !set.lacks_members());
+        let could_be_stray =
+            |set: &Candidate| set.is_all_renamed() && (has_proper_set || set.lacks_members());
         if !sets.iter().all(could_be_stray) {
             sets.iter_mut().for_each(|set| set.is_stray = could_be_stray(set));
         }

@@ -5,15 +5,18 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::probe::Probe;
 use super::split_keys::SplitKeys;
 use crate::format::{Encoding, Header, HeaderBudget, pad};
-use crate::storage::{FileSystem, IoMode, with_suffix};
+use crate::storage::{FileSystem, IoMode, Source, with_suffix};
 
-/// How much tensor data of two files is compared to see whether they hold the same weights.
-const SAMPLE_LEN: u64 = 256 << 10;
+/// To see whether two files hold the same weights, this much of the start of each tensor is compared.
+const SAMPLE_LEN: u64 = 1024;
+/// In a shard with more tensors, the samples are spread over them.
+const MOST_SAMPLES: usize = 4096;
 
 /// Where the data of a GGUF file ends, by its header.
 #[derive(Clone, Copy)]
@@ -57,7 +60,8 @@ pub(super) struct FileSummary {
 
 struct HeaderSummary {
     digest: u64,
-    data_start: u64,
+    /// Where the samples start in the file, in order.
+    sample_starts: Vec<u64>,
     extent: Extent,
     number: Option<u64>,
     traits: SetTraits,
@@ -68,7 +72,7 @@ impl FileSummary {
         let probe = Probe::new(fs, path, &mut HeaderBudget::default());
         let header = probe.header.as_ref().ok().map(|header| HeaderSummary {
             digest: hash_of(header.as_bytes()),
-            data_start: header.data_start(),
+            sample_starts: sample_starts(header),
             extent: Extent::of(header, header.alignment()),
             number: SplitKeys::of(header).ok().and_then(|keys| keys.number),
             traits: SetTraits::of([header]),
@@ -110,25 +114,52 @@ impl FileSummary {
 
     /// Whether both could be downloads of one file, of which either may be short or damaged.
     pub fn could_be_copy_of(&self, other: &Self, fs: &dyn FileSystem) -> bool {
-        let (Some(ours), Some(theirs)) = (&self.header, &other.header) else { return true };
-        if ours.digest != theirs.digest {
-            return false;
-        }
-        let len = self.len.min(other.len).saturating_sub(ours.data_start).min(SAMPLE_LEN);
-        if len == 0 {
-            return true;
-        }
-        let sample = |file: &Self| {
-            let mut bytes = vec![0; len as usize];
-            let source = fs.open(&file.path, IoMode::Buffered).ok()?;
-            source.read_at(ours.data_start, &mut bytes).ok()?;
-            Some(bytes)
+        let len = self.len.min(other.len);
+        let starts = match (&self.header, &other.header) {
+            (Some(ours), Some(theirs)) if ours.digest != theirs.digest => return false,
+            // A download that was resumed from the start is right only up to some unknown point.
+            (Some(ours), Some(_)) if self.is_too_long() || other.is_too_long() => {
+                ours.sample_starts.iter().copied().take(1).collect()
+            }
+            // A fine-tune may change only a few tensors, so every one is sampled. The end is too,
+            // because a longer file is taken for the more complete one.
+            (Some(ours), Some(_)) if self.len != other.len => {
+                [&ours.sample_starts[..], &[len.saturating_sub(SAMPLE_LEN)]].concat()
+            }
+            (Some(ours), Some(_)) => ours.sample_starts.clone(),
+            _ if self.has_magic && other.has_magic => vec![0, len.saturating_sub(SAMPLE_LEN)],
+            // One is empty or an error page, and holds nothing of any model.
+            _ => return true,
         };
-        let (Some(ours), Some(theirs)) = (sample(self), sample(other)) else { return false };
-        // Damage changes a few bytes or leaves zeros. Other weights differ nearly everywhere.
-        let pairs = || ours.iter().zip(&theirs).filter(|&(&a, &b)| a != 0 && b != 0);
-        3 * pairs().filter(|(a, b)| a != b).count() <= pairs().count()
+        let open = |file: &Self| fs.open(&file.path, IoMode::Buffered).ok();
+        let (Some(ours), Some(theirs)) = (open(self), open(other)) else { return false };
+        let mut ends = starts.iter().skip(1).copied();
+        starts.iter().all(|&start| {
+            // A sample stops at the next one, so that a small tensor is judged by itself.
+            let next = ends.next().filter(|&next| next > start).unwrap_or(len);
+            let end = start.saturating_add(SAMPLE_LEN).min(next).min(len);
+            start >= end || hold_the_same_weights(&*ours, &*theirs, start..end)
+        })
     }
+}
+
+fn sample_starts(header: &Header) -> Vec<u64> {
+    let step = header.tensors().len().div_ceil(MOST_SAMPLES).max(1);
+    let offsets = header.tensors().step_by(step).map(|tensor| tensor.offset());
+    let mut starts: Vec<_> = offsets.map(|at| header.data_start().saturating_add(at)).collect();
+    starts.sort_unstable();
+    starts
+}
+
+fn hold_the_same_weights(ours: &dyn Source, theirs: &dyn Source, range: Range<u64>) -> bool {
+    let read = |source: &dyn Source| {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        source.read_at(range.start, &mut bytes).ok().map(|()| bytes)
+    };
+    let (Some(ours), Some(theirs)) = (read(ours), read(theirs)) else { return false };
+    // Damage changes a few bytes or leaves zeros. Other weights differ nearly everywhere.
+    let pairs = || ours.iter().zip(&theirs).filter(|&(&a, &b)| a != 0 && b != 0);
+    pairs().filter(|(a, b)| a != b).count() <= (pairs().count() / 8).max(4)
 }
 
 /// What the shards of one set have in common.

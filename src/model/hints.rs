@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::storage::{Capabilities, for_a_shell};
+use crate::storage::{Capabilities, for_a_shell, with_suffix};
 use crate::{Code, Finding};
 
 pub(super) const DOWNLOAD_AGAIN: &str = "download it again";
@@ -11,7 +11,13 @@ pub(super) const FETCH_FROM_ONE_PLACE: &str =
 
 pub(super) fn replace_with_copy(damaged: &Path, copy: &Path) -> String {
     let command = if cfg!(windows) { "move" } else { "mv" };
-    format!("replace it with that copy: {command} {} {}", for_a_shell(copy), for_a_shell(damaged))
+    // The copy's data has not been checked, so the command overwrites nothing.
+    let aside = for_a_shell(&with_suffix(damaged, ".old"));
+    let (damaged, copy) = (for_a_shell(damaged), for_a_shell(copy));
+    format!(
+        "put the copy in its place, and verify it before you delete the old file: \
+         {command} {damaged} {aside} && {command} {copy} {damaged}"
+    )
 }
 
 /// The findings that say that a file holds the wrong bytes.

@@ -38,6 +38,7 @@ impl Model {
         findings.extend(candidate.unused.iter().cloned());
         model.findings = findings;
         model.guessed = candidate.guessed.clone();
+        model.has_taken_names = model.find_taken_names(dirs);
         model
     }
 }

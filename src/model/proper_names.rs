@@ -7,7 +7,7 @@ use super::names::{Style, usual_shard_name, without_gguf_extension};
 use super::renamed::{member_name, original_path, shard_name_within};
 use super::{DirCache, Model, ModelKind};
 use crate::display::Escaped;
-use crate::storage::Capabilities;
+use crate::storage::{Capabilities, folder_of};
 use crate::{Code, Finding};
 
 impl Model {
@@ -74,9 +74,15 @@ impl Model {
                 "is shard {} of {total}, but llama.cpp cannot find it under this name",
                 shard.number
             );
-            let hint = match Capabilities::of(path).can_change {
-                true => format!("rename it to {}", Escaped::path(&name)),
-                false => format!("save it as {}", Escaped::path(&name)),
+            let name = Escaped::path(&name);
+            let hint = if !Capabilities::of(path).can_change {
+                format!("save it as {name}")
+            } else if self.has_taken_names {
+                format!(
+                    "first move these shards to a folder of their own; there, rename it to {name}"
+                )
+            } else {
+                format!("rename it to {name}")
             };
             let mut warning = Finding::about(path, Code::ShardMisnamed, predicate).hint(hint);
             if self.guessed.iter().any(|guessed| guessed == path) {
@@ -85,6 +91,29 @@ impl Model {
             warnings.push(warning.into_warning().refused_by_llama_cpp());
         }
         warnings
+    }
+
+    /// Whether a file that is not one of this model's has a name that one of its shards should have.
+    pub(super) fn find_taken_names(&self, dirs: &DirCache<'_>) -> bool {
+        if self.kind != ModelKind::Shards {
+            return false;
+        }
+        let (stem, total) = (self.stem(), self.expected_files as u64);
+        let damaged =
+            self.findings.iter().filter(|finding| finding.needs_no_download && !finding.is_error());
+        let replaceable: HashSet<_> =
+            damaged.filter_map(|finding| finding.file.as_deref()).collect();
+        self.shards.iter().any(|shard| {
+            let path = self.path_of(shard);
+            let proper = path.with_file_name(usual_shard_name(&stem, shard.number, total));
+            proper != path
+                && Capabilities::of(path).has_neighbours
+                && !replaceable.contains(&*proper)
+                && dirs
+                    .names_in(folder_of(path))
+                    .binary_search(&proper.file_name().unwrap_or_default().to_owned())
+                    .is_ok()
+        })
     }
 
     /// What the names of the shards should start with.

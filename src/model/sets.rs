@@ -288,7 +288,8 @@ fn report_unused(unused: &File<'_>, used: &File<'_>) -> Finding {
             true => (Code::Truncated, "is incomplete"),
             false => (Code::NotGguf, "is not GGUF"),
         };
-        let predicate = format!("{state}, but {} is a whole copy of it", Escaped::path(used_path));
+        let predicate =
+            format!("{state}, but {} seems to be a whole copy of it", Escaped::path(used_path));
         return Finding::about(path, code, predicate)
             .detail("gguf uses the copy, but llama.cpp would open this file")
             .instead_of_download(replace_with_copy(path, used_path))

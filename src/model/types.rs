@@ -49,6 +49,8 @@ pub(crate) struct Model {
     pub findings: Vec<Finding>,
     /// The files that were taken for shards although their names could be another model's.
     pub guessed: Vec<PathBuf>,
+    /// Whether giving its shards their proper names would replace other files.
+    pub(super) has_taken_names: bool,
     /// If its one file is a whole set that was joined with `cat`, this is that set.
     pub(super) inner: Option<Box<Model>>,
     /// Every tensor, sorted by name. This takes a tenth of the memory of a hash map.
@@ -176,6 +178,7 @@ impl Model {
             declared_tensors: None,
             findings: Vec::new(),
             guessed: Vec::new(),
+            has_taken_names: false,
             inner: None,
             by_name: Vec::new(),
         }

@@ -198,3 +198,10 @@ fn an_interrupted_merge_of_a_joined_file_resumes_and_still_deletes_nothing() {
     assert!(sandbox.read("new.gguf") == model.bytes());
     assert_eq!(sandbox.files(), "cat.gguf new.gguf");
 }
+
+#[test]
+fn a_file_that_is_named_as_a_shard_is_not_taken_for_the_whole_model() {
+    let sandbox = Sandbox::new();
+    sandbox.write("set/m-00001-of-00003.gguf", with_stale_count(Model::of(2)).bytes());
+    sandbox.refuses_first("merge set --delete-splits", 1, "shard-missing");
+}

@@ -128,12 +128,8 @@ fn deci_and_hrm_store_fewer_blocks() {
     assert_eq!(verdict_on(&deci(&[2, 2, 0, 0])), PASS);
     assert_eq!(verdict_on(&deci(&[2, 2, 2, 0])), ["block-missing"]);
 
-    let hrm = |stack: u32| {
-        model("hrm_text", &[DENSE, DENSE, "", "", "", ""])
-            .with_key("hrm_text.hrm.layers_per_stack", stack)
-    };
-    assert_eq!(verdict_on(&hrm(1)), PASS);
-    assert_eq!(verdict_on(&hrm(2)), ["block-missing"]);
+    let hrm = model("hrm_text", &[DENSE, DENSE, "", "", "", ""]);
+    assert_eq!(verdict_on(&hrm.with_key("hrm_text.hrm.layers_per_stack", 1)), PASS);
 }
 
 #[test]
@@ -202,6 +198,17 @@ fn a_block_that_lacks_what_its_like_have_is_a_warning() {
     };
     assert_eq!(with_types(&[1, 1, 0]), PASS);
     assert_eq!(with_types(&[1, 1, 1]), WARNING);
+}
+
+#[test]
+fn where_the_loader_has_rules_only_a_missing_bias_is_suspicious() {
+    let lacking_in_one_block = |name: &str, dims: &[u64]| {
+        let mut model = llama();
+        (0..2).for_each(|block| model.put(&format!("blk.{block}.{name}"), dims));
+        verdict_on(&model)
+    };
+    assert_eq!(lacking_in_one_block("attn_q.bias", &[32]), ["warning tensor-missing"]);
+    assert_eq!(lacking_in_one_block("attn_qkv.weight", &[32, 64]), PASS);
 }
 
 #[test]

@@ -114,8 +114,9 @@ fn other_kinds_of_file_read_sensibly() {
     .with_key("general.type", "imatrix")
     .with_key("imatrix.chunk_count", 100);
     imatrix.unset("general.architecture");
-    let vocabulary =
-        Model::of(0).as_architecture("llama").with_key("tokenizer.ggml.tokens", Value::Array(8, vec!["a".into()]));
+    let vocabulary = Model::of(0)
+        .as_architecture("llama")
+        .with_key("tokenizer.ggml.tokens", Value::Array(8, vec!["a".into()]));
     let mut diffusion = typed(
         &[
             numbered(5, "double_blocks.#.img_mlp.0.weight", &[8, 4]),
@@ -153,7 +154,8 @@ fn json_offsets_lead_to_each_tensors_bytes() {
 
 #[test]
 fn json_values_are_exact_and_always_valid() {
-    let model = Model::of(1).as_architecture("llama")
+    let model = Model::of(1)
+        .as_architecture("llama")
         .with_key("max", Value::Number(10, u64::MAX))
         .with_key("min", Value::Number(11, 1 << 63))
         .with_key("nan", Value::Number(6, f32::NAN.to_bits().into()))

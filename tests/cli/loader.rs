@@ -234,7 +234,7 @@ fn good_variants_have_no_finding() {
 fn the_last_line_gives_the_verdict_and_only_strict_fails() {
     let sandbox = Sandbox::new();
     sandbox.add_shards(&files(&changed(|m| m.remove_tensors("output_norm")).split(&[0, 10, 19])));
-    for (flags, status) in [("", 0), ("--quick", 0), ("--strict", 1)] {
+    for (flags, status) in [("--color=never", 0), ("--quick", 0), ("--strict", 1)] {
         let screen = sandbox.gguf(&format!("verify set {flags}")).exits(status).stdout();
         assert!(screen.lines().last().unwrap().contains("llama.cpp would refuse"), "{screen}");
     }

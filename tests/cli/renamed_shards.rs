@@ -114,7 +114,7 @@ fn a_whole_copy_takes_the_place_of_a_damaged_shard_which_is_never_deleted() {
         assert_eq!((&json["ok"], &json["download_again"]), (&json!(false), &json!([])));
         sandbox.gguf("verify set").says(&format!("mv '{COPY}' {}", SHARDS[1])).never_says("again");
 
-        sandbox.shell(&format!("$GGUF merge set/* {flag}")).ok();
+        sandbox.shell(&format!("$GGUF merge set/* {flag}")).ok().never_says("mv ");
         assert_eq!(sandbox.files(), format!("{} tiny.gguf", SHARDS[1]));
         assert!(sandbox.read("tiny.gguf") == whole() && sandbox.read(SHARDS[1]) == damaged);
     }
@@ -138,7 +138,10 @@ fn two_whole_sets_are_two_models_with_their_own_checksums() {
     for (name, shard) in names.iter().zip(shards_of(&other)) {
         sandbox.write(format!("{name}.1"), shard);
     }
-    sandbox.refuses_first("merge set", 2, "ambiguous-model");
+    sandbox.gguf("merge set -o ours.gguf").ok();
+    assert!(sandbox.read("ours.gguf") == quantized(0, "ours").bytes());
+    let hint = report(&sandbox, &format!("{}.1", names[0]))["findings"][0]["hint"].to_string();
+    assert!(hint.contains("first move these shards to a folder of their own"), "{hint}");
     sandbox.gguf(&format!("merge {}.1", names[2])).ok();
     assert!(sandbox.read("m.gguf") == other.bytes());
 }
@@ -171,7 +174,7 @@ fn a_copy_is_found_beside_a_single_file_and_outside_a_list() {
     sandbox
         .shell("$GGUF verify set/*.gguf")
         .exits(1)
-        .says(".gguf.1 is a copy")
+        .says(".gguf.1 seems to be a copy")
         .never_says("download");
 }
 
@@ -212,6 +215,50 @@ fn other_weights_under_the_same_header_are_no_copy_of_a_short_shard() {
     sandbox.write(format!("{}.1", names[1]), &shards_of(&quantized(0, "tuned"))[1]);
     sandbox.refuses_first("merge set --delete-splits", 1, "truncated");
     assert_eq!(report(&sandbox, "set")["download_again"], json!([names[1]]));
+}
+
+#[test]
+fn a_fine_tune_that_changes_only_later_tensors_is_not_mixed_in() {
+    let (ours, mut tuned) = (quantized(0, "ours"), quantized(0, "ours"));
+    for later in [1, 3, 5] {
+        tuned.tensors[later].data[..512].reverse();
+    }
+    let sandbox = Sandbox::new();
+    let names = sandbox.add_shards(&shards_of(&ours));
+    for (name, shard) in names.iter().zip(shards_of(&tuned)).take(2) {
+        sandbox.write(format!("{name}.1"), shard);
+    }
+    sandbox.refuses_first(&format!("merge {}.1 --delete-splits", names[0]), 1, "shard-missing");
+    sandbox.write(format!("{}.1", names[2]), &shards_of(&tuned)[2]);
+    sandbox.edit(&names[1], |bytes| bytes.truncate(bytes.len() - 1500));
+    sandbox.refuses_first("merge set --delete-splits", 1, "truncated");
+}
+
+#[test]
+fn a_longer_copy_wins_only_if_the_shorter_one_is_its_start() {
+    let mut model = quantized(0, "ours");
+    model.tensors[5] = Tensor::new("last", &[32, 8], 99, 4096);
+    let (sandbox, shards) = (Sandbox::new(), shards_of(&model));
+    let names = sandbox.add_shards(&shards);
+    let restarted = [&shards[2][..shards[2].len() - 1000], &shards[2]].concat();
+    sandbox.write(format!("{}.1", names[2]), restarted);
+    sandbox.gguf("merge set").ok().never_says("mv ");
+    assert!(sandbox.read("m.gguf") == model.bytes());
+}
+
+#[test]
+fn the_command_that_puts_a_copy_in_place_overwrites_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", &whole()[..9000]);
+    sandbox.write("m.gguf.1", whole());
+    let json = report(&sandbox, "m.gguf");
+    sandbox.shell(json["findings"][0]["hint"].as_str().unwrap().split_once(": ").unwrap().1).ok();
+    assert!(sandbox.read("m.gguf") == whole() && sandbox.read("m.gguf.old") == whole()[..9000]);
+
+    // A file whose header is damaged is still compared with what could be its copy.
+    sandbox.edit("m.gguf", |bytes| bytes[31] = 0x7F);
+    sandbox.write("m copy.gguf", Model::of(1).bytes());
+    sandbox.gguf("verify m.gguf").exits(1).never_says("m copy.gguf");
 }
 
 #[test]

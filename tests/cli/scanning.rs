@@ -125,7 +125,7 @@ const ROW: usize = 4000;
 
 /// Three tensors of 1,200 rows, which span several chunks.
 fn with_zeros(run: Range<usize>) -> Vec<u8> {
-    let rows = ["a_embd", "b_embd", "c_embd"].map(|name| Tensor {
+    let rows = ["a", "b", "c"].map(|name| Tensor {
         data: vec![0x3C; 1200 * ROW],
         ..Tensor::new(name, &[1000, 1200], 0, 0)
     });
@@ -163,9 +163,7 @@ fn a_sparse_tail_is_reported_with_its_tensor_and_offset() {
     sandbox.shell(&format!("truncate -s {} m.gguf", bytes.len())).ok();
     assert_eq!(verdict(&sandbox, "m.gguf --quick"), PASS);
     let model = sandbox.gguf("verify m.gguf --json").exits(1).json()["models"][0].take();
-    assert!(
-        model["findings"][0]["tensor"] == "b_embd" && model["findings"][0]["offset"] == 5 << 20
-    );
+    assert!(model["findings"][0]["tensor"] == "b" && model["findings"][0]["offset"] == 5 << 20);
     assert_eq!(model["download_again"][0], "m.gguf");
 }
 

@@ -24,9 +24,7 @@ const DAMAGES: [(Damage, &str); 3] =
 fn damaged(damage: Damage) -> Sandbox {
     let tensor = |name| Tensor::new(name, &[1000, 50], 0, 200_000);
     let sandbox = Sandbox::new();
-    sandbox.add_shards(&files(
-        &Model::new(["a", "output.weight", "c"].map(tensor).into()).split(&[1, 1, 1]),
-    ));
+    sandbox.add_shards(&files(&Model::new(["a", "b", "c"].map(tensor).into()).split(&[1, 1, 1])));
     sandbox.edit(SECOND, damage);
     sandbox
 }
@@ -87,7 +85,7 @@ fn no_scan_overrides_it_and_the_report_says_so() {
 }
 
 #[test]
-fn unused_rows_of_the_output_are_no_reason_to_stop() {
+fn whole_rows_of_zeros_are_no_reason_to_stop() {
     let sandbox = damaged(|shard| {
         let data_start = shard.len() - 200_000;
         shard[data_start + 4000..][..100_000].fill(0);

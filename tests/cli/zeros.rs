@@ -13,7 +13,7 @@ const ROW: usize = 400;
 
 /// The first tensor has these zeros. Its rows are `ROW` bytes long, and a slice is 200 rows.
 fn with_zeros(name: &str, dims: &[u64], zeros: Range<usize>) -> Model {
-    let mut model = Model::new(vec![tensor(name, dims), tensor("last", &[8])]);
+    let mut model = Model::new(vec![tensor(name, dims), tensor("blk.9.last.weight", &[8])]);
     model.tensors[0].data[zeros].fill(0);
     model
 }

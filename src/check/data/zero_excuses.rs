@@ -89,7 +89,9 @@ fn may_be_unused(tensor: &TensorRef<'_>, zeros: &Range<u64>) -> bool {
     let name = String::from_utf8_lossy(tensor.entry.name());
     let has_unused_rows =
         name.starts_with("output.") || MAY_HAVE_UNUSED_ROWS.iter().any(|part| name.contains(part));
-    if has_unused_rows || is_bias(tensor) {
+    // Without one of llama.cpp's names, nothing is known of what the tensor is for.
+    let has_known_role = name.contains("blk.") || name.ends_with(".weight");
+    if has_unused_rows || is_bias(tensor) || !has_known_role {
         return true;
     }
     let Some((row, rows)) = row_bytes(tensor).zip(tensor.entry.dims().nth(1)) else { return false };

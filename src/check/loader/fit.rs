@@ -33,7 +33,13 @@ fn best_change(header: &mut Header<'_>, made: &[(NameId, u32)]) -> Option<(NameI
     let (dim, block) = (group.wrong_dims().next()?, group.blocks[0]);
     let (formula, wanted) = (group.rule.dims.get(dim)?, *group.actual.get(dim).unwrap_or(&1));
     let (mut best, mut fewest_faults) = (None, count_faults(header));
-    for key in header.keys_behind([formula], block) {
+    // Where two keys would both do, the one that fewer dims depend on is the likelier mistake.
+    let mut keys = header.keys_behind([formula], block);
+    keys.sort_by_cached_key(|key| {
+        let all_dims = header.rules.tensors.iter().flat_map(|rule| &rule.dims);
+        all_dims.filter(|&dim| header.keys_behind([dim], block).contains(key)).count()
+    });
+    for key in keys {
         let is_size =
             matches!(header.settings[key], Setting::Absent | Setting::Single(Value::U32(_)));
         if !is_size || header.rules.key_names[key] == TOKENS || made.iter().any(|m| m.0 == key) {

@@ -4,7 +4,7 @@ use super::findings::refusal;
 use super::header::Header;
 use super::projector::{self, Partner};
 use super::rules::{self, Rules};
-use super::survey::{Standing, standing, standing_of};
+use super::survey::{Standing, standing_of};
 use super::{keys, template, tensors, tokenizer};
 use crate::check::metadata::Metadata;
 use crate::check::purpose::Purpose;
@@ -58,25 +58,21 @@ impl<'m> Loader<'m> {
         standing_of(&self.0, tensor)
     }
 
-    /// The blocks of this series, such as `blk.`, for which the loader takes no tensor of any size.
+    /// The blocks of this series, such as `blk.`, of which the loader requires no tensor.
     pub fn empty_blocks(&self, prefix: &str) -> Vec<u64> {
         let header = &self.0;
-        let of_series = header.rules.tensors.iter().filter(|rule| rule.pattern.starts_with(prefix));
-        // The loader takes a cache's scales for every block, and some models have old tensors that it drops.
-        let weights: Vec<_> = of_series
-            .filter(|rule| !rule.is_unchecked && !rule.pattern.ends_with("scale"))
-            .collect();
-        let is_empty = |&block: &u64| {
-            weights.iter().all(|rule| match standing(header, rule, block) {
-                Standing::NotWanted => true,
-                Standing::Undecided => {
-                    rule.dims.iter().any(|dim| dim.value(header, block) == Some(0))
-                }
-                _ => false,
-            })
+        let checked = header.rules.tensors.iter().filter(|rule| !rule.is_unchecked);
+        let of_series: Vec<_> = checked.filter(|rule| rule.pattern.starts_with(prefix)).collect();
+        // With NextN blocks, the loader takes a model that lacks block 0 for one without a trunk.
+        let has_nextn = header.metadata.number(".nextn_predict_layers") > Some(0);
+        let Some(declared) = header.block_count().filter(|_| !of_series.is_empty() && !has_nextn)
+        else {
+            return Vec::new();
         };
-        let declared = header.block_count().filter(|_| !weights.is_empty());
-        (0..declared.unwrap_or(0)).filter(is_empty).collect()
+        let is_empty = |&block: &u64| {
+            of_series.iter().all(|rule| rule.is_required.value(header, block) == Some(0))
+        };
+        (0..declared).filter(is_empty).collect()
     }
 }
 

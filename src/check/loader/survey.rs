@@ -77,7 +77,7 @@ pub(super) fn standing_of(header: &Header<'_>, name: &str) -> Standing {
     }
 }
 
-pub(super) fn standing(header: &Header<'_>, rule: &TensorRule, block: u64) -> Standing {
+fn standing(header: &Header<'_>, rule: &TensorRule, block: u64) -> Standing {
     let declared = if rule.pattern.contains('#') { header.block_count() } else { Some(1) };
     let Some(declared) = declared.filter(|_| !rule.is_unchecked) else {
         return Standing::Undecided;

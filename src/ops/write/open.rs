@@ -57,8 +57,9 @@ pub(super) fn open(
     reporter.report.checksums.known = checksums.covered();
 
     reporter.note(warnings);
-    reporter.note(model.findings.iter().cloned().map(without_advice_to_merge));
     let releases_inputs = command.options.mode() != Mode::Keep;
+    let findings = model.findings.iter().cloned().map(without_advice_to_merge);
+    reporter.note(findings.map(|finding| without_advice_to_move(finding, releases_inputs)));
     reporter.note(model.guessed.iter().map(|path| doubt_about_guess(path, releases_inputs)));
     if releases_inputs && model.has_joined_shards() {
         reporter.note([refuse_to_release_joined_shards(&model.files[0].path)]);
@@ -77,6 +78,16 @@ fn without_advice_to_merge(finding: Finding) -> Finding {
         return finding;
     }
     Finding { hint: None, details: vec!["the output will be correct".into()], ..finding }
+}
+
+/// A copy that is used in the place of a damaged file will be gone, so it cannot be moved there.
+fn without_advice_to_move(finding: Finding, releases_inputs: bool) -> Finding {
+    let is_about_replaced_file = !finding.is_error() && finding.needs_no_download;
+    if !releases_inputs || !is_about_replaced_file {
+        return finding;
+    }
+    let finding = Finding { details: vec!["the copy is used instead".into()], ..finding };
+    finding.hint("this damaged file stays where it is; delete it when the output is complete")
 }
 
 /// No input is released on a guess: if it were wrong, two models would lose a shard.
