@@ -122,6 +122,7 @@ def add_metadata(
         writer.add_uint32(f"{ARCH}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("glm4")
     writer.add_token_list([f"tok{n}" for n in range(vocab)])
     writer.add_token_types([1] * vocab)
     writer.add_token_merges([f"tok{n} tok{n + 1}" for n in range(2 * vocab)])

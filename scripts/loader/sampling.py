@@ -27,6 +27,7 @@ FIXED_KEYS = re.compile(
     r"general\.|prism\.|split\.|tokenizer\.(?!ggml\.token_type_count)|\.expert_group_(used_)?count"
     r"|\.classifier(?!\.output_labels)|\.rope\.(scal|freq|section_order)(?!ing\.type)"
 )
+VOCABULARY_SIZE = re.compile(r"vocab_size(?!s)")
 EXPERTS, USED_EXPERTS = ".expert_count", ".expert_used_count"
 # A model in which one of these is tiny says nothing about real ones.
 LARGE_KEYS = {".embedding_length", ".context_length"}
@@ -205,7 +206,7 @@ class Sampler:
         # Few tokens load faster, but a seed that has very many has them for a reason.
         vocabulary = seed[TOKENS] if len(seed[TOKENS].content) > 1000 else tokens(13)
         for name in keys:
-            if name.endswith("vocab_size"):
+            if VOCABULARY_SIZE.search(name):
                 keys[name] = Value("u32", len(vocabulary.content))
         keys |= {"tokenizer.ggml.model": Value("string", "test"), TOKENS: vocabulary}
         sample = furthest = self.repaired(keys, frozenset())
@@ -300,7 +301,7 @@ class Sampler:
         elif kind == "vocabulary":
             keys[TOKENS] = tokens(self.random.randrange(11, 32, 2))
             for other in self.reads:
-                if other.endswith("vocab_size") and self.chance(0.6):
+                if VOCABULARY_SIZE.search(other) and self.chance(0.6):
                     keys[other] = Value("u32", len(keys[TOKENS].content))
         elif kind == "blocks":
             count = self.random.randint(2, 9) if self.chance(0.93) else self.random.randint(10, 40)
