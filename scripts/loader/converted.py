@@ -77,7 +77,6 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "cohere2": ("cohere2", {"rotary_pct": 1.0}),
     "starcoder2": ("starcoder2", {}),
     "stablelm": ("stablelm", {}),
-    "gptneox": ("gpt_neox", {**UNGROUPED, "rotary_pct": 0.25}),
     "gpt2": ("gpt2", {**UNGROUPED, "n_ctx": 512}),
     "falcon-h1": ("falcon_h1", {**MAMBA, "mamba_d_ssm": 192, **HEAD}),
     "mamba": ("mamba", {"intermediate_size": 192}),

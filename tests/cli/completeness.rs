@@ -134,7 +134,7 @@ fn deci_and_hrm_store_fewer_blocks() {
 
 #[test]
 fn in_an_unknown_architecture_nothing_in_the_layers_is_an_error() {
-    let unknown = || llama().as_architecture("new");
+    let unknown = || llama().with_architecture("new");
     assert_eq!(verdict_on(&unknown().with_key("new.block_count", 6)), ["warning block-missing"]);
     assert_eq!(verdict_on(&unknown().with_key("new.block_count", 2)), ["warning block-unexpected"]);
     let mut padded = unknown();
@@ -236,7 +236,8 @@ fn token_arrays_must_fit_the_embedding() {
     assert_eq!(check("wavtokenizer-dec", &[2, 3], 3), PASS);
 
     let unspelled = |size: u32| {
-        let model = Model::new(vec![tensor("token_embd.weight", &[4, 3])]).as_architecture("llama");
+        let model =
+            Model::new(vec![tensor("token_embd.weight", &[4, 3])]).with_architecture("llama");
         verdict_on(
             &model.with_key("tokenizer.ggml.model", "none").with_key("llama.vocab_size", size),
         )

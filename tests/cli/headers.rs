@@ -175,7 +175,7 @@ fn the_reference_vector_matches_llama_cpp() {
     };
     let shards = crate::support::model::files(
         &Model::new(vec![floats("a", &[1.0, 2.0]), floats("b", &[3.0])])
-            .as_architecture("llama")
+            .with_architecture("llama")
             .split(&[1, 1]),
     );
     assert_eq!(

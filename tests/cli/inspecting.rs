@@ -35,7 +35,7 @@ fn hybrid() -> Model {
     *odd = Tensor::new("blk.5.attn_norm.weight", &[8], 1, 16);
     let tokens = (0..20).map(|n| format!("tok{n}").as_str().into()).collect();
     Model::new(tensors)
-        .as_architecture("llama")
+        .with_architecture("llama")
         .with_key("general.name", "Hybrid 1K")
         .with_key("general.file_type", 15)
         .with_key("general.description", &*"A long story. ".repeat(9))
@@ -115,7 +115,7 @@ fn other_kinds_of_file_read_sensibly() {
     .with_key("imatrix.chunk_count", 100);
     imatrix.unset("general.architecture");
     let vocabulary = Model::of(0)
-        .as_architecture("llama")
+        .with_architecture("llama")
         .with_key("tokenizer.ggml.tokens", Value::Array(8, vec!["a".into()]));
     let mut diffusion = typed(
         &[
@@ -155,7 +155,7 @@ fn json_offsets_lead_to_each_tensors_bytes() {
 #[test]
 fn json_values_are_exact_and_always_valid() {
     let model = Model::of(1)
-        .as_architecture("llama")
+        .with_architecture("llama")
         .with_key("max", Value::Number(10, u64::MAX))
         .with_key("min", Value::Number(11, 1 << 63))
         .with_key("nan", Value::Number(6, f32::NAN.to_bits().into()))

@@ -292,16 +292,16 @@ fn other_files_are_named_and_not_judged() {
     };
     let diffusion = Model::new(vec![tensor("double_blocks.0.img_mod.lin.weight", &[2])]);
     for (model, words) in [
-        (llama().as_architecture("brand-new"), "does not know the architecture brand-new"),
+        (llama().with_architecture("brand-new"), "does not know the architecture brand-new"),
         (with_tensors(&[]), "a vocabulary with no weights"),
         (with_tensors(&["a.lora_a", "a.lora_b"]).with_key("general.type", "adapter"), "an adapter"),
         (
             with_tensors(&["a.in_sum2", "a.counts"]).with_key("general.type", "imatrix"),
             "importance",
         ),
-        (with_tensors(&["direction.1"]).as_architecture("controlvector"), "a control vector"),
-        (diffusion.clone().as_architecture("flux"), "a diffusion model"),
-        (diffusion.as_architecture("llama"), "a diffusion model"),
+        (with_tensors(&["direction.1"]).with_architecture("controlvector"), "a control vector"),
+        (diffusion.clone().with_architecture("flux"), "a diffusion model"),
+        (diffusion.with_architecture("llama"), "a diffusion model"),
     ] {
         let report = report_on(&model);
         let (status, detail) = loader_check(&report);
@@ -313,7 +313,7 @@ fn other_files_are_named_and_not_judged() {
 fn projector(stated: u32, width: u64) -> Vec<u8> {
     let tensors = [tensor("v.blk.0.attn_q.weight", &[32, 32]), tensor("mm.2.weight", &[32, width])];
     Model::new(tensors.into())
-        .as_architecture("clip")
+        .with_architecture("clip")
         .with_key("clip.vision.block_count", 1)
         .with_key("clip.vision.projection_dim", stated)
         .bytes()
@@ -333,7 +333,7 @@ fn a_projector_must_fit_a_model_that_is_verified_with_it() {
     assert_eq!(verdict(&sandbox, "-r ."), MISFIT, "b has no model for its projector");
 
     // It is enough to fit one of the models.
-    let wider = llama().as_architecture("other").with_key("other.embedding_length", 48);
+    let wider = llama().with_architecture("other").with_key("other.embedding_length", 48);
     sandbox.write("a/wide.gguf", Model { tensors: vec![tensor("t", &[2])], ..wider }.bytes());
     assert_eq!(verdict(&sandbox, "a"), PASS);
 

@@ -101,7 +101,7 @@ impl Model {
     }
 
     /// Gives the model, and the keys of its old architecture, another architecture.
-    pub fn as_architecture(mut self, architecture: &str) -> Self {
+    pub fn with_architecture(mut self, architecture: &str) -> Self {
         for (name, _) in &mut self.keys {
             if let Some(rest) = name.strip_prefix(b"llama.") {
                 *name = [architecture.as_bytes(), b".", rest].concat();
