@@ -9,7 +9,7 @@ import quantities
 from expression import ALWAYS, Expression, Mask, Table, key
 from numpy.typing import NDArray
 from sample import Sample, try_model
-from sampling import FIXED_KEYS, Move, Sampler, words_of
+from sampling import EXPERTS, FIXED_KEYS, USED_EXPERTS, Move, Sampler, words_of
 
 # A rule is kept only if the loader refuses about this many new models that were made to match it.
 FEWEST_REFUSALS, MOST_REFUSALS = 2, 12
@@ -67,7 +67,8 @@ def candidates(sampler: Sampler) -> tuple[list[Expression], list[Expression]]:
         if not FIXED_KEYS.match(name)
         if all(read.type in ("u32", "i32") and read.form != "array" for read in reads)
     ]
-    tests = [key(name).to("==", 0) for name in names]
+    # A model whose blocks are all dense needs no experts, and few samples are like that.
+    tests = [key(name).to("==", 0) for name in names if name not in (EXPERTS, USED_EXPERTS)]
     for pattern, others in quantities.COMPARABLE:
         sizes = [key(name) for name in names if re.search(pattern, name)] + others
         tests += [a.to("!=", b) for a, b in itertools.combinations(sizes, 2)]

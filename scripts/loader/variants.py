@@ -22,6 +22,7 @@ from header import Tensor, Tensors
 from sample import Sample
 
 MODELS_FOR_EACH = 100
+LARGEST_FILE = 1 << 40
 
 
 def tensors_of(sample: Sample) -> Tensors | None:
@@ -37,7 +38,7 @@ def tensors_of(sample: Sample) -> Tensors | None:
             if is_absent and pattern in sample.trace.looked_at - sample.trace.sized_by_file:
                 return None
             tensors[pattern.replace("#", str(block))] = Tensor(request.dims)
-    return tensors
+    return tensors if sum(tensor.size for tensor in tensors.values()) < LARGEST_FILE else None
 
 
 def false_alarms(llama: build.LlamaCpp, gguf: str, architecture: str) -> tuple[int, list[str]]:

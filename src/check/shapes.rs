@@ -144,7 +144,7 @@ fn wrong_shape(metadata: &Metadata<'_>, name: &str, expected: &[u64], by: &str) 
     (!same_to_ggml(&actual, expected)).then(|| {
         metadata
             .fault_in(name, Code::ShapeMismatch, predicate)
-            .detail(format!("that follows from {by}"))
+            .detail(format!("the expected shape comes from {by}"))
     })
 }
 

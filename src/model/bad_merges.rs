@@ -35,8 +35,9 @@ fn report_stale_count(model: &mut Model, path: &Path) {
         model.findings.retain(|finding| finding.code != Code::ShardMissing);
     }
     let shards = model.expected_files;
-    let predicate =
-        format!("holds every tensor, but its stale split.count calls for {shards} shards");
+    let predicate = format!(
+        "holds every tensor, but its split.count still says that there are {shards} shards"
+    );
     let mut problem = Finding::about(path, Code::StaleSplitKeys, predicate)
         .detail("the tool that made this file did not remove the split.* keys");
     if is_named_as_shard {

@@ -18,7 +18,8 @@ pub(super) fn detect(fs: &dyn FileSystem, model: &mut Model) {
         let (path, is_alone) = (&model.files[shard.files.start].path, model.files.len() == 1);
         let second_header = |at| format!("a second header starts at byte {}", Count(at));
         let problem = if let Some(at) = find_restart(&source, shard) {
-            let predicate = "is damaged: its download was resumed from the start";
+            let predicate =
+                "is damaged: its download started again, and was appended to the incomplete file";
             Finding::about(path, Code::DownloadRestarted, predicate)
                 .detail(format!("{}, where tensor data should be", second_header(at)))
                 .hint(format!("delete it and {DOWNLOAD_AGAIN}"))

@@ -15,7 +15,7 @@ pub(super) fn replace_with_copy(damaged: &Path, copy: &Path) -> String {
     let aside = for_a_shell(&with_suffix(damaged, ".old"));
     let (damaged, copy) = (for_a_shell(damaged), for_a_shell(copy));
     format!(
-        "put the copy in its place, and verify it before you delete the old file: \
+        "replace this file with the copy, and verify the result before you delete the .old file: \
          {command} {damaged} {aside} && {command} {copy} {damaged}"
     )
 }

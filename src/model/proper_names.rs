@@ -64,7 +64,7 @@ impl Model {
             return Vec::new();
         }
         let (stem, total) = (self.stem(), self.expected_files as u64);
-        let mut warnings = Vec::new();
+        let (mut warnings, damaged) = (Vec::new(), self.replaced_files());
         for shard in &self.shards {
             let (path, name) = (self.path_of(shard), usual_shard_name(&stem, shard.number, total));
             if path.file_name() == Some(&name) {
@@ -74,9 +74,12 @@ impl Model {
                 "is shard {} of {total}, but llama.cpp cannot find it under this name",
                 shard.number
             );
+            let replaces_a_file = damaged.contains(&*path.with_file_name(&name));
             let name = Escaped::path(&name);
             let hint = if !Capabilities::of(path).can_change {
                 format!("save it as {name}")
+            } else if replaces_a_file {
+                format!("first move the damaged {name} away; then give this file that name")
             } else if self.has_taken_names {
                 format!(
                     "first move these shards to a folder of their own; there, rename it to {name}"
@@ -93,16 +96,19 @@ impl Model {
         warnings
     }
 
+    /// The damaged files in whose place a copy is used.
+    fn replaced_files(&self) -> HashSet<&Path> {
+        let replaced = self.findings.iter().filter(|f| f.needs_no_download && !f.is_error());
+        replaced.filter_map(|finding| finding.file.as_deref()).collect()
+    }
+
     /// Whether a file that is not one of this model's has a name that one of its shards should have.
     pub(super) fn find_taken_names(&self, dirs: &DirCache<'_>) -> bool {
         if self.kind != ModelKind::Shards {
             return false;
         }
         let (stem, total) = (self.stem(), self.expected_files as u64);
-        let damaged =
-            self.findings.iter().filter(|finding| finding.needs_no_download && !finding.is_error());
-        let replaceable: HashSet<_> =
-            damaged.filter_map(|finding| finding.file.as_deref()).collect();
+        let replaceable = self.replaced_files();
         self.shards.iter().any(|shard| {
             let path = self.path_of(shard);
             let proper = path.with_file_name(usual_shard_name(&stem, shard.number, total));

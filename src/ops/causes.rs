@@ -24,8 +24,8 @@ pub(super) fn cause_of(code: Code) -> Option<Cause> {
         LimitExceeded => OfFiles("is damaged or too large", "are damaged or too large"),
         DownloadUnfinished => OfFiles("is an unfinished download", "are unfinished downloads"),
         DownloadRestarted => OfFiles(
-            "is a download that was resumed wrongly",
-            "are downloads that were resumed wrongly",
+            "was damaged when its download started again",
+            "were damaged when their downloads started again",
         ),
         ShardSwapped | ShardMisnamed => OfFiles("has the wrong name", "have the wrong names"),
         ShardForeign => OfFiles("does not belong to this set", "do not belong to this set"),

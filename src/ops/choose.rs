@@ -101,7 +101,7 @@ fn only_candidate(
             let mut problem =
                 Finding::about(first, Code::NoModel, "holds no set of shards or parts");
             problem.details = ignored.iter().map(Candidate::describe).collect();
-            problem.hint("a single file does not need to be merged")
+            problem.hint("a single file does not need to be merged; to check it, run `gguf verify`")
         }
     };
     Ok((candidates.pop().ok_or_else(nothing)?, warnings))

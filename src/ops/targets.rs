@@ -79,7 +79,8 @@ impl Finder<'_, '_> {
                 code => code == Code::AmbiguousModel,
             };
             if has_models_below {
-                failure.hint = Some("give one of those models, or add -r to take them all".into());
+                failure.hint =
+                    Some("name one model or subfolder, or add -r to include them all".into());
             }
         }
     }

@@ -36,7 +36,16 @@ impl Verdict {
             Some(other) => format!("{}; {}", other.description(), self.what_is_known()),
         };
         if self.llama_cpp_would_refuse() {
-            return format!("{state}, but llama.cpp would refuse it");
+            let mut causes = self.findings.iter().filter(|finding| finding.stops_llama_cpp());
+            // These two are easy to cure, and should not make anyone give up on the model.
+            let why = if causes.clone().all(|finding| finding.code == Code::ShardMisnamed) {
+                " because of its file names"
+            } else if causes.all(|finding| finding.code == Code::BadTemplate) {
+                " because of its chat template"
+            } else {
+                ""
+            };
+            return format!("{state}, but llama.cpp would refuse it{why}");
         }
         if let Some(warning) = self.findings.first() {
             if ABOUT_LAYERS.contains(&warning.code) {

@@ -278,6 +278,9 @@ fn describe_files(model: &Model) -> String {
     let (found, expected) =
         (Count::from(model.files.len()), Count::from(model.expected_files).of(model.kind.noun()));
     match model.kind {
+        _ if model.is_badly_merged() && model.files.len() == 1 => {
+            format!("size matches the header: {size}")
+        }
         ModelKind::Single => format!("size matches the header: {size}"),
         ModelKind::Shards => format!("{found} of {expected}; sizes match the headers: {size}"),
         ModelKind::Parts => format!("{found} of {expected}; total size matches the header: {size}"),
@@ -285,7 +288,9 @@ fn describe_files(model: &Model) -> String {
 }
 
 fn why_headers_are_lacking(model: &Model) -> &'static str {
-    if model.kind == ModelKind::Shards && model.files.len() < model.expected_files {
+    if model.is_badly_merged() && model.files.len() == 1 {
+        "the file must be repaired first"
+    } else if model.kind == ModelKind::Shards && model.files.len() < model.expected_files {
         "a shard is missing"
     } else {
         "a header cannot be read"

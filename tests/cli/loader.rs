@@ -64,7 +64,7 @@ pub const REFUSED: &[Fault] = &[
         |m| m.set("llama.attention.head_count_kv", 4),
         "shape-mismatch",
         &[
-            "blk.0-2.attn_k.weight as [32, 16], but its keys call for [32, 32]",
+            "blk.0-2.attn_k.weight with shape [32, 16], but its keys require [32, 32]",
             "llama.attention.head_count_kv = 4",
             "also has blk.0-2.attn_v.weight",
             "would fit llama.attention.head_count_kv = 2",
@@ -95,7 +95,7 @@ pub const REFUSED: &[Fault] = &[
         &["would fit llama.feed_forward_length = 1000"],
     ),
     (|m| m.put("blk.2.ffn_up.weight", &[48, 32]), "shape-mismatch", &["blk.2.ffn_up.weight"]),
-    (|m| m.put("blk.0.attn_norm.weight", &[32, 2]), "shape-mismatch", &["call for [32]"]),
+    (|m| m.put("blk.0.attn_norm.weight", &[32, 2]), "shape-mismatch", &["require [32]"]),
     (|m| m.put("output.weight", &[32, TOKENS + 1]), "shape-mismatch", &["the 263 items"]),
     (
         |m| *m = mixtral().with_key("llama.expert_count", 8),
@@ -326,7 +326,7 @@ fn a_projector_must_fit_a_model_that_is_verified_with_it() {
     sandbox.write("a/m.gguf", llama().bytes());
     sandbox.write("a/mmproj.gguf", projector(48, 48));
     assert_eq!(verdict(&sandbox, "a"), MISFIT);
-    sandbox.gguf("verify a").says("gives 48 values").says("a/m.gguf takes 32");
+    sandbox.gguf("verify a").says("of length 48").says("a/m.gguf needs length 32");
     sandbox.gguf("verify a/mmproj.gguf").ok().says("together with its model");
     sandbox.write("b/mmproj.gguf", projector(48, 48));
     assert_eq!(verdict(&sandbox, "a/m.gguf b/mmproj.gguf"), MISFIT);

@@ -52,7 +52,7 @@ fn without_the_flag_subfolders_with_models_are_named() {
     let run = sandbox.gguf("hash m").ok().says("m/a/Q8/ was not hashed");
     assert_eq!(run.stdout(), format!("{}  m/top.gguf\n", sha256(&whole())));
     assert_eq!(outcome(&sandbox, "verify m m/old m/a/Q4", 0).1, json!([["m/a/Q8/", "subfolder"]]));
-    sandbox.gguf("verify m/a").exits(1).says("add -r to take them all");
+    sandbox.gguf("verify m/a").exits(1).says("add -r to include them all");
 }
 
 #[test]

@@ -41,7 +41,8 @@ impl<'m> SecondHeaderScan<'m> {
         // What follows the last tensor is no part of the model, and has a finding of its own.
         if let Some(at) = found.filter(|&at| at < shard.least_len) {
             let (file, at) = self.model.locate(shard, at);
-            let predicate = "is damaged: its download was resumed from the start";
+            let predicate =
+                "is damaged: its download started again, and was appended to the incomplete file";
             let detail = format!(
                 "a second header starts at byte {}, where tensor data should be",
                 Count(at)

@@ -6,12 +6,12 @@ use crate::display::{Escaped, ranges};
 use crate::model::Model;
 use crate::{Code, Finding};
 
-const MADE_THIS_WAY: &str = "the file was probably made this way, so the same download will not \
-    help; look for a newer upload, or convert the model again";
+const FAULT_OF_THE_ORIGINAL: &str = "the fault is probably in the original file, so the same download will \
+    not help; look for a newer version, or convert the model again";
 
 /// A warning about a model that llama.cpp loads, but would run wrongly.
 pub(super) fn warning(model: &Model, code: Code, predicate: impl Display) -> Finding {
-    Finding::about(&model.label, code, predicate).hint(MADE_THIS_WAY).into_warning()
+    Finding::about(&model.label, code, predicate).hint(FAULT_OF_THE_ORIGINAL).into_warning()
 }
 
 /// A warning about a model that llama.cpp refuses.

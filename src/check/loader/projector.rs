@@ -58,7 +58,7 @@ pub(super) fn check(projector: &Model, partners: &[&Partner]) -> Option<Result<S
     let widths: Vec<_> =
         widths.iter().rev().take(4).map(|&width| Count(width).to_string()).collect();
     let predicate = format!(
-        "gives {} values for each token, but {} takes {}",
+        "produces embeddings of length {}, but {} needs length {}",
         listed(&widths, "or"),
         Escaped::path(&first.label),
         Count(first.width)

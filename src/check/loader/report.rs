@@ -42,7 +42,7 @@ impl<'m> Loader<'m> {
         let verdict = if findings.iter().any(Finding::stops_llama_cpp) {
             "would refuse this model"
         } else if findings.is_empty() {
-            "accepts its keys, tensors and tokenizer"
+            "accepts its keys, tensor shapes and tokenizer"
         } else {
             "would load it, but may run it wrongly"
         };

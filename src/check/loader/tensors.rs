@@ -50,7 +50,7 @@ fn because_of<'e>(
     block: u64,
 ) -> Option<String> {
     let keys = header.describe_keys(&header.keys_behind(expressions, block), block);
-    (!keys.is_empty()).then(|| format!("that follows from {}", listed(&keys, "and")))
+    (!keys.is_empty()).then(|| format!("the keys that decide this are {}", listed(&keys, "and")))
 }
 
 fn unused(header: &mut Header<'_>, groups: &[Group<'_>]) -> Option<Finding> {
@@ -73,7 +73,7 @@ fn unused(header: &mut Header<'_>, groups: &[Group<'_>]) -> Option<Finding> {
     let mut finding = refusal(header.metadata.model, Code::TensorUnused, predicate)
         .in_tensor(&first)
         .detail(format!(
-            "it refuses a model with tensors that the architecture {} does not use; this one has {}",
+            "llama.cpp refuses tensors that the architecture {} does not use, and this model has {}",
             header.metadata.architecture,
             Count(all.count)
         ));
@@ -96,7 +96,7 @@ fn misshapen(header: &mut Header<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
     let header = &*header;
     let shapes = |group: &Group<'_>| {
         let name = folded_name(group.rule.pattern, &group.blocks);
-        format!("{name} as {:?}, but its keys call for {:?}", group.actual, group.expected)
+        format!("{name} with shape {:?}, but its keys require {:?}", group.actual, group.expected)
     };
     let describe = |group: &Group<'_>| {
         let predicate = format!("has {}", shapes(group));
@@ -115,5 +115,8 @@ fn misshapen(header: &mut Header<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
     finding
         .details
         .extend(groups[1..].iter().map(|group| format!("it also has {}", shapes(group))));
-    vec![finding.hint(format!("the tensors would fit {}", listed(&values, "and")))]
+    vec![finding.hint(format!(
+        "the tensors would fit {}; tell the publisher, or correct the keys",
+        listed(&values, "and")
+    ))]
 }

@@ -19,19 +19,22 @@ pub fn files_of(verdict: &Verdict) -> BTreeSet<&Path> {
 }
 
 pub fn show(page: &mut Page<'_>, verdicts: &[Verdict]) {
-    let files: BTreeSet<_> = verdicts.iter().flat_map(files_of).collect();
+    let with_code = |code: Code| -> HashSet<_> {
+        let findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
+        findings.filter(|f| f.code == code).filter_map(|f| f.file.as_deref()).collect()
+    };
+    // The hint of an unfinished download says to resume it. A new one would waste what it has.
+    let unfinished = with_code(Code::DownloadUnfinished);
+    let files: BTreeSet<_> =
+        verdicts.iter().flat_map(files_of).filter(|file| !unfinished.contains(file)).collect();
     let (these, damaged) = match files.len() {
         0 => return,
         1 => ("this file".into(), "the damaged file"),
         count => (format!("these {} files", Count::from(count)), "each damaged file"),
     };
     let mut text = format!(" download {these} again");
-    // A downloader resumes an unfinished file, so deleting that would waste what it has fetched.
-    let needs_no_deleting: HashSet<_> = (verdicts.iter().flat_map(|verdict| &verdict.findings))
-        .filter(|finding| matches!(finding.code, Code::ShardMissing | Code::DownloadUnfinished))
-        .filter_map(|finding| finding.file.as_deref())
-        .collect();
-    if files.iter().any(|file| !needs_no_deleting.contains(file)) {
+    let missing = with_code(Code::ShardMissing);
+    if files.iter().any(|file| !missing.contains(file)) {
         text += &format!("; delete {damaged} first, or the downloader will not replace it");
     }
     page.heading("hint:", &text);
