@@ -94,13 +94,15 @@ ggml_tensor * request_tensor(const std::string & name, const std::vector<int64_t
 }
 
 // The loader looks at some tensors before it requests them, and may take sizes from them. The dims
-// are primes that no key has, so that no rule can explain those sizes.
+// do not follow any key, so that no rule can explain those sizes.
 ggml_tensor * look_at_tensor(const std::string & name, const char * purpose) {
     int block;
     const std::string pattern = pattern_of(name, block);
     key_lines += std::string(purpose) + "\t" + pattern + "\n";
-    const int64_t shift = 6 * (key_lines.size() % 2);
-    return absent_patterns.count(pattern) ? nullptr : new_tensor(name, {10061 + shift, 10133 + shift});
+    // Some loaders take only small sizes. The choice must differ between samples, but not with a key.
+    static const int64_t primes[] = {3, 10061, 5, 10067, 7};
+    const size_t at = absent_patterns.size();
+    return absent_patterns.count(pattern) ? nullptr : new_tensor(name, {primes[(at + 1) % 5], primes[at % 5]});
 }
 
 const llama_model_loader::llama_tensor_weight * look_at_weight(const std::string & name) {

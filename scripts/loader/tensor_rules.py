@@ -85,6 +85,9 @@ def rule(pattern: str, facts: Column, formulas: Formulas) -> str:
     if any(pattern in trace.looked_at for trace in traces):
         is_present = formulas.table[has_tensor(pattern)] != 0
         is_absent = ~is_present
+    # The loader refuses many samples that have a tensor of a made-up shape, so the rest mislead.
+    if is_sized_by_file:
+        is_present = np.full(len(facts), False)
     for word, yes, rows in [("required", is_required, is_absent), ("unused", ~is_used, is_present)]:
         condition = formulas.conditions.learn(rows & yes, rows & ~yes, subject=pattern)
         lines += [f"  {word} {condition.text}"] if condition is not NEVER else []

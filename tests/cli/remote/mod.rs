@@ -4,6 +4,7 @@ mod addresses;
 mod against;
 mod faults;
 mod listings;
+mod loader;
 mod resuming;
 mod trees;
 
