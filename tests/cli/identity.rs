@@ -109,7 +109,8 @@ fn every_output_is_checked_again_between_deletions() {
     let script = "rm out/tiny-00002-of-00002.gguf";
     let is_first_deletion = |nth: &usize| {
         let trial = Sandbox::with_set();
-        trial.pause_after("unlink", *nth, split, "ls set").stdout().matches(".gguf\n").count() == 2
+        let listing = trial.pause_after("unlink", *nth, split, "ls set").stdout();
+        listing.matches("-of-00003.gguf\n").count() == 2
     };
     let nth = (1..10).find(is_first_deletion).unwrap();
     sandbox.pause_after("unlink", nth, split, script).exits(3).says("was removed");

@@ -150,9 +150,9 @@ pub const RUN_WRONGLY: &[Fault] = &[
         &["tokenizer.ggml.pre"],
     ),
     (
-        |m| m.set("tokenizer.chat_template.tool_use", "{{ 1 + }}"),
+        |m| m.set("tokenizer.chat_template.rag", "{{ 1 + }}"),
         "bad-template",
-        &["line 1 of tokenizer.chat_template.tool_use"],
+        &["line 1 of tokenizer.chat_template.rag"],
     ),
 ];
 

@@ -128,7 +128,7 @@ fn good_models_pass_strictly_and_a_hole_does_not() {
         .says("1,809 tensors as glm/, byte for byte");
 
     sandbox.shell("dd if=/dev/zero of=q4.gguf bs=1M seek=50 count=8 conv=notrunc").ok();
-    sandbox.gguf("verify q4.gguf").exits(1).says("cut across rows");
+    sandbox.gguf("verify q4.gguf").exits(1).says("looks like an incomplete download");
 }
 
 #[test]
