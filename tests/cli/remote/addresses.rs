@@ -176,6 +176,7 @@ fn every_command_in_the_readme_works() {
     for command in commands {
         let (sandbox, _) = serving(|sandbox| drop(sandbox.add_set("hub/UD-Q4_K_XL")));
         sandbox.add_set("UD-Q4_K_XL");
+        sandbox.add_set("models/UD-Q4_K_XL");
         sandbox.write("GLM-5.gguf", whole());
         let command = command.replace("unsloth/GLM-5-GGUF", "user/repo");
         sandbox.shell(&command.replacen("gguf", "$GGUF", 1)).ok();
