@@ -48,7 +48,7 @@ impl Model {
             } else if original_path(&file).is_some() {
                 "verify that copy, and use it if it passes".into()
             } else {
-                replace_with_copy(&file, copy)
+                replace_with_copy(dirs.fs, &file, copy)
             };
             if finding.code == Code::ChecksumMismatch {
                 hint = format!("unless you changed it on purpose, {hint}");

@@ -119,6 +119,12 @@ impl<'fs> DirCache<'fs> {
         })
     }
 
+    /// Whether the listing of the path's folder has its name.
+    pub(super) fn has_name(&self, path: &Path) -> bool {
+        let Some(name) = path.file_name() else { return false };
+        self.names_in(folder_of(path)).binary_search_by(|other| other.as_os_str().cmp(name)).is_ok()
+    }
+
     pub(super) fn regular_file(&self, path: &Path) -> Option<Stat> {
         self.optional(path, self.fs.stat(path)).filter(|stat| stat.kind == FileKind::File)
     }

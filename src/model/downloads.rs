@@ -47,7 +47,7 @@ pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
         let mut controls = [path].into_iter().chain(&targets).map(|name| with_suffix(name, ARIA2));
         if is_download_in_progress(path) {
             unfinished.push(unfinished_by_name(path));
-        } else if let Some(control) = controls.find(|control| exists(dirs, control)) {
+        } else if let Some(control) = controls.find(|control| dirs.has_name(control)) {
             let predicate =
                 format!("is an unfinished download: {} is beside it", Escaped::path(&control));
             unfinished.push(Finding::about(path, Code::DownloadUnfinished, predicate).hint(FINISH));
@@ -75,11 +75,6 @@ pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
         findings.extend(explanation.or(renamed));
     }
     model.findings = findings;
-}
-
-fn exists(dirs: &DirCache<'_>, path: &Path) -> bool {
-    let names = dirs.names_in(folder_of(path));
-    path.file_name().is_some_and(|name| names.binary_search_by(|n| n.as_os_str().cmp(name)).is_ok())
 }
 
 fn staged_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {

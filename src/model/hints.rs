@@ -2,17 +2,21 @@
 
 use std::path::Path;
 
-use crate::storage::{Capabilities, for_a_shell, with_suffix};
+use crate::storage::{Capabilities, FileSystem, for_a_shell, with_suffix};
 use crate::{Code, Finding};
 
 pub(super) const DOWNLOAD_AGAIN: &str = "download it again";
 pub(super) const FETCH_FROM_ONE_PLACE: &str =
     "download it again, from the same repository and revision as the other shards";
 
-pub(super) fn replace_with_copy(damaged: &Path, copy: &Path) -> String {
+pub(super) fn replace_with_copy(fs: &dyn FileSystem, damaged: &Path, copy: &Path) -> String {
     let command = if cfg!(windows) { "move" } else { "mv" };
     // The copy's data has not been checked, so the command overwrites nothing.
-    let aside = for_a_shell(&with_suffix(damaged, ".old"));
+    let mut aside = with_suffix(damaged, ".old");
+    while fs.stat_link(&aside).is_ok() {
+        aside = with_suffix(&aside, ".old");
+    }
+    let aside = for_a_shell(&aside);
     let (damaged, copy) = (for_a_shell(damaged), for_a_shell(copy));
     format!(
         "replace this file with the copy, and verify the result before you delete the .old file: \

@@ -7,7 +7,7 @@ use super::names::{Style, usual_shard_name, without_gguf_extension};
 use super::renamed::{member_name, original_path, shard_name_within};
 use super::{DirCache, Model, ModelKind};
 use crate::display::Escaped;
-use crate::storage::{Capabilities, folder_of};
+use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
 impl Model {
@@ -115,10 +115,7 @@ impl Model {
             proper != path
                 && Capabilities::of(path).has_neighbours
                 && !replaceable.contains(&*proper)
-                && dirs
-                    .names_in(folder_of(path))
-                    .binary_search(&proper.file_name().unwrap_or_default().to_owned())
-                    .is_ok()
+                && dirs.has_name(&proper)
         })
     }
 

@@ -171,7 +171,7 @@ impl SetFinder<'_> {
                 if !other.summary.could_be_copy_of(&best.summary, self.fs) {
                     return None;
                 }
-                unused.push(report_unused(other, best));
+                unused.push(report_unused(self.fs, other, best));
             }
             chosen.push(*best);
         }
@@ -279,7 +279,7 @@ fn are_of_one_model(files: &[&File<'_>]) -> bool {
     true
 }
 
-fn report_unused(unused: &File<'_>, used: &File<'_>) -> Finding {
+fn report_unused(fs: &dyn FileSystem, unused: &File<'_>, used: &File<'_>) -> Finding {
     let (path, used_path) = (&unused.member.path, &used.member.path);
     let is_short = !unused.summary.has_known_length() && unused.summary.len < used.summary.len;
     let is_damaged = !unused.summary.is_whole() || is_short;
@@ -292,7 +292,7 @@ fn report_unused(unused: &File<'_>, used: &File<'_>) -> Finding {
             format!("{state}, but {} seems to be a whole copy of it", Escaped::path(used_path));
         return Finding::about(path, code, predicate)
             .detail("gguf uses the copy, but llama.cpp would open this file")
-            .instead_of_download(replace_with_copy(path, used_path))
+            .instead_of_download(replace_with_copy(fs, path, used_path))
             .refused_by_llama_cpp()
             .into_warning();
     }

@@ -37,9 +37,11 @@ pub(crate) fn run(
     let engine =
         Engine { fs: &overlay, observer, tuning: Tuning { io: options.io, threads, ..defaults } };
     let command = Command { engine, options, output };
-    let mut outcome = run_steps(command, &overlay, &mut reporter, arguments, planner);
+    let outcome = run_steps(command, &overlay, &mut reporter, arguments, planner);
     if outcome.is_ok() && output.verb == Verb::Split {
-        outcome = find_old_sets(&overlay, &reporter.report).map(|sets| reporter.note(sets));
+        // The split is finished, so a failure to look around is no failure of the command.
+        let found = find_old_sets(&overlay, &reporter.report).unwrap_or_else(Error::into_problems);
+        reporter.note(found.into_iter().map(Finding::into_warning));
     }
     match outcome {
         Ok(()) => Ok(reporter.report),
