@@ -18,10 +18,13 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 Weight = NDArray[np.float32]
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
 def read_bf16_weights(path: Path) -> Iterator[tuple[str, Weight]]:
@@ -42,12 +45,9 @@ def interleave_rotary_halves(weight: Weight, heads: int) -> Weight:
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    source = Path(
-        snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct",
-            allow_patterns=["*.json", "*.txt", "model.safetensors"],
-        )
-    )
+    # The files are fetched by name, because some mirrors of the Hub cannot list a repository.
+    paths = [Path(hf_hub_download(REPOSITORY, name)) for name in FILES]
+    source = paths[0].parent
     config = json.loads((source / "config.json").read_text())
     tokenizer = json.loads((source / "tokenizer.json").read_text())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
