@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::fs::makedev;
+
 use super::{open, volume};
 use crate::storage::Usage;
 use crate::storage::local::os::Access;
@@ -39,7 +41,7 @@ fn look_once(path: &Path) -> io::Result<Usage> {
     if by_lease == Usage::InUse || by_lease == Usage::Unused && is_lease_enough {
         return Ok(by_lease);
     }
-    let wanted = Wanted { metadata: file.metadata()?, path };
+    let wanted = Wanted { metadata: file.metadata()?, path, is_on_fuse: volume::is_fuse(&file) };
     drop(file);
     Ok(match search_processes(&wanted) {
         Usage::Unused if has_other_paths => Usage::Unknown,
@@ -71,6 +73,7 @@ fn ask_for_lease(file: &File) -> Usage {
 struct Wanted<'a> {
     metadata: fs::Metadata,
     path: &'a Path,
+    is_on_fuse: bool,
 }
 
 impl Wanted<'_> {
@@ -84,23 +87,32 @@ impl Wanted<'_> {
             // The name comes first, because looking at a file on a dead server would hang.
             let has_name =
                 fs::read_link(&link).is_ok_and(|to| to.file_name() == self.path.file_name());
-            if has_name && fs::metadata(&link).is_ok_and(|open| self.has_inode(open.ino())) {
+            if has_name && fs::metadata(&link).is_ok_and(|open| self.is(open.dev(), open.ino())) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// A line has the addresses, the rights, the offset, the device, the inode and the path. The
-    /// device is of no use: btrfs and overlays give another one here than they give to `stat`.
+    /// A line has the addresses, the rights, the offset, the device, the inode and the path.
     fn is_mapped_by(&self, line: &str) -> bool {
-        let inode = line.split_whitespace().nth(4).and_then(|inode| inode.parse().ok());
+        let identity = || {
+            let mut fields = line.split_whitespace().skip(3);
+            let (major, minor) = fields.next()?.split_once(':')?;
+            let number = |digits| u32::from_str_radix(digits, 16).ok();
+            Some((makedev(number(major)?, number(minor)?), fields.next()?.parse().ok()?))
+        };
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        inode.is_some_and(|inode| self.has_inode(inode)) && line.ends_with(&*name)
+        line.ends_with(&*name) && identity().is_some_and(|(device, inode)| self.is(device, inode))
     }
 
-    /// An overlay may put the number of the layer in the high bits.
-    fn has_inode(&self, inode: u64) -> bool {
+    /// btrfs and overlays show one file with different devices, so the device is usually ignored.
+    /// On FUSE it is needed, because every mount there counts its inodes from 1.
+    fn is(&self, device: u64, inode: u64) -> bool {
+        if self.is_on_fuse && device != self.metadata.dev() {
+            return false;
+        }
+        // An overlay may put the number of the layer in the high bits.
         inode as u32 == self.metadata.ino() as u32
     }
 }
