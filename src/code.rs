@@ -71,7 +71,7 @@ codes! {
     ModelsDiffer "models-differ" 1 "A key or tensor is not as in the other model.",
     SameFile "same-file" 1 "Two models that are compared share a file.",
     KeyMissing "key-missing" 1 "The model has no such key.",
-    UnfinishedJob "unfinished-job" 1 "The files belong to a merge or split that has not finished.",
+    UnfinishedJob "unfinished-job" 1 "The files belong to a merge, split or edit that has not finished.",
     BadJournal "bad-journal" 1 "A journal is damaged, missing, or from a later version.",
     DataLost "data-lost" 1 "Data that a job had moved is gone or damaged.",
     Usage "usage" 2 "The arguments are wrong, or cannot be combined.",
@@ -110,6 +110,11 @@ codes! {
     BadTemplate "bad-template" 1 "A chat template does not parse. Only a warning.",
     ProjectorMismatch "projector-mismatch" 1 "A projector does not fit the model beside it. Only a warning.",
     ZeroNorm "zero-norm" 1 "The weights of a norm are all zeros. Only a warning.",
+    NotEditable "not-editable" 3 "Editing the file where it is would change another file too, or cannot be done.",
+    CannotClone "cannot-clone" 3 "The file system cannot share blocks between the inputs and the outputs.",
+    EditMovesData "edit-moves-data" 3 "The new header does not fit, so the edit writes the whole file again. Only a warning.",
+    ChangeOverridden "change-overridden" 1 "Another key may be used instead of the one that was changed. Only a warning.",
+    UndoLost "undo-lost" 1 "The output keeps an edit that cannot be undone in it. Only a warning.",
 }
 
 #[cfg(test)]

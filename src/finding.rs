@@ -57,6 +57,8 @@ pub struct Finding {
     pub(crate) stops_llama_cpp: bool,
     /// Whether something other than a new download of `file` is the remedy, whatever the code is.
     pub(crate) needs_no_download: bool,
+    /// Whether the hint is a command, and nothing else.
+    pub(crate) hint_is_command: bool,
     /// The indexes of the details that end in a command.
     pub(crate) commands: Vec<usize>,
     /// The failed system call behind it, if there was one.
@@ -121,6 +123,7 @@ impl Finding {
             offset: None,
             stops_llama_cpp: false,
             needs_no_download: false,
+            hint_is_command: false,
             commands: Vec::new(),
             io_cause: None,
             left_out: 0,
@@ -242,7 +245,16 @@ impl Finding {
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self { hint: Some(hint.into()), hint_is_command: false, ..self }
+    }
+
+    pub(crate) fn command_as_hint(self, command: String) -> Self {
+        Self { hint_is_command: true, ..self.hint(command) }
+    }
+
+    /// Whether the hint is a command, and nothing else. It must then never be wrapped.
+    pub fn hint_is_command(&self) -> bool {
+        self.hint_is_command
     }
 
     /// Gives a hint that takes the place of downloading the file again.

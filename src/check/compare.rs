@@ -8,6 +8,7 @@ use super::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped};
 use crate::format::{Key, TensorType};
 use crate::model::TensorRef;
+use crate::model::edits::padding::is_padding;
 use crate::model::{Model, is_split_key};
 use crate::{Code, Finding};
 
@@ -187,5 +188,9 @@ fn compare_tensors(model: &Model, result: &mut Comparison<'_>) {
 }
 
 fn model_keys(model: &Model) -> Vec<Key<'_>> {
-    model.keys().into_iter().filter(|key| !is_split_key(key.name())).collect()
+    model
+        .keys()
+        .into_iter()
+        .filter(|key| !is_split_key(key.name()) && !is_padding(key.name()))
+        .collect()
 }

@@ -14,9 +14,11 @@ mod near_keys;
 mod purpose;
 mod shapes;
 mod shortlist;
+mod standard_types;
 pub(crate) mod structure;
 
 pub(crate) use completeness::layers_and_loader;
 pub(crate) use loader::Partner;
-pub(crate) use near_keys::missing_key;
+pub(crate) use near_keys::{missing_key, near_keys};
 pub(crate) use purpose::Purpose;
+pub(crate) use standard_types::standard_types;

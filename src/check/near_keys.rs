@@ -38,17 +38,21 @@ const ALIASES: &[(&[&str], &str)] = &[
 
 const MOST_SUGGESTIONS: usize = 5;
 
-pub(crate) fn missing_key(model: &Model, name: &[u8]) -> Finding {
+/// The keys that may have been meant, each with its value.
+pub(crate) fn near_keys(model: &Model, name: &[u8]) -> Vec<String> {
     let wanted = String::from_utf8_lossy(name).to_lowercase();
     let keys = model.keys();
     let ranked: Vec<_> =
         keys.iter().filter_map(|key| Some((distance(&wanted, key)?, key))).collect();
     let best = ranked.iter().map(|(distance, _)| *distance).min();
-    let near: Vec<_> = (ranked.iter().filter(|(distance, _)| Some(*distance) == best))
+    (ranked.iter().filter(|(distance, _)| Some(*distance) == best))
         .take(MOST_SUGGESTIONS)
         .map(|(_, key)| format!("{} (= {})", Escaped::name(key.name()), key.value()))
-        .collect();
+        .collect()
+}
 
+pub(crate) fn missing_key(model: &Model, name: &[u8]) -> Finding {
+    let near = near_keys(model, name);
     let message = format!("no key '{}' in {}", Escaped::name(name), Escaped::path(&model.label));
     let problem =
         |more: &str| Finding::error(Code::KeyMissing, message.clone() + more).in_file(&model.label);

@@ -1,21 +1,26 @@
 //! Flags in, one call into the library, text or JSON out. Only this module prints.
 
+mod change_args;
 mod console;
+mod edit;
 mod ending;
 mod folded;
 mod hash;
 mod inspect;
 mod json;
+mod key_changes;
 mod manual;
 mod merge;
 mod numbered;
 mod page;
 mod paragraph;
 mod progress;
+mod read_args;
 mod signals;
 mod size;
 mod split;
 mod unchecked;
+mod value_json;
 mod verify;
 mod write_args;
 mod write_json;
@@ -36,6 +41,7 @@ Examples:
   gguf verify UD-Q4_K_XL/                 Is the download whole?
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
+  gguf edit X.gguf --chat-template FILE   Change a key without copying the model
 
 Exit status: 0 done, 1 bad data, 2 wrong usage, 3 disk, permissions or I/O";
 
@@ -53,6 +59,7 @@ struct Cli {
 enum Verb {
     Merge(merge::MergeArgs),
     Split(split::SplitArgs),
+    Edit(edit::EditArgs),
     Inspect(inspect::InspectArgs),
     Verify(verify::VerifyArgs),
     Hash(hash::HashArgs),
@@ -70,6 +77,7 @@ pub fn run() -> ExitCode {
             let ending = match cli.verb {
                 Verb::Merge(arguments) => merge::run(arguments, &console),
                 Verb::Split(arguments) => split::run(arguments, &console),
+                Verb::Edit(arguments) => edit::run(arguments, &console),
                 Verb::Verify(arguments) => verify::run(arguments, &console),
                 Verb::Hash(arguments) => hash::run(arguments, &console),
                 Verb::Completions(arguments) => {

@@ -19,6 +19,7 @@ Examples:
   gguf split X.gguf --max-size 50G -o up/  No file over 50 GB, header included
   gguf split X.gguf --shards 4 --dry-run   What would four even shards hold?
   gguf split X.gguf --shards 4 --in-place  When there is no room for a copy
+  gguf split X.gguf --shards 4 --reflink   No copy at all, on XFS and btrfs
   gguf split UD-Q4_K_XL/ --max-size 4GiB -o small/   Reshard a set in one pass";
 
 /// Split a model into verified shards, or reshard a set

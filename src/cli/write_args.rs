@@ -1,13 +1,12 @@
-//! The flags that every writing verb has, and how such a verb ends.
+//! The flags that `merge` and `split` share, and how such a verb ends.
 
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
-
-use clap::{Args, ValueEnum};
-use gguf_toolkit::ops::{IoMode, Outcome, WriteOptions, WriteReport};
+use clap::Args;
+use gguf_toolkit::ops::{Outcome, WriteOptions, WriteReport};
 use gguf_toolkit::{Code, Failure};
 
+use super::change_args::ChangeArgs;
 use super::console::Console;
+use super::read_args::ReadArgs;
 use super::write_screen::Screen;
 use super::{Ending, write_json};
 
@@ -32,65 +31,34 @@ pub struct WriteArgs {
     /// Do not read the output again to verify it; published checksums are still checked
     #[arg(long)]
     no_verify: bool,
-    /// Do not look for gaps and NaNs in the data
-    ///
-    /// The data is scanned as it is read. Without this flag, damage that `gguf verify` would call an
-    /// error stops a run that deletes or moves its inputs, and is a warning in any other run.
-    #[arg(long)]
-    no_scan: bool,
     /// Write the output's SHA-256 to OUT.sha256, for `sha256sum -c`
     #[arg(long)]
     write_checksum: bool,
-    /// Check the inputs against this list of SHA-256 checksums
+    /// Share disk blocks with the inputs instead of copying them: for XFS and btrfs
     ///
-    /// Without it, checksums are taken from Hugging Face's download records and cache, Ollama's
-    /// blob names, and NAME.sha256 or SHA256SUMS beside the files.
-    #[arg(long, value_name = "FILE")]
-    checksums: Option<PathBuf>,
-    /// Refuse unless every input has a published checksum
+    /// This takes almost no time and no space. Shards get a padding key so that their blocks can
+    /// be shared, and such shards can be merged in the same way. Shared data is not read, unless
+    /// the inputs are deleted or a flag asks for checksums. What cannot be shared is copied.
     #[arg(long)]
-    require_checksums: bool,
-    /// How to read and write
-    #[arg(long, value_name = "MODE", default_value = "auto", hide_short_help = true)]
-    io: Io,
-    /// How many chunks to work on at once
-    #[arg(long, value_name = "N", hide_short_help = true)]
-    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
-    threads: Option<u8>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Io {
-    /// The fastest way that is safe on each file system
-    Auto,
-    /// Map the inputs a window at a time
-    Mmap,
-    /// Bypass the page cache
-    Direct,
-    /// Plain reads and writes
-    Buffered,
+    reflink: bool,
+    #[command(flatten)]
+    read: ReadArgs,
+    #[command(flatten)]
+    changes: ChangeArgs,
 }
 
 impl WriteArgs {
     pub fn into_options(self, delete_inputs: bool) -> WriteOptions {
-        let mut options = WriteOptions::default();
+        let mut options = self.read.into_options();
         options.dry_run = self.dry_run;
         options.force = self.force;
         options.delete_inputs = delete_inputs;
         options.in_place = self.in_place;
         options.abort = self.abort;
         options.no_verify = self.no_verify;
-        options.no_scan = self.no_scan;
         options.write_checksum = self.write_checksum;
-        options.checksums = self.checksums;
-        options.require_checksums = self.require_checksums;
-        options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
-        options.io = match self.io {
-            Io::Auto => IoMode::Auto,
-            Io::Mmap => IoMode::Mmap,
-            Io::Direct => IoMode::Direct,
-            Io::Buffered => IoMode::Buffered,
-        };
+        options.reflink = self.reflink;
+        options.changes = self.changes.into_changes();
         options
     }
 }
@@ -105,7 +73,7 @@ pub fn conclude(
         Err(failure) => (*failure.report, Some(failure.error)),
     };
     let code = error.as_ref().map(|error| error.code());
-    console.json(|| write_json::report(&report, error.as_ref(), screen.options));
+    console.json(|| write_json::report(&report, error.as_ref(), screen.options, ()));
     if !console.json && !console.quiet {
         let text = screen.render(&report, code);
         if report.outcome == Outcome::Streamed {

@@ -1,4 +1,4 @@
-//! The JSON of a verb that writes: `merge` or `split`.
+//! The JSON of a verb that writes: `merge`, `split` or `edit`.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -8,9 +8,13 @@ use gguf_toolkit::ops::{Outcome, OutputFile, ReadBack, Space, WriteOptions, Writ
 use serde::Serialize;
 
 use super::json::{self, FileJson, Findings};
+use super::key_changes::{self, ChangeJson};
 
 #[derive(Serialize)]
-struct ReportJson<'a> {
+struct ReportJson<'a, Own> {
+    #[serde(flatten)]
+    own: Own,
+    changes: Vec<ChangeJson<'a>>,
     dry_run: bool,
     in_place: bool,
     resumed: bool,
@@ -25,6 +29,7 @@ struct ReportJson<'a> {
     read_back_past_cache: bool,
     checksums: ChecksumsJson,
     scanned: bool,
+    cloning: Option<CloningJson>,
     checksum_file: Option<Cow<'a, str>>,
     deleted: Vec<Cow<'a, str>>,
     freed_bytes: u64,
@@ -47,6 +52,13 @@ struct ChecksumsJson {
     matched: usize,
 }
 
+#[derive(Serialize)]
+struct CloningJson {
+    cloned_bytes: u64,
+    copied_bytes: u64,
+    cloned_bytes_read: bool,
+}
+
 #[derive(Default, Serialize)]
 struct SpaceJson {
     needed: u64,
@@ -56,14 +68,18 @@ struct SpaceJson {
     afterwards: Option<u64>,
 }
 
-pub fn report<'a>(
+/// `own` has the fields that only one verb has.
+pub fn report<'a, Own: Serialize>(
     report: &'a WriteReport,
     error: Option<&'a Error>,
     options: &WriteOptions,
-) -> impl Serialize {
+    own: Own,
+) -> impl Serialize + use<'a, Own> {
     let inputs = report.model.iter().flat_map(|model| &model.files);
     let leftovers = report.leftovers.iter();
     let fields = ReportJson {
+        own,
+        changes: key_changes::to_json(&report.changes),
         dry_run: options.dry_run,
         in_place: options.in_place,
         resumed: report.resumed.is_some(),
@@ -81,6 +97,11 @@ pub fn report<'a>(
             matched: report.checksums.matched,
         },
         scanned: report.scanned,
+        cloning: report.cloning.map(|cloning| CloningJson {
+            cloned_bytes: cloning.cloned,
+            copied_bytes: cloning.copied,
+            cloned_bytes_read: cloning.cloned_bytes_were_read,
+        }),
         checksum_file: report.checksum_file.as_deref().map(Path::to_string_lossy),
         deleted: report.deleted.iter().map(|deletion| deletion.path.to_string_lossy()).collect(),
         freed_bytes: report.deleted.iter().map(|deletion| deletion.freed).sum(),

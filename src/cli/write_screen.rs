@@ -11,6 +11,7 @@ use gguf_toolkit::ops::{
 };
 
 use super::console::{CAUTION, GOOD, LABEL};
+use super::key_changes;
 use super::progress::duration;
 
 pub struct Screen<'a> {
@@ -62,6 +63,7 @@ impl Screen<'_> {
             }
             _ => {
                 checks(&mut lines, report, model);
+                changes(&mut lines, report);
                 self.results(&mut lines, report, model);
             }
         }
@@ -103,6 +105,8 @@ impl Screen<'_> {
                 format!("{}: {content}", Escaped::path(&output.path)),
             );
         }
+        changes(lines, report);
+        cloning(lines, report, "would be");
         if report.outcome == Outcome::WouldCompare {
             lines.add(
                 "",
@@ -180,6 +184,9 @@ impl Screen<'_> {
         if report.outputs.len() > 1 {
             lines.add("", format!("the first is {first}"));
         }
+        if report.outcome == Outcome::Written {
+            cloning(lines, report, "was");
+        }
         if let Some(done) = report.resumed {
             lines.add("resumed", format!("{} of it was from an interrupted run", Size(done)));
         }
@@ -194,6 +201,18 @@ impl Screen<'_> {
         }
         leftovers(lines, report);
     }
+}
+
+fn changes(lines: &mut Lines, report: &WriteReport) {
+    for (index, line) in key_changes::lines(&report.changes).iter().enumerate() {
+        lines.add(if index == 0 { "keys" } else { "" }, line);
+    }
+}
+
+fn cloning(lines: &mut Lines, report: &WriteReport, was: &str) {
+    let Some(cloning) = report.cloning else { return };
+    let (cloned, copied) = (Size(cloning.cloned), Size(cloning.copied));
+    lines.add("cloned", format!("{cloned} {was} shared with the input, and {copied} {was} copied"));
 }
 
 fn describe_folder_of(file: &Path) -> String {
@@ -229,6 +248,22 @@ fn undoing(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
 }
 
 fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+    let has_unread_clones = report.outcome == Outcome::Written
+        && report.cloning.is_some_and(|cloning| !cloning.cloned_bytes_were_read);
+    if has_unread_clones {
+        lines.caution(
+            "skipped",
+            "sources",
+            "the cloned data was not read, so no SHA-256 was checked",
+        );
+        lines.caution("skipped", "data", "not scanned for gaps and NaNs; `gguf verify` does that");
+    } else {
+        input_checks(lines, report, model);
+    }
+    output_checks(lines, report, model, has_unread_clones);
+}
+
+fn input_checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     let (matched, files) = (Count::from(report.checksums.matched), Count::from(model.files.len()));
     let text = format!("{matched} of {files} match their published SHA-256");
     match report.checksums.matched {
@@ -256,10 +291,21 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     } else {
         lines.passed("data", "scanned for gaps and NaNs; no sign of a damaged download");
     }
+}
 
+fn output_checks(
+    lines: &mut Lines,
+    report: &WriteReport,
+    model: &ModelSummary,
+    has_unread_clones: bool,
+) {
     let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
     let verb = if report.outcome == Outcome::AlreadyThere { "read" } else { "read again" };
     match report.read_back {
+        Some(_) if has_unread_clones => {
+            let text = "synced; the copied bytes were read again and match; the cloned bytes were not read";
+            lines.caution("partly", "copy", text);
+        }
         Some(ReadBack::PastCache) => {
             lines.passed("copy", format!("synced and {verb} from the disk; every byte matches"));
         }

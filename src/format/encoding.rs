@@ -41,7 +41,7 @@ impl Encoding {
     }
 
     /// Bytes in a length, a count or a dim.
-    pub(super) fn count_width(self) -> usize {
+    pub(crate) fn count_width(self) -> usize {
         if self.version == 1 { 4 } else { 8 }
     }
 

@@ -58,6 +58,11 @@ impl Header {
         Tensor { encoding: self.encoding, raw: self.entry(&self.tensors[index]) }
     }
 
+    /// Where each key lies in [`as_bytes`](Self::as_bytes).
+    pub(crate) fn key_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.keys.iter().map(|span| span.start as usize..span.end as usize)
+    }
+
     fn entry(&self, span: &Range<u32>) -> &[u8] {
         &self.raw[span.start as usize..span.end as usize]
     }

@@ -19,6 +19,7 @@
 mod encoding;
 mod file_type;
 mod header;
+mod owned;
 mod reader;
 mod tensor_type;
 mod value;
@@ -33,6 +34,7 @@ pub use tensor_type::TensorType;
 pub use value::{Array, ArrayIter, Value, ValueType};
 pub use writer::{HeaderWriter, WriteError};
 
+pub(crate) use owned::{OwnedKey, OwnedValue};
 pub(crate) use reader::HeaderBudget;
 
 /// The first four bytes of every GGUF file, in either byte order.
@@ -49,7 +51,7 @@ const NAME_LIMIT: &str = "65,535 bytes in a name";
 
 /// The most that one key's value may take in the file. A damaged length often still fits in a
 /// large file, and without this limit the reader would load that much tensor data as a value.
-const MAX_VALUE_BYTES: u64 = 128 << 20;
+pub(crate) const MAX_VALUE_BYTES: u64 = 128 << 20;
 const VALUE_LIMIT: &str = "128 MiB in one value";
 
 /// Rounds up to a multiple of `alignment`. Saturates, as no file can be that long.

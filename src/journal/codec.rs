@@ -15,7 +15,7 @@ use crate::model::{MAX_SHARDS, ModelKind};
 use crate::plan::{MOST_PIECES, Plan, PlanFile, Position, Sides, Span, digest, digest_of_header};
 use crate::storage::{Capabilities, is_address, name_from_bytes};
 
-const VERBS: [Verb; 2] = [Verb::Merge, Verb::Split];
+const VERBS: [Verb; 4] = [Verb::Merge, Verb::Split, Verb::Edit, Verb::Rewrite];
 const MODES: [Mode; 3] = [Mode::Keep, Mode::Delete, Mode::InPlace];
 const KINDS: [ModelKind; 3] = [ModelKind::Single, ModelKind::Shards, ModelKind::Parts];
 const FLAGS: [bool; 2] = [false, true];
@@ -173,6 +173,8 @@ pub(super) fn decode(
     };
     let (layout, checks) = (fields.take_layout()?, fields.take_checks(real_folder)?);
     let (joined_checksum, has_scan) = (fields.take_checksum()?, fields.take_has_scan());
+    let (clone_block, (changes, change_flags)) =
+        (fields.take_clone_block()?, fields.take_changes()?);
     fields.finish()?;
     let commit = String::from_utf8_lossy(from.bytes()?).into_owned();
     let merged_name = from.name()?;
@@ -194,14 +196,24 @@ pub(super) fn decode(
         let at = Sides { input: from.position(&input)?, output: from.position(&output)? };
         Ok(Span { at, len: from.up_to(LONGEST_FILE)? })
     })?;
-    let plan = Plan { kind, files: Sides { input, output }, spans, piece_len };
+    let plan = Plan { kind, files: Sides { input, output }, spans, piece_len, clone_block };
     ensure(from.rest.is_empty() && plan.is_consistent() && plan.piece_count() <= MOST_PIECES)?;
     ensure(mode != Mode::InPlace || plan.files.input.iter().all(has_its_header))?;
     Ok(Job {
         id: digest(bytes),
         journal: journal.to_owned(),
         has_scan,
-        request: JobRequest { verb, mode, layout, checks, force, write_checksum, commit },
+        request: JobRequest {
+            verb,
+            mode,
+            layout,
+            changes,
+            change_flags,
+            checks,
+            force,
+            write_checksum,
+            commit,
+        },
         plan: Arc::new(plan),
         records,
         merged_name,

@@ -8,6 +8,7 @@ use super::record::{JobProgress, JobStage};
 use super::request::{JobRequest, Mode, Verb};
 use crate::display::{Escaped, Size};
 use crate::model::MemberName;
+use crate::model::edits::explain_edit;
 use crate::plan::Side;
 use crate::storage::{FileKind, FileSystem, for_a_shell};
 use crate::{Code, Finding};
@@ -33,7 +34,10 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
         }
         (_, false) => format!("{done} of {all} has been written to {partials} and verified"),
     };
-    let verb = if job.request.verb == Verb::Merge { "merge" } else { "split" };
+    if job.request.verb == Verb::Rewrite {
+        return explain_edit(&job.inputs()[0].path, &job.request.change_flags, Some(state));
+    }
+    let verb = job.request.verb.name();
     let (kind, name) =
         (if job.is_in_place() { "in-place " } else { "" }, job.journal.with_extension(""));
     let (from, to) = (Escaped::path(&job.inputs()[0].path), Escaped::path(&name));
@@ -63,6 +67,9 @@ fn model_arguments(job: &Job) -> String {
 
 fn output_argument(fs: &dyn FileSystem, job: &Job) -> String {
     let name = job.journal.with_extension("");
+    if job.request.verb == Verb::Edit && job.outputs().len() > 1 {
+        return for_a_shell(&job.folder().join(""));
+    }
     let is_folder = || fs.stat(&name).is_ok_and(|stat| stat.kind == FileKind::Folder);
     // `split` drops one `.gguf` from a prefix, and would write into a folder of that name.
     let has_extension = name.extension().is_some_and(|e| e.eq_ignore_ascii_case("gguf"));
@@ -86,6 +93,8 @@ fn flags(fs: &dyn FileSystem, request: &JobRequest) -> String {
         number("--max-tensors", layout.max_tensors),
         number("--shards", layout.shards),
         flag("--no-tensor-first-split", layout.no_tensor_first_split),
+        Some(Escaped::new(request.change_flags.for_a_shell.as_bytes()).to_string()),
+        flag("--reflink", layout.reflink),
         flag("--in-place", request.mode == Mode::InPlace),
         flag("--delete-splits", deletes(Verb::Merge)),
         flag("--delete-input", deletes(Verb::Split)),

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use super::job::{InputRecord, Job};
 use super::paths::{follow, to_bytes};
-use super::request::{Checks, Layout, RecordedChecksum};
+use super::request::{Checks, JobRequest, Layout, RecordedChecksum};
+use crate::model::edits::{ChangeFlags, KeyChange, decode_changes, encode_changes};
 use crate::storage::{Permissions, name_from_bytes};
 
 /// Each field is a name and a value. A flag's value is empty.
@@ -25,11 +26,18 @@ impl Fields {
         fields.add_number("max-tensors", layout.max_tensors);
         fields.add_number("shards", layout.shards);
         fields.add_flag("no-tensor-first-split", layout.no_tensor_first_split);
+        fields.add_flag("reflink", layout.reflink);
+        fields.add_number("clone-block", job.plan.clone_block);
+        let JobRequest { changes, change_flags, .. } = &job.request;
+        fields.add("changes", (!changes.is_empty()).then(|| encode_changes(changes)));
+        fields.add_text("change-flags", &change_flags.for_a_shell);
+        fields.add_text("change-identity", &change_flags.identity);
         fields.add("checksum-list", list.map(to_bytes));
         fields.add_flag("require-checksums", checks.require_checksums);
         fields.add_number("expect-tensors", checks.expect_tensors);
         fields.add_flag("no-verify", checks.skips_read_back);
         fields.add_flag("no-scan", checks.skips_scan);
+        fields.add_flag("read-cloned", checks.reads_cloned_bytes);
         fields.add_flag("scan", job.has_scan);
         fields.add_checksum(job.joined_checksum);
         fields
@@ -65,7 +73,25 @@ impl Fields {
             max_tensors: self.take_number("max-tensors")?,
             shards: self.take_number("shards")?,
             no_tensor_first_split: self.take("no-tensor-first-split").is_some(),
+            reflink: self.take("reflink").is_some(),
         })
+    }
+
+    pub fn take_clone_block(&mut self) -> io::Result<Option<u64>> {
+        self.take_number("clone-block")
+    }
+
+    pub fn take_changes(&mut self) -> io::Result<(Vec<KeyChange>, ChangeFlags)> {
+        let changes = match self.take("changes") {
+            Some(bytes) => decode_changes(&bytes).ok_or(ErrorKind::InvalidData)?,
+            None => Vec::new(),
+        };
+        let mut text =
+            |name| String::from_utf8_lossy(&self.take(name).unwrap_or_default()).into_owned();
+        Ok((
+            changes,
+            ChangeFlags { for_a_shell: text("change-flags"), identity: text("change-identity") },
+        ))
     }
 
     /// `real_folder` is the journal's.
@@ -77,6 +103,7 @@ impl Fields {
             expect_tensors: self.take_number("expect-tensors")?,
             skips_read_back: self.take("no-verify").is_some(),
             skips_scan: self.take("no-scan").is_some(),
+            reads_cloned_bytes: self.take("read-cloned").is_some(),
         })
     }
 
@@ -113,6 +140,10 @@ impl Fields {
 
     fn add_flag(&mut self, name: &str, is_set: bool) {
         self.add(name, is_set.then(Vec::new));
+    }
+
+    fn add_text(&mut self, name: &str, text: &str) {
+        self.add(name, (!text.is_empty()).then(|| text.into()));
     }
 
     fn add_number(&mut self, name: &str, number: Option<u64>) {

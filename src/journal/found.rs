@@ -9,6 +9,7 @@ use super::job::Job;
 use super::paths;
 use super::record::{JobProgress, JobStage};
 use crate::display::Escaped;
+use crate::model::edits::explain_unfinished_edits;
 use crate::storage::FileSystem;
 use crate::{Code, Finding};
 
@@ -119,6 +120,7 @@ impl Nearby {
     /// The same for arguments that lead to no one model.
     pub fn explain_failure(&self, fs: &dyn FileSystem, findings: &mut Vec<Finding>) {
         let jobs = self.jobs.iter().filter(|found| found.is_pointed_at);
+        explain_unfinished_edits(fs, None, findings);
         self.add_explanations(fs, jobs.collect(), |_| true, findings);
     }
 
@@ -139,6 +141,10 @@ impl Nearby {
             return;
         }
         findings.splice(..0, self.bad_journals.iter().filter(|_| has_errors).cloned());
-        findings.extend(explanations.map(Finding::into_warning));
+        for explanation in explanations {
+            // An edit that writes a new file has a job too, and one account is enough for both.
+            findings.retain(|finding| finding.message != explanation.message);
+            findings.push(explanation.into_warning());
+        }
     }
 }

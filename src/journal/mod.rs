@@ -22,6 +22,6 @@ pub(crate) use found::{Found, Nearby};
 pub(crate) use job::{InputRecord, Job, Times};
 pub(crate) use paths::{is_same_place, journal_path, partial_path};
 pub(crate) use pointer::JournalPointer;
-pub(crate) use record::{JobProgress, JobStage, Record};
+pub(crate) use record::{JobProgress, JobStage, NOT_READ, Record};
 pub(crate) use remnant::{is_remnant_of, is_text};
 pub(crate) use request::{Checks, JobRequest, Layout, Mode, RecordedChecksum, Verb};

@@ -12,6 +12,10 @@ const MARKER: &[u8; 3] = b"rec";
 pub(super) const FRAME_LEN: usize = 3 + 1 + 8 + 16;
 pub(super) const PLAN: u8 = b'P';
 
+/// This stands for the digest of a piece that was cloned and never read. Only a job that keeps its
+/// inputs records it.
+pub(crate) const NOT_READ: Digest = 0;
+
 /// Whatever follows the plan.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {

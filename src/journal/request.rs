@@ -3,12 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use crate::model::checksums::Published;
+use crate::model::edits::{ChangeFlags, KeyChange};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct JobRequest {
     pub verb: Verb,
     pub mode: Mode,
     pub layout: Layout,
+    /// The changes to the keys as they were when the job began, whatever becomes of their sources.
+    pub changes: Vec<KeyChange>,
+    pub change_flags: ChangeFlags,
     pub checks: Checks,
     pub force: bool,
     pub write_checksum: bool,
@@ -20,6 +24,21 @@ pub(crate) struct JobRequest {
 pub(crate) enum Verb {
     Merge,
     Split,
+    /// An edit with `-o`, which makes a copy.
+    Edit,
+    /// The part of an edit in place that writes a new file, where the old one cannot be patched.
+    Rewrite,
+}
+
+impl Verb {
+    /// The word that the user types.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Merge => "merge",
+            Self::Split => "split",
+            Self::Edit | Self::Rewrite => "edit",
+        }
+    }
 }
 
 /// What becomes of the inputs.
@@ -38,6 +57,7 @@ pub(crate) struct Layout {
     pub max_tensors: Option<u64>,
     pub shards: Option<u64>,
     pub no_tensor_first_split: bool,
+    pub reflink: bool,
 }
 
 /// What must hold before the outputs get their names. The checksums themselves are with the files.
@@ -49,6 +69,8 @@ pub(crate) struct Checks {
     pub expect_tensors: Option<u64>,
     pub skips_read_back: bool,
     pub skips_scan: bool,
+    /// The user gave checksums to a job that may clone, so it has to read what it clones.
+    pub reads_cloned_bytes: bool,
 }
 
 /// A SHA-256 that a file had to match when the job began.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Candidate;
 use super::downloads::{is_download_in_progress, unfinished_by_name};
+use super::edits::is_file_of_edit;
 use super::file_summary::{FileSummary, SetTraits};
 use super::joined_shards::is_followed_by_header;
 use super::names::{MemberName, has_gguf_extension};
@@ -97,7 +98,7 @@ impl Discovery {
         let given = files.len();
         if given > 1 {
             self.bystanders.extend(downloads_of_other_models(&files));
-            files.retain(|path| !is_download_in_progress(path));
+            files.retain(|path| !is_download_in_progress(path) && !is_file_of_edit(path));
         }
         let (mut sets, loose) = SetFinder { fs, preferred: &HashSet::new() }.sort(files);
         let loose = UnnumberedFiles::sort(fs, loose);

@@ -1,5 +1,6 @@
 //! How the keys of several shards make one list.
 
+use super::edits::padding::is_padding;
 use super::hints::FETCH_FROM_ONE_PLACE;
 use super::repeats::Repeats;
 use super::{Model, is_split_key};
@@ -75,9 +76,10 @@ fn problem_with(
     }
 }
 
-/// In a later shard, the split keys and the alignment describe that shard and not the model.
+/// In a later shard, the split keys, the alignment and the padding describe that shard and not the model.
 fn keys_in_shard(model: &Model, position: usize) -> impl Iterator<Item = Key<'_>> {
-    let is_about_shard = |name: &[u8]| is_split_key(name) || name == ALIGNMENT_KEY.as_bytes();
+    let is_about_shard =
+        |name: &[u8]| is_split_key(name) || is_padding(name) || name == ALIGNMENT_KEY.as_bytes();
     let keys = model.shards[position].header.keys();
     keys.filter(move |key| position == 0 || !is_about_shard(key.name()))
 }

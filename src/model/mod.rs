@@ -13,6 +13,7 @@ mod copies;
 mod dir_cache;
 mod discover;
 mod downloads;
+pub(crate) mod edits;
 mod file_summary;
 mod hints;
 mod hub_files;

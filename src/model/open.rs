@@ -1,12 +1,14 @@
 //! Opens a model: reads its headers, puts its files in order, and runs the checks that need no data.
 
+use super::edits::{EditRecord, explain_unfinished_edits};
 use super::probe::Probe;
-use super::{Candidate, DirCache, Model, ModelKind};
+use super::{Candidate, DirCache, InputFile, Model, ModelKind};
 use super::{
     alignment, bad_merges, concatenation, copies, downloads, hints, keys, layout, parts, shards,
     tensor_names,
 };
 use crate::format::HeaderBudget;
+use crate::storage::FileSystem;
 
 impl Model {
     /// Reads headers and sizes, and no tensor data.
@@ -36,9 +38,20 @@ impl Model {
         copies::explain_similar_names(dirs, candidate, &mut findings);
         findings.iter_mut().for_each(hints::adapt_to_server);
         findings.extend(candidate.unused.iter().cloned());
+        let first = model.files.first();
+        explain_unfinished_edits(fs, first.map(|file| &*file.path), &mut findings);
+        model.edits = first.and_then(|file| current_edits(fs, file)).map(Box::new);
         model.findings = findings;
         model.guessed = candidate.guessed.clone();
         model.has_taken_names = model.find_taken_names(dirs);
         model
     }
+}
+
+/// A record that does not describe the file is ignored: the file may have been downloaded again.
+fn current_edits(fs: &dyn FileSystem, file: &InputFile) -> Option<EditRecord> {
+    let path = if file.is_link { fs.canonical(&file.path).ok()? } else { file.path.clone() };
+    let is_current =
+        |record: &EditRecord| record.is_on_disk(fs, &path, &record.after).unwrap_or(false);
+    EditRecord::beside(fs, &path, is_current).filter(|record| !record.restores_original())
 }

@@ -20,9 +20,9 @@ pub(super) const LM_STUDIO_PREFIX: &str = "downloading_";
 /// How the query of an address starts in a file name. Windows does not allow `?` in names.
 const QUERY_STARTS: [&str; 5] = ["?", "%3f", "%253f", "@download=", "_download="];
 /// How the extensions start of files that are named after a model's file, but are not that file.
-const COMPANION_EXTENSIONS: [&str; 12] = [
-    "aria2", "aside-", "gguf-job", "journal", "json", "lock", "md5", "metadata", "partial",
-    "reserve", "sha", "txt",
+const COMPANION_EXTENSIONS: [&str; 14] = [
+    "aria2", "aside-", "edit-", "gguf-job", "journal", "json", "lock", "md5", "metadata",
+    "partial", "reserve", "sha", "txt", "undo",
 ];
 /// What file managers call a copy.
 const COPY_WORDS: [&str; 10] =

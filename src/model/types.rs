@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::edits::EditRecord;
 use crate::error::Result;
 use crate::format::{Header, Tensor, Value};
 use crate::storage::{Capabilities, FileSystem, Joined, Stat, identity};
@@ -49,6 +50,8 @@ pub(crate) struct Model {
     pub findings: Vec<Finding>,
     /// The files that were taken for shards although their names could be another model's.
     pub guessed: Vec<PathBuf>,
+    /// The record of the last edit of its first file, if that file is still as the edit left it.
+    pub edits: Option<Box<EditRecord>>,
     /// Whether giving its shards their proper names would replace other files.
     pub(super) has_taken_names: bool,
     /// If its one file is a whole set that was joined with `cat`, this is that set.
@@ -67,6 +70,7 @@ pub(crate) struct InputFile {
 }
 
 /// One GGUF container.
+#[derive(Clone)]
 pub(crate) struct Shard {
     /// Its place in the set, from 1.
     pub number: u64,
@@ -178,10 +182,34 @@ impl Model {
             declared_tensors: None,
             findings: Vec::new(),
             guessed: Vec::new(),
+            edits: None,
             has_taken_names: false,
             inner: None,
             by_name: Vec::new(),
         }
+    }
+
+    /// Its first shard as if that were a whole model, for a job that rewrites only that file.
+    pub fn into_first_shard(mut self) -> Self {
+        self.files.truncate(1);
+        self.shards.truncate(1);
+        self.by_name.retain(|tensor| tensor.shard == 0);
+        let (kind, findings, guessed) = (ModelKind::Single, Vec::new(), Vec::new());
+        Self { kind, expected_files: 1, declared_tensors: None, findings, guessed, ..self }
+    }
+
+    /// The model as it would be with other keys in its first shard, for the checks of its headers.
+    pub fn with_first_header(&self, header: Header) -> Self {
+        let (label, name) = (self.label.clone(), self.merged_name.clone());
+        let mut model = Self::of_files(self.kind, label, name, self.files.clone());
+        (model.shards, model.by_name) = (self.shards.clone(), self.by_name.clone());
+        model.shards[0].header = header;
+        model
+    }
+
+    /// The record of the edits of the file with this index, if it has any.
+    pub fn edits_of(&self, file: usize) -> Option<&EditRecord> {
+        self.edits.as_deref().filter(|_| file == 0)
     }
 
     /// Whether reading its data means downloading it.

@@ -3,10 +3,12 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
+use super::changes::spell;
 use super::write::{self, Command, Destination, OutputRequest, Planned, Reporter, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
 use crate::journal::{Layout, Verb};
 use crate::model::Model;
+use crate::plan::PlanOptions;
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::transfer::Tuning;
@@ -87,7 +89,12 @@ pub(super) fn merge_on(
     let is_stream = options.output == MergeOutput::Stdout;
     let output = OutputRequest {
         verb: Verb::Merge,
-        layout: Layout { keep_split_keys: options.keep_split_keys, ..Layout::default() },
+        layout: Layout {
+            keep_split_keys: options.keep_split_keys,
+            reflink: options.write.reflink,
+            ..Layout::default()
+        },
+        change_flags: &spell(&options.write.changes),
         destination: if is_stream { None } else { Some(&destination) },
         names_output: options.output != MergeOutput::CurrentFolder,
         expect_tensors: options.expect_tensors,
@@ -99,6 +106,7 @@ fn plan_merge(
     command: &Command<'_>,
     reporter: &mut Reporter<'_>,
     model: &Model,
+    options: PlanOptions<'_>,
 ) -> Result<Planned, crate::Error> {
     let output = command.output;
     let needs_no_merge = model.kind == ModelKind::Single && !model.is_badly_merged();
@@ -108,17 +116,19 @@ fn plan_merge(
             return Ok(Planned { plan: None, destination: None });
         }
         let problem = Finding::about(&model.label, Code::NotSplit, "is already a whole model");
-        return Err(problem
-            .hint("there is nothing to merge; to make a verified copy, add -o")
-            .into());
+        let hint = if command.options.changes.is_empty() {
+            "there is nothing to merge; to make a verified copy, add -o"
+        } else {
+            "there is nothing to merge; to change its keys, use `gguf edit`"
+        };
+        return Err(problem.hint(hint).into());
     }
     let destination = output.destination.map(|destination| destination(&model.merged_name));
     if !model.is_sound() {
         return Ok(Planned { plan: None, destination });
     }
     let path = destination.as_ref().map_or("-".into(), |destination| destination.name.clone());
-    let plan =
-        plan::merge(model, path, output.layout.keep_split_keys, command.engine.tuning.chunk as u64);
+    let plan = plan::merge(model, path, output.layout.keep_split_keys, options);
     let plan = plan.and_then(|plan| {
         if destination.is_some() || plan.keeps_order() {
             return Ok(plan);

@@ -1,7 +1,9 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
 mod causes;
+mod changes;
 mod choose;
+mod edit;
 mod hash;
 mod inspect;
 mod merge;
@@ -23,10 +25,13 @@ mod write;
 mod write_options;
 
 pub use crate::hashing::Algorithm;
+pub use crate::model::edits::{EditMethod, KeyChange};
 pub use crate::model::{Leftover, ModelKind};
 pub use crate::storage::IoMode;
-pub use crate::transfer::{Deletion, Space};
+pub use crate::transfer::{Cloning, Deletion, Space};
+pub use changes::Change;
 pub use choose::take_positional_output;
+pub use edit::{EditOptions, EditReport, edit};
 pub use hash::{HashOptions, Hashes, Hashing, hash};
 pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
 pub use merge::{MergeOptions, MergeOutput, merge};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Deletion, Leftover, ModelKind, Space};
+use super::{Cloning, Deletion, KeyChange, Leftover, ModelKind, Space};
 use crate::Finding;
 use crate::journal::Job;
 use crate::model::Model;
@@ -17,6 +17,10 @@ pub struct WriteReport {
     pub outcome: Outcome,
     /// The files that are complete, or that a dry run would write.
     pub outputs: Vec<OutputFile>,
+    /// The keys that differ from the input's.
+    pub changes: Vec<KeyChange>,
+    /// How much was cloned, or would be, if the run clones.
+    pub cloning: Option<Cloning>,
     /// What is known of the inputs' published checksums.
     pub checksums: ChecksumSummary,
     /// Whether the inputs were scanned for gaps and NaNs. Any damage is among the warnings.

@@ -6,13 +6,14 @@ use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::changes::spell;
 use super::write::{self, Destination, OutputRequest, Planned, is_folder};
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{TensorType, Value};
 use crate::journal::{Layout, Verb};
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
-use crate::plan::{self, Rule, Unmet};
+use crate::plan::{self, PlanOptions, Rule, Unmet};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::transfer::Tuning;
@@ -55,6 +56,7 @@ impl SplitOptions {
             max_tensors: self.max_tensors.map(|count| count.get() as u64),
             shards: self.shards.map(|count| count.get().into()),
             no_tensor_first_split: self.no_tensor_first_split,
+            reflink: self.write.reflink,
         }
     }
 
@@ -109,6 +111,7 @@ pub(super) fn split_on(
     let output = OutputRequest {
         verb: Verb::Split,
         layout: options.layout(),
+        change_flags: &spell(&options.write.changes),
         destination: Some(&destination),
         names_output: options.output.is_some(),
         expect_tensors: None,
@@ -119,14 +122,12 @@ pub(super) fn split_on(
         &options.model,
         &options.write,
         output,
-        &|_, reporter, model| {
+        &|_, reporter, model, plan_options| {
             reporter.note(loader_takes_no_shards(model));
             let (destination, mut plan) = (destination(&model.merged_name), None);
             if model.is_sound() {
-                plan = cut(model, rule, options.no_tensor_first_split)
-                    .and_then(|shards| {
-                        plan::split(model, &destination.name, &shards, tuning.chunk as u64)
-                    })
+                plan = cut(model, rule, options.no_tensor_first_split, plan_options)
+                    .and_then(|shards| plan::split(model, &destination.name, &shards, plan_options))
                     .map_err(|problem| reporter.note([problem]))
                     .ok();
             }
@@ -144,9 +145,14 @@ fn destination(fs: &dyn FileSystem, merged_name: &OsStr, output: Option<&Path>) 
     Destination { name: without_gguf_extension(&path), may_create_folder }
 }
 
-fn cut(model: &Model, rule: Rule, bare_first: bool) -> Result<Vec<Range<usize>>, Finding> {
+fn cut(
+    model: &Model,
+    rule: Rule,
+    bare_first: bool,
+    options: PlanOptions<'_>,
+) -> Result<Vec<Range<usize>>, Finding> {
     let refusal = |predicate: String| Finding::about(&model.label, Code::CannotSplit, predicate);
-    match plan::cut(model, rule, bare_first) {
+    match plan::cut(model, rule, bare_first, options) {
         Ok(shards) if shards.len() as u64 <= MAX_SHARDS => {
             match type_without_witness(model, &shards) {
                 None => Ok(shards),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::{Depth, VerifyOptions};
+use super::{Depth, KeyChange, VerifyOptions};
 use crate::check::Purpose;
 use crate::model::{Model, ModelKind};
 use crate::storage::Capabilities;
@@ -20,6 +20,8 @@ pub struct Verdict {
     pub checks: Vec<Check>,
     /// Every problem, in the order of the checks.
     pub findings: Vec<Finding>,
+    /// The keys that `edit` has changed, with the values that they had in the original.
+    pub edits: Vec<KeyChange>,
     pub(super) strict: bool,
     pub(super) depth: Depth,
     /// `None` if the path led to no model.
@@ -45,7 +47,7 @@ pub(super) struct ModelFiles {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Check {
-    /// `files`, `tensors`, `layers`, `loader`, `expected`, `data`, `checksums` or `against`.
+    /// `files`, `edits`, `tensors`, `layers`, `loader`, `expected`, `data`, `checksums` or `against`.
     pub name: &'static str,
     /// How it went.
     pub status: CheckStatus,
@@ -109,6 +111,7 @@ impl Verdict {
             path,
             checks: Vec::new(),
             findings: Vec::new(),
+            edits: Vec::new(),
             strict: options.strict,
             depth: options.depth,
             files: None,

@@ -56,7 +56,13 @@ impl Verdict {
         let has_passed = |check| self.status_of(check) == Some(CheckStatus::Ok);
         match self.depth {
             Depth::Quick => format!("{state}; the data was not read"),
+            Depth::ChecksumsOnly if has_passed("checksums") && has_passed("edits") => {
+                format!("{state}, except for the edited keys")
+            }
             Depth::ChecksumsOnly => state,
+            _ if has_passed("checksums") && has_passed("edits") => {
+                format!("{state}, and it matches its checksums, except for the edited keys")
+            }
             _ if has_passed("checksums") => format!("{state}, and it matches its checksums"),
             _ if has_passed("against") => format!("{state}, and the same as the other model"),
             _ => format!("{state}, but without checksums some damage cannot be detected"),

@@ -11,7 +11,7 @@ use super::verdict::LAYERS_DIFFER;
 use super::verify_data::DataChecks;
 use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions, choose};
 use crate::check::{self, Partner, expect, structure};
-use crate::display::{Count, Size};
+use crate::display::{Count, Escaped, Size};
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::walk::is_model_name;
 use crate::model::{Candidate, DirCache, DirMemory, Model, ModelKind};
@@ -191,6 +191,7 @@ impl Verifier<'_> {
         if self.options.depth == Depth::ChecksumsOnly {
             let errors = model.findings.iter().filter(|finding| finding.is_error());
             verdict.checked("files", errors.cloned().collect(), describe_files(&model));
+            note_edits(&model, &mut verdict);
         } else {
             check_structure(&model, &mut verdict);
             check_contents(&model, &mut verdict, || self.partners.of(candidate, &around));
@@ -235,6 +236,7 @@ fn check_structure(model: &Model, verdict: &mut Verdict) {
     let (tables, files) =
         structure::check(model).into_iter().partition(|f| ABOUT_TABLES.contains(&f.code));
     verdict.checked("files", files, describe_files(model));
+    note_edits(model, verdict);
     if model.shards.is_empty() {
         verdict.skipped("tensors", "no header can be read");
     } else {
@@ -245,6 +247,24 @@ fn check_structure(model: &Model, verdict: &mut Verdict) {
         verdict.checked("tensors", tables, count + "; no repeats, gaps or overlaps");
         verdict.covered_all(model.has_every_header());
     }
+}
+
+/// Says which keys are the user's, because a checksum can vouch only for the rest.
+fn note_edits(model: &Model, verdict: &mut Verdict) {
+    const MOST_NAMES: usize = 8;
+    let Some(record) = &model.edits else { return };
+    verdict.edits = record.changes_since(&record.original_prefix());
+    let shown = verdict.edits.iter().take(MOST_NAMES);
+    let mut names: Vec<_> = shown.map(|change| Escaped::name(change.name()).to_string()).collect();
+    if let more @ 1.. = verdict.edits.len() - names.len() {
+        names.push(format!("and {}", Count::from(more).of("more key")));
+    }
+    let detail = if names.is_empty() {
+        "the file was edited, but all keys have their original values".into()
+    } else {
+        format!("changed with `gguf edit`: {}", names.join(", "))
+    };
+    verdict.checked("edits", Vec::new(), detail);
 }
 
 fn check_contents<'p>(

@@ -60,7 +60,8 @@ impl<'m> DataChecks<'m> {
         let matches_manifest =
             read.unread.is_empty() && by_manifest.as_ref().is_some_and(Vec::is_empty);
         let vouchers = Vouchers::new(model, self.checksums, &read.matched_files, matches_manifest);
-        if vouchers.all_are_published() {
+        // The publisher's checksum says nothing for keys that the user has changed.
+        if vouchers.all_are_published() && model.edits.is_none() {
             verdict.excuse_layers();
         }
         verdict.findings.retain(|f| f.code != Code::LengthUnconfirmed || !vouchers.cover(f));

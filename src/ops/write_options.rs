@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::IoMode;
+use super::changes::Change;
 use crate::error::Result;
 use crate::journal::Mode;
 use crate::{Code, Finding};
@@ -32,6 +33,10 @@ pub struct WriteOptions {
     pub checksums: Option<PathBuf>,
     /// Refuse unless every input has a published checksum.
     pub require_checksums: bool,
+    /// Changes to the keys of the output.
+    pub changes: Vec<Change>,
+    /// Share disk blocks with the inputs instead of copying them. Refuse where that is impossible.
+    pub reflink: bool,
     /// How to read and write.
     pub io: IoMode,
     /// How many threads to use, instead of the default.
@@ -59,6 +64,16 @@ impl WriteOptions {
             )
         } else if releases && to_stdout {
             ("inputs cannot be deleted with -o -", "a stream cannot be verified; write to a file")
+        } else if self.reflink && self.in_place {
+            (
+                "--reflink cannot be used with --in-place",
+                "a clone needs almost no space; to remove the inputs, use --delete-splits or --delete-input",
+            )
+        } else if self.reflink && to_stdout {
+            (
+                "--reflink cannot be used with -o -",
+                "a stream cannot share disk blocks; write to a file",
+            )
         } else if self.abort && to_stdout {
             ("--abort cannot be used with -o -", "a stream leaves nothing to undo")
         } else if self.write_checksum && to_stdout {

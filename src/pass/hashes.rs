@@ -7,12 +7,20 @@ use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
 use crate::model::Model;
 use crate::model::checksums::{Checker, Checksums};
+use crate::model::edits::VersionHasher;
 
 pub(crate) struct FileDigest(pub Hasher);
 
 impl Stage<'_> for FileDigest {
     fn feed(&mut self, _: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
         self.0.update(bytes);
+        Ok(())
+    }
+}
+
+impl Stage<'_> for VersionHasher {
+    fn feed(&mut self, _: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
+        self.update(bytes);
         Ok(())
     }
 }

@@ -1,12 +1,15 @@
 //! Builds a plan from a model, one output at a time. Merging and splitting share this.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use super::proofread::proofread;
 use super::types::{Plan, PlanFile, Position, Side, Sides, Span};
 use crate::Finding;
-use crate::format::{HeaderWriter, pad};
+use crate::format::{Header, HeaderWriter, Key, pad};
+use crate::model::edits::KeyChange;
+use crate::model::edits::padding::{pad_to, start_in_step_with};
 use crate::model::{Model, Shard, Slot, TensorRef};
 
 /// A sound model has one encoding, and the keys that we add fit in any.
@@ -26,14 +29,25 @@ pub(super) fn table_of(model: &Model) -> Vec<(&Shard, &Slot)> {
     table
 }
 
+/// What every kind of plan has to allow for.
+#[derive(Clone, Copy)]
+pub(crate) struct PlanOptions<'a> {
+    pub changes: &'a [KeyChange],
+    /// This is the block of the file system, if the outputs are to share blocks with the inputs.
+    pub clone_block: Option<u64>,
+    pub piece_len: u64,
+}
+
 pub(super) struct PlanBuilder<'m> {
     model: &'m Model,
     plan: Plan,
+    /// Whether a header may get the padding key, so that more of its output can be cloned.
+    pub may_pad: bool,
 }
 
 impl<'m> PlanBuilder<'m> {
     /// `model` must be sound.
-    pub fn new(model: &'m Model, piece_len: u64) -> Self {
+    pub fn new(model: &'m Model, options: PlanOptions<'_>) -> Self {
         let mut inputs = Vec::new();
         // Shards that were joined with `cat` are one input, which has the header at its start.
         for shard in model.shards.iter().filter(|shard| shard.start == 0) {
@@ -48,7 +62,9 @@ impl<'m> PlanBuilder<'m> {
             }
         }
         let files = Sides { input: inputs, output: Vec::new() };
-        Self { model, plan: Plan { kind: model.kind, files, spans: Vec::new(), piece_len } }
+        let PlanOptions { clone_block, piece_len, .. } = options;
+        let plan = Plan { kind: model.kind, files, spans: Vec::new(), piece_len, clone_block };
+        Self { model, plan, may_pad: true }
     }
 
     /// Adds an output with these keys and this table. `data_order` has the indexes of the table in
@@ -69,6 +85,11 @@ impl<'m> PlanBuilder<'m> {
         for (&(shard, slot), &offset) in table.iter().zip(&offsets) {
             keys.copy_tensor(shard.header.tensor(slot.tensor), offset).expect(ALWAYS_FITS);
         }
+        let runs = table
+            .iter()
+            .zip(&offsets)
+            .map(|(&(shard, slot), &offset)| (shard, slot.data(), offset));
+        self.pad_for_cloning(&mut keys, alignment, runs);
         let header = keys.finish();
         let data_start = pad(header.len() as u64, alignment);
         for &index in data_order {
@@ -86,6 +107,62 @@ impl<'m> PlanBuilder<'m> {
         let tensor_count = shard.header.tensors().len() as u64;
         let output = PlanFile::new(path, shard.len, shard.header.raw.clone(), tensor_count);
         self.plan.files.output.push(output);
+    }
+
+    /// Adds an output that has the tensors of `shard` exactly as they are laid out, under other keys.
+    pub fn add_with_keys(&mut self, path: PathBuf, shard: &'m Shard, keys: &[Key<'_>]) {
+        let mut header = header_with_keys(&shard.header, keys);
+        self.pad_for_cloning(
+            &mut header,
+            shard.alignment,
+            [(shard, shard.data_start()..shard.len, 0)],
+        );
+        let data_start = pad(header.len(), shard.alignment);
+        self.add_with_header(path, shard, header.finish(), data_start);
+    }
+
+    /// Adds an output that has this header, and from `data_start` on, all the data of `shard`.
+    pub fn add_with_header(
+        &mut self,
+        path: PathBuf,
+        shard: &Shard,
+        header: Vec<u8>,
+        data_start: u64,
+    ) {
+        self.add_spans(shard, shard.data_start()..shard.len, data_start);
+        let len = data_start + shard.len.saturating_sub(shard.data_start());
+        let tensor_count = shard.header.tensors().len() as u64;
+        self.plan.files.output.push(PlanFile::new(path, len, header.into(), tensor_count));
+    }
+
+    /// Takes these bytes for the first input's header, which makes its padding a part of that.
+    pub fn set_input_header(&mut self, header: Vec<u8>) {
+        let input = &mut self.plan.files.input[0];
+        *input = PlanFile::new(input.path.clone(), input.len, header.into(), 0);
+    }
+
+    /// Pads the header so that as much of the data as possible is a whole number of blocks away from
+    /// its source. Each run is a range of a shard, and its offset in the output's data.
+    fn pad_for_cloning(
+        &self,
+        header: &mut HeaderWriter,
+        alignment: u64,
+        runs: impl IntoIterator<Item = (&'m Shard, Range<u64>, u64)>,
+    ) {
+        let Some(block) = self.plan.clone_block.filter(|_| self.may_pad) else { return };
+        let mut bytes_by_start = BTreeMap::<u64, u64>::new();
+        for (shard, range, offset) in runs.into_iter().filter(|(_, range, _)| !range.is_empty()) {
+            let (_, source) = self.model.locate(shard, range.start);
+            let start = (source % block + block - offset % block) % block;
+            *bytes_by_start.entry(start).or_default() += range.end - range.start;
+        }
+        let unpadded = pad(header.len(), alignment) % block;
+        let best =
+            bytes_by_start.into_iter().max_by_key(|&(start, bytes)| (bytes, start == unpadded));
+        let Some((best, _)) = best else { return };
+        if let Some(start) = start_in_step_with(header, alignment, header.len(), best, block) {
+            pad_to(header, alignment, start);
+        }
     }
 
     /// Puts a range of a shard at `offset` in the output that is being added.
@@ -107,7 +184,33 @@ impl<'m> PlanBuilder<'m> {
         }
     }
 
-    pub fn finish(self) -> Result<Plan, Finding> {
+    pub fn finish(mut self) -> Result<Plan, Finding> {
+        if let Some(block) = self.plan.clone_block {
+            self.plan.spans =
+                self.plan.spans.iter().flat_map(|span| cut_at_blocks(span, block)).collect();
+        }
         proofread(&self.plan, self.model).map(|()| self.plan)
     }
+}
+
+/// Cuts the edges off a span that can be cloned, so that each span is wholly cloned or wholly copied.
+fn cut_at_blocks(span: &Span, block: u64) -> Vec<Span> {
+    let offset = span.at.output.offset;
+    let start = offset.next_multiple_of(block) - offset;
+    if span.at.input.offset % block != offset % block || span.len < start + block {
+        return vec![*span];
+    }
+    let end = span.len - (span.len - start) % block;
+    let parts = [0..start, start..end, end..span.len].into_iter();
+    parts.filter(|range| !range.is_empty()).map(|range| span.part(range)).collect()
+}
+
+/// A header with these keys, and with the tensor table of `old`.
+pub(crate) fn header_with_keys(old: &Header, keys: &[Key<'_>]) -> HeaderWriter {
+    let mut writer = HeaderWriter::new(old.encoding());
+    keys.iter().try_for_each(|&key| writer.copy_key(key)).expect(ALWAYS_FITS);
+    old.tensors()
+        .try_for_each(|tensor| writer.copy_tensor(tensor, tensor.offset()))
+        .expect(ALWAYS_FITS);
+    writer
 }

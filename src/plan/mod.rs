@@ -6,14 +6,17 @@
 mod builder;
 mod cuts;
 mod digest;
+mod edit;
 mod merge;
 mod pieces;
 mod proofread;
 mod split;
 mod types;
 
+pub(crate) use builder::{PlanOptions, header_with_keys};
 pub(crate) use cuts::{Rule, Unmet};
 pub(crate) use digest::{Digest, Digester, digest, digest_of_header};
+pub(crate) use edit::{edited_copy, rewrite};
 pub(crate) use merge::merge;
 pub(crate) use pieces::Pieces;
 pub(crate) use split::{cut, split};

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, Range};
 
-use super::types::{Plan, PlanFile, Position, Side, Sides, Span};
+use super::types::{Plan, PlanFile, Side, Sides, Span};
 
 pub(crate) struct Pieces {
     /// These are in the order of the outputs. A journal refers to a piece by its index here.
@@ -17,10 +17,9 @@ impl Pieces {
         for span in &plan.spans {
             let mut done = 0;
             while done < span.len {
-                let at =
-                    Sides::each(|s| Position { offset: span.at[s].offset + done, ..span.at[s] });
-                let len = (plan.piece_len - at.output.offset % plan.piece_len).min(span.len - done);
-                all.push(Span { at, len });
+                let offset = span.at.output.offset + done;
+                let len = (plan.piece_len - offset % plan.piece_len).min(span.len - done);
+                all.push(span.part(done..done + len));
                 done += len;
             }
         }

@@ -85,7 +85,8 @@ mod tests {
         let candidate =
             Discovery::of(&LocalFileSystem, &["fixtures/tiny".into()]).candidates.remove(0);
         let model = Model::open(&DirCache::new(&LocalFileSystem), &candidate);
-        let right = crate::plan::merge(&model, "m.gguf".into(), false, 4096).unwrap();
+        let options = crate::plan::PlanOptions { changes: &[], clone_block: None, piece_len: 4096 };
+        let right = crate::plan::merge(&model, "m.gguf".into(), false, options).unwrap();
         let faults: [fn(&mut Plan); 4] = [
             |plan| plan.spans[1].len -= 64,
             |plan| plan.spans[0].at.output.offset -= 1,

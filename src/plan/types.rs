@@ -20,6 +20,8 @@ pub(crate) struct Plan {
     pub spans: Vec<Span>,
     /// Spans are cut into pieces at each multiple of this length in their output.
     pub piece_len: u64,
+    /// If the outputs are to share disk blocks with the inputs, this is the length of a block.
+    pub clone_block: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,11 +67,30 @@ impl Span {
     pub fn range(&self, side: Side) -> Range<u64> {
         self.at[side].offset..self.end(side)
     }
+
+    /// The bytes in this range, which counts from the start of the span.
+    pub fn part(&self, range: Range<u64>) -> Self {
+        let at = Sides::each(|side| Position {
+            offset: self.at[side].offset + range.start,
+            ..self.at[side]
+        });
+        Self { at, len: range.end - range.start }
+    }
 }
 
 impl Plan {
     pub fn bytes(&self, side: Side) -> u64 {
         self.files[side].iter().map(|file| file.len).fold(0, u64::saturating_add)
+    }
+
+    /// Whether this span or piece shares its blocks with its input, and is not copied.
+    pub fn is_cloned(&self, span: &Span) -> bool {
+        let numbers = [span.at.input.offset, span.at.output.offset, span.len];
+        self.clone_block.is_some_and(|block| numbers.iter().all(|n| n.is_multiple_of(block)))
+    }
+
+    pub fn cloned_bytes(&self) -> u64 {
+        self.spans.iter().filter(|span| self.is_cloned(span)).map(|span| span.len).sum()
     }
 
     /// How many pieces the spans are cut into, without making them.
@@ -120,7 +141,8 @@ impl Plan {
         };
         has_same_files(Side::Input)
             && has_same_files(Side::Output)
-            && (self.piece_len, &self.spans) == (other.piece_len, &other.spans)
+            && (self.piece_len, self.clone_block) == (other.piece_len, other.clone_block)
+            && self.spans == other.spans
     }
 
     /// Whether the inputs of both have the same names and lengths, wherever they are.

@@ -125,6 +125,8 @@ pub(crate) struct Traits {
     pub has_snapshots: bool,
     /// It is an overlay, which shows the files of other folders as its own.
     pub is_layered: bool,
+    /// It may be able to insert a range into a file, and a power cut then leaves at most one gap.
+    pub may_shift: bool,
 }
 
 impl Traits {
@@ -141,6 +143,7 @@ impl Traits {
         is_networked: false,
         has_snapshots: false,
         is_layered: false,
+        may_shift: false,
     };
 }
 

@@ -16,6 +16,7 @@ pub(crate) mod simulated;
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -110,6 +111,18 @@ pub(crate) trait Sink: Send + Sync {
     /// Cuts the file short, or extends it with zeros.
     fn set_len(&self, len: u64) -> io::Result<()>;
 
+    /// Opens a hole of `len` bytes at `offset`, and moves no data on the disk. Both numbers must be
+    /// multiples of the block. A power cut may leave the hole at any later block instead.
+    fn insert_range(&self, offset: u64, len: u64) -> io::Result<()>;
+
+    /// The reverse of `insert_range`. A power cut may leave the old length, with a hole of `len`
+    /// bytes at any later block.
+    fn collapse_range(&self, offset: u64, len: u64) -> io::Result<()>;
+
+    /// Makes the bytes from `offset` on share the disk blocks of `range` in `source`. All offsets
+    /// must be multiples of the block.
+    fn clone_range(&self, offset: u64, source: &Path, range: Range<u64>) -> io::Result<()>;
+
     fn set_modified(&self, time: SystemTime) -> io::Result<()>;
 
     /// Sets as much as this user and this file system can. If the group cannot be set, the
@@ -181,6 +194,14 @@ pub(crate) trait FileSystem: Sync {
     /// Whether a clone or a snapshot holds some of the file's blocks too. `false` if unknown.
     fn shares_blocks(&self, path: &Path) -> io::Result<bool>;
 
+    /// Whether files in this folder take `insert_range` and `collapse_range` in such blocks, and
+    /// report their `stored_ranges`.
+    fn can_shift(&self, folder: &Path, block: u64) -> bool;
+    /// Whether a new file in this folder can share the blocks of `source`.
+    fn can_clone(&self, source: &Path, folder: &Path, block: u64) -> bool;
+    /// The parts of the file that are not holes, in order. No two of them touch.
+    fn stored_ranges(&self, path: &Path) -> io::Result<Vec<Range<u64>>>;
+
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>>;
     fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>>;
     /// Standard output, unbuffered, and what it is connected to.
@@ -243,11 +264,17 @@ pub(crate) fn create_verified(
     Ok(sink)
 }
 
+/// Adds a range after the others, and joins it to the last one if they touch.
+pub(crate) fn push_joined(ranges: &mut Vec<Range<u64>>, range: Range<u64>) {
+    match ranges.last_mut() {
+        _ if range.is_empty() => {}
+        Some(last) if last.end == range.start => last.end = range.end,
+        _ => ranges.push(range),
+    }
+}
+
 /// The offset of the first byte in `range` that is not zero.
-pub(crate) fn first_nonzero(
-    source: &dyn Source,
-    range: std::ops::Range<u64>,
-) -> io::Result<Option<u64>> {
+pub(crate) fn first_nonzero(source: &dyn Source, range: Range<u64>) -> io::Result<Option<u64>> {
     let mut block = vec![0; range.end.saturating_sub(range.start).min(1 << 16) as usize];
     for at in range.clone().step_by(1 << 16) {
         let block = &mut block[..(range.end - at).min(1 << 16) as usize];

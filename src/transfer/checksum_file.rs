@@ -110,3 +110,24 @@ pub(crate) fn write_checksum_list(
     }
     engine.sync_folder_of(path)
 }
+
+/// Gives a list a new text, or makes it. After a crash the list is either the old or the new one.
+pub(crate) fn replace_list(engine: Engine<'_>, path: &Path, text: &[u8]) -> Result<()> {
+    let (fs, partial) = (engine.fs, &partial_path(path));
+    if let Some(found) =
+        if_exists(fs.read_start(partial, text.len() as u64 + 1)).or_cannot("read", partial)?
+    {
+        if !is_remnant_of(&found, text) {
+            return Err(Finding::in_the_way(partial).hint("move it away").into());
+        }
+        fs.remove(partial).or_cannot("remove the leftover", partial)?;
+    }
+    let old = if_exists(fs.stat(path)).or_cannot("check", path)?;
+    let sink = create_verified(fs, partial, text)?;
+    if let Some(permissions) = old.and_then(|stat| stat.permissions) {
+        sink.set_permissions(permissions).or_cannot("set the permissions of", partial)?;
+    }
+    drop(sink);
+    fs.rename(partial, path, old.is_some()).or_cannot("write", path)?;
+    engine.sync_folder_of(path)
+}

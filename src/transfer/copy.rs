@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::checksum_file::OutputHashes;
+use super::cloning::{Cloning, clone_spans};
 use super::contents::{seal, write_header};
 use super::delivery::Summary;
 use super::input_pass::{InputPass, Inputs};
@@ -13,7 +14,7 @@ use super::survey::pieces_on_disk;
 use super::verified::Verified;
 use super::workspace::Workspace;
 use crate::error::{IoContext, Result};
-use crate::journal::{Journal, Record};
+use crate::journal::{Journal, NOT_READ, Record};
 use crate::model::check_unchanged;
 use crate::pass::{Alarm, OnAlarm, Stage, Substitute};
 use crate::plan::{Digest, Side};
@@ -28,6 +29,7 @@ pub(super) fn copy(
 ) -> Result<(Summary, Option<Verified>)> {
     workspace.begin()?;
     let old_partials = prepare_partials(workspace)?;
+    clone_spans(&mut workspace.files)?;
     watch_outputs(workspace);
     let held = pieces_on_disk(workspace, &old_partials)?;
     let outcome = copy_pieces(workspace, inputs, &held)?;
@@ -58,7 +60,10 @@ fn prepare_partials(workspace: &mut Workspace<'_>) -> Result<Vec<usize>> {
             }
             files.create(Side::Output, output)?
         };
-        sink.reserve(files.plan.files.output[output].len).or_cannot("reserve space for", path)?;
+        if files.plan.clone_block.is_none() {
+            sink.reserve(files.plan.files.output[output].len)
+                .or_cannot("reserve space for", path)?;
+        }
         write_header(files, output, sink, [0; 4])?;
     }
     workspace.sync_folder()?;
@@ -91,6 +96,8 @@ fn copy_pieces(
         .then(|| OutputOrder::new(plan, pieces, alarm, OutputHashes::default()));
     let action = if job.request.checks.skips_read_back { Action::WriteOnly } else { Action::Write };
     let copier = Copier::new(files, action, alarm, held, Some(journal));
+    let cloning = Cloning::of(job);
+    let skips_cloned = cloning.is_some_and(|cloning| !cloning.cloned_bytes_were_read);
     let pass = InputPass {
         engine: *engine,
         inputs,
@@ -102,7 +109,12 @@ fn copy_pieces(
         substitute,
         allows_several_lanes,
     };
-    let report = match pass.run(hashes.as_mut().map(|stage| stage as &mut dyn Stage<'_>)) {
+    let outcome = if skips_cloned {
+        pass.run_on_copied_bytes()
+    } else {
+        pass.run(hashes.as_mut().map(|stage| stage as &mut dyn Stage<'_>))
+    };
+    let report = match outcome {
         Ok(report) => report,
         Err(error) => {
             if leaves_useful_work(&error, is_download) {
@@ -118,6 +130,10 @@ fn copy_pieces(
     };
     copier.record()?;
     let copied = copier.into_report();
+    if skips_cloned {
+        let cloned = pieces.all().filter(|&piece| plan.is_cloned(&pieces[piece]));
+        journal.append(Record::Digests(cloned.map(|piece| (piece, NOT_READ)).collect()))?;
+    }
 
     let verified = Verified::by_pass(job, &report, &copied);
     // A download that matches its checksum has not changed. It was fetched wrongly before.
@@ -131,6 +147,7 @@ fn copy_pieces(
     let changes: Vec<_> = changes.collect();
     let mut summary = Summary::of(report);
     summary.warnings.splice(..0, changes);
+    summary.cloning = cloning;
     summary.kept_bytes = pieces.output_bytes(copied.kept);
     if let Some(hashes) = hashes {
         summary.sha256 = hashes.finish()?.finished;

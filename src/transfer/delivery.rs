@@ -1,5 +1,6 @@
 //! Outputs that are whole and durable under their final names, and the end of their job.
 
+use super::cloning::Cloning;
 use super::engine::Engine;
 use super::files::JobFiles;
 use super::input_pass::InputReport;
@@ -25,6 +26,7 @@ pub(crate) struct Summary {
     pub was_read_back: bool,
     /// How much of the outputs was the work of an earlier run.
     pub kept_bytes: u64,
+    pub cloning: Option<Cloning>,
     /// The SHA-256 of each output, if that has been computed.
     pub sha256: Vec<Sha256>,
     pub warnings: Vec<Finding>,

@@ -22,6 +22,8 @@ pub(crate) struct Tuning {
     pub shortest_piece: u64,
     /// The free space that an in-place job leaves to the file system's own bookkeeping.
     pub slack: u64,
+    /// The padding that an edit adds when it has to write a new file, so that later edits fit.
+    pub header_room: u64,
 }
 
 impl Default for Tuning {
@@ -34,6 +36,7 @@ impl Default for Tuning {
             chunks_per_batch: 32,
             shortest_piece: 1 << 20,
             slack: 1 << 20,
+            header_room: 256 << 10,
         }
     }
 }

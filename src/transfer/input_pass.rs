@@ -1,6 +1,8 @@
 //! The pass over the inputs that every transfer makes. It reads each of their bytes once, and holds
 //! that against the plan, the checksums and the scan for damage.
 
+use std::ops::Range;
+
 use super::engine::Engine;
 use super::stages::PlanCheck;
 use crate::check::data::{DamageScan, Vouchers};
@@ -94,7 +96,7 @@ struct LaneWork<'a> {
 impl<'a> InputPass<'a> {
     /// `last_stage` sees every chunk in the order of the inputs, after all the checks have.
     pub fn run(&self, mut last_stage: Option<&mut dyn Stage<'a>>) -> Result<InputReport> {
-        let (Engine { fs, observer, tuning }, model) = (self.engine, self.inputs.model);
+        let (fs, model) = (self.engine.fs, self.inputs.model);
         // One SHA-256 cannot use two cores, so each shard gets a lane. Without checksums one lane
         // is as fast, and it spares a hard disk the seeking.
         let has_several_lanes = self.allows_several_lanes
@@ -104,10 +106,54 @@ impl<'a> InputPass<'a> {
         let lanes = if has_several_lanes { MOST_LANES } else { 1 };
         let groups = model.shards.chunks(model.shards.len().div_ceil(lanes));
         let mut works: Vec<_> = groups.map(|shards| self.work_on(shards)).collect();
-        let pass = Pass {
+        let outcome = self
+            .pass()
+            .run(works.iter_mut().map(|work| self.lane(work, last_stage.take())).collect());
+        // A change explains a short read or a wrong checksum better than they do themselves.
+        check_unchanged(fs, &model.files)?;
+        self.report(works, outcome.err())
+    }
+
+    /// Reads only what is not cloned. No checksum and no scan is possible with so little.
+    pub fn run_on_copied_bytes(&self) -> Result<InputReport> {
+        let mut cloned = vec![Vec::new(); self.plan.files.input.len()];
+        for span in self.plan.spans.iter().filter(|span| self.plan.is_cloned(span)) {
+            cloned[span.at.input.file].push(span.range(Side::Input));
+        }
+        cloned.iter_mut().for_each(|ranges| ranges.sort_by_key(|range| range.start));
+        let (model, mut chunks) = (self.inputs.model, Vec::new());
+        for shard in &model.shards {
+            // This gives the whole of the shard's share of each of its files.
+            for whole in Chunk::cut_shard(model, shard, 0..shard.len, |_, _| u64::MAX) {
+                for range in outside(whole.range(), &cloned[whole.file]) {
+                    let parts = Chunk::cut_file(whole.file, range, |start| {
+                        self.end_of_chunk(whole.file, start)
+                    });
+                    chunks.extend(parts.map(|part| {
+                        let shard_offset = whole.shard_offset + (part.offset - whole.offset);
+                        Chunk { shard: Some(shard), shard_offset, ..part }
+                    }));
+                }
+            }
+        }
+        let mut plan_check = PlanCheck::new(self.plan, self.pieces);
+        let bytes = chunks.iter().map(|chunk| chunk.len as u64).sum();
+        let lane =
+            Lane { bytes, chunks: Box::new(chunks.into_iter()), stages: vec![&mut plan_check] };
+        let outcome = self.pass().run(vec![lane]);
+        check_unchanged(self.engine.fs, &model.files)?;
+        outcome?;
+        let omitted = plan_check.omitted.into_iter();
+        let warnings = omitted.map(|(input, at)| self.omission(input, at, false)).collect();
+        Ok(InputReport { matched: Vec::new(), was_scanned: false, warnings })
+    }
+
+    fn pass(&self) -> Pass<'a> {
+        let Engine { fs, observer, tuning } = self.engine;
+        Pass {
             fs,
             observer,
-            files: &model.files,
+            files: &self.inputs.model.files,
             phase: self.phase,
             io: tuning.io,
             threads: tuning.threads,
@@ -116,12 +162,17 @@ impl<'a> InputPass<'a> {
             shared: self.shared,
             alarm: self.alarm,
             fails_as_one: true,
-        };
-        let outcome =
-            pass.run(works.iter_mut().map(|work| self.lane(work, last_stage.take())).collect());
-        // A change explains a short read or a wrong checksum better than they do themselves.
-        check_unchanged(fs, &model.files)?;
-        self.report(works, outcome.err())
+        }
+    }
+
+    /// A chunk never ends inside a piece, so that each piece is hashed and written at once.
+    fn end_of_chunk(&self, file: usize, start: u64) -> u64 {
+        let (pieces, end) = (self.pieces, start + self.engine.tuning.chunk as u64);
+        match pieces.in_range(Side::Input, file, end..end + 1) {
+            [cut] if pieces[*cut].at.input.offset > start => pieces[*cut].at.input.offset,
+            [cut] => pieces[*cut].end(Side::Input),
+            _ => end,
+        }
     }
 
     fn work_on(&self, shards: &'a [Shard]) -> LaneWork<'a> {
@@ -145,17 +196,8 @@ impl<'a> InputPass<'a> {
         work: &'s mut LaneWork<'a>,
         last: Option<&'s mut (dyn Stage<'a> + '_)>,
     ) -> Lane<'s, 'a> {
-        let (model, pieces, chunk_len) =
-            (self.inputs.model, self.pieces, self.engine.tuning.chunk as u64);
-        // A chunk never ends inside a piece, so that each piece is hashed and written at once.
-        let choose_end = move |file: usize, start: u64| {
-            let end = start + chunk_len;
-            match pieces.in_range(Side::Input, file, end..end + 1) {
-                [cut] if pieces[*cut].at.input.offset > start => pieces[*cut].at.input.offset,
-                [cut] => pieces[*cut].end(Side::Input),
-                _ => end,
-            }
-        };
+        let model = self.inputs.model;
+        let choose_end = move |file, start| self.end_of_chunk(file, start);
         let chunks = (work.shards.iter())
             .flat_map(move |shard| Chunk::cut_shard(model, shard, 0..shard.len, choose_end));
         let mut stages: Vec<&mut dyn Stage<'a>> =
@@ -223,4 +265,15 @@ impl<'a> InputPass<'a> {
             .detail("this can also mean that its download was resumed wrongly, and that its tensors are damaged")
             .hint("compare it with its published checksum before you trust the output")
     }
+}
+
+/// The parts of `whole` that none of the sorted `ranges` covers.
+fn outside(whole: Range<u64>, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
+    let (mut parts, mut start) = (Vec::new(), whole.start);
+    for range in ranges.iter().filter(|range| whole.contains(&range.start)) {
+        parts.push(start..range.start);
+        start = range.end;
+    }
+    parts.push(start..whole.end);
+    parts
 }

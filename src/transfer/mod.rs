@@ -8,6 +8,7 @@
 
 mod checksum_file;
 mod claim;
+mod cloning;
 mod commit;
 mod compare;
 mod contents;
@@ -21,6 +22,7 @@ mod input_pass;
 mod leftover;
 mod movable;
 mod orphans;
+mod patch;
 mod pointers;
 mod preflight;
 mod recheck;
@@ -33,12 +35,14 @@ mod survey;
 mod verified;
 mod workspace;
 
-pub(crate) use checksum_file::{checksum_list, hash_outputs, write_checksum_list};
+pub(crate) use checksum_file::{checksum_list, hash_outputs, replace_list, write_checksum_list};
 pub(crate) use claim::undo_copy_of;
+pub use cloning::Cloning;
 pub(crate) use deliver::Transfer;
 pub(crate) use delivery::{Delivery, Summary};
 pub(crate) use engine::{Engine, Tuning};
 pub(crate) use input_pass::{Inputs, reasons_to_keep_inputs};
+pub(crate) use patch::{EditJournal, check_editable, take_samples};
 pub use preflight::Space;
 pub(crate) use preflight::{IntendedOutput, Intent, PreflightReport, check_namesakes, preflight};
 pub(crate) use recover::{Goal, LateChecksums, Recovered, Recovery};

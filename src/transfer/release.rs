@@ -172,7 +172,11 @@ impl Release<'_> {
         identity::check_unchanged(fs, path, &stat).map_err(NotDeleted::Unsafe)?;
         let is_link = fs.stat_link(path).map_err(failed)?.kind == FileKind::Symlink;
         let link_target = if is_link { Some(fs.canonical(path).map_err(failed)?) } else { None };
-        let freed = bytes_freed_by_deleting(fs, &InputFile { path: path.clone(), stat, is_link });
+        let plan = &self.job.plan;
+        let cloned =
+            plan.spans.iter().filter(|span| span.at.input.file == index && plan.is_cloned(span));
+        let freed = bytes_freed_by_deleting(fs, &InputFile { path: path.clone(), stat, is_link })
+            .saturating_sub(cloned.map(|span| span.len).sum());
 
         let aside = self.set_aside(index, &stat).map_err(NotDeleted::Unsafe)?;
         let current = aside.as_ref().unwrap_or(path);

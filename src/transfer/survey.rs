@@ -10,7 +10,7 @@ use super::leftover::MOVING_MARK;
 use super::workspace::Workspace;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::journal::{JobStage, Times};
+use crate::journal::{JobStage, NOT_READ, Times};
 use crate::plan::{Digest, Position, Side, Sides};
 use crate::progress::{Phase, in_phase};
 use crate::storage::{FileKind, IoMode};
@@ -197,8 +197,12 @@ impl Survey {
             return Ok(());
         }
         let contents = FileContents::open(files, side, index)?;
-        let wrong = contents
-            .wrong_pieces(&self.claimed(files, side, index), &workspace.progress().digests)?;
+        let (mut claimed, digests) =
+            (self.claimed(files, side, index), &workspace.progress().digests);
+        if !workspace.job.releases_inputs() {
+            claimed.retain(|piece| digests.get(piece) != Some(&NOT_READ));
+        }
+        let wrong = contents.wrong_pieces(&claimed, digests)?;
         for &piece in &wrong {
             self.holds[side][piece] = false;
         }
@@ -280,7 +284,11 @@ pub(super) fn pieces_on_disk(
             for &output in outputs {
                 let mut claimed = files.pieces.in_file(Side::Output, output).to_vec();
                 claimed.retain(|&piece| {
-                    recorded.contains_key(&piece) && is_within(files, Side::Output, piece)
+                    // This run has cloned its pieces again, so their old digests say nothing.
+                    let is_cloned = files.plan.is_cloned(&files.pieces[piece]);
+                    recorded.contains_key(&piece)
+                        && is_within(files, Side::Output, piece)
+                        && !is_cloned
                 });
                 held.extend(claimed.iter().map(|piece| (*piece, recorded[piece])));
                 for wrong in FileContents::open(files, Side::Output, output)?

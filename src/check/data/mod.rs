@@ -12,5 +12,5 @@ mod zeros;
 
 pub(crate) use damage::{DamageScan, Vouchers};
 pub(crate) use finite::can_scan;
-pub(crate) use reader::{DataReport, Reader, Wanted, hash_files};
+pub(crate) use reader::{DataReport, Reader, Wanted, hash_files, hash_first_file};
 pub(crate) use rebuild::compare_with_published;

@@ -5,17 +5,18 @@ use std::ops::Range;
 
 use super::compare_data::DataComparison;
 use super::damage::DamageScan;
-use crate::Finding;
 use crate::check::compare::Comparison;
 use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
 use crate::model::checksums::Checksums;
+use crate::model::edits::VersionHasher;
 use crate::model::{Model, Shard, check_unchanged};
 use crate::pass::{
     ChecksumCheck, Chunk, FileDigest, Lane, ModelDigest, Pass, Stage, TensorDigests,
 };
-use crate::progress::Observer;
+use crate::progress::{Observer, Phase};
 use crate::storage::FileSystem;
+use crate::{Error, Finding};
 
 const CHUNK_LEN: u64 = 4 << 20;
 
@@ -167,4 +168,23 @@ impl<'m> LaneWork<'m> {
             report.model_digest = Some(digest.0.finish());
         }
     }
+}
+
+/// Takes `hasher` over the model's first file. It fails unless that file matches any checksum that
+/// it has.
+pub(crate) fn hash_first_file(
+    fs: &dyn FileSystem,
+    observer: &dyn Observer,
+    model: &Model,
+    checksums: &Checksums,
+    mut hasher: VersionHasher,
+) -> Result<[u8; 32]> {
+    let pass = Pass { phase: Phase::Checking, ..Pass::reading(fs, observer, &model.files) };
+    let mut check = ChecksumCheck::new(model, checksums, pass.alarm);
+    let ranges = [(&model.shards[0], 0..model.shards[0].len)];
+    let endings = pass.run(vec![lane_over(model, &ranges, vec![&mut check, &mut hasher])])?;
+    check_unchanged(fs, &model.files[..1])?;
+    endings.into_iter().collect::<Result<()>>()?;
+    Error::unless_empty(check.checker.mismatches)?;
+    Ok(hasher.finish())
 }

@@ -2,7 +2,6 @@
 
 use super::expression::NameId;
 use super::header::{Header, Setting, TOKENS};
-use super::keys::refusals;
 use super::survey::{Group, Survey};
 use crate::format::Value;
 
@@ -25,6 +24,17 @@ pub(super) fn find(header: &mut Header<'_>) -> Vec<(NameId, u32)> {
     }
     header.settings = original;
     changes
+}
+
+/// The value that the tensors call for, if they depend on this missing key.
+pub(super) fn value_of_missing(header: &mut Header<'_>, key: NameId) -> Option<u32> {
+    let own = std::mem::replace(&mut header.settings[key], Setting::Single(Value::U32(1)));
+    let changes = find(header);
+    header.settings[key] = own;
+    match changes[..] {
+        [(changed, value)] if changed == key => Some(value),
+        _ => None,
+    }
 }
 
 /// The one change that removes the most faults.
@@ -85,5 +95,5 @@ fn count_faults(header: &Header<'_>) -> usize {
     let Survey { missing, unused, misshapen } = Survey::of(header);
     let wrong_dims = misshapen.iter().map(|group| group.blocks.len() * group.wrong_dims().count());
     let wrong_tensors = missing.iter().chain(&unused).map(|group| group.blocks.len());
-    wrong_dims.chain(wrong_tensors).sum::<usize>() + refusals(header).count()
+    wrong_dims.chain(wrong_tensors).sum::<usize>() + header.refusals().count()
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
 use super::expression::{Expression, Facts, KeyFact, NameId};
-use super::rules::Rules;
+use super::rules::{Refusal, Rules};
 use crate::check::metadata::Metadata;
 use crate::format::{Tensor, Value};
 
@@ -140,6 +140,11 @@ impl<'m> Header<'m> {
     }
 
     /// The key's name as the file has it.
+    /// The conditions for a refusal that this header meets.
+    pub fn refusals(&self) -> impl Iterator<Item = &Refusal> {
+        self.rules.refusals.iter().filter(|rule| rule.condition.holds(self, 0))
+    }
+
     pub fn key_name(&self, key: NameId) -> String {
         self.metadata.key(self.rules.key_names[key])
     }

@@ -2,7 +2,9 @@
 
 use super::expression::apart_from_brackets;
 use super::findings::{listed, refusal, warning};
+use super::fit;
 use super::header::{Header, Setting};
+use super::remedy::{resized, retyped, with_edit};
 use super::rules::{KeyRule, Refusal};
 use crate::display::Count;
 use crate::format::Value;
@@ -11,24 +13,31 @@ use crate::{Code, Finding};
 
 /// Marks each key at which the loader would stop as faulty, so that it causes no further findings.
 pub(super) fn check(header: &mut Header<'_>) -> Vec<Finding> {
-    let mut findings = Vec::new();
+    let (mut findings, mut missing_sizes) = (Vec::new(), Vec::new());
     // The length of an array is judged by other keys, so those go first.
     let (arrays, others): (Vec<_>, Vec<_>) = (header.rules.keys.iter())
         .partition(|rule| matches!(header.settings[rule.key], Setting::Array(..)));
     for rule in others.into_iter().chain(arrays) {
         if let Some(finding) = check_form(header, rule) {
+            if finding.code == Code::KeyMissing && rule.scalar_types.contains(&"u32") {
+                missing_sizes.push((findings.len(), rule.key));
+            }
             header.settings[rule.key] = Setting::Faulty;
             findings.push(finding);
         } else {
             findings.extend(check_value(header, rule));
         }
     }
-    findings.extend(refusals(header).map(|rule| describe_refusal(header, rule)));
+    if let [(index, key)] = missing_sizes[..]
+        && let Some(value) = fit::value_of_missing(header, key)
+    {
+        let name = header.key_name(key);
+        let finding =
+            findings[index].clone().detail(format!("the tensors would fit {name} = {value}"));
+        findings[index] = with_edit(finding, header.metadata.model, &[format!("{name}={value}")]);
+    }
+    findings.extend(header.refusals().map(|rule| describe_refusal(header, rule)));
     findings
-}
-
-pub(super) fn refusals<'h>(header: &'h Header<'_>) -> impl Iterator<Item = &'h Refusal> {
-    header.rules.refusals.iter().filter(|rule| rule.condition.holds(header, 0))
 }
 
 fn check_form(header: &Header<'_>, rule: &KeyRule) -> Option<Finding> {
@@ -60,9 +69,13 @@ fn check_form(header: &Header<'_>, rule: &KeyRule) -> Option<Finding> {
         Count(needed)
     );
     let finding = refusal(model, Code::KeyType, predicate);
-    Some(match &header.describe_keys(&header.keys_behind([formula], 0), 0)[..] {
+    let finding = match &header.describe_keys(&header.keys_behind([formula], 0), 0)[..] {
         [] => finding,
         keys => finding.detail(format!("that is one for each block: {}", listed(keys, "and"))),
+    };
+    Some(match resized(&name, value.as_array()?, needed, &rule.scalar_types) {
+        Some(setting) => with_edit(finding, model, &[setting]),
+        None => finding,
     })
 }
 
@@ -85,7 +98,11 @@ pub(super) fn wrong_type(
         needed.push(format!("an array of {}", listed(item_types, "or")));
     }
     let predicate = format!("has {name} as {actual}, but llama.cpp needs {}", needed.join(", or "));
-    refusal(model, Code::KeyType, predicate).detail(format!("its value is {value}"))
+    let finding = refusal(model, Code::KeyType, predicate).detail(format!("its value is {value}"));
+    match retyped(name, value, scalar_types, item_types) {
+        Some(setting) => with_edit(finding, model, &[setting]),
+        None => finding,
+    }
 }
 
 fn check_value(header: &Header<'_>, rule: &KeyRule) -> Option<Finding> {

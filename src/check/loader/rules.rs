@@ -21,6 +21,18 @@ pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
     found.into_iter().flat_map(|paragraph| paragraph.words("has"))
 }
 
+/// The types that the loader takes for a key: as a single value, and as the items of an array. A
+/// leading dot stands for the architecture. Another architecture's rule is used if this one has none.
+pub(in crate::check) fn types_of(key: &str, architecture: &str) -> Option<[Vec<&'static str>; 2]> {
+    let paragraphs = RULES.split("\n\n").map(Paragraph::of);
+    let has_types =
+        |rule: &Paragraph| rule.words("scalar").chain(rule.words("items")).next().is_some();
+    let rules =
+        paragraphs.filter(|rule| rule.kind == "key" && rule.subject == key).filter(has_types);
+    let rule = rules.min_by_key(|rule| !rule.is_for(architecture))?;
+    Some(["scalar", "items"].map(|field| rule.words(field).collect()))
+}
+
 /// The rules of one architecture.
 #[derive(Default)]
 pub(in crate::check) struct Rules {

@@ -81,5 +81,5 @@ fn describe(model: &Model, key: &[u8], text: &[u8], error: &minijinja::Error) ->
     if let Some(source) = text.split(|&byte| byte == b'\n').nth(line.saturating_sub(1)) {
         finding = finding.detail(format!("line {line} is: {}", Escaped::name(source.trim_ascii())));
     }
-    finding.hint("llama.cpp cannot start a chat with this template; to use another one, run llama.cpp with --chat-template-file FILE")
+    finding.hint("llama.cpp cannot start a chat with this template; to replace it, use `gguf edit` with --chat-template FILE")
 }

@@ -6,6 +6,7 @@ use super::expression::Expression;
 use super::findings::{folded_name, listed, refusal};
 use super::fit;
 use super::header::{Header, Others};
+use super::remedy::with_edit;
 use super::survey::{Group, Survey};
 use crate::display::Count;
 use crate::{Code, Finding};
@@ -115,8 +116,8 @@ fn misshapen(header: &mut Header<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
     finding
         .details
         .extend(groups[1..].iter().map(|group| format!("it also has {}", shapes(group))));
-    vec![finding.hint(format!(
-        "the tensors would fit {}; tell the publisher, or correct the keys",
-        listed(&values, "and")
-    ))]
+    let settings: Vec<_> =
+        changes.iter().map(|&(key, value)| format!("{}={value}", header.key_name(key))).collect();
+    let finding = finding.detail(format!("the tensors would fit {}", listed(&values, "and")));
+    vec![with_edit(finding, header.metadata.model, &settings)]
 }

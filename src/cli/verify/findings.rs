@@ -43,8 +43,10 @@ pub fn show(page: &mut Page<'_>, verdict: &Verdict, indent: usize, most: usize) 
         }
         let list_says_it = ONLY_NEEDS_DOWNLOAD.contains(&entry.first.code)
             && entry.first.file.as_deref().is_some_and(|file| to_download.contains(file));
-        if let Some(hint) = entry.hint.filter(|_| !list_says_it) {
-            add(page, LABEL, "", &format!("hint: {hint}"));
+        match entry.hint.filter(|_| !list_says_it).map(|hint| format!("hint: {hint}")) {
+            Some(line) if entry.first.hint_is_command() => page.unwrapped(margin, &line),
+            Some(line) => add(page, LABEL, "", &line),
+            None => {}
         }
     }
     if let Some(line) = &folded.left_out {

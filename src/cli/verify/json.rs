@@ -7,6 +7,7 @@ use gguf_toolkit::ops::{Unchecked, Verdict};
 use serde::Serialize;
 
 use crate::cli::json::Findings;
+use crate::cli::key_changes::{self, ChangeJson};
 use crate::cli::unchecked::{self, UncheckedJson};
 
 pub fn fields<'a>(verdicts: &'a [Verdict], unchecked: &'a [Unchecked]) -> impl Serialize {
@@ -28,6 +29,7 @@ struct VerdictJson<'a> {
     findings: Findings<'a>,
     download_again: Vec<Cow<'a, str>>,
     possibly_edited: Vec<Cow<'a, str>>,
+    edits: Vec<ChangeJson<'a>>,
     summary: String,
 }
 
@@ -51,6 +53,7 @@ fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
         findings: Findings::of(None, &verdict.findings),
         download_again: verdict.download_again().into_iter().map(Path::to_string_lossy).collect(),
         possibly_edited: verdict.possibly_edited().into_iter().map(Path::to_string_lossy).collect(),
+        edits: key_changes::to_json(&verdict.edits),
         summary: verdict.summary(),
     }
 }

@@ -1,34 +1,44 @@
 //! Holds files against their published checksums, as their bytes go by.
 
-use sha2::Digest;
-
 use super::{Checksums, Published, Sha256};
 use crate::Finding;
 use crate::model::Model;
+use crate::model::edits::{EditRecord, VersionHasher};
 
-/// Hashes one file against its published checksum.
-struct FileCheck {
-    content: sha2::Sha256,
-    git_object: Option<sha2::Sha256>,
-}
+/// Hashes one file in each of the ways that its published checksum may have been made.
+struct FileCheck(Vec<VersionHasher>);
 
 impl FileCheck {
-    fn new(published: &Published, len: u64) -> Self {
-        let prefixed = || sha2::Sha256::new_with_prefix(format!("blob {len}\0"));
-        Self { content: sha2::Sha256::new(), git_object: published.may_be_git_id.then(prefixed) }
+    /// An edited file is hashed as it was before the edit, so that its data is still checked.
+    fn new(published: &Published, len: u64, edits: Option<&EditRecord>) -> Self {
+        let mut hashers = Vec::new();
+        let mut add_version = |prefix: &[&[u8]], to_skip: u64, len: u64| {
+            hashers.push(VersionHasher::new(prefix.iter().copied(), to_skip));
+            if published.may_be_git_id {
+                let git_prefix = format!("blob {len}\0");
+                hashers
+                    .push(VersionHasher::new([&[git_prefix.as_bytes()], prefix].concat(), to_skip));
+            }
+        };
+        let Some(record) = edits else {
+            add_version(&[], 0, len);
+            return Self(hashers);
+        };
+        for version in record.versions_for(&published.sha256, published.is_from_publisher) {
+            let prefix: Vec<_> = version.slices(&record.original).collect();
+            add_version(&prefix, record.after.len(), record.file_len(&version));
+        }
+        Self(hashers)
     }
 
     fn update(&mut self, bytes: &[u8]) {
-        self.content.update(bytes);
-        self.git_object.iter_mut().for_each(|hasher| hasher.update(bytes));
+        self.0.iter_mut().for_each(|hasher| hasher.update(bytes));
     }
 
     /// The error is the hash that the content does have.
     fn finish(self, published: &Published) -> Result<(), Sha256> {
-        let actual: Sha256 = self.content.finalize().into();
-        let as_git_object = self.git_object.map(|hasher| Sha256::from(hasher.finalize()));
-        let matches = actual == published.sha256 || as_git_object == Some(published.sha256);
-        if matches { Ok(()) } else { Err(actual) }
+        let hashes: Vec<_> = self.0.into_iter().map(VersionHasher::finish).collect();
+        if hashes.contains(&published.sha256) { Ok(()) } else { Err(hashes[0]) }
     }
 }
 
@@ -48,7 +58,7 @@ pub(crate) struct Checker<'m> {
 impl<'m> Checker<'m> {
     pub fn new(model: &'m Model, checksums: &'m Checksums) -> Self {
         let len = || model.files.iter().map(|file| file.stat.len).sum();
-        let joined = checksums.joined.as_ref().map(|whole| FileCheck::new(whole, len()));
+        let joined = checksums.joined.as_ref().map(|whole| FileCheck::new(whole, len(), None));
         Self {
             model,
             checksums,
@@ -76,8 +86,9 @@ impl<'m> Checker<'m> {
             let ends_file = seen + here.len() as u64 == file.stat.len;
             self.place = if ends_file { (index + 1, 0) } else { (index, seen + here.len() as u64) };
             let Some(published) = published else { continue };
-            let mut check =
-                self.file.take().unwrap_or_else(|| FileCheck::new(published, file.stat.len));
+            let mut check = self.file.take().unwrap_or_else(|| {
+                FileCheck::new(published, file.stat.len, self.model.edits_of(index))
+            });
             check.update(here);
             if !ends_file {
                 self.file = Some(check);

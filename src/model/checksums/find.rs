@@ -36,7 +36,8 @@ impl Checksums {
             model.findings.iter().filter_map(|f| f.file.as_deref()).collect();
         let published_paths = model.published_paths(dirs);
         let mut per_file = Vec::new();
-        for file in &model.files {
+        for (index, file) in model.files.iter().enumerate() {
+            let edits = model.edits_of(index);
             let mut hops = dirs.hops(&file.path);
             hops.extend(published_paths[&*file.path].iter().flat_map(|path| dirs.hops(path)));
             // A file on a server has no links to follow, so it goes by its own path alone.
@@ -46,11 +47,11 @@ impl Checksums {
             });
             let mut published = match from_given {
                 Some(own) => Some(own.confirmed_by(&publisher_records(&quiet_dirs, file, &hops))),
-                None => search.near_file(file, &hops),
+                None => search.near_file(file, &hops, edits.is_some()),
             };
             if let Some(published) = &mut published {
                 let has_sound_header = !at_fault.contains(&*file.path);
-                search.findings.extend(published.compare_with(file, has_sound_header));
+                search.findings.extend(published.compare_with(file, has_sound_header, edits));
             }
             per_file.push(published);
         }
@@ -78,6 +79,12 @@ impl Checksums {
         }
         findings.extend(dirs.take_problems());
         Self { per_file, joined, findings }
+    }
+
+    /// The checksums of a file in the lists beside and above it.
+    pub fn listed_for(dirs: &DirCache<'_>, file: &Path) -> Vec<Published> {
+        let mut search = Search::new(dirs);
+        dirs.hops(file).iter().flat_map(|hop| search.beside(hop)).collect()
     }
 
     /// How many files a checksum vouches for.

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::display::{Count, Escaped};
 use crate::model::InputFile;
+use crate::model::edits::EditRecord;
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
@@ -42,6 +43,8 @@ pub(crate) struct Published {
     pub recorded: Option<SystemTime>,
     /// The file has another length than `len`, and yet its header agrees with that length.
     pub file_was_rewritten: bool,
+    /// `gguf edit` has changed the file, and the comparison allows for that.
+    pub file_has_edit_record: bool,
     /// An unfinished job began with this checksum, and nothing else gives it now.
     pub is_from_journal: bool,
     /// The Hub or Ollama recorded this checksum, so it cannot have been made from a bad download.
@@ -59,6 +62,7 @@ impl Published {
             predates_file: false,
             recorded: None,
             file_was_rewritten: false,
+            file_has_edit_record: false,
             is_from_journal: false,
             is_from_publisher: false,
         }
@@ -76,7 +80,12 @@ impl Published {
         &mut self,
         file: &InputFile,
         has_sound_header: bool,
+        edits: Option<&EditRecord>,
     ) -> Option<Finding> {
+        if let Some(record) = edits {
+            self.file_has_edit_record = true;
+            self.len.take_if(|len| *len == record.file_len(&record.original_prefix()));
+        }
         let later = self.recorded.and_then(|time| file.stat.modified.duration_since(time).ok());
         self.predates_file |= later > Some(TIME_SLACK);
         let len = self.len.filter(|&len| len != file.stat.len)?;
@@ -103,6 +112,13 @@ impl Published {
         }
         if !Capabilities::of(file).can_change {
             return problem.hint(ON_A_SERVER);
+        }
+        if self.file_has_edit_record {
+            return problem
+                .detail(
+                    "your edits are not the cause: the file was checked with its original header",
+                )
+                .hint("delete the file, download it again, and then repeat your edits");
         }
         if self.file_was_rewritten {
             let sign = "its size is different but matches its header, so it was probably edited, \

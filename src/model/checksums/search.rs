@@ -28,10 +28,20 @@ impl<'a> Search<'a> {
     }
 
     /// The file's checksum from any source but a list that the user gave.
-    pub fn near_file(&mut self, file: &InputFile, hops: &[PathBuf]) -> Option<Published> {
+    pub fn near_file(
+        &mut self,
+        file: &InputFile,
+        hops: &[PathBuf],
+        is_edited: bool,
+    ) -> Option<Published> {
         let mut found = publisher_records(self.dirs, file, hops);
+        let from_publisher = found.len();
         for hop in hops {
             found.extend(self.beside(hop));
+        }
+        if is_edited && !found.is_empty() {
+            // A list may have been renewed after the edit, and then it rightly differs from the rest.
+            found.truncate(from_publisher.max(1));
         }
         self.agreed(&file.path, found)
     }

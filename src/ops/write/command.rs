@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{IoContext, Result};
 use crate::journal::{Job, Layout, Verb, is_same_place, journal_path};
+use crate::model::edits::ChangeFlags;
 use crate::ops::write_options::WriteOptions;
 use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::transfer::Engine;
@@ -29,6 +30,7 @@ pub(crate) fn is_folder(fs: &dyn FileSystem, path: &Path) -> bool {
 pub(crate) struct OutputRequest<'a> {
     pub verb: Verb,
     pub layout: Layout,
+    pub change_flags: &'a ChangeFlags,
     /// This says where a model with a given name would go. It is `None` for a stream.
     pub destination: Option<&'a dyn Fn(&OsStr) -> Destination>,
     /// Whether the user said where the outputs go.

@@ -66,6 +66,7 @@ pub(super) fn inherit_checks(
     let earlier_list = earlier.checksum_list.as_ref().and_then(|list| fs.canonical(list).ok());
     checks.checksum_list = checks.checksum_list.take().or(earlier_list);
     checks.require_checksums |= earlier.require_checksums;
+    checks.reads_cloned_bytes |= earlier.reads_cloned_bytes;
     checks.expect_tensors = checks.expect_tensors.or(earlier.expect_tensors);
     checks.skips_read_back &= earlier.skips_read_back;
     if checks.skips_scan && job.has_scan {

@@ -9,10 +9,10 @@ use super::reporter::Reporter;
 use super::unfinished::check_no_job_needs;
 use crate::error::Result;
 use crate::journal::{Job, JobRequest, Mode, Nearby, Verb, journal_path};
-use crate::ops::report::Outcome;
+use crate::ops::report::{Outcome, WriteReport};
 use crate::plan::Plan;
 use crate::storage::with_suffix;
-use crate::transfer::{self, Inputs, IntendedOutput, Intent, PreflightReport, Transfer};
+use crate::transfer::{self, Cloning, Inputs, IntendedOutput, Intent, PreflightReport, Transfer};
 use crate::{Code, Error};
 
 pub(crate) struct Planned {
@@ -33,7 +33,7 @@ pub(super) fn execute(
     let (plan, will_be_released) = (plan.map(Arc::new), options.mode() != Mode::Keep);
     let inputs = Inputs { model, checksums, scan: !opened.checks.skips_scan, will_be_released };
     let job = plan.clone().zip(destination.as_ref()).map(|(plan, destination)| {
-        let request = job_request(command, opened, reporter.report.commit.clone());
+        let request = job_request(command, opened, &reporter.report);
         Job::new(model, checksums, plan, request, journal_path(&destination.name))
     });
     if options.abort {
@@ -68,6 +68,7 @@ pub(super) fn execute(
     }
     if let Some(plan) = plan.as_ref().filter(|_| options.dry_run) {
         let compares = preflight.outputs_look_finished;
+        reporter.report.cloning = job.as_ref().filter(|_| !compares).and_then(Cloning::of);
         reporter
             .list_outputs(plan, if compares { Outcome::WouldCompare } else { Outcome::WouldWrite });
     }
@@ -91,16 +92,18 @@ pub(super) fn execute(
 fn job_request(
     Command { options, output, .. }: &Command<'_>,
     opened: &Opened,
-    commit: Option<String>,
+    report: &WriteReport,
 ) -> JobRequest {
     JobRequest {
         verb: output.verb,
         mode: options.mode(),
         layout: output.layout,
+        changes: report.changes.clone(),
+        change_flags: output.change_flags.clone(),
         checks: opened.checks.clone(),
         force: options.force,
         write_checksum: options.write_checksum,
-        commit: commit.unwrap_or_default(),
+        commit: report.commit.clone().unwrap_or_default(),
     }
 }
 
@@ -125,12 +128,14 @@ fn preflight(
     let Some(Destination { name, may_create_folder }) = destination else {
         return transfer::preflight(intent);
     };
-    let is_one_file = command.output.verb == Verb::Merge;
+    let is_one_file =
+        command.output.verb != Verb::Split && job.is_none_or(|job| job.outputs().len() == 1);
     let first = with_suffix(name, if is_one_file { "" } else { "-00001-of-NNNNN.gguf" });
     let (mut outputs, mut sources) = (Vec::new(), Vec::new());
     if let Some(job) = job {
         outputs.extend(job.outputs().iter().map(|o| IntendedOutput { path: &o.path, len: o.len }));
-        let joined = checksums.joined.iter().filter(|_| !is_one_file);
+        let joined =
+            checksums.joined.iter().filter(|_| !is_one_file || !job.request.changes.is_empty());
         sources
             .extend(checksums.per_file.iter().flatten().chain(joined).map(|known| &*known.origin));
         sources.dedup();
@@ -145,8 +150,9 @@ fn preflight(
     if command.options.write_checksum {
         let list = transfer::checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
         intent.checksum_list = Some((&list_path, list.len() as u64));
-        intent.checksum_list_is_checked =
-            is_one_file && job.is_some() && checksums.joined.is_some();
+        intent.checksum_list_is_checked = is_one_file
+            && checksums.joined.is_some()
+            && job.is_some_and(|job| job.request.changes.is_empty());
     }
     let may_create_folder = *may_create_folder;
     transfer::preflight(Intent {

@@ -5,7 +5,9 @@ use super::reporter::Reporter;
 use crate::error::{IoContext, Result};
 use crate::journal::{Job, RecordedChecksum};
 use crate::model::checksums::{Checksums, GivenList, Published};
+use crate::model::edits::EditRecord;
 use crate::model::{DirCache, InputFile, Model};
+use crate::plan::digest_of_header;
 use crate::storage::{FileSystem, Stat, if_exists};
 use crate::transfer::LateChecksums;
 use crate::{Code, Error, Finding};
@@ -69,5 +71,15 @@ fn inputs_as_they_were(fs: &dyn FileSystem, job: &Job) -> Result<Model> {
         };
         files.push(InputFile { path: input.path.clone(), stat, is_link: false });
     }
-    Ok(Model::of_files(job.plan.kind, job.inputs()[0].path.clone(), job.merged_name.clone(), files))
+    let first = &job.inputs()[0];
+    let mut model =
+        Model::of_files(job.plan.kind, first.path.clone(), job.merged_name.clone(), files);
+    let is_current = |record: &EditRecord| {
+        let prefix = record.bytes_of(&record.after);
+        let header = prefix.get(..first.header_len as usize);
+        record.file_len(&record.after) == first.len
+            && header.map(digest_of_header) == Some(first.header_digest)
+    };
+    model.edits = EditRecord::beside(fs, &first.path, is_current).map(Box::new);
+    Ok(model)
 }

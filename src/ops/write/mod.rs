@@ -1,6 +1,7 @@
 //! What every verb that writes has in common: the way from the arguments to a finished job.
 
 mod already_done;
+mod cloning;
 mod command;
 mod download;
 mod earlier_checks;
@@ -13,7 +14,9 @@ mod reporter;
 mod run;
 mod unfinished;
 
+pub(super) use cloning::clone_block;
 pub(super) use command::{Command, Destination, OutputRequest, is_folder};
 pub(super) use execute::Planned;
 pub(super) use reporter::Reporter;
-pub(super) use run::run;
+pub(super) use run::{Planner, run};
+pub(super) use unfinished::check_no_job_needs;

@@ -7,9 +7,11 @@ use super::earlier_checks::{earlier_job, inherit_checks};
 use super::reporter::Reporter;
 use super::unfinished::{Start, check_no_job_needs};
 use crate::check::expect;
+use crate::display::Escaped;
 use crate::error::Result;
 use crate::journal::{Checks, Mode, Verb};
 use crate::model::checksums::{Checksums, GivenList};
+use crate::model::edits::EditPaths;
 use crate::model::{DirCache, Model, cached_repo, is_about_bad_merge, leftovers};
 use crate::ops::choose;
 use crate::ops::report::ModelSummary;
@@ -34,6 +36,9 @@ pub(super) fn open(
     let (candidate, warnings) = choose::one_model(fs, &start.arguments, sets_only, &start.nearby)?;
     let dirs = DirCache::new(fs);
     let mut model = Model::open(&dirs, &candidate).look_past_bad_merge();
+    if command.output.verb == Verb::Rewrite && model.is_sound() {
+        model = model.into_first_shard();
+    }
     if !model.is_sound() {
         start.nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     } else if command.options.mode() != Mode::Keep {
@@ -59,10 +64,14 @@ pub(super) fn open(
     reporter.note(warnings);
     let releases_inputs = command.options.mode() != Mode::Keep;
     let findings = model.findings.iter().cloned().map(without_advice_to_merge);
+    let findings = findings.map(|finding| wait_for_edit(finding, releases_inputs));
     reporter.note(findings.map(|finding| without_advice_to_move(finding, releases_inputs)));
     reporter.note(model.guessed.iter().map(|path| doubt_about_guess(path, releases_inputs)));
     if releases_inputs && model.has_joined_shards() {
         reporter.note([refuse_to_release_joined_shards(&model.files[0].path)]);
+    }
+    if releases_inputs && model.edits.is_some() && command.output.verb != Verb::Rewrite {
+        reporter.note([warn_that_undo_is_lost(&model.files[0].path)]);
     }
     reporter.note(checksums.findings.clone());
     if checks.require_checksums {
@@ -88,6 +97,22 @@ fn without_advice_to_move(finding: Finding, releases_inputs: bool) -> Finding {
     }
     let finding = Finding { details: vec!["the copy is used instead".into()], ..finding };
     finding.hint("this damaged file stays where it is; delete it when the output is complete")
+}
+
+/// The file of an unfinished edit may be copied while it is whole, but the edit still needs it.
+fn wait_for_edit(finding: Finding, releases_inputs: bool) -> Finding {
+    if releases_inputs && finding.code == Code::UnfinishedJob && !finding.is_error() {
+        return finding.into_error().into_conflict().hint("finish or undo that edit first");
+    }
+    finding
+}
+
+fn warn_that_undo_is_lost(file: &Path) -> Finding {
+    let predicate = "has been edited; the output will have those edits, but cannot undo them";
+    let undo = EditPaths::of(file).undo;
+    Finding::about(file, Code::UndoLost, predicate)
+        .hint(format!("when this file is gone, you can delete {} too", Escaped::path(&undo)))
+        .into_warning()
 }
 
 /// No input is released on a guess: if it were wrong, two models would lose a shard.
@@ -121,6 +146,8 @@ fn own_checks(Command { engine, options, output }: &Command<'_>) -> Checks {
         expect_tensors: output.expect_tensors,
         skips_read_back: options.no_verify,
         skips_scan: options.no_scan,
+        reads_cloned_bytes: options.checksums.is_some()
+            && (options.reflink || output.verb == Verb::Edit),
     }
 }
 

@@ -53,6 +53,7 @@ impl<'a> Reporter<'a> {
     pub fn record(&mut self, summary: &Summary) {
         self.report.checksums.matched = summary.inputs_matched;
         self.report.checksums.known = self.report.checksums.known.max(summary.inputs_matched);
+        self.report.cloning = summary.cloning;
         self.report.scanned = summary.was_scanned;
         self.report.resumed = Some(summary.kept_bytes).filter(|&bytes| bytes > 0);
         self.note(summary.warnings.iter().cloned());

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::already_done::mention_finished_output;
+use super::cloning::required_clone_block;
 use super::command::{Command, OutputRequest};
 use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
 use super::execute::{Planned, execute};
@@ -13,16 +14,20 @@ use super::reporter::Reporter;
 use super::unfinished::{Start, take_up_job};
 use crate::error::Result;
 use crate::journal::Verb;
+use crate::model::edits::KeyChange;
 use crate::model::{DirCache, Model};
+use crate::ops::changes::resolve;
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
+use crate::plan::PlanOptions;
 use crate::progress::Observer;
 use crate::storage::{FileSystem, Overlay};
 use crate::transfer::{Engine, Tuning};
 use crate::{Error, Failure, Finding};
 
 /// This is all that differs between the verbs. It is given damaged models too, for their destination.
-type Planner<'a> = &'a dyn Fn(&Command<'_>, &mut Reporter<'_>, &Model) -> Result<Planned>;
+pub(crate) type Planner<'a> =
+    &'a dyn Fn(&Command<'_>, &mut Reporter<'_>, &Model, PlanOptions<'_>) -> Result<Planned>;
 
 /// Sees an unfinished job through, or else plans and writes the model that `arguments` mean.
 pub(crate) fn run(
@@ -92,11 +97,48 @@ fn write_model(
 ) -> Result<()> {
     let opened = open(command, reporter, start)?;
     reporter.note(warn_of_unknown_versions(overlay, &opened.model, &opened.checksums));
-    let planned = planner(command, reporter, &opened.model)?;
+    let (mut changes, mut clone_block) = (Vec::new(), None);
+    if opened.model.is_sound() {
+        changes = find_changes(command, reporter, start, &opened.model)?;
+        match required_clone_block(command, &opened.model) {
+            Ok(block) => clone_block = block,
+            Err(problem) => reporter.note([problem]),
+        }
+    }
+    let options = PlanOptions {
+        changes: &changes,
+        clone_block,
+        piece_len: command.engine.tuning.chunk as u64,
+    };
+    let planned = planner(command, reporter, &opened.model, options)?;
+    reporter.report.changes = changes;
     let Err(error) = execute(command, reporter, &start.nearby, &opened, planned) else {
         return Ok(());
     };
     let mut problems = error.into_problems();
     opened.model.point_at_copies(&DirCache::new(command.engine.fs), &mut problems);
     Error::unless_empty(problems)
+}
+
+/// A job that starts over keeps its changes, because the files that they came from may be gone.
+fn find_changes(
+    command: &Command<'_>,
+    reporter: &mut Reporter<'_>,
+    start: &Start,
+    model: &Model,
+) -> Result<Vec<KeyChange>> {
+    let Command { engine, options, .. } = command;
+    if let Some(job) = &start.cleared {
+        return Ok(job.request.changes.clone());
+    }
+    if options.abort || options.changes.is_empty() {
+        return Ok(Vec::new());
+    }
+    match resolve(engine.fs, engine.observer, model, &options.changes) {
+        Ok((changes, warnings)) => {
+            reporter.note(warnings);
+            Ok(changes)
+        }
+        Err(error) => Err(error.and(std::mem::take(&mut reporter.problems))),
+    }
 }

@@ -8,7 +8,7 @@ use super::late_checksums::find_late_checksums;
 use super::reporter::Reporter;
 use crate::check::expect;
 use crate::error::Result;
-use crate::journal::{self, Found, Job, Nearby, Verb};
+use crate::journal::{self, Found, Job, Nearby};
 use crate::ops::report::{ModelSummary, Outcome, WriteReport};
 use crate::storage::FileSystem;
 use crate::transfer::{Goal, Recovered, Recovery};
@@ -57,6 +57,7 @@ fn recover(command: &Command<'_>, reporter: &mut Reporter<'_>, job: &Job) -> Res
     let unmet = |expected| expect::count_of(&summary.path, summary.tensor_count, expected);
     Error::unless_empty(command.output.expect_tensors.and_then(unmet).into_iter().collect())?;
     reporter.report.model = Some(summary);
+    reporter.report.changes = job.request.changes.clone();
     reporter.report.checksums.known = job.vouched_for;
     let goal = if options.abort { Goal::Undo } else { Goal::Finish };
     let mut recovery = Recovery::open(command.engine, job.clone(), goal, options.force)?;
@@ -134,16 +135,17 @@ fn is_asked_for(command: &Command<'_>, job: &Job) -> Result<bool> {
         return Ok(has_destination || !output.names_output);
     }
     let moves_alike = !job.is_in_place() || options.in_place;
-    Ok(has_destination && moves_alike && job.request.layout == output.layout)
+    let changes_alike = job.request.change_flags.identity == output.change_flags.identity;
+    Ok(has_destination && moves_alike && changes_alike && job.request.layout == output.layout)
 }
 
 fn conflict(fs: &dyn FileSystem, found: &Found) -> Error {
-    let verb = if found.job.request.verb == Verb::Merge { "merge" } else { "split" };
+    let verb = found.job.request.verb.name();
     found.explain(fs).into_conflict().hint(format!("finish or undo that {verb} first")).into()
 }
 
 /// Fails if a job that has released its inputs counts on one of these files.
-pub(super) fn check_no_job_needs<'p>(
+pub(crate) fn check_no_job_needs<'p>(
     fs: &dyn FileSystem,
     nearby: &Nearby,
     paths: impl Iterator<Item = &'p Path> + Clone,

@@ -4,10 +4,12 @@ mod os;
 mod positioned;
 mod sink;
 mod source;
+mod trial;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -83,6 +85,18 @@ impl FileSystem for LocalFileSystem {
 
     fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
         os::shares_blocks(path)
+    }
+
+    fn can_shift(&self, folder: &Path, block: u64) -> bool {
+        trial::shift(folder, block).is_ok()
+    }
+
+    fn can_clone(&self, source: &Path, folder: &Path, block: u64) -> bool {
+        trial::clone(source, folder, block).is_ok()
+    }
+
+    fn stored_ranges(&self, path: &Path) -> io::Result<Vec<Range<u64>>> {
+        os::stored_ranges(&os::open(path, Access::Read)?)
     }
 
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -79,6 +80,18 @@ impl Sink for FileSink {
             os::prepare_to_grow(&self.file)?;
         }
         self.file.set_len(len)
+    }
+
+    fn insert_range(&self, offset: u64, len: u64) -> io::Result<()> {
+        os::insert_range(&self.file, offset, len)
+    }
+
+    fn collapse_range(&self, offset: u64, len: u64) -> io::Result<()> {
+        os::collapse_range(&self.file, offset, len)
+    }
+
+    fn clone_range(&self, offset: u64, source: &Path, range: Range<u64>) -> io::Result<()> {
+        os::clone_range(&self.file, offset, &os::open(source, Access::Read)?, range)
     }
 
     fn set_modified(&self, time: SystemTime) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -196,6 +197,18 @@ impl FileSystem for Overlay<'_> {
 
     fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
         self.local(path)?.shares_blocks(path)
+    }
+
+    fn can_shift(&self, folder: &Path, block: u64) -> bool {
+        self.local(folder).is_ok_and(|local| local.can_shift(folder, block))
+    }
+
+    fn can_clone(&self, source: &Path, folder: &Path, block: u64) -> bool {
+        self.local(source).is_ok_and(|local| local.can_clone(source, folder, block))
+    }
+
+    fn stored_ranges(&self, path: &Path) -> io::Result<Vec<Range<u64>>> {
+        self.local(path)?.stored_ranges(path)
     }
 
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{Fault, SECOND_PATH, first_path};
-use crate::storage::{FileKind, SizeLimit, Stat};
+use crate::storage::{FileKind, SizeLimit, Stat, push_joined};
 
 /// A torn write is kept, lost or spoiled in runs of this many bytes.
 const SECTOR: usize = 32;
+pub(super) const BLOCK: usize = 16;
 
 /// Which of one kind of unsynced change are on the disk after a power cut.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +59,8 @@ pub(super) struct Inode {
     stored: u64,
     pub synced: Vec<u8>,
     unsynced: Vec<Change>,
+    /// The file before a shift that is not synced yet, where that shift was, and how far it went.
+    unsynced_shift: Option<(Box<Inode>, usize, isize)>,
     /// Stands in for the time of the last change.
     version: u64,
 }
@@ -99,6 +103,57 @@ impl Inode {
     pub fn sync(&mut self) {
         self.synced = self.durable(&mut Kept::All, &mut Kept::All);
         self.unsynced.clear();
+        self.unsynced_shift = None;
+    }
+
+    pub fn stored_ranges(&self) -> Vec<Range<u64>> {
+        let mut ranges = Vec::new();
+        for (start, block) in (0..).step_by(BLOCK).zip(self.is_stored.chunks(BLOCK)) {
+            if block.contains(&true) {
+                push_joined(&mut ranges, start..start + BLOCK as u64);
+            }
+        }
+        ranges
+    }
+
+    /// Inserts a range, or collapses one if `by` is negative. Linux writes the cache out first.
+    pub fn shift(&mut self, offset: usize, by: isize) -> io::Result<()> {
+        let end = offset + by.min(0).unsigned_abs();
+        if offset % BLOCK != 0 || by % BLOCK as isize != 0 || end >= self.data.len() {
+            return Err(ErrorKind::InvalidInput.into());
+        }
+        self.sync();
+        self.unsynced_shift = Some((Box::new(self.clone()), offset, by));
+        self.splice(offset, by);
+        Ok(())
+    }
+
+    fn splice(&mut self, offset: usize, by: isize) {
+        let (removed, added) = (offset..offset + by.min(0).unsigned_abs(), by.max(0) as usize);
+        self.data.splice(removed.clone(), vec![0; added]);
+        self.is_stored.splice(removed, vec![false; added]);
+        self.stored = self.is_stored.iter().filter(|&&stored| stored).count() as u64;
+        self.synced = self.data.clone();
+        self.version += 1;
+    }
+
+    /// A power cut leaves a shift done, lost, or half done: at the longer length, with a gap at any
+    /// later block.
+    fn settle_shift(&mut self, fate: &mut Kept) {
+        let Some((mut settled, offset, by)) = self.unsynced_shift.take() else { return };
+        match fate.throw(4) {
+            0 => return,
+            1 => {}
+            _ => {
+                if by < 0 {
+                    settled.splice(offset, by);
+                }
+                let blocks = (settled.data.len() - offset).div_ceil(BLOCK);
+                let gap = offset + BLOCK * fate.throw(blocks as u64 + 1) as usize;
+                settled.splice(gap.min(settled.data.len()), by.abs());
+            }
+        }
+        *self = Self { unsynced: std::mem::take(&mut self.unsynced), ..*settled };
     }
 
     /// As Linux does when a sync fails: the data stays in the cache, and is never written.
@@ -145,6 +200,8 @@ pub(crate) struct Disk {
     pub fault: Fault,
     pub capacity: Option<u64>,
     pub lacks_holes: bool,
+    pub shifts: bool,
+    pub clones: bool,
     pub held_past_end: u64,
     pub longest_file: Option<(u64, SizeLimit)>,
     /// The name of every call so far.
@@ -167,6 +224,16 @@ impl Disk {
         let inode = self.add(path, Inode { version, ..Inode::holding(data) });
         self.inodes[inode].sync();
         self.sync_names(|name| name == path);
+    }
+
+    /// Makes holes of the file's blocks that hold only zeros.
+    pub fn make_sparse(&mut self, path: impl AsRef<Path>) {
+        let number = self.find(path.as_ref()).unwrap();
+        let inode = &mut self.inodes[number];
+        for (block, is_stored) in inode.data.chunks(BLOCK).zip(inode.is_stored.chunks_mut(BLOCK)) {
+            is_stored.fill(block.iter().any(|&byte| byte != 0));
+        }
+        inode.splice(0, 0);
     }
 
     /// As after a plain `cp`: the file is there, but neither its name nor its data is on the disk.
@@ -229,6 +296,7 @@ impl Disk {
         disk.synced_names.retain(|path, _| path.ancestors().all(|above| named.contains_key(above)));
         disk.names = disk.synced_names.clone();
         for inode in &mut disk.inodes {
+            inode.settle_shift(&mut survivors.lengths);
             let data = inode.durable(&mut survivors.writes, &mut survivors.lengths);
             // What a truncation had freed is in use again if it is lost.
             let was_cut = inode.is_stored.len();

@@ -4,6 +4,7 @@ mod disk;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Backing, Permissions, Usage};
 use super::{Buffer, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Volume};
+use disk::BLOCK;
 pub(crate) use disk::{Disk, Kept, Survivors};
 
 /// What goes wrong. Calls and writes are counted from 0, and a read by its call.
@@ -28,7 +30,10 @@ pub(crate) enum Fault {
 }
 
 /// The calls that change what a kill or a power cut can leave.
-const CHANGING: [&str; 10] = [
+const CHANGING: [&str; 13] = [
+    "insert_range",
+    "collapse_range",
+    "clone_range",
     "open_sink",
     "lock",
     "write",
@@ -180,7 +185,7 @@ impl FileSystem for SimulatedFileSystem {
             device: 1 + u64::from(path.starts_with(SECOND_PATH)),
             traits,
             available,
-            block: 16,
+            block: BLOCK as u64,
             longest_file,
             backing: Backing::Disk,
         })
@@ -196,6 +201,19 @@ impl FileSystem for SimulatedFileSystem {
 
     fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
         self.call("shares_blocks")?.find(path).map(|_| false)
+    }
+
+    fn can_shift(&self, _folder: &Path, _block: u64) -> bool {
+        self.disk.lock().unwrap().shifts
+    }
+
+    fn can_clone(&self, _source: &Path, _folder: &Path, _block: u64) -> bool {
+        self.disk.lock().unwrap().clones
+    }
+
+    fn stored_ranges(&self, path: &Path) -> io::Result<Vec<Range<u64>>> {
+        let disk = self.call("stored_ranges")?;
+        Ok(disk.inodes[disk.find(path)?].stored_ranges())
     }
 
     fn open(&self, path: &Path, _mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
@@ -329,6 +347,26 @@ impl Sink for Handle {
             return Err(ErrorKind::StorageFull.into());
         }
         disk.inodes[self.inode].set_len(len, has_holes);
+        Ok(())
+    }
+
+    fn insert_range(&self, offset: u64, len: u64) -> io::Result<()> {
+        self.fs.call("insert_range")?.inodes[self.inode].shift(offset as usize, len as isize)
+    }
+
+    fn collapse_range(&self, offset: u64, len: u64) -> io::Result<()> {
+        self.fs.call("collapse_range")?.inodes[self.inode].shift(offset as usize, -(len as isize))
+    }
+
+    /// A clone is only a write here, and takes space as one.
+    fn clone_range(&self, offset: u64, source: &Path, range: Range<u64>) -> io::Result<()> {
+        let disk = &mut *self.fs.call("clone_range")?;
+        if [offset, range.start, range.end].iter().any(|at| at % BLOCK as u64 != 0) {
+            return Err(ErrorKind::InvalidInput.into());
+        }
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        copy_out(&disk.inodes[disk.find(source)?].data, range.start, &mut bytes)?;
+        disk.inodes[self.inode].write(offset as usize, &bytes, true);
         Ok(())
     }
 

@@ -62,14 +62,17 @@ impl Space {
         let freed_here =
             |file: &&InputFile| run.mode != Mode::Keep && file.stat.device == volume.device;
         let released = run.inputs.iter().filter(freed_here);
-        let from_inputs: u64 =
-            released.map(|file| bytes_freed_by_deleting(run.engine.fs, file)).sum();
+        let deleted: u64 = released.map(|file| bytes_freed_by_deleting(run.engine.fs, file)).sum();
+        // Cloned blocks take no new space, and deleting an input does not free them.
+        let cloned = run.job.map_or(0, |job| job.plan.cloned_bytes());
+        let from_inputs = deleted.saturating_sub(cloned);
         let from_replaced =
             replaced.iter().filter(|stat| stat.links == 1).map(|stat| stat.allocated);
         let written = run.outputs.iter().map(|output| output.len);
         let journal = run.job.map_or(0, Journal::len_for);
         Self {
-            needed: written.chain(run.checksum_list.map(|list| list.1)).sum::<u64>() + journal,
+            needed: written.chain(run.checksum_list.map(|list| list.1)).sum::<u64>() - cloned
+                + journal,
             leftover,
             returned: from_inputs + from_replaced.sum::<u64>() + journal,
             freed_by_deleting: from_inputs,

@@ -137,7 +137,9 @@ impl<'a> Copier<'a> {
             report.changed_inputs.insert(at.input.file);
         }
         let sink = self.sink(at.output.file)?;
-        if self.action != Action::Compare {
+        // A cloned piece is in its output already, and is only read back.
+        let is_cloned = self.files.plan.is_cloned(&self.files.pieces[piece]);
+        if self.action != Action::Compare && !is_cloned {
             let path = self.files.path(Side::Output, at.output.file);
             sink.write_at(at.output.offset, bytes).or_cannot("write", &path)?;
         }

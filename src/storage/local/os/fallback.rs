@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::storage::{Traits, Usage, WriteWatch, if_exists};
@@ -75,4 +76,25 @@ pub(crate) fn watch(_paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
 
 pub(crate) fn shares_blocks(_path: &Path) -> io::Result<bool> {
     Ok(false)
+}
+
+pub(crate) fn stored_ranges(_file: &File) -> io::Result<Vec<Range<u64>>> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn insert_range(_file: &File, _offset: u64, _len: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn collapse_range(_file: &File, _offset: u64, _len: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn clone_range(
+    _file: &File,
+    _offset: u64,
+    _source: &File,
+    _range: Range<u64>,
+) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }

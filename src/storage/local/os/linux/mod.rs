@@ -1,6 +1,7 @@
 //! Linux: direct I/O, mappings, and control of the page cache.
 
 mod backing;
+mod extents;
 mod mapping;
 mod sharing;
 mod usage;
@@ -20,6 +21,7 @@ use rustix::io::Errno;
 use super::fallback;
 pub(crate) use super::fallback::{prepare_to_grow, sync};
 pub(crate) use super::unix::*;
+pub(crate) use extents::{clone_range, collapse_range, insert_range, stored_ranges};
 pub(crate) use mapping::Mapping;
 pub(crate) use sharing::{is_in_lower_layer, shares_blocks};
 pub(crate) use usage::usage;

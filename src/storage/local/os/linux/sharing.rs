@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use super::extents::for_each_extent;
 use super::{open, volume};
 use crate::storage::local::os::Access;
 
@@ -40,54 +41,10 @@ pub(crate) fn is_in_lower_layer(path: &Path) -> bool {
     result == 0 && [-libc::EPERM, -libc::EROFS].contains(&request.status)
 }
 
-const EXTENTS_AT_ONCE: usize = 64;
-const EXTENT_IS_LAST: u32 = 1;
-const EXTENT_IS_SHARED: u32 = 0x2000;
-
-/// `struct fiemap` of linux/fiemap.h, with room for its extents.
-#[repr(C)]
-struct ExtentMap {
-    start: u64,
-    len: u64,
-    flags: u32,
-    found: u32,
-    room: u32,
-    reserved: u32,
-    extents: [Extent; EXTENTS_AT_ONCE],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct Extent {
-    offset: u64,
-    on_disk: u64,
-    len: u64,
-    reserved: [u64; 2],
-    flags: u32,
-    more_reserved: [u32; 3],
-}
-
 pub(crate) fn shares_blocks(path: &Path) -> io::Result<bool> {
-    let (file, mut start) = (open(path, Access::Read)?, 0);
-    // The request's number counts the size of the map without its extents.
-    let request = libc::_IOWR::<[u64; 4]>(b'f'.into(), 11);
-    loop {
-        let (room, extents) = (EXTENTS_AT_ONCE as u32, [Extent::default(); EXTENTS_AT_ONCE]);
-        let len = u64::MAX - start;
-        let mut map = ExtentMap { start, len, flags: 0, found: 0, room, reserved: 0, extents };
-        // SAFETY: `map` has the kernel's layout, and the kernel fills at most `room` extents.
-        if unsafe { libc::ioctl(file.as_raw_fd(), request, &raw mut map) } != 0 {
-            return Ok(false);
-        }
-        let found = &map.extents[..map.found.min(room) as usize];
-        if found.iter().any(|extent| extent.flags & EXTENT_IS_SHARED != 0) {
-            return Ok(true);
-        }
-        match found.last() {
-            Some(last) if last.flags & EXTENT_IS_LAST == 0 && last.offset + last.len > start => {
-                start = last.offset + last.len;
-            }
-            _ => return Ok(false),
-        }
-    }
+    let mut is_shared = false;
+    // A file system that does not list its extents does not share them either.
+    let _ =
+        for_each_extent(&open(path, Access::Read)?, 0, |extent| is_shared |= extent.is_shared());
+    Ok(is_shared)
 }

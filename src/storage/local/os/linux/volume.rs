@@ -30,8 +30,8 @@ const FUSE_MAGIC: u32 = 0x6573_5546;
 
 /// By the magic number that `statfs` gives.
 const KINDS: &[(u32, Traits)] = &[
-    (0xEF53, Traits { name: "ext4", ..DISK }),
-    (0x5846_5342, Traits { name: "xfs", frees_late: true, ..DISK }),
+    (0xEF53, Traits { name: "ext4", may_shift: true, ..DISK }),
+    (0x5846_5342, Traits { name: "xfs", may_shift: true, frees_late: true, ..DISK }),
     // btrfs frees an extent only when none of it is in use, and an extent can be this long.
     (
         0x9123_683E,
@@ -49,7 +49,7 @@ const KINDS: &[(u32, Traits)] = &[
     (0x2011_BAB0, Traits { name: "exFAT", ..FAT }),
     (TMPFS_MAGIC, Traits { name: "tmpfs", ..MEMORY }),
     // What lies beneath an overlay cannot be seen, and may be memory.
-    (OVERLAY_MAGIC, Traits { name: "overlay", is_layered: true, ..MEMORY }),
+    (OVERLAY_MAGIC, Traits { name: "overlay", is_layered: true, may_shift: true, ..MEMORY }),
     // ZFS caches mapped data twice, and its fallocate only tests for 110% of the request.
     (
         0x2FC1_2FC1,

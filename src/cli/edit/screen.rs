@@ -1,0 +1,102 @@
+//! The text report of `edit`.
+
+use std::time::Duration;
+
+use gguf_toolkit::Code;
+use gguf_toolkit::display::{Escaped, Size};
+use gguf_toolkit::ops::{EditMethod, EditOptions, EditReport, Outcome};
+
+use crate::cli::console::CAUTION;
+use crate::cli::key_changes;
+use crate::cli::progress::duration;
+use crate::cli::write_screen::{Product, Screen};
+
+/// `failure` is the code that the run ended with, if it failed.
+pub fn render(
+    report: &EditReport,
+    failure: Option<Code>,
+    options: &EditOptions,
+    took: Duration,
+) -> String {
+    if options.output.is_some() {
+        let product = match report.write.outputs.len() {
+            0 | 1 => Product::OneFile { keeps_split_keys: true },
+            _ => Product::Shards,
+        };
+        return Screen { options: &options.write, took, product }.render(&report.write, failure);
+    }
+    if report.write.outcome == Outcome::Unfinished {
+        return String::new();
+    }
+    let mut lines = key_changes::lines(&report.write.changes);
+    lines.extend(result(report, options, took));
+    for list in &report.renewed_lists {
+        lines.push(format!("{} now has the SHA-256 of this file", Escaped::path(list)));
+    }
+    for list in &report.outdated_lists {
+        lines.push(format!(
+            "{CAUTION}note:{CAUTION:#} `gguf verify` still accepts {}, but `sha256sum -c` will report a difference",
+            Escaped::path(list)
+        ));
+    }
+    if !report.outdated_lists.is_empty() {
+        lines.extend(
+            report.command("--write-checksum").map(|run| format!("to renew the checksum: {run}")),
+        );
+    }
+    if report.undo_file.is_some() {
+        lines.extend(report.command("--undo").map(|run| format!("to undo: {run}")));
+    }
+    lines.into_iter().map(|line| line + "\n").collect()
+}
+
+fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<String> {
+    let file = Escaped::path(report.file.as_ref()?);
+    let only_renews = options.write.changes.is_empty() && !options.no_padding;
+    Some(match report.write.outcome {
+        Outcome::Written => what_was_written(report, file, took),
+        Outcome::Undone if options.write.abort => {
+            format!("the unfinished edit of {file} was undone")
+        }
+        Outcome::Undone if report.method.is_none() => {
+            format!("{file} has its original bytes again")
+        }
+        Outcome::Undone => {
+            format!("{}\n{file} has its original bytes again", what_was_written(report, file, took))
+        }
+        Outcome::NothingToUndo if options.write.abort => {
+            format!("{file} has no unfinished edit to undo")
+        }
+        Outcome::NothingToUndo => {
+            format!("nothing to undo: there is no record of an edit beside {file}")
+        }
+        Outcome::AlreadyThere if only_renews && !options.write.dry_run => return None,
+        Outcome::AlreadyThere if only_renews => {
+            format!("dry run: nothing was changed, and {file} was not read")
+        }
+        Outcome::AlreadyThere if options.write.changes.is_empty() => {
+            format!("nothing to change: {file} has no padding key")
+        }
+        Outcome::AlreadyThere => format!("nothing to change: {file} has these values already"),
+        _ => match report.method {
+            Some(method) if method.moves_data() => {
+                format!("dry run: {file} was not changed; all of it would be written again")
+            }
+            Some(_) => format!("dry run: {file} was not changed; no tensor data would be moved"),
+            None => format!("dry run: {file} was not changed"),
+        },
+    })
+}
+
+fn what_was_written(report: &EditReport, file: Escaped<'_>, took: Duration) -> String {
+    let data = match report.method {
+        Some(EditMethod::Copy) => "the tensor data was copied, and the copy was verified",
+        Some(EditMethod::Move) => "the tensor data was moved, and verified in its new place",
+        _ => "no tensor data was moved",
+    };
+    format!(
+        "wrote {} of {file} in {}; {data}",
+        Size(report.written_bytes).decimal(),
+        duration(took)
+    )
+}

@@ -1,0 +1,106 @@
+//! The old and the new values of changed keys, as text and as JSON.
+
+use std::borrow::Cow;
+
+use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::format::Value;
+use gguf_toolkit::ops::KeyChange;
+use serde::Serialize;
+
+use super::value_json::ValueJson;
+
+/// A pattern can remove thousands of keys. The JSON has them all.
+const MOST_LINES: usize = 50;
+/// A text that is longer than this is shown only by its length.
+const LONGEST_TEXT: usize = 60;
+
+/// One line for each change: `general.name  old -> new`.
+pub fn lines(changes: &[KeyChange]) -> Vec<String> {
+    let shown = &changes[..changes.len().min(MOST_LINES)];
+    let name = |change: &KeyChange| Escaped::new(change.name()).to_string();
+    let width = shown.iter().map(|change| name(change).chars().count()).max().unwrap_or(0);
+    let mut lines: Vec<_> = shown
+        .iter()
+        .map(|change| format!("{:width$}  {}", name(change), describe(change)))
+        .collect();
+    if let more @ 1.. = changes.len() - shown.len() {
+        lines.push(format!("and {}; --json lists them all", Count::from(more).of("more key")));
+    }
+    lines
+}
+
+fn describe(change: &KeyChange) -> String {
+    let (old, new) = (change.old_value(), change.new_value());
+    let is_retyped = old.zip(new).is_some_and(|(old, new)| type_name(old) != type_name(new));
+    let show = |value: Value<'_>, token: Option<&[u8]>, with_type: bool| {
+        let mut text = short_text(value);
+        if let Some(token) = token {
+            text += &format!(" {}", Value::String(token));
+        }
+        if with_type {
+            text += &format!(" ({})", type_name(value));
+        }
+        text
+    };
+    let before = old.map_or("(not set)".into(), |old| show(old, change.old_token(), is_retyped));
+    let after = new.map_or("(removed)".into(), |new| show(new, change.new_token(), is_retyped));
+    match old.zip(new) {
+        Some((old, new)) if before == after => {
+            format!("{before} -> {after}{}", difference(old, new))
+        }
+        _ => format!("{before} -> {after}"),
+    }
+}
+
+fn short_text(value: Value<'_>) -> String {
+    match value {
+        Value::String(text) if text.len() > LONGEST_TEXT => Count::from(text.len()).of("byte"),
+        _ => value.to_string(),
+    }
+}
+
+/// For two values whose shortened forms look the same.
+fn difference(old: Value<'_>, new: Value<'_>) -> String {
+    let Some((old, new)) = old.as_array().zip(new.as_array()) else {
+        return ", with other content".into();
+    };
+    let mut pairs = old.iter().zip(new.iter()).enumerate();
+    match pairs.find(|(_, (old, new))| old != new) {
+        Some((index, (old, new))) => {
+            format!("; the first change is in item {index}: {old} -> {new}")
+        }
+        None => String::new(),
+    }
+}
+
+/// As `--set` takes it.
+fn type_name(value: Value<'_>) -> String {
+    match value.as_array() {
+        Some(array) => {
+            let item = array.iter().next().map_or(array.item_type().name().into(), type_name);
+            format!("[{item}]")
+        }
+        None => value.value_type().name().into(),
+    }
+}
+
+#[derive(Serialize)]
+pub struct ChangeJson<'a> {
+    key: Cow<'a, str>,
+    old: Option<ValueJson<'a>>,
+    new: Option<ValueJson<'a>>,
+    old_type: Option<String>,
+    new_type: Option<String>,
+}
+
+pub fn to_json<'a>(changes: &'a [KeyChange]) -> Vec<ChangeJson<'a>> {
+    let in_full = |value| ValueJson { value, most_items: usize::MAX };
+    let convert = |change: &'a KeyChange| ChangeJson {
+        key: String::from_utf8_lossy(change.name()),
+        old: change.old_value().map(in_full),
+        new: change.new_value().map(in_full),
+        old_type: change.old_value().map(type_name),
+        new_type: change.new_value().map(type_name),
+    };
+    changes.iter().map(convert).collect()
+}

@@ -1,0 +1,132 @@
+//! All that is needed to finish an edit, to undo it, and to check the file against the checksum of
+//! its original.
+
+use std::ops::Range;
+
+use super::key_change::{KeyChange, changes_between};
+use super::prefix::Prefix;
+use crate::format::Header;
+
+/// How an edit gets the new header into the file. They are listed from the cheapest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EditMethod {
+    /// The new header is written over the old one.
+    Overwrite,
+    /// The file system inserts or removes whole blocks at the start of the file.
+    Shift,
+    /// A new file shares the disk blocks of the old one, and takes its name.
+    Clone,
+    /// A verified copy takes the name of the old file.
+    Copy,
+    /// The data is moved into a new file a little at a time, because there is no room for a copy.
+    Move,
+}
+
+impl EditMethod {
+    /// The name used in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Overwrite => "overwrite",
+            Self::Shift => "shift",
+            Self::Clone => "clone",
+            Self::Copy => "copy",
+            Self::Move => "move",
+        }
+    }
+
+    /// Whether the tensor data is written to the disk again.
+    pub fn moves_data(self) -> bool {
+        matches!(self, Self::Copy | Self::Move)
+    }
+
+    pub(crate) fn makes_new_file(self) -> bool {
+        !matches!(self, Self::Overwrite | Self::Shift)
+    }
+}
+
+/// The flags that asked for some changes. Each text is empty, or starts with a space.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ChangeFlags {
+    /// Files have their whole paths here, so that a printed command works in any folder.
+    pub for_a_shell: String,
+    /// Files have only their names here, so that a command is the same after its folder has moved.
+    pub identity: String,
+}
+
+/// The digest of a few bytes of the data. Samples show that a file is the one that the record is
+/// about, and that its data is where the header says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Sample {
+    /// This counts from the start of the data.
+    pub range: Range<u64>,
+    pub digest: u128,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct EditRecord {
+    /// The prefix that the file had before its first edit.
+    pub original: Vec<u8>,
+    /// The length of all that follows the prefix.
+    pub data_len: u64,
+    pub before: Prefix,
+    pub after: Prefix,
+    pub method: EditMethod,
+    pub flags: ChangeFlags,
+    /// The file system's block.
+    pub block: u64,
+    pub samples: Vec<Sample>,
+    /// For a shift: where the file had no holes before it.
+    pub stored_ranges: Vec<Range<u64>>,
+    /// Each checksum that an edit has found for the file, with the prefix that the file had when
+    /// that checksum was first seen. It is the checksum of that version, or of the original.
+    pub checksums: Vec<([u8; 32], Prefix)>,
+}
+
+impl EditRecord {
+    pub fn bytes_of(&self, prefix: &Prefix) -> Vec<u8> {
+        prefix.slices(&self.original).collect::<Vec<_>>().concat()
+    }
+
+    /// Whether a file with this length and this start is the version with that prefix.
+    pub fn is_version(&self, prefix: &Prefix, file_len: u64, mut start: &[u8]) -> bool {
+        let mut slices = prefix.slices(&self.original);
+        file_len == self.file_len(prefix)
+            && slices.all(|slice| start.split_off(..slice.len()) == Some(slice))
+    }
+
+    pub fn file_len(&self, prefix: &Prefix) -> u64 {
+        prefix.len() + self.data_len
+    }
+
+    pub fn original_prefix(&self) -> Prefix {
+        Prefix::original(&self.original)
+    }
+
+    pub fn restores_original(&self) -> bool {
+        self.after == self.original_prefix()
+    }
+
+    /// The versions that a checksum may have been made from. The original is the first.
+    pub fn versions_for(&self, sha256: &[u8; 32], is_from_publisher: bool) -> Vec<Prefix> {
+        let mut versions = vec![self.original_prefix()];
+        if !is_from_publisher {
+            let known = self.checksums.iter().find(|(known, _)| known == sha256);
+            versions.push(known.map_or(&self.after, |(_, prefix)| prefix).clone());
+        }
+        versions.dedup();
+        versions
+    }
+
+    pub fn header_of(&self, prefix: &Prefix) -> Option<Header> {
+        Header::parse(&self.bytes_of(prefix)).ok()
+    }
+
+    /// What differs between an earlier version and the one after this edit.
+    pub fn changes_since(&self, earlier: &Prefix) -> Vec<KeyChange> {
+        match (self.header_of(earlier), self.header_of(&self.after)) {
+            (Some(old), Some(new)) => changes_between(&old, &new),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The record of an edit as a file. docs/editing.md gives the layout.
+
+use std::io;
+use std::path::Path;
+
+use twox_hash::XxHash3_128;
+
+use super::paths::EditPaths;
+use super::prefix::Prefix;
+use super::record::{ChangeFlags, EditMethod, EditRecord, Sample};
+use super::stored::{Decoder, Encoder};
+use crate::format::MAGIC;
+use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
+
+/// A signature, and then the version of the format.
+pub(crate) const RECORD_START: &[u8; 16] = b"gguf-edit\0\0\0\x01\0\0\0";
+const SIGNATURE_LEN: usize = 12;
+const LONGEST_RECORD: u64 = 4 << 30;
+const LARGEST_BLOCK: u64 = 64 << 20;
+
+const METHODS: [EditMethod; 5] = [
+    EditMethod::Overwrite,
+    EditMethod::Shift,
+    EditMethod::Clone,
+    EditMethod::Copy,
+    EditMethod::Move,
+];
+
+/// What a file with the name of a record holds.
+pub(crate) enum StoredRecord {
+    Whole(Box<EditRecord>),
+    /// It starts as a record does, but it was not written to its end, or was damaged later.
+    Broken,
+    FromLaterVersion,
+    Foreign,
+}
+
+impl StoredRecord {
+    /// `None` if there is no such file.
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> io::Result<Option<Self>> {
+        let stat = match if_exists(fs.stat_link(path)) {
+            // The model's own name may leave no room for a suffix.
+            Err(error) if error.kind() == io::ErrorKind::InvalidFilename => None,
+            other => other?,
+        };
+        let Some(stat) = stat else { return Ok(None) };
+        if stat.kind != FileKind::File {
+            return Ok(Some(Self::Foreign));
+        }
+        let start = fs.read_start(path, RECORD_START.len() as u64)?;
+        if start != RECORD_START {
+            return Ok(Some(Self::from_bytes(&start)));
+        }
+        Ok(Some(Self::from_bytes(&fs.read_start(path, LONGEST_RECORD)?)))
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        if bytes.starts_with(RECORD_START) {
+            return decode(bytes).map_or(Self::Broken, |record| Self::Whole(Box::new(record)));
+        }
+        if RECORD_START.starts_with(bytes) {
+            Self::Broken
+        } else if bytes.starts_with(&RECORD_START[..SIGNATURE_LEN]) {
+            Self::FromLaterVersion
+        } else {
+            Self::Foreign
+        }
+    }
+}
+
+impl EditRecord {
+    /// The record beside a file that `is_current` accepts. An unfinished edit may have changed the
+    /// file already, so its journal counts too.
+    pub fn beside(
+        fs: &dyn FileSystem,
+        file: &Path,
+        is_current: impl Fn(&Self) -> bool,
+    ) -> Option<Self> {
+        if !Capabilities::of(file).has_neighbours {
+            return None;
+        }
+        let EditPaths { journal, undo, .. } = EditPaths::of(file);
+        [undo, journal].iter().find_map(|path| match StoredRecord::read(fs, path) {
+            Ok(Some(StoredRecord::Whole(record))) if is_current(&record) => Some(*record),
+            _ => None,
+        })
+    }
+
+    /// Whether the file is now the version with this prefix.
+    pub fn is_on_disk(
+        &self,
+        fs: &dyn FileSystem,
+        file: &Path,
+        prefix: &Prefix,
+    ) -> io::Result<bool> {
+        let Some(stat) = if_exists(fs.stat(file))? else { return Ok(false) };
+        Ok(self.is_version(prefix, stat.len, &fs.read_start(file, prefix.len())?))
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Encoder(RECORD_START.to_vec());
+        out.0.reserve(self.original.len() + (64 << 10));
+        let method = METHODS.iter().position(|&method| method == self.method);
+        out.number(method.expect("every method is listed") as u64);
+        out.number(self.data_len);
+        out.number(self.block);
+        out.bytes(self.flags.for_a_shell.as_bytes());
+        out.bytes(self.flags.identity.as_bytes());
+        out.bytes(&self.original);
+        self.before.encode(&mut out);
+        self.after.encode(&mut out);
+        out.list(&self.samples, |out, Sample { range, digest }| {
+            out.number(range.start);
+            out.number(range.end);
+            out.bytes(&digest.to_le_bytes());
+        });
+        out.list(&self.stored_ranges, |out, range| {
+            out.number(range.start);
+            out.number(range.end);
+        });
+        out.list(&self.checksums, |out, (sha256, prefix)| {
+            out.bytes(sha256);
+            prefix.encode(out);
+        });
+        let digest = XxHash3_128::oneshot(&out.0);
+        out.0.extend(digest.to_le_bytes());
+        out.0
+    }
+}
+
+fn decode(bytes: &[u8]) -> Option<EditRecord> {
+    let (content, digest) = bytes.split_last_chunk()?;
+    if XxHash3_128::oneshot(content).to_le_bytes() != *digest {
+        return None;
+    }
+    let from = &mut Decoder(content.strip_prefix(RECORD_START)?);
+    let method = *METHODS.get(from.number()? as usize)?;
+    let (data_len, block) = (from.number()?, from.number()?);
+    let flags = ChangeFlags { for_a_shell: from.text()?, identity: from.text()? };
+    let original = from.bytes()?.to_vec();
+    let (before, after) = (Prefix::decode(from, &original)?, Prefix::decode(from, &original)?);
+    let samples = from.list(|from| {
+        let range = from.number()?..from.number()?;
+        Some(Sample { range, digest: u128::from_le_bytes(from.array()?) })
+    })?;
+    let stored_ranges = from.list(|from| Some(from.number()?..from.number()?))?;
+    let checksums = from.list(|from| Some((from.array()?, Prefix::decode(from, &original)?)))?;
+    let record = EditRecord {
+        original,
+        data_len,
+        before,
+        after,
+        method,
+        flags,
+        block,
+        samples,
+        stored_ranges,
+        checksums,
+    };
+    (from.0.is_empty() && is_consistent(&record)).then_some(record)
+}
+
+/// A record may have come with a download, so nothing is taken on trust that could cause a panic.
+fn is_consistent(record: &EditRecord) -> bool {
+    let EditRecord { before, after, data_len, block, .. } = record;
+    let distance = before.len().abs_diff(after.len());
+    let suits_method = match record.method {
+        EditMethod::Overwrite => distance == 0 || *data_len == 0,
+        EditMethod::Shift => distance > 0 && distance.is_multiple_of(*block),
+        _ => true,
+    };
+    let is_in_data = |Sample { range, .. }: &Sample| {
+        range.start < range.end && range.end <= *data_len && range.end - range.start <= *block
+    };
+    suits_method
+        && (1..=LARGEST_BLOCK).contains(block)
+        && before.len().min(after.len()) >= MAGIC.len() as u64
+        && record.samples.is_empty() == (*data_len == 0)
+        && record.samples.iter().all(is_in_data)
+        && record.stored_ranges.iter().all(|range| range.start < range.end)
+}

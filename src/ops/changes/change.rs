@@ -1,0 +1,111 @@
+//! A change as the user writes it.
+
+use std::path::{Path, PathBuf};
+
+use crate::display::Escaped;
+use crate::model::edits::ChangeFlags;
+use crate::model::remote::without_secrets;
+use crate::storage::{Capabilities, for_a_shell};
+use crate::{Code, Finding};
+
+/// A change to a model's keys. Removals are made first, whatever the order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// Gives a key a value. An array is written as `1,2,3` or in JSON.
+    Set {
+        /// The key's name.
+        key: String,
+        /// A type such as `u32` or `[string]`. Without it, the key keeps its type, or gets the
+        /// standard one.
+        value_type: Option<String>,
+        /// The value as text.
+        value: String,
+    },
+    /// The same, with the text of the value in a file.
+    SetFromFile {
+        /// The key's name.
+        key: String,
+        /// As for [`Set`](Self::Set).
+        value_type: Option<String>,
+        /// A text file.
+        path: PathBuf,
+    },
+    /// Removes the key with this name, or the keys that match this glob.
+    Remove(String),
+    /// Takes the chat templates from a Jinja file, a JSON file or another model.
+    ChatTemplate(PathBuf),
+    /// Chooses a special token.
+    Token {
+        /// Which one, such as `eos`.
+        name: String,
+        /// The token's text, or its id.
+        text: String,
+    },
+}
+
+impl Change {
+    /// Reads `KEY=VALUE`, `KEY:TYPE=VALUE` or `KEY=@FILE`. A value that starts with `@` is written
+    /// with `@@`.
+    pub fn parse_set(argument: &str) -> Result<Self, Finding> {
+        let (left, value) = split_at_equals(argument, "KEY=VALUE or KEY:TYPE=VALUE")?;
+        let (key, value_type) = match left.rsplit_once(':') {
+            Some((key, value_type)) => (key.to_owned(), Some(value_type.to_owned())),
+            None => (left.to_owned(), None),
+        };
+        Ok(match value.strip_prefix('@') {
+            Some(path) if !path.starts_with('@') => {
+                Self::SetFromFile { key, value_type, path: path.into() }
+            }
+            escaped => Self::Set { key, value_type, value: escaped.unwrap_or(value).to_owned() },
+        })
+    }
+
+    /// Reads `NAME=TEXT` or `NAME=ID`.
+    pub fn parse_token(argument: &str) -> Result<Self, Finding> {
+        let (name, text) = split_at_equals(argument, "NAME=TEXT, such as eos='<|im_end|>'")?;
+        Ok(Self::Token { name: name.to_owned(), text: text.to_owned() })
+    }
+
+    fn spell(&self, name_file: impl Fn(&Path) -> PathBuf) -> String {
+        let set = |key: &str, value_type: &Option<String>, value: &str| match value_type {
+            Some(value_type) => format!("{key}:{value_type}={value}"),
+            None => format!("{key}={value}"),
+        };
+        let (flag, argument): (_, PathBuf) = match self {
+            Self::Set { key, value_type, value } => {
+                let escape = if value.starts_with('@') { "@" } else { "" };
+                ("--set", set(key, value_type, &format!("{escape}{value}")).into())
+            }
+            Self::SetFromFile { key, value_type, path } => {
+                ("--set", set(key, value_type, &format!("@{}", name_file(path).display())).into())
+            }
+            Self::Remove(pattern) => ("--remove", pattern.into()),
+            Self::ChatTemplate(source) => ("--chat-template", name_file(source)),
+            Self::Token { name, text } => ("--token", format!("{name}={text}").into()),
+        };
+        format!(" {flag} {}", for_a_shell(&argument))
+    }
+}
+
+fn split_at_equals<'a>(argument: &'a str, form: &str) -> Result<(&'a str, &'a str), Finding> {
+    argument.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or_else(|| {
+        let argument = Escaped::name(argument.as_bytes());
+        Finding::error(Code::Usage, format!("'{argument}' must be written as {form}"))
+    })
+}
+
+/// The flags that ask for these changes.
+pub(crate) fn spell(changes: &[Change]) -> ChangeFlags {
+    let whole_path = |path: &Path| {
+        if !Capabilities::of(path).can_change {
+            return without_secrets(path);
+        }
+        std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+    };
+    let only_name = |path: &Path| whole_path(path).file_name().unwrap_or_default().into();
+    ChangeFlags {
+        for_a_shell: changes.iter().map(|change| change.spell(whole_path)).collect(),
+        identity: changes.iter().map(|change| change.spell(only_name)).collect(),
+    }
+}

@@ -1,0 +1,15 @@
+//! From what the user asked for to the exact keys that change. `edit`, `merge` and `split` share this.
+
+mod change;
+mod key_type;
+mod resolve;
+mod review;
+mod templates;
+mod text_file;
+mod tokens;
+mod values;
+
+pub use change::Change;
+pub(super) use change::spell;
+pub(super) use resolve::resolve;
+pub(super) use tokens::with_token_texts;

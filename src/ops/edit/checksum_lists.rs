@@ -1,0 +1,140 @@
+//! The checksum lists that name an edited file.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::job::Editor;
+use crate::check::data::hash_first_file;
+use crate::error::{IoContext, Result};
+use crate::model::checksums::{Checksums, Published, Sha256};
+use crate::model::edits::{EditRecord, VersionHasher};
+use crate::model::{DirCache, Model};
+use crate::storage::{FileSystem, with_suffix};
+use crate::transfer::{Engine, checksum_list, replace_list};
+use crate::{Code, Error, Finding};
+
+fn listed(fs: &dyn FileSystem, file: &Path) -> Vec<Published> {
+    Checksums::listed_for(&DirCache::new(fs), file)
+}
+
+pub(super) fn known_checksums(fs: &dyn FileSystem, file: &Path) -> Vec<Sha256> {
+    listed(fs, file).into_iter().map(|published| published.sha256).collect()
+}
+
+/// The lists that have a checksum from before the edit.
+pub(super) fn outdated_lists(fs: &dyn FileSystem, file: &Path) -> Vec<PathBuf> {
+    listed(fs, file).into_iter().map(|published| as_shown(fs, &published.origin)).collect()
+}
+
+/// `--write-checksum`. Every list gets the checksum of the file as it is now, or a list is made.
+pub(super) fn renew_lists(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
+    let (engine, file) = (editor.engine, &model.files[0].path);
+    let sha256 = checked_hash(engine, model, VersionHasher::new([], 0))?;
+    let lists = listed(engine.fs, file);
+    if lists.is_empty() {
+        let path = with_suffix(file, ".sha256");
+        if engine.fs.stat_link(&path).is_ok() {
+            return Err(Finding::in_the_way(&path).hint("move it away").into());
+        }
+        replace_list(engine, &path, &checksum_list([(&**file, sha256)].into_iter()))?;
+        editor.report.renewed_lists.push(path);
+    }
+    for published in lists {
+        renew(engine, file, &published, &sha256)?;
+        editor.report.renewed_lists.push(as_shown(engine.fs, &published.origin));
+    }
+    if let Some(output) = editor.reporter.report.outputs.first_mut() {
+        output.sha256 = Some(sha256);
+    }
+    editor.reporter.report.checksum_file = editor.report.renewed_lists.first().cloned();
+    Ok(())
+}
+
+/// Gives the original's checksum back to the lists that were renewed. This comes before the undo,
+/// because an edited file is accepted with either checksum, and the original only with its own.
+pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
+    let (engine, file) = (editor.engine, &model.files[0].path);
+    let Some(record) = &model.edits else { return Ok(()) };
+    let mut lists = listed(engine.fs, file);
+    lists.retain(|published| record.versions_for(&published.sha256, false).len() > 1);
+    if lists.is_empty() {
+        return Ok(());
+    }
+    let sha256 = match checked_hash(engine, model, hasher_of_original(record)) {
+        // The undo is still right for a damaged file. Only its lists cannot be renewed.
+        Err(error) if error.code() == Code::ChecksumMismatch => {
+            editor.reporter.note(error.into_problems().into_iter().map(Finding::into_warning));
+            return Ok(());
+        }
+        other => other?,
+    };
+    for published in lists.iter().filter(|published| published.sha256 != sha256) {
+        renew(engine, file, published, &sha256)?;
+        editor.report.renewed_lists.push(as_shown(engine.fs, &published.origin));
+    }
+    Ok(())
+}
+
+fn hasher_of_original(record: &EditRecord) -> VersionHasher {
+    VersionHasher::new([&record.original[..]], record.after.len())
+}
+
+/// A new checksum must not vouch for damage, so the file has to match its old one in the same pass.
+fn checked_hash(
+    Engine { fs, observer, .. }: Engine<'_>,
+    model: &Model,
+    hasher: VersionHasher,
+) -> Result<Sha256> {
+    let checksums = Checksums::find(&DirCache::new(fs), model, None);
+    let outcome =
+        Error::unless_empty(checksums.findings.iter().filter(|f| f.is_error()).cloned().collect())
+            .and_then(|()| hash_first_file(fs, observer, model, &checksums, hasher));
+    outcome.map_err(|error| error.map(|problem| problem.detail("no checksum list was changed")))
+}
+
+/// Replaces only the digits of the file's checksum, so that the rest of the list stays as it is.
+fn renew(engine: Engine<'_>, file: &Path, old: &Published, sha256: &Sha256) -> Result<()> {
+    if old.sha256 == *sha256 {
+        return Ok(());
+    }
+    let (fs, path, mut text) = (engine.fs, &old.origin, Vec::new());
+    let source = fs.open_stream(path).or_cannot("read", path)?;
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .build(source)
+        .read_to_end(&mut text)
+        .or_cannot("read", path)?;
+    let (digits, lower) = (hex::encode(old.sha256), text.to_ascii_lowercase());
+    let mut places: Vec<_> = memchr::memmem::find_iter(&lower, &digits).collect();
+    if places.len() > 1 {
+        // The list names an identical file too, and that file keeps its checksum.
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+        places.retain(|&at| {
+            let start = memchr::memrchr(b'\n', &text[..at]).map_or(0, |end| end + 1);
+            let line = text[start..].split(|&byte| byte == b'\n').next().unwrap_or_default();
+            line.trim_ascii_end().strip_suffix(name).is_some_and(|rest| {
+                rest.ends_with(b" ") || rest.ends_with(b"*") || rest.ends_with(b"./")
+            })
+        });
+    }
+    let is_plain_file =
+        fs.stat_link(path).is_ok_and(|stat| stat.kind == crate::storage::FileKind::File);
+    if places.is_empty() || !is_plain_file {
+        let problem = Finding::about(path, Code::BadChecksumList, "cannot be renewed by gguf");
+        return Err(problem
+            .hint(format!("replace the checksum of the file in it with {}", hex::encode(sha256)))
+            .into());
+    }
+    for at in places {
+        text[at..at + digits.len()].copy_from_slice(hex::encode(sha256).as_bytes());
+    }
+    replace_list(engine, path, &text)
+}
+
+/// Lists are found by their whole paths.
+fn as_shown(fs: &dyn FileSystem, list: &Path) -> PathBuf {
+    let here = fs.canonical(Path::new(".")).unwrap_or_default();
+    list.strip_prefix(here).unwrap_or(list).to_owned()
+}

@@ -1,0 +1,352 @@
+//! The steps of an edit that changes the model's own file, in their order.
+
+use std::path::PathBuf;
+
+use super::checksum_lists::{known_checksums, outdated_lists, renew_for_original, renew_lists};
+use super::form::check_form;
+use super::job::{Editor, is_unsupported};
+use super::method::Layout;
+use super::rewrite::{self, Goal};
+use super::unfinished::{Earlier, take_up_edit};
+use crate::display::{Escaped, Size};
+use crate::error::{IoContext, Result};
+use crate::format::Header;
+use crate::journal;
+use crate::model::edits::{
+    EditMethod, EditPaths, EditRecord, Prefix, StoredRecord, changes_between, with_changes,
+};
+use crate::model::{DirCache, Model, check_unchanged, remote};
+use crate::ops::changes::{resolve, with_token_texts};
+use crate::ops::choose;
+use crate::ops::report::{ModelSummary, Outcome};
+use crate::ops::write::check_no_job_needs;
+use crate::plan::header_with_keys;
+use crate::progress::stop_if_cancelled;
+use crate::storage::{Capabilities, Volume, folder_of};
+use crate::transfer::{EditJournal, Engine, check_editable, take_samples};
+use crate::{Code, Error, Finding};
+
+pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
+    let options = editor.options;
+    if let Some(address) = options.model.iter().find(|path| !Capabilities::of(path).can_change) {
+        let predicate = "is on a server, so it cannot be edited in place";
+        let problem = Finding::about(&remote::without_secrets(address), Code::Usage, predicate);
+        return Err(problem.hint("download an edited copy with -o").into());
+    }
+    let (earlier, file) = take_up_edit(editor)?;
+    let arguments = file.map_or_else(|| options.model.clone(), |file| vec![file]);
+    let mut fixed_prefix = None;
+    match (&earlier, options.write.abort) {
+        (Earlier::Described, _) => return Ok(()),
+        (Earlier::FinishedInstead(before), true) => fixed_prefix = Some(before.clone()),
+        (Earlier::None, true) => {
+            open(editor, &arguments)?;
+            editor.reporter.report.outcome = Outcome::NothingToUndo;
+            return Ok(());
+        }
+        (_, true) => {
+            editor.reporter.report.outcome = Outcome::Undone;
+            return Ok(());
+        }
+        (Earlier::RolledBack, false) if options.undo => {
+            editor.reporter.report.outcome = Outcome::Undone
+        }
+        _ => {}
+    }
+
+    let model = open(editor, &arguments)?;
+    if options.undo {
+        check_undo_file(editor.engine, &model)?;
+        fixed_prefix = model.edits.as_ref().map(|record| record.original.clone());
+    }
+    let resumed = with_token_texts(&model, std::mem::take(&mut editor.reporter.report.changes));
+    let outcome = match fixed_prefix {
+        Some(prefix) => restore(editor, &model, prefix),
+        None if options.undo => Ok(()),
+        None => change(editor, &model, matches!(earlier, Earlier::Finished)),
+    };
+    editor.reporter.report.changes.splice(..0, resumed);
+    outcome?;
+    if editor.reporter.report.outcome == Outcome::Unfinished {
+        editor.reporter.report.outcome =
+            editor.outcome(Outcome::AlreadyThere, Outcome::NothingToUndo);
+    }
+    if options.write.dry_run {
+        return Ok(());
+    }
+    if options.write.write_checksum {
+        let model = open(editor, &arguments)?;
+        return renew_lists(editor, &model);
+    }
+    if editor.report.undo_file.is_some() {
+        editor.report.outdated_lists = outdated_lists(editor.engine.fs, &model.files[0].path);
+    }
+    Ok(())
+}
+
+/// Fails unless the model is whole, and no merge or split counts on it.
+fn open(editor: &mut Editor<'_>, arguments: &[PathBuf]) -> Result<Model> {
+    let fs = editor.engine.fs;
+    let nearby = journal::search(fs, arguments, ".".as_ref())?;
+    let (candidate, warnings) = choose::one_model(fs, arguments, false, &nearby)?;
+    let mut model = Model::open(&DirCache::new(fs), &candidate).look_past_bad_merge();
+    editor.reporter.report.model = Some(ModelSummary::of(&model));
+    editor.reporter.note(warnings);
+    if !model.is_sound() {
+        nearby.explain_model(fs, &candidate.paths, &mut model.findings);
+        Error::unless_empty(std::mem::take(&mut model.findings))?;
+    }
+    check_no_job_needs(fs, &nearby, candidate.paths.iter().map(|path| &**path))?;
+    check_form(&model)?;
+    editor.report.file = Some(model.files[0].path.clone());
+    Ok(model)
+}
+
+/// After an edit has been resumed, this finds nothing to do, unless a file with a value has changed.
+fn change(editor: &mut Editor<'_>, model: &Model, was_resumed: bool) -> Result<()> {
+    let (Engine { fs, observer, tuning }, options) = (editor.engine, editor.options);
+    let (changes, warnings) = match resolve(fs, observer, model, &options.write.changes) {
+        // The journal had the values, so the files that they came from were not needed.
+        Err(_) if was_resumed => return Ok(()),
+        other => other?,
+    };
+    editor.reporter.note(warnings);
+    if changes.is_empty() && !options.no_padding {
+        return Ok(());
+    }
+    editor.reporter.report.changes = changes.clone();
+    let old = &model.shards[0].header;
+    replace_prefix(editor, model, &|layout| {
+        let header = header_with_keys(old, &with_changes(old.keys(), &changes));
+        if options.no_padding {
+            layout.unpadded_prefix(header)
+        } else {
+            layout.padded_prefix(header, tuning.header_room)
+        }
+    })
+}
+
+fn restore(editor: &mut Editor<'_>, model: &Model, prefix: Vec<u8>) -> Result<()> {
+    let changes =
+        Header::parse(&prefix).map(|header| changes_between(&model.shards[0].header, &header));
+    editor.reporter.report.changes = with_token_texts(model, changes.unwrap_or_default());
+    replace_prefix(editor, model, &|_| prefix.clone())
+}
+
+type NewPrefix<'a> = &'a dyn Fn(&Layout<'_>) -> Vec<u8>;
+
+fn replace_prefix(editor: &mut Editor<'_>, model: &Model, new_prefix: NewPrefix<'_>) -> Result<()> {
+    let error = match try_to_replace_prefix(editor, model, new_prefix, true) {
+        Err(error) if is_unsupported(&error) && error.problems().len() == 1 => error,
+        other => return other,
+    };
+    // The failed shift has been rolled back, which has given the file new times.
+    let model = open(editor, std::slice::from_ref(&model.files[0].path)).map_err(|_| error)?;
+    try_to_replace_prefix(editor, &model, new_prefix, false)
+}
+
+fn try_to_replace_prefix(
+    editor: &mut Editor<'_>,
+    model: &Model,
+    new_prefix: NewPrefix<'_>,
+    may_shift: bool,
+) -> Result<()> {
+    let (engine, file, shard) = (editor.engine, &model.files[0], &model.shards[0]);
+    let (fs, path, paths) = (engine.fs, &*file.path, EditPaths::of(&file.path));
+    let (lock, warning) = check_editable(engine, path)?;
+    check_undo_file(engine, model)?;
+    let volume = fs.volume(folder_of(path)).or_cannot("measure", folder_of(path))?;
+    let prefix_len = shard.data_start().min(shard.len);
+    let (data_len, alignment, block) =
+        (shard.len - prefix_len, shard.alignment, volume.block.max(1));
+    let layout = Layout { fs, path, prefix_len, data_len, alignment, block, may_shift };
+    let Some(mut record) = new_record(editor, model, &layout, &new_prefix(&layout))? else {
+        return Ok(());
+    };
+    editor.reporter.note(warning);
+
+    check_unchanged(fs, [file])?;
+    let journal_len = check_space(&paths, &record, &volume)?;
+    let mut lock = Some(lock);
+    if record.method.makes_new_file() {
+        // The rehearsal takes this lock itself.
+        lock = None;
+        rehearse(editor, &paths, &mut record, journal_len)?;
+    }
+    editor.report.method = Some(record.method);
+    if editor.options.write.dry_run {
+        editor.reporter.report.outcome = editor.outcome(Outcome::WouldWrite, Outcome::WouldUndo);
+        return Ok(());
+    }
+    let lock = match lock {
+        Some(lock) => lock,
+        None => check_editable(engine, path)?.0,
+    };
+    if record.restores_original() {
+        renew_for_original(editor, model)?;
+    }
+    stop_if_cancelled(engine.observer)?;
+    check_unchanged(fs, [file])?;
+    editor.finish(EditJournal::create(engine, paths, record, file.stat.permissions)?, lock)
+}
+
+/// `None` if the file has this prefix already.
+fn new_record(
+    editor: &Editor<'_>,
+    model: &Model,
+    layout: &Layout<'_>,
+    new_prefix: &[u8],
+) -> Result<Option<EditRecord>> {
+    let Layout { fs, path, prefix_len, data_len, block, .. } = *layout;
+    let old_prefix = fs.read_start(path, prefix_len).or_cannot("read", path)?;
+    if old_prefix == new_prefix {
+        return Ok(None);
+    }
+    if old_prefix.len() as u64 != prefix_len
+        || !old_prefix.starts_with(model.shards[0].header.as_bytes())
+    {
+        let problem = Finding::about(
+            path,
+            Code::InputChanged,
+            "had a different header when it was read a second time",
+        );
+        return Err(problem
+            .hint("wait until nothing else is writing to it, then run this again")
+            .into());
+    }
+    let (original, before, mut checksums) = match &model.edits {
+        Some(earlier) => {
+            (earlier.original.clone(), earlier.after.clone(), earlier.checksums.clone())
+        }
+        None => {
+            let before = Prefix::original(&old_prefix);
+            (old_prefix, before, Vec::new())
+        }
+    };
+    for sha256 in known_checksums(fs, path) {
+        if !checksums.iter().any(|(known, _)| *known == sha256) {
+            checksums.push((sha256, before.clone()));
+        }
+    }
+    let method = layout.method_for(new_prefix.len() as u64);
+    let mut stored_ranges = Vec::new();
+    if method == EditMethod::Shift {
+        stored_ranges = fs.stored_ranges(path).or_cannot("check", path)?;
+    }
+    let samples = take_samples(fs, path, prefix_len..prefix_len + data_len, block)?;
+    let (after, flags) = (Prefix::of(new_prefix, &original), editor.options.flags());
+    Ok(Some(EditRecord {
+        original,
+        data_len,
+        before,
+        after,
+        method,
+        flags,
+        block,
+        samples,
+        stored_ranges,
+        checksums,
+    }))
+}
+
+/// An undo file that does not describe the model may hold the only copy of an original header. It
+/// can go only if the model has that very header, as after a new download.
+fn check_undo_file(Engine { fs, .. }: Engine<'_>, model: &Model) -> Result<()> {
+    let EditPaths { file, undo, .. } = EditPaths::of(&model.files[0].path);
+    if model.edits.is_some() {
+        return Ok(());
+    }
+    let (code, predicate) = match StoredRecord::read(fs, &undo).or_cannot("read", &undo)? {
+        None => return Ok(()),
+        Some(StoredRecord::Whole(record)) => {
+            if record.is_on_disk(fs, &file, &record.original_prefix()).or_cannot("read", &file)? {
+                return Ok(());
+            }
+            let file = Escaped::path(&file);
+            (
+                Code::OutputExists,
+                format!(
+                    "is from an earlier edit, but {file} has been replaced or changed by another program since then"
+                ),
+            )
+        }
+        Some(StoredRecord::Broken) => {
+            (Code::BadJournal, "is damaged, so the earlier edits cannot be undone".into())
+        }
+        Some(StoredRecord::FromLaterVersion) => {
+            (Code::BadJournal, "was written by a later version of gguf".into())
+        }
+        Some(StoredRecord::Foreign) => {
+            (Code::OutputExists, "is in the way, and was not left by an edit".into())
+        }
+    };
+    let hint = "move it away or delete it; the next edit then takes the model as it is now for the original";
+    Err(Finding::about(&undo, code, predicate).hint(hint).into())
+}
+
+/// Returns the space that the journal takes.
+fn check_space(paths: &EditPaths, record: &EditRecord, volume: &Volume) -> Result<u64> {
+    let journal_len = (record.encode().len() as u64).next_multiple_of(record.block);
+    // A file system with snapshots writes the new header to new blocks before it frees the old ones.
+    let reused = if volume.traits.has_snapshots { 0 } else { record.before.len() };
+    let needed = journal_len + record.after.len().saturating_sub(reused);
+    match volume.available {
+        Some(available) if available < needed => Err(no_space(paths, volume, needed, available)),
+        _ => Ok(journal_len),
+    }
+}
+
+fn no_space(paths: &EditPaths, volume: &Volume, needed: u64, available: u64) -> Error {
+    let (mount, file) = (Escaped::path(&volume.mount_point), Escaped::path(&paths.file));
+    Finding::error(Code::NoSpace, format!("not enough space on {mount} to edit {file}"))
+        .detail(format!(
+            "the edit needs {} to save the old header and write the new one, but only {} is free",
+            Size(needed),
+            Size(available)
+        ))
+        .hint("free the missing space")
+        .in_file(&paths.file)
+        .into()
+}
+
+/// Makes the checks of the job that writes the new file, and says what that job will cost.
+fn rehearse(
+    editor: &mut Editor<'_>,
+    paths: &EditPaths,
+    record: &mut EditRecord,
+    journal_len: u64,
+) -> Result<()> {
+    let fs = editor.engine.fs;
+    if fs.stat_link(&paths.output).is_ok() {
+        return Err(Finding::in_the_way(&paths.output).hint("move it away").into());
+    }
+    let run = |record: &EditRecord| {
+        rewrite::run_job(editor.engine, editor.options, paths, record, Goal::Rehearse)
+    };
+    let has_room = match run(record) {
+        Ok(report) => report
+            .space
+            .and_then(|space| space.free_at_peak())
+            .is_none_or(|free| free >= journal_len),
+        Err(error) if error.code() == Code::NoSpace && record.method == EditMethod::Copy => false,
+        Err(error) => return Err(error),
+    };
+    if record.method == EditMethod::Clone {
+        return Ok(());
+    }
+    let mut how = "gguf writes a verified copy, and then replaces the file with it";
+    if !has_room {
+        record.method = EditMethod::Move;
+        run(record)?;
+        how = "there is no room for a copy, so gguf moves the data a little at a time";
+    }
+    let size = Size(record.file_len(&record.after)).decimal();
+    let predicate =
+        format!("has to be written again ({size}), because its data must start at another place");
+    let mut warning = Finding::about(&paths.file, Code::EditMovesData, predicate).detail(how);
+    if !editor.options.no_padding && !editor.options.undo && !editor.options.write.abort {
+        warning = warning.detail("the new header gets spare room, so that later edits are quick");
+    }
+    editor.reporter.note([warning.into_warning()]);
+    Ok(())
+}

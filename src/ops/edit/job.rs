@@ -1,0 +1,125 @@
+//! Sees a journaled edit through to its end, or takes it back.
+
+use super::options::{EditOptions, EditReport};
+use super::rewrite;
+use crate::error::{IoContext, Result};
+use crate::model::edits::EditMethod;
+use crate::ops::report::{Outcome, OutputFile, ReadBack};
+use crate::ops::write::Reporter;
+use crate::storage::{Lock, if_exists};
+use crate::transfer::{EditJournal, Engine};
+use crate::{Code, Error};
+
+/// One run of an edit in place.
+pub(super) struct Editor<'a> {
+    pub engine: Engine<'a>,
+    pub options: &'a EditOptions,
+    /// This has the part of the report that every verb which writes has.
+    pub reporter: Reporter<'a>,
+    pub report: EditReport,
+}
+
+impl Editor<'_> {
+    /// `lock` is the one on the file that is edited.
+    pub fn finish(&mut self, journal: EditJournal<'_>, lock: Option<Lock>) -> Result<()> {
+        let record = &journal.record;
+        let mut written = record.after.len();
+        if record.method.makes_new_file() {
+            // The job takes this lock itself. The lock on the journal keeps other edits away.
+            drop(lock);
+            match rewrite::finish(&journal, self.options) {
+                Ok(job) => {
+                    if record.method != EditMethod::Clone {
+                        written = record.file_len(&record.after);
+                    }
+                    if let Some(job) = job {
+                        written = job.cloning.map_or(written, |cloning| cloning.copied);
+                        let report = &mut self.reporter.report;
+                        (report.checksums, report.scanned, report.read_back) =
+                            (job.checksums, job.scanned, job.read_back);
+                        report.warnings.extend(job.warnings);
+                    }
+                }
+                Err(error) => return Err(give_up_rewrite(journal, error)),
+            }
+        } else if let Err(error) = journal.patch_to(&record.after) {
+            return Err(give_up_patch(journal, error));
+        } else {
+            let volume = self.engine.fs.volume(&journal.paths.file);
+            let is_past_cache = volume.is_ok_and(|volume| volume.traits.reads_past_cache);
+            self.reporter.report.read_back =
+                Some(if is_past_cache { ReadBack::PastCache } else { ReadBack::MaybeCached });
+        }
+
+        let (paths, is_original) = (journal.paths.clone(), record.restores_original());
+        let tensor_count =
+            record.header_of(&record.after).map_or(0, |header| header.tensors().len() as u64);
+        let output = OutputFile::new(&paths.file, record.file_len(&record.after), tensor_count);
+        let (method, unfinished) = (record.method, journal.explain().into_warning());
+        journal.commit().map_err(|error| error.and([unfinished]))?;
+        self.reporter.report.outputs = vec![output];
+        self.reporter.report.outcome = self.outcome(Outcome::Written, Outcome::Undone);
+        self.report.method = Some(method);
+        self.report.written_bytes += written;
+        self.report.undo_file = (!is_original).then_some(paths.undo);
+        self.report.changed = vec![paths.file];
+        Ok(())
+    }
+
+    /// Gives the file the bytes that it had before this edit. It returns `false`, and changes
+    /// nothing, if that takes a new edit.
+    pub fn roll_back(
+        &mut self,
+        journal: &EditJournal<'_>,
+        lock: &mut Option<Lock>,
+    ) -> Result<bool> {
+        let outcome = if journal.record.method.makes_new_file() {
+            *lock = None;
+            rewrite::roll_back(journal, self.options)
+        } else {
+            journal.patch_to(&journal.record.before).map(|()| true)
+        };
+        outcome.map_err(|error| journal.leave(error))
+    }
+
+    pub fn outcome(&self, of_edit: Outcome, of_undo: Outcome) -> Outcome {
+        if self.options.undo || self.options.write.abort { of_undo } else { of_edit }
+    }
+}
+
+/// A patch that the file system refuses cannot be finished, so the model is made usable again.
+fn give_up_patch(journal: EditJournal<'_>, error: Error) -> Error {
+    let is_refused = error.code() == Code::NoSpace || is_unsupported(&error);
+    if !is_refused || journal.patch_to(&journal.record.before).is_err() {
+        return journal.leave(error);
+    }
+    discard(journal, error)
+}
+
+/// If the job has left nothing behind, the edit does not either.
+fn give_up_rewrite(journal: EditJournal<'_>, error: Error) -> Error {
+    let EditJournal { engine, paths, record, .. } = &journal;
+    let is_untouched = || -> Result<bool> {
+        let output =
+            if_exists(engine.fs.stat_link(&paths.output)).or_cannot("check", &paths.output)?;
+        Ok(output.is_none()
+            && !rewrite::has_job(&journal)?
+            && journal.is_version(&paths.file, &record.before)?)
+    };
+    if is_untouched().unwrap_or(false) { discard(journal, error) } else { journal.leave(error) }
+}
+
+fn discard(journal: EditJournal<'_>, error: Error) -> Error {
+    let unfinished = journal.explain().into_warning();
+    match journal.discard() {
+        Ok(()) => error.map(|problem| problem.detail("the model is as it was before this edit")),
+        Err(_) => error.and([unfinished]),
+    }
+}
+
+/// Whether the file system cannot shift this file, although it can shift others. ext4 has such files
+/// if it was converted from ext3.
+pub(super) fn is_unsupported(error: &Error) -> bool {
+    let cause = error.principal().io_cause.as_ref();
+    cause.is_some_and(|cause| cause.error().kind() == std::io::ErrorKind::Unsupported)
+}

@@ -1,0 +1,113 @@
+//! What `edit` is asked to do, and what it has done.
+
+use std::path::PathBuf;
+
+use crate::error::Result;
+use crate::model::edits::{ChangeFlags, EditMethod};
+use crate::ops::changes::spell;
+use crate::ops::report::WriteReport;
+use crate::ops::write_options::WriteOptions;
+use crate::storage::for_a_shell;
+use crate::{Code, Finding};
+
+/// What to edit, and how.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EditOptions {
+    /// A file, any one shard, their folder, or all of them in any order.
+    pub model: Vec<PathBuf>,
+    /// A file or a folder for an edited copy. Without it, the model itself is changed.
+    pub output: Option<PathBuf>,
+    /// Give the file the bytes back that it had before its first edit.
+    pub undo: bool,
+    /// Write the header without the padding key, even if the whole file must then be written again.
+    pub no_padding: bool,
+    /// The changes, and the checks. `edit` chooses for itself how to clone, move and delete, so
+    /// `reflink`, `in_place` and `delete_inputs` must not be set.
+    pub write: WriteOptions,
+}
+
+impl EditOptions {
+    /// An edit in place, with no changes yet.
+    pub fn new(model: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    pub(super) fn check_usage(&self) -> Result<()> {
+        let Self { output, undo, no_padding, write, .. } = self;
+        let has_changes = !write.changes.is_empty() || *no_padding;
+        let (message, hint) = if write.reflink || write.in_place || write.delete_inputs {
+            ("an edit chooses for itself how to clone, move and delete", "leave those options out")
+        } else if *undo && (has_changes || output.is_some() || write.abort) {
+            (
+                "--undo cannot be used with changes, -o or --abort",
+                "undo first, and then run another command",
+            )
+        } else if !has_changes && !undo && !write.abort && !write.write_checksum {
+            (
+                "no change was given",
+                "give --set, --remove, --chat-template or --token; `gguf edit --help` has examples",
+            )
+        } else if output.as_ref().is_some_and(|path| path.as_os_str() == "-") {
+            (
+                "an edit cannot be written to standard output",
+                "`gguf merge -o -` takes the same changes",
+            )
+        } else if output.is_none() && (write.no_verify || write.force) {
+            (
+                "--force and --no-verify can only be used with -o",
+                "an edit in place is always verified, and replaces no other file",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Finding::error(Code::Usage, message).hint(hint).into())
+    }
+
+    /// The flags that say what the file is to become.
+    pub(super) fn flags(&self) -> ChangeFlags {
+        let same = |flag: &str| ChangeFlags { for_a_shell: flag.into(), identity: flag.into() };
+        if self.undo {
+            return same(" --undo");
+        }
+        if self.write.abort {
+            return same(" --abort");
+        }
+        let mut flags = spell(&self.write.changes);
+        if self.no_padding {
+            flags.for_a_shell += " --no-padding";
+            flags.identity += " --no-padding";
+        }
+        flags
+    }
+}
+
+/// The report of an edit. After a failure it holds as much as was known by then.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EditReport {
+    /// The model, the changes, the outcome and the warnings. With an output, it has all that the
+    /// report of a merge has.
+    pub write: WriteReport,
+    /// The file that an edit in place is about. In a set, this is the first shard.
+    pub file: Option<PathBuf>,
+    /// How the file was changed in place, or would be.
+    pub method: Option<EditMethod>,
+    /// The model files that were changed or made.
+    pub changed: Vec<PathBuf>,
+    /// How many bytes of those files were written. Cloned bytes do not count.
+    pub written_bytes: u64,
+    /// The file that has the original header, if the model now differs from its original.
+    pub undo_file: Option<PathBuf>,
+    /// The checksum lists that were given the file's new checksum.
+    pub renewed_lists: Vec<PathBuf>,
+    /// The lists that `gguf` still accepts, but that `sha256sum -c` no longer does.
+    pub outdated_lists: Vec<PathBuf>,
+}
+
+impl EditReport {
+    /// A `gguf edit` command for the same file with these flags, quoted for a shell.
+    pub fn command(&self, flags: &str) -> Option<String> {
+        Some(format!("gguf edit {} {flags}", for_a_shell(self.file.as_ref()?)))
+    }
+}

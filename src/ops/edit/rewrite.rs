@@ -1,0 +1,129 @@
+//! An edit that needs a new file. An ordinary job makes that file, under the rules of any merge.
+
+use std::ffi::OsStr;
+
+use super::options::EditOptions;
+use crate::error::{IoContext, Result};
+use crate::journal::{Layout, Verb, journal_path};
+use crate::model::Model;
+use crate::model::edits::{EditMethod, EditPaths, EditRecord};
+use crate::ops::report::WriteReport;
+use crate::ops::write::{self, Destination, OutputRequest, Planned};
+use crate::ops::write_options::WriteOptions;
+use crate::plan::{self, PlanOptions};
+use crate::storage::if_exists;
+use crate::transfer::{EditJournal, Engine};
+use crate::{Code, Finding};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Goal {
+    Rehearse,
+    Finish,
+    Abort,
+}
+
+/// Runs the job that writes the edit's output. It deletes the old file, unless it clones it.
+pub(super) fn run_job(
+    Engine { fs, observer, tuning }: Engine<'_>,
+    options: &EditOptions,
+    paths: &EditPaths,
+    record: &EditRecord,
+    goal: Goal,
+) -> Result<WriteReport> {
+    let given = &options.write;
+    let job_options = WriteOptions {
+        dry_run: goal == Goal::Rehearse,
+        abort: goal == Goal::Abort,
+        delete_inputs: goal != Goal::Abort && record.method == EditMethod::Copy,
+        in_place: goal != Goal::Abort && record.method == EditMethod::Move,
+        reflink: record.method == EditMethod::Clone,
+        no_scan: given.no_scan,
+        checksums: given.checksums.clone(),
+        require_checksums: given.require_checksums,
+        io: given.io,
+        threads: given.threads,
+        ..WriteOptions::default()
+    };
+    let destination =
+        |_: &OsStr| Destination { name: paths.output.clone(), may_create_folder: false };
+    let request = OutputRequest {
+        verb: Verb::Rewrite,
+        layout: Layout::default(),
+        change_flags: &record.flags,
+        destination: Some(&destination),
+        names_output: true,
+        expect_tensors: None,
+    };
+    let plan_rewrite = |model: &Model, plan_options: PlanOptions<'_>| -> Result<Planned> {
+        let destination = Some(destination(&model.merged_name));
+        if !model.is_sound() {
+            return Ok(Planned { plan: None, destination });
+        }
+        let first = &model.files[0];
+        let is_as_recorded = first.path.file_name() == paths.file.file_name()
+            && record.is_on_disk(fs, &first.path, &record.before).or_cannot("read", &first.path)?;
+        if !is_as_recorded {
+            let problem =
+                Finding::about(&paths.file, Code::InputChanged, "has changed since its edit began");
+            return Err(problem
+                .hint("find out which program changed it, then run the command again")
+                .into());
+        }
+        let plan = plan::rewrite(model, paths.output.clone(), record, plan_options)?;
+        Ok(Planned { plan: Some(plan), destination })
+    };
+    let planner: write::Planner<'_> =
+        &|_, _, model, plan_options| plan_rewrite(model, plan_options);
+    let observer = if goal == Goal::Rehearse { &() } else { observer };
+    write::run(
+        (fs, observer, tuning),
+        std::slice::from_ref(&paths.file),
+        &job_options,
+        request,
+        planner,
+    )
+    .map_err(|failure| failure.error)
+}
+
+/// Takes the edit from any of its states to the new file under the old name. It returns the report
+/// of the job, if that had to run.
+pub(super) fn finish(
+    journal: &EditJournal<'_>,
+    options: &EditOptions,
+) -> Result<Option<WriteReport>> {
+    let EditJournal { engine, paths, record, .. } = journal;
+    let has_job = has_job(journal)?;
+    if !has_job && journal.is_version(&paths.file, &record.after)? {
+        return journal.sync_names().map(|()| None);
+    }
+    let old_file = if_exists(engine.fs.stat_link(&paths.file)).or_cannot("check", &paths.file)?;
+    if !has_job && old_file.is_some() && !journal.is_version(&paths.file, &record.before)? {
+        return Err(journal.not_our_file(&paths.file));
+    }
+    let mut report = None;
+    if has_job || old_file.is_some() {
+        report = Some(run_job(*engine, options, paths, record, Goal::Finish)?);
+    }
+    journal.replace_file(old_file.as_ref().filter(|_| record.method == EditMethod::Clone))?;
+    Ok(report)
+}
+
+/// Puts the old file back. It returns `false`, and changes nothing, if the edit is too far on for that.
+pub(super) fn roll_back(journal: &EditJournal<'_>, options: &EditOptions) -> Result<bool> {
+    let EditJournal { engine, paths, record, .. } = journal;
+    if has_job(journal)? {
+        match run_job(*engine, options, paths, record, Goal::Abort) {
+            Err(error) if error.code() == Code::JobConflict => return Ok(false),
+            other => other?,
+        };
+    }
+    if !journal.is_version(&paths.file, &record.before)? {
+        return Ok(false);
+    }
+    journal.remove_output().map(|()| true)
+}
+
+pub(super) fn has_job(journal: &EditJournal<'_>) -> Result<bool> {
+    let path = &journal_path(&journal.paths.output);
+    Ok(if_exists(journal.engine.fs.stat_link(path)).or_cannot("check", path)?.is_some())
+}

@@ -1,0 +1,120 @@
+//! Takes a file from any state of its patch to the header before it, or to the one after it.
+
+use std::path::Path;
+
+use super::journal::EditJournal;
+use super::locate::{DataPlace, locate};
+use super::samples::samples_match;
+use crate::Finding;
+use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
+use crate::journal::is_text;
+use crate::model::edits::Prefix;
+use crate::storage::{Buffer, IoMode, Open, READ_BACK_LEN, Sink, write_verified};
+
+/// This stands in the place of the magic while a file is being patched.
+const PATCHING_MARK: [u8; MAGIC.len()] = *b"EDIT";
+
+impl EditJournal<'_> {
+    /// `target` is the record's `before` or `after`. The caller holds the lock on the file.
+    pub fn patch_to(&self, target: &Prefix) -> Result<()> {
+        let (fs, path) = (self.engine.fs, &*self.paths.file);
+        let sink = &*fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("open", path)?;
+        sink.sync().or_cannot("sync", path)?;
+        let (start, place) = self.survey()?;
+        let mut prefix = self.record.bytes_of(target);
+        if place == (DataPlace { start: target.len(), gap: None }) && is_on_device(sink, &prefix) {
+            return Ok(());
+        }
+
+        // A file that starts with zeros starts with the hole of a shift, which needs no mark.
+        if !start.starts_with(&[0; MAGIC.len()]) {
+            write_verified(sink, path, 0, &PATCHING_MARK)?;
+        }
+        if self.record.data_len == 0 {
+            sink.set_len(target.len()).or_cannot("write", path)?;
+        } else {
+            self.close_gap(sink, &place)?;
+            shift(sink, path, place.start, target.len())?;
+        }
+        prefix[..MAGIC.len()].copy_from_slice(&PATCHING_MARK);
+        write_verified(sink, path, 0, &prefix)?;
+
+        let len = fs.stat(path).or_cannot("check", path)?.len;
+        let has_its_data = samples_match(fs, path, &self.record.samples, |at| target.len() + at)?;
+        if len != self.record.file_len(target) || !has_its_data {
+            return Err(Finding::read_back_mismatch(path).into());
+        }
+        // The device writes the whole block around the magic again, so more than that is read back.
+        prefix[..MAGIC.len()].copy_from_slice(&MAGIC);
+        sink.write_at(0, &MAGIC).or_cannot("write", path)?;
+        sink.sync().or_cannot("sync", path)?;
+        if !is_on_device(sink, &prefix[..prefix.len().min(64 << 10)]) {
+            // The file must not pass for a model, and the mismatch is the error worth reporting.
+            let _ = write_verified(sink, path, 0, &PATCHING_MARK);
+            return Err(Finding::read_back_mismatch(path).into());
+        }
+        Ok(())
+    }
+
+    /// Returns the first bytes of the file and the place of its data, if this patch can have left it so.
+    fn survey(&self) -> Result<(Vec<u8>, DataPlace)> {
+        let (fs, path, record) = (self.engine.fs, &self.paths.file, &self.record);
+        let start = fs.read_start(path, 64).or_cannot("read", path)?;
+        if is_text(&start) && !start.starts_with(&PATCHING_MARK) {
+            return Err(self.not_our_file(path));
+        }
+        if start.starts_with(&MAGIC) {
+            for prefix in [&record.before, &record.after] {
+                if self.file_is(path, prefix)?
+                    && samples_match(fs, path, &record.samples, |at| prefix.len() + at)?
+                {
+                    return Ok((start, DataPlace { start: prefix.len(), gap: None }));
+                }
+            }
+            return Err(self.not_our_file(path));
+        }
+        let len = fs.stat(path).or_cannot("check", path)?.len;
+        match locate(fs, path, record, len)? {
+            Some(place) => Ok((start, place)),
+            None => Err(self.not_our_file(path)),
+        }
+    }
+
+    /// The survey has shown that the gap is a hole, so no data is removed with it.
+    fn close_gap(&self, sink: &dyn Sink, place: &DataPlace) -> Result<()> {
+        let (Some(gap), path) = (&place.gap, &self.paths.file) else { return Ok(()) };
+        let data_end = place.start + self.record.data_len;
+        if gap.start >= data_end {
+            sink.set_len(data_end).or_cannot("shorten", path)?;
+        } else {
+            sink.collapse_range(gap.start, gap.end - gap.start)
+                .or_cannot("shift the data of", path)?;
+        }
+        sink.sync().or_cannot("sync", path)
+    }
+}
+
+/// Moves the start of the data. Only bytes of the header are removed, and the journal has those.
+fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64) -> Result<()> {
+    if to == from {
+        return Ok(());
+    }
+    if to > from {
+        sink.insert_range(0, to - from).or_cannot("shift the data of", path)?;
+    } else {
+        // These bytes become the start of the file, and a string in the header could spell the magic.
+        write_verified(sink, path, from - to, &PATCHING_MARK)?;
+        sink.collapse_range(0, from - to).or_cannot("shift the data of", path)?;
+    }
+    sink.sync().or_cannot("sync", path)
+}
+
+/// After a sync that failed, the cache may show bytes that the device does not have.
+fn is_on_device(sink: &dyn Sink, start: &[u8]) -> bool {
+    let mut buffer = Buffer::default();
+    let mut parts = (0..).step_by(READ_BACK_LEN).zip(start.chunks(READ_BACK_LEN));
+    parts.all(|(at, part)| {
+        sink.read_back(at, part.len(), &mut buffer).is_ok_and(|read| read == part)
+    })
+}

@@ -1,0 +1,179 @@
+//! The record of an unfinished edit, while one run holds it.
+
+use std::path::Path;
+
+use crate::display::Escaped;
+use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
+use crate::journal::{is_remnant_of, journal_path};
+use crate::model::edits::{
+    EditPaths, EditRecord, Prefix, RECORD_START, StoredRecord, explain_edit,
+};
+use crate::storage::{IoMode, Lock, LockKind, Open, Permissions, if_exists, write_verified};
+use crate::transfer::engine::Engine;
+use crate::{Code, Error, Finding};
+
+pub(crate) struct EditJournal<'a> {
+    pub engine: Engine<'a>,
+    pub paths: EditPaths,
+    pub record: EditRecord,
+    _lock: Option<Lock>,
+}
+
+impl<'a> EditJournal<'a> {
+    /// Makes the record durable. The caller holds the lock on the file that is to be edited.
+    pub fn create(
+        engine: Engine<'a>,
+        paths: EditPaths,
+        record: EditRecord,
+        permissions: Option<Permissions>,
+    ) -> Result<Self> {
+        let (fs, path) = (engine.fs, &paths.journal);
+        let sink =
+            fs.open_sink(path, Open::CreatePrivate, IoMode::Buffered).or_cannot("create", path)?;
+        let write = || {
+            let lock = engine.lock(path, LockKind::Exclusive)?;
+            // The record has the model's header. It also keeps the permissions for a new file.
+            if let Some(permissions) = permissions {
+                sink.set_permissions(permissions).or_cannot("set the permissions of", path)?;
+            }
+            // The signature is synced on its own, so that a torn journal can be shown to be ours.
+            write_verified(&*sink, path, 0, RECORD_START)?;
+            write_verified(
+                &*sink,
+                path,
+                RECORD_START.len() as u64,
+                &record.encode()[RECORD_START.len()..],
+            )?;
+            engine.sync_folder_of(path)?;
+            Ok(lock)
+        };
+        match write() {
+            Ok(lock) => Ok(Self { engine, paths, record, _lock: lock }),
+            Err(error) => {
+                // The failure to write is the one worth reporting.
+                let _ = fs.remove(path);
+                Err(error)
+            }
+        }
+    }
+
+    /// `None` if no edit has begun. Unless this is a dry run, it removes a journal whose writing was
+    /// interrupted.
+    pub fn open(engine: Engine<'a>, paths: EditPaths, is_dry_run: bool) -> Result<Option<Self>> {
+        let (fs, path) = (engine.fs, &paths.journal);
+        let lock = engine.lock(path, LockKind::Exclusive)?;
+        let Some(stored) = StoredRecord::read(fs, path).or_cannot("read", path)? else {
+            return Ok(None);
+        };
+        match stored {
+            StoredRecord::Whole(record) => {
+                if !is_dry_run {
+                    // After a kill, the journal may so far be only in the cache.
+                    let sink = fs.open_sink(path, Open::ReadOnly, IoMode::Buffered);
+                    sink.and_then(|sink| sink.sync()).or_cannot("sync", path)?;
+                    engine.sync_folder_of(path)?;
+                }
+                return Ok(Some(Self { engine, paths, record: *record, _lock: lock }));
+            }
+            StoredRecord::FromLaterVersion => {
+                let problem = Finding::about(
+                    path,
+                    Code::BadJournal,
+                    "was written by a later version of gguf",
+                );
+                return Err(problem.hint("update gguf, and run the command again").into());
+            }
+            StoredRecord::Foreign => {
+                let start = fs.read_start(path, RECORD_START.len() as u64 + 1);
+                if !start.is_ok_and(|start| is_remnant_of(&start, RECORD_START)) {
+                    return Err(Finding::in_the_way(path).hint("move it away").into());
+                }
+            }
+            StoredRecord::Broken => {}
+        }
+        check_edit_has_not_begun(engine, &paths)?;
+        if !is_dry_run {
+            // A run that is still writing its journal holds this lock.
+            let _file_lock = engine.lock(&paths.file, LockKind::Exclusive)?;
+            fs.remove(path).or_cannot("remove the leftover", path)?;
+        }
+        Ok(None)
+    }
+
+    /// Ends an edit whose file is durably as the record says it will be.
+    pub fn commit(self) -> Result<()> {
+        let (fs, EditPaths { journal, undo, .. }) = (self.engine.fs, &self.paths);
+        if !self.record.restores_original() {
+            self.check_undo_file()?;
+            fs.rename(journal, undo, true).or_cannot("write", undo)?;
+            return self.engine.sync_folder_of(undo);
+        }
+        if self.check_undo_file().is_ok() {
+            if_exists(fs.remove(undo)).or_cannot("remove", undo)?;
+            self.engine.sync_folder_of(undo)?;
+        }
+        self.discard()
+    }
+
+    /// Ends an edit whose file is durably as it was before.
+    pub fn discard(self) -> Result<()> {
+        self.engine.fs.remove(&self.paths.journal).or_cannot("remove", &self.paths.journal)?;
+        self.engine.sync_folder_of(&self.paths.journal)
+    }
+
+    /// Adds to an error how to finish or undo the edit, which stays as it is.
+    pub fn leave(&self, error: Error) -> Error {
+        if error.problems().iter().any(|problem| problem.code == Code::UnfinishedJob) {
+            return error;
+        }
+        error.and([self.explain().into_warning()])
+    }
+
+    pub fn explain(&self) -> Finding {
+        explain_edit(&self.paths.file, &self.record.flags, None)
+    }
+
+    pub fn file_is(&self, path: &Path, prefix: &Prefix) -> Result<bool> {
+        self.record.is_on_disk(self.engine.fs, path, prefix).or_cannot("read", path)
+    }
+
+    /// The error for a file that is not in any state that this edit can have left it in.
+    pub fn not_our_file(&self, path: &Path) -> Error {
+        let journal = Escaped::path(&self.paths.journal);
+        Finding::about(path, Code::DataLost, "is not as its unfinished edit left it, so gguf did not change it")
+            .detail("it was replaced or damaged; or it was copied while its data was being shifted")
+            .hint(format!(
+                "if this is a copy, finish the edit where it began. Otherwise delete {journal}, and check the file with `gguf verify`"
+            ))
+            .into()
+    }
+
+    /// An undo file may be replaced or removed only if this record has the same original.
+    fn check_undo_file(&self) -> Result<()> {
+        let undo = &self.paths.undo;
+        match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
+            None => Ok(()),
+            Some(StoredRecord::Whole(old)) if old.original == self.record.original => Ok(()),
+            Some(_) => Err(Finding::in_the_way(undo).hint("move it away").into()),
+        }
+    }
+}
+
+/// An edit touches nothing until its journal is whole. So a broken journal beside a file that has
+/// been touched was damaged later, and must be kept.
+fn check_edit_has_not_begun(Engine { fs, .. }: Engine<'_>, paths: &EditPaths) -> Result<()> {
+    let start =
+        if_exists(fs.read_start(&paths.file, MAGIC.len() as u64)).or_cannot("read", &paths.file)?;
+    let has_magic = start.is_some_and(|start| start == MAGIC);
+    let has_job = fs.stat_link(&journal_path(&paths.output)).is_ok();
+    if has_magic && !has_job {
+        return Ok(());
+    }
+    let predicate = format!(
+        "is damaged, so the edit of {} cannot be finished or undone",
+        Escaped::path(&paths.file)
+    );
+    let problem = Finding::about(&paths.journal, Code::BadJournal, predicate);
+    Err(problem.hint("restore the journal from a backup; or download that file again, and delete the journal").into())
+}
