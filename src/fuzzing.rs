@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use twox_hash::XxHash3_128;
+
 use crate::format::{Header, HeaderWriter};
 use crate::journal::{Contents, reseal};
 use crate::model::checksums::{ChecksumList, Manifest, split_into_lines};
+use crate::model::edits::StoredRecord;
 use crate::model::{Address, MemberName};
 use crate::plan::{Pieces, Side};
 use crate::storage::{Url, is_address};
@@ -49,6 +52,17 @@ pub fn journal(bytes: &[u8]) {
     }
 }
 
+/// A record of an edit that is accepted can be shown, and is written back as it was.
+pub fn edit_record(bytes: &[u8]) {
+    // Otherwise no changed record would get past its checksum.
+    let content = &bytes[..bytes.len().saturating_sub(16)];
+    let sealed = [content, &XxHash3_128::oneshot(content).to_le_bytes()].concat();
+    let StoredRecord::Whole(record) = StoredRecord::from_bytes(&sealed) else { return };
+    std::hint::black_box(record.changes_since(&record.before));
+    assert_eq!(record.bytes_of(&record.after).len() as u64, record.after.len());
+    assert_eq!(record.encode(), sealed);
+}
+
 /// Any text can be asked about any file.
 pub fn checksum_list(bytes: &[u8]) {
     let Ok(lines) = split_into_lines(bytes) else { return };
@@ -87,10 +101,11 @@ pub fn address(bytes: &[u8]) {
 #[test]
 fn the_seeds_and_all_their_beginnings_pass() {
     type Target = fn(&[u8]);
-    let targets: [(Target, &[u8]); 5] = [
+    let targets: [(Target, &[u8]); 6] = [
         (header, &include_bytes!("../fixtures/whole/tiny.gguf")[..2000]),
         (journal, include_bytes!("../fixtures/job-v1/out/tiny.gguf.journal")),
         (journal, include_bytes!("../fixtures/job-v2/out/tiny.gguf.journal")),
+        (edit_record, include_bytes!("../fixtures/edit-v1/unfinished/tiny.gguf.edit-journal")),
         (checksum_list, include_bytes!("../fixtures/tiny/SHA256SUMS")),
         (address, b"https://me@huggingface.co/u/r/blob/refs/pr/1/a%20b.gguf.part1of2?x#y"),
     ];

@@ -9,6 +9,7 @@ mod completeness;
 mod containers;
 mod damaged_downloads;
 mod deleting;
+mod edit;
 mod finding;
 mod hardening;
 mod hashing;
@@ -30,6 +31,7 @@ mod parts;
 mod peers;
 mod permissions;
 mod recovery_advice;
+mod reflink;
 mod refusing;
 #[cfg(feature = "network")]
 mod remote;

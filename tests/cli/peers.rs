@@ -7,7 +7,7 @@ use crate::loader::{HARMLESS, REFUSED, RUN_WRONGLY, changed};
 use crate::support::model::{Model, Tensor, Value, WIDTHS};
 use crate::support::{Sandbox, fixture, verdict};
 
-const COMPLETE: &str = "llama-completion -no-cnv --temp 0 -n 16 -p 'The capital of France is' 2>/dev/null </dev/null -m";
+pub const COMPLETE: &str = "llama-completion -no-cnv --temp 0 -n 16 -p 'The capital of France is' 2>/dev/null </dev/null -m";
 
 /// With `q4.gguf`, a real model quantized by llama.cpp.
 pub fn with_real_model() -> Sandbox {
@@ -78,7 +78,7 @@ fn the_fixtures_can_be_made_again() {
     let sandbox = Sandbox::new();
     sandbox.symlink("project", fixture(".."));
     sandbox.shell("python project/scripts/make_fixtures.py made").ok();
-    sandbox.shell("diff -r -x README.md -x 'job-v*' made project/fixtures").ok();
+    sandbox.shell("diff -r -x README.md -x '*-v[0-9]' made project/fixtures").ok();
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The steps of an edit that changes the model's own file, in their order.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::checksum_lists::{known_checksums, outdated_lists, renew_for_original, renew_lists};
 use super::form::check_form;
@@ -23,7 +23,7 @@ use crate::ops::write::check_no_job_needs;
 use crate::plan::header_with_keys;
 use crate::progress::stop_if_cancelled;
 use crate::storage::{Capabilities, Volume, folder_of};
-use crate::transfer::{EditJournal, Engine, check_editable, take_samples};
+use crate::transfer::{EditJournal, Engine, Space, check_editable, take_samples};
 use crate::{Code, Error, Finding};
 
 pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
@@ -291,19 +291,17 @@ fn check_space(paths: &EditPaths, record: &EditRecord, volume: &Volume) -> Resul
     let reused = if volume.traits.has_snapshots { 0 } else { record.before.len() };
     let needed = journal_len + record.after.len().saturating_sub(reused);
     match volume.available {
-        Some(available) if available < needed => Err(no_space(paths, volume, needed, available)),
+        Some(available) if available < needed => {
+            Err(no_space(paths, &volume.mount_point, needed, available))
+        }
         _ => Ok(journal_len),
     }
 }
 
-fn no_space(paths: &EditPaths, volume: &Volume, needed: u64, available: u64) -> Error {
-    let (mount, file) = (Escaped::path(&volume.mount_point), Escaped::path(&paths.file));
+fn no_space(paths: &EditPaths, mount: &Path, needed: u64, available: u64) -> Error {
+    let (mount, file) = (Escaped::path(mount), Escaped::path(&paths.file));
     Finding::error(Code::NoSpace, format!("not enough space on {mount} to edit {file}"))
-        .detail(format!(
-            "the edit needs {} to save the old header and write the new one, but only {} is free",
-            Size(needed),
-            Size(available)
-        ))
+        .detail(format!("the edit needs {}, but only {} is free", Size(needed), Size(available)))
         .hint("free the missing space")
         .in_file(&paths.file)
         .into()
@@ -323,22 +321,26 @@ fn rehearse(
     let run = |record: &EditRecord| {
         rewrite::run_job(editor.engine, editor.options, paths, record, Goal::Rehearse)
     };
-    let has_room = match run(record) {
-        Ok(report) => report
-            .space
-            .and_then(|space| space.free_at_peak())
-            .is_none_or(|free| free >= journal_len),
-        Err(error) if error.code() == Code::NoSpace && record.method == EditMethod::Copy => false,
-        Err(error) => return Err(error),
+    // The job knows nothing of the edit's own journal, which will be there when it runs.
+    let check_room = |record: &EditRecord| match run(record)?.space {
+        Some(Space { needed, available: Some(available), mount_point, .. })
+            if available < needed + journal_len =>
+        {
+            Err(no_space(paths, &mount_point, needed + journal_len, available))
+        }
+        _ => Ok(()),
     };
+    let mut how = "gguf writes a verified copy, and then replaces the file with it";
+    match check_room(record) {
+        Err(error) if error.code() == Code::NoSpace && record.method == EditMethod::Copy => {
+            record.method = EditMethod::Move;
+            check_room(record)?;
+            how = "there is no room for a copy, so gguf moves the data a little at a time";
+        }
+        other => other?,
+    }
     if record.method == EditMethod::Clone {
         return Ok(());
-    }
-    let mut how = "gguf writes a verified copy, and then replaces the file with it";
-    if !has_room {
-        record.method = EditMethod::Move;
-        run(record)?;
-        how = "there is no room for a copy, so gguf moves the data a little at a time";
     }
     let size = Size(record.file_len(&record.after)).decimal();
     let predicate =

@@ -1,56 +1,20 @@
-//! Every call of a job fails in turn, and the power goes after each; then the same is done to the
-//! run that finishes the job and to the one that undoes it. With `GGUF_TEST_THOROUGH` set, that is
-//! done from every state, and otherwise from a few.
+//! Merges and splits in the crash explorer.
 
-use std::collections::HashSet;
-use std::io::ErrorKind;
-
+use super::explorer::{self, Subject};
 use super::scenario::{Files, Form, Scenario, Way, files};
-use super::{OLD, every_power_cut, worst_power_cut};
+use super::{OLD, worst_power_cut};
 use crate::Code;
 use crate::journal::{Contents, JobStage, Mode};
+use crate::ops::Change;
 use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
 
-struct Explorer {
+struct Job {
     scenario: Scenario,
     before: Files,
     after: Files,
-    visited: HashSet<(u64, u64)>,
 }
 
-impl Explorer {
-    /// The states among these that are new, by what they hold now and what of that is durable.
-    fn unseen(&mut self, states: impl IntoIterator<Item = Disk>) -> Vec<Disk> {
-        let key = |disk: &Disk| (disk.fingerprint(), worst_power_cut(disk).fingerprint());
-        states.into_iter().filter(|disk| self.visited.insert(key(disk))).collect()
-    }
-
-    /// What a kill or a power cut can leave of one run, which must itself end well.
-    fn crashes(&mut self, disk: &Disk, way: Way) -> Vec<Disk> {
-        let fs = SimulatedFileSystem::with_history(disk.clone());
-        self.assert_recovers(&fs, way);
-        let kills = self.unseen(fs.history());
-        let cuts = self.unseen(kills.iter().flat_map(every_power_cut));
-        [kills, cuts].concat()
-    }
-
-    /// What one run leaves when any one of its calls fails.
-    fn failures(&mut self, disk: &Disk, way: Way) -> Vec<Disk> {
-        let mut states = Vec::new();
-        for (number, call) in self.scenario.run(disk.clone(), way).0.calls.into_iter().enumerate() {
-            let kind = if number % 2 == 0 { ErrorKind::Other } else { ErrorKind::StorageFull };
-            let mut disk = disk.clone();
-            disk.fault = Fault::FailCall(number, kind);
-            let (disk, result) = self.scenario.run(disk, way);
-            if result.is_ok() {
-                // Not every failure matters, but none may turn into a wrong result.
-                self.assert_ended(&disk, way, &format!("after {call} {number} failed"));
-            }
-            states.extend(self.unseen([disk.after_kill(), worst_power_cut(&disk)]));
-        }
-        states
-    }
-
+impl Job {
     fn assert_nothing_passes_for_whole(&self, disk: &Disk) {
         for (path, right) in self.scenario.inputs.iter().chain(&self.scenario.outputs) {
             for name in [path.clone(), crate::journal::partial_path(path)] {
@@ -67,6 +31,16 @@ impl Explorer {
         {
             assert!(self.scenario.inputs.iter().all(|(path, right)| disk.get(path) == Some(right)));
         }
+    }
+
+    fn has_outputs(&self, disk: &Disk) -> bool {
+        self.scenario.outputs.iter().all(|(path, right)| disk.get(path) == Some(right))
+    }
+}
+
+impl Subject for Job {
+    fn run(&self, fs: &SimulatedFileSystem, way: Way) -> bool {
+        self.scenario.run_on(fs, way, &()).is_ok()
     }
 
     #[track_caller]
@@ -106,33 +80,11 @@ impl Explorer {
             self.assert_ended(&fs.disk(), way, &when);
         }
     }
-
-    fn has_outputs(&self, disk: &Disk) -> bool {
-        self.scenario.outputs.iter().all(|(path, right)| disk.get(path) == Some(right))
-    }
 }
 
 fn explore(scenario: Scenario) {
     let (start, before, after) = (scenario.start.clone(), files(&scenario.start), scenario.end());
-    let mut explorer = Explorer { scenario, before, after, visited: HashSet::new() };
-    let first = explorer.crashes(&start, Way::Finish);
-    let mut second = explorer.failures(&start, Way::Finish);
-    // Interrupting every recovery takes minutes, and failing its every call takes longer.
-    let is_thorough = std::env::var_os("GGUF_TEST_THOROUGH").is_some();
-    let (crash_from, fail_from) = if is_thorough { (first.len(), 8) } else { (4, 1) };
-    let spread =
-        |count: usize| first.iter().skip(first.len() / count / 3).step_by(first.len() / count);
-    for way in [Way::Finish, Way::Abort] {
-        spread(crash_from).for_each(|state| second.extend(explorer.crashes(state, way)));
-        spread(fail_from).for_each(|state| second.extend(explorer.failures(state, way)));
-    }
-    assert!(first.len() > 20 && !second.is_empty(), "the job is too short to show much");
-    for state in first.iter().chain(&second) {
-        for way in [Way::Finish, Way::Abort] {
-            explorer.assert_recovers(&SimulatedFileSystem::new(state.clone()), way);
-        }
-    }
-    println!("{} states after one fault, {} more after two", first.len(), second.len());
+    explorer::explore(&Job { scenario, before, after }, &start);
 }
 
 #[test]
@@ -224,5 +176,25 @@ fn a_spoiled_write_in_place_stops_the_run_and_loses_nothing() {
         }
         let (disk, _) = scenario.run(disk.after_kill(), Way::Finish);
         assert!(files(&disk) == scenario.end(), "write {write}: {:?}", disk.files());
+    }
+}
+
+#[test]
+fn a_merge_in_place_with_a_change() {
+    let mut scenario = Scenario::merge(Mode::InPlace);
+    scenario.options.changes.push(Change::parse_set("general.name=mine").unwrap());
+    explore(scenario.with_outputs_of_its_options());
+}
+
+#[test]
+fn a_split_that_clones() {
+    for mode in [Mode::Keep, Mode::Delete] {
+        let mut scenario = Scenario::new(Form::Whole, Form::Shards(2), mode);
+        (scenario.start.clones, scenario.options.reflink) = (true, true);
+        let report = scenario.run(scenario.start.clone(), Way::Finish).1.unwrap();
+        let cloning = report.cloning.unwrap();
+        assert!(cloning.cloned > 700);
+        assert_eq!(cloning.cloned_bytes_were_read, mode == Mode::Delete);
+        explore(scenario);
     }
 }

@@ -1,6 +1,8 @@
 //! The promises, held against a disk that misbehaves at every step in turn.
 
 mod crashes;
+mod edit_crashes;
+mod explorer;
 mod look_alikes;
 mod merge;
 mod scenario;

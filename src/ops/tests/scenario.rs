@@ -103,6 +103,16 @@ impl Scenario {
         Self::new(Form::Shards(2), Form::Whole, mode)
     }
 
+    /// For options that change the bytes of the outputs.
+    pub fn with_outputs_of_its_options(mut self) -> Self {
+        let disk = self.run(self.start.clone(), Way::Finish).0;
+        for (path, data) in &mut self.outputs {
+            assert!(disk.get(path).unwrap() != data, "the options have no effect on {path:?}");
+            *data = disk.get(path).unwrap().into();
+        }
+        self
+    }
+
     /// Leaves the least free space that the pre-flight accepts.
     pub fn nearly_full(mut self) -> Self {
         let fits = |free: &u64| {

@@ -23,7 +23,9 @@ impl EditJournal<'_> {
         sink.sync().or_cannot("sync", path)?;
         let (start, place) = self.survey()?;
         let mut prefix = self.record.bytes_of(target);
-        if place == (DataPlace { start: target.len(), gap: None }) && is_on_device(sink, &prefix) {
+        // After a sync that failed, the cache and the device can differ, so both are asked.
+        let data_is_in_place = place == DataPlace { start: target.len(), gap: None };
+        if data_is_in_place && self.file_is(path, target)? && is_on_device(sink, &prefix) {
             return Ok(());
         }
 
@@ -110,7 +112,6 @@ fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64) -> Result<()> {
     sink.sync().or_cannot("sync", path)
 }
 
-/// After a sync that failed, the cache may show bytes that the device does not have.
 fn is_on_device(sink: &dyn Sink, start: &[u8]) -> bool {
     let mut buffer = Buffer::default();
     let mut parts = (0..).step_by(READ_BACK_LEN).zip(start.chunks(READ_BACK_LEN));

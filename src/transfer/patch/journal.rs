@@ -105,11 +105,13 @@ impl<'a> EditJournal<'a> {
     pub fn commit(self) -> Result<()> {
         let (fs, EditPaths { journal, undo, .. }) = (self.engine.fs, &self.paths);
         if !self.record.restores_original() {
-            self.check_undo_file()?;
+            if !self.may_replace_undo_file()? {
+                return Err(Finding::in_the_way(undo).hint("move it away").into());
+            }
             fs.rename(journal, undo, true).or_cannot("write", undo)?;
             return self.engine.sync_folder_of(undo);
         }
-        if self.check_undo_file().is_ok() {
+        if self.may_replace_undo_file()? {
             if_exists(fs.remove(undo)).or_cannot("remove", undo)?;
             self.engine.sync_folder_of(undo)?;
         }
@@ -150,13 +152,13 @@ impl<'a> EditJournal<'a> {
     }
 
     /// An undo file may be replaced or removed only if this record has the same original.
-    fn check_undo_file(&self) -> Result<()> {
+    fn may_replace_undo_file(&self) -> Result<bool> {
         let undo = &self.paths.undo;
-        match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
-            None => Ok(()),
-            Some(StoredRecord::Whole(old)) if old.original == self.record.original => Ok(()),
-            Some(_) => Err(Finding::in_the_way(undo).hint("move it away").into()),
-        }
+        Ok(match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
+            None => true,
+            Some(StoredRecord::Whole(old)) => old.original == self.record.original,
+            Some(_) => false,
+        })
     }
 }
 

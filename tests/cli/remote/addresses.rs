@@ -178,6 +178,7 @@ fn every_command_in_the_readme_works() {
         sandbox.add_set("UD-Q4_K_XL");
         sandbox.add_set("models/UD-Q4_K_XL");
         sandbox.write("GLM-5.gguf", whole());
+        sandbox.write("fixed.jinja", crate::edit::template(100));
         let command = command.replace("unsloth/GLM-5-GGUF", "user/repo");
         sandbox.shell(&command.replacen("gguf", "$GGUF", 1)).ok();
     }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod against;
+mod changes;
 mod faults;
 mod listings;
 mod loader;

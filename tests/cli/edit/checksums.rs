@@ -1,0 +1,84 @@
+//! Checksums of a model that has been edited.
+
+use super::template;
+use crate::support::{SHARDS, Sandbox, fixture, verdict};
+
+const PASS: [&str; 0] = [];
+
+/// The set with its `SHA256SUMS`, after an edit that has moved the start of the data.
+fn edited_set() -> Sandbox {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("set/SHA256SUMS", std::fs::read(fixture("tiny/SHA256SUMS")).unwrap());
+    sandbox.write("t.jinja", template(9000));
+    sandbox.gguf("edit set --chat-template t.jinja").ok().says("`sha256sum -c` will report");
+    sandbox
+}
+
+#[test]
+fn the_publishers_checksum_still_covers_the_weights() {
+    let sandbox = edited_set();
+    let run = sandbox.gguf("verify set --require-checksums").ok();
+    run.says("`gguf edit`: tokenizer.chat_template").says("except for the edited keys");
+    let json = sandbox.gguf("verify set --json").ok().json();
+    assert_eq!(json["models"][0]["edits"][0]["key"], "tokenizer.chat_template");
+    sandbox.gguf("hash --check set/SHA256SUMS set").ok();
+    sandbox.shell("cd set && sha256sum -c SHA256SUMS").exits(1);
+    sandbox.gguf("merge set --require-checksums -o good.gguf").ok().says("3 of 3 match");
+
+    sandbox.corrupt(SHARDS[0]);
+    assert_eq!(verdict(&sandbox, "set"), ["checksum-mismatch"]);
+    sandbox.gguf("merge set --delete-splits").exits(1);
+    assert!(sandbox.exists(SHARDS[0]));
+}
+
+#[test]
+fn a_change_to_the_header_by_another_program_is_not_excused() {
+    let sandbox = edited_set();
+    sandbox.edit(SHARDS[0], |bytes| {
+        let at = bytes.windows(4).position(|text| text == b"xxxx").unwrap();
+        bytes[at] = b'y';
+    });
+    assert_eq!(verdict(&sandbox, "set"), ["checksum-mismatch"]);
+}
+
+#[test]
+fn a_list_is_renewed_and_an_undo_gives_it_back() {
+    let sandbox = edited_set();
+    let published = sandbox.read("set/SHA256SUMS");
+    sandbox.gguf("edit set --write-checksum").ok().says("now has the SHA-256");
+    sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
+    sandbox.gguf("edit set --set general.name=again").ok();
+    assert_eq!(verdict(&sandbox, "set --require-checksums"), PASS);
+    sandbox.gguf("edit set --undo").ok();
+    assert!(sandbox.read("set/SHA256SUMS") == published);
+    sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
+}
+
+#[test]
+fn a_new_checksum_never_vouches_for_damage() {
+    let sandbox = edited_set();
+    sandbox.corrupt(SHARDS[0]);
+    sandbox.refuses("edit set --write-checksum", 1, "checksum-mismatch");
+}
+
+#[test]
+fn a_rewrite_keeps_a_file_that_does_not_match_its_checksum() {
+    let sandbox = edited_set();
+    sandbox.corrupt(SHARDS[0]);
+    sandbox.refuses("edit set --no-padding", 1, "checksum-mismatch");
+}
+
+#[test]
+fn a_file_without_a_list_gets_one() {
+    let (sandbox, _) = super::with_llama();
+    sandbox.gguf("edit m.gguf --set general.name=x --write-checksum").ok();
+    sandbox.shell("sha256sum -c m.gguf.sha256").ok();
+}
+
+#[test]
+fn the_checksum_does_not_excuse_layers_that_an_edit_has_broken() {
+    let (sandbox, _) = super::with_llama();
+    sandbox.shell("sha256sum m.gguf > m.gguf.sha256").ok();
+    sandbox.gguf("edit m.gguf --set llama.block_count=5").ok();
+    sandbox.gguf("verify m.gguf").exits(1).never_says("your download is correct");
+}
