@@ -60,7 +60,7 @@ pub struct Finding {
     /// Whether the hint is a command, and nothing else.
     pub(crate) hint_is_command: bool,
     /// The indexes of the details that end in a command.
-    pub(crate) commands: Vec<usize>,
+    pub(crate) commands: Box<[usize]>,
     /// The failed system call behind it, if there was one.
     pub(crate) io_cause: Option<IoCause>,
     /// How many more problems like this one were only counted.
@@ -124,7 +124,7 @@ impl Finding {
             stops_llama_cpp: false,
             needs_no_download: false,
             hint_is_command: false,
-            commands: Vec::new(),
+            commands: Box::default(),
             io_cause: None,
             left_out: 0,
             template: None,
@@ -189,7 +189,7 @@ impl Finding {
 
     /// Adds a detail that ends in a command for the user to run.
     pub(crate) fn command(mut self, label: &str, command: &str) -> Self {
-        self.commands.push(self.details.len());
+        self.commands = [&*self.commands, &[self.details.len()]].concat().into();
         self.detail(format!("{label} {command}"))
     }
 

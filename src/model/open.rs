@@ -2,11 +2,13 @@
 
 use super::edits::{EditRecord, explain_unfinished_edits};
 use super::probe::Probe;
-use super::{Candidate, DirCache, InputFile, Model, ModelKind};
+use super::{Candidate, DirCache, Model, ModelKind};
 use super::{
     alignment, bad_merges, concatenation, copies, downloads, hints, keys, layout, parts, shards,
     tensor_names,
 };
+use crate::Finding;
+use crate::error::{IoContext, Result};
 use crate::format::HeaderBudget;
 use crate::storage::FileSystem;
 
@@ -40,7 +42,10 @@ impl Model {
         findings.extend(candidate.unused.iter().cloned());
         let first = model.files.first();
         explain_unfinished_edits(fs, first.map(|file| &*file.path), &mut findings);
-        model.edits = first.and_then(|file| current_edits(fs, file)).map(Box::new);
+        match current_edits(fs, &model, &mut findings) {
+            Ok(record) => model.edits = record.map(Box::new),
+            Err(error) => findings.extend(error.into_problems()),
+        }
         model.findings = findings;
         model.guessed = candidate.guessed.clone();
         model.has_taken_names = model.find_taken_names(dirs);
@@ -49,9 +54,20 @@ impl Model {
 }
 
 /// A record that does not describe the file is ignored: the file may have been downloaded again.
-fn current_edits(fs: &dyn FileSystem, file: &InputFile) -> Option<EditRecord> {
-    let path = if file.is_link { fs.canonical(&file.path).ok()? } else { file.path.clone() };
-    let is_current =
-        |record: &EditRecord| record.is_on_disk(fs, &path, &record.after).unwrap_or(false);
-    EditRecord::beside(fs, &path, is_current).filter(|record| !record.restores_original())
+fn current_edits(
+    fs: &dyn FileSystem,
+    model: &Model,
+    findings: &mut Vec<Finding>,
+) -> Result<Option<EditRecord>> {
+    let (Some(file), Some(shard)) = (model.files.first(), model.shards.first()) else {
+        return Ok(None);
+    };
+    let mut path = file.path.clone();
+    if file.is_link {
+        path = fs.canonical(&path).or_cannot("follow", &path)?;
+    }
+    let is_current = |record: &EditRecord| record.is_on_disk(fs, &path, &record.after);
+    let record = EditRecord::beside(fs, &path, is_current, findings)?;
+    Ok(record
+        .filter(|record| !record.restores_original() && record.changes_only_keys(&shard.header)))
 }

@@ -189,6 +189,15 @@ impl Model {
         }
     }
 
+    /// Whether the first shard has been edited, and is whole whatever is wrong with the others.
+    pub fn has_sound_edited_shard(&self) -> bool {
+        let is_about_another_file =
+            |error: &Finding| error.file.as_ref().is_some_and(|file| *file != self.files[0].path);
+        self.edits.is_some()
+            && self.shards[0].files.start == 0
+            && self.findings.iter().filter(|f| f.is_error()).all(is_about_another_file)
+    }
+
     /// Its first shard as if that were a whole model, for a job that rewrites only that file.
     pub fn into_first_shard(mut self) -> Self {
         self.files.truncate(1);

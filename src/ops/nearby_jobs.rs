@@ -8,6 +8,7 @@ use super::choose::jobs_near;
 use crate::Finding;
 use crate::journal::{self, Nearby};
 use crate::model::Candidate;
+use crate::model::edits::explain_unfinished_edits;
 use crate::storage::{Capabilities, FileSystem, folder_of};
 
 pub(super) struct NearbyJobs {
@@ -51,6 +52,8 @@ impl NearbyJobs {
             jobs_near(fs, &[path.to_owned()]).explain_failure(fs, findings);
         } else if self.is_recursive {
             jobs_in(fs, path).explain_failure(fs, findings);
+        } else {
+            explain_unfinished_edits(fs, None, findings);
         }
     }
 }

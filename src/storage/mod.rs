@@ -202,6 +202,12 @@ pub(crate) trait FileSystem: Sync {
     /// The parts of the file that are not holes, in order. No two of them touch.
     fn stored_ranges(&self, path: &Path) -> io::Result<Vec<Range<u64>>>;
 
+    /// Gives `to` the extended attributes and the access list of `from`, as far as this user and
+    /// this system can.
+    fn copy_attributes(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>>;
     fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>>;
     /// Standard output, unbuffered, and what it is connected to.

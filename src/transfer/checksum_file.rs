@@ -114,9 +114,15 @@ pub(crate) fn write_checksum_list(
 /// Gives a list a new text, or makes it. After a crash the list is either the old or the new one.
 pub(crate) fn replace_list(engine: Engine<'_>, path: &Path, text: &[u8]) -> Result<()> {
     let (fs, partial) = (engine.fs, &partial_path(path));
-    if let Some(found) =
+    if let Some(mut found) =
         if_exists(fs.read_start(partial, text.len() as u64 + 1)).or_cannot("read", partial)?
     {
+        // What a crash has left may have the checksum of an earlier edit.
+        for (byte, expected) in found.iter_mut().zip(text) {
+            if byte.is_ascii_hexdigit() && expected.is_ascii_hexdigit() {
+                *byte = *expected;
+            }
+        }
         if !is_remnant_of(&found, text) {
             return Err(Finding::in_the_way(partial).hint("move it away").into());
         }

@@ -24,7 +24,7 @@ impl FileCheck {
             add_version(&[], 0, len);
             return Self(hashers);
         };
-        for version in record.versions_for(&published.sha256, published.is_from_publisher) {
+        for version in record.versions_for(&published.sha256) {
             let prefix: Vec<_> = version.slices(&record.original).collect();
             add_version(&prefix, record.after.len(), record.file_len(&version));
         }

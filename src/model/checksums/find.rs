@@ -47,7 +47,7 @@ impl Checksums {
             });
             let mut published = match from_given {
                 Some(own) => Some(own.confirmed_by(&publisher_records(&quiet_dirs, file, &hops))),
-                None => search.near_file(file, &hops, edits.is_some()),
+                None => search.near_file(file, &hops, edits),
             };
             if let Some(published) = &mut published {
                 let has_sound_header = !at_fault.contains(&*file.path);

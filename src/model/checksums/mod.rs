@@ -18,9 +18,7 @@ pub(crate) use checker::Checker;
 pub(crate) use find::Checksums;
 pub(super) use folder_lists::{FolderLists, is_list_name};
 pub(crate) use given::GivenList;
-#[cfg(any(test, fuzzing))]
-pub(crate) use lines::split_into_lines;
-pub(crate) use lines::{Line, read_lines};
+pub(crate) use lines::{Line, read_lines, split_into_lines};
 pub(crate) use list::{ChecksumList, format_line};
 pub(crate) use manifest::{Claims, Manifest};
 pub(crate) use manifest_line::format_manifest_line;

@@ -115,9 +115,8 @@ impl Published {
         }
         if self.file_has_edit_record {
             return problem
-                .detail(
-                    "your edits are not the cause: the file was checked with its original header",
-                )
+                .detail("the file was checked with its original header, so your edits are not the cause")
+                .detail("only a checksum that was made between two edits can fail on a good file")
                 .hint("delete the file, download it again, and then repeat your edits");
         }
         if self.file_was_rewritten {

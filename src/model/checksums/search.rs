@@ -8,6 +8,7 @@ use super::folder_lists::{FolderLists, is_folder_list, is_list_name, is_named_fo
 use super::list::{Flaw, OpenList};
 use super::{Published, parse_sha256};
 use crate::display::Escaped;
+use crate::model::edits::EditRecord;
 use crate::model::hub_files::{RepoFile, blob_name};
 use crate::model::{DirCache, InputFile, MemberName, Model};
 use crate::storage::{folder_of, name_from_bytes};
@@ -32,16 +33,14 @@ impl<'a> Search<'a> {
         &mut self,
         file: &InputFile,
         hops: &[PathBuf],
-        is_edited: bool,
+        edits: Option<&EditRecord>,
     ) -> Option<Published> {
         let mut found = publisher_records(self.dirs, file, hops);
-        let from_publisher = found.len();
         for hop in hops {
             found.extend(self.beside(hop));
         }
-        if is_edited && !found.is_empty() {
-            // A list may have been renewed after the edit, and then it rightly differs from the rest.
-            found.truncate(from_publisher.max(1));
+        if let Some(record) = edits {
+            keep_earliest_version(&mut found, record);
         }
         self.agreed(&file.path, found)
     }
@@ -176,6 +175,19 @@ impl<'a> Search<'a> {
             self.findings
                 .extend(unused.iter().map(|(list, _)| covers_nothing(list).into_warning()));
         }
+    }
+}
+
+/// A list may have been renewed after an edit, and then it rightly differs from the older ones.
+/// Checksums of one and the same version must still agree.
+fn keep_earliest_version(found: &mut Vec<Published>, record: &EditRecord) {
+    let age = |published: &&Published| {
+        let position = record.checksums.iter().position(|(known, _)| *known == published.sha256);
+        (!published.is_from_publisher, position.unwrap_or(usize::MAX))
+    };
+    if let Some(earliest) = found.iter().min_by_key(age) {
+        let version = record.first_seen(&earliest.sha256);
+        found.retain(|published| record.first_seen(&published.sha256) == version);
     }
 }
 

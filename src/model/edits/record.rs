@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::key_change::{KeyChange, changes_between};
 use super::prefix::Prefix;
-use crate::format::Header;
+use crate::format::{Header, Tensor};
 
 /// How an edit gets the new header into the file. They are listed from the cheapest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,15 +107,31 @@ impl EditRecord {
         self.after == self.original_prefix()
     }
 
+    /// The prefix that the file had when this checksum was first seen.
+    pub fn first_seen(&self, sha256: &[u8; 32]) -> &Prefix {
+        let known = self.checksums.iter().find(|(known, _)| known == sha256);
+        known.map_or(&self.after, |(_, prefix)| prefix)
+    }
+
     /// The versions that a checksum may have been made from. The original is the first.
-    pub fn versions_for(&self, sha256: &[u8; 32], is_from_publisher: bool) -> Vec<Prefix> {
-        let mut versions = vec![self.original_prefix()];
-        if !is_from_publisher {
-            let known = self.checksums.iter().find(|(known, _)| known == sha256);
-            versions.push(known.map_or(&self.after, |(_, prefix)| prefix).clone());
-        }
+    pub fn versions_for(&self, sha256: &[u8; 32]) -> Vec<Prefix> {
+        let mut versions = vec![self.original_prefix(), self.first_seen(sha256).clone()];
         versions.dedup();
         versions
+    }
+
+    /// An edit changes only keys. A record that came with a download must not excuse more than that.
+    pub fn changes_only_keys(&self, edited: &Header) -> bool {
+        let table = |header: &Header| {
+            let entry = |t: Tensor<'_>| {
+                (t.name().to_vec(), Vec::from_iter(t.dims()), t.tensor_type(), t.offset())
+            };
+            header.tensors().map(entry).collect::<Vec<_>>()
+        };
+        Header::parse(&self.original).is_ok_and(|original| {
+            (original.encoding(), original.alignment()) == (edited.encoding(), edited.alignment())
+                && table(&original) == table(edited)
+        }) && (edited.data_start() == self.after.len() || self.data_len == 0)
     }
 
     pub fn header_of(&self, prefix: &Prefix) -> Option<Header> {

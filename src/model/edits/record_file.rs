@@ -9,8 +9,10 @@ use super::paths::EditPaths;
 use super::prefix::Prefix;
 use super::record::{ChangeFlags, EditMethod, EditRecord, Sample};
 use super::stored::{Decoder, Encoder};
+use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
+use crate::{Code, Finding};
 
 /// A signature, and then the version of the format.
 pub(crate) const RECORD_START: &[u8; 16] = b"gguf-edit\0\0\0\x01\0\0\0";
@@ -66,24 +68,47 @@ impl StoredRecord {
             Self::Foreign
         }
     }
+
+    fn why_unusable(&self, undo: &Path) -> Option<Finding> {
+        let (predicate, hint) = match self {
+            Self::Broken => ("is damaged", "if you have another copy of this file, put it here"),
+            Self::FromLaterVersion => ("was written by a later version of gguf", "update gguf"),
+            Self::Whole(_) | Self::Foreign => return None,
+        };
+        let finding = Finding::about(undo, Code::BadJournal, predicate)
+            .detail("without it, the edited model does not match its publisher's checksum");
+        Some(finding.hint(hint).into_warning())
+    }
 }
 
 impl EditRecord {
     /// The record beside a file that `is_current` accepts. An unfinished edit may have changed the
     /// file already, so its journal counts too.
+    ///
+    /// An undo file that cannot be used is a warning in `findings`. Without that, the user would not
+    /// know why the file no longer matches its checksum.
     pub fn beside(
         fs: &dyn FileSystem,
         file: &Path,
-        is_current: impl Fn(&Self) -> bool,
-    ) -> Option<Self> {
+        is_current: impl Fn(&Self) -> io::Result<bool>,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Option<Self>> {
         if !Capabilities::of(file).has_neighbours {
-            return None;
+            return Ok(None);
         }
         let EditPaths { journal, undo, .. } = EditPaths::of(file);
-        [undo, journal].iter().find_map(|path| match StoredRecord::read(fs, path) {
-            Ok(Some(StoredRecord::Whole(record))) if is_current(&record) => Some(*record),
-            _ => None,
-        })
+        for path in [&undo, &journal] {
+            match StoredRecord::read(fs, path).or_cannot("read", path)? {
+                Some(StoredRecord::Whole(record))
+                    if is_current(&record).or_cannot("read", file)? =>
+                {
+                    return Ok(Some(*record));
+                }
+                Some(stored) if *path == undo => findings.extend(stored.why_unusable(path)),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the file is now the version with this prefix.

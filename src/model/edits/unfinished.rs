@@ -1,12 +1,13 @@
 //! Says that an edit is unfinished, and gives the commands that finish and undo it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::paths::EditPaths;
 use super::record::ChangeFlags;
 use super::record_file::StoredRecord;
 use crate::display::Escaped;
-use crate::storage::{Capabilities, FileSystem, for_a_shell};
+use crate::error::{IoContext, Result};
+use crate::storage::{Capabilities, FileKind, FileSystem, for_a_shell};
 use crate::{Code, Finding};
 
 /// `state` says how far the edit got, if more is known of that.
@@ -40,19 +41,45 @@ pub(crate) fn explain_unfinished_edits(
     // An edit changes one file, and the errors about that file come early.
     let symptoms = findings.iter().filter(|finding| is_symptom(finding)).take(3);
     let at_fault = symptoms.filter_map(|finding| finding.file.as_deref());
-    if let Some(explanation) = at_fault.into_iter().find_map(|file| unfinished_edit_of(fs, file)) {
+    // The errors stand as they are if a journal cannot be read.
+    let explain = |file| unfinished_edit_of(fs, &behind_link(fs, file)).ok().flatten();
+    if let Some(explanation) = at_fault.into_iter().find_map(explain) {
         *findings = vec![explanation];
-    } else if let Some(explanation) = first.and_then(|file| unfinished_edit_of(fs, file)) {
-        findings.push(explanation.into_warning());
+    } else if let Some(file) = first {
+        match unfinished_edit_of(fs, file) {
+            Ok(explanation) => findings.extend(explanation.map(Finding::into_warning)),
+            Err(error) => findings.extend(error.into_problems()),
+        }
     }
 }
 
-fn unfinished_edit_of(fs: &dyn FileSystem, file: &Path) -> Option<Finding> {
+/// The journal of an edit lies beside the file itself, and not beside a link to it.
+fn behind_link(fs: &dyn FileSystem, file: &Path) -> PathBuf {
+    let is_link = Capabilities::of(file).has_neighbours
+        && fs.stat_link(file).is_ok_and(|stat| stat.kind == FileKind::Symlink);
+    if is_link && let Ok(target) = fs.canonical(file) {
+        return target;
+    }
+    file.to_owned()
+}
+
+/// `file` may also be a folder that seems to hold no model.
+fn unfinished_edit_of(fs: &dyn FileSystem, file: &Path) -> Result<Option<Finding>> {
     if !Capabilities::of(file).has_neighbours {
-        return None;
+        return Ok(None);
     }
-    match StoredRecord::read(fs, &EditPaths::of(file).journal) {
-        Ok(Some(StoredRecord::Whole(record))) => Some(explain_edit(file, &record.flags, None)),
-        _ => None,
+    let mut paths = EditPaths::of(file);
+    if fs.stat(file).is_ok_and(|stat| stat.kind == FileKind::Folder) {
+        let names = fs.list(file).or_cannot("list", file)?;
+        match names.iter().find_map(|name| EditPaths::of_journal(&file.join(name))) {
+            Some(found) => paths = found,
+            None => return Ok(None),
+        }
     }
+    let stored = StoredRecord::read(fs, &paths.journal).or_cannot("read", &paths.journal)?;
+    let Some(StoredRecord::Whole(record)) = stored else { return Ok(None) };
+    let has_only_copy = fs.stat(&paths.file).is_err() && fs.stat(&paths.output).is_ok();
+    let state =
+        format!("do not delete {}: it is the only copy of the file", Escaped::path(&paths.output));
+    Ok(Some(explain_edit(&paths.file, &record.flags, has_only_copy.then_some(state))))
 }

@@ -89,9 +89,10 @@ impl Resolver<'_> {
         check_may_change(pattern.as_bytes())?;
         let glob = GlobBuilder::new(pattern).build().ok().map(|glob| glob.compile_matcher());
         let is_exact = self.model.get(pattern).is_some();
-        let matches = |key: &Key<'_>| match &glob {
-            Some(glob) if !is_exact => glob.is_match(&*String::from_utf8_lossy(key.name())),
-            _ => key.name() == pattern.as_bytes(),
+        let matches = |key: &Key<'_>| {
+            let name = String::from_utf8_lossy(key.name());
+            key.name() == pattern.as_bytes()
+                || (!is_exact && glob.as_ref().is_some_and(|glob| glob.is_match(&*name)))
         };
         let found: Vec<_> = self
             .keys

@@ -8,10 +8,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::job::Editor;
 use crate::check::data::hash_first_file;
 use crate::error::{IoContext, Result};
-use crate::model::checksums::{Checksums, Published, Sha256};
+use crate::model::checksums::{
+    ChecksumList, Checksums, GivenList, Published, Sha256, split_into_lines,
+};
 use crate::model::edits::{EditRecord, VersionHasher};
 use crate::model::{DirCache, Model};
-use crate::storage::{FileSystem, with_suffix};
+use crate::storage::{FileKind, FileSystem, with_suffix};
 use crate::transfer::{Engine, checksum_list, replace_list};
 use crate::{Code, Error, Finding};
 
@@ -19,8 +21,11 @@ fn listed(fs: &dyn FileSystem, file: &Path) -> Vec<Published> {
     Checksums::listed_for(&DirCache::new(fs), file)
 }
 
-pub(super) fn known_checksums(fs: &dyn FileSystem, file: &Path) -> Vec<Sha256> {
-    listed(fs, file).into_iter().map(|published| published.sha256).collect()
+/// From the publisher's records, and from the lists near the first file.
+pub(super) fn known_checksums(fs: &dyn FileSystem, model: &Model) -> Vec<Sha256> {
+    let first = Checksums::find(&DirCache::new(fs), model, None).per_file.swap_remove(0);
+    let all = first.into_iter().chain(listed(fs, &model.files[0].path));
+    all.map(|published| published.sha256).collect()
 }
 
 /// The lists that have a checksum from before the edit.
@@ -31,7 +36,7 @@ pub(super) fn outdated_lists(fs: &dyn FileSystem, file: &Path) -> Vec<PathBuf> {
 /// `--write-checksum`. Every list gets the checksum of the file as it is now, or a list is made.
 pub(super) fn renew_lists(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
     let (engine, file) = (editor.engine, &model.files[0].path);
-    let sha256 = checked_hash(engine, model, VersionHasher::new([], 0))?;
+    let sha256 = checked_hash(editor, model, VersionHasher::new([], 0))?;
     let lists = listed(engine.fs, file);
     if lists.is_empty() {
         let path = with_suffix(file, ".sha256");
@@ -58,11 +63,11 @@ pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Resu
     let (engine, file) = (editor.engine, &model.files[0].path);
     let Some(record) = &model.edits else { return Ok(()) };
     let mut lists = listed(engine.fs, file);
-    lists.retain(|published| record.versions_for(&published.sha256, false).len() > 1);
+    lists.retain(|published| record.versions_for(&published.sha256).len() > 1);
     if lists.is_empty() {
         return Ok(());
     }
-    let sha256 = match checked_hash(engine, model, hasher_of_original(record)) {
+    let sha256 = match checked_hash(editor, model, hasher_of_original(record)) {
         // The undo is still right for a damaged file. Only its lists cannot be renewed.
         Err(error) if error.code() == Code::ChecksumMismatch => {
             editor.reporter.note(error.into_problems().into_iter().map(Finding::into_warning));
@@ -82,15 +87,16 @@ fn hasher_of_original(record: &EditRecord) -> VersionHasher {
 }
 
 /// A new checksum must not vouch for damage, so the file has to match its old one in the same pass.
-fn checked_hash(
-    Engine { fs, observer, .. }: Engine<'_>,
-    model: &Model,
-    hasher: VersionHasher,
-) -> Result<Sha256> {
-    let checksums = Checksums::find(&DirCache::new(fs), model, None);
-    let outcome =
-        Error::unless_empty(checksums.findings.iter().filter(|f| f.is_error()).cloned().collect())
-            .and_then(|()| hash_first_file(fs, observer, model, &checksums, hasher));
+fn checked_hash(editor: &Editor<'_>, model: &Model, hasher: VersionHasher) -> Result<Sha256> {
+    let (Engine { fs, observer, .. }, options) = (editor.engine, &editor.options.write);
+    let given = options.checksums.as_deref().map(|path| GivenList::read(fs, path)).transpose()?;
+    let checksums = Checksums::find(&DirCache::new(fs), model, given.as_ref());
+    let mut errors: Vec<_> = checksums.findings.iter().filter(|f| f.is_error()).cloned().collect();
+    if options.require_checksums {
+        errors.extend(checksums.require_all(model));
+    }
+    let outcome = Error::unless_empty(errors)
+        .and_then(|()| hash_first_file(fs, observer, model, &checksums, hasher));
     outcome.map_err(|error| error.map(|problem| problem.detail("no checksum list was changed")))
 }
 
@@ -109,28 +115,27 @@ fn renew(engine: Engine<'_>, file: &Path, old: &Published, sha256: &Sha256) -> R
     let (digits, lower) = (hex::encode(old.sha256), text.to_ascii_lowercase());
     let mut places: Vec<_> = memchr::memmem::find_iter(&lower, &digits).collect();
     if places.len() > 1 {
-        // The list names an identical file too, and that file keeps its checksum.
-        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+        // The list names an identical file too, and that file keeps its checksum. The right place
+        // is the one that the list's parser takes this file's checksum from.
+        let file = fs.canonical(file).or_cannot("check", file)?;
         places.retain(|&at| {
-            let start = memchr::memrchr(b'\n', &text[..at]).map_or(0, |end| end + 1);
-            let line = text[start..].split(|&byte| byte == b'\n').next().unwrap_or_default();
-            line.trim_ascii_end().strip_suffix(name).is_some_and(|rest| {
-                rest.ends_with(b" ") || rest.ends_with(b"*") || rest.ends_with(b"./")
-            })
+            let lines = split_into_lines(&with_checksum_at(&text, at, sha256)[..]);
+            lines.is_ok_and(|lines| ChecksumList::parse(&lines).look_up(&file) == Ok(Some(*sha256)))
         });
     }
-    let is_plain_file =
-        fs.stat_link(path).is_ok_and(|stat| stat.kind == crate::storage::FileKind::File);
-    if places.is_empty() || !is_plain_file {
+    let is_plain_file = fs.stat_link(path).is_ok_and(|stat| stat.kind == FileKind::File);
+    if places.len() != 1 || !is_plain_file {
         let problem = Finding::about(path, Code::BadChecksumList, "cannot be renewed by gguf");
         return Err(problem
             .hint(format!("replace the checksum of the file in it with {}", hex::encode(sha256)))
             .into());
     }
-    for at in places {
-        text[at..at + digits.len()].copy_from_slice(hex::encode(sha256).as_bytes());
-    }
-    replace_list(engine, path, &text)
+    replace_list(engine, path, &with_checksum_at(&text, places[0], sha256))
+}
+
+fn with_checksum_at(text: &[u8], at: usize, sha256: &Sha256) -> Vec<u8> {
+    let digits = hex::encode(sha256);
+    [&text[..at], digits.as_bytes(), &text[at + digits.len()..]].concat()
 }
 
 /// Lists are found by their whole paths.

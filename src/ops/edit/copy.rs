@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::form::check_form;
+use super::form::{check_form, check_set_stays_one};
 use super::options::{EditOptions, EditReport};
 use crate::error::Result;
 use crate::journal::{Layout, Verb};
@@ -38,6 +38,7 @@ pub(super) fn edit_copy(
             return Ok(Planned { plan: None, destination: Some(destination) });
         }
         check_form(model)?;
+        check_set_stays_one(model, plan_options.changes)?;
         let paths = if model.kind == ModelKind::Single {
             vec![destination.name.clone()]
         } else if may_create_folder {

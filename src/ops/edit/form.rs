@@ -1,5 +1,6 @@
-//! Refuses a model whose files are not each one plain GGUF container.
+//! Refuses an edit that a change to one plain GGUF file cannot make.
 
+use crate::model::edits::KeyChange;
 use crate::model::{Model, ModelKind};
 use crate::{Code, Finding};
 
@@ -19,4 +20,17 @@ pub(super) fn check_form(model: &Model) -> Result<(), Finding> {
         Finding::about(&model.label, Code::NotEditable, format!("cannot be edited: {reason}"));
     Err(problem
         .hint("use `gguf merge` with -o: it takes the same changes, and writes one correct file"))
+}
+
+/// Shards that disagree about their architecture are taken for shards of different models.
+pub(super) fn check_set_stays_one(model: &Model, changes: &[KeyChange]) -> Result<(), Finding> {
+    const KEY: &str = "general.architecture";
+    let is_changed = changes.iter().any(|change| change.name() == KEY.as_bytes());
+    let is_in_later_shard = model.shards[1..].iter().any(|shard| shard.header.get(KEY).is_some());
+    if !is_changed || !is_in_later_shard {
+        return Ok(());
+    }
+    let predicate = format!("has {KEY} in several shards, but an edit changes only the first");
+    let problem = Finding::about(&model.label, Code::NotEditable, predicate);
+    Err(problem.hint("give the same changes to `gguf merge` or `gguf split`"))
 }

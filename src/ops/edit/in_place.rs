@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::checksum_lists::{known_checksums, outdated_lists, renew_for_original, renew_lists};
-use super::form::check_form;
+use super::form::{check_form, check_set_stays_one};
 use super::job::{Editor, is_unsupported};
 use super::method::Layout;
 use super::rewrite::{self, Goal};
@@ -63,7 +63,9 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     let outcome = match fixed_prefix {
         Some(prefix) => restore(editor, &model, prefix),
         None if options.undo => Ok(()),
-        None => change(editor, &model, matches!(earlier, Earlier::Finished)),
+        None => {
+            change(editor, &model, matches!(earlier, Earlier::Finished { has_same_sources: true }))
+        }
     };
     editor.reporter.report.changes.splice(..0, resumed);
     outcome?;
@@ -92,6 +94,9 @@ fn open(editor: &mut Editor<'_>, arguments: &[PathBuf]) -> Result<Model> {
     let mut model = Model::open(&DirCache::new(fs), &candidate).look_past_bad_merge();
     editor.reporter.report.model = Some(ModelSummary::of(&model));
     editor.reporter.note(warnings);
+    if editor.options.undo && !model.is_sound() && model.has_sound_edited_shard() {
+        model = model.into_first_shard();
+    }
     if !model.is_sound() {
         nearby.explain_model(fs, &candidate.paths, &mut model.findings);
         Error::unless_empty(std::mem::take(&mut model.findings))?;
@@ -110,6 +115,7 @@ fn change(editor: &mut Editor<'_>, model: &Model, was_resumed: bool) -> Result<(
         Err(_) if was_resumed => return Ok(()),
         other => other?,
     };
+    check_set_stays_one(model, &changes)?;
     editor.reporter.note(warnings);
     if changes.is_empty() && !options.no_padding {
         return Ok(());
@@ -223,7 +229,7 @@ fn new_record(
             (old_prefix, before, Vec::new())
         }
     };
-    for sha256 in known_checksums(fs, path) {
+    for sha256 in known_checksums(fs, model) {
         if !checksums.iter().any(|(known, _)| *known == sha256) {
             checksums.push((sha256, before.clone()));
         }

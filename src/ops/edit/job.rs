@@ -2,11 +2,11 @@
 
 use super::options::{EditOptions, EditReport};
 use super::rewrite;
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::model::edits::EditMethod;
 use crate::ops::report::{Outcome, OutputFile, ReadBack};
 use crate::ops::write::Reporter;
-use crate::storage::{Lock, if_exists};
+use crate::storage::Lock;
 use crate::transfer::{EditJournal, Engine};
 use crate::{Code, Error};
 
@@ -73,6 +73,9 @@ impl Editor<'_> {
         journal: &EditJournal<'_>,
         lock: &mut Option<Lock>,
     ) -> Result<bool> {
+        if journal.has_removed_undo_file()? {
+            return Ok(false);
+        }
         let outcome = if journal.record.method.makes_new_file() {
             *lock = None;
             rewrite::roll_back(journal, self.options)
@@ -98,11 +101,9 @@ fn give_up_patch(journal: EditJournal<'_>, error: Error) -> Error {
 
 /// If the job has left nothing behind, the edit does not either.
 fn give_up_rewrite(journal: EditJournal<'_>, error: Error) -> Error {
-    let EditJournal { engine, paths, record, .. } = &journal;
+    let EditJournal { paths, record, .. } = &journal;
     let is_untouched = || -> Result<bool> {
-        let output =
-            if_exists(engine.fs.stat_link(&paths.output)).or_cannot("check", &paths.output)?;
-        Ok(output.is_none()
+        Ok(!journal.has_output()?
             && !rewrite::has_job(&journal)?
             && journal.is_version(&paths.file, &record.before)?)
     };

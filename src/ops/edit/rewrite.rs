@@ -117,10 +117,12 @@ pub(super) fn roll_back(journal: &EditJournal<'_>, options: &EditOptions) -> Res
             other => other?,
         };
     }
-    if !journal.is_version(&paths.file, &record.before)? {
+    // A finished output is never removed. The file with the old name may be a new download, and
+    // then the output is the only copy that is known to be good.
+    if journal.has_output()? || !journal.is_version(&paths.file, &record.before)? {
         return Ok(false);
     }
-    journal.remove_output().map(|()| true)
+    journal.sync_names().map(|()| true)
 }
 
 pub(super) fn has_job(journal: &EditJournal<'_>) -> Result<bool> {

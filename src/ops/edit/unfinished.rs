@@ -16,7 +16,10 @@ use crate::{Code, Finding};
 pub(super) enum Earlier {
     None,
     /// It had the changes of this command, and has been finished.
-    Finished,
+    Finished {
+        /// Whether any files with values were given by the very same paths.
+        has_same_sources: bool,
+    },
     RolledBack,
     /// It was to be taken back, but first had to be finished. The file had this prefix before it.
     FinishedInstead(Vec<u8>),
@@ -72,10 +75,17 @@ fn settle(editor: &mut Editor<'_>, journal: EditJournal<'_>) -> Result<Earlier> 
         && journal.is_version(file, &original)?;
     if is_new_download {
         editor.reporter.report.changes.clear();
+        if journal.has_output()? {
+            let predicate = "has the model from an interrupted edit, and was kept";
+            let warning = Finding::about(&journal.paths.output, Code::OutputExists, predicate);
+            let hint = "delete it when `gguf verify` has passed the new download";
+            editor.reporter.note([warning.hint(hint).into_warning()]);
+        }
         return journal.discard().map(|()| Earlier::RolledBack);
     }
     if is_asked_for {
-        return editor.finish(journal, lock).map(|()| Earlier::Finished);
+        let has_same_sources = record.flags == options.flags();
+        return editor.finish(journal, lock).map(|()| Earlier::Finished { has_same_sources });
     }
     if editor.roll_back(&journal, &mut lock)? {
         editor.report.changed = vec![file.clone()];

@@ -15,6 +15,7 @@ use crate::{Code, Error};
 
 const MODEL: &str = "/in/m.gguf";
 const JOURNAL: &str = "/in/m.gguf.edit-journal";
+const OUTPUT: &str = "/in/m.gguf.edit-output";
 const UNDO_FILE: &str = "/in/m.gguf.undo";
 
 fn options(change: impl FnOnce(&mut EditOptions)) -> EditOptions {
@@ -171,6 +172,30 @@ fn a_range_insert() {
 fn a_second_range_insert_that_is_aborted() {
     let start = after(&disk_with(&whole(), true, false), &naming(20));
     explore_edit(&start, naming(150), EditMethod::Shift);
+}
+
+#[test]
+fn an_undo_that_is_aborted() {
+    let start = after(&disk_with(&whole(), true, false), &naming(100));
+    explore_edit(&start, undoing(), EditMethod::Shift);
+}
+
+#[test]
+fn a_finished_output_is_kept_when_a_bad_download_takes_the_old_name() {
+    let fs = SimulatedFileSystem::with_history(disk_with(&long_model(), false, false));
+    run(&fs, &naming(100)).unwrap();
+    let edited = fs.disk().get(MODEL).unwrap().to_vec();
+    let is_between_names = |disk: &Disk| disk.files() == [JOURNAL, OUTPUT].map(Path::new);
+    let mut disk = fs.history().into_iter().find(is_between_names).unwrap();
+    // No sample of the data covers this byte.
+    let mut download = long_model();
+    download[400] ^= 1;
+    disk.put(MODEL, &download);
+    for options in [naming(100), undoing()] {
+        let fs = SimulatedFileSystem::new(disk.clone());
+        assert!(run(&fs, &options).is_err());
+        assert!(fs.disk().get(OUTPUT) == Some(&edited));
+    }
 }
 
 #[test]

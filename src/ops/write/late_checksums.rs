@@ -77,9 +77,10 @@ fn inputs_as_they_were(fs: &dyn FileSystem, job: &Job) -> Result<Model> {
     let is_current = |record: &EditRecord| {
         let prefix = record.bytes_of(&record.after);
         let header = prefix.get(..first.header_len as usize);
-        record.file_len(&record.after) == first.len
-            && header.map(digest_of_header) == Some(first.header_digest)
+        Ok(record.file_len(&record.after) == first.len
+            && header.map(digest_of_header) == Some(first.header_digest))
     };
-    model.edits = EditRecord::beside(fs, &first.path, is_current).map(Box::new);
+    model.edits =
+        EditRecord::beside(fs, &first.path, is_current, &mut model.findings)?.map(Box::new);
     Ok(model)
 }

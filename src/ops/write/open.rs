@@ -36,7 +36,8 @@ pub(super) fn open(
     let (candidate, warnings) = choose::one_model(fs, &start.arguments, sets_only, &start.nearby)?;
     let dirs = DirCache::new(fs);
     let mut model = Model::open(&dirs, &candidate).look_past_bad_merge();
-    if command.output.verb == Verb::Rewrite && model.is_sound() {
+    if command.output.verb == Verb::Rewrite && (model.is_sound() || model.has_sound_edited_shard())
+    {
         model = model.into_first_shard();
     }
     if !model.is_sound() {

@@ -99,6 +99,10 @@ impl FileSystem for LocalFileSystem {
         os::stored_ranges(&os::open(path, Access::Read)?)
     }
 
+    fn copy_attributes(&self, from: &Path, to: &Path) -> io::Result<()> {
+        os::copy_attributes(from, to)
+    }
+
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
         Ok(Box::new(source::FileSource::open(path, mode)?))
     }

@@ -119,7 +119,7 @@ impl Inode {
     /// Inserts a range, or collapses one if `by` is negative. Linux writes the cache out first.
     pub fn shift(&mut self, offset: usize, by: isize) -> io::Result<()> {
         let end = offset + by.min(0).unsigned_abs();
-        if offset % BLOCK != 0 || by % BLOCK as isize != 0 || end >= self.data.len() {
+        if !offset.is_multiple_of(BLOCK) || by % BLOCK as isize != 0 || end >= self.data.len() {
             return Err(ErrorKind::InvalidInput.into());
         }
         self.sync();

@@ -37,7 +37,7 @@ impl EditJournal<'_> {
             sink.set_len(target.len()).or_cannot("write", path)?;
         } else {
             self.close_gap(sink, &place)?;
-            shift(sink, path, place.start, target.len())?;
+            shift(sink, path, place.start, target.len(), self.record.data_len)?;
         }
         prefix[..MAGIC.len()].copy_from_slice(&PATCHING_MARK);
         write_verified(sink, path, 0, &prefix)?;
@@ -98,10 +98,14 @@ impl EditJournal<'_> {
 }
 
 /// Moves the start of the data. Only bytes of the header are removed, and the journal has those.
-fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64) -> Result<()> {
+fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64, data_len: u64) -> Result<()> {
     if to == from {
         return Ok(());
     }
+    // Downloaders and XFS reserve blocks past the end of a file. Those would hide the gap of a shift
+    // that is half done, and setting the length that the file already has frees them.
+    sink.set_len(from + data_len).or_cannot("write", path)?;
+    sink.sync().or_cannot("sync", path)?;
     if to > from {
         sink.insert_range(0, to - from).or_cannot("shift the data of", path)?;
     } else {

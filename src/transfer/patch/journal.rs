@@ -33,9 +33,14 @@ impl<'a> EditJournal<'a> {
             fs.open_sink(path, Open::CreatePrivate, IoMode::Buffered).or_cannot("create", path)?;
         let write = || {
             let lock = engine.lock(path, LockKind::Exclusive)?;
-            // The record has the model's header. It also keeps the permissions for a new file.
+            // The record has the model's header. It also keeps the permissions and the
+            // extended attributes for a new file.
             if let Some(permissions) = permissions {
                 sink.set_permissions(permissions).or_cannot("set the permissions of", path)?;
+            }
+            if record.method.makes_new_file() {
+                fs.copy_attributes(&paths.file, path)
+                    .or_cannot("copy the attributes of", &paths.file)?;
             }
             // The signature is synced on its own, so that a torn journal can be shown to be ours.
             write_verified(&*sink, path, 0, RECORD_START)?;
@@ -118,6 +123,20 @@ impl<'a> EditJournal<'a> {
         self.discard()
     }
 
+    /// Whether this is an undo that has begun its commit. The edited header must then not come back
+    /// without a new record, because the journal has the only copy of the original one.
+    pub fn has_removed_undo_file(&self) -> Result<bool> {
+        let undo = &self.paths.undo;
+        let exists = if_exists(self.engine.fs.stat_link(undo)).or_cannot("check", undo)?.is_some();
+        Ok(self.record.restores_original() && !exists)
+    }
+
+    /// Whether a job has finished the new file of this edit.
+    pub fn has_output(&self) -> Result<bool> {
+        let output = &self.paths.output;
+        Ok(if_exists(self.engine.fs.stat_link(output)).or_cannot("check", output)?.is_some())
+    }
+
     /// Ends an edit whose file is durably as it was before.
     pub fn discard(self) -> Result<()> {
         self.engine.fs.remove(&self.paths.journal).or_cannot("remove", &self.paths.journal)?;
@@ -146,7 +165,7 @@ impl<'a> EditJournal<'a> {
         Finding::about(path, Code::DataLost, "is not as its unfinished edit left it, so gguf did not change it")
             .detail("it was replaced or damaged; or it was copied while its data was being shifted")
             .hint(format!(
-                "if this is a copy, finish the edit where it began. Otherwise delete {journal}, and check the file with `gguf verify`"
+                "if this is a copy, finish the edit where it began. If you have replaced the file, delete {journal}"
             ))
             .into()
     }

@@ -27,6 +27,7 @@ impl EditJournal<'_> {
         if let Some(permissions) = fs.stat(journal).or_cannot("check", journal)?.permissions {
             sink.set_permissions(permissions).or_cannot("set the permissions of", output)?;
         }
+        fs.copy_attributes(journal, output).or_cannot("set the attributes of", output)?;
         sink.sync().or_cannot("sync", output)?;
         drop(sink);
         let _lock = self.engine.lock(file, LockKind::Exclusive)?;
@@ -35,17 +36,6 @@ impl EditJournal<'_> {
         }
         fs.rename(output, file, cloned_from.is_some())
             .or_cannot("rename the edited file to", file)?;
-        self.sync_names()
-    }
-
-    /// Removes the output of an edit that is being undone. The old file must be whole.
-    pub fn remove_output(&self) -> Result<()> {
-        let EditPaths { file, output, .. } = &self.paths;
-        if self.is_version(file, &self.record.before)?
-            && self.is_version(output, &self.record.after)?
-        {
-            self.engine.fs.remove(output).or_cannot("remove", output)?;
-        }
         self.sync_names()
     }
 

@@ -1,7 +1,7 @@
 //! Checksums of a model that has been edited.
 
 use super::template;
-use crate::support::{SHARDS, Sandbox, fixture, verdict};
+use crate::support::{SHARDS, Sandbox, fixture, sha256, verdict};
 
 const PASS: [&str; 0] = [];
 
@@ -39,6 +39,13 @@ fn a_change_to_the_header_by_another_program_is_not_excused() {
         bytes[at] = b'y';
     });
     assert_eq!(verdict(&sandbox, "set"), ["checksum-mismatch"]);
+}
+
+#[test]
+fn a_damaged_undo_file_is_named_as_the_cause_of_a_mismatch() {
+    let sandbox = edited_set();
+    sandbox.corrupt(&format!("{}.undo", SHARDS[0]));
+    sandbox.gguf("verify set").exits(1).says(".gguf.undo is damaged");
 }
 
 #[test]
@@ -81,4 +88,59 @@ fn the_checksum_does_not_excuse_layers_that_an_edit_has_broken() {
     sandbox.shell("sha256sum m.gguf > m.gguf.sha256").ok();
     sandbox.gguf("edit m.gguf --set llama.block_count=5").ok();
     sandbox.gguf("verify m.gguf").exits(1).never_says("your download is correct");
+}
+
+#[test]
+fn lists_that_disagreed_before_an_edit_still_do() {
+    let (sandbox, _) = super::with_llama();
+    for [good, bad] in [["m.gguf.sha256", "SHA256SUMS"], ["SHA256SUMS", "m.gguf.sha256"]] {
+        sandbox.shell(&format!("sha256sum m.gguf > {good}")).ok();
+        sandbox.corrupt("m.gguf");
+        sandbox.shell(&format!("sha256sum m.gguf > {bad}")).ok();
+        sandbox.gguf(&format!("edit m.gguf --set general.name={}", &good[..4])).ok();
+        sandbox.gguf("verify m.gguf").exits(1).says("two different published checksums");
+        sandbox.remove("m.gguf.undo");
+    }
+}
+
+#[test]
+fn only_the_line_of_the_edited_file_is_renewed() {
+    let (sandbox, _) = super::with_llama();
+    let names = "m.gguf 'old m.gguf' sub/m.gguf";
+    sandbox
+        .shell(&format!(
+            "mkdir sub && cp m.gguf sub && cp m.gguf 'old m.gguf' && sha256sum {names} > SHA256SUMS"
+        ))
+        .ok();
+    for file in ["sub/m.gguf", "m.gguf"] {
+        sandbox.gguf(&format!("edit {file} --set general.name=x --write-checksum")).ok();
+        sandbox.shell("sha256sum -c SHA256SUMS").ok();
+    }
+}
+
+#[test]
+fn a_new_checksum_respects_a_given_list() {
+    let (sandbox, _) = super::with_llama();
+    sandbox.shell("sha256sum m.gguf > list").ok();
+    sandbox.corrupt("m.gguf");
+    sandbox.gguf("edit m.gguf --set general.name=x").ok();
+    sandbox.refuses("edit m.gguf --write-checksum --checksums list", 1, "checksum-mismatch");
+    sandbox.refuses("edit m.gguf --write-checksum --require-checksums", 1, "checksum-missing");
+}
+
+#[test]
+fn the_hubs_checksum_may_be_of_the_original_or_of_a_file_that_its_publisher_edited() {
+    for is_edited_by_publisher in [false, true] {
+        let (sandbox, _) = super::with_llama();
+        if is_edited_by_publisher {
+            sandbox.gguf("edit m.gguf --set general.name=theirs").ok();
+        }
+        let record =
+            format!("{}\n{}\n9999999999\n", "c".repeat(40), sha256(&sandbox.read("m.gguf")));
+        sandbox.write(".cache/huggingface/download/m.gguf.metadata", record);
+        for name in ["theirs", "mine", "again"] {
+            sandbox.gguf(&format!("edit m.gguf --set general.name={name}")).ok();
+            assert_eq!(verdict(&sandbox, "m.gguf --require-checksums"), PASS);
+        }
+    }
 }

@@ -128,3 +128,26 @@ fn an_undo_file_of_another_model_is_kept_and_that_of_a_new_download_is_replaced(
     sandbox.gguf("edit m.gguf --undo").ok();
     assert!(sandbox.read("m.gguf") == original);
 }
+
+#[test]
+fn an_undo_needs_only_the_first_shard() {
+    for more_flags in ["", " --no-padding"] {
+        let sandbox = Sandbox::with_set();
+        let original = sandbox.read(SHARDS[0]);
+        sandbox.gguf(&format!("edit set --set general.name={}{more_flags}", "x".repeat(99))).ok();
+        sandbox.remove(SHARDS[1]);
+        sandbox.gguf("edit set --undo").ok();
+        assert!(sandbox.read(SHARDS[0]) == original);
+    }
+}
+
+#[test]
+fn a_key_that_a_later_shard_repeats_is_pointed_out() {
+    let mut shards = llama().split(&[10, 20]);
+    shards[1].set("general.architecture", "llama");
+    shards[1].set("llama.context_length", 256);
+    let sandbox = Sandbox::new();
+    sandbox.add_shards(&crate::support::model::files(&shards));
+    sandbox.refuses_first("edit set --set general.architecture=mistral3", 3, "not-editable");
+    sandbox.gguf("edit set --set llama.context_length=128").ok().says("has its own copy");
+}

@@ -42,6 +42,8 @@ fn every_verb_explains_an_unfinished_edit_and_none_advises_a_download() {
         let run = sandbox.gguf(command).exits(1).never_says("download");
         run.says("tiny.gguf --set general.name=mine").says("tiny.gguf --abort");
     }
+    sandbox.symlink("elsewhere/link.gguf", sandbox.path("tiny.gguf"));
+    assert_eq!(verdict(&sandbox, "elsewhere/link.gguf"), ["unfinished-job"]);
     let json = sandbox.refuses_first("edit tiny.gguf --set general.name=other", 3, "job-conflict");
     assert_mentions(&json, "general.name=mine");
 }

@@ -152,3 +152,50 @@ fn power_cuts_on_xfs() {
 fn power_cuts_on_btrfs() {
     cut_the_power_at_every_step("btrfs");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_shift_that_has_only_grown_the_file_is_recovered_in_spite_of_reserved_blocks() {
+    for kind in ["ext4", "xfs"] {
+        let disk = Disk::new(kind);
+        let (sandbox, original) = (&disk.sandbox, add_model(&disk.sandbox, 1));
+        sandbox.shell(&format!("strace -o trace -e trace=fallocate $GGUF {GROW}")).ok();
+        let calls = sandbox.shell("grep -c fallocate trace").ok().stdout();
+        let grown = sandbox.read("disk/m.gguf").len();
+        sandbox.gguf("edit disk/m.gguf --undo").ok();
+
+        sandbox.shell("fallocate --keep-size --length 20M disk/m.gguf").ok();
+        sandbox.kill_at("fallocate", calls.trim().parse().unwrap(), GROW);
+        // Both file systems set the new length before they move the first extent.
+        sandbox.shell(&format!("truncate -s {grown} disk/m.gguf")).ok();
+        sandbox.gguf("edit disk/m.gguf --abort").ok();
+        assert!(sandbox.read("disk/m.gguf") == original, "{kind}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn between_its_two_names_the_only_copy_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    let _tmpfs = Mount::tmpfs(&sandbox, "disk", "200M");
+    add_model(&sandbox, 1);
+    sandbox.kill_at("renameat2", 3, GROW);
+    assert!(!sandbox.exists("disk/m.gguf"));
+    for command in ["verify disk", "verify disk/m.gguf", "inspect disk", "hash disk"] {
+        sandbox.gguf(command).exits(1).says("do not delete disk/m.gguf.edit-output");
+    }
+    run_by(&sandbox, GROW, "copy");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_new_file_has_the_attributes_of_the_old_one() {
+    let disk = Disk::new("btrfs");
+    add_model(&disk.sandbox, 1);
+    let path = disk.sandbox.path("disk/m.gguf");
+    rustix::fs::setxattr(&path, "user.origin", b"hub", rustix::fs::XattrFlags::empty()).unwrap();
+    run_by(&disk.sandbox, GROW, "clone");
+    let mut value = [0; 3];
+    rustix::fs::getxattr(&path, "user.origin", &mut value[..]).unwrap();
+    assert_eq!(&value, b"hub");
+}

@@ -66,6 +66,10 @@ pub(crate) fn usage(_path: &Path) -> io::Result<Usage> {
     Ok(Usage::Unknown)
 }
 
+pub(crate) fn copy_attributes(_from: &Path, _to: &Path) -> io::Result<()> {
+    Ok(())
+}
+
 pub(crate) fn is_in_lower_layer(_path: &Path) -> bool {
     false
 }

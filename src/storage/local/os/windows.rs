@@ -19,8 +19,8 @@ use windows_sys::Win32::System::Ioctl::FSCTL_SET_SPARSE;
 
 use super::Access;
 pub(crate) use super::fallback::{
-    Mapping, allocate, clone_range, collapse_range, evict, insert_range, is_in_lower_layer,
-    shares_blocks, stored_ranges, sync_volume, watch, write_back,
+    Mapping, allocate, clone_range, collapse_range, copy_attributes, evict, insert_range,
+    is_in_lower_layer, shares_blocks, stored_ranges, sync_volume, watch, write_back,
 };
 use crate::storage::{Backing, FileKind, Permissions, Stat, Traits, Usage, Volume};
 

@@ -1,5 +1,6 @@
 //! Linux: direct I/O, mappings, and control of the page cache.
 
+mod attributes;
 mod backing;
 mod extents;
 mod mapping;
@@ -21,6 +22,7 @@ use rustix::io::Errno;
 use super::fallback;
 pub(crate) use super::fallback::{prepare_to_grow, sync};
 pub(crate) use super::unix::*;
+pub(crate) use attributes::copy_attributes;
 pub(crate) use extents::{clone_range, collapse_range, insert_range, stored_ranges};
 pub(crate) use mapping::Mapping;
 pub(crate) use sharing::{is_in_lower_layer, shares_blocks};
