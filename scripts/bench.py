@@ -1,6 +1,7 @@
 """Time gguf beside its peers, from a cold cache, taking turns. Run it through scripts/bench.
 
 It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk, and fio.
+The races edit and reflink-* mount file system images, so they need root. edit needs 60 GB more.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,8 @@ class Contestant:
     setup: str = ""
     # Runs untimed after the command, to prove that it did the job.
     proof: str = ""
+    # The mounted image that it writes to, if not to out/. Only free space shows what clones take.
+    image: str = ""
     seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     disk_bytes: int = 0
@@ -198,6 +201,70 @@ def stream() -> list[Contestant]:
     ]
 
 
+def edit() -> list[Contestant]:
+    """A chat template that is 30 kB longer, for a 50 GB file on a disk with 24 MB free."""
+    maker = PROJECT / "scripts/make_glm_shards.py"
+    subprocess.run([sys.executable, maker, "large", "large"], check=True, stdout=sys.stderr)
+    Path("new.jinja").write_text("{{ messages[0].content }}\n" * 1_160)
+    has_it = "--get tokenizer.chat_template | cmp - new.jinja"
+    contestants = [
+        Contestant(
+            "gguf-new-metadata to another disk, then sync",
+            "gguf-new-metadata ext4/m.gguf out/m.gguf --chat-template-file new.jinja"
+            " && sync out/m.gguf",
+            proof=f"gguf inspect out/m.gguf {has_it}",
+        )
+    ]
+    size = Path("large/GLM-5.gguf").stat().st_size
+    for kind in IMAGES["edit"]:
+        model = f"{kind}/m.gguf"
+        # The data gets its disk blocks but is never written, so the image takes no room.
+        subprocess.run(["cp", "large/GLM-5.gguf", model], check=True)
+        subprocess.run(["fallocate", "--length", str(size), model], check=True)
+        os.sync()
+        filler = shutil.disk_usage(kind).free - 24_000_000
+        subprocess.run(["fallocate", "--length", str(filler), f"{kind}/filler"], check=True)
+        contestants.append(
+            Contestant(
+                f"gguf edit, {kind}",
+                f"gguf edit {model} --chat-template new.jinja",
+                setup=f"gguf edit -q {model} --undo",
+                proof=f"gguf inspect {model} {has_it}",
+                image=kind,
+            )
+        )
+    return contestants
+
+
+def reflink(kind: str) -> list[Contestant]:
+    subprocess.run(["cp", "--reflink=never", "whole.gguf", kind], check=True)
+    model, out = f"{kind}/whole.gguf", f"{kind}/out"
+    empty = f"rm -rf {out} && mkdir {out}"
+    ours = f"gguf split -q {model} --max-size 450M -o {out}/ --reflink"
+    return [
+        Contestant(
+            "llama-gguf-split, then sync",
+            f"llama-gguf-split --split-max-size 450M {model} {out}/m && sync {out}/*",
+            setup=empty,
+            image=kind,
+        ),
+        Contestant(
+            "gguf split --reflink",
+            ours,
+            setup=empty,
+            proof=f"gguf merge {out} -o - -q | cmp - whole.gguf",
+            image=kind,
+        ),
+        Contestant(
+            "gguf merge --reflink, of those shards",
+            f"gguf merge {out} -o {out}/m.gguf --reflink",
+            setup=f"{empty} && {ours}",
+            proof=f"cmp {out}/m.gguf whole.gguf",
+            image=kind,
+        ),
+    ]
+
+
 RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
     "split": split,
@@ -210,7 +277,13 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "scale": scale,
     "reshard": reshard,
     "stream": stream,
+    "edit": edit,
+    "reflink-xfs": lambda: reflink("xfs"),
+    "reflink-btrfs": lambda: reflink("btrfs"),
 }
+
+# The file systems that a race needs. Each is mounted on a folder of its name.
+IMAGES = {"edit": ("ext4", "xfs", "btrfs"), "reflink-xfs": ("xfs",), "reflink-btrfs": ("btrfs",)}
 
 # After gigabytes of writes, a shared disk can stall every read for longer than these take in all.
 HEADERS_ONLY = ("dry-run", "inspect")
@@ -248,6 +321,25 @@ def mock_hub() -> Iterator[None]:
             process.kill()
 
 
+@contextmanager
+def mounted(kind: str) -> Iterator[None]:
+    image = Path(f"{kind}.img")
+    with image.open("wb") as file:
+        file.truncate(64 * 10**9)
+    # ext4 would keep blocks in reserve, which root could use although they do not show as free.
+    options = ["-m", "0"] if kind == "ext4" else []
+    subprocess.run([f"mkfs.{kind}", "-q", *options, image], check=True, stdout=sys.stderr)
+    # With direct I/O, the image is not cached a second time.
+    attach = ["losetup", "--find", "--show", "--direct-io=on", str(image)]
+    device = subprocess.check_output(attach, text=True).strip()
+    with ExitStack() as cleanup:
+        cleanup.callback(image.unlink)
+        cleanup.callback(subprocess.run, ["losetup", "--detach", device], check=True)
+        subprocess.run(["mount", "--mkdir", device, kind], check=True)
+        cleanup.callback(subprocess.run, ["umount", kind], check=True)
+        yield
+
+
 def start_cold(setup: str) -> None:
     shutil.rmtree("out", ignore_errors=True)
     Path("out").mkdir()
@@ -262,6 +354,7 @@ def start_cold(setup: str) -> None:
 
 def run_once(contestant: Contestant) -> None:
     start_cold(contestant.setup)
+    used_before = shutil.disk_usage(contestant.image or ".").used
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
         process = subprocess.Popen(contestant.command, shell=True, stdout=log, stderr=log)
@@ -274,6 +367,9 @@ def run_once(contestant: Contestant) -> None:
     contestant.peak_bytes = max(contestant.peak_bytes, usage.ru_maxrss * 1024)
     written = (path for path in Path("out").rglob("*") if path.is_file())
     contestant.disk_bytes = sum(path.stat().st_blocks * 512 for path in written)
+    if contestant.image:
+        os.sync()
+        contestant.disk_bytes = shutil.disk_usage(contestant.image).used - used_before
     resident = subprocess.check_output(
         "find . -name '*.gguf' -exec fincore --bytes --noheadings --output RES {} +", shell=True
     )
@@ -290,11 +386,13 @@ def print_table(title: str, contestants: list[Contestant]) -> None:
         times = contestant.seconds
         median = statistics.median(times)
         digits = 3 if median < 1 else 1
+        disk = contestant.disk_bytes
+        on_disk = f"{disk / 1e9:.1f} GB" if disk >= 5e7 else f"{disk / 1e6:.0f} MB"
         print(
             f"| {contestant.name} | {median:.{digits}f} s "
             f"| {min(times):.{digits}f}-{max(times):.{digits}f} "
             f"| {baseline / median:.2f}x | {contestant.peak_bytes / 1e6:.0f} MB "
-            f"| {contestant.cached_bytes / 1e9:.1f} GB | {contestant.disk_bytes / 1e9:.1f} GB |",
+            f"| {contestant.cached_bytes / 1e9:.1f} GB | {on_disk} |",
             flush=True,
         )
 
@@ -314,10 +412,14 @@ def main() -> None:
         os.chdir(work)
         make_inputs()
         for title in options.races or RACES:
-            contestants = [one for one in RACES[title]() if re.search(options.match, one.name)]
-            if title in HEADERS_ONLY:
-                time.sleep(SETTLING_SECONDS)
-            with mock_hub() if title == "download" else nullcontext():
+            with ExitStack() as resources:
+                for kind in IMAGES.get(title, ()):
+                    resources.enter_context(mounted(kind))
+                if title == "download":
+                    resources.enter_context(mock_hub())
+                contestants = [one for one in RACES[title]() if re.search(options.match, one.name)]
+                if title in HEADERS_ONLY:
+                    time.sleep(SETTLING_SECONDS)
                 for turn in range(options.rounds):
                     # Each round starts with another contestant.
                     first = turn % len(contestants)

@@ -3,6 +3,7 @@
     make_glm_shards.py tiny  DIR    about 80 MB of seeded random weights
     make_glm_shards.py bench DIR    about 4.1 GB of the same
     make_glm_shards.py full  DIR    true size, about 432 GB, as sparse files (11 MB on disk)
+    make_glm_shards.py large DIR    about 50 GB as one sparse file, not in shards
 
 The weights are finite but meaningless. Shard 1 holds metadata only, as in many published sets.
 Needs gguf-py.
@@ -22,6 +23,7 @@ ARCH, BLOCKS, DENSE_BLOCKS, SHARDS = "glm-dsa", 79, 3, 10
 SIZES = {  # embedding, heads, query rank, experts, expert width, dense width, vocabulary
     "tiny": (256, 1, 256, 2, 256, 256, 1_000),
     "bench": (1024, 8, 512, 48, 512, 2048, 154_880),
+    "large": (6144, 64, 2048, 22, 2048, 12288, 154_880),
     "full": (6144, 64, 2048, 256, 2048, 12288, 154_880),
 }
 KV_RANK, NOPE, ROPE, V_HEAD, INDEX_KEY = 512, 192, 64, 256, 128
@@ -136,6 +138,15 @@ def byte_size(kind: T, shape: Shape) -> int:
     return int(np.prod(shape)) // block * size
 
 
+def into_shards(table: list[Tensor], total: int) -> list[list[Tensor]]:
+    groups: list[list[Tensor]] = [[] for _ in range(SHARDS)]
+    done = 0
+    for tensor in table:
+        groups[1 + done * (SHARDS - 1) // total].append(tensor)
+        done += byte_size(*tensor[1:])
+    return groups
+
+
 def main() -> None:
     if len(sys.argv) != 3 or sys.argv[1] not in SIZES:
         sys.exit(__doc__)
@@ -143,23 +154,21 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     table = list(tensors(*SIZES[size]))
     total = sum(byte_size(kind, shape) for _, kind, shape in table)
-    groups: list[list[Tensor]] = [[] for _ in range(SHARDS)]
-    done = 0
-    for tensor in table:
-        groups[1 + done * (SHARDS - 1) // total].append(tensor)
-        done += byte_size(*tensor[1:])
+    is_set = size != "large"
+    groups = into_shards(table, total) if is_set else [table]
 
     random = np.random.default_rng(5)
     for number, group in enumerate(groups):
-        path = folder / f"GLM-5-{number + 1:05}-of-{SHARDS:05}.gguf"
+        path = folder / (f"GLM-5-{number + 1:05}-of-{SHARDS:05}.gguf" if is_set else "GLM-5.gguf")
         writer = gguf.GGUFWriter(path, ARCH)
         if number == 0:
             add_metadata(writer, *SIZES[size])
         else:
             writer.kv_data[0].clear()
-        writer.add_uint16("split.no", number)
-        writer.add_int32("split.tensors.count", len(table))
-        writer.add_uint16("split.count", SHARDS)
+        if is_set:
+            writer.add_uint16("split.no", number)
+            writer.add_int32("split.tensors.count", len(table))
+            writer.add_uint16("split.count", SHARDS)
         for name, kind, shape in group:
             writer.add_tensor_info(name, shape[::-1], np.dtype("f4"), byte_size(kind, shape), kind)
         writer.write_header_to_file()
@@ -170,13 +179,13 @@ def main() -> None:
             end = writer.ggml_pad(file.seek(0, 2), 32)
             for _, kind, shape in group:
                 length = byte_size(kind, shape)
-                if size != "full":
+                if size in ("tiny", "bench"):
                     file.seek(end)
                     # Clearing bit 6 of every byte keeps all floats and block scales finite.
                     file.write((np.frombuffer(random.bytes(length), np.uint8) & 0xBF).data)
                 end += writer.ggml_pad(length, 32)
             file.truncate(end)
-    print(f"{len(table)} tensors, {total} bytes of weights, {SHARDS} shards in {folder}")
+    print(f"{len(table)} tensors, {total} bytes of weights, {len(groups)} files in {folder}")
 
 
 if __name__ == "__main__":
