@@ -78,9 +78,11 @@ fn any_failed_call_is_reported_and_loses_nothing() {
             let when = format!("call {number}, {call}, forced: {force}");
             assert_safe(&disk, force, &when);
             match result {
-                Ok(_) => {
+                Ok(report) => {
+                    // The search for an old set comes after the split, so it can only warn.
+                    let has_warned = report.warnings.iter().any(|warning| warning.code == Code::Io);
                     assert!(
-                        number < found || ["stat", "volume"].contains(call),
+                        number < found || has_warned || ["stat", "volume"].contains(call),
                         "the failure was swallowed: {when}"
                     )
                 }
