@@ -19,7 +19,8 @@
 mod encoding;
 mod file_type;
 mod header;
-mod owned;
+mod owned_key;
+mod owned_value;
 mod reader;
 mod tensor_type;
 mod value;
@@ -34,7 +35,8 @@ pub use tensor_type::TensorType;
 pub use value::{Array, ArrayIter, Value, ValueType};
 pub use writer::{HeaderWriter, WriteError};
 
-pub(crate) use owned::{OwnedKey, OwnedValue};
+pub(crate) use owned_key::OwnedKey;
+pub(crate) use owned_value::OwnedValue;
 pub(crate) use reader::HeaderBudget;
 
 /// The first four bytes of every GGUF file, in either byte order.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::vec;
 
+use super::nearby_jobs::NearbyJobs;
 use super::targets::Targets;
 use super::{Algorithm, Unchecked};
 use crate::check::data::{self, Reader, Wanted};
@@ -86,10 +87,11 @@ impl Hashes {
 /// ```
 pub fn hash<'a>(options: &'a HashOptions, observer: &'a dyn Observer) -> Hashing<'a> {
     let fs = Overlay::new(&LocalFileSystem, observer);
-    let Targets { models, failures, unchecked, .. } =
+    let Targets { models, failures, unchecked, paths, .. } =
         Targets::find(&fs, observer, &options.models, options.recursive);
     let (failures, models) = (failures.into_iter(), models.into_iter());
-    Hashing { fs, options, observer, memory: Arc::default(), failures, models, unchecked }
+    let jobs = NearbyJobs::find(&fs, &paths, options.recursive);
+    Hashing { fs, options, observer, jobs, memory: Arc::default(), failures, models, unchecked }
 }
 
 /// The results of [`hash`]. Those for paths that lead to no model come first.
@@ -97,6 +99,7 @@ pub struct Hashing<'a> {
     fs: Overlay<'a>,
     options: &'a HashOptions,
     observer: &'a dyn Observer,
+    jobs: NearbyJobs,
     memory: Arc<DirMemory>,
     failures: vec::IntoIter<Finding>,
     models: vec::IntoIter<Candidate>,
@@ -117,9 +120,14 @@ impl Iterator for Hashing<'_> {
         let HashOptions { algorithm, tensors, .. } = *self.options;
         let blank = |path, findings| Hashes { path, algorithm, findings, ..Hashes::default() };
         if let Some(failure) = self.failures.next() {
-            return Some(blank(failure.file.clone().unwrap_or_default(), vec![failure]));
+            let path = failure.file.clone().unwrap_or_default();
+            let mut findings = vec![failure];
+            self.jobs.explain_failure(&self.fs, &path, &mut findings);
+            return Some(blank(path, findings));
         }
-        let model = Model::open(&DirCache::sharing(&self.fs, &self.memory), &self.models.next()?);
+        let candidate = self.models.next()?;
+        let mut model = Model::open(&DirCache::sharing(&self.fs, &self.memory), &candidate);
+        self.jobs.explain_model(&self.fs, &candidate, &mut model.findings);
         let matters = |f: &&Finding| f.is_error() || tensors && f.code == Code::UnknownType;
         let mut hashes =
             blank(model.label.clone(), model.findings.iter().filter(matters).cloned().collect());

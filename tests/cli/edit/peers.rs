@@ -11,7 +11,7 @@ fn llama_cpp_gives_the_same_text_and_gguf_py_reads_the_new_keys() {
     let text = sandbox.shell(&format!("{COMPLETE} q4.gguf")).ok().says("Paris").stdout();
     sandbox.write("t.jinja", template(30_000));
     let before = sandbox.state();
-    for model in ["q4.gguf", "set/smol-00001-*"] {
+    for model in ["q4.gguf", "set/smol-00001-*.gguf"] {
         let flags =
             "--chat-template t.jinja --token 'eot=<|im_end|>' --set llama.context_length=512";
         sandbox.shell(&format!("$GGUF edit {model} {flags}")).ok().never_says("warning");

@@ -1,26 +1,6 @@
-//! Keys and values that own their bytes, for headers that are being changed.
+//! A key that owns its bytes, for a header that is being changed.
 
-use super::{Encoding, Header, HeaderWriter, Key, Value, ValueType, WriteError};
-
-/// A value that was made from text, and has no header to borrow from.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum OwnedValue {
-    /// A number or a bool.
-    Fixed(Value<'static>),
-    String(Vec<u8>),
-    /// The type of the items, and the items.
-    Array(ValueType, Vec<OwnedValue>),
-}
-
-impl OwnedValue {
-    pub(super) fn value_type(&self) -> ValueType {
-        match self {
-            Self::Fixed(value) => value.value_type(),
-            Self::String(_) => ValueType::String,
-            Self::Array(..) => ValueType::Array,
-        }
-    }
-}
+use super::{Encoding, Header, HeaderWriter, Key, OwnedValue, WriteError};
 
 /// One key. It is kept as a header with nothing else in it, so that the one parser checks it when
 /// it is read from a journal.
