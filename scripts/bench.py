@@ -221,14 +221,13 @@ def edit() -> list[Contestant]:
         # The data gets its disk blocks but is never written, so the image takes no room.
         subprocess.run(["cp", "large/GLM-5.gguf", model], check=True)
         subprocess.run(["fallocate", "--length", str(size), model], check=True)
-        os.sync()
-        filler = shutil.disk_usage(kind).free - 24_000_000
-        subprocess.run(["fallocate", "--length", str(filler), f"{kind}/filler"], check=True)
+        free = f"$(df --output=avail --block-size=1 {kind} | tail -n 1)"
+        fill = f"sync && fallocate --length $(({free} - 24000000)) {kind}/filler"
         contestants.append(
             Contestant(
                 f"gguf edit, {kind}",
                 f"gguf edit {model} --chat-template new.jinja",
-                setup=f"gguf edit -q {model} --undo",
+                setup=f"rm -f {kind}/filler && sync && gguf edit -q {model} --undo && {fill}",
                 proof=f"gguf inspect {model} {has_it}",
                 image=kind,
             )

@@ -24,7 +24,7 @@ Examples:
   gguf edit X.gguf --set general.name=Mine -o Y.gguf  Leave the original as it is
   gguf edit X.gguf --undo                             Restore the original bytes";
 
-/// Change a chat template, a token or any other key, without copying the model
+/// Change a chat template, a token or any other key, usually without copying the model
 ///
 /// On ext4, XFS and btrfs, only the header is written. On other file systems, a header that no
 /// longer fits makes gguf write the file again. In a set, only the first shard changes. The
@@ -48,7 +48,7 @@ pub struct EditArgs {
     /// Undo only an edit that was interrupted, and keep the earlier ones
     #[arg(long)]
     abort: bool,
-    /// Write the header without the key gguf_toolkit.padding, even if all data must then be moved
+    /// Write the header without the key gguf_toolkit.padding, even if the file must be written again
     #[arg(long)]
     no_padding: bool,
     /// Put the new SHA-256 into the file's checksum lists, for `sha256sum -c`; this reads the file

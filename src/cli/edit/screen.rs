@@ -25,17 +25,21 @@ pub fn render(
         };
         return Screen { options: &options.write, took, product }.render(&report.write, failure);
     }
-    if report.write.outcome == Outcome::Unfinished {
-        return String::new();
-    }
     let mut lines = key_changes::lines(&report.write.changes);
+    if report.write.outcome == Outcome::Unfinished {
+        // A user may want to see the values while a server still has the model open.
+        if !options.write.dry_run {
+            lines.clear();
+        }
+        return lines.into_iter().map(|line| line + "\n").collect();
+    }
     lines.extend(result(report, options, took));
     for list in &report.renewed_lists {
         lines.push(format!("{} now has the SHA-256 of this file", Escaped::path(list)));
     }
     for list in &report.outdated_lists {
         lines.push(format!(
-            "{CAUTION}note:{CAUTION:#} `gguf verify` still accepts {}, but `sha256sum -c` will report a difference",
+            "{CAUTION}note:{CAUTION:#} the model still passes `gguf verify`, but `sha256sum -c` will now fail with {}",
             Escaped::path(list)
         ));
     }
@@ -59,16 +63,21 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
             format!("the unfinished edit of {file} was undone")
         }
         Outcome::Undone if report.method.is_none() => {
-            format!("{file} has its original bytes again")
+            format!("{file} has its original header again")
         }
         Outcome::Undone => {
-            format!("{}\n{file} has its original bytes again", what_was_written(report, file, took))
+            format!(
+                "{}\n{file} has its original header again",
+                what_was_written(report, file, took)
+            )
         }
         Outcome::NothingToUndo if options.write.abort => {
             format!("{file} has no unfinished edit to undo")
         }
         Outcome::NothingToUndo => {
-            format!("nothing to undo: there is no record of an edit beside {file}")
+            format!(
+                "nothing to undo: {file}.undo does not exist. If you moved or renamed the model, do the same with that file"
+            )
         }
         Outcome::AlreadyThere if only_renews && !options.write.dry_run => return None,
         Outcome::AlreadyThere if only_renews => {

@@ -116,13 +116,16 @@ impl Published {
         if self.file_has_edit_record {
             return problem
                 .detail("the file was checked with its original header, so your edits are not the cause")
-                .detail("only a checksum that was made between two edits can fail on a good file")
+                .detail("the data is probably damaged, unless this checksum was made after an earlier edit")
                 .hint("delete the file, download it again, and then repeat your edits");
         }
         if self.file_was_rewritten {
             let sign = "its size is different but matches its header, so it was probably edited, \
                         or is another version";
-            return problem.detail(sign).hint(PROBABLY_CHANGED);
+            return problem
+                .detail(sign)
+                .detail("if you used `gguf edit`, put the model's .undo file beside it again")
+                .hint(PROBABLY_CHANGED);
         }
         if self.predates_file {
             let sign = "the file is newer than that record, so it may have been edited";

@@ -71,10 +71,19 @@ impl Resolver<'_> {
         match change {
             Change::Remove(pattern) => self.remove(pattern),
             Change::Set { key, value_type, value } => {
+                self.warn_of_file_name(key, value);
                 self.set_from_text(key, value_type.as_deref(), value)
             }
             Change::SetFromFile { key, value_type, path } => {
-                let text = read_text(&self.fs, path)?;
+                let hint = "a value that starts with @ names a file: check the path, or write @@ \
+                            for a text that starts with @";
+                let text = read_text(&self.fs, path).map_err(|e| with_hint_if_missing(e, hint))?;
+                // An empty file is usually what a failed command has left, and not a value.
+                if text.is_empty() {
+                    let problem = Finding::about(path, Code::Usage, "is empty");
+                    let hint = "check the file; to set an empty value, write nothing after the =";
+                    return Err(problem.hint(hint).into());
+                }
                 self.set_from_text(key, value_type.as_deref(), &text)
             }
             Change::ChatTemplate(source) => self.set_templates(source),
@@ -118,14 +127,30 @@ impl Resolver<'_> {
                 .any(|old| old.keys().any(|key| matches(&key)))
         };
         if found.is_empty() && !was_removed_before() {
-            return Err(Finding {
-                code: Code::Usage,
-                ..missing_key(self.model, pattern.as_bytes())
+            let mut problem = missing_key(self.model, pattern.as_bytes());
+            problem.code = Code::Usage;
+            if pattern.contains(['*', '?', '[']) {
+                let (model, pattern) =
+                    (Escaped::path(&self.model.label), Escaped::name(pattern.as_bytes()));
+                problem.message = format!("no key in {model} matches '{pattern}'");
             }
-            .into());
+            return Err(problem.into());
         }
         self.removed.extend(found);
         Ok(())
+    }
+
+    /// A user who forgets the `@` would get the name of a file as the template, and that parses.
+    fn warn_of_file_name(&mut self, key: &str, value: &str) {
+        if key.starts_with(DEFAULT_KEY) && key != NAMES_KEY && !value.contains('{') {
+            let (name, text) = (Escaped::name(key.as_bytes()), Escaped::name(value.as_bytes()));
+            let message =
+                format!("{name} becomes the text '{text}', which is not a Jinja template");
+            let warning = Finding::error(Code::BadTemplate, message).hint(
+                "to use the content of a file, write @ before its name, or use --chat-template",
+            );
+            self.warnings.push(warning.into_warning());
+        }
     }
 
     fn set_from_text(&mut self, key: &str, type_name: Option<&str>, text: &str) -> Result<()> {
@@ -143,6 +168,8 @@ impl Resolver<'_> {
         let hint = if kind.nesting == 0 && is_list(text) {
             let flag = for_a_shell(format!("{key}:{}=...", kind.in_array()).as_ref());
             format!("write a number without commas; or, to make the key an array, use --set {flag}")
+        } else if !standard_types(self.model, key).is_empty() {
+            "correct the value; llama.cpp needs this type for the key".into()
         } else {
             format!(
                 "correct the value; or, to give the key another type, use --set {name}:TYPE=VALUE"
@@ -180,7 +207,7 @@ impl Resolver<'_> {
                 None => Finding { code: Code::Usage, ..missing_key(self.model, key.as_bytes()) },
             };
             let hint = format!(
-                "to add a new key, give its type: --set {name}:TYPE=VALUE. The types are {TYPE_NAMES}"
+                "if you want a new key with this name, give its type: --set {name}:TYPE=VALUE. The types are {TYPE_NAMES}"
             );
             return Err(problem.hint(hint).into());
         };
@@ -212,7 +239,10 @@ impl Resolver<'_> {
     }
 
     fn set_templates(&mut self, source: &Path) -> Result<()> {
-        let templates = read_templates(&self.fs, source)?;
+        let hint = "give the path of a .jinja file, a JSON file or a model, without @. A name such \
+                    as chatml, or the template's text, does not work here";
+        let templates =
+            read_templates(&self.fs, source).map_err(|error| with_hint_if_missing(error, hint))?;
         let is_new = |key: &[u8]| templates.iter().any(|(new, _)| new == key);
         let kept =
             self.keys.iter().filter(|key| !self.removed.contains(key) && !is_new(key.name()));
@@ -286,4 +316,8 @@ fn check_may_change(name: &[u8]) -> std::result::Result<(), Finding> {
     };
     let message = format!("the key '{}' cannot be changed: {reason}", Escaped::name(name));
     Err(Finding::error(Code::Usage, message).hint(hint))
+}
+
+fn with_hint_if_missing(error: Error, hint: &str) -> Error {
+    error.map(|problem| if problem.code == Code::NoSuchPath { problem.hint(hint) } else { problem })
 }

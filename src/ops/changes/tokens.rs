@@ -51,8 +51,12 @@ pub(super) fn id_of_token(model: &Model, text: &str) -> Result<u32, Finding> {
         let problem = refusal(format!("has no vocabulary: it lacks the key {TOKENS}"));
         return Err(problem.hint("check that it is the right model"));
     };
+    if text.is_empty() {
+        let problem = Finding::error(Code::Usage, "--token has no text after the =");
+        return Err(problem.hint("give the exact text of one token, or its id"));
+    }
     let quoted = Escaped::name(text.as_bytes());
-    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
+    if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return text.parse().ok().filter(|&id| (id as usize) < tokens.len()).ok_or_else(|| {
             refusal(format!("has no token with the id {quoted}")).hint(format!(
                 "it has {}, and the first has the id 0",

@@ -14,6 +14,9 @@ pub(super) fn parse_value(text: &str, kind: KeyType) -> Result<OwnedValue, Strin
             serde_json::from_str(text).map_err(|error| format!("it is not valid JSON: {error}"))?;
         return from_json(&json, kind);
     }
+    if has_json_array_inside(text) {
+        return Err("it has other text around a JSON array".into());
+    }
     // A file may have one item on each line. Only numbers can then have commas too.
     let is_separator = |c: char| {
         c == '\n' || c == ',' && (item.scalar != ValueType::String || !text.contains('\n'))
@@ -21,6 +24,14 @@ pub(super) fn parse_value(text: &str, kind: KeyType) -> Result<OwnedValue, Strin
     let items = text.split(is_separator).filter(|_| !text.is_empty());
     let items = items.map(|text| parse_scalar(text.trim(), item.scalar));
     Ok(OwnedValue::Array(item.scalar, items.collect::<Result<_, _>>()?))
+}
+
+/// A JSON array with a comment or a Markdown fence around it would pass for a list of strings with
+/// one item on each line.
+fn has_json_array_inside(text: &str) -> bool {
+    let Some((_, after_start)) = text.split_once("\n[") else { return false };
+    let Some((items, _)) = after_start.rsplit_once(']') else { return false };
+    serde_json::from_str::<Vec<String>>(&format!("[{items}]")).is_ok_and(|items| !items.is_empty())
 }
 
 /// Whether the text was probably meant as an array.

@@ -68,7 +68,11 @@ fn a_key_keeps_its_type_and_a_known_key_gets_the_standard_one() {
 #[test]
 fn a_change_that_cannot_be_made_is_refused_with_its_cause() {
     let (sandbox, _) = with_model(&llama().aligned(32));
+    sandbox.write("empty.txt", "");
+    sandbox.write("fenced.json", "```json\n[\"a\", \"b\"]\n```\n");
     for (flags, words) in [
+        ("--set x:[u8]=@empty.txt", "empty.txt is empty"),
+        ("--set x:[string]=@fenced.json", "other text around a JSON array"),
         ("--set llama.context_length=-1", "from 0 to 4294967295"),
         ("--set llama.context_length=4294967296", "from 0 to 4294967295"),
         ("--set llama.context_length=1.5", "not a whole number"),
@@ -88,6 +92,9 @@ fn a_change_that_cannot_be_made_is_refused_with_its_cause() {
         ("--set gguf_toolkit.padding:string=", "--no-padding"),
         ("--remove llama.context_lenght", "did you mean llama.context_length"),
         ("--token eos=</S>", "did you mean '</s>' (id 2)"),
+        ("--token eos=", "has no text"),
+        ("--remove absent.*", "matches 'absent.*'"),
+        ("--set llama.context_length=8k", "llama.cpp needs this type"),
         ("--token eos=263", "has no token with the id 263"),
         ("--token end=2", "bos, eos"),
         ("--undo --set general.name=x", "cannot be used with"),
@@ -95,7 +102,13 @@ fn a_change_that_cannot_be_made_is_refused_with_its_cause() {
     ] {
         assert_mentions(&sandbox.refuses_first(&format!("edit m.gguf {flags}"), 2, "usage"), words);
     }
-    sandbox.refuses_first("edit m.gguf --set general.name=@absent", 3, "no-such-path");
+    let missing = |flag| sandbox.refuses_first(&format!("edit m.gguf {flag}"), 3, "no-such-path");
+    assert_mentions(&missing("--set general.name=@absent"), "write @@");
+    assert_mentions(&missing("--chat-template chatml"), "such as chatml");
+    sandbox
+        .gguf("edit m.gguf -n --set tokenizer.chat_template=t.jinja")
+        .ok()
+        .says("write @ before");
 }
 
 #[test]

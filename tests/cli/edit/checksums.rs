@@ -10,7 +10,7 @@ fn edited_set() -> Sandbox {
     let sandbox = Sandbox::with_set();
     sandbox.write("set/SHA256SUMS", std::fs::read(fixture("tiny/SHA256SUMS")).unwrap());
     sandbox.write("t.jinja", template(9000));
-    sandbox.gguf("edit set --chat-template t.jinja").ok().says("`sha256sum -c` will report");
+    sandbox.gguf("edit set --chat-template t.jinja").ok().says("`sha256sum -c` will now fail");
     sandbox
 }
 

@@ -38,7 +38,7 @@ fn undo_gives_the_original_after_many_edits_and_after_a_move() {
     sandbox.shell("mkdir 'new place' && mv m.gguf* 'new place'").ok();
     let screen = sandbox.shell("$GGUF edit 'new place' --set general.name=x").ok().stdout();
     let undo = screen.lines().last().unwrap().replace("to undo: gguf", "$GGUF");
-    sandbox.shell(&undo).ok().says("has its original bytes again");
+    sandbox.shell(&undo).ok().says("has its original header again");
     assert!(sandbox.read("new place/m.gguf") == original);
     let mode = sandbox.path("new place/m.gguf").metadata().unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o640);
