@@ -89,6 +89,11 @@ pub fn address(bytes: &[u8]) {
                 text.get(text.len() / 2..).and_then(|half| url.join(half)).is_some(),
             );
         }
+        Some(Address::Bucket) => {}
+        Some(Address::Ollama(name)) => {
+            let again = Address::parse(name.address().to_str().unwrap(), None);
+            assert!(matches!(again, Some(Address::Ollama(same)) if same == name));
+        }
         Some(Address::Hub { repo, path, .. }) => {
             let root = repo.root();
             assert!(is_address(&root) && root.join(path).starts_with(&root));

@@ -27,7 +27,8 @@ Examples:
 pub struct HashArgs {
     /// Files, shards, raw parts or folders; each model is hashed in turn
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
     /// Also take the models in all subfolders, except hidden ones

@@ -36,7 +36,8 @@ Examples:
 pub struct MergeArgs {
     /// Any one shard or raw part, their folder, or all of them in any order
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// A file, a folder, or - for stdout [default: the set's name, in the current folder]

@@ -30,7 +30,8 @@ Examples:
 pub struct SplitArgs {
     /// A file, any one shard or raw part, their folder, or all of them
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// A folder, or the start of the shards' names [default: the model's name]

@@ -1,13 +1,12 @@
-//! What the address of a model on a server says. Nothing here asks the server.
+//! What the address of a model on a server or in a store says. Nothing here asks the server.
 
 use std::path::Path;
 
 use super::MemberName;
 use super::names::has_gguf_extension;
-use crate::storage::{Repo, Url, decode};
+use crate::storage::{OLLAMA_SCHEME, OllamaName, PUBLIC_HUBS, Repo, Url, decode};
 
-const KINDS: [&str; 3] = ["models", "datasets", "spaces"];
-const PUBLIC_HUBS: [&str; 3] = ["huggingface.co", "www.huggingface.co", "hf.co"];
+const KINDS: [&str; 4] = ["models", "datasets", "spaces", "kernels"];
 
 pub(crate) enum Address {
     Hub {
@@ -18,13 +17,23 @@ pub(crate) enum Address {
         quant: Option<String>,
     },
     Anywhere(Url),
+    Ollama(OllamaName),
+    /// The Hub's storage buckets have no commits and no checksums, and cannot be read.
+    Bucket,
 }
 
 impl Address {
     /// Pages of the public Hub, and of `endpoint`, are Hub addresses.
     pub fn parse(text: &str, endpoint: Option<&Url>) -> Option<Self> {
         if let Some(rest) = text.strip_prefix("hf://") {
-            return Self::of_uri(rest);
+            return if rest.starts_with("buckets/") {
+                Some(Self::Bucket)
+            } else {
+                Self::of_uri(rest)
+            };
+        }
+        if let Some(name) = text.strip_prefix(OLLAMA_SCHEME) {
+            return OllamaName::parse(name).map(Self::Ollama);
         }
         let url = Url::parse(text)?;
         let on_endpoint = endpoint.filter(|hub| hub.has_origin_of(&url));
@@ -92,6 +101,27 @@ impl Address {
     }
 }
 
+/// The address that a path was probably meant as, if it is written as llama.cpp and Ollama write
+/// a model of the Hub.
+pub(super) fn meant_address(path: &Path) -> Option<String> {
+    let text = path.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
+    let (first, rest) = text.split_once('/')?;
+    let address = if PUBLIC_HUBS.contains(&first) {
+        match Address::of_page(rest) {
+            Some(Address::Hub { repo, path, .. }) if !path.is_empty() => {
+                format!("{}/{path}", repo.root().display())
+            }
+            Some(Address::Hub { repo, .. }) => repo.root().display().to_string(),
+            _ => format!("hf://{rest}"),
+        }
+    } else if !first.is_empty() && rest.contains(':') && !rest.contains('/') {
+        format!("hf://{text}")
+    } else {
+        return None;
+    };
+    matches!(Address::parse(&address, None)?, Address::Hub { .. }).then_some(address)
+}
+
 fn kind_and_names(text: &str) -> (&'static str, Vec<&str>) {
     let mut names: Vec<_> = text.split('/').filter(|name| !name.is_empty()).collect();
     let kind = KINDS.into_iter().find(|kind| names.len() > 2 && names[0] == *kind);
@@ -120,6 +150,8 @@ mod tests {
                 format!("{} [{path}] {}", repo.root().display(), quant.unwrap_or_default())
             }
             Address::Anywhere(url) => url.public().display().to_string(),
+            Address::Ollama(name) => name.address().display().to_string(),
+            Address::Bucket => "bucket".into(),
         })
     }
 
@@ -133,6 +165,9 @@ mod tests {
             ("hf://u/r:F16@v1", "hf://u/r@v1 [] F16"),
             ("hf://u/r@refs/pr/3/a/b@c.gguf", "hf://u/r@refs%2Fpr%2F3 [a/b@c.gguf] "),
             ("hf://datasets/u/r@a%2Fb/x", "hf://datasets/u/r@a%2Fb [x] "),
+            ("hf://buckets/u/b/x.gguf", "bucket"),
+            ("ollama://registry.ollama.ai/library/m", "ollama://m:latest"),
+            ("ollama://host:1/u/m:v1", "ollama://host:1/u/m:v1"),
             ("https://huggingface.co/u/r", "hf://u/r [] "),
             ("https://hf.co/u/r/blob/main/a%20b/x.gguf", "hf://u/r [a b/x.gguf] "),
             ("https://huggingface.co/u/r/resolve/v1/x.gguf?download=true", "hf://u/r@v1 [x.gguf] "),

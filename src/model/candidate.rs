@@ -7,7 +7,7 @@ use super::names::MemberName;
 use super::renamed::member_name;
 use crate::Finding;
 use crate::display::{Count, Escaped};
-use crate::storage::{decode, is_address};
+use crate::storage::{decode, is_address, is_in_ollama};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
@@ -56,6 +56,9 @@ impl Candidate {
             (None, Some(name)) if !self.is_set => name.to_owned(),
             _ => "merged.gguf".into(),
         };
+        if is_in_ollama(&self.paths[0]) {
+            return format!("{}.gguf", name.to_string_lossy().replace(':', "-")).into();
+        }
         let is_url = is_address(&self.paths[0]) && !self.paths[0].starts_with("hf:");
         let is_a_name = |name: &String| {
             Path::new(name).file_name() == Some(name.as_ref()) && !name.contains('\0')

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Candidate;
+use super::address::meant_address;
 use super::downloads::{is_download_in_progress, unfinished_by_name};
 use super::edits::is_file_of_edit;
 use super::file_summary::{FileSummary, SetTraits};
@@ -43,7 +45,7 @@ impl Discovery {
                 Err(_) if arguments.len() > 1 && fs.read_link(path).is_ok() => {
                     files.push(path.clone());
                 }
-                Err(error) => found.findings.push(Finding::io("open", path, &error)),
+                Err(error) => found.findings.push(cannot_open(path, &error)),
             }
         }
         found.add_files(fs, files);
@@ -263,6 +265,19 @@ fn entries(
     // macOS leaves a `._NAME` twin of each file on exFAT disks and network shares.
     let wanted = names.into_iter().filter(|name| !name.as_encoded_bytes().starts_with(b"._"));
     Ok(wanted.map(to_path).collect())
+}
+
+fn cannot_open(path: &Path, error: &io::Error) -> Finding {
+    let problem = Finding::io("open", path, error);
+    // Windows takes a colon for a fault in the name, and not for a missing file.
+    let is_absent =
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename);
+    match meant_address(path).filter(|_| is_absent) {
+        Some(address) => {
+            problem.hint(format!("did you mean {}?", Escaped::new(address.as_bytes())))
+        }
+        None => problem,
+    }
 }
 
 fn no_model_in(fs: &dyn FileSystem, folder: &Path, entries: &[PathBuf]) -> Finding {

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use crate::storage::{Capabilities, FileSystem, for_a_shell, with_suffix};
+use crate::display::Escaped;
+use crate::storage::{
+    Capabilities, FileSystem, Overlay, for_a_shell, is_in_ollama, is_offline, with_suffix,
+};
 use crate::{Code, Finding};
 
 pub(super) const DOWNLOAD_AGAIN: &str = "download it again";
@@ -50,4 +53,23 @@ pub(super) fn adapt_to_server(finding: &mut Finding) {
         let hint = "it is like this on the server: check the address, or tell its publisher";
         finding.hint = Some(hint.into());
     }
+}
+
+/// Damage to an address is not the server's if its bytes were read from a store on this machine.
+pub(crate) fn adapt_to_stored_copy(fs: &Overlay<'_>, mut finding: Finding) -> Finding {
+    let Some(file) = finding.file.as_deref().filter(|_| finding.is_error()) else { return finding };
+    if finding.code == Code::ShardMissing && file.starts_with("hf:") && is_offline() {
+        return finding
+            .hint("it is not in the cache; unset HF_HUB_OFFLINE to read it from the Hub");
+    }
+    let is_damage = WRONG_CONTENT.contains(&finding.code)
+        || matches!(finding.code, Code::ChecksumMismatch | Code::ZeroRun | Code::NotFinite);
+    let Some(copy) = fs.stored_copy(file).filter(|_| is_damage) else { return finding };
+    let hint = if is_in_ollama(file) {
+        "delete that file, and run `ollama pull` for the model again"
+    } else {
+        "replace that copy with `hf download --force-download`"
+    };
+    finding = finding.detail(format!("it was read from {}", Escaped::path(&copy)));
+    finding.hint(hint)
 }

@@ -125,7 +125,7 @@ fn is_newer(file: &Stat, record: SystemTime) -> bool {
 }
 
 /// `models--U--R`, if `path` is `models--U--R/<section>/<anything>`.
-fn repo_folder<'a>(path: &'a Path, section: &str) -> Option<&'a Path> {
+pub(super) fn repo_folder<'a>(path: &'a Path, section: &str) -> Option<&'a Path> {
     let repo = path.parent().filter(|parent| parent.ends_with(section))?.parent()?;
     let name = repo.file_name()?.to_str()?;
     ["models--", "datasets--", "spaces--"].iter().any(|kind| name.starts_with(kind)).then_some(repo)

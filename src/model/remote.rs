@@ -8,21 +8,20 @@ use std::sync::Arc;
 use super::address::Address;
 use super::names::{Family, has_gguf_extension};
 use super::probe::Probe;
+use super::side_files::Role;
 use super::split_keys::SplitKeys;
 use super::{MAX_SHARDS, MemberName};
 use crate::display::{Count, Escaped, Size};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, HeaderBudget, ReadError};
-use crate::storage::{FileSystem, Overlay, Repo, Source, SourceReader, Url};
-use crate::storage::{folder_of, hub_endpoint, is_address};
+use crate::storage::{FileSystem, Overlay, Repo, SourceReader, Url};
+use crate::storage::{folder_of, hub_endpoint, is_address, is_in_ollama, is_offline};
 use crate::threads::try_each;
 use crate::{Code, Error, Finding};
 
 pub(super) const HEADERS_AT_ONCE: usize = 16;
 /// Bounds the memory of fetching ahead. A longer header is still read, on its own.
 const LONGEST_FETCHED_AHEAD: u64 = 64 << 20;
-/// How the names of files that come with a model start.
-const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
 /// Of parts whose number and total length are both unknown.
 const MOST_GUESSED_PARTS: u64 = 64;
 /// The most models that an error lists by name.
@@ -51,6 +50,8 @@ pub(crate) fn mount_all(fs: &Overlay<'_>, arguments: &[PathBuf], pins: &[Pin]) -
         }
         let files = match address_of(argument).ok_or_else(|| malformed(argument))? {
             Address::Anywhere(url) => mount_with_siblings(fs, &url)?,
+            Address::Ollama(name) => vec![fs.mount_ollama(&name)?],
+            Address::Bucket => return Err(in_bucket(argument).into()),
             Address::Hub { repo, path, quant } => {
                 let (commit, files) = mount_on_hub(fs, &repo, &path, quant.as_deref(), pins)?;
                 mounted.commit = Some(commit);
@@ -75,7 +76,10 @@ pub(super) fn address_of(argument: &Path) -> Option<Address> {
 /// Whether the address can mean the model that has this file. No server is asked.
 pub(crate) fn can_mean(argument: &Path, file: &Path) -> bool {
     let (named, quant) = match address_of(argument) {
-        None => return false,
+        None | Some(Address::Bucket) => return false,
+        Some(Address::Ollama(name)) => {
+            return name.address().as_os_str().eq_ignore_ascii_case(file);
+        }
         Some(Address::Anywhere(url)) => (url.public(), None),
         Some(Address::Hub { repo, path, quant }) => (repo.root().join(path), quant),
     };
@@ -87,7 +91,7 @@ pub(crate) fn can_mean(argument: &Path, file: &Path) -> bool {
 /// An argument as it may be shown: a login or a query may be a secret.
 pub(crate) fn without_secrets(argument: &Path) -> PathBuf {
     match argument.to_str().filter(|_| is_address(argument)) {
-        Some(text) if !text.starts_with("hf:") => {
+        Some(text) if !text.starts_with("hf:") && !is_in_ollama(argument) => {
             Url::parse(text).map_or("the address".into(), |u| u.public())
         }
         _ => argument.into(),
@@ -95,14 +99,32 @@ pub(crate) fn without_secrets(argument: &Path) -> PathBuf {
 }
 
 fn malformed(argument: &Path) -> Finding {
+    let hint = if is_in_ollama(argument) {
+        "write ollama://NAME[:TAG], with a name that `ollama list` shows"
+    } else {
+        "write hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a file's URL"
+    };
     Finding::about(&without_secrets(argument), Code::Usage, "is not the address of a model")
-        .hint("write hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a file's URL")
+        .hint(hint)
+}
+
+fn in_bucket(argument: &Path) -> Finding {
+    Finding::about(
+        argument,
+        Code::Usage,
+        "is in a storage bucket, and gguf reads only repositories",
+    )
+    .hint("copy the model's files with `hf buckets cp`, and give the local path")
 }
 
 /// What is wrong with the header itself is for opening the model to say.
 pub(super) fn fetch_header(fs: &Overlay<'_>, path: &Path) -> Result<()> {
     let source = fs.open_for_header(path).or_cannot("read", path)?;
-    match Header::read(SourceReader::new(&source).take(LONGEST_FETCHED_AHEAD), source.len()) {
+    match Header::read(SourceReader::new(&*source).take(LONGEST_FETCHED_AHEAD), source.len()) {
+        // The copy in the cache may be damaged where the published file is not.
+        Err(_) if fs.stored_copy(path).is_some() && fs.turn_to_server(path) => {
+            fetch_header(fs, path)
+        }
         Err(ReadError::Io(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
             Err(error).or_cannot("read", path)
         }
@@ -134,7 +156,23 @@ fn mount_on_hub(
             _ => {}
         }
     }
-    at(None)
+    if !is_offline() {
+        return at(None);
+    }
+    let commits = fs.cached_commits(repo);
+    for commit in &commits {
+        match at(Some(commit)) {
+            Err(error) if matches!(error.code(), Code::NoSuchPath | Code::NoModel) => {}
+            outcome => return outcome,
+        }
+    }
+    // With no commit, the listing says that the model is not in the cache.
+    let mut outcome = at(None);
+    if !commits.is_empty() {
+        let others = "the cache has only other files of this repository";
+        outcome = outcome.map_err(|error| error.map(|problem| problem.detail(others)));
+    }
+    outcome
 }
 
 /// What tells one model's files from another's.
@@ -184,18 +222,15 @@ fn choose(
         files[0].strip_prefix(root).unwrap_or(files[0]).to_string_lossy().to_lowercase()
     };
     let quant = quant.map(str::to_lowercase);
-    let is_unasked_companion = |files: &[&Path]| {
-        let name = files[0].file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_asked =
-            |word: &str| quant.as_ref().is_some_and(|q| q.contains(word.trim_end_matches('-')));
-        let is_one = |word: &str| name.starts_with(word) || word == "mmproj" && name.contains(word);
-        COMPANIONS.iter().any(|word| is_one(word) && !is_asked(word))
-    };
-    let has_main_model = models.iter().any(|files| !is_unasked_companion(files));
-    let fitting: Vec<_> = (models.iter())
-        .filter(|files| !(has_main_model && is_unasked_companion(files)))
+    let role = |files: &[&Path]| Role::of(files[0], quant.as_deref());
+    let has_main_model = models.iter().any(|files| role(files) != Role::SideFile);
+    let mut fitting: Vec<_> = (models.iter())
+        .filter(|files| !(has_main_model && role(files) == Role::SideFile))
         .filter(|files| quant.as_ref().is_none_or(|quant| holds_word(&text(files), quant)))
         .collect();
+    if fitting.iter().any(|files| role(files) == Role::Model) {
+        fitting.retain(|files| role(files) == Role::Model);
+    }
     let (code, predicate, shown) = match &fitting[..] {
         [only] => return Ok(owned(only)),
         [] => (Code::NoSuchPath, "has no model of that quantization", models.iter().collect()),
@@ -305,7 +340,7 @@ fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
 /// The length of the model that starts with this file, if its header is there and tells.
 fn declared_len(fs: &Overlay<'_>, first: &Path) -> Option<u64> {
     let source = fs.open_for_header(first).ok()?;
-    let header = Header::read(SourceReader::new(&source), source.len()).ok()?;
+    let header = Header::read(SourceReader::new(&*source), source.len()).ok()?;
     let last = header.tensors().max_by_key(|tensor| tensor.offset())?;
     let end = header.data_start().checked_add(last.offset())?.checked_add(last.byte_size()?)?;
     end.checked_next_multiple_of(header.alignment()).filter(|_| !SplitKeys::mark_a_shard(&header))

@@ -7,7 +7,7 @@ use super::address::Address;
 use super::names::has_gguf_extension;
 use super::remote::{HEADERS_AT_ONCE, address_of, fetch_header, group};
 use crate::error::{IoContext, Result};
-use crate::storage::{Overlay, is_address};
+use crate::storage::{Overlay, is_address, is_offline};
 use crate::threads::try_each;
 
 /// The first file of each model at or below the address, with all their headers fetched.
@@ -20,7 +20,8 @@ pub(crate) fn mount_models_under(fs: &Overlay<'_>, argument: &Path) -> Result<Ve
     let named = if path.is_empty() { repo.root() } else { repo.root().join(&path) };
     // The path may be a file, which the Hub cannot list, so the folder above it is listed.
     let above = path.rsplit_once('/').map_or("", |(folder, _)| folder);
-    let (_, listed) = fs.mount_repo(&repo, above, None).or_cannot("list", &named)?;
+    let commit = if is_offline() { fs.cached_commits(&repo).into_iter().next() } else { None };
+    let (_, listed) = fs.mount_repo(&repo, above, commit.as_deref()).or_cannot("list", &named)?;
     let is_model_below = |file: &&Path| {
         let is_model = has_gguf_extension(file.as_os_str()) || MemberName::of(file).is_some();
         is_model && file.starts_with(&named) && *file != named

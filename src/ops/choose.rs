@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::journal::{self, Nearby, journal_path};
-use crate::model::{Candidate, DirCache, Discovery, Model, is_named_as_member, remote};
+use crate::model::{
+    Candidate, DirCache, Discovery, Model, adapt_to_stored_copy, is_named_as_member, remote,
+};
 use crate::storage::{Capabilities, FileSystem, LocalFileSystem, Overlay, if_exists};
 use crate::{Code, Error, Finding};
 
@@ -44,6 +46,7 @@ pub(super) fn open_one(fs: &Overlay<'_>, arguments: &[PathBuf]) -> Result<(Model
     let (candidate, warnings) = one_model(fs, &arguments, false, &nearby)?;
     let mut model = Model::open(&DirCache::new(fs), &candidate);
     nearby.explain_model(fs, &candidate.paths, &mut model.findings);
+    model.findings = model.findings.into_iter().map(|f| adapt_to_stored_copy(fs, f)).collect();
     Ok((model, warnings))
 }
 

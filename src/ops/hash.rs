@@ -11,7 +11,7 @@ use super::{Algorithm, Unchecked};
 use crate::check::data::{self, Reader, Wanted};
 use crate::error::Result;
 use crate::model::checksums::{format_line, format_manifest_line};
-use crate::model::{Candidate, DirCache, DirMemory, Model};
+use crate::model::{Candidate, DirCache, DirMemory, Model, adapt_to_stored_copy};
 use crate::pass::Pass;
 use crate::progress::Observer;
 use crate::storage::{LocalFileSystem, Overlay};
@@ -142,6 +142,8 @@ impl Iterator for Hashing<'_> {
             hashes.findings.extend(error.into_problems());
             self.models = Vec::new().into_iter();
         }
+        let adapt = |finding| adapt_to_stored_copy(&self.fs, finding);
+        hashes.findings = hashes.findings.into_iter().map(adapt).collect();
         Some(hashes)
     }
 }

@@ -10,7 +10,7 @@ use crate::model::remote_tree::mount_models_under;
 use crate::model::walk::{Folder, Reach, Walk, is_hidden};
 use crate::model::{Candidate, Discovery};
 use crate::progress::{Observer, stop_if_cancelled};
-use crate::storage::{Capabilities, FileKind, FileSystem, Overlay, folder_of};
+use crate::storage::{Capabilities, FileKind, FileSystem, OLLAMA_SCHEME, Overlay, folder_of};
 use crate::{Code, Error, Finding};
 
 #[derive(Default)]
@@ -123,7 +123,21 @@ impl Finder<'_, '_> {
         }
     }
 
+    fn mount_all_of_ollama(&mut self, argument: &Path) {
+        match self.fs.ollama_names() {
+            Ok(names) if names.is_empty() => self.targets.failures.push(
+                Finding::about(argument, Code::NoModel, "holds no GGUF model")
+                    .hint("if Ollama's store is in an unusual place, set OLLAMA_MODELS"),
+            ),
+            Ok(names) => names.iter().for_each(|name| self.mount(&name.address())),
+            Err(problem) => self.fail(argument, problem.into()),
+        }
+    }
+
     fn mount(&mut self, argument: &PathBuf) {
+        if argument.as_os_str() == OLLAMA_SCHEME {
+            return self.mount_all_of_ollama(argument);
+        }
         match mount_models_under(self.fs, argument) {
             Err(error) => self.fail(argument, error),
             Ok(firsts) if firsts.is_empty() => {

@@ -16,6 +16,8 @@ use crate::{Code, Finding};
 pub struct Verdict {
     /// The model's folder or first file, or the argument that led to no model.
     pub path: PathBuf,
+    /// In a recursive run, the address of a model that lies in Hugging Face's cache or Ollama's store.
+    pub name: Option<String>,
     /// What was and was not checked, in order.
     pub checks: Vec<Check>,
     /// Every problem, in the order of the checks.
@@ -109,6 +111,7 @@ impl Verdict {
     pub(super) fn new(path: PathBuf, options: &VerifyOptions) -> Self {
         Self {
             path,
+            name: None,
             checks: Vec::new(),
             findings: Vec::new(),
             edits: Vec::new(),
@@ -151,6 +154,11 @@ impl Verdict {
     pub fn failure(&self) -> Option<&Finding> {
         let failing = self.findings.iter().filter(|finding| finding.is_error() || self.strict);
         failing.rev().max_by_key(|finding| (finding.is_error(), finding.code.exit_status()))
+    }
+
+    /// What to call the model: its name if it has one, and otherwise its path.
+    pub fn label(&self) -> &Path {
+        self.name.as_ref().map_or(&self.path, Path::new)
     }
 
     /// The files that are missing or damaged, each once.

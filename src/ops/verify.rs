@@ -1,5 +1,6 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::vec;
@@ -12,7 +13,9 @@ use super::verify_data::DataChecks;
 use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions, choose};
 use crate::check::{self, Partner, expect, structure};
 use crate::display::{Count, Escaped, Size};
+use crate::model::adapt_to_stored_copy;
 use crate::model::checksums::{Checksums, GivenList};
+use crate::model::store_names::StoreNames;
 use crate::model::walk::is_model_name;
 use crate::model::{Candidate, DirCache, DirMemory, Model, ModelKind};
 use crate::progress::{Observer, stop_if_cancelled};
@@ -77,12 +80,17 @@ pub(super) fn verify_on<'a>(
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
     let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
     let partners = Partners::among(&models);
+    let (mut store_names, mut names) = (StoreNames::new(fs), HashMap::new());
+    for model in models.iter().filter(|_| options.recursive) {
+        names.extend(store_names.of(&model.label).map(|name| (model.label.clone(), name)));
+    }
     let verifier =
         Verifier { fs: overlay, options, observer, list, against, jobs, memory, partners };
     Ok(Verification {
         verifier,
         failures: failures.into_iter(),
         models: models.into_iter(),
+        names,
         unchecked,
     })
 }
@@ -103,6 +111,8 @@ pub struct Verification<'a> {
     verifier: Verifier<'a>,
     failures: vec::IntoIter<Finding>,
     models: vec::IntoIter<Candidate>,
+    /// The name of each model in a store, by its path.
+    names: HashMap<PathBuf, String>,
     unchecked: Vec<Unchecked>,
 }
 
@@ -112,6 +122,11 @@ impl Verification<'_> {
         let failures = self.failures.as_slice().iter();
         let failures = failures.map(|failure| failure.file.as_deref().unwrap_or(Path::new("")));
         failures.chain(self.models.as_slice().iter().map(|model| &*model.label))
+    }
+
+    /// What the verdict with this path will have as its [`label`](Verdict::label).
+    pub fn label_of<'p>(&'p self, path: &'p Path) -> &'p Path {
+        self.names.get(path).map_or(path, Path::new)
     }
 
     /// What gets no verdict, such as a subfolder with models in a run that is not recursive.
@@ -124,10 +139,13 @@ impl Iterator for Verification<'_> {
     type Item = Verdict;
 
     fn next(&mut self) -> Option<Verdict> {
-        let verdict = match self.failures.next() {
+        let mut verdict = match self.failures.next() {
             Some(failure) => self.verifier.explain(failure),
             None => self.verifier.judge(&self.models.next()?),
         };
+        verdict.name = self.names.get(&verdict.path).cloned();
+        let adapt = |finding| adapt_to_stored_copy(&self.verifier.fs, finding);
+        verdict.findings = verdict.findings.into_iter().map(adapt).collect();
         if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {
             self.models = Vec::new().into_iter();
         }

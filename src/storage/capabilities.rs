@@ -26,12 +26,20 @@ impl Capabilities {
     }
 }
 
-/// Whether the path is written as the address of a file on a server. This is only for code that
-/// parses or stores paths.
+pub(crate) const OLLAMA_SCHEME: &str = "ollama://";
+
+/// Whether the path is written as the address of a file on a server or in Ollama's store. This is
+/// only for code that parses or stores paths.
 pub(crate) fn is_address(path: &Path) -> bool {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let starts_with = |scheme: &&str| {
-        bytes.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
-    };
-    ["hf://", "https://", "http://"].iter().any(starts_with)
+    ["hf://", "https://", "http://", OLLAMA_SCHEME].iter().any(|scheme| has_scheme(path, scheme))
+}
+
+/// This is only for the wording of messages, since such a model has no server.
+pub(crate) fn is_in_ollama(path: &Path) -> bool {
+    has_scheme(path, OLLAMA_SCHEME)
+}
+
+fn has_scheme(path: &Path, scheme: &str) -> bool {
+    let start = path.as_os_str().as_encoded_bytes().get(..scheme.len());
+    start.is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
 }

@@ -23,13 +23,15 @@ use std::time::{Duration, SystemTime};
 use crate::Finding;
 use crate::error::{IoContext, Result};
 pub(crate) use buffer::{Buffer, Window};
-pub(crate) use capabilities::{Capabilities, is_address};
+pub(crate) use capabilities::{Capabilities, OLLAMA_SCHEME, is_address, is_in_ollama};
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use metadata::{Backing, FileKind, SizeLimit, Stat, Traits, Usage, Volume, WriteWatch};
 pub(crate) use paths::{folder_of, for_a_shell, if_exists, with_suffix};
 pub(crate) use permissions::Permissions;
-pub(crate) use remote::{Overlay, Repo, Url, decode, hub_endpoint};
+pub(crate) use remote::{
+    OllamaName, OllamaStore, Overlay, PUBLIC_HUBS, Repo, Url, decode, hub_endpoint, is_offline,
+};
 
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

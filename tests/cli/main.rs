@@ -25,6 +25,7 @@ mod long_lists;
 mod memory;
 mod mounts;
 mod odd_names;
+mod ollama;
 mod other_files;
 mod outputs;
 mod parts;

@@ -1,5 +1,6 @@
 //! Compares the bytes of each tensor with those of its counterpart in another model.
 
+use super::read_ahead::ReadAhead;
 use crate::Code;
 use crate::check::compare::Comparison;
 use crate::check::shortlist::{MOST_FINDINGS, Shortlist};
@@ -7,7 +8,7 @@ use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::model::{Model, TensorRef, joined};
 use crate::pass::{Chunk, Stage, TensorPart, with_bytes};
-use crate::storage::{Buffer, FileSystem, first_nonzero};
+use crate::storage::{Buffer, Capabilities, FileSystem, first_nonzero};
 
 pub(super) struct DataComparison<'m> {
     fs: &'m dyn FileSystem,
@@ -15,6 +16,8 @@ pub(super) struct DataComparison<'m> {
     comparison: &'m Comparison<'m>,
     /// This is held only while the lane is being read, because a set may have thousands of lanes.
     buffer: Buffer,
+    /// This takes the place of the buffer if the other model's reads are costly.
+    read_ahead: Option<ReadAhead<'m>>,
     /// The name of the last tensor that was found to differ. The rest of it is skipped.
     last_different: Option<&'m [u8]>,
     pub found: Shortlist<MOST_FINDINGS>,
@@ -23,7 +26,9 @@ pub(super) struct DataComparison<'m> {
 impl<'m> DataComparison<'m> {
     pub fn new(fs: &'m dyn FileSystem, model: &'m Model, comparison: &'m Comparison<'m>) -> Self {
         let (buffer, last_different, found) = Default::default();
-        Self { fs, model, comparison, buffer, last_different, found }
+        let is_costly = Capabilities::of(&comparison.other.files[0].path).has_costly_reads;
+        let read_ahead = is_costly.then(ReadAhead::default);
+        Self { fs, model, comparison, buffer, read_ahead, last_different, found }
     }
 
     /// The index of the first byte of `part` that differs from `theirs`. The size of an unknown type
@@ -31,18 +36,30 @@ impl<'m> DataComparison<'m> {
     fn first_difference(
         &mut self,
         part: &TensorPart<'_, 'm>,
-        theirs: &TensorRef<'_>,
+        theirs: &TensorRef<'m>,
     ) -> Result<Option<usize>> {
         let (other, their_data) = (self.comparison.other, theirs.slot.data());
         let start = their_data.end.min(their_data.start + (part.start - part.tensor.slot.start));
         let end = their_data.end.min(start + part.bytes.len() as u64);
         let (ours, our_extra) = part.bytes.split_at((end - start) as usize);
         let mut first = our_extra.iter().position(|&byte| byte != 0).map(|at| ours.len() + at);
-        with_bytes(self.fs, (other, theirs.shard), start..end, &mut self.buffer, |bytes| {
+        let mut compare = |bytes: &[u8]| {
             if ours != bytes {
                 first = ours.iter().zip(bytes).position(|(a, b)| a != b);
             }
-        })?;
+        };
+        match &mut self.read_ahead {
+            Some(ahead) => compare(ahead.get(
+                self.fs,
+                self.comparison,
+                part.tensor,
+                theirs.shard,
+                start..end,
+            )?),
+            None => {
+                with_bytes(self.fs, (other, theirs.shard), start..end, &mut self.buffer, compare)?
+            }
+        }
         if part.ends_tensor && first.is_none() && end < their_data.end {
             let source = joined(self.fs, &other.files[theirs.shard.files.clone()]);
             let in_their_extra = first_nonzero(&source, end..their_data.end);
@@ -78,6 +95,7 @@ impl<'m> Stage<'m> for DataComparison<'m> {
         }
         if chunk.ends_shard() {
             self.buffer = Buffer::default();
+            self.read_ahead = self.read_ahead.take().map(|_| ReadAhead::default());
         }
         Ok(())
     }

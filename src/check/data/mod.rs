@@ -3,6 +3,7 @@
 mod compare_data;
 mod damage;
 mod finite;
+mod read_ahead;
 mod reader;
 mod rebuild;
 mod second_header;

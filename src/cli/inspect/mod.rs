@@ -35,7 +35,8 @@ Examples:
 pub struct InspectArgs {
     /// A file, any one shard or raw part, their folder, or all of them
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// List every key, with its type and value

@@ -24,6 +24,7 @@ struct VerifyJson<'a> {
 #[derive(Serialize)]
 struct VerdictJson<'a> {
     path: Cow<'a, str>,
+    name: Option<&'a str>,
     ok: bool,
     checks: Vec<CheckJson<'a>>,
     findings: Findings<'a>,
@@ -48,6 +49,7 @@ fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
     });
     VerdictJson {
         path: verdict.path.to_string_lossy(),
+        name: verdict.name.as_deref(),
         ok: verdict.failure().is_none(),
         checks: checks.collect(),
         findings: Findings::of(None, &verdict.findings),

@@ -36,7 +36,8 @@ Examples:
 pub struct VerifyArgs {
     /// Files, shards, raw parts or folders; each model is verified in turn
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a URL.
+    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
     /// Also take the models in all subfolders, except hidden ones
@@ -91,7 +92,8 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Endi
         Err(error) => return Ok(console.fail(&error)),
     };
     let unchecked = verification.unchecked().to_vec();
-    let list = ModelList::unless_single(console, verification.paths());
+    let labels = verification.paths().map(|path| verification.label_of(path));
+    let list = ModelList::unless_single(console, labels);
     let show = |verdict: &Verdict| {
         if console.json || console.quiet && verdict.failure().is_none() {
             return;

@@ -29,7 +29,7 @@ pub fn show(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
     } else {
         (GOOD, "PASS")
     };
-    let text = format!(" {}: {}", Escaped::path(&verdict.path), verdict.summary());
+    let text = format!(" {}: {}", Escaped::path(verdict.label()), verdict.summary());
     page.styled(style, word, &text, word.len() + 1);
 }
 

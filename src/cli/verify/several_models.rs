@@ -56,7 +56,7 @@ impl<'c> ModelList<'c> {
             }
             outcome.extend(gaps.take().map(|gaps| format!("; {gaps}")));
         }
-        let path = Escaped::path(&verdict.path).to_string();
+        let path = Escaped::path(verdict.label()).to_string();
         let padding = " ".repeat(self.path_width.saturating_sub(path.width()));
         let mut page = Page::new(self.console);
         page.styled(style, word, &format!("  {path}{padding}  {outcome}"), INDENT);

@@ -11,7 +11,7 @@ use crate::display::Escaped;
 use crate::model::edits::EditRecord;
 use crate::model::hub_files::{RepoFile, blob_name};
 use crate::model::{DirCache, InputFile, MemberName, Model};
-use crate::storage::{folder_of, name_from_bytes};
+use crate::storage::{folder_of, is_in_ollama, name_from_bytes};
 use crate::{Code, Finding};
 
 const LIST_FORM: &str = "each line should be 64 hex digits, two spaces and a file name";
@@ -199,7 +199,8 @@ pub(super) fn publisher_records(
 ) -> Vec<Published> {
     let mut records = Vec::new();
     if let Some(sha256) = dirs.fs.published_sha256(&file.path) {
-        records.push(Published::new(sha256, folder_of(&file.path)));
+        let origin = if is_in_ollama(&file.path) { &file.path } else { folder_of(&file.path) };
+        records.push(Published::new(sha256, origin));
     }
     for hop in hops {
         records.extend(blob_name(dirs, hop).or_else(|| ollama_blob_name(hop)));

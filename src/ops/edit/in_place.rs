@@ -22,13 +22,18 @@ use crate::ops::report::{ModelSummary, Outcome};
 use crate::ops::write::check_no_job_needs;
 use crate::plan::header_with_keys;
 use crate::progress::stop_if_cancelled;
-use crate::storage::{Capabilities, Volume, folder_of};
+use crate::storage::{Capabilities, Volume, folder_of, is_in_ollama};
 use crate::transfer::{EditJournal, Engine, Space, check_editable, take_samples};
 use crate::{Code, Error, Finding};
 
 pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     let options = editor.options;
     if let Some(address) = options.model.iter().find(|path| !Capabilities::of(path).can_change) {
+        if is_in_ollama(address) {
+            let predicate = "cannot be edited in place: Ollama knows the file by its checksum";
+            let problem = Finding::about(address, Code::NotEditable, predicate);
+            return Err(problem.hint("write an edited copy with -o").into());
+        }
         let predicate = "is on a server, so it cannot be edited in place";
         let problem = Finding::about(&remote::without_secrets(address), Code::Usage, predicate);
         return Err(problem.hint("download an edited copy with -o").into());

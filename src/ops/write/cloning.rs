@@ -42,7 +42,7 @@ pub(crate) fn clone_block(
     let is_elsewhere =
         fs.volume(&input.path).is_ok_and(|own| own.mount_point != volume.mount_point);
     let (reason, hint) = if !Capabilities::of(&input.path).can_change {
-        ("it is on a server".to_owned(), "leave out --reflink")
+        ("it was given by its address, and not by a local path".to_owned(), "leave out --reflink")
     } else if is_elsewhere {
         (
             format!("it is not on the output's disk, {mount}"),

@@ -10,7 +10,7 @@ use crate::journal::{self, Job, Mode};
 use crate::model::Model;
 use crate::model::checksums::Checksums;
 use crate::model::remote::{self, Pin};
-use crate::storage::{Capabilities, Overlay};
+use crate::storage::{Capabilities, Overlay, is_in_ollama};
 use crate::transfer::Tuning;
 use crate::{Code, Finding};
 
@@ -25,7 +25,7 @@ pub(super) fn mount(
     let (folder, can_change) =
         (command.output.folder(), |path: &Path| Capabilities::of(path).can_change);
     if !can_change(&folder.join("x"))
-        || ["hf:", "https:", "http:"].map(PathBuf::from).contains(&folder)
+        || ["hf:", "ollama:", "https:", "http:"].map(PathBuf::from).contains(&folder)
     {
         return refuse("an output cannot be on a server", "give -o a local path");
     }
@@ -33,6 +33,10 @@ pub(super) fn mount(
         return Ok(arguments.into());
     }
     if command.options.mode() != Mode::Keep {
+        if arguments.iter().any(|argument| is_in_ollama(argument)) {
+            let message = "gguf does not delete or move a model in Ollama's store";
+            return refuse(message, "leave that flag out; `ollama rm` deletes a model");
+        }
         let message = "a model on a server cannot be deleted or moved";
         return refuse(message, "leave that flag out: the shards are never stored on your disk");
     }

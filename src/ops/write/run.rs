@@ -15,7 +15,7 @@ use super::unfinished::{Start, take_up_job};
 use crate::error::Result;
 use crate::journal::Verb;
 use crate::model::edits::KeyChange;
-use crate::model::{DirCache, Model};
+use crate::model::{DirCache, Model, adapt_to_stored_copy};
 use crate::ops::changes::resolve;
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
@@ -50,7 +50,8 @@ pub(crate) fn run(
     }
     match outcome {
         Ok(()) => Ok(reporter.report),
-        Err(mut error) => {
+        Err(error) => {
+            let mut error = error.map(|problem| adapt_to_stored_copy(&overlay, problem));
             if reporter.report.model.is_none() {
                 error = mention_finished_output(&command, arguments, error);
             }
@@ -79,8 +80,15 @@ fn run_steps(
     if command.output.destination.is_none() || !errors.all(is_bad_fetch) {
         return Err(error);
     }
-    let again = |problem: Finding| problem.hint("gguf is downloading it once more").into_warning();
-    reporter.note(error.into_problems().into_iter().filter(is_bad_fetch).map(again));
+    let mut warnings = Vec::new();
+    for problem in error.problems().iter().filter(|problem| is_bad_fetch(problem)) {
+        let warning = adapt_to_stored_copy(overlay, problem.clone());
+        if !problem.file.as_deref().is_some_and(|file| overlay.turn_to_server(file)) {
+            return Err(error);
+        }
+        warnings.push(warning.hint("gguf is downloading it once more").into_warning());
+    }
+    reporter.note(warnings);
     overlay.forget_headers();
     let outcome = write_model(&command, overlay, reporter, &start, planner);
     reporter.report.resumed = None;

@@ -1,11 +1,12 @@
 //! Sends requests: follows redirects, decides who gets the token, and tries again after a failure.
 
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::body::wait_for;
 use super::reply::{Reply, RequestError};
 use super::settings::{HubSettings, env_var};
 use super::transport::Transport;
@@ -64,7 +65,9 @@ impl<'a> Client<'a> {
             let token = self.hub.authorization_for(&url).filter(|_| request.is_for_hub);
             let login = url.basic_authorization();
             headers.extend(token.or(login.as_deref()).map(|value| ("authorization", value)));
-            let reply = self.transport.send(request.is_head, &url, &headers)?;
+            let pending = self.transport.send(request.is_head, &url, &headers)?;
+            let reply = wait_for(&pending, self.observer)
+                .ok_or_else(|| RequestError::temporary("the request was stopped"))??;
             self.has_had_a_reply.store(true, Relaxed);
             match reply.status {
                 200..=299 | 416 => return Ok(reply),
@@ -81,15 +84,29 @@ impl<'a> Client<'a> {
             if url.is_secure() && !next.is_secure() {
                 return Err(RequestError::Permanent("it redirects from https to http".into()));
             }
-            let leads_to_bytes =
-                reply.header("x-linked-etag").is_some() || !next.has_origin_of(&url);
+            let is_signed = reply.header("x-linked-etag").is_some();
+            let is_handed_on = !is_signed && self.hub.is_handed_on(&url, &next);
+            if is_handed_on && request.is_for_hub {
+                self.hub.follow_mirror(&reply, &next);
+            }
+            let leads_to_bytes = is_signed || !(is_handed_on || next.has_origin_of(&url));
             if request.only_locates && leads_to_bytes {
                 return Ok(Reply { url: next, ..reply });
             }
-            reply.discard();
+            self.discard(reply);
             url = next;
         }
         Err(RequestError::Permanent("it redirects in a loop".into()))
+    }
+
+    /// The reply's body. Reading it fails as soon as the run is cancelled.
+    pub fn body<'r>(&'r self, reply: &'r mut Reply) -> impl Read + 'r {
+        reply.body.reader(self.observer)
+    }
+
+    /// Reading a short body to its end lets the connection be used again.
+    pub fn discard(&self, mut reply: Reply) {
+        let _ = io::copy(&mut self.body(&mut reply).take(16 << 10), &mut io::sink());
     }
 
     /// Tries until it works, waiting longer each time. The error carries a finding about `subject`.
@@ -129,6 +146,9 @@ impl<'a> Client<'a> {
                 }
                 Err(RequestError::Diagnosed(finding)) => return Err(finding.into_io()),
             };
+            if self.observer.is_cancelled() {
+                continue;
+            }
             if tries >= most {
                 let problem = failure(&cause, "check the connection, then run the command again");
                 return Err(problem.detail(format!("tried {tries} times")).into_io());

@@ -20,6 +20,8 @@ use crate::{Code, Finding};
 const FIRST_FETCH: u64 = 64 << 10;
 /// The most bytes of headers that are kept, over all files. Others are fetched for each read.
 const MOST_KEPT: u64 = 256 << 20;
+/// Hugging Face's own client fetches a larger file only by its Xet protocol.
+const LARGEST_WITHOUT_XET: u64 = 50_000_000_000;
 
 /// A listing makes one of these for each of its files, so it is kept small.
 pub(super) struct RemoteFile {
@@ -29,6 +31,8 @@ pub(super) struct RemoteFile {
     /// Equal from one run to the next only if the content is.
     pub version: i128,
     server: Server,
+    /// A file on this machine that should have the same bytes, and is read in place of the server.
+    pub stored_copy: Mutex<Option<Box<Path>>>,
     /// The first bytes of the file, which hold its header.
     start: Mutex<Vec<u8>>,
 }
@@ -38,6 +42,8 @@ enum Server {
     Hub(Arc<HubCommit>, Mutex<Signed>),
     /// Any other server, with the validators of its first reply.
     Plain(Box<Url>, Box<Validators>),
+    /// No server may be asked, so the stored copy is all that there is.
+    None,
 }
 
 /// One commit of a repository.
@@ -115,25 +121,52 @@ impl RemoteFile {
             None => version_of(commit.url_of(&path).path().as_bytes()),
         };
         let server = Server::Hub(commit.clone(), Mutex::default());
-        Self { path: path.into(), len, sha256, version, server, start: Mutex::default() }
+        let (stored_copy, start) = Default::default();
+        Self { path: path.into(), len, sha256, version, server, stored_copy, start }
+    }
+
+    /// A file of a local store, which knows it by this checksum.
+    pub fn in_store(path: PathBuf, copy: PathBuf, len: u64, sha256: [u8; 32]) -> Self {
+        Self {
+            path: path.into(),
+            len,
+            sha256: Some(sha256),
+            version: version_of(&sha256),
+            server: Server::None,
+            stored_copy: Mutex::new(Some(copy.into())),
+            start: Mutex::default(),
+        }
+    }
+
+    pub fn with_stored_copy(self, copy: Option<PathBuf>) -> Self {
+        Self { stored_copy: Mutex::new(copy.map(Into::into)), ..self }
+    }
+
+    pub fn without_server(self) -> Self {
+        Self { server: Server::None, ..self }
+    }
+
+    pub fn has_server(&self) -> bool {
+        !matches!(self.server, Server::None)
     }
 
     /// Asks the server for the file's length and version.
     pub fn at(client: &Client<'_>, url: &Url) -> io::Result<Self> {
         let (path, range) = (url.public(), 0..FIRST_FETCH);
         let (len, validators, start) = client.with_retries(&path, || {
-            let reply = client.send(
+            let mut reply = client.send(
                 url,
                 &RequestOptions { range: Some(range.clone()), ..RequestOptions::default() },
             )?;
             let (validators, mut start) = (Validators::of(&reply), Vec::new());
             let len = match reply.status {
                 416 => return Ok((0, validators, start)),
-                206 => Some(check_range(&reply, &range)?.1),
+                _ if reply.is_partial() => Some(check_range(&reply, &range)?.1),
                 _ => None,
             };
             let (host, limit) = (reply.url.host().to_owned(), FIRST_FETCH + 1);
-            reply.body.take(limit).read_to_end(&mut start).map_err(RequestError::temporary)?;
+            let mut body = client.body(&mut reply).take(limit);
+            body.read_to_end(&mut start).map_err(RequestError::temporary)?;
             // A short file, or an error page, may come whole.
             match len.or((start.len() as u64 <= FIRST_FETCH).then_some(start.len() as u64)) {
                 Some(len) => Ok((len, validators, start)),
@@ -146,13 +179,15 @@ impl RemoteFile {
         let server = Server::Plain(url.clone().into(), validators.into());
         let has_room = client.bytes_kept.fetch_add(start.len() as u64, Relaxed) < MOST_KEPT;
         let start = Mutex::new(if has_room { start } else { Vec::new() });
-        Ok(Self { path: path.into(), len, sha256: None, version, server, start })
+        let stored_copy = Mutex::default();
+        Ok(Self { path: path.into(), len, sha256: None, version, server, stored_copy, start })
     }
 
-    pub fn url(&self) -> Url {
+    pub fn url(&self) -> Option<Url> {
         match &self.server {
-            Server::Hub(commit, _) => commit.url_of(&self.path),
-            Server::Plain(url, _) => Url::clone(url),
+            Server::Hub(commit, _) => Some(commit.url_of(&self.path)),
+            Server::Plain(url, _) => Some(Url::clone(url)),
+            Server::None => None,
         }
     }
 
@@ -183,7 +218,7 @@ impl RemoteFile {
         let range = offset..offset + into.len() as u64;
         let mut reply = self.request(client, range.clone())?;
         let (count, len) = match reply.status {
-            206 => check_range(&reply, &range)?,
+            _ if reply.is_partial() => check_range(&reply, &range)?,
             200 if range == (0..self.len) => {
                 let len = reply.header("content-length").and_then(|len| len.parse().ok());
                 (self.len, len.unwrap_or(self.len))
@@ -199,7 +234,7 @@ impl RemoteFile {
         };
         let is_another = match &self.server {
             Server::Plain(_, first) => !first.are_confirmed_by(&Validators::of(&reply)),
-            Server::Hub(..) => false,
+            Server::Hub(..) | Server::None => false,
         };
         if len != self.len || is_another {
             let problem =
@@ -208,21 +243,20 @@ impl RemoteFile {
         }
         let mut filled = 0;
         while filled < count as usize {
-            match reply.body.read(&mut into[filled..count as usize]) {
+            match client.body(&mut reply).read(&mut into[filled..count as usize]) {
                 Ok(read @ 1..) => filled += read,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 _ if filled > 0 => return Ok(filled),
                 Ok(_) => return Err(RequestError::temporary("the connection was closed")),
                 Err(_) => return Err(RequestError::temporary("the connection dropped or stalled")),
             }
         }
-        reply.discard();
+        client.discard(reply);
         Ok(filled)
     }
 
     fn request(&self, client: &Client<'_>, range: Range<u64>) -> Result<Reply, RequestError> {
         let request = RequestOptions { range: Some(range), ..RequestOptions::default() };
-        let own_url = self.url();
+        let own_url = self.url().ok_or(RequestError::Permanent("it has no server".into()))?;
         let Server::Hub(_, signed) = &self.server else { return client.send(&own_url, &request) };
         let url = {
             let mut signed = lock(signed);
@@ -244,6 +278,10 @@ impl RemoteFile {
         match client.send(&url, &RequestOptions { is_for_hub: true, ..request }) {
             Err(RequestError::Refused(reply)) if *url != own_url => {
                 let mut signed = lock(signed);
+                if reply.status == 400 && signed.has_been_refused && self.len > LARGEST_WITHOUT_XET
+                {
+                    return Err(RequestError::Diagnosed(needs_xet(&self.path, &reply).into()));
+                }
                 if signed.url.as_ref() == Some(&url) {
                     *signed = Signed { url: None, has_been_refused: true };
                 }
@@ -258,7 +296,7 @@ impl RemoteFile {
     }
 }
 
-/// How many of the bytes that were asked for a 206 has, and the length of the whole file.
+/// How many of the bytes that were asked for a partial reply has, and the length of the whole file.
 fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestError> {
     let parse = || {
         let (span, len) = reply.header("content-range")?.strip_prefix("bytes ")?.split_once('/')?;
@@ -273,9 +311,17 @@ fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestE
             reply.url.host()
         )));
     }
-    parse().ok_or_else(|| {
+    // A body of another length than the range may well be the whole file.
+    let body_len = reply.header("content-length").and_then(|len| len.parse::<u64>().ok());
+    parse().filter(|&(count, _)| body_len.is_none_or(|len| len == count)).ok_or_else(|| {
         RequestError::temporary(format!("{} sends the wrong range", reply.url.host()))
     })
+}
+
+fn needs_xet(path: &Path, reply: &Reply) -> Finding {
+    Finding::about(path, Code::Network, "was refused, probably because it is larger than 50 GB")
+        .detail(format!("{} answered {}", reply.url.host(), reply.status))
+        .hint("get it with `hf download`, which has another protocol for such files; gguf then reads it from the cache")
 }
 
 fn no_ranges(path: &Path, host: &str) -> Finding {

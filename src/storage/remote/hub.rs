@@ -1,16 +1,18 @@
 //! Lists the files of a repository on the Hugging Face Hub.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::cache::RepoCache;
 use super::client::{Client, RequestOptions};
 use super::file::{HubCommit, RemoteFile};
-use super::listing::{MOST_FILES, Page, Revision};
+use super::listing::{ListedFile, MOST_FILES, Page, Revision};
 use super::reply::{Reply, RequestError};
-use super::settings::is_on;
+use super::repo::{Repo, is_commit};
+use super::settings::is_offline;
 use super::url::{Url, encode};
 use crate::display::Count;
 use crate::json::{JsonError, LONGEST_STRING, read_json};
@@ -23,31 +25,10 @@ const MOST_PATH_BYTES: usize = 16 << 20;
 
 const CHECK_THE_ENDPOINT: &str = "check HF_ENDPOINT and the proxy, or try again later";
 
-/// A repository, at a revision.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Repo {
-    /// `models`, `datasets` or `spaces`.
-    pub kind: &'static str,
-    /// `user/name`.
-    pub id: String,
-    pub revision: Option<String>,
-}
-
-impl Repo {
-    /// Its address, under which its files are mounted.
-    pub fn root(&self) -> PathBuf {
-        let revision = self.revision.as_ref().map_or(String::new(), |r| format!("@{}", encode(r)));
-        format!("hf://{}{revision}", self.prefixed_id()).into()
-    }
-
-    fn prefixed_id(&self) -> String {
-        if self.kind == "models" { self.id.clone() } else { format!("{}/{}", self.kind, self.id) }
-    }
-}
-
 /// The commit, and the files under `folder` in it.
 pub(super) fn list(
     client: &Client<'_>,
+    cache: &RepoCache<'_>,
     repo: &Repo,
     folder: &str,
     commit: Option<&str>,
@@ -56,18 +37,29 @@ pub(super) fn list(
     let failure = |predicate: &str, hint: &str| {
         Finding::about(&root, Code::Network, predicate).hint(hint).into_io()
     };
-    if is_on("HF_HUB_OFFLINE") {
-        return Err(failure(
-            "is not fetched while HF_HUB_OFFLINE is set",
-            "unset it, or give a local path",
-        ));
-    }
     let Some(hub) = &client.hub.endpoint else {
         return Err(failure(
             "cannot be fetched: the address of the Hub is not valid",
             CHECK_THE_ENDPOINT,
         ));
     };
+    let at_commit = |commit: &str| {
+        let url = hub.below(&format!("{}/resolve/{commit}", repo.prefixed_id()));
+        Arc::new(HubCommit { root: root.clone(), url })
+    };
+    if is_offline() {
+        let Some(commit) = commit else {
+            return Err(failure(
+                "is not in the cache, and is not fetched while HF_HUB_OFFLINE is set",
+                "unset it, or give a local path",
+            ));
+        };
+        let files = cache.list(commit, folder)?.into_iter().map(|(listed, copy)| {
+            let file = RemoteFile::on_hub(&at_commit(commit), &listed);
+            Arc::new(file.with_stored_copy(Some(copy)).without_server())
+        });
+        return Ok((commit.to_owned(), files.collect()));
+    }
     let api = hub.below(&format!("api/{}/{}", repo.kind, repo.id));
     let commit = match commit {
         Some(commit) => commit.to_owned(),
@@ -77,7 +69,7 @@ pub(super) fn list(
             fetch_json::<Revision>(client, &root, &url)?.0.sha.unwrap_or_default()
         }
     };
-    if ![40, 64].contains(&commit.len()) || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    if !is_commit(&commit) {
         return Err(failure(
             "cannot be fetched: the server's answer names no commit",
             CHECK_THE_ENDPOINT,
@@ -88,9 +80,11 @@ pub(super) fn list(
         "" => (root.clone(), format!("tree/{commit}")),
         _ => (root.join(folder), format!("tree/{commit}/{}", encode(folder))),
     };
-    let url = hub.below(&format!("{}/resolve/{commit}", repo.prefixed_id()));
     let first_page = api.below(&format!("{tree}?recursive=true"));
-    let files = fetch_pages(client, &subject, first_page, &Arc::new(HubCommit { root, url }))?;
+    let hub_commit = at_commit(&commit);
+    let files = fetch_pages(client, &subject, first_page, &|listed| {
+        RemoteFile::on_hub(&hub_commit, listed).with_stored_copy(cache.copy_of(&commit, listed))
+    })?;
     Ok((commit, files))
 }
 
@@ -98,7 +92,7 @@ fn fetch_pages(
     client: &Client<'_>,
     subject: &Path,
     mut url: Url,
-    commit: &Arc<HubCommit>,
+    mount: &dyn Fn(&ListedFile) -> RemoteFile,
 ) -> io::Result<Vec<Arc<RemoteFile>>> {
     let too_large = |limit: String| {
         Finding::about(
@@ -119,8 +113,7 @@ fn fetch_pages(
         if path_bytes > MOST_PATH_BYTES {
             return Err(too_large(format!("{} MiB of file names", MOST_PATH_BYTES >> 20)));
         }
-        files
-            .extend(page.files.into_iter().map(|file| Arc::new(RemoteFile::on_hub(commit, &file))));
+        files.extend(page.files.iter().map(|file| Arc::new(mount(file))));
         url = match next {
             None => return Ok(files),
             Some(next) if next.has_origin_of(&url) => next,
@@ -144,9 +137,10 @@ fn fetch_json<T: DeserializeOwned>(
         RequestError::Diagnosed(problem.hint(CHECK_THE_ENDPOINT).into())
     };
     client.with_retries(subject, || {
-        let reply = client.send(url, &RequestOptions { is_for_hub: true, ..Default::default() })?;
+        let request = RequestOptions { is_for_hub: true, ..Default::default() };
+        let mut reply = client.send(url, &request)?;
         let next = next_page(&reply)?;
-        match read_json(reply.body, LONGEST_PAGE) {
+        match read_json(client.body(&mut reply), LONGEST_PAGE) {
             Ok(answer) => Ok((answer, next)),
             Err(JsonError::Io(error)) => Err(RequestError::temporary(error)),
             Err(JsonError::Incomplete) => Err(RequestError::temporary("the answer was incomplete")),

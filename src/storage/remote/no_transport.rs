@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::reply::{Reply, RequestError};
+use super::reply::{PendingReply, RequestError};
 use super::url::Url;
 
 pub(super) struct Transport;
@@ -12,7 +12,7 @@ impl Transport {
         Self
     }
 
-    pub fn send(&self, _: bool, _: &Url, _: &[(&str, &str)]) -> Result<Reply, RequestError> {
+    pub fn send(&self, _: bool, _: &Url, _: &[(&str, &str)]) -> Result<PendingReply, RequestError> {
         Err(RequestError::Permanent("this gguf was built without its network feature".into()))
     }
 }

@@ -8,9 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use super::cache::RepoCache;
 use super::client::Client;
 use super::file::{RemoteFile, RemoteSource};
-use super::hub::{self, Repo};
+use super::hub;
+use super::ollama::{self, OllamaName, OllamaStore};
+use super::repo::Repo;
 use super::url::Url;
 use crate::progress::Observer;
 use crate::storage::{
@@ -46,12 +49,53 @@ impl<'a> Overlay<'a> {
         folder: &str,
         commit: Option<&str>,
     ) -> io::Result<(String, Vec<Arc<Path>>)> {
-        let (commit, listed) = hub::list(self.client(), repo, folder, commit)?;
+        let cache = RepoCache::of(self.local, repo);
+        let (commit, listed) = hub::list(self.client(), &cache, repo, folder, commit)?;
         let (mut files, under) = (lock(&self.files), repo.root().join(folder));
         files.retain(|path, _| !path.starts_with(&under));
         let paths = listed.iter().map(|file| file.path.clone()).collect();
         files.extend(listed.into_iter().map(|file| (file.path.clone(), file)));
         Ok((commit, paths))
+    }
+
+    /// The commits in the Hub's local cache that `repo` can mean, the best first.
+    pub fn cached_commits(&self, repo: &Repo) -> Vec<String> {
+        RepoCache::of(self.local, repo).commits(repo.revision.as_deref())
+    }
+
+    /// Mounts the weights of a model in Ollama's store, at the model's address.
+    pub fn mount_ollama(&self, name: &OllamaName) -> Result<PathBuf, Finding> {
+        let (name, blob, len) = ollama::find(self.local, name)?;
+        let file = RemoteFile::in_store(name.address(), blob.path, len, blob.sha256);
+        lock(&self.files).insert(file.path.clone(), Arc::new(file));
+        Ok(name.address())
+    }
+
+    /// The names of the models in Ollama's stores that have GGUF weights, or may have.
+    pub fn ollama_names(&self) -> Result<Vec<OllamaName>, Finding> {
+        let mut all = Vec::new();
+        for store in OllamaStore::all(self.local) {
+            let may_have_weights = |name: &OllamaName| match store.blobs_of(name) {
+                Ok(blobs) => blobs.iter().any(|blob| blob.role == "model"),
+                Err(_) => true,
+            };
+            all.extend(store.names()?.into_iter().filter(may_have_weights));
+        }
+        Ok(all)
+    }
+
+    /// The local file that is read in place of this one.
+    pub fn stored_copy(&self, path: &Path) -> Option<PathBuf> {
+        lock(&self.file(path).ok()?.stored_copy).as_deref().map(Path::to_owned)
+    }
+
+    /// Makes later reads of the file go to its server. Returns `false` if it has none.
+    pub fn turn_to_server(&self, path: &Path) -> bool {
+        let Some(file) = self.file(path).ok().filter(|file| file.has_server()) else {
+            return false;
+        };
+        *lock(&file.stored_copy) = None;
+        true
     }
 
     /// Mounts one file of any server, at its address without login and query.
@@ -61,7 +105,11 @@ impl<'a> Overlay<'a> {
             let predicate = "stands for two addresses, which differ only in their login or query";
             let problem =
                 Finding::about(&path, Code::Usage, predicate).hint("download one of them first");
-            return if mounted.url() == *url { Ok(path) } else { Err(problem.into_io()) };
+            return if mounted.url().as_ref() == Some(url) {
+                Ok(path)
+            } else {
+                Err(problem.into_io())
+            };
         }
         let file = RemoteFile::at(self.client(), url)?;
         lock(&self.files).insert(file.path.clone(), Arc::new(file));
@@ -69,8 +117,27 @@ impl<'a> Overlay<'a> {
     }
 
     /// Opens a file so that what is read from its start is fetched ahead, and kept.
-    pub fn open_for_header(&self, path: &Path) -> io::Result<impl Source + '_> {
-        Ok(RemoteSource { client: self.client(), file: self.file(path)?, keeps_start: true })
+    pub fn open_for_header(&self, path: &Path) -> io::Result<Box<dyn Source + '_>> {
+        self.open_remote(path, IoMode::Buffered, true)
+    }
+
+    fn open_remote(
+        &self,
+        path: &Path,
+        mode: IoMode,
+        keeps_start: bool,
+    ) -> io::Result<Box<dyn Source + '_>> {
+        let file = self.file(path)?;
+        if let Some(copy) = self.stored_copy(path) {
+            match self.local.open(&copy, mode) {
+                Ok(source) if source.len() == file.len => return Ok(source),
+                // The cache may have been cleaned since the file was mounted.
+                _ if self.turn_to_server(path) => {}
+                Ok(_) => return Err(ErrorKind::UnexpectedEof.into()),
+                Err(error) => return Err(Finding::io("open", &copy, &error).into_io()),
+            }
+        }
+        Ok(Box::new(RemoteSource { client: self.client(), file, keeps_start }))
     }
 
     /// The next read of any file goes to its server.
@@ -100,15 +167,22 @@ impl<'a> Overlay<'a> {
         } else {
             (FileKind::Folder, 0, 0)
         };
+        let name = PathBuf::from_iter(path);
+        let mut identity =
+            (DEVICE, twox_hash::XxHash64::oneshot(0, name.as_os_str().as_encoded_bytes()));
+        // With no server, the stored copy is the file itself, and must not pass for a second one.
+        if kind == FileKind::File
+            && !file.has_server()
+            && let Some(copy) = &*lock(&file.stored_copy)
+        {
+            identity = self.local.stat(copy).map(|stat| (stat.device, stat.inode))?;
+        }
         Ok(Stat {
             kind,
             len,
             allocated: len,
-            device: DEVICE,
-            inode: twox_hash::XxHash64::oneshot(
-                0,
-                PathBuf::from_iter(path).as_os_str().as_encoded_bytes(),
-            ),
+            device: identity.0,
+            inode: identity.1,
             links: 1,
             modified: SystemTime::UNIX_EPOCH,
             changed: version,
@@ -215,8 +289,7 @@ impl FileSystem for Overlay<'_> {
         if !is_address(path) {
             return self.local.open(path, mode);
         }
-        let (file, keeps_start) = (self.file(path)?, false);
-        Ok(Box::new(RemoteSource { client: self.client(), file, keeps_start }))
+        self.open_remote(path, mode, false)
     }
 
     fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>> {

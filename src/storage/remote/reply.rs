@@ -1,8 +1,9 @@
 //! What comes back from one request: a reply, or the reason why it failed.
 
-use std::io::{self, Read};
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use super::body::Body;
 use super::url::Url;
 use crate::Finding;
 
@@ -14,7 +15,7 @@ pub(super) struct Reply {
     pub status: u16,
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
-    pub body: Box<dyn Read>,
+    pub body: Body,
 }
 
 impl Reply {
@@ -22,9 +23,9 @@ impl Reply {
         self.headers.iter().find(|header| header.0 == name).map(|header| header.1.trim())
     }
 
-    /// Reading a short body to its end lets the connection be used again.
-    pub fn discard(self) {
-        let _ = io::copy(&mut self.body.take(16 << 10), &mut io::sink());
+    /// Whether it holds a range of a file. ModelScope says so by the header alone, with status 200.
+    pub fn is_partial(&self) -> bool {
+        self.status == 206 || self.status == 200 && self.header("content-range").is_some()
     }
 
     /// How long the server asks us to wait before the next try.
@@ -38,6 +39,9 @@ impl Reply {
         Some(Duration::from_secs(seconds).min(LONGEST_WAIT) + Duration::from_millis(200))
     }
 }
+
+/// A reply that has not arrived yet.
+pub(super) type PendingReply = Receiver<Result<Reply, RequestError>>;
 
 /// Why one try of a request failed.
 pub(super) enum RequestError {

@@ -1,11 +1,13 @@
 //! The user's settings for the Hub, and what a server's refusal means under those settings.
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::reply::Reply;
 use super::url::Url;
 use crate::display::Escaped;
 use crate::storage::FileSystem;
+use crate::threads::lock;
 use crate::{Code, Finding};
 
 /// An environment variable. An empty one counts as unset.
@@ -18,39 +20,93 @@ pub(crate) fn hub_endpoint() -> Option<Url> {
     Url::parse(env_var("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co").trim())
 }
 
-pub(super) fn is_on(name: &str) -> bool {
+fn is_on(name: &str) -> bool {
     env_var(name).is_some_and(|value| ["1", "ON", "YES", "TRUE"].contains(&&*value.to_uppercase()))
 }
 
+/// A variable that holds a path. As in Hugging Face's client, `~` and `$NAME` are expanded.
+pub(super) fn env_path(name: &str) -> Option<PathBuf> {
+    let home = || std::env::home_dir()?.into_os_string().into_string().ok();
+    let text = env_var(name)?;
+    Some(shellexpand::full_with_context_no_errors(&text, home, env_var).into_owned().into())
+}
+
+/// The folder in which Hugging Face's client keeps its token and its cache.
+pub(super) fn hub_home() -> Option<PathBuf> {
+    env_path("HF_HOME")
+        .or_else(|| Some(env_path("XDG_CACHE_HOME")?.join("huggingface")))
+        .or_else(|| Some(std::env::home_dir()?.join(".cache/huggingface")))
+}
+
+pub(crate) fn is_offline() -> bool {
+    is_on("HF_HUB_OFFLINE")
+}
+
+pub(crate) const PUBLIC_HUBS: [&str; 3] = ["huggingface.co", "www.huggingface.co", "hf.co"];
+
 pub(super) struct HubSettings {
     pub endpoint: Option<Url>,
+    /// The Hubs that the endpoint, as a mirror, has handed a request on to.
+    hubs_behind_mirror: Mutex<Vec<Url>>,
     /// `Bearer` and the token.
     authorization: Option<String>,
+    /// The variable or the file that the token is from.
+    token_source: String,
 }
 
 impl HubSettings {
     pub fn from_environment(fs: &dyn FileSystem) -> Self {
+        let in_variable = |name: &str| Some((env_var(name)?, name.to_owned()));
         let in_file = || {
-            let under = |name, more| Some(PathBuf::from(env_var(name)?).join(more));
-            let path = (env_var("HF_TOKEN_PATH").map(PathBuf::from))
-                .or_else(|| under("HF_HOME", "token"))
-                .or_else(|| under("XDG_CACHE_HOME", "huggingface/token"))
-                .or_else(|| Some(std::env::home_dir()?.join(".cache/huggingface/token")))?;
-            String::from_utf8(fs.read_start(&path, 16 << 10).ok()?).ok()
+            let path = env_path("HF_TOKEN_PATH").or_else(|| Some(hub_home()?.join("token")))?;
+            let token = String::from_utf8(fs.read_start(&path, 16 << 10).ok()?).ok()?;
+            Some((token, Escaped::path(&path).to_string()))
         };
-        let token =
-            env_var("HF_TOKEN").or_else(|| env_var("HUGGING_FACE_HUB_TOKEN")).or_else(in_file);
-        let token = token.filter(|_| !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")).unwrap_or_default();
+        let (token, token_source) = in_variable("HF_TOKEN")
+            .or_else(|| in_variable("HUGGING_FACE_HUB_TOKEN"))
+            .or_else(in_file)
+            .filter(|_| !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+            .unwrap_or_default();
         let token: String = token.chars().filter(char::is_ascii_graphic).collect();
         let authorization = (!token.is_empty()).then(|| format!("Bearer {token}"));
-        Self { endpoint: hub_endpoint(), authorization }
+        let hubs_behind_mirror = Mutex::default();
+        Self { endpoint: hub_endpoint(), hubs_behind_mirror, authorization, token_source }
+    }
+
+    fn is_hub(&self, url: &Url) -> bool {
+        let further = lock(&self.hubs_behind_mirror);
+        self.endpoint.iter().chain(&*further).any(|hub| hub.has_origin_of(url))
     }
 
     pub fn authorization_for(&self, url: &Url) -> Option<&str> {
-        self.endpoint
-            .as_ref()
-            .filter(|hub| hub.has_origin_of(url))
-            .and(self.authorization.as_deref())
+        self.authorization.as_deref().filter(|_| self.is_hub(url))
+    }
+
+    /// Whether a redirect hands the same request to another server, as a mirror does. Any other
+    /// redirect to another origin leads to a file's bytes.
+    pub fn is_handed_on(&self, from: &Url, to: &Url) -> bool {
+        let endpoint = self.endpoint.as_ref().filter(|hub| hub.has_origin_of(from));
+        let prefix = endpoint.map_or("", |hub| hub.path().trim_end_matches('/'));
+        to.path().ends_with(from.path().strip_prefix(prefix).unwrap_or(from.path()))
+    }
+
+    /// Lets the server that a Hub has handed a request on to have the token too. A file server may
+    /// use the Hub's paths as well, so the move must be permanent, or lead to the public Hub.
+    pub fn follow_mirror(&self, redirect: &Reply, to: &Url) {
+        let is_public_hub = to.is_secure() && PUBLIC_HUBS.contains(&to.host());
+        let may_have_token = redirect.status == 308 || is_public_hub;
+        if may_have_token && self.is_hub(&redirect.url) && !self.is_hub(to) {
+            lock(&self.hubs_behind_mirror).push(to.clone());
+        }
+    }
+
+    /// The Hub refuses a token that it does not know, even where it would answer without one.
+    fn has_refused_token(&self, reply: &Reply) -> bool {
+        let said = reply.header("x-error-message").unwrap_or_default().to_lowercase();
+        let blames_token = said.contains("invalid credentials") || said.contains("expired");
+        reply.status == 401
+            && self.authorization_for(&reply.url).is_some()
+            && (blames_token || reply.header("x-error-code").is_none())
     }
 
     /// Hides the token in text from a server, which may repeat what it was sent.
@@ -66,6 +122,15 @@ impl HubSettings {
             None => "set HF_TOKEN, or run `hf auth login`",
         };
         let (code, predicate, hint) = match (reply.header("x-error-code"), reply.status) {
+            _ if is_hub && self.has_refused_token(reply) => {
+                let hint = format!(
+                    "replace the token in {}: run `hf auth login`, or set HF_TOKEN. For a public \
+                     repository, you can also set HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+                    self.token_source
+                );
+                let predicate = "cannot be read, because your token has expired or is not valid";
+                (Code::PermissionDenied, predicate, hint)
+            }
             (Some("GatedRepo"), _) => {
                 let hint = format!("accept its terms on its page at the Hub, and {log_in}");
                 (Code::PermissionDenied, "is in a gated repository", hint)

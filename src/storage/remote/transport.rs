@@ -1,12 +1,14 @@
 //! One HTTP exchange, by ureq and rustls.
 
-use std::sync::{Arc, OnceLock};
+use std::path::Path;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error, Proxy};
 
-use super::reply::{Reply, RequestError};
+use super::body::BodySender;
+use super::reply::{PendingReply, Reply, RequestError};
 use super::settings::env_var;
 use super::url::Url;
 
@@ -29,24 +31,35 @@ impl Transport {
         is_head: bool,
         url: &Url,
         headers: &[(&str, &str)],
-    ) -> Result<Reply, RequestError> {
+    ) -> Result<PendingReply, RequestError> {
         let agent = self.agents[usize::from(url.is_secure())].get_or_init(|| self.agent(url));
         let agent = agent.as_ref().map_err(|cause| RequestError::Permanent(cause.clone()))?;
         let address = url.with_query();
         let request = if is_head { agent.head(address) } else { agent.get(address) };
         let request =
             headers.iter().fold(request, |request, (n, value)| request.header(*n, *value));
-        let (head, body) = request.call().map_err(classify)?.into_parts();
-        let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
-        let headers = head.headers.iter().map(|(name, v)| (name.to_string(), text(v.as_bytes())));
-        let (status, body) = (head.status.as_u16(), Box::new(body.into_reader()));
-        Ok(Reply { url: url.clone(), status, headers: headers.collect(), body })
+        let (url, (sender, pending)) = (url.clone(), mpsc::channel());
+        // If a reply cannot be sent, the run has stopped waiting for it.
+        let exchange = move || {
+            let (head, source) = match request.call() {
+                Ok(response) => response.into_parts(),
+                Err(error) => return drop(sender.send(Err(classify(error)))),
+            };
+            let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
+            let headers = head.headers.iter().map(|(n, v)| (n.to_string(), text(v.as_bytes())));
+            let (body_sender, body) = BodySender::new();
+            let reply =
+                Reply { url, status: head.status.as_u16(), headers: headers.collect(), body };
+            if sender.send(Ok(reply)).is_ok() {
+                body_sender.send_all(source.into_reader());
+            }
+        };
+        std::thread::Builder::new().spawn(exchange).map_err(RequestError::temporary)?;
+        Ok(pending)
     }
 
     fn agent(&self, url: &Url) -> Result<Agent, String> {
-        // The system's store, or in its place SSL_CERT_FILE and SSL_CERT_DIR.
-        let roots = url.is_secure().then(|| rustls_native_certs::load_native_certs().certs);
-        let roots = roots.iter().flatten().map(|root| Certificate::from_der(root).to_owned());
+        let roots = if url.is_secure() { root_certificates()? } else { Vec::new() };
         #[allow(
             deprecated,
             reason = "it lacks post-quantum key exchange, but builds anywhere in seconds"
@@ -74,6 +87,35 @@ impl Transport {
     }
 }
 
+/// The system's store, or in its place `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+fn root_certificates() -> Result<Vec<Certificate<'static>>, String> {
+    let loaded = rustls_native_certs::load_native_certs();
+    for name in ["SSL_CERT_FILE", "SSL_CERT_DIR"] {
+        let Some(value) = env_var(name) else { continue };
+        // Some systems set a folder that does not exist, beside a file that has all that is needed.
+        if name == "SSL_CERT_DIR" && !loaded.certs.is_empty() {
+            continue;
+        }
+        let cause = loaded.errors.iter().find_map(|error| match &error.kind {
+            rustls_native_certs::ErrorKind::Io { inner, path } if path == Path::new(&value) => {
+                Some(inner.kind())
+            }
+            _ => None,
+        });
+        match cause {
+            Some(std::io::ErrorKind::NotFound) => {
+                return Err(format!("{name} names a path that does not exist: {value}"));
+            }
+            Some(cause) => return Err(format!("{name} cannot be read ({cause}): {value}")),
+            None if loaded.certs.is_empty() => {
+                return Err(format!("{name} has no certificate in PEM format: {value}"));
+            }
+            None => {}
+        }
+    }
+    Ok(loaded.certs.iter().map(|root| Certificate::from_der(root).to_owned()).collect())
+}
+
 /// ureq would take any of these variables for any scheme.
 fn proxy(url: &Url) -> Result<Option<Proxy>, String> {
     let either_case = |name: &str| env_var(name).or_else(|| env_var(&name.to_uppercase()));
@@ -81,19 +123,25 @@ fn proxy(url: &Url) -> Result<Option<Proxy>, String> {
     let Some(address) = either_case(own).or_else(|| either_case("all_proxy")) else {
         return Ok(None);
     };
-    let build = || {
-        let given = Proxy::new(&address)?;
-        let mut proxy = Proxy::builder(given.protocol())
-            .host(given.host())
-            .port(given.port())
-            .resolve_target(given.resolve_target());
-        if let Some(user) = given.username() {
-            proxy = proxy.username(user).password(given.password().unwrap_or_default());
-        }
-        let exceptions = either_case("no_proxy").unwrap_or_default();
-        exceptions.split(',').fold(proxy, |proxy, host| proxy.no_proxy(host.trim())).build()
-    };
-    build().map(Some).map_err(|_| format!("{own} or all_proxy is not the address of a proxy"))
+    let proxy = proxy_at(&address, &either_case("no_proxy").unwrap_or_default());
+    proxy.map(Some).map_err(|_| format!("{own} or all_proxy is not the address of a proxy"))
+}
+
+fn proxy_at(address: &str, exceptions: &str) -> Result<Proxy, Error> {
+    let given = Proxy::new(address)?;
+    let mut proxy = Proxy::builder(given.protocol())
+        .host(given.host())
+        .port(given.port())
+        .resolve_target(given.resolve_target());
+    if let Some(user) = given.username() {
+        proxy = proxy.username(user).password(given.password().unwrap_or_default());
+    }
+    for host in exceptions.split([',', ' ']).filter(|host| !host.is_empty()) {
+        // As in curl, a name covers its subdomains, with or without a dot before it.
+        let host = host.trim_start_matches('.');
+        proxy = proxy.no_proxy(host).no_proxy(&format!(".{host}"));
+    }
+    proxy.build()
 }
 
 fn classify(error: Error) -> RequestError {
@@ -126,5 +174,20 @@ fn classify(error: Error) -> RequestError {
         }
         Error::Io(cause) => RequestError::temporary(cause),
         other => RequestError::temporary(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_covers_a_domain_and_its_subdomains() {
+        for exceptions in ["example.com", ".example.com", "a, Example.com", "a example.com"] {
+            let proxy = proxy_at("http://proxy:1", exceptions).unwrap();
+            let is_direct = ["example.com", "cdn.eu.example.com", "myexample.com", "example.org"]
+                .map(|host| proxy.is_no_proxy(&format!("https://{host}/").parse().unwrap()));
+            assert_eq!(is_direct, [true, true, false, false], "{exceptions}");
+        }
     }
 }

@@ -2,11 +2,13 @@
 
 mod addresses;
 mod against;
+mod cache;
 mod changes;
 mod faults;
 mod listings;
 mod loader;
 mod resuming;
+mod servers;
 mod trees;
 
 use crate::support::hub::{Fault, Hub, Request, commit_id};

@@ -48,6 +48,12 @@ pub enum Fault {
     StallAfter(u64),
     IgnoreRange,
     WrongRange,
+    /// Sends the range and its `Content-Range` with status 200, as ModelScope does.
+    RangeAs200,
+    /// Sends the whole file with status 200, but with the `Content-Range` that was asked for.
+    WholeFileAsRange,
+    /// Sends nothing.
+    Stall,
     FlipLastByte,
     /// Sends these header lines in place of the usual `ETag`.
     Validators(String),
@@ -96,6 +102,8 @@ enum Answer {
     Content(Stored),
 }
 
+/// The Hub refuses this token even for a public repository.
+pub const EXPIRED_TOKEN: &str = "hf_expired";
 const ENTRIES_PER_PAGE: usize = 4;
 
 pub fn commit_id(number: usize) -> String {
@@ -184,6 +192,10 @@ impl Hub {
             let fault = state.script.as_mut().and_then(|script| script(&request));
             let answer = match &fault {
                 Some(Fault::Hangup) => break,
+                Some(Fault::Stall) => {
+                    drop(state);
+                    return stream.read_exact(&mut [0]);
+                }
                 Some(Fault::Status(status, headers)) => Answer::Empty(*status, headers.clone()),
                 Some(Fault::Body(text)) => Answer::Text(text.clone()),
                 _ if is_for_files => state.answer_for_files(&request),
@@ -227,14 +239,14 @@ impl Hub {
                         range.end - 1
                     );
                 }
+                let (status, range) = match fault {
+                    Some(Fault::WholeFileAsRange) => (200, 0..len),
+                    Some(Fault::RangeAs200) => (200, range),
+                    _ => (if asked.is_some() { 206 } else { 200 }, range),
+                };
                 let mut file = File::open(path)?;
                 file.seek(SeekFrom::Start(range.start))?;
-                (
-                    if asked.is_some() { 206 } else { 200 },
-                    headers,
-                    range.end - range.start,
-                    Box::new(file),
-                )
+                (status, headers, range.end - range.start, Box::new(file))
             }
         };
         to.write_all(
@@ -272,6 +284,11 @@ impl State {
         if request.path.contains("/old/name") {
             let location = request.path.replace("/old/name", "/user/repo");
             return Answer::Empty(307, format!("Location: {location}?{}\r\n", request.query));
+        }
+        if request.headers.get("authorization").is_some_and(|login| login.ends_with(EXPIRED_TOKEN))
+        {
+            let message = "X-Error-Message: Invalid credentials in Authorization header\r\n";
+            return Answer::Empty(401, message.into());
         }
         let path = request.path.strip_prefix("/api/models").unwrap_or(&request.path);
         let Some(path) = path.strip_prefix("/user/repo") else { return error(401, "RepoNotFound") };

@@ -149,14 +149,15 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).env("GGUF", GGUF).env_remove("CLICOLOR_FORCE");
-        // No test may use its user's login, or go through their proxy.
+        // No test may use its user's login or models, or go through their proxy.
         for (name, _) in std::env::vars_os() {
             let lower = name.to_string_lossy().to_lowercase();
-            if lower.starts_with("hf_") || lower.starts_with("hugging") || lower.ends_with("_proxy")
-            {
+            let is_setting = ["hf_", "hugging", "llama_cache"].iter().any(|s| lower.starts_with(s));
+            if is_setting || lower.ends_with("_proxy") {
                 command.env_remove(name);
             }
         }
+        command.env("OLLAMA_MODELS", self.path("ollama"));
         command.env("HF_HOME", self.path("no-home")).envs(self.1.clone());
         command
     }

@@ -1,0 +1,98 @@
+//! One repository in the cache that Hugging Face's client and llama.cpp share. It is only read.
+
+use std::cmp::Reverse;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use hex::FromHex;
+
+use super::listing::{ListedFile, MOST_FILES};
+use super::repo::{Repo, is_commit};
+use super::settings::{env_path, hub_home};
+use crate::storage::{FileKind, FileSystem, if_exists};
+
+pub(super) struct RepoCache<'a> {
+    fs: &'a dyn FileSystem,
+    /// The repository's `models--USER--NAME` folders that exist.
+    folders: Vec<PathBuf>,
+}
+
+impl<'a> RepoCache<'a> {
+    pub fn of(fs: &'a dyn FileSystem, repo: &Repo) -> Self {
+        let of_client = env_path("HF_HUB_CACHE")
+            .or_else(|| env_path("HUGGINGFACE_HUB_CACHE"))
+            .or_else(|| Some(hub_home()?.join("hub")));
+        let name = format!("{}--{}", repo.kind, repo.id.replace('/', "--"));
+        let roots = of_client.into_iter().chain(env_path("LLAMA_CACHE"));
+        let folders = roots.map(|root| root.join(&name)).filter(|path| fs.stat(path).is_ok());
+        Self { fs, folders: folders.collect() }
+    }
+
+    /// A cached file that is stored under this file's checksum or commit, and has its length.
+    ///
+    /// A file without a checksum is never taken from here, because damage to it would go unnoticed.
+    pub fn copy_of(&self, commit: &str, listed: &ListedFile) -> Option<PathBuf> {
+        let blob = Path::new("blobs").join(hex::encode(listed.sha256?));
+        // Where links are not possible, the snapshot has the file itself.
+        let in_snapshot = Path::new("snapshots").join(commit).join(&listed.path);
+        let mut paths = self.folders.iter().flat_map(|f| [f.join(&blob), f.join(&in_snapshot)]);
+        paths.find(|path| {
+            self.fs.stat(path).is_ok_and(|s| s.kind == FileKind::File && s.len == listed.len)
+        })
+    }
+
+    /// The cached commits that `revision` can mean, the best first. A new upload moves `main`, so
+    /// if no revision was given, the older snapshots count too.
+    pub fn commits(&self, revision: Option<&str>) -> Vec<String> {
+        let (mut named, mut others) = (Vec::new(), Vec::new());
+        for folder in &self.folders {
+            let path = folder.join("refs").join(revision.unwrap_or("main"));
+            let text = self.fs.read_start(&path, 128).unwrap_or_default();
+            let text = String::from_utf8_lossy(&text);
+            let snapshots = folder.join("snapshots");
+            for name in self.fs.list(&snapshots).unwrap_or_default() {
+                let Some(commit) = name.to_str().filter(|name| is_commit(name)) else { continue };
+                if commit == text.trim() || Some(commit) == revision {
+                    named.push(commit.to_owned());
+                } else if let (None, Ok(stat)) = (revision, self.fs.stat(&snapshots.join(commit))) {
+                    others.push((Reverse(stat.modified), commit.to_owned()));
+                }
+            }
+        }
+        others.sort();
+        named.into_iter().chain(others.into_iter().map(|(_, commit)| commit)).collect()
+    }
+
+    /// The cached files under `folder` in the commit, each with its path in the cache.
+    pub fn list(&self, commit: &str, folder: &str) -> io::Result<Vec<(ListedFile, PathBuf)>> {
+        let mut files = Vec::new();
+        for snapshot in self.folders.iter().map(|cache| cache.join("snapshots").join(commit)) {
+            let mut ways = vec![folder.to_owned()];
+            while let Some(way) = ways.pop() {
+                for name in if_exists(self.fs.list(&snapshot.join(&way)))?.unwrap_or_default() {
+                    let Some(name) = name.to_str() else { continue };
+                    let path = if way.is_empty() { name.into() } else { format!("{way}/{name}") };
+                    let copy = snapshot.join(&path);
+                    if self.fs.stat_link(&copy)?.kind == FileKind::Folder {
+                        ways.push(path);
+                    } else if let Some(stat) = if_exists(self.fs.stat(&copy))? {
+                        let sha256 = self.sha256_of(&copy, commit);
+                        files.push((ListedFile { path, len: stat.len, sha256 }, copy));
+                    }
+                }
+                if files.len() > MOST_FILES {
+                    return Err(io::Error::other("its snapshot in the cache has too many files"));
+                }
+            }
+        }
+        files.sort_by(|a, b| a.0.path.cmp(&b.0.path));
+        files.dedup_by(|a, b| a.0.path == b.0.path);
+        Ok(files)
+    }
+
+    /// A link's own target is named by the SHA-256, unless Git's ids have 64 digits too.
+    fn sha256_of(&self, entry: &Path, commit: &str) -> Option<[u8; 32]> {
+        let blob = self.fs.read_link(entry).ok().filter(|_| commit.len() == 40)?;
+        FromHex::from_hex(blob.file_name()?.as_encoded_bytes()).ok()
+    }
+}
