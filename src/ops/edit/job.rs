@@ -93,7 +93,11 @@ impl Editor<'_> {
 /// A patch that the file system refuses cannot be finished, so the model is made usable again.
 fn give_up_patch(journal: EditJournal<'_>, error: Error) -> Error {
     let is_refused = error.code() == Code::NoSpace || is_unsupported(&error);
-    if !is_refused || journal.patch_to(&journal.record.before).is_err() {
+    let has_only_original = journal.has_removed_undo_file().unwrap_or(true);
+    if !is_refused || has_only_original {
+        return journal.leave(error);
+    }
+    if journal.patch_to(&journal.record.before).is_err() {
         return journal.leave(error);
     }
     discard(journal, error)

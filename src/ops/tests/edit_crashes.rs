@@ -7,6 +7,7 @@ use super::explorer::{Subject, explore};
 use super::scenario::{Way, files, whole};
 use super::worst_power_cut;
 use crate::format::{Header, HeaderWriter, TensorType, Value};
+use crate::model::edits::StoredRecord;
 use crate::ops::edit::edit_on;
 use crate::ops::{Change, EditMethod, EditOptions, EditReport};
 use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
@@ -145,7 +146,11 @@ impl Subject for Edit {
             panic!("{way:?} {when} failed: {:#?}", error.problems());
         }
         self.assert_ended(&fs.disk(), way, &when);
-        let had_finished = disk.get(JOURNAL).is_none() && disk.get(MODEL) == Some(&self.after);
+        // An abort may have to finish the edit first. The edit that takes it back has not begun
+        // until its own journal is whole.
+        let journal = disk.get(JOURNAL).map(StoredRecord::from_bytes);
+        let has_journal = matches!(journal, Some(StoredRecord::Whole(_)));
+        let had_finished = !has_journal && disk.get(MODEL) == Some(&self.after);
         if way == Way::Abort && !had_finished {
             assert!(fs.disk().get(MODEL) == Some(&self.before), "{way:?} {when} did not go back");
         }
@@ -178,6 +183,25 @@ fn a_second_range_insert_that_is_aborted() {
 fn an_undo_that_is_aborted() {
     let start = after(&disk_with(&whole(), true, false), &naming(100));
     explore_edit(&start, undoing(), EditMethod::Shift);
+}
+
+#[test]
+fn a_full_disk_at_the_end_of_an_undo_does_not_lose_the_original_header() {
+    let start = after(&disk_with(&whole(), true, false), &naming(100));
+    let undo = Edit::new(&start, undoing(), EditMethod::Shift);
+    let fs = SimulatedFileSystem::with_history(start);
+    assert!(undo.run(&fs, Way::Finish));
+    let has_no_undo_file = |disk: &Disk| disk.files() == [MODEL, JOURNAL].map(Path::new);
+    let state = fs.history().into_iter().find(has_no_undo_file).unwrap().after_kill();
+    let fs = SimulatedFileSystem::new(state.clone());
+    assert!(undo.run(&fs, Way::Finish));
+    for call in 0..fs.disk().calls.len() {
+        let mut disk = state.clone();
+        disk.fault = Fault::FailCall(call, std::io::ErrorKind::StorageFull);
+        let fs = SimulatedFileSystem::new(disk);
+        undo.run(&fs, Way::Finish);
+        undo.assert_recovers(&SimulatedFileSystem::new(fs.disk().after_kill()), Way::Finish);
+    }
 }
 
 #[test]
