@@ -115,6 +115,7 @@ codes! {
     EditMovesData "edit-moves-data" 3 "The new header does not fit, so the edit writes the whole file again. Only a warning.",
     ChangeOverridden "change-overridden" 1 "Another key may be used instead of the one that was changed. Only a warning.",
     UndoLost "undo-lost" 1 "The output keeps an edit that cannot be undone in it. Only a warning.",
+    StoredCopy "stored-copy" 1 "The copy in the Hub's cache or Ollama's store is damaged, old, or has more files. Only a warning.",
 }
 
 #[cfg(test)]

@@ -41,7 +41,9 @@ pub(super) fn unless_out_of_reach<T>(result: io::Result<T>, path: &Path) -> Resu
 
 /// The path with its folder resolved, as far as that exists, and its own name kept.
 pub(super) fn absolute(fs: &dyn FileSystem, path: &Path) -> io::Result<PathBuf> {
-    let Some(name) = path.file_name() else { return fs.canonical(path) };
+    // An address such as `ollama://NAME` has no folder.
+    let name = path.file_name().filter(|_| !is_address(path));
+    let Some(name) = name else { return fs.canonical(path) };
     Ok(real_folder(fs, folder_of(path))?.join(name))
 }
 

@@ -66,10 +66,14 @@ pub(crate) fn adapt_to_stored_copy(fs: &Overlay<'_>, mut finding: Finding) -> Fi
         || matches!(finding.code, Code::ChecksumMismatch | Code::ZeroRun | Code::NotFinite);
     let Some(copy) = fs.stored_copy(file).filter(|_| is_damage) else { return finding };
     let hint = if is_in_ollama(file) {
-        "delete that file, and run `ollama pull` for the model again"
+        "delete that file, and run `ollama pull` for the model again".into()
     } else {
-        "replace that copy with `hf download --force-download`"
+        replace_cached_copy(file)
     };
     finding = finding.detail(format!("it was read from {}", Escaped::path(&copy)));
     finding.hint(hint)
+}
+
+pub(super) fn replace_cached_copy(address: &Path) -> String {
+    format!("to replace that copy: hf download --force-download {}", for_a_shell(address))
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::address::Address;
+use super::hints::replace_cached_copy;
 use super::names::{Family, has_gguf_extension};
 use super::probe::Probe;
 use super::side_files::Role;
@@ -100,7 +101,8 @@ pub(crate) fn without_secrets(argument: &Path) -> PathBuf {
 
 fn malformed(argument: &Path) -> Finding {
     let hint = if is_in_ollama(argument) {
-        "write ollama://NAME[:TAG], with a name that `ollama list` shows"
+        "write ollama://NAME[:TAG], with a name that `ollama list` shows; \
+         `gguf verify -r ollama://` checks every model"
     } else {
         "write hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a file's URL"
     };
@@ -122,14 +124,25 @@ pub(super) fn fetch_header(fs: &Overlay<'_>, path: &Path) -> Result<()> {
     let source = fs.open_for_header(path).or_cannot("read", path)?;
     match Header::read(SourceReader::new(&*source).take(LONGEST_FETCHED_AHEAD), source.len()) {
         // The copy in the cache may be damaged where the published file is not.
-        Err(_) if fs.stored_copy(path).is_some() && fs.turn_to_server(path) => {
-            fetch_header(fs, path)
-        }
+        Err(_) if skip_damaged_copy(fs, path) => fetch_header(fs, path),
         Err(ReadError::Io(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
             Err(error).or_cannot("read", path)
         }
         _ => Ok(()),
     }
+}
+
+/// Returns whether the file was read from the cache, and is read from its server from now on.
+fn skip_damaged_copy(fs: &Overlay<'_>, path: &Path) -> bool {
+    let Some(copy) = fs.stored_copy(path) else { return false };
+    if !fs.turn_to_server(path) {
+        return false;
+    }
+    let predicate = "was read from the server, because its copy in the cache is damaged";
+    let warning = Finding::about(path, Code::StoredCopy, predicate)
+        .detail(format!("that copy is {}", Escaped::path(&copy)));
+    fs.warn(warning.hint(replace_cached_copy(path)));
+    true
 }
 
 /// The commit, and the files of the one model that the address means.
@@ -163,13 +176,20 @@ fn mount_on_hub(
     for commit in &commits {
         match at(Some(commit)) {
             Err(error) if matches!(error.code(), Code::NoSuchPath | Code::NoModel) => {}
+            Ok((commit, files)) if commit != commits[0] => {
+                let predicate = format!("is taken from the older commit {commit} in the cache");
+                let warning = Finding::about(&files[0], Code::StoredCopy, predicate);
+                fs.warn(warning.hint("unset HF_HUB_OFFLINE to get the newest version"));
+                return Ok((commit, files));
+            }
             outcome => return outcome,
         }
     }
     // With no commit, the listing says that the model is not in the cache.
     let mut outcome = at(None);
     if !commits.is_empty() {
-        let others = "the cache has only other files of this repository";
+        let others =
+            "the cache has files of this repository, but not the model that the address names";
         outcome = outcome.map_err(|error| error.map(|problem| problem.detail(others)));
     }
     outcome

@@ -222,6 +222,10 @@ impl Model {
     }
 
     /// Whether reading its data means downloading it.
+    pub fn has_file(&self, path: &Path) -> bool {
+        self.files.iter().any(|file| file.path == path)
+    }
+
     pub fn has_costly_reads(&self) -> bool {
         self.files.iter().any(|file| Capabilities::of(&file.path).has_costly_reads)
     }

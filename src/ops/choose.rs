@@ -43,10 +43,11 @@ pub(super) fn mount_each(fs: &Overlay<'_>, arguments: &[PathBuf]) -> (Vec<PathBu
 pub(super) fn open_one(fs: &Overlay<'_>, arguments: &[PathBuf]) -> Result<(Model, Vec<Finding>)> {
     let arguments = remote::mount_all(fs, arguments, &[])?.paths;
     let nearby = jobs_near(fs, &arguments);
-    let (candidate, warnings) = one_model(fs, &arguments, false, &nearby)?;
+    let (candidate, mut warnings) = one_model(fs, &arguments, false, &nearby)?;
     let mut model = Model::open(&DirCache::new(fs), &candidate);
     nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     model.findings = model.findings.into_iter().map(|f| adapt_to_stored_copy(fs, f)).collect();
+    warnings.extend(fs.take_warnings(|path| model.has_file(path)));
     Ok((model, warnings))
 }
 

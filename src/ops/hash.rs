@@ -1,7 +1,7 @@
 //! `hash`: digests of files, or of tensors.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::vec;
 
@@ -14,7 +14,7 @@ use crate::model::checksums::{format_line, format_manifest_line};
 use crate::model::{Candidate, DirCache, DirMemory, Model, adapt_to_stored_copy};
 use crate::pass::Pass;
 use crate::progress::Observer;
-use crate::storage::{LocalFileSystem, Overlay};
+use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Finding};
 
 /// What to hash, and how.
@@ -155,11 +155,27 @@ fn hash_files(Reader { fs, observer, model }: Reader<'_>, hashes: &mut Hashes) -
     let is_new = |problem: &Finding| !reported.contains(&(problem.code, problem.file.clone()));
     for (file, digest) in model.files.iter().zip(digests) {
         match digest {
+            Ok(digest) if is_of_damaged_copy(fs, &file.path, hashes.algorithm, &digest) => {
+                let predicate = "does not match its SHA-256";
+                hashes.findings.push(Finding::about(&file.path, Code::ChecksumMismatch, predicate));
+            }
             Ok(digest) => hashes.files.push((file.path.clone(), digest)),
             Err(error) => hashes.findings.extend(error.into_problems().into_iter().filter(is_new)),
         }
     }
     Ok(())
+}
+
+/// The digest of a damaged copy in a store would pass for that of the published file.
+fn is_of_damaged_copy(
+    fs: &dyn FileSystem,
+    path: &Path,
+    algorithm: Algorithm,
+    digest: &[u8],
+) -> bool {
+    algorithm == Algorithm::Sha256
+        && fs.stored_copy(path).is_some()
+        && fs.published_sha256(path).is_some_and(|published| published != digest)
 }
 
 /// Digests of part of a model would pass for those of the whole, so a damaged one gets none.

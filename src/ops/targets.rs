@@ -142,7 +142,9 @@ impl Finder<'_, '_> {
             Err(error) => self.fail(argument, error),
             Ok(firsts) if firsts.is_empty() => {
                 let (paths, failures) = choose::mount_each(self.fs, std::slice::from_ref(argument));
-                self.targets.paths.extend(paths);
+                let side_files = paths.iter().flat_map(|path| self.fs.ollama_side_files(path));
+                let side_files: Vec<_> = side_files.collect();
+                self.targets.paths.extend(paths.into_iter().chain(side_files));
                 self.targets.failures.extend(failures);
             }
             // One at a time, so that incomplete sets in two folders are not taken for one set.

@@ -76,6 +76,8 @@ pub(super) fn verify_on<'a>(
         Some(list) => list.share_among(&models),
         None => {}
     }
+    // The cache may be the very copy that is checked, or may be damaged.
+    overlay.ignore_cache();
     let open = |path| choose::open_one(&overlay, std::slice::from_ref(path));
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
     let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
@@ -194,6 +196,8 @@ impl Verifier<'_> {
         let around = DirCache::sharing(&self.fs, &self.memory);
         let mut model = Model::open(&around, candidate);
         self.jobs.explain_model(&self.fs, candidate, &mut model.findings);
+        let of_mounting = self.fs.take_warnings(|path| model.has_file(path));
+        model.findings.extend(of_mounting);
         let mut verdict = Verdict::on(&model, self.options);
         // A quick run has no pass, which is what notices a cancellation otherwise.
         if let Err(error) = stop_if_cancelled(self.observer) {
@@ -227,9 +231,13 @@ impl Verifier<'_> {
             checksums: &Checksums::find(&around, &model, self.list.as_ref()),
             manifest: self.list.as_ref().and_then(|list| list.manifest_for(&model)),
             against: self.against.as_ref(),
-            published: (self.against.iter().filter(|other| other.has_costly_reads()))
-                .map(|other| (other, Checksums::find(&around, other, None)))
-                .find_map(|(other, sums)| (sums.covered() == other.files.len()).then_some(sums)),
+            // A copy in a local store may be damaged in spite of its checksum, so it is read.
+            published: (self
+                .against
+                .iter()
+                .filter(|other| other.files.iter().any(|file| self.fs.has_server(&file.path))))
+            .map(|other| (other, Checksums::find(&around, other, None)))
+            .find_map(|(other, sums)| (sums.covered() == other.files.len()).then_some(sums)),
         };
         checks.run(&mut verdict);
         model.point_at_copies(&around, &mut verdict.findings);

@@ -197,7 +197,9 @@ impl<'m> DataChecks<'m> {
             let compared = compare_with_published(self.reader, other, checksums);
             findings.extend(compared.unwrap_or_else(Error::into_problems));
             let files = Count::from(other.files.len()).of(other.kind.noun());
-            passed += &format!(": its {files}, rebuilt from these, match the published SHA-256");
+            passed += &format!(
+                ": the local tensors, rebuilt into its {files}, match the published SHA-256"
+            );
         }
         verdict.checked("against", findings, passed);
     }

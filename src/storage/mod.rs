@@ -181,6 +181,10 @@ pub(crate) trait FileSystem: Sync {
     fn published_sha256(&self, _path: &Path) -> Option<[u8; 32]> {
         None
     }
+    /// The file in a local store that is read in place of this address.
+    fn stored_copy(&self, _path: &Path) -> Option<PathBuf> {
+        None
+    }
     /// Fails unless this user may write to the file, or add and remove names in the folder.
     fn check_writable(&self, path: &Path) -> io::Result<()>;
     fn usage(&self, path: &Path) -> io::Result<Usage>;

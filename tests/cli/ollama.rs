@@ -48,6 +48,30 @@ fn a_name_opens_its_blob_and_the_digest_is_its_checksum() {
     let run = sandbox.gguf("merge ollama://tiny -o bad.gguf").exits(1);
     run.says("ollama pull").never_says("once more");
     assert!(!sandbox.exists("bad.gguf"));
+    sandbox.gguf("verify tiny-latest.gguf --against ollama://tiny").exits(1);
+}
+
+#[test]
+fn a_copy_that_failed_can_be_finished_or_undone() {
+    let (sandbox, blob) = store();
+    for flag in [" --abort", ""] {
+        sandbox.corrupt(&blob);
+        sandbox.gguf("merge ollama://tiny -o m.gguf").exits(1);
+        assert!(sandbox.exists("m.gguf.journal"));
+        sandbox.write(&blob, whole());
+        sandbox.gguf(&format!("merge ollama://tiny -o m.gguf{flag}")).ok();
+        assert!(!sandbox.exists("m.gguf.journal") && !sandbox.exists("m.gguf.partial"));
+    }
+    assert!(sandbox.read("m.gguf") == whole());
+}
+
+#[test]
+fn a_projector_is_checked_in_a_walk_and_is_named_when_it_is_left_out() {
+    let sandbox = Sandbox::new();
+    let layers = [("model", &whole()[..]), ("projector", &whole()[..20_000])];
+    let projector = add(&sandbox, "registry.ollama.ai/library/eyes/latest", &layers);
+    sandbox.gguf("verify -r ollama://").exits(1).says("ollama://eyes:latest (projector)");
+    sandbox.gguf("merge ollama://eyes").ok().says(&projector);
 }
 
 #[test]

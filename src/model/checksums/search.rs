@@ -202,6 +202,13 @@ pub(super) fn publisher_records(
         let origin = if is_in_ollama(&file.path) { &file.path } else { folder_of(&file.path) };
         records.push(Published::new(sha256, origin));
     }
+    // Offline, a cache without links has the checksum only in the listing that it has saved.
+    if records.is_empty()
+        && let Some(copy) = dirs.fs.stored_copy(&file.path)
+    {
+        let repos = RepoFile::containing(dirs, &copy);
+        records.extend(repos.iter().find_map(|repo| repo.published(dirs, &file.stat)));
+    }
     for hop in hops {
         records.extend(blob_name(dirs, hop).or_else(|| ollama_blob_name(hop)));
         let repos = RepoFile::containing(dirs, hop);

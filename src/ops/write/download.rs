@@ -58,6 +58,16 @@ pub(super) fn mount(
         jobs.into_iter().filter(|job| !job.request.commit.is_empty()).map(pin).collect();
     let mounted = remote::mount_all(overlay, arguments, &pins);
     let mounted = mounted.map_err(|error| error.and(pins.iter().map(explain_pin)))?;
+    reporter.note(overlay.take_warnings(|_| true));
+    for path in &mounted.paths {
+        for side_file in overlay.ollama_side_files(path) {
+            let predicate = format!("also has {}, which is left out", Escaped::path(&side_file));
+            let hint = "copy that file too, before you remove the model from Ollama";
+            reporter.note([Finding::about(path, Code::StoredCopy, predicate)
+                .hint(hint)
+                .into_warning()]);
+        }
+    }
     reporter.report.commit = mounted.commit;
     let tuning = command.engine.tuning.for_download();
     let threads = command.options.threads.map_or(tuning.threads, usize::from);

@@ -31,7 +31,14 @@ pub(super) fn find_old_sets(fs: &dyn FileSystem, report: &WriteReport) -> Result
         let hint = "if you need only the new set, run the same command with --delete-input";
         warnings.extend(warn_of(fs, inputs.iter().copied()).map(|warning| warning.hint(hint)));
     }
+    // An address may have been read from the Hub's cache, and that may be this folder.
+    let identity = |path: &Path| fs.stat(path).ok().map(|stat| (stat.device, stat.inode));
+    let copies = model.files.iter().filter_map(|(path, _)| identity(&fs.stored_copy(path)?));
+    let copies: HashSet<_> = copies.collect();
     for set in namesakes(fs, &first_output.path, &inputs)? {
+        if set.iter().filter_map(|path| identity(path)).any(|file| copies.contains(&file)) {
+            continue;
+        }
         let hint = "this run did not read it; delete it yourself if you no longer need it";
         warnings.extend(warn_of(fs, set.iter().map(|path| &**path)).map(|w| w.hint(hint)));
     }

@@ -28,6 +28,10 @@ impl<'a> RepoCache<'a> {
         Self { fs, folders: folders.collect() }
     }
 
+    pub fn empty(fs: &'a dyn FileSystem) -> Self {
+        Self { fs, folders: Vec::new() }
+    }
+
     /// A cached file that is stored under this file's checksum or commit, and has its length.
     ///
     /// A file without a checksum is never taken from here, because damage to it would go unnoticed.

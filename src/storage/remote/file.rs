@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -32,7 +32,9 @@ pub(super) struct RemoteFile {
     pub version: i128,
     server: Server,
     /// A file on this machine that should have the same bytes, and is read in place of the server.
-    pub stored_copy: Mutex<Option<Box<Path>>>,
+    pub stored_copy: Option<Box<Path>>,
+    /// Whether that copy has turned out to be bad, so that the server is read after all.
+    pub skips_copy: AtomicBool,
     /// The first bytes of the file, which hold its header.
     start: Mutex<Vec<u8>>,
 }
@@ -121,8 +123,8 @@ impl RemoteFile {
             None => version_of(commit.url_of(&path).path().as_bytes()),
         };
         let server = Server::Hub(commit.clone(), Mutex::default());
-        let (stored_copy, start) = Default::default();
-        Self { path: path.into(), len, sha256, version, server, stored_copy, start }
+        let (stored_copy, skips_copy, start) = Default::default();
+        Self { path: path.into(), len, sha256, version, server, stored_copy, skips_copy, start }
     }
 
     /// A file of a local store, which knows it by this checksum.
@@ -133,13 +135,14 @@ impl RemoteFile {
             sha256: Some(sha256),
             version: version_of(&sha256),
             server: Server::None,
-            stored_copy: Mutex::new(Some(copy.into())),
+            stored_copy: Some(copy.into()),
+            skips_copy: false.into(),
             start: Mutex::default(),
         }
     }
 
     pub fn with_stored_copy(self, copy: Option<PathBuf>) -> Self {
-        Self { stored_copy: Mutex::new(copy.map(Into::into)), ..self }
+        Self { stored_copy: copy.map(Into::into), ..self }
     }
 
     pub fn without_server(self) -> Self {
@@ -159,14 +162,17 @@ impl RemoteFile {
                 &RequestOptions { range: Some(range.clone()), ..RequestOptions::default() },
             )?;
             let (validators, mut start) = (Validators::of(&reply), Vec::new());
-            let len = match reply.status {
+            let (expected, len) = match reply.status {
                 416 => return Ok((0, validators, start)),
-                _ if reply.is_partial() => Some(check_range(&reply, &range)?.1),
-                _ => None,
+                _ if reply.is_partial() => Some(check_range(&reply, &range)?).unzip(),
+                _ => (None, None),
             };
             let (host, limit) = (reply.url.host().to_owned(), FIRST_FETCH + 1);
             let mut body = client.body(&mut reply).take(limit);
             body.read_to_end(&mut start).map_err(RequestError::temporary)?;
+            if expected.is_some_and(|count| start.len() as u64 > count) {
+                return Err(wrong_range(&host));
+            }
             // A short file, or an error page, may come whole.
             match len.or((start.len() as u64 <= FIRST_FETCH).then_some(start.len() as u64)) {
                 Some(len) => Ok((len, validators, start)),
@@ -179,8 +185,17 @@ impl RemoteFile {
         let server = Server::Plain(url.clone().into(), validators.into());
         let has_room = client.bytes_kept.fetch_add(start.len() as u64, Relaxed) < MOST_KEPT;
         let start = Mutex::new(if has_room { start } else { Vec::new() });
-        let stored_copy = Mutex::default();
-        Ok(Self { path: path.into(), len, sha256: None, version, server, stored_copy, start })
+        let (stored_copy, skips_copy) = Default::default();
+        Ok(Self {
+            path: path.into(),
+            len,
+            sha256: None,
+            version,
+            server,
+            stored_copy,
+            skips_copy,
+            start,
+        })
     }
 
     pub fn url(&self) -> Option<Url> {
@@ -241,14 +256,19 @@ impl RemoteFile {
                 Finding::about(&self.path, Code::InputChanged, "has changed on the server");
             return Err(RequestError::Diagnosed(problem.hint("run the command again").into()));
         }
+        // Such a body may be the whole file, and only its end can show that it is the range.
+        let is_unproven = reply.status == 200 && reply.header("content-length").is_none();
         let mut filled = 0;
         while filled < count as usize {
             match client.body(&mut reply).read(&mut into[filled..count as usize]) {
                 Ok(read @ 1..) => filled += read,
-                _ if filled > 0 => return Ok(filled),
+                _ if filled > 0 && !is_unproven => return Ok(filled),
                 Ok(_) => return Err(RequestError::temporary("the connection was closed")),
                 Err(_) => return Err(RequestError::temporary("the connection dropped or stalled")),
             }
+        }
+        if is_unproven && !matches!(client.body(&mut reply).read(&mut [0]), Ok(0)) {
+            return Err(wrong_range(reply.url.host()));
         }
         client.discard(reply);
         Ok(filled)
@@ -313,9 +333,13 @@ fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestE
     }
     // A body of another length than the range may well be the whole file.
     let body_len = reply.header("content-length").and_then(|len| len.parse::<u64>().ok());
-    parse().filter(|&(count, _)| body_len.is_none_or(|len| len == count)).ok_or_else(|| {
-        RequestError::temporary(format!("{} sends the wrong range", reply.url.host()))
-    })
+    parse()
+        .filter(|&(count, _)| body_len.is_none_or(|len| len == count))
+        .ok_or_else(|| wrong_range(reply.url.host()))
+}
+
+fn wrong_range(host: &str) -> RequestError {
+    RequestError::temporary(format!("{host} sends the wrong range"))
 }
 
 fn needs_xet(path: &Path, reply: &Reply) -> Finding {

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -14,11 +15,12 @@ use super::file::{RemoteFile, RemoteSource};
 use super::hub;
 use super::ollama::{self, OllamaName, OllamaStore};
 use super::repo::Repo;
+use super::settings::is_offline;
 use super::url::Url;
 use crate::progress::Observer;
 use crate::storage::{
-    Backing, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Usage,
-    Volume, WriteWatch, is_address,
+    Backing, FileKind, FileSystem, IoMode, Lock, LockKind, OLLAMA_SCHEME, Open, Sink, Source, Stat,
+    Traits, Usage, Volume, WriteWatch, if_exists, is_address,
 };
 use crate::threads::lock;
 use crate::{Code, Finding};
@@ -30,11 +32,15 @@ pub(crate) struct Overlay<'a> {
     observer: &'a dyn Observer,
     client: OnceLock<Client<'a>>,
     files: Mutex<BTreeMap<Arc<Path>, Arc<RemoteFile>>>,
+    ignores_cache: AtomicBool,
+    /// What mounting has found that the user should know, each about one file.
+    warnings: Mutex<Vec<Finding>>,
 }
 
 impl<'a> Overlay<'a> {
     pub fn new(local: &'a dyn FileSystem, observer: &'a dyn Observer) -> Self {
-        Self { local, observer, client: OnceLock::new(), files: Mutex::default() }
+        let (client, files, ignores_cache, warnings) = Default::default();
+        Self { local, observer, client, files, ignores_cache, warnings }
     }
 
     fn client(&self) -> &Client<'a> {
@@ -49,7 +55,11 @@ impl<'a> Overlay<'a> {
         folder: &str,
         commit: Option<&str>,
     ) -> io::Result<(String, Vec<Arc<Path>>)> {
-        let cache = RepoCache::of(self.local, repo);
+        let cache = if self.ignores_cache.load(Relaxed) && !is_offline() {
+            RepoCache::empty(self.local)
+        } else {
+            RepoCache::of(self.local, repo)
+        };
         let (commit, listed) = hub::list(self.client(), &cache, repo, folder, commit)?;
         let (mut files, under) = (lock(&self.files), repo.root().join(folder));
         files.retain(|path, _| !path.starts_with(&under));
@@ -71,6 +81,16 @@ impl<'a> Overlay<'a> {
         Ok(name.address())
     }
 
+    /// The GGUF files that a model in Ollama's store has besides its weights, such as a projector.
+    pub fn ollama_side_files(&self, address: &Path) -> Vec<PathBuf> {
+        let name = address.to_str().and_then(|text| text.strip_prefix(OLLAMA_SCHEME));
+        let Some(name) = name.and_then(OllamaName::parse) else { return Vec::new() };
+        let blobs =
+            OllamaStore::all(self.local).iter().find_map(|store| store.blobs_of(&name).ok());
+        let is_gguf = |role: &str| ["projector", "adapter", "draft"].contains(&role);
+        blobs.into_iter().flatten().filter(|blob| is_gguf(&blob.role)).map(|b| b.path).collect()
+    }
+
     /// The names of the models in Ollama's stores that have GGUF weights, or may have.
     pub fn ollama_names(&self) -> Result<Vec<OllamaName>, Finding> {
         let mut all = Vec::new();
@@ -84,9 +104,13 @@ impl<'a> Overlay<'a> {
         Ok(all)
     }
 
-    /// The local file that is read in place of this one.
-    pub fn stored_copy(&self, path: &Path) -> Option<PathBuf> {
-        lock(&self.file(path).ok()?.stored_copy).as_deref().map(Path::to_owned)
+    /// Files that are mounted from now on are read from their server, if one may be asked.
+    pub fn ignore_cache(&self) {
+        self.ignores_cache.store(true, Relaxed);
+    }
+
+    pub fn has_server(&self, path: &Path) -> bool {
+        self.file(path).is_ok_and(|file| file.has_server())
     }
 
     /// Makes later reads of the file go to its server. Returns `false` if it has none.
@@ -94,8 +118,18 @@ impl<'a> Overlay<'a> {
         let Some(file) = self.file(path).ok().filter(|file| file.has_server()) else {
             return false;
         };
-        *lock(&file.stored_copy) = None;
+        file.skips_copy.store(true, Relaxed);
         true
+    }
+
+    pub fn warn(&self, warning: Finding) {
+        lock(&self.warnings).push(warning.into_warning());
+    }
+
+    /// Takes the warnings about the files that `is_wanted` accepts.
+    pub fn take_warnings(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<Finding> {
+        let is_taken = |warning: &mut Finding| warning.file.as_deref().is_some_and(&is_wanted);
+        lock(&self.warnings).extract_if(.., is_taken).collect()
     }
 
     /// Mounts one file of any server, at its address without login and query.
@@ -170,12 +204,12 @@ impl<'a> Overlay<'a> {
         let name = PathBuf::from_iter(path);
         let mut identity =
             (DEVICE, twox_hash::XxHash64::oneshot(0, name.as_os_str().as_encoded_bytes()));
-        // With no server, the stored copy is the file itself, and must not pass for a second one.
+        // The stored copy must not pass for another file, or an output could replace it.
         if kind == FileKind::File
-            && !file.has_server()
-            && let Some(copy) = &*lock(&file.stored_copy)
+            && let Some(copy) = &file.stored_copy
+            && let Some(stat) = if_exists(self.local.stat(copy))?
         {
-            identity = self.local.stat(copy).map(|stat| (stat.device, stat.inode))?;
+            identity = (stat.device, stat.inode);
         }
         Ok(Stat {
             kind,
@@ -251,6 +285,11 @@ impl FileSystem for Overlay<'_> {
 
     fn published_sha256(&self, path: &Path) -> Option<[u8; 32]> {
         self.file(path).ok()?.sha256
+    }
+
+    fn stored_copy(&self, path: &Path) -> Option<PathBuf> {
+        let file = self.file(path).ok().filter(|file| !file.skips_copy.load(Relaxed))?;
+        file.stored_copy.as_deref().map(Path::to_owned)
     }
 
     fn check_writable(&self, path: &Path) -> io::Result<()> {

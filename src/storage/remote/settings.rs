@@ -50,19 +50,21 @@ pub(super) struct HubSettings {
     hubs_behind_mirror: Mutex<Vec<Url>>,
     /// `Bearer` and the token.
     authorization: Option<String>,
-    /// The variable or the file that the token is from.
-    token_source: String,
+    /// Advice for an expired token, which depends on where the token is from.
+    how_to_renew: String,
 }
 
 impl HubSettings {
     pub fn from_environment(fs: &dyn FileSystem) -> Self {
-        let in_variable = |name: &str| Some((env_var(name)?, name.to_owned()));
+        let in_variable =
+            |name: &str| Some((env_var(name)?, format!("replace the token in {name}")));
         let in_file = || {
             let path = env_path("HF_TOKEN_PATH").or_else(|| Some(hub_home()?.join("token")))?;
             let token = String::from_utf8(fs.read_start(&path, 16 << 10).ok()?).ok()?;
-            Some((token, Escaped::path(&path).to_string()))
+            let path = Escaped::path(&path);
+            Some((token, format!("run `hf auth login`, which replaces the token in {path}")))
         };
-        let (token, token_source) = in_variable("HF_TOKEN")
+        let (token, how_to_renew) = in_variable("HF_TOKEN")
             .or_else(|| in_variable("HUGGING_FACE_HUB_TOKEN"))
             .or_else(in_file)
             .filter(|_| !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
@@ -70,7 +72,7 @@ impl HubSettings {
         let token: String = token.chars().filter(char::is_ascii_graphic).collect();
         let authorization = (!token.is_empty()).then(|| format!("Bearer {token}"));
         let hubs_behind_mirror = Mutex::default();
-        Self { endpoint: hub_endpoint(), hubs_behind_mirror, authorization, token_source }
+        Self { endpoint: hub_endpoint(), hubs_behind_mirror, authorization, how_to_renew }
     }
 
     fn is_hub(&self, url: &Url) -> bool {
@@ -87,7 +89,9 @@ impl HubSettings {
     pub fn is_handed_on(&self, from: &Url, to: &Url) -> bool {
         let endpoint = self.endpoint.as_ref().filter(|hub| hub.has_origin_of(from));
         let prefix = endpoint.map_or("", |hub| hub.path().trim_end_matches('/'));
-        to.path().ends_with(from.path().strip_prefix(prefix).unwrap_or(from.path()))
+        let without_prefix = from.path().strip_prefix(prefix).unwrap_or(from.path());
+        // A signed address may have the same path too, but it adds its signature to the query.
+        [from.path(), without_prefix].contains(&to.path()) && to.has_query_of(from)
     }
 
     /// Lets the server that a Hub has handed a request on to have the token too. A file server may
@@ -124,9 +128,8 @@ impl HubSettings {
         let (code, predicate, hint) = match (reply.header("x-error-code"), reply.status) {
             _ if is_hub && self.has_refused_token(reply) => {
                 let hint = format!(
-                    "replace the token in {}: run `hf auth login`, or set HF_TOKEN. For a public \
-                     repository, you can also set HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
-                    self.token_source
+                    "{}. For a public repository, you can also set HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+                    self.how_to_renew
                 );
                 let predicate = "cannot be read, because your token has expired or is not valid";
                 (Code::PermissionDenied, predicate, hint)

@@ -68,6 +68,10 @@ impl Url {
         Self(url)
     }
 
+    pub fn has_query_of(&self, other: &Url) -> bool {
+        self.0.query().unwrap_or_default() == other.0.query().unwrap_or_default()
+    }
+
     pub fn has_origin_of(&self, other: &Url) -> bool {
         self.0.origin() == other.0.origin()
     }

@@ -60,6 +60,33 @@ fn a_damaged_copy_is_named_or_fetched_again() {
 
     sandbox.edit(&blobs[1], |bytes| bytes[..8].fill(0));
     assert_fetches(&sandbox, &hub, &expected, &[2]);
+    sandbox.gguf("verify hf://user/repo").ok().says("its copy in the cache is damaged");
+}
+
+#[test]
+fn a_damaged_copy_decides_no_comparison_with_the_hub_and_gives_no_digest() {
+    let (sandbox, _, expected) = serving_large(100_000);
+    sandbox.write("good.gguf", expected);
+    let blobs = cache(&sandbox, 0, &[1, 2, 3]);
+    sandbox.corrupt(&blobs[1]);
+    sandbox.gguf("hash hf://user/repo").exits(1).says(&blobs[1]);
+    sandbox.shell("HF_HUB_OFFLINE=1 $GGUF verify good.gguf --against hf://user/repo").exits(1);
+    sandbox.edit(&blobs[0], |bytes| bytes[32] ^= 1);
+    sandbox.gguf("verify good.gguf --against hf://user/repo").ok();
+}
+
+#[test]
+fn an_output_does_not_replace_the_copy_that_is_read() {
+    let (sandbox, _, _) = serving_large(1000);
+    let blobs = cache(&sandbox, 0, &[1, 2, 3]);
+    let before = sandbox.state();
+    for output in
+        [blobs[0].clone(), format!("{REPO}/snapshots/{}/m-00002-of-00003.gguf", commit_id(0))]
+    {
+        let run = sandbox.gguf(&format!("merge hf://user/repo -o {output} --force"));
+        assert!(!run.0.status.success());
+        assert_eq!(sandbox.state(), before);
+    }
 }
 
 #[test]
@@ -76,6 +103,7 @@ fn offline_the_cache_is_all_that_there_is() {
     sandbox.write(format!("{REPO}/refs/main"), commit_id(1));
     sandbox.write(format!("{REPO}/snapshots/{}/README.md", commit_id(1)), "text");
     assert_fetches(&sandbox, &hub, &expected, &[]);
+    sandbox.gguf("inspect hf://user/repo").ok().says("from the older commit");
     sandbox.gguf(&format!("verify hf://user/repo@{}", commit_id(0))).ok().says("3 of 3 match");
     sandbox.refuses(&format!("inspect hf://user/repo@{}", commit_id(1)), 3, "network-error");
     assert_eq!(hub.state().requests.len(), 0);
@@ -129,4 +157,13 @@ fn what_the_real_client_has_cached_is_not_fetched_again() {
     sandbox.shell("hf download user/repo").ok();
     assert_fetches(&sandbox, &hub, &expected, &[]);
     sandbox.shell("HF_HUB_OFFLINE=1 $GGUF verify hf://user/repo --require-checksums").ok();
+    sandbox.shell("for f in no-home/hub/*/snapshots/*/*; do cp $f x && mv x $f; done").ok();
+    sandbox.shell("HF_HUB_OFFLINE=1 $GGUF verify hf://user/repo --require-checksums").ok();
+
+    let address = "hf://user/repo/m-00002-of-00003.gguf";
+    sandbox.shell("rm -r no-home && hf download user/repo").ok();
+    sandbox.shell("printf XXXX | dd of=$(echo no-home/hub/*/snapshots/*/m-00002*) bs=1 seek=9000 conv=notrunc").ok();
+    let advice = format!("hf download --force-download {address}");
+    sandbox.gguf("verify hf://user/repo").exits(1).says(&advice);
+    sandbox.shell(&format!("{advice} && $GGUF verify hf://user/repo")).ok();
 }

@@ -21,9 +21,12 @@ fn a_range_with_status_200_is_a_range() {
         assert!(sandbox.read("m.gguf") == expected);
         sandbox.remove("m.gguf");
 
-        hub.play(|request| is_for_data(request).then_some(Fault::WholeFileAsRange));
-        let json = sandbox.refuses(&format!("merge {model}"), 3, "network-error");
-        assert_mentions(&json, "the wrong range");
+        for has_length in [true, false] {
+            let fault = Fault::WholeFileAsRange { has_length };
+            hub.play(move |request| is_for_data(request).then(|| fault.clone()));
+            let json = sandbox.refuses(&format!("merge {model}"), 3, "network-error");
+            assert_mentions(&json, "the wrong range");
+        }
     }
 }
 
@@ -61,6 +64,25 @@ fn a_temporary_redirect_to_another_server_does_not_pass_the_token_on() {
     let requests = hub.state().requests.clone();
     assert_eq!(requests.iter().filter(|request| request.path.contains("/resolve/")).count(), 3);
     assert!(requests.iter().all(|request| !request.headers.contains_key("authorization")));
+}
+
+#[test]
+fn a_signed_address_with_the_same_path_does_not_get_the_token() {
+    let (mut sandbox, hub) = serving_tiny();
+    sandbox.set_env("HF_TOKEN", TOKEN);
+    let files_url = hub.files_url.clone();
+    hub.play(move |request| {
+        if request.is_for_files {
+            return Some(Fault::Status(404, String::new()));
+        }
+        let location = format!("Location: {files_url}{}?signature=1\r\n", request.path);
+        request.path.contains("/resolve/").then_some(Fault::Status(308, location))
+    });
+    sandbox.shell("HF_HUB_DOWNLOAD_TIMEOUT=1 $GGUF inspect hf://user/repo").exits(3);
+    let state = hub.state();
+    let for_files: Vec<_> = state.requests.iter().filter(|r| r.is_for_files).collect();
+    assert!(!for_files.is_empty());
+    assert!(for_files.iter().all(|request| !request.headers.contains_key("authorization")));
 }
 
 #[test]

@@ -51,7 +51,9 @@ pub enum Fault {
     /// Sends the range and its `Content-Range` with status 200, as ModelScope does.
     RangeAs200,
     /// Sends the whole file with status 200, but with the `Content-Range` that was asked for.
-    WholeFileAsRange,
+    WholeFileAsRange {
+        has_length: bool,
+    },
     /// Sends nothing.
     Stall,
     FlipLastByte,
@@ -240,7 +242,7 @@ impl Hub {
                     );
                 }
                 let (status, range) = match fault {
-                    Some(Fault::WholeFileAsRange) => (200, 0..len),
+                    Some(Fault::WholeFileAsRange { .. }) => (200, 0..len),
                     Some(Fault::RangeAs200) => (200, range),
                     _ => (if asked.is_some() { 206 } else { 200 }, range),
                 };
@@ -249,9 +251,11 @@ impl Hub {
                 (status, headers, range.end - range.start, Box::new(file))
             }
         };
-        to.write_all(
-            format!("HTTP/1.1 {status} Mock\r\n{headers}Content-Length: {len}\r\n\r\n").as_bytes(),
-        )?;
+        let length = match fault {
+            Some(Fault::WholeFileAsRange { has_length: false }) => "Connection: close".into(),
+            _ => format!("Content-Length: {len}"),
+        };
+        to.write_all(format!("HTTP/1.1 {status} Mock\r\n{headers}{length}\r\n\r\n").as_bytes())?;
         let sent = match fault {
             _ if request.method == "HEAD" => return Ok(()),
             Some(Fault::DropAfter(count) | Fault::StallAfter(count)) => count.min(len),
