@@ -252,7 +252,8 @@ fn no_room(volume: &Volume, needed: u64, free: u64) -> Error {
 
 fn blame_snapshots(problem: Finding, volume: &Volume) -> Finding {
     if volume.traits.has_snapshots {
-        return problem.detail("a snapshot keeps the space that shortening a file would free");
+        let cause = "this file system can keep the space of a shortened file, as for a snapshot";
+        return problem.detail(cause);
     }
     problem
 }
