@@ -53,7 +53,7 @@ fn blob_names(fs: &dyn FileSystem, blobs: &Path) -> HashMap<OsString, String> {
     for name in store.names().unwrap_or_default() {
         for blob in store.blobs_of(&name).unwrap_or_default() {
             let mut shown = name.address().display().to_string();
-            if blob.role != "model" {
+            if !blob.is_weights() {
                 shown += &format!(" ({})", blob.role);
             }
             names.entry(blob.path.file_name().unwrap_or_default().to_owned()).or_insert(shown);

@@ -221,11 +221,11 @@ impl Model {
         self.edits.as_deref().filter(|_| file == 0)
     }
 
-    /// Whether reading its data means downloading it.
     pub fn has_file(&self, path: &Path) -> bool {
         self.files.iter().any(|file| file.path == path)
     }
 
+    /// Whether reading its data means downloading it.
     pub fn has_costly_reads(&self) -> bool {
         self.files.iter().any(|file| Capabilities::of(&file.path).has_costly_reads)
     }

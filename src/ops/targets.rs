@@ -10,7 +10,10 @@ use crate::model::remote_tree::mount_models_under;
 use crate::model::walk::{Folder, Reach, Walk, is_hidden};
 use crate::model::{Candidate, Discovery};
 use crate::progress::{Observer, stop_if_cancelled};
-use crate::storage::{Capabilities, FileKind, FileSystem, OLLAMA_SCHEME, Overlay, folder_of};
+use crate::storage::{
+    Capabilities, FileKind, FileSystem, OLLAMA_SCHEME, Overlay, folder_of, ollama_names,
+    ollama_side_files,
+};
 use crate::{Code, Error, Finding};
 
 #[derive(Default)]
@@ -124,7 +127,7 @@ impl Finder<'_, '_> {
     }
 
     fn mount_all_of_ollama(&mut self, argument: &Path) {
-        match self.fs.ollama_names() {
+        match ollama_names(self.fs) {
             Ok(names) if names.is_empty() => self.targets.failures.push(
                 Finding::about(argument, Code::NoModel, "holds no GGUF model")
                     .hint("if Ollama's store is in an unusual place, set OLLAMA_MODELS"),
@@ -142,7 +145,7 @@ impl Finder<'_, '_> {
             Err(error) => self.fail(argument, error),
             Ok(firsts) if firsts.is_empty() => {
                 let (paths, failures) = choose::mount_each(self.fs, std::slice::from_ref(argument));
-                let side_files = paths.iter().flat_map(|path| self.fs.ollama_side_files(path));
+                let side_files = paths.iter().flat_map(|path| ollama_side_files(self.fs, path));
                 let side_files: Vec<_> = side_files.collect();
                 self.targets.paths.extend(paths.into_iter().chain(side_files));
                 self.targets.failures.extend(failures);

@@ -13,11 +13,10 @@ use super::verify_data::DataChecks;
 use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions, choose};
 use crate::check::{self, Partner, expect, structure};
 use crate::display::{Count, Escaped, Size};
-use crate::model::adapt_to_stored_copy;
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::store_names::StoreNames;
 use crate::model::walk::is_model_name;
-use crate::model::{Candidate, DirCache, DirMemory, Model, ModelKind};
+use crate::model::{Candidate, DirCache, DirMemory, Model, ModelKind, adapt_to_stored_copy};
 use crate::progress::{Observer, stop_if_cancelled};
 use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
@@ -231,17 +230,22 @@ impl Verifier<'_> {
             checksums: &Checksums::find(&around, &model, self.list.as_ref()),
             manifest: self.list.as_ref().and_then(|list| list.manifest_for(&model)),
             against: self.against.as_ref(),
-            // A copy in a local store may be damaged in spite of its checksum, so it is read.
-            published: (self
-                .against
-                .iter()
-                .filter(|other| other.files.iter().any(|file| self.fs.has_server(&file.path))))
-            .map(|other| (other, Checksums::find(&around, other, None)))
-            .find_map(|(other, sums)| (sums.covered() == other.files.len()).then_some(sums)),
+            published: self.published_checksums(&around),
         };
         checks.run(&mut verdict);
         model.point_at_copies(&around, &mut verdict.findings);
         verdict
+    }
+
+    /// The checksums of the model to compare with, if they can take the place of its data.
+    fn published_checksums(&self, dirs: &DirCache<'_>) -> Option<Checksums> {
+        let other = self.against.as_ref()?;
+        // A copy in a local store may be damaged in spite of its checksum, so its data is read.
+        if !other.files.iter().any(|file| self.fs.has_server(&file.path)) {
+            return None;
+        }
+        let checksums = Checksums::find(dirs, other, None);
+        (checksums.covered() == other.files.len()).then_some(checksums)
     }
 
     fn check_expectations(&self, model: &Model, verdict: &mut Verdict) {

@@ -34,7 +34,8 @@ pub(crate) fn is_address(path: &Path) -> bool {
     ["hf://", "https://", "http://", OLLAMA_SCHEME].iter().any(|scheme| has_scheme(path, scheme))
 }
 
-/// This is only for the wording of messages, since such a model has no server.
+/// Whether the path is an `ollama://` address. Such a model has no server, no folder and no
+/// extension, so its messages and the name of its copy differ from those of other addresses.
 pub(crate) fn is_in_ollama(path: &Path) -> bool {
     has_scheme(path, OLLAMA_SCHEME)
 }

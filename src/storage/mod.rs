@@ -31,6 +31,7 @@ pub(crate) use paths::{folder_of, for_a_shell, if_exists, with_suffix};
 pub(crate) use permissions::Permissions;
 pub(crate) use remote::{
     OllamaName, OllamaStore, Overlay, PUBLIC_HUBS, Repo, Url, decode, hub_endpoint, is_offline,
+    ollama_names, ollama_side_files,
 };
 
 /// How bytes move between the disk and the program.

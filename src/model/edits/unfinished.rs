@@ -40,10 +40,10 @@ pub(crate) fn explain_unfinished_edits(
     };
     // An edit changes one file, and the errors about that file come early.
     let symptoms = findings.iter().filter(|finding| is_symptom(finding)).take(3);
-    let at_fault = symptoms.filter_map(|finding| finding.file.as_deref());
+    let mut at_fault = symptoms.filter_map(|finding| finding.file.as_deref());
     // The errors stand as they are if a journal cannot be read.
     let explain = |file| unfinished_edit_of(fs, &behind_link(fs, file)).ok().flatten();
-    if let Some(explanation) = at_fault.into_iter().find_map(explain) {
+    if let Some(explanation) = at_fault.find_map(explain) {
         *findings = vec![explanation];
     } else if let Some(file) = first {
         match unfinished_edit_of(fs, file) {

@@ -10,7 +10,7 @@ use crate::journal::{self, Job, Mode};
 use crate::model::Model;
 use crate::model::checksums::Checksums;
 use crate::model::remote::{self, Pin};
-use crate::storage::{Capabilities, Overlay, is_in_ollama};
+use crate::storage::{Capabilities, Overlay, is_in_ollama, ollama_side_files};
 use crate::transfer::Tuning;
 use crate::{Code, Finding};
 
@@ -60,7 +60,7 @@ pub(super) fn mount(
     let mounted = mounted.map_err(|error| error.and(pins.iter().map(explain_pin)))?;
     reporter.note(overlay.take_warnings(|_| true));
     for path in &mounted.paths {
-        for side_file in overlay.ollama_side_files(path) {
+        for side_file in ollama_side_files(overlay, path) {
             let predicate = format!("also has {}, which is left out", Escaped::path(&side_file));
             let hint = "copy that file too, before you remove the model from Ollama";
             reporter.note([Finding::about(path, Code::StoredCopy, predicate)

@@ -99,7 +99,7 @@ impl<'a> Client<'a> {
         Err(RequestError::Permanent("it redirects in a loop".into()))
     }
 
-    /// The reply's body. Reading it fails as soon as the run is cancelled.
+    /// The reply's body. A read that has to wait fails when the run is cancelled.
     pub fn body<'r>(&'r self, reply: &'r mut Reply) -> impl Read + 'r {
         reply.body.reader(self.observer)
     }

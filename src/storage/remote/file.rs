@@ -114,6 +114,17 @@ impl Validators {
 }
 
 impl RemoteFile {
+    fn new(
+        path: PathBuf,
+        len: u64,
+        sha256: Option<[u8; 32]>,
+        version: i128,
+        server: Server,
+    ) -> Self {
+        let (stored_copy, skips_copy, start) = Default::default();
+        Self { path: path.into(), len, sha256, version, server, stored_copy, skips_copy, start }
+    }
+
     pub fn on_hub(commit: &Arc<HubCommit>, listed: &ListedFile) -> Self {
         let ListedFile { len, sha256, .. } = *listed;
         let path = commit.root.join(&listed.path);
@@ -123,22 +134,13 @@ impl RemoteFile {
             None => version_of(commit.url_of(&path).path().as_bytes()),
         };
         let server = Server::Hub(commit.clone(), Mutex::default());
-        let (stored_copy, skips_copy, start) = Default::default();
-        Self { path: path.into(), len, sha256, version, server, stored_copy, skips_copy, start }
+        Self::new(path, len, sha256, version, server)
     }
 
     /// A file of a local store, which knows it by this checksum.
     pub fn in_store(path: PathBuf, copy: PathBuf, len: u64, sha256: [u8; 32]) -> Self {
-        Self {
-            path: path.into(),
-            len,
-            sha256: Some(sha256),
-            version: version_of(&sha256),
-            server: Server::None,
-            stored_copy: Some(copy.into()),
-            skips_copy: false.into(),
-            start: Mutex::default(),
-        }
+        Self::new(path, len, Some(sha256), version_of(&sha256), Server::None)
+            .with_stored_copy(Some(copy))
     }
 
     pub fn with_stored_copy(self, copy: Option<PathBuf>) -> Self {
@@ -185,17 +187,7 @@ impl RemoteFile {
         let server = Server::Plain(url.clone().into(), validators.into());
         let has_room = client.bytes_kept.fetch_add(start.len() as u64, Relaxed) < MOST_KEPT;
         let start = Mutex::new(if has_room { start } else { Vec::new() });
-        let (stored_copy, skips_copy) = Default::default();
-        Ok(Self {
-            path: path.into(),
-            len,
-            sha256: None,
-            version,
-            server,
-            stored_copy,
-            skips_copy,
-            start,
-        })
+        Ok(Self { start, ..Self::new(path, len, None, version, server) })
     }
 
     pub fn url(&self) -> Option<Url> {

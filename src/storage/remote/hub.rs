@@ -54,8 +54,9 @@ pub(super) fn list(
                 "unset it, or give a local path",
             ));
         };
+        let hub_commit = at_commit(commit);
         let files = cache.list(commit, folder)?.into_iter().map(|(listed, copy)| {
-            let file = RemoteFile::on_hub(&at_commit(commit), &listed);
+            let file = RemoteFile::on_hub(&hub_commit, &listed);
             Arc::new(file.with_stored_copy(Some(copy)).without_server())
         });
         return Ok((commit.to_owned(), files.collect()));

@@ -19,7 +19,7 @@ mod settings;
 mod transport;
 mod url;
 
-pub(crate) use ollama::{OllamaName, OllamaStore};
+pub(crate) use ollama::{OllamaName, OllamaStore, ollama_names, ollama_side_files};
 pub(crate) use overlay::Overlay;
 pub(crate) use repo::Repo;
 pub(crate) use settings::{PUBLIC_HUBS, hub_endpoint, is_offline};

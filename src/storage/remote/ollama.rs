@@ -81,6 +81,12 @@ pub(crate) struct Blob {
     pub role: String,
 }
 
+impl Blob {
+    pub fn is_weights(&self) -> bool {
+        self.role == "model"
+    }
+}
+
 pub(crate) struct OllamaStore<'a> {
     fs: &'a dyn FileSystem,
     root: PathBuf,
@@ -92,7 +98,7 @@ impl<'a> OllamaStore<'a> {
     }
 
     /// The user's own store comes before that of the Linux service.
-    pub(super) fn all(fs: &'a dyn FileSystem) -> Vec<Self> {
+    fn all(fs: &'a dyn FileSystem) -> Vec<Self> {
         let roots = match env_path("OLLAMA_MODELS") {
             Some(root) => vec![root],
             None => {
@@ -156,7 +162,7 @@ impl<'a> OllamaStore<'a> {
 
     fn weights_of(&self, name: &OllamaName) -> Result<Blob, Finding> {
         let mut blobs = self.blobs_of(name)?;
-        blobs.retain(|blob| blob.role == "model");
+        blobs.retain(Blob::is_weights);
         let address = name.address();
         if blobs.len() > 1 {
             let mut problem = Finding::about(&address, Code::AmbiguousModel, "has several files");
@@ -169,6 +175,29 @@ impl<'a> OllamaStore<'a> {
                 .hint("give another model; `ollama list` shows them")
         })
     }
+}
+
+/// The names of the models in Ollama's stores that have GGUF weights, or may have.
+pub(crate) fn ollama_names(fs: &dyn FileSystem) -> Result<Vec<OllamaName>, Finding> {
+    let mut all = Vec::new();
+    for store in OllamaStore::all(fs) {
+        let may_have_weights = |name: &OllamaName| match store.blobs_of(name) {
+            Ok(blobs) => blobs.iter().any(Blob::is_weights),
+            Err(_) => true,
+        };
+        all.extend(store.names()?.into_iter().filter(may_have_weights));
+    }
+    Ok(all)
+}
+
+/// The GGUF files that a model in Ollama's store has besides its weights, such as a projector.
+/// It is empty for any other address or path.
+pub(crate) fn ollama_side_files(fs: &dyn FileSystem, address: &Path) -> Vec<PathBuf> {
+    let name = address.to_str().and_then(|text| text.strip_prefix(OLLAMA_SCHEME));
+    let Some(name) = name.and_then(OllamaName::parse) else { return Vec::new() };
+    let blobs = OllamaStore::all(fs).iter().find_map(|store| store.blobs_of(&name).ok());
+    let is_gguf = |blob: &Blob| ["projector", "adapter", "draft"].contains(&&*blob.role);
+    blobs.into_iter().flatten().filter(is_gguf).map(|blob| blob.path).collect()
 }
 
 fn pull(name: &OllamaName) -> String {

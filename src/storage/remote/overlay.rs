@@ -13,14 +13,14 @@ use super::cache::RepoCache;
 use super::client::Client;
 use super::file::{RemoteFile, RemoteSource};
 use super::hub;
-use super::ollama::{self, OllamaName, OllamaStore};
+use super::ollama::{self, OllamaName};
 use super::repo::Repo;
 use super::settings::is_offline;
 use super::url::Url;
 use crate::progress::Observer;
 use crate::storage::{
-    Backing, FileKind, FileSystem, IoMode, Lock, LockKind, OLLAMA_SCHEME, Open, Sink, Source, Stat,
-    Traits, Usage, Volume, WriteWatch, if_exists, is_address,
+    Backing, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Traits, Usage,
+    Volume, WriteWatch, if_exists, is_address,
 };
 use crate::threads::lock;
 use crate::{Code, Finding};
@@ -79,29 +79,6 @@ impl<'a> Overlay<'a> {
         let file = RemoteFile::in_store(name.address(), blob.path, len, blob.sha256);
         lock(&self.files).insert(file.path.clone(), Arc::new(file));
         Ok(name.address())
-    }
-
-    /// The GGUF files that a model in Ollama's store has besides its weights, such as a projector.
-    pub fn ollama_side_files(&self, address: &Path) -> Vec<PathBuf> {
-        let name = address.to_str().and_then(|text| text.strip_prefix(OLLAMA_SCHEME));
-        let Some(name) = name.and_then(OllamaName::parse) else { return Vec::new() };
-        let blobs =
-            OllamaStore::all(self.local).iter().find_map(|store| store.blobs_of(&name).ok());
-        let is_gguf = |role: &str| ["projector", "adapter", "draft"].contains(&role);
-        blobs.into_iter().flatten().filter(|blob| is_gguf(&blob.role)).map(|b| b.path).collect()
-    }
-
-    /// The names of the models in Ollama's stores that have GGUF weights, or may have.
-    pub fn ollama_names(&self) -> Result<Vec<OllamaName>, Finding> {
-        let mut all = Vec::new();
-        for store in OllamaStore::all(self.local) {
-            let may_have_weights = |name: &OllamaName| match store.blobs_of(name) {
-                Ok(blobs) => blobs.iter().any(|blob| blob.role == "model"),
-                Err(_) => true,
-            };
-            all.extend(store.names()?.into_iter().filter(may_have_weights));
-        }
-        Ok(all)
     }
 
     /// Files that are mounted from now on are read from their server, if one may be asked.

@@ -252,7 +252,8 @@ fn no_room(volume: &Volume, needed: u64, free: u64) -> Error {
 
 fn blame_snapshots(problem: Finding, volume: &Volume) -> Finding {
     if volume.traits.has_snapshots {
-        let cause = "this file system can keep the space of a shortened file, as for a snapshot";
+        let cause =
+            "this file system can keep the space of a shortened file, for example in a snapshot";
         return problem.detail(cause);
     }
     problem
