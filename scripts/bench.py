@@ -40,6 +40,7 @@ class Contestant:
     peak_bytes: int = 0
     disk_bytes: int = 0
     cached_bytes: int = 0
+    fetched_bytes: int = 0
 
 
 def same_traffic_by_fio() -> str:
@@ -114,6 +115,54 @@ def download() -> list[Contestant]:
             "gguf merge hf://user/repo",
             "gguf merge hf://user/repo -o out/m.gguf",
             proof="cmp out/m.gguf whole.gguf",
+        ),
+    ]
+
+
+def repair() -> list[Contestant]:
+    """One of the ten shards of a download is missing or damaged."""
+    subprocess.run("hf download user/repo --local-dir got", shell=True, check=True, stdout=2)
+    name = "GLM-5-00004-of-00010.gguf"
+    shard, copy = f"out/set/{name}", "cp -a got out/set"
+    overwrite = f"dd of={shard} bs=1M conv=notrunc status=none"
+    damage = {
+        "a missing shard": f"rm {shard}",
+        "a shard that lacks 40 MB": f"truncate --size=-40MB {shard}",
+        "3 MiB of zeros": f"{overwrite} if=/dev/zero seek=200 count=3",
+        "one wrong byte, 100 MiB into a shard": f"printf '\\1' | {overwrite} seek=100",
+    }
+    proof = f"cmp {shard} set/{name}"
+    theirs = Contestant(
+        "hf download, after deleting the shard",
+        "hf download user/repo --local-dir out/set",
+        setup=f"{copy} && rm {shard}",
+        proof=proof,
+    )
+    ours = "gguf repair out/set --from hf://user/repo"
+    return [
+        theirs,
+        *(
+            Contestant(f"gguf repair, {what}", ours, setup=f"{copy} && {how}", proof=proof)
+            for what, how in damage.items()
+        ),
+    ]
+
+
+def update() -> list[Contestant]:
+    """The user has merged a version whose chat template was another."""
+    Path("old.jinja").write_text("{{ messages[0].content }}\n")
+    old = "gguf merge -q set -o out/m.gguf --chat-template old.jinja"
+    return [
+        Contestant(
+            "hf download, llama-gguf-split --merge, sync",
+            "hf download user/repo --local-dir out/set"
+            f" && llama-gguf-split --merge out/set/{FIRST} out/m.gguf && sync out/m.gguf",
+        ),
+        Contestant(
+            "gguf update",
+            "gguf update out/m.gguf --from hf://user/repo",
+            setup=old,
+            proof="gguf verify -q out/m.gguf --against whole.gguf",
         ),
     ]
 
@@ -268,6 +317,8 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
     "split": split,
     "download": download,
+    "repair": repair,
+    "update": update,
     "dry-run": dry_run,
     "inspect": inspect,
     "verify": verify,
@@ -287,6 +338,8 @@ IMAGES = {"edit": ("ext4", "xfs", "btrfs"), "reflink-xfs": ("xfs",), "reflink-bt
 # After gigabytes of writes, a shared disk can stall every read for longer than these take in all.
 HEADERS_ONLY = ("dry-run", "inspect")
 SETTLING_SECONDS = 60
+
+WITH_SERVER = ("download", "repair", "update")
 
 
 def make_inputs() -> None:
@@ -308,14 +361,24 @@ def make_inputs() -> None:
 
 
 @contextmanager
-def mock_hub() -> Iterator[None]:
-    """Serves the set on loopback. It reads from the same disk, and from a cold cache too."""
+def mock_hub() -> Iterator[Callable[[], int]]:
+    """Serves the set on loopback, and gives a function that counts the bytes sent so far.
+
+    It reads from the same disk, and from a cold cache too.
+    """
     server = PROJECT / "target/release/examples/mock_hub"
-    with subprocess.Popen([server, "set"], stdout=subprocess.PIPE, text=True) as process:
+    pipe = subprocess.PIPE
+    with subprocess.Popen([server, "set"], stdin=pipe, stdout=pipe, text=True) as process:
+
+        def bytes_sent() -> int:
+            assert process.stdout is not None
+            print(file=process.stdin, flush=True)
+            return int(process.stdout.readline())
+
         assert process.stdout is not None
         os.environ.update(HF_ENDPOINT=process.stdout.readline().strip(), HF_HOME="out/home")
         try:
-            yield
+            yield bytes_sent
         finally:
             process.kill()
 
@@ -351,8 +414,9 @@ def start_cold(setup: str) -> None:
     time.sleep(2)
 
 
-def run_once(contestant: Contestant) -> None:
+def run_once(contestant: Contestant, bytes_sent: Callable[[], int] | None) -> None:
     start_cold(contestant.setup)
+    sent_before = bytes_sent() if bytes_sent else 0
     used_before = shutil.disk_usage(contestant.image or ".").used
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
@@ -363,6 +427,8 @@ def run_once(contestant: Contestant) -> None:
         if process.returncode not in contestant.statuses:
             log.seek(0)
             sys.exit(f"{contestant.command} failed:\n{log.read().decode(errors='replace')}")
+    if bytes_sent:
+        contestant.fetched_bytes = bytes_sent() - sent_before
     contestant.peak_bytes = max(contestant.peak_bytes, usage.ru_maxrss * 1024)
     written = (path for path in Path("out").rglob("*") if path.is_file())
     contestant.disk_bytes = sum(path.stat().st_blocks * 512 for path in written)
@@ -380,18 +446,21 @@ def run_once(contestant: Contestant) -> None:
 def print_table(title: str, contestants: list[Contestant]) -> None:
     """Speed is relative to the first row."""
     baseline = statistics.median(contestants[0].seconds)
-    print(f"\n| {title} | Median | Range | Speed | Memory | Cache | Disk |\n|---{'|--:' * 6}|")
+    columns = ["Median", "Range", "Speed", "Memory", "Cache", "Disk"]
+    columns += ["Fetched"] * (title in WITH_SERVER)
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---{'|--:' * len(columns)}|")
     for contestant in contestants:
         times = contestant.seconds
         median = statistics.median(times)
         digits = 3 if median < 1 else 1
         disk = contestant.disk_bytes
         on_disk = f"{disk / 1e9:.1f} GB" if disk >= 5e7 else f"{disk / 1e6:.0f} MB"
+        fetched = f" {contestant.fetched_bytes / 1e6:,.1f} MB |" if title in WITH_SERVER else ""
         print(
             f"| {contestant.name} | {median:.{digits}f} s "
             f"| {min(times):.{digits}f}-{max(times):.{digits}f} "
             f"| {baseline / median:.2f}x | {contestant.peak_bytes / 1e6:.0f} MB "
-            f"| {contestant.cached_bytes / 1e9:.1f} GB | {on_disk} |",
+            f"| {contestant.cached_bytes / 1e9:.1f} GB | {on_disk} |{fetched}",
             flush=True,
         )
 
@@ -414,8 +483,7 @@ def main() -> None:
             with ExitStack() as resources:
                 for kind in IMAGES.get(title, ()):
                     resources.enter_context(mounted(kind))
-                if title == "download":
-                    resources.enter_context(mock_hub())
+                bytes_sent = resources.enter_context(mock_hub()) if title in WITH_SERVER else None
                 contestants = [one for one in RACES[title]() if re.search(options.match, one.name)]
                 if title in HEADERS_ONLY:
                     time.sleep(SETTLING_SECONDS)
@@ -423,7 +491,7 @@ def main() -> None:
                     # Each round starts with another contestant.
                     first = turn % len(contestants)
                     for contestant in contestants[first:] + contestants[:first]:
-                        run_once(contestant)
+                        run_once(contestant, bytes_sent)
             print_table(title, contestants)
 
 

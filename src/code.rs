@@ -71,7 +71,7 @@ codes! {
     ModelsDiffer "models-differ" 1 "A key or tensor is not as in the other model.",
     SameFile "same-file" 1 "Two models that are compared share a file.",
     KeyMissing "key-missing" 1 "The model has no such key.",
-    UnfinishedJob "unfinished-job" 1 "The files belong to a merge, split or edit that has not finished.",
+    UnfinishedJob "unfinished-job" 1 "The files belong to a merge, split, edit, repair or update that has not finished.",
     BadJournal "bad-journal" 1 "A journal is damaged, missing, or from a later version.",
     DataLost "data-lost" 1 "Data that a job had moved is gone or damaged.",
     Usage "usage" 2 "The arguments are wrong, or cannot be combined.",

@@ -11,6 +11,7 @@ use crate::model::edits::StoredRecord;
 use crate::model::{Address, MemberName};
 use crate::plan::{Pieces, Side};
 use crate::storage::{Url, is_address};
+use crate::transfer::repair::read_records;
 
 /// A header that is accepted can be shown, and is written back as it was.
 pub fn header(bytes: &[u8]) {
@@ -61,6 +62,17 @@ pub fn edit_record(bytes: &[u8]) {
     std::hint::black_box(record.changes_since(&record.before));
     assert_eq!(record.bytes_of(&record.after).len() as u64, record.after.len());
     assert_eq!(record.encode(), sealed);
+}
+
+/// The bytes are one record, and are sealed here so that its fields are reached.
+pub fn repair_journal(bytes: &[u8]) {
+    let digest = twox_hash::XxHash3_128::oneshot(bytes).to_le_bytes();
+    let sealed = [&(bytes.len() as u64).to_le_bytes()[..], bytes, &digest].concat();
+    for records in [bytes, &sealed] {
+        let len = 16 + records.len() as u64;
+        let end = read_records(records, len, |_, record| drop(std::hint::black_box(record)));
+        assert!(end.unwrap() <= len);
+    }
 }
 
 /// Any text can be asked about any file.

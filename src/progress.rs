@@ -17,6 +17,8 @@ pub enum Phase {
     Checking,
     /// Moving data back into the inputs.
     Restoring,
+    /// Reading the source of a repair or an update.
+    Fetching,
 }
 
 /// Something that happened during an operation.

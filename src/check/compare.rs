@@ -1,15 +1,14 @@
 //! Two models side by side, however each is sharded. The data itself is compared in `data`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use super::diff::{TensorForm, differing_keys};
 use super::difference;
 use super::shapes::same_to_ggml;
 use super::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped};
-use crate::format::{Key, TensorType};
-use crate::model::TensorRef;
-use crate::model::edits::padding::is_padding;
-use crate::model::{Model, is_split_key};
+use crate::format::Key;
+use crate::model::{Model, TensorRef};
 use crate::{Code, Finding};
 
 pub(crate) struct Comparison<'m> {
@@ -68,22 +67,17 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
 fn compare_keys(model: &Model, other: &Model, findings: &mut Vec<Finding>) {
     let that = Escaped::path(&other.label);
     let differs = |predicate: String| Finding::about(&model.label, Code::ModelsDiffer, predicate);
-    let has_same_encoding = model.shards[0].header.encoding() == other.shards[0].header.encoding();
     let mut errors = Shortlist::<MOST_FINDINGS>::default();
-    let their_keys = model_keys(other);
-    let mut unmatched = HashMap::<_, Vec<Key<'_>>>::new();
-    their_keys.iter().rev().for_each(|key| unmatched.entry(key.name()).or_default().push(*key));
-    for key in model_keys(model) {
-        let (name, ours) = (Escaped::name(key.name()), key.value());
-        let Some(twin) = unmatched.get_mut(key.name()).and_then(Vec::pop) else {
-            errors.add(differs(format!("has the key '{name}', which {that} lacks")));
+    for pair in differing_keys(model.keys(), other.keys()) {
+        let name = Escaped::name(pair.0.or(pair.1).map_or(&[], |key| key.name()));
+        let (Some(key), Some(twin)) = pair else {
+            errors.add(differs(match pair.0 {
+                Some(_) => format!("has the key '{name}', which {that} lacks"),
+                None => format!("lacks the key '{name}', which {that} has"),
+            }));
             continue;
         };
-        let theirs = twin.value();
-        // Between versions the bytes of a key differ where its value does not.
-        if twin == key || !has_same_encoding && theirs == ours {
-            continue;
-        }
+        let (ours, theirs) = (key.value(), twin.value());
         errors.add(match difference::locate(ours, theirs) {
             Some(found) => {
                 let predicate = format!(
@@ -97,10 +91,6 @@ fn compare_keys(model: &Model, other: &Model, findings: &mut Vec<Finding>) {
                 differs(format!("has '{name}' = {ours}, and {that} has {theirs}"))
             }
         });
-    }
-    for key in their_keys.iter().filter(|key| !unmatched[key.name()].is_empty()) {
-        let name = Escaped::name(key.name());
-        errors.add(differs(format!("lacks the key '{name}', which {that} has")));
     }
     findings.extend(errors.take("more key"));
 }
@@ -118,28 +108,17 @@ fn with_type(key: Key<'_>) -> String {
 
 /// How a tensor differs from the other model's. Findings with equal values are folded on a screen.
 #[derive(Hash)]
-enum TensorDifference {
+enum Mismatch {
     OnlyOurs,
     OnlyTheirs,
-    Layout { ours: Layout, theirs: Layout },
+    Layout { ours: TensorForm, theirs: TensorForm },
 }
 
-#[derive(Hash)]
-struct Layout {
-    kind: TensorType,
-    dims: Vec<u64>,
-    bytes: u64,
-}
-
-impl Layout {
-    fn of(TensorRef { entry, slot, .. }: TensorRef<'_>) -> Self {
-        Self { kind: entry.tensor_type(), dims: entry.dims().collect(), bytes: slot.bytes() }
-    }
-
+impl TensorForm {
     /// The size is worth giving only if the type and the shape do not explain the difference.
     fn describe_beside(&self, other: &Self) -> String {
-        let text = format!("{} {:?}", self.kind, self.dims);
-        if self.kind == other.kind && self.dims == other.dims {
+        let text = format!("{} {:?}", self.tensor_type, self.dims);
+        if self.tensor_type == other.tensor_type && self.dims == other.dims {
             return format!("{text} of {}", Count(self.bytes).of("byte"));
         }
         text
@@ -148,11 +127,11 @@ impl Layout {
 
 fn compare_tensors(model: &Model, result: &mut Comparison<'_>) {
     let (other, that) = (result.other, Escaped::path(&result.other.label));
-    let differs = |name: &[u8], difference: TensorDifference| {
+    let differs = |name: &[u8], difference: Mismatch| {
         let (before, after) = match &difference {
-            TensorDifference::OnlyOurs => ("has tensor '", format!("', which {that} lacks")),
-            TensorDifference::OnlyTheirs => ("lacks tensor '", format!("', which {that} has")),
-            TensorDifference::Layout { ours, theirs } => {
+            Mismatch::OnlyOurs => ("has tensor '", format!("', which {that} lacks")),
+            Mismatch::OnlyTheirs => ("lacks tensor '", format!("', which {that} has")),
+            Mismatch::Layout { ours, theirs } => {
                 let (ours, theirs) = (ours.describe_beside(theirs), theirs.describe_beside(ours));
                 ("has '", format!("' as {ours}, and {that} has it as {theirs}"))
             }
@@ -165,11 +144,11 @@ fn compare_tensors(model: &Model, result: &mut Comparison<'_>) {
     for tensor in model.placed_tensors() {
         let name = tensor.entry.name();
         let Some(namesake) = other.tensor(name) else {
-            errors.add(differs(name, TensorDifference::OnlyOurs));
+            errors.add(differs(name, Mismatch::OnlyOurs));
             continue;
         };
         let layouts =
-            || TensorDifference::Layout { ours: Layout::of(tensor), theirs: Layout::of(namesake) };
+            || Mismatch::Layout { ours: TensorForm::of(tensor), theirs: TensorForm::of(namesake) };
         if result.counterpart(tensor).is_none() {
             errors.add(differs(name, layouts()));
             continue;
@@ -181,16 +160,8 @@ fn compare_tensors(model: &Model, result: &mut Comparison<'_>) {
         }
     }
     for tensor in other.tensors().filter(|tensor| model.tensor(tensor.name()).is_none()) {
-        errors.add(differs(tensor.name(), TensorDifference::OnlyTheirs));
+        errors.add(differs(tensor.name(), Mismatch::OnlyTheirs));
     }
     result.findings.extend(errors.take("more tensor"));
     result.findings.extend(warnings.take("more tensor"));
-}
-
-fn model_keys(model: &Model) -> Vec<Key<'_>> {
-    model
-        .keys()
-        .into_iter()
-        .filter(|key| !is_split_key(key.name()) && !is_padding(key.name()))
-        .collect()
 }

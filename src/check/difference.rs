@@ -80,8 +80,12 @@ fn in_arrays(ours: Array<'_>, theirs: Array<'_>) -> Option<Difference> {
 }
 
 /// Floats are compared by their bits, as they are stored: a NaN is the same as itself.
-fn is_same(a: Value<'_>, b: Value<'_>) -> bool {
+pub(super) fn is_same(a: Value<'_>, b: Value<'_>) -> bool {
     match (a, b) {
+        (Value::Array(a), Value::Array(b)) => {
+            (a.item_type(), a.len()) == (b.item_type(), b.len())
+                && a.iter().zip(b.iter()).all(|(a, b)| is_same(a, b))
+        }
         (Value::F32(a), Value::F32(b)) => a.to_bits() == b.to_bits(),
         (Value::F64(a), Value::F64(b)) => a.to_bits() == b.to_bits(),
         _ => a == b,

@@ -4,6 +4,7 @@ mod blocks;
 pub(crate) mod compare;
 mod completeness;
 pub(crate) mod data;
+pub(crate) mod diff;
 mod difference;
 pub(crate) mod expect;
 mod loader;

@@ -12,7 +12,7 @@ use super::value_json::ValueJson;
 /// A pattern can remove thousands of keys. The JSON has them all.
 const MOST_LINES: usize = 50;
 /// A text that is longer than this is shown only by its length.
-const LONGEST_TEXT: usize = 60;
+pub const LONGEST_TEXT: usize = 60;
 
 /// One line for each change: `general.name  old -> new`.
 pub fn lines(changes: &[KeyChange]) -> Vec<String> {
@@ -74,7 +74,7 @@ fn difference(old: Value<'_>, new: Value<'_>) -> String {
 }
 
 /// As `--set` takes it.
-fn type_name(value: Value<'_>) -> String {
+pub fn type_name(value: Value<'_>) -> String {
     match value.as_array() {
         Some(array) => {
             let item = array.iter().next().map_or(array.item_type().name().into(), type_name);

@@ -2,6 +2,7 @@
 
 mod change_args;
 mod console;
+mod differences;
 mod edit;
 mod ending;
 mod folded;
@@ -16,6 +17,7 @@ mod page;
 mod paragraph;
 mod progress;
 mod read_args;
+mod repair;
 mod signals;
 mod size;
 mod split;
@@ -41,6 +43,7 @@ Examples:
   gguf verify UD-Q4_K_XL/                 Is the download whole?
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
+  gguf repair UD-Q4_K_XL/ --from SOURCE   Fetch only what is missing or damaged
   gguf edit X.gguf --chat-template FILE   Change a key without copying the model
 
 Exit status: 0 done, 1 bad data, 2 wrong usage, 3 disk, permissions or I/O";
@@ -60,6 +63,8 @@ enum Verb {
     Merge(merge::MergeArgs),
     Split(split::SplitArgs),
     Edit(edit::EditArgs),
+    Repair(repair::RepairArgs),
+    Update(repair::UpdateArgs),
     Inspect(inspect::InspectArgs),
     Verify(verify::VerifyArgs),
     Hash(hash::HashArgs),
@@ -78,6 +83,8 @@ pub fn run() -> ExitCode {
                 Verb::Merge(arguments) => merge::run(arguments, &console),
                 Verb::Split(arguments) => split::run(arguments, &console),
                 Verb::Edit(arguments) => edit::run(arguments, &console),
+                Verb::Repair(arguments) => repair::repair(arguments, &console),
+                Verb::Update(arguments) => repair::update(arguments, &console),
                 Verb::Verify(arguments) => verify::run(arguments, &console),
                 Verb::Hash(arguments) => hash::run(arguments, &console),
                 Verb::Completions(arguments) => {

@@ -1,6 +1,63 @@
 //! The numbers in tensors' names, by which rows and findings are folded.
 
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::hash::Hash;
 use std::ops::Range;
+
+use gguf_toolkit::display::{Escaped, ranges};
+
+/// Items whose names differ only in their first number.
+pub struct Series<'a, T> {
+    /// Such as `blk.0-29.attn_q.weight`.
+    pub name: String,
+    /// These are in the order of their numbers.
+    pub members: Vec<&'a T>,
+}
+
+/// Only items of one `kind` are folded together. The series are in the order of their first items.
+pub fn fold_by_number<'a, T, Kind: Eq + Hash>(
+    items: impl IntoIterator<Item = &'a T>,
+    name: impl Fn(&T) -> &[u8],
+    kind: impl Fn(&T) -> Kind,
+) -> Vec<Series<'a, T>> {
+    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+    let split = |item: &'a T| {
+        let name = name(item);
+        let Some(digits) = find_number(name, 0) else { return (name, None, &[][..]) };
+        let (start, end) = (digits.start as usize, digits.end as usize);
+        (&name[..start], parse_number(&name[start..end]), &name[end..])
+    };
+    for item in items {
+        let (before, number, after) = split(item);
+        let place =
+            *places.entry((before, number.is_some(), after, kind(item))).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    let into_series = |mut members: Vec<&'a T>| {
+        members.sort_by_key(|item| split(item).1);
+        let numbers: Vec<_> = members.iter().filter_map(|item| split(item).1).collect();
+        let (before, _, after) = split(members[0]);
+        let name =
+            format!("{}{}{}", Escaped::new(before), ranges(&numbers, ","), Escaped::new(after));
+        Series { name, members }
+    };
+    groups.into_iter().map(into_series).collect()
+}
+
+/// `Q4_K (16), Q6_K (14)`, with the commonest first. A value that all items have gets no count.
+pub fn with_counts<T: Display + Ord>(values: impl IntoIterator<Item = T>) -> String {
+    let mut counts = BTreeMap::<T, usize>::new();
+    values.into_iter().for_each(|value| *counts.entry(value).or_default() += 1);
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    if let [(only, _)] = &counts[..] {
+        return only.to_string();
+    }
+    let parts: Vec<_> = counts.iter().map(|(value, count)| format!("{value} ({count})")).collect();
+    parts.join(", ")
+}
 
 /// A number stands between separators, unlike the 1 in `conv1`.
 pub fn find_number(name: &[u8], nth: usize) -> Option<Range<u32>> {

@@ -61,6 +61,7 @@ impl<'a> Progress<'a> {
             Phase::Comparing => "comparing",
             Phase::Checking => "checking",
             Phase::Restoring => "restoring",
+            Phase::Fetching => "fetching",
             _ => self.activity,
         });
         Meter { bar, last_logged: Instant::now() }

@@ -50,7 +50,7 @@ impl Candidate {
         Self { is_set: false, ..Self::set(vec![path]) }
     }
 
-    pub(super) fn merged_name(&self) -> OsString {
+    pub fn merged_name(&self) -> OsString {
         let name = match (&self.naming, self.paths[0].file_name()) {
             (Some(name), _) => name.family.merged_name(),
             (None, Some(name)) if !self.is_set => name.to_owned(),

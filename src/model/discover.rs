@@ -17,6 +17,7 @@ use super::renamed::{
     finished_path, is_named_as_blob, is_named_as_gguf, member_name, original_path,
     shard_name_within,
 };
+use super::repairs::is_file_of_repair;
 use super::sets::SetFinder;
 use super::split_keys::SplitKeys;
 use crate::display::Escaped;
@@ -100,7 +101,8 @@ impl Discovery {
         let given = files.len();
         if given > 1 {
             self.bystanders.extend(downloads_of_other_models(&files));
-            files.retain(|path| !is_download_in_progress(path) && !is_file_of_edit(path));
+            files.retain(|path| !is_download_in_progress(path));
+            files.retain(|path| !is_file_of_edit(path) && !is_file_of_repair(path));
         }
         let (mut sets, loose) = SetFinder { fs, preferred: &HashSet::new() }.sort(files);
         let loose = UnnumberedFiles::sort(fs, loose);

@@ -64,8 +64,8 @@ pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
     for finding in model.findings.drain(..) {
         let wanting = matches!(finding.code, Code::ShardMissing | Code::Truncated | Code::NotGguf);
         let path = finding.file.as_deref().filter(|_| wanting);
-        let explanation = path.and_then(|path| staged_download(dirs, path));
-        let renamed = path.and_then(|path| renamed_download(dirs, path));
+        let explanation = path.and_then(|p| Some(report_staged(p, &staged_download(dirs, p)?)));
+        let renamed = path.and_then(|p| Some(report_staged(p, &renamed_download(dirs, p)?)));
         // A shard that is on its way under another name is not reported as missing too.
         let is_on_its_way =
             finding.code == Code::ShardMissing && explanation.is_none() && renamed.is_some();
@@ -77,7 +77,16 @@ pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
     model.findings = findings;
 }
 
-fn staged_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {
+/// The file in which a downloader has left the start of the file at `path`.
+pub(crate) fn unfinished_download_of(dirs: &DirCache<'_>, path: &Path) -> Option<(PathBuf, Stat)> {
+    renamed_download(dirs, path).or_else(|| staged_download(dirs, path))
+}
+
+pub(crate) fn aria2_control_of(path: &Path) -> PathBuf {
+    with_suffix(path, ARIA2)
+}
+
+fn staged_download(dirs: &DirCache<'_>, path: &Path) -> Option<(PathBuf, Stat)> {
     let mut places = Vec::new();
     for hop in dirs.hops(path) {
         let name = hop.file_name()?.to_string_lossy().into_owned();
@@ -85,20 +94,20 @@ fn staged_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {
         let in_repos = RepoFile::containing(dirs, &hop);
         places.extend(in_repos.iter().filter_map(|file| file.unfinished_prefix(dirs)));
     }
-    let (staged, stat) = places.into_iter().find_map(|(folder, prefix)| {
+    places.into_iter().find_map(|(folder, prefix)| {
         let (names, prefix) = (dirs.names_in(&folder), prefix + ".");
         let first = names.partition_point(|name| name.as_encoded_bytes() < prefix.as_bytes());
         (names[first..].iter())
             .take_while(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
             .map(|name| folder.join(name))
             .filter(|staged| ends_with_any(staged, &STAGING))
-            .find_map(|staged| dirs.regular_file(&staged).map(|stat| (staged, stat)))
-    })?;
-    Some(report_staged(path, &staged, &stat))
+            .filter_map(|staged| dirs.regular_file(&staged).map(|stat| (staged, stat)))
+            .max_by_key(|(_, stat)| stat.len)
+    })
 }
 
 /// Finds a download such as `downloading_X.gguf.part`, `X.gguf-partial` or `X (1).gguf.crdownload`.
-fn renamed_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {
+fn renamed_download(dirs: &DirCache<'_>, path: &Path) -> Option<(PathBuf, Stat)> {
     let stem = without_gguf_extension(Path::new(path.file_name()?));
     let names = dirs.names_in(folder_of(path));
     let is_download_of_path = |staged: &PathBuf| {
@@ -111,11 +120,11 @@ fn renamed_download(dirs: &DirCache<'_>, path: &Path) -> Option<Finding> {
             .take_while(|name| name.as_encoded_bytes().starts_with(&start))
             .map(|name| path.with_file_name(name))
             .filter(is_download_of_path)
-            .find_map(|staged| Some(report_staged(path, &staged, &dirs.regular_file(&staged)?)))
+            .find_map(|staged| dirs.regular_file(&staged).map(|stat| (staged, stat)))
     })
 }
 
-fn report_staged(path: &Path, staged: &Path, stat: &Stat) -> Finding {
+fn report_staged(path: &Path, (staged, stat): &(PathBuf, Stat)) -> Finding {
     let predicate = format!("has an unfinished download of {}{}", Size(stat.len), age(stat));
     let finding = Finding::about(path, Code::DownloadUnfinished, predicate);
     finding.detail(format!("it is in {}", Escaped::path(staged))).hint(FINISH)

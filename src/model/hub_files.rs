@@ -147,6 +147,26 @@ pub(crate) fn cached_repo(path: &Path) -> Option<String> {
     Some(format!("{kind}/{}", id.replace("--", "/")))
 }
 
+/// The address of a path in the Hub's cache, at the commit of its snapshot.
+pub(crate) fn address_of_cached(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
+    dirs.hops(path).iter().find_map(|hop| {
+        let snapshot = hop.ancestors().find(|above| repo_folder(above, "snapshots").is_some())?;
+        let id = repo_folder(snapshot, "snapshots")?.file_name()?.to_str()?.replace("--", "/");
+        let (id, commit) = (id.strip_prefix("models/").unwrap_or(&id), snapshot.file_name()?);
+        let mut address = format!("hf://{id}@{}", commit.to_str()?);
+        for part in hop.strip_prefix(snapshot).ok()? {
+            address += &format!("/{}", part.to_str()?);
+        }
+        Some(address.into())
+    })
+}
+
+/// The file in which `hf download --local-dir` records the commit and the checksum of this one.
+pub(crate) fn download_record_of(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
+    let repos = RepoFile::containing(dirs, &dirs.absolute(path)?);
+    repos.iter().find(|repo| repo.commit.is_none()).map(RepoFile::sidecar)
+}
+
 /// The folders at or above `folder` that were the `--local-dir` of a download.
 fn download_roots(dirs: &DirCache<'_>, folder: &Path) -> Arc<[PathBuf]> {
     dirs.remember(&dirs.memory.download_roots, folder, || {

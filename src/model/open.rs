@@ -4,8 +4,8 @@ use super::edits::{EditRecord, explain_unfinished_edits};
 use super::probe::Probe;
 use super::{Candidate, DirCache, Model, ModelKind};
 use super::{
-    alignment, bad_merges, concatenation, copies, downloads, hints, keys, layout, parts, shards,
-    tensor_names,
+    alignment, bad_merges, concatenation, copies, downloads, hints, keys, layout, parts, repairs,
+    shards, tensor_names,
 };
 use crate::Finding;
 use crate::error::{IoContext, Result};
@@ -47,6 +47,8 @@ impl Model {
             Err(error) => findings.extend(error.into_problems()),
         }
         model.findings = findings;
+        let first = model.places(candidate).swap_remove(0);
+        model.findings.extend(repairs::warn_of_journal(dirs, &model, &first));
         model.guessed = candidate.guessed.clone();
         model.has_taken_names = model.find_taken_names(dirs);
         model

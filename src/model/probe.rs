@@ -9,6 +9,9 @@ use crate::format::{Header, HeaderBudget, MAGIC, ReadError};
 use crate::storage::{FileKind, FileSystem, IoMode, SourceReader, if_exists};
 use crate::{Code, Finding};
 
+/// This stands in the place of the magic while a repair writes to a file.
+pub(crate) const REPAIR_MARK: [u8; MAGIC.len()] = *b"\0FIX";
+
 pub(super) struct Probe {
     pub path: PathBuf,
     /// `None` if there is no regular file to read.
@@ -75,6 +78,11 @@ fn read(
 pub(super) fn unreadable_header(path: &Path, error: ReadError, start: &[u8]) -> Finding {
     let (code, verdict, hint) = match &error {
         ReadError::Io(error) => return Finding::io("read", path, error),
+        ReadError::NotGguf if start.starts_with(&REPAIR_MARK) => {
+            let predicate = "cannot be used yet: its repair or update was interrupted";
+            return Finding::about(path, Code::UnfinishedJob, predicate)
+                .hint("run that command again, and it finishes the file");
+        }
         ReadError::NotGguf => return not_gguf::describe(path, start),
         ReadError::UnsupportedVersion(_) => (
             Code::UnsupportedVersion,

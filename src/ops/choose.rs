@@ -41,14 +41,23 @@ pub(super) fn mount_each(fs: &Overlay<'_>, arguments: &[PathBuf]) -> (Vec<PathBu
 
 /// The one model that the arguments mean, and warnings, for a verb that only reads.
 pub(super) fn open_one(fs: &Overlay<'_>, arguments: &[PathBuf]) -> Result<(Model, Vec<Finding>)> {
-    let arguments = remote::mount_all(fs, arguments, &[])?.paths;
+    open_pinned(fs, arguments, &[]).map(|(model, warnings, _)| (model, warnings))
+}
+
+/// The same at a pinned commit, if one fits. It also gives the commit of a model on the Hub.
+pub(super) fn open_pinned(
+    fs: &Overlay<'_>,
+    arguments: &[PathBuf],
+    pins: &[remote::Pin],
+) -> Result<(Model, Vec<Finding>, Option<String>)> {
+    let remote::Mounted { paths: arguments, commit } = remote::mount_all(fs, arguments, pins)?;
     let nearby = jobs_near(fs, &arguments);
     let (candidate, mut warnings) = one_model(fs, &arguments, false, &nearby)?;
     let mut model = Model::open(&DirCache::new(fs), &candidate);
     nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     model.findings = model.findings.into_iter().map(|f| adapt_to_stored_copy(fs, f)).collect();
     warnings.extend(fs.take_warnings(|path| model.has_file(path)));
-    Ok((model, warnings))
+    Ok((model, warnings, commit))
 }
 
 /// The one candidate, and warnings. With `sets_only`, single files and stray shards in a folder do

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use super::changes::spell;
+use super::repair::suggest_repair;
 use super::write::{self, Command, Destination, OutputRequest, Planned, Reporter, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
 use crate::journal::{Layout, Verb};
@@ -100,6 +101,7 @@ pub(super) fn merge_on(
         expect_tensors: options.expect_tensors,
     };
     write::run((fs, observer, tuning), &options.model, &options.write, output, &plan_merge)
+        .map_err(|failure| suggest_repair(fs, failure))
 }
 
 fn plan_merge(

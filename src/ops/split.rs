@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::changes::spell;
+use super::repair::suggest_repair;
 use super::write::{self, Destination, OutputRequest, Planned, is_folder};
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
@@ -134,6 +135,7 @@ pub(super) fn split_on(
             Ok(Planned { plan, destination: Some(destination) })
         },
     )
+    .map_err(|failure| suggest_repair(fs, failure))
 }
 
 fn destination(fs: &dyn FileSystem, merged_name: &OsStr, output: Option<&Path>) -> Destination {

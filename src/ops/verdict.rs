@@ -24,6 +24,9 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// The keys that `edit` has changed, with the values that they had in the original.
     pub edits: Vec<KeyChange>,
+    /// The command that fetches only what is missing or damaged, if anything is. Unless the model is
+    /// in the Hub's cache, the user has to put its address in the place of `hf://USER/REPO`.
+    pub repair_command: Option<String>,
     pub(super) strict: bool,
     pub(super) depth: Depth,
     /// `None` if the path led to no model.
@@ -107,6 +110,13 @@ const BAD_DOWNLOAD: [Code; 13] = [
     Code::ZeroRun,
 ];
 
+/// The local file that this finding is about, if it is missing or damaged.
+pub(super) fn bad_download(finding: &Finding) -> Option<&Path> {
+    let is_curable =
+        finding.is_error() && BAD_DOWNLOAD.contains(&finding.code) && !finding.needs_no_download;
+    finding.file.as_deref().filter(|file| is_curable && Capabilities::of(file).can_change)
+}
+
 impl Verdict {
     pub(super) fn new(path: PathBuf, options: &VerifyOptions) -> Self {
         Self {
@@ -115,6 +125,7 @@ impl Verdict {
             checks: Vec::new(),
             findings: Vec::new(),
             edits: Vec::new(),
+            repair_command: None,
             strict: options.strict,
             depth: options.depth,
             files: None,
@@ -163,15 +174,9 @@ impl Verdict {
 
     /// The files that are missing or damaged, each once.
     pub fn download_again(&self) -> Vec<&Path> {
-        let damaged =
-            self.findings.iter().filter(|f| f.is_error() && BAD_DOWNLOAD.contains(&f.code));
         let is_file = |path: &&Path| !path.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let mut files: Vec<_> = damaged
-            .filter(|finding| !finding.needs_no_download)
-            .filter_map(|finding| finding.file.as_deref())
-            .filter(is_file)
-            .filter(|path| Capabilities::of(path).can_change)
-            .collect();
+        let mut files: Vec<_> =
+            self.findings.iter().filter_map(bad_download).filter(is_file).collect();
         files.sort();
         files.dedup();
         files

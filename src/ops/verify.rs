@@ -7,8 +7,9 @@ use std::vec;
 
 use super::nearby_jobs::NearbyJobs;
 use super::partners::Partners;
+use super::repair::repair_command;
 use super::targets::Targets;
-use super::verdict::LAYERS_DIFFER;
+use super::verdict::{LAYERS_DIFFER, bad_download};
 use super::verify_data::DataChecks;
 use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions, choose};
 use crate::check::{self, Partner, expect, structure};
@@ -147,6 +148,10 @@ impl Iterator for Verification<'_> {
         verdict.name = self.names.get(&verdict.path).cloned();
         let adapt = |finding| adapt_to_stored_copy(&self.verifier.fs, finding);
         verdict.findings = verdict.findings.into_iter().map(adapt).collect();
+        let is_own = |file: &Path| !verdict.bad_files_of_other.contains(file);
+        if verdict.is_model() && verdict.findings.iter().filter_map(bad_download).any(is_own) {
+            verdict.repair_command = Some(repair_command(&self.verifier.fs, &verdict.path));
+        }
         if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {
             self.models = Vec::new().into_iter();
         }

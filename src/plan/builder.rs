@@ -17,7 +17,7 @@ pub(super) const ALWAYS_FITS: &str = "entries of a sound model can be written in
 
 /// The length of a tensor's slot in an output. A slot that is data and plain padding gets the
 /// output's own padding, as llama.cpp allows no other. Any other slot is kept whole.
-pub(super) fn room_for((shard, slot): (&Shard, &Slot), alignment: u64) -> u64 {
+pub(crate) fn room_for((shard, slot): (&Shard, &Slot), alignment: u64) -> u64 {
     let plain = slot.data_len.filter(|&data_len| slot.len <= pad(data_len, shard.alignment));
     pad(plain.unwrap_or(slot.len), alignment)
 }
@@ -36,6 +36,11 @@ pub(crate) struct PlanOptions<'a> {
     /// This is the block of the file system, if the outputs are to share blocks with the inputs.
     pub clone_block: Option<u64>,
     pub piece_len: u64,
+}
+
+impl PlanOptions<'static> {
+    /// For a plan that is made only for the sake of its headers.
+    pub const PLAIN: Self = Self { changes: &[], clone_block: None, piece_len: 1 << 30 };
 }
 
 pub(super) struct PlanBuilder<'m> {

@@ -60,7 +60,7 @@ pub(crate) struct Engine<'a> {
 }
 
 impl Engine<'_> {
-    pub(super) fn sync_folder_of(&self, path: &Path) -> Result<()> {
+    pub fn sync_folder_of(&self, path: &Path) -> Result<()> {
         self.fs.sync_folder(folder_of(path)).or_cannot("sync the folder of", path)
     }
 

@@ -1,5 +1,7 @@
 //! NaN and Inf, in float tensors and in the scales of quantized blocks.
 
+use std::ops::Range;
+
 use crate::check::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped};
 use crate::format::{Endian, TensorType};
@@ -115,6 +117,23 @@ fn bad_blocks(bytes: &[u8], kind: TensorType, endian: Endian) -> Option<(usize, 
         }
         Floats::None => None,
     }
+}
+
+/// The stretches of a part that have NaN or Inf, to within a few KiB. They are offsets in its bytes.
+pub(crate) fn areas_with_nan(part: &TensorPart<'_, '_>) -> Vec<Range<usize>> {
+    let (kind, endian) =
+        (part.tensor.entry.tensor_type(), part.tensor.shard.header.encoding().endian());
+    let Some(block) = block_len(kind).filter(|_| can_scan(&part.tensor)) else { return Vec::new() };
+    let into_block = ((part.start - part.tensor.slot.start) % block as u64) as usize;
+    let skipped = ((block - into_block) % block).min(part.bytes.len());
+    let blocks = &part.bytes[skipped..];
+    if bad_blocks(blocks, kind, endian).is_none() {
+        return Vec::new();
+    }
+    let step = 2048_usize.next_multiple_of(block);
+    let areas = (skipped..).step_by(step).zip(blocks.chunks(step));
+    let bad = areas.filter(|(_, area)| bad_blocks(area, kind, endian).is_some());
+    bad.map(|(start, area)| start..start + area.len()).collect()
 }
 
 /// No branch and no early exit, so that the compiler turns the loop into vector instructions.

@@ -12,6 +12,6 @@ mod zero_norms;
 mod zeros;
 
 pub(crate) use damage::{DamageScan, Vouchers};
-pub(crate) use finite::can_scan;
+pub(crate) use finite::{areas_with_nan, can_scan};
 pub(crate) use reader::{DataReport, Reader, Wanted, hash_files, hash_first_file};
 pub(crate) use rebuild::compare_with_published;

@@ -1,4 +1,4 @@
-//! The list of the files to download again.
+//! The list of the files to download again, and the commands that repair them instead.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -19,6 +19,17 @@ pub fn files_of(verdict: &Verdict) -> BTreeSet<&Path> {
 }
 
 pub fn show(page: &mut Page<'_>, verdicts: &[Verdict]) {
+    show_files(page, verdicts);
+    let commands: Vec<_> = verdicts.iter().filter_map(|v| v.repair_command.as_deref()).collect();
+    if !commands.is_empty() {
+        page.heading("hint:", " to fetch only the bytes that are missing or wrong:");
+    }
+    for command in commands.iter().take(MOST_FILES) {
+        page.unwrapped(2, command);
+    }
+}
+
+fn show_files(page: &mut Page<'_>, verdicts: &[Verdict]) {
     let with_code = |code: Code| -> HashSet<_> {
         let findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
         findings.filter(|f| f.code == code).filter_map(|f| f.file.as_deref()).collect()

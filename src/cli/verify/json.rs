@@ -30,6 +30,7 @@ struct VerdictJson<'a> {
     findings: Findings<'a>,
     download_again: Vec<Cow<'a, str>>,
     possibly_edited: Vec<Cow<'a, str>>,
+    repair_command: Option<&'a str>,
     edits: Vec<ChangeJson<'a>>,
     summary: String,
 }
@@ -55,6 +56,7 @@ fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
         findings: Findings::of(None, &verdict.findings),
         download_again: verdict.download_again().into_iter().map(Path::to_string_lossy).collect(),
         possibly_edited: verdict.possibly_edited().into_iter().map(Path::to_string_lossy).collect(),
+        repair_command: verdict.repair_command.as_deref(),
         edits: key_changes::to_json(&verdict.edits),
         summary: verdict.summary(),
     }

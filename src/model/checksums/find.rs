@@ -6,7 +6,7 @@ use std::path::Path;
 use super::search::{Search, publisher_records};
 use super::{GivenList, Published};
 use crate::display::Escaped;
-use crate::model::{DirCache, Model, ModelKind};
+use crate::model::{DirCache, InputFile, Model, ModelKind};
 use crate::{Code, Finding};
 
 pub(crate) struct Checksums {
@@ -85,6 +85,12 @@ impl Checksums {
     pub fn listed_for(dirs: &DirCache<'_>, file: &Path) -> Vec<Published> {
         let mut search = Search::new(dirs);
         dirs.hops(file).iter().flat_map(|hop| search.beside(hop)).collect()
+    }
+
+    /// What the Hub or Ollama recorded when this file was downloaded.
+    pub fn recorded_for(dirs: &DirCache<'_>, file: &InputFile) -> Option<Published> {
+        let records = publisher_records(dirs, file, &dirs.hops(&file.path));
+        records.into_iter().find(|record| !record.may_be_git_id)
     }
 
     /// How many files a checksum vouches for.

@@ -11,9 +11,10 @@ mod unfinished;
 
 pub use key_change::KeyChange;
 pub(crate) use key_change::{changes_between, decode_changes, encode_changes, with_changes};
-pub(crate) use paths::{EditPaths, is_file_of_edit};
+pub(crate) use paths::{EDIT_JOURNAL_SUFFIX, EditPaths, is_file_of_edit};
 pub(crate) use prefix::{Prefix, VersionHasher};
 pub use record::EditMethod;
 pub(crate) use record::{ChangeFlags, EditRecord, Sample};
 pub(crate) use record_file::{RECORD_START, StoredRecord};
+pub(crate) use stored::{Decoder, Encoder};
 pub(crate) use unfinished::{explain_edit, explain_unfinished_edits};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::storage::with_suffix;
 
-const JOURNAL_SUFFIX: &str = ".edit-journal";
+pub(crate) const EDIT_JOURNAL_SUFFIX: &str = ".edit-journal";
 const OUTPUT_SUFFIX: &str = ".edit-output";
 const UNDO_SUFFIX: &str = ".undo";
 
@@ -23,7 +23,7 @@ impl EditPaths {
     pub fn of(file: &Path) -> Self {
         Self {
             file: file.to_owned(),
-            journal: with_suffix(file, JOURNAL_SUFFIX),
+            journal: with_suffix(file, EDIT_JOURNAL_SUFFIX),
             undo: with_suffix(file, UNDO_SUFFIX),
             output: with_suffix(file, OUTPUT_SUFFIX),
         }
@@ -31,12 +31,12 @@ impl EditPaths {
 
     /// `None` unless the path is named like the journal of an edit.
     pub fn of_journal(path: &Path) -> Option<Self> {
-        ends_with(path, JOURNAL_SUFFIX).then(|| Self::of(&path.with_extension("")))
+        ends_with(path, EDIT_JOURNAL_SUFFIX).then(|| Self::of(&path.with_extension("")))
     }
 }
 
 pub(crate) fn is_file_of_edit(path: &Path) -> bool {
-    [JOURNAL_SUFFIX, OUTPUT_SUFFIX, UNDO_SUFFIX].iter().any(|suffix| ends_with(path, suffix))
+    [EDIT_JOURNAL_SUFFIX, OUTPUT_SUFFIX, UNDO_SUFFIX].iter().any(|suffix| ends_with(path, suffix))
 }
 
 fn ends_with(path: &Path, suffix: &str) -> bool {

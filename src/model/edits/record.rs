@@ -54,6 +54,20 @@ pub(crate) struct ChangeFlags {
     pub identity: String,
 }
 
+impl ChangeFlags {
+    const OF_UPDATE: &str = " --from";
+
+    /// For the edit by which `gguf update` gives a file the header of this source.
+    pub fn of_update(source_for_a_shell: &str) -> Self {
+        let for_a_shell = format!("{} {source_for_a_shell}", Self::OF_UPDATE);
+        Self { for_a_shell, identity: Self::OF_UPDATE.into() }
+    }
+
+    pub fn are_of_update(&self) -> bool {
+        self.identity == Self::OF_UPDATE
+    }
+}
+
 /// The digest of a few bytes of the data. Samples show that a file is the one that the record is
 /// about, and that its data is where the header says.
 #[derive(Clone, Debug, PartialEq, Eq)]

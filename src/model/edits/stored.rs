@@ -1,9 +1,9 @@
-//! Numbers, byte strings and lists as an edit stores them: little-endian, with 64-bit lengths.
+//! Numbers, byte strings and lists as edits and repairs store them: little-endian, with 64-bit lengths.
 
 use byteorder::{LE, ReadBytesExt};
 
 #[derive(Default)]
-pub(super) struct Encoder(pub Vec<u8>);
+pub(crate) struct Encoder(pub Vec<u8>);
 
 impl Encoder {
     pub fn number(&mut self, number: u64) {
@@ -22,7 +22,7 @@ impl Encoder {
 }
 
 /// Each method gives `None` if the bytes end too early.
-pub(super) struct Decoder<'a>(pub &'a [u8]);
+pub(crate) struct Decoder<'a>(pub &'a [u8]);
 
 impl<'a> Decoder<'a> {
     /// No stored number is near this limit, and sums of a few numbers below it cannot overflow.

@@ -13,15 +13,16 @@ use crate::{Code, Finding};
 /// `state` says how far the edit got, if more is known of that.
 pub(crate) fn explain_edit(file: &Path, flags: &ChangeFlags, state: Option<String>) -> Finding {
     let journal = EditPaths::of(file).journal;
-    let message = format!("the edit of {} is unfinished", Escaped::path(file));
+    let verb = if flags.are_of_update() { "update" } else { "edit" };
+    let message = format!("the {verb} of {} is unfinished", Escaped::path(file));
     let mut finding = Finding::error(Code::UnfinishedJob, message).in_file(&journal);
     finding.details.extend(state);
-    let start = format!("gguf edit {}", for_a_shell(file));
+    let start = format!("gguf {verb} {}", for_a_shell(file));
     // The record may have come with a download, so its text is not trusted.
     let flags = Escaped::new(flags.for_a_shell.as_bytes());
     finding
         .detail(format!(
-            "do not delete {}: it is needed to finish or undo the edit",
+            "do not delete {}: it is needed to finish or undo the {verb}",
             Escaped::path(&journal)
         ))
         .command("to finish:", &format!("{start}{flags}"))

@@ -101,7 +101,12 @@ fn checked_hash(editor: &Editor<'_>, model: &Model, hasher: VersionHasher) -> Re
 }
 
 /// Replaces only the digits of the file's checksum, so that the rest of the list stays as it is.
-fn renew(engine: Engine<'_>, file: &Path, old: &Published, sha256: &Sha256) -> Result<()> {
+pub(in crate::ops) fn renew(
+    engine: Engine<'_>,
+    file: &Path,
+    old: &Published,
+    sha256: &Sha256,
+) -> Result<()> {
     if old.sha256 == *sha256 {
         return Ok(());
     }

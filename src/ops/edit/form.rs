@@ -5,7 +5,7 @@ use crate::model::{Model, ModelKind};
 use crate::{Code, Finding};
 
 /// `model` must be sound.
-pub(super) fn check_form(model: &Model) -> Result<(), Finding> {
+pub(in crate::ops) fn check_form(model: &Model) -> Result<(), Finding> {
     let first = &model.shards[0];
     let reason = if model.kind == ModelKind::Parts {
         "it is cut into raw parts"

@@ -6,6 +6,7 @@ use super::checksum_lists::{known_checksums, outdated_lists, renew_for_original,
 use super::form::{check_form, check_set_stays_one};
 use super::job::{Editor, is_unsupported};
 use super::method::Layout;
+use super::options::EditOptions;
 use super::rewrite::{self, Goal};
 use super::unfinished::{Earlier, take_up_edit};
 use crate::display::{Escaped, Size};
@@ -146,7 +147,11 @@ fn restore(editor: &mut Editor<'_>, model: &Model, prefix: Vec<u8>) -> Result<()
 
 type NewPrefix<'a> = &'a dyn Fn(&Layout<'_>) -> Vec<u8>;
 
-fn replace_prefix(editor: &mut Editor<'_>, model: &Model, new_prefix: NewPrefix<'_>) -> Result<()> {
+pub(super) fn replace_prefix(
+    editor: &mut Editor<'_>,
+    model: &Model,
+    new_prefix: NewPrefix<'_>,
+) -> Result<()> {
     let error = match try_to_replace_prefix(editor, model, new_prefix, true) {
         Err(error) if is_unsupported(&error) && error.problems().len() == 1 => error,
         other => return other,
@@ -193,7 +198,7 @@ fn try_to_replace_prefix(
         Some(lock) => lock,
         None => check_editable(engine, path)?.0,
     };
-    if record.restores_original() {
+    if record.restores_original() && editor.options.new_original.is_none() {
         renew_for_original(editor, model)?;
     }
     stop_if_cancelled(engine.observer)?;
@@ -210,7 +215,8 @@ fn new_record(
 ) -> Result<Option<EditRecord>> {
     let Layout { fs, path, prefix_len, data_len, block, .. } = *layout;
     let old_prefix = fs.read_start(path, prefix_len).or_cannot("read", path)?;
-    if old_prefix == new_prefix {
+    let new_original = editor.options.new_original.as_ref();
+    if old_prefix == new_prefix && new_original.is_none() {
         return Ok(None);
     }
     if old_prefix.len() as u64 != prefix_len
@@ -225,17 +231,19 @@ fn new_record(
             .hint("wait until nothing else is writing to it, then run this again")
             .into());
     }
-    let (original, before, mut checksums) = match &model.edits {
-        Some(earlier) => {
+    let (original, before, mut checksums) = match (new_original, &model.edits) {
+        (Some(new), _) => (new.prefix.clone(), Prefix::of(&old_prefix, &new.prefix), Vec::new()),
+        (None, Some(earlier)) => {
             (earlier.original.clone(), earlier.after.clone(), earlier.checksums.clone())
         }
-        None => {
+        (None, None) => {
             let before = Prefix::original(&old_prefix);
             (old_prefix, before, Vec::new())
         }
     };
     for sha256 in known_checksums(fs, model) {
-        if !checksums.iter().any(|(known, _)| *known == sha256) {
+        // The checksums of an old version must not pass for those of the new one.
+        if new_original.is_none() && !checksums.iter().any(|(known, _)| *known == sha256) {
             checksums.push((sha256, before.clone()));
         }
     }
@@ -357,7 +365,8 @@ fn rehearse(
     let predicate =
         format!("has to be written again ({size}), because its data must start at another place");
     let mut warning = Finding::about(&paths.file, Code::EditMovesData, predicate).detail(how);
-    if !editor.options.no_padding && !editor.options.undo && !editor.options.write.abort {
+    let EditOptions { no_padding, undo, write, new_original, .. } = editor.options;
+    if !no_padding && !undo && !write.abort && new_original.is_none() {
         warning = warning.detail("the new header gets spare room, so that later edits are quick");
     }
     editor.reporter.note([warning.into_warning()]);

@@ -2,6 +2,7 @@
 
 mod checksum_lists;
 mod copy;
+mod for_update;
 mod form;
 mod in_place;
 mod job;
@@ -11,6 +12,9 @@ mod rewrite;
 mod run;
 mod unfinished;
 
+pub(super) use checksum_lists::renew;
+pub(super) use for_update::HeaderUpdate;
+pub(super) use form::check_form;
 pub use options::{EditOptions, EditReport};
 pub use run::edit;
 #[cfg(test)]

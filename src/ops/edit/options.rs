@@ -25,6 +25,15 @@ pub struct EditOptions {
     /// The changes, and the checks. `edit` chooses for itself how to clone, move and delete, so
     /// `reflink`, `in_place` and `delete_inputs` must not be set.
     pub write: WriteOptions,
+    /// This is set only when `update` gives a file the header of a new upload.
+    pub(super) new_original: Option<NewOriginal>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct NewOriginal {
+    /// The prefix that `--undo` gives the file from now on.
+    pub prefix: Vec<u8>,
+    pub flags: ChangeFlags,
 }
 
 impl EditOptions {
@@ -72,6 +81,9 @@ impl EditOptions {
         }
         if self.write.abort {
             return same(" --abort");
+        }
+        if let Some(new) = &self.new_original {
+            return new.flags.clone();
         }
         let mut flags = spell(&self.write.changes);
         if self.no_padding {

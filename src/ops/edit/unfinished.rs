@@ -1,14 +1,14 @@
 //! Before a model is opened: is this command about an edit that has not finished?
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::job::Editor;
 use super::rewrite;
 use crate::error::{IoContext, Result};
-use crate::model::MemberName;
-use crate::model::edits::EditPaths;
+use crate::model::edits::{EDIT_JOURNAL_SUFFIX, EditPaths};
+use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
-use crate::storage::{FileKind, FileSystem, folder_of, if_exists};
+use crate::storage::if_exists;
 use crate::transfer::{EditJournal, check_editable};
 use crate::{Code, Finding};
 
@@ -30,10 +30,11 @@ pub(super) enum Earlier {
 /// Returns the file that the edit was of, too.
 pub(super) fn take_up_edit(editor: &mut Editor<'_>) -> Result<(Earlier, Option<PathBuf>)> {
     let (engine, options) = (editor.engine, editor.options);
-    let Some(paths) = find_edit(engine.fs, &options.model)? else {
+    let Some(file) = file_with_journal(engine.fs, &options.model, EDIT_JOURNAL_SUFFIX, "edit")?
+    else {
         return Ok((Earlier::None, None));
     };
-    let file = paths.file.clone();
+    let paths = EditPaths::of(&file);
     let Some(journal) = EditJournal::open(engine, paths, options.write.dry_run)? else {
         return Ok((Earlier::None, None));
     };
@@ -45,7 +46,9 @@ fn settle(editor: &mut Editor<'_>, journal: EditJournal<'_>) -> Result<Earlier> 
     let (engine, options) = (editor.engine, editor.options);
     let (file, record) = (&journal.paths.file, &journal.record);
     let is_asked_for = record.flags.identity == options.flags().identity;
-    if !is_asked_for && !options.undo && !options.write.abort {
+    let may_take_back = (options.undo || options.write.abort)
+        && (options.new_original.is_none() || record.flags.are_of_update());
+    if !is_asked_for && !may_take_back {
         return Err(journal
             .explain()
             .into_conflict()
@@ -93,38 +96,4 @@ fn settle(editor: &mut Editor<'_>, journal: EditJournal<'_>) -> Result<Earlier> 
     }
     let before = record.bytes_of(&record.before);
     editor.finish(journal, lock).map(|()| Earlier::FinishedInstead(before))
-}
-
-/// The file of an unfinished edit may not open, and may even be absent, so this goes by names alone.
-fn find_edit(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Result<Option<EditPaths>> {
-    let mut found: Vec<EditPaths> = Vec::new();
-    let mut listed = (PathBuf::new(), Vec::new());
-    for argument in arguments {
-        let is_folder = fs.stat(argument).is_ok_and(|stat| stat.kind == FileKind::Folder);
-        let folder = if is_folder { argument } else { folder_of(argument) };
-        if listed.0 != folder {
-            listed = (
-                folder.to_owned(),
-                if_exists(fs.list(folder)).or_cannot("read", folder)?.unwrap_or_default(),
-            );
-        }
-        for name in &listed.1 {
-            let path = if is_folder { argument.join(name) } else { argument.with_file_name(name) };
-            let Some(paths) = EditPaths::of_journal(&path) else { continue };
-            let is_meant = is_folder || is_of_same_model(argument, &paths.file);
-            if is_meant && !found.iter().any(|other| other.file == paths.file) {
-                found.push(paths);
-            }
-        }
-    }
-    if found.len() > 1 {
-        let message = "the arguments fit more than one unfinished edit, so nothing was changed";
-        return Err(Finding::error(Code::AmbiguousModel, message).hint("give one file").into());
-    }
-    Ok(found.pop())
-}
-
-fn is_of_same_model(one: &Path, other: &Path) -> bool {
-    let family = |path| MemberName::of(path).map(|name| name.family);
-    one.file_name() == other.file_name() || family(one).is_some() && family(one) == family(other)
 }

@@ -5,6 +5,7 @@ mod edit_crashes;
 mod explorer;
 mod look_alikes;
 mod merge;
+mod repair_crashes;
 mod scenario;
 mod second_run;
 mod split;

@@ -38,6 +38,10 @@ pub(super) struct Client<'a> {
     has_had_a_reply: AtomicBool,
     /// How many bytes of files' starts are being kept.
     pub bytes_kept: AtomicU64,
+    /// How many bytes of files have arrived.
+    pub bytes_fetched: AtomicU64,
+    /// Whether a header is fetched in short steps, which takes more requests and wastes fewer bytes.
+    pub is_frugal: AtomicBool,
 }
 
 impl<'a> Client<'a> {
@@ -52,6 +56,8 @@ impl<'a> Client<'a> {
             first_wait: timeout.min(DEFAULT_TIMEOUT) / 80,
             has_had_a_reply: false.into(),
             bytes_kept: 0.into(),
+            bytes_fetched: 0.into(),
+            is_frugal: false.into(),
         }
     }
 

@@ -185,6 +185,7 @@ impl RemoteFile {
         let identity = validators.identity().unwrap_or_else(|| format!("{:?}", SystemTime::now()));
         let version = version_of(format!("{identity} {}", path.display()).as_bytes());
         let server = Server::Plain(url.clone().into(), validators.into());
+        client.bytes_fetched.fetch_add(start.len() as u64, Relaxed);
         let has_room = client.bytes_kept.fetch_add(start.len() as u64, Relaxed) < MOST_KEPT;
         let start = Mutex::new(if has_room { start } else { Vec::new() });
         Ok(Self { start, ..Self::new(path, len, None, version, server) })
@@ -211,6 +212,7 @@ impl RemoteFile {
         while !into.is_empty() {
             let count =
                 client.with_retries(&self.path, || self.fetch_some(client, offset, into))?;
+            client.bytes_fetched.fetch_add(count as u64, Relaxed);
             (offset, into) = (offset + count as u64, &mut into[count..]);
         }
         Ok(())
@@ -364,7 +366,8 @@ impl Source for RemoteSource<'_> {
         let had = start.len() as u64;
         if self.keeps_start && had < end && client.bytes_kept.load(Relaxed) < MOST_KEPT {
             // Few requests, and never much more than the header.
-            let ahead = (had * 16).min(had + had.max(4 << 20)).max(FIRST_FETCH);
+            let step = if client.is_frugal.load(Relaxed) { 512 << 10 } else { had.max(4 << 20) };
+            let ahead = (had * 16).min(had + step).max(FIRST_FETCH);
             let mut more = vec![0; (ahead.max(end).min(file.len) - had) as usize];
             file.fetch(client, had, &mut more)?;
             client.bytes_kept.fetch_add(more.len() as u64, Relaxed);

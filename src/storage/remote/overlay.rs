@@ -86,6 +86,16 @@ impl<'a> Overlay<'a> {
         self.ignores_cache.store(true, Relaxed);
     }
 
+    /// Headers are fetched from now on with few of the bytes that follow them.
+    pub fn fetch_frugally(&self) {
+        self.client().is_frugal.store(true, Relaxed);
+    }
+
+    /// How many bytes of files the servers have sent.
+    pub fn bytes_fetched(&self) -> u64 {
+        self.client.get().map_or(0, |client| client.bytes_fetched.load(Relaxed))
+    }
+
     pub fn has_server(&self, path: &Path) -> bool {
         self.file(path).is_ok_and(|file| file.has_server())
     }

@@ -72,7 +72,7 @@ fn reason_to_refuse(fs: &dyn FileSystem, path: &Path) -> Result<Option<&'static 
 }
 
 /// A blob is named by a hash. Where links are not possible, the Hub's cache has plain files instead.
-fn is_in_cache(real: &Path) -> bool {
+pub(crate) fn is_in_cache(real: &Path) -> bool {
     let name = real.file_name().unwrap_or_default().to_string_lossy();
     let hash = name.strip_prefix("sha256-").or(name.strip_prefix("sha256:"));
     let is_hash = |text: &str| {

@@ -116,7 +116,7 @@ fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64, data_len: u64) -> Res
     sink.sync().or_cannot("sync", path)
 }
 
-fn is_on_device(sink: &dyn Sink, start: &[u8]) -> bool {
+pub(in crate::transfer) fn is_on_device(sink: &dyn Sink, start: &[u8]) -> bool {
     let mut buffer = Buffer::default();
     let mut parts = (0..).step_by(READ_BACK_LEN).zip(start.chunks(READ_BACK_LEN));
     parts.all(|(at, part)| {

@@ -6,6 +6,7 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::journal::{is_remnant_of, journal_path};
+use crate::model::edits::padding::PADDING_KEY;
 use crate::model::edits::{
     EditPaths, EditRecord, Prefix, RECORD_START, StoredRecord, explain_edit,
 };
@@ -128,7 +129,14 @@ impl<'a> EditJournal<'a> {
     pub fn has_removed_undo_file(&self) -> Result<bool> {
         let undo = &self.paths.undo;
         let exists = if_exists(self.engine.fs.stat_link(undo)).or_cannot("check", undo)?.is_some();
-        Ok(self.record.restores_original() && !exists)
+        Ok(self.record.restores_original() && !exists && !self.may_go_back_without_undo_file())
+    }
+
+    /// An update of a file that was never edited has had no undo file to remove.
+    fn may_go_back_without_undo_file(&self) -> bool {
+        let before = self.record.header_of(&self.record.before);
+        self.record.flags.are_of_update()
+            && before.is_some_and(|header| header.get(PADDING_KEY).is_none())
     }
 
     /// Whether a job has finished the new file of this edit.
@@ -170,12 +178,18 @@ impl<'a> EditJournal<'a> {
             .into()
     }
 
-    /// An undo file may be replaced or removed only if this record has the same original.
+    /// An undo file may be replaced or removed only if this record has the same original. An update
+    /// brings a new original, and replaces the undo file that was current when it began.
     fn may_replace_undo_file(&self) -> Result<bool> {
         let undo = &self.paths.undo;
         Ok(match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
             None => true,
-            Some(StoredRecord::Whole(old)) => old.original == self.record.original,
+            Some(StoredRecord::Whole(old)) if old.original == self.record.original => true,
+            Some(StoredRecord::Whole(old)) => {
+                let before = self.record.bytes_of(&self.record.before);
+                let was_current = old.bytes_of(&old.after) == before || old.original == before;
+                self.record.flags.are_of_update() && was_current
+            }
             Some(_) => false,
         })
     }

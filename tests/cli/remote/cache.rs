@@ -5,10 +5,10 @@ use serde_json::json;
 use super::*;
 use crate::support::sha256;
 
-const REPO: &str = "no-home/hub/models--user--repo";
+pub const REPO: &str = "no-home/hub/models--user--repo";
 
 /// Puts shards into the cache as Hugging Face's client does, and returns the paths of their blobs.
-fn cache(sandbox: &Sandbox, commit: usize, numbers: &[usize]) -> Vec<String> {
+pub fn cache(sandbox: &Sandbox, commit: usize, numbers: &[usize]) -> Vec<String> {
     let commit = commit_id(commit);
     sandbox.write(format!("{REPO}/refs/main"), &commit);
     let add = |number: &usize| {

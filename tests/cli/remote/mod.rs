@@ -7,9 +7,11 @@ mod changes;
 mod faults;
 mod listings;
 mod loader;
+mod repairing;
 mod resuming;
 mod servers;
 mod trees;
+mod updating;
 
 use crate::support::hub::{Fault, Hub, Request, commit_id};
 use crate::support::model::{Model, Tensor, files};
@@ -54,6 +56,64 @@ fn serving_large(floats: usize) -> (Sandbox, Hub, Vec<u8>) {
     let (shards, whole) = large_set(floats, 1);
     let (sandbox, hub) = serving(|sandbox| put(sandbox, "hub", &shards));
     (sandbox, hub, whole)
+}
+
+/// Six tensors of 1 MiB with weights that depend on the seed, and a chat template.
+fn random_model(seed: u64) -> Model {
+    let tensors = (0..6).map(|n| random_tensor(&format!("blk.{n}.w"), seed * 100 + n));
+    Model::new(tensors.collect()).with_key("general.name", "a model for the tests").with_key(
+        "tokenizer.chat_template",
+        "{{ first line }}\n{{ a second line, long enough to be shown by lines }}",
+    )
+}
+
+fn random_tensor(name: &str, seed: u64) -> Tensor {
+    let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1;
+    let weights = (0..MIB / 4).flat_map(|_| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        ((state >> 40) as f32 / 8e6 - 1.0).to_le_bytes()
+    });
+    Tensor { data: weights.collect(), ..Tensor::new(name, &[MIB / 4], 0, 0) }
+}
+
+/// The model is on the mock in three shards, and `set/` has a copy of them.
+fn serving_with_copy(model: &Model) -> (Sandbox, Hub, Vec<Vec<u8>>) {
+    let shards = files(&model.split(&[2, 2, 2]));
+    let (sandbox, hub) = serving(|sandbox| put(sandbox, "hub", &shards));
+    put(&sandbox, "set", &shards);
+    (sandbox, hub, shards)
+}
+
+fn shard(number: usize) -> String {
+    format!("set/m-0000{number}-of-00003.gguf")
+}
+
+/// The first request for each of three headers takes this much.
+const HEADERS: u64 = 3 * (64 << 10);
+
+/// Runs a command that must succeed, and must fetch the headers and at most this much more.
+#[track_caller]
+fn fetching(sandbox: &Sandbox, hub: &Hub, arguments: &str, most: u64) -> serde_json::Value {
+    hub.play(|_| None);
+    let json = sandbox.gguf(&format!("{arguments} --json")).ok().json();
+    let sent = hub.state().bytes_sent;
+    assert!(sent <= HEADERS + most, "{sent} bytes were fetched: {json:#}");
+    assert_eq!(json["fetched_bytes"], sent);
+    json
+}
+
+#[track_caller]
+fn assert_set_is(sandbox: &Sandbox, shards: &[Vec<u8>]) {
+    assert_eq!(
+        sandbox.shell("ls set | wc -l").stdout().trim(),
+        shards.len().to_string(),
+        "{}",
+        sandbox.files()
+    );
+    for (number, expected) in (1..).zip(shards) {
+        let name = format!("set/m-0000{number}-of-0000{}.gguf", shards.len());
+        assert!(sandbox.read(&name) == *expected, "{name} is wrong");
+    }
 }
 
 fn is_for_data(request: &Request) -> bool {

@@ -1,0 +1,127 @@
+//! `gguf repair` and `gguf update`.
+
+mod json;
+mod screen;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use gguf_toolkit::Failure;
+use gguf_toolkit::ops::{self, RepairOptions, RepairReport, UpdateOptions};
+
+use super::console::Console;
+use super::progress::Progress;
+use super::{Ending, signals};
+use screen::{Screen, Verb};
+
+const REPAIR_EXAMPLES: &str = "\
+Examples:
+  gguf repair UD-Q4_K_XL/ --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL     Fetch what is missing or wrong
+  gguf repair GLM-5.gguf --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL -n   Only say what would be fetched
+  gguf repair X.gguf --from /mnt/backup/X.gguf                          Take it from another copy";
+
+const UPDATE_EXAMPLES: &str = "\
+Examples:
+  gguf update UD-Q4_K_XL/ --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL -n  Is my copy out of date?
+  gguf update GLM-5.gguf --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL      Get the new version";
+
+#[derive(Args)]
+struct SharedArgs {
+    /// A file, any one shard or raw part, or their folder
+    #[arg(required = true, value_name = "MODEL")]
+    model: Vec<PathBuf>,
+    /// A Hub address, a URL, or a local copy of the model
+    #[arg(long, value_name = "SOURCE")]
+    from: Option<PathBuf>,
+    /// Say what would be fetched, and change nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Give up an interrupted run, and delete what it has fetched
+    #[arg(long)]
+    abort: bool,
+    /// A list with the SHA-256 checksums of the source's files, if the source gives none
+    #[arg(long, value_name = "FILE")]
+    checksums: Option<PathBuf>,
+}
+
+/// Fetch only the missing or damaged bytes of a model
+///
+/// The model may be shards, raw parts, or a file that you have merged or split. Nothing is
+/// overwritten until the result is known to match the published SHA-256, and changes that you made
+/// with `gguf edit` are kept. A model in Hugging Face's cache needs no --from. After an
+/// interruption, run the same command again.
+#[derive(Args)]
+#[command(after_help = REPAIR_EXAMPLES)]
+pub struct RepairArgs {
+    #[command(flatten)]
+    shared: SharedArgs,
+    /// Repair only the tensors, and keep keys that differ from the source's
+    #[arg(long)]
+    keep_keys: bool,
+}
+
+/// Get a publisher's new version of a model, and fetch only what has changed
+///
+/// If only keys such as the chat template have changed, only the header is fetched and written.
+/// Otherwise the files that differ are fetched, and the old model stays whole until they have been
+/// verified. Changes that you made with `gguf edit` are kept. After an interruption, run the same
+/// command again.
+#[derive(Args)]
+#[command(after_help = UPDATE_EXAMPLES)]
+pub struct UpdateArgs {
+    #[command(flatten)]
+    shared: SharedArgs,
+    /// Replace the model even if the source looks like another model or quantization
+    #[arg(short, long)]
+    force: bool,
+}
+
+pub fn repair(
+    RepairArgs { shared, keep_keys }: RepairArgs,
+    console: &Console,
+) -> anyhow::Result<Ending> {
+    let mut options = RepairOptions::new(shared.model);
+    options.source = shared.from;
+    options.dry_run = shared.dry_run;
+    options.abort = shared.abort;
+    options.checksums = shared.checksums;
+    options.keep_keys = keep_keys;
+    signals::stop_cleanly_on_signals()?;
+    let result = ops::repair(&options, &Progress::new(console, "writing"));
+    Ok(show(console, result, Verb::Repair, options.dry_run))
+}
+
+pub fn update(
+    UpdateArgs { shared, force }: UpdateArgs,
+    console: &Console,
+) -> anyhow::Result<Ending> {
+    let mut options = UpdateOptions::new(shared.model);
+    options.source = shared.from;
+    options.dry_run = shared.dry_run;
+    options.abort = shared.abort;
+    options.checksums = shared.checksums;
+    options.force = force;
+    signals::stop_cleanly_on_signals()?;
+    let result = ops::update(&options, &Progress::new(console, "writing"));
+    Ok(show(console, result, Verb::Update, options.dry_run))
+}
+
+fn show(
+    console: &Console,
+    result: Result<RepairReport, Failure<RepairReport>>,
+    verb: Verb,
+    dry_run: bool,
+) -> Ending {
+    let (report, error) = match result {
+        Ok(report) => (report, None),
+        Err(failure) => (*failure.report, Some(failure.error)),
+    };
+    console.json(|| json::report(&report, error.as_ref(), dry_run));
+    if !console.json && !console.quiet {
+        Screen { report: &report, verb, dry_run }.show(console);
+    }
+    if let Some(error) = &error {
+        console.findings(error.problems());
+    }
+    Ending::from_code(error.map(|error| error.code()))
+}

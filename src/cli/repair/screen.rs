@@ -1,0 +1,198 @@
+//! The text report of `repair` and `update`.
+
+use std::path::Path;
+
+use gguf_toolkit::display::{Count, Escaped, Size};
+use gguf_toolkit::ops::{FileRepair, Outcome, RepairReport};
+
+use crate::cli::console::Console;
+use crate::cli::differences;
+use crate::cli::page::Page;
+
+const MOST_FILES: usize = 50;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Repair,
+    Update,
+}
+
+pub struct Screen<'a> {
+    pub report: &'a RepairReport,
+    pub verb: Verb,
+    pub dry_run: bool,
+}
+
+fn size(bytes: u64) -> String {
+    Size(bytes).decimal()
+}
+
+impl Screen<'_> {
+    pub fn show(&self, console: &Console) {
+        let (report, mut page) = (self.report, Page::new(console));
+        let noun = if self.verb == Verb::Repair { "repair" } else { "update" };
+        match report.outcome {
+            Outcome::Undone => {
+                return page.line(&format!(
+                    "the unfinished {noun} was given up, and its files were deleted"
+                ));
+            }
+            Outcome::WouldUndo => {
+                return page.line(&format!(
+                    "dry run: the files of the unfinished {noun} would be deleted"
+                ));
+            }
+            Outcome::NothingToUndo => {
+                return page.line(&format!("there is no unfinished {noun} to give up"));
+            }
+            Outcome::Unfinished if !self.dry_run => return,
+            _ => {}
+        }
+        differences::show(&mut page, &report.differences, None);
+        for file in report.files.iter().take(MOST_FILES) {
+            let name = Escaped::path(file.path.file_name().map_or(&*file.path, Path::new));
+            page.line(&format!("{name}: {}", self.describe(file)));
+        }
+        if let more @ 1.. = report.files.len().saturating_sub(MOST_FILES) {
+            page.line(&format!("and {}; --json lists them all", Count::from(more).of("more file")));
+        }
+        if report.outcome == Outcome::Unfinished {
+            return;
+        }
+        if !report.deleted.is_empty() {
+            let count = Count::from(report.deleted.len()).of("old file");
+            page.line(&format!("deleted {count}, because the new version is divided differently"));
+        }
+        if !report.kept_edits.is_empty() {
+            let names: Vec<_> = report
+                .kept_edits
+                .iter()
+                .map(|edit| Escaped::new(edit.name()).to_string())
+                .collect();
+            page.line(&format!("your edits are kept: {}", names.join(", ")));
+        }
+        if !report.renewed_lists.is_empty() {
+            let count = Count::from(report.renewed_lists.len()).of("checksum file");
+            page.line(&format!("put the new SHA-256 into {count}"));
+        }
+        if report.is_padded {
+            page.line("note: the header is padded so that the data could stay in place. `gguf verify` allows for that, but `sha256sum` does not");
+        }
+        page.line(&self.conclusion());
+    }
+
+    fn describe(&self, file: &FileRepair) -> String {
+        let mut parts = Vec::new();
+        if self.verb == Verb::Update && !file.is_new && file.has_wrong_header {
+            let moves_data = self.report.method.is_some_and(|method| method.moves_data());
+            return match (self.dry_run, moves_data) {
+                (true, false) => "only its header would be written",
+                (true, true) => "it would be written again with the new header, from local data",
+                (false, false) => "only its header was written",
+                (false, true) => "it was written again with the new header, from local data",
+            }
+            .into();
+        }
+        let (is, lacks, has) =
+            if self.dry_run { ("is", "lacks", "has") } else { ("was", "lacked", "had") };
+        if file.is_new && self.verb == Verb::Update {
+            parts.push(if self.dry_run { "would be replaced" } else { "was replaced" }.into());
+        } else if file.is_new {
+            parts.push(format!("{is} missing"));
+        } else if file.missing_bytes > 0 {
+            parts.push(format!("{lacks} its last {}", size(file.missing_bytes)));
+        }
+        if file.has_wrong_header {
+            parts.push(format!("{has} a damaged header"));
+        }
+        if file.damaged_bytes > 0 {
+            parts.push(format!("{has} {} of damaged data", size(file.damaged_bytes)));
+        }
+        if file.extra_bytes > 0 {
+            parts.push(format!("{is} {} too long", size(file.extra_bytes)));
+        }
+        if file.is_in_doubt {
+            parts.push("has to be compared with the source".into());
+        }
+        if parts.is_empty() {
+            parts.push(format!("{is} left unfinished by an earlier run"));
+        }
+        if file.reused_bytes > 0 {
+            let origin = match &file.unfinished_download {
+                Some(path) => format!("the unfinished download {}", Escaped::path(path)),
+                None => "the old version".into(),
+            };
+            parts.push(format!("{} taken from {origin}", size(file.reused_bytes)));
+        }
+        if file.fetched_bytes > 0 {
+            parts.push(format!(
+                "{} {}",
+                size(file.fetched_bytes),
+                if self.dry_run { "to fetch" } else { "fetched" }
+            ));
+        }
+        parts.join("; ")
+    }
+
+    fn conclusion(&self) -> String {
+        let report = self.report;
+        let whole = size(report.source_bytes);
+        if report.outcome == Outcome::WouldWrite {
+            let is_certain =
+                !report.differences.is_empty() || report.files.iter().any(|file| !file.is_in_doubt);
+            let start = match self.verb {
+                Verb::Update if is_certain => "dry run: the model is out of date. The update",
+                Verb::Update => {
+                    "dry run: the headers are the same, but the source has no checksum to show more. The update"
+                }
+                Verb::Repair => "dry run: nothing was changed. The repair",
+            };
+            return match (report.needed_bytes, report.doubtful_bytes) {
+                (0, 0) => format!("{start} would fetch no tensor data."),
+                (needed, 0) => format!("{start} would fetch {} of {whole}.", size(needed)),
+                (needed, more) => {
+                    format!("{start} would fetch up to {} of {whole}.", size(needed + more))
+                }
+            };
+        }
+        let start = match (self.verb, report.outcome) {
+            (Verb::Repair, Outcome::AlreadyThere) => "nothing to repair",
+            (Verb::Repair, _) => "repaired",
+            (Verb::Update, Outcome::AlreadyThere) => "up to date",
+            (Verb::Update, _) => "updated",
+        };
+        format!("{start}: {}. Fetched {} of {whole}.", self.evidence(), size(report.fetched_bytes))
+    }
+
+    fn evidence(&self) -> String {
+        let RepairReport { source_files, matched_files, compared_files, .. } = *self.report;
+        if self.report.is_from_records {
+            return "the model was downloaded with the checksums that the source has now; its data was not read".into();
+        } else if matched_files == source_files {
+            return match source_files {
+                1 => "the model matches the SHA-256 of the source".into(),
+                count => format!(
+                    "the model matches the SHA-256 of all {} files of the source",
+                    Count::from(count)
+                ),
+            };
+        }
+        let files = |count: usize| Count::from(count).of("file");
+        let mut parts = Vec::new();
+        if matched_files > 0 {
+            parts.push(format!("matched the SHA-256 of {}", files(matched_files)));
+        }
+        if compared_files > 0 {
+            parts
+                .push(format!("compared {} with the source, byte for byte", files(compared_files)));
+        }
+        if let unchecked @ 1.. = source_files - matched_files - compared_files {
+            parts.push(format!(
+                "only scanned {} for zeros and NaNs, which cannot show a changed bit",
+                files(unchecked)
+            ));
+        }
+        let lack = if matched_files > 0 { "some files have" } else { "the source has" };
+        format!("{lack} no checksum, so gguf {}", parts.join(", and "))
+    }
+}

@@ -1,0 +1,87 @@
+//! The edit by which `update` gives a file the header of a new upload.
+
+use std::path::{Path, PathBuf};
+
+use super::in_place::replace_prefix;
+use super::job::Editor;
+use super::method::Layout;
+use super::options::{EditOptions, EditReport, NewOriginal};
+use super::unfinished::{Earlier, take_up_edit};
+use crate::error::Result;
+use crate::format::Header;
+use crate::model::Model;
+use crate::model::edits::{ChangeFlags, EditMethod, KeyChange, with_changes};
+use crate::ops::write::Reporter;
+use crate::plan::header_with_keys;
+use crate::storage::for_a_shell;
+use crate::transfer::Engine;
+use crate::{Code, Finding};
+
+pub(in crate::ops) struct HeaderUpdate<'a> {
+    pub engine: Engine<'a>,
+    /// The source, as it may be shown.
+    pub source: &'a Path,
+    pub dry_run: bool,
+}
+
+impl HeaderUpdate<'_> {
+    fn run<T>(
+        &self,
+        mut options: EditOptions,
+        prefix: Vec<u8>,
+        work: impl FnOnce(&mut Editor<'_>) -> Result<T>,
+    ) -> Result<(T, EditReport)> {
+        let flags = ChangeFlags::of_update(&for_a_shell(self.source));
+        options.new_original = Some(NewOriginal { prefix, flags });
+        options.write.dry_run = self.dry_run;
+        let (engine, reporter) = (self.engine, Reporter::new(self.engine.observer));
+        let mut editor =
+            Editor { engine, options: &options, reporter, report: EditReport::default() };
+        // The remedies of an edit name flags that an update does not have.
+        let outcome = work(&mut editor).map_err(|error| {
+            error.map(|problem| match problem.code {
+                Code::InUse => problem.hint("stop that program (`fuser -v` on the file names it)"),
+                Code::NotEditable => problem.hint("update a plain copy of the model"),
+                Code::PermissionDenied => problem.hint("make it writable"),
+                _ => problem,
+            })
+        })?;
+        Ok((outcome, EditReport { write: editor.reporter.report, ..editor.report }))
+    }
+
+    /// Finishes or undoes the edit of an interrupted update. Returns its file, if there was one.
+    pub fn settle(&self, model: &[PathBuf], abort: bool) -> Result<Option<PathBuf>> {
+        let mut options = EditOptions::new(model);
+        options.write.abort = abort;
+        match self.run(options, Vec::new(), take_up_edit)?.0 {
+            (Earlier::FinishedInstead(_), Some(file)) => {
+                let predicate = "has its new header already, so the update cannot be undone";
+                let problem = Finding::about(&file, Code::JobConflict, predicate);
+                Err(problem.hint("run the command without --abort").into())
+            }
+            (_, file) => Ok(file),
+        }
+    }
+
+    /// `original` is the new prefix as it was published, and `header` is its header. The file gets
+    /// it with the user's `edits`, and with any padding that keeps the data where it is.
+    pub fn replace(
+        &self,
+        model: &Model,
+        (header, original): (&Header, &[u8]),
+        edits: &[KeyChange],
+    ) -> Result<EditReport> {
+        let new_prefix = |layout: &Layout<'_>| {
+            let keys = header_with_keys(header, &with_changes(header.keys(), edits));
+            let padded = layout.padded_prefix(keys, self.engine.tuning.header_room);
+            let method = |prefix: &[u8]| layout.method_for(prefix.len() as u64);
+            // Padding would gain nothing in these cases, and without it the file is as published.
+            let is_no_dearer =
+                method(original) == EditMethod::Overwrite || method(&padded).moves_data();
+            if edits.is_empty() && is_no_dearer { original.to_vec() } else { padded }
+        };
+        let options = EditOptions::new([&model.files[0].path]);
+        let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, &new_prefix);
+        Ok(self.run(options, original.to_vec(), work)?.1)
+    }
+}

@@ -1,0 +1,47 @@
+//! Finds the journal of an edit, a repair or an update by its name.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{IoContext, Result};
+use crate::model::MemberName;
+use crate::storage::{FileKind, FileSystem, folder_of, if_exists};
+use crate::{Code, Finding};
+
+/// The file among the arguments' models that has a journal with this suffix. Such a file may not
+/// open, and may even be absent, so this goes by names alone. `job` names the work in a message.
+pub(super) fn file_with_journal(
+    fs: &dyn FileSystem,
+    arguments: &[PathBuf],
+    suffix: &str,
+    job: &str,
+) -> Result<Option<PathBuf>> {
+    let mut found = Vec::new();
+    let mut listed = (PathBuf::new(), Vec::new());
+    for argument in arguments {
+        let stat = if_exists(fs.stat(argument)).or_cannot("open", argument)?;
+        let is_folder = stat.is_some_and(|stat| stat.kind == FileKind::Folder);
+        let folder = if is_folder { argument } else { folder_of(argument) };
+        if listed.0 != folder {
+            let names = if_exists(fs.list(folder)).or_cannot("read", folder)?;
+            listed = (folder.to_owned(), names.unwrap_or_default());
+        }
+        for name in listed.1.iter().filter(|n| n.as_encoded_bytes().ends_with(suffix.as_bytes())) {
+            let path = if is_folder { argument.join(name) } else { argument.with_file_name(name) };
+            let file = path.with_extension("");
+            if (is_folder || is_of_same_model(argument, &file)) && !found.contains(&file) {
+                found.push(file);
+            }
+        }
+    }
+    if found.len() > 1 {
+        let message =
+            format!("the arguments fit more than one unfinished {job}, so nothing was changed");
+        return Err(Finding::error(Code::AmbiguousModel, message).hint("give one file").into());
+    }
+    Ok(found.pop())
+}
+
+fn is_of_same_model(one: &Path, other: &Path) -> bool {
+    let family = |path| MemberName::of(path).map(|name| name.family);
+    one.file_name() == other.file_name() || family(one).is_some() && family(one) == family(other)
+}

@@ -1,0 +1,73 @@
+//! Tells a damaged header from one that a publisher or a program has changed on purpose.
+
+use crate::format::{Header, Value};
+use crate::model::is_split_key;
+
+/// Damage that leaves a header readable, with other names or offsets in it, is this small at most.
+const MOST_GARBLED_BYTES: usize = 64;
+
+pub(super) struct FoundHeader<'a> {
+    /// The start of the file, as far as the expected header goes.
+    pub bytes: &'a [u8],
+    /// `None` if it cannot be read.
+    pub header: Option<&'a Header>,
+    pub has_expected_len: bool,
+    /// Whether the record of the file's download has the checksum of the source.
+    pub is_known_version: bool,
+}
+
+pub(super) fn different_bytes<'b>(
+    found: &'b [u8],
+    expected: &'b [u8],
+) -> impl Iterator<Item = (&'b u8, &'b u8)> + Clone {
+    found.iter().zip(expected).filter(|(found, expected)| found != expected)
+}
+
+pub(super) fn is_damaged_form_of(found: &FoundHeader<'_>, expected: &Header) -> bool {
+    let Some(header) = found.header else { return true };
+    let different = different_bytes(found.bytes, expected.as_bytes());
+    let count = different.clone().count();
+    let bits: u32 =
+        different.clone().map(|(found, expected)| (found ^ expected).count_ones()).sum();
+    // A value can be set to 0 on purpose, but that clears only a few bytes.
+    let is_gap = count >= 8 && different.clone().all(|(&found, _)| found == 0);
+    if bits == 1 || is_gap {
+        return true;
+    }
+    if header.as_bytes().len() != expected.as_bytes().len() {
+        // A real change of length moves all that follows it. A wrong count moves nothing.
+        return count <= 4 && found.has_expected_len;
+    }
+    let has_same_table = header.tensors().len() == expected.tensors().len()
+        && header
+            .tensors()
+            .zip(expected.tensors())
+            .all(|(ours, theirs)| ours.describes_same(&theirs) && ours.offset() == theirs.offset());
+    let has_same_names =
+        header.keys().map(|key| key.name()).eq(expected.keys().map(|key| key.name()));
+    if !has_same_table || !has_same_names || header.encoding() != expected.encoding() {
+        return count <= MOST_GARBLED_BYTES && found.has_expected_len;
+    }
+    let mut changed = header.keys().zip(expected.keys()).filter(|(ours, theirs)| ours != theirs);
+    changed.any(|(ours, theirs)| {
+        let (is_split, ours, theirs) = (is_split_key(ours.name()), ours.value(), theirs.value());
+        // gguf-py's gguf-set-metadata changes a number in place, and leaves no record of that.
+        let is_number = !matches!(ours, Value::String(_) | Value::Array(_));
+        is_split || is_garbled(ours, theirs) || found.is_known_version && !is_number
+    })
+}
+
+/// Whether a text has got bytes that no text has.
+fn is_garbled(ours: Value<'_>, theirs: Value<'_>) -> bool {
+    let is_text = |bytes: &[u8]| {
+        let is_plain = |c: char| !c.is_control() || c.is_whitespace();
+        str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_plain))
+    };
+    match (ours, theirs) {
+        (Value::String(ours), Value::String(theirs)) => is_text(theirs) && !is_text(ours),
+        (Value::Array(ours), Value::Array(theirs)) => {
+            ours.iter().zip(theirs.iter()).any(|(ours, theirs)| is_garbled(ours, theirs))
+        }
+        _ => false,
+    }
+}

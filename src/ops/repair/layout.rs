@@ -1,0 +1,334 @@
+//! Decides what each local file should hold. Neither its header nor its length can be trusted.
+
+use std::cell::OnceCell;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use super::derived::{self, Known};
+use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
+use super::local::LocalModel;
+use crate::Error;
+use crate::check::diff::key_differences;
+use crate::display::{Count, Escaped};
+use crate::error::{IoContext, Result};
+use crate::format::{Header, MAGIC, ReadError, Tensor};
+use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord};
+use crate::model::{ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS};
+use crate::plan::{RepairPlan, ShardPlan, SourceModel};
+use crate::storage::{FileSystem, Joined, Source, SourceReader, if_exists};
+use crate::transfer::repair::{behind_links, not_a_copy};
+
+pub(super) struct Layout {
+    pub plan: RepairPlan,
+    /// The record of the edits that the first file keeps.
+    pub edits: Option<EditRecord>,
+    /// The keys that damage has changed.
+    pub damaged_keys: Vec<KeyChange>,
+}
+
+pub(super) struct LayoutFinder<'a> {
+    pub fs: &'a dyn FileSystem,
+    pub source: &'a SourceModel<'a>,
+    pub local: &'a LocalModel,
+    pub keep_keys: bool,
+    /// Whether the record of a local file's download has a checksum of the source.
+    pub is_known_version: &'a dyn Fn(&Path) -> bool,
+}
+
+/// What is on the disk of one local shard.
+struct LocalShard<'a> {
+    paths: &'a [PathBuf],
+    /// Its files, up to the first one that is missing.
+    bytes: Joined<'a>,
+    /// The length of all of its files that are there.
+    len: u64,
+    header: Option<Header>,
+}
+
+impl<'a> LocalShard<'a> {
+    fn read(fs: &'a dyn FileSystem, paths: &'a [PathBuf]) -> Result<Self> {
+        let mut lens = Vec::new();
+        for path in paths {
+            lens.push(if_exists(fs.stat(path)).or_cannot("check", path)?.map(|stat| stat.len));
+        }
+        let unbroken = paths.iter().zip(&lens).map_while(|(path, len)| Some((&**path, (*len)?)));
+        let bytes = Joined::new(fs, unbroken.collect());
+        // An interrupted repair hides the magic.
+        let after_magic = SourceReader::starting_at(&bytes, bytes.len().min(MAGIC.len() as u64));
+        let header = match Header::read(MAGIC.chain(after_magic), bytes.len()) {
+            Err(ReadError::Io(error)) if error.kind() != ErrorKind::UnexpectedEof => {
+                return Err(error).or_cannot("read", &paths[0]);
+            }
+            other => other.ok(),
+        };
+        Ok(Self { paths, bytes, len: lens.into_iter().flatten().sum(), header })
+    }
+
+    /// Up to `len` bytes, with the magic in its place.
+    fn start(&self, len: usize) -> Result<Vec<u8>> {
+        let mut start = vec![0; self.bytes.len().min(len as u64) as usize];
+        self.bytes.read_at(0, &mut start).or_cannot("read", &self.paths[0])?;
+        start.iter_mut().zip(MAGIC).for_each(|(byte, magic)| *byte = magic);
+        Ok(start)
+    }
+
+    /// Lower is closer. A right length counts most.
+    fn distance_to(&self, prefix: &[u8], len: u64) -> Result<(bool, usize)> {
+        Ok((self.len != len, different_bytes(&self.start(prefix.len())?, prefix).count()))
+    }
+}
+
+impl LayoutFinder<'_> {
+    pub fn find(&self) -> Result<Layout> {
+        let (places, model) = (&self.local.places, self.source.model);
+        let has_their_parts = model.kind == ModelKind::Parts && model.files.len() == places.len();
+        let is_in_parts = self.local.model.kind == ModelKind::Parts
+            || has_their_parts && self.local.model.shards.len() < 2;
+        let groups = places.chunks(if is_in_parts { places.len() } else { 1 });
+        let shards: Vec<_> =
+            groups.map(|paths| LocalShard::read(self.fs, paths)).collect::<Result<_>>()?;
+        let is_same_division = self.is_same_division(&shards);
+        let edited = if is_in_parts { None } else { self.edited(&shards, is_same_division)? };
+        let derived = OnceCell::new();
+
+        let (mut plan, mut damaged_keys) = (RepairPlan::default(), Vec::new());
+        for (index, shard) in shards.iter().enumerate() {
+            let edited = edited.as_ref().filter(|_| index == 0).map(|(plan, _)| plan.clone());
+            let exact = || {
+                is_same_division.then(|| ShardPlan::exact_copy(self.source, &model.shards[index]))
+            };
+            let expected = edited.or_else(exact);
+            let chosen = match &expected {
+                Some(expected) if self.fits(shard, expected)? => Some(expected.clone()),
+                _ => self.as_it_is(shard, index, shards.len()),
+            };
+            let chosen = match chosen {
+                Some(chosen) => chosen,
+                None => {
+                    let all = derived.get_or_init(|| self.derive(&shards));
+                    let closest = self.closest(shard, all.get(index).map_or(&[], Vec::as_slice))?;
+                    closest.ok_or_else(|| self.refusal(shard, index))?
+                }
+            };
+            if let (Some(found), Ok(right)) = (&shard.header, Header::parse(&chosen.prefix)) {
+                damaged_keys.extend(key_differences(found.keys(), right.keys()));
+            }
+            let files = if !is_in_parts {
+                vec![(shard.paths[0].clone(), chosen.len)]
+            } else if has_their_parts
+                && chosen.len == model.shards[0].len
+                && !self.has_whole_parts(shard, chosen.len)
+            {
+                places.iter().cloned().zip(model.files.iter().map(|file| file.stat.len)).collect()
+            } else {
+                let unclear = || {
+                    self.other(&places[0], "the lengths of its parts do not add up to the source's")
+                };
+                derived::parts(self.fs, places, chosen.len).ok_or_else(unclear)?
+            };
+            plan.add_shard(&chosen, files);
+        }
+        if !plan.is_complete(self.source) {
+            return Err(self.other(&self.local.model.label, "it does not have the same tensors"));
+        }
+        Ok(Layout { plan, edits: edited.map(|(_, record)| record), damaged_keys })
+    }
+
+    fn has_whole_parts(&self, shard: &LocalShard<'_>, len: u64) -> bool {
+        shard.bytes.len() == len && shard.paths.iter().all(|path| self.fs.stat(path).is_ok())
+    }
+
+    /// Whether each local shard is meant to have the tensors of the source's shard with its number.
+    fn is_same_division(&self, shards: &[LocalShard<'_>]) -> bool {
+        let theirs = &self.source.model.shards;
+        let has_other_tensors = |(index, ours): (usize, &LocalShard<'_>)| {
+            let Some(header) = &ours.header else { return false };
+            let names = |header| Header::tensors(header).map(|tensor| tensor.name());
+            !names(header).eq(names(&theirs[index].header))
+                && ShardPlan::by_names(self.source, header).is_some_and(|own| own.len == ours.len)
+                && self.has_right_split_keys(header, index, shards.len())
+        };
+        shards.len() == theirs.len() && !shards.iter().enumerate().any(has_other_tensors)
+    }
+
+    /// Whether the shard has this header, or what damage has left of it.
+    fn fits(&self, shard: &LocalShard<'_>, expected: &ShardPlan) -> Result<bool> {
+        let bytes = &shard.start(expected.prefix.len())?;
+        if expected.prefix.starts_with(bytes) {
+            return Ok(true);
+        }
+        let Ok(header) = Header::parse(&expected.prefix) else { return Ok(false) };
+        // Only the zeros after the header may differ here.
+        if bytes.starts_with(header.as_bytes()) {
+            return Ok(true);
+        }
+        let has_own_keys =
+            |own: &Header| self.keep_keys && ShardPlan::by_names(self.source, own).is_some();
+        if shard.header.as_ref().is_some_and(has_own_keys) {
+            return Ok(false);
+        }
+        let found = FoundHeader {
+            bytes,
+            header: shard.header.as_ref(),
+            has_expected_len: shard.len == expected.len,
+            is_known_version: (self.is_known_version)(&shard.paths[0]),
+        };
+        Ok(is_damaged_form_of(&found, &header))
+    }
+
+    /// The shard keeps its own header, if that has the source's keys and some of its tensors.
+    fn as_it_is(&self, shard: &LocalShard<'_>, index: usize, count: usize) -> Option<ShardPlan> {
+        let header = shard.header.as_ref().filter(|header| self.agrees(header, index, count))?;
+        let mut own = ShardPlan::by_names(self.source, header)?;
+        // Some writers leave out the padding at the very end, and that is no damage.
+        let end_of =
+            |tensor: Tensor<'_>| Some(header.data_start() + tensor.offset() + tensor.byte_size()?);
+        let last = header.tensors().filter(|t| t.element_count() > 0).max_by_key(Tensor::offset);
+        let least_len = last.map_or(Some(header.as_bytes().len() as u64), end_of);
+        if least_len.is_some_and(|least| (least..own.len).contains(&shard.len)) {
+            own.len = shard.len;
+        }
+        Some(own)
+    }
+
+    fn agrees(&self, header: &Header, index: usize, count: usize) -> bool {
+        let has_their_keys = self.keep_keys || self.key_changes(header, index).is_empty();
+        header.encoding() == self.source.model.shards[0].header.encoding()
+            && has_their_keys
+            && self.has_right_split_keys(header, index, count)
+    }
+
+    /// A later shard may repeat keys of the model, but it need not.
+    fn key_changes(&self, header: &Header, index: usize) -> Vec<KeyChange> {
+        let mut changes = key_differences(header.keys(), self.source.model.keys());
+        changes.retain(|change| index == 0 || change.old_value().is_some());
+        changes
+    }
+
+    fn has_right_split_keys(&self, header: &Header, index: usize, count: usize) -> bool {
+        let value = |key| header.get(key).and_then(|value| value.as_u64());
+        let total = self.source.model.tensor_count();
+        value(SPLIT_NO).unwrap_or(0) == index as u64
+            && value(SPLIT_COUNT).unwrap_or(0).max(1) == count as u64
+            && value(SPLIT_TENSORS).is_none_or(|declared| declared == total)
+    }
+
+    /// The first shard with the user's edits, unless it has been downloaded again since them.
+    fn edited(
+        &self,
+        shards: &[LocalShard<'_>],
+        is_same_division: bool,
+    ) -> Result<Option<(ShardPlan, EditRecord)>> {
+        let (shard, undo) =
+            (&shards[0], EditPaths::of(&behind_links(self.fs, &shards[0].paths[0])).undo);
+        let stored = StoredRecord::read(self.fs, &undo).or_cannot("read", &undo)?;
+        let Some(StoredRecord::Whole(record)) = stored else { return Ok(None) };
+        let (prefix, original) = (record.bytes_of(&record.after), record.original_prefix());
+        let is_closer_to_original = shard
+            .distance_to(&record.original, record.file_len(&original))?
+            < shard.distance_to(&prefix, record.file_len(&record.after))?;
+        let (Ok(edited), Some(original)) = (Header::parse(&prefix), record.header_of(&original))
+        else {
+            return Ok(None);
+        };
+        if is_closer_to_original || !record.changes_only_keys(&edited) {
+            return Ok(None);
+        }
+        let first = &self.source.model.shards[0];
+        // The source may be a copy of the edited file.
+        let is_of_first =
+            [&original, &edited].iter().any(|own| own.as_bytes() == first.header.as_bytes());
+        let plan = if is_same_division && is_of_first {
+            let exact = ShardPlan::exact_copy(self.source, first);
+            Some(exact.with_other_prefix(first.data_start().min(first.len), prefix))
+        } else if [&original, &edited].iter().any(|own| self.agrees(own, 0, shards.len())) {
+            ShardPlan::by_names(self.source, &edited)
+        } else if shard.header.as_ref().is_some_and(|own| own.as_bytes() == edited.as_bytes()) {
+            return Err(self.other_header(&shard.paths[0], &original, 0));
+        } else {
+            None
+        };
+        Ok(plan.map(|plan| (plan, *record)))
+    }
+
+    /// For each local shard, the forms that a merge or a split can have given it.
+    fn derive(&self, shards: &[LocalShard<'_>]) -> Vec<Vec<ShardPlan>> {
+        if shards.len() == 1 {
+            return vec![
+                [false, true]
+                    .iter()
+                    .filter_map(|&keeps| derived::merged(self.source, keeps))
+                    .collect(),
+            ];
+        }
+        let known = shards.iter().enumerate().map(|(index, shard)| match &shard.header {
+            Some(header)
+                if self.has_right_split_keys(header, index, shards.len())
+                    && ShardPlan::by_names(self.source, header).is_some() =>
+            {
+                Known::Header(header)
+            }
+            _ if shard.len > 0 => Known::Length(shard.len),
+            _ => Known::Nothing,
+        });
+        derived::resharded(self.source, &Vec::from_iter(known))
+            .into_iter()
+            .map(Vec::from_iter)
+            .collect()
+    }
+
+    fn closest(&self, shard: &LocalShard<'_>, forms: &[ShardPlan]) -> Result<Option<ShardPlan>> {
+        let mut fitting = Vec::new();
+        for form in forms {
+            if self.fits(shard, form)? {
+                fitting.push((shard.distance_to(&form.prefix, form.len)?, form));
+            }
+        }
+        Ok(fitting.into_iter().min_by_key(|(distance, _)| *distance).map(|(_, form)| form.clone()))
+    }
+
+    fn refusal(&self, shard: &LocalShard<'_>, index: usize) -> Error {
+        match &shard.header {
+            Some(header) => self.other_header(&shard.paths[0], header, index),
+            None if shard.len == 0 => self
+                .other(&self.local.model.label, "the shards that are there do not fit the source"),
+            None => self.other(
+                &shard.paths[0],
+                "its header cannot be read, and the other shards do not show what it was",
+            ),
+        }
+    }
+
+    fn other(&self, path: &Path, reason: &str) -> Error {
+        not_a_copy(path, self.source.model, reason.into()).into()
+    }
+
+    fn other_header(&self, path: &Path, header: &Header, index: usize) -> Error {
+        const MOST_NAMES: usize = 5;
+        let model = self.source.model;
+        let differs = |ours: &Tensor<'_>| {
+            !model.tensor(ours.name()).is_some_and(|theirs| theirs.entry.describes_same(ours))
+        };
+        if let Some(first) = header.tensors().find(differs) {
+            let count = Count::from(header.tensors().filter(differs).count()).of("tensor");
+            let name = Escaped::name(first.name());
+            return self.other(
+                path,
+                &format!("it differs in the name, type or shape of {count}, such as {name}"),
+            );
+        }
+        let changes = self.key_changes(header, index);
+        if changes.is_empty() {
+            return self.other(path, "it has other tensors than its place in the set calls for");
+        }
+        let mut names: Vec<_> =
+            changes.iter().take(MOST_NAMES).map(|c| Escaped::name(c.name()).to_string()).collect();
+        if let more @ 1.. = changes.len() - names.len() {
+            names.push(format!("and {}", Count::from(more).of("more key")));
+        }
+        let problem = not_a_copy(path, model, format!("these keys differ: {}", names.join(", ")));
+        problem
+            .detail("if you changed them yourself, add --keep-keys to repair only the tensors")
+            .into()
+    }
+}

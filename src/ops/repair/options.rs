@@ -1,0 +1,134 @@
+//! What `repair` and `update` are asked to do, and what they have done.
+
+use std::path::PathBuf;
+
+use crate::Finding;
+use crate::check::diff::Differences;
+use crate::model::edits::{EditMethod, KeyChange};
+use crate::ops::report::Outcome;
+
+/// What to repair, and from where.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RepairOptions {
+    /// A file, any one shard or raw part, their folder, or all of them in any order.
+    pub model: Vec<PathBuf>,
+    /// A Hub address, a URL or another local copy. A model in the Hub's cache needs none.
+    pub source: Option<PathBuf>,
+    /// Only find out what would be fetched.
+    pub dry_run: bool,
+    /// Delete what an interrupted repair has fetched.
+    pub abort: bool,
+    /// Repair only the tensors of a model whose keys another program has changed.
+    pub keep_keys: bool,
+    /// A list with the SHA-256 checksums of the source's files.
+    pub checksums: Option<PathBuf>,
+}
+
+impl RepairOptions {
+    /// A repair of this model, with no source yet.
+    pub fn new(model: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+/// What to update, and from where.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct UpdateOptions {
+    /// A file, any one shard or raw part, their folder, or all of them in any order.
+    pub model: Vec<PathBuf>,
+    /// The new version: a Hub address, a URL or a local model. Only `abort` needs none.
+    pub source: Option<PathBuf>,
+    /// Only find out what has changed.
+    pub dry_run: bool,
+    /// Delete what an interrupted update has fetched, and keep the old model.
+    pub abort: bool,
+    /// Replace the model even if the source seems to be another model or quantization.
+    pub force: bool,
+    /// A list with the SHA-256 checksums of the source's files.
+    pub checksums: Option<PathBuf>,
+}
+
+impl UpdateOptions {
+    /// An update of this model, with no source yet.
+    pub fn new(model: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+/// The report of a repair or an update. After a failure it holds as much as was known by then.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RepairReport {
+    /// The folder or first file of the local model.
+    pub model: Option<PathBuf>,
+    /// The folder or first file of the source.
+    pub source: Option<PathBuf>,
+    /// The commit of a source on the Hub.
+    pub commit: Option<String>,
+    /// `AlreadyThere` means that the model matched the source.
+    pub outcome: Outcome,
+    /// Whether this run took up an interrupted one.
+    pub resumed: bool,
+    /// The local files that were wrong, missing or out of date.
+    pub files: Vec<FileRepair>,
+    /// The model files that were changed or made.
+    pub changed: Vec<PathBuf>,
+    /// The old files that an update has deleted, because the new version has other names.
+    pub deleted: Vec<PathBuf>,
+    /// How the local headers differed from the source's. The local model is `a`.
+    pub differences: Differences,
+    /// The keys that the user has edited. They keep the user's values.
+    pub kept_edits: Vec<KeyChange>,
+    /// How an update got a new header into the old file, if that was all that it had to do.
+    pub method: Option<EditMethod>,
+    /// Whether that header has the padding key, so that the file is not byte for byte as published.
+    pub is_padded: bool,
+    /// How much was read from the source, with its headers.
+    pub fetched_bytes: u64,
+    /// How much data is known to be needed. A dry run does not fetch it.
+    pub needed_bytes: u64,
+    /// How much more may have to be fetched, because only a comparison can show what is wrong.
+    pub doubtful_bytes: u64,
+    /// The size of the source.
+    pub source_bytes: u64,
+    /// How many published files the source has.
+    pub source_files: usize,
+    /// How many of those the local model is known to match by their SHA-256.
+    pub matched_files: usize,
+    /// How many have no checksum, and were compared with the local model byte for byte.
+    pub compared_files: usize,
+    /// Whether a dry run of an update went by the records of the download, and read no data.
+    pub is_from_records: bool,
+    /// The checksum lists and download records that an update has renewed.
+    pub renewed_lists: Vec<PathBuf>,
+    /// Everything worth knowing that did not stop the run.
+    pub warnings: Vec<Finding>,
+}
+
+/// What was wrong with one local file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileRepair {
+    /// The file.
+    pub path: PathBuf,
+    /// Whether it is made anew: it was missing, or an update replaces it.
+    pub is_new: bool,
+    /// Whether its header was not the right one.
+    pub has_wrong_header: bool,
+    /// How many bytes it lacked at its end.
+    pub missing_bytes: u64,
+    /// How many bytes it had after its proper end.
+    pub extra_bytes: u64,
+    /// How long its damaged areas were together.
+    pub damaged_bytes: u64,
+    /// Whether only a comparison with the source can show what is wrong with it, if anything is.
+    pub is_in_doubt: bool,
+    /// How much of it is taken from an unfinished download, or from the old version.
+    pub reused_bytes: u64,
+    /// The unfinished download that was used.
+    pub unfinished_download: Option<PathBuf>,
+    /// How much was fetched for it. In a dry run, this is how much is known to be needed.
+    pub fetched_bytes: u64,
+}

@@ -1,0 +1,90 @@
+//! Gives the checksums of the new version to the lists and download records beside an updated model.
+//! With the old ones, `verify` would call it damaged.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::job::Job;
+use crate::check::data::hash_files;
+use crate::error::{IoContext, Result};
+use crate::hashing::Algorithm;
+use crate::model::checksums::{Checksums, Published, Sha256};
+use crate::model::{DirCache, InputFile, download_record_of};
+use crate::ops::edit::renew;
+use crate::pass::Pass;
+use crate::progress::Phase;
+use crate::transfer::repair::{RepairJournal, replace_record};
+use crate::{Code, Finding};
+
+/// A file that this run has verified.
+pub(super) struct UpdatedFile<'a> {
+    pub path: PathBuf,
+    /// The checksum that the source gives for it, if it is one of the source's files.
+    pub published: Option<&'a Published>,
+    /// Whether this update may have changed it.
+    pub may_be_new: bool,
+}
+
+pub(super) fn renew_records(
+    job: &mut Job<'_>,
+    journal: &mut RepairJournal<'_>,
+    files: &[UpdatedFile<'_>],
+) -> Result<()> {
+    let fs = job.engine.fs;
+    // Each file has one line in a list, so a list that was read before another line changed will do.
+    let dirs = DirCache::new(fs);
+    for UpdatedFile { path, published, .. } in files.iter().filter(|file| file.may_be_new) {
+        let stat = fs.stat(path).or_cannot("check", path)?;
+        let file = InputFile { path: path.clone(), stat, is_link: false };
+        let (lists, record) =
+            (Checksums::listed_for(&dirs, path), Checksums::recorded_for(&dirs, &file));
+        if lists.is_empty() && record.is_none() {
+            continue;
+        }
+        let sha256 = match published {
+            Some(published) => published.sha256,
+            None => hash_of(job, &file)?,
+        };
+        for list in lists.iter().filter(|list| list.sha256 != sha256) {
+            match renew(job.engine, path, list, &sha256) {
+                Ok(()) => job.report.renewed_lists.push(list.origin.clone()),
+                Err(error) if error.code() == Code::BadChecksumList => {
+                    job.warn(error.into_problems())
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let Some(old) = record.filter(|record| record.sha256 != sha256) else { continue };
+        // That record stands for the publisher, so it gets no checksum from anyone else.
+        let is_from_publisher = published.is_some_and(|published| published.is_from_publisher);
+        match (download_record_of(&dirs, path), job.report.commit.clone()) {
+            (Some(place), Some(commit)) if is_from_publisher && fs.stat(&place).is_ok() => {
+                journal.begin()?;
+                replace_record(job.engine, &place, download_record(&commit, &sha256).as_bytes())?;
+                job.report.renewed_lists.push(place);
+            }
+            _ => job.warn([outdated(&old.origin)]),
+        }
+    }
+    job.report.renewed_lists.sort();
+    job.report.renewed_lists.dedup();
+    Ok(())
+}
+
+fn hash_of(job: &Job<'_>, file: &InputFile) -> Result<Sha256> {
+    let pass = Pass::reading(job.engine.fs, job.engine.observer, std::slice::from_ref(file));
+    let digest =
+        hash_files(Pass { phase: Phase::Checking, ..pass }, Algorithm::Sha256)?.swap_remove(0)?;
+    Ok(digest.try_into().expect("a SHA-256 has 32 bytes"))
+}
+
+/// The three lines that `hf download --local-dir` keeps for each file.
+fn download_record(commit: &str, sha256: &Sha256) -> String {
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    format!("{commit}\n{}\n{}\n", hex::encode(sha256), now.as_secs_f64())
+}
+
+fn outdated(record: &Path) -> Finding {
+    Finding::about(record, Code::BadChecksumList, "still has the checksum of the old version")
+        .hint("delete it, or `gguf verify` will report the updated model as damaged")
+}

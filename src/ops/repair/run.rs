@@ -1,0 +1,255 @@
+//! The steps of `repair`, in their order.
+
+use std::path::{Path, PathBuf};
+
+use super::job::{Job, no_source, run_job};
+use super::layout::{Layout, LayoutFinder};
+use super::local::{LocalModel, check_is_local};
+use super::options::{RepairOptions, RepairReport};
+use super::published::{published_files, use_local_checksums};
+use super::source::{OpenSource, SourceRequest};
+use crate::display::Escaped;
+use crate::error::{IoContext, Result};
+use crate::model::checksums::Checksums;
+use crate::model::repairs::is_error_page;
+use crate::model::{
+    DirCache, InputFile, address_of_cached, aria2_control_of, unfinished_download_of,
+};
+use crate::ops::report::Outcome;
+use crate::plan::{Ranges, RepairPlan, SourceModel};
+use crate::progress::Observer;
+use crate::storage::{FileSystem, LocalFileSystem, for_a_shell};
+use crate::transfer::repair::{
+    Context, Holdings, PublishedFile, RepairJournal, Restoration, Swap, WorkFile, behind_links,
+};
+use crate::transfer::{Tuning, is_in_cache};
+use crate::{Code, Error, Failure, Finding};
+
+/// Makes a local model match its source, and fetches only what is missing or wrong.
+///
+/// No byte of the model is overwritten before the result is known to be right. A source that is
+/// another version of the model is refused: that is the work of [`update`](super::update).
+///
+/// ```
+/// use gguf_toolkit::ops::{RepairOptions, repair};
+///
+/// let folder = tempfile::tempdir()?;
+/// let (path, whole) = (folder.path().join("tiny.gguf"), std::fs::read("fixtures/whole/tiny.gguf")?);
+/// std::fs::write(&path, &whole[..whole.len() - 1000])?;
+///
+/// let mut options = RepairOptions::new([&path]);
+/// options.source = Some("fixtures/tiny".into());
+/// assert_eq!(repair(&options, &())?.changed, [path.clone()]);
+/// assert!(std::fs::read(&path)? == whole);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn repair(
+    options: &RepairOptions,
+    observer: &dyn Observer,
+) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+    repair_on(&LocalFileSystem, Tuning::default(), options, observer)
+}
+
+pub(crate) fn repair_on(
+    fs: &dyn FileSystem,
+    tuning: Tuning,
+    options: &RepairOptions,
+    observer: &dyn Observer,
+) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+    run_job((fs, observer, tuning), options.dry_run, |job| open_and_repair(job, options))
+}
+
+fn open_and_repair(job: &mut Job<'_>, options: &RepairOptions) -> Result<()> {
+    let fs = job.engine.fs;
+    check_is_local(&options.model)?;
+    let earlier = job.find_journal(&options.model, false)?;
+    let local = LocalModel::open(fs, &options.model)?;
+    job.report.model = Some(local.model.label.clone());
+    if options.abort {
+        return job.abort(earlier, &local.places);
+    }
+    let dirs = DirCache::new(fs);
+    let in_cache = address_of_cached(&dirs, &local.places[0]);
+    if in_cache.is_some() || is_in_cache(&behind_links(fs, &local.places[0])) {
+        job.overlay.ignore_cache();
+    }
+    let argument = options.source.clone().or(in_cache);
+    let argument = argument.or(earlier.as_ref().map(|journal| journal.request.source.clone()));
+    let request = SourceRequest {
+        argument: &argument.ok_or_else(|| no_source(&local.model.label))?,
+        checksums: options.checksums.as_deref(),
+        local_name: Some(&local.model.merged_name),
+        local_files: &local.model.files,
+        earlier: earlier.as_ref().map(|journal| &journal.request),
+    };
+    let opened = OpenSource::open(job.overlay, &request)?;
+    job.note_source(&opened);
+    let source = &SourceModel::new(&opened.model);
+    let point_to_update = |error| with_pointer_to_update(error, &local, &opened.shown);
+
+    let is_known_version = &|path: &Path| {
+        let file = local.model.files.iter().find(|file| file.path == path);
+        let record = file.and_then(|file| Checksums::recorded_for(&dirs, file));
+        let mut theirs = opened.checksums.per_file.iter().flatten();
+        record.is_some_and(|ours| theirs.any(|theirs| theirs.sha256 == ours.sha256))
+    };
+    let finder =
+        LayoutFinder { fs, source, local: &local, keep_keys: options.keep_keys, is_known_version };
+    let Layout { plan, edits, damaged_keys } = finder.find().map_err(point_to_update)?;
+    let mut published = published_files(source, &opened.checksums);
+    use_local_checksums(
+        &dirs,
+        &mut published,
+        (&opened.model, &local.model),
+        &plan,
+        edits.as_ref(),
+    )
+    .map_err(point_to_update)?;
+    job.report.source_files = published.len();
+    job.report.differences.keys = damaged_keys;
+    job.report.kept_edits =
+        edits.map_or(Vec::new(), |edits| edits.changes_since(&edits.original_prefix()));
+
+    let places: Vec<_> = plan.targets.iter().map(|target| target.path.clone()).collect();
+    let mut journal = job.choose_journal(earlier, opened.request(), &places)?;
+    let context = &Context::new(job.engine, source, job.is_costly(&opened));
+    let outcome = restore(job, context, (&plan, &local), &mut published, &mut journal);
+    job.note_fetched(context);
+    outcome.map_err(|error| job.give_up(&mut journal, &places, point_to_update(error)))?;
+    if !job.dry_run {
+        job.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
+    }
+    Ok(())
+}
+
+fn restore(
+    job: &mut Job<'_>,
+    context: &Context<'_>,
+    (plan, local): (&RepairPlan, &LocalModel),
+    published: &mut [PublishedFile<'_>],
+    journal: &mut RepairJournal<'_>,
+) -> Result<()> {
+    let (engine, is_resumed) = (job.engine, journal.is_resumed);
+    let (files, error_pages) = work_files(engine.fs, plan, is_resumed)?;
+    let downloads = unfinished_downloads(context, plan, &files)?;
+    let lens = downloads.iter().map(|found| found.clone().unwrap_or_default());
+    let reusable = Holdings::new(lens.collect(), plan.placements());
+    let (needed, in_doubt) = (Ranges::default(), Ranges::default());
+    let mut work = Restoration { context, plan, files, journal, reusable, needed, in_doubt };
+    let mut known = work.diagnose(published)?;
+    let mut preflight = work.preflight();
+    // With no room for a copy of an unfinished download, that file itself becomes the shard.
+    if preflight.as_ref().is_err_and(|e| e.code() == Code::NoSpace)
+        && downloads.iter().any(Option::is_some)
+    {
+        for ((target, file), found) in plan.targets.iter().zip(&mut work.files).zip(&downloads) {
+            if let (Some((path, _)), None) = (found, file.stat) {
+                let destination = file.destination.take();
+                *file = WorkFile {
+                    destination,
+                    ..WorkFile::existing(engine.fs, target, path.clone())?
+                };
+            }
+        }
+        known = work.diagnose(published)?;
+        preflight = work.preflight();
+    }
+    job.note_diagnosis(&work);
+    for (target, (path, _)) in
+        plan.targets.iter().zip(&downloads).filter_map(|(t, d)| Some((t, d.as_ref()?)))
+    {
+        let entry = job.report.files.iter_mut().find(|entry| entry.path == target.path);
+        entry.into_iter().for_each(|entry| entry.unfinished_download = Some(path.clone()));
+    }
+    if job.dry_run {
+        job.note_evidence(known.into_iter().flatten());
+        let is_sound = job.report.files.is_empty();
+        job.report.outcome = if is_sound { Outcome::AlreadyThere } else { Outcome::WouldWrite };
+        return preflight;
+    }
+    preflight?;
+    job.warn(work.warn_of_comparison(published));
+
+    let evidence = work.fetch(published, known)?;
+    job.apply(&mut work)?;
+    let permissions = local.model.files.first().and_then(|file| file.stat.permissions);
+    let swap = Swap { engine, files: &work.files, old_files: &error_pages, permissions };
+    swap.run(work.journal, |_| {})?;
+    job.report.changed = job.report.files.iter().map(|file| file.path.clone()).collect();
+    job.note_evidence(evidence);
+    let places: Vec<_> = plan.targets.iter().map(|target| target.path.clone()).collect();
+    job.discard(journal, &places)?;
+    let has_changed = !job.report.changed.is_empty();
+    job.report.outcome = if has_changed { Outcome::Written } else { Outcome::AlreadyThere };
+    Ok(())
+}
+
+/// Also returns the files that hold only what a server sent in place of the model.
+fn work_files(
+    fs: &dyn FileSystem,
+    plan: &RepairPlan,
+    is_resumed: bool,
+) -> Result<(Vec<WorkFile>, Vec<InputFile>)> {
+    let (mut files, mut error_pages) = (Vec::new(), Vec::new());
+    for target in &plan.targets {
+        let path = behind_links(fs, &target.path);
+        let existing = WorkFile::existing(fs, target, path.clone())?;
+        if let Some(stat) = existing.stat {
+            let start = fs.read_start(&path, 4096).or_cannot("read", &path)?;
+            let may_be_right = stat.len == target.len && !existing.has_wrong_prefix;
+            if may_be_right || !is_error_page(&target.path, &start, stat.len) {
+                files.push(existing);
+                continue;
+            }
+            error_pages.push(InputFile { path: path.clone(), stat, is_link: false });
+        }
+        files.push(WorkFile::new(fs, target, path, is_resumed)?);
+    }
+    Ok((files, error_pages))
+}
+
+/// For each target, a downloader's file that has the start of it, and the length of that file.
+fn unfinished_downloads(
+    context: &Context<'_>,
+    plan: &RepairPlan,
+    files: &[WorkFile],
+) -> Result<Vec<Option<(PathBuf, u64)>>> {
+    let (dirs, mut downloads) = (DirCache::new(context.engine.fs), Vec::new());
+    for (target, file) in plan.targets.iter().zip(files) {
+        let mut usable = None;
+        if file.is_new
+            && let Some((path, stat)) = unfinished_download_of(&dirs, &target.path)
+            && (target.prefix.len() as u64 + 1..=target.len).contains(&stat.len)
+            && context.recognises(target, &path)?
+        {
+            usable = Some((path, stat.len));
+        }
+        downloads.push(usable);
+    }
+    Ok(downloads)
+}
+
+fn with_pointer_to_update(error: Error, local: &LocalModel, source: &Path) -> Error {
+    let command =
+        format!("gguf update {} --from {}", for_a_shell(&local.model.label), for_a_shell(source));
+    error.map(|mut problem| {
+        if problem.code != Code::ModelsDiffer {
+            return problem;
+        }
+        problem = problem.command("to see what has changed:", &format!("{command} -n"));
+        problem = problem.command("to get the source's version:", &command);
+        if local.places.len() > 1 {
+            problem = problem.hint("if only this file is from elsewhere, move it away; repair then fetches the right one");
+        }
+        problem
+    })
+}
+
+fn warn_of_aria2(fs: &dyn FileSystem, file: &Path) -> Option<Finding> {
+    let control = aria2_control_of(file);
+    let predicate = format!("still says that {} is being downloaded", Escaped::path(file));
+    let warning = Finding::about(&control, Code::DownloadUnfinished, predicate);
+    fs.stat(&control)
+        .is_ok()
+        .then(|| warning.hint("the download is complete now, so delete that file"))
+}

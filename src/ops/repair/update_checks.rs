@@ -1,0 +1,132 @@
+//! What an update finds out from headers and records alone.
+
+use super::job::Job;
+use super::local::LocalModel;
+use crate::check::diff::{Differences, TensorDifference};
+use crate::display::{Count, Escaped};
+use crate::error::{IoContext, Result};
+use crate::model::checksums::Checksums;
+use crate::model::{DirCache, Model, cached_repo};
+use crate::storage::{FileSystem, for_a_shell};
+use crate::transfer::is_in_cache;
+use crate::transfer::repair::PublishedFile;
+use crate::{Code, Finding};
+
+pub(super) fn check_is_updatable(
+    fs: &dyn FileSystem,
+    local: &LocalModel,
+    is_committed: bool,
+) -> Result<()> {
+    let model = &local.model;
+    for file in &model.files {
+        let path = &file.path;
+        let (reason, hint) = if is_in_cache(&fs.canonical(path).or_cannot("check", path)?)
+            || cached_repo(path).is_some()
+        {
+            (
+                "it is in the cache of Hugging Face or Ollama, which knows the file by its checksum",
+                "get the new version with `hf download` or `ollama pull`",
+            )
+        } else if file.is_link {
+            (
+                "it is a symbolic link, and other programs may use its target",
+                "give the file that it leads to",
+            )
+        } else {
+            continue;
+        };
+        let predicate = format!("cannot be updated: {reason}");
+        return Err(Finding::about(path, Code::NotEditable, predicate).hint(hint).into());
+    }
+    // Without the first header, nothing shows which model this is, or what the user has edited.
+    let has_first_header = model.shards.first().is_some_and(|shard| shard.number == 1);
+    if is_committed || has_first_header {
+        return Ok(());
+    }
+    let problem = Finding::about(
+        &local.places[0],
+        Code::BadHeader,
+        "is missing, or its header cannot be read",
+    )
+    .detail("without it, gguf cannot tell which model this is")
+    .command(
+        "repair it first:",
+        &format!("gguf repair {} --from SOURCE", for_a_shell(&model.label)),
+    );
+    Err(problem
+        .hint("SOURCE is the version that you downloaded, such as hf://USER/REPO@COMMIT")
+        .into())
+}
+
+/// Compares the source with the local model as it was before the user's edits.
+pub(super) fn note_differences(job: &mut Job<'_>, local: &Model, source: &Model) {
+    let original = local.edits.as_ref().and_then(|edits| edits.header_of(&edits.original_prefix()));
+    let unedited = original.map(|header| local.with_first_header(header));
+    let report = &mut job.report;
+    report.differences = Differences::between(unedited.as_ref().unwrap_or(local), source);
+    if let Some(edits) = &local.edits {
+        report.kept_edits = edits.changes_since(&edits.original_prefix());
+    }
+    let mut warnings = Vec::new();
+    for edit in &report.kept_edits {
+        let theirs = report.differences.keys.iter().find(|change| change.name() == edit.name());
+        if theirs.is_some_and(|theirs| theirs.new_value() != edit.new_value()) {
+            let name = Escaped::name(edit.name());
+            let message = format!("the publisher has changed {name} too, but your value is kept");
+            let undo = format!("gguf edit {} --undo", for_a_shell(&local.files[0].path));
+            let warning = Finding::error(Code::ChangeOverridden, message);
+            warnings.push(warning.command("to drop all your edits after the update:", &undo));
+        }
+    }
+    job.warn(warnings);
+}
+
+/// An update deletes the old model, so a slip in the address must not be followed.
+pub(super) fn check_is_same_model(
+    local: &Model,
+    source: &Model,
+    differences: &Differences,
+) -> Result<()> {
+    let has_changed = |name: &str| differences.keys.iter().any(|key| key.name() == name.as_bytes());
+    let count = |is_counted: fn(&TensorDifference) -> bool| {
+        differences.tensors.iter().filter(|tensor| is_counted(tensor)).count() as u64
+    };
+    let unlike =
+        count(|t| t.a.as_ref().is_some_and(|a| t.b.as_ref().is_none_or(|b| a.dims != b.dims)));
+    let retyped = count(|t| {
+        t.a.as_ref().zip(t.b.as_ref()).is_some_and(|(a, b)| a.tensor_type != b.tensor_type)
+    });
+    let total = local.tensor_count();
+    let is_requantized = retyped > 0 && (has_changed("general.file_type") || 2 * retyped > total);
+    let reason = if 2 * unlike > total {
+        format!(
+            "it lacks {} of the {}, or has them in other shapes",
+            Count(unlike),
+            Count(total).of("tensor")
+        )
+    } else if has_changed("general.architecture") && local.merged_name != source.merged_name {
+        "it has another name and another architecture".into()
+    } else if is_requantized && local.merged_name != source.merged_name {
+        "it has another name and another quantization".into()
+    } else {
+        return Ok(());
+    };
+    let predicate = format!("does not look like a new version of {}", Escaped::path(&local.label));
+    let problem = Finding::about(&source.label, Code::ModelsDiffer, predicate).detail(reason);
+    Err(problem
+        .hint("check the address; to replace the local model with it anyway, add --force")
+        .into())
+}
+
+/// Whether each local file was downloaded with the checksum that the source has now.
+pub(super) fn records_agree(job: &Job<'_>, local: &Model, published: &[PublishedFile<'_>]) -> bool {
+    let dirs = DirCache::new(job.engine.fs);
+    let agrees = |(file, theirs): (_, &PublishedFile<'_>)| {
+        let pair = Checksums::recorded_for(&dirs, file).zip(theirs.checksum.as_ref());
+        pair.is_some_and(|(ours, theirs)| ours.sha256 == theirs.sha256)
+    };
+    local.is_sound()
+        && job.report.differences.is_empty()
+        && local.files.len() == published.len()
+        && local.files.iter().zip(published).all(agrees)
+}

@@ -1,0 +1,249 @@
+//! Repairs and updates in the crash explorer.
+
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::explorer::{Subject, explore};
+use super::scenario::{Files, Way, files};
+use super::worst_power_cut;
+use crate::format::{Header, HeaderWriter, TensorType, Value};
+use crate::ops::edit::edit_on;
+use crate::ops::repair::{repair_on, update_on};
+use crate::ops::{Change, EditOptions, RepairOptions, RepairReport, UpdateOptions};
+use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
+use crate::transfer::Tuning;
+use crate::{Code, Error};
+
+fn tuning() -> Tuning {
+    Tuning { threads: 1, chunk: 1024, chunks_per_batch: 2, slack: 48, ..Tuning::default() }
+}
+
+/// A set with one tensor of 3 KiB in each shard. Each seed gives other weights.
+fn set(name: &str, seeds: &[usize]) -> Vec<Vec<u8>> {
+    let shard = |(index, &seed): (usize, &usize)| {
+        let mut header = HeaderWriter::new(Default::default());
+        if index == 0 {
+            header.add_key(b"general.name", Value::String(name.as_bytes())).unwrap();
+        }
+        header.add_key(b"split.no", Value::U16(index as u16)).unwrap();
+        header.add_key(b"split.count", Value::U16(seeds.len() as u16)).unwrap();
+        header.add_tensor(format!("t{index}").as_bytes(), &[768], TensorType::F32, 0).unwrap();
+        let mut bytes = header.finish();
+        bytes.resize(bytes.len().next_multiple_of(32), 0);
+        bytes.extend((0..3072).map(|at| 1 + ((seed * 17 + at * 7 + at / 31) % 61) as u8));
+        bytes
+    };
+    seeds.iter().enumerate().map(shard).collect()
+}
+
+fn name_of(index: usize, count: usize) -> String {
+    format!("m-0000{}-of-0000{count}.gguf", index + 1)
+}
+
+fn disk_with(local: &[Vec<u8>], source: &[Vec<u8>], has_checksums: bool) -> Disk {
+    let (mut disk, mut list) = (Disk::default(), String::new());
+    for (index, bytes) in local.iter().enumerate().filter(|(_, bytes)| !bytes.is_empty()) {
+        disk.put(format!("/in/{}", name_of(index, local.len())), bytes);
+    }
+    for (index, bytes) in source.iter().enumerate() {
+        let name = name_of(index, source.len());
+        disk.put(format!("/source/{name}"), bytes);
+        list += &format!("{}  {name}\n", hex::encode(Sha256::digest(bytes)));
+    }
+    if has_checksums {
+        disk.put("/source/SHA256SUMS", list.as_bytes());
+    }
+    disk.shifts = true;
+    disk
+}
+
+fn run(fs: &SimulatedFileSystem, is_update: bool, way: Way) -> Result<RepairReport, Error> {
+    let (source, abort) = (Some("/source".into()), way == Way::Abort);
+    let outcome = if is_update {
+        update_on(
+            fs,
+            tuning(),
+            &UpdateOptions { source, abort, ..UpdateOptions::new(["/in"]) },
+            &(),
+        )
+    } else {
+        repair_on(
+            fs,
+            tuning(),
+            &RepairOptions { source, abort, ..RepairOptions::new(["/in"]) },
+            &(),
+        )
+    };
+    outcome.map_err(|failure| failure.error)
+}
+
+fn local_files(disk: &Disk) -> Files {
+    let mut all = files(disk);
+    all.retain(|path, _| path.starts_with("/in"));
+    all
+}
+
+fn models(mut all: Files) -> Files {
+    all.retain(|path, _| path.extension().is_some_and(|extension| extension == "gguf"));
+    all
+}
+
+struct Job {
+    is_update: bool,
+    before: Files,
+    after: Files,
+}
+
+impl Job {
+    #[track_caller]
+    fn new(start: &Disk, is_update: bool, source: &[Vec<u8>]) -> Self {
+        let fs = SimulatedFileSystem::new(start.clone());
+        run(&fs, is_update, Way::Finish).unwrap_or_else(|error| panic!("{:#?}", error.problems()));
+        let (before, after) = (local_files(start), local_files(&fs.disk()));
+        let data =
+            |file: &Vec<u8>| file[Header::parse(file).unwrap().data_start() as usize..].to_vec();
+        assert!(models(after.clone()).values().map(data).eq(source.iter().map(data)));
+        assert!(before != after);
+        Self { is_update, before, after }
+    }
+
+    /// Each file that a loader would take is an old or a new one. A whole set is never a mixture.
+    fn assert_nothing_is_half_done(&self, disk: &Disk) {
+        let mut loadable = local_files(disk);
+        loadable.retain(|_, bytes| bytes.starts_with(b"GGUF"));
+        let loadable = models(loadable);
+        let is_of = |version: &Files, path: &Path| version.get(path) == loadable.get(path);
+        for path in loadable.keys() {
+            assert!(is_of(&self.before, path) || is_of(&self.after, path), "{path:?}");
+        }
+        let (before, after) = (models(self.before.clone()), models(self.after.clone()));
+        if self.is_update && before.keys().eq(after.keys()) && loadable.len() == after.len() {
+            assert!(loadable == before || loadable == after, "{:?}", disk.files());
+        }
+    }
+}
+
+impl Subject for Job {
+    fn run(&self, fs: &SimulatedFileSystem, way: Way) -> bool {
+        run(fs, self.is_update, way).is_ok()
+    }
+
+    fn assert_ended(&self, disk: &Disk, way: Way, when: &str) {
+        let found = local_files(disk);
+        let is_right = if way == Way::Finish {
+            let durable = models(local_files(&worst_power_cut(disk)));
+            found == self.after && durable == models(found.clone())
+        } else if self.is_update {
+            found == self.before || found == self.after
+        } else {
+            // A file that has been repaired stays so.
+            let is_whole = |(path, bytes)| {
+                [&self.before, &self.after].iter().any(|of| of.get(path) == Some(bytes))
+            };
+            found.iter().all(is_whole) && self.before.keys().all(|path| found.contains_key(path))
+        };
+        assert!(is_right, "{way:?} {when} left {:?}", disk.files());
+    }
+
+    fn assert_recovers(&self, fs: &SimulatedFileSystem, mut way: Way) {
+        let disk = fs.disk();
+        self.assert_nothing_is_half_done(&disk);
+        let mut result = run(fs, self.is_update, way);
+        // A job that has begun to write can only be finished.
+        if way == Way::Abort && result.as_ref().is_err_and(|e| e.code() == Code::JobConflict) {
+            way = Way::Finish;
+            result = run(fs, self.is_update, way);
+        }
+        let when = format!("of {:?}", disk.files());
+        if let Err(error) = result {
+            panic!("{way:?} {when} failed: {:#?}", error.problems());
+        }
+        self.assert_ended(&fs.disk(), way, &when);
+    }
+}
+
+#[track_caller]
+fn explore_job(start: &Disk, is_update: bool, source: &[Vec<u8>]) {
+    explore(&Job::new(start, is_update, source), start);
+}
+
+fn damaged(source: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let mut local = source.to_vec();
+    local[0][30] ^= 1;
+    local[0][1000..1700].fill(0);
+    local[1][3000] ^= 1;
+    local
+}
+
+#[test]
+fn a_repair_of_a_header_a_gap_and_a_bit() {
+    let source = set("m", &[1, 2]);
+    explore_job(&disk_with(&damaged(&source), &source, true), false, &source);
+}
+
+#[test]
+fn a_repair_of_a_missing_shard_without_checksums() {
+    let source = set("m", &[1, 2]);
+    explore_job(&disk_with(&[Vec::new(), source[1].clone()], &source, false), false, &source);
+}
+
+#[test]
+fn a_repair_of_a_tail_on_a_full_disk() {
+    let source = set("m", &[1, 2]);
+    let mut start = disk_with(&[source[0].clone(), source[1][..300].to_vec()], &source, true);
+    // There is no room for the tail in the journal and in the file at once.
+    start.capacity = Some(start.used() + 5000);
+    explore_job(&start, false, &source);
+}
+
+#[test]
+fn an_update_of_a_header() {
+    let source = set(&"n".repeat(100), &[1, 2]);
+    explore_job(&disk_with(&set("m", &[1, 2]), &source, true), true, &source);
+}
+
+fn edited(disk: Disk) -> Disk {
+    let (fs, mut options) = (SimulatedFileSystem::new(disk), EditOptions::new(["/in"]));
+    options.write.changes.push(Change::parse_set("general.author=me").unwrap());
+    edit_on(&fs, tuning(), &options, &()).unwrap();
+    fs.disk().after_kill()
+}
+
+#[test]
+fn an_update_of_an_edited_header() {
+    let source = set(&"n".repeat(100), &[1, 2]);
+    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, true)), true, &source);
+}
+
+#[test]
+fn an_update_of_two_shards_of_an_edited_model() {
+    let source = set("new", &[1, 5]);
+    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, true)), true, &source);
+}
+
+#[test]
+fn an_update_to_more_shards() {
+    let source = set("m", &[1, 2, 3]);
+    explore_job(&disk_with(&set("m", &[1, 2]), &source, true), true, &source);
+}
+
+#[test]
+fn a_spoiled_write_never_passes() {
+    let source = set("m", &[1, 2]);
+    for (local, is_update) in [(damaged(&source), false), (set("old", &[1, 7]), true)] {
+        let start = disk_with(&local, &source, true);
+        let job = Job::new(&start, is_update, &source);
+        let fs = SimulatedFileSystem::new(start.clone());
+        job.run(&fs, Way::Finish);
+        for write in 0..fs.disk().calls.iter().filter(|&&call| call == "write").count() {
+            let mut disk = start.clone();
+            disk.fault = Fault::SpoilWrite(write, 200);
+            let fs = SimulatedFileSystem::new(disk);
+            if job.run(&fs, Way::Finish) {
+                job.assert_ended(&fs.disk(), Way::Finish, &format!("with write {write} spoiled"));
+            }
+            job.assert_recovers(&SimulatedFileSystem::new(fs.disk().after_kill()), Way::Finish);
+        }
+    }
+}
