@@ -58,6 +58,15 @@ impl Header {
         Tensor { encoding: self.encoding, raw: self.entry(&self.tensors[index]) }
     }
 
+    /// Whether both have the same tensors, in the same order and at the same offsets.
+    pub(crate) fn has_table_of(&self, other: &Self) -> bool {
+        let is_same = |(ours, theirs): (Tensor<'_>, Tensor<'_>)| {
+            ours.describes_same(&theirs) && ours.offset() == theirs.offset()
+        };
+        self.tensors.len() == other.tensors.len()
+            && self.tensors().zip(other.tensors()).all(is_same)
+    }
+
     /// Where each key lies in [`as_bytes`](Self::as_bytes).
     pub(crate) fn key_ranges(&self) -> impl Iterator<Item = Range<usize>> {
         self.keys.iter().map(|span| span.start as usize..span.end as usize)

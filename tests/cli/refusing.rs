@@ -41,6 +41,7 @@ fn a_short_shard_says_by_how_much_and_from_which_tensor() {
         "error: set/tiny-00003-of-00003.gguf is incomplete: 1,400 bytes are missing\n  \
          it has 6,920 of 8,320 bytes; data is missing from 2 of 5 tensors, \
          starting with output_norm.weight\n  \
+         to fetch only the bytes that are missing or wrong: gguf repair set/ --from hf://USER/REPO\n  \
          hint: download it again\n"
     );
     assert_eq!(run.stdout(), "");

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::key_change::{KeyChange, changes_between};
 use super::prefix::Prefix;
-use crate::format::{Header, Tensor};
+use crate::format::Header;
 
 /// How an edit gets the new header into the file. They are listed from the cheapest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,15 +136,9 @@ impl EditRecord {
 
     /// An edit changes only keys. A record that came with a download must not excuse more than that.
     pub fn changes_only_keys(&self, edited: &Header) -> bool {
-        let table = |header: &Header| {
-            let entry = |t: Tensor<'_>| {
-                (t.name().to_vec(), Vec::from_iter(t.dims()), t.tensor_type(), t.offset())
-            };
-            header.tensors().map(entry).collect::<Vec<_>>()
-        };
         Header::parse(&self.original).is_ok_and(|original| {
             (original.encoding(), original.alignment()) == (edited.encoding(), edited.alignment())
-                && table(&original) == table(edited)
+                && original.has_table_of(edited)
         }) && (edited.data_start() == self.after.len() || self.data_len == 0)
     }
 

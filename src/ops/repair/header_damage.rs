@@ -1,6 +1,6 @@
 //! Tells a damaged header from one that a publisher or a program has changed on purpose.
 
-use crate::format::{Header, Value};
+use crate::format::{Header, Key, Value};
 use crate::model::is_split_key;
 
 /// Damage that leaves a header readable, with other names or offsets in it, is this small at most.
@@ -31,21 +31,24 @@ pub(super) fn is_damaged_form_of(found: &FoundHeader<'_>, expected: &Header) -> 
         different.clone().map(|(found, expected)| (found ^ expected).count_ones()).sum();
     // A value can be set to 0 on purpose, but that clears only a few bytes.
     let is_gap = count >= 8 && different.clone().all(|(&found, _)| found == 0);
-    if bits == 1 || is_gap {
+    // The ids of two end tokens often differ in one bit, and people do change those, as they do flags.
+    let is_often_edited = |(ours, theirs): (Key<'_>, Key<'_>)| {
+        ours != theirs
+            && (ours.name(), ours.value().value_type())
+                == (theirs.name(), theirs.value().value_type())
+            && (ours.name().ends_with(b"_token_id") || ours.value().as_bool().is_some())
+    };
+    if bits == 1 && !header.keys().zip(expected.keys()).any(is_often_edited) || is_gap {
         return true;
     }
     if header.as_bytes().len() != expected.as_bytes().len() {
         // A real change of length moves all that follows it. A wrong count moves nothing.
         return count <= 4 && found.has_expected_len;
     }
-    let has_same_table = header.tensors().len() == expected.tensors().len()
-        && header
-            .tensors()
-            .zip(expected.tensors())
-            .all(|(ours, theirs)| ours.describes_same(&theirs) && ours.offset() == theirs.offset());
     let has_same_names =
         header.keys().map(|key| key.name()).eq(expected.keys().map(|key| key.name()));
-    if !has_same_table || !has_same_names || header.encoding() != expected.encoding() {
+    if !header.has_table_of(expected) || !has_same_names || header.encoding() != expected.encoding()
+    {
         return count <= MOST_GARBLED_BYTES && found.has_expected_len;
     }
     let mut changed = header.keys().zip(expected.keys()).filter(|(ours, theirs)| ours != theirs);

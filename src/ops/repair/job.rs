@@ -23,6 +23,7 @@ pub(super) struct Job<'a> {
     pub engine: Engine<'a>,
     pub overlay: &'a Overlay<'a>,
     pub dry_run: bool,
+    pub force: bool,
     pub report: RepairReport,
 }
 
@@ -33,7 +34,7 @@ pub(super) fn run_job(
 ) -> std::result::Result<RepairReport, Failure<RepairReport>> {
     let overlay = &Overlay::new(fs, observer);
     let engine = Engine { fs: overlay, observer, tuning };
-    let mut job = Job { engine, overlay, dry_run, report: RepairReport::default() };
+    let mut job = Job { engine, overlay, dry_run, force: false, report: RepairReport::default() };
     let outcome = steps(&mut job);
     let mut report = job.report;
     report.fetched_bytes = report.fetched_bytes.max(overlay.bytes_fetched());
@@ -134,7 +135,9 @@ impl<'a> Job<'a> {
             return Ok(journal);
         }
         let is_other_source = old.identity != request.identity && old.source != request.source;
-        if self.dry_run || is_other_source && !journal.is_committed {
+        // A repair checks that any source is the same model. An update past its commit cannot.
+        let may_switch = journal.is_committed && (request.replacement.is_none() || self.force);
+        if self.dry_run || is_other_source && !may_switch {
             return Err(conflict(&journal));
         }
         let predicate = "is from a run with another version of the files, so it is not trusted";

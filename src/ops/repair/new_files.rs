@@ -103,6 +103,12 @@ impl NewFiles {
         let mut original = None;
         if !replacement.edited_prefix.is_empty() {
             let published = Header::parse(&shards[0].prefix).map_err(|_| unfit())?;
+            // The prefix is from the journal, and the source may have changed since then.
+            let edited = Header::parse(&replacement.edited_prefix).map_err(|_| unfit())?;
+            if !edited.has_table_of(&published) {
+                let reason = "the source has changed since this update began; give the version that it began with";
+                return Err(cannot_replace(beside, reason));
+            }
             let mut prefix = published.as_bytes().to_vec();
             prefix.resize(published.data_start().min(shards[0].len) as usize, 0);
             shards[0] =

@@ -17,11 +17,7 @@ pub(super) struct NewHeader {
 /// Whether both have the same tensors at the same places after their headers.
 fn has_same_data(ours: &Shard, theirs: &Shard) -> bool {
     let data_len = |shard: &Shard| shard.len.saturating_sub(shard.data_start());
-    let mut pairs = ours.header.tensors().zip(theirs.header.tensors());
-    ours.slots.len() == theirs.slots.len()
-        && data_len(ours) == data_len(theirs)
-        && pairs
-            .all(|(ours, theirs)| ours.describes_same(&theirs) && ours.offset() == theirs.offset())
+    data_len(ours) == data_len(theirs) && ours.header.has_table_of(&theirs.header)
 }
 
 impl NewHeader {

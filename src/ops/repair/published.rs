@@ -1,5 +1,6 @@
 //! The published files of a source, each with the checksum that it has to match.
 
+use super::source::OpenSource;
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::model::checksums::{Checksums, Published};
@@ -10,16 +11,20 @@ use crate::transfer::repair::{PublishedFile, not_a_copy};
 
 pub(super) fn published_files<'m>(
     source: &SourceModel<'m>,
-    checksums: &Checksums,
+    opened: &OpenSource,
 ) -> Vec<PublishedFile<'m>> {
+    let checksums = &opened.checksums;
     let model = source.model;
     // The checksum of an edited source is about another header than it has now.
     let is_usable =
         |index: usize, sum: &Published| !sum.may_be_git_id && model.edits_of(index).is_none();
     let of_file =
         |index: usize| checksums.per_file[index].clone().filter(|sum| is_usable(index, sum));
-    let published =
-        |path, range, checksum| PublishedFile { path, range, checksum, is_known_version: false };
+    let published = |path, range, checksum: Option<Published>| {
+        let is_trusted =
+            checksum.as_ref().is_some_and(|sum| sum.is_from_publisher || opened.has_given_list);
+        PublishedFile { path, range, checksum, is_trusted, is_known_version: false }
+    };
     let mut files = Vec::new();
     for shard in &model.shards {
         let mut start = source.start_of(shard);
@@ -88,6 +93,7 @@ pub(super) fn use_local_checksums(
                 let listed =
                     Checksums::listed_for(dirs, &target.path).into_iter().find(is_of_original);
                 file.checksum = record.filter(|record| !record.predates_file).or(listed);
+                file.is_trusted = file.checksum.as_ref().is_some_and(|sum| sum.is_from_publisher);
             }
             (None, _) => {}
         }

@@ -1,11 +1,12 @@
-//! Gives the checksums of the new version to the lists and download records beside an updated model.
-//! With the old ones, `verify` would call it damaged.
+//! The checksum lists and download records beside a model. An update gives them the new checksums,
+//! because with the old ones `verify` would call the model damaged.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::job::Job;
 use crate::check::data::hash_files;
+use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::hashing::Algorithm;
 use crate::model::checksums::{Checksums, Published, Sha256};
@@ -13,7 +14,9 @@ use crate::model::{DirCache, InputFile, download_record_of};
 use crate::ops::edit::renew;
 use crate::pass::Pass;
 use crate::progress::Phase;
-use crate::transfer::repair::{RepairJournal, replace_record};
+use crate::transfer::repair::{
+    PublishedFile, RepairJournal, Restoration, not_a_copy, replace_record,
+};
 use crate::{Code, Finding};
 
 /// A file that this run has verified.
@@ -68,6 +71,38 @@ pub(super) fn renew_records(
     }
     job.report.renewed_lists.sort();
     job.report.renewed_lists.dedup();
+    Ok(())
+}
+
+/// Without a trusted checksum, a difference may as well be the source's fault. So a file that has no
+/// gap, and matches a list of the user's, is not overwritten.
+pub(super) fn check_no_list_vouches(
+    job: &Job<'_>,
+    work: &Restoration<'_, '_>,
+    published: &[PublishedFile<'_>],
+) -> Result<()> {
+    let untrusted = published.iter().filter(|file| !file.is_trusted).map(|file| file.range.clone());
+    let (dirs, patched) =
+        (DirCache::new(job.engine.fs), work.journal.held().and(&untrusted.collect()));
+    for (target, own) in work.plan.targets.iter().zip(&work.files) {
+        let bytes = target.source_of(0..target.len);
+        let Some(stat) = own.stat.filter(|_| !own.is_new) else { continue };
+        if bytes.and(&patched).is_empty() || !bytes.and(&work.needed).is_empty() {
+            continue;
+        }
+        let lists = Checksums::listed_for(&dirs, &target.path);
+        if lists.is_empty() {
+            continue;
+        }
+        let sha256 = hash_of(job, &InputFile { path: own.path.clone(), stat, is_link: false })?;
+        if let Some(list) = lists.iter().find(|list| list.sha256 == sha256) {
+            let reason = format!(
+                "it matches its own checksum in {}, so the source may be the damaged one",
+                Escaped::path(&list.origin)
+            );
+            return Err(not_a_copy(&target.path, work.context.source.model, reason).into());
+        }
+    }
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use super::layout::{Layout, LayoutFinder};
 use super::local::{LocalModel, check_is_local};
 use super::options::{RepairOptions, RepairReport};
 use super::published::{published_files, use_local_checksums};
+use super::records::check_no_list_vouches;
 use super::source::{OpenSource, SourceRequest};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
@@ -96,7 +97,7 @@ fn open_and_repair(job: &mut Job<'_>, options: &RepairOptions) -> Result<()> {
     let finder =
         LayoutFinder { fs, source, local: &local, keep_keys: options.keep_keys, is_known_version };
     let Layout { plan, edits, damaged_keys } = finder.find().map_err(point_to_update)?;
-    let mut published = published_files(source, &opened.checksums);
+    let mut published = published_files(source, &opened);
     use_local_checksums(
         &dirs,
         &mut published,
@@ -171,6 +172,7 @@ fn restore(
     job.warn(work.warn_of_comparison(published));
 
     let evidence = work.fetch(published, known)?;
+    check_no_list_vouches(job, &work, published)?;
     job.apply(&mut work)?;
     let permissions = local.model.files.first().and_then(|file| file.stat.permissions);
     let swap = Swap { engine, files: &work.files, old_files: &error_pages, permissions };

@@ -17,6 +17,7 @@ use crate::{Code, Error, Finding};
 pub(super) struct OpenSource {
     pub model: Model,
     pub checksums: Checksums,
+    pub has_given_list: bool,
     /// The argument, without any login or query.
     pub shown: PathBuf,
     pub commit: Option<String>,
@@ -71,7 +72,14 @@ impl OpenSource {
         let mut checksums = Checksums::find(&DirCache::new(fs), &model, list.as_ref());
         let (errors, more): (_, Vec<_>) = checksums.findings.drain(..).partition(Finding::is_error);
         Error::unless_empty(errors)?;
-        Ok(Self { model, checksums, shown, commit, warnings: [warnings, more].concat() })
+        Ok(Self {
+            model,
+            checksums,
+            has_given_list: list.is_some(),
+            shown,
+            commit,
+            warnings: [warnings, more].concat(),
+        })
     }
 
     /// The first record of a journal for this source.

@@ -11,7 +11,8 @@ use super::published::published_files;
 use super::records::{UpdatedFile, renew_records};
 use super::source::{OpenSource, SourceRequest};
 use super::update_checks::{
-    check_is_same_model, check_is_updatable, note_differences, records_agree,
+    check_has_not_edited, check_is_no_relative, check_is_same_model, check_is_updatable,
+    note_differences, records_agree,
 };
 use crate::error::{IoContext, Result};
 use crate::model::{DirCache, Discovery, InputFile, Model, ModelKind, check_unchanged, remote};
@@ -65,6 +66,7 @@ fn new_places(journal: &RepairJournal<'_>) -> Vec<PathBuf> {
 fn open_and_update(job: &mut Job<'_>, options: &UpdateOptions) -> Result<()> {
     let fs = job.engine.fs;
     check_is_local(&options.model)?;
+    job.force = options.force;
     let earlier = job.find_journal(&options.model, true)?;
     let earlier_places = earlier.as_ref().map(new_places).unwrap_or_default();
     let argument = options.source.clone().or(earlier.as_ref().map(|j| j.request.source.clone()));
@@ -72,6 +74,9 @@ fn open_and_update(job: &mut Job<'_>, options: &UpdateOptions) -> Result<()> {
     let header_update = HeaderUpdate { engine: job.engine, source: &shown, dry_run: job.dry_run };
     let settled = header_update.settle(&options.model, options.abort)?;
     if options.abort {
+        if let (Some(journal), None) = (&earlier, &settled) {
+            check_has_not_edited(fs, journal)?;
+        }
         job.abort(earlier, &earlier_places)?;
         if settled.is_some() {
             job.report.outcome = if job.dry_run { Outcome::WouldUndo } else { Outcome::Undone };
@@ -97,7 +102,7 @@ fn open_and_update(job: &mut Job<'_>, options: &UpdateOptions) -> Result<()> {
     let opened = OpenSource::open(job.overlay, &request)?;
     job.note_source(&opened);
     let source = &SourceModel::new(&opened.model);
-    let mut published = published_files(source, &opened.checksums);
+    let mut published = published_files(source, &opened);
     job.report.source_files = published.len();
     let replacement = match committed {
         Some(journal) => {
@@ -183,7 +188,18 @@ impl Update<'_, '_> {
                 self.job.note_evidence(reusable.evidence.iter().flatten().copied());
                 Vec::new()
             }
-            _ => self.replace_files(reusable, published)?,
+            _ => {
+                let shares_data =
+                    !reusable.holdings.held().and(&self.context.source.tensor_data()).is_empty();
+                if !shares_data && !self.job.force {
+                    check_is_no_relative(
+                        model,
+                        self.context.source.model,
+                        &self.job.report.differences,
+                    )?;
+                }
+                self.replace_files(reusable, published)?
+            }
         };
         let report = &mut self.job.report;
         let has_work =

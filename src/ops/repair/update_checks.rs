@@ -1,16 +1,18 @@
 //! What an update finds out from headers and records alone.
 
-use super::job::Job;
+use super::job::{Job, explain};
 use super::local::LocalModel;
+use super::new_files::surviving_files;
 use crate::check::diff::{Differences, TensorDifference};
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::model::checksums::Checksums;
-use crate::model::{DirCache, Model, cached_repo};
+use crate::model::edits::{EditPaths, StoredRecord};
+use crate::model::{DirCache, Model, cached_repo, without_gguf_extension};
 use crate::storage::{FileSystem, for_a_shell};
 use crate::transfer::is_in_cache;
-use crate::transfer::repair::PublishedFile;
-use crate::{Code, Finding};
+use crate::transfer::repair::{PublishedFile, RepairJournal};
+use crate::{Code, Error, Finding};
 
 pub(super) fn check_is_updatable(
     fs: &dyn FileSystem,
@@ -38,24 +40,52 @@ pub(super) fn check_is_updatable(
         let predicate = format!("cannot be updated: {reason}");
         return Err(Finding::about(path, Code::NotEditable, predicate).hint(hint).into());
     }
-    // Without the first header, nothing shows which model this is, or what the user has edited.
-    let has_first_header = model.shards.first().is_some_and(|shard| shard.number == 1);
-    if is_committed || has_first_header {
+    if is_committed {
         return Ok(());
     }
-    let problem = Finding::about(
-        &local.places[0],
-        Code::BadHeader,
-        "is missing, or its header cannot be read",
-    )
-    .detail("without it, gguf cannot tell which model this is")
-    .command(
-        "repair it first:",
-        &format!("gguf repair {} --from SOURCE", for_a_shell(&model.label)),
-    );
-    Err(problem
-        .hint("SOURCE is the version that you downloaded, such as hf://USER/REPO@COMMIT")
-        .into())
+    let first = &local.places[0];
+    let problem = if model.shards.first().is_none_or(|shard| shard.number != 1) {
+        Finding::about(first, Code::BadHeader, "is missing, or its header cannot be read")
+            .detail("without it, gguf cannot tell which model this is")
+    } else if has_unreadable_edits(fs, model)? {
+        Finding::about(
+            first,
+            Code::BadJournal,
+            "is not as its last edit left it, so the update would lose your edits",
+        )
+        .detail("if you do not need them, delete the .undo file beside it")
+    } else {
+        return Ok(());
+    };
+    let repair = format!("gguf repair {} --from SOURCE", for_a_shell(&model.label));
+    let hint = "SOURCE is the version that you downloaded, such as hf://USER/REPO@COMMIT";
+    Err(problem.command("repair it first:", &repair).hint(hint).into())
+}
+
+fn has_unreadable_edits(fs: &dyn FileSystem, model: &Model) -> Result<bool> {
+    let EditPaths { undo, .. } = EditPaths::of(&model.files[0].path);
+    let stored = StoredRecord::read(fs, &undo).or_cannot("read", &undo)?;
+    let (None, Some(StoredRecord::Whole(record))) = (&model.edits, stored) else {
+        return Ok(false);
+    };
+    let is_new_download = record.original.starts_with(model.shards[0].header.as_bytes());
+    Ok(!is_new_download && !record.changes_since(&record.original_prefix()).is_empty())
+}
+
+/// An update of keys alone has no commit. The first file shows whether it has its new header.
+pub(super) fn check_has_not_edited(fs: &dyn FileSystem, journal: &RepairJournal<'_>) -> Result<()> {
+    let (Some(replacement), first) =
+        (&journal.request.replacement, journal.path.with_extension(""))
+    else {
+        return Ok(());
+    };
+    let is_untouched =
+        surviving_files(fs, replacement, &first)?.iter().any(|file| file.path == first);
+    if is_untouched || journal.has_fetched_data() || journal.is_committed {
+        return Ok(());
+    }
+    let hint = "the model has been changed already, so the update can only be finished";
+    Err(explain(journal).into_conflict().hint(hint).into())
 }
 
 /// Compares the source with the local model as it was before the user's edits.
@@ -67,7 +97,8 @@ pub(super) fn note_differences(job: &mut Job<'_>, local: &Model, source: &Model)
     if let Some(edits) = &local.edits {
         report.kept_edits = edits.changes_since(&edits.original_prefix());
     }
-    let mut warnings = Vec::new();
+    let extra_bytes = local.findings.iter().filter(|finding| finding.code == Code::TrailingBytes);
+    let mut warnings: Vec<_> = extra_bytes.cloned().collect();
     for edit in &report.kept_edits {
         let theirs = report.differences.keys.iter().find(|change| change.name() == edit.name());
         if theirs.is_some_and(|theirs| theirs.new_value() != edit.new_value()) {
@@ -106,16 +137,50 @@ pub(super) fn check_is_same_model(
         )
     } else if has_changed("general.architecture") && local.merged_name != source.merged_name {
         "it has another name and another architecture".into()
-    } else if is_requantized && local.merged_name != source.merged_name {
+    } else if is_requantized && local.merged_name != source.merged_name
+        || names_other_quantizations(local, source)
+    {
         "it has another name and another quantization".into()
     } else {
         return Ok(());
     };
+    Err(not_a_new_version(local, source, reason))
+}
+
+/// Whether the names end as `X-Q4_K_M.gguf` and `X-UD-Q4_K_XL.gguf` do.
+fn names_other_quantizations(local: &Model, source: &Model) -> bool {
+    let label = |model: &Model| {
+        let stem =
+            without_gguf_extension(model.merged_name.as_ref()).to_string_lossy().to_uppercase();
+        let word = stem.rsplit(['-', '.']).next()?.to_owned();
+        let rest =
+            ["Q", "IQ", "TQ", "F", "BF"].iter().find_map(|start| word.strip_prefix(start))?;
+        rest.starts_with(|c: char| c.is_ascii_digit()).then_some(word)
+    };
+    label(local).zip(label(source)).is_some_and(|(ours, theirs)| ours != theirs)
+}
+
+/// A base model and its fine-tune have the same tensor table. For a source that shares no data.
+pub(super) fn check_is_no_relative(
+    local: &Model,
+    source: &Model,
+    differences: &Differences,
+) -> Result<()> {
+    let is_renamed = differences.keys.iter().any(|key| key.name() == b"general.name");
+    if is_renamed && local.merged_name != source.merged_name {
+        return Err(not_a_new_version(
+            local,
+            source,
+            "it has another name and other weights".into(),
+        ));
+    }
+    Ok(())
+}
+
+fn not_a_new_version(local: &Model, source: &Model, reason: String) -> Error {
     let predicate = format!("does not look like a new version of {}", Escaped::path(&local.label));
     let problem = Finding::about(&source.label, Code::ModelsDiffer, predicate).detail(reason);
-    Err(problem
-        .hint("check the address; to replace the local model with it anyway, add --force")
-        .into())
+    problem.hint("check the address; to replace the local model with it anyway, add --force").into()
 }
 
 /// Whether each local file was downloaded with the checksum that the source has now.

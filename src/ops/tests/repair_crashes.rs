@@ -247,3 +247,22 @@ fn a_spoiled_write_never_passes() {
         }
     }
 }
+
+#[test]
+fn an_edited_header_is_not_put_before_the_data_of_a_source_that_has_changed() {
+    let fs = SimulatedFileSystem::with_history(edited(disk_with(
+        &set("m", &[1, 2]),
+        &set("new", &[4, 5]),
+        true,
+    )));
+    run(&fs, true, Way::Finish).unwrap();
+    let lacks_a_shard = |disk: &Disk| models(local_files(disk)).len() == 1;
+    let mut disk = fs.history().into_iter().find(lacks_a_shard).unwrap().after_kill();
+    let mut changed = set("new", &[4, 5]);
+    let name_at = changed[0].windows(2).position(|name| name == b"t0").unwrap();
+    changed[0][name_at] = b'u';
+    files(&disk_with(&[], &changed, true)).iter().for_each(|(path, bytes)| disk.put(path, bytes));
+    let fs = SimulatedFileSystem::new(disk.clone());
+    assert_eq!(run(&fs, true, Way::Finish).unwrap_err().code(), Code::NotEditable);
+    assert!(models(local_files(&fs.disk())) == models(local_files(&disk)));
+}

@@ -38,7 +38,7 @@ pub(super) struct Comparer<'c, 'j> {
     /// The local files whose differences might be those of another version.
     pub may_be_other_version: &'c (dyn Fn(&Path) -> bool + Sync),
     /// Whether a checksum will show if the source is damaged itself.
-    pub has_checksum: bool,
+    pub has_trusted_checksum: bool,
     pub other_weights: OtherWeights,
     /// The bytes that were equal, or whose differences are now in the journal.
     pub settled: Vec<Range<u64>>,
@@ -104,19 +104,26 @@ impl Comparer<'_, '_> {
         Ok(())
     }
 
+    fn refuse_gap_in_source(&self, chunk: &Chunk<'_>, theirs: &[u8], ours: &[u8]) -> Result<()> {
+        let is_gap = |(theirs, ours): (&[u8], &[u8])| {
+            theirs.iter().all(|&byte| byte == 0)
+                && ours.iter().filter(|&&byte| byte != 0).count() > BLOCK / 2
+        };
+        let gap = theirs.chunks(BLOCK).zip(ours.chunks(BLOCK)).position(is_gap);
+        let Some(block) = gap.filter(|_| !self.has_trusted_checksum) else { return Ok(()) };
+        let (path, at) = (
+            &self.context.source.model.files[chunk.file].path,
+            chunk.offset + (block * BLOCK) as u64,
+        );
+        let predicate =
+            format!("has zeros from byte {}, where the local model has data", Count(at));
+        Err(damaged_source(Finding::about(path, Code::ZeroRun, predicate)).into())
+    }
+
     fn keep_differences(&mut self, chunk: &Chunk<'_>, theirs: &[u8], ours: &[u8]) -> Result<()> {
         let mut different = Vec::new();
         let blocks = theirs.chunks(BLOCK).zip(ours.chunks(BLOCK));
-        for (at, (theirs, ours)) in (0..).step_by(BLOCK).zip(blocks).filter(|(_, (a, b))| a != b) {
-            let has_weights = ours.iter().filter(|&&byte| byte != 0).count() > BLOCK / 4;
-            if !self.has_checksum && has_weights && theirs.iter().all(|&byte| byte == 0) {
-                let path = &self.context.source.model.files[chunk.file].path;
-                let predicate = format!(
-                    "has zeros from byte {}, where the local model has data",
-                    Count(chunk.offset + at)
-                );
-                return Err(damaged_source(Finding::about(path, Code::ZeroRun, predicate)).into());
-            }
+        for (at, (theirs, _)) in (0..).step_by(BLOCK).zip(blocks).filter(|(_, (a, b))| a != b) {
             push_joined(&mut different, at..at + theirs.len() as u64);
         }
         let start = self.context.range_of(chunk).start;
@@ -128,7 +135,7 @@ impl Comparer<'_, '_> {
     }
 }
 
-/// For a sign of damage in a source that has no checksum.
+/// For a sign of damage in a source that has no trusted checksum.
 pub(super) fn damaged_source(finding: Finding) -> Finding {
     finding.detail("the source looks damaged itself, so the local model was not changed").hint(
         "use another source; or if it is meant to be like this, give its SHA-256 with --checksums",
@@ -155,6 +162,9 @@ impl Stage<'_> for CompareStage<'_, '_, '_> {
         let differs = ours != theirs;
         self.has_differed |= differs;
         self.read += theirs.len() as u64;
+        if differs {
+            comparer.refuse_gap_in_source(chunk, theirs, ours)?;
+        }
         if self.on_difference != OnDifference::Stop {
             comparer.refuse_other_weights(chunk, theirs, ours)?;
         } else if differs {

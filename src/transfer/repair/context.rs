@@ -21,6 +21,9 @@ pub(crate) struct PublishedFile<'m> {
     pub path: &'m Path,
     pub range: Range<u64>,
     pub checksum: Option<Published>,
+    /// Whether the checksum is the publisher's, or was given by the user. Any other may have been
+    /// made from a file that was damaged already.
+    pub is_trusted: bool,
     /// Whether a record of the local file's download has this checksum too. No difference can then
     /// be that of another version.
     pub is_known_version: bool,

@@ -10,11 +10,15 @@ use crate::pass::TensorPart;
 /// A shorter tensor could differ at both ends by chance.
 const SHORTEST: u64 = 64;
 const PAGE: u64 = 4096;
+/// Damage may cover some small tensors whole, but not this many tensors with this many bytes.
+const LONGEST_RUN: (u64, u64) = (3, 64 << 10);
 
 #[derive(Default)]
 pub(super) struct OtherWeights {
     /// Whether differences that began in the middle of something reach the current tensor.
     follows_damage: bool,
+    /// How many whole tensors those differences have covered, and how many bytes these have.
+    run: (u64, u64),
     /// These count only the current tensor.
     compared: u64,
     different: u64,
@@ -55,11 +59,15 @@ impl OtherWeights {
         let is_throughout = is_dense || ended.different_pages >= (len / PAGE / 2).max(8);
         let is_whole = extent.start < edge && reaches_end && is_throughout && ended.different >= 16;
         if len < SHORTEST {
-            self.follows_damage = ended.follows_damage;
+            (self.follows_damage, self.run) = (ended.follows_damage, ended.run);
             return false;
         }
         self.follows_damage = reaches_end && ended.different >= 16;
-        is_whole && !ended.follows_damage
+        if !is_whole {
+            return false;
+        }
+        self.run = (ended.run.0 + 1, ended.run.1 + len);
+        !ended.follows_damage || self.run.0 >= LONGEST_RUN.0 && self.run.1 >= LONGEST_RUN.1
     }
 
     fn note(&mut self, at: u64) {

@@ -113,7 +113,7 @@ impl<'r> Restoration<'r, '_> {
         examined: &Examined,
         local: &Ranges,
     ) -> Result<bool> {
-        let Some(checksum) = file.checksum.as_ref().filter(|sum| !sum.is_from_publisher) else {
+        let Some(checksum) = file.checksum.as_ref().filter(|_| !file.is_trusted) else {
             return Ok(false);
         };
         let zeros = examined.zero_runs.iter().cloned().collect::<Ranges>().and(local);
@@ -260,6 +260,7 @@ impl<'r> Restoration<'r, '_> {
             if evidence[index].is_none() {
                 evidence[index] = Some(self.compare(&published[index], &holdings)?);
             }
+            self.check_source_for_damage(&published[index], &holdings)?;
         }
         Ok(())
     }
@@ -274,10 +275,13 @@ impl<'r> Restoration<'r, '_> {
         }
         let is_all_compared = unconfirmed.without(&rest).and(&holdings.held()).is_empty();
         let evidence = if is_all_compared { Evidence::Comparison } else { Evidence::ScanOnly };
-        let files = &self.files;
-        let may_be_other_version = |path: &Path| {
-            !file.is_known_version && !files.iter().any(|own| own.is_new && own.path == path)
-        };
+        // A download that started again is too long, and has all its later tensors in wrong places.
+        let own_files = self.plan.targets.iter().zip(&self.files);
+        let exempt: Vec<_> = own_files
+            .filter(|(target, own)| own.is_new || own.len() > target.len)
+            .map(|(_, own)| &*own.path)
+            .collect();
+        let may_be_other_version = |path: &Path| !file.is_known_version && !exempt.contains(&path);
         let in_damaged = self.bytes_of(|file, _| file.has_damaged_header);
         let other_weights = OtherWeights::new(!in_damaged.and(&whole).is_empty());
         let mut comparer = Comparer {
@@ -285,13 +289,12 @@ impl<'r> Restoration<'r, '_> {
             holdings,
             journal: self.journal,
             may_be_other_version: &may_be_other_version,
-            has_checksum: file.checksum.is_some(),
+            has_trusted_checksum: file.is_trusted,
             other_weights,
             settled: Vec::new(),
         };
         let Some(checksum) = &file.checksum else {
             comparer.compare(&rest, OnDifference::Keep)?;
-            self.check_source_for_damage(file, holdings)?;
             return Ok(evidence);
         };
         // A merged model has no place for bytes between a header and the data, or after the data.
@@ -338,7 +341,9 @@ impl<'r> Restoration<'r, '_> {
         holdings: &Holdings,
     ) -> Result<()> {
         let fetched = self.journal.held().or(&self.bytes_of(|file, _| file.is_new));
-        if !file.has_any_of(&fetched) {
+        let (shard, _) = self.context.source.locate(file.range.start);
+        let is_whole_shard = file.range.end - file.range.start == shard.len;
+        if file.is_trusted || !is_whole_shard || !file.has_any_of(&fetched) {
             return Ok(());
         }
         let damage =

@@ -57,7 +57,7 @@ pub(crate) fn find_reusable(
                 holdings,
                 journal,
                 may_be_other_version: &|_| false,
-                has_checksum: false,
+                has_trusted_checksum: false,
                 other_weights: OtherWeights::default(),
                 settled: Vec::new(),
             };

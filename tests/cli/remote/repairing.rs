@@ -375,8 +375,37 @@ fn the_journals_of_version_1_are_finished() {
         sandbox
             .shell(&format!("cp -r '{}' set && cp -r '{}' tiny", job.display(), source.display()))
             .ok();
+        // An update knows the old files by their times, which Git does not keep.
+        sandbox.shell("touch -d @1700000000 set/*").ok();
         let json = sandbox.gguf(&format!("{verb} set --json")).ok().json();
         assert!(json["resumed"] == true && json["needed_bytes"] == 0, "{json:#}");
         sandbox.shell("diff -r -x SHA256SUMS set tiny").ok();
     }
+}
+
+#[test]
+fn a_good_model_is_not_overwritten_from_a_doubtful_source() {
+    let (sandbox, _, _) = serving_with_copy(&random_model(1));
+    sandbox
+        .shell("$GGUF merge set -o m.gguf --write-checksum && cp -r hub gap && cp -r hub bit")
+        .ok();
+    sandbox.edit("gap/m-00002-of-00003.gguf", DAMAGE[1].1);
+    sandbox.shell("cd gap && sha256sum *.gguf >SHA256SUMS").ok();
+    sandbox.refuses("repair set --from gap", 1, "zero-run");
+    sandbox.refuses("update set --from gap", 1, "zero-run");
+    sandbox.corrupt("bit/m-00002-of-00003.gguf");
+    sandbox.refuses("repair m.gguf --from bit", 1, "models-differ");
+
+    // A fine-tune may leave the start of its first tensor as it was.
+    let (mut tuned, base) = (random_model(2), random_model(1));
+    tuned.tensors[0].data[..100 * KIB].copy_from_slice(&base.tensors[0].data[..100 * KIB]);
+    sandbox.write("tuned.gguf", tuned.bytes());
+    sandbox.refuses("repair tuned.gguf --from m.gguf", 1, "models-differ");
+    for id in [128_009, 128_001] {
+        sandbox.write(
+            format!("{id}.gguf"),
+            base.clone().with_key("tokenizer.ggml.eos_token_id", id).bytes(),
+        );
+    }
+    sandbox.refuses("repair 128009.gguf --from 128001.gguf", 1, "models-differ");
 }

@@ -208,3 +208,17 @@ fn an_update_without_room_is_refused() {
     upload(&sandbox, &hub, &random_model(2), &[2, 2, 2]);
     sandbox.refuses_first(UPDATE, 3, "no-space");
 }
+
+#[test]
+fn a_relative_of_the_model_or_the_loss_of_edits_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m-Q4_K_M.gguf", random_model(1).bytes());
+    sandbox.write("m-UD-Q4_K_XL.gguf", with_new_tensor(random_model(1)).bytes());
+    sandbox.write("coder.gguf", random_model(2).with_key("general.name", "coder").bytes());
+    for source in ["m-UD-Q4_K_XL.gguf", "coder.gguf"] {
+        sandbox.refuses_first(&format!("update m-Q4_K_M.gguf --from {source}"), 1, "models-differ");
+    }
+    sandbox.gguf("edit coder.gguf --set general.author=me").ok();
+    sandbox.edit("coder.gguf", |bytes| bytes.truncate(5_000_000));
+    sandbox.refuses_first("update coder.gguf --from m-Q4_K_M.gguf --force", 1, "bad-journal");
+}
