@@ -209,6 +209,21 @@ def tensor_hashes() -> list[Contestant]:
     ]
 
 
+def diff() -> list[Contestant]:
+    """SmolLM2-135M in F16 against its Q4_K_M."""
+    maker, peer = (
+        PROJECT / "scripts" / name for name in ("make_real_model.py", "compare_values.py")
+    )
+    subprocess.run([sys.executable, maker, "f16.gguf"], check=True, capture_output=True)
+    quantize = ["llama-quantize", "f16.gguf", "q4.gguf", "Q4_K_M"]
+    subprocess.run(quantize, check=True, capture_output=True)
+    return [
+        Contestant("gguf-py and numpy", f"python {peer} diff f16.gguf q4.gguf"),
+        Contestant("gguf diff --data", "gguf diff f16.gguf q4.gguf --data", (1,)),
+        Contestant("gguf inspect --stats, of the F16", "gguf inspect f16.gguf --stats"),
+    ]
+
+
 def scale() -> list[Contestant]:
     """Pairs of one job at two sizes."""
     merges = []
@@ -324,6 +339,7 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "verify": verify,
     "checksums": checksums,
     "tensor-hashes": tensor_hashes,
+    "diff": diff,
     "scale": scale,
     "reshard": reshard,
     "stream": stream,

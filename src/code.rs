@@ -116,6 +116,7 @@ codes! {
     ChangeOverridden "change-overridden" 1 "Another key may be used instead of the one that was changed. Only a warning.",
     UndoLost "undo-lost" 1 "The output keeps an edit that cannot be undone in it. Only a warning.",
     StoredCopy "stored-copy" 1 "The copy in the Hub's cache or Ollama's store is damaged, old, or has more files. Only a warning.",
+    CannotDecode "cannot-decode" 1 "The values of a tensor are not known, because its type is a fork's or is unknown.",
 }
 
 #[cfg(test)]

@@ -90,3 +90,16 @@ impl<T> Turnstile<T> {
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Memory that threads borrow and give back, so that it is not allocated again for each chunk.
+#[derive(Default)]
+pub(crate) struct Pool<T>(Mutex<Vec<T>>);
+
+impl<T: Default> Pool<T> {
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let mut borrowed = lock(&self.0).pop().unwrap_or_default();
+        let result = work(&mut borrowed);
+        lock(&self.0).push(borrowed);
+        result
+    }
+}

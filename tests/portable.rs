@@ -58,6 +58,33 @@ fn a_model_goes_round_through_every_verb() {
 }
 
 #[test]
+fn a_damaged_set_is_found_repaired_and_updated() {
+    let folder = with_set();
+    fs::write(folder.path().join("tiny.gguf"), fixture("whole/tiny.gguf")).unwrap();
+    gguf(&folder, "split tiny.gguf --max-tensors 8 -o source/", 0);
+
+    let mut damaged = fixture(&shard(2));
+    let middle = damaged.len() / 2;
+    damaged[middle] ^= 1;
+    fs::write(folder.path().join(shard(2)), damaged).unwrap();
+    gguf(&folder, "diff tiny tiny.gguf --data", 1);
+
+    fs::remove_file(folder.path().join(shard(3))).unwrap();
+    gguf(&folder, "repair tiny --from source", 0);
+    (1..=3).for_each(|number| assert_holds(&folder, &shard(number), &shard(number)));
+    gguf(&folder, "diff tiny tiny.gguf --data", 0);
+
+    gguf(&folder, "edit tiny.gguf --set general.name=newer", 0);
+    gguf(&folder, "update tiny --from tiny.gguf", 0);
+    assert_eq!(gguf(&folder, "inspect tiny --get general.name", 0).stdout, b"newer");
+
+    gguf(&folder, "extract tiny output_norm.weight --raw -o norm.bin", 0);
+    let whole = gguf_toolkit::Model::open(folder.path().join("tiny.gguf")).unwrap();
+    let stored = whole.tensor("output_norm.weight").unwrap().read_all().unwrap();
+    assert_eq!(fs::read(folder.path().join("norm.bin")).unwrap(), stored);
+}
+
+#[test]
 fn nothing_is_replaced_unasked_and_an_input_never() {
     let folder = with_set();
     fs::write(folder.path().join("tiny.gguf"), "old").unwrap();

@@ -116,9 +116,20 @@ def build_probe(llama: LlamaCpp, probe_source: Path) -> None:
         if count == 0:
             sys.exit(f"the loader no longer defines {start}...): update HOOKS in {__file__}")
     (llama.folder / "traced-loader.cpp").write_text(text)
+    compile_program(llama, probe_source, llama.probe)
+
+
+def memory_probe(llama: LlamaCpp) -> Path:
+    source, program = Path(__file__).with_name("memory_probe.cpp"), llama.folder / "memory-probe"
+    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+        compile_program(llama, source, program)
+    return program
+
+
+def compile_program(llama: LlamaCpp, source: Path, program: Path) -> None:
     folders = [llama.folder, *(llama.source / name for name in ["src", "include", "ggml/include"])]
     libraries = llama.folder / "build" / "bin"
     command: list[str | Path] = ["c++", "-std=c++17", "-O2", "-rdynamic"]
-    command += [*(f"-I{folder}" for folder in folders), probe_source, "-o", llama.probe]
+    command += [*(f"-I{folder}" for folder in folders), source, "-o", program]
     command += [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama", "-lggml", "-lggml-base"]
     subprocess.run(command, check=True)

@@ -18,7 +18,7 @@ import build
 import header
 import learn
 import sampling
-from header import Tensor, Tensors
+from header import Keys, Tensor, Tensors
 from sample import Sample
 
 MODELS_FOR_EACH = 100
@@ -41,21 +41,28 @@ def tensors_of(sample: Sample) -> Tensors | None:
     return tensors if sum(tensor.size for tensor in tensors.values()) < LARGEST_FILE else None
 
 
-def false_alarms(llama: build.LlamaCpp, gguf: str, architecture: str) -> tuple[int, list[str]]:
-    """Returns the number of models, and the first refusal that `gguf verify` claims for each."""
+def made_up_models(llama: build.LlamaCpp, architecture: str) -> list[tuple[Keys, Tensors]]:
+    """Models that the loader accepts, with other sizes and keys than its test models have."""
     probe, texts, _ = learn.tools(llama)
     sampler = sampling.Sampler(probe, architecture, texts.for_sampling)
     sampler.random = random.Random(f"unseen {architecture}")
     sampler.explore(learn.seeds(llama, architecture))
     accepted = [sample for sample in sampler.samples if sample.is_accepted]
     models = [(s.keys, tensors) for s in reversed(accepted) if (tensors := tensors_of(s))]
-    models = models[:MODELS_FOR_EACH]
+    return [
+        ({architecture * (name[0] == ".") + name: value for name, value in keys.items()}, tensors)
+        for keys, tensors in models[:MODELS_FOR_EACH]
+    ]
+
+
+def false_alarms(llama: build.LlamaCpp, gguf: str, architecture: str) -> tuple[int, list[str]]:
+    """Returns the number of models, and the first refusal that `gguf verify` claims for each."""
+    models = made_up_models(llama, architecture)
     if not models:
         return 0, []
     with tempfile.TemporaryDirectory() as folder:
         for number, (keys, tensors) in enumerate(models):
-            named = {architecture * (name[0] == ".") + name: value for name, value in keys.items()}
-            header.write(Path(folder, f"{number}.gguf"), named, tensors)
+            header.write(Path(folder, f"{number}.gguf"), keys, tensors)
         run = subprocess.run([gguf, "verify", "--quick", "--json", folder], capture_output=True)
     reports = json.loads(run.stdout)["models"]
     claims = [[f["message"] for f in r["findings"] if f["stops_llama_cpp"]] for r in reports]

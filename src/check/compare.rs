@@ -8,6 +8,7 @@ use super::shapes::same_to_ggml;
 use super::shortlist::{MOST_FINDINGS, Shortlist};
 use crate::display::{Count, Escaped};
 use crate::format::Key;
+use crate::format::value_name;
 use crate::model::{Model, TensorRef};
 use crate::{Code, Finding};
 
@@ -100,7 +101,7 @@ fn with_type(key: Key<'_>) -> String {
         Some(array) => format!("array of {}", array.item_type().name()),
         None => key.value().value_type().name().into(),
     };
-    match difference::name_of_value(key.name(), key.value()) {
+    match value_name(key.name(), key.value()) {
         Some(name) => format!("{} ({kind}, {name})", key.value()),
         None => format!("{} ({kind})", difference::quoted(key.value())),
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::difference::is_same;
+use super::values::Distance;
 use crate::format::{Key, OwnedKey, TensorType};
 use crate::model::edits::KeyChange;
 use crate::model::edits::padding::is_padding;
@@ -28,6 +29,29 @@ pub struct TensorDifference {
     pub a: Option<TensorForm>,
     /// `None` if the second model lacks it.
     pub b: Option<TensorForm>,
+    /// How far the values are apart, if the data was compared and both sides can be decoded.
+    pub distance: Option<Distance>,
+}
+
+impl TensorDifference {
+    /// A number by which the worst tensors can be put first. It is the relative error, if there is one.
+    pub fn badness(&self) -> f64 {
+        match self.distance {
+            Some(distance) if distance.not_finite() > 0 => f64::INFINITY,
+            Some(distance) if distance.max_error() == Some(0.0) => 0.0,
+            Some(distance) => distance.relative_error().unwrap_or(f64::MAX),
+            None => -1.0,
+        }
+    }
+
+    pub(crate) fn between(name: &[u8], a: Option<TensorRef<'_>>, b: Option<TensorRef<'_>>) -> Self {
+        Self {
+            name: name.to_vec(),
+            a: a.map(TensorForm::of),
+            b: b.map(TensorForm::of),
+            distance: None,
+        }
+    }
 }
 
 /// The type and the shape of a tensor.
@@ -56,10 +80,7 @@ impl Differences {
 
     pub(crate) fn between(a: &Model, b: &Model) -> Self {
         let mut tensors = Vec::new();
-        let mut add = |name: &[u8], a: Option<TensorRef<'_>>, b: Option<TensorRef<'_>>| {
-            let (a, b) = (a.map(TensorForm::of), b.map(TensorForm::of));
-            tensors.push(TensorDifference { name: name.to_vec(), a, b });
-        };
+        let mut add = |name, a, b| tensors.push(TensorDifference::between(name, a, b));
         for ours in a.placed_tensors() {
             let theirs = b.tensor(ours.entry.name());
             if !theirs.is_some_and(|theirs| theirs.entry.describes_same(&ours.entry)) {

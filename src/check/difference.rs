@@ -1,7 +1,7 @@
 //! Says where two values differ, when they are too long for a reader to compare.
 
 use crate::display::{Count, Escaped};
-use crate::format::{Array, Value, file_type_name};
+use crate::format::{Array, Value};
 
 /// A string of up to this many bytes is shown whole.
 const SHORT_STRING: usize = 60;
@@ -18,14 +18,6 @@ pub(super) struct Difference {
     pub theirs: String,
     /// How far the difference goes.
     pub remark: Option<String>,
-}
-
-/// The name that `inspect` prints for a number, such as `Q4_K_M`.
-pub(super) fn name_of_value(key: &[u8], value: Value<'_>) -> Option<&'static str> {
-    if key != b"general.file_type" {
-        return None;
-    }
-    file_type_name(value.as_u64()?.try_into().ok()?)
 }
 
 /// A value for a message. Short strings are quoted, so that a space at one end can be seen.

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::difference::{self, Difference};
 use super::missing_key;
 use crate::display::{Count, Escaped};
+use crate::format::value_name;
 use crate::format::{Array, Value, ValueType};
 use crate::model::Model;
 use crate::{Code, Finding};
@@ -30,7 +31,7 @@ pub(crate) fn count_of(model: &Path, count: u64, expected: u64) -> Option<Findin
 
 pub(crate) fn key(model: &Model, name: &str, expected: &str) -> Option<Finding> {
     let Some(value) = model.get(name) else { return Some(missing_key(model, name.as_bytes())) };
-    let own_name = difference::name_of_value(name.as_bytes(), value);
+    let own_name = value_name(name.as_bytes(), value);
     let has_this_name = own_name.is_some_and(|own| own.eq_ignore_ascii_case(expected));
     // A shell's `$(...)` drops the newlines at the end of what `inspect --get` prints.
     let lacks_only_newlines = (value.as_bytes())

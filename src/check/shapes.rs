@@ -149,6 +149,6 @@ fn wrong_shape(metadata: &Metadata<'_>, name: &str, expected: &[u64], by: &str) 
 }
 
 /// To ggml, a dim that is absent is 1.
-pub(super) fn same_to_ggml(a: &[u64], b: &[u64]) -> bool {
+pub(crate) fn same_to_ggml(a: &[u64], b: &[u64]) -> bool {
     (0..a.len().max(b.len())).all(|at| a.get(at).unwrap_or(&1) == b.get(at).unwrap_or(&1))
 }

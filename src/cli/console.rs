@@ -1,6 +1,6 @@
 //! Results to stdout, everything else to stderr, and no panic when either is closed.
 
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::OnceLock;
 
 use anstream::AutoStream;
@@ -126,6 +126,18 @@ impl Console {
 
     pub fn refuse(&self, problem: &Finding) -> Ending {
         self.fail(&problem.clone().into())
+    }
+
+    /// Why `-o -` cannot be used, if it cannot. `what` names the bytes that it would write.
+    pub fn reason_not_to_stream(&self, what: &str) -> Option<Finding> {
+        let message = if self.json {
+            "--json cannot be used with -o -: both need standard output".into()
+        } else if io::stdout().is_terminal() {
+            format!("-o - would write {what} to the terminal; redirect it or pipe it")
+        } else {
+            return None;
+        };
+        Some(Finding::error(Code::Usage, message))
     }
 
     /// The exit status that printing has earned. A reader that has seen enough is no failure.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use gguf_toolkit::display::{Count, Escaped};
-use gguf_toolkit::format::Value;
+use gguf_toolkit::format::{Value, value_name};
 use gguf_toolkit::ops::KeyChange;
 use serde::Serialize;
 
@@ -33,7 +33,8 @@ fn describe(change: &KeyChange) -> String {
     let (old, new) = (change.old_value(), change.new_value());
     let is_retyped = old.zip(new).is_some_and(|(old, new)| type_name(old) != type_name(new));
     let show = |value: Value<'_>, token: Option<&[u8]>, with_type: bool| {
-        let mut text = short_text(value);
+        let mut text = value_name(change.name(), value)
+            .map_or(short_text(value), |name| format!("{value} ({name})"));
         if let Some(token) = token {
             text += &format!(" {}", Value::String(token));
         }

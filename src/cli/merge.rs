@@ -1,12 +1,10 @@
 //! `gguf merge`.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
 use gguf_toolkit::ops::{self, MergeOptions, MergeOutput};
-use gguf_toolkit::{Code, Finding};
 
 use super::console::Console;
 use super::progress::Progress;
@@ -44,7 +42,7 @@ pub struct MergeArgs {
     #[arg(short, long, value_name = "FILE|DIR|-")]
     output: Option<PathBuf>,
     /// Delete the inputs after the output has been verified on the disk
-    #[arg(long)]
+    #[arg(long, visible_alias = "delete-input")]
     delete_splits: bool,
     /// Refuse unless the model has exactly N tensors
     #[arg(long, value_name = "N")]
@@ -71,12 +69,8 @@ pub fn run(mut arguments: MergeArgs, console: &Console) -> anyhow::Result<Ending
     if options.output != MergeOutput::Stdout {
         // A stream leaves nothing to clean up, and may be blocked on its pipe: it just dies.
         signals::stop_cleanly_on_signals()?;
-    } else if console.json {
-        let message = "--json cannot be used with -o -: both need standard output";
-        return Ok(console.refuse(&Finding::error(Code::Usage, message)));
-    } else if std::io::stdout().is_terminal() {
-        let message = "-o - would write the model to the terminal; redirect it or pipe it";
-        return Ok(console.refuse(&Finding::error(Code::Usage, message)));
+    } else if let Some(problem) = console.reason_not_to_stream("the model") {
+        return Ok(console.refuse(&problem));
     }
     let started = Instant::now();
     let result = ops::merge(&options, &Progress::new(console, "merging"));

@@ -2,9 +2,12 @@
 
 mod change_args;
 mod console;
+mod diff;
 mod differences;
 mod edit;
 mod ending;
+mod extract;
+mod figures;
 mod folded;
 mod hash;
 mod inspect;
@@ -27,6 +30,7 @@ mod verify;
 mod write_args;
 mod write_json;
 mod write_screen;
+mod wrong_verb;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -66,6 +70,8 @@ enum Verb {
     Repair(repair::RepairArgs),
     Update(repair::UpdateArgs),
     Inspect(inspect::InspectArgs),
+    Diff(diff::DiffArgs),
+    Extract(extract::ExtractArgs),
     Verify(verify::VerifyArgs),
     Hash(hash::HashArgs),
     Completions(manual::CompletionsArgs),
@@ -85,6 +91,8 @@ pub fn run() -> ExitCode {
                 Verb::Edit(arguments) => edit::run(arguments, &console),
                 Verb::Repair(arguments) => repair::repair(arguments, &console),
                 Verb::Update(arguments) => repair::update(arguments, &console),
+                Verb::Diff(arguments) => Ok(diff::run(arguments, &console)),
+                Verb::Extract(arguments) => extract::run(arguments, &console),
                 Verb::Verify(arguments) => verify::run(arguments, &console),
                 Verb::Hash(arguments) => hash::run(arguments, &console),
                 Verb::Completions(arguments) => {
@@ -98,7 +106,10 @@ pub fn run() -> ExitCode {
         Err(error) => {
             let json = flags(&arguments).any(|flag| flag == "--json");
             let console = Console::new(OutputArgs { json, ..OutputArgs::default() });
-            let ending = Ok(usage_error(&error, &console));
+            let ending = Ok(match wrong_verb::explain(&error) {
+                Some(problem) => console.refuse(&problem),
+                None => usage_error(&error, &console),
+            });
             (console, ending)
         }
     };

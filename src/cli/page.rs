@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{Cursor, IsTerminal, Write};
 
 use anstyle::Style;
-use gguf_toolkit::format::Value;
+use gguf_toolkit::format::{Key, Value, value_name};
 use unicode_width::UnicodeWidthStr;
 
 use super::console::{BufferedText, Console, LABEL};
@@ -35,7 +35,7 @@ impl<'a> Cell<'a> {
     }
 
     /// Long strings and arrays are shortened unless `full` is set.
-    pub fn value(value: Value<'a>, full: bool) -> Self {
+    fn value(value: Value<'a>, full: bool) -> Self {
         if !full {
             return Self::text(value);
         }
@@ -43,6 +43,14 @@ impl<'a> Cell<'a> {
         match write!(room, "{value:#}") {
             Ok(()) => Self::Text(format!("{value:#}")),
             Err(_) => Self::LongValue(value),
+        }
+    }
+
+    /// A number that stands for a choice is shown with its name.
+    pub fn key_value(key: &Key<'a>, full: bool) -> Self {
+        match value_name(key.name(), key.value()) {
+            Some(name) => Self::Text(format!("{} ({name})", key.value())),
+            None => Self::value(key.value(), full),
         }
     }
 

@@ -50,7 +50,7 @@ pub struct SplitArgs {
     #[arg(long)]
     no_tensor_first_split: bool,
     /// Delete the input after the shards have been verified on the disk
-    #[arg(long)]
+    #[arg(long, visible_alias = "delete-splits")]
     delete_input: bool,
     #[command(flatten)]
     write: WriteArgs,

@@ -16,6 +16,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod decode;
 mod encoding;
 mod file_type;
 mod header;
@@ -24,15 +25,18 @@ mod owned_value;
 mod reader;
 mod tensor_type;
 mod value;
+mod value_names;
 mod value_text;
 mod writer;
 
+pub use decode::DecodeError;
 pub use encoding::{Encoding, Endian};
 pub use file_type::file_type_name;
 pub use header::{Header, Key, Tensor};
 pub use reader::ReadError;
 pub use tensor_type::TensorType;
 pub use value::{Array, ArrayIter, Value, ValueType};
+pub use value_names::value_name;
 pub use writer::{HeaderWriter, WriteError};
 
 pub(crate) use owned_key::OwnedKey;

@@ -149,6 +149,15 @@ impl TensorType {
         self.row().map(|row| row.1)
     }
 
+    /// The type with this name, in any letter case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        MAINLINE
+            .iter()
+            .chain(FORKS)
+            .find(|row| row.1.eq_ignore_ascii_case(name))
+            .map(|row| Self(row.0))
+    }
+
     /// Whether today's llama.cpp knows this id.
     pub fn is_mainline(self) -> bool {
         self.find_in(MAINLINE).is_some()

@@ -240,7 +240,7 @@ fn a_missing_key_is_status_1_with_near_matches() {
         ("n_layer", "llama.block_count (= 12)"),
         ("n_ctx", "llama.context_length (= 4096)"),
         ("qwen2.block_count", "llama.block_count"),
-        ("chat_template", "tokenizer.chat_template"),
+        ("template", "tokenizer.chat_template"),
         ("General.Nmae", "general.name"),
         ("attention", "one of these?"),
         ("token_embd.weight", "that is a tensor"),
@@ -350,7 +350,7 @@ fn nothing_from_the_file_can_drive_the_terminal() {
     .with_key("general.architecture", nasty)
     .with_key(&format!("general.{nasty}"), Value::Array(8, vec![nasty.into()]));
     let sandbox = holding(&model);
-    for flags in ["", " --metadata --full --tensors", " --json", " --get name"] {
+    for flags in ["", " --metadata --full --tensors", " --json", " --get nmae"] {
         let run = sandbox.gguf(&format!("inspect m.gguf --color always{flags}"));
         let text = (run.stdout() + &run.stderr()).replace("\x1b[", "");
         assert!(

@@ -227,3 +227,29 @@ fn every_hole_in_a_real_model_is_an_error() {
         assert_eq!(verdict(&sandbox, "m.gguf"), vec!["zero-run"; starts.len()]);
     }
 }
+
+fn compare_values(arguments: &str) -> String {
+    format!("python '{}' {arguments}", fixture("../scripts/compare_values.py").display())
+}
+
+#[test]
+#[ignore = "needs gguf-py"]
+fn every_type_is_decoded_as_gguf_py_decodes_it() {
+    Sandbox::new().shell(&compare_values("decoding")).ok().says("31 types");
+}
+
+#[test]
+#[ignore = "needs llama.cpp and gguf-py"]
+fn the_loss_of_a_real_quantization_is_what_numpy_finds() {
+    let sandbox = with_real_model();
+    let theirs = sandbox.shell(&compare_values("diff $GGUF_REAL_MODEL q4.gguf")).ok().json();
+    let ours = sandbox.shell("$GGUF diff $GGUF_REAL_MODEL q4.gguf --data --json").exits(1).json();
+    let tensors = ours["tensors"].as_array().unwrap();
+    assert_eq!(tensors.len(), theirs.as_object().unwrap().len());
+    for tensor in tensors {
+        for (figure, expected) in theirs[tensor["name"].as_str().unwrap()].as_object().unwrap() {
+            let ratio = tensor[figure].as_f64().unwrap() / expected.as_f64().unwrap();
+            assert!((ratio - 1.0).abs() < 1e-6, "{figure} is {expected} by numpy: {tensor}");
+        }
+    }
+}

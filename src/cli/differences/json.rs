@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use gguf_toolkit::ops::{Differences, KeyChange, TensorDifference, TensorForm};
+use gguf_toolkit::ops::{Differences, Distance, KeyChange, TensorDifference, TensorForm};
 use serde::Serialize;
 
+use crate::cli::figures::rounded;
 use crate::cli::key_changes::type_name;
 use crate::cli::value_json::ValueJson;
 
@@ -28,6 +29,11 @@ struct TensorJson<'a> {
     name: Cow<'a, str>,
     a: Option<FormJson<'a>>,
     b: Option<FormJson<'a>>,
+    rmse: Option<f64>,
+    relative_error: Option<f64>,
+    max_error: Option<f64>,
+    cosine: Option<f64>,
+    not_finite: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -55,10 +61,17 @@ fn key_json(change: &KeyChange) -> KeyJson<'_> {
 }
 
 fn tensor_json(tensor: &TensorDifference) -> TensorJson<'_> {
+    let figure =
+        |of: fn(&Distance) -> Option<f64>| tensor.distance.as_ref().and_then(of).map(rounded);
     TensorJson {
         name: String::from_utf8_lossy(&tensor.name),
         a: tensor.a.as_ref().map(form_json),
         b: tensor.b.as_ref().map(form_json),
+        rmse: figure(Distance::rmse),
+        relative_error: figure(Distance::relative_error),
+        max_error: figure(Distance::max_error),
+        cosine: figure(Distance::cosine),
+        not_finite: tensor.distance.as_ref().map(Distance::not_finite),
     }
 }
 

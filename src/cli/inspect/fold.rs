@@ -12,7 +12,7 @@ use gguf_toolkit::display::{Escaped, ranges};
 use gguf_toolkit::format::{Tensor, TensorType};
 
 use super::listing::shape;
-use crate::cli::numbered::{find_number, parse_number};
+use crate::cli::numbered::{find_number, parse_number, with_counts};
 
 /// Two are as likely to be `ln_1` and `ln_2` as a series.
 const SHORTEST_SERIES: usize = 3;
@@ -194,11 +194,7 @@ impl Row<'_> {
     }
 
     pub fn types(&self) -> String {
-        match types_of(self.0)[..] {
-            [only] => only.to_string(),
-            [first, second] => format!("{first}/{second}"),
-            _ => "mixed".into(),
-        }
+        with_counts(self.0.iter().flat_map(Item::types))
     }
 
     pub fn shape(&self) -> String {

@@ -5,10 +5,12 @@ use std::collections::HashSet;
 
 use gguf_toolkit::Error;
 use gguf_toolkit::format::Endian;
-use gguf_toolkit::ops::ModelSummary;
+use gguf_toolkit::ops::{CacheSize, MemoryNeeds, ModelSummary, TensorStats};
 use serde::{Serialize, Serializer};
 
-use super::selection::Selection;
+use super::facts;
+use super::selection::{Selection, Totals};
+use crate::cli::figures::rounded;
 use crate::cli::json::{self, FileJson, Findings};
 use crate::cli::value_json::ValueJson;
 
@@ -24,6 +26,15 @@ struct InspectionJson<'a> {
     byte_order: &'static str,
     tensor_count: u64,
     parameter_count: u64,
+    kind: &'static str,
+    file_type: Option<&'static str>,
+    bits_per_weight: Option<f64>,
+    total_bytes: u64,
+    matched: Totals,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<ValueJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<MemoryJson<'a>>,
     #[serde(serialize_with = "metadata")]
     metadata: &'a Selection<'a>,
     #[serde(serialize_with = "tensors")]
@@ -50,6 +61,54 @@ struct TensorJson<'a> {
     bytes: u64,
     file: Cow<'a, str>,
     offset: u64,
+    /// The outer `None` leaves the field out, and the inner one makes it null.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stats: Option<Option<StatsJson>>,
+}
+
+#[derive(Serialize)]
+struct StatsJson {
+    min: Option<f64>,
+    max: Option<f64>,
+    mean: Option<f64>,
+    std: Option<f64>,
+    zeros: f64,
+    not_finite: u64,
+}
+
+#[derive(Serialize)]
+struct MemoryJson<'a> {
+    weights: u64,
+    experts: u64,
+    cache: Option<u64>,
+    context: Option<u64>,
+    recurrent: Option<u64>,
+    per_token: Option<u64>,
+    why_not_known: Option<&'a str>,
+}
+
+fn stats_json(stats: &TensorStats) -> StatsJson {
+    StatsJson {
+        min: stats.min().map(f64::from),
+        max: stats.max().map(f64::from),
+        mean: stats.mean().map(rounded),
+        std: stats.std().map(rounded),
+        zeros: stats.zeros(),
+        not_finite: stats.not_finite(),
+    }
+}
+
+fn memory_json(needs: &MemoryNeeds) -> MemoryJson<'_> {
+    let cache = needs.cache.as_ref().ok();
+    MemoryJson {
+        weights: needs.weights,
+        experts: needs.experts,
+        cache: cache.map(CacheSize::bytes),
+        context: needs.context,
+        recurrent: cache.map(|cache| cache.recurrent),
+        per_token: cache.map(|cache| cache.per_token),
+        why_not_known: needs.cache.as_ref().err().map(String::as_str),
+    }
 }
 
 pub fn inspection<'a>(
@@ -66,6 +125,13 @@ pub fn inspection<'a>(
         byte_order: if model.encoding().endian() == Endian::Big { "big" } else { "little" },
         tensor_count: summary.tensor_count,
         parameter_count: model.parameter_count(),
+        kind: facts::kind(model).map_or("model", |(name, _)| name),
+        file_type: facts::file_type(model).and_then(|(_, name)| name),
+        bits_per_weight: facts::bits_per_weight(model),
+        total_bytes: facts::total_bytes(model),
+        matched: selection.totals(),
+        value: selection.value.map(|value| ValueJson { value, most_items: usize::MAX }),
+        memory: selection.memory.map(memory_json),
         metadata: selection,
         tensors: selection,
         findings: Findings::of(error, model.warnings()),
@@ -100,5 +166,7 @@ fn tensors<S: Serializer>(selection: &Selection<'_>, serializer: S) -> Result<S:
         bytes: tensor.bytes,
         file: tensor.file.to_string_lossy(),
         offset: tensor.offset,
+        stats:
+            selection.has_stats.then(|| selection.model.stats(tensor.entry.name()).map(stats_json)),
     }))
 }

@@ -1,6 +1,6 @@
 //! Keys and tensors, one to a row.
 
-use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::display::{Count, Escaped, Size};
 use gguf_toolkit::format::{Key, Value};
 use gguf_toolkit::ops::{ModelKind, PlacedTensor};
 
@@ -24,7 +24,7 @@ pub fn keys<'a>(page: &mut Page<'_>, selection: &Selection<'a>) {
         vec![
             Cell::text(Escaped::new(key.name())),
             Cell::Text(type_of(key.value())),
-            Cell::value(key.value(), selection.full),
+            Cell::key_value(key, selection.full),
         ]
     };
     page.table(&["key", "type", "value"], || selection.keys.iter().map(row), &[], true);
@@ -47,4 +47,11 @@ pub fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
         cells.into_iter().take(columns).collect()
     };
     page.table(&titles[..columns], || selection.tensors().map(row), &[4], false);
+}
+
+pub fn total(page: &mut Page<'_>, selection: &Selection<'_>) {
+    let totals = selection.totals();
+    let (tensors, parameters) =
+        (Count(totals.tensors).of("tensor"), Count(totals.parameters).of("parameter"));
+    page.line(&format!("total: {tensors}, {parameters}, {}", Size(totals.bytes)));
 }

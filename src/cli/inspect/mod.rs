@@ -1,10 +1,13 @@
 //! `gguf inspect`.
 
+mod facts;
 mod fold;
 mod json;
 mod listing;
+mod memory;
 mod overview;
 mod selection;
+mod stats;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
@@ -12,12 +15,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use gguf_toolkit::display::Escaped;
-use gguf_toolkit::format::Value;
+use gguf_toolkit::format::{TensorType, Value};
 use gguf_toolkit::ops::{self, InspectOptions, NameFilter};
 
 use super::Ending;
 use super::console::Console;
 use super::page::Page;
+use super::progress::Progress;
 use selection::Selection;
 
 const EXAMPLES: &str = "\
@@ -25,11 +29,13 @@ Examples:
   gguf inspect UD-Q4_K_XL/                       The whole model on one screen
   gguf inspect X.gguf --match 'blk.0.attn_*'     Some tensors, in full
   gguf inspect X.gguf --match indexer            Keys and tensors with that word
+  gguf inspect X.gguf --stats --match ffn_down   Is one layer wild?
+  gguf inspect hf://USER/REPO:Q4_K_M --memory --ctx 32768   Will it fit?
   gguf inspect X.gguf --get tokenizer.chat_template > template.jinja";
 
-/// Show a model's keys and tensors, from its headers alone
+/// Show a model's keys and tensors, their statistics, or the memory that it needs
 ///
-/// A set of shards or raw parts is shown as one model, even while it is still downloading.
+/// Only --stats reads more than the headers. A set of shards or raw parts is shown as one model, even while it is still downloading.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct InspectArgs {
@@ -48,75 +54,148 @@ pub struct InspectArgs {
     /// Only keys and tensors that match this glob or hold this text; repeatable
     #[arg(long = "match", value_name = "PATTERN")]
     patterns: Vec<String>,
+    /// Take each --match as one whole name
+    #[arg(long, requires = "patterns")]
+    exact: bool,
+    /// Only tensors of this type, such as Q6_K; repeatable
+    #[arg(long = "type", value_name = "TYPE", value_parser = parse_type)]
+    types: Vec<TensorType>,
     /// Print one key's bare value: a string as stored, an array one item a line
-    #[arg(long, value_name = "KEY", conflicts_with_all = ["metadata", "tensors", "patterns"])]
+    ///
+    /// The end of the name is enough if only one key ends that way. KEY[2] is one item of an array.
+    #[arg(long, value_name = "KEY")]
+    #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "stats", "memory"])]
     get: Option<OsString>,
+    /// Read the tensors, and show their minimum, maximum, mean, deviation, zeros and NaNs
+    #[arg(long)]
+    stats: bool,
+    /// Show how much memory llama.cpp needs for the weights and the cache
+    #[arg(long)]
+    memory: bool,
+    /// With --memory: the number of tokens [default: the model's context length]
+    #[arg(long, value_name = "N", requires = "memory", value_parser = clap::value_parser!(u64).range(1..))]
+    ctx: Option<u64>,
+    /// With --memory: the type of the KV cache, as llama.cpp's -ctk and -ctv take it [default: f16]
+    #[arg(long, value_name = "TYPE", requires = "memory", value_parser = memory::parse_cache_type)]
+    cache_type: Option<TensorType>,
     /// Do not shorten long strings and arrays
     #[arg(long)]
     full: bool,
 }
 
+fn parse_type(text: &str) -> Result<TensorType, &'static str> {
+    let by_id = || text.parse().ok().map(TensorType);
+    TensorType::from_name(text)
+        .or_else(by_id)
+        .ok_or("give a tensor type such as F16 or Q4_K, or its id")
+}
+
 pub fn run(arguments: InspectArgs, console: &Console) -> Ending {
-    let model = match ops::inspect(
-        &InspectOptions::new(&arguments.model),
-        &super::progress::Progress::new(console, "reading"),
-    ) {
+    let names = &arguments.patterns;
+    let filter = if arguments.exact { NameFilter::exact(names) } else { NameFilter::new(names) };
+    let filter = filter.with_types(arguments.types.iter().copied());
+    let mut options = InspectOptions::new(&arguments.model);
+    options.stats = arguments.stats.then(|| filter.clone());
+    let model = match ops::inspect(&options, &Progress::new(console, "reading")) {
         Ok(model) => model,
         Err(error) => return console.fail(&error),
     };
-    let key = arguments.get.as_ref().map(|key| key.as_encoded_bytes());
-    let value = key.map(|key| model.get(key));
-    let filter = NameFilter::new(&arguments.patterns);
+    let cache_type = arguments.cache_type.unwrap_or(TensorType::F16);
+    let memory = arguments.memory.then(|| model.memory(arguments.ctx, cache_type));
+    let found = arguments.get.as_ref().map(|name| model.look_up(name.as_encoded_bytes()));
     let mut keys = model.keys();
-    keys.retain(|found| {
-        key.map_or_else(|| filter.matches(found.name()), |key| key == found.name())
-    });
+    match &found {
+        Some(found) => keys = found.iter().map(|&(key, _)| key).collect(),
+        None => keys.retain(|key| arguments.types.is_empty() && filter.matches(key.name())),
+    }
     let selection = Selection {
         model: &model,
         keys,
-        tensor_filter: if key.is_some() { None } else { Some(filter) },
-        full: arguments.full || key.is_some(),
+        tensor_filter: if found.is_some() { None } else { Some(filter) },
+        full: arguments.full || found.is_some(),
+        value: found.as_ref().and_then(|found| Some(found.as_ref().ok()?.1)),
+        has_stats: arguments.stats,
+        memory: memory.as_ref().and_then(|memory| memory.as_ref().ok()),
     };
-    let error = model.unreadable().or(value.as_ref().and_then(|value| value.as_ref().err()));
+    let error = model
+        .unreadable()
+        .or(found.as_ref().and_then(|found| found.as_ref().err()))
+        .or(memory.as_ref().and_then(|memory| memory.as_ref().err()));
 
-    let summary = model.summary();
-    console.json(|| json::inspection(&selection, &summary, error));
-    match &value {
-        _ if console.json => {}
-        Some(Ok(value)) => console.stream(|out| write_bare(out, *value)),
-        Some(Err(_)) => {}
-        None => show(&arguments, &selection, console),
-    }
-    // After the screen, where they will be seen.
+    // A warning says how far the screen can be trusted, so it comes first.
     if !console.quiet {
         console.findings(model.warnings());
+    }
+    let summary = model.summary();
+    console.json(|| json::inspection(&selection, &summary, error));
+    match selection.value {
+        _ if console.json => {}
+        Some(value) => console.stream(|out| write_bare(out, value)),
+        None if found.is_some() => {}
+        None => show(&arguments, &selection, cache_type, console),
     }
     error.into_iter().for_each(|error| console.findings(error.problems()));
     Ending::from_code(error.map(|error| error.code()))
 }
 
-fn show(arguments: &InspectArgs, selection: &Selection<'_>, console: &Console) {
+fn show(
+    arguments: &InspectArgs,
+    selection: &Selection<'_>,
+    cache_type: TensorType,
+    console: &Console,
+) {
     let mut page = Page::new(console);
-    let names_a_list = arguments.metadata || arguments.tensors;
-    if !names_a_list && arguments.patterns.is_empty() {
-        return overview::show(&mut page, selection.model, selection);
+    let is_filtered = !arguments.patterns.is_empty() || !arguments.types.is_empty();
+    let names_a_list = arguments.metadata || arguments.tensors || arguments.stats;
+    if let Some(needs) = selection.memory {
+        memory::show(&mut page, needs, cache_type);
+    }
+    if !names_a_list && !is_filtered {
+        if !arguments.memory {
+            overview::show(&mut page, selection.model, selection);
+        }
+        return;
     }
     let lists_keys = (arguments.metadata || !names_a_list) && !selection.keys.is_empty();
-    let lists_tensors = (arguments.tensors || !names_a_list) && selection.has_tensors();
+    let lists_tensors =
+        (arguments.tensors || arguments.stats || !names_a_list) && selection.has_tensors();
     if lists_keys {
         listing::keys(&mut page, selection);
     }
     if lists_keys && lists_tensors {
         page.line("");
     }
-    if lists_tensors {
+    if lists_tensors && arguments.stats {
+        stats::show(&mut page, selection, !arguments.tensors);
+    } else if lists_tensors {
         listing::tensors(&mut page, selection);
     }
+    if lists_tensors && is_filtered && !console.quiet {
+        listing::total(&mut page, selection);
+    }
     if !lists_keys && !lists_tensors && !console.quiet {
-        console.eprint(match arguments.patterns.is_empty() {
-            true => "the model has none\n",
-            false => "nothing matches; a pattern with wildcards must cover the whole name\n",
-        });
+        console.eprint(&format!("{}\n", why_nothing_matches(arguments, selection)));
+    }
+}
+
+fn why_nothing_matches(arguments: &InspectArgs, selection: &Selection<'_>) -> String {
+    for pattern in &arguments.patterns {
+        let names = selection.model.names_for_hugging_face(pattern);
+        if !names.is_empty() {
+            let flags: Vec<_> = names.iter().map(|name| format!("--match {name}")).collect();
+            let pattern = Escaped::new(pattern.as_bytes());
+            return format!(
+                "nothing matches; GGUF has other names than Hugging Face. For {pattern}, try {}",
+                flags.join(" ")
+            );
+        }
+    }
+    if !arguments.types.is_empty() || arguments.exact {
+        "nothing matches".into()
+    } else if arguments.patterns.is_empty() {
+        "the model has none".into()
+    } else {
+        "nothing matches; a pattern with wildcards must cover the whole name".into()
     }
 }
 

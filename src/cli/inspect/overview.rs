@@ -3,45 +3,44 @@
 use std::collections::BTreeMap;
 
 use gguf_toolkit::display::{Count, Escaped, Size};
-use gguf_toolkit::format::{Key, Value, file_type_name};
+use gguf_toolkit::format::{Key, Value};
 use gguf_toolkit::ops::{Inspection, ModelKind};
 
+use super::facts::{self, string};
 use super::fold::{self, Row};
 use super::selection::Selection;
 use crate::cli::console::LABEL;
+use crate::cli::numbered::{Series, fold_by_number};
 use crate::cli::page::{Cell, Page, column_widths};
 
 pub fn show(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) {
-    headline(page, model, selection);
-    let facts = [
-        ("kind", kind(model, selection)),
+    headline(page, model);
+    let lines = [
+        ("kind", facts::kind(model).map(|(_, words)| words.into())),
         ("file type", file_type(model)),
         ("types", bytes_by_type(selection)),
         ("tokenizer", tokenizer(model, selection)),
+        ("special", special_tokens(model)),
     ];
-    for (label, text) in facts {
+    for (label, text) in lines {
         text.into_iter().for_each(|text| page.styled(LABEL, &format!("{label:<11}"), &text, 11));
     }
     keys(page, model, selection);
     tensors(page, selection);
 }
 
-fn string<'a>(model: &'a Inspection, key: &str) -> Option<&'a [u8]> {
-    model.find(key)?.as_bytes().filter(|bytes| !bytes.is_empty())
-}
-
 fn text(model: &Inspection, key: &str) -> Option<String> {
     string(model, key).map(|bytes| Value::String(bytes).to_string())
 }
 
-fn headline(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) {
+fn headline(page: &mut Page<'_>, model: &Inspection) {
     let summary = model.summary();
     let name = text(model, "general.name").unwrap_or(Escaped::path(&summary.path).to_string());
     let files = (summary.kind != ModelKind::Single).then(|| {
         let expected = Count::from(summary.expected_files).of(summary.kind.noun());
         format!("{} of {expected}", Count::from(summary.files.len()))
     });
-    let size = Size(summary.files.iter().map(|file| file.1).fold(0, u64::saturating_add));
+    let size = Size(facts::total_bytes(model));
     let size = if model.is_complete() { size.to_string() } else { format!("{size} so far") };
     let parts = [
         text(model, "general.architecture"),
@@ -58,11 +57,8 @@ fn headline(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) 
         Some(all) => format!("{} of {}", Count(summary.tensor_count), Count(all).of("tensor")),
         None => Count(summary.tensor_count).of("tensor"),
     };
-    let parameters = model.parameter_count();
-    if parameters > 0 {
-        let bytes: f64 = selection.tensors().map(|tensor| tensor.bytes as f64).sum();
-        let bits = 8.0 * bytes / parameters as f64;
-        line += &format!(", {}, {bits:.2} bits per weight", in_words(parameters));
+    if let Some(bits) = facts::bits_per_weight(model) {
+        line += &format!(", {}, {bits:.2} bits per weight", in_words(model.parameter_count()));
     }
     page.line(&(line + ". Only the headers were read."));
 }
@@ -75,26 +71,22 @@ fn in_words(parameters: u64) -> String {
     }
 }
 
-/// What the file is, if it is not simply a model.
-fn kind(model: &Inspection, selection: &Selection<'_>) -> Option<String> {
-    let declared = (string(model, "general.type"), string(model, "general.architecture"));
-    let has_vocabulary = model.find("tokenizer.ggml.tokens").is_some();
-    let kind = match declared {
-        (Some(b"adapter"), _) if string(model, "adapter.type") == Some(b"lora") => "LoRA adapter",
-        (Some(b"adapter"), _) => "adapter",
-        (Some(b"imatrix"), _) => "importance matrix, for quantizing",
-        (Some(b"mmproj"), _) | (_, Some(b"clip")) => "multimodal projector",
-        (_, Some(b"controlvector")) => "control vector",
-        _ if !selection.has_tensors() && has_vocabulary && model.is_complete() => "vocabulary only",
-        _ => return None,
-    };
-    Some(kind.into())
+fn file_type(model: &Inspection) -> Option<String> {
+    let (id, name) = facts::file_type(model)?;
+    Some(name.map_or(format!("{id}, which llama.cpp has no name for"), String::from))
 }
 
-fn file_type(model: &Inspection) -> Option<String> {
-    let id = model.find("general.file_type")?.as_integer()?;
-    let name = u32::try_from(id).ok().and_then(file_type_name);
-    Some(name.map_or(format!("{id}, which llama.cpp has no name for"), String::from))
+/// The tokens that start, end and pad a text, with their ids.
+fn special_tokens(model: &Inspection) -> Option<String> {
+    let tokens = model.find("tokenizer.ggml.tokens").and_then(|tokens| tokens.as_array());
+    let roles = [("BOS", "bos"), ("EOS", "eos"), ("end of turn", "eot"), ("padding", "padding")];
+    join(roles.map(|(role, name)| {
+        let id = model.find(format!("tokenizer.ggml.{name}_token_id"))?.as_integer()?;
+        let token = tokens.and_then(|tokens| tokens.iter().nth(id.try_into().ok()?));
+        Some(token.map_or(format!("{role} {id}, which is no token"), |text| {
+            format!("{role} {id} \"{text}\"")
+        }))
+    }))
 }
 
 fn bytes_by_type(selection: &Selection<'_>) -> Option<String> {
@@ -150,19 +142,41 @@ fn keys<'a>(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'a>) 
         if keys.is_empty() {
             continue;
         }
-        let hidden = if page.is_terminal() { family.len() + 1 } else { 0 };
-        let cells = |key: &&Key<'a>| {
-            let name = Escaped::new(&key.name()[hidden..]);
-            vec![Cell::text(name), Cell::value(key.value(), selection.full)]
+        let hidden =
+            if page.is_terminal() { Escaped::new(family).to_string().len() + 1 } else { 0 };
+        let rows = fold_lists(&keys);
+        let cells = |row: &Series<'_, Key<'a>>| {
+            let name = Cell::text(row.name.get(hidden..).unwrap_or(&row.name));
+            match row.members[..] {
+                [only] => vec![name, Cell::key_value(only, selection.full)],
+                _ => vec![name, Cell::Text(first_values(&row.members))],
+            }
         };
         page.heading(&format!("keys {}.*", Escaped::new(family)), "");
-        page.grid(&keys, cells, &column_widths(keys.iter().map(cells)));
+        page.grid(&rows, cells, &column_widths(rows.iter().map(cells)));
         shown += keys.len();
     }
     if let more @ 1.. = selection.keys.len().saturating_sub(shown) {
         let noun = if shown > 0 { "more key" } else { "key" };
         page.line(&format!("({}; --metadata lists all)", Count::from(more).of(noun)));
     }
+}
+
+/// Model cards become lists of keys such as `general.dataset.7.name`, and each list is one row.
+fn fold_lists<'k, 'a>(keys: &[&'k Key<'a>]) -> Vec<Series<'k, Key<'a>>> {
+    let is_in_list = |key: &Key<'_>| {
+        let rest = ["general.dataset.", "general.base_model."]
+            .iter()
+            .find_map(|list| key.name().strip_prefix(list.as_bytes()));
+        rest.is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))
+    };
+    // Any other key is a kind of its own, even if its name is repeated.
+    let kind = |key: &Key<'_>| (!is_in_list(key)).then(|| std::ptr::from_ref(key).addr());
+    fold_by_number(keys.iter().copied(), |key| key.name(), kind)
+}
+
+fn first_values(keys: &[&Key<'_>]) -> String {
+    format!("{}, and {} more", keys[0].value(), Count::from(keys.len() - 1))
 }
 
 fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {

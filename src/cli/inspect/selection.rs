@@ -1,7 +1,7 @@
 //! The part of a model that `inspect` shows.
 
-use gguf_toolkit::format::Key;
-use gguf_toolkit::ops::{Inspection, NameFilter, PlacedTensor};
+use gguf_toolkit::format::{Key, Value};
+use gguf_toolkit::ops::{Inspection, MemoryNeeds, NameFilter, PlacedTensor};
 
 /// The keys and tensors that were asked for.
 pub struct Selection<'a> {
@@ -10,13 +10,33 @@ pub struct Selection<'a> {
     /// `None` with `--get`, which selects no tensors.
     pub tensor_filter: Option<NameFilter>,
     pub full: bool,
+    /// What `--get` has found.
+    pub value: Option<Value<'a>>,
+    pub has_stats: bool,
+    pub memory: Option<&'a MemoryNeeds>,
+}
+
+#[derive(Default, serde::Serialize)]
+pub struct Totals {
+    pub tensors: u64,
+    pub parameters: u64,
+    pub bytes: u64,
 }
 
 impl<'a> Selection<'a> {
     /// They are found again on each call, because a list of them would be larger than the header.
     pub fn tensors(&self) -> impl Iterator<Item = PlacedTensor<'a>> {
         self.tensor_filter.iter().flat_map(|filter| {
-            self.model.tensors().filter(|tensor| filter.matches(tensor.entry.name()))
+            self.model.tensors().filter(|tensor| filter.matches_tensor(&tensor.entry))
+        })
+    }
+
+    /// How many tensors there are, and their parameters and bytes together.
+    pub fn totals(&self) -> Totals {
+        self.tensors().fold(Totals::default(), |sum, tensor| Totals {
+            tensors: sum.tensors + 1,
+            parameters: sum.parameters.saturating_add(tensor.entry.element_count()),
+            bytes: sum.bytes.saturating_add(tensor.bytes),
         })
     }
 

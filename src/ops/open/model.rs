@@ -5,8 +5,7 @@ use std::path::Path;
 
 use super::ModelTensor;
 use super::source::ModelSource;
-use crate::check::missing_key;
-use crate::display::Escaped;
+use crate::check::{missing_key, missing_tensor};
 use crate::format::{Encoding, Key, Value};
 use crate::ops::{ModelSummary, choose};
 use crate::storage::{LocalFileSystem, Overlay};
@@ -97,42 +96,8 @@ impl Model {
     /// Like [`find_tensor`](Self::find_tensor), with an error that says whether a shard is missing,
     /// or suggests what may have been meant.
     pub fn tensor(&self, name: impl AsRef<[u8]>) -> Result<ModelTensor<'_>, Error> {
-        self.find_tensor(&name).ok_or_else(|| self.missing_tensor(name.as_ref()).into())
-    }
-
-    fn missing_tensor(&self, name: &[u8]) -> Finding {
-        let model = &self.source.model;
-        let mut message =
-            format!("no tensor '{}' in {}", Escaped::name(name), Escaped::path(&model.label));
-        let mut hint = "`Model::tensors` and `gguf inspect` list the tensors";
-        if !model.has_every_header() {
-            message += "; it may be in a shard that is missing or damaged";
-            hint = "finish the download, then open the model again";
-        } else if let Some(near) = self.nearest_tensor_name(name) {
-            message += &format!("; did you mean '{}'?", Escaped::name(near));
-        }
-        Finding::error(Code::TensorMissing, message)
-            .in_file(&model.label)
-            .in_tensor(name)
-            .hint(hint)
-    }
-
-    /// A name that starts with `wanted`, as `output.weight` does with `output`, or else the one that
-    /// is the fewest typing slips away.
-    fn nearest_tensor_name(&self, wanted: &[u8]) -> Option<&[u8]> {
-        const MOST_SLIPS: usize = 2;
-        // The cost of comparing grows with both lengths, and llama.cpp allows only 63 bytes.
-        const LONGEST_COMPARED: usize = 128;
-        let names = || self.source.model.tensors().map(|tensor| tensor.name());
-        let longer = names().filter(|name| name.starts_with(wanted)).min_by_key(|name| name.len());
-        if longer.is_some() || wanted.len() > LONGEST_COMPARED {
-            return longer;
-        }
-        let (slips, name) = names()
-            .filter(|name| name.len().abs_diff(wanted.len()) <= MOST_SLIPS)
-            .map(|name| (strsim::generic_damerau_levenshtein(name, wanted), name))
-            .min()?;
-        (slips <= MOST_SLIPS).then_some(name)
+        self.find_tensor(&name)
+            .ok_or_else(|| missing_tensor(&self.source.model, name.as_ref()).into())
     }
 }
 

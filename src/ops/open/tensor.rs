@@ -5,13 +5,14 @@ use std::io::ErrorKind;
 
 use super::TensorReader;
 use super::source::ModelSource;
+use crate::check::values::{cannot_decode, decode, is_decodable};
 use crate::display::Escaped;
 use crate::format::TensorType;
 use crate::model::{ModelKind, TensorRef};
 use crate::ops::PlacedTensor;
 use crate::{Error, Finding};
 
-/// A tensor of a [`Model`](crate::Model). Its bytes are read as they are stored, and not decoded.
+/// A tensor of a [`Model`](crate::Model). Its bytes can be read as they are stored, or as F32.
 ///
 /// A read fails if the tensor's file is too short to hold all of it, if a finding puts the content
 /// of that file in doubt, or if the file has changed since the model was opened.
@@ -71,14 +72,31 @@ impl<'m> ModelTensor<'m> {
         self.source.check_readable(self.tensor)?;
         let size = usize::try_from(self.size()).unwrap_or(usize::MAX);
         let mut bytes = Vec::new();
-        if bytes.try_reserve_exact(size).is_err() {
-            let problem =
-                Finding::io("read", self.placement().file, &ErrorKind::OutOfMemory.into());
-            return Err(problem.in_tensor(self.name()).hint("read the tensor in pieces").into());
-        }
+        bytes.try_reserve_exact(size).map_err(|_| self.out_of_memory())?;
         bytes.resize(size, 0);
         self.read_at(0, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Reads the whole tensor, and decodes it. The values of a row are next to each other.
+    ///
+    /// For a tensor that is too large for that, give pieces of it to [`TensorType::decode`].
+    pub fn read_f32(&self) -> Result<Vec<f32>, Error> {
+        if !is_decodable(self.tensor) {
+            return Err(cannot_decode(&self.source.model, self.tensor)
+                .hint("read its bytes instead")
+                .into());
+        }
+        let (bytes, mut values) = (self.read_all()?, Vec::new());
+        let count = usize::try_from(self.tensor.entry.element_count()).unwrap_or(usize::MAX);
+        values.try_reserve_exact(count).map_err(|_| self.out_of_memory())?;
+        decode(self.tensor, &bytes, &mut values);
+        Ok(values)
+    }
+
+    fn out_of_memory(&self) -> Finding {
+        let problem = Finding::io("read", self.placement().file, &ErrorKind::OutOfMemory.into());
+        problem.in_tensor(self.name()).hint("read the tensor in pieces")
     }
 
     /// A buffered reader of the tensor's bytes.

@@ -1,5 +1,6 @@
 //! Writes the verified pieces into the files. This is the only step that overwrites a user's bytes.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
@@ -159,8 +160,8 @@ impl Applier<'_> {
             journal.read_piece(piece, &mut bytes)?;
             for place in places {
                 let (path, part) = (self.path(place.file), share_of(piece, place, &bytes));
-                if !batch.sinks.contains_key(&place.file) {
-                    batch.sinks.insert(place.file, self.open(place.file)?);
+                if let Entry::Vacant(entry) = batch.sinks.entry(place.file) {
+                    entry.insert(self.open(place.file)?);
                 }
                 batch.sinks[&place.file].write_at(place.offset, part).or_cannot("write", path)?;
                 batch.written.push((place.clone(), digest(part)));

@@ -115,7 +115,9 @@ impl<'a> RepairJournal<'a> {
 
     fn drop_pieces(&mut self, range: &Range<u64>) {
         let starts: Vec<_> = self.pieces_in(range).map(|piece| piece.source.start).collect();
-        starts.iter().for_each(|start| drop(self.pieces.remove(start)));
+        for start in starts {
+            self.pieces.remove(&start);
+        }
     }
 
     pub fn exists(&self) -> bool {

@@ -65,3 +65,21 @@ fn the_real_client_accepts_the_mock_and_leaves_checksums_that_verify_finds() {
     }
     assert_eq!(hub.state().requests.len(), 0);
 }
+
+#[test]
+fn looking_inside_an_address_fetches_only_what_is_asked_for() {
+    let model = random_model(1);
+    let (sandbox, hub, _) = serving_with_copy(&model);
+    for (arguments, most) in [
+        ("diff set hf://user/repo", 0),
+        ("inspect hf://user/repo --memory", 0),
+        ("inspect hf://user/repo --stats --match blk.3.", MIB),
+        ("extract hf://user/repo blk.3.w --raw -o t.bin", MIB),
+        ("diff hf://user/repo set --data", 6 * MIB),
+    ] {
+        hub.play(|_| None);
+        sandbox.gguf(arguments).ok();
+        assert!(hub.state().bytes_sent <= HEADERS + most, "{arguments}");
+    }
+    assert!(sandbox.read("t.bin") == model.tensors[3].data);
+}

@@ -55,6 +55,12 @@ impl Tensor {
         Self { name: name.into(), dims: dims.into(), type_id, data, false_offset: None }
     }
 
+    /// An F32 tensor with these values.
+    pub fn of_values(name: &str, values: &[f32]) -> Self {
+        let data = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        Self { data, ..Self::new(name, &[values.len() as u64], 0, 0) }
+    }
+
     pub fn floats(name: &str, count: usize) -> Self {
         Self::new(name, &[count as u64], 0, 4 * count)
     }

@@ -1,0 +1,140 @@
+//! `gguf diff`.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use clap::Args;
+use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::format::Endian;
+use gguf_toolkit::ops::{self, ChecksumVerdict, DiffOptions, DiffReport, NameFilter};
+use gguf_toolkit::{Code, Finding};
+use serde::Serialize;
+
+use super::Ending;
+use super::console::Console;
+use super::differences::{self, DifferencesJson};
+use super::json::{self, Findings};
+use super::page::Page;
+use super::progress::Progress;
+
+const EXAMPLES: &str = "\
+Examples:
+  gguf diff X.gguf hf://USER/REPO:Q4_K_M              What has the publisher changed?
+  gguf diff F16.gguf Q4_K_M.gguf --data               How much did this quantization lose?
+  gguf diff F16.gguf Q4_K_M.gguf --data --match blk.7.  Only the tensors of one block
+
+Exit status: 0 if the models are the same, 1 if they differ";
+
+/// Show what differs between two models
+///
+/// Without --data, only the headers are read. It does not matter how each model is sharded, or in
+/// which order it has its keys and tensors.
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct DiffArgs {
+    /// The first model: a file, any one shard or raw part, their folder, or an address
+    a: PathBuf,
+    /// The second model
+    b: PathBuf,
+    /// Compare the tensors' data too, and say how far the values of B are from those of A
+    #[arg(long)]
+    data: bool,
+    /// Only keys and tensors that match this glob or hold this text; repeatable
+    #[arg(long = "match", value_name = "PATTERN")]
+    patterns: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct DiffJson<'a> {
+    models: [Cow<'a, str>; 2],
+    byte_orders: [&'static str; 2],
+    data_compared: bool,
+    checksums: Option<&'static str>,
+    key_count: u64,
+    tensor_count: u64,
+    #[serde(flatten)]
+    differences: DifferencesJson<'a>,
+    findings: Findings<'a>,
+}
+
+pub fn run(arguments: DiffArgs, console: &Console) -> Ending {
+    let mut options = DiffOptions::new(arguments.a, arguments.b);
+    options.data = arguments.data;
+    options.filter = NameFilter::new(&arguments.patterns);
+    let report = match ops::diff(&options, &Progress::new(console, "comparing")) {
+        Ok(report) => report,
+        Err(error) => return console.fail(&error),
+    };
+    // A slip in a pattern must not pass for two equal models.
+    if !arguments.patterns.is_empty() && report.key_count + report.tensor_count == 0 {
+        let message =
+            "no key or tensor matches; a pattern with wildcards must cover the whole name";
+        return console.refuse(&Finding::error(Code::Usage, message));
+    }
+    let [a, b] = [0, 1].map(|side| Escaped::path(&report.models[side]));
+    let failure = (!report.is_same())
+        .then(|| Finding::error(Code::ModelsDiffer, format!("{a} and {b} differ")));
+    console.json(|| json::output(failure.as_ref(), to_json(&report)));
+    if !console.quiet {
+        console.findings(&report.warnings);
+    }
+    if !console.json && !console.quiet {
+        show(&mut Page::new(console), &report, !arguments.patterns.is_empty());
+    }
+    Ending::from_code(failure.map(|failure| failure.code))
+}
+
+fn to_json(report: &DiffReport) -> DiffJson<'_> {
+    DiffJson {
+        models: report.models.each_ref().map(|path| path.to_string_lossy()),
+        byte_orders: report
+            .encodings
+            .map(|of| if of.endian() == Endian::Big { "big" } else { "little" }),
+        data_compared: report.data_compared,
+        checksums: report.checksums.map(|verdict| match verdict {
+            ChecksumVerdict::Same => "same",
+            ChecksumVerdict::DataDiffers(_) => "different",
+            _ => "inconclusive",
+        }),
+        key_count: report.key_count,
+        tensor_count: report.tensor_count,
+        differences: differences::to_json(&report.differences),
+        findings: Findings::of(None, &report.warnings),
+    }
+}
+
+fn show(page: &mut Page<'_>, report: &DiffReport, is_filtered: bool) {
+    if let [a, b] = report.encodings
+        && a != b
+    {
+        page.heading("format", &format!(": {a} -> {b}"));
+    }
+    differences::show(page, &report.differences, Some(report.tensor_count));
+    let (keys, tensors) =
+        (Count(report.key_count).of("key"), Count(report.tensor_count).of("tensor"));
+    let scope = if is_filtered { " that match" } else { "" };
+    match (report.differences.is_empty(), report.data_compared) {
+        (true, true) => page
+            .line(&format!("No difference in the {keys} and {tensors}{scope}, or in their data.")),
+        (true, false) => page.line(&format!("No difference in the {keys} and {tensors}{scope}.")),
+        (false, true) if report.differences.tensors.is_empty() => {
+            page.line(&format!("The data of the {tensors}{scope} is the same."))
+        }
+        (false, _) => {}
+    }
+    let files = |count: usize| Count::from(count).of("file");
+    match report.checksums {
+        Some(ChecksumVerdict::Same) => page.line("Both have the same checksums, so their data is the same unless one is damaged."),
+        Some(ChecksumVerdict::DataDiffers(count)) => {
+            page.line(&format!("The data differs: the checksum is not the same in {} with the same header.", files(count)));
+        }
+        Some(ChecksumVerdict::Inconclusive(0)) => page.line("The checksums differ, but so do the headers, so they do not show whether the data does."),
+        Some(ChecksumVerdict::Inconclusive(same)) => {
+            page.line(&format!("The checksum is the same in {}. For the others, the checksums do not show whether the data differs.", files(same)));
+        }
+        _ => {}
+    }
+    if !report.data_compared {
+        page.line("Only the headers were read; --data compares the tensors' data too.");
+    }
+}

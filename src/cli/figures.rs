@@ -1,0 +1,45 @@
+//! Statistics as text and as JSON.
+
+/// Three significant digits: `0.0213`, `-41.5`, `1.20e-7`.
+pub fn short(value: f64) -> String {
+    let size = value.abs();
+    if size == 0.0 {
+        "0".into()
+    } else if (0.001..100_000.0).contains(&size) {
+        let decimals = (2.0 - size.log10().floor()).max(0.0) as usize;
+        format!("{value:.decimals$}")
+    } else {
+        format!("{value:.2e}")
+    }
+}
+
+/// A share that is not 0 or 1 is never shown as if it were.
+pub fn percent(share: f64) -> String {
+    match 100.0 * share {
+        0.0 => "0%".into(),
+        ..0.05 => "<0.1%".into(),
+        99.95..100.0 => ">99.9%".into(),
+        hundredths @ ..1000.0 => format!("{hundredths:.1}%"),
+        hundredths => format!("{}%", short(hundredths)),
+    }
+}
+
+/// Threads add their sums in any order. Ten digits are the same in every run, nearly always.
+pub fn rounded(value: f64) -> f64 {
+    format!("{value:.9e}").parse().unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_keep_three_digits_and_never_hide_a_rare_case() {
+        let shown = [0.0, 0.021_34, -41.52, 1.2e-7, 12_345.6].map(short);
+        assert_eq!(shown, ["0", "0.0213", "-41.5", "1.20e-7", "12346"]);
+        assert_eq!(
+            [0.0, 1e-9, 0.047, 0.999_99, 1.0].map(percent),
+            ["0%", "<0.1%", "4.7%", ">99.9%", "100.0%"]
+        );
+    }
+}

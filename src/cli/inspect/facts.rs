@@ -1,0 +1,44 @@
+//! What the screen and the JSON both say about a model as a whole.
+
+use gguf_toolkit::format::file_type_name;
+use gguf_toolkit::ops::Inspection;
+
+pub fn string<'a>(model: &'a Inspection, key: &str) -> Option<&'a [u8]> {
+    model.find(key)?.as_bytes().filter(|bytes| !bytes.is_empty())
+}
+
+/// What the file is, if it is not simply a model: a name for programs, and words for people.
+pub fn kind(model: &Inspection) -> Option<(&'static str, &'static str)> {
+    let declared = (string(model, "general.type"), string(model, "general.architecture"));
+    let is_vocabulary = model.find("tokenizer.ggml.tokens").is_some()
+        && model.tensors().next().is_none()
+        && model.is_complete();
+    Some(match declared {
+        (Some(b"adapter"), _) if string(model, "adapter.type") == Some(b"lora") => {
+            ("lora", "LoRA adapter")
+        }
+        (Some(b"adapter"), _) => ("adapter", "adapter"),
+        (Some(b"imatrix"), _) => ("imatrix", "importance matrix, for quantizing"),
+        (Some(b"mmproj"), _) | (_, Some(b"clip")) => ("projector", "multimodal projector"),
+        (_, Some(b"controlvector")) => ("control-vector", "control vector"),
+        _ if is_vocabulary => ("vocabulary", "vocabulary only"),
+        _ => return None,
+    })
+}
+
+/// The value of `general.file_type`, and its name if it has one.
+pub fn file_type(model: &Inspection) -> Option<(i128, Option<&'static str>)> {
+    let id = model.find("general.file_type")?.as_integer()?;
+    Some((id, u32::try_from(id).ok().and_then(file_type_name)))
+}
+
+pub fn bits_per_weight(model: &Inspection) -> Option<f64> {
+    let bytes: f64 = model.tensors().map(|tensor| tensor.bytes as f64).sum();
+    let parameters = model.parameter_count();
+    (parameters > 0).then(|| 8.0 * bytes / parameters as f64)
+}
+
+/// The size of the files that are there.
+pub fn total_bytes(model: &Inspection) -> u64 {
+    model.summary().files.iter().map(|file| file.1).fold(0, u64::saturating_add)
+}
