@@ -19,11 +19,11 @@ use super::progress::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf diff X.gguf hf://USER/REPO:Q4_K_M              What has the publisher changed?
-  gguf diff F16.gguf Q4_K_M.gguf --data               How much did this quantization lose?
+  gguf diff X.gguf hf://USER/REPO:Q4_K_M                What has the publisher changed?
+  gguf diff F16.gguf Q4_K_M.gguf --data                 How much did this quantization lose?
   gguf diff F16.gguf Q4_K_M.gguf --data --match blk.7.  Only the tensors of one block
 
-Exit status: 0 if the models are the same, 1 if they differ";
+Exit status: 0 if the models are the same, 1 if they differ or one is incomplete";
 
 /// Show what differs between two models
 ///
@@ -39,7 +39,7 @@ pub struct DiffArgs {
     /// Compare the tensors' data too, and say how far the values of B are from those of A
     #[arg(long)]
     data: bool,
-    /// Only keys and tensors that match this glob or hold this text; repeatable
+    /// Only keys and tensors that match this glob or contain this text; repeatable
     #[arg(long = "match", value_name = "PATTERN")]
     patterns: Vec<String>,
 }
@@ -124,7 +124,7 @@ fn show(page: &mut Page<'_>, report: &DiffReport, is_filtered: bool) {
     }
     let files = |count: usize| Count::from(count).of("file");
     match report.checksums {
-        Some(ChecksumVerdict::Same) => page.line("Both have the same checksums, so their data is the same unless one is damaged."),
+        Some(ChecksumVerdict::Same) => page.line("The same checksums are recorded for both. The files were not checked against them."),
         Some(ChecksumVerdict::DataDiffers(count)) => {
             page.line(&format!("The data differs: the checksum is not the same in {} with the same header.", files(count)));
         }

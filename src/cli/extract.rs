@@ -16,9 +16,9 @@ use super::{Ending, signals};
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf extract X.gguf blk.0.attn_q.weight -o q.npy            For numpy.load
-  gguf extract hf://USER/REPO:Q4_K_M output_norm.weight -o n.npy  Fetch only that tensor
-  gguf extract X.gguf blk.0.attn_q.weight --raw -o - | xxd    The bytes as they are stored";
+  gguf extract X.gguf blk.0.attn_q.weight -o q.npy          For numpy.load
+  gguf extract hf://USER/REPO output.weight -o o.npy        Fetch only that tensor
+  gguf extract X.gguf blk.0.attn_q.weight --raw -o - | xxd  The bytes as they are stored";
 
 /// Write one tensor as a NumPy file of F32 values
 ///
@@ -86,7 +86,7 @@ pub fn run(arguments: ExtractArgs, console: &Console) -> anyhow::Result<Ending> 
     if !console.json && !console.quiet {
         let (kind, shape) = (report.tensor_type, &report.shape);
         let content = if options.raw {
-            format!("the stored {kind} bytes")
+            format!("the stored {kind} bytes, with no NumPy header")
         } else {
             format!("{kind} as F32, with the shape {shape:?} in PyTorch order")
         };

@@ -53,7 +53,7 @@ pub(crate) use hints::adapt_to_stored_copy;
 pub(crate) use hub_files::{address_of_cached, cached_repo, download_record_of};
 pub(crate) use names::{MemberName, without_gguf_extension};
 pub(crate) use probe::REPAIR_MARK;
-pub(crate) use renamed::is_named_as_member;
+pub(crate) use renamed::{is_named_as_member, is_named_as_model_data};
 pub(crate) use split_keys::{MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
 pub use types::ModelKind;
 pub(crate) use types::{InputFile, Model, Shard, Slot, TensorRef, check_unchanged, joined};

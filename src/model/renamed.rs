@@ -20,10 +20,10 @@ pub(super) const LM_STUDIO_PREFIX: &str = "downloading_";
 /// How the query of an address starts in a file name. Windows does not allow `?` in names.
 const QUERY_STARTS: [&str; 5] = ["?", "%3f", "%253f", "@download=", "_download="];
 /// How the extensions start of files that are named after a model's file, but are not that file.
-const COMPANION_EXTENSIONS: [&str; 14] = [
-    "aria2", "aside-", "edit-", "gguf-job", "journal", "json", "lock", "md5", "metadata",
-    "partial", "reserve", "sha", "txt", "undo",
-];
+const COMPANION_EXTENSIONS: [&str; 7] = ["aria2", "json", "lock", "md5", "metadata", "sha", "txt"];
+/// How the extensions start of the files that jobs keep. These may have the only copy of some data.
+const JOB_EXTENSIONS: [&str; 8] =
+    ["aside-", "edit-", "gguf-job", "journal", "partial", "repair-", "reserve", "undo"];
 /// What file managers call a copy.
 const COPY_WORDS: [&str; 10] =
     ["copy", "kopie", "copie", "copia", "cópia", "kopia", "копия", "副本", "コピー", "복사본"];
@@ -91,10 +91,20 @@ pub(super) fn shard_name_within(path: &Path) -> Option<MemberName> {
     })
 }
 
+/// Whether the name is that of a model's file, or of a file that a job keeps beside a model.
+pub(crate) fn is_named_as_model_data(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    is_named_as_gguf(path) || is_named_as_blob(path) || has_extension_among(name, &JOB_EXTENSIONS)
+}
+
 fn has_companion_extension(name: &[u8]) -> bool {
+    has_extension_among(name, &COMPANION_EXTENSIONS) || has_extension_among(name, &JOB_EXTENSIONS)
+}
+
+fn has_extension_among(name: &[u8], starts: &[&str]) -> bool {
     let (before, extension) = split_tail(name, |&byte| byte != b'.');
     let extension = extension.to_ascii_lowercase();
-    !before.is_empty() && COMPANION_EXTENSIONS.iter().any(|e| extension.starts_with(e.as_bytes()))
+    !before.is_empty() && starts.iter().any(|start| extension.starts_with(start.as_bytes()))
 }
 
 fn without_additions(name: &[u8]) -> Vec<u8> {

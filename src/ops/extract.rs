@@ -12,12 +12,12 @@ use crate::check::missing_tensor;
 use crate::check::values::{Slices, cannot_decode, decode, is_decodable};
 use crate::error::Result;
 use crate::format::TensorType;
-use crate::model::{TensorRef, adapt_to_stored_copy};
+use crate::model::{TensorRef, adapt_to_stored_copy, is_named_as_model_data};
 use crate::pass::{Chunk, Stage};
 use crate::progress::Observer;
 use crate::storage::{LocalFileSystem, Overlay};
 use crate::transfer::Export;
-use crate::{Error, Finding};
+use crate::{Code, Error, Finding};
 
 /// Which tensor to extract, and where to.
 #[derive(Clone, Debug, Default)]
@@ -80,6 +80,7 @@ pub fn extract(options: &ExtractOptions, observer: &dyn Observer) -> Result<Extr
     let (model, warnings) = choose::open_one(fs, &options.model)?;
     let model = &model.look_past_bad_merge();
     let Some(tensor) = model.tensor(&options.tensor) else {
+        check_is_no_file_name(&options.tensor)?;
         let errors = model.findings.iter().filter(|finding| finding.is_error()).cloned();
         return Err(Error::from(missing_tensor(model, &options.tensor)).and(errors));
     };
@@ -111,6 +112,16 @@ pub fn extract(options: &ExtractOptions, observer: &dyn Observer) -> Result<Extr
     });
     let bytes = bytes.map_err(|error| error.map(|problem| adapt_to_stored_copy(fs, problem)))?;
     Ok(ExtractReport { tensor_type: tensor.entry.tensor_type(), shape, bytes, warnings })
+}
+
+/// After a glob, a user who forgets the tensor has given the last shard in its place.
+fn check_is_no_file_name(tensor: &[u8]) -> Result<()> {
+    let name = PathBuf::from(&*String::from_utf8_lossy(tensor));
+    if !is_named_as_model_data(&name) {
+        return Ok(());
+    }
+    let problem = Finding::about(&name, Code::Usage, "is the name of a file, and not of a tensor");
+    Err(problem.hint("give the name of a tensor after the model").into())
 }
 
 /// The start of a `.npy` file of version 1. The npyz crate has a writer, but that cannot be sent to

@@ -1,13 +1,13 @@
 //! Writes a file that is not a model, so that it is either whole or absent.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::display::{Escaped, Size};
 use crate::error::{IoContext, Result};
-use crate::model::Model;
+use crate::model::{Model, is_named_as_model_data};
 use crate::storage::{
-    FileKind, FileSystem, IoMode, Open, Sink, Stat, folder_of, if_exists, with_suffix,
+    FileKind, FileSystem, IoMode, Open, Permissions, Sink, Stat, folder_of, if_exists,
 };
 use crate::transfer::engine::output_exists;
 use crate::{Code, Error, Finding};
@@ -33,23 +33,32 @@ impl Export<'_> {
             let name = Path::new("standard output");
             let (mut stdout, stat) = fs.stdout().or_cannot("write to", name)?;
             self.check_is_no_input(&stat)?;
+            self.check_is_no_neighbour(&stat)?;
             let mut out = Appender { len: 0, append: |_, bytes: &[u8]| stdout.write_all(bytes) };
             return produce(&mut out, name).map(|()| out.len);
         };
         let replaces = self.check_output(path, least_len)?;
-        // Two runs with one output must not write into the same file.
-        let partial = &with_suffix(path, &format!(".{}.partial", std::process::id()));
-        let sink =
-            fs.open_sink(partial, Open::Create, IoMode::Buffered).or_cannot("create", path)?;
-        let outcome = write_whole(sink, path, produce).and_then(|len| {
-            fs.rename(partial, path, replaces).or_cannot("write", path).map(|()| len)
-        });
-        if outcome.is_err() {
-            // The failure to write is the one worth reporting.
-            let _ = fs.remove(partial);
-        }
-        let len = outcome?;
-        fs.sync_folder(folder_of(path)).or_cannot("sync the folder of", path).map(|()| len)
+        // The output is made no more readable than the model is.
+        let permissions = Permissions::strictest(
+            self.model.files.iter().filter_map(|file| file.stat.permissions),
+        );
+        let how = if permissions.is_some() { Open::CreatePrivate } else { Open::Create };
+        let (temporary, sink) = create_temporary(fs, path, how).or_cannot("create", path)?;
+        let finish = || {
+            if let Some(permissions) = permissions {
+                sink.set_permissions(permissions).or_cannot("set the permissions of", path)?;
+            }
+            let len = write_whole(sink, path, produce)?;
+            fs.rename(&temporary, path, replaces).or_cannot("write", path)?;
+            Result::Ok(len)
+        };
+        // If the removal fails too, the failure to write is still the one worth reporting.
+        let len = finish().inspect_err(|_| drop(fs.remove(&temporary)))?;
+        fs.sync_folder(folder_of(path)).map_err(|error| {
+            Finding::io("sync the folder of", path, &error)
+                .detail("the file was written, but a power failure could still undo that")
+        })?;
+        Ok(len)
     }
 
     pub fn failure(path: &Path, error: &io::Error) -> Error {
@@ -72,15 +81,31 @@ impl Export<'_> {
         Err(problem.hint("choose another output").into())
     }
 
+    /// A shell can append standard output to a shard that was not given, or to a journal.
+    fn check_is_no_neighbour(&self, output: &Stat) -> Result<()> {
+        let Some(first) = self.model.files.first() else { return Ok(()) };
+        if output.kind != FileKind::File || output.len == 0 || self.model.has_costly_reads() {
+            return Ok(());
+        }
+        for name in self.fs.list(folder_of(&first.path)).unwrap_or_default() {
+            let path = first.path.with_file_name(name);
+            if self.fs.stat(&path).is_ok_and(|stat| stat.is_same_file(output)) {
+                check_name(&path)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns whether a file is replaced.
     fn check_output(&self, path: &Path, least_len: u64) -> Result<bool> {
         let (fs, folder) = (self.fs, folder_of(path));
         if let Some(stat) = if_exists(fs.stat(path)).or_cannot("check", path)? {
             self.check_is_no_input(&stat)?;
         }
+        check_name(path)?;
         let existing = if_exists(fs.stat_link(path)).or_cannot("check", path)?;
         if existing.is_some_and(|stat| stat.kind != FileKind::File) {
-            let problem = Finding::about(path, Code::NotAFile, "is a folder, a link or a device");
+            let problem = Finding::about(path, Code::NotAFile, "exists, and is not a plain file");
             return Err(problem
                 .hint("give the name of a plain file, or - for standard output")
                 .into());
@@ -99,6 +124,31 @@ impl Export<'_> {
             return Err(problem.hint("choose another output with -o").into());
         }
         Ok(existing.is_some())
+    }
+}
+
+fn check_name(path: &Path) -> Result<()> {
+    if !is_named_as_model_data(path) {
+        return Ok(());
+    }
+    let predicate = "is named like a model or one of its journals, so it cannot be the output";
+    let problem = Finding::about(path, Code::OutputIsInput, predicate);
+    Err(problem.hint("choose a name that ends in .npy or .bin").into())
+}
+
+/// The name does not depend on the output's, which may be as long as a name can be.
+fn create_temporary(
+    fs: &dyn FileSystem,
+    output: &Path,
+    how: Open,
+) -> io::Result<(PathBuf, Box<dyn Sink>)> {
+    let mut number = 1;
+    loop {
+        let path = output.with_file_name(format!("gguf-extract-{number}.tmp"));
+        match fs.open_sink(&path, how, IoMode::Buffered) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+            other => return other.map(|sink| (path, sink)),
+        }
     }
 }
 

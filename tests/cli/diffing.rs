@@ -143,7 +143,7 @@ fn checksums_show_what_headers_cannot() {
     sandbox.add_shards(&files(&Model::of(6).split(&[3, 3])));
     let list = "for d in set copy; do (cd $d && sha256sum *.gguf >SHA256SUMS); done";
     sandbox.shell(&format!("cp -r set copy && {list}")).ok();
-    sandbox.gguf("diff set copy").ok().says("the same checksums");
+    sandbox.gguf("diff set copy").ok().says("The same checksums are recorded");
     sandbox.corrupt("copy/m-00002-of-00002.gguf");
     sandbox.shell(list).ok();
     sandbox.gguf("diff set copy").exits(1).says("The data differs");

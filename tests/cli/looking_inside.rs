@@ -97,6 +97,31 @@ fn a_tensor_is_extracted_in_pytorch_order_and_overwrites_nothing() {
     assert_eq!((sandbox.read("t.npy"), sandbox.files()), (fork.data, "m.gguf t.npy".into()));
 }
 
+#[test]
+fn extract_writes_over_no_shard_and_no_journal() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let sandbox = with_model(&Model::new(vec![Tensor::floats("a", 8), Tensor::floats("b", 8)]));
+    sandbox.gguf("split m.gguf --max-tensors 1").ok();
+    let (first, second) = ("m-00001-of-00002.gguf", "m-00002-of-00002.gguf");
+    for name in [second, "x.gguf.partial", "x.gguf.UNDO", "x.gguf.repair-journal", "x.aside-1"] {
+        sandbox.write(name, b"the only copy");
+        sandbox.refuses(&format!("extract m.gguf a -o {name} --force"), 2, "output-is-input");
+        sandbox.shell(&format!("$GGUF extract m.gguf a -o - >>{name}")).exits(2);
+        assert_eq!(sandbox.read(name), b"the only copy");
+    }
+    let error = sandbox.refuses(&format!("extract m.gguf {first} -o t.npy"), 2, "usage");
+    assert_mentions(&error, "the name of a tensor");
+
+    // The output may have the longest name, stays private, and is not stopped by a killed run's file.
+    let long_name = "n".repeat(251) + ".npy";
+    sandbox.write("gguf-extract-1.tmp", b"left behind");
+    sandbox.shell(&format!("chmod 600 m.gguf && $GGUF extract m.gguf a -o {long_name}")).ok();
+    let mode = std::fs::metadata(sandbox.path(&long_name)).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    assert_eq!(sandbox.read("gguf-extract-1.tmp"), b"left behind");
+}
+
 fn of_architecture(name: &str, numbers: &[(&str, u32)]) -> Model {
     let tensors =
         vec![Tensor::floats("blk.0.ffn_up_exps.weight", 100), Tensor::floats("output.weight", 10)];

@@ -61,7 +61,9 @@ pub(super) fn cache_size(
     let (has_own_cache, has_indexer) = (layers.own_caches()?, layers.indexers()?);
 
     let row = |length: u64| {
-        let misfit = format!("llama.cpp cannot keep heads of {length} values in {kind}");
+        let misfit = format!(
+            "llama.cpp cannot use a {kind} cache for a model whose heads have {length} values"
+        );
         kind.row_bytes(length).map(u128::from).ok_or(misfit)
     };
     let is_quantized = kind.block_length() > Some(1);
@@ -78,9 +80,8 @@ pub(super) fn cache_size(
         if has_indexer[layer] {
             let length = keys.number("attention.indexer.key_length")?;
             bytes += row(length)?;
-            if is_quantized || layout.indexer != Some(Indexer::InListedLayers) {
-                rotations += rotation_bytes(length, u64::MAX);
-            }
+            // An indexer rotates its keys even if the cache is not quantized.
+            rotations += rotation_bytes(length, u64::MAX);
         }
         *(if has_window[layer] { &mut in_windows } else { &mut per_token }) += bytes;
     }

@@ -28,7 +28,7 @@ pub fn show(page: &mut Page<'_>, tensors: &[TensorDifference], tensor_count: Opt
     let titles = ["  name", "change", "mean", "worst", "RMSE", "largest", "cosine", "worst in"];
     if has_figures {
         page.line(
-            "  mean and worst are relative errors; the other figures are of the worst tensor",
+            "  mean and worst are relative errors; RMSE, largest error and cosine are of the worst tensor",
         );
     }
     let (titles, to_the_right) =
@@ -79,8 +79,8 @@ fn describe(tensors: &[&TensorDifference]) -> String {
             format!("{old} {:?} -> {new} {:?}", a.dims, b.dims)
         }
         (Some(_), Some(_)) if tensors.iter().any(is_retyped) => format!("{old} -> {new}"),
-        (Some(_), Some(_)) if tensors[0].distance.is_some() => format!("other data in {old}"),
-        (Some(_), Some(_)) => format!("other data in {old}, which cannot be decoded"),
+        (Some(_), Some(_)) if tensors[0].distance.is_some() => format!("values differ ({old})"),
+        (Some(_), Some(_)) => format!("bytes differ ({old}, which cannot be decoded)"),
         (Some(a), None) => format!("removed: {old} {:?}", a.dims),
         (None, b) => format!("added: {new} {:?}", b.as_ref().map_or(&[][..], |b| &b.dims)),
     }

@@ -20,6 +20,10 @@ pub fn parse_cache_type(text: &str) -> Result<TensorType, String> {
         .ok_or(format!("give one of {}", CACHE_TYPES.join(", ")))
 }
 
+pub fn parse_context(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&tokens| tokens > 0).ok_or("give a number of tokens, such as 32768")
+}
+
 pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds, cache_type: TensorType) {
     let mut line = |label: &str, text: &str| {
         page.styled(LABEL, &format!("{label:<LABEL_WIDTH$}"), text, LABEL_WIDTH)
@@ -43,7 +47,8 @@ pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds, cache_type: TensorType) {
         let tokens = Count(needs.context.unwrap_or(0)).of("token");
         let mut text = format!("{} for {tokens} in {cache_type}", Size(cache.attention));
         if cache.per_token > 0 {
-            text += &format!("; each further token adds {}", Size(cache.per_token).decimal());
+            text +=
+                &format!("; {} more per token, in steps of 256", Size(cache.per_token).decimal());
         }
         line("KV cache", &text);
     }

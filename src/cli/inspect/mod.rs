@@ -29,8 +29,8 @@ Examples:
   gguf inspect UD-Q4_K_XL/                       The whole model on one screen
   gguf inspect X.gguf --match 'blk.0.attn_*'     Some tensors, in full
   gguf inspect X.gguf --match indexer            Keys and tensors with that word
-  gguf inspect X.gguf --stats --match ffn_down   Is one layer wild?
-  gguf inspect hf://USER/REPO:Q4_K_M --memory --ctx 32768   Will it fit?
+  gguf inspect X.gguf --stats --match ffn_down   Find a layer with unusual values
+  gguf inspect hf://USER/REPO:Q4_K_M --memory    Will it fit?
   gguf inspect X.gguf --get tokenizer.chat_template > template.jinja";
 
 /// Show a model's keys and tensors, their statistics, or the memory that it needs
@@ -51,7 +51,7 @@ pub struct InspectArgs {
     /// List every tensor, with its type, shape, bytes and shard
     #[arg(long)]
     tensors: bool,
-    /// Only keys and tensors that match this glob or hold this text; repeatable
+    /// Only keys and tensors that match this glob or contain this text; repeatable
     #[arg(long = "match", value_name = "PATTERN")]
     patterns: Vec<String>,
     /// Take each --match as one whole name
@@ -73,7 +73,7 @@ pub struct InspectArgs {
     #[arg(long)]
     memory: bool,
     /// With --memory: the number of tokens [default: the model's context length]
-    #[arg(long, value_name = "N", requires = "memory", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", requires = "memory", value_parser = memory::parse_context)]
     ctx: Option<u64>,
     /// With --memory: the type of the KV cache, as llama.cpp's -ctk and -ctv take it [default: f16]
     #[arg(long, value_name = "TYPE", requires = "memory", value_parser = memory::parse_cache_type)]

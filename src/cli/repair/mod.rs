@@ -16,14 +16,14 @@ use screen::{Screen, Verb};
 
 const REPAIR_EXAMPLES: &str = "\
 Examples:
-  gguf repair UD-Q4_K_XL/ --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL     Fetch what is missing or wrong
-  gguf repair GLM-5.gguf --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL -n   Only say what would be fetched
-  gguf repair X.gguf --from /mnt/backup/X.gguf                          Take it from another copy";
+  gguf repair shards/ --from hf://USER/REPO:Q4_K_M     Fetch what is missing or wrong
+  gguf repair X.gguf --from hf://USER/REPO:Q4_K_M -n   Only say what would be fetched
+  gguf repair X.gguf --from /mnt/backup/X.gguf         Take it from another copy";
 
 const UPDATE_EXAMPLES: &str = "\
 Examples:
-  gguf update UD-Q4_K_XL/ --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL -n  Is my copy out of date?
-  gguf update GLM-5.gguf --from hf://unsloth/GLM-5-GGUF/UD-Q4_K_XL      Get the new version";
+  gguf update shards/ --from hf://USER/REPO:Q4_K_M -n  Is my copy out of date?
+  gguf update X.gguf --from hf://USER/REPO:Q4_K_M      Get the new version";
 
 #[derive(Args)]
 struct SharedArgs {
@@ -36,7 +36,7 @@ struct SharedArgs {
     /// Say what would be fetched, and change nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Give up an interrupted run, and delete what it has fetched
+    /// Cancel an interrupted run, and delete what it has fetched
     #[arg(long)]
     abort: bool,
     /// A list with the SHA-256 checksums of the source's files, if the source gives none
@@ -46,9 +46,9 @@ struct SharedArgs {
 
 /// Fetch only the missing or damaged bytes of a model
 ///
-/// The model may be shards, raw parts, or a file that you have merged or split. Nothing is
-/// overwritten until the result is known to match the published SHA-256, and changes that you made
-/// with `gguf edit` are kept. A model in Hugging Face's cache needs no --from. After an
+/// The model may be shards, raw parts, or a file that you have merged or split. If the source has
+/// checksums, nothing is overwritten until the result matches them. If it has none, gguf trusts the
+/// source. Changes that you made with `gguf edit` are kept. A model in Hugging Face's cache needs no --from. After an
 /// interruption, run the same command again.
 #[derive(Args)]
 #[command(after_help = REPAIR_EXAMPLES)]
@@ -62,8 +62,8 @@ pub struct RepairArgs {
 
 /// Get a publisher's new version of a model, and fetch only what has changed
 ///
-/// If only keys such as the chat template have changed, only the header is fetched and written.
-/// Otherwise the files that differ are fetched, and the old model stays whole until they have been
+/// If only keys such as the chat template have changed, only the header is written. If the source
+/// has checksums, nothing else is fetched. If tensors have changed, the files that differ are fetched, and the old model stays whole until they have been
 /// verified. Changes that you made with `gguf edit` are kept. After an interruption, run the same
 /// command again.
 #[derive(Args)]

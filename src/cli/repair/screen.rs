@@ -76,9 +76,17 @@ impl Screen<'_> {
             page.line(&format!("put the new SHA-256 into {count}"));
         }
         if report.is_padded {
-            page.line("note: the header is padded so that the data could stay in place. `gguf verify` allows for that, but `sha256sum` does not");
+            page.line("note: the header is padded so that the data could stay in place. `gguf verify` recognises the padding, but `sha256sum` reports a mismatch");
+        }
+        if self.went_by_comparison() && report.files.iter().any(|file| file.damaged_bytes > 0) {
+            page.line("note: without a checksum, gguf cannot know which copy was right. Your model now has the bytes of the source");
         }
         page.line(&self.conclusion());
+    }
+
+    /// Whether bytes were taken from the source with no checksum to show that they are right.
+    fn went_by_comparison(&self) -> bool {
+        !self.dry_run && self.report.compared_files > 0
     }
 
     fn describe(&self, file: &FileRepair) -> String {
@@ -93,26 +101,29 @@ impl Screen<'_> {
             }
             .into();
         }
-        let (is, lacks, has) =
-            if self.dry_run { ("is", "lacks", "has") } else { ("was", "lacked", "had") };
+        let (is, has) = if self.dry_run { ("is", "has") } else { ("was", "had") };
         if file.is_new && self.verb == Verb::Update {
-            parts.push(if self.dry_run { "would be replaced" } else { "was replaced" }.into());
+            parts.push(if self.dry_run { "would be written" } else { "was written" }.into());
+        } else if file.is_not_gguf {
+            parts.push(format!("{is} empty, or not a GGUF file"));
         } else if file.is_new {
             parts.push(format!("{is} missing"));
         } else if file.missing_bytes > 0 {
-            parts.push(format!("{lacks} its last {}", size(file.missing_bytes)));
+            parts.push(format!("{is} {} too short", size(file.missing_bytes)));
         }
         if file.has_wrong_header {
             parts.push(format!("{has} a damaged header"));
         }
-        if file.damaged_bytes > 0 {
+        if file.damaged_bytes > 0 && self.went_by_comparison() {
+            parts.push(format!("differed from the source in {}", size(file.damaged_bytes)));
+        } else if file.damaged_bytes > 0 {
             parts.push(format!("{has} {} of damaged data", size(file.damaged_bytes)));
         }
         if file.extra_bytes > 0 {
             parts.push(format!("{is} {} too long", size(file.extra_bytes)));
         }
         if file.is_in_doubt {
-            parts.push("has to be compared with the source".into());
+            parts.push("has to be compared with the source, to find any damage".into());
         }
         if parts.is_empty() {
             parts.push(format!("{is} left unfinished by an earlier run"));
@@ -141,6 +152,9 @@ impl Screen<'_> {
             let is_certain =
                 !report.differences.is_empty() || report.files.iter().any(|file| !file.is_in_doubt);
             let start = match self.verb {
+                Verb::Update if is_certain && report.differences.is_empty() => {
+                    "dry run: the data differs from the source, so the model is out of date or damaged. The update"
+                }
                 Verb::Update if is_certain => "dry run: the model is out of date. The update",
                 Verb::Update => {
                     "dry run: the headers are the same, but the source has no checksum to show more. The update"
@@ -148,6 +162,9 @@ impl Screen<'_> {
                 Verb::Repair => "dry run: nothing was changed. The repair",
             };
             return match (report.needed_bytes, report.doubtful_bytes) {
+                (0, 0) if report.compared_files > 0 => format!(
+                    "{start} needs no new tensor data. The source has no checksum, so gguf would read it to compare."
+                ),
                 (0, 0) => format!("{start} would fetch no tensor data."),
                 (needed, 0) => format!("{start} would fetch {} of {whole}.", size(needed)),
                 (needed, more) => {
@@ -161,7 +178,8 @@ impl Screen<'_> {
             (Verb::Update, Outcome::AlreadyThere) => "up to date",
             (Verb::Update, _) => "updated",
         };
-        format!("{start}: {}. Fetched {} of {whole}.", self.evidence(), size(report.fetched_bytes))
+        let fetched = size(report.fetched_bytes);
+        format!("{start}: {}. Fetched {fetched} of {whole}, headers included.", self.evidence())
     }
 
     fn evidence(&self) -> String {
@@ -183,8 +201,10 @@ impl Screen<'_> {
             parts.push(format!("matched the SHA-256 of {}", files(matched_files)));
         }
         if compared_files > 0 {
-            parts
-                .push(format!("compared {} with the source, byte for byte", files(compared_files)));
+            parts.push(format!(
+                "compared {} of the source with the model, byte for byte",
+                files(compared_files)
+            ));
         }
         if let unchecked @ 1.. = source_files - matched_files - compared_files {
             parts.push(format!(

@@ -227,6 +227,7 @@ impl<'a> Job<'a> {
             let entry = FileRepair {
                 path: target.path.clone(),
                 is_new: file.destination.is_some(),
+                is_not_gguf: false,
                 has_wrong_header: is_old && file.has_damaged_header,
                 missing_bytes: if is_old { target.len.saturating_sub(file.len()) } else { 0 },
                 extra_bytes: file.len().saturating_sub(target.len),
@@ -237,9 +238,9 @@ impl<'a> Job<'a> {
                 fetched_bytes: whole.and(&work.needed).bytes(),
             };
             let is_waiting = file.is_marked || !whole.and(&work.journal.held()).is_empty();
-            if is_waiting
-                || entry != (FileRepair { path: target.path.clone(), ..FileRepair::default() })
-            {
+            // A file that an update keeps has all its bytes from the old version, and no fault.
+            let (path, reused_bytes) = (target.path.clone(), entry.reused_bytes);
+            if is_waiting || entry != (FileRepair { path, reused_bytes, ..FileRepair::default() }) {
                 self.report.files.push(entry);
             }
         }

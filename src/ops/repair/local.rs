@@ -43,7 +43,9 @@ impl LocalModel {
         let candidate = match choose::one_model(fs, &arguments, false, &nearby) {
             // A folder often has a projector beside its set.
             Err(error) if error.code() == Code::AmbiguousModel => {
-                choose::one_model(fs, &arguments, true, &nearby).map_err(|_| error)?.0
+                let hint = "give only the model to change; its source comes after --from";
+                let with_hint = |_| error.map(|problem| problem.hint(hint));
+                choose::one_model(fs, &arguments, true, &nearby).map_err(with_hint)?.0
             }
             other => other?.0,
         };

@@ -115,6 +115,8 @@ pub struct FileRepair {
     pub path: PathBuf,
     /// Whether it is made anew: it was missing, or an update replaces it.
     pub is_new: bool,
+    /// Whether it is made anew because it was empty, or had a server's error page in it.
+    pub is_not_gguf: bool,
     /// Whether its header was not the right one.
     pub has_wrong_header: bool,
     /// How many bytes it lacked at its end.

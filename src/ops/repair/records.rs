@@ -1,6 +1,7 @@
 //! The checksum lists and download records beside a model. An update gives them the new checksums,
 //! because with the old ones `verify` would call the model damaged.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,9 +15,7 @@ use crate::model::{DirCache, InputFile, download_record_of};
 use crate::ops::edit::renew;
 use crate::pass::Pass;
 use crate::progress::Phase;
-use crate::transfer::repair::{
-    PublishedFile, RepairJournal, Restoration, not_a_copy, replace_record,
-};
+use crate::transfer::repair::{PublishedFile, RepairJournal, Restoration, replace_record};
 use crate::{Code, Finding};
 
 /// A file that this run has verified.
@@ -74,6 +73,17 @@ pub(super) fn renew_records(
     Ok(())
 }
 
+/// `verify` would find no checksum for the new files, and the user should know why.
+pub(super) fn warn_of_lines_for_deleted_files(job: &mut Job<'_>) {
+    let dirs = DirCache::new(job.engine.fs);
+    let lines = job.report.deleted.iter().flat_map(|path| Checksums::listed_for(&dirs, path));
+    let lists: BTreeSet<_> = lines.map(|line| line.origin).collect();
+    job.warn(lists.iter().map(|list| {
+        Finding::about(list, Code::BadChecksumList, "still lists old files that were deleted")
+            .hint("remove those lines; `gguf hash` prints lines for the new files")
+    }));
+}
+
 /// Without a trusted checksum, a difference may as well be the source's fault. So a file that has no
 /// gap, and matches a list of the user's, is not overwritten.
 pub(super) fn check_no_list_vouches(
@@ -96,11 +106,16 @@ pub(super) fn check_no_list_vouches(
         }
         let sha256 = hash_of(job, &InputFile { path: own.path.clone(), stat, is_link: false })?;
         if let Some(list) = lists.iter().find(|list| list.sha256 == sha256) {
-            let reason = format!(
-                "it matches its own checksum in {}, so the source may be the damaged one",
+            let predicate = format!(
+                "differs from {}, but it matches its own checksum in {}",
+                Escaped::path(&work.context.source.model.label),
                 Escaped::path(&list.origin)
             );
-            return Err(not_a_copy(&target.path, work.context.source.model, reason).into());
+            let problem = Finding::about(&target.path, Code::ModelsDiffer, predicate)
+                .detail("so the source may be the damaged one, or it is another version");
+            return Err(problem
+                .hint("keep this file, unless you know that the source is newer")
+                .into());
         }
     }
     Ok(())

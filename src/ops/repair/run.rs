@@ -156,6 +156,10 @@ fn restore(
         preflight = work.preflight();
     }
     job.note_diagnosis(&work);
+    for entry in &mut job.report.files {
+        let path = behind_links(engine.fs, &entry.path);
+        entry.is_not_gguf = error_pages.iter().any(|page| page.path == path);
+    }
     for (target, (path, _)) in
         plan.targets.iter().zip(&downloads).filter_map(|(t, d)| Some((t, d.as_ref()?)))
     {
@@ -239,8 +243,8 @@ fn with_pointer_to_update(error: Error, local: &LocalModel, source: &Path) -> Er
             return problem;
         }
         problem = problem.command("to see what has changed:", &format!("{command} -n"));
-        problem = problem.command("to get the source's version:", &command);
-        if local.places.len() > 1 {
+        problem = problem.command("if the source is a newer version:", &command);
+        if local.places.len() > 1 && problem.hint.is_none() {
             problem = problem.hint("if only this file is from elsewhere, move it away; repair then fetches the right one");
         }
         problem

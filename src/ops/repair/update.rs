@@ -8,11 +8,11 @@ use super::new_files::{NewFiles, choose_replacement, surviving_files};
 use super::new_header::NewHeader;
 use super::options::{FileRepair, RepairReport, UpdateOptions};
 use super::published::published_files;
-use super::records::{UpdatedFile, renew_records};
+use super::records::{UpdatedFile, renew_records, warn_of_lines_for_deleted_files};
 use super::source::{OpenSource, SourceRequest};
 use super::update_checks::{
     check_has_not_edited, check_is_no_relative, check_is_same_model, check_is_updatable,
-    note_differences, records_agree,
+    note_differences, records_agree, warn_of_unproved_change,
 };
 use crate::error::{IoContext, Result};
 use crate::model::{DirCache, Discovery, InputFile, Model, ModelKind, check_unchanged, remote};
@@ -198,6 +198,9 @@ impl Update<'_, '_> {
                         &self.job.report.differences,
                     )?;
                 }
+                if self.job.report.differences.is_empty() && !self.journal.is_committed {
+                    self.job.warn(warn_of_unproved_change(self.context.source.model, published));
+                }
                 self.replace_files(reusable, published)?
             }
         };
@@ -219,6 +222,7 @@ impl Update<'_, '_> {
             })
             .collect();
         renew_records(self.job, self.journal, &files)?;
+        warn_of_lines_for_deleted_files(self.job);
         let places = new_places(self.journal);
         self.job.discard(self.journal, &places)?;
         self.job.report.outcome = if has_work { Outcome::Written } else { Outcome::AlreadyThere };

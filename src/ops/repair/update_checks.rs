@@ -99,6 +99,11 @@ pub(super) fn note_differences(job: &mut Job<'_>, local: &Model, source: &Model)
     }
     let extra_bytes = local.findings.iter().filter(|finding| finding.code == Code::TrailingBytes);
     let mut warnings: Vec<_> = extra_bytes.cloned().collect();
+    let missing = local.findings.iter().filter(|finding| finding.code == Code::ShardMissing);
+    warnings.extend(missing.map(|finding| {
+        Finding::error(finding.code, finding.message.clone())
+            .detail("so some tensors are shown as added, although they may not be new")
+    }));
     for edit in &report.kept_edits {
         let theirs = report.differences.keys.iter().find(|change| change.name() == edit.name());
         if theirs.is_some_and(|theirs| theirs.new_value() != edit.new_value()) {
@@ -110,6 +115,20 @@ pub(super) fn note_differences(job: &mut Job<'_>, local: &Model, source: &Model)
         }
     }
     job.warn(warnings);
+}
+
+/// For a source that has the same headers as the local model, but may have other data.
+pub(super) fn warn_of_unproved_change(
+    source: &Model,
+    published: &[PublishedFile<'_>],
+) -> Option<Finding> {
+    if published.iter().all(|file| file.checksum.is_some()) {
+        return None;
+    }
+    let predicate = "has the same keys and tensors as your model, and no checksum";
+    let warning = Finding::about(&source.label, Code::ModelsDiffer, predicate)
+        .detail("so gguf cannot tell a new version from a damaged copy");
+    Some(warning.hint("`gguf diff --data` shows how much the data differs"))
 }
 
 /// An update deletes the old model, so a slip in the address must not be followed.

@@ -394,7 +394,8 @@ fn a_good_model_is_not_overwritten_from_a_doubtful_source() {
     sandbox.refuses("repair set --from gap", 1, "zero-run");
     sandbox.refuses("update set --from gap", 1, "zero-run");
     sandbox.corrupt("bit/m-00002-of-00003.gguf");
-    sandbox.refuses("repair m.gguf --from bit", 1, "models-differ");
+    let refusal = sandbox.refuses("repair m.gguf --from bit", 1, "models-differ");
+    assert_mentions(&refusal, "keep this file");
 
     // A fine-tune may leave the start of its first tensor as it was.
     let (mut tuned, base) = (random_model(2), random_model(1));
@@ -408,4 +409,34 @@ fn a_good_model_is_not_overwritten_from_a_doubtful_source() {
         );
     }
     sandbox.refuses("repair 128009.gguf --from 128001.gguf", 1, "models-differ");
+}
+
+#[test]
+fn the_screens_say_only_what_is_known() {
+    let sandbox = Sandbox::with_set();
+    sandbox.shell("cp -r set good && cp -r set bit").ok();
+    sandbox.corrupt("bit/tiny-00002-of-00003.gguf");
+    sandbox.gguf("repair set good").exits(2).says("--from").never_says("use -o");
+
+    // With no checksum, a difference does not show which side is damaged.
+    sandbox
+        .gguf("update set --from bit -n")
+        .ok()
+        .says("cannot tell a new version from a damaged copy")
+        .says("tiny-00002-of-00003.gguf: would be written")
+        .never_says("tiny-00001-of-00003.gguf: ");
+    sandbox
+        .gguf("repair bit --from good")
+        .ok()
+        .says("differed from the source in 1 byte")
+        .says("cannot know which copy was right");
+
+    sandbox.write(SHARDS[1], "<html>Too many requests</html>");
+    sandbox.gguf("repair set --from good").ok().says("was empty, or not a GGUF file");
+    sandbox.remove(SHARDS[1]);
+    sandbox.gguf("update set --from good -n").ok().says("although they may not be new");
+
+    sandbox.shell("cd good && sha256sum *.gguf >SHA256SUMS && $GGUF merge -o ../new.gguf .").ok();
+    sandbox.corrupt("new.gguf");
+    sandbox.gguf("update good --from new.gguf").ok().says("SHA256SUMS still lists old files");
 }
