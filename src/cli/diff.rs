@@ -104,9 +104,8 @@ fn to_json(report: &DiffReport) -> DiffJson<'_> {
 }
 
 fn show(page: &mut Page<'_>, report: &DiffReport, is_filtered: bool) {
-    if let [a, b] = report.encodings
-        && a != b
-    {
+    let [a, b] = report.encodings;
+    if a != b {
         page.heading("format", &format!(": {a} -> {b}"));
     }
     differences::show(page, &report.differences, Some(report.tensor_count));
