@@ -32,7 +32,10 @@ pub(crate) fn count_of(model: &Path, count: u64, expected: u64) -> Option<Findin
 pub(crate) fn key(model: &Model, name: &str, expected: &str) -> Option<Finding> {
     let Some(value) = model.get(name) else { return Some(missing_key(model, name.as_bytes())) };
     let own_name = value_name(name.as_bytes(), value);
-    let has_this_name = own_name.is_some_and(|own| own.eq_ignore_ascii_case(expected));
+    // `inspect` prints the number and its name together.
+    let has_this_name = own_name.is_some_and(|own| {
+        own.eq_ignore_ascii_case(expected) || expected == format!("{value} ({own})")
+    });
     // A shell's `$(...)` drops the newlines at the end of what `inspect --get` prints.
     let lacks_only_newlines = (value.as_bytes())
         .and_then(|bytes| bytes.strip_prefix(expected.as_bytes()))
