@@ -104,13 +104,18 @@ def split() -> list[Contestant]:
     ]
 
 
+def download_and_merge() -> Contestant:
+    """How a user gets one merged file from the Hub without gguf."""
+    return Contestant(
+        "hf download, llama-gguf-split --merge, sync",
+        "hf download user/repo --local-dir out/set"
+        f" && llama-gguf-split --merge out/set/{FIRST} out/m.gguf && sync out/m.gguf",
+    )
+
+
 def download() -> list[Contestant]:
     return [
-        Contestant(
-            "hf download, llama-gguf-split --merge, sync",
-            "hf download user/repo --local-dir out/set"
-            f" && llama-gguf-split --merge out/set/{FIRST} out/m.gguf && sync out/m.gguf",
-        ),
+        download_and_merge(),
         Contestant(
             "gguf merge hf://user/repo",
             "gguf merge hf://user/repo -o out/m.gguf",
@@ -149,15 +154,11 @@ def repair() -> list[Contestant]:
 
 
 def update() -> list[Contestant]:
-    """The user has merged a version whose chat template was another."""
+    """The user has merged an older version, which had a different chat template."""
     Path("old.jinja").write_text("{{ messages[0].content }}\n")
     old = "gguf merge -q set -o out/m.gguf --chat-template old.jinja"
     return [
-        Contestant(
-            "hf download, llama-gguf-split --merge, sync",
-            "hf download user/repo --local-dir out/set"
-            f" && llama-gguf-split --merge out/set/{FIRST} out/m.gguf && sync out/m.gguf",
-        ),
+        download_and_merge(),
         Contestant(
             "gguf update",
             "gguf update out/m.gguf --from hf://user/repo",

@@ -1,4 +1,4 @@
-//! Writes the verified pieces into the files. This is the only step that overwrites a user's bytes.
+//! Writes the verified pieces into the files, over the bytes that are there.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
