@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Code;
-use crate::display::{Count, Escaped};
+use crate::display::{Count, Escaped, Size};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -152,6 +152,16 @@ impl Finding {
     /// For a layer that speaks in I/O errors. [`Finding::io`] takes it out again.
     pub(crate) fn into_io(self) -> io::Error {
         io::Error::other(Carried(self))
+    }
+
+    pub(crate) fn pipe_closed() -> Self {
+        Self::error(Code::PipeClosed, "standard output was closed")
+    }
+
+    pub(crate) fn no_space(mount_point: &Path, needed: u64, available: u64) -> Self {
+        let message = format!("not enough space on {}", Escaped::path(mount_point));
+        let detail = format!("{} is needed, but only {} is free", Size(needed), Size(available));
+        Self::error(Code::NoSpace, message).detail(detail)
     }
 
     pub(crate) fn locked(path: &Path) -> Self {

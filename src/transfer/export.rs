@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::display::{Escaped, Size};
 use crate::error::{IoContext, Result};
 use crate::model::{Model, is_named_as_model_data};
 use crate::storage::{
@@ -63,7 +62,7 @@ impl Export<'_> {
 
     pub fn failure(path: &Path, error: &io::Error) -> Error {
         if error.kind() == io::ErrorKind::BrokenPipe {
-            return Finding::error(Code::PipeClosed, "standard output was closed").into();
+            return Finding::pipe_closed().into();
         }
         Finding::io("write", path, error).into()
     }
@@ -115,12 +114,7 @@ impl Export<'_> {
         }
         let volume = fs.volume(folder).or_cannot("write to", folder)?;
         if let Some(available) = volume.available.filter(|&available| available < least_len) {
-            let message = format!("not enough space on {}", Escaped::path(&volume.mount_point));
-            let problem = Finding::error(Code::NoSpace, message).detail(format!(
-                "{} is needed, but only {} is free",
-                Size(least_len),
-                Size(available)
-            ));
+            let problem = Finding::no_space(&volume.mount_point, least_len, available);
             return Err(problem.hint("choose another output with -o").into());
         }
         Ok(existing.is_some())

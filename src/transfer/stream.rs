@@ -53,7 +53,7 @@ impl Stream {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         match self.writer.write_all(bytes) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                Err(Finding::error(Code::PipeClosed, "standard output was closed").into())
+                Err(Finding::pipe_closed().into())
             }
             other => other.or_cannot("write to", Path::new(NAME)),
         }

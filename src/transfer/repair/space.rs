@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::display::{Escaped, Size};
+use crate::display::Size;
 use crate::error::{IoContext, Result};
 use crate::storage::{Volume, folder_of};
 use crate::transfer::engine::Engine;
@@ -47,17 +47,10 @@ impl<'a> SpaceNeeds<'a> {
             let Some(available) = volume.available.filter(|available| available < needed) else {
                 continue;
             };
-            let message = format!("not enough space on {}", Escaped::path(&volume.mount_point));
-            let problem = Finding::error(Code::NoSpace, message)
-                .detail(format!(
-                    "{} is needed, but only {} is free",
-                    Size(*needed),
-                    Size(available)
-                ))
-                .hint(format!(
-                    "free {} there, and run the command again",
-                    Size(needed - available)
-                ));
+            let problem = Finding::no_space(&volume.mount_point, *needed, available).hint(format!(
+                "free {} there, and run the command again",
+                Size(needed - available)
+            ));
             return Err(problem.into());
         }
         Ok(())
