@@ -142,8 +142,7 @@ impl Finding {
             return finding.clone();
         }
         let (code, hint) = io_advice::code_and_hint(error);
-        let cause = error.to_string();
-        let cause = cause.split(" (os error").next().unwrap_or_default();
+        let cause = io_advice::cause(error);
         let message = format!("cannot {verb} {}: {cause}", Escaped::path(file));
         let io_cause = Some(IoCause::copy_of(error));
         Self { io_cause, ..Self::error(code, message) }.in_file(file).hint(hint)
@@ -161,7 +160,20 @@ impl Finding {
     pub(crate) fn no_space(mount_point: &Path, needed: u64, available: u64) -> Self {
         let message = format!("not enough space on {}", Escaped::path(mount_point));
         let detail = format!("{} is needed, but only {} is free", Size(needed), Size(available));
-        Self::error(Code::NoSpace, message).detail(detail)
+        Self::too_little_space(message, detail)
+    }
+
+    /// A refusal for lack of space. `figures` says how much is needed and how much is free.
+    pub(crate) fn too_little_space(message: String, figures: String) -> Self {
+        let problem = Self::error(Code::NoSpace, message).detail(figures);
+        // macOS does not promise to purge in time for a write, so that space cannot be counted.
+        if cfg!(target_os = "macos") {
+            return problem.detail(
+                "Finder may show more, because it counts purgeable space; \
+                 `tmutil listlocalsnapshots /` shows whether Time Machine holds some",
+            );
+        }
+        problem
     }
 
     pub(crate) fn locked(path: &Path) -> Self {

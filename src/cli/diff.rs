@@ -16,6 +16,7 @@ use super::differences::{self, DifferencesJson};
 use super::json::{self, Findings};
 use super::page::Page;
 use super::progress::Progress;
+use super::wildcards;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,7 +59,8 @@ struct DiffJson<'a> {
 }
 
 pub fn run(arguments: DiffArgs, console: &Console) -> Ending {
-    let mut options = DiffOptions::new(arguments.a, arguments.b);
+    let [a, b] = [arguments.a, arguments.b].map(wildcards::expand_to_one);
+    let mut options = DiffOptions::new(a, b);
     options.data = arguments.data;
     options.filter = NameFilter::new(&arguments.patterns);
     let report = match ops::diff(&options, &Progress::new(console, "comparing")) {

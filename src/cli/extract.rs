@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::console::Console;
 use super::json::{self, FileJson, Findings};
 use super::progress::Progress;
-use super::{Ending, signals};
+use super::{Ending, signals, wildcards};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,7 +53,10 @@ struct ExtractJson<'a> {
 }
 
 pub fn run(arguments: ExtractArgs, console: &Console) -> anyhow::Result<Ending> {
-    let mut options = ExtractOptions::new(arguments.model, arguments.tensor.as_encoded_bytes());
+    let mut options = ExtractOptions::new(
+        wildcards::expand(arguments.model),
+        arguments.tensor.as_encoded_bytes(),
+    );
     options.output = Some(arguments.output).filter(|path| path.as_os_str() != "-");
     options.raw = arguments.raw;
     options.force = arguments.force;

@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 use super::console::Console;
 use super::json::Findings;
 use super::progress::Progress;
-use super::{Ending, json, signals, unchecked, verify};
+use super::{Ending, json, signals, unchecked, verify, wildcards};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,12 +53,12 @@ enum Function {
 
 pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
     if arguments.check.is_some() {
-        let mut options = VerifyOptions::new(arguments.models);
+        let mut options = VerifyOptions::new(wildcards::expand(arguments.models));
         (options.depth, options.checksums) = (Depth::ChecksumsOnly, arguments.check);
         options.recursive = arguments.recursive;
         return verify::report(&options, console);
     }
-    let mut options = HashOptions::new(arguments.models);
+    let mut options = HashOptions::new(wildcards::expand(arguments.models));
     options.recursive = arguments.recursive;
     options.tensors = arguments.tensors;
     options.algorithm = match arguments.algorithm {

@@ -10,7 +10,7 @@ use super::console::Console;
 use super::progress::Progress;
 use super::write_args::{WriteArgs, conclude};
 use super::write_screen::{Product, Screen};
-use super::{Ending, signals};
+use super::{Ending, signals, wildcards};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,9 +54,10 @@ pub struct MergeArgs {
     write: WriteArgs,
 }
 
-pub fn run(mut arguments: MergeArgs, console: &Console) -> anyhow::Result<Ending> {
-    let output = arguments.output.or_else(|| ops::take_positional_output(&mut arguments.model));
-    let mut options = MergeOptions::new(arguments.model);
+pub fn run(arguments: MergeArgs, console: &Console) -> anyhow::Result<Ending> {
+    let mut model = wildcards::expand(arguments.model);
+    let output = arguments.output.or_else(|| ops::take_positional_output(&mut model));
+    let mut options = MergeOptions::new(model);
     options.output = match output {
         None => MergeOutput::CurrentFolder,
         Some(path) if path.as_os_str() == "-" => MergeOutput::Stdout,

@@ -27,6 +27,7 @@ mod split;
 mod unchecked;
 mod value_json;
 mod verify;
+mod wildcards;
 mod write_args;
 mod write_json;
 mod write_screen;
@@ -80,6 +81,7 @@ enum Verb {
 }
 
 pub fn run() -> ExitCode {
+    signals::stop_at_once_on_signals();
     let arguments = with_llama_verbs(std::env::args_os().collect());
     let parsed = Cli::command().try_get_matches_from(&arguments);
     let (console, ending) = match parsed.and_then(|matches| Cli::from_arg_matches(&matches)) {

@@ -12,7 +12,7 @@ use super::console::Console;
 use super::progress::Progress;
 use super::write_args::{WriteArgs, conclude};
 use super::write_screen::{Product, Screen};
-use super::{Ending, signals, size};
+use super::{Ending, signals, size, wildcards};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,13 +56,14 @@ pub struct SplitArgs {
     write: WriteArgs,
 }
 
-pub fn run(mut arguments: SplitArgs, console: &Console) -> anyhow::Result<Ending> {
-    let output = arguments.output.or_else(|| ops::take_positional_output(&mut arguments.model));
+pub fn run(arguments: SplitArgs, console: &Console) -> anyhow::Result<Ending> {
+    let mut model = wildcards::expand(arguments.model);
+    let output = arguments.output.or_else(|| ops::take_positional_output(&mut model));
     if output.as_ref().is_some_and(|path| path.as_os_str() == "-") {
         let message = "shards cannot be written to standard output; give a folder or a prefix";
         return Ok(console.refuse(&Finding::error(Code::Usage, message)));
     }
-    let mut options = SplitOptions::new(arguments.model);
+    let mut options = SplitOptions::new(model);
     options.output = output;
     options.max_size = arguments.max_size;
     options.max_tensors = arguments.max_tensors;

@@ -9,6 +9,20 @@ use crate::Code;
 const CHECK_THE_DISK: &str =
     "the disk may be failing: check it and the system's log, then run the command again";
 
+/// What the system says of the error, as the end of a sentence.
+pub(super) fn cause(error: &io::Error) -> String {
+    // The standard library calls a file an "entity" in an error that has nothing but its kind.
+    let has_only_a_kind = error.raw_os_error().is_none() && error.get_ref().is_none();
+    match error.kind() {
+        ErrorKind::NotFound if has_only_a_kind => return "No such file or directory".into(),
+        ErrorKind::AlreadyExists if has_only_a_kind => return "File exists".into(),
+        _ => {}
+    }
+    let text = error.to_string();
+    // Windows ends its messages with a full stop.
+    text.split(" (os error").next().unwrap_or_default().trim_end_matches('.').into()
+}
+
 pub(super) fn code_and_hint(error: &io::Error) -> (Code, &'static str) {
     let code = match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory => Code::NoSuchPath,

@@ -5,7 +5,7 @@ use super::hints::DOWNLOAD_AGAIN;
 use super::{Model, Shard, joined};
 use crate::display::Count;
 use crate::format::MAGIC;
-use crate::storage::{FileSystem, Source, for_a_shell};
+use crate::storage::{FileSystem, Source, command_to_copy_start};
 use crate::{Code, Finding};
 
 /// A header is recognised by this much of its start, which has its counts and its first keys.
@@ -30,7 +30,7 @@ pub(super) fn detect(fs: &dyn FileSystem, model: &mut Model) {
             let predicate = "is several GGUF files end to end, as if shards were joined with cat";
             let hint = match shard.files.len() {
                 1 => {
-                    format!("to get the first back, run: head -c {at} {} > NEW", for_a_shell(path))
+                    format!("to get the first back, run: {}", command_to_copy_start(path, at))
                 }
                 _ => "leave out the parts that belong to another file".into(),
             };

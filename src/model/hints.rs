@@ -4,7 +4,8 @@ use std::path::Path;
 
 use crate::display::Escaped;
 use crate::storage::{
-    Capabilities, FileSystem, Overlay, for_a_shell, is_in_ollama, is_offline, with_suffix,
+    Capabilities, FileSystem, Overlay, command_to_rename, for_a_shell, is_in_ollama, is_offline,
+    with_suffix,
 };
 use crate::{Code, Finding};
 
@@ -13,17 +14,15 @@ pub(super) const FETCH_FROM_ONE_PLACE: &str =
     "download it again, from the same repository and revision as the other shards";
 
 pub(super) fn replace_with_copy(fs: &dyn FileSystem, damaged: &Path, copy: &Path) -> String {
-    let command = if cfg!(windows) { "move" } else { "mv" };
     // The copy's data has not been checked, so the command overwrites nothing.
     let mut aside = with_suffix(damaged, ".old");
     while fs.stat_link(&aside).is_ok() {
         aside = with_suffix(&aside, ".old");
     }
-    let aside = for_a_shell(&aside);
-    let (damaged, copy) = (for_a_shell(damaged), for_a_shell(copy));
+    let command = command_to_rename(&[(damaged, &aside), (copy, damaged)]);
     format!(
         "replace this file with the copy, and verify the result before you delete the .old file: \
-         {command} {damaged} {aside} && {command} {copy} {damaged}"
+         {command}"
     )
 }
 

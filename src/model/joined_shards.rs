@@ -7,7 +7,7 @@ use super::split_keys::SplitKeys;
 use super::{InputFile, Model, ModelKind, Shard, alignment, joined, keys, layout, tensor_names};
 use crate::display::Count;
 use crate::format::{DEFAULT_ALIGNMENT, Header, HeaderBudget, MAGIC, ReadError};
-use crate::storage::{FileSystem, Source, SourceReader, for_a_shell};
+use crate::storage::{FileSystem, Source, SourceReader, command_to_copy_start};
 use crate::{Code, Finding};
 
 /// This much of a shard's final padding is searched, in case only a part of it is there.
@@ -70,8 +70,8 @@ fn refuse_trailing_bytes(finding: Finding) -> Finding {
         return finding;
     };
     let hint = format!(
-        "only if you know that they are from another file, take them off: head -c {end} {} > NEW",
-        for_a_shell(path)
+        "only if you know that they are from another file, take them off: {}",
+        command_to_copy_start(path, end)
     );
     finding
         .detail("this can mean that a shard in it is damaged")

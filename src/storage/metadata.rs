@@ -150,6 +150,7 @@ impl Traits {
 /// Whether any program, this one included, has a file open or mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Usage {
+    #[cfg_attr(feature = "portable-io", allow(dead_code))]
     Unused,
     InUse,
     /// None was found, but not every program can be seen from here.

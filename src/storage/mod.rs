@@ -11,6 +11,7 @@ mod metadata;
 mod paths;
 mod permissions;
 mod remote;
+mod shell;
 #[cfg(test)]
 pub(crate) mod simulated;
 
@@ -27,12 +28,13 @@ pub(crate) use capabilities::{Capabilities, OLLAMA_SCHEME, is_address, is_in_oll
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use metadata::{Backing, FileKind, SizeLimit, Stat, Traits, Usage, Volume, WriteWatch};
-pub(crate) use paths::{folder_of, for_a_shell, if_exists, with_suffix};
+pub(crate) use paths::{folder_of, if_exists, with_suffix};
 pub(crate) use permissions::Permissions;
 pub(crate) use remote::{
     OllamaName, OllamaStore, Overlay, PUBLIC_HUBS, Repo, Url, decode, hub_endpoint, is_offline,
     ollama_names, ollama_side_files,
 };
+pub(crate) use shell::{STOP_THAT_PROGRAM, command_to_copy_start, command_to_rename, for_a_shell};
 
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

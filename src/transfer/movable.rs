@@ -5,7 +5,9 @@ use std::path::Path;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::{InputFile, cached_repo};
-use crate::storage::{Backing, FileKind, FileSystem, Stat, Usage, Volume, folder_of};
+use crate::storage::{
+    Backing, FileKind, FileSystem, STOP_THAT_PROGRAM, Stat, Usage, Volume, folder_of,
+};
 use crate::{Code, Error, Finding};
 
 fn refusal(path: &Path, reason: &str, hint: &str) -> Error {
@@ -78,7 +80,7 @@ pub(super) fn check_not_in_use(fs: &dyn FileSystem, path: &Path) -> Result<Optio
             let predicate =
                 "is open in another program, which could crash when the file is shortened";
             let problem = Finding::about(path, Code::InUse, predicate);
-            Err(problem.hint("stop that program; `fuser -v` on the file names it").into())
+            Err(problem.hint(STOP_THAT_PROGRAM).into())
         }
         Usage::Unknown => {
             let predicate = "may be open in a program that gguf cannot see";

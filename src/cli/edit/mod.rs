@@ -13,7 +13,7 @@ use super::change_args::ChangeArgs;
 use super::console::Console;
 use super::progress::Progress;
 use super::read_args::ReadArgs;
-use super::{Ending, signals};
+use super::{Ending, signals, wildcards};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -67,7 +67,7 @@ pub struct EditArgs {
 }
 
 pub fn run(arguments: EditArgs, console: &Console) -> anyhow::Result<Ending> {
-    let mut options = EditOptions::new(arguments.model);
+    let mut options = EditOptions::new(wildcards::expand(arguments.model));
     options.output = arguments.output;
     options.undo = arguments.undo;
     options.no_padding = arguments.no_padding;

@@ -22,6 +22,7 @@ use super::Ending;
 use super::console::Console;
 use super::page::Page;
 use super::progress::Progress;
+use super::wildcards;
 use selection::Selection;
 
 const EXAMPLES: &str = "\
@@ -94,7 +95,7 @@ pub fn run(arguments: InspectArgs, console: &Console) -> Ending {
     let names = &arguments.patterns;
     let filter = if arguments.exact { NameFilter::exact(names) } else { NameFilter::new(names) };
     let filter = filter.with_types(arguments.types.iter().copied());
-    let mut options = InspectOptions::new(&arguments.model);
+    let mut options = InspectOptions::new(wildcards::expand(arguments.model.clone()));
     options.stats = arguments.stats.then(|| filter.clone());
     let model = match ops::inspect(&options, &Progress::new(console, "reading")) {
         Ok(model) => model,

@@ -11,7 +11,7 @@ use gguf_toolkit::ops::{self, RepairOptions, RepairReport, UpdateOptions};
 
 use super::console::Console;
 use super::progress::Progress;
-use super::{Ending, signals};
+use super::{Ending, signals, wildcards};
 use screen::{Screen, Verb};
 
 const REPAIR_EXAMPLES: &str = "\
@@ -80,7 +80,7 @@ pub fn repair(
     RepairArgs { shared, keep_keys }: RepairArgs,
     console: &Console,
 ) -> anyhow::Result<Ending> {
-    let mut options = RepairOptions::new(shared.model);
+    let mut options = RepairOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;
     options.abort = shared.abort;
@@ -95,7 +95,7 @@ pub fn update(
     UpdateArgs { shared, force }: UpdateArgs,
     console: &Console,
 ) -> anyhow::Result<Ending> {
-    let mut options = UpdateOptions::new(shared.model);
+    let mut options = UpdateOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;
     options.abort = shared.abort;

@@ -14,7 +14,7 @@ use gguf_toolkit::ops::{self, Depth, Verdict, VerifyOptions};
 
 use super::console::Console;
 use super::progress::Progress;
-use super::{Ending, signals};
+use super::{Ending, signals, wildcards};
 use several_models::ModelList;
 
 const EXAMPLES: &str = "\
@@ -71,7 +71,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(arguments: VerifyArgs, console: &Console) -> anyhow::Result<Ending> {
-    let mut options = VerifyOptions::new(arguments.models);
+    let mut options = VerifyOptions::new(wildcards::expand(arguments.models));
     options.depth = if arguments.quick { Depth::Quick } else { Depth::Full };
     options.recursive = arguments.recursive;
     options.strict = arguments.strict;

@@ -13,7 +13,7 @@ use crate::model::Model;
 use crate::model::edits::{ChangeFlags, EditMethod, KeyChange, with_changes};
 use crate::ops::write::Reporter;
 use crate::plan::header_with_keys;
-use crate::storage::for_a_shell;
+use crate::storage::{STOP_THAT_PROGRAM, for_a_shell};
 use crate::transfer::Engine;
 use crate::{Code, Finding};
 
@@ -40,7 +40,7 @@ impl HeaderUpdate<'_> {
         // The remedies of an edit name flags that an update does not have.
         let outcome = work(&mut editor).map_err(|error| {
             error.map(|problem| match problem.code {
-                Code::InUse => problem.hint("stop that program (`fuser -v` on the file names it)"),
+                Code::InUse => problem.hint(STOP_THAT_PROGRAM),
                 Code::NotEditable => problem.hint("update a plain copy of the model"),
                 Code::PermissionDenied => problem.hint("make it writable"),
                 _ => problem,

@@ -319,8 +319,8 @@ fn check_space(paths: &EditPaths, record: &EditRecord, volume: &Volume) -> Resul
 
 fn no_space(paths: &EditPaths, mount: &Path, needed: u64, available: u64) -> Error {
     let (mount, file) = (Escaped::path(mount), Escaped::path(&paths.file));
-    Finding::error(Code::NoSpace, format!("not enough space on {mount} to edit {file}"))
-        .detail(format!("the edit needs {}, but only {} is free", Size(needed), Size(available)))
+    let figures = format!("the edit needs {}, but only {} is free", Size(needed), Size(available));
+    Finding::too_little_space(format!("not enough space on {mount} to edit {file}"), figures)
         .hint("free the missing space")
         .in_file(&paths.file)
         .into()

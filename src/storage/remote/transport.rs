@@ -13,6 +13,7 @@ use super::settings::env_var;
 use super::url::Url;
 
 const MOST_IDLE_CONNECTIONS: usize = 64;
+const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 pub(super) struct Transport {
     timeout: Duration,
@@ -59,14 +60,14 @@ impl Transport {
     }
 
     fn agent(&self, url: &Url) -> Result<Agent, String> {
-        let roots = if url.is_secure() { root_certificates()? } else { Vec::new() };
+        let roots = if url.is_secure() { trusted_roots()? } else { RootCerts::from([]) };
         #[allow(
             deprecated,
             reason = "it lacks post-quantum key exchange, but builds anywhere in seconds"
         )]
         let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
-            .root_certs(RootCerts::from(roots))
+            .root_certs(roots)
             .unversioned_rustls_crypto_provider(Arc::new(provider));
         let timeout = Some(self.timeout);
         let config = Agent::config_builder()
@@ -87,10 +88,20 @@ impl Transport {
     }
 }
 
+/// Windows downloads most of its root certificates only when it is asked to verify a chain, and
+/// macOS has rules of trust that no list shows. So on those two, the system verifies.
+fn trusted_roots() -> Result<RootCerts, String> {
+    let has_own_roots = CERTIFICATE_VARIABLES.iter().any(|name| env_var(name).is_some());
+    if cfg!(any(windows, target_os = "macos")) && !has_own_roots {
+        return Ok(RootCerts::PlatformVerifier);
+    }
+    root_certificates().map(RootCerts::from)
+}
+
 /// The system's store, or in its place `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 fn root_certificates() -> Result<Vec<Certificate<'static>>, String> {
     let loaded = rustls_native_certs::load_native_certs();
-    for name in ["SSL_CERT_FILE", "SSL_CERT_DIR"] {
+    for name in CERTIFICATE_VARIABLES {
         let Some(value) = env_var(name) else { continue };
         // Some systems set a folder that does not exist, beside a file that has all that is needed.
         if name == "SSL_CERT_DIR" && !loaded.certs.is_empty() {

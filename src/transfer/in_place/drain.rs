@@ -245,8 +245,9 @@ fn verify_window(
 
 fn no_room(volume: &Volume, needed: u64, free: u64) -> Error {
     let mount = Escaped::path(&volume.mount_point);
-    let problem = Finding::error(Code::NoSpace, format!("not enough space on {mount} to continue"))
-        .detail(format!("the next step needs {}, and {} is free", Size(needed), Size(free)));
+    let message = format!("not enough space on {mount} to continue");
+    let figures = format!("the next step needs {}, and {} is free", Size(needed), Size(free));
+    let problem = Finding::too_little_space(message, figures);
     blame_snapshots(problem, volume).into()
 }
 

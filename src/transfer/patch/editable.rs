@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{IoContext, Result};
-use crate::storage::{FileKind, FileSystem, Lock, LockKind, Usage, folder_of};
+use crate::storage::{FileKind, FileSystem, Lock, LockKind, STOP_THAT_PROGRAM, Usage, folder_of};
 use crate::transfer::engine::Engine;
 use crate::{Code, Finding};
 
@@ -33,8 +33,7 @@ pub(crate) fn check_editable(
         Usage::Unused => None,
         Usage::InUse => {
             let predicate = "is open in another program, which could crash or give wrong results if the file changes";
-            let hint =
-                format!("stop that program (`fuser -v` on the file names it), or {USE_OUTPUT}");
+            let hint = format!("{STOP_THAT_PROGRAM}, or {USE_OUTPUT}");
             return Err(Finding::about(path, Code::InUse, predicate).hint(hint).into());
         }
         Usage::Unknown => {

@@ -144,14 +144,14 @@ pub(super) fn problems(run: &Intent<'_>, volume: &Volume, space: &Space) -> Vec<
             count => Count::from(count).of("shard"),
         };
         let (needed, short) = (Size(space.needed), Size(space.needed - available).decimal());
-        let mut problem =
-            Finding::error(Code::NoSpace, format!("not enough space on {mount} for {name}"))
-                .detail(format!(
-                    "it {needs} {needed}, but only {} is free: {short} is missing",
-                    Size(available)
-                ))
-                .hint("free the missing space, or write to another disk with -o")
-                .in_file(first.path);
+        let message = format!("not enough space on {mount} for {name}");
+        let figures = format!(
+            "it {needs} {needed}, but only {} is free: {short} is missing",
+            Size(available)
+        );
+        let mut problem = Finding::too_little_space(message, figures)
+            .hint("free the missing space, or write to another disk with -o")
+            .in_file(first.path);
         if let Some(in_place) = space.needed_in_place {
             let about = Size(in_place).decimal();
             problem = problem.hint(format!(

@@ -6,7 +6,9 @@ use crate::error::{IoContext, Result};
 use crate::model::REPAIR_MARK;
 use crate::model::repairs::repair_output_of;
 use crate::plan::Target;
-use crate::storage::{FileKind, FileSystem, Lock, LockKind, Stat, Usage, folder_of, if_exists};
+use crate::storage::{
+    FileKind, FileSystem, Lock, LockKind, STOP_THAT_PROGRAM, Stat, Usage, folder_of, if_exists,
+};
 use crate::transfer::engine::Engine;
 use crate::{Code, Finding};
 
@@ -90,7 +92,7 @@ impl WorkFile {
         let lock = engine.lock(path, LockKind::Exclusive)?;
         if usage == Usage::InUse {
             let problem = Finding::about(path, Code::InUse, "is open in another program");
-            let hint = "stop that program (`fuser -v` on the file names it), and run this again";
+            let hint = format!("{STOP_THAT_PROGRAM}, and run this again");
             return Err(problem.hint(hint).into());
         }
         Ok(lock)

@@ -155,7 +155,8 @@ impl Hub {
                 }
                 let (len, sha256) =
                     (path.metadata().unwrap().len(), hex::encode(hasher.finalize()));
-                let name = path.strip_prefix(root).unwrap().to_str().unwrap().to_owned();
+                let name = path.strip_prefix(root).unwrap().to_str().unwrap();
+                let name = name.replace(std::path::MAIN_SEPARATOR, "/");
                 files.insert(name, Stored { path, len, sha256 });
             }
         }

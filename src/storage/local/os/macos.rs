@@ -11,8 +11,7 @@ use rustix::io::Errno;
 
 pub(crate) use super::fallback::{
     Mapping, allocate, clone_range, collapse_range, copy_attributes, evict, insert_range,
-    is_in_lower_layer, prepare_to_grow, shares_blocks, stored_ranges, sync_volume, watch,
-    write_back,
+    is_in_lower_layer, prepare_to_grow, stored_ranges, sync_volume, watch, write_back,
 };
 pub(crate) use super::unix::*;
 use super::{Access, fallback};
@@ -21,7 +20,13 @@ use crate::storage::{Traits, Usage, Volume};
 /// F_NOCACHE keeps pages out of the cache, but does not go past one that is there already. So no
 /// read-back here is known to reach the device.
 const KINDS: [Traits; 6] = [
-    Traits { name: "apfs", has_holes: true, frees_late: true, ..Traits::UNKNOWN },
+    Traits {
+        name: "apfs",
+        has_snapshots: true,
+        has_holes: true,
+        frees_late: true,
+        ..Traits::UNKNOWN
+    },
     Traits { name: "hfs", ..Traits::UNKNOWN },
     Traits { name: "exfat", stable_inodes: false, ..Traits::UNKNOWN },
     Traits { name: "msdos", stable_inodes: false, ..Traits::UNKNOWN },
@@ -46,7 +51,7 @@ pub(crate) fn traits(file: &File) -> io::Result<Traits> {
 }
 
 pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
-    // `statvfs` counts blocks in 32 bits here.
+    // `statvfs` counts blocks in 32 bits here. `f_bavail` leaves out purgeable space, and so do we.
     let (about, volume) = (rustix::fs::statfs(path)?, posix_volume(path)?);
     let (traits, block) = (traits_in(&about), u64::from(about.f_bsize));
     let available = (about.f_blocks > 0).then(|| about.f_bavail.saturating_mul(block));
@@ -84,6 +89,52 @@ pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
 pub(crate) fn reopen_direct(path: &Path, write: bool) -> Option<File> {
     let direct = open(path, if write { Access::Write } else { Access::Read }).ok()?;
     rustix::fs::fcntl_nocache(&direct, true).ok().map(|()| direct)
+}
+
+/// Whether a clone or a snapshot holds most of the file's blocks. On APFS, a copy that Finder makes
+/// is a clone, and Time Machine takes a snapshot every hour.
+pub(crate) fn shares_blocks(path: &Path) -> io::Result<bool> {
+    let allocated = stat(path, true)?.allocated;
+    // The manual does not say that the two sizes are counted alike, so a small difference is no proof.
+    Ok(private_size(path)?.is_some_and(|private| private < allocated / 2))
+}
+
+/// How many bytes would be freed at once if the file were deleted. Only APFS answers this.
+fn private_size(path: &Path) -> io::Result<Option<u64>> {
+    /// What `getattrlist` writes for the request below.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Answer {
+        len: u32,
+        /// Which attributes follow, in the five groups of the request.
+        returned: [libc::attrgroup_t; 5],
+        private_size: libc::off_t,
+    }
+
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut request = libc::attrlist {
+        bitmapcount: libc::ATTR_BIT_MAP_COUNT,
+        reserved: 0,
+        commonattr: libc::ATTR_CMN_RETURNED_ATTRS,
+        volattr: 0,
+        dirattr: 0,
+        fileattr: 0,
+        // With the option below, this group holds the extended attributes.
+        forkattr: libc::ATTR_CMNEXT_PRIVATESIZE,
+    };
+    let mut answer = Answer::default();
+    // SAFETY: `path` ends in a NUL, `request` is an `attrlist`, and `answer` has the stated size.
+    let status = unsafe {
+        libc::getattrlist(
+            path.as_ptr(),
+            (&raw mut request).cast(),
+            (&raw mut answer).cast(),
+            size_of::<Answer>(),
+            libc::FSOPT_ATTR_CMN_EXTENDED,
+        )
+    };
+    let is_answered = status == 0 && answer.returned[4] & libc::ATTR_CMNEXT_PRIVATESIZE != 0;
+    Ok(u64::try_from(answer.private_size).ok().filter(|_| is_answered))
 }
 
 unsafe extern "C" {

@@ -53,8 +53,27 @@ pub(crate) fn name_from_bytes(bytes: &[u8]) -> OsString {
     String::from_utf8_lossy(bytes).into_owned().into()
 }
 
-/// The drivers of some RAM disks and cloud drives cannot give a file's final path.
+/// The final path as a user would write it: `C:\x` or `\\nas\x`, without `\\?\` before it.
+///
+/// A long path loses that prefix too, because a file's path must start with its folder's. The
+/// standard library adds the prefix again where the system needs it.
 pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
+    let verbatim = verbatim(path)?;
+    let Some(rest) = verbatim.to_str().and_then(|text| text.strip_prefix(r"\\?\")) else {
+        return Ok(verbatim);
+    };
+    let plain = match rest.strip_prefix(r"UNC\") {
+        Some(share) => format!(r"\\{share}"),
+        None => rest.to_owned(),
+    };
+    // Without the prefix, a name such as `NUL` or one that ends in a dot means another file.
+    let means_the_same = std::path::absolute(&plain).is_ok_and(|read| read.as_os_str() == &*plain);
+    Ok(if means_the_same { plain.into() } else { verbatim })
+}
+
+/// The final path with the prefix `\\?\`, which lets it have over 260 characters. The drivers of
+/// some RAM disks and cloud drives cannot give a file's final path.
+fn verbatim(path: &Path) -> io::Result<PathBuf> {
     std::fs::canonicalize(path)
         .or_else(|e| if path.exists() { std::path::absolute(path) } else { Err(e) })
 }
@@ -199,9 +218,8 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
-    // Only the long form of a path may have over 260 characters.
     let long = |path: &Path| {
-        let folder = canonical(crate::storage::folder_of(path))?;
+        let folder = verbatim(crate::storage::folder_of(path))?;
         io::Result::Ok(wide(folder.join(path.file_name().unwrap_or_default())))
     };
     let (from, to) = (long(from)?, long(to)?);
@@ -254,7 +272,7 @@ pub(crate) fn traits(file: &File) -> io::Result<Traits> {
 }
 
 pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
-    let (file, real) = (open_any(path, 0, 0)?, canonical(path)?);
+    let (file, real) = (open_any(path, 0, 0)?, verbatim(path)?);
     let folder = wide(if real.is_dir() { &real } else { real.parent().unwrap_or(&real) }.join(""));
     let mut root = vec![0; folder.len() + 1];
     let (mut available, mut counts) = (0, [0; 4]);
@@ -278,8 +296,9 @@ pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
         }
         _ => traits(&file)?,
     };
+    let root = PathBuf::from(from_wide(&root));
     let volume = Volume {
-        mount_point: PathBuf::from(from_wide(&root)),
+        mount_point: canonical(&root).unwrap_or(root),
         device: stat_of(&file)?.device,
         traits,
         available: Some(available),

@@ -1,0 +1,11 @@
+/* Rust's standard library takes its random numbers from ProcessPrng in bcryptprimitives.dll, which
+ * Wine 8 does not have. This stands in for it in the tests. */
+
+#include <windows.h>
+
+BOOLEAN NTAPI SystemFunction036(PVOID buffer, ULONG length);
+
+__declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE buffer, SIZE_T length)
+{
+    return SystemFunction036(buffer, (ULONG)length);
+}
