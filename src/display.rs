@@ -1,5 +1,6 @@
 //! How numbers, paths and text from files are shown to people.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter, Write};
 use std::path::Path;
 
@@ -84,23 +85,25 @@ pub fn ranges(numbers: &[u64], comma: &str) -> String {
 pub struct Escaped<'a> {
     bytes: &'a [u8],
     shortened: bool,
+    has_wrong_slashes: bool,
 }
 
 impl<'a> Escaped<'a> {
     /// All of `bytes`.
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, shortened: false }
+        Self { bytes, shortened: false, has_wrong_slashes: false }
     }
 
     /// A path or a file name.
     pub fn path(path: &'a (impl AsRef<Path> + ?Sized)) -> Self {
-        Self::new(path.as_ref().as_os_str().as_encoded_bytes())
+        let bytes = path.as_ref().as_os_str().as_encoded_bytes();
+        Self { has_wrong_slashes: has_wrong_slashes(bytes), ..Self::new(bytes) }
     }
 
     /// A name for a message. A damaged length can make a name of half the file.
     pub(crate) fn name(bytes: &'a [u8]) -> Self {
         const LONGEST: usize = 160;
-        Self { bytes: &bytes[..bytes.len().min(LONGEST)], shortened: bytes.len() > LONGEST }
+        Self { shortened: bytes.len() > LONGEST, ..Self::new(&bytes[..bytes.len().min(LONGEST)]) }
     }
 }
 
@@ -110,6 +113,8 @@ impl Display for Escaped<'_> {
             for c in chunk.valid().chars() {
                 if needs_escape(c) {
                     write!(f, "{}", c.escape_default())?;
+                } else if c == '\\' && self.has_wrong_slashes {
+                    f.write_char('/')?;
                 } else {
                     f.write_char(c)?;
                 }
@@ -118,6 +123,18 @@ impl Display for Escaped<'_> {
         }
         f.write_str(if self.shortened { "..." } else { "" })
     }
+}
+
+/// A path as text, with nothing escaped. An address has forward slashes on every system.
+pub fn path_text(path: &Path) -> Cow<'_, str> {
+    let text = path.to_string_lossy();
+    if has_wrong_slashes(text.as_bytes()) { text.replace('\\', "/").into() } else { text }
+}
+
+/// Windows joins the parts of any path with backslashes, even those of an address such as
+/// `hf://user/repo`. No local path there has `://` after more than a drive's letter.
+fn has_wrong_slashes(path: &[u8]) -> bool {
+    cfg!(windows) && memchr::memmem::find(path, b"://").is_some_and(|at| at > 1)
 }
 
 /// Whether a terminal would act on this character instead of showing it.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 
 use clap::Args;
-use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::display::{Count, Escaped, path_text};
 use gguf_toolkit::format::Endian;
 use gguf_toolkit::ops::{self, ChecksumVerdict, DiffOptions, DiffReport, NameFilter};
 use gguf_toolkit::{Code, Finding};
@@ -88,7 +88,7 @@ pub fn run(arguments: DiffArgs, console: &Console) -> Ending {
 
 fn to_json(report: &DiffReport) -> DiffJson<'_> {
     DiffJson {
-        models: report.models.each_ref().map(|path| path.to_string_lossy()),
+        models: report.models.each_ref().map(|path| path_text(path)),
         byte_orders: report
             .encodings
             .map(|of| if of.endian() == Endian::Big { "big" } else { "little" }),

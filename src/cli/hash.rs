@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use gguf_toolkit::display::Escaped;
+use gguf_toolkit::display::{Escaped, path_text};
 use gguf_toolkit::ops::{self, Algorithm, Depth, HashOptions, Hashes, VerifyOptions};
 use serde::{Serialize, Serializer};
 
@@ -130,12 +130,12 @@ struct TensorHashJson<'a> {
 }
 
 fn to_json(hashes: &Hashes) -> ModelJson<'_> {
-    let files = hashes.files.iter().map(|(path, digest)| FileHashJson {
-        path: path.to_string_lossy(),
-        hash: hex::encode(digest),
-    });
+    let files = hashes
+        .files
+        .iter()
+        .map(|(path, digest)| FileHashJson { path: path_text(path), hash: hex::encode(digest) });
     ModelJson {
-        path: hashes.path.to_string_lossy(),
+        path: path_text(&hashes.path),
         files: files.collect(),
         tensors: hashes,
         hash: hashes.model.as_ref().map(hex::encode),

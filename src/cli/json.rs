@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::Path;
 
-use gguf_toolkit::display::needs_escape;
+use gguf_toolkit::display::{needs_escape, path_text};
 use gguf_toolkit::{Error, Finding};
 use serde::{Serialize, Serializer};
 
@@ -97,7 +97,7 @@ impl Serialize for Findings<'_> {
             message: &finding.message,
             details: &finding.details,
             hint: finding.hint.as_deref(),
-            file: finding.file.as_deref().map(Path::to_string_lossy),
+            file: finding.file.as_deref().map(path_text),
             tensor: finding.tensor.as_deref().map(String::from_utf8_lossy),
             offset: finding.offset,
             stops_llama_cpp: finding.stops_llama_cpp(),
@@ -129,6 +129,6 @@ pub struct FileJson<'a> {
 
 impl<'a> FileJson<'a> {
     pub fn new(path: &'a Path, bytes: u64) -> Self {
-        Self { path: path.to_string_lossy(), bytes }
+        Self { path: path_text(path), bytes }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use gguf_toolkit::display::{Count, Escaped};
+use gguf_toolkit::display::{Count, Escaped, path_text};
 use gguf_toolkit::ops::{Unchecked, UncheckedReason};
 use serde::Serialize;
 
@@ -58,10 +58,10 @@ pub fn to_json(unchecked: &[Unchecked]) -> Vec<UncheckedJson<'_>> {
     let mut items = Vec::new();
     for Unchecked { path, reason, .. } in unchecked {
         let same_as = match reason {
-            UncheckedReason::SameAs(other) => Some(other.to_string_lossy()),
+            UncheckedReason::SameAs(other) => Some(path_text(other)),
             _ => None,
         };
-        items.push(UncheckedJson { path: path.to_string_lossy(), reason: reason.name(), same_as });
+        items.push(UncheckedJson { path: path_text(path), reason: reason.name(), same_as });
     }
     items
 }

@@ -1,9 +1,9 @@
 //! The JSON of a verb that writes: `merge`, `split` or `edit`.
 
 use std::borrow::Cow;
-use std::path::Path;
 
 use gguf_toolkit::Error;
+use gguf_toolkit::display::path_text;
 use gguf_toolkit::ops::{Outcome, OutputFile, ReadBack, Space, WriteOptions, WriteReport};
 use serde::Serialize;
 
@@ -86,7 +86,7 @@ pub fn report<'a, Own: Serialize>(
         resumed_bytes: report.resumed.unwrap_or(0),
         commit: report.commit.as_deref(),
         aborted: report.outcome == Outcome::Undone,
-        restored: report.restored.iter().map(|path| path.to_string_lossy()).collect(),
+        restored: report.restored.iter().map(|path| path_text(path)).collect(),
         inputs: inputs.map(|(path, bytes)| FileJson::new(path, *bytes)).collect(),
         outputs: report.outputs.iter().map(output_file).collect(),
         already_present: report.outcome == Outcome::AlreadyThere,
@@ -102,8 +102,8 @@ pub fn report<'a, Own: Serialize>(
             copied_bytes: cloning.copied,
             cloned_bytes_read: cloning.cloned_bytes_were_read,
         }),
-        checksum_file: report.checksum_file.as_deref().map(Path::to_string_lossy),
-        deleted: report.deleted.iter().map(|deletion| deletion.path.to_string_lossy()).collect(),
+        checksum_file: report.checksum_file.as_deref().map(path_text),
+        deleted: report.deleted.iter().map(|deletion| path_text(&deletion.path)).collect(),
         freed_bytes: report.deleted.iter().map(|deletion| deletion.freed).sum(),
         space: report.space.as_ref().map(space).unwrap_or_default(),
         leftovers: leftovers.map(|folder| FileJson::new(&folder.path, folder.bytes)).collect(),
@@ -114,7 +114,7 @@ pub fn report<'a, Own: Serialize>(
 
 fn output_file(output: &OutputFile) -> OutputFileJson<'_> {
     OutputFileJson {
-        path: output.path.to_string_lossy(),
+        path: path_text(&output.path),
         bytes: output.bytes,
         tensor_count: output.tensor_count,
         sha256: output.sha256.map(hex::encode),

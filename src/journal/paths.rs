@@ -5,7 +5,10 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{IoContext, Result};
-use crate::storage::{FileSystem, folder_of, if_exists, is_address, with_suffix};
+use crate::model::DirCache;
+use crate::storage::{
+    FileSystem, folder_of, if_exists, is_address, with_forward_slashes, with_suffix,
+};
 
 pub(crate) fn partial_path(output: &Path) -> PathBuf {
     with_suffix(output, ".partial")
@@ -53,8 +56,25 @@ pub(super) fn real_folder(fs: &dyn FileSystem, folder: &Path) -> io::Result<Path
 
 /// Whether two paths are the same name in the same folder. Neither need exist.
 pub(crate) fn is_same_place(fs: &dyn FileSystem, one: &Path, other: &Path) -> io::Result<bool> {
-    let place = |path| if_exists(absolute(fs, path));
-    Ok(one.file_name() == other.file_name() && place(one)? == place(other)?)
+    if one.file_name() != other.file_name() && !is_same_name_as_listed(fs, one, other) {
+        return Ok(false);
+    }
+    let folder = |path| {
+        let place = if_exists(absolute(fs, path))?;
+        io::Result::Ok(place.map(|place| place.with_file_name("")))
+    };
+    Ok(folder(one)? == folder(other)?)
+}
+
+/// Whether two names differ only in a letter case that their file system ignores.
+fn is_same_name_as_listed(fs: &dyn FileSystem, one: &Path, other: &Path) -> bool {
+    let lowercase =
+        |path: &Path| path.file_name().map(|name| name.to_string_lossy().to_lowercase());
+    if lowercase(one) != lowercase(other) {
+        return false;
+    }
+    let dirs = DirCache::new(fs);
+    dirs.as_listed(one).file_name() == dirs.as_listed(other).file_name()
 }
 
 /// The way from a folder to a path. Both are absolute, and have no links among their folders.
@@ -85,7 +105,10 @@ pub(super) fn follow(from: &Path, way: &Path) -> PathBuf {
 }
 
 pub(super) fn to_bytes(path: &Path) -> Vec<u8> {
-    if is_address(path) || path.is_absolute() {
+    if is_address(path) {
+        return with_forward_slashes(path);
+    }
+    if path.is_absolute() {
         return path.as_os_str().as_encoded_bytes().into();
     }
     path.iter().map(OsStr::as_encoded_bytes).collect::<Vec<_>>().join(&b'/')

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -123,6 +123,24 @@ impl<'fs> DirCache<'fs> {
     pub(super) fn has_name(&self, path: &Path) -> bool {
         let Some(name) = path.file_name() else { return false };
         self.names_in(folder_of(path)).binary_search_by(|other| other.as_os_str().cmp(name)).is_ok()
+    }
+
+    /// The path with its last name spelled as its folder lists it.
+    ///
+    /// Windows, macOS and exFAT open a file by its name in any letter case. Its other shards and its
+    /// line in a checksum list are found only by the real name.
+    pub fn as_listed(&self, path: &Path) -> PathBuf {
+        let Some(name) = path.file_name().and_then(OsStr::to_str) else { return path.into() };
+        let is_local = Capabilities::of(path).has_neighbours;
+        if !is_local || self.has_name(path) || self.fs.stat_link(path).is_err() {
+            return path.into();
+        }
+        let wanted = name.to_lowercase();
+        let names = self.names_in(folder_of(path));
+        match names.iter().find(|listed| listed.to_string_lossy().to_lowercase() == wanted) {
+            Some(listed) => path.with_file_name(listed),
+            None => path.into(),
+        }
     }
 
     pub(super) fn regular_file(&self, path: &Path) -> Option<Stat> {

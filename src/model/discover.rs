@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Candidate;
 use super::address::meant_address;
+use super::dir_cache::DirCache;
 use super::downloads::{is_download_in_progress, unfinished_by_name};
 use super::edits::is_file_of_edit;
 use super::file_summary::{FileSummary, SetTraits};
@@ -36,6 +37,10 @@ pub(crate) struct Discovery {
 
 impl Discovery {
     pub fn of(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Self {
+        let dirs = DirCache::new(fs);
+        let is_folder = |path| fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder);
+        let spell = |path| if is_folder(path) { path.to_owned() } else { dirs.as_listed(path) };
+        let arguments: Vec<_> = arguments.iter().map(|path| spell(path)).collect();
         let mut found = Self::default();
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
         for path in arguments.iter().filter(|&path| seen.insert(path)) {

@@ -14,7 +14,7 @@ use crate::model::checksums::{format_line, format_manifest_line};
 use crate::model::{Candidate, DirCache, DirMemory, Model, adapt_to_stored_copy};
 use crate::pass::Pass;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem, Overlay};
+use crate::storage::{FileSystem, LocalFileSystem, Overlay, with_forward_slashes};
 use crate::{Code, Finding};
 
 /// What to hash, and how.
@@ -64,7 +64,7 @@ impl Hashes {
         let line = |digest: &[u8], label: &[&[u8]]| {
             format_manifest_line(self.algorithm, digest, &label.join(&b':'))
         };
-        let path = self.path.as_os_str().as_encoded_bytes();
+        let path = &with_forward_slashes(&self.path)[..];
         let files = self.files.iter().map(|(file, digest)| format_line(digest, file.as_os_str()));
         let tensors = self.tensors.iter().map(|(name, digest)| line(digest, &[path, name]));
         files

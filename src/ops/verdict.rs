@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Depth, KeyChange, VerifyOptions};
 use crate::check::Purpose;
 use crate::model::{Model, ModelKind};
-use crate::storage::Capabilities;
+use crate::storage::{Capabilities, with_forward_slashes};
 use crate::{Code, Finding};
 
 /// The result of verifying one model.
@@ -174,7 +174,7 @@ impl Verdict {
 
     /// The files that are missing or damaged, each once.
     pub fn download_again(&self) -> Vec<&Path> {
-        let is_file = |path: &&Path| !path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let is_file = |path: &&Path| !with_forward_slashes(path).ends_with(b"/");
         let mut files: Vec<_> =
             self.findings.iter().filter_map(bad_download).filter(is_file).collect();
         files.sort();

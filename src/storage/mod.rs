@@ -28,8 +28,10 @@ pub(crate) use capabilities::{Capabilities, OLLAMA_SCHEME, is_address, is_in_oll
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use metadata::{Backing, FileKind, SizeLimit, Stat, Traits, Usage, Volume, WriteWatch};
-pub(crate) use paths::{folder_of, if_exists, with_suffix};
+pub(crate) use paths::{folder_of, if_exists, with_forward_slashes, with_suffix};
 pub(crate) use permissions::Permissions;
+#[cfg(any(test, fuzzing))]
+pub(crate) use remote::paths_on_page;
 pub(crate) use remote::{
     OllamaName, OllamaStore, Overlay, PUBLIC_HUBS, Repo, Url, decode, hub_endpoint, is_offline,
     ollama_names, ollama_side_files,

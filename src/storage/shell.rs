@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use crate::display::needs_escape;
+use crate::display::{needs_escape, path_text};
 
 /// How to stop a program that has a model open, and how to find it first.
 pub(crate) const STOP_THAT_PROGRAM: &str = if cfg!(windows) {
@@ -16,7 +16,7 @@ pub(crate) const STOP_THAT_PROGRAM: &str = if cfg!(windows) {
 
 /// The path as an argument of a command: quoted if need be, and safe for a terminal.
 pub(crate) fn for_a_shell(path: &Path) -> String {
-    if cfg!(windows) { for_powershell(&path.to_string_lossy()) } else { for_posix(path) }
+    if cfg!(windows) { for_powershell(&path_text(path)) } else { for_posix(path) }
 }
 
 /// A command that renames each file in turn. The caller has made sure that each new name is free.

@@ -50,3 +50,4 @@ mod torture;
 mod trees;
 mod verifying;
 mod zeros;
+mod zfs_sshfs_overlay;

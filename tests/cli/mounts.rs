@@ -217,6 +217,18 @@ fn letter_case_does_not_hide_an_input_on_exfat() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_shard_that_is_given_in_capitals_on_exfat_has_its_set_and_its_checksum() {
+    let disk = Disk::new("exfat");
+    let sandbox = &disk.sandbox;
+    sandbox.add_set("disk/set");
+    sandbox.shell("cd disk/set && sha256sum *.gguf > SHA256SUMS").ok();
+    let flags = "--require-checksums --delete-splits";
+    sandbox.gguf(&format!("merge disk/{} {flags}", SHARDS[1].to_uppercase())).ok();
+    assert!(sandbox.read("tiny.gguf") == whole());
+}
+
+#[test]
+#[ignore = "needs root"]
 fn an_ordinary_user_is_told_first_what_they_may_not_do() {
     let disk = Disk::new("ext4");
     let sandbox = &disk.sandbox;

@@ -107,7 +107,12 @@ mod ctrl_c {
 
     pub fn act_if_this_is_the_sender() {}
 
-    pub fn prepare(_command: &mut Command) {}
+    /// A test that a shell has started in the background ignores SIGINT, and its children would
+    /// too. A handler is not passed on in that way.
+    pub fn prepare(_command: &mut Command) {
+        let always = std::sync::Arc::new(true.into());
+        signal_hook::flag::register_conditional_default(libc::SIGINT, always).unwrap();
+    }
 
     pub fn press_and_expect_its_status(mut child: Child) {
         kill_process(Pid::from_child(&child), Signal::INT).unwrap();

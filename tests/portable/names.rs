@@ -69,3 +69,14 @@ fn a_set_is_found_by_any_spelling_that_the_file_system_accepts() {
     gguf(&folder, &format!("merge {spelling} -o m.gguf --require-checksums --delete-splits"), 0);
     assert_holds(&folder, "m.gguf", WHOLE);
 }
+
+#[test]
+fn a_checksum_list_has_forward_slashes_so_that_any_system_reads_it() {
+    let folder = with_set();
+    for flags in ["", " --tensors"] {
+        let list = text(&gguf(&folder, &format!("hash tiny{flags}"), 0));
+        assert!(list.contains("  tiny/") && !list.contains('\\'), "{list}");
+        fs::write(folder.path().join("list"), list).unwrap();
+        gguf(&folder, "hash tiny --check list", 0);
+    }
+}

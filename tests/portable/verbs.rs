@@ -91,7 +91,7 @@ fn every_verb_has_examples_and_completes() {
 fn an_edit_of_any_length_keeps_the_checksums_and_can_be_undone() {
     for len in [1, 100_000] {
         let folder = with_set();
-        let template = "x".repeat(len);
+        let template = "{{ messages }}".to_owned() + &"x".repeat(len);
         fs::write(folder.path().join("new.jinja"), &template).unwrap();
         gguf(&folder, "edit tiny --chat-template new.jinja", 0);
         let stored = gguf(&folder, "inspect tiny --get tokenizer.chat_template", 0).stdout;

@@ -1,9 +1,10 @@
 //! `edit --json`.
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gguf_toolkit::Error;
+use gguf_toolkit::display::path_text;
 use gguf_toolkit::ops::{EditMethod, EditOptions, EditReport};
 use serde::Serialize;
 
@@ -24,12 +25,12 @@ pub fn report<'a>(
     error: Option<&'a Error>,
     options: &EditOptions,
 ) -> impl Serialize + use<'a> {
-    let names = |paths: &'a [PathBuf]| paths.iter().map(|path| path.to_string_lossy()).collect();
+    let names = |paths: &'a [PathBuf]| paths.iter().map(|path| path_text(path)).collect();
     let own = EditJson {
         changed: names(&report.changed),
         written_bytes: report.written_bytes,
         method: report.method.map(EditMethod::name),
-        undo_file: report.undo_file.as_deref().map(Path::to_string_lossy),
+        undo_file: report.undo_file.as_deref().map(path_text),
         renewed_lists: names(&report.renewed_lists),
         outdated_lists: names(&report.outdated_lists),
     };

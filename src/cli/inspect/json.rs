@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use gguf_toolkit::Error;
+use gguf_toolkit::display::path_text;
 use gguf_toolkit::format::Endian;
 use gguf_toolkit::ops::{CacheSize, MemoryNeeds, ModelSummary, TensorStats};
 use serde::{Serialize, Serializer};
@@ -164,7 +165,7 @@ fn tensors<S: Serializer>(selection: &Selection<'_>, serializer: S) -> Result<S:
         type_id: tensor.entry.tensor_type().0,
         shape: tensor.entry.dims().collect(),
         bytes: tensor.bytes,
-        file: tensor.file.to_string_lossy(),
+        file: path_text(tensor.file),
         offset: tensor.offset,
         stats:
             selection.has_stats.then(|| selection.model.stats(tensor.entry.name()).map(stats_json)),

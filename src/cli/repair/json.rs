@@ -1,9 +1,10 @@
 //! `repair --json` and `update --json`.
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gguf_toolkit::Error;
+use gguf_toolkit::display::path_text;
 use gguf_toolkit::ops::{EditMethod, FileRepair, Outcome, RepairReport};
 use serde::Serialize;
 
@@ -55,7 +56,7 @@ struct FileJson<'a> {
 
 fn file_json(file: &FileRepair) -> FileJson<'_> {
     FileJson {
-        path: file.path.to_string_lossy(),
+        path: path_text(&file.path),
         new: file.is_new,
         wrong_header: file.has_wrong_header,
         missing_bytes: file.missing_bytes,
@@ -64,7 +65,7 @@ fn file_json(file: &FileRepair) -> FileJson<'_> {
         in_doubt: file.is_in_doubt,
         not_gguf: file.is_not_gguf,
         reused_bytes: file.reused_bytes,
-        unfinished_download: file.unfinished_download.as_deref().map(Path::to_string_lossy),
+        unfinished_download: file.unfinished_download.as_deref().map(path_text),
         fetched_bytes: file.fetched_bytes,
     }
 }
@@ -74,10 +75,10 @@ pub fn report<'a>(
     error: Option<&'a Error>,
     dry_run: bool,
 ) -> impl Serialize + use<'a> {
-    let names = |paths: &'a [PathBuf]| paths.iter().map(|path| path.to_string_lossy()).collect();
+    let names = |paths: &'a [PathBuf]| paths.iter().map(|path| path_text(path)).collect();
     let fields = RepairJson {
-        model: report.model.as_deref().map(Path::to_string_lossy),
-        source: report.source.as_deref().map(Path::to_string_lossy),
+        model: report.model.as_deref().map(path_text),
+        source: report.source.as_deref().map(path_text),
         commit: report.commit.as_deref(),
         dry_run,
         aborted: report.outcome == Outcome::Undone,

@@ -1,8 +1,8 @@
 //! The JSON of `verify`.
 
 use std::borrow::Cow;
-use std::path::Path;
 
+use gguf_toolkit::display::path_text;
 use gguf_toolkit::ops::{Unchecked, Verdict};
 use serde::Serialize;
 
@@ -49,13 +49,13 @@ fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
         detail: &check.detail,
     });
     VerdictJson {
-        path: verdict.path.to_string_lossy(),
+        path: path_text(&verdict.path),
         name: verdict.name.as_deref(),
         ok: verdict.failure().is_none(),
         checks: checks.collect(),
         findings: Findings::of(None, &verdict.findings),
-        download_again: verdict.download_again().into_iter().map(Path::to_string_lossy).collect(),
-        possibly_edited: verdict.possibly_edited().into_iter().map(Path::to_string_lossy).collect(),
+        download_again: verdict.download_again().into_iter().map(path_text).collect(),
+        possibly_edited: verdict.possibly_edited().into_iter().map(path_text).collect(),
         repair_command: verdict.repair_command.as_deref(),
         edits: key_changes::to_json(&verdict.edits),
         summary: verdict.summary(),

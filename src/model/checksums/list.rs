@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use super::path_index::{ListedPath, PathIndex, components};
 use super::{Line, Sha256, parse_sha256};
+use crate::storage::with_forward_slashes;
 
 /// How llama-gguf-hash's lines start. They look like PowerShell's, but are about tensors.
 const NOT_ABOUT_FILES: [&str; 4] = ["sha256    ", "sha1      ", "xxh64     ", "uuid      "];
@@ -255,7 +256,7 @@ fn unescape(name: &[u8]) -> Vec<u8> {
 
 /// One line as `sha256sum` writes it, escapes included.
 pub(crate) fn format_line(digest: &[u8], name: &OsStr) -> Vec<u8> {
-    let name = name.as_encoded_bytes();
+    let name = with_forward_slashes(Path::new(name));
     let escaped: Vec<u8> = (name.iter())
         .flat_map(|byte| match byte {
             b'\\' => b"\\\\",

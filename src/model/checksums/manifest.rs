@@ -10,6 +10,7 @@ use super::manifest_line::{BY_PREFERENCE, line_start, parse_manifest_line};
 use super::path_index::{ListedPath, PathIndex, lower_case_name};
 use crate::hashing::Algorithm;
 use crate::model::{Candidate, MemberName, Model};
+use crate::storage::with_forward_slashes;
 
 pub(crate) struct Manifest {
     pub path: PathBuf,
@@ -48,14 +49,14 @@ impl Manifest {
     /// Sorts the lines by model, once, so that no model has to read the lines of all the others.
     pub(super) fn share_among(&mut self, models: &[Candidate], is_tree: bool) {
         let labels = models.iter().map(|model| &model.label);
-        let typed: HashSet<_> = labels.clone().map(|label| bytes_of(label)).collect();
+        let typed: HashSet<_> = labels.clone().map(|label| with_forward_slashes(label)).collect();
         let files = models.iter().flat_map(|model| &model.paths);
         let places: Vec<_> = labels.chain(files).map(|path| absolute(path)).collect();
         let names: HashSet<_> =
             places.iter().filter_map(|place| lower_case_name(bytes_of(place))).collect();
         for (index, (label, _)) in self.lines.iter().enumerate() {
             let is_ours = |path: &&[u8]| {
-                typed.contains(path) || lower_case_name(path).is_some_and(|n| names.contains(&n))
+                typed.contains(*path) || lower_case_name(path).is_some_and(|n| names.contains(&n))
             };
             // The longest is taken, because a folder's name may be the start of a file's name.
             let paths = cuts(label).map(|(path, _)| path).chain([&label[..]]);
@@ -82,8 +83,9 @@ impl Manifest {
             paths.extend(self.paths.closest(&absolute(&file.path)).iter().map(|p| &p.text[..]));
         }
         // Our own manifests name a set by its folder. A path as it was typed needs no guessing.
-        if self.lines_by_path.contains_key(bytes_of(&model.label)) {
-            paths.insert(bytes_of(&model.label));
+        let typed = with_forward_slashes(&model.label);
+        if self.lines_by_path.contains_key(&typed[..]) {
+            paths.insert(&typed);
         } else if paths.is_empty() {
             paths.extend(self.paths.closest(&absolute(&model.label)).iter().map(|p| &p.text[..]));
         }

@@ -91,3 +91,10 @@ impl<'de> Visitor<'de> for PageVisitor {
         Ok(Page { files })
     }
 }
+
+/// The paths that a page gives, for the fuzzer.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn paths_on_page(json: &[u8]) -> Vec<String> {
+    let page = crate::json::read_json::<Page>(json, 1 << 20);
+    page.into_iter().flat_map(|page| page.files).map(|file| file.path).collect()
+}

@@ -19,6 +19,8 @@ mod settings;
 mod transport;
 mod url;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use listing::paths_on_page;
 pub(crate) use ollama::{OllamaName, OllamaStore, ollama_names, ollama_side_files};
 pub(crate) use overlay::Overlay;
 pub(crate) use repo::Repo;

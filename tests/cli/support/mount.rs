@@ -1,5 +1,8 @@
 //! File systems that are made of folders in a sandbox. They need root.
 
+use std::process::Child;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use super::Sandbox;
 
 /// Unmounted when it is dropped.
@@ -51,5 +54,42 @@ impl<'a> Mount<'a> {
 impl Drop for Mount<'_> {
     fn drop(&mut self) {
         self.sandbox.shell(&format!("umount {0} || umount -l {0}", self.at));
+    }
+}
+
+/// A ZFS pool in an image file, which zfs-fuse mounts at `disk/`.
+pub struct ZfsPool<'a> {
+    sandbox: &'a Sandbox,
+    daemon: Child,
+    _only_pool: MutexGuard<'static, ()>,
+}
+
+/// A machine can have only one zfs-fuse daemon, so the tests that need it take turns.
+static ZFS_DAEMON: Mutex<()> = Mutex::new(());
+
+impl<'a> ZfsPool<'a> {
+    pub const NAME: &'static str = "gguf-test";
+
+    pub fn new(sandbox: &'a Sandbox) -> Self {
+        let only_pool = ZFS_DAEMON.lock().unwrap_or_else(PoisonError::into_inner);
+        // If the machine runs the daemon as a service, this one exits, and the service is used.
+        let daemon = sandbox.command("zfs-fuse").args(["--no-daemon", "--no-kstat-mount"]).spawn();
+        let daemon = daemon.expect("zfs-fuse is installed");
+        let pool = Self { sandbox, daemon, _only_pool: only_pool };
+        let create = format!(
+            "for try in $(seq 100); do zpool list && break; sleep 0.1; done
+             truncate -s 320M image && zpool create -o cachefile=none -m $PWD/disk {} $PWD/image",
+            Self::NAME
+        );
+        sandbox.shell(&create).ok();
+        pool
+    }
+}
+
+impl Drop for ZfsPool<'_> {
+    fn drop(&mut self) {
+        self.sandbox.shell(&format!("zpool destroy -f {} || umount -l disk", Self::NAME));
+        let _ = self.daemon.kill();
+        let _ = self.daemon.wait();
     }
 }

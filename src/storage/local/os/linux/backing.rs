@@ -18,7 +18,7 @@ pub(super) static HAS_DISK_IMAGE: LazyLock<bool> = LazyLock::new(|| {
 
 /// `volume` is a FUSE file system, and `path` is on it.
 pub(super) fn of_fuse(path: &Path, volume: &Volume) -> Backing {
-    if !is_mergerfs(volume.device) {
+    if !has_fuse_driver(volume.device, "mergerfs") {
         return Backing::Disk;
     }
     // In a container, the pool may be there without its settings or its disks.
@@ -33,12 +33,14 @@ pub(super) fn of_fuse(path: &Path, volume: &Volume) -> Backing {
     Backing::Pool { most_free_on_one_disk: takers.filter_map(|b| b.volume.available).max() }
 }
 
-fn is_mergerfs(device: u64) -> bool {
+/// Every FUSE file system has the same magic number, so only the list of mounts names its driver.
+pub(super) fn has_fuse_driver(device: u64, driver: &str) -> bool {
+    let kind = format!(" - fuse.{driver} ");
     let device = format!("{}:{}", major(device), minor(device));
     let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
     String::from_utf8_lossy(&mounts)
         .lines()
-        .any(|line| line.split(' ').nth(2) == Some(&device) && line.contains(" - fuse.mergerfs "))
+        .any(|line| line.split(' ').nth(2) == Some(&device) && line.contains(&kind))
 }
 
 /// One of the folders that a pool shows as one.

@@ -97,7 +97,10 @@ fn traits_by_magic(magic: u32) -> Traits {
 pub(crate) fn volume(path: &Path) -> io::Result<Volume> {
     let (volume, magic) = (super::posix_volume(path)?, rustix::fs::statfs(path)?.f_type as u32);
     let available = volume.available.into_iter().chain(left_in_quota(path)).min();
-    let traits = traits_by_magic(magic);
+    let mut traits = traits_by_magic(magic);
+    if magic == FUSE_MAGIC && backing::has_fuse_driver(volume.device, "zfs") {
+        traits = Traits { name: "zfs", has_snapshots: true, frees_late: true, ..traits };
+    }
     let backing = match magic {
         TMPFS_MAGIC | RAMFS_MAGIC => Backing::Memory,
         FUSE_MAGIC => backing::of_fuse(path, &volume),

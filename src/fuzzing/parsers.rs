@@ -1,16 +1,16 @@
-//! What the fuzz targets run. Each may panic only on a fault of ours.
+//! The fuzz targets that give bytes straight to one parser.
 
-use std::path::Path;
+use std::path::{Component, Path};
 
 use twox_hash::XxHash3_128;
 
-use crate::format::{Header, HeaderWriter};
+use crate::format::{Endian, Header, HeaderWriter, TensorType};
 use crate::journal::{Contents, reseal};
 use crate::model::checksums::{ChecksumList, Manifest, split_into_lines};
 use crate::model::edits::StoredRecord;
 use crate::model::{Address, MemberName};
 use crate::plan::{Pieces, Side};
-use crate::storage::{Url, is_address};
+use crate::storage::{Url, is_address, paths_on_page};
 use crate::transfer::repair::read_records;
 
 /// A header that is accepted can be shown, and is written back as it was.
@@ -115,18 +115,23 @@ pub fn address(bytes: &[u8]) {
     }
 }
 
-#[test]
-fn the_seeds_and_all_their_beginnings_pass() {
-    type Target = fn(&[u8]);
-    let targets: [(Target, &[u8]); 6] = [
-        (header, &include_bytes!("../fixtures/whole/tiny.gguf")[..2000]),
-        (journal, include_bytes!("../fixtures/job-v1/out/tiny.gguf.journal")),
-        (journal, include_bytes!("../fixtures/job-v2/out/tiny.gguf.journal")),
-        (edit_record, include_bytes!("../fixtures/edit-v1/unfinished/tiny.gguf.edit-journal")),
-        (checksum_list, include_bytes!("../fixtures/tiny/SHA256SUMS")),
-        (address, b"https://me@huggingface.co/u/r/blob/refs/pr/1/a%20b.gguf.part1of2?x#y"),
-    ];
-    for (target, seed) in targets {
-        (0..=seed.len()).for_each(|len| target(&seed[..len]));
+/// No file in a listing of the Hub lies outside its repository.
+pub fn hub_listing(bytes: &[u8]) {
+    for path in paths_on_page(bytes) {
+        assert!(Path::new(&path).components().all(|part| matches!(part, Component::Normal(_))));
+    }
+}
+
+/// Any whole blocks decode to as many values as they hold. The first byte is the type.
+pub fn tensor_data(bytes: &[u8]) {
+    let Some((&id, data)) = bytes.split_first() else { return };
+    let kind = TensorType(id.into());
+    let Some(block_length) = kind.block_length().filter(|_| kind.can_decode()) else { return };
+    let block_bytes = kind.row_bytes(block_length).unwrap() as usize;
+    let blocks = data.len() / block_bytes;
+    for endian in [Endian::Little, Endian::Big] {
+        let mut values = Vec::new();
+        kind.decode(&data[..blocks * block_bytes], endian, &mut values).unwrap();
+        assert_eq!(values.len(), blocks * block_length as usize);
     }
 }
