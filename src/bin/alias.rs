@@ -36,8 +36,7 @@ fn hand_over_to(gguf: &Path) -> io::Result<std::convert::Infallible> {
 fn hand_over_to(gguf: &Path) -> io::Result<std::convert::Infallible> {
     // Ctrl-C reaches both processes. This one must outlive it, or the shell would show its prompt
     // while `gguf` is still stopping.
-    let interrupted = std::sync::Arc::default();
-    signal_hook::flag::register(signal_hook::consts::SIGINT, interrupted)?;
+    ctrlc::set_handler(|| {}).map_err(io::Error::other)?;
     let status = Command::new(gguf).args(env::args_os().skip(1)).status()?;
     std::process::exit(status.code().unwrap_or(FILE_TROUBLE.into()))
 }

@@ -14,6 +14,7 @@ use super::pointer::JournalPointer;
 use super::record::JobProgress;
 use crate::display::Escaped;
 use crate::error::Result;
+use crate::model::DirCache;
 use crate::plan::PlanFile;
 use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
@@ -31,13 +32,14 @@ struct Named {
 
 impl Named {
     fn by(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Result<Self> {
-        let mut named = Self::default();
+        let (mut named, dirs) = (Self::default(), DirCache::new(fs));
         for argument in arguments {
             let kind = unless_out_of_reach(fs.stat(argument), argument)?.map(|stat| stat.kind);
             if kind == Some(FileKind::Folder) {
                 named.folders.extend(unless_out_of_reach(fs.canonical(argument), argument)?);
             } else if let Some(path) = unless_out_of_reach(paths::absolute(fs, argument), argument)?
             {
+                let path = dirs.as_listed(&path);
                 // What is not there may have been a folder.
                 named.folders.extend(kind.is_none().then(|| path.clone()));
                 let name = path.file_name().and_then(OsStr::to_str).filter(|_| kind.is_none());

@@ -9,8 +9,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 pub use system::stop_at_once_on_signals;
 
@@ -20,11 +18,7 @@ pub const SIGPIPE: i32 = 13;
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub fn stop_cleanly_on_signals() -> anyhow::Result<()> {
-    let stop_on =
-        |signal| flag::register_usize(signal, RECEIVED.clone(), signal as usize).map(drop);
-    let installed = system::prepare_clean_stop()
-        .and_then(|more| more.into_iter().chain([SIGINT, SIGTERM]).try_for_each(stop_on));
-    installed.context("cannot set up signal handling")
+    system::record_signals_in(&RECEIVED).context("cannot set up signal handling")
 }
 
 pub fn received() -> Option<i32> {

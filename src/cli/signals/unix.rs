@@ -1,16 +1,16 @@
 //! Signals on Linux and macOS.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
 /// There is nothing to set up, because a signal ends a process here unless it is handled.
 pub fn stop_at_once_on_signals() {}
 
-/// Sets up the second Ctrl-C, and returns the other signal that asks for a stop.
-pub(super) fn prepare_clean_stop() -> std::io::Result<Option<i32>> {
+/// From now on, a signal that asks for a stop only stores its number in `received`.
+pub(super) fn record_signals_in(received: &Arc<AtomicUsize>) -> std::io::Result<()> {
     let may_force = Arc::new(AtomicBool::new(false));
     flag::register_conditional_default(SIGINT, may_force.clone())?;
     let mut interrupts = signal_hook::iterator::Signals::new([SIGINT])?;
@@ -23,7 +23,11 @@ pub(super) fn prepare_clean_stop() -> std::io::Result<Option<i32>> {
     });
     // With a handler, a write past `ulimit -f` fails instead of killing the process.
     flag::register(SIGXFSZ, Arc::default())?;
-    Ok((!is_ignored(SIGHUP)).then_some(SIGHUP))
+    let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
+        flag::register_usize(signal, received.clone(), signal as usize)?;
+    }
+    Ok(())
 }
 
 /// Under `nohup`, a closed terminal must not stop a long merge.

@@ -1,24 +1,31 @@
-//! Ctrl-C on Windows. Every verb ends with status 130 after it, which is what a Unix shell shows.
+//! Ctrl-C and Ctrl-Break on Windows. Every verb ends with status 130 after them, which is what a
+//! Unix shell shows after Ctrl-C.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use signal_hook::consts::SIGINT;
-use signal_hook::flag;
+const SIGINT: usize = 2;
 
-/// Whether the next Ctrl-C ends the process without waiting for a clean stop.
-static STOPS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+/// This is set once a verb has asked to stop cleanly.
+static RECORD: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
 
 pub fn stop_at_once_on_signals() {
-    // If this fails, Ctrl-C still ends the process, but with the system's own status.
-    let _ = flag::register_conditional_shutdown(SIGINT, 128 + SIGINT, STOPS_AT_ONCE.clone());
+    // If this fails, Ctrl-C still ends the process, as a kill would. Every job survives that.
+    let _ = ctrlc::set_handler(|| {
+        if let Some(received) = RECORD.get() {
+            let is_first = received.swap(SIGINT, Ordering::SeqCst) == 0;
+            if is_first {
+                return;
+            }
+        }
+        std::process::exit(128 + SIGINT as i32);
+    });
 }
 
-/// Lets the first Ctrl-C wait, but not the second. No other signal asks for a stop here.
-pub(super) fn prepare_clean_stop() -> std::io::Result<Option<i32>> {
-    flag::register(SIGINT, STOPS_AT_ONCE.clone())?;
-    STOPS_AT_ONCE.store(false, Ordering::SeqCst);
-    Ok(None)
+/// From now on, the first Ctrl-C only stores the number of SIGINT in `received`.
+pub(super) fn record_signals_in(received: &Arc<AtomicUsize>) -> std::io::Result<()> {
+    RECORD.get_or_init(|| received.clone());
+    Ok(())
 }
 
 /// This must not raise the signal. The C library would then exit with status 3, which a script
