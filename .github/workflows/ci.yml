@@ -3,11 +3,15 @@ name: CI
 on:
   push:
     branches: [main]
-    tags: ["v*"]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
+
+env:
+  # release.yml names the same version.
+  RUSTUP_TOOLCHAIN: 1.95.0
 
 defaults:
   run:
@@ -18,31 +22,12 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, macos-latest, windows-latest]
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15, windows-2025]
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - run: cargo fmt --check
-      - run: cargo clippy --locked --all-targets -- -D warnings
-      - run: cargo test --locked
-      - if: github.ref_type == 'tag'
-        run: scripts/release
-      - if: github.ref_type == 'tag'
-        uses: actions/upload-artifact@v4
-        with:
-          name: ${{ matrix.os }}
-          path: target/dist/*.tar.gz*
-
-  release:
-    if: github.ref_type == 'tag'
-    needs: test
-    runs-on: ubuntu-latest
-    permissions:
-      contents: write
-    steps:
-      - uses: actions/download-artifact@v4
-        with:
-          merge-multiple: true
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft ./*.tar.gz*
-        env:
-          GH_TOKEN: ${{ github.token }}
+      - run: cargo clippy --locked --all-targets --features alias -- -D warnings
+      - run: cargo test --locked --features alias
+      - run: cargo test --locked --features alias --test portable -- --ignored
