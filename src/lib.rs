@@ -51,3 +51,8 @@ pub use ops::open::{Model, ModelTensor, TensorReader};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct LibraryPage;
+
+/// Compiles and runs the Rust code in the manual's guide.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;

@@ -1,6 +1,7 @@
 """Writes src/check/loader/rules.txt, by asking llama.cpp's loader about many made-up models.
 
-docs/loader.md explains the method. Run this as `scripts/loader-rules learn [ARCHITECTURE...]`.
+docs/contributing/loader-rules.md explains the method.
+Run this as `scripts/loader-rules learn [ARCHITECTURE...]`.
 With architectures, it renews only their rules.
 """
 
@@ -30,7 +31,7 @@ FEWEST_ACCEPTED_SAMPLES = 80
 
 PREFACE = """\
 # What llama.cpp's loader asks of each architecture. scripts/loader-rules writes this file; do not
-# edit it. docs/loader.md describes its format and how it is learned."""
+# edit it. docs/contributing/loader-rules.md describes it."""
 
 
 @functools.cache

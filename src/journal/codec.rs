@@ -1,4 +1,5 @@
-//! A job as the bytes of a journal's first record. docs/resuming.md gives the layout.
+//! A job as the bytes of a journal's first record.
+//! docs/contributing/formats.md gives the layout.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};

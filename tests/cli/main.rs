@@ -12,6 +12,8 @@ mod deleting;
 mod diffing;
 mod edit;
 mod finding;
+#[cfg(feature = "network")]
+mod guide;
 mod hardening;
 mod hashing;
 mod headers;
@@ -24,6 +26,7 @@ mod leftovers;
 mod loader;
 mod long_lists;
 mod looking_inside;
+mod manual;
 mod memory;
 mod mounts;
 mod odd_names;

@@ -1,4 +1,5 @@
-//! The expressions in `rules.txt`: formulas for dims, and conditions. docs/loader.md has the syntax.
+//! The expressions in `rules.txt`: formulas for dims, and conditions.
+//! docs/contributing/loader-rules.md has the syntax.
 
 use std::iter::Peekable;
 

@@ -1,6 +1,7 @@
 //! Reads `rules.txt`, which says what llama.cpp's loader asks of each architecture.
 //!
-//! `scripts/loader-rules` learns that file from the loader, and docs/loader.md describes its format.
+//! `scripts/loader-rules` learns that file from the loader.
+//! docs/contributing/loader-rules.md describes its format.
 
 use std::collections::HashMap;
 

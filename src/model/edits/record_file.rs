@@ -1,4 +1,5 @@
-//! The record of an edit as a file. docs/editing.md gives the layout.
+//! The record of an edit as a file.
+//! docs/contributing/formats.md gives the layout.
 
 use std::io;
 use std::path::Path;

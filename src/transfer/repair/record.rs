@@ -1,4 +1,5 @@
-//! The journal of a repair or an update as bytes. docs/repairing.md gives the layout.
+//! The journal of a repair or an update as bytes.
+//! docs/contributing/formats.md gives the layout.
 
 use std::ffi::OsString;
 use std::io::{self, Read};

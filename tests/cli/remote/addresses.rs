@@ -169,10 +169,9 @@ fn parts_are_asked_for_only_until_the_header_has_its_length() {
 
 #[test]
 fn every_command_in_the_readme_works() {
-    let lines =
-        include_str!("../../../README.md").lines().map(|line| line.trim_start_matches("$ "));
-    let commands: Vec<_> = lines.filter(|line| line.starts_with("gguf ")).collect();
-    assert!(commands.len() >= 8);
+    let (_, from_block) = include_str!("../../../README.md").split_once("```sh\n").unwrap();
+    let commands: Vec<_> = from_block.lines().take_while(|&line| line != "```").collect();
+    assert!(commands.len() >= 5);
     for command in commands {
         let (sandbox, _) = serving(|sandbox| drop(sandbox.add_set("hub/UD-Q4_K_XL")));
         sandbox.add_set("UD-Q4_K_XL");
