@@ -181,6 +181,7 @@ def inspect() -> list[Contestant]:
         Contestant("gguf-dump, shard 1 of 432 GB", f"gguf-dump full/{FIRST}"),
         Contestant("gguf inspect, all ten shards", "gguf inspect full"),
         Contestant("gguf inspect --json", "gguf inspect full --json"),
+        Contestant("gguf verify --quick", "gguf verify full --quick"),
     ]
 
 
@@ -257,6 +258,21 @@ def reshard() -> list[Contestant]:
         subprocess.run(f"{split} many.gguf -o {count}/", shell=True, check=True)
         runs.append(Contestant(f"dry run, {count:,} shards", f"{split} {count} -o out/ -n"))
     return runs
+
+
+def memory() -> list[Contestant]:
+    """A file with a million tiny tensors, whose header has 49 MB."""
+    maker = PROJECT / "scripts/make_many_tensors.py"
+    subprocess.run([sys.executable, maker, "1000000", "million.gguf", "8"], check=True)
+    shards = "gguf split -q million.gguf --shards 10 -o out/set/"
+    return [
+        Contestant("gguf inspect --json", "gguf inspect million.gguf --json > /dev/null"),
+        Contestant("gguf verify", "gguf verify million.gguf"),
+        Contestant("gguf merge", "gguf merge out/set -o out/m.gguf", setup=shards),
+        Contestant(
+            "gguf merge --in-place", "gguf merge out/set -o out/m.gguf --in-place", setup=shards
+        ),
+    ]
 
 
 def stream() -> list[Contestant]:
@@ -343,6 +359,7 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "diff": diff,
     "scale": scale,
     "reshard": reshard,
+    "memory": memory,
     "stream": stream,
     "edit": edit,
     "reflink-xfs": lambda: reflink("xfs"),
@@ -485,7 +502,7 @@ def print_table(title: str, contestants: list[Contestant]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--dir", default=PROJECT / "target", help="a folder on the disk to test")
     parser.add_argument("--match", default="", help="only contestants with this regular expression")
     options = parser.parse_args()

@@ -8,7 +8,7 @@ use gguf_toolkit::ops::{IoMode, WriteOptions};
 
 #[derive(Args)]
 pub struct ReadArgs {
-    /// Do not look for gaps and NaNs in the data
+    /// Do not look for runs of zeros and NaNs in the data
     ///
     /// The data is scanned as it is read. Without this flag, damage that `gguf verify` would call an
     /// error stops a run that deletes or moves its inputs, and is a warning in any other run.

@@ -144,10 +144,10 @@ impl Screen<'_> {
         let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
             let short = Size(space.needed - available);
             return lines
-                .add("", format!("at the peak  {short} is missing, {doing}: does not fit"));
+                .add("", format!("at lowest    does not fit: {doing}, it needs {short} more"));
         };
         let after = if self.options.in_place { "" } else { "after " };
-        lines.add("", format!("at the peak  {}, {after}{doing}: fits", Size(peak)));
+        lines.add("", format!("at lowest    {}, {after}{doing}: fits", Size(peak)));
         let inputs = Count::from(model.files.len()).of(model.kind.noun());
         let cause = match (self.options.delete_inputs, space.freed_by_deleting) {
             _ if self.options.in_place => format!("after moving the {inputs}"),
@@ -256,7 +256,11 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
             "sources",
             "the cloned data was not read, so no SHA-256 was checked",
         );
-        lines.caution("skipped", "data", "not scanned for gaps and NaNs; `gguf verify` does that");
+        lines.caution(
+            "skipped",
+            "data",
+            "not scanned for runs of zeros and NaNs; `gguf verify` does that",
+        );
     } else {
         input_checks(lines, report, model);
     }
@@ -279,7 +283,7 @@ fn input_checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     let is_damage =
         |code| matches!(code, Code::ZeroRun | Code::NotFinite | Code::DownloadRestarted);
     if !report.scanned {
-        lines.caution("skipped", "data", "not scanned for gaps and NaNs");
+        lines.caution("skipped", "data", "not scanned for runs of zeros and NaNs");
     } else if report.warnings.iter().any(|warning| is_damage(warning.code)) {
         lines.caution("warned", "data", "the inputs may be damaged; see the warning");
     } else if report.warnings.iter().any(|warning| warning.code == Code::UnknownType) {
@@ -289,7 +293,7 @@ fn input_checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
             "no gaps found; tensors of an unknown type cannot be checked for NaNs",
         );
     } else {
-        lines.passed("data", "scanned for gaps and NaNs; no sign of a damaged download");
+        lines.passed("data", "scanned for runs of zeros and NaNs; no sign of a damaged download");
     }
 }
 

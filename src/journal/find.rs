@@ -9,6 +9,7 @@ use globset::{Glob, GlobMatcher};
 use super::file::Contents;
 use super::found::{Found, Nearby};
 use super::job::Job;
+use super::path_set::PathSet;
 use super::paths::{self, partial_path, pointer_path, unless_out_of_reach};
 use super::pointer::JournalPointer;
 use super::record::JobProgress;
@@ -39,7 +40,8 @@ impl Named {
                 named.folders.extend(unless_out_of_reach(fs.canonical(argument), argument)?);
             } else if let Some(path) = unless_out_of_reach(paths::absolute(fs, argument), argument)?
             {
-                let path = dirs.as_listed(&path);
+                // A journal of the first release has the name in the letter case that was typed.
+                named.files.insert(dirs.as_listed(&path));
                 // What is not there may have been a folder.
                 named.folders.extend(kind.is_none().then(|| path.clone()));
                 let name = path.file_name().and_then(OsStr::to_str).filter(|_| kind.is_none());
@@ -149,7 +151,7 @@ fn relate(
         && !(has_moved && inputs_are_anothers(fs, &job)?);
     let beside = |name: Option<&OsStr>| journal.with_file_name(name.unwrap_or_default());
     let outputs = job.outputs().iter().map(|file| beside(file.path.file_name()));
-    let files: HashSet<_> = (outputs.flat_map(|output| [partial_path(&output), output]))
+    let files: PathSet = (outputs.flat_map(|output| [partial_path(&output), output]))
         .chain([journal.to_owned(), beside(job.reserve_path().file_name())])
         .chain(inputs().map(Path::to_owned))
         .chain(job.pointers())

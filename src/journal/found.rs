@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::explain::explain;
 use super::job::Job;
-use super::paths;
+use super::path_set::PathSet;
 use super::record::{JobProgress, JobStage};
 use crate::display::Escaped;
 use crate::model::edits::explain_unfinished_edits;
@@ -23,7 +23,7 @@ pub(crate) struct Found {
     /// Whether they name any of its files, or the folder of one.
     pub is_pointed_at: bool,
     /// The absolute paths of its inputs, its outputs and its own files.
-    pub(super) files: HashSet<PathBuf>,
+    pub(super) files: PathSet,
 }
 
 impl Found {
@@ -46,7 +46,7 @@ impl Found {
     }
 
     pub fn involves(&self, fs: &dyn FileSystem, path: &Path) -> bool {
-        paths::absolute(fs, path).is_ok_and(|path| self.files.contains(&path))
+        self.files.contains(fs, path)
     }
 
     pub fn explain(&self, fs: &dyn FileSystem) -> Finding {

@@ -7,6 +7,7 @@ mod file;
 mod find;
 mod found;
 mod job;
+mod path_set;
 mod paths;
 mod pointer;
 mod record;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{IoContext, Result};
-use crate::model::MemberName;
+use crate::model::{DirCache, MemberName};
 use crate::storage::{FileKind, FileSystem, folder_of, if_exists};
 use crate::{Code, Finding};
 
@@ -17,9 +17,11 @@ pub(super) fn file_with_journal(
 ) -> Result<Option<PathBuf>> {
     let mut found = Vec::new();
     let mut listed = (PathBuf::new(), Vec::new());
+    let dirs = DirCache::new(fs);
     for argument in arguments {
         let stat = if_exists(fs.stat(argument)).or_cannot("open", argument)?;
         let is_folder = stat.is_some_and(|stat| stat.kind == FileKind::Folder);
+        let argument = &if is_folder { argument.clone() } else { dirs.as_listed(argument) };
         let folder = if is_folder { argument } else { folder_of(argument) };
         if listed.0 != folder {
             let names = if_exists(fs.list(folder)).or_cannot("read", folder)?;

@@ -198,7 +198,7 @@ impl<'m> DataChecks<'m> {
             findings.extend(compared.unwrap_or_else(Error::into_problems));
             let files = Count::from(other.files.len()).of(other.kind.noun());
             passed += &format!(
-                ": the local tensors, rebuilt into its {files}, match the published SHA-256"
+                ": your tensors with the published headers match the SHA-256 of its {files}"
             );
         }
         verdict.checked("against", findings, passed);

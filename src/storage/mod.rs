@@ -36,7 +36,9 @@ pub(crate) use remote::{
     OllamaName, OllamaStore, Overlay, PUBLIC_HUBS, Repo, Url, decode, hub_endpoint, is_offline,
     ollama_names, ollama_side_files,
 };
-pub(crate) use shell::{STOP_THAT_PROGRAM, command_to_copy_start, command_to_rename, for_a_shell};
+pub(crate) use shell::{
+    STOP_THAT_PROGRAM, command_to_copy_start, command_to_rename, for_a_shell, text_for_a_shell,
+};
 
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

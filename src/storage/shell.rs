@@ -16,7 +16,19 @@ pub(crate) const STOP_THAT_PROGRAM: &str = if cfg!(windows) {
 
 /// The path as an argument of a command: quoted if need be, and safe for a terminal.
 pub(crate) fn for_a_shell(path: &Path) -> String {
-    if cfg!(windows) { for_powershell(&path_text(path)) } else { for_posix(path) }
+    if !cfg!(windows) {
+        return for_posix(path);
+    }
+    let text = path_text(path);
+    let quoted = for_powershell(&text);
+    // The PowerShell that comes with Windows would pass `\"` on as a quote inside the argument. A
+    // second backslash prevents that, and does no harm at the end of a folder's path.
+    if quoted.ends_with("\\\"") { for_powershell(&format!("{text}\\")) } else { quoted }
+}
+
+/// The same for an argument that is not a path, and in which every slash must stay as it is.
+pub(crate) fn text_for_a_shell(text: &Path) -> String {
+    if cfg!(windows) { for_powershell(&text.to_string_lossy()) } else { for_posix(text) }
 }
 
 /// A command that renames each file in turn. The caller has made sure that each new name is free.
@@ -33,7 +45,7 @@ pub(crate) fn command_to_rename(renames: &[(&Path, &Path)]) -> String {
 pub(crate) fn command_to_copy_start(path: &Path, len: u64) -> String {
     let path = for_a_shell(path);
     if cfg!(windows) {
-        format!("Copy-Item -LiteralPath {path} NEW; fsutil file seteof NEW {len}")
+        format!("Copy-Item -LiteralPath {path} NEW; if ($?) {{ fsutil file seteof NEW {len} }}")
     } else {
         format!("head -c {len} {path} > NEW")
     }
@@ -68,11 +80,6 @@ fn for_powershell(text: &str) -> String {
             _ => quoted.push(c),
         }
     }
-    // Windows would read `\"` as a quote inside the argument. It reads `\\"` as a backslash and the
-    // end, and a second backslash at the end of a folder's path does no harm where it stays.
-    if text.ends_with('\\') {
-        quoted.push('\\');
-    }
     quoted + "\""
 }
 
@@ -86,7 +93,6 @@ mod tests {
             (r"C:\models\X-Q4_K.gguf", r"C:\models\X-Q4_K.gguf"),
             (r"-x.gguf", r".\-x.gguf"),
             (r"My Models\it's (1).gguf", r#""My Models\it's (1).gguf""#),
-            (r"My Models\", r#""My Models\\""#),
             (r"a,b", r#""a,b""#),
             (r"@list", r#""@list""#),
             (r"\\nas\d$\$env`.gguf", r#""\\nas\d`$\`$env``.gguf""#),

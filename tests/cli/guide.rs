@@ -18,7 +18,10 @@ fn run(sandbox: &Sandbox, script: &str) -> (String, bool) {
     let binaries = Path::new(GGUF).parent().unwrap().display();
     let run = sandbox.shell(&format!("PATH='{binaries}':$PATH; cd disk; exec 2>&1\n{script}"));
     let disk = fs::canonicalize(sandbox.path("disk")).unwrap();
-    (run.stdout().replace(disk.to_str().unwrap(), MOUNT_POINT), run.0.status.success())
+    let output = run.stdout().replace(disk.to_str().unwrap(), MOUNT_POINT);
+    // Only a slow run prints lines of progress.
+    let lasting = output.split_inclusive('\n').filter(|line| !line.ends_with(" left\n"));
+    (lasting.collect(), run.0.status.success())
 }
 
 #[track_caller]
@@ -84,7 +87,7 @@ fn with_real_output(page: &str, disk: &Disk) -> String {
 /// A line without the figures that differ from run to run: a time at its end, and the free space.
 fn steady_part(line: &str) -> String {
     let is_number = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
-    let is_about_space = line.contains("free") || line.contains("at the peak");
+    let is_about_space = line.contains("free") || line.contains("at lowest");
     let words: Vec<_> = line.split(' ').collect();
     let is_time = |at: usize| words.get(at + 1).is_some_and(|unit| ["s", "s;"].contains(unit));
     let varies =

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::support::model::{Model, Tensor, files};
-use crate::support::{GGUF, SHARDS, Sandbox, assert_mentions, sha256, whole};
+use crate::support::{GGUF, SHARDS, Sandbox, assert_mentions, fixture, sha256, whole};
 
 const JOURNALLED: [&str; 3] = ["ext4", "xfs", "btrfs"];
 const AS_NOBODY: &str = "setpriv --reuid 4242 --regid 4242 --clear-groups ./gguf";
@@ -225,6 +225,30 @@ fn a_shard_that_is_given_in_capitals_on_exfat_has_its_set_and_its_checksum() {
     let flags = "--require-checksums --delete-splits";
     sandbox.gguf(&format!("merge disk/{} {flags}", SHARDS[1].to_uppercase())).ok();
     assert!(sandbox.read("tiny.gguf") == whole());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn letter_case_does_not_hide_an_unfinished_job_on_exfat() {
+    let disk = Disk::new("exfat");
+    let sandbox = &disk.sandbox;
+    sandbox.symlink("fixtures", fixture(""));
+    sandbox.shell("cp -r fixtures/job-v1/* fixtures/edit-v1/unfinished disk").ok();
+    for output in [
+        "out/Tiny.gguf",
+        "out/Tiny.gguf.partial",
+        "OUT/tiny.gguf.journal",
+        "set/TINY-00002-of-00003.gguf",
+        "SET/tiny-00002-of-00003.gguf",
+    ] {
+        let merge = format!("merge fixtures/aligned-64-by-gguf-py --force -o disk/{output}");
+        sandbox.refuses(&merge, 3, "job-conflict");
+    }
+    sandbox.gguf("merge disk/set -o disk/out --in-place").ok();
+    assert!(sandbox.read("disk/out/tiny.gguf") == whole());
+
+    sandbox.gguf("edit disk/unfinished/TINY.gguf --abort").ok();
+    assert!(sandbox.read("disk/unfinished/tiny.gguf") == whole());
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_dry_run_forecasts_space_and_changes_nothing() {
     let run = sandbox.gguf("merge set -o new/ --delete-splits --write-checksum -n").ok();
     let run = run.says("3 of 3 shards, 21 tensors").says("new/tiny.gguf: 27,008 bytes");
     run.says("free     now")
-        .says("at the peak")
+        .says("at lowest")
         .says("afterwards")
         .says("huggingface holds 46.2 kB (45.1 KiB)");
     let json = sandbox.gguf("merge set --delete-splits -n --json").ok().json();

@@ -79,7 +79,7 @@ fn every_verb_works_on_an_overlay() {
 fn with_nearly_full_dataset(sandbox: &Sandbox) -> (ZfsPool<'_>, Vec<u8>) {
     let pool = ZfsPool::new(sandbox);
     let expected = add_set(sandbox);
-    sandbox.shell(&format!("zfs set quota=72M {}", ZfsPool::NAME)).ok();
+    sandbox.shell(&format!("zfs set quota=72M {}", ZfsPool::name())).ok();
     (pool, expected)
 }
 
@@ -98,7 +98,7 @@ fn a_nearly_full_zfs_dataset_is_merged_in_place() {
 fn a_zfs_snapshot_stops_a_job_in_place_until_it_is_destroyed() {
     let sandbox = Sandbox::new();
     let (_pool, expected) = with_nearly_full_dataset(&sandbox);
-    let snapshot = format!("{}@before", ZfsPool::NAME);
+    let snapshot = format!("{}@before", ZfsPool::name());
     sandbox.shell(&format!("zfs snapshot {snapshot}")).ok();
     let merge = "merge disk/set -o disk --in-place";
     sandbox.gguf(merge).exits(3).says("snapshot").says("to finish");

@@ -4,7 +4,8 @@ use std::fs;
 
 use crate::resuming::with_unfinished_job;
 use crate::support::{
-    WHOLE, assert_has_the_set, assert_holds, assert_says, command, gguf, run, shard, text, with_set,
+    WHOLE, assert_has_the_set, assert_holds, assert_says, command, fixture, gguf, run, shard, text,
+    with_set,
 };
 
 #[test]
@@ -79,4 +80,22 @@ fn a_checksum_list_has_forward_slashes_so_that_any_system_reads_it() {
         fs::write(folder.path().join("list"), list).unwrap();
         gguf(&folder, "hash tiny --check list", 0);
     }
+}
+
+#[test]
+fn no_file_of_an_unfinished_job_is_replaced_by_its_name_in_another_case() {
+    let folder = with_unfinished_job();
+    fs::write(folder.path().join("other.gguf"), fixture("whole/aligned-64.gguf")).unwrap();
+    let status = if ignores_case(&folder) { 3 } else { 0 };
+    for arguments in [
+        "merge other.gguf -o Tiny.gguf.Partial",
+        "merge other.gguf -o Tiny.gguf.Journal",
+        "merge other.gguf -o Tiny.gguf",
+        "split other.gguf --max-tensors 8 -o tiny/Tiny",
+        "edit other.gguf --set general.name=x -o tiny/TINY-00003-of-00003.gguf",
+    ] {
+        gguf(&folder, &format!("{arguments} --force"), status);
+    }
+    gguf(&folder, &format!("merge {} --in-place", shard(1)), 0);
+    assert_holds(&folder, "tiny.gguf", WHOLE);
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::display::Escaped;
 use crate::model::edits::ChangeFlags;
 use crate::model::remote::without_secrets;
-use crate::storage::{Capabilities, for_a_shell};
+use crate::storage::{Capabilities, text_for_a_shell};
 use crate::{Code, Finding};
 
 /// A change to a model's keys. Removals are made first, whatever the order.
@@ -84,7 +84,7 @@ impl Change {
             Self::ChatTemplate(source) => ("--chat-template", name_file(source)),
             Self::Token { name, text } => ("--token", format!("{name}={text}").into()),
         };
-        format!(" {flag} {}", for_a_shell(&argument))
+        format!(" {flag} {}", text_for_a_shell(&argument))
     }
 }
 

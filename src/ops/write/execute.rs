@@ -8,7 +8,7 @@ use super::open::Opened;
 use super::reporter::Reporter;
 use super::unfinished::check_no_job_needs;
 use crate::error::Result;
-use crate::journal::{Job, JobRequest, Mode, Nearby, Verb, journal_path};
+use crate::journal::{Job, JobRequest, Mode, Nearby, Verb, journal_path, partial_path};
 use crate::ops::report::{Outcome, WriteReport};
 use crate::plan::Plan;
 use crate::storage::with_suffix;
@@ -48,11 +48,10 @@ pub(super) fn execute(
         return Ok(());
     }
 
-    check_no_job_needs(
-        engine.fs,
-        nearby,
-        job.iter().flat_map(Job::outputs).map(|file| &*file.path),
-    )?;
+    for output in job.iter().flat_map(Job::outputs) {
+        let partial = partial_path(&output.path);
+        check_no_job_needs(engine.fs, nearby, [&*output.path, &partial].into_iter())?;
+    }
     let mut preflight = preflight(command, opened, job.as_ref(), destination.as_ref());
     reporter.note(std::mem::take(&mut preflight.findings));
     reporter.report.space = preflight.space.clone();

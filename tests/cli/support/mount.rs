@@ -68,7 +68,10 @@ pub struct ZfsPool<'a> {
 static ZFS_DAEMON: Mutex<()> = Mutex::new(());
 
 impl<'a> ZfsPool<'a> {
-    pub const NAME: &'static str = "gguf-test";
+    /// The pool is destroyed at the end, so its name must not be that of anyone else's pool.
+    pub fn name() -> String {
+        format!("gguf-test-{}", std::process::id())
+    }
 
     pub fn new(sandbox: &'a Sandbox) -> Self {
         let only_pool = ZFS_DAEMON.lock().unwrap_or_else(PoisonError::into_inner);
@@ -79,7 +82,7 @@ impl<'a> ZfsPool<'a> {
         let create = format!(
             "for try in $(seq 100); do zpool list && break; sleep 0.1; done
              truncate -s 320M image && zpool create -o cachefile=none -m $PWD/disk {} $PWD/image",
-            Self::NAME
+            Self::name()
         );
         sandbox.shell(&create).ok();
         pool
@@ -88,7 +91,7 @@ impl<'a> ZfsPool<'a> {
 
 impl Drop for ZfsPool<'_> {
     fn drop(&mut self) {
-        self.sandbox.shell(&format!("zpool destroy -f {} || umount -l disk", Self::NAME));
+        self.sandbox.shell(&format!("zpool destroy -f {} || umount -l disk", Self::name()));
         let _ = self.daemon.kill();
         let _ = self.daemon.wait();
     }
