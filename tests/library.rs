@@ -1,6 +1,9 @@
 //! The library, as a program that depends on it sees it.
 
 #[cfg(feature = "network")]
+#[path = "portable/emulator.rs"]
+mod emulator;
+#[cfg(feature = "network")]
 #[allow(dead_code, reason = "most of the mock's faults are for the tests of the command")]
 #[path = "cli/support/hub.rs"]
 mod hub;
@@ -258,8 +261,7 @@ fn an_error_gives_its_io_error_and_keeps_its_traits() {
 /// each of these tests starts a mock, and then runs again in a process of its own that uses it.
 #[cfg(feature = "network")]
 mod on_a_server {
-    use std::process::Command;
-
+    use super::emulator::program;
     use super::hub::Hub;
     use super::*;
 
@@ -269,7 +271,7 @@ mod on_a_server {
     fn run_with_mock(test: &str, served: &Path) -> Hub {
         let hub = Hub::start();
         hub.publish(served);
-        let output = Command::new(std::env::current_exe().unwrap())
+        let output = program(std::env::current_exe().unwrap())
             .args(["--exact", &format!("on_a_server::{test}")])
             .env(PLAIN_URL, format!("{}/plain", hub.files_url))
             .env("HF_ENDPOINT", &hub.url)

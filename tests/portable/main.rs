@@ -3,6 +3,7 @@
 
 #[cfg(feature = "network")]
 mod downloading;
+mod emulator;
 #[cfg(feature = "network")]
 #[allow(dead_code, reason = "most of the mock's faults are for the tests on Linux")]
 #[path = "../cli/support/hub.rs"]

@@ -6,6 +6,8 @@ use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
+use crate::emulator::program;
+
 pub const WHOLE: &str = "whole/tiny.gguf";
 
 pub fn fixture(name: &str) -> Vec<u8> {
@@ -24,14 +26,6 @@ pub fn with_set() -> TempDir {
         fs::write(folder.path().join(&name), fixture(&name)).unwrap();
     }
     folder
-}
-
-/// A program that runs under qemu-user has to start its children under it too.
-pub fn program(path: &str) -> Command {
-    let Some(emulator) = std::env::var_os("GGUF_TEST_EMULATOR") else { return Command::new(path) };
-    let mut command = Command::new(emulator);
-    command.arg(path);
-    command
 }
 
 pub fn command<'a>(folder: impl AsRef<Path>, words: impl IntoIterator<Item = &'a str>) -> Command {

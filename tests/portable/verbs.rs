@@ -118,7 +118,8 @@ fn values_are_decoded_and_trees_are_searched() {
 #[cfg(feature = "alias")]
 #[test]
 fn the_alias_passes_on_the_arguments_and_the_status() {
-    use crate::support::{program, run};
+    use crate::emulator::program;
+    use crate::support::run;
     let folder = with_set();
     let alias = || program(env!("CARGO_BIN_EXE_gguf-toolkit"));
     run(alias().current_dir(&folder).args(["merge", "tiny", "-o", "a b.gguf"]), 0);
