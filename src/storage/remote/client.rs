@@ -147,6 +147,11 @@ impl<'a> Client<'a> {
                         failure(&cause, "check the address and the network's settings").into_io()
                     );
                 }
+                Err(RequestError::Untrusted(cause)) => {
+                    let hint = "if your network has its own certificate authority, set \
+                                SSL_CERT_FILE to a file with its certificate";
+                    return Err(failure(&cause, hint).into_io());
+                }
                 Err(RequestError::Refused(reply)) => {
                     return Err(self.hub.refusal(subject, &reply).into_io());
                 }

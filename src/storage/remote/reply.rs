@@ -52,6 +52,9 @@ pub(super) enum RequestError {
     Unreachable(String),
     /// Another try would fail in the same way.
     Permanent(String),
+    /// The server's certificate was not accepted.
+    #[cfg_attr(not(feature = "network"), allow(dead_code))]
+    Untrusted(String),
     /// The server answered with a status that refuses the request.
     Refused(Box<Reply>),
     /// The failure is permanent, and this finding explains it to the user.

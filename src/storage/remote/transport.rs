@@ -157,14 +157,13 @@ fn proxy_at(address: &str, exceptions: &str) -> Result<Proxy, Error> {
 
 fn classify(error: Error) -> RequestError {
     use std::io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable};
-    let tls = |cause: &dyn std::fmt::Display| {
-        RequestError::Permanent(format!("{cause}; a private authority goes in SSL_CERT_FILE"))
-    };
     match error {
-        Error::Rustls(cause) => tls(&cause),
+        Error::Rustls(cause) => RequestError::Untrusted(cause.to_string()),
         Error::Io(cause) if cause.get_ref().is_some_and(|c| c.is::<rustls::Error>()) => {
             match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => tls(&cause),
+                Some(rustls::Error::InvalidCertificate(_)) => {
+                    RequestError::Untrusted(cause.to_string())
+                }
                 _ => RequestError::temporary(cause),
             }
         }
@@ -191,6 +190,13 @@ fn classify(error: Error) -> RequestError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refused_certificate_is_not_tried_again() {
+        let refusal = rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer);
+        let error = classify(Error::Io(std::io::Error::other(refusal)));
+        assert!(matches!(error, RequestError::Untrusted(_)));
+    }
 
     #[test]
     fn no_proxy_covers_a_domain_and_its_subdomains() {

@@ -14,7 +14,7 @@ fn local_files_are_proved_to_be_the_published_ones_without_a_download() {
     ] {
         hub.play(|_| None);
         let command = format!("verify {model} --against hf://user/repo");
-        sandbox.gguf(&command).ok().says("match the published SHA-256");
+        sandbox.gguf(&command).ok().says("published headers match the SHA-256");
         assert!(hub.state().bytes_sent < MIB / 4);
         sandbox.corrupt(file);
         let run = sandbox.gguf(&format!("{command} --json")).exits(1).says("m-00003-of-00003.gguf");
@@ -41,7 +41,7 @@ fn parts_and_odd_alignments_are_rebuilt_too() {
         sandbox
             .gguf(&format!("verify m.gguf --against hf://user/repo/{folder}"))
             .ok()
-            .says("rebuilt");
+            .says("with the published headers");
     }
 }
 
