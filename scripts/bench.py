@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 PROJECT = Path(__file__).resolve().parent.parent
 FIRST = "GLM-5-00001-of-00010.gguf"
@@ -410,9 +411,11 @@ def mock_hub() -> Iterator[Callable[[], int]]:
             return int(process.stdout.readline())
 
         assert process.stdout is not None
-        os.environ.update(HF_ENDPOINT=process.stdout.readline().strip(), HF_HOME="out/home")
+        settings = {"HF_ENDPOINT": process.stdout.readline().strip(), "HF_HOME": "out/home"}
         try:
-            yield bytes_sent
+            # The races that follow need the real Hub again.
+            with mock.patch.dict(os.environ, settings):
+                yield bytes_sent
         finally:
             process.kill()
 
