@@ -143,8 +143,10 @@ impl Screen<'_> {
         };
         let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
             let short = Size(space.needed - available);
-            return lines
-                .add("", format!("at lowest    does not fit: {doing}, it needs {short} more"));
+            return lines.add(
+                "",
+                format!("at lowest    does not fit: it needs {needed}, which is {short} too much"),
+            );
         };
         let after = if self.options.in_place { "" } else { "after " };
         lines.add("", format!("at lowest    {}, {after}{doing}: fits", Size(peak)));
