@@ -40,7 +40,8 @@ impl Named {
                 named.folders.extend(unless_out_of_reach(fs.canonical(argument), argument)?);
             } else if let Some(path) = unless_out_of_reach(paths::absolute(fs, argument), argument)?
             {
-                // A journal of the first release has the name in the letter case that was typed.
+                // A journal has the name as its folder lists it. The typed name is added too, further
+                // down, because that is what a journal of the first release has.
                 named.files.insert(dirs.as_listed(&path));
                 // What is not there may have been a folder.
                 named.folders.extend(kind.is_none().then(|| path.clone()));

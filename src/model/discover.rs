@@ -38,24 +38,25 @@ pub(crate) struct Discovery {
 impl Discovery {
     pub fn of(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Self {
         let dirs = DirCache::new(fs);
-        let is_folder = |path| fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder);
-        let spell = |path| if is_folder(path) { path.to_owned() } else { dirs.as_listed(path) };
-        let arguments: Vec<_> = arguments.iter().map(|path| spell(path)).collect();
         let mut found = Self::default();
-        let (mut files, mut seen) = (Vec::new(), HashSet::new());
-        for path in arguments.iter().filter(|&path| seen.insert(path)) {
-            match fs.stat(path) {
-                Ok(stat) if stat.kind == FileKind::Folder => found.add_folder(fs, path),
-                Ok(_) => files.push(path.clone()),
+        let (mut files, mut position) = (Vec::new(), HashMap::new());
+        for (index, typed) in arguments.iter().enumerate() {
+            let stat = fs.stat(typed);
+            let is_folder = stat.as_ref().is_ok_and(|stat| stat.kind == FileKind::Folder);
+            let path = if is_folder { typed.clone() } else { dirs.as_listed(typed) };
+            let is_repeated = position.insert(path.clone(), index).is_some();
+            if is_repeated {
+                continue;
+            }
+            match stat {
+                Ok(_) if is_folder => found.add_folder(fs, &path),
+                Ok(_) => files.push(path),
                 // A glob lists a link whose target is gone; opening reports it as a missing shard.
-                Err(_) if arguments.len() > 1 && fs.read_link(path).is_ok() => {
-                    files.push(path.clone());
-                }
-                Err(error) => found.findings.push(cannot_open(path, &error)),
+                Err(_) if arguments.len() > 1 && fs.read_link(&path).is_ok() => files.push(path),
+                Err(error) => found.findings.push(cannot_open(&path, &error)),
             }
         }
         found.add_files(fs, files);
-        let position: HashMap<_, _> = arguments.iter().map(|path| &**path).zip(0..).collect();
         found.candidates.sort_by_cached_key(|candidate| {
             let named = candidate.paths.iter().flat_map(|path| [path, folder_of(path)]);
             named.filter_map(|path| position.get(path).copied()).min().unwrap_or(usize::MAX)
