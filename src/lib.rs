@@ -22,8 +22,11 @@
 //! shrinks is an error and not a crash. Other bus errors go to the handler that was there before.
 
 mod check;
+#[doc(hidden)]
+pub mod cli;
 mod code;
 pub mod display;
+mod engine;
 mod error;
 mod finding;
 pub mod format;
@@ -32,7 +35,6 @@ pub mod format;
 pub mod fuzzing;
 mod hashing;
 mod job;
-mod journal;
 mod json;
 mod model;
 pub mod ops;
@@ -43,7 +45,6 @@ mod record;
 mod remedy;
 mod storage;
 mod threads;
-mod transfer;
 
 pub use code::Code;
 pub use error::{Error, Failure};

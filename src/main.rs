@@ -1,7 +1,5 @@
 //! The `gguf` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::run()
+    gguf_toolkit::cli::run()
 }

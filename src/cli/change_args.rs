@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::ops::Change;
 use clap::Args;
-use gguf_toolkit::ops::Change;
 
 #[derive(Args)]
 #[command(next_help_heading = "Changes to the keys")]

@@ -3,10 +3,10 @@
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::OnceLock;
 
+use crate::{Code, Error, Finding};
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
-use gguf_toolkit::{Code, Error, Finding};
 use serde::Serialize;
 
 use super::folded::Folded;

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
+use crate::display::{Count, Escaped, path_text};
+use crate::format::Endian;
+use crate::ops::{self, ChecksumVerdict, DiffOptions, DiffReport, NameFilter};
+use crate::{Code, Finding};
 use clap::Args;
-use gguf_toolkit::display::{Count, Escaped, path_text};
-use gguf_toolkit::format::Endian;
-use gguf_toolkit::ops::{self, ChecksumVerdict, DiffOptions, DiffReport, NameFilter};
-use gguf_toolkit::{Code, Finding};
 use serde::Serialize;
 
 use super::Ending;

@@ -1,6 +1,6 @@
 //! How the process ends.
 
-use gguf_toolkit::Code;
+use crate::Code;
 
 use super::signals;
 

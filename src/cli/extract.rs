@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::Code;
+use crate::display::{Escaped, Size};
+use crate::ops::{self, ExtractOptions};
 use clap::Args;
-use gguf_toolkit::Code;
-use gguf_toolkit::display::{Escaped, Size};
-use gguf_toolkit::ops::{self, ExtractOptions};
 use serde::Serialize;
 
 use super::console::Console;

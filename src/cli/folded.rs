@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use gguf_toolkit::display::{Count, Escaped, ranges};
-use gguf_toolkit::{Code, Finding};
+use crate::display::{Count, Escaped, ranges};
+use crate::{Code, Finding};
 
 use super::numbered::{find_number, parse_number};
 

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use crate::display::{Escaped, path_text};
+use crate::ops::{self, Algorithm, Depth, HashOptions, Hashes, VerifyOptions};
 use clap::{Args, ValueEnum};
-use gguf_toolkit::display::{Escaped, path_text};
-use gguf_toolkit::ops::{self, Algorithm, Depth, HashOptions, Hashes, VerifyOptions};
 use serde::{Serialize, Serializer};
 
 use super::console::Console;

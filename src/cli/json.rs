@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::Path;
 
-use gguf_toolkit::display::{needs_escape, path_text};
-use gguf_toolkit::{Error, Finding};
+use crate::display::{needs_escape, path_text};
+use crate::{Error, Finding};
 use serde::{Serialize, Serializer};
 
 /// Writes the object while it is being serialised, so that its text is never all in memory.

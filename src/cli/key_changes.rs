@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use gguf_toolkit::display::{Count, Escaped, Quoted};
-use gguf_toolkit::format::{Difference, Value, value_name};
-use gguf_toolkit::ops::KeyChange;
+use crate::display::{Count, Escaped, Quoted};
+use crate::format::{Difference, Value, value_name};
+use crate::ops::KeyChange;
 use serde::Serialize;
 
 use super::value_json::ValueJson;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use crate::ops::{self, MergeOptions, MergeOutput};
 use clap::Args;
-use gguf_toolkit::ops::{self, MergeOptions, MergeOutput};
 
 use super::console::Console;
 use super::progress::Progress;

@@ -36,8 +36,8 @@ mod wrong_verb;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use crate::{Code, Finding};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use gguf_toolkit::{Code, Finding};
 
 use console::{Console, OutputArgs};
 use ending::Ending;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::ops::Range;
 
-use gguf_toolkit::display::{Escaped, ranges};
+use crate::display::{Escaped, ranges};
 
 /// Items whose names differ only in their first number.
 pub struct Series<'a, T> {

@@ -4,8 +4,8 @@
 use std::fmt::Display;
 use std::io::{Cursor, IsTerminal, Write};
 
+use crate::format::{Key, Value, value_name};
 use anstyle::Style;
-use gguf_toolkit::format::{Key, Value, value_name};
 use unicode_width::UnicodeWidthStr;
 
 use super::console::{BufferedText, Console, LABEL};

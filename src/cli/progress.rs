@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use gguf_toolkit::Finding;
-use gguf_toolkit::display::Size;
-use gguf_toolkit::progress::{Event, Observer, Phase};
+use crate::Finding;
+use crate::display::Size;
+use crate::progress::{Event, Observer, Phase};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::console::Console;

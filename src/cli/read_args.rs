@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use crate::ops::{IoMode, WriteOptions};
 use clap::{Args, ValueEnum};
-use gguf_toolkit::ops::{IoMode, WriteOptions};
 
 #[derive(Args)]
 pub struct ReadArgs {
@@ -47,17 +47,19 @@ enum Io {
 impl ReadArgs {
     /// The other options have their defaults.
     pub fn into_options(self) -> WriteOptions {
-        let mut options = WriteOptions::default();
-        options.no_scan = self.no_scan;
-        options.checksums = self.checksums;
-        options.require_checksums = self.require_checksums;
-        options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
-        options.io = match self.io {
+        let io = match self.io {
             Io::Auto => IoMode::Auto,
             Io::Mmap => IoMode::Mmap,
             Io::Direct => IoMode::Direct,
             Io::Buffered => IoMode::Buffered,
         };
-        options
+        WriteOptions {
+            no_scan: self.no_scan,
+            checksums: self.checksums,
+            require_checksums: self.require_checksums,
+            threads: self.threads.and_then(|threads| NonZeroUsize::new(threads.into())),
+            io,
+            ..WriteOptions::default()
+        }
     }
 }

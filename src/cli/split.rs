@@ -4,9 +4,9 @@ use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Instant;
 
+use crate::ops::{self, SplitOptions};
+use crate::{Code, Finding};
 use clap::Args;
-use gguf_toolkit::ops::{self, SplitOptions};
-use gguf_toolkit::{Code, Finding};
 
 use super::console::Console;
 use super::progress::Progress;

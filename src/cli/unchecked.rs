@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use gguf_toolkit::display::{Count, Escaped, path_text};
-use gguf_toolkit::ops::{Unchecked, UncheckedReason};
+use crate::display::{Count, Escaped, path_text};
+use crate::ops::{Unchecked, UncheckedReason};
 use serde::Serialize;
 
 /// The most lines for each reason.
@@ -45,7 +45,6 @@ fn describe(item: &Unchecked, done: &str) -> String {
                 Escaped::path(other)
             );
         }
-        other => other.name(),
     };
     format!("{path} was not {done}: {why}")
 }

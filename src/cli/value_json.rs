@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use gguf_toolkit::format::Value;
+use crate::format::Value;
 use serde::{Serialize, Serializer};
 
 pub struct ValueJson<'a> {

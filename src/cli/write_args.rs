@@ -1,8 +1,8 @@
 //! The flags that `merge` and `split` share, and how such a verb ends.
 
+use crate::ops::{Outcome, WriteOptions, WriteReport};
+use crate::{Code, Failure};
 use clap::Args;
-use gguf_toolkit::ops::{Outcome, WriteOptions, WriteReport};
-use gguf_toolkit::{Code, Failure};
 
 use super::change_args::ChangeArgs;
 use super::console::Console;

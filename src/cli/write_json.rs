@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use gguf_toolkit::Error;
-use gguf_toolkit::display::path_text;
-use gguf_toolkit::ops::{Outcome, OutputFile, ReadBack, Space, WriteOptions, WriteReport};
+use crate::Error;
+use crate::display::path_text;
+use crate::ops::{Outcome, OutputFile, ReadBack, Space, WriteOptions, WriteReport};
 use serde::Serialize;
 
 use super::json::{self, FileJson, Findings};

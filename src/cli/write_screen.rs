@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anstyle::Style;
-use gguf_toolkit::Code;
-use gguf_toolkit::display::{Count, Escaped, Size};
-use gguf_toolkit::ops::{
+use crate::Code;
+use crate::display::{Count, Escaped, Size};
+use crate::ops::{
     Deletion, ModelKind, ModelSummary, Outcome, ReadBack, Space, WriteOptions, WriteReport,
 };
+use anstyle::Style;
 
 use super::console::{CAUTION, GOOD, LABEL};
 use super::key_changes;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use crate::display::Escaped;
+use crate::{Code, Finding};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use gguf_toolkit::display::Escaped;
-use gguf_toolkit::{Code, Finding};
 
 const OTHER_NAMES: [(&str, &[&str]); 9] = [
     ("inspect", &["info", "dump", "show", "list", "ls", "view", "metadata", "stats", "get"]),

@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use twox_hash::XxHash3_128;
 
 use crate::format::{Endian, Header, HeaderWriter, TensorType};
-use crate::journal::{Contents, reseal};
+use crate::job::journal::{Contents, reseal};
 use crate::model::checksums::{
     ChecksumList, ListChanges, Manifest, renewed_list, split_into_lines,
 };

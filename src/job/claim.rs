@@ -8,8 +8,8 @@ use super::find::find;
 use super::found::Nearby;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::journal::is_same_place;
-use crate::journal::paths::{absolute, unless_out_of_reach};
+use crate::job::journal::is_same_place;
+use crate::job::journal::paths::{absolute, unless_out_of_reach};
 use crate::model::{MemberName, cached_repo};
 use crate::record::OwnFile;
 use crate::storage::{

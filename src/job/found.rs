@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::in_place_jobs::InPlaceJob;
 use super::path_set::PathSet;
 use crate::display::Escaped;
-use crate::journal::{Job, JobProgress, JobStage, explain};
+use crate::job::journal::{Job, JobProgress, JobStage, explain};
 use crate::model::edits::explain_unfinished_edits;
 use crate::record::OwnFile;
 use crate::storage::FileSystem;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::path_set::PathSet;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::journal::paths::absolute;
+use crate::job::journal::paths::absolute;
 use crate::model::MemberName;
 use crate::model::edits::{EditPaths, StoredRecord, explain_edit};
 use crate::record::OwnFile;

@@ -5,6 +5,7 @@ mod claim;
 mod find;
 mod found;
 mod in_place_jobs;
+pub(crate) mod journal;
 mod new_file;
 mod path_set;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::journal::paths::absolute;
+use crate::job::journal::paths::absolute;
 use crate::model::DirCache;
 use crate::storage::{FileKind, FileSystem};
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
+use crate::job::journal::journal_path;
 use crate::job::{self, Nearby};
-use crate::journal::journal_path;
 use crate::model::{
     Candidate, DirCache, Discovery, Model, adapt_to_stored_copy, is_named_as_member, remote,
 };

@@ -10,13 +10,13 @@ use super::doubts::Doubts;
 use crate::check::data::Reader;
 use crate::check::missing_tensor;
 use crate::check::values::{Slices, cannot_decode, decode, is_decodable};
+use crate::engine::Export;
 use crate::error::Result;
 use crate::format::TensorType;
 use crate::model::{TensorRef, adapt_to_stored_copy, is_named_as_model_data};
 use crate::pass::{Chunk, Stage};
 use crate::progress::Observer;
 use crate::storage::{LocalFileSystem, Overlay, for_a_shell};
-use crate::transfer::Export;
 use crate::{Code, Error, Finding};
 
 /// Which tensor to extract, and where to.

@@ -7,12 +7,12 @@ use super::changes::spell;
 use super::repair::suggest_repair;
 use super::write::{self, Command, Destination, OutputRequest, Planned, Reporter, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
-use crate::journal::{Layout, Verb};
+use crate::engine::Tuning;
+use crate::job::journal::{Layout, Verb};
 use crate::model::Model;
 use crate::plan::PlanOptions;
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem};
-use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding, plan};
 
 /// What to merge, and how.

@@ -11,13 +11,13 @@ use super::repair::suggest_repair;
 use super::write::{self, Destination, OutputRequest, Planned, is_folder};
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
+use crate::engine::Tuning;
 use crate::format::{TensorType, Value};
-use crate::journal::{Layout, Verb};
+use crate::job::journal::{Layout, Verb};
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
 use crate::plan::{self, PlanOptions, Rule, Unmet};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem};
-use crate::transfer::Tuning;
 use crate::{Code, Failure, Finding};
 
 /// As in llama.cpp.

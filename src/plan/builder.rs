@@ -68,7 +68,7 @@ impl<'m> PlanBuilder<'m> {
         }
         let files = Sides { input: inputs, output: Vec::new() };
         let PlanOptions { clone_block, piece_len, .. } = options;
-        let plan = Plan { kind: model.kind, files, spans: Vec::new(), piece_len, clone_block };
+        let plan = Plan { clone_block, ..Plan::new(model.kind, files, Vec::new(), piece_len) };
         Self { model, plan, may_pad: true }
     }
 

@@ -79,6 +79,16 @@ impl Span {
 }
 
 impl Plan {
+    /// A plan that copies its spans, and clones nothing.
+    pub fn new(
+        kind: ModelKind,
+        files: Sides<Vec<PlanFile>>,
+        spans: Vec<Span>,
+        piece_len: u64,
+    ) -> Self {
+        Self { kind, files, spans, piece_len, clone_block: None }
+    }
+
     pub fn bytes(&self, side: Side) -> u64 {
         self.files[side].iter().map(|file| file.len).fold(0, u64::saturating_add)
     }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use gguf_toolkit::ops::{Differences, Distance, KeyChange, TensorDifference, TensorForm};
+use crate::ops::{Differences, Distance, KeyChange, TensorDifference, TensorForm};
 use serde::Serialize;
 
 use crate::cli::figures::rounded;

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use crate::display::{Count, Escaped, Quoted};
+use crate::format::{Array, Value};
+use crate::ops::KeyChange;
 use anstyle::{AnsiColor, Style};
-use gguf_toolkit::display::{Count, Escaped, Quoted};
-use gguf_toolkit::format::{Array, Value};
-use gguf_toolkit::ops::KeyChange;
 use similar::{ChangeTag, TextDiff};
 
 use crate::cli::key_changes::{self, LONGEST_TEXT};

@@ -4,7 +4,7 @@ mod json;
 mod keys;
 mod tensors;
 
-use gguf_toolkit::ops::Differences;
+use crate::ops::Differences;
 
 use super::page::Page;
 pub use json::{DifferencesJson, to_json};

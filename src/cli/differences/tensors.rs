@@ -1,7 +1,7 @@
 //! Tensors that differ. The same change in many blocks is one row.
 
-use gguf_toolkit::display::{Count, Escaped};
-use gguf_toolkit::ops::{TensorDifference, TensorForm};
+use crate::display::{Count, Escaped};
+use crate::ops::{TensorDifference, TensorForm};
 
 use crate::cli::figures::{percent, short};
 use crate::cli::numbered::{Series, find_number, fold_by_number, with_counts};

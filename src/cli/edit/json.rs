@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use gguf_toolkit::Error;
-use gguf_toolkit::display::path_text;
-use gguf_toolkit::ops::{EditMethod, EditOptions, EditReport};
+use crate::Error;
+use crate::display::path_text;
+use crate::ops::{EditMethod, EditOptions, EditReport};
 use serde::Serialize;
 
 use crate::cli::write_json;

@@ -6,8 +6,8 @@ mod screen;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use crate::ops::{self, EditOptions};
 use clap::Args;
-use gguf_toolkit::ops::{self, EditOptions};
 
 use super::change_args::ChangeArgs;
 use super::console::Console;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use gguf_toolkit::Code;
-use gguf_toolkit::display::{Escaped, Size};
-use gguf_toolkit::ops::{EditMethod, EditOptions, EditReport, Outcome};
+use crate::Code;
+use crate::display::{Escaped, Size};
+use crate::ops::{EditMethod, EditOptions, EditReport, Outcome};
 
 use crate::cli::console::CAUTION;
 use crate::cli::key_changes;

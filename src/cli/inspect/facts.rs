@@ -1,7 +1,7 @@
 //! What the screen and the JSON both say about a model as a whole.
 
-use gguf_toolkit::format::file_type_name;
-use gguf_toolkit::ops::Inspection;
+use crate::format::file_type_name;
+use crate::ops::Inspection;
 
 pub fn string<'a>(model: &'a Inspection, key: &str) -> Option<&'a [u8]> {
     model.find(key)?.as_bytes().filter(|bytes| !bytes.is_empty())

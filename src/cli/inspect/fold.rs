@@ -8,8 +8,8 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gguf_toolkit::display::{Escaped, ranges};
-use gguf_toolkit::format::{Tensor, TensorType};
+use crate::display::{Escaped, ranges};
+use crate::format::{Tensor, TensorType};
 
 use super::listing::shape;
 use crate::cli::numbered::{find_number, parse_number, with_counts};

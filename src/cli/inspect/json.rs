@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use gguf_toolkit::Error;
-use gguf_toolkit::display::path_text;
-use gguf_toolkit::format::Endian;
-use gguf_toolkit::ops::{CacheSize, MemoryNeeds, ModelSummary, TensorStats};
+use crate::Error;
+use crate::display::path_text;
+use crate::format::Endian;
+use crate::ops::{CacheSize, MemoryNeeds, ModelSummary, TensorStats};
 use serde::{Serialize, Serializer};
 
 use super::facts;

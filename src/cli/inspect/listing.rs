@@ -1,8 +1,8 @@
 //! Keys and tensors, one to a row.
 
-use gguf_toolkit::display::{Count, Escaped, Size};
-use gguf_toolkit::format::{Key, Value};
-use gguf_toolkit::ops::{ModelKind, PlacedTensor};
+use crate::display::{Count, Escaped, Size};
+use crate::format::{Key, Value};
+use crate::ops::{ModelKind, PlacedTensor};
 
 use super::selection::Selection;
 use crate::cli::page::{Cell, Page};

@@ -1,8 +1,8 @@
 //! The screen of `--memory`.
 
-use gguf_toolkit::display::{Count, Size};
-use gguf_toolkit::format::TensorType;
-use gguf_toolkit::ops::MemoryNeeds;
+use crate::display::{Count, Size};
+use crate::format::TensorType;
+use crate::ops::MemoryNeeds;
 
 use crate::cli::console::LABEL;
 use crate::cli::page::Page;

@@ -13,10 +13,10 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use crate::display::Escaped;
+use crate::format::{Lines, TensorType, Value, starts_with_byte_order_mark};
+use crate::ops::{self, InspectOptions, NameFilter};
 use clap::Args;
-use gguf_toolkit::display::Escaped;
-use gguf_toolkit::format::{Lines, TensorType, Value, starts_with_byte_order_mark};
-use gguf_toolkit::ops::{self, InspectOptions, NameFilter};
 
 use super::Ending;
 use super::console::Console;

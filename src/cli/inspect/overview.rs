@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gguf_toolkit::display::{Count, Escaped, Size};
-use gguf_toolkit::format::{Key, Value};
-use gguf_toolkit::ops::{Inspection, ModelKind};
+use crate::display::{Count, Escaped, Size};
+use crate::format::{Key, Value};
+use crate::ops::{Inspection, ModelKind};
 
 use super::facts::{self, string};
 use super::fold::{self, Row};

@@ -1,7 +1,7 @@
 //! The part of a model that `inspect` shows.
 
-use gguf_toolkit::format::{Key, Value};
-use gguf_toolkit::ops::{Inspection, MemoryNeeds, NameFilter, PlacedTensor};
+use crate::format::{Key, Value};
+use crate::ops::{Inspection, MemoryNeeds, NameFilter, PlacedTensor};
 
 /// The keys and tensors that were asked for.
 pub struct Selection<'a> {

@@ -1,7 +1,7 @@
 //! The screen of `--stats`.
 
-use gguf_toolkit::display::Count;
-use gguf_toolkit::ops::{PlacedTensor, TensorStats};
+use crate::display::Count;
+use crate::ops::{PlacedTensor, TensorStats};
 
 use super::selection::Selection;
 use crate::cli::figures::{percent, short};

@@ -5,9 +5,9 @@ mod screen;
 
 use std::path::PathBuf;
 
+use crate::Failure;
+use crate::ops::{self, RepairOptions, RepairReport, UpdateOptions};
 use clap::Args;
-use gguf_toolkit::Failure;
-use gguf_toolkit::ops::{self, RepairOptions, RepairReport, UpdateOptions};
 
 use super::console::Console;
 use super::progress::Progress;

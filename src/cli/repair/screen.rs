@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use gguf_toolkit::display::{Count, Escaped, Size};
-use gguf_toolkit::ops::{FileRepair, Outcome, RepairReport};
+use crate::display::{Count, Escaped, Size};
+use crate::ops::{FileRepair, Outcome, RepairReport};
 
 use crate::cli::console::Console;
 use crate::cli::differences;

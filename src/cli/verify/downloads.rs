@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
-use gguf_toolkit::Code;
-use gguf_toolkit::display::{Count, Escaped};
-use gguf_toolkit::ops::Verdict;
+use crate::Code;
+use crate::display::{Count, Escaped};
+use crate::ops::Verdict;
 
 use crate::cli::page::Page;
 

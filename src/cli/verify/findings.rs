@@ -1,8 +1,8 @@
 //! What both screens of `verify` show: the findings, and what was left out.
 
+use crate::ops::{Unchecked, Verdict};
+use crate::{Code, Finding};
 use anstyle::Style;
-use gguf_toolkit::ops::{Unchecked, Verdict};
-use gguf_toolkit::{Code, Finding};
 
 use super::downloads;
 use crate::cli::console::{BAD, CAUTION, LABEL};

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use gguf_toolkit::display::path_text;
-use gguf_toolkit::ops::{Unchecked, Verdict};
+use crate::display::path_text;
+use crate::ops::{Unchecked, Verdict};
 use serde::Serialize;
 
 use crate::cli::json::Findings;

@@ -8,9 +8,9 @@ mod several_models;
 
 use std::path::PathBuf;
 
+use crate::Finding;
+use crate::ops::{self, Depth, Verdict, VerifyOptions};
 use clap::Args;
-use gguf_toolkit::Finding;
-use gguf_toolkit::ops::{self, Depth, Verdict, VerifyOptions};
 
 use super::console::Console;
 use super::progress::Progress;

@@ -1,7 +1,7 @@
 //! The screen for a single model: its findings, every check, and the verdict on the last line.
 
-use gguf_toolkit::display::Escaped;
-use gguf_toolkit::ops::{Check, CheckStatus, Unchecked, Verdict};
+use crate::display::Escaped;
+use crate::ops::{Check, CheckStatus, Unchecked, Verdict};
 
 use super::downloads;
 use super::findings::{self, MARGIN};

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use crate::display::{Count, Escaped};
+use crate::ops::{CheckStatus, Unchecked, UncheckedReason, Verdict};
 use anstyle::Style;
-use gguf_toolkit::display::{Count, Escaped};
-use gguf_toolkit::ops::{CheckStatus, Unchecked, UncheckedReason, Verdict};
 use unicode_width::UnicodeWidthStr;
 
 use super::{downloads, findings};

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::job::Editor;
 use crate::check::data::hash_first_file;
+use crate::engine::{self, Engine, check_lists_renewable, checksum_list, replace_list};
 use crate::error::Result;
 use crate::model::checksums::{Checksums, GivenList, Published, Sha256};
 use crate::model::edits::{EditRecord, VersionHasher};
 use crate::model::{DirCache, Model};
 use crate::storage::{FileSystem, with_suffix};
-use crate::transfer::{self, Engine, check_lists_renewable, checksum_list, replace_list};
 use crate::{Code, Error, Finding};
 
 fn listed(fs: &dyn FileSystem, file: &Path) -> Vec<Published> {
@@ -42,7 +42,7 @@ pub(super) fn renew_lists(editor: &mut Editor<'_>, model: &Model) -> Result<()> 
         replace_list(engine, &path, &checksum_list([(&**file, sha256)].into_iter()))?;
         editor.report.renewed_lists.push(path);
     }
-    transfer::renew_lists(engine, &[(file.clone(), sha256)], &[])?;
+    engine::renew_lists(engine, &[(file.clone(), sha256)], &[])?;
     let shown = lists.iter().map(|published| as_shown(engine.fs, &published.origin));
     editor.report.renewed_lists.extend(shown);
     if let Some(output) = editor.reporter.report.outputs.first_mut() {
@@ -70,7 +70,7 @@ pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Resu
         }
         other => other?,
     };
-    for list in transfer::renew_lists(engine, &[(file.clone(), sha256)], &[])? {
+    for list in engine::renew_lists(engine, &[(file.clone(), sha256)], &[])? {
         editor.report.renewed_lists.push(as_shown(engine.fs, &list));
     }
     Ok(())

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use super::form::{check_form, check_set_stays_one};
 use super::options::{EditOptions, EditReport};
+use crate::engine::Engine;
 use crate::error::Result;
-use crate::journal::{Layout, Verb};
+use crate::job::journal::{Layout, Verb};
 use crate::model::{Model, ModelKind};
 use crate::ops::report::{Outcome, WriteReport};
 use crate::ops::write::{self, Destination, OutputRequest, Planned, clone_block, is_folder};
 use crate::plan::{self, PlanOptions};
-use crate::transfer::Engine;
 use crate::{Code, Failure, Finding};
 
 pub(super) fn edit_copy(

@@ -7,6 +7,7 @@ use super::job::Editor;
 use super::method::Layout;
 use super::options::{EditOptions, EditReport, NewOriginal};
 use super::unfinished::{Earlier, take_up_edit};
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::Header;
 use crate::model::Model;
@@ -14,7 +15,6 @@ use crate::model::edits::{ChangeFlags, EditMethod, KeyChange, with_changes};
 use crate::ops::write::Reporter;
 use crate::plan::header_with_keys;
 use crate::storage::{STOP_THAT_PROGRAM, for_a_shell};
-use crate::transfer::Engine;
 use crate::{Code, Error, Finding};
 
 /// When a new header gets the padding key, which lets the data stay where it is.

@@ -11,6 +11,7 @@ use super::rewrite::{self, Goal};
 use super::undo_file::check_undo_file;
 use super::unfinished::{Earlier, take_up_edit};
 use crate::display::{Escaped, Size};
+use crate::engine::{EditJournal, Engine, Space, check_lists_renewable};
 use crate::error::{IoContext, Result};
 use crate::format::Header;
 use crate::job::{self, Access};
@@ -24,7 +25,6 @@ use crate::ops::report::{ModelSummary, Outcome};
 use crate::plan::header_with_keys;
 use crate::progress::stop_if_cancelled;
 use crate::storage::{Capabilities, Volume, folder_of, is_in_ollama};
-use crate::transfer::{EditJournal, Engine, Space, check_lists_renewable};
 use crate::{Code, Error, Finding};
 
 pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {

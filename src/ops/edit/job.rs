@@ -4,15 +4,15 @@ use std::path::Path;
 
 use super::options::{EditOptions, EditReport};
 use super::rewrite;
+use crate::engine::{EditJournal, Engine, check_editable};
 use crate::error::Result;
 use crate::job::Claimant;
-use crate::journal::journal_path;
+use crate::job::journal::journal_path;
 use crate::model::edits::{EditMethod, EditPaths};
 use crate::ops::report::{Outcome, OutputFile, ReadBack};
 use crate::ops::write::Reporter;
 use crate::record::OwnFile;
 use crate::storage::Lock;
-use crate::transfer::{EditJournal, Engine, check_editable};
 use crate::{Code, Error, Finding};
 
 /// One run of an edit in place.

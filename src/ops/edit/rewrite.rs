@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 
 use super::options::EditOptions;
+use crate::engine::{EditJournal, Engine};
 use crate::error::{IoContext, Result};
-use crate::journal::{Layout, Verb, journal_path};
+use crate::job::journal::{Layout, Verb, journal_path};
 use crate::model::Model;
 use crate::model::edits::{EditMethod, EditPaths, EditRecord};
 use crate::ops::report::WriteReport;
@@ -12,7 +13,6 @@ use crate::ops::write::{self, Destination, OutputRequest, Planned};
 use crate::ops::write_options::WriteOptions;
 use crate::plan::{self, PlanOptions};
 use crate::storage::if_exists;
-use crate::transfer::{EditJournal, Engine};
 use crate::{Code, Finding};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

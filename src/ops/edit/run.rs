@@ -7,10 +7,10 @@ use super::in_place::edit_in_place;
 use super::job::Editor;
 use super::options::{EditOptions, EditReport};
 use crate::Failure;
+use crate::engine::{Engine, Tuning};
 use crate::ops::write::Reporter;
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem};
-use crate::transfer::{Engine, Tuning};
 
 /// Changes the keys of a model. Wherever the file system allows it, no tensor data is moved or read.
 ///

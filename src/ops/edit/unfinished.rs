@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use super::job::Editor;
 use super::rewrite;
+use crate::engine::EditJournal;
 use crate::error::{IoContext, Result};
 use crate::model::edits::EditPaths;
 use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
 use crate::record::OwnFile;
 use crate::storage::if_exists;
-use crate::transfer::EditJournal;
 use crate::{Code, Finding};
 
 /// What became of an unfinished edit.

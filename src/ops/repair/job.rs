@@ -6,6 +6,10 @@ use std::time::SystemTime;
 use super::local::LocalModel;
 use super::options::{FileRepair, RepairReport};
 use super::source::OpenSource;
+use crate::engine::fetch::{
+    Context, Evidence, Keeper, RepairJournal, Restoration, Writes, behind_links, is_foreign_output,
+};
+use crate::engine::{Engine, Tuning};
 use crate::error::{IoContext, Result};
 use crate::job::{self, Claimant, Metadata, explain_repair, may_have_new_header};
 use crate::model::edits::StoredRecord;
@@ -17,10 +21,6 @@ use crate::progress::{Event, Observer};
 use crate::record::OwnFile;
 use crate::record::repair_journal::RepairRequest;
 use crate::storage::{Capabilities, FileSystem, Overlay, if_exists};
-use crate::transfer::repair::{
-    Context, Evidence, Keeper, RepairJournal, Restoration, Writes, behind_links, is_foreign_output,
-};
-use crate::transfer::{Engine, Tuning};
 use crate::{Code, Error, Failure, Finding};
 
 pub(super) struct Job<'a> {

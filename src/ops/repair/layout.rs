@@ -10,13 +10,13 @@ use super::local::LocalModel;
 use crate::Error;
 use crate::check::diff::key_differences;
 use crate::display::{Count, Escaped};
+use crate::engine::fetch::{behind_links, not_a_copy};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC, ReadError, Tensor};
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord};
 use crate::model::{ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS};
 use crate::plan::{RepairPlan, ShardPlan, SourceModel};
 use crate::storage::{FileSystem, Joined, Source, SourceReader, if_exists};
-use crate::transfer::repair::{behind_links, not_a_copy};
 
 pub(super) struct Layout {
     pub plan: RepairPlan,

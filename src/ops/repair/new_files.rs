@@ -5,6 +5,8 @@ use std::path::Path;
 
 use super::derived;
 use super::local::LocalModel;
+use crate::engine::Engine;
+use crate::engine::fetch::Keeper;
 use crate::error::{IoContext, Result};
 use crate::format::Header;
 use crate::job::{Metadata, replace_small_file};
@@ -13,8 +15,6 @@ use crate::model::{InputFile, MemberName, Model, ModelKind, SPLIT_COUNT, without
 use crate::plan::{RepairPlan, ShardPlan, SourceModel, header_with_keys};
 use crate::record::repair_journal::{OldFile, Replacement};
 use crate::storage::{FileSystem, folder_of, if_exists};
-use crate::transfer::Engine;
-use crate::transfer::repair::Keeper;
 use crate::{Code, Error, Finding};
 
 /// A model that is one file stays one file. Any other gets the source's division.

@@ -13,6 +13,10 @@ use super::records::{
 };
 use super::update_checks::check_is_no_relative;
 use crate::Finding;
+use crate::engine::fetch::{
+    Context, Holdings, Keeper, PublishedFile, RepairJournal, Restoration, Reusable, Swap, WorkFile,
+    find_reusable,
+};
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Claimant};
 use crate::model::edits::EditPaths;
@@ -23,10 +27,6 @@ use crate::plan::{Ranges, Target};
 use crate::record::OwnFile;
 use crate::record::repair_journal::Replacement;
 use crate::storage::{folder_of, if_exists};
-use crate::transfer::repair::{
-    Context, Holdings, Keeper, PublishedFile, RepairJournal, Restoration, Reusable, Swap, WorkFile,
-    find_reusable,
-};
 
 pub(super) struct Update<'u, 'a> {
     pub job: &'u mut Job<'a>,

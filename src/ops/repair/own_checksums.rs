@@ -3,6 +3,7 @@
 
 use super::published::is_copy_of;
 use crate::display::Escaped;
+use crate::engine::fetch::{PublishedFile, Restoration, WorkFile, Writes};
 use crate::error::{IoContext, Result};
 use crate::model::checksums::{Checksums, Published, Sha256};
 use crate::model::edits::{EditRecord, VersionHasher};
@@ -10,7 +11,6 @@ use crate::model::{DirCache, InputFile};
 use crate::plan::Target;
 use crate::progress::stop_if_cancelled;
 use crate::storage::IoMode;
-use crate::transfer::repair::{PublishedFile, Restoration, WorkFile, Writes};
 use crate::{Code, Finding};
 
 pub(super) struct OwnChecksums<'a> {

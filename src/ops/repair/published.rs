@@ -2,12 +2,12 @@
 
 use super::source::OpenSource;
 use crate::display::Escaped;
+use crate::engine::fetch::{PublishedFile, not_a_copy};
 use crate::error::Result;
 use crate::model::checksums::{Checksums, Published};
 use crate::model::edits::EditRecord;
 use crate::model::{DirCache, Model, ModelKind};
 use crate::plan::{RepairPlan, SourceModel, Target};
-use crate::transfer::repair::{PublishedFile, not_a_copy};
 
 pub(super) fn published_files<'m>(
     source: &SourceModel<'m>,

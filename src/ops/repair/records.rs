@@ -9,6 +9,8 @@ use super::local::LocalModel;
 use crate::check::data::{hash_with_prefix, sha256_of_file};
 use crate::error::{IoContext, Result};
 
+use crate::engine::fetch::Keeper;
+use crate::engine::{Engine, check_lists_renewable, renew_lists};
 use crate::job::{Metadata, replace_small_file};
 use crate::model::checksums::{Checksums, Published, Sha256};
 use crate::model::{DirCache, InputFile, Model, download_record_of};
@@ -16,8 +18,6 @@ use crate::pass::Pass;
 use crate::progress::Phase;
 use crate::record::kept::Kept;
 use crate::storage::{FileSystem, folder_of, if_exists};
-use crate::transfer::repair::Keeper;
-use crate::transfer::{Engine, check_lists_renewable, renew_lists};
 use crate::{Code, Finding};
 
 /// A file that this run has verified.

@@ -11,6 +11,11 @@ use super::published::{published_files, use_local_checksums};
 use super::source::{OpenSource, SourceRequest};
 use super::undo::undo;
 use crate::display::Escaped;
+use crate::engine::Tuning;
+use crate::engine::fetch::{
+    Context, Holdings, Keeper, PublishedFile, RepairJournal, Restoration, Swap, WorkFile,
+    behind_links,
+};
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Claimant, is_in_store};
 use crate::model::checksums::Checksums;
@@ -26,11 +31,6 @@ use crate::progress::Observer;
 use crate::record::OwnFile;
 use crate::record::repair_journal::Choices;
 use crate::storage::{FileSystem, LocalFileSystem, for_a_shell};
-use crate::transfer::Tuning;
-use crate::transfer::repair::{
-    Context, Holdings, Keeper, PublishedFile, RepairJournal, Restoration, Swap, WorkFile,
-    behind_links,
-};
 use crate::{Code, Error, Failure, Finding};
 
 /// Makes a local model match its source, and fetches only what is missing or wrong.

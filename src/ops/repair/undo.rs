@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::job::Job;
 use super::local::LocalModel;
 use super::records::{check_records_renewable, restore_checksums};
+use crate::engine::fetch::{Undo, behind_links};
 use crate::error::{IoContext, Result};
 use crate::format::Header;
 use crate::job::{Claimant, explain_undo};
@@ -13,7 +14,6 @@ use crate::ops::Outcome;
 use crate::ops::edit::{HeaderUpdate, Padding, renew_samples};
 use crate::ops::journal_names::file_with_journal;
 use crate::record::OwnFile;
-use crate::transfer::repair::{Undo, behind_links};
 use crate::{Code, Finding};
 
 /// `kind` is that of the verb's undo file.

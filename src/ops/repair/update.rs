@@ -14,6 +14,8 @@ use super::update_checks::{
     check_has_not_edited, check_is_same_model, check_is_updatable, note_differences, records_agree,
 };
 use crate::Failure;
+use crate::engine::Tuning;
+use crate::engine::fetch::{Context, RepairJournal};
 use crate::error::Result;
 use crate::model::{DirCache, Discovery, Model, ModelKind, remote};
 use crate::ops::edit::{HeaderUpdate, Padding};
@@ -24,8 +26,6 @@ use crate::progress::Observer;
 use crate::record::OwnFile;
 use crate::record::repair_journal::{Choices, RepairRequest};
 use crate::storage::{FileSystem, LocalFileSystem};
-use crate::transfer::Tuning;
-use crate::transfer::repair::{Context, RepairJournal};
 
 /// Gives a local model the content of a publisher's new upload.
 ///

@@ -5,6 +5,7 @@ use super::local::LocalModel;
 use super::new_files::surviving_files;
 use crate::check::diff::{Differences, TensorDifference};
 use crate::display::{Count, Escaped};
+use crate::engine::fetch::{PublishedFile, RepairJournal};
 use crate::error::{IoContext, Result};
 use crate::job::is_in_store;
 use crate::model::checksums::Checksums;
@@ -12,7 +13,6 @@ use crate::model::edits::{EditPaths, StoredRecord};
 use crate::model::{DirCache, Model, cached_repo, without_gguf_extension};
 use crate::ops::edit::check_undo_file;
 use crate::storage::{FileSystem, for_a_shell};
-use crate::transfer::repair::{PublishedFile, RepairJournal};
 use crate::{Code, Error, Finding};
 
 pub(super) fn check_is_updatable(

@@ -4,7 +4,7 @@ use super::explorer::{self, Subject};
 use super::scenario::{Files, Form, Scenario, Way, files};
 use super::{OLD, worst_power_cut};
 use crate::Code;
-use crate::journal::{Contents, JobStage, Mode};
+use crate::job::journal::{Contents, JobStage, Mode};
 use crate::ops::Change;
 use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
 
@@ -17,7 +17,7 @@ struct Job {
 impl Job {
     fn assert_nothing_passes_for_whole(&self, disk: &Disk) {
         for (path, right) in self.scenario.inputs.iter().chain(&self.scenario.outputs) {
-            for name in [path.clone(), crate::journal::partial_path(path)] {
+            for name in [path.clone(), crate::job::journal::partial_path(path)] {
                 let Some(bytes) = disk.get(&name) else { continue };
                 let looks_whole = bytes.len() == right.len() && bytes.starts_with(b"GGUF");
                 assert!(!looks_whole || bytes == right, "{name:?} is wrong");

@@ -6,12 +6,12 @@ use std::path::Path;
 use super::explorer::{Subject, explore};
 use super::scenario::{Way, files, whole};
 use super::worst_power_cut;
+use crate::engine::Tuning;
 use crate::format::{Header, HeaderWriter, TensorType, Value};
 use crate::model::edits::StoredRecord;
 use crate::ops::edit::edit_on;
 use crate::ops::{Change, EditMethod, EditOptions, EditReport};
 use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
-use crate::transfer::Tuning;
 use crate::{Code, Error};
 
 const MODEL: &str = "/in/m.gguf";

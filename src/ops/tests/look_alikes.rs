@@ -8,7 +8,7 @@ use super::scenario::{Files, Form, Scenario, Way, files, whole};
 use super::{every_power_cut, worst_power_cut};
 use crate::Code;
 use crate::format::{Encoding, HeaderWriter, TensorType, pad};
-use crate::journal::Mode;
+use crate::job::journal::Mode;
 use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
 
 /// Every state that a kill can leave of the job.

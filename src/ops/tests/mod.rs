@@ -11,8 +11,8 @@ mod second_run;
 mod split;
 mod verify;
 
+use crate::engine::Tuning;
 use crate::storage::simulated::{Disk, Kept, Survivors};
-use crate::transfer::Tuning;
 
 const WHOLE: &[u8] = include_bytes!("../../../fixtures/whole/tiny.gguf");
 const SUMS: &[u8] = include_bytes!("../../../fixtures/tiny/SHA256SUMS");

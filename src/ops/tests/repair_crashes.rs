@@ -7,13 +7,13 @@ use sha2::{Digest, Sha256};
 use super::explorer::{Subject, explore};
 use super::scenario::{Files, Way, files};
 use super::worst_power_cut;
+use crate::engine::Tuning;
 use crate::format::{Header, HeaderWriter, TensorType, Value};
 use crate::ops::edit::edit_on;
 use crate::ops::repair::{repair_on, update_on};
 use crate::ops::{Change, EditOptions, RepairOptions, RepairReport, UpdateOptions};
 use crate::record::OwnFile;
 use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
-use crate::transfer::Tuning;
 use crate::{Code, Error};
 
 fn tuning() -> Tuning {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use crate::engine::Tuning;
 use crate::format::{Encoding, HeaderWriter, TensorType, Value, pad};
 use crate::ops::merge::merge_on;
 use crate::ops::split::split_on;
 use crate::ops::{MergeOptions, MergeOutput, SplitOptions, WriteOptions, WriteReport};
 use crate::progress::Observer;
 use crate::storage::simulated::{Disk, SimulatedFileSystem};
-use crate::transfer::Tuning;
-use crate::{Error, journal::Mode};
+use crate::{Error, job::journal::Mode};
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 

@@ -4,7 +4,7 @@ use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Mutex};
 
 use super::scenario::{Files, Form, Scenario, Way};
-use crate::journal::Mode;
+use crate::job::journal::Mode;
 use crate::storage::simulated::{Disk, SimulatedFileSystem};
 
 /// The second run makes `head_start` calls, and the first makes `pause`. Then the second runs to

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::command::Command;
 use crate::display::{Count, Escaped};
-use crate::journal::{Mode, Verb};
+use crate::job::journal::{Mode, Verb};
 use crate::model::{Candidate, DirCache, Discovery, MemberName, Model, without_gguf_extension};
 use crate::storage::Capabilities;
 use crate::{Code, Error, Finding};

@@ -3,8 +3,8 @@
 use super::command::Command;
 use super::undo_files::check_name_of_undo_file;
 use crate::error::Result;
+use crate::job::journal::{Job, Verb, partial_path};
 use crate::job::{Access, Claimant};
-use crate::journal::{Job, Verb, partial_path};
 use crate::{Code, Error, Finding};
 
 /// Returns every reason to refuse. Another unfinished job is the error, since it explains the rest.

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use crate::engine::Engine;
 use crate::error::{IoContext, Result};
-use crate::journal::{Job, Layout, Verb, is_same_place, journal_path};
+use crate::job::journal::{Job, Layout, Verb, is_same_place, journal_path};
 use crate::model::edits::ChangeFlags;
 use crate::ops::write_options::WriteOptions;
 use crate::storage::{FileKind, FileSystem, folder_of};
-use crate::transfer::Engine;
 
 /// Where the outputs of a run go.
 pub(crate) struct Destination {

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use super::command::Command;
 use super::reporter::Reporter;
 use crate::display::Escaped;
+use crate::engine::Tuning;
 use crate::error::Result;
-use crate::journal::{Job, Mode};
+use crate::job::journal::{Job, Mode};
 use crate::model::Model;
 use crate::model::checksums::Checksums;
 use crate::model::remote::{self, Pin};
 use crate::storage::{Capabilities, Overlay, is_in_ollama, ollama_side_files};
-use crate::transfer::Tuning;
 use crate::{Code, Finding};
 
 /// The arguments as paths. A download that is unfinished stays at the commit that it began at.

@@ -5,7 +5,7 @@ use super::reporter::Reporter;
 use super::unfinished::Start;
 use crate::display::Count;
 use crate::error::{IoContext, Result};
-use crate::journal::{Checks, Job, is_same_place};
+use crate::job::journal::{Checks, Job, is_same_place};
 use crate::model::Model;
 use crate::model::checksums::Checksums;
 use crate::storage::FileSystem;

@@ -9,12 +9,12 @@ use super::finish::finish;
 use super::open::Opened;
 use super::reporter::Reporter;
 use super::undo_files::unedited_header;
+use crate::engine::{self, Cloning, Inputs, IntendedOutput, Intent, PreflightReport, Transfer};
 use crate::error::Result;
-use crate::journal::{Job, JobRequest, Mode, Verb, journal_path};
+use crate::job::journal::{Job, JobRequest, Mode, Verb, journal_path};
 use crate::ops::report::{Outcome, WriteReport};
 use crate::plan::Plan;
 use crate::storage::with_suffix;
-use crate::transfer::{self, Cloning, Inputs, IntendedOutput, Intent, PreflightReport, Transfer};
 use crate::{Code, Error};
 
 pub(crate) struct Planned {
@@ -52,7 +52,7 @@ pub(super) fn execute(
         reporter.refuse_if_problems()?;
         let job = job.expect("a model without problems has a plan");
         reporter.report.outcome =
-            match transfer::undo_copy_of(engine, &model.files, &job, options.dry_run)? {
+            match engine::undo_copy_of(engine, &model.files, &job, options.dry_run)? {
                 false => Outcome::NothingToUndo,
                 true if options.dry_run => Outcome::WouldUndo,
                 true => Outcome::Undone,
@@ -78,11 +78,11 @@ pub(super) fn execute(
         // A run that is refused anyway writes nothing to find this out.
         let is_refused = reporter.problems.iter().any(|problem| problem.code != Code::OutputExists);
         let checked =
-            transfer::check_namesakes(engine, &model.files, job, options.dry_run || is_refused);
+            engine::check_namesakes(engine, &model.files, job, options.dry_run || is_refused);
         reporter.note(checked.map_or_else(Error::into_problems, Vec::from_iter));
     }
     if plan.is_some() && will_be_released {
-        reporter.note(transfer::reasons_to_keep_inputs(inputs, &reporter.report.warnings));
+        reporter.note(engine::reasons_to_keep_inputs(inputs, &reporter.report.warnings));
     }
     if let Some(plan) = plan.as_ref().filter(|_| options.dry_run) {
         let compares = preflight.outputs_look_finished;
@@ -97,13 +97,13 @@ pub(super) fn execute(
 
     let Some(job) = job else {
         let plan = plan.expect("a model without problems has a plan");
-        reporter.record(&transfer::stream(engine, inputs, &plan)?);
+        reporter.record(&engine::stream(engine, inputs, &plan)?);
         reporter.list_outputs(&plan, Outcome::Streamed);
         return Ok(());
     };
     let transfer = Transfer { engine, inputs, has_inherited_checks: opened.has_inherited_checks };
     let delivery = transfer.deliver(job, &mut preflight)?;
-    let objections = transfer::reasons_to_keep_inputs(inputs, &delivery.summary.warnings);
+    let objections = engine::reasons_to_keep_inputs(inputs, &delivery.summary.warnings);
     finish(command, reporter, delivery, objections)
 }
 
@@ -149,7 +149,7 @@ fn preflight(
         may_replace: command.options.force,
     };
     let Some(Destination { name, may_create_folder }) = destination else {
-        return transfer::preflight(intent);
+        return engine::preflight(intent);
     };
     let is_one_file =
         command.output.verb != Verb::Split && job.is_none_or(|job| job.outputs().len() == 1);
@@ -171,14 +171,14 @@ fn preflight(
     }
     let list_path = with_suffix(name, ".sha256");
     if command.options.write_checksum {
-        let list = transfer::checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
+        let list = engine::checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
         intent.checksum_list = Some((&list_path, list.len() as u64));
         intent.checksum_list_is_checked = is_one_file
             && checksums.joined.is_some()
             && job.is_some_and(|job| job.request.changes.is_empty());
     }
     let may_create_folder = *may_create_folder;
-    transfer::preflight(Intent {
+    engine::preflight(Intent {
         outputs: &outputs,
         checksum_sources: &sources,
         may_create_folder,

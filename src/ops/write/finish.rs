@@ -3,11 +3,11 @@
 use super::command::Command;
 use super::reporter::Reporter;
 use super::undo_files::{remove_undo_file_of_input, write_undo_file};
+use crate::engine::{Delivery, hash_outputs, write_checksum_list};
 use crate::error::Result;
-use crate::journal::Mode;
+use crate::job::journal::Mode;
 use crate::ops::report::{Outcome, ReadBack};
 use crate::storage::leads_to;
-use crate::transfer::{Delivery, hash_outputs, write_checksum_list};
 use crate::{Code, Error, Finding};
 
 /// All that follows the commit. `objections` are the reasons not to release the inputs.

@@ -2,14 +2,14 @@
 
 use super::command::Command;
 use super::reporter::Reporter;
+use crate::engine::LateChecksums;
 use crate::error::{IoContext, Result};
-use crate::journal::{Job, RecordedChecksum};
+use crate::job::journal::{Job, RecordedChecksum};
 use crate::model::checksums::{Checksums, GivenList, Published};
 use crate::model::edits::EditRecord;
 use crate::model::{DirCache, InputFile, Model};
 use crate::plan::digest_of_header;
 use crate::storage::{FileSystem, Stat, if_exists};
-use crate::transfer::LateChecksums;
 use crate::{Code, Error, Finding};
 
 pub(super) fn find_late_checksums(

@@ -9,7 +9,7 @@ use super::undo_files::doubts_about_undo_files;
 use super::unfinished::Start;
 use crate::check::expect;
 use crate::error::Result;
-use crate::journal::{Checks, JobRequest, Mode, Verb};
+use crate::job::journal::{Checks, JobRequest, Mode, Verb};
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{DirCache, Model, cached_repo, is_about_bad_merge, leftovers};
 use crate::ops::choose;

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use crate::engine::Summary;
 use crate::error::Result;
 use crate::ops::report::{Outcome, OutputFile, WriteReport};
 use crate::plan::Plan;
 use crate::progress::{Event, Observer};
-use crate::transfer::Summary;
 use crate::{Error, Finding};
 
 pub(crate) struct Reporter<'a> {

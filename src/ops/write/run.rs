@@ -12,8 +12,9 @@ use super::old_set::find_old_sets;
 use super::open::{Opened, open};
 use super::reporter::Reporter;
 use super::unfinished::{Start, take_up_job};
+use crate::engine::{Engine, Tuning};
 use crate::error::Result;
-use crate::journal::{Mode, Verb};
+use crate::job::journal::{Mode, Verb};
 use crate::model::edits::KeyChange;
 use crate::model::{DirCache, Model, adapt_to_stored_copy};
 use crate::ops::changes::resolve;
@@ -22,7 +23,6 @@ use crate::ops::write_options::WriteOptions;
 use crate::plan::PlanOptions;
 use crate::progress::Observer;
 use crate::storage::{FileSystem, Overlay};
-use crate::transfer::{Engine, Tuning};
 use crate::{Code, Error, Failure, Finding};
 
 /// This is all that differs between the verbs. It is given damaged models too, for their destination.

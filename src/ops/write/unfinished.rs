@@ -8,12 +8,12 @@ use super::late_checksums::find_late_checksums;
 use super::reporter::Reporter;
 use super::undo_files::write_undo_file;
 use crate::check::expect;
+use crate::engine::{Goal, Recovered, Recovery};
 use crate::error::Result;
+use crate::job::journal::Job;
 use crate::job::{self, Found, Nearby};
-use crate::journal::Job;
 use crate::ops::report::{ModelSummary, Outcome, WriteReport};
 use crate::storage::FileSystem;
-use crate::transfer::{Goal, Recovered, Recovery};
 use crate::{Code, Error, Finding};
 
 /// Where an ordinary run starts from.

@@ -1,0 +1,171 @@
+//! Writes a file that is not a model, so that it is either whole or absent.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::engine::context::output_exists;
+use crate::error::{IoContext, Result};
+use crate::job::{Claimant, Metadata};
+use crate::model::{Model, is_named_as_model_data};
+use crate::storage::{FileKind, FileSystem, Sink, Stat, folder_of, if_exists};
+use crate::{Code, Error, Finding};
+
+pub(crate) struct Export<'a> {
+    pub fs: &'a dyn FileSystem,
+    /// None of its files may be written over.
+    pub model: &'a Model,
+    /// `None` is standard output.
+    pub path: Option<&'a Path>,
+    pub force: bool,
+}
+
+impl Export<'_> {
+    /// `produce` is given the writer, and its name for messages. Returns how many bytes it wrote.
+    pub fn write(
+        &self,
+        least_len: u64,
+        produce: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<()>,
+    ) -> Result<u64> {
+        let fs = self.fs;
+        let Some(path) = self.path else {
+            let name = Path::new("standard output");
+            let (mut stdout, stat) = fs.stdout().or_cannot("write to", name)?;
+            self.check_is_no_input(&stat)?;
+            self.check_is_no_neighbour(&stat)?;
+            let mut out = Appender { len: 0, append: |_, bytes: &[u8]| stdout.write_all(bytes) };
+            return produce(&mut out, name).map(|()| out.len);
+        };
+        let replaces = self.check_output(path, least_len)?;
+        let claimant = Claimant::near(fs, &[path.into()], &[])?;
+        let _writable = claimant.claim_output(path, replaces)?;
+        let sources = self.model.files.iter().map(|file| (&*file.path, file.stat.permissions));
+        let metadata = Metadata::of_sources(fs, sources)?;
+        let (temporary, sink) = create_temporary(fs, path, &metadata)?;
+        let finish = || {
+            let len = write_whole(sink, path, produce)?;
+            fs.rename(&temporary, path, replaces).or_cannot("write", path)?;
+            Result::Ok(len)
+        };
+        // If the removal fails too, the failure to write is still the one worth reporting.
+        let len = finish().inspect_err(|_| drop(fs.remove(&temporary)))?;
+        fs.sync_folder(folder_of(path)).map_err(|error| {
+            Finding::io("sync the folder of", path, &error)
+                .detail("the file was written, but a power failure could still undo that")
+        })?;
+        Ok(len)
+    }
+
+    pub fn failure(path: &Path, error: &io::Error) -> Error {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            return Finding::pipe_closed().into();
+        }
+        Finding::io("write", path, error).into()
+    }
+
+    fn check_is_no_input(&self, output: &Stat) -> Result<()> {
+        let Some(input) = self.model.files.iter().find(|input| input.stat.is_same_file(output))
+        else {
+            return Ok(());
+        };
+        let problem = Finding::about(
+            &input.path,
+            Code::OutputIsInput,
+            "is a file of the model, so it cannot be the output",
+        );
+        Err(problem.hint("choose another output").into())
+    }
+
+    /// A shell can append standard output to a shard that was not given, or to a journal.
+    fn check_is_no_neighbour(&self, output: &Stat) -> Result<()> {
+        let Some(first) = self.model.files.first() else { return Ok(()) };
+        if output.kind != FileKind::File || output.len == 0 || self.model.has_costly_reads() {
+            return Ok(());
+        }
+        for name in self.fs.list(folder_of(&first.path)).unwrap_or_default() {
+            let path = first.path.with_file_name(name);
+            if self.fs.stat(&path).is_ok_and(|stat| stat.is_same_file(output)) {
+                check_name(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether a file is replaced.
+    fn check_output(&self, path: &Path, least_len: u64) -> Result<bool> {
+        let (fs, folder) = (self.fs, folder_of(path));
+        if let Some(stat) = if_exists(fs.stat(path)).or_cannot("check", path)? {
+            self.check_is_no_input(&stat)?;
+        }
+        check_name(path)?;
+        let existing = if_exists(fs.stat_link(path)).or_cannot("check", path)?;
+        if existing.is_some_and(|stat| stat.kind != FileKind::File) {
+            let problem = Finding::about(path, Code::NotAFile, "exists, and is not a plain file");
+            return Err(problem
+                .hint("give the name of a plain file, or - for standard output")
+                .into());
+        }
+        if existing.is_some() && !self.force {
+            return Err(output_exists(path).into());
+        }
+        let volume = fs.volume(folder).or_cannot("write to", folder)?;
+        if let Some(available) = volume.available.filter(|&available| available < least_len) {
+            let problem = Finding::no_space(&volume.mount_point, least_len, available);
+            return Err(problem.hint("choose another output with -o").into());
+        }
+        Ok(existing.is_some())
+    }
+}
+
+fn check_name(path: &Path) -> Result<()> {
+    if !is_named_as_model_data(path) {
+        return Ok(());
+    }
+    let predicate = "is named like a model or one of its journals, so it cannot be the output";
+    let problem = Finding::about(path, Code::OutputIsInput, predicate);
+    Err(problem.hint("choose a name that ends in .npy or .bin").into())
+}
+
+/// The name does not depend on the output's, which may be as long as a name can be.
+fn create_temporary(
+    fs: &dyn FileSystem,
+    output: &Path,
+    metadata: &Metadata,
+) -> Result<(PathBuf, Box<dyn Sink>)> {
+    let mut number = 1;
+    loop {
+        let path = output.with_file_name(format!("gguf-extract-{number}.tmp"));
+        match metadata.create(fs, &path) {
+            // Another run, or the user, has this name.
+            Err(_) if fs.stat_link(&path).is_ok() => number += 1,
+            other => return other.map(|sink| (path, sink)),
+        }
+    }
+}
+
+fn write_whole(
+    sink: Box<dyn Sink>,
+    path: &Path,
+    produce: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<()>,
+) -> Result<u64> {
+    let mut out = Appender { len: 0, append: |offset, bytes: &[u8]| sink.write_at(offset, bytes) };
+    produce(&mut out, path)?;
+    sink.sync().or_cannot("sync", path).map(|()| out.len)
+}
+
+/// Counts what is written, and gives `append` each piece with its offset.
+struct Appender<F> {
+    len: u64,
+    append: F,
+}
+
+impl<F: FnMut(u64, &[u8]) -> io::Result<()>> Write for Appender<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (self.append)(self.len, bytes)?;
+        self.len += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

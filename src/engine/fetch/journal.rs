@@ -1,0 +1,289 @@
+//! The journal of a repair or an update, which keeps the fetched bytes until they have been verified.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::Finding;
+use crate::engine::context::Engine;
+use crate::error::{IoContext, Result};
+use crate::job::Metadata;
+use crate::plan::{Digest, Ranges, digest, overlap};
+use crate::record::log::{Framing, START_LEN};
+use crate::record::repair_journal::{self, BEFORE_PIECE, Record, RepairRequest, Stored, start_of};
+use crate::storage::{IoMode, Lock, LockKind, Open, Sink, is_on_device, write_verified};
+
+/// Bytes of the source that are in the journal.
+#[derive(Clone)]
+pub(super) struct Piece {
+    pub source: Range<u64>,
+    /// Where its record starts in the journal.
+    pub record_at: u64,
+    digest: Digest,
+}
+
+/// The file is made only when there is something to put into it.
+pub(crate) struct RepairJournal<'a> {
+    pub engine: Engine<'a>,
+    pub path: PathBuf,
+    pub request: RepairRequest,
+    /// The request that the file starts with.
+    pub first_request: RepairRequest,
+    framing: Framing,
+    /// What the file inherits from the model, if this run makes it.
+    pub metadata: Metadata,
+    /// Whether an earlier run made the file.
+    pub is_resumed: bool,
+    pub is_committed: bool,
+    /// These are sorted by their place in the source, and never overlap.
+    pieces: BTreeMap<u64, Piece>,
+    /// The end and the digest of each range that has been read from the source, by its start.
+    seen: BTreeMap<u64, (u64, Digest)>,
+    sink: Option<Box<dyn Sink>>,
+    len: u64,
+    unsynced: u64,
+    lock: Option<Lock>,
+}
+
+impl<'a> RepairJournal<'a> {
+    pub fn new(engine: Engine<'a>, path: PathBuf, request: RepairRequest) -> Self {
+        let (is_resumed, is_committed, pieces, seen, sink, len, unsynced, lock) =
+            Default::default();
+        Self {
+            engine,
+            path,
+            first_request: request.clone(),
+            request,
+            framing: Framing::Current,
+            metadata: Metadata::default(),
+            is_resumed,
+            is_committed,
+            pieces,
+            seen,
+            sink,
+            len,
+            unsynced,
+            lock,
+        }
+    }
+
+    /// `None` if no job has begun. Unless this is a dry run, it removes a journal whose first record
+    /// was never written.
+    pub fn open(engine: Engine<'a>, path: &Path, is_dry_run: bool) -> Result<Option<Self>> {
+        let fs = engine.fs;
+        let mut journal = Self::new(engine, path.to_owned(), RepairRequest::default());
+        journal.lock = engine.lock(path, LockKind::Exclusive)?;
+        match repair_journal::read(fs, path, Some(&mut |at, record| journal.note(at, record)))? {
+            Stored::Absent => Ok(None),
+            Stored::Foreign => Err(Finding::in_the_way(path).hint("move it away").into()),
+            Stored::Remnant if is_dry_run => Ok(None),
+            Stored::Remnant => {
+                fs.remove(path).or_cannot("remove the leftover", path).map(|()| None)
+            }
+            Stored::Job(job) => Ok(Some(Self {
+                request: job.request,
+                first_request: job.first_request,
+                framing: job.framing,
+                is_resumed: true,
+                is_committed: job.is_committed,
+                len: job.len,
+                ..journal
+            })),
+        }
+    }
+
+    fn note(&mut self, record_at: u64, record: Record<'_>) {
+        match record {
+            Record::Request(request) => self.request = request,
+            Record::Piece(offset, bytes) => {
+                let source = offset..offset + bytes.len() as u64;
+                self.drop_pieces(&source);
+                self.pieces.insert(offset, Piece { source, record_at, digest: digest(bytes) });
+            }
+            Record::Seen(range, digest) => drop(self.seen.insert(range.start, (range.end, digest))),
+            Record::Forget(range) => {
+                self.drop_pieces(&range);
+                self.seen.retain(|start, _| !range.contains(start));
+            }
+            Record::Commit => self.is_committed = true,
+        }
+    }
+
+    fn drop_pieces(&mut self, range: &Range<u64>) {
+        let starts: Vec<_> = self.pieces_in(range).map(|piece| piece.source.start).collect();
+        for start in starts {
+            self.pieces.remove(&start);
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.len > 0
+    }
+
+    /// Makes the file durable with its request, if this run has not done so yet.
+    pub fn begin(&mut self) -> Result<()> {
+        if self.sink.is_some() {
+            return Ok(());
+        }
+        let (fs, path) = (self.engine.fs, &self.path);
+        let (kind, request) = Record::Request(self.first_request.clone()).encode();
+        let mut opening = start_of(self.framing).to_vec();
+        // Version 1 has its request only once.
+        for _ in 0..if self.framing == Framing::Current { 2 } else { 1 } {
+            opening.extend(self.framing.frame(kind, &request, opening.len() as u64));
+        }
+        let sink = if self.exists() {
+            let sink =
+                fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("write", path)?;
+            sink.set_len(self.len).or_cannot("write", path)?;
+            sink
+        } else {
+            let sink = self.metadata.create(fs, path)?;
+            self.lock = self.engine.lock(path, LockKind::Exclusive)?;
+            sink
+        };
+        self.len = self.len.max(opening.len() as u64);
+        // The signature is synced on its own, so that a torn journal can be shown to be ours. A
+        // resumed run may have to write both again, because the first run's sync may have failed.
+        if !self.is_resumed || sink.sync().is_err() || !is_on_device(&*sink, &opening) {
+            let (start, requests) = opening.split_at(START_LEN as usize);
+            write_verified(&*sink, path, 0, start)?;
+            write_verified(&*sink, path, START_LEN, requests)?;
+        }
+        self.engine.sync_folder_of(path)?;
+        self.sink = Some(sink);
+        // The record of the commit may have been in a damaged end, which has just been cut off.
+        if self.is_committed {
+            self.append(Record::Commit)?;
+            self.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Goes on with another source. Unless that has the same content, all that was fetched is dropped.
+    pub fn change_source(&mut self, request: RepairRequest) -> Result<()> {
+        const BEYOND_ANY_MODEL: u64 = 1 << 55;
+        if request.identity != self.request.identity {
+            self.append(Record::Forget(0..BEYOND_ANY_MODEL))?;
+            self.sync()?;
+        }
+        self.append(Record::Request(request))?;
+        self.sync()
+    }
+
+    pub(super) fn append(&mut self, record: Record<'_>) -> Result<()> {
+        self.begin()?;
+        let ((kind, content), record_at) = (record.encode(), self.len);
+        for _ in 0..record.copies() {
+            let (bytes, sink) = (
+                self.framing.frame(kind, &content, self.len),
+                self.sink.as_ref().expect("the journal has begun"),
+            );
+            sink.write_at(self.len, &bytes).or_cannot("write", &self.path)?;
+            self.len += bytes.len() as u64;
+            self.unsynced += bytes.len() as u64;
+        }
+        self.note(record_at, record);
+        if self.unsynced >= self.engine.tuning.batch_len() {
+            self.sync()?;
+        }
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.unsynced = 0;
+        match &self.sink {
+            Some(sink) => sink.sync().or_cannot("sync", &self.path),
+            None => Ok(()),
+        }
+    }
+
+    /// Frees the space of this piece and of all later records.
+    pub(super) fn cut_before(&mut self, piece: &Piece) -> Result<()> {
+        let sink = self.sink.as_ref().expect("the journal has begun");
+        self.len = piece.record_at;
+        sink.set_len(self.len).or_cannot("shorten", &self.path)?;
+        self.sync()
+    }
+
+    /// Called when the pieces are in their files, where later passes will read them.
+    pub(super) fn clear_pieces(&mut self) {
+        self.pieces.clear();
+    }
+
+    /// For a dry run with another source, which could use none of it.
+    pub fn without_fetched_data(self) -> Self {
+        Self { pieces: BTreeMap::new(), seen: BTreeMap::new(), ..self }
+    }
+
+    pub fn remove(&mut self) -> Result<()> {
+        if self.exists() {
+            self.sink = None;
+            self.engine.fs.remove(&self.path).or_cannot("remove", &self.path)?;
+            self.len = 0;
+            self.engine.sync_folder_of(&self.path)?;
+        }
+        Ok(())
+    }
+
+    /// Whether an earlier run has worked on this job with the same source, and so has kept whatever it
+    /// overwrote. A run that wrote a journal of version 1 kept nothing.
+    pub(super) fn has_kept_before(&self) -> bool {
+        self.is_resumed
+            && self.framing == Framing::Current
+            && self.request.identity == self.first_request.identity
+    }
+
+    /// Whether deleting the journal would make a later run fetch anything again.
+    pub fn has_fetched_data(&self) -> bool {
+        !self.pieces.is_empty() || !self.seen.is_empty()
+    }
+
+    pub(super) fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.pieces.values()
+    }
+
+    fn pieces_in<'s>(&'s self, range: &'s Range<u64>) -> impl Iterator<Item = &'s Piece> {
+        let before_end = self.pieces.range(..range.end).rev().map(|(_, piece)| piece);
+        before_end.take_while(|piece| piece.source.end > range.start)
+    }
+
+    /// The bytes of the source that the journal has.
+    pub fn held(&self) -> Ranges {
+        self.pieces().map(|piece| piece.source.clone()).collect()
+    }
+
+    pub(super) fn seen_in(&self, range: &Range<u64>) -> Vec<(Range<u64>, Digest)> {
+        let inside = self.seen.range(range.clone()).filter(|(_, (end, _))| *end <= range.end);
+        inside.map(|(&start, &(end, digest))| (start..end, digest)).collect()
+    }
+
+    /// Copies what the journal has of `range` into `into`, which stands for that range.
+    pub(super) fn lay_over(&self, range: &Range<u64>, into: &mut [u8]) -> Result<()> {
+        for piece in self.pieces_in(range) {
+            let part = overlap(&piece.source, range);
+            let into =
+                &mut into[(part.start - range.start) as usize..(part.end - range.start) as usize];
+            self.read(piece, part.start - piece.source.start, into)?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless the piece is still as it was fetched.
+    pub(super) fn read_piece(&self, piece: &Piece, into: &mut Vec<u8>) -> Result<()> {
+        into.resize((piece.source.end - piece.source.start) as usize, 0);
+        self.read(piece, 0, into)?;
+        if digest(into) != piece.digest {
+            return Err(Finding::read_back_mismatch(&self.path)
+                .hint("run the command again")
+                .into());
+        }
+        Ok(())
+    }
+
+    fn read(&self, piece: &Piece, skipped: u64, into: &mut [u8]) -> Result<()> {
+        let source = self.engine.fs.open(&self.path, IoMode::Buffered);
+        let offset = piece.record_at + self.framing.head_len() + BEFORE_PIECE + skipped;
+        source.and_then(|source| source.read_at(offset, into)).or_cannot("read", &self.path)
+    }
+}

@@ -1,0 +1,305 @@
+//! Brings back what a repair or an update has kept. The order of the steps is:
+//!
+//! ```text
+//! check that the files are as the job left them -> rename the undo file, which is now the journal
+//!   -> restore, sync, read back -> delete the journal
+//! ```
+//!
+//! Each step of restoring can be repeated, so a run that resumes takes them all again.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::keeper::{digest_of_samples, last_undo_file, ranges_of};
+use super::work_file::behind_links;
+use crate::display::Escaped;
+use crate::engine::context::Engine;
+use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
+use crate::job::{Access, Claimant, explain_undo, first_free_name};
+use crate::model::{MemberName, REPAIR_MARK};
+use crate::plan::Ranges;
+use crate::record::OwnFile;
+use crate::record::kept::{Kept, OldRange};
+use crate::storage::{IoMode, Lock, LockKind, Open, Sink, if_exists, write_verified};
+use crate::{Code, Error, Finding};
+
+pub(crate) struct Undo<'a> {
+    engine: Engine<'a>,
+    /// This is the undo file until the undoing has begun, and then the journal.
+    path: PathBuf,
+    journal: PathBuf,
+    pub kept: Kept,
+    /// The files of the model, which may lie in several folders.
+    places: Vec<PathBuf>,
+    locks: Vec<Lock>,
+}
+
+impl<'a> Undo<'a> {
+    /// The last job of this kind whose undo file is named after `first`, or one that is being undone.
+    pub fn open(
+        engine: Engine<'a>,
+        kind: OwnFile,
+        first: &Path,
+        places: &[PathBuf],
+    ) -> Result<Option<Self>> {
+        let (fs, journal) = (engine.fs, OwnFile::UndoJournal.of(first));
+        let path = if if_exists(fs.stat_link(&journal)).or_cannot("check", &journal)?.is_some() {
+            journal.clone()
+        } else if let Some((_, path)) = last_undo_file(fs, kind, first)? {
+            path
+        } else {
+            return Ok(None);
+        };
+        let lock = engine.lock(&path, LockKind::Exclusive)?;
+        let Some(kept) = Kept::read(fs, &path)? else {
+            return Err(Finding::in_the_way(&path).hint("move it away").into());
+        };
+        if kept.is_damaged || kept.fingerprints.is_none() {
+            let problem =
+                Finding::about(&path, Code::BadJournal, "is damaged, so nothing was changed");
+            return Err(problem.hint("if you have another copy of this file, put it here").into());
+        }
+        // An undo file can arrive with someone else's folder, and must not reach beyond its model.
+        let family = |path: &Path| MemberName::of(path).map(|name| name.family);
+        let is_of_model = |name: &OsString| {
+            let is_place = places.iter().any(|place| place.file_name() == Some(name))
+                || first.file_name() == Some(name);
+            let is_of_set = family(first).is_some() && family(first) == family(name.as_ref());
+            // The first bytes are overwritten with a mark, so they must be among the kept ones.
+            let has_start = Ranges::from(0..MAGIC.len() as u64)
+                .without(&ranges_of(&kept, name.as_ref()))
+                .is_empty();
+            (is_place || is_of_set)
+                && has_start
+                && kept.fingerprints.iter().flatten().any(|file| file.name == *name)
+        };
+        if !kept.ranges.keys().all(is_of_model) {
+            let problem =
+                Finding::about(&path, Code::BadJournal, "is about the files of another model");
+            return Err(problem
+                .hint("if you have renamed the model's files, give them their old names")
+                .into());
+        }
+        Ok(Some(Self {
+            engine,
+            path,
+            journal,
+            kept,
+            places: places.into(),
+            locks: Vec::from_iter(lock),
+        }))
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.path == self.journal
+    }
+
+    fn place_of(&self, name: &OsStr) -> PathBuf {
+        let place = self.places.iter().find(|place| place.file_name() == Some(name));
+        place.cloned().unwrap_or_else(|| self.journal.with_file_name(name))
+    }
+
+    /// The files that get their old bytes back.
+    pub fn restored_files(&self) -> Vec<PathBuf> {
+        let Kept { ranges, renamed, .. } = &self.kept;
+        ranges.keys().chain(renamed.keys()).map(|name| self.place_of(name)).collect()
+    }
+
+    /// Fails unless all can be restored. Returns the lock on the first file that changes.
+    pub fn check(&self, claimant: &Claimant<'_>) -> Result<Option<Lock>> {
+        let (fs, kept) = (self.engine.fs, &self.kept);
+        let mut claims = Vec::new();
+        for name in kept.ranges.keys() {
+            claims.push((behind_links(fs, &self.place_of(name)), Access::Mend));
+        }
+        for name in kept.renamed.keys().chain(&kept.added) {
+            claims.push((self.place_of(name), Access::Replace));
+        }
+        for kept_name in kept.renamed.values() {
+            let path = self.place_of(kept_name);
+            if !self.has_begun() && !self.exists(&path)? {
+                let problem = Finding::about(
+                    &path,
+                    Code::DataLost,
+                    "is missing, so the old version cannot be restored",
+                );
+                return Err(problem
+                    .hint(format!(
+                        "if you have deleted it, delete {} too",
+                        Escaped::path(&self.path)
+                    ))
+                    .into());
+            }
+            claims.push((path, Access::Delete));
+        }
+        claims.push((self.path.clone(), Access::Delete));
+        for (path, access) in &claims {
+            claimant.claim(path, *access)?;
+        }
+        self.check_is_as_left()?;
+        // An edit takes its own lock, and the undo file is locked already.
+        match claims.first().filter(|(path, _)| *path != self.path) {
+            Some((path, access)) => Ok(claimant.claim(path, *access)?.lock),
+            None => Ok(None),
+        }
+    }
+
+    /// Old bytes belong only in the very files that they were taken from.
+    fn check_is_as_left(&self) -> Result<()> {
+        let fs = self.engine.fs;
+        for file in self.kept.fingerprints.iter().flatten() {
+            let path = &self.place_of(&file.name);
+            if self.has_begun() && !self.kept.ranges.contains_key(&file.name) {
+                continue;
+            }
+            let len = if_exists(fs.stat(path)).or_cannot("check", path)?.map(|stat| stat.len);
+            // A header may have been edited since an update of keys. That edit is kept.
+            let has_its_len = len
+                .is_some_and(|len| len == file.len || self.kept.prefix.is_some() && len > file.len);
+            if has_its_len
+                && digest_of_samples(fs, path, file.len, &ranges_of(&self.kept, path))?
+                    == file.digest
+            {
+                continue;
+            }
+            if self.has_begun() && len.is_some() && self.is_being_restored(path)? {
+                continue;
+            }
+            let predicate = format!(
+                "has been replaced or changed since the {}, so gguf cannot restore the old bytes",
+                self.kept.verb()
+            );
+            return Err(Finding::about(path, Code::InputChanged, predicate)
+                .hint(format!(
+                    "undo the later changes first; or delete {}, if you do not need the old bytes",
+                    Escaped::path(&self.path)
+                ))
+                .into());
+        }
+        Ok(())
+    }
+
+    /// Whether the file has the mark of an interrupted run, or all of its old bytes.
+    fn is_being_restored(&self, path: &Path) -> Result<bool> {
+        let fs = self.engine.fs;
+        let start = fs.read_start(path, MAGIC.len() as u64).or_cannot("read", path)?;
+        if start != MAGIC {
+            return Ok(true);
+        }
+        let mut is_restored = true;
+        let file = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
+        self.for_each_old_part(path, |at, old| {
+            let mut now = vec![0; old.len()];
+            is_restored &= file.read_at(at, &mut now).is_ok() && now == old;
+            Ok(())
+        })?;
+        Ok(is_restored)
+    }
+
+    /// From here on, every verb knows that the model must not be used.
+    pub fn begin(&mut self) -> Result<()> {
+        if !self.has_begun() {
+            self.engine
+                .fs
+                .rename(&self.path, &self.journal, false)
+                .or_cannot("rename", &self.path)?;
+            self.path = self.journal.clone();
+            // Where a lock goes by the name, it has not followed the file. Elsewhere this fails,
+            // because this run has the lock already.
+            self.locks.extend(self.engine.lock(&self.path, LockKind::Exclusive).ok().flatten());
+        }
+        self.engine.sync_folder_of(&self.journal)
+    }
+
+    /// Writes the old bytes over those that a repair has written.
+    pub fn restore_bytes(&self) -> Result<()> {
+        for name in self.kept.ranges.keys() {
+            let path = &behind_links(self.engine.fs, &self.place_of(name));
+            let sink = self.engine.fs.open_sink(path, Open::UpdateReadOnly, IoMode::Buffered);
+            self.restore_file(name, path, &*sink.or_cannot("open", path)?)?;
+        }
+        Ok(())
+    }
+
+    fn restore_file(&self, name: &OsStr, path: &Path, sink: &dyn Sink) -> Result<()> {
+        // The first bytes of a file are always kept, and they come back last. Until then the mark
+        // hides the magic, and shows a later run that this is the file which it was restoring.
+        let mut start = Vec::new();
+        write_verified(sink, path, 0, &REPAIR_MARK)?;
+        if let Some(&len) = self.kept.lengths.get(name) {
+            sink.set_len(len).or_cannot("write", path)?;
+        }
+        self.for_each_old_part(name.as_ref(), |at, old| {
+            let in_start = (MAGIC.len() as u64).saturating_sub(at).min(old.len() as u64);
+            let (of_start, rest) = old.split_at(in_start as usize);
+            start.extend(of_start);
+            write_verified(sink, path, at + in_start, rest)
+        })?;
+        write_verified(sink, path, 0, &start)
+    }
+
+    fn for_each_old_part(
+        &self,
+        file: &Path,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let log =
+            self.engine.fs.open(&self.path, IoMode::Buffered).or_cannot("read", &self.path)?;
+        let (ranges, step) =
+            (&self.kept.ranges[file.file_name().unwrap_or_default()], self.engine.tuning.chunk);
+        for OldRange { range, stored_at } in ranges {
+            for at in range.clone().step_by(step) {
+                let mut old = vec![0; (range.end - at).min(step as u64) as usize];
+                if let Some(stored_at) = stored_at {
+                    log.read_at(stored_at + (at - range.start), &mut old)
+                        .or_cannot("read", &self.path)?;
+                }
+                visit(at, &old)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the files of the old version their names back. Those of the new version get other
+    /// names, which are returned, so that nothing has to be downloaded again.
+    pub fn restore_files(&self) -> Result<Vec<PathBuf>> {
+        let (fs, mut to_restore, mut set_aside) = (self.engine.fs, Vec::new(), Vec::new());
+        for (name, kept_name) in &self.kept.renamed {
+            if self.exists(&self.place_of(kept_name))? {
+                to_restore.push((self.place_of(kept_name), self.place_of(name)));
+            }
+        }
+        // All new files go before any old one comes, so that no loader finds both versions together.
+        let added = self.kept.added.iter().map(|name| self.place_of(name));
+        for new in added.chain(to_restore.iter().map(|(_, place)| place.clone())) {
+            if self.exists(&new)? {
+                let aside = first_free_name(fs, OwnFile::AfterUpdate, &new)?;
+                fs.rename(&new, &aside, false).or_cannot("rename", &new)?;
+                set_aside.push(aside);
+            }
+        }
+        self.engine.sync_folder_of(&self.journal)?;
+        for (kept, place) in &to_restore {
+            fs.rename(kept, place, false).or_cannot("rename", kept)?;
+        }
+        self.engine.sync_folder_of(&self.journal).map(|()| set_aside)
+    }
+
+    /// To be called when all that the journal holds is back in the model.
+    pub fn end(&self) -> Result<()> {
+        self.engine.fs.remove(&self.journal).or_cannot("remove", &self.journal)?;
+        self.engine.sync_folder_of(&self.journal)
+    }
+
+    /// Adds to an error how to finish, if the undoing has begun.
+    pub fn leave(&self, error: Error) -> Error {
+        error.and(
+            self.has_begun().then(|| explain_undo(&self.journal, self.kept.verb()).into_warning()),
+        )
+    }
+
+    fn exists(&self, path: &Path) -> Result<bool> {
+        Ok(if_exists(self.engine.fs.stat_link(path)).or_cannot("check", path)?.is_some())
+    }
+}

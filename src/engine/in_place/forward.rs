@@ -1,0 +1,155 @@
+//! Moves the data from the inputs into the outputs.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use super::drain::{Drain, reclaim_space};
+use crate::Error;
+use crate::engine::contents::{seal, write_header};
+use crate::engine::context::{Engine, Tuning};
+use crate::engine::delivery::Summary;
+use crate::engine::input_pass::{InputPass, InputReport, Inputs, reasons_to_keep_inputs};
+use crate::engine::leftover::MOVING_MARK;
+use crate::engine::movable::check_not_in_use;
+use crate::engine::preflight::{SpaceBudget, longest_window};
+use crate::engine::recheck::{recheck_input, watch_outputs};
+use crate::engine::reserve::hold_reserve;
+use crate::engine::survey::Survey;
+use crate::engine::verified::Verified;
+use crate::engine::workspace::Workspace;
+use crate::error::{IoContext, Result};
+use crate::job::journal::{Job, Record};
+use crate::model::check_unchanged;
+use crate::pass::{Alarm, Chunk, OnAlarm, SharedStage};
+use crate::plan::{Digest, Pieces, Side, digest};
+use crate::progress::{Phase, in_phase, stop_if_cancelled};
+use crate::storage::{LockKind, if_exists};
+use crate::threads::lock;
+
+/// Inputs that have passed every check, and the digest of each of their pieces.
+pub(crate) struct CheckedInputs {
+    report: InputReport,
+    digests: Vec<(usize, Digest)>,
+}
+
+struct PieceDigests<'a> {
+    pieces: &'a Pieces,
+    digests: Mutex<Vec<(usize, Digest)>>,
+}
+
+impl SharedStage for PieceDigests<'_> {
+    fn feed(&self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
+        for (piece, bytes) in chunk.pieces(self.pieces, bytes) {
+            let digest = digest(bytes);
+            lock(&self.digests).push((piece, digest));
+        }
+        Ok(())
+    }
+}
+
+/// Reads all the inputs, since nothing may be cut before every one has passed its checks. The job
+/// gets the pieces that fit in `budget`.
+pub(crate) fn first_pass(
+    engine: Engine<'_>,
+    inputs: Inputs<'_>,
+    job: &mut Job,
+    budget: SpaceBudget,
+) -> Result<CheckedInputs> {
+    Arc::make_mut(&mut job.plan).piece_len = budget.piece_len;
+    let pieces = &Pieces::of(&job.plan);
+    let stage = PieceDigests { pieces, digests: Mutex::default() };
+    let pass = InputPass {
+        engine: Engine { tuning: Tuning { io: budget.io, ..engine.tuning }, ..engine },
+        inputs,
+        plan: &job.plan,
+        pieces,
+        phase: Phase::Checking,
+        alarm: &Alarm::new(OnAlarm::Continue),
+        shared: Some(&stage),
+        substitute: None,
+        allows_several_lanes: true,
+    };
+    let report = pass.run(None)?;
+    Error::unless_empty(reasons_to_keep_inputs(inputs, &report.warnings))
+        .map_err(|error| error.and(report.warnings.clone()))?;
+    let mut digests = std::mem::take(&mut *lock(&stage.digests));
+    assert_eq!(digests.len(), pieces.len(), "a piece would be moved unchecked");
+    digests.sort();
+    Ok(CheckedInputs { report, digests })
+}
+
+/// Runs a new job up to its commit.
+pub(crate) fn move_all(
+    workspace: &mut Workspace<'_>,
+    inputs: Inputs<'_>,
+    CheckedInputs { report, digests }: CheckedInputs,
+    budget: SpaceBudget,
+) -> Result<(Summary, Option<Verified>)> {
+    workspace.begin()?;
+    workspace.journal.append(Record::Digests(digests))?;
+    for output in workspace.files.all(Side::Output) {
+        let sink = workspace.files.create(Side::Output, output)?;
+        write_header(&mut workspace.files, output, sink, MOVING_MARK)?;
+    }
+    watch_outputs(workspace);
+    hold_reserve(workspace.engine, &workspace.job, budget.window)?;
+    check_unchanged(workspace.engine.fs, &inputs.model.files)?;
+    let mut survey = Survey::of_new_job(workspace, &report);
+    move_forward(workspace, &mut survey)?;
+    Ok((Summary::of(report), Verified::by_survey(&survey)))
+}
+
+/// Fills the outputs, and leaves each input at most its header. `survey` is kept up to date.
+pub(crate) fn move_forward(workspace: &mut Workspace<'_>, survey: &mut Survey) -> Result<()> {
+    let (observer, pieces) = (workspace.engine.observer, &workspace.files.pieces);
+    let bytes = pieces.bytes(pieces.all().filter(|&piece| !survey.holds.output[piece]));
+    in_phase(observer, Phase::Writing, bytes, || {
+        let none_left_alone = BTreeSet::new();
+        let mut drain = Drain::new(Side::Input, &mut survey.holds.output, &none_left_alone);
+        for input in workspace.files.all(Side::Input) {
+            if workspace.files.seen(Side::Input)[input].is_some() {
+                check_still_unused(workspace, input)?;
+                recheck_input(&workspace.files, input)?;
+            }
+            drain.empty(workspace, input)?;
+        }
+        Result::Ok(())
+    })?;
+    for output in workspace.files.unnamed() {
+        seal(&mut workspace.files, Side::Output, output)?;
+    }
+    stop_if_cancelled(observer)
+}
+
+/// Hours may have passed since the pre-flight.
+fn check_still_unused(workspace: &mut Workspace<'_>, input: usize) -> Result<()> {
+    let path = &workspace.files.path(Side::Input, input);
+    // Our own lock keeps the first input open. The journal's lock still holds meanwhile.
+    let had_lock = input == 0 && workspace.input_lock.take().is_some();
+    check_not_in_use(workspace.engine.fs, path)?;
+    if had_lock {
+        workspace.input_lock = workspace.engine.lock(path, LockKind::Exclusive)?;
+    }
+    Ok(())
+}
+
+/// If the reserve of a job that is taken up again is gone, this holds what can be spared.
+pub(crate) fn renew_reserve(workspace: &Workspace<'_>) -> Result<()> {
+    let Workspace { engine, job, .. } = workspace;
+    let path = &job.reserve_path();
+    let is_there = if_exists(engine.fs.stat_link(path)).or_cannot("check", path)?.is_some();
+    if is_there || workspace.is_committed() {
+        return Ok(());
+    }
+    if workspace.volume()?.traits.frees_late {
+        reclaim_space(workspace, 0)?;
+    }
+    let volume = workspace.volume()?;
+    let for_the_job = SpaceBudget::held_while_moving(job, &volume) + 4 * engine.tuning.slack;
+    let spare = volume.available.unwrap_or(u64::MAX).saturating_sub(for_the_job);
+    let window = (spare / 2).min(longest_window(&volume, engine.tuning));
+    if window < job.plan.piece_len {
+        return Ok(());
+    }
+    hold_reserve(*engine, job, window.min(job.plan.bytes(Side::Input)))
+}

@@ -1,0 +1,199 @@
+//! The record of an unfinished edit, while one run holds it.
+
+use std::path::Path;
+
+use crate::display::Escaped;
+use crate::engine::context::Engine;
+use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
+use crate::job::Metadata;
+use crate::job::journal::journal_path;
+use crate::model::edits::padding::PADDING_KEY;
+use crate::model::edits::{
+    DRAFT_START, EditPaths, EditRecord, Prefix, RECORD_START, SIGNATURE_LEN, StoredRecord,
+    explain_edit,
+};
+use crate::storage::{IoMode, Lock, LockKind, Open, Sink, if_exists, is_on_device, write_verified};
+use crate::{Code, Error, Finding};
+
+pub(crate) struct EditJournal<'a> {
+    pub engine: Engine<'a>,
+    pub paths: EditPaths,
+    pub record: EditRecord,
+    _lock: Option<Lock>,
+}
+
+impl<'a> EditJournal<'a> {
+    /// Makes the record durable. The caller holds the lock on the file that is to be edited.
+    pub fn create(engine: Engine<'a>, paths: EditPaths, record: EditRecord) -> Result<Self> {
+        let (fs, path) = (engine.fs, &paths.journal);
+        // The record has the model's header. It also keeps the model's metadata for a new file.
+        let sink = Metadata::of_replaced(fs, &paths.file)?.create(fs, path)?;
+        let write = || {
+            let lock = engine.lock(path, LockKind::Exclusive)?;
+            // The signature is synced on its own, so that a torn journal can be shown to be ours.
+            write_verified(&*sink, path, 0, DRAFT_START)?;
+            write_verified(
+                &*sink,
+                path,
+                RECORD_START.len() as u64,
+                &record.encode()[RECORD_START.len()..],
+            )?;
+            write_version(&*sink, path)?;
+            engine.sync_folder_of(path)?;
+            Ok(lock)
+        };
+        match write() {
+            Ok(lock) => Ok(Self { engine, paths, record, _lock: lock }),
+            Err(error) => {
+                // The failure to write is the one worth reporting.
+                let _ = fs.remove(path);
+                Err(error)
+            }
+        }
+    }
+
+    /// `None` if no edit has begun. Unless this is a dry run, it removes a journal whose writing was
+    /// interrupted.
+    pub fn open(engine: Engine<'a>, paths: EditPaths, is_dry_run: bool) -> Result<Option<Self>> {
+        let (fs, path) = (engine.fs, &paths.journal);
+        let lock = engine.lock(path, LockKind::Exclusive)?;
+        let Some(stored) = StoredRecord::read(fs, path).or_cannot("read", path)? else {
+            return Ok(None);
+        };
+        if let Some(fault) = stored.fault_of_journal(&paths) {
+            return Err(fault.into());
+        }
+        match stored {
+            StoredRecord::Whole(record) => {
+                if !is_dry_run {
+                    // After a kill, the journal may so far be only in the cache.
+                    let sink = fs
+                        .open_sink(path, Open::Update, IoMode::Buffered)
+                        .or_cannot("open", path)?;
+                    sink.sync().or_cannot("sync", path)?;
+                    if !is_on_device(&*sink, RECORD_START) {
+                        write_version(&*sink, path)?;
+                    }
+                    engine.sync_folder_of(path)?;
+                }
+                return Ok(Some(Self { engine, paths, record: *record, _lock: lock }));
+            }
+            StoredRecord::Draft => {}
+            _ => return Err(Finding::in_the_way(path).hint("move it away").into()),
+        }
+        check_edit_has_not_begun(engine, &paths)?;
+        if !is_dry_run {
+            // A run that is still writing its journal holds this lock.
+            let _file_lock = engine.lock(&paths.file, LockKind::Exclusive)?;
+            fs.remove(path).or_cannot("remove the leftover", path)?;
+        }
+        Ok(None)
+    }
+
+    /// Ends an edit whose file is durably as the record says it will be.
+    pub fn commit(self) -> Result<()> {
+        let (fs, EditPaths { journal, undo, .. }) = (self.engine.fs, &self.paths);
+        if !self.record.restores_original() {
+            if !self.may_replace_undo_file()? {
+                return Err(Finding::in_the_way(undo).hint("move it away").into());
+            }
+            fs.rename(journal, undo, true).or_cannot("write", undo)?;
+            return self.engine.sync_folder_of(undo);
+        }
+        if self.may_replace_undo_file()? {
+            if_exists(fs.remove(undo)).or_cannot("remove", undo)?;
+            self.engine.sync_folder_of(undo)?;
+        }
+        self.discard()
+    }
+
+    /// Whether this is an undo that has begun its commit. The edited header must then not come back
+    /// without a new record, because the journal has the only copy of the original one.
+    pub fn has_removed_undo_file(&self) -> Result<bool> {
+        let undo = &self.paths.undo;
+        let exists = if_exists(self.engine.fs.stat_link(undo)).or_cannot("check", undo)?.is_some();
+        Ok(self.record.restores_original() && !exists && !self.may_go_back_without_undo_file())
+    }
+
+    /// An update of a file that was never edited has had no undo file to remove.
+    fn may_go_back_without_undo_file(&self) -> bool {
+        let before = self.record.header_of(&self.record.before);
+        self.record.flags.are_of_update()
+            && before.is_some_and(|header| header.get(PADDING_KEY).is_none())
+    }
+
+    /// Whether a job has finished the new file of this edit.
+    pub fn has_output(&self) -> Result<bool> {
+        let output = &self.paths.output;
+        Ok(if_exists(self.engine.fs.stat_link(output)).or_cannot("check", output)?.is_some())
+    }
+
+    /// Ends an edit whose file is durably as it was before.
+    pub fn discard(self) -> Result<()> {
+        self.engine.fs.remove(&self.paths.journal).or_cannot("remove", &self.paths.journal)?;
+        self.engine.sync_folder_of(&self.paths.journal)
+    }
+
+    /// Adds to an error how to finish or undo the edit, which stays as it is.
+    pub fn leave(&self, error: Error) -> Error {
+        if error.problems().iter().any(|problem| problem.code == Code::UnfinishedJob) {
+            return error;
+        }
+        error.and([self.explain().into_warning()])
+    }
+
+    pub fn explain(&self) -> Finding {
+        let Self { paths, record, .. } = self;
+        explain_edit(&paths.file, &record.flags, &record.changes_since(&record.before), None)
+    }
+
+    pub fn file_is(&self, path: &Path, prefix: &Prefix) -> Result<bool> {
+        self.record.is_on_disk(self.engine.fs, path, prefix).or_cannot("read", path)
+    }
+
+    /// The error for a file that is not in any state that this edit can have left it in.
+    pub fn not_our_file(&self, path: &Path) -> Error {
+        let journal = Escaped::path(&self.paths.journal);
+        Finding::about(path, Code::DataLost, "is not as its unfinished edit left it, so gguf did not change it")
+            .detail("it was replaced or damaged; or it was copied while its data was being shifted")
+            .hint(format!(
+                "if this is a copy, finish the edit where it began. If you have replaced the file, delete {journal}"
+            ))
+            .into()
+    }
+
+    /// An undo file may be replaced or removed only if this record has the same original. An update
+    /// brings a new original, and replaces the undo file that was current when it began.
+    fn may_replace_undo_file(&self) -> Result<bool> {
+        let undo = &self.paths.undo;
+        Ok(match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
+            None => true,
+            Some(StoredRecord::Whole(old)) if old.original == self.record.original => true,
+            Some(StoredRecord::Whole(old)) => {
+                let before = self.record.bytes_of(&self.record.before);
+                let was_current = old.bytes_of(&old.after) == before || old.original == before;
+                self.record.flags.are_of_update() && was_current
+            }
+            Some(_) => false,
+        })
+    }
+}
+
+/// Turns a draft that is complete into a journal.
+fn write_version(sink: &dyn Sink, journal: &Path) -> Result<()> {
+    write_verified(sink, journal, SIGNATURE_LEN as u64, &RECORD_START[SIGNATURE_LEN..])
+}
+
+/// An edit touches nothing until its journal is whole. So a draft beside a file that has been
+/// touched was a whole journal once, and must be kept.
+fn check_edit_has_not_begun(Engine { fs, .. }: Engine<'_>, paths: &EditPaths) -> Result<()> {
+    let start =
+        if_exists(fs.read_start(&paths.file, MAGIC.len() as u64)).or_cannot("read", &paths.file)?;
+    let has_magic = start.is_some_and(|start| start == MAGIC);
+    let has_job = fs.stat_link(&journal_path(&paths.output)).is_ok();
+    if has_magic && !has_job {
+        return Ok(());
+    }
+    Err(StoredRecord::Broken.fault_of_journal(paths).expect("a broken journal is a fault").into())
+}
