@@ -191,7 +191,7 @@ impl<'a> Keeper<'a> {
         let mut fingerprints = Vec::new();
         for (path, prefix_len) in files {
             let len = fs.stat(path).or_cannot("check", path)?.len.saturating_sub(*prefix_len);
-            let digest = digest_of_samples(fs, path, len, &self.ranges_of(path))?;
+            let digest = digest_of_samples(fs, path, len, &self.ranges_of(path), &[])?;
             fingerprints.push(Fingerprint { name: name_of(path), len, digest });
         }
         self.append_twice(&Record::End(self.kept.count, fingerprints))?;
@@ -315,11 +315,13 @@ pub(super) fn last_undo_file(
 }
 
 /// The digest of a few blocks from the last `len` bytes of a file, and of these ranges of it.
+/// `first_bytes` are read in the place of those that the file has.
 pub(super) fn digest_of_samples(
     fs: &dyn FileSystem,
     path: &Path,
     len: u64,
     ranges: &Ranges,
+    first_bytes: &[u8],
 ) -> Result<u128> {
     const SAMPLES: u64 = 64;
     const SAMPLE_LEN: u64 = 4096;
@@ -332,6 +334,9 @@ pub(super) fn digest_of_samples(
         for at in (start..stop.min(end)).step_by(LONGEST_RECORD as usize) {
             bytes.resize((stop.min(end) - at).min(LONGEST_RECORD) as usize, 0);
             source.read_at(at, &mut bytes).or_cannot("read", path)?;
+            for (byte, first) in bytes.iter_mut().zip(first_bytes.iter().skip(at as usize)) {
+                *byte = *first;
+            }
             digester.write(&bytes);
         }
     }

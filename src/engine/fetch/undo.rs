@@ -20,8 +20,8 @@ use crate::job::{Access, Claimant, explain_undo, first_free_name};
 use crate::model::{MemberName, REPAIR_MARK};
 use crate::plan::Ranges;
 use crate::record::OwnFile;
-use crate::record::kept::{Kept, OldRange};
-use crate::storage::{IoMode, Lock, LockKind, Open, Sink, if_exists, write_verified};
+use crate::record::kept::{Fingerprint, Kept, OldRange};
+use crate::storage::{IoMode, Lock, LockKind, Open, Sink, if_exists, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct Undo<'a> {
@@ -157,13 +157,13 @@ impl<'a> Undo<'a> {
             // A header may have been edited since an update of keys. That edit is kept.
             let has_its_len = len
                 .is_some_and(|len| len == file.len || self.kept.prefix.is_some() && len > file.len);
-            if has_its_len
-                && digest_of_samples(fs, path, file.len, &ranges_of(&self.kept, path))?
-                    == file.digest
-            {
+            if has_its_len && self.has_samples_of(file, path, &[])? {
                 continue;
             }
-            if self.has_begun() && len.is_some() && self.is_being_restored(path)? {
+            if let Some(len) = len
+                && self.has_begun()
+                && self.is_being_restored(file, path, len)?
+            {
                 continue;
             }
             let predicate = format!(
@@ -180,18 +180,32 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
-    /// Whether the file has the mark of an interrupted run, or all of its old bytes.
-    fn is_being_restored(&self, path: &Path) -> Result<bool> {
-        let fs = self.engine.fs;
-        let start = fs.read_start(path, MAGIC.len() as u64).or_cannot("read", path)?;
-        if start != MAGIC {
+    /// Whether the file is still as the job left it, if it had `start` for its first bytes.
+    fn has_samples_of(&self, file: &Fingerprint, path: &Path, start: &[u8]) -> Result<bool> {
+        let ranges = &ranges_of(&self.kept, path);
+        Ok(digest_of_samples(self.engine.fs, path, file.len, ranges, start)? == file.digest)
+    }
+
+    /// Whether an interrupted run has left the file like this. That run wrote the first bytes twice,
+    /// before all the others and after them, and a power cut may have torn either write.
+    fn is_being_restored(&self, file: &Fingerprint, path: &Path, len: u64) -> Result<bool> {
+        let (fs, start_len) = (self.engine.fs, MAGIC.len() as u64);
+        let old_len = self.kept.lengths.get(&file.name).copied().unwrap_or(file.len);
+        if fs.read_start(path, start_len).or_cannot("read", path)? == REPAIR_MARK {
+            return Ok((file.len..=old_len).contains(&len));
+        }
+        if len == file.len && self.has_samples_of(file, path, &MAGIC)? {
             return Ok(true);
         }
-        let mut is_restored = true;
-        let file = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
+        // If nothing but the first bytes is kept, only those can show which file this is.
+        let has_more = ranges_of(&self.kept, path).bytes() > start_len;
+        let may_be_torn = if has_more { start_len } else { 0 };
+        let mut is_restored = len == old_len;
+        let opened = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
         self.for_each_old_part(path, |at, old| {
+            let skipped = old.len().min(may_be_torn.saturating_sub(at) as usize);
             let mut now = vec![0; old.len()];
-            is_restored &= file.read_at(at, &mut now).is_ok() && now == old;
+            is_restored &= opened.read_at(at, &mut now).is_ok() && now[skipped..] == old[skipped..];
             Ok(())
         })?;
         Ok(is_restored)
@@ -226,7 +240,11 @@ impl<'a> Undo<'a> {
         // The first bytes of a file are always kept, and they come back last. Until then the mark
         // hides the magic, and shows a later run that this is the file which it was restoring.
         let mut start = Vec::new();
-        write_verified(sink, path, 0, &REPAIR_MARK)?;
+        // A mark is not written again, since a torn one in a half-restored file would show nothing.
+        sink.sync().or_cannot("sync", path)?;
+        if !is_on_device(sink, &REPAIR_MARK) {
+            write_verified(sink, path, 0, &REPAIR_MARK)?;
+        }
         if let Some(&len) = self.kept.lengths.get(name) {
             sink.set_len(len).or_cannot("write", path)?;
         }

@@ -9,6 +9,7 @@ use super::scenario::{Files, Way, files};
 use super::worst_power_cut;
 use crate::engine::Tuning;
 use crate::format::{Header, HeaderWriter, TensorType, Value};
+use crate::model::REPAIR_MARK;
 use crate::ops::edit::edit_on;
 use crate::ops::repair::{repair_on, update_on};
 use crate::ops::{Change, EditOptions, RepairOptions, RepairReport, UpdateOptions};
@@ -312,6 +313,30 @@ fn the_undoing_of_a_repair() {
     let mut local = damaged(&source);
     local[1].extend([7; 100]);
     explore_undo(&disk_with(&local, &source, true), false, &source);
+}
+
+#[test]
+fn an_undo_that_is_resumed_writes_into_no_other_file() {
+    let (source, first) = (set("m", &[1, 2]), "/in/m-00001-of-00002.gguf");
+    let mut without_magic = source.clone();
+    without_magic[0][1] ^= 1;
+    for local in [damaged(&source), without_magic] {
+        let fs = SimulatedFileSystem::new(disk_with(&local, &source, true));
+        run(&fs, false, Way::Finish).unwrap();
+        let fs = SimulatedFileSystem::with_history(fs.disk().after_kill());
+        undo(&fs, false).unwrap();
+        let is_marked = |disk: &Disk| files(disk)[Path::new(first)].starts_with(&REPAIR_MARK);
+        let interrupted = fs.history().into_iter().find(is_marked).unwrap().after_kill();
+        let mut other_model = set("m", &[7, 2]).swap_remove(0);
+        other_model[..4].fill(0);
+        for other in [b"some notes".to_vec(), vec![9; source[0].len()], other_model] {
+            let mut disk = interrupted.clone();
+            disk.put(first, &other);
+            let fs = SimulatedFileSystem::new(disk.clone());
+            assert_eq!(undo(&fs, false).unwrap_err().code(), Code::InputChanged);
+            assert!(files(&fs.disk()) == files(&disk));
+        }
+    }
 }
 
 #[test]
