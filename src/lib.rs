@@ -22,9 +22,11 @@
 //! shrinks is an error and not a crash. Other bus errors go to the handler that was there before.
 
 mod check;
+mod checksums;
 #[doc(hidden)]
 pub mod cli;
 mod code;
+mod discover;
 pub mod display;
 mod engine;
 mod error;
@@ -43,6 +45,7 @@ mod plan;
 pub mod progress;
 mod record;
 mod remedy;
+mod source;
 mod storage;
 mod threads;
 

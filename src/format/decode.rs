@@ -26,7 +26,7 @@ pub enum DecodeError {
 /// Some numbers of one width in a block: where the first is, how wide each is, and how many there are.
 type Numbers = (usize, usize, usize);
 
-enum Decoder {
+enum TypeDecoder {
     /// Each element is a number, which this appends to the values. It is given little-endian bytes.
     Elements(fn(&[u8], &mut Vec<f32>)),
     /// The bytes of these numbers are in the file's byte order. All other bytes have no order.
@@ -34,8 +34,8 @@ enum Decoder {
 }
 
 /// The one table of the types that can be decoded.
-fn decoder(kind: TensorType) -> Option<Decoder> {
-    use Decoder::{Blocks, Elements};
+fn decoder(kind: TensorType) -> Option<TypeDecoder> {
+    use TypeDecoder::{Blocks, Elements};
     use {GgufType as G, TensorType as T};
     const SCALE: Numbers = (0, 2, 1);
     const TWO_SCALES: Numbers = (0, 2, 2);
@@ -116,16 +116,19 @@ impl TensorType {
         let mut bytes = bytes;
         if endian == Endian::Big {
             whole_element = [(0, block_bytes, 1)];
-            let numbers =
-                if let Decoder::Blocks(_, numbers) = decoder { numbers } else { &whole_element };
+            let numbers = if let TypeDecoder::Blocks(_, numbers) = decoder {
+                numbers
+            } else {
+                &whole_element
+            };
             swapped = with_bytes_reversed(bytes, block_bytes, numbers);
             bytes = &swapped;
         }
         let count = bytes.len() / block_bytes * block_length;
         values.reserve(count);
         match decoder {
-            Decoder::Elements(convert) => convert(bytes, values),
-            Decoder::Blocks(kind, _) => {
+            TypeDecoder::Elements(convert) => convert(bytes, values),
+            TypeDecoder::Blocks(kind, _) => {
                 let append = |block: &[u8]| {
                     convert(block, values, f32::from_le_bytes);
                     Ok(())

@@ -1,4 +1,4 @@
-//! The GGUF container: bytes to a [`Header`] and back. Knows nothing of paths or shards.
+//! The GGUF container: bytes to a [`Header`] and back. It knows nothing of paths.
 //!
 //! A file is a header (keys, then a table of tensors), zero padding up to the alignment, and the
 //! tensors' data. Versions 1 to 3 and both byte orders are read and written.
@@ -19,38 +19,36 @@
 mod decode;
 pub(crate) mod difference;
 mod encoding;
-mod file_type;
 mod header;
-mod key_type;
-mod owned_key;
 mod owned_value;
 mod reader;
+mod shard;
 mod tensor_type;
 mod text;
 mod value;
-mod value_names;
 mod value_text;
 mod writer;
 
 pub use decode::DecodeError;
 pub use difference::Difference;
 pub use encoding::{Encoding, Endian};
-pub use file_type::file_type_name;
 pub use header::{Header, Key, Tensor};
 pub use reader::ReadError;
 pub use tensor_type::TensorType;
 pub use text::{Lines, starts_with_byte_order_mark};
 pub use value::{Array, ArrayIter, Value, ValueType};
-pub use value_names::value_name;
+pub use value_text::{file_type_name, value_name};
 pub use writer::{HeaderWriter, WriteError};
 
-pub(crate) use key_type::KeyType;
-pub(crate) use owned_key::OwnedKey;
-pub(crate) use owned_value::OwnedValue;
+pub(crate) use owned_value::{KeyType, OwnedValue};
 pub(crate) use reader::HeaderBudget;
+pub(crate) use shard::{
+    DataEnd, MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, SplitKeys, is_split_key,
+};
 pub(crate) use text::{
     Literal, from_literal, is_fence, is_list, may_have_decimal_comma, parse_value, without_fence,
 };
+pub(crate) use writer::OwnedKey;
 
 /// The first four bytes of every GGUF file, in either byte order.
 pub const MAGIC: [u8; 4] = *b"GGUF";

@@ -107,7 +107,7 @@ impl Header {
 }
 
 /// The entry being scanned, kept only to name it in an error.
-struct Entry {
+struct ScannedEntry {
     kind: &'static str,
     index: u64,
     name: Option<Range<usize>>,
@@ -120,7 +120,7 @@ struct Scanner<'r> {
     raw: Vec<u8>,
     at: usize,
     encoding: Encoding,
-    entry: Option<Entry>,
+    entry: Option<ScannedEntry>,
     /// Where the value that is being scanned starts, so that its length can be limited.
     value_start: Option<u64>,
 }
@@ -179,9 +179,9 @@ impl Scanner<'_> {
         (0..count)
             .map(|index| {
                 let start = self.at;
-                self.entry = Some(Entry { kind, index, name: None });
+                self.entry = Some(ScannedEntry { kind, index, name: None });
                 let name = Some(self.name()?);
-                self.entry = Some(Entry { kind, index, name });
+                self.entry = Some(ScannedEntry { kind, index, name });
                 body(self)?;
                 Ok(start as u32..self.at as u32)
             })
@@ -321,8 +321,10 @@ impl Scanner<'_> {
     fn place(&self) -> String {
         match &self.entry {
             None => "the count of keys and tensors".into(),
-            Some(Entry { kind, index, name: None }) => format!("{kind} number {}", index + 1),
-            Some(Entry { kind, name: Some(name), .. }) => {
+            Some(ScannedEntry { kind, index, name: None }) => {
+                format!("{kind} number {}", index + 1)
+            }
+            Some(ScannedEntry { kind, name: Some(name), .. }) => {
                 format!("{kind} '{}'", Escaped::name(&self.raw[name.clone()]))
             }
         }

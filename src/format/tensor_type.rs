@@ -16,7 +16,7 @@
 pub struct TensorType(pub u32);
 
 /// Id, name, elements in a block, bytes in a block, extra bytes in each row.
-type Row = (u32, &'static str, u64, u64, u64);
+type TypeRow = (u32, &'static str, u64, u64, u64);
 
 /// Defines a table of rows, and a constant on [`TensorType`] for each row, so that the two cannot
 /// disagree.
@@ -26,7 +26,7 @@ macro_rules! tensor_types {
         const $table:ident = [$(($id:literal, $name:ident, $length:literal, $bytes:literal, $extra:literal),)*];
     ) => {
         $(#[$doc])*
-        const $table: &[Row] = &[$(($id, stringify!($name), $length, $bytes, $extra)),*];
+        const $table: &[TypeRow] = &[$(($id, stringify!($name), $length, $bytes, $extra)),*];
 
         impl TensorType {
             $(
@@ -180,11 +180,11 @@ impl TensorType {
         self.is_mainline() && !CONTESTED.contains(&self)
     }
 
-    fn row(self) -> Option<&'static Row> {
+    fn row(self) -> Option<&'static TypeRow> {
         self.find_in(MAINLINE).or_else(|| self.find_in(FORKS))
     }
 
-    fn find_in(self, table: &'static [Row]) -> Option<&'static Row> {
+    fn find_in(self, table: &'static [TypeRow]) -> Option<&'static TypeRow> {
         table.iter().find(|row| row.0 == self.0)
     }
 }

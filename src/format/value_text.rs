@@ -1,4 +1,5 @@
-//! Values as one line of text that is safe for a terminal.
+//! Values as one line of text that is safe for a terminal, and the names of numbers that stand for
+//! a choice.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -68,4 +69,38 @@ fn cut_at_character(bytes: &[u8], limit: usize) -> &[u8] {
     }
     let starts_character = |&end: &usize| bytes[end] & 0xC0 != 0x80;
     &bytes[..(limit - 3..=limit).rev().find(starts_character).unwrap_or(limit)]
+}
+
+const POOLING_TYPES: [&str; 5] = ["none", "mean", "cls", "last", "rank"];
+const GATING_FUNCTIONS: [&str; 5] =
+    ["none", "softmax", "sigmoid", "softmax of the weights", "square root of softplus"];
+
+/// What a key's number means to llama.cpp, such as `Q4_K_M` for a `general.file_type` of 15.
+pub fn value_name(key: &[u8], value: Value<'_>) -> Option<&'static str> {
+    let number = u32::try_from(value.as_u64()?).ok()?;
+    if key == b"general.file_type" {
+        file_type_name(number)
+    } else if key.ends_with(b".pooling_type") {
+        POOLING_TYPES.get(number as usize).copied()
+    } else if key.ends_with(b".expert_gating_func") {
+        GATING_FUNCTIONS.get(number as usize).copied()
+    } else {
+        None
+    }
+}
+
+/// The values of `general.file_type`, a label for a file's mix of tensor types. They are by id,
+/// which is not that of the tensor type of the same name.
+#[rustfmt::skip]
+const FILE_TYPES: [&str; 43] = [
+    "F32", "F16", "Q4_0", "Q4_1", "Q4_1_SOME_F16", "Q4_2", "Q4_3", "Q8_0", "Q5_0", "Q5_1",
+    "Q2_K", "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K", "IQ2_XXS",
+    "IQ2_XS", "Q2_K_S", "IQ3_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ3_M", "IQ2_S", "IQ2_M",
+    "IQ4_XS", "IQ1_M", "BF16", "Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8", "TQ1_0", "TQ2_0", "MXFP4_MOE",
+    "NVFP4", "Q1_0", "Q2_0", "F8_E4M3",
+];
+
+/// The name of a value of `general.file_type`, such as `Q4_K_M` for 15.
+pub fn file_type_name(id: u32) -> Option<&'static str> {
+    FILE_TYPES.get(id as usize).copied()
 }

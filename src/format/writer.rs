@@ -1,8 +1,8 @@
 //! Builds a header from new entries and from entries spliced unchanged out of other headers.
 
 use super::{
-    Encoding, Key, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS, MAX_NAME_BYTES, MAX_VALUE_BYTES, NAME_LIMIT,
-    OwnedValue, Tensor, TensorType, VALUE_LIMIT, Value, ValueType,
+    Encoding, Header, Key, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS, MAX_NAME_BYTES, MAX_VALUE_BYTES,
+    NAME_LIMIT, OwnedValue, Tensor, TensorType, VALUE_LIMIT, Value, ValueType,
 };
 
 const DEPTH_LIMIT: &str = "arrays nested 8 deep";
@@ -226,3 +226,43 @@ impl HeaderWriter {
         Ok(())
     }
 }
+
+/// A key that owns its bytes, for a header that is being changed. It is kept as a header with
+/// nothing else in it, so that the one parser checks it when it is read from a journal.
+#[derive(Clone, Debug)]
+pub(crate) struct OwnedKey(Header);
+
+impl OwnedKey {
+    pub fn new(encoding: Encoding, name: &[u8], value: &OwnedValue) -> Result<Self, WriteError> {
+        let mut writer = HeaderWriter::new(encoding);
+        writer.add_owned_key(name, value)?;
+        Self::from_bytes(&writer.finish()).ok_or(WriteError::LimitExceeded("a header's size"))
+    }
+
+    pub fn copy_of(key: Key<'_>) -> Self {
+        let mut writer = HeaderWriter::new(key.encoding);
+        writer.copy_key(key).expect("the writer has the key's encoding");
+        Self::from_bytes(&writer.finish()).expect("the key has been parsed before")
+    }
+
+    /// The reverse of [`as_bytes`](Self::as_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        Header::parse(bytes).ok().filter(|header| header.keys().len() == 1).map(Self)
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    pub fn key(&self) -> Key<'_> {
+        self.0.keys().next().expect("the header has one key")
+    }
+}
+
+impl PartialEq for OwnedKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for OwnedKey {}

@@ -8,8 +8,8 @@ pub use verbs::*;
 
 #[test]
 fn the_seeds_and_all_their_beginnings_pass() {
-    type Target = fn(&[u8]);
-    let targets: [(Target, &[u8]); 8] = [
+    type FuzzTarget = fn(&[u8]);
+    let targets: [(FuzzTarget, &[u8]); 8] = [
         (header, &include_bytes!("../../fixtures/whole/tiny.gguf")[..2000]),
         (journal, include_bytes!("../../fixtures/job-v1/out/tiny.gguf.journal")),
         (journal, include_bytes!("../../fixtures/job-v2/out/tiny.gguf.journal")),

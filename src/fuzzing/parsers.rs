@@ -4,18 +4,17 @@ use std::path::{Component, Path};
 
 use twox_hash::XxHash3_128;
 
+use crate::checksums::{ChecksumList, ListChanges, Manifest, renewed_list, split_into_lines};
 use crate::format::{Endian, Header, HeaderWriter, TensorType};
 use crate::job::journal::{Contents, reseal};
-use crate::model::checksums::{
-    ChecksumList, ListChanges, Manifest, renewed_list, split_into_lines,
-};
 use crate::model::edits::StoredRecord;
-use crate::model::{Address, MemberName};
 use crate::plan::{Pieces, Side};
 use crate::record::kept;
 use crate::record::log::{Framing, START_LEN};
 use crate::record::repair_journal::{self, Visitor};
-use crate::storage::{InMemory, Url, is_address, paths_on_page};
+use crate::source::{HubAddress, MemberName, OllamaName, paths_on_page};
+use crate::storage::remote::Url;
+use crate::storage::{InMemory, is_address};
 
 /// A header that is accepted can be shown, and is written back as it was.
 pub fn header(bytes: &[u8]) {
@@ -111,26 +110,20 @@ pub fn address(bytes: &[u8]) {
     if let Some(name) = MemberName::of(Path::new(text)) {
         std::hint::black_box((name.sibling(name.index + 1), name.family.merged_name()));
     }
-    match Address::parse(text, Url::parse("http://mirror/hf").as_ref()) {
-        None => {}
-        Some(Address::Anywhere(url)) => {
-            let shown = url.public().display().to_string();
-            assert!(!shown.contains('?') && Url::parse(&shown).unwrap().has_origin_of(&url));
-            std::hint::black_box(
-                text.get(text.len() / 2..).and_then(|half| url.join(half)).is_some(),
-            );
-        }
-        Some(Address::Bucket) => {}
-        Some(Address::Ollama(name)) => {
-            let again = Address::parse(name.address().to_str().unwrap(), None);
-            assert!(matches!(again, Some(Address::Ollama(same)) if same == name));
-        }
-        Some(Address::Hub { repo, path, .. }) => {
-            let root = repo.root();
-            assert!(is_address(&root) && root.join(path).starts_with(&root));
-            let again = Address::parse(root.to_str().unwrap(), None);
-            assert!(matches!(again, Some(Address::Hub { repo: same, .. }) if same == repo));
-        }
+    if let Some(url) = Url::parse(text) {
+        let shown = url.public().display().to_string();
+        assert!(!shown.contains('?') && Url::parse(&shown).unwrap().has_origin_of(&url));
+        std::hint::black_box(text.get(text.len() / 2..).and_then(|half| url.join(half)).is_some());
+    }
+    if let Some(name) = text.strip_prefix("ollama://").and_then(OllamaName::parse) {
+        let address = name.address();
+        assert_eq!(OllamaName::parse(&address.to_str().unwrap()["ollama://".len()..]), Some(name));
+    }
+    let endpoint = Url::parse("http://mirror/hf");
+    if let Some(HubAddress { repo, path, .. }) = HubAddress::parse(text, endpoint.as_ref()) {
+        let root = repo.root();
+        assert!(is_address(&root) && root.join(path).starts_with(&root));
+        assert_eq!(HubAddress::parse(root.to_str().unwrap(), None).unwrap().repo, repo);
     }
 }
 

@@ -9,7 +9,8 @@ use tempfile::TempDir;
 
 use crate::format::TensorType;
 use crate::ops::{self, Change, Depth, EditOptions, InspectOptions, NameFilter, VerifyOptions};
-use crate::storage::{LocalFileSystem, OllamaName, OllamaStore};
+use crate::source::{OllamaFolder, OllamaName};
+use crate::storage::LocalFileSystem;
 
 const WHOLE: &[u8] = include_bytes!("../../fixtures/whole/tiny.gguf");
 const SHARDS: [&[u8]; 3] = [
@@ -91,7 +92,7 @@ pub fn download_record(bytes: &[u8]) {
     verify(&VerifyOptions::new([write(&folder, "m.gguf", WHOLE)]));
 
     write(&folder, "manifests/registry.ollama.ai/library/m/latest", bytes);
-    let store = OllamaStore::at(&LocalFileSystem, folder.path());
+    let store = OllamaFolder::at(&LocalFileSystem, folder.path());
     for blob in store.blobs_of(&OllamaName::parse("m").unwrap()).into_iter().flatten() {
         assert_eq!(blob.path.parent(), Some(&*folder.path().join("blobs")));
     }

@@ -6,7 +6,8 @@
 
 use std::io;
 
-use super::{Model, Shard, joined};
+use super::{Model, ModelKind, Shard};
+use crate::discover::joined;
 use crate::display::Escaped;
 use crate::format::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, pad};
 use crate::storage::{FileSystem, first_nonzero};
@@ -33,10 +34,10 @@ impl Reading {
     }
 }
 
-pub(super) fn resolve(fs: &dyn FileSystem, model: &mut Model) {
+pub(super) fn resolve_alignment(fs: &dyn FileSystem, model: &mut Model) {
     let [first, later @ ..] = &model.shards[..] else { return };
     let declared = first.header.alignment();
-    if model.kind != super::ModelKind::Shards
+    if model.kind != ModelKind::Shards
         || first.number != 1
         || declared == DEFAULT_ALIGNMENT
         || later.iter().any(|shard| shard.header.get(ALIGNMENT_KEY).is_some())

@@ -1,20 +1,24 @@
-//! Files that hold a whole set, but that no loader can use: shards that were joined with `cat`, and
-//! merged files whose `split.count` still calls for shards. A merge makes a correct file of both.
+//! Files that hold more than their first header says: shards that were joined with `cat`, merged files
+//! whose `split.count` still calls for shards, and downloads that were resumed from the start. A merge
+//! makes a correct file of the first two.
 
 use std::path::Path;
 
-use super::names::without_gguf_extension;
-use super::renamed::member_name;
-use super::split_keys::SplitKeys;
-use super::{Model, ModelKind, joined_shards};
+use super::joined_shards::open_joined_shards;
+use super::{Model, ModelKind, Shard};
+use crate::discover::{DOWNLOAD_AGAIN, joined, member_name};
 use crate::display::Count;
-use crate::storage::{Capabilities, FileSystem, for_a_shell, with_suffix};
+use crate::format::{MAGIC, SplitKeys};
+use crate::source::without_gguf_extension;
+use crate::storage::{
+    Capabilities, FileSystem, Source, command_to_copy_start, for_a_shell, with_suffix,
+};
 use crate::{Code, Finding};
 
 const CURED_BY_MERGING: [Code; 2] = [Code::ShardsConcatenated, Code::StaleSplitKeys];
 
-/// Both kinds look like one shard whose siblings are missing, so this replaces those errors.
-pub(super) fn detect(fs: &dyn FileSystem, model: &mut Model) {
+/// A bad merge looks like one shard whose siblings are missing, so this replaces those errors.
+pub(super) fn detect_bad_merge(fs: &dyn FileSystem, model: &mut Model) {
     let ([file], [shard]) = (&model.files[..], &model.shards[..]) else { return };
     let has = |code| model.findings.iter().any(|finding| finding.code == code);
     if model.kind != ModelKind::Shards || model.expected_files < 2 || has(Code::DownloadRestarted) {
@@ -23,7 +27,7 @@ pub(super) fn detect(fs: &dyn FileSystem, model: &mut Model) {
     let path = file.path.clone();
     if SplitKeys::are_stale(&shard.header) && !has(Code::ShardsConcatenated) {
         report_stale_count(model, &path);
-    } else if let Some(inner) = joined_shards::open(fs, model, member_name(&path).is_some()) {
+    } else if let Some(inner) = open_joined_shards(fs, model, member_name(&path).is_some()) {
         report_joined_shards(model, &path, inner);
     }
 }
@@ -115,4 +119,63 @@ impl Model {
 
 pub(crate) fn is_about_bad_merge(finding: &Finding) -> bool {
     CURED_BY_MERGING.contains(&finding.code)
+}
+
+/// A header is recognised by this much of its start, which has its counts and its first keys.
+const ENOUGH_OF_A_HEADER: usize = 256;
+
+/// Finds shards that were joined with `cat`, and downloads that were resumed from the start. Both
+/// look like a sound file with trailing bytes, so this replaces that warning.
+pub(super) fn detect_second_headers(fs: &dyn FileSystem, model: &mut Model) {
+    for shard in model.shards.iter().filter(|shard| shard.len > shard.full_len) {
+        let source = joined(fs, &model.files[shard.files.clone()]);
+        let (path, is_alone) = (&model.files[shard.files.start].path, model.files.len() == 1);
+        let second_header = |at| format!("a second header starts at byte {}", Count(at));
+        let problem = if let Some(at) = find_restart(&source, shard) {
+            let predicate =
+                "is damaged: its download started again, and was appended to the incomplete file";
+            Finding::about(path, Code::DownloadRestarted, predicate)
+                .detail(format!("{}, where tensor data should be", second_header(at)))
+                .hint(format!("delete it and {DOWNLOAD_AGAIN}"))
+                .at(at)
+        } else if let Some(at) = find_next_file(&source, shard) {
+            // The other shards are not missing: they are inside this file.
+            model.findings.retain(|finding| finding.code != Code::ShardMissing || !is_alone);
+            let predicate = "is several GGUF files end to end, as if shards were joined with cat";
+            let hint = match shard.files.len() {
+                1 => {
+                    format!("to get the first back, run: {}", command_to_copy_start(path, at))
+                }
+                _ => "leave out the parts that belong to another file".into(),
+            };
+            Finding::about(path, Code::ShardsConcatenated, predicate)
+                .detail(format!("{}; loaders see only the first", second_header(at)))
+                .hint(hint)
+                .at(at)
+        } else {
+            continue;
+        };
+        model.findings.retain(|finding| {
+            finding.code != Code::TrailingBytes || finding.file.as_ref() != Some(path)
+        });
+        model.findings.push(problem);
+    }
+}
+
+/// When a server ignores a range, the whole file is appended to the part that had arrived. So the
+/// second header is one whole file before the end, with or without the final padding.
+fn find_restart(source: &dyn Source, shard: &Shard) -> Option<u64> {
+    let header = shard.header.as_bytes();
+    let start = &header[..header.len().min(ENOUGH_OF_A_HEADER)];
+    let places = [shard.len - shard.full_len, shard.len - shard.least_len];
+    places.into_iter().find(|&at| holds(source, at, start))
+}
+
+fn find_next_file(source: &dyn Source, shard: &Shard) -> Option<u64> {
+    [shard.full_len, shard.least_len].into_iter().find(|&at| holds(source, at, &MAGIC))
+}
+
+fn holds(source: &dyn Source, at: u64, expected: &[u8]) -> bool {
+    let mut found = vec![0; expected.len()];
+    source.read_at(at, &mut found).is_ok() && found == expected
 }

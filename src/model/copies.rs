@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::file_summary::{FileSummary, SetTraits};
-use super::hints::replace_with_copy;
-use super::names::{has_gguf_extension, without_gguf_extension};
-use super::renamed::{
-    finished_path, is_named_as_gguf, member_name, original_path, shard_name_within,
+use super::Model;
+use crate::discover::{
+    Candidate, FileSummary, SetTraits, finished_path, is_named_as_gguf, member_name, original_path,
+    replace_with_copy, shard_name_within,
 };
-use super::{Candidate, DirCache, MemberName, Model};
 use crate::display::Escaped;
+use crate::source::{DirCache, MemberName, has_gguf_extension, without_gguf_extension};
 use crate::storage::{Capabilities, folder_of};
 use crate::{Code, Finding};
 
@@ -93,11 +92,7 @@ fn namesakes(dirs: &DirCache<'_>, file: &Path) -> Vec<PathBuf> {
         return Vec::new();
     }
     let stem = without_gguf_extension(Path::new(original.file_name().unwrap_or_default()));
-    let stem = stem.as_os_str().as_encoded_bytes();
-    let names = dirs.names_in(folder_of(file));
-    let first = names.partition_point(|name| name.as_encoded_bytes() < stem);
-    (names[first..].iter())
-        .take_while(|name| name.as_encoded_bytes().starts_with(stem))
+    (dirs.names_starting(folder_of(file), stem.as_os_str().as_encoded_bytes()).into_iter())
         .map(|name| file.with_file_name(name))
         .filter(|path| path != file && original_path(path).as_ref().unwrap_or(path) == &original)
         .collect()

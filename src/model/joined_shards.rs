@@ -2,32 +2,26 @@
 
 use std::io;
 
-use super::file_summary::Extent;
-use super::split_keys::SplitKeys;
-use super::{InputFile, Model, ModelKind, Shard, alignment, joined, keys, layout, tensor_names};
+use super::alignment::resolve_alignment;
+use super::entries::{check_keys, index_tensors};
+use super::slots::find_slots;
+use super::{Model, ModelKind, Shard};
+use crate::discover::{find_next_header, joined};
 use crate::display::Count;
-use crate::format::{DEFAULT_ALIGNMENT, Header, HeaderBudget, MAGIC, ReadError};
+use crate::format::{DataEnd, Header, HeaderBudget, ReadError, SplitKeys};
 use crate::storage::{FileSystem, Source, SourceReader, command_to_copy_start};
 use crate::{Code, Finding};
 
-/// This much of a shard's final padding is searched, in case only a part of it is there.
-const MOST_PADDING_SEARCHED: u64 = 64 << 10;
 /// The magic, the version and the two counts. Fewer bytes cannot be another shard.
 const SHORTEST_HEADER: u64 = 24;
 
-/// Whether another GGUF header follows the data of the one that this file starts with.
-pub(super) fn is_followed_by_header(
-    fs: &dyn FileSystem,
-    file: &InputFile,
-    header: &Header,
-) -> bool {
-    let found = find_next_header(&joined(fs, [file]), 0, header, header.alignment());
-    found.is_ok_and(|start| start.is_some())
-}
-
 /// Opens the only file of `outer` as all the shards that it holds, with what is wrong with them.
 /// It is `None` if there is no sign of more than one shard.
-pub(super) fn open(fs: &dyn FileSystem, outer: &Model, is_named_as_shard: bool) -> Option<Model> {
+pub(super) fn open_joined_shards(
+    fs: &dyn FileSystem,
+    outer: &Model,
+    is_named_as_shard: bool,
+) -> Option<Model> {
     let ([file], [first]) = (&outer.files[..], &outer.shards[..]) else { return None };
     let (label, name) = (outer.label.clone(), outer.merged_name.clone());
     let mut model = Model::of_files(ModelKind::Shards, label, name, outer.files.clone());
@@ -47,10 +41,10 @@ pub(super) fn open(fs: &dyn FileSystem, outer: &Model, is_named_as_shard: bool) 
         return Some(model);
     }
 
-    alignment::resolve(fs, &mut model);
-    layout::find_slots(&mut model);
-    tensor_names::index(&mut model);
-    keys::check(&mut model);
+    resolve_alignment(fs, &mut model);
+    find_slots(&mut model);
+    index_tensors(&mut model);
+    check_keys(&mut model);
     model.findings = model.findings.into_iter().map(refuse_trailing_bytes).collect();
     let held = model.tensor_count();
     if let Some(declared) = model.declared_tensors.filter(|&declared| declared != held) {
@@ -136,43 +130,9 @@ fn number_in_set(header: &Header, model: &Model) -> Option<u64> {
     keys.number.filter(|&number| number <= total && has_same_counts && has_same_encoding)
 }
 
-/// Where the header starts that follows the shard at `start`. It must come right after that shard's
-/// data, with or without the padding. In any other place, a shard has lost or gained bytes.
-fn find_next_header(
-    source: &dyn Source,
-    start: u64,
-    header: &Header,
-    model_alignment: u64,
-) -> io::Result<Option<u64>> {
-    let last_possible = source.len().saturating_sub(MAGIC.len() as u64);
-    // Writers disagree on what an alignment in shard 1 means, so each reading is tried.
-    let mut alignments = vec![header.alignment(), model_alignment, DEFAULT_ALIGNMENT];
-    alignments.dedup();
-    for alignment in alignments {
-        let extent = Extent::of(header, alignment);
-        if !extent.is_certain {
-            return Ok(None);
-        }
-        let least = start.saturating_add(extent.least_len);
-        let full = start.saturating_add(extent.full_len).max(least);
-        let searched_end = full.min(least.saturating_add(MOST_PADDING_SEARCHED));
-        for (from, to) in [(full, full), (least, searched_end)] {
-            if from > last_possible {
-                continue;
-            }
-            let mut bytes = vec![0; (to.min(last_possible) - from) as usize + MAGIC.len()];
-            source.read_at(from, &mut bytes)?;
-            if let Some(at) = memchr::memmem::find(&bytes, &MAGIC) {
-                return Ok(Some(from + at as u64));
-            }
-        }
-    }
-    Ok(None)
-}
-
 /// Whether so many bytes follow the shard's data that they could be from other shards.
 fn has_rest(shard: &Shard) -> bool {
-    let extent = Extent::of(&shard.header, shard.alignment);
+    let extent = DataEnd::of(&shard.header, shard.alignment);
     extent.is_certain && shard.len.saturating_sub(extent.full_len) >= SHORTEST_HEADER
 }
 
@@ -180,7 +140,7 @@ fn has_rest(shard: &Shard) -> bool {
 fn missing_shards(model: &Model) -> Option<Finding> {
     let (path, total) = (&model.files[0].path, model.expected_files);
     let last = model.shards.last().filter(|_| model.shards.len() < total)?;
-    let extent = Extent::of(&last.header, last.alignment);
+    let extent = DataEnd::of(&last.header, last.alignment);
     if has_rest(last) {
         let at = last.start + extent.full_len;
         let predicate = format!("has an incomplete or damaged shard {} inside", last.number);

@@ -1,60 +1,341 @@
-//! From what the user pointed at to a [`Model`]: one header, and where each tensor's bytes lie.
+//! The headers of a set as one [`Model`], and where each tensor's bytes lie.
 //!
 //! Opening never fails. A damaged set opens as far as it exists and carries its findings; the
 //! command decides what to refuse.
 
-mod address;
 mod alignment;
 mod bad_merges;
-mod candidate;
-pub(crate) mod checksums;
-mod concatenation;
 mod copies;
-mod dir_cache;
-mod discover;
-mod downloads;
 pub(crate) mod edits;
-mod file_summary;
-mod guessed;
-mod hints;
-mod hub_files;
-mod hub_tree;
+mod entries;
+mod expected_names;
 mod joined_shards;
-mod keys;
-mod layout;
-mod names;
-mod not_gguf;
 mod open;
 mod parts;
-mod probe;
-mod proper_names;
-pub(crate) mod remote;
-pub(crate) mod remote_tree;
-mod renamed;
-pub(crate) mod repairs;
-mod repeats;
-mod sets;
 mod shards;
-mod side_files;
-mod split_keys;
-pub(crate) mod store_names;
-mod tensor_names;
-mod types;
-pub(crate) mod walk;
+mod slots;
+mod unfinished_downloads;
 
-#[cfg(any(test, fuzzing))]
-pub(crate) use address::Address;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use edits::EditRecord;
+
+pub(crate) use crate::discover::InputFile;
+use crate::format::{Header, Tensor, Value};
+use crate::storage::Capabilities;
+use crate::{Code, Finding};
+
 pub(crate) use bad_merges::is_about_bad_merge;
-pub(crate) use candidate::Candidate;
-pub(crate) use dir_cache::{DirCache, DirMemory};
-pub(crate) use discover::Discovery;
-pub use downloads::Leftover;
-pub(crate) use downloads::{aria2_control_of, leftovers, unfinished_download_of};
-pub(crate) use hints::{adapt_to_stored_copy, command_to_replace_cached};
-pub(crate) use hub_files::{address_of_cached, cached_repo, download_record_of};
-pub(crate) use names::{MemberName, without_gguf_extension};
-pub(crate) use probe::REPAIR_MARK;
-pub(crate) use renamed::{is_named_as_member, is_named_as_model_data};
-pub(crate) use split_keys::{MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
-pub use types::ModelKind;
-pub(crate) use types::{InputFile, Model, Shard, Slot, TensorRef, check_unchanged, joined};
+pub use unfinished_downloads::Leftover;
+pub(crate) use unfinished_downloads::{leftovers, unfinished_download_of};
+
+// These names have moved to other rooms, and some files still look for them here.
+#[allow(unused_imports)]
+pub(crate) use crate::discover::{
+    Candidate, Discovery, REPAIR_MARK, aria2_control_of, check_unchanged, is_named_as_model_data,
+    joined,
+};
+#[allow(unused_imports)]
+pub(crate) use crate::format::{MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
+#[allow(unused_imports)]
+pub(crate) use crate::source::{
+    DirCache, DirMemory, MemberName, adapt_to_stored_copy, cached_repo, command_to_replace_cached,
+    download_record_of, origin_of as address_of_cached, without_gguf_extension,
+};
+#[allow(unused_imports)]
+pub(crate) use crate::{checksums, discover as repairs, source as remote};
+#[allow(dead_code)]
+pub(crate) mod store_names {
+    pub(crate) struct StoreNames<'a>(crate::source::DirCache<'a>);
+
+    impl<'a> StoreNames<'a> {
+        pub fn new(fs: &'a dyn crate::storage::FileSystem) -> Self {
+            Self(crate::source::DirCache::new(fs))
+        }
+
+        pub fn of(&mut self, path: &std::path::Path) -> Option<String> {
+            crate::source::display_name(&self.0, path)
+        }
+    }
+}
+
+/// How a model is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelKind {
+    /// One GGUF file.
+    Single,
+    /// Several GGUF files, each with its own header and some of the tensors.
+    Shards,
+    /// One GGUF file, cut into slices of bytes.
+    Parts,
+}
+
+impl ModelKind {
+    /// What one of its files is called: `file`, `shard` or `part`.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Single => "file",
+            Self::Shards => "shard",
+            Self::Parts => "part",
+        }
+    }
+}
+
+pub(crate) struct Model {
+    pub kind: ModelKind,
+    /// The folder or file that stands for the model in messages.
+    pub label: PathBuf,
+    /// The name that it would have as one file.
+    pub merged_name: OsString,
+    /// The files that exist, readable or not. In a sound model they are in order.
+    pub files: Vec<InputFile>,
+    /// How many files a whole set has.
+    pub expected_files: usize,
+    /// The readable containers, in order. A single file, or all the raw parts, make one.
+    pub shards: Vec<Shard>,
+    /// What `split.tensors.count` says.
+    pub declared_tensors: Option<u64>,
+    pub findings: Vec<Finding>,
+    /// The files that were taken for shards although their names could be another model's.
+    pub guessed: Vec<PathBuf>,
+    /// The record of the last edit of its first file, if that file is still as the edit left it.
+    pub edits: Option<Box<EditRecord>>,
+    /// Whether giving its shards their proper names would replace other files.
+    has_taken_names: bool,
+    /// If its one file is a whole set that was joined with `cat`, this is that set.
+    inner: Option<Box<Model>>,
+    /// Every tensor, sorted by name. This takes a tenth of the memory of a hash map.
+    by_name: Vec<TensorId>,
+}
+
+/// One GGUF container.
+#[derive(Clone)]
+pub(crate) struct Shard {
+    /// Its place in the set, from 1.
+    pub number: u64,
+    /// Which of [`Model::files`] hold it, end to end.
+    pub files: Range<usize>,
+    /// Where it starts in the first of those. That is 0, except in shards joined with `cat`.
+    pub start: u64,
+    pub len: u64,
+    /// Where its data ends, by its header.
+    pub least_len: u64,
+    /// Where the padding after that ends.
+    pub full_len: u64,
+    pub header: Header,
+    /// The alignment that it was really written with, which its header may get wrong.
+    pub alignment: u64,
+    /// In the order of the data, which need not be the table's.
+    pub slots: Vec<Slot>,
+}
+
+/// The stretch of a shard that belongs to one tensor: its data, and all up to the next tensor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    /// Its index in the shard's table.
+    pub tensor: usize,
+    /// From the start of the shard.
+    pub start: u64,
+    pub len: u64,
+    /// How much of it is data, if the type's size can be trusted.
+    pub data_len: Option<u64>,
+}
+
+/// Indexes into [`Model::shards`] and [`Shard::slots`]. The limits on a model keep both small.
+#[derive(Clone, Copy)]
+struct TensorId {
+    pub shard: u32,
+    pub slot: u32,
+}
+
+/// A tensor, and where it lies.
+#[derive(Clone, Copy)]
+pub(crate) struct TensorRef<'m> {
+    pub entry: Tensor<'m>,
+    pub shard: &'m Shard,
+    pub slot: &'m Slot,
+}
+
+impl<'m> TensorRef<'m> {
+    pub fn new(shard: &'m Shard, slot: &'m Slot) -> Self {
+        Self { entry: shard.header.tensor(slot.tensor), shard, slot }
+    }
+
+    /// An error at `offset` in the shard.
+    pub fn fault(&self, model: &Model, offset: u64, code: Code, predicate: String) -> Finding {
+        let (file, offset) = model.locate(self.shard, offset);
+        Finding::about(&model.files[file].path, code, predicate)
+            .in_tensor(self.entry.name())
+            .at(offset)
+    }
+}
+
+impl Slot {
+    /// The one that ends a shard's data. Empty tensors take no room, wherever they point.
+    pub fn last_with_data(slots: &[Slot]) -> Option<&Slot> {
+        slots.iter().rfind(|slot| slot.len > 0)
+    }
+
+    /// The tensor's size, or where that is not known, the slot's.
+    pub fn bytes(&self) -> u64 {
+        self.data_len.unwrap_or(self.len)
+    }
+
+    /// Where those bytes are in the shard.
+    pub fn data(&self) -> Range<u64> {
+        self.start..self.start + self.bytes()
+    }
+}
+
+impl Shard {
+    fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
+        let (least_len, full_len, alignment) = (0, 0, header.alignment());
+        let slots = Vec::new();
+        Self { number, files, start: 0, len, least_len, full_len, alignment, header, slots }
+    }
+
+    pub fn header_len(&self) -> u64 {
+        self.header.as_bytes().len() as u64
+    }
+
+    pub fn data_start(&self) -> u64 {
+        crate::format::pad(self.header_len(), self.alignment)
+    }
+}
+
+impl Model {
+    /// A model of which no header has been read yet.
+    pub fn of_files(
+        kind: ModelKind,
+        label: PathBuf,
+        merged_name: OsString,
+        files: Vec<InputFile>,
+    ) -> Self {
+        Self {
+            kind,
+            label,
+            merged_name,
+            expected_files: files.len().max(1),
+            files,
+            shards: Vec::new(),
+            declared_tensors: None,
+            findings: Vec::new(),
+            guessed: Vec::new(),
+            edits: None,
+            has_taken_names: false,
+            inner: None,
+            by_name: Vec::new(),
+        }
+    }
+
+    /// Whether the first shard has been edited, and is whole whatever is wrong with the others.
+    pub fn has_sound_edited_shard(&self) -> bool {
+        let is_about_another_file =
+            |error: &Finding| error.file.as_ref().is_some_and(|file| *file != self.files[0].path);
+        self.edits.is_some()
+            && self.shards[0].files.start == 0
+            && self.findings.iter().filter(|f| f.is_error()).all(is_about_another_file)
+    }
+
+    /// Its first shard as if that were a whole model, for a job that rewrites only that file.
+    pub fn into_first_shard(mut self) -> Self {
+        self.files.truncate(1);
+        self.shards.truncate(1);
+        self.by_name.retain(|tensor| tensor.shard == 0);
+        let (kind, findings, guessed) = (ModelKind::Single, Vec::new(), Vec::new());
+        Self { kind, expected_files: 1, declared_tensors: None, findings, guessed, ..self }
+    }
+
+    /// The model as it would be with other keys in its first shard, for the checks of its headers.
+    pub fn with_first_header(&self, header: Header) -> Self {
+        let (label, name) = (self.label.clone(), self.merged_name.clone());
+        let mut model = Self::of_files(self.kind, label, name, self.files.clone());
+        (model.shards, model.by_name) = (self.shards.clone(), self.by_name.clone());
+        model.shards[0].header = header;
+        model
+    }
+
+    /// The record of the edits of the file with this index, if it has any.
+    pub fn edits_of(&self, file: usize) -> Option<&EditRecord> {
+        self.edits.as_deref().filter(|_| file == 0)
+    }
+
+    pub fn has_file(&self, path: &Path) -> bool {
+        self.files.iter().any(|file| file.path == path)
+    }
+
+    /// Whether reading its data means downloading it.
+    pub fn has_costly_reads(&self) -> bool {
+        self.files.iter().any(|file| Capabilities::of(&file.path).has_costly_reads)
+    }
+
+    pub fn is_sound(&self) -> bool {
+        !self.findings.iter().any(Finding::is_error)
+    }
+
+    /// Raw parts have one header, whatever becomes of the later ones.
+    pub fn has_every_header(&self) -> bool {
+        let expected = if self.kind == ModelKind::Parts { 1 } else { self.expected_files };
+        self.shards.len() == expected || self.has_joined_shards()
+    }
+
+    /// Whether its shards lie end to end in one file.
+    pub fn has_joined_shards(&self) -> bool {
+        self.shards.iter().any(|shard| shard.start > 0)
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
+        self.shards.iter().flat_map(|shard| shard.header.tensors())
+    }
+
+    /// In the same order as `tensors`: that of the shards and their tables.
+    pub fn placed_tensors(&self) -> impl Iterator<Item = TensorRef<'_>> {
+        self.shards.iter().flat_map(|shard| {
+            let mut slots: Vec<_> = shard.slots.iter().collect();
+            slots.sort_by_key(|slot| slot.tensor);
+            slots.into_iter().map(move |slot| TensorRef::new(shard, slot))
+        })
+    }
+
+    /// The first tensor with this name.
+    pub fn tensor(&self, name: &[u8]) -> Option<TensorRef<'_>> {
+        let first = self.by_name.partition_point(|&id| self.tensor_at(id).entry.name() < name);
+        Some(self.tensor_at(*self.by_name.get(first)?)).filter(|found| found.entry.name() == name)
+    }
+
+    fn tensor_at(&self, id: TensorId) -> TensorRef<'_> {
+        let shard = &self.shards[id.shard as usize];
+        TensorRef::new(shard, &shard.slots[id.slot as usize])
+    }
+
+    /// What the model's keys declare, and so what any output of it is laid out at.
+    pub fn alignment(&self) -> u64 {
+        self.shards[0].header.alignment()
+    }
+
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value<'_>> {
+        self.shards.iter().find_map(|shard| shard.header.get(&key))
+    }
+
+    pub fn tensor_count(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.header.tensors().len() as u64).sum()
+    }
+
+    /// The path that names a shard in messages.
+    pub fn path_of(&self, shard: &Shard) -> &Path {
+        &self.files[shard.files.start].path
+    }
+
+    /// The file, and the offset in it, of a byte of a shard. Past the end counts as the last file.
+    pub fn locate(&self, shard: &Shard, offset: u64) -> (usize, u64) {
+        let (mut file, mut offset) = (shard.files.start, offset.saturating_add(shard.start));
+        while file + 1 < shard.files.end && offset >= self.files[file].stat.len {
+            offset -= self.files[file].stat.len;
+            file += 1;
+        }
+        (file, offset)
+    }
+}

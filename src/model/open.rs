@@ -1,15 +1,20 @@
 //! Opens a model: reads its headers, puts its files in order, and runs the checks that need no data.
 
+use super::alignment::resolve_alignment;
+use super::bad_merges::{detect_bad_merge, detect_second_headers};
+use super::copies::explain_similar_names;
 use super::edits::{EditRecord, explain_unfinished_edits};
-use super::probe::Probe;
-use super::{Candidate, DirCache, Model, ModelKind};
-use super::{
-    alignment, bad_merges, concatenation, copies, downloads, hints, keys, layout, parts, shards,
-    tensor_names,
-};
+use super::entries::{check_keys, index_tensors};
+use super::parts::{are_raw_parts, assemble_parts, check_part_lengths};
+use super::shards::assemble_shards;
+use super::slots::find_slots;
+use super::unfinished_downloads::find_unfinished;
+use super::{Model, ModelKind};
 use crate::Finding;
+use crate::discover::{Candidate, Probe};
 use crate::error::{IoContext, Result};
 use crate::format::HeaderBudget;
+use crate::source::{DirCache, adapt_to_server};
 use crate::storage::{Capabilities, FileSystem};
 
 impl Model {
@@ -21,24 +26,24 @@ impl Model {
             candidate.paths.iter().map(|path| Probe::new(fs, path, &mut budget)).collect();
         let (label, name) = (candidate.label.clone(), candidate.merged_name());
         let mut model = Self::of_files(ModelKind::Single, label, name, Vec::new());
-        if parts::are_raw_parts(fs, candidate, &probes) {
-            parts::assemble(fs, &mut model, candidate, probes);
+        if are_raw_parts(fs, candidate, &probes) {
+            assemble_parts(fs, &mut model, candidate, probes);
         } else {
-            shards::assemble(&mut model, candidate, probes);
-            alignment::resolve(fs, &mut model);
+            assemble_shards(&mut model, candidate, probes);
+            resolve_alignment(fs, &mut model);
         }
-        layout::find_slots(&mut model);
-        tensor_names::index(&mut model);
-        parts::check_lengths(&mut model, candidate);
-        concatenation::detect(fs, &mut model);
-        keys::check(&mut model);
-        bad_merges::detect(fs, &mut model);
-        downloads::find_unfinished(dirs, &mut model);
+        find_slots(&mut model);
+        index_tensors(&mut model);
+        check_part_lengths(&mut model, candidate);
+        detect_second_headers(fs, &mut model);
+        check_keys(&mut model);
+        detect_bad_merge(fs, &mut model);
+        find_unfinished(dirs, &mut model);
 
         let mut findings = std::mem::take(&mut model.findings);
         model.point_at_copies(dirs, &mut findings);
-        copies::explain_similar_names(dirs, candidate, &mut findings);
-        findings.iter_mut().for_each(hints::adapt_to_server);
+        explain_similar_names(dirs, candidate, &mut findings);
+        findings.iter_mut().for_each(adapt_to_server);
         findings.extend(candidate.unused.iter().cloned());
         let first = model.files.first();
         explain_unfinished_edits(fs, first.map(|file| &*file.path), &mut findings);

@@ -1,15 +1,14 @@
 //! Raw parts: one GGUF file cut into slices of bytes, of which only the first has a header.
 
-use super::hints::DOWNLOAD_AGAIN;
-use super::layout::{missing_bytes, unconfirmed_length};
-use super::names::Style;
-use super::probe::{Probe, unreadable_header};
-use super::renamed::member_name;
 use super::shards::report_missing;
-use super::split_keys::SplitKeys;
-use super::{Candidate, InputFile, MAX_SHARDS, Model, ModelKind, Shard, Slot, joined};
+use super::slots::{missing_bytes, unconfirmed_length};
+use super::{Model, ModelKind, Shard, Slot};
+use crate::discover::{
+    Candidate, DOWNLOAD_AGAIN, InputFile, Probe, joined, member_name, unreadable_header,
+};
 use crate::display::{Count, Escaped};
-use crate::format::{Header, ReadError};
+use crate::format::{Header, MAX_SHARDS, ReadError, SplitKeys};
+use crate::source::NameStyle;
 use crate::storage::{FileSystem, Source, SourceReader};
 use crate::{Code, Finding};
 
@@ -26,7 +25,7 @@ pub(super) fn are_raw_parts(fs: &dyn FileSystem, candidate: &Candidate, probes: 
     {
         return false;
     }
-    if naming.family.style != Style::Shard {
+    if naming.family.style != NameStyle::Shard {
         return true;
     }
     let whole = joined(fs, probes.iter().filter_map(|probe| probe.file.as_ref()));
@@ -48,7 +47,7 @@ fn read_header(source: &dyn Source) -> Result<Header, ReadError> {
     Header::read(SourceReader::new(source), source.len())
 }
 
-pub(super) fn assemble(
+pub(super) fn assemble_parts(
     fs: &dyn FileSystem,
     model: &mut Model,
     candidate: &Candidate,
@@ -58,7 +57,7 @@ pub(super) fn assemble(
     let names: Vec<_> = probes.iter().filter_map(|probe| member_name(&probe.path)).collect();
     let (family, lowest) = (&names[0].family, names[0].index);
     let first = match family.style {
-        Style::LetteredPart => 0,
+        NameStyle::LetteredPart => 0,
         _ if family.total.is_some() => 1,
         // Numbers start from 0 or from 1; a part 1 without the magic had a part 0 before it.
         _ if lowest == 1 && probes[0].has_repair_mark() => 1,
@@ -129,7 +128,7 @@ fn open_whole(fs: &dyn FileSystem, model: &mut Model, parts: usize) {
 
 /// A part of the wrong length shifts every byte after it, and only the total shows that. So the
 /// leeway that the end of a file gets (short padding, trailing bytes) needs more evidence here.
-pub(super) fn check_lengths(model: &mut Model, candidate: &Candidate) {
+pub(super) fn check_part_lengths(model: &mut Model, candidate: &Candidate) {
     let (ModelKind::Parts, [whole], [others @ .., last]) =
         (model.kind, &model.shards[..], &model.files[..])
     else {

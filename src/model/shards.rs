@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use super::hints::{DOWNLOAD_AGAIN, FETCH_FROM_ONE_PLACE};
-use super::probe::Probe;
-use super::renamed::member_name;
-use super::split_keys::SplitKeys;
-use super::{Candidate, MAX_SHARDS, Model, ModelKind, Shard};
+use super::{Model, ModelKind, Shard};
+use crate::discover::{Candidate, DOWNLOAD_AGAIN, Probe, member_name};
 use crate::display::{Count, Escaped};
-use crate::format::Header;
+use crate::format::{Header, MAX_SHARDS, SplitKeys};
 use crate::{Code, Finding};
 
-struct Member {
+pub(super) const FETCH_FROM_ONE_PLACE: &str =
+    "download it again, from the same repository and revision as the other shards";
+
+struct UnplacedShard {
     file: usize,
     /// The number in its name.
     named: Option<u64>,
@@ -20,7 +20,7 @@ struct Member {
     header: Header,
 }
 
-pub(super) fn assemble(model: &mut Model, candidate: &Candidate, probes: Vec<Probe>) {
+pub(super) fn assemble_shards(model: &mut Model, candidate: &Candidate, probes: Vec<Probe>) {
     let (mut members, mut accounted_for) = (Vec::new(), HashSet::new());
     for probe in probes {
         let named = member_name(&probe.path).map(|name| name.index);
@@ -28,7 +28,7 @@ pub(super) fn assemble(model: &mut Model, candidate: &Candidate, probes: Vec<Pro
         let file = model.files.len();
         model.files.extend(probe.file);
         let member = probe.header.and_then(|header| match SplitKeys::of(&header) {
-            Ok(keys) => Ok(Member { file, named, keys, header }),
+            Ok(keys) => Ok(UnplacedShard { file, named, keys, header }),
             Err((code, what)) => Err(Finding::about(&probe.path, code, what).hint(DOWNLOAD_AGAIN)),
         });
         match member {
@@ -70,7 +70,7 @@ pub(super) fn assemble(model: &mut Model, candidate: &Candidate, probes: Vec<Pro
     }
 }
 
-fn add_shard(model: &mut Model, number: u64, member: Member) {
+fn add_shard(model: &mut Model, number: u64, member: UnplacedShard) {
     let len = model.files[member.file].stat.len;
     model.shards.push(Shard::new(number, member.file..member.file + 1, len, member.header));
 }
@@ -79,13 +79,13 @@ fn add_shard(model: &mut Model, number: u64, member: Member) {
 fn place(
     model: &mut Model,
     candidate: &Candidate,
-    mut members: Vec<Member>,
+    mut members: Vec<UnplacedShard>,
     total: u64,
     counts: &Tally,
-) -> BTreeMap<u64, Member> {
+) -> BTreeMap<u64, UnplacedShard> {
     // Where two files hold one shard, the one that is named for it is not the one to blame.
     members.sort_by_key(|member| member.named.is_none() || member.named != member.keys.number);
-    let mut placed = BTreeMap::<u64, Member>::new();
+    let mut placed = BTreeMap::<u64, UnplacedShard>::new();
     for member in members {
         let path = &model.files[member.file].path;
         let number = match claimed_number(path, &member.keys, total, counts) {
@@ -172,7 +172,7 @@ pub(super) fn report_missing(
 }
 
 /// Nothing in a shard names its model, so these are all the signs that there are.
-fn check_kinship(model: &mut Model, member: &Member, declared: &Tally) {
+fn check_kinship(model: &mut Model, member: &UnplacedShard, declared: &Tally) {
     let encoding = member.header.encoding();
     let first = model.shards.first().map(|shard| (shard.number, shard.header.encoding()));
     let (code, predicate) = match (first, member.keys.tensors, declared.commonest) {

@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::discover::{Candidate, Discovery, is_named_as_member};
 use crate::error::Result;
 use crate::job::journal::journal_path;
 use crate::job::{self, Nearby};
-use crate::model::{
-    Candidate, DirCache, Discovery, Model, adapt_to_stored_copy, is_named_as_member, remote,
+use crate::model::Model;
+use crate::source::{
+    DirCache, Mounted, Overlay, Pin, adapt_to_stored_copy, mount_all, without_secrets,
 };
-use crate::storage::{Capabilities, FileSystem, LocalFileSystem, Overlay, if_exists};
+use crate::storage::{Capabilities, FileSystem, LocalFileSystem, if_exists};
 use crate::{Code, Error, Finding};
 
 /// Takes the output from llama-gguf-split's `FIRST OUT` form, if `arguments` are in that form.
@@ -28,16 +30,20 @@ pub fn take_positional_output(arguments: &mut Vec<PathBuf>) -> Option<PathBuf> {
 pub(super) fn mount_each(fs: &Overlay<'_>, arguments: &[PathBuf]) -> (Vec<PathBuf>, Vec<Finding>) {
     let (mut paths, mut problems) = (Vec::new(), Vec::new());
     for argument in arguments {
-        match remote::mount_all(fs, std::slice::from_ref(argument), &[]) {
+        match mount_all(fs, std::slice::from_ref(argument), &[]) {
             Ok(mounted) => paths.extend(mounted.paths),
-            Err(error) => problems.extend(error.into_problems().into_iter().map(|problem| {
-                let file =
-                    problem.file.clone().unwrap_or_else(|| remote::without_secrets(argument));
-                problem.in_file(&file)
-            })),
+            Err(error) => problems.extend(problems_of(argument, error)),
         }
     }
     (paths, problems)
+}
+
+/// The problems of an argument's error. Those that name no file are put down to the argument.
+pub(super) fn problems_of(argument: &Path, error: Error) -> impl Iterator<Item = Finding> {
+    error.into_problems().into_iter().map(move |problem| {
+        let file = problem.file.clone().unwrap_or_else(|| without_secrets(argument));
+        problem.in_file(&file)
+    })
 }
 
 /// The one model that the arguments mean, and warnings, for a verb that only reads.
@@ -49,9 +55,9 @@ pub(super) fn open_one(fs: &Overlay<'_>, arguments: &[PathBuf]) -> Result<(Model
 pub(super) fn open_pinned(
     fs: &Overlay<'_>,
     arguments: &[PathBuf],
-    pins: &[remote::Pin],
+    pins: &[Pin],
 ) -> Result<(Model, Vec<Finding>, Option<String>)> {
-    let remote::Mounted { paths: arguments, commit } = remote::mount_all(fs, arguments, pins)?;
+    let Mounted { paths: arguments, commit } = mount_all(fs, arguments, pins)?;
     let nearby = jobs_near(fs, &arguments);
     let (candidate, mut warnings) = one_model(fs, &arguments, false, &nearby)?;
     let mut model = Model::open(&DirCache::new(fs), &candidate);

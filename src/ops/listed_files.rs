@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::targets::Targets;
+use super::targets::{Targets, is_local_folder};
 use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions};
 use crate::check::data::sha256_of_file;
+use crate::checksums::{FilesOfRun, GivenList, ListedFile, OtherFile, Published};
+use crate::discover::{Discovery, InputFile};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::checksums::{GivenList, ListedFile, ModelFiles, OtherFile, Published};
-use crate::model::{DirCache, Discovery, InputFile};
 use crate::pass::Pass;
 use crate::progress::Observer;
-use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
+use crate::source::DirCache;
+use crate::storage::{FileKind, FileSystem, if_exists};
 use crate::{Code, Error, Finding};
 
 /// Shares the lines of the user's list among the models, and returns the files on the other lines.
@@ -26,8 +27,8 @@ pub(super) fn share_list(
 ) -> Vec<ListedFile> {
     if !options.recursive {
         list.share_among(&targets.models);
-        if options.models.iter().any(|path| is_folder(fs, path)) {
-            let unused = list.paths_not_among(&ModelFiles::of(dirs, &targets.models));
+        if options.models.iter().any(|path| is_local_folder(fs, path)) {
+            let unused = list.paths_not_among(&FilesOfRun::of(dirs, &targets.models));
             let notes = unused.iter().map(|path| Unchecked::new(path, UncheckedReason::OnlyListed));
             targets.unchecked.extend(notes);
         }
@@ -76,8 +77,9 @@ pub(super) fn note_files_of_found_lists(
     if options.depth != Depth::Full {
         return;
     }
-    let named = options.models.iter().filter(|path| !options.recursive && is_folder(fs, path));
-    let (files, mut seen) = (ModelFiles::of(dirs, &targets.models), HashSet::new());
+    let named =
+        options.models.iter().filter(|path| !options.recursive && is_local_folder(fs, path));
+    let (files, mut seen) = (FilesOfRun::of(dirs, &targets.models), HashSet::new());
     for folder in targets.folders_with_lists.iter().chain(named) {
         for other in files.others_listed_in(dirs, folder, options.checksums.as_deref()) {
             let (path, reason) = match other {
@@ -91,11 +93,6 @@ pub(super) fn note_files_of_found_lists(
             }
         }
     }
-}
-
-fn is_folder(fs: &dyn FileSystem, path: &Path) -> bool {
-    Capabilities::of(path).has_neighbours
-        && fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)
 }
 
 /// `None` if the file is missing. A model that a manifest names is listed only if it is missing.

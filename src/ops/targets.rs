@@ -5,17 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::choose;
 use super::unchecked::{Unchecked, UncheckedReason};
-use crate::model::checksums::Checksums;
-use crate::model::remote::without_secrets;
-use crate::model::remote_tree::mount_models_under;
-use crate::model::walk::{Folder, Reach, Walk, is_hidden};
-use crate::model::{Candidate, DirCache, Discovery};
+use crate::checksums::{Checksums, is_list_name};
+use crate::discover::{Candidate, Discovery, Folder, Reach, Walk, is_hidden};
 use crate::progress::{Observer, stop_if_cancelled};
-use crate::storage::{
-    Capabilities, FileKind, FileSystem, OLLAMA_SCHEME, Overlay, folder_of, ollama_names,
-    ollama_side_files,
-};
-use crate::{Code, Error, Finding};
+use crate::source::{DirCache, Listing, Overlay, list_models, store_of};
+use crate::storage::{Capabilities, FileKind, FileSystem, folder_of};
+use crate::{Code, Finding};
 
 #[derive(Default)]
 pub(super) struct Targets {
@@ -59,7 +54,8 @@ impl Finder<'_, '_> {
         (self.targets.paths, self.targets.failures) = choose::mount_each(self.fs, arguments);
         self.add(Discovery::of(self.fs, &self.targets.paths));
 
-        let folders: Vec<_> = arguments.iter().filter(|path| self.is_local_folder(path)).collect();
+        let folders: Vec<_> =
+            arguments.iter().filter(|path| is_local_folder(self.fs, path)).collect();
         let mut with_models_below = HashSet::new();
         for &folder in &folders {
             let earlier = self.targets.unchecked.len();
@@ -91,7 +87,7 @@ impl Finder<'_, '_> {
 
     fn find_recursively(&mut self, arguments: &[PathBuf]) {
         let (roots, others): (Vec<_>, Vec<_>) =
-            arguments.iter().cloned().partition(|path| self.is_local_folder(path));
+            arguments.iter().cloned().partition(|path| is_local_folder(self.fs, path));
         for argument in &others {
             self.mount(argument);
         }
@@ -108,11 +104,6 @@ impl Finder<'_, '_> {
         self.targets.roots = roots;
     }
 
-    fn is_local_folder(&self, path: &Path) -> bool {
-        Capabilities::of(path).has_neighbours
-            && self.fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)
-    }
-
     /// A file that was named and is not a model fails, where merge passes over it.
     fn add(&mut self, Discovery { candidates, findings, bystanders, .. }: Discovery) {
         self.targets.models.extend(candidates);
@@ -120,40 +111,21 @@ impl Finder<'_, '_> {
         self.targets.failures.extend(bystanders);
     }
 
-    fn fail(&mut self, path: &Path, error: Error) {
-        for problem in error.into_problems() {
-            let file = problem.file.clone().unwrap_or_else(|| without_secrets(path));
-            self.targets.failures.push(problem.in_file(&file));
-        }
-    }
-
-    fn mount_all_of_ollama(&mut self, argument: &Path) {
-        match ollama_names(self.fs) {
-            Ok(names) if names.is_empty() => self.targets.failures.push(
-                Finding::about(argument, Code::NoModel, "holds no GGUF model")
-                    .hint("if Ollama's store is in an unusual place, set OLLAMA_MODELS"),
-            ),
-            Ok(names) => names.iter().for_each(|name| self.mount(&name.address())),
-            Err(problem) => self.fail(argument, problem.into()),
-        }
-    }
-
     fn mount(&mut self, argument: &PathBuf) {
-        if argument.as_os_str() == OLLAMA_SCHEME {
-            return self.mount_all_of_ollama(argument);
-        }
-        match mount_models_under(self.fs, argument) {
-            Err(error) => self.fail(argument, error),
-            Ok(firsts) if firsts.is_empty() => {
+        match list_models(self.fs, argument) {
+            Err(error) => self.targets.failures.extend(choose::problems_of(argument, error)),
+            Ok(Listing::Addresses(addresses)) => addresses.iter().for_each(|one| self.mount(one)),
+            Ok(Listing::OneAtMost) => {
                 let (paths, failures) = choose::mount_each(self.fs, std::slice::from_ref(argument));
-                let side_files = paths.iter().flat_map(|path| ollama_side_files(self.fs, path));
+                let side_files =
+                    paths.iter().flat_map(|path| store_of(path).side_files(self.fs, path));
                 let side_files: Vec<_> = side_files.collect();
                 self.targets.paths.extend(paths.into_iter().chain(side_files));
                 self.targets.failures.extend(failures);
             }
             // One at a time, so that incomplete sets in two folders are not taken for one set.
-            Ok(firsts) => {
-                firsts.chunks(1).for_each(|first| self.add(Discovery::of(self.fs, first)))
+            Ok(Listing::Files(models)) => {
+                models.iter().for_each(|files| self.add(Discovery::of(self.fs, &files[..1])));
             }
         }
     }
@@ -170,7 +142,7 @@ impl Finder<'_, '_> {
             self.add_folder(folder);
         }
         if let Err(error) = stop_if_cancelled(self.observer) {
-            self.fail(root, error);
+            self.targets.failures.extend(choose::problems_of(root, error));
         }
         for hidden in &walk.hidden {
             self.glance_into(root, hidden);
@@ -200,7 +172,7 @@ impl Finder<'_, '_> {
             known.extend(found.candidates.iter().flat_map(|model| model.paths.clone()));
             self.add(found);
         }
-        let mut blobs = folder.ollama_models(self.fs);
+        let mut blobs = folder.blob_models(self.fs);
         blobs.retain(|blob| !known.contains(blob));
         self.add(Discovery::of(self.fs, &blobs));
         let has_found_nothing = before == (self.targets.models.len(), self.targets.failures.len());
@@ -208,7 +180,7 @@ impl Finder<'_, '_> {
             let path = folder.path.join("");
             self.targets.unchecked.push(Unchecked::new(&path, UncheckedReason::OddName));
         }
-        if folder.has_checksum_list() {
+        if folder.files.iter().any(|name| is_list_name(name)) {
             self.targets.folders_with_lists.insert(folder.path.clone());
         }
     }
@@ -290,4 +262,9 @@ impl Finder<'_, '_> {
         let kept = models.into_iter().enumerate().filter(|(index, _)| !repeated.contains(index));
         self.targets.models = kept.map(|(_, model)| model).collect();
     }
+}
+
+pub(super) fn is_local_folder(fs: &dyn FileSystem, path: &Path) -> bool {
+    Capabilities::of(path).has_neighbours
+        && fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)
 }

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use crate::discover::joined;
+use crate::error::{IoContext, Result};
 use crate::model::{Model, Shard, TensorRef};
 use crate::plan::{Pieces, Side};
+use crate::storage::{Buffer, FileSystem, IoMode, Source};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Chunk<'m> {
@@ -116,4 +119,28 @@ pub(crate) fn tensors_in(shard: &Shard, range: Range<u64>) -> impl Iterator<Item
         .take_while(move |slot| slot.start < range.end)
         .filter(move |slot| slot.bytes() > 0 && slot.data().end > range.start)
         .map(move |slot| TensorRef::new(shard, slot))
+}
+
+/// Shows `visit` a range of a shard outside the lanes, for a stage that compares two models. Like
+/// the pass of `verify`, it reads the disk and not the cache.
+pub(crate) fn with_bytes(
+    fs: &dyn FileSystem,
+    (model, shard): (&Model, &Shard),
+    range: Range<u64>,
+    buffer: &mut Buffer,
+    visit: impl FnOnce(&[u8]),
+) -> Result<()> {
+    let ((first, offset), len) = (model.locate(shard, range.start), range.end - range.start);
+    let path = &model.files[first].path;
+    let source: Box<dyn Source + '_> = if offset + len <= model.files[first].stat.len {
+        fs.open(path, IoMode::Direct).or_cannot("open", path)?
+    } else {
+        Box::new(joined(fs, &model.files[first..shard.files.end]))
+    };
+    let window = source.window(offset, len as usize, buffer).or_cannot("read", path)?;
+    visit(&window);
+    window.check().or_cannot("read", path)?;
+    drop(window);
+    source.forget(offset, len);
+    Ok(())
 }

@@ -1,12 +1,11 @@
 //! The stages that hash: a file, each tensor, all tensors as one, and files against their checksums.
 
-use super::alarm::Alarm;
 use super::chunk::Chunk;
-use super::stage::Stage;
+use super::stage::{Alarm, Stage};
+use crate::checksums::{Checker, Checksums};
 use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
 use crate::model::Model;
-use crate::model::checksums::{Checker, Checksums};
 use crate::model::edits::VersionHasher;
 
 pub(crate) struct FileDigest(pub Hasher);

@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, OnceLock};
 
-use super::alarm::{Alarm, OnAlarm};
 use super::chunk::Chunk;
-use super::stage::{Lane, SharedStage, Stage, Substitute};
+use super::stage::{Alarm, Lane, OnAlarm, SharedStage, Stage, Substitute};
+use crate::discover::InputFile;
 use crate::error::{IoContext, Result};
-use crate::model::InputFile;
 use crate::progress::{Event, Observer, Phase, in_phase, stop_if_cancelled};
 use crate::storage::{Buffer, FileSystem, IoMode, Window};
 use crate::threads::{Turnstile, lock, run_on_threads};

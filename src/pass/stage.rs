@@ -1,4 +1,6 @@
-//! What a command plugs into a pass.
+//! What a command plugs into a pass, and the alarm by which a stage tells the others of a bad input.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::chunk::Chunk;
 use crate::error::Result;
@@ -48,4 +50,38 @@ pub(crate) struct Lane<'s, 'm> {
     pub chunks: Box<dyn Iterator<Item = Chunk<'m>> + Send + 's>,
     /// The caller keeps the stages, and takes their results after the pass.
     pub stages: Vec<&'s mut dyn Stage<'m>>,
+}
+
+/// What a pass does once an input is known to be bad.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnAlarm {
+    /// The work on the other inputs is still useful.
+    Continue,
+    /// The other inputs are only checked, so that one run names every bad one.
+    StopWriting,
+    /// Checking the other inputs would cost too much.
+    Stop,
+}
+
+pub(crate) struct Alarm {
+    response: OnAlarm,
+    is_raised: AtomicBool,
+}
+
+impl Alarm {
+    pub const fn new(response: OnAlarm) -> Self {
+        Self { response, is_raised: AtomicBool::new(false) }
+    }
+
+    pub fn raise(&self) {
+        self.is_raised.store(true, SeqCst);
+    }
+
+    pub fn stops_writing(&self) -> bool {
+        self.response != OnAlarm::Continue && self.is_raised.load(SeqCst)
+    }
+
+    pub fn stops_reading(&self) -> bool {
+        self.response == OnAlarm::Stop && self.is_raised.load(SeqCst)
+    }
 }

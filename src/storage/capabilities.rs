@@ -1,6 +1,6 @@
-//! What can be done with a file, wherever it is. The layers above ask this, and not where it is.
+//! What can be done with a file, wherever it is, and the variables that say where files are.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Capabilities {
@@ -43,4 +43,16 @@ pub(crate) fn is_in_ollama(path: &Path) -> bool {
 fn has_scheme(path: &Path, scheme: &str) -> bool {
     let start = path.as_os_str().as_encoded_bytes().get(..scheme.len());
     start.is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+}
+
+/// An environment variable. An empty one counts as unset.
+pub(crate) fn env_var(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// A variable that holds a path. As in Hugging Face's client, `~` and `$NAME` are expanded.
+pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
+    let home = || std::env::home_dir()?.into_os_string().into_string().ok();
+    let text = env_var(name)?;
+    Some(shellexpand::full_with_context_no_errors(&text, home, env_var).into_owned().into())
 }

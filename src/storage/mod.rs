@@ -10,7 +10,7 @@ mod local;
 mod metadata;
 mod paths;
 mod permissions;
-mod remote;
+pub(crate) mod remote;
 mod shell;
 #[cfg(test)]
 pub(crate) mod simulated;
@@ -23,8 +23,11 @@ use std::time::{Duration, SystemTime};
 
 use crate::Finding;
 use crate::error::{IoContext, Result};
+pub(crate) use crate::source::Overlay;
 pub(crate) use buffer::{Buffer, Window};
-pub(crate) use capabilities::{Capabilities, OLLAMA_SCHEME, is_address, is_in_ollama};
+pub(crate) use capabilities::{
+    Capabilities, OLLAMA_SCHEME, env_path, env_var, is_address, is_in_ollama,
+};
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use metadata::{
@@ -32,12 +35,6 @@ pub(crate) use metadata::{
 };
 pub(crate) use paths::{folder_of, if_exists, with_forward_slashes, with_suffix};
 pub(crate) use permissions::{Attributes, Permissions};
-#[cfg(any(test, fuzzing))]
-pub(crate) use remote::paths_on_page;
-pub(crate) use remote::{
-    OllamaName, OllamaStore, Overlay, PUBLIC_HUBS, Repo, Url, decode, hub_endpoint, is_offline,
-    ollama_names, ollama_side_files,
-};
 pub(crate) use shell::{
     STOP_THAT_PROGRAM, command_to_copy_start, command_to_delete, command_to_rename, for_a_shell,
     text_for_a_shell,

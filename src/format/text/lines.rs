@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::fence::is_fence;
+use super::list::is_fence;
 use crate::display::Quoted;
 use crate::format::{Array, KeyType, Value};
 

@@ -23,7 +23,7 @@ pub(crate) enum Literal<'t> {
 impl<'t> Literal<'t> {
     /// The one literal that is the whole text. An error gives the cause and the place.
     pub fn parse(text: &'t str) -> Result<Self, String> {
-        let mut parser = Parser { rest: text };
+        let mut parser = LiteralParser { rest: text };
         let literal = parser.literal(0).map_err(|cause| parser.locate(cause, text))?;
         parser.take(',');
         if !parser.is_at_end() {
@@ -34,7 +34,7 @@ impl<'t> Literal<'t> {
 
     /// Any number of literals, with commas or white space between them.
     pub fn parse_all(text: &'t str) -> Result<Vec<Self>, String> {
-        let (mut parser, mut literals) = (Parser { rest: text }, Vec::new());
+        let (mut parser, mut literals) = (LiteralParser { rest: text }, Vec::new());
         while !parser.is_at_end() {
             literals.push(parser.literal(0).map_err(|cause| parser.locate(cause, text))?);
             parser.take(',');
@@ -44,7 +44,7 @@ impl<'t> Literal<'t> {
 
     /// The literal that the text starts with, whatever follows it.
     pub fn at_start_of(text: &'t str) -> Option<Self> {
-        Parser { rest: text }.literal(0).ok()
+        LiteralParser { rest: text }.literal(0).ok()
     }
 
     /// A member of an object. Of a repeated name, the last one counts, as it does in Python.
@@ -63,11 +63,11 @@ impl<'t> Literal<'t> {
 
 type Parsed<T> = Result<T, &'static str>;
 
-struct Parser<'t> {
+struct LiteralParser<'t> {
     rest: &'t str,
 }
 
-impl<'t> Parser<'t> {
+impl<'t> LiteralParser<'t> {
     fn locate(&self, cause: &str, text: &str) -> String {
         let is_at_comment = self.rest.trim_start().starts_with(['/', '#']);
         let cause = if is_at_comment { "a comment is not allowed" } else { cause };

@@ -2,14 +2,13 @@
 //!
 //! `lines.rs` and `list.rs` are the two sides of one format, and must change together.
 
-mod fence;
 mod lines;
 mod list;
 mod literal;
-mod scalar;
 
 pub use lines::{Lines, starts_with_byte_order_mark};
 
-pub(crate) use fence::{is_fence, without_fence};
-pub(crate) use list::{from_literal, is_list, may_have_decimal_comma, parse_value};
+pub(crate) use list::{
+    from_literal, is_fence, is_list, may_have_decimal_comma, parse_value, without_fence,
+};
 pub(crate) use literal::Literal;

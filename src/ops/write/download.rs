@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::command::Command;
 use super::reporter::Reporter;
+use crate::checksums::Checksums;
 use crate::display::Escaped;
 use crate::engine::Tuning;
 use crate::error::Result;
 use crate::job::journal::{Job, Mode};
 use crate::model::Model;
-use crate::model::checksums::Checksums;
-use crate::model::remote::{self, Pin};
-use crate::storage::{Capabilities, Overlay, is_in_ollama, ollama_side_files};
+use crate::source::{Attempt, Overlay, Pin, mount_all, store_of};
+use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
 /// The arguments as paths. A download that is unfinished stays at the commit that it began at.
@@ -21,29 +21,29 @@ pub(super) fn mount(
     reporter: &mut Reporter<'_>,
     arguments: &[PathBuf],
 ) -> Result<Vec<PathBuf>> {
-    let refuse = |message, hint| Err(Finding::error(Code::Usage, message).hint(hint).into());
     let (folder, can_change) =
         (command.output.folder(), |path: &Path| Capabilities::of(path).can_change);
     if !can_change(&folder.join("x"))
         || ["hf:", "ollama:", "https:", "http:"].map(PathBuf::from).contains(&folder)
     {
-        return refuse("an output cannot be on a server", "give -o a local path");
+        let problem = Finding::error(Code::Usage, "an output cannot be on a server");
+        return Err(problem.hint("give -o a local path").into());
     }
     if arguments.iter().all(|argument| can_change(argument)) {
         return Ok(arguments.into());
     }
-    if command.options.mode() != Mode::Keep {
-        if arguments.iter().any(|argument| is_in_ollama(argument)) {
-            let message = "gguf does not delete or move a model in Ollama's store";
-            return refuse(message, "leave that flag out; `ollama rm` deletes a model");
-        }
-        let message = "a model on a server cannot be deleted or moved";
-        return refuse(message, "leave that flag out: the shards are never stored on your disk");
+    let refusal = |argument: &PathBuf| store_of(argument).refusal(argument, Attempt::Release);
+    if command.options.mode() != Mode::Keep
+        && let Some(problem) = arguments.iter().find_map(refusal)
+    {
+        return Err(problem.into());
     }
     let nearby = crate::job::find(overlay, &[], &folder)?;
     let is_meant = |job: &&Job| {
         command.has_destination_of(job, &job.merged_name).unwrap_or(false)
-            && arguments.iter().any(|argument| remote::can_mean(argument, &job.inputs()[0].path))
+            && arguments
+                .iter()
+                .any(|argument| store_of(argument).can_mean(argument, &job.inputs()[0].path))
     };
     let jobs: Vec<_> = nearby.jobs.iter().map(|found| &found.job).filter(is_meant).collect();
     if let ([job], true) = (&jobs[..], command.options.abort) {
@@ -56,11 +56,11 @@ pub(super) fn mount(
     };
     let pins: Vec<_> =
         jobs.into_iter().filter(|job| !job.request.commit.is_empty()).map(pin).collect();
-    let mounted = remote::mount_all(overlay, arguments, &pins);
+    let mounted = mount_all(overlay, arguments, &pins);
     let mounted = mounted.map_err(|error| error.and(pins.iter().map(explain_pin)))?;
     reporter.note(overlay.take_warnings(|_| true));
     for path in &mounted.paths {
-        for side_file in ollama_side_files(overlay, path) {
+        for side_file in store_of(path).side_files(overlay, path) {
             let predicate = format!("also has {}, which is left out", Escaped::path(&side_file));
             let hint = "copy that file too, before you remove the model from Ollama";
             reporter.note([Finding::about(path, Code::StoredCopy, predicate)

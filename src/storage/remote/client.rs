@@ -1,4 +1,4 @@
-//! Sends requests: follows redirects, decides who gets the token, and tries again after a failure.
+//! Sends requests: follows redirects, and has the one loop that tries again after a failure.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -6,38 +6,50 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::body::wait_for;
-use super::reply::{Reply, RequestError};
-use super::settings::{HubSettings, env_var};
+use super::reply::{Reply, RequestError, wait_for};
 use super::transport::Transport;
 use super::url::Url;
 use crate::display::Escaped;
 use crate::progress::{Event, Observer, stop_if_cancelled};
-use crate::storage::FileSystem;
+use crate::storage::env_var;
 use crate::{Code, Finding};
 
 const MOST_REDIRECTS: usize = 10;
 const MOST_TRIES: u32 = 9;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The user's account with a service: who may have its token, and what a refusal means for it.
+pub(crate) trait Account: Send + Sync {
+    /// The value of the `Authorization` header, if this server may have the token.
+    fn authorization_for(&self, url: &Url) -> Option<&str>;
+    /// Whether a redirect leads to a file's bytes. Any other only hands the same request on, and
+    /// then the next server may get the token too, if the request `uses_token`.
+    fn follow(&self, redirect: &Reply, to: &Url, uses_token: bool) -> bool;
+    /// Hides the token in text from a server, which may repeat what it was sent.
+    fn without_token(&self, text: &str) -> String;
+    fn refusal(&self, subject: &Path, reply: &Reply) -> Finding;
+    /// The reason why a second signed address was refused, if a third would be refused too.
+    fn lasting_refusal(&self, file: &Path, len: u64, reply: &Reply) -> Option<Finding>;
+}
+
 #[derive(Clone, Default)]
-pub(super) struct RequestOptions {
+pub(crate) struct RequestOptions {
     pub is_head: bool,
     pub range: Option<Range<u64>>,
-    /// Sends the token, as long as the request stays on the Hub's origin.
-    pub is_for_hub: bool,
+    /// Sends the token, as long as the request stays on servers that may have it.
+    pub uses_token: bool,
     /// Returns a redirect that leads to a file's bytes, instead of following it.
     pub only_locates: bool,
 }
 
-pub(super) struct Client<'a> {
+pub(crate) struct Client<'a> {
     observer: &'a dyn Observer,
     transport: Transport,
-    pub hub: HubSettings,
+    pub(super) account: Box<dyn Account>,
     first_wait: Duration,
     has_had_a_reply: AtomicBool,
     /// How many bytes of files' starts are being kept.
-    pub bytes_kept: AtomicU64,
+    pub(super) bytes_kept: AtomicU64,
     /// How many bytes of files have arrived.
     pub bytes_fetched: AtomicU64,
     /// Whether a header is fetched in short steps, which takes more requests and wastes fewer bytes.
@@ -45,14 +57,14 @@ pub(super) struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(local: &dyn FileSystem, observer: &'a dyn Observer) -> Self {
+    pub fn new(account: Box<dyn Account>, observer: &'a dyn Observer) -> Self {
         let seconds = env_var("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.trim().parse().ok());
         let timeout = seconds.filter(|seconds| (1..=86_400).contains(seconds));
         let timeout = timeout.map_or(DEFAULT_TIMEOUT, Duration::from_secs);
         Self {
             observer,
             transport: Transport::new(timeout),
-            hub: HubSettings::from_environment(local),
+            account,
             first_wait: timeout.min(DEFAULT_TIMEOUT) / 80,
             has_had_a_reply: false.into(),
             bytes_kept: 0.into(),
@@ -68,7 +80,7 @@ impl<'a> Client<'a> {
         for _ in 0..=MOST_REDIRECTS {
             let mut headers = vec![("accept-encoding", "identity")];
             headers.extend(range.as_deref().map(|range| ("range", range)));
-            let token = self.hub.authorization_for(&url).filter(|_| request.is_for_hub);
+            let token = self.account.authorization_for(&url).filter(|_| request.uses_token);
             let login = url.basic_authorization();
             headers.extend(token.or(login.as_deref()).map(|value| ("authorization", value)));
             let pending = self.transport.send(request.is_head, &url, &headers)?;
@@ -90,12 +102,7 @@ impl<'a> Client<'a> {
             if url.is_secure() && !next.is_secure() {
                 return Err(RequestError::Permanent("it redirects from https to http".into()));
             }
-            let is_signed = reply.header("x-linked-etag").is_some();
-            let is_handed_on = !is_signed && self.hub.is_handed_on(&url, &next);
-            if is_handed_on && request.is_for_hub {
-                self.hub.follow_mirror(&reply, &next);
-            }
-            let leads_to_bytes = is_signed || !(is_handed_on || next.has_origin_of(&url));
+            let leads_to_bytes = self.account.follow(&reply, &next, request.uses_token);
             if request.only_locates && leads_to_bytes {
                 return Ok(Reply { url: next, ..reply });
             }
@@ -124,7 +131,7 @@ impl<'a> Client<'a> {
         let mut tries = 0;
         let failure = |cause: &str, hint: &str| {
             let cause =
-                self.hub.without_token(cause.split(" (os error").next().unwrap_or_default());
+                self.account.without_token(cause.split(" (os error").next().unwrap_or_default());
             let message = format!(
                 "cannot fetch {}: {}",
                 Escaped::path(subject),
@@ -153,7 +160,7 @@ impl<'a> Client<'a> {
                     return Err(failure(&cause, hint).into_io());
                 }
                 Err(RequestError::Refused(reply)) => {
-                    return Err(self.hub.refusal(subject, &reply).into_io());
+                    return Err(self.account.refusal(subject, &reply).into_io());
                 }
                 Err(RequestError::Diagnosed(finding)) => return Err(finding.into_io()),
             };

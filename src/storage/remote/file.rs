@@ -1,4 +1,4 @@
-//! One file on a server, read by ranges.
+//! One file on a server, read by ranges. Every byte of a file that any verb fetches comes through here.
 
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
@@ -10,7 +10,6 @@ use std::time::SystemTime;
 use twox_hash::XxHash3_128;
 
 use super::client::{Client, RequestOptions};
-use super::listing::ListedFile;
 use super::reply::{Reply, RequestError};
 use super::url::{Url, encode};
 use crate::storage::Source;
@@ -20,11 +19,9 @@ use crate::{Code, Finding};
 const FIRST_FETCH: u64 = 64 << 10;
 /// The most bytes of headers that are kept, over all files. Others are fetched for each read.
 const MOST_KEPT: u64 = 256 << 20;
-/// Hugging Face's own client fetches a larger file only by its Xet protocol.
-const LARGEST_WITHOUT_XET: u64 = 50_000_000_000;
 
 /// A listing makes one of these for each of its files, so it is kept small.
-pub(super) struct RemoteFile {
+pub(crate) struct RemoteFile {
     pub path: Arc<Path>,
     pub len: u64,
     pub sha256: Option<[u8; 32]>,
@@ -40,23 +37,23 @@ pub(super) struct RemoteFile {
 }
 
 enum Server {
-    /// The Hub redirects to a signed address, which serves the bytes for a limited time.
-    Hub(Arc<HubCommit>, Mutex<Signed>),
+    /// The server redirects to a signed address, which serves the bytes for a limited time.
+    Signing(Arc<ServedFolder>, Mutex<Signed>),
     /// Any other server, with the validators of its first reply.
     Plain(Box<Url>, Box<Validators>),
     /// No server may be asked, so the stored copy is all that there is.
     None,
 }
 
-/// One commit of a repository.
-pub(super) struct HubCommit {
+/// A folder whose content never changes, such as one commit of a repository.
+pub(crate) struct ServedFolder {
     /// The path that its files are mounted under.
     pub root: PathBuf,
     /// The address that its files are served under.
     pub url: Url,
 }
 
-impl HubCommit {
+impl ServedFolder {
     fn url_of(&self, path: &Path) -> Url {
         let in_repo = path.strip_prefix(&self.root).unwrap_or(path);
         let names: Vec<_> = in_repo.iter().map(|name| encode(&name.to_string_lossy())).collect();
@@ -125,15 +122,19 @@ impl RemoteFile {
         Self { path: path.into(), len, sha256, version, server, stored_copy, skips_copy, start }
     }
 
-    pub fn on_hub(commit: &Arc<HubCommit>, listed: &ListedFile) -> Self {
-        let ListedFile { len, sha256, .. } = *listed;
-        let path = commit.root.join(&listed.path);
+    pub fn in_folder(
+        folder: &Arc<ServedFolder>,
+        way: &str,
+        len: u64,
+        sha256: Option<[u8; 32]>,
+    ) -> Self {
+        let path = folder.root.join(way);
         let version = match &sha256 {
             Some(sha256) => version_of(sha256),
-            // The address names the commit, so its content never changes.
-            None => version_of(commit.url_of(&path).path().as_bytes()),
+            // The content at this address never changes.
+            None => version_of(folder.url_of(&path).path().as_bytes()),
         };
-        let server = Server::Hub(commit.clone(), Mutex::default());
+        let server = Server::Signing(folder.clone(), Mutex::default());
         Self::new(path, len, sha256, version, server)
     }
 
@@ -193,7 +194,7 @@ impl RemoteFile {
 
     pub fn url(&self) -> Option<Url> {
         match &self.server {
-            Server::Hub(commit, _) => Some(commit.url_of(&self.path)),
+            Server::Signing(folder, _) => Some(folder.url_of(&self.path)),
             Server::Plain(url, _) => Some(Url::clone(url)),
             Server::None => None,
         }
@@ -243,7 +244,7 @@ impl RemoteFile {
         };
         let is_another = match &self.server {
             Server::Plain(_, first) => !first.are_confirmed_by(&Validators::of(&reply)),
-            Server::Hub(..) | Server::None => false,
+            Server::Signing(..) | Server::None => false,
         };
         if len != self.len || is_another {
             let problem =
@@ -271,7 +272,9 @@ impl RemoteFile {
     fn request(&self, client: &Client<'_>, range: Range<u64>) -> Result<Reply, RequestError> {
         let request = RequestOptions { range: Some(range), ..RequestOptions::default() };
         let own_url = self.url().ok_or(RequestError::Permanent("it has no server".into()))?;
-        let Server::Hub(_, signed) = &self.server else { return client.send(&own_url, &request) };
+        let Server::Signing(_, signed) = &self.server else {
+            return client.send(&own_url, &request);
+        };
         let url = {
             let mut signed = lock(signed);
             match &signed.url {
@@ -282,19 +285,21 @@ impl RemoteFile {
                     let locate = RequestOptions {
                         is_head: !signed.has_been_refused,
                         range: None,
-                        is_for_hub: true,
+                        uses_token: true,
                         only_locates: true,
                     };
                     signed.url.insert(client.send(&own_url, &locate)?.url.into()).clone()
                 }
             }
         };
-        match client.send(&url, &RequestOptions { is_for_hub: true, ..request }) {
+        match client.send(&url, &RequestOptions { uses_token: true, ..request }) {
             Err(RequestError::Refused(reply)) if *url != own_url => {
                 let mut signed = lock(signed);
-                if reply.status == 400 && signed.has_been_refused && self.len > LARGEST_WITHOUT_XET
+                if signed.has_been_refused
+                    && let Some(problem) =
+                        client.account.lasting_refusal(&self.path, self.len, &reply)
                 {
-                    return Err(RequestError::Diagnosed(needs_xet(&self.path, &reply).into()));
+                    return Err(RequestError::Diagnosed(problem.into()));
                 }
                 if signed.url.as_ref() == Some(&url) {
                     *signed = Signed { url: None, has_been_refused: true };
@@ -336,18 +341,12 @@ fn wrong_range(host: &str) -> RequestError {
     RequestError::temporary(format!("{host} sends the wrong range"))
 }
 
-fn needs_xet(path: &Path, reply: &Reply) -> Finding {
-    Finding::about(path, Code::Network, "was refused, probably because it is larger than 50 GB")
-        .detail(format!("{} answered {}", reply.url.host(), reply.status))
-        .hint("get it with `hf download`, which has another protocol for such files; gguf then reads it from the cache")
-}
-
 fn no_ranges(path: &Path, host: &str) -> Finding {
     Finding::about(path, Code::Network, format!("cannot be read in parts: {host} ignores ranges"))
         .hint("download it, for example with `curl -LO`, and give the local file")
 }
 
-pub(super) struct RemoteSource<'a> {
+pub(crate) struct RemoteSource<'a> {
     pub client: &'a Client<'a>,
     pub file: Arc<RemoteFile>,
     pub keeps_start: bool,

@@ -7,10 +7,9 @@ use std::time::Duration;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error, Proxy};
 
-use super::body::BodySender;
-use super::reply::{PendingReply, Reply, RequestError};
-use super::settings::env_var;
+use super::reply::{BodySender, PendingReply, Reply, RequestError};
 use super::url::Url;
+use crate::storage::env_var;
 
 const MOST_IDLE_CONNECTIONS: usize = 64;
 const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];

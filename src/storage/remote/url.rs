@@ -100,7 +100,7 @@ impl Url {
 }
 
 /// Encodes one name of a path, so a slash is encoded too.
-pub(super) fn encode(name: &str) -> String {
+pub(crate) fn encode(name: &str) -> String {
     utf8_percent_encode(name, NOT_IN_A_NAME).to_string()
 }
 

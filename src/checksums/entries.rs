@@ -1,0 +1,255 @@
+//! Turns the lines of a list into entries. Most forms have one line for a file. `certutil` and
+//! PowerShell's `Format-List` have several.
+
+use std::ops::Range;
+
+use super::file_line::{is_sha256_label, literal_name, parse_line};
+use super::lines::Line;
+use super::path_index::components;
+use crate::source::{Sha256, parse_sha256};
+
+/// How llama-gguf-hash's lines start. They look like PowerShell's, but are about tensors.
+const NOT_ABOUT_FILES: [&str; 4] = ["sha256    ", "sha1      ", "xxh64     ", "uuid      "];
+/// What PowerShell puts in the place of the text that does not fit into a table's column.
+const ELLIPSES: [&str; 2] = ["...", "…"];
+
+/// What a list says of one file.
+pub(super) struct ListEntry {
+    pub sha256: Sha256,
+    /// The number of the line that has the checksum.
+    pub line: usize,
+    /// The file's path, without what people put around it. It is empty for a bare hash.
+    pub name: Vec<u8>,
+    /// The path as `sha256sum -c` reads it, if that is not the same.
+    pub literal_name: Option<Vec<u8>>,
+    /// What else the path may be.
+    pub other_names: Vec<Vec<u8>>,
+    pub is_name_cut_short: bool,
+    /// Where all its lines are in the decoded text.
+    pub span: Range<usize>,
+    /// Where the line with the checksum is.
+    pub checksum_span: Range<usize>,
+}
+
+impl ListEntry {
+    /// `line` has the checksum, and is one of `lines`.
+    fn new(sha256: Sha256, name: Vec<u8>, line: &Line, lines: &[Line]) -> Self {
+        Self {
+            sha256,
+            line: line.number,
+            name,
+            literal_name: None,
+            other_names: Vec::new(),
+            is_name_cut_short: false,
+            span: lines[0].span.start..lines[lines.len() - 1].span.end,
+            checksum_span: line.span.clone(),
+        }
+    }
+
+    /// Each way to read the path, the likeliest first.
+    pub fn names(&self) -> Vec<&[u8]> {
+        let names = self.literal_name.iter().chain([&self.name]).chain(&self.other_names);
+        names.map(Vec::as_slice).collect()
+    }
+
+    pub fn has_whole_name(&self) -> bool {
+        !self.is_bare() && !self.is_name_cut_short
+    }
+
+    pub fn is_bare(&self) -> bool {
+        components(&self.name).is_empty()
+    }
+}
+
+/// Returns the entries, and the numbered texts that may be about a file although no entry says so.
+pub(super) fn parse_entries(mut lines: &[Line]) -> (Vec<ListEntry>, Vec<(usize, Vec<u8>)>) {
+    let (mut entries, mut others) = (Vec::new(), Vec::new());
+    while let Some(line) = lines.first() {
+        let unmarked = line.text.strip_prefix(b"\\").unwrap_or(&line.text);
+        let mut used = 1;
+        if NOT_ABOUT_FILES.iter().any(|start| unmarked.starts_with(start.as_bytes())) {
+            // A manifest's lines are read elsewhere.
+        } else if let Some((entry, count)) = of_certutil(lines).or_else(|| of_format_list(lines)) {
+            entries.push(entry);
+            used = count;
+        } else if let Some((entry, count)) = of_row(lines) {
+            others.extend(doubtful_text(line, &entry.name).map(|text| (line.number, text)));
+            entries.push(entry);
+            used = count;
+        } else {
+            others.push((line.number, line.text.clone()));
+        }
+        lines = &lines[used..];
+    }
+    (entries, others)
+}
+
+/// The entry that starts at the first line, and the number of its lines.
+type ParsedEntry = Option<(ListEntry, usize)>;
+
+fn of_certutil(lines: &[Line]) -> ParsedEntry {
+    let [heading, checksum, rest @ ..] = lines else { return None };
+    let mut names = names_in_heading(&heading.text)?;
+    let sha256 = parse_checksum(&checksum.text)?;
+    let count = if rest.first().is_some_and(|l| is_last_line(&l.text)) { 3 } else { 2 };
+    let entry = ListEntry::new(sha256, names.remove(0), checksum, &lines[..count]);
+    Some((ListEntry { other_names: names, ..entry }, count))
+}
+
+/// The lines `Algorithm : SHA256`, `Hash : ...` and `Path : ...`, in any order.
+fn of_format_list(lines: &[Line]) -> ParsedEntry {
+    let (mut algorithm, mut hash, mut path, mut count) = (None, None, None, 0);
+    while let Some(line) = lines.get(count)
+        && let Some(colon) = memchr::memchr(b':', &line.text)
+    {
+        let value = line.text[colon + 1..].trim_ascii_start();
+        let field = match line.text[..colon].trim_ascii_end() {
+            b"Algorithm" => &mut algorithm,
+            b"Hash" => &mut hash,
+            b"Path" => &mut path,
+            _ => break,
+        };
+        // A field that comes again belongs to the next file.
+        if field.is_some() {
+            break;
+        }
+        let (value, used) = unwrapped(value, &lines[count..]);
+        *field = Some((value, line));
+        count += used;
+    }
+    let ((digits, line), (path, _)) = (hash?, path?);
+    if algorithm.is_some_and(|(name, _)| !is_sha256_label(&name)) {
+        return None;
+    }
+    Some((ListEntry::new(parse_sha256(&digits)?, path, line, &lines[..count]), count))
+}
+
+fn of_row(lines: &[Line]) -> ParsedEntry {
+    let line = &lines[0];
+    let (sha256, name) = parse_line(&line.text)?;
+    if !line.text.starts_with(b"SHA256  ") {
+        let literal_name = literal_name(line).filter(|literal| *literal != name);
+        return Some((
+            ListEntry { literal_name, ..ListEntry::new(sha256, name, line, &lines[..1]) },
+            1,
+        ));
+    }
+    // This is a row of PowerShell's table, which fits the path into the width of the window.
+    let (name, count) = unwrapped(&name, lines);
+    let file_name = components(&name).pop().unwrap_or_default();
+    let has_ellipsis = |mark: &&str| {
+        file_name.ends_with(mark.as_bytes()) || file_name.starts_with(mark.as_bytes())
+    };
+    let is_name_cut_short = file_name.is_empty() || ELLIPSES.iter().any(has_ellipsis);
+    Some((
+        ListEntry { is_name_cut_short, ..ListEntry::new(sha256, name, line, &lines[..count]) },
+        count,
+    ))
+}
+
+/// The value at the end of the first line, with what PowerShell has wrapped to the same column of
+/// the next lines. Also returns the number of lines that it is on.
+fn unwrapped(start: &[u8], lines: &[Line]) -> (Vec<u8>, usize) {
+    let column = lines[0].indent + lines[0].text.len() - start.len();
+    let (mut value, mut count) = (start.to_vec(), 1);
+    for (previous, line) in lines.iter().zip(&lines[1..]) {
+        if line.indent != column || line.number != previous.number + 1 {
+            break;
+        }
+        // A line that was broken between two words ends in the space.
+        if !previous.trailing.is_empty() {
+            value.push(b' ');
+        }
+        value.extend(&line.text);
+        count += 1;
+    }
+    (value, count)
+}
+
+/// The text of a row that may be about another file than the one with this name.
+fn doubtful_text(line: &Line, name: &[u8]) -> Option<Vec<u8>> {
+    let has_model = |text: &[u8]| memchr::memmem::find(text, b".gguf").is_some();
+    // A line that is appended to a list without a final line end starts right after the last name.
+    let first_word = name.split(|&byte| byte == b' ').next().unwrap_or_default();
+    if let Some((start, digits)) = first_word.split_last_chunk::<64>()
+        && has_model(start)
+        && parse_sha256(digits).is_some()
+    {
+        let rest = memchr::memmem::find(&line.text, first_word)? + first_word.len();
+        return Some([start, &line.text[rest..]].concat());
+    }
+    if has_model(&line.text) && !has_model(name) {
+        return Some(line.text.clone());
+    }
+    // `NAME (new upload)` could be a name, or a name and a remark.
+    name.contains(&b' ').then(|| name.to_vec())
+}
+
+// `certutil -hashfile` writes a heading with the file's name, the checksum, and a line that reports
+// success. The heading is in the user's language and code page, so the name is found by its shape.
+
+/// In `SHA256 hash of X:`, `SHA256-Hash von X:` and `Hachage SHA256 de X :`, the name follows these.
+const WORDS_BEFORE_NAME: [&[u8]; 3] = [b"of", b"von", b"de"];
+/// No language needs more words than this between `SHA256` and the name.
+const LONGEST_PHRASE: usize = 4;
+/// French has a no-break space before a colon. These are its bytes in UTF-8, and in code pages.
+const NO_BREAK_SPACES: [&[u8]; 3] = [b"\xC2\xA0", b"\xA0", b"\xFF"];
+
+/// A checksum alone on its line. Windows 8 and older put a space between its bytes.
+fn parse_checksum(line: &[u8]) -> Option<Sha256> {
+    let digits: Vec<_> = line.iter().copied().filter(|&byte| byte != b' ').collect();
+    parse_sha256(&digits)
+}
+
+fn is_last_line(line: &[u8]) -> bool {
+    line.starts_with(b"CertUtil:")
+}
+
+/// Each way to read the file's name in a heading, the likeliest first. `None` for any other line.
+fn names_in_heading(line: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let text = line.strip_suffix(b":").or(line.strip_suffix("：".as_bytes()))?;
+    let text = NO_BREAK_SPACES.iter().find_map(|space| text.strip_suffix(*space)).unwrap_or(text);
+    let words = places_of_words(text);
+    let word = |index: usize| &text[words[index].clone()];
+    let label = (0..words.len()).find(|&index| word(index).starts_with(b"SHA256"))?;
+    // Some languages have words after the name, so the name ends with the last word that has a dot.
+    let last = (0..words.len()).rfind(|&index| word(index).contains(&b'.'));
+    let last = last.unwrap_or(words.len() - 1);
+    if last == label {
+        return None;
+    }
+    let mut first = if last < label { 0 } else { label + 1 };
+    let mut longest_phrase = LONGEST_PHRASE;
+    let known = (first..last.min(first + 2)).find(|&i| WORDS_BEFORE_NAME.contains(&word(i)));
+    if let Some(known) = known {
+        first = known + 1;
+        // Windows 8 and older say `SHA256 hash of file X:`.
+        longest_phrase = usize::from(word(first) == b"file");
+    }
+    let starts = first..=last.min(first + longest_phrase);
+    let mut names: Vec<_> =
+        starts.map(|start| without_bracket(&text[words[start].start..words[last].end])).collect();
+    let phrase_len = (first..).take(names.len() - 1).take_while(|&i| is_prose(word(i))).count();
+    names.swap(0, phrase_len);
+    Some(names)
+}
+
+fn places_of_words(text: &[u8]) -> Vec<Range<usize>> {
+    let mut start = 0;
+    let places = text.split(|&byte| byte == b' ').map(|word| {
+        start += word.len() + 1;
+        start - word.len() - 1..start - 1
+    });
+    places.filter(|place| !place.is_empty()).collect()
+}
+
+/// Whether the word is more likely part of a sentence than of a path.
+fn is_prose(word: &[u8]) -> bool {
+    let is_plain_word = word.len() > 1 && word.iter().all(u8::is_ascii_alphabetic);
+    is_plain_word || !word.is_ascii() && !word.contains(&b'.') && !word.contains(&b':')
+}
+
+/// The Japanese heading ends with a bracket that was opened before the name.
+fn without_bracket(name: &[u8]) -> Vec<u8> {
+    name.strip_suffix(b")").unwrap_or(name).to_vec()
+}

@@ -1,0 +1,184 @@
+//! The Hugging Face Hub, with its cache and its clients' records on this machine.
+
+pub(super) mod account;
+pub(super) mod address;
+pub(super) mod cache;
+mod choice;
+pub(super) mod listing;
+pub(super) mod records;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::dir_cache::DirCache;
+use super::member_names::{group_by_name, has_model_name, set_of_file};
+use super::overlay::Overlay;
+use super::store::{
+    ADDRESS_FORMS, Listing, Mounted, Pin, Store, StoreChecksum, malformed, text_of,
+};
+use crate::error::{IoContext, Result};
+use crate::storage::Stat;
+use crate::storage::remote::{RemoteFile, ServedFolder};
+use crate::{Code, Finding};
+use account::{hub_endpoint, is_offline};
+use address::{HubAddress, is_in_bucket};
+use cache::{InSnapshot, RepoCache, command_to_download_again};
+use choice::{choose_model, holds_word};
+use listing::{CHECK_THE_ENDPOINT, list_on_server};
+use records::checksums_of;
+
+pub(super) struct HubStore;
+
+impl HubStore {
+    pub fn has(address: &Path) -> bool {
+        address.starts_with("hf:") || HubAddress::of(address).is_some()
+    }
+}
+
+impl Store for HubStore {
+    fn resolve(&self, fs: &Overlay<'_>, address: &Path, pins: &[Pin]) -> Result<Mounted> {
+        if text_of(address).is_some_and(|text| is_in_bucket(&text)) {
+            let predicate = "is in a storage bucket, and gguf reads only repositories";
+            let hint = "copy the model's files with `hf buckets cp`, and give the local path";
+            return Err(Finding::about(address, Code::Usage, predicate).hint(hint).into());
+        }
+        let address = HubAddress::of(address).ok_or_else(|| malformed(address, ADDRESS_FORMS))?;
+        let (commit, paths) = mount_model(fs, &address, pins)?;
+        Ok(Mounted { paths, commit: Some(commit) })
+    }
+
+    fn list(&self, fs: &Overlay<'_>, address: &Path) -> Result<Listing> {
+        let Some(address) = HubAddress::of(address).filter(|address| address.quant.is_none())
+        else {
+            return Ok(Listing::OneAtMost);
+        };
+        let (repo, named) = (&address.repo, address.named());
+        let cached =
+            is_offline().then(|| RepoCache::of(fs, repo).commits(repo.revision.as_deref()));
+        let commit = cached.and_then(|commits| commits.into_iter().next());
+        let (_, listed) = mount_around(fs, &address, commit.as_deref())?;
+        let is_model_below =
+            |file: &&Path| has_model_name(file) && file.starts_with(&named) && *file != named;
+        let models = group_by_name(listed.iter().map(|file| &**file).filter(is_model_below));
+        if models.is_empty() {
+            return Ok(Listing::OneAtMost);
+        }
+        let owned = |files: Vec<&Path>| files.into_iter().map(PathBuf::from).collect();
+        Ok(Listing::Files(models.into_iter().map(owned).collect()))
+    }
+
+    fn can_mean(&self, address: &Path, mounted: &Path) -> bool {
+        let Some(address) = HubAddress::of(address) else { return false };
+        let (named, quant) = (address.named(), address.quant);
+        let inside = mounted.strip_prefix(&named).map(|way| way.to_string_lossy().to_lowercase());
+        inside.is_ok_and(|way| quant.is_none_or(|quant| holds_word(&way, &quant.to_lowercase())))
+            || set_of_file(&named) == set_of_file(mounted)
+    }
+
+    fn advice_if_missing(&self) -> Option<&'static str> {
+        is_offline()
+            .then_some("it is not in the cache; unset HF_HUB_OFFLINE to read it from the Hub")
+    }
+
+    fn advice_if_damaged(&self, address: &Path) -> Option<String> {
+        Some(format!("to replace that copy: {}", command_to_download_again(address)))
+    }
+
+    fn checksums(&self, dirs: &DirCache<'_>, file: &Path, stat: &Stat) -> Vec<StoreChecksum> {
+        checksums_of(dirs, file, stat)
+    }
+
+    fn display_name(&self, dirs: &DirCache<'_>, file: &Path) -> Option<String> {
+        let place = InSnapshot::of(file)?;
+        // Without its commit, an older version would have the same name as the current one.
+        let main = dirs.fs.read_start(&place.repo.join("refs/main"), 128);
+        place.address(main.is_ok_and(|main| main.trim_ascii() != place.commit.as_bytes()))
+    }
+}
+
+/// The commit, and the files of the one model that the address means.
+fn mount_model(
+    fs: &Overlay<'_>,
+    address: &HubAddress,
+    pins: &[Pin],
+) -> Result<(String, Vec<PathBuf>)> {
+    let (repo, root) = (&address.repo, address.repo.root());
+    let at = |commit: Option<&str>| {
+        let (commit, listed) = mount_around(fs, address, commit)?;
+        Result::Ok((commit, choose_model(fs, address, &listed)?))
+    };
+    for pin in pins.iter().filter(|pin| pin.first_file.starts_with(&root)) {
+        match at(Some(&pin.commit)) {
+            Ok((commit, files)) if files[0] == pin.first_file => return Ok((commit, files)),
+            Err(error) if matches!(error.code(), Code::Network | Code::Interrupted) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+    }
+    if !is_offline() {
+        return at(None);
+    }
+    let commits = RepoCache::of(fs, repo).commits(repo.revision.as_deref());
+    for commit in &commits {
+        match at(Some(commit)) {
+            Err(error) if matches!(error.code(), Code::NoSuchPath | Code::NoModel) => {}
+            Ok((commit, files)) if commit != commits[0] => {
+                let predicate = format!("is taken from the older commit {commit} in the cache");
+                let warning = Finding::about(&files[0], Code::StoredCopy, predicate);
+                fs.warn(warning.hint("unset HF_HUB_OFFLINE to get the newest version"));
+                return Ok((commit, files));
+            }
+            outcome => return outcome,
+        }
+    }
+    // With no commit, the listing says that the model is not in the cache.
+    let mut outcome = at(None);
+    if !commits.is_empty() {
+        let others =
+            "the cache has files of this repository, but not the model that the address names";
+        outcome = outcome.map_err(|error| error.map(|problem| problem.detail(others)));
+    }
+    outcome
+}
+
+/// Mounts the folder above the address's path, as of `commit` or else of the address's revision.
+/// The path may be a shard, whose siblings are needed too, and the Hub cannot list a file. Returns
+/// the commit, and the paths of the files.
+fn mount_around(
+    fs: &Overlay<'_>,
+    address: &HubAddress,
+    commit: Option<&str>,
+) -> Result<(String, Vec<Arc<Path>>)> {
+    let (repo, root, named) = (&address.repo, address.repo.root(), address.named());
+    let folder = address.path.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let failure = |predicate, hint| Finding::about(&root, Code::Network, predicate).hint(hint);
+    let hub = hub_endpoint().ok_or_else(|| {
+        failure("cannot be fetched: the address of the Hub is not valid", CHECK_THE_ENDPOINT)
+    })?;
+    let cache = RepoCache::of(fs, repo);
+    let (commit, listed) = if is_offline() {
+        let commit = commit.ok_or_else(|| {
+            let predicate = "is not in the cache, and is not fetched while HF_HUB_OFFLINE is set";
+            failure(predicate, "unset it, or give a local path")
+        })?;
+        (commit.to_owned(), cache.list(commit, folder).or_cannot("list", &named)?)
+    } else {
+        list_on_server(fs.client(), &hub, repo, folder, commit).or_cannot("list", &named)?
+    };
+
+    let url = hub.below(&format!("{}/resolve/{commit}", repo.prefixed_id()));
+    let (served, is_offline) = (Arc::new(ServedFolder { root, url }), is_offline());
+    let files = listed.into_iter().map(|listed| {
+        let file = RemoteFile::in_folder(&served, &listed.path, listed.len, listed.sha256);
+        Arc::new(if is_offline {
+            file.with_stored_copy(listed.cached).without_server()
+        } else if fs.ignores_cache() {
+            file
+        } else {
+            file.with_stored_copy(cache.copy_of(&commit, &listed))
+        })
+    });
+    let paths = fs.mount_folder(&served.root.join(folder), files.collect());
+    Ok((commit, paths))
+}

@@ -1,0 +1,39 @@
+//! The places that models come from: one [`Store`](store::Store) for each scheme.
+//!
+//! No room above this one asks which store a model is in. It asks [`store_of`] for what it needs.
+
+mod dir_cache;
+mod hub;
+mod member_names;
+mod ollama;
+mod overlay;
+mod store;
+mod stores;
+mod web;
+
+pub(crate) use dir_cache::{DirCache, DirMemory};
+pub(crate) use hub::address::meant_address;
+pub(crate) use hub::cache::{cached_repo, command_to_replace_cached, origin_of};
+pub(crate) use hub::records::{download_record_of, staging_folders, staging_places};
+pub(crate) use member_names::{
+    EXTENSION, Family, MemberName, NameStyle, has_gguf_extension, has_model_name, split_tail,
+    strip_suffix, usual_shard_name, without_gguf_extension,
+};
+pub(crate) use ollama::{is_named_as_blob, sha256_in_name};
+pub(crate) use overlay::Overlay;
+pub(crate) use store::{
+    Attempt, Listing, Mounted, Pin, Sha256, StoreChecksum, parse_sha256, without_secrets,
+};
+pub(crate) use stores::{
+    adapt_to_server, adapt_to_stored_copy, display_name, list_models, mount_all,
+    recorded_checksums, store_of,
+};
+#[allow(unused_imports, reason = "job/claim.rs still has its own")]
+pub(crate) use stores::{is_blob, is_in_store};
+pub(crate) use web::FailedDownload;
+#[cfg(any(test, fuzzing))]
+pub(crate) use {
+    hub::address::HubAddress,
+    hub::listing::paths_on_page,
+    ollama::{OllamaFolder, OllamaName},
+};
