@@ -6,7 +6,7 @@ use std::path::Path;
 
 /// A number with thousands separators: `1,809`.
 #[derive(Clone, Copy, Debug)]
-pub struct Count(pub u64);
+pub(crate) struct Count(pub u64);
 
 impl Count {
     /// The number with a noun that takes an `s`: `1 shard`, `1,809 tensors`.
@@ -34,7 +34,7 @@ impl Display for Count {
 /// Bytes in both decimal and binary units, since model pages use one and `df` the other:
 /// `431.0 GB (401.4 GiB)`.
 #[derive(Clone, Copy, Debug)]
-pub struct Size(pub u64);
+pub(crate) struct Size(pub u64);
 
 impl Size {
     /// The decimal form alone: `431.0 GB`.
@@ -65,7 +65,7 @@ impl Display for Size {
 }
 
 /// Ascending numbers as `0-2, 5, 7-9`. A long series with even steps is `3, 7, ..., 47`.
-pub fn ranges(numbers: &[u64], comma: &str) -> String {
+pub(crate) fn ranges(numbers: &[u64], comma: &str) -> String {
     if let [first, second, _, _, .., last] = *numbers
         && second.saturating_sub(first) > 1
         && numbers.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(second - first))
@@ -95,7 +95,7 @@ impl<'a> Escaped<'a> {
     }
 
     /// A path or a file name.
-    pub fn path(path: &'a (impl AsRef<Path> + ?Sized)) -> Self {
+    pub(crate) fn path(path: &'a (impl AsRef<Path> + ?Sized)) -> Self {
         let bytes = path.as_ref().as_os_str().as_encoded_bytes();
         Self { has_wrong_slashes: has_wrong_slashes(bytes), ..Self::new(bytes) }
     }
@@ -128,7 +128,7 @@ impl Display for Escaped<'_> {
 /// Untrusted bytes as a string of JSON, in which invalid UTF-8 is written as `\xff`. Characters that
 /// cannot be seen are escapes too. Unlike with [`Escaped`], different bytes never give the same text.
 #[derive(Clone, Copy, Debug)]
-pub struct Quoted<'a>(pub &'a [u8]);
+pub(crate) struct Quoted<'a>(pub &'a [u8]);
 
 impl Quoted<'_> {
     /// Whether a reader could take these bytes for others if they were printed as they are.
@@ -169,7 +169,7 @@ fn is_hidden(c: char) -> bool {
 }
 
 /// A path as text, with nothing escaped. An address has forward slashes on every system.
-pub fn path_text(path: &Path) -> Cow<'_, str> {
+pub(crate) fn path_text(path: &Path) -> Cow<'_, str> {
     let text = path.to_string_lossy();
     if has_wrong_slashes(text.as_bytes()) { text.replace('\\', "/").into() } else { text }
 }
@@ -181,7 +181,7 @@ fn has_wrong_slashes(path: &[u8]) -> bool {
 }
 
 /// Whether a terminal would act on this character instead of showing it.
-pub fn needs_escape(c: char) -> bool {
+pub(crate) fn needs_escape(c: char) -> bool {
     let is_bidi_mark = matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2066}'..='\u{2069}');
     let separates_or_overrides = matches!(c, '\u{2028}'..='\u{202E}');
     c.is_control() || is_bidi_mark || separates_or_overrides

@@ -1,17 +1,18 @@
 //! One thing that is wrong, or worth knowing, about a model or a run.
 
 mod io_advice;
+pub(crate) mod remedy;
 
 use std::fmt::{self, Display, Formatter};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::ops::Range;
-use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Code;
 use crate::display::{Count, Escaped, Size};
+use remedy::{Command, Flag, Phrase, Remedy, phrase};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +46,7 @@ pub struct Finding {
     pub message: String,
     /// Further lines: numbers, candidates.
     pub details: Vec<String>,
-    /// What to do next.
+    /// What to do next. Advice that is about flags or commands is shown only by the `gguf` program.
     pub hint: Option<String>,
     /// The file concerned.
     pub file: Option<PathBuf>,
@@ -53,34 +54,31 @@ pub struct Finding {
     pub tensor: Option<Vec<u8>>,
     /// The place concerned, in bytes from the start of `file`.
     pub offset: Option<u64>,
-    /// Whether llama.cpp would refuse to load the model because of this.
-    pub(crate) stops_llama_cpp: bool,
+    /// Whether llama.cpp would refuse the model because of this, even if its download is perfect.
+    pub stops_llama_cpp: bool,
     /// Whether something other than a new download of `file` is the remedy, whatever the code is.
     pub(crate) needs_no_download: bool,
-    /// Whether the hint is a command, and nothing else.
-    pub(crate) hint_is_command: bool,
-    /// The indexes of the details that end in a command.
-    pub(crate) commands: Box<[usize]>,
+    /// What it says about flags and commands.
+    pub(crate) remedies: Box<[Remedy]>,
     /// The failed system call behind it, if there was one.
     pub(crate) io_cause: Option<IoCause>,
     /// How many more problems like this one were only counted.
     pub(crate) left_out: u32,
-    pub(crate) template: Option<Box<Template>>,
+    pub(crate) named_tensor: Option<Box<NamedTensor>>,
 }
 
 /// What is known of a message that would be the same for another tensor, except for the name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Template {
+pub(crate) struct NamedTensor {
     /// A hash of the values that the rest of the message was made from.
-    variant: u64,
+    pub variant: u64,
     /// Where the tensor's name is in the message.
-    name: Range<usize>,
+    pub name: Range<usize>,
 }
 
-/// An `io::Error` that can be cloned and compared. It holds only a number or text, and never
-/// changes, so a panic cannot leave it in a bad state.
+/// An `io::Error` that can be cloned and compared.
 #[derive(Clone, Debug)]
-pub(crate) struct IoCause(Arc<AssertUnwindSafe<io::Error>>);
+pub(crate) struct IoCause(Arc<io::Error>);
 
 impl IoCause {
     fn copy_of(error: &io::Error) -> Self {
@@ -88,7 +86,7 @@ impl IoCause {
             Some(number) => io::Error::from_raw_os_error(number),
             None => io::Error::new(error.kind(), error.to_string()),
         };
-        Self(Arc::new(AssertUnwindSafe(copy)))
+        Self(Arc::new(copy))
     }
 
     pub fn error(&self) -> &io::Error {
@@ -111,11 +109,14 @@ struct Carried(Finding);
 
 impl Finding {
     /// An error that concerns no one file.
-    pub fn error(code: Code, message: impl Into<String>) -> Self {
+    pub(crate) fn error(code: Code, message: impl Into<Phrase>) -> Self {
+        let phrase = message.into();
+        let message = phrase.plain_text();
+        let remedies = (!phrase.is_plain()).then_some(Remedy::Message(phrase));
         Self {
             severity: Severity::Error,
             code,
-            message: message.into(),
+            message,
             details: Vec::new(),
             hint: None,
             file: None,
@@ -123,17 +124,16 @@ impl Finding {
             offset: None,
             stops_llama_cpp: false,
             needs_no_download: false,
-            hint_is_command: false,
-            commands: Box::default(),
+            remedies: remedies.into_iter().collect(),
             io_cause: None,
             left_out: 0,
-            template: None,
+            named_tensor: None,
         }
     }
 
     /// An error whose message is the file's path followed by `predicate`.
-    pub(crate) fn about(file: &Path, code: Code, predicate: impl Display) -> Self {
-        Self::error(code, format!("{} {predicate}", Escaped::path(file))).in_file(file)
+    pub(crate) fn about(file: &Path, code: Code, predicate: impl Into<Phrase>) -> Self {
+        Self::error(code, phrase![Escaped::path(file), " ", predicate.into()]).in_file(file)
     }
 
     /// A failed system call. Whatever its kind, it is the environment's fault: status 3.
@@ -183,12 +183,13 @@ impl Finding {
 
     pub(crate) fn in_the_way(path: &Path) -> Self {
         Self::about(path, Code::OutputExists, "is in the way, and was not left by this command")
-            .hint("move it away, or choose another output with -o")
+            .hint(phrase!["move it away, or choose another output with ", Flag::Output])
     }
 
     pub(crate) fn read_back_mismatch(path: &Path) -> Self {
+        let hint = "suspect the disk, its cable or the memory; try another disk with ";
         Self::about(path, Code::ReadBackMismatch, "does not hold what was written to it")
-            .hint("suspect the disk, its cable or the memory; try another disk with -o")
+            .hint(phrase![hint, Flag::Output])
     }
 
     pub(crate) fn into_warning(self) -> Self {
@@ -204,21 +205,22 @@ impl Finding {
         Self { severity: Severity::Error, ..self }
     }
 
-    pub(crate) fn detail(mut self, line: impl Into<String>) -> Self {
-        self.details.push(line.into());
+    pub(crate) fn remedy(self, remedy: Remedy) -> Self {
+        Self { remedies: self.remedies.into_iter().chain([remedy]).collect(), ..self }
+    }
+
+    pub(crate) fn detail(mut self, line: impl Into<Phrase>) -> Self {
+        let line = line.into();
+        if !line.is_plain() {
+            return self.remedy(Remedy::Detail(line));
+        }
+        self.details.push(line.plain_text());
         self
     }
 
     /// Adds a detail that ends in a command for the user to run.
-    pub(crate) fn command(mut self, label: &str, command: &str) -> Self {
-        self.commands = [&*self.commands, &[self.details.len()]].concat().into();
-        self.detail(format!("{label} {command}"))
-    }
-
-    /// Whether the detail at this index ends in a command. Such a line must never be wrapped: the
-    /// first half of a command may be another command.
-    pub fn detail_is_command(&self, index: usize) -> bool {
-        self.commands.contains(&index)
+    pub(crate) fn command(self, label: &str, command: impl Into<Command>) -> Self {
+        self.detail(phrase![label, " ", command.into()])
     }
 
     /// For a finding that stands for several tensors.
@@ -236,7 +238,7 @@ impl Finding {
     }
 
     /// How many more problems like this one were found, and have no finding of their own.
-    pub fn left_out(&self) -> u64 {
+    pub(crate) fn left_out(&self) -> u64 {
         self.left_out.into()
     }
 
@@ -249,38 +251,27 @@ impl Finding {
         self.message += rest;
         let mut hasher = DefaultHasher::new();
         values.hash(&mut hasher);
-        self.template = Some(Box::new(Template { variant: hasher.finish(), name: place }));
+        self.named_tensor = Some(Box::new(NamedTensor { variant: hasher.finish(), name: place }));
         self.in_tensor(name)
     }
 
-    /// Within one report, findings with the same code and the same `Some` variant say the same of
-    /// different tensors. The number means nothing else.
-    pub fn variant(&self) -> Option<u64> {
-        Some(self.template.as_ref()?.variant)
+    /// Replaces any earlier hint.
+    pub(crate) fn hint(self, hint: impl Into<Phrase>) -> Self {
+        let (hint, rest) = (hint.into(), self.without_hint());
+        if hint.is_plain() {
+            Self { hint: Some(hint.plain_text()), ..rest }
+        } else {
+            rest.remedy(Remedy::Hint(hint))
+        }
     }
 
-    /// The message with other text in the place of the tensor's name, if it has a
-    /// [`variant`](Self::variant).
-    pub fn message_for(&self, tensors: &str) -> Option<String> {
-        let name = &self.template.as_ref()?.name;
-        Some([self.message.get(..name.start)?, tensors, self.message.get(name.end..)?].concat())
-    }
-
-    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), hint_is_command: false, ..self }
-    }
-
-    pub(crate) fn command_as_hint(self, command: String) -> Self {
-        Self { hint_is_command: true, ..self.hint(command) }
-    }
-
-    /// Whether the hint is a command, and nothing else. It must then never be wrapped.
-    pub fn hint_is_command(&self) -> bool {
-        self.hint_is_command
+    pub(crate) fn without_hint(self) -> Self {
+        let others = self.remedies.into_iter().filter(|remedy| !matches!(remedy, Remedy::Hint(_)));
+        Self { hint: None, remedies: others.collect(), ..self }
     }
 
     /// Gives a hint that takes the place of downloading the file again.
-    pub(crate) fn instead_of_download(self, hint: impl Into<String>) -> Self {
+    pub(crate) fn instead_of_download(self, hint: impl Into<Phrase>) -> Self {
         Self { needs_no_download: true, ..self.hint(hint) }
     }
 
@@ -302,7 +293,7 @@ impl Finding {
     }
 
     /// Whether llama.cpp would refuse the model because of this, even if its download is perfect.
-    pub fn stops_llama_cpp(&self) -> bool {
+    pub(crate) fn stops_llama_cpp(&self) -> bool {
         self.stops_llama_cpp
     }
 

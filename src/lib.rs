@@ -44,13 +44,13 @@ mod pass;
 mod plan;
 pub mod progress;
 mod record;
-mod remedy;
 mod source;
 mod storage;
 mod threads;
 
 pub use code::Code;
 pub use error::{Error, Failure};
+use finding::remedy;
 pub use finding::{Finding, Severity};
 pub use ops::open::{Model, ModelTensor, TensorReader};
 

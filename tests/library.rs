@@ -11,7 +11,6 @@ mod hub;
 use std::error::Error as _;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -238,7 +237,7 @@ fn an_open_model_holds_no_file_open() {
 
 #[test]
 fn an_error_gives_its_io_error_and_keeps_its_traits() {
-    fn is_plain_data<T: Clone + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
+    fn is_plain_data<T: Clone + Send + Sync + Unpin>() {}
     fn can_be_shared<T: Send + Sync + 'static>() {}
     is_plain_data::<(Finding, Error, Failure<()>)>();
     can_be_shared::<(Model, TensorReader<'static>)>();

@@ -3,6 +3,7 @@
 use crate::display::Escaped;
 use crate::format::Key;
 use crate::model::Model;
+use crate::remedy::{Flag, phrase, verb};
 use crate::{Code, Finding};
 
 /// What llama.cpp's logs and source, and `config.json`, call a value; and how its key ends.
@@ -61,9 +62,10 @@ pub(crate) fn missing_key(model: &Model, name: &[u8]) -> Finding {
             problem("").hint("the keys are in shard 1, which is not here yet")
         }
         _ if model.tensors().any(|tensor| tensor.name() == name) => {
-            problem("").hint("that is a tensor, not a key; `gguf inspect` shows it with --match")
+            let how = phrase![verb("inspect"), " shows it with ", Flag::Match];
+            problem("").hint(phrase!["that is a tensor, not a key; ", how])
         }
-        [] => problem("").hint("`gguf inspect` lists the keys with --metadata"),
+        [] => problem("").hint(phrase![verb("inspect"), " lists the keys with ", Flag::Metadata]),
         [one] => problem(&format!("; did you mean {one}?")),
         _ => Finding { details: near, ..problem("; did you mean one of these?") },
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::display::Escaped;
 use crate::model::Model;
+use crate::remedy::{Flag, phrase, verb};
 use crate::{Code, Finding};
 
 /// A word in the name that Hugging Face's models give a tensor, and what the converter makes of it.
@@ -57,11 +58,11 @@ pub(crate) fn names_for_hugging_face(model: &Model, pattern: &str) -> Vec<&'stat
 pub(crate) fn missing_tensor(model: &Model, name: &[u8]) -> Finding {
     let mut message =
         format!("no tensor '{}' in {}", Escaped::name(name), Escaped::path(&model.label));
-    let mut hint = "`gguf inspect` lists the tensors with --tensors";
+    let mut hint = phrase![verb("inspect"), " lists the tensors with ", Flag::Tensors];
     let renamed = names_for_hugging_face(model, &String::from_utf8_lossy(name));
     if !model.has_every_header() {
         message += "; it may be in a shard that is missing or damaged";
-        hint = "finish the download, then open the model again";
+        hint = "finish the download, then open the model again".into();
     } else if !renamed.is_empty() {
         message += &format!("; in GGUF, that tensor has {} in its name", renamed.join(" or "));
     } else if let Some(near) = nearest_name(model, name) {

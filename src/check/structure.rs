@@ -6,6 +6,7 @@ use super::metadata::WRITTEN_WRONGLY;
 use crate::display::{Count, Escaped};
 use crate::format::{Endian, Header, Key, Tensor, Value, ValueType};
 use crate::model::{Model, ModelKind, is_split_key};
+use crate::remedy::{Flag, Invocation, phrase, verb};
 use crate::{Code, Finding};
 
 /// Merging carries these over, but they break the format or load as garbage.
@@ -19,10 +20,11 @@ const STOPS_LOADERS: [Code; 5] = [
 
 pub(crate) fn check(model: &Model) -> Vec<Finding> {
     let promote = |finding: &Finding| match finding.code {
-        Code::AlignmentMismatch => finding
-            .clone()
-            .into_error()
-            .hint("loaders misread it as it is; `gguf merge` makes a correct file of it"),
+        Code::AlignmentMismatch => finding.clone().into_error().hint(phrase![
+            "loaders misread it as it is; ",
+            verb("merge"),
+            " makes a correct file of it"
+        ]),
         code if STOPS_LOADERS.contains(&code) => finding.clone().into_error().hint(WRITTEN_WRONGLY),
         // Raw parts that join to one shard of several.
         Code::ShardMissing => finding.clone().into_error(),
@@ -124,12 +126,14 @@ fn stale_split_keys(model: &Model) -> Option<Finding> {
     let is_merged =
         model.kind == ModelKind::Single || only.header.get("split.count") == Some(Value::U16(0));
     only.header.keys().find(|key| is_merged && is_split_key(key.name()))?;
-    let mut warning = Finding::about(
-        &model.label,
-        Code::StaleSplitKeys,
-        "has stale split.* keys, left by a merge",
-    )
-    .hint("llama.cpp ignores them; `gguf merge FILE -o NEW` makes a copy without them");
+    let merge =
+        Invocation::new("merge", ["FILE".as_ref()]).path(Flag::Output, Some("NEW".as_ref()));
+    let predicate = "has stale split.* keys, left by a merge";
+    let mut warning = Finding::about(&model.label, Code::StaleSplitKeys, predicate).hint(phrase![
+        "llama.cpp ignores them; ",
+        merge,
+        " makes a copy without them"
+    ]);
     let declared = only.header.get("split.tensors.count").and_then(|value| value.as_integer());
     if let Some(declared) = declared.filter(|&declared| declared != held.into()) {
         warning =

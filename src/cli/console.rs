@@ -109,8 +109,8 @@ impl Console {
             let style = if entry.first.is_error() { BAD } else { CAUTION };
             text += &format!("{style}{}:{style:#} {}\n", severity.name(), entry.message);
             text.extend(entry.details.iter().map(|detail| format!("  {}\n", detail.text)));
-            if let Some(hint) = entry.hint {
-                text += &format!("  {LABEL}hint:{LABEL:#} {hint}\n");
+            if let Some(hint) = &entry.hint {
+                text += &format!("  {LABEL}hint:{LABEL:#} {}\n", hint.text);
             }
         }
         text.extend(folded.left_out.map(|line| line + "\n"));
@@ -131,7 +131,7 @@ impl Console {
     /// Why `-o -` cannot be used, if it cannot. `what` names the bytes that it would write.
     pub fn reason_not_to_stream(&self, what: &str) -> Option<Finding> {
         let message = if self.json {
-            "--json cannot be used with -o -: both need standard output".into()
+            "--json cannot be used with -o -: both need standard output".to_owned()
         } else if io::stdout().is_terminal() {
             format!("-o - would write {what} to the terminal; redirect it or pipe it")
         } else {

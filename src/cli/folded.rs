@@ -6,6 +6,7 @@ use crate::display::{Count, Escaped, ranges};
 use crate::{Code, Finding};
 
 use super::numbered::{find_number, parse_number};
+use super::wording::{self, Line};
 
 /// The most details of one finding that are shown, besides commands.
 const MOST_DETAILS: usize = 20;
@@ -22,15 +23,9 @@ pub struct Folded<'a> {
 pub struct Entry<'a> {
     pub first: &'a Finding,
     pub message: String,
-    pub details: Vec<Detail>,
+    pub details: Vec<Line>,
     /// Entries that follow each other with the same hint give it once, at the end.
-    pub hint: Option<&'a str>,
-}
-
-pub struct Detail {
-    pub text: String,
-    /// A command must never be wrapped.
-    pub is_command: bool,
+    pub hint: Option<Line>,
 }
 
 impl<'a> Folded<'a> {
@@ -80,7 +75,8 @@ fn group(findings: &[Finding]) -> Vec<Vec<&Finding>> {
         let mut position = groups.len();
         // A finding that stands for others says how many, and folding would hide that.
         if let Some(name) = NumberedName::of(finding).filter(|_| finding.left_out() == 0) {
-            let key = (kind_of(finding), finding.variant(), name.before, name.after);
+            let variant = finding.named_tensor.as_ref().map(|named| named.variant);
+            let key = (kind_of(finding), variant, name.before, name.after);
             position = *positions.entry(key).or_insert(position);
         }
         if position == groups.len() {
@@ -139,38 +135,30 @@ fn describe_dropped(dropped: &[&Finding]) -> Option<String> {
 impl<'a> Entry<'a> {
     fn new(group: &[&'a Finding]) -> Self {
         let first = group[0];
-        let (mut message, mut details) = (first.message.clone(), details_of(first));
+        let (mut message, mut details) = (wording::message(first), details_of(first));
         if let [_, others @ ..] = group
             && !others.is_empty()
         {
-            match first.message_for(&folded_name(group)) {
-                Some(for_all) => message = for_all,
-                None => details.insert(0, Detail::plain(describe_others(group, others))),
+            match &first.named_tensor {
+                Some(named) => message.replace_range(named.name.clone(), &folded_name(group)),
+                None => details.insert(0, Line::of(describe_others(group, others))),
             }
         }
-        Self { first, message, details, hint: first.hint.as_deref() }
+        Self { first, message, details, hint: wording::hint(first) }
     }
 }
 
-impl Detail {
-    fn plain(text: String) -> Self {
-        Self { text, is_command: false }
-    }
-}
-
-fn details_of(finding: &Finding) -> Vec<Detail> {
+fn details_of(finding: &Finding) -> Vec<Line> {
     // The user has to choose from that list, and it is limited already.
     let most = if finding.code == Code::AmbiguousModel { usize::MAX } else { MOST_DETAILS };
-    let mut details = Vec::new();
-    for (index, text) in finding.details.iter().enumerate() {
-        let is_command = finding.detail_is_command(index);
-        if index < most || is_command {
-            details.push(Detail { text: text.clone(), is_command });
-        }
-    }
-    if let more @ 1.. = finding.details.len() - details.len() {
+    let all = wording::details(finding);
+    let count = all.len();
+    let is_shown = |(index, line): &(usize, Line)| *index < most || line.ends_in_command;
+    let mut details: Vec<_> =
+        all.into_iter().enumerate().filter(is_shown).map(|(_, line)| line).collect();
+    if let more @ 1.. = count - details.len() {
         let more = Count::from(more).of("more line");
-        details.push(Detail::plain(format!("not shown: {more}; --json lists all")));
+        details.push(Line::of(format!("not shown: {more}; --json lists all")));
     }
     details
 }

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::Path;
 
+use super::wording;
 use crate::display::{needs_escape, path_text};
 use crate::{Error, Finding};
 use serde::{Serialize, Serializer};
@@ -60,8 +61,8 @@ struct ErrorJson {
 /// `failure` is the finding that decides the exit status, if the verb failed.
 pub fn output<T>(failure: Option<&Finding>, fields: T) -> Output<T> {
     let error = failure.map(|failure| {
-        let lines = std::iter::once(&failure.message).chain(&failure.details);
-        let message = lines.map(String::as_str).collect::<Vec<_>>().join("; ");
+        let details = wording::details(failure).into_iter();
+        let message = details.fold(wording::message(failure), |all, line| all + "; " + &line.text);
         ErrorJson { code: failure.code.name(), message }
     });
     Output { ok: error.is_none(), error, fields }
@@ -94,9 +95,9 @@ impl Serialize for Findings<'_> {
         serializer.collect_seq(self.problems.iter().chain(self.others).map(|finding| FindingJson {
             severity: finding.severity.name(),
             code: finding.code.name(),
-            message: &finding.message,
-            details: &finding.details,
-            hint: finding.hint.as_deref(),
+            message: wording::message(finding),
+            details: wording::details(finding).into_iter().map(|line| line.text).collect(),
+            hint: wording::hint(finding).map(|line| line.text),
             file: finding.file.as_deref().map(path_text),
             tensor: finding.tensor.as_deref().map(String::from_utf8_lossy),
             offset: finding.offset,
@@ -110,9 +111,9 @@ impl Serialize for Findings<'_> {
 struct FindingJson<'a> {
     severity: &'static str,
     code: &'static str,
-    message: &'a str,
-    details: &'a [String],
-    hint: Option<&'a str>,
+    message: String,
+    details: Vec<String>,
+    hint: Option<String>,
     file: Option<Cow<'a, str>>,
     tensor: Option<Cow<'a, str>>,
     offset: Option<u64>,

@@ -28,6 +28,7 @@ mod unchecked;
 mod value_json;
 mod verify;
 mod wildcards;
+mod wording;
 mod write_args;
 mod write_json;
 mod write_screen;

@@ -13,6 +13,7 @@ use anstyle::Style;
 use super::console::{CAUTION, GOOD, LABEL};
 use super::key_changes;
 use super::progress::duration;
+use super::wording;
 
 pub struct Screen<'a> {
     pub options: &'a WriteOptions,
@@ -204,7 +205,7 @@ impl Screen<'_> {
         // These were printed before the work, which may have been hours ago.
         for warning in &report.warnings {
             if warning.code == Code::HostSpaceNotFreed {
-                lines.styled(CAUTION, "note", warning);
+                lines.styled(CAUTION, "note", wording::message(warning));
             }
         }
         leftovers(lines, report);

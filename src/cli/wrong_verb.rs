@@ -35,7 +35,5 @@ pub fn explain(error: &clap::Error) -> Option<Finding> {
         ),
         None => return None,
     };
-    let mut problem = Finding::error(Code::Usage, format!("'{shown}' is not a command"));
-    problem.hint = Some(hint);
-    Some(problem)
+    Some(Finding::error(Code::Usage, format!("'{shown}' is not a command")).hint(hint))
 }

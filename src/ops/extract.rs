@@ -16,7 +16,8 @@ use crate::format::TensorType;
 use crate::model::{TensorRef, adapt_to_stored_copy, is_named_as_model_data};
 use crate::pass::{Chunk, Stage};
 use crate::progress::Observer;
-use crate::storage::{LocalFileSystem, Overlay, for_a_shell};
+use crate::remedy::{Flag, Term, phrase};
+use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
 /// Which tensor to extract, and where to.
@@ -90,7 +91,7 @@ pub fn extract(options: &ExtractOptions, observer: &dyn Observer) -> Result<Extr
     Doubts::about(model).check(model, tensor).map_err(|error| error.and(jobs.cloned()))?;
     if !options.raw && !is_decodable(tensor) {
         return Err(cannot_decode(model, tensor)
-            .hint("--raw gives its bytes as they are stored")
+            .hint(phrase![Flag::Raw, " gives its bytes as they are stored"])
             .into());
     }
     check_suffix_names_no_other_type(options, tensor.entry.tensor_type())?;
@@ -140,20 +141,26 @@ fn check_suffix_names_no_other_format(
     let names_raw_bytes =
         RAW_FORMATS.contains(&&*suffix) || TensorType::from_name(&suffix).is_some();
     let other_way = if OTHER_FORMATS.split(' ').any(|other| other == suffix) {
-        "gguf writes only NumPy files and raw bytes"
+        "gguf writes only NumPy files and raw bytes".into()
     } else if options.raw && suffix == "npy" {
-        "for a NumPy file, leave out --raw"
+        phrase!["for a NumPy file, leave out ", Flag::Raw]
     } else if !options.raw && names_raw_bytes {
-        "for the bytes as they are stored, add --raw"
+        phrase!["for the bytes as they are stored, add ", Flag::Raw]
     } else {
         return Ok(());
     };
     let (content, right_suffix) =
         if options.raw { ("bytes with no header", "bin") } else { ("a NumPy file", "npy") };
     let predicate = format!("is named as a .{suffix} file, but would be {content}");
-    let right_name = for_a_shell(&path.with_extension(right_suffix));
-    Err(Finding::about(path, Code::Usage, predicate)
-        .hint(format!("use -o {right_name}; {other_way}")))
+    let right_name = Term::Path(path.with_extension(right_suffix));
+    Err(Finding::about(path, Code::Usage, predicate).hint(phrase![
+        "use ",
+        Flag::Output,
+        " ",
+        right_name,
+        "; ",
+        other_way
+    ]))
 }
 
 /// `--raw -o x.f32` would be read as F32 values, whatever the type of the tensor is.
@@ -167,8 +174,13 @@ fn check_suffix_names_no_other_type(
     };
     let predicate =
         format!("is named as a file of {named} values, but the tensor is stored as {stored}");
-    let right_name = for_a_shell(&path.with_extension("bin"));
-    Err(Finding::about(path, Code::Usage, predicate).hint(format!("use -o {right_name}")))
+    let right_name = Term::Path(path.with_extension("bin"));
+    Err(Finding::about(path, Code::Usage, predicate).hint(phrase![
+        "use ",
+        Flag::Output,
+        " ",
+        right_name
+    ]))
 }
 
 /// After a glob, a user who forgets the tensor has given the last shard in its place.

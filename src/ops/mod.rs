@@ -31,7 +31,6 @@ mod write;
 mod write_options;
 
 pub use crate::check::diff::{Differences, TensorDifference, TensorForm};
-pub use crate::check::memory::{CacheSize, MemoryNeeds};
 pub use crate::check::values::{Distance, TensorStats};
 pub use crate::engine::{Cloning, Deletion, Space};
 pub use crate::hashing::Algorithm;
@@ -39,7 +38,7 @@ pub use crate::model::edits::{EditMethod, KeyChange};
 pub use crate::model::{Leftover, ModelKind};
 pub use crate::storage::IoMode;
 pub use changes::Change;
-pub use choose::take_positional_output;
+pub(crate) use choose::take_positional_output;
 pub use diff::{ChecksumVerdict, DiffOptions, DiffReport, diff};
 pub use edit::{EditOptions, EditReport, edit};
 pub use extract::{ExtractOptions, ExtractReport, extract};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Depth, KeyChange, VerifyOptions};
 use crate::check::Purpose;
 use crate::model::{Model, ModelKind};
+use crate::remedy::Phrase;
 use crate::storage::{Capabilities, with_forward_slashes};
 use crate::{Code, Finding};
 
@@ -58,7 +59,7 @@ pub struct Check {
     /// How it went.
     pub status: CheckStatus,
     /// What it covered, or why it was skipped.
-    pub detail: String,
+    pub(crate) detail: Phrase,
 }
 
 /// How a check went.
@@ -211,7 +212,7 @@ impl Verdict {
             (0, _) => (CheckStatus::Warning, passed),
             _ => (CheckStatus::Failed, crate::display::Count::from(errors).of("error")),
         };
-        self.checks.push(Check { name, status, detail });
+        self.checks.push(Check { name, status, detail: detail.into() });
         self.findings.extend(findings);
     }
 
@@ -239,7 +240,7 @@ impl Verdict {
         }
     }
 
-    pub(super) fn skipped(&mut self, name: &'static str, reason: &str) {
+    pub(super) fn skipped(&mut self, name: &'static str, reason: impl Into<Phrase>) {
         self.checks.push(Check { name, status: CheckStatus::Skipped, detail: reason.into() });
     }
 }

@@ -22,6 +22,7 @@ use crate::model::{
     command_to_replace_cached,
 };
 use crate::progress::{Observer, stop_if_cancelled};
+use crate::remedy::{Flag, phrase};
 use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
@@ -50,21 +51,7 @@ pub(super) fn verify_on<'a>(
     options: &'a VerifyOptions,
     observer: &'a dyn Observer,
 ) -> Result<Verification<'a>, Error> {
-    if options.depth != Depth::Full && options.against.is_some() {
-        return Err(Finding::error(
-            Code::Usage,
-            "--against cannot be used with --quick, because it has to read the data",
-        )
-        .into());
-    } else if options.depth == Depth::Quick
-        && (options.checksums.is_some() || options.require_checksums)
-    {
-        return Err(Finding::error(
-            Code::Usage,
-            "checksums cannot be checked with --quick, because that does not read the data",
-        )
-        .into());
-    }
+    options.check_usage()?;
     let overlay = Overlay::new(fs, observer);
     let mut targets = Targets::find(&overlay, observer, &options.models, options.recursive);
     let memory = Arc::default();
@@ -236,9 +223,9 @@ impl Verifier<'_> {
             self.check_expectations(&model, &mut verdict);
         }
         if self.options.depth == Depth::Quick {
-            ["data", "checksums"]
-                .into_iter()
-                .for_each(|name| verdict.skipped(name, "--quick reads headers only"));
+            ["data", "checksums"].into_iter().for_each(|name| {
+                verdict.skipped(name, phrase![Flag::Quick, " reads headers only"])
+            });
             return verdict;
         }
         let checksums = if is_only_about_tensors {

@@ -1,5 +1,7 @@
 //! The options of `verify`.
 
+use crate::remedy::{Flag, phrase};
+use crate::{Code, Finding};
 use std::path::PathBuf;
 
 /// What to verify, and how far.
@@ -32,6 +34,27 @@ impl VerifyOptions {
     /// A full verification of the models that these paths point at.
     pub fn new(models: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { models: models.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    pub(super) fn check_usage(&self) -> Result<(), Finding> {
+        let wants_checksums = self.checksums.is_some() || self.require_checksums;
+        let message = if self.depth != Depth::Full && self.against.is_some() {
+            phrase![
+                Flag::Against,
+                " cannot be used with ",
+                Flag::Quick,
+                ", because it has to read the data"
+            ]
+        } else if self.depth == Depth::Quick && wants_checksums {
+            phrase![
+                "checksums cannot be checked with ",
+                Flag::Quick,
+                ", because that does not read the data"
+            ]
+        } else {
+            return Ok(());
+        };
+        Err(Finding::error(Code::Usage, message))
     }
 }
 

@@ -6,20 +6,20 @@ use crate::Finding;
 use crate::format::{Array, Value};
 use crate::model::remote::without_secrets;
 use crate::model::{Model, ModelKind};
-use crate::storage::{Capabilities, for_a_shell};
+use crate::remedy::{Command, Flag, Invocation};
+use crate::storage::Capabilities;
 
 /// Makes the command the hint. Each setting is an argument of `--set`.
 pub(super) fn with_edit(finding: Finding, model: &Model, settings: &[String]) -> Finding {
     let first = &*model.files[0].path;
-    let flags: String = settings
-        .iter()
-        .map(|setting| format!(" --set {}", for_a_shell(Path::new(setting))))
-        .collect();
     let is_on_a_server = !Capabilities::of(first).can_change;
     let argument = if is_on_a_server { without_secrets(&model.label) } else { first.into() };
     let verb = if model.kind == ModelKind::Parts { "merge" } else { "edit" };
-    let output = if is_on_a_server { " -o ." } else { "" };
-    finding.command_as_hint(format!("gguf {verb} {}{flags}{output}", for_a_shell(&argument)))
+    let mut edit = Invocation::new(verb, [&*argument]);
+    for setting in settings {
+        edit = edit.path(Flag::Set, Some(Path::new(setting)));
+    }
+    finding.hint(Command::Gguf(edit.path(Flag::Output, is_on_a_server.then_some(Path::new(".")))))
 }
 
 /// The setting that gives the key one of these types, if that leaves its value as it is.

@@ -8,6 +8,7 @@ use minijinja::syntax::SyntaxConfig;
 use super::findings::{refusal, warning};
 use crate::display::Escaped;
 use crate::model::Model;
+use crate::remedy::{Flag, phrase, verb};
 use crate::{Code, Finding};
 
 const DEFAULT: &[u8] = b"tokenizer.chat_template";
@@ -81,5 +82,6 @@ fn describe(model: &Model, key: &[u8], text: &[u8], error: &minijinja::Error) ->
     if let Some(source) = text.split(|&byte| byte == b'\n').nth(line.saturating_sub(1)) {
         finding = finding.detail(format!("line {line} is: {}", Escaped::name(source.trim_ascii())));
     }
-    finding.hint("llama.cpp cannot start a chat with this template; to replace it, use `gguf edit` with --chat-template FILE")
+    let advice = "llama.cpp cannot start a chat with this template; to replace it, use ";
+    finding.hint(phrase![advice, verb("edit"), " with ", Flag::ChatTemplate, " FILE"])
 }

@@ -6,6 +6,7 @@ use super::architectures::{
 };
 use super::hyperparameters::{Hyperparameters, Known};
 use crate::format::{TensorType, Value};
+use crate::remedy::{Flag, phrase};
 
 /// A cache has room for a multiple of this many tokens.
 const TOKEN_STEP: u64 = 256;
@@ -17,8 +18,7 @@ const PATTERN: &str = "attention.sliding_window_pattern";
 
 /// The buffers in which llama.cpp keeps what it knows of earlier tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct CacheSize {
+pub(crate) struct CacheSize {
     /// The keys and values of the attention layers.
     pub attention: u64,
     /// The state of the recurrent layers, which does not grow with the context.
@@ -48,11 +48,11 @@ pub(super) fn cache_size(
     let is_encoder =
         keys.get("attention.causal").and_then(|causal| causal.as_bool()) == Some(false);
     if is_encoder && layout.recurrent.is_some() {
-        return Err(unknown());
+        return Err(unknown().into());
     }
     let context = context
         .filter(|&tokens| tokens > 0)
-        .ok_or("the model has no context length; give one with --ctx")?;
+        .ok_or(phrase!["the model has no context length; give one with ", Flag::Context])?;
     let tokens = context.checked_next_multiple_of(TOKEN_STEP).ok_or("the context is too long")?;
     let layers = Layers::of(keys, layout)?;
     let (window, has_window) = layers.window()?;

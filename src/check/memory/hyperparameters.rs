@@ -2,11 +2,12 @@
 
 use crate::format::Value;
 use crate::model::Model;
+use crate::remedy::Phrase;
 
 /// llama.cpp refuses a model with more.
 const MOST_LAYERS: u64 = 512;
 
-pub(super) type Known<T> = Result<T, String>;
+pub(super) type Known<T> = Result<T, Phrase>;
 
 pub(super) struct Hyperparameters<'m> {
     model: &'m Model,
@@ -32,12 +33,10 @@ impl<'m> Hyperparameters<'m> {
         self.model.get(format!("{}.{name}", self.architecture))
     }
 
-    pub fn unusable(&self, name: &str) -> String {
+    pub fn unusable(&self, name: &str) -> Phrase {
         let key = format!("{}.{name}", self.architecture);
-        format!(
-            "the key {} is missing, or has a value that cannot be used",
-            Value::String(key.as_bytes())
-        )
+        let key = Value::String(key.as_bytes());
+        format!("the key {key} is missing, or has a value that cannot be used").into()
     }
 
     pub fn number(&self, name: &str) -> Known<u64> {

@@ -6,13 +6,13 @@ mod hyperparameters;
 
 use crate::format::TensorType;
 use crate::model::Model;
-pub use cache::CacheSize;
+use crate::remedy::Phrase;
+pub(crate) use cache::CacheSize;
 
 /// The memory that a model needs for one sequence, with flash attention. llama.cpp's compute buffers
 /// are extra. They depend on its build and its flags.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct MemoryNeeds {
+pub(crate) struct MemoryNeeds {
     /// The bytes of all tensors.
     pub weights: u64,
     /// How many of those bytes belong to routed experts, which llama.cpp can keep off the GPU.
@@ -20,7 +20,7 @@ pub struct MemoryNeeds {
     /// The number of tokens that the cache is for, if the caller or the model gives one.
     pub context: Option<u64>,
     /// The size of the cache, or the reason why that is not known.
-    pub cache: Result<CacheSize, String>,
+    pub cache: Result<CacheSize, Phrase>,
 }
 
 impl MemoryNeeds {

@@ -9,7 +9,9 @@ use crate::ops::{EditMethod, EditOptions, EditReport, Outcome};
 use crate::cli::console::CAUTION;
 use crate::cli::key_changes;
 use crate::cli::progress::duration;
+use crate::cli::wording;
 use crate::cli::write_screen::{Product, Screen};
+use crate::remedy::{Flag, Invocation};
 
 /// `failure` is the code that the run ended with, if it failed.
 pub fn render(
@@ -43,13 +45,15 @@ pub fn render(
             Escaped::path(list)
         ));
     }
+    let command = |label: &str, flag: Flag| {
+        let run = Invocation::new("edit", [report.file.as_deref()?]).flag(flag);
+        Some(format!("{label} {}", wording::invocation(&run)))
+    };
     if !report.outdated_lists.is_empty() {
-        lines.extend(
-            report.command("--write-checksum").map(|run| format!("to renew the checksum: {run}")),
-        );
+        lines.extend(command("to renew the checksum:", Flag::WriteChecksum));
     }
     if report.undo_file.is_some() {
-        lines.extend(report.command("--undo").map(|run| format!("to undo: {run}")));
+        lines.extend(command("to undo:", Flag::Undo));
     }
     lines.into_iter().map(|line| line + "\n").collect()
 }

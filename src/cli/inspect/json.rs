@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use crate::Error;
+use crate::check::memory::{CacheSize, MemoryNeeds};
+use crate::cli::wording;
 use crate::display::path_text;
 use crate::format::Endian;
-use crate::ops::{CacheSize, MemoryNeeds, ModelSummary, TensorStats};
+use crate::ops::{ModelSummary, TensorStats};
 use serde::{Serialize, Serializer};
 
 use super::facts;
@@ -35,7 +37,7 @@ struct InspectionJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<ValueJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    memory: Option<MemoryJson<'a>>,
+    memory: Option<MemoryJson>,
     #[serde(serialize_with = "metadata")]
     metadata: &'a Selection<'a>,
     #[serde(serialize_with = "tensors")]
@@ -78,14 +80,14 @@ struct StatsJson {
 }
 
 #[derive(Serialize)]
-struct MemoryJson<'a> {
+struct MemoryJson {
     weights: u64,
     experts: u64,
     cache: Option<u64>,
     context: Option<u64>,
     recurrent: Option<u64>,
     per_token: Option<u64>,
-    why_not_known: Option<&'a str>,
+    why_not_known: Option<String>,
 }
 
 fn stats_json(stats: &TensorStats) -> StatsJson {
@@ -99,7 +101,7 @@ fn stats_json(stats: &TensorStats) -> StatsJson {
     }
 }
 
-fn memory_json(needs: &MemoryNeeds) -> MemoryJson<'_> {
+fn memory_json(needs: &MemoryNeeds) -> MemoryJson {
     let cache = needs.cache.as_ref().ok();
     MemoryJson {
         weights: needs.weights,
@@ -108,7 +110,7 @@ fn memory_json(needs: &MemoryNeeds) -> MemoryJson<'_> {
         context: needs.context,
         recurrent: cache.map(|cache| cache.recurrent),
         per_token: cache.map(|cache| cache.per_token),
-        why_not_known: needs.cache.as_ref().err().map(String::as_str),
+        why_not_known: needs.cache.as_ref().err().map(wording::text),
     }
 }
 

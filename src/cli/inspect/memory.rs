@@ -1,11 +1,12 @@
 //! The screen of `--memory`.
 
+use crate::check::memory::MemoryNeeds;
 use crate::display::{Count, Size};
 use crate::format::TensorType;
-use crate::ops::MemoryNeeds;
 
 use crate::cli::console::LABEL;
 use crate::cli::page::Page;
+use crate::cli::wording;
 
 const LABEL_WIDTH: usize = 11;
 
@@ -37,7 +38,7 @@ pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds, cache_type: TensorType) {
     let cache = match &needs.cache {
         Ok(cache) => cache,
         Err(reason) => {
-            line("KV cache", &format!("not known: {reason}"));
+            line("KV cache", &format!("not known: {}", wording::text(reason)));
             return line("total", &format!("not known; it is the weights, the cache, and {extra}"));
         }
     };

@@ -1,7 +1,8 @@
 //! The part of a model that `inspect` shows.
 
+use crate::check::memory::MemoryNeeds;
 use crate::format::{Key, Value};
-use crate::ops::{Inspection, MemoryNeeds, NameFilter, PlacedTensor};
+use crate::ops::{Inspection, NameFilter, PlacedTensor};
 
 /// The keys and tensors that were asked for.
 pub struct Selection<'a> {

@@ -34,19 +34,16 @@ pub fn show(page: &mut Page<'_>, verdict: &Verdict, indent: usize, most: usize) 
     for entry in &folded.entries {
         let (style, label) = label_of(entry.first);
         add(page, style, label, &entry.message);
-        for detail in &entry.details {
-            if detail.is_command {
-                page.unwrapped(margin, &detail.text);
-            } else {
-                add(page, LABEL, "", &detail.text);
-            }
-        }
         let list_says_it = ONLY_NEEDS_DOWNLOAD.contains(&entry.first.code)
             && entry.first.file.as_deref().is_some_and(|file| to_download.contains(file));
-        match entry.hint.filter(|_| !list_says_it).map(|hint| format!("hint: {hint}")) {
-            Some(line) if entry.first.hint_is_command() => page.unwrapped(margin, &line),
-            Some(line) => add(page, LABEL, "", &line),
-            None => {}
+        let hint = entry.hint.iter().filter(|_| !list_says_it).map(|hint| ("hint: ", hint));
+        for (start, line) in entry.details.iter().map(|detail| ("", detail)).chain(hint) {
+            let text = format!("{start}{}", line.text);
+            if line.ends_in_command {
+                page.unwrapped(margin, &text);
+            } else {
+                add(page, LABEL, "", &text);
+            }
         }
     }
     if let Some(line) = &folded.left_out {

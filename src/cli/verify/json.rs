@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::cli::json::Findings;
 use crate::cli::key_changes::{self, ChangeJson};
 use crate::cli::unchecked::{self, UncheckedJson};
+use crate::cli::wording;
 
 pub fn fields<'a>(verdicts: &'a [Verdict], unchecked: &'a [Unchecked]) -> impl Serialize {
     let models = verdicts.iter().map(to_json).collect();
@@ -26,7 +27,7 @@ struct VerdictJson<'a> {
     path: Cow<'a, str>,
     name: Option<&'a str>,
     ok: bool,
-    checks: Vec<CheckJson<'a>>,
+    checks: Vec<CheckJson>,
     findings: Findings<'a>,
     download_again: Vec<Cow<'a, str>>,
     possibly_edited: Vec<Cow<'a, str>>,
@@ -36,17 +37,17 @@ struct VerdictJson<'a> {
 }
 
 #[derive(Serialize)]
-struct CheckJson<'a> {
+struct CheckJson {
     name: &'static str,
     status: &'static str,
-    detail: &'a str,
+    detail: String,
 }
 
 fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
     let checks = verdict.checks.iter().map(|check| CheckJson {
         name: check.name,
         status: check.status.name(),
-        detail: &check.detail,
+        detail: wording::text(&check.detail),
     });
     VerdictJson {
         path: path_text(&verdict.path),

@@ -7,6 +7,7 @@ use super::downloads;
 use super::findings::{self, MARGIN};
 use crate::cli::console::{BAD, CAUTION, Console, GOOD};
 use crate::cli::page::Page;
+use crate::cli::wording;
 
 const MOST_FINDINGS: usize = 30;
 /// The width of the column of the checks' names.
@@ -41,6 +42,6 @@ fn show_check(page: &mut Page<'_>, Check { name, status, detail, .. }: &Check) {
         CheckStatus::Failed => (BAD, "failed", ""),
         _ => (CAUTION, "skipped", "not checked: "),
     };
-    let text = format!("{name:<NAME_WIDTH$}{start}{detail}");
+    let text = format!("{name:<NAME_WIDTH$}{start}{}", wording::text(detail));
     page.styled(style, &format!("{label:<MARGIN$}"), &text, MARGIN + NAME_WIDTH);
 }

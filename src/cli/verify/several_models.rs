@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{downloads, findings};
 use crate::cli::console::{BAD, CAUTION, Console, GOOD};
 use crate::cli::page::Page;
+use crate::cli::wording;
 
 /// The most findings under one model.
 const MOST_FINDINGS: usize = 10;
@@ -138,7 +139,11 @@ fn what_was_not_checked(verdict: &Verdict) -> Option<String> {
     let mut reasons = Vec::new();
     for same_reason in skipped.chunk_by(|a, b| a.detail == b.detail) {
         let names: Vec<_> = same_reason.iter().map(|check| check.name).collect();
-        reasons.push(format!("{} ({})", names.join(" and "), same_reason[0].detail));
+        reasons.push(format!(
+            "{} ({})",
+            names.join(" and "),
+            wording::text(&same_reason[0].detail)
+        ));
     }
     let partial: Vec<_> = with_status(CheckStatus::Partial).map(|check| check.name).collect();
     let mut parts = Vec::new();

@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use super::pasted::{self, Pasted};
-use super::templates::{DEFAULT_KEY, is_template_key};
+use super::templates::{DEFAULT_KEY, how_to_store_as_it_is, is_template_key};
 use super::text_file::as_text;
 use crate::display::Escaped;
 use crate::format::{
     KeyType, Literal, OwnedValue, Value, ValueType, from_literal, is_list, may_have_decimal_comma,
     parse_value,
 };
-use crate::storage::{FileKind, FileSystem, for_a_shell, text_for_a_shell};
+use crate::remedy::{Flag, Phrase, Term, phrase, verb};
+use crate::storage::{FileKind, FileSystem};
 use crate::{Code, Finding};
 
 pub(super) struct Given<'a> {
@@ -43,16 +44,16 @@ impl Given<'_> {
     }
 
     /// An error says why the value does not fit the type.
-    pub fn parse(&self, kind: KeyType, old: Option<Value<'_>>) -> Result<OwnedValue, String> {
+    pub fn parse(&self, kind: KeyType, old: Option<Value<'_>>) -> Result<OwnedValue, Phrase> {
         let is_string = kind.value_type() == ValueType::String;
         let is_old_string = old == Some(Value::String(self.bytes));
         if !is_old_string && let Some(value) = self.report().as_ref().and_then(|r| r.get("value")) {
             if self.text().contains(char::REPLACEMENT_CHARACTER) {
-                return Err("the JSON has U+FFFD, which may stand for bytes that are not UTF-8. \
-                            Use `gguf inspect --get` without --json"
-                    .into());
+                let cause = "the JSON has U+FFFD, which may stand for bytes that are not UTF-8";
+                let get = verb("inspect").flag(Flag::Get);
+                return Err(phrase![cause, ". Use ", get, " without ", Flag::Json]);
             }
-            return from_literal(value, kind);
+            return Ok(from_literal(value, kind)?);
         }
         if is_string {
             return Ok(OwnedValue::String(self.bytes.into()));
@@ -62,9 +63,10 @@ impl Given<'_> {
                 "the comma in '{}' could be a decimal comma. Write one number as 1.5, and two \
                  numbers as [1, 5]",
                 self.text().trim()
-            ));
+            )
+            .into());
         }
-        parse_value(self.text(), kind)
+        Ok(parse_value(self.text(), kind)?)
     }
 
     /// What `inspect --get KEY --json` has written, if the file is that.
@@ -104,12 +106,13 @@ impl Given<'_> {
         };
         let (name, shown) = (Escaped::name(key.as_bytes()), Escaped::name(self.bytes));
         let flag = if key == DEFAULT_KEY {
-            format!("--chat-template {}", for_a_shell(path))
+            phrase![Flag::ChatTemplate, " ", Term::Path(path.into())]
         } else {
-            format!("--set {}", text_for_a_shell(format!("{key}=@{text}").as_ref()))
+            phrase![Flag::Set, " ", Term::Argument(format!("{key}=@{text}"))]
         };
         let message = format!("{name} would become the text '{shown}', {what}");
-        let hint = format!("to use the content of a file, replace this --set with: {flag}");
+        let hint =
+            phrase!["to use the content of a file, replace this ", Flag::Set, " with: ", flag];
         Err(Finding::error(Code::Usage, message).hint(hint))
     }
 
@@ -117,10 +120,7 @@ impl Given<'_> {
     /// mistake. The user can insist on them by naming the type.
     pub fn check_suits_standard_key(&self, key: &str) -> Result<(), Finding> {
         let Some(path) = self.file else { return self.check_is_bare_template(key) };
-        let flag = text_for_a_shell(format!("{key}:string=@{}", path.display()).as_ref());
-        let with_way_out = |problem: Finding| {
-            problem.detail(format!("only if the file is right as it is: --set {flag}"))
-        };
+        let with_way_out = |problem: Finding| problem.detail(how_to_store_as_it_is(key, path));
         if self.bytes.is_empty() {
             return self.check_is_text().map_err(with_way_out);
         }
@@ -140,7 +140,15 @@ impl Given<'_> {
             Ok(_) => {
                 let hint = match self.file.filter(|_| key == DEFAULT_KEY) {
                     Some(path) => {
-                        format!("replace this --set with: --chat-template {}", for_a_shell(path))
+                        let source = Term::Path(path.into());
+                        phrase![
+                            "replace this ",
+                            Flag::Set,
+                            " with: ",
+                            Flag::ChatTemplate,
+                            " ",
+                            source
+                        ]
                     }
                     None => "give only the template".into(),
                 };
@@ -152,10 +160,10 @@ impl Given<'_> {
     }
 
     /// An error whose subject is the file, or else "the value".
-    pub fn refusal(&self, predicate: &str) -> Finding {
+    pub fn refusal(&self, predicate: impl Into<Phrase>) -> Finding {
         match self.file {
             Some(path) => Finding::about(path, Code::Usage, predicate),
-            None => Finding::error(Code::Usage, format!("the value {predicate}")),
+            None => Finding::error(Code::Usage, phrase!["the value ", predicate.into()]),
         }
     }
 }

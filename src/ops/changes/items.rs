@@ -3,6 +3,7 @@
 use super::given::Given;
 use crate::display::{Count, Escaped};
 use crate::format::{KeyType, OwnedValue, Value, ValueType};
+use crate::remedy::phrase;
 use crate::{Code, Finding};
 
 /// Splits `KEY[2][-1]` into the longest name for which `is_key` holds and the indices. If there is
@@ -69,8 +70,9 @@ impl EditedArray {
             given.check_is_text()?;
         }
         let new = given.parse(kind, Some(old)).map_err(|cause| {
-            let predicate = format!("does not fit {shown}, which has the type {kind}: {cause}");
-            given.refusal(&predicate).hint("correct the value")
+            let predicate =
+                phrase!["does not fit ", &shown, ", which has the type ", kind, ": ", cause];
+            given.refusal(predicate).hint("correct the value")
         })?;
 
         let overlaps = |other: &Vec<usize>| other.starts_with(&place) || place.starts_with(other);

@@ -24,7 +24,8 @@ use crate::model::Model;
 use crate::model::edits::KeyChange;
 use crate::model::edits::padding::is_padding;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, Overlay, for_a_shell};
+use crate::remedy::{Flag, Term, phrase, verb};
+use crate::storage::{FileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
 /// The keys of the sound `model` that differ afterwards, and warnings. An error has every problem.
@@ -249,22 +250,29 @@ impl Resolver<'_> {
                 self.warn_of_encoding(key);
             }
         }
-        if let Some(value) = types.iter().find_map(|&kind| given.parse(kind, old).ok()) {
+        let cause = match given.parse(kind, old) {
+            Ok(value) => return self.set(key.as_bytes(), &value),
+            Err(cause) => cause,
+        };
+        if let Some(value) = types[1..].iter().find_map(|&kind| given.parse(kind, old).ok()) {
             return self.set(key.as_bytes(), &value);
         }
-        let cause = given.parse(kind, old).err().unwrap_or_default();
         let hint = if kind.nesting == 0 && given.is_list() {
-            let flag = for_a_shell(format!("{key}:{}=...", kind.in_array()).as_ref());
-            format!("write a number without commas; or, to make the key an array, use --set {flag}")
+            let advice = "write a number without commas; or, to make the key an array, use ";
+            phrase![
+                advice,
+                Flag::Set,
+                " ",
+                Term::Argument(format!("{key}:{}=...", kind.in_array()))
+            ]
         } else if is_standard {
             "correct the value; llama.cpp needs this type for the key".into()
         } else {
-            format!(
-                "correct the value; or, to give the key another type, use --set {name}:TYPE=VALUE"
-            )
+            let advice = "correct the value; or, to give the key another type, use ";
+            phrase![advice, Flag::Set, " ", name, ":TYPE=VALUE"]
         };
-        let predicate = format!("does not fit {name}, which has the type {kind}: {cause}");
-        Err(given.refusal(&predicate).hint(hint).into())
+        let predicate = phrase!["does not fit ", name, ", which has the type ", kind, ": ", cause];
+        Err(given.refusal(predicate).hint(hint).into())
     }
 
     /// Such bytes must be accepted, because `inspect --get` writes them for a string that has them.
@@ -293,10 +301,15 @@ impl Resolver<'_> {
                 return Ok(types);
             }
             let problem = Finding { code: Code::Usage, ..missing_key(self.model, key.as_bytes()) };
-            let hint = format!(
-                "if you want a new key with this name, give its type: --set {name}:TYPE=VALUE. The types are {}",
+            let advice = "if you want a new key with this name, give its type: ";
+            let hint = phrase![
+                advice,
+                Flag::Set,
+                " ",
+                name,
+                ":TYPE=VALUE. The types are ",
                 KeyType::NAMES
-            );
+            ];
             return Err(problem.hint(hint).into());
         };
         let kind = parse_type(type_name, key)?;
@@ -345,7 +358,8 @@ impl Resolver<'_> {
         if self.current(&key).is_some_and(|value| Some(value) == self.model.get(&key)) {
             let predicate = "keeps its template tool_use, which llama.cpp uses instead of the new one when a chat has tools";
             let warning = Finding::about(&self.model.label, Code::ChangeOverridden, predicate);
-            let hint = format!("to use the new template for every chat, add --remove {key}");
+            let hint =
+                phrase!["to use the new template for every chat, add ", Flag::Remove, " ", key];
             self.warnings.push(warning.hint(hint).into_warning());
         }
     }
@@ -379,19 +393,22 @@ fn check_may_change(name: &[u8]) -> std::result::Result<(), Finding> {
     let (reason, hint) = if name.starts_with(b"split.") {
         (
             "it says how the model is divided into files",
-            "use `gguf merge` or `gguf split` to divide it in another way",
+            phrase!["use ", verb("merge"), " or ", verb("split"), " to divide it in another way"],
         )
     } else if name == ALIGNMENT_KEY.as_bytes() {
-        ("a loader would then look for the tensors in the wrong places", "leave this key as it is")
+        (
+            "a loader would then look for the tensors in the wrong places",
+            "leave this key as it is".into(),
+        )
     } else if is_padding(name) {
         (
             "gguf sets it so that the tensors can stay where they are",
-            "`gguf edit --no-padding` removes it",
+            phrase![verb("edit").flag(Flag::NoPadding), " removes it"],
         )
     } else if name.is_empty() || name.trim_ascii() != name {
         (
             "a name cannot be empty, or start or end with a space",
-            "write KEY=VALUE without spaces around the =",
+            "write KEY=VALUE without spaces around the =".into(),
         )
     } else {
         return Ok(());

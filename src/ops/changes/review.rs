@@ -60,7 +60,7 @@ fn as_result_of_change(fault: Finding, old_faults: &[Finding]) -> Finding {
     };
     let stops_llama_cpp = prevents_loading(&fault) && !was_there;
     let message = format!("with this change, {}", fault.message);
-    Finding { message, template: None, stops_llama_cpp, ..fault }.hint(hint).into_warning()
+    Finding { message, named_tensor: None, stops_llama_cpp, ..fault }.hint(hint).into_warning()
 }
 
 fn copy_in_later_shard(model: &Model, change: &KeyChange) -> Option<Finding> {

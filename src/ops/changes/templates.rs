@@ -8,7 +8,8 @@ use crate::error::{IoContext, Result};
 use crate::format::{Literal, MAGIC, Value};
 use crate::model::{MemberName, Model};
 use crate::ops::choose;
-use crate::storage::{Capabilities, FileKind, FileSystem, Overlay, if_exists, text_for_a_shell};
+use crate::remedy::{Flag, Phrase, Term, phrase};
+use crate::storage::{Capabilities, FileKind, FileSystem, Overlay, if_exists};
 use crate::{Code, Error, Finding};
 
 pub(super) const DEFAULT_KEY: &str = "tokenizer.chat_template";
@@ -58,22 +59,22 @@ pub(super) fn read_templates(fs: &Overlay<'_>, source: &Path) -> Result<Template
         Ok(Pasted::Config(json)) => return Ok(of_json(source, &json)?),
         Err(doubt) => {
             let problem = Finding::about(source, Code::Usage, doubt.predicate).hint(doubt.hint);
-            return Err(problem.detail(how_to_store_as_it_is(source)).into());
+            return Err(problem.detail(how_to_store_as_it_is(DEFAULT_KEY, source)).into());
         }
     };
     if !has_tags(&template) {
         let predicate = "is not a Jinja template: it has no {{ and no {%";
         let problem = Finding::about(source, Code::Usage, predicate);
-        return Err(problem.hint(how_to_store_as_it_is(source)).into());
+        return Err(problem.hint(how_to_store_as_it_is(DEFAULT_KEY, source)).into());
     }
     let mut templates = vec![(DEFAULT_KEY.into(), template.into_bytes())];
     templates.extend(additional_templates(fs, source)?);
     Ok(Templates { is_whole_set: templates.len() > 1, templates })
 }
 
-fn how_to_store_as_it_is(source: &Path) -> String {
-    let setting = format!("{DEFAULT_KEY}:string=@{}", source.display());
-    format!("only if the file is right as it is: --set {}", text_for_a_shell(setting.as_ref()))
+pub(super) fn how_to_store_as_it_is(key: &str, source: &Path) -> Phrase {
+    let setting = Term::Argument(format!("{key}:string=@{}", source.display()));
+    phrase!["only if the file is right as it is: ", Flag::Set, " ", setting]
 }
 
 /// A repository on the Hub has its named templates in a folder beside `chat_template.jinja`.
@@ -173,14 +174,14 @@ fn of_json(path: &Path, text: &str) -> std::result::Result<Templates, Finding> {
 fn check_is_no_document(path: &Path, text: &str) -> std::result::Result<(), Finding> {
     let start = text.trim_start().chars().take(15).collect::<String>().to_ascii_lowercase();
     let (predicate, hint) = if start.is_empty() {
-        ("is empty", "to remove a model's template, use --remove tokenizer.chat_template")
+        ("is empty", phrase!["to remove a model's template, use ", Flag::Remove, " ", DEFAULT_KEY])
     } else if start.starts_with("<!doctype html") || start.starts_with("<html") {
         (
             "is a web page, not a template",
-            "download the raw file: on the Hub, its address has /resolve/ and not /blob/",
+            "download the raw file: on the Hub, its address has /resolve/ and not /blob/".into(),
         )
     } else if start.starts_with("{\\rtf") {
-        ("is in Rich Text Format, not a template", "save it as plain text")
+        ("is in Rich Text Format, not a template", "save it as plain text".into())
     } else {
         return Ok(());
     };

@@ -4,6 +4,7 @@ use crate::display::{Count, Escaped};
 use crate::format::{Array, Value};
 use crate::model::Model;
 use crate::model::edits::KeyChange;
+use crate::remedy::{Flag, phrase};
 use crate::{Code, Finding};
 
 pub(super) const TOKENS: &str = "tokenizer.ggml.tokens";
@@ -57,7 +58,7 @@ pub(super) fn id_of_token(
         return Err(problem.hint("check that it is the right model"));
     };
     if text.is_empty() {
-        let problem = Finding::error(Code::Usage, "--token has no text after the =");
+        let problem = Finding::error(Code::Usage, phrase![Flag::Token, " has no text after the ="]);
         return Err(problem.hint("give the exact text of one token, or its id"));
     }
     let quoted = Escaped::name(text.as_bytes());

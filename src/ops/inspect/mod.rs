@@ -183,7 +183,7 @@ impl Inspection {
 
     /// The memory that llama.cpp needs for this many tokens, or else for the model's own context
     /// length. It is an error if a header is missing, because the weights would then be too low.
-    pub fn memory(
+    pub(crate) fn memory(
         &self,
         context: Option<u64>,
         cache_type: TensorType,

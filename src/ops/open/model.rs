@@ -8,6 +8,7 @@ use super::source::ModelSource;
 use crate::check::{missing_key, missing_tensor};
 use crate::format::{Encoding, Key, Value};
 use crate::ops::{ModelSummary, choose};
+use crate::remedy::{phrase, verb};
 use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
@@ -45,7 +46,7 @@ impl Model {
             Error::unless_empty(errors.cloned().collect())?;
             let problem =
                 Finding::about(&model.label, Code::NoModel, "has no header that can be read");
-            return Err(problem.hint("run `gguf verify` on it").into());
+            return Err(problem.hint(phrase!["run ", verb("verify"), " on it"]).into());
         }
         // The model has its own copy of the headers that were fetched.
         fs.forget_headers();

@@ -1,0 +1,139 @@
+//! Words the remedies of a finding: spells flags, and writes commands for a shell.
+
+use crate::Finding;
+use crate::remedy::{Command, Flag, Invocation, Phrase, Remedy, Term, phrase};
+use crate::storage::{
+    command_to_copy_start, command_to_delete, command_to_rename, for_a_shell, text_for_a_shell,
+};
+
+/// A detail or a hint, as it is shown.
+#[derive(PartialEq, Eq)]
+pub struct Line {
+    pub text: String,
+    /// Such a line must never be wrapped.
+    pub ends_in_command: bool,
+}
+
+impl Line {
+    pub fn of(phrase: impl Into<Phrase>) -> Self {
+        let phrase = phrase.into();
+        let ends_in_command = matches!(phrase.0.last(), Some(Term::Command(_)));
+        Self { text: text(&phrase), ends_in_command }
+    }
+}
+
+pub fn message(finding: &Finding) -> String {
+    match finding.remedies.first() {
+        Some(Remedy::Message(phrase)) => text(phrase),
+        _ => finding.message.clone(),
+    }
+}
+
+pub fn details(finding: &Finding) -> Vec<Line> {
+    let run = |label: &str, run: Invocation| phrase![label, Command::Gguf(run)];
+    let remedies = finding.remedies.iter().cloned().filter_map(|remedy| match remedy {
+        Remedy::Finish(job) => Some(run("to finish: ", job)),
+        Remedy::Undo(job) => Some(run("to undo:   ", job.flag(Flag::Abort))),
+        Remedy::GiveUp(job) => Some(run("to give up: ", job.flag(Flag::Abort))),
+        Remedy::Detail(phrase) => Some(phrase),
+        Remedy::Hint(_) | Remedy::Message(_) => None,
+    });
+    finding.details.iter().map(Line::of).chain(remedies.map(Line::of)).collect()
+}
+
+pub fn hint(finding: &Finding) -> Option<Line> {
+    let mut hints = finding.remedies.iter().filter_map(|remedy| match remedy {
+        Remedy::Hint(phrase) => Some(Line::of(phrase.clone())),
+        _ => None,
+    });
+    finding.hint.as_ref().map(Line::of).or_else(|| hints.next())
+}
+
+pub fn text(phrase: &Phrase) -> String {
+    phrase.0.iter().map(term).collect()
+}
+
+fn term(term: &Term) -> String {
+    match term {
+        Term::Text(text) => text.clone(),
+        Term::Flag(which) => flag(*which).into(),
+        Term::Path(path) => for_a_shell(path),
+        Term::Argument(text) => text_for_a_shell(text.as_ref()),
+        Term::Mention(run) => format!("`{}`", invocation(run)),
+        Term::Command(which) => command(which),
+    }
+}
+
+pub fn invocation(Invocation { verb, arguments }: &Invocation) -> String {
+    arguments.iter().fold(format!("gguf {verb}"), |line, argument| line + " " + &term(argument))
+}
+
+impl Invocation {
+    #[expect(clippy::inherent_to_string, reason = "`RepairReport::undo_command` still calls this")]
+    pub fn to_string(&self) -> String {
+        invocation(self)
+    }
+}
+
+pub fn command(command: &Command) -> String {
+    match command {
+        Command::Gguf(run) => invocation(run),
+        Command::Rename(renames) => {
+            command_to_rename(&Vec::from_iter(renames.iter().map(|(from, to)| (&**from, &**to))))
+        }
+        Command::Delete(files) => command_to_delete(files),
+        Command::CopyStart(file, len) => command_to_copy_start(file, *len),
+        Command::DownloadAgain(address) => {
+            format!("hf download --force-download {}", for_a_shell(address))
+        }
+        Command::Written(text) => text.clone(),
+    }
+}
+
+fn flag(flag: Flag) -> &'static str {
+    match flag {
+        Flag::Abort => "--abort",
+        Flag::Against => "--against",
+        Flag::AllowUnloadable => "--allow-unloadable",
+        Flag::ChatTemplate => "--chat-template",
+        Flag::Checksums => "--checksums",
+        Flag::Context => "--ctx",
+        Flag::DeleteInput => "--delete-input",
+        Flag::DeleteSplits => "--delete-splits",
+        Flag::DryRun => "-n",
+        Flag::ExpectTensors => "--expect-tensors",
+        Flag::Force => "--force",
+        Flag::From => "--from",
+        Flag::Get => "--get",
+        Flag::Help => "--help",
+        Flag::IgnoreMissing => "--ignore-missing",
+        Flag::InPlace => "--in-place",
+        Flag::Json => "--json",
+        Flag::KeepKeys => "--keep-keys",
+        Flag::KeepSplitKeys => "--keep-split-keys",
+        Flag::Match => "--match",
+        Flag::MaxSize => "--max-size",
+        Flag::MaxTensors => "--max-tensors",
+        Flag::Metadata => "--metadata",
+        Flag::NoPadding => "--no-padding",
+        Flag::NoScan => "--no-scan",
+        Flag::NoTensorFirstSplit => "--no-tensor-first-split",
+        Flag::NoUndo => "--no-undo",
+        Flag::NoVerify => "--no-verify",
+        Flag::Output => "-o",
+        Flag::Pad => "--pad",
+        Flag::Quick => "--quick",
+        Flag::Raw => "--raw",
+        Flag::Recursive => "-r",
+        Flag::Reflink => "--reflink",
+        Flag::Remove => "--remove",
+        Flag::RequireChecksums => "--require-checksums",
+        Flag::Resume => "--resume",
+        Flag::Set => "--set",
+        Flag::Shards => "--shards",
+        Flag::Tensors => "--tensors",
+        Flag::Token => "--token",
+        Flag::Undo => "--undo",
+        Flag::WriteChecksum => "--write-checksum",
+    }
+}
