@@ -1,11 +1,11 @@
 //! Says what a file is that does not start as GGUF does, and what to do about it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::name_additions::{is_named_as_gguf, member_name};
 use crate::display::{Count, Escaped};
 use crate::format::MAGIC;
-use crate::source::{FailedDownload, is_named_as_blob};
+use crate::source::{FailedDownload, is_named_as_blob, model_blob};
 use crate::{Code, Finding};
 
 pub(crate) const DOWNLOAD_AGAIN: &str = "download it again";
@@ -86,18 +86,6 @@ fn ollama_manifest(path: &Path, start: &[u8]) -> Option<Diagnosis> {
         }
     };
     Some(other_file("it is an Ollama manifest, which only lists the files of a model", &hint))
-}
-
-/// The blob that a manifest names as its model, in the store that the manifest is in.
-fn model_blob(manifest: &Path, text: &str) -> Option<PathBuf> {
-    let layer = text.split('{').find(|layer| layer.contains("vnd.ollama.image.model\""))?;
-    let digest = layer.split_once("sha256:")?.1.get(..64)?;
-    if !digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return None;
-    }
-    let manifests = manifest.ancestors().find(|folder| folder.ends_with("manifests"));
-    let store = manifests.and_then(Path::parent).unwrap_or(Path::new(""));
-    Some(store.join("blobs").join(format!("sha256-{digest}")))
 }
 
 fn other_format(start: &[u8]) -> Option<Diagnosis> {

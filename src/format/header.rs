@@ -14,8 +14,10 @@ pub struct Header {
     pub(crate) raw: Arc<Vec<u8>>,
     pub(super) encoding: Encoding,
     pub(super) alignment: u64,
-    pub(super) keys: Vec<Range<u32>>,
-    pub(super) tensors: Vec<Range<u32>>,
+    /// Where each key starts, and then where the last one ends.
+    pub(super) keys: Vec<u32>,
+    /// The same for the tensors.
+    pub(super) tensors: Vec<u32>,
 }
 
 impl Header {
@@ -41,7 +43,7 @@ impl Header {
 
     /// Every key in file order, repeats included.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = Key<'_>> + Clone {
-        self.keys.iter().map(|span| Key { encoding: self.encoding, raw: self.entry(span) })
+        self.key_ranges().map(|range| Key { encoding: self.encoding, raw: &self.raw[range] })
     }
 
     /// The value of the first key with this name.
@@ -51,11 +53,12 @@ impl Header {
 
     /// The tensor table, in file order.
     pub fn tensors(&self) -> impl ExactSizeIterator<Item = Tensor<'_>> + Clone {
-        (0..self.tensors.len()).map(|index| self.tensor(index))
+        (0..self.tensors.len() - 1).map(|index| self.tensor(index))
     }
 
     pub(crate) fn tensor(&self, index: usize) -> Tensor<'_> {
-        Tensor { encoding: self.encoding, raw: self.entry(&self.tensors[index]) }
+        let range = self.tensors[index] as usize..self.tensors[index + 1] as usize;
+        Tensor { encoding: self.encoding, raw: &self.raw[range] }
     }
 
     /// Whether both have the same tensors, in the same order and at the same offsets.
@@ -68,12 +71,8 @@ impl Header {
     }
 
     /// Where each key lies in [`as_bytes`](Self::as_bytes).
-    pub(crate) fn key_ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        self.keys.iter().map(|span| span.start as usize..span.end as usize)
-    }
-
-    fn entry(&self, span: &Range<u32>) -> &[u8] {
-        &self.raw[span.start as usize..span.end as usize]
+    pub(crate) fn key_ranges(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+        self.keys.windows(2).map(|bounds| bounds[0] as usize..bounds[1] as usize)
     }
 }
 
@@ -81,8 +80,8 @@ impl std::fmt::Debug for Header {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Header")
             .field("encoding", &self.encoding)
-            .field("keys", &self.keys.len())
-            .field("tensors", &self.tensors.len())
+            .field("keys", &self.keys().len())
+            .field("tensors", &self.tensors().len())
             .finish_non_exhaustive()
     }
 }

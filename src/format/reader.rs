@@ -100,8 +100,8 @@ impl Header {
         };
         let header = scanner.scan()?;
         budget.bytes -= header.raw.len() as u64;
-        budget.keys -= header.keys.len() as u64;
-        budget.tensors -= header.tensors.len() as u64;
+        budget.keys -= header.keys().len() as u64;
+        budget.tensors -= header.tensors().len() as u64;
         Ok(header)
     }
 }
@@ -175,17 +175,16 @@ impl Scanner<'_> {
         kind: &'static str,
         count: u64,
         body: fn(&mut Self) -> Result<(), ReadError>,
-    ) -> Result<Vec<Range<u32>>, ReadError> {
-        (0..count)
-            .map(|index| {
-                let start = self.at;
-                self.entry = Some(ScannedEntry { kind, index, name: None });
-                let name = Some(self.name()?);
-                self.entry = Some(ScannedEntry { kind, index, name });
-                body(self)?;
-                Ok(start as u32..self.at as u32)
-            })
-            .collect()
+    ) -> Result<Vec<u32>, ReadError> {
+        let mut bounds = vec![self.at as u32];
+        for index in 0..count {
+            self.entry = Some(ScannedEntry { kind, index, name: None });
+            let name = Some(self.name()?);
+            self.entry = Some(ScannedEntry { kind, index, name });
+            body(self)?;
+            bounds.push(self.at as u32);
+        }
+        Ok(bounds)
     }
 
     fn name(&mut self) -> Result<Range<usize>, ReadError> {
@@ -342,7 +341,7 @@ impl Scanner<'_> {
 /// Without one usable alignment there is no telling where the data starts.
 fn declared_alignment(header: &Header) -> Result<Option<u64>, ReadError> {
     let mut declared = None;
-    for (key, span) in header.keys().zip(&header.keys) {
+    for (key, &start) in header.keys().zip(&header.keys) {
         if key.name() != ALIGNMENT_KEY.as_bytes() {
             continue;
         }
@@ -353,7 +352,7 @@ fn declared_alignment(header: &Header) -> Result<Option<u64>, ReadError> {
             other => format!("has type {}, not u32", other.value_type().name()),
         };
         let place = format!("key '{ALIGNMENT_KEY}'");
-        return Err(ReadError::Invalid { place, offset: span.start.into(), problem });
+        return Err(ReadError::Invalid { place, offset: start.into(), problem });
     }
     Ok(declared.map(u64::from))
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use super::alignment::resolve_alignment;
 use super::entries::{check_keys, index_tensors};
+use super::shards::wrong_tensor_total;
 use super::slots::find_slots;
 use super::{Model, ModelKind, Shard};
 use crate::discover::{find_next_header, joined};
@@ -46,12 +47,7 @@ pub(super) fn open_joined_shards(
     index_tensors(&mut model);
     check_keys(&mut model);
     model.findings = model.findings.into_iter().map(refuse_trailing_bytes).collect();
-    let held = model.tensor_count();
-    if let Some(declared) = model.declared_tensors.filter(|&declared| declared != held) {
-        let (held, declared) = (Count(held).of("tensor"), Count(declared));
-        let predicate = format!("has {held} in all, but its shards declare {declared}");
-        model.findings.push(Finding::about(&file.path, Code::CountMismatch, predicate));
-    }
+    model.findings.extend(wrong_tensor_total(&model, &file.path));
     (model.kind, model.expected_files) = (ModelKind::Single, 1);
     Some(model)
 }

@@ -64,7 +64,11 @@ pub(super) fn assemble_shards(model: &mut Model, candidate: &Candidate, probes: 
         check_kinship(model, &member, &declared);
         add_shard(model, number, member);
     }
-    check_tensor_total(model);
+    let hint =
+        "a shard may be from another upload: check the shards against the published checksums";
+    model
+        .findings
+        .extend(wrong_tensor_total(model, &model.label).map(|problem| problem.hint(hint)));
     if model.shards.len() == model.files.len() {
         put_files_in_order(model);
     }
@@ -199,17 +203,13 @@ fn check_kinship(model: &mut Model, member: &UnplacedShard, declared: &Tally) {
     model.findings.push(problem.hint(FETCH_FROM_ONE_PLACE));
 }
 
-fn check_tensor_total(model: &mut Model) {
-    let (found, whole) = (model.tensor_count(), model.shards.len() == model.expected_files);
-    if let Some(declared) = model.declared_tensors.filter(|&declared| whole && declared != found) {
-        let (found, declared) = (Count(found).of("tensor"), Count(declared));
-        let predicate = format!("has {found} in all, but its shards declare {declared}");
-        let hint =
-            "a shard may be from another upload: check the shards against the published checksums";
-        model
-            .findings
-            .push(Finding::about(&model.label, Code::CountMismatch, predicate).hint(hint));
-    }
+/// The error for a whole set whose shards declare another number of tensors than they hold.
+pub(super) fn wrong_tensor_total(model: &Model, subject: &Path) -> Option<Finding> {
+    let (held, is_whole) = (model.tensor_count(), model.shards.len() == model.expected_files);
+    let declared = model.declared_tensors.filter(|&declared| is_whole && declared != held)?;
+    let (held, declared) = (Count(held).of("tensor"), Count(declared));
+    let predicate = format!("has {held} in all, but its shards declare {declared}");
+    Some(Finding::about(subject, Code::CountMismatch, predicate))
 }
 
 fn put_files_in_order(model: &mut Model) {

@@ -19,7 +19,7 @@ pub(crate) use member_names::{
     EXTENSION, Family, MemberName, NameStyle, has_gguf_extension, has_model_name, split_tail,
     strip_suffix, usual_shard_name, without_gguf_extension,
 };
-pub(crate) use ollama::{is_named_as_blob, sha256_in_name};
+pub(crate) use ollama::{is_named_as_blob, model_blob, sha256_in_name};
 pub(crate) use overlay::Overlay;
 pub(crate) use store::{
     Attempt, Listing, Mounted, Pin, Sha256, StoreChecksum, parse_sha256, without_secrets,

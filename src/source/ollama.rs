@@ -334,3 +334,15 @@ fn find(fs: &dyn FileSystem, wanted: &OllamaName) -> Result<(OllamaName, Blob, u
     }
     Err(problem.hint("`ollama list` shows the names. If the store is elsewhere, set OLLAMA_MODELS"))
 }
+
+/// The blob that a manifest names as its model, in the store that the manifest is in.
+pub(crate) fn model_blob(manifest: &Path, text: &str) -> Option<PathBuf> {
+    let layer = text.split('{').find(|layer| layer.contains("vnd.ollama.image.model\""))?;
+    let digest = layer.split_once("sha256:")?.1.get(..64)?;
+    if !digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
+    let manifests = manifest.ancestors().find(|folder| folder.ends_with("manifests"));
+    let store = manifests.and_then(Path::parent).unwrap_or(Path::new(""));
+    Some(store.join("blobs").join(format!("sha256-{digest}")))
+}

@@ -27,11 +27,17 @@ impl Capabilities {
 }
 
 pub(crate) const OLLAMA_SCHEME: &str = "ollama://";
+const SCHEMES: [&str; 4] = ["hf://", "https://", "http://", OLLAMA_SCHEME];
 
 /// Whether the path is written as the address of a file on a server or in Ollama's store. This is
 /// only for code that parses or stores paths.
 pub(crate) fn is_address(path: &Path) -> bool {
-    ["hf://", "https://", "http://", OLLAMA_SCHEME].iter().any(|scheme| has_scheme(path, scheme))
+    SCHEMES.iter().any(|scheme| has_scheme(path, scheme))
+}
+
+/// Whether a file in this folder would be an address. The folder of `hf://x` is `hf:`.
+pub(crate) fn holds_addresses(folder: &Path) -> bool {
+    is_address(folder) || SCHEMES.iter().any(|scheme| folder == Path::new(scheme))
 }
 
 /// Whether the path is an `ollama://` address. Such a model has no server, no folder and no

@@ -26,7 +26,7 @@ use crate::error::{IoContext, Result};
 pub(crate) use crate::source::Overlay;
 pub(crate) use buffer::{Buffer, Window};
 pub(crate) use capabilities::{
-    Capabilities, OLLAMA_SCHEME, env_path, env_var, is_address, is_in_ollama,
+    Capabilities, OLLAMA_SCHEME, env_path, env_var, holds_addresses, is_address, is_in_ollama,
 };
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::job::journal::{Job, Mode};
 use crate::model::Model;
 use crate::source::{Attempt, Overlay, Pin, mount_all, store_of};
-use crate::storage::Capabilities;
+use crate::storage::{Capabilities, holds_addresses};
 use crate::{Code, Finding};
 
 /// The arguments as paths. A download that is unfinished stays at the commit that it began at.
@@ -21,15 +21,12 @@ pub(super) fn mount(
     reporter: &mut Reporter<'_>,
     arguments: &[PathBuf],
 ) -> Result<Vec<PathBuf>> {
-    let (folder, can_change) =
-        (command.output.folder(), |path: &Path| Capabilities::of(path).can_change);
-    if !can_change(&folder.join("x"))
-        || ["hf:", "ollama:", "https:", "http:"].map(PathBuf::from).contains(&folder)
-    {
+    let folder = command.output.folder();
+    if holds_addresses(&folder) {
         let problem = Finding::error(Code::Usage, "an output cannot be on a server");
         return Err(problem.hint("give -o a local path").into());
     }
-    if arguments.iter().all(|argument| can_change(argument)) {
+    if arguments.iter().all(|argument| Capabilities::of(argument).can_change) {
         return Ok(arguments.into());
     }
     let refusal = |argument: &PathBuf| store_of(argument).refusal(argument, Attempt::Release);
