@@ -5,23 +5,27 @@
 
 mod builder;
 mod cuts;
+pub(crate) mod derived;
 mod digest;
 mod edit;
+mod fetch;
 mod merge;
+mod new_version;
 mod pieces;
 mod proofread;
 mod ranges;
-mod repair;
+mod read;
 mod split;
 mod types;
 
-pub(crate) use builder::{PlanOptions, header_with_keys, room_for};
+pub(crate) use builder::{PlanOptions, header_with_keys};
 pub(crate) use cuts::{Rule, Unmet};
 pub(crate) use digest::{Digest, Digester, digest, digest_of_header};
 pub(crate) use edit::{edited_copy, rewrite};
+pub(crate) use fetch::{Holdings, ShardPlan, SourceModel, TargetFile};
 pub(crate) use merge::merge;
+pub(crate) use new_version::{NewFiles, choose_replacement};
 pub(crate) use pieces::Pieces;
 pub(crate) use ranges::{Ranges, overlap};
-pub(crate) use repair::{Placement, RepairPlan, ShardPlan, SourceModel, Target};
 pub(crate) use split::{cut, split};
 pub(crate) use types::{MOST_PIECES, Plan, PlanFile, Position, Side, Sides, Span};

@@ -21,6 +21,15 @@ impl FromIterator<Range<u64>> for Ranges {
     }
 }
 
+impl IntoIterator for Ranges {
+    type Item = Range<u64>;
+    type IntoIter = std::vec::IntoIter<Range<u64>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 impl From<Range<u64>> for Ranges {
     fn from(range: Range<u64>) -> Self {
         std::iter::once(range).collect()

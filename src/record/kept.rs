@@ -17,7 +17,7 @@ use crate::{Code, Finding};
 pub(crate) const START: &[u8; 16] = b"gguf-kept\0\0\0\x01\0\0\0";
 
 /// Each name is that of a file of the model, without its folder.
-pub(crate) enum Record<'a> {
+pub(crate) enum KeptRecord<'a> {
     /// The file had these bytes from this offset on.
     Bytes(OsString, u64, &'a [u8]),
     Zeros(OsString, Range<u64>),
@@ -39,6 +39,9 @@ pub(crate) enum Record<'a> {
     End(u64, Vec<Fingerprint>),
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use KeptRecord as Record;
+
 /// Enough of a file to know it again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fingerprint {
@@ -49,7 +52,7 @@ pub(crate) struct Fingerprint {
     pub digest: u128,
 }
 
-impl<'a> Record<'a> {
+impl<'a> KeptRecord<'a> {
     /// Returns the kind and the content.
     pub fn encode(&self) -> (u8, Vec<u8>) {
         let mut out = Encoder::default();
@@ -140,7 +143,6 @@ impl<'a> Record<'a> {
 }
 
 /// A range of a file that was overwritten.
-#[derive(Clone)]
 pub(crate) struct OldRange {
     pub range: Range<u64>,
     /// Where its bytes are in the log. It is `None` if they were zeros.
@@ -148,7 +150,7 @@ pub(crate) struct OldRange {
 }
 
 /// What the records of one log add up to.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Kept {
     /// No two ranges of one file overlap.
     pub ranges: BTreeMap<OsString, Vec<OldRange>>,
@@ -193,45 +195,50 @@ impl Kept {
     /// `source` has the bytes of the undo file at `path`.
     pub fn replay(source: &dyn Source, path: &Path) -> Result<Self> {
         let mut log = LogReader::new(source, Framing::Current);
-        let (mut sealed, mut all) = (Self::default(), Self::default());
+        let (mut kept, mut unsealed) = (Self::default(), Vec::new());
         while let Some(frame) = log.next_frame().or_cannot("read", path)? {
-            let content = log.content_of(&frame).or_cannot("read", path)?;
-            let record = Record::decode(frame.kind, &content);
-            let Some(record) = record else { continue };
-            let is_seal = matches!(record, Record::Seal(_) | Record::End(..));
-            all.add(&frame, &record);
-            if is_seal {
-                sealed = all.clone();
+            let is_seal = matches!(frame.kind, b'S' | b'E');
+            unsealed.push(frame);
+            if !is_seal {
+                continue;
+            }
+            for frame in unsealed.drain(..) {
+                let content = log.content_of(&frame).or_cannot("read", path)?;
+                if let Some(record) = KeptRecord::decode(frame.kind, &content) {
+                    kept.add(&frame, &record);
+                }
             }
         }
-        Ok(sealed)
+        Ok(kept)
     }
 
-    pub fn add(&mut self, frame: &Frame, record: &Record<'_>) {
+    pub fn add(&mut self, frame: &Frame, record: &KeptRecord<'_>) {
         let mut add_range = |name: &OsString, range, stored_at| {
             self.ranges.entry(name.clone()).or_default().push(OldRange { range, stored_at });
         };
         match record {
-            Record::Bytes(name, offset, bytes) => {
+            KeptRecord::Bytes(name, offset, bytes) => {
                 let len = bytes.len() as u64;
                 add_range(name, *offset..offset + len, Some(frame.content.end - len));
             }
-            Record::Zeros(name, range) => add_range(name, range.clone(), None),
-            Record::Length(name, len) => drop(self.lengths.entry(name.clone()).or_insert(*len)),
-            Record::Renamed(name, kept) => drop(self.renamed.insert(name.clone(), kept.clone())),
-            Record::Added(name) => self.added.push(name.clone()),
-            Record::Prefix(bytes) => drop(self.prefix.get_or_insert_with(|| bytes.to_vec())),
-            Record::Listed(name, sha256) => drop(self.listed.insert(name.clone(), *sha256)),
-            Record::Download(name, text) => {
+            KeptRecord::Zeros(name, range) => add_range(name, range.clone(), None),
+            KeptRecord::Length(name, len) => drop(self.lengths.entry(name.clone()).or_insert(*len)),
+            KeptRecord::Renamed(name, kept) => {
+                drop(self.renamed.insert(name.clone(), kept.clone()))
+            }
+            KeptRecord::Added(name) => self.added.push(name.clone()),
+            KeptRecord::Prefix(bytes) => drop(self.prefix.get_or_insert_with(|| bytes.to_vec())),
+            KeptRecord::Listed(name, sha256) => drop(self.listed.insert(name.clone(), *sha256)),
+            KeptRecord::Download(name, text) => {
                 drop(self.download_records.insert(name.clone(), text.to_vec()))
             }
-            Record::Seal(count) => self.is_damaged |= *count != self.count,
-            Record::End(count, files) => {
+            KeptRecord::Seal(count) => self.is_damaged |= *count != self.count,
+            KeptRecord::End(count, files) => {
                 self.is_damaged |= *count != self.count;
                 self.fingerprints = Some(files.clone());
             }
         }
-        self.count += u64::from(!matches!(record, Record::Seal(_) | Record::End(..)));
+        self.count += u64::from(!matches!(record, KeptRecord::Seal(_) | KeptRecord::End(..)));
         self.len = frame.end();
     }
 

@@ -5,6 +5,7 @@ mod codec;
 pub(crate) mod kept;
 pub(crate) mod log;
 mod names;
+mod old_repair;
 mod remnant;
 pub(crate) mod repair_journal;
 

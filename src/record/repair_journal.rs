@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use super::codec::{Decoder, Encoder};
 use super::log::{Framing, LogReader, SIGNATURE_LEN, START_LEN};
 use super::names::OwnFile;
+use super::old_repair;
 use super::remnant::is_remnant_of;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
@@ -18,17 +19,17 @@ use crate::storage::{
 use crate::{Code, Finding};
 
 const START: &[u8; 16] = b"gguf-repair\0\x02\0\0\0";
-const START_OF_VERSION_1: &[u8; 16] = b"gguf-repair\0\x01\0\0\0";
 const REQUEST: u8 = 0;
 const PIECE: u8 = 1;
 const SEEN: u8 = 2;
 const FORGET: u8 = 3;
 const COMMIT: u8 = 4;
 /// In the content of a piece, the bytes come after their offset and their length.
-pub(crate) const BEFORE_PIECE: u64 = 16;
+const BEFORE_PIECE: u64 = 16;
 
+#[cfg(any(test, fuzzing))]
 pub(crate) fn start_of(framing: Framing) -> &'static [u8] {
-    if framing == Framing::Current { START } else { START_OF_VERSION_1 }
+    if framing == Framing::Current { START } else { old_repair::START }
 }
 
 /// What the journal is for. It is the first record, and is written again if the source changes.
@@ -130,7 +131,7 @@ impl OldFile {
     }
 }
 
-pub(crate) enum Record<'a> {
+pub(crate) enum RepairRecord<'a> {
     Request(RepairRequest),
     /// These are the source's bytes from this offset on.
     Piece(u64, &'a [u8]),
@@ -142,9 +143,9 @@ pub(crate) enum Record<'a> {
     Commit,
 }
 
-impl<'a> Record<'a> {
+impl<'a> RepairRecord<'a> {
     /// Returns the kind and the content.
-    pub fn encode(&self) -> (u8, Vec<u8>) {
+    fn encode(&self) -> (u8, Vec<u8>) {
         let mut out = Encoder::default();
         let kind = match self {
             Self::Request(request) => {
@@ -170,7 +171,7 @@ impl<'a> Record<'a> {
         (kind, out.0)
     }
 
-    pub fn decode(kind: u8, content: &'a [u8]) -> Option<Self> {
+    fn decode(kind: u8, content: &'a [u8]) -> Option<Self> {
         let from = &mut Decoder(content);
         Some(match kind {
             REQUEST => Self::Request(decode_request(from)?),
@@ -181,10 +182,49 @@ impl<'a> Record<'a> {
             _ => return None,
         })
     }
+}
 
-    /// A record whose loss costs more than a download is written twice.
-    pub fn copies(&self) -> usize {
-        if matches!(self, Self::Piece(..) | Self::Seen(..)) { 1 } else { 2 }
+/// How one journal stores its records. The default is that of a new journal.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct JournalFormat {
+    is_version_1: bool,
+}
+
+impl JournalFormat {
+    /// The bytes that the journal starts with. Version 1 has its request only once.
+    pub fn opening(self, request: &RepairRequest) -> Vec<u8> {
+        let request = RepairRecord::Request(request.clone());
+        if self.is_version_1 {
+            let (kind, content) = request.encode();
+            return [&old_repair::START[..], &old_repair::frame(kind, &content)].concat();
+        }
+        [&START[..], &self.bytes_of(&request, START_LEN)].concat()
+    }
+
+    /// The bytes of a record that is to be written at the offset `at`. One whose loss costs more than
+    /// a download is written twice.
+    pub fn bytes_of(self, record: &RepairRecord<'_>, at: u64) -> Vec<u8> {
+        let (kind, content) = record.encode();
+        let frame = |at| match self.is_version_1 {
+            true => old_repair::frame(kind, &content),
+            false => Framing::Current.frame(kind, &content, at),
+        };
+        let mut bytes = frame(at);
+        if !matches!(record, RepairRecord::Piece(..) | RepairRecord::Seen(..)) {
+            bytes.extend(frame(at + bytes.len() as u64));
+        }
+        bytes
+    }
+
+    /// How far the bytes of a piece are from the start of its record.
+    pub fn before_piece(self) -> u64 {
+        let head_len = Framing::Current.head_len();
+        BEFORE_PIECE + if self.is_version_1 { old_repair::HEAD_LEN } else { head_len }
+    }
+
+    /// Whether the release that began the journal kept the bytes that it overwrote.
+    pub fn is_from_release_with_undo(self) -> bool {
+        !self.is_version_1
     }
 }
 
@@ -204,13 +244,13 @@ pub(crate) struct StoredJob {
     pub request: RepairRequest,
     /// Whether the user's files may have been changed.
     pub is_committed: bool,
-    pub framing: Framing,
+    pub format: JournalFormat,
     /// Where the last intact record ends.
     pub len: u64,
 }
 
 /// Sees each record about fetched bytes, with its offset in the journal.
-pub(crate) type Visitor<'v> = &'v mut dyn FnMut(u64, Record<'_>);
+pub(crate) type Visitor<'v> = &'v mut dyn FnMut(u64, RepairRecord<'_>);
 
 /// Without a visitor, the fetched bytes are not read. It fails if the journal is too damaged to say
 /// what its job is.
@@ -226,7 +266,7 @@ pub(crate) fn read(fs: &dyn FileSystem, path: &Path, visit: Option<Visitor<'_>>)
     if is_remnant_of(&start, START) {
         return Ok(Stored::Remnant);
     }
-    let is_version_1 = start.starts_with(START_OF_VERSION_1);
+    let is_version_1 = start.starts_with(old_repair::START);
     let has_signature = start.starts_with(&START[..SIGNATURE_LEN]);
     if has_signature && !is_version_1 && !start.starts_with(START) {
         let problem = Finding::about(
@@ -262,19 +302,27 @@ pub(crate) fn replay(
     framing: Framing,
     mut visit: Option<Visitor<'_>>,
 ) -> io::Result<(Option<StoredJob>, bool, bool)> {
-    let mut log = LogReader::new(source, framing);
+    let is_version_1 = framing != Framing::Current;
+    let mut log = LogReader::new(source, Framing::Current);
     log.ignored_kind = visit.is_none().then_some(PIECE);
     let (mut first_request, mut last_request, mut is_committed) = (None, None, false);
-    while let Some(frame) = log.next_frame()? {
+    loop {
+        let next = if is_version_1 {
+            old_repair::frame_at(source, log.end, log.ignored_kind)
+        } else {
+            log.next_frame()
+        };
+        let Some(frame) = next? else { break };
+        log.end = frame.end();
         if visit.is_none() && ![REQUEST, COMMIT].contains(&frame.kind) {
             continue;
         }
-        match (Record::decode(frame.kind, &log.content_of(&frame)?), &mut visit) {
-            (Some(Record::Request(request)), _) => {
+        match (RepairRecord::decode(frame.kind, &log.content_of(&frame)?), &mut visit) {
+            (Some(RepairRecord::Request(request)), _) => {
                 first_request.get_or_insert_with(|| request.clone());
                 last_request = Some(request);
             }
-            (Some(Record::Commit), _) => is_committed = true,
+            (Some(RepairRecord::Commit), _) => is_committed = true,
             (Some(record), Some(visit)) => visit(frame.at, record),
             _ => {}
         }
@@ -283,7 +331,7 @@ pub(crate) fn replay(
         first_request,
         request,
         is_committed,
-        framing,
+        format: JournalFormat { is_version_1 },
         len: log.end,
     });
     Ok((job, log.end > START_LEN, log.damage.is_some() || log.end < source.len()))

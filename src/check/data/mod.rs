@@ -16,4 +16,4 @@ pub(crate) use finite::{areas_with_nan, can_scan};
 pub(crate) use reader::{
     DataReport, Reader, Wanted, hash_files, hash_first_file, hash_with_prefix, sha256_of_file,
 };
-pub(crate) use rebuild::compare_with_published;
+pub(crate) use rebuild::{compare_with_published, read_rebuilt};

@@ -6,9 +6,10 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::checksums::Checksums;
 use crate::model::{Model, Shard, Slot, check_unchanged};
-use crate::pass::{ChecksumCheck, Chunk, Pass, Substitute, tensors_in, with_bytes};
+use crate::pass::{ChecksumCheck, Chunk, Pass, Substitute};
+use crate::plan::{Holdings, Position, Side, SourceModel};
 use crate::progress::Phase;
-use crate::storage::{Buffer, IoMode};
+use crate::storage::{Buffer, FileSystem, IoMode};
 use crate::{Code, Finding};
 
 /// Every tensor of `published` must have a counterpart in our model, of the same type and size.
@@ -17,7 +18,9 @@ pub(crate) fn compare_with_published(
     published: &Model,
     checksums: &Checksums,
 ) -> Result<Vec<Finding>> {
-    let rebuilt = Rebuilt { ours, published };
+    let source = &SourceModel::new(published);
+    let holdings = Holdings::of_namesakes(source, ours.model, |_, _| true);
+    let rebuilt = WithOurTensors { ours, published, holdings };
     let pass = Pass {
         phase: Phase::Comparing,
         substitute: Some(&rebuilt),
@@ -37,45 +40,56 @@ pub(crate) fn compare_with_published(
     Ok(findings)
 }
 
-/// The published files, with our tensors in them.
-struct Rebuilt<'m> {
-    ours: Reader<'m>,
-    published: &'m Model,
+/// Fills `into` with a file of the source from `at` on, put together from its header and the local
+/// bytes. It gets zeros where no local file has them.
+pub(crate) fn read_rebuilt(
+    fs: &dyn FileSystem,
+    holdings: &Holdings<'_>,
+    at: Position,
+    into: &mut [u8],
+    spare: &mut Buffer,
+) -> Result<()> {
+    holdings.plan.read_at(&holdings.pieces, (Side::Input, at), into, |local, into| {
+        let path = holdings.path_of(local);
+        // The checksum has to vouch for the disk, and not for the cache.
+        let file = fs.open(path, IoMode::Direct).or_cannot("open", path)?;
+        let window = file.window(local.offset, into.len(), spare).or_cannot("read", path)?;
+        into.copy_from_slice(&window);
+        window.check().or_cannot("read", path)?;
+        drop(window);
+        file.forget(local.offset, into.len() as u64);
+        Ok(())
+    })
 }
 
-impl Substitute for Rebuilt<'_> {
+/// The published files, with our tensors in them.
+struct WithOurTensors<'m> {
+    ours: Reader<'m>,
+    published: &'m Model,
+    holdings: Holdings<'m>,
+}
+
+impl Substitute for WithOurTensors<'_> {
     fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
-        let (shard, range) = (chunk.shard.expect("the lanes are shards"), chunk.range_in_shard());
-        let index_of = |offset: u64| (offset.clamp(range.start, range.end) - range.start) as usize;
-        into.fill(0);
+        let (fs, at) = (self.ours.fs, Position { file: chunk.file, offset: chunk.offset });
+        read_rebuilt(fs, &self.holdings, at, into, spare)?;
         // What lies before the first tensor and after the last is fetched. It is the header, which
         // has been fetched already, and mostly nothing else.
+        let (shard, range) = (chunk.shard.expect("the lanes are shards"), chunk.range_in_shard());
+        let index_of = |offset: u64| (offset.clamp(range.start, range.end) - range.start) as usize;
         let first_slot = shard.slots.iter().find(|slot| slot.len > 0);
         let slots_start = first_slot.map_or(shard.len, |slot| slot.start);
         let slots_end = Slot::last_with_data(&shard.slots).map_or(shard.len, |s| s.start + s.len);
         for outside in [0..index_of(slots_start), index_of(slots_end)..chunk.len] {
             let (path, offset) = (&self.published.files[chunk.file].path, outside.start as u64);
-            let source = self.ours.fs.open(path, IoMode::Buffered).or_cannot("open", path)?;
+            let source = fs.open(path, IoMode::Buffered).or_cannot("open", path)?;
             source.read_at(chunk.offset + offset, &mut into[outside]).or_cannot("read", path)?;
-        }
-        // The padding of a tensor that ends in the last chunk may reach into this one.
-        for theirs in tensors_in(shard, range.start.saturating_sub(shard.alignment)..range.end) {
-            let ours =
-                self.ours.model.tensor(theirs.entry.name()).expect("each tensor has a counterpart");
-            let len = theirs.slot.len.min(ours.slot.len);
-            let part = index_of(theirs.slot.start)..index_of(theirs.slot.start + len);
-            if !part.is_empty() {
-                let start = ours.slot.start + (range.start + part.start as u64 - theirs.slot.start);
-                let from = start..start + part.len() as u64;
-                let copy = |bytes: &[u8]| into[part].copy_from_slice(bytes);
-                with_bytes(self.ours.fs, (self.ours.model, ours.shard), from, spare, copy)?;
-            }
         }
         Ok(())
     }
 }
 
-impl Rebuilt<'_> {
+impl WithOurTensors<'_> {
     /// Names our file that holds the first tensor of the published shard.
     fn blame(&self, published: &Shard, mismatch: Finding) -> Finding {
         let model = self.ours.model;

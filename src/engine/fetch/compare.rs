@@ -3,17 +3,19 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::context::Context;
-use super::holdings::Holdings;
+use super::examine::Rebuilt;
+use super::job::FetchJob;
 use super::journal::RepairJournal;
+use super::origin::{Evidence, Origin, PublishedFile, not_a_copy};
 use super::other_weights::OtherWeights;
-use super::recognise::not_a_copy;
+use crate::check::data::read_rebuilt;
 use crate::display::{Count, Escaped};
 use crate::error::Result;
-use crate::pass::{Alarm, Chunk, OnAlarm, Pass, Stage};
-use crate::plan::{Ranges, digest};
+use crate::model::Model;
+use crate::pass::{Alarm, Chunk, OnAlarm, Pass};
+use crate::plan::{Holdings, Position, Ranges, digest};
 use crate::progress::Phase;
-use crate::record::repair_journal::Record;
+use crate::record::repair_journal::{RepairRecord, RepairRequest};
 use crate::storage::{Buffer, push_joined};
 use crate::{Code, Finding};
 
@@ -32,8 +34,8 @@ pub(super) enum OnDifference {
 }
 
 pub(super) struct Comparer<'c, 'j> {
-    pub context: &'c Context<'c>,
-    pub holdings: &'c Holdings,
+    pub origin: &'c Origin<'c>,
+    pub holdings: &'c Holdings<'c>,
     pub journal: &'c mut RepairJournal<'j>,
     /// The local files whose differences might be those of another version.
     pub may_be_other_version: &'c (dyn Fn(&Path) -> bool + Sync),
@@ -45,36 +47,65 @@ pub(super) struct Comparer<'c, 'j> {
 }
 
 impl Comparer<'_, '_> {
+    /// The files with all the differences that have been kept so far.
+    pub fn rebuilt(&self) -> Rebuilt<'_> {
+        Rebuilt { origin: self.origin, holdings: self.holdings, journal: self.journal }
+    }
+
     /// The journal must have no piece in these ranges. Returns whether anything differed.
     pub fn compare(&mut self, ranges: &Ranges, on_difference: OnDifference) -> Result<bool> {
         if ranges.is_empty() {
             return Ok(false);
         }
-        let context = self.context;
+        let origin = self.origin;
         // Each thread is a chunk ahead, so short chunks at the start keep an early stop cheap.
         let (mut short_ranges, mut before) = (Vec::new(), 0);
         for mut range in ranges.iter() {
             while !range.is_empty() {
-                let len = (before / 64).max(SHORTEST_CHUNK).min(context.chunk_len());
+                let len = (before / 64).max(SHORTEST_CHUNK).min(origin.chunk_len());
                 let end = range.end.min(range.start + len);
                 short_ranges.push(range.start..end);
                 (before, range.start) = (before + len, end);
             }
         }
         let alarm = Alarm::new(OnAlarm::Stop);
-        let (ours, spare, read, has_differed) = Default::default();
-        let mut stage = CompareStage {
-            comparer: self,
-            on_difference,
-            alarm: &alarm,
-            ours,
-            spare,
-            read,
-            has_differed,
-        };
-        let pass = Pass { alarm: &alarm, ..context.pass(Phase::Fetching, context) };
-        pass.run(vec![context.lane(short_ranges, vec![&mut stage])])?;
-        let has_differed = stage.has_differed;
+        let pass = Pass { alarm: &alarm, ..origin.pass(Phase::Fetching, origin) };
+        let (mut ours, mut spare) = (Vec::new(), Buffer::default());
+        let (mut read, mut has_differed) = (0, false);
+        origin.for_each_chunk(pass, short_ranges, |chunk, theirs| {
+            let at = Position { file: chunk.file, offset: chunk.offset };
+            ours.resize(theirs.len(), 0);
+            read_rebuilt(origin.engine.fs, self.holdings, at, &mut ours, &mut spare)?;
+            let differs = ours != theirs;
+            has_differed |= differs;
+            read += theirs.len() as u64;
+            if differs {
+                self.refuse_gap_in_source(chunk, theirs, &ours)?;
+            }
+            if on_difference != OnDifference::Stop {
+                self.refuse_other_weights(chunk, theirs, &ours)?;
+            } else if differs {
+                alarm.raise();
+                return Ok(());
+            }
+            if differs {
+                self.keep_differences(chunk, theirs, &ours)?;
+            }
+            if origin.is_costly {
+                self.journal.append(RepairRecord::Seen(origin.range_of(chunk), digest(theirs)))?;
+            }
+            push_joined(&mut self.settled, origin.range_of(chunk));
+
+            let last_block = theirs.len().saturating_sub(BLOCK);
+            let is_past_damage = has_differed && ours[last_block..] == theirs[last_block..];
+            if let OnDifference::KeepAndStopAfter(least) = on_difference
+                && is_past_damage
+                && read >= least
+            {
+                alarm.raise();
+            }
+            Ok(())
+        })?;
         self.journal.sync()?;
         Ok(has_differed)
     }
@@ -85,20 +116,19 @@ impl Comparer<'_, '_> {
         theirs: &[u8],
         ours: &[u8],
     ) -> Result<()> {
-        let chunk_start = self.context.range_of(chunk).start;
+        let chunk_start = self.origin.range_of(chunk).start;
         for part in chunk.tensor_parts(theirs) {
             let start = (part.start - chunk.shard_offset) as usize;
             if !self.other_weights.feed(&part, &ours[start..start + part.bytes.len()]) {
                 continue;
             }
             let at = chunk_start + start as u64;
-            let Some(placement) = self.holdings.within(at..at + 1).next() else { continue };
-            let (path, name) = (self.holdings.path_of(&placement), part.tensor.entry.name());
+            let Some(span) = self.holdings.within(at..at + 1).next() else { continue };
+            let (path, name) = (self.holdings.path_of(span.at.output), part.tensor.entry.name());
             if (self.may_be_other_version)(path) {
                 let reason = format!("the tensor {} has other weights", Escaped::name(name));
-                return Err(not_a_copy(path, self.context.source.model, reason)
-                    .in_tensor(name)
-                    .into());
+                let problem = not_a_copy(path, self.origin.source.model, reason);
+                return Err(problem.in_tensor(name).into());
             }
         }
         Ok(())
@@ -111,10 +141,8 @@ impl Comparer<'_, '_> {
         };
         let gap = theirs.chunks(BLOCK).zip(ours.chunks(BLOCK)).position(is_gap);
         let Some(block) = gap.filter(|_| !self.has_trusted_checksum) else { return Ok(()) };
-        let (path, at) = (
-            &self.context.source.model.files[chunk.file].path,
-            chunk.offset + (block * BLOCK) as u64,
-        );
+        let path = &self.origin.source.model.files[chunk.file].path;
+        let at = chunk.offset + (block * BLOCK) as u64;
         let predicate =
             format!("has zeros from byte {}, where the local model has data", Count(at));
         Err(damaged_source(Finding::about(path, Code::ZeroRun, predicate)).into())
@@ -126,10 +154,10 @@ impl Comparer<'_, '_> {
         for (at, (theirs, _)) in (0..).step_by(BLOCK).zip(blocks).filter(|(_, (a, b))| a != b) {
             push_joined(&mut different, at..at + theirs.len() as u64);
         }
-        let start = self.context.range_of(chunk).start;
+        let start = self.origin.range_of(chunk).start;
         for Range { start: from, end } in different {
             self.journal
-                .append(Record::Piece(start + from, &theirs[from as usize..end as usize]))?;
+                .append(RepairRecord::Piece(start + from, &theirs[from as usize..end as usize]))?;
         }
         Ok(())
     }
@@ -142,52 +170,60 @@ pub(super) fn damaged_source(finding: Finding) -> Finding {
     )
 }
 
-struct CompareStage<'s, 'c, 'j> {
-    comparer: &'s mut Comparer<'c, 'j>,
-    on_difference: OnDifference,
-    alarm: &'s Alarm,
-    ours: Vec<u8>,
-    spare: Buffer,
-    read: u64,
-    has_differed: bool,
+/// The data that a new upload has in common with the old model.
+pub(crate) struct Reusable<'s> {
+    /// For each published file, what shows that the old model has all of its tensors.
+    pub evidence: Vec<Option<Evidence>>,
+    pub holdings: Holdings<'s>,
+    /// The bytes that only a download can check, if that was not allowed.
+    pub in_doubt: Ranges,
 }
 
-impl Stage<'_> for CompareStage<'_, '_, '_> {
-    fn feed(&mut self, chunk: &Chunk<'_>, theirs: &[u8]) -> Result<()> {
-        let comparer = &mut *self.comparer;
-        let (context, ours) = (comparer.context, &mut self.ours);
-        let range = context.range_of(chunk);
-        ours.resize(theirs.len(), 0);
-        comparer.holdings.read(context.engine.fs, &range, ours, &mut self.spare)?;
-        let differs = ours != theirs;
-        self.has_differed |= differs;
-        self.read += theirs.len() as u64;
-        if differs {
-            comparer.refuse_gap_in_source(chunk, theirs, ours)?;
-        }
-        if self.on_difference != OnDifference::Stop {
-            comparer.refuse_other_weights(chunk, theirs, ours)?;
-        } else if differs {
-            self.alarm.raise();
-            return Ok(());
-        }
-        if differs {
-            comparer.keep_differences(chunk, theirs, ours)?;
-        }
-        if context.is_costly {
-            comparer.journal.append(Record::Seen(range.clone(), digest(theirs)))?;
-        }
-        push_joined(&mut comparer.settled, range);
+impl<'f> FetchJob<'f> {
+    /// Puts each published file together from its own header and the old model's tensors.
+    pub fn find_reusable(&mut self, old: &Model, may_download: bool) -> Result<Reusable<'f>> {
+        let Self { origin, published, journal, .. } = self;
+        let holdings = &Holdings::of_namesakes(origin.source, old, |a, b| a.describes_same(b));
+        let lacking = origin.source.tensor_data().without(&holdings.held());
+        let is_possible = |file: &&PublishedFile<'_>| !file.has_any_of(&lacking);
+        let to_hash: Vec<_> =
+            published.iter().filter(is_possible).filter(|f| f.checksum.is_some()).collect();
+        // The pieces of an earlier run must not make the old model look better than it is.
+        let blank = &RepairJournal::new(origin.engine, &journal.path, RepairRequest::default());
+        let rebuilt = Rebuilt { origin, holdings, journal: blank };
+        let mut examined = rebuilt.examine(&to_hash, &Ranges::default())?.into_iter();
 
-        let last_block = theirs.len().saturating_sub(BLOCK);
-        let ends_in_damage = ours[last_block..] != theirs[last_block..];
-        if let OnDifference::KeepAndStopAfter(least) = self.on_difference
-            && self.has_differed
-            && !ends_in_damage
-            && self.read >= least
-        {
-            self.alarm.raise();
+        let (mut evidence, mut reusable, mut in_doubt) = (Vec::new(), Vec::new(), Vec::new());
+        for file in published.iter() {
+            let local = holdings.held().and(&file.range.clone().into());
+            let mut found = None;
+            if !is_possible(&file) {
+                // The file is fetched whole.
+            } else if file.checksum.is_some() {
+                let is_right = examined.next().is_some_and(|examined| examined.matches(file));
+                found = is_right.then_some(Evidence::Checksum);
+            } else if origin.is_costly && !may_download {
+                in_doubt.extend(local.iter());
+            } else {
+                let confirmed = Rebuilt { origin, holdings, journal }.confirmed(file)?;
+                let confirmed = confirmed.without(&journal.held());
+                let mut comparer = Comparer {
+                    origin,
+                    holdings,
+                    journal,
+                    may_be_other_version: &|_| false,
+                    has_trusted_checksum: false,
+                    other_weights: OtherWeights::default(),
+                    settled: Vec::new(),
+                };
+                let differs = comparer.compare(&local.without(&confirmed), OnDifference::Stop)?;
+                found = (!differs).then_some(Evidence::Comparison);
+                reusable.extend(confirmed.iter().chain(comparer.settled));
+            }
+            reusable.extend(found.map(|_| file.range.clone()));
+            evidence.push(found);
         }
-        Ok(())
+        let holdings = holdings.limited_to(&reusable.into_iter().collect());
+        Ok(Reusable { evidence, holdings, in_doubt: in_doubt.into_iter().collect() })
     }
 }

@@ -2,26 +2,31 @@
 
 use std::ops::Range;
 
-use super::context::{Context, PublishedFile, Rebuilt};
+use super::journal::RepairJournal;
+use super::origin::{Origin, PROBE_LEN, PublishedFile};
 use crate::Finding;
-use crate::check::data::{DamageScan, areas_with_nan};
+use crate::check::data::{DamageScan, areas_with_nan, read_rebuilt};
 use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
-use crate::pass::{Chunk, FileDigest, Stage};
-use crate::plan::{Digest, Digester, Ranges};
+use crate::pass::{Chunk, FileDigest, Stage, Substitute};
+use crate::plan::{Digester, Holdings, Position, Ranges};
 use crate::progress::Phase;
-use crate::storage::push_joined;
+use crate::storage::{Buffer, push_joined};
 
 /// Zeros are looked for in blocks of this length. A disk sector always covers at least one.
 const ZERO_BLOCK: usize = 256;
 /// This bounds the memory. Damage beyond it is found when the file is compared with the source.
 const MOST_SUSPECTS: usize = 100_000;
+/// Random bytes have a NaN only here and there, so the bytes around one are fetched too.
+const WIDEST_MARGIN: u64 = 32 << 10;
+/// All the margins of one file are together no longer than this.
+const ALL_MARGINS: u64 = 1 << 20;
 
 pub(super) struct Examined {
     /// `None` if the file has no checksum, or is not complete.
     pub sha256: Option<Vec<u8>>,
-    pub zero_runs: Vec<Range<u64>>,
-    pub nan_areas: Vec<Range<u64>>,
+    pub zero_runs: Ranges,
+    nan_areas: Ranges,
 }
 
 impl Examined {
@@ -29,33 +34,69 @@ impl Examined {
         let pair = self.sha256.as_ref().zip(file.checksum.as_ref());
         pair.is_some_and(|(found, expected)| *found == expected.sha256)
     }
+
+    /// The suspects in `local` that are worth fetching before the whole file is compared.
+    pub fn likely_damage(&self, origin: &Origin<'_>, local: &Ranges) -> Result<Ranges> {
+        // A run is found in whole blocks, so it may go on a little at each end.
+        let gaps = widened(&origin.gaps_among(&self.zero_runs.and(local))?, PROBE_LEN);
+        let nans = self.nan_areas.and(local);
+        let clusters = widened(&nans, WIDEST_MARGIN);
+        let count = clusters.iter().count() as u64;
+        let margin = (ALL_MARGINS / (2 * count).max(1)).min(WIDEST_MARGIN);
+        let from_first_to_last = |cluster: Range<u64>| {
+            let inside: Vec<_> = nans.within(cluster).collect();
+            inside[0].start..inside[inside.len() - 1].end
+        };
+        let nans = widened(&clusters.iter().map(from_first_to_last).collect(), margin);
+        Ok(gaps.or(&nans).and(local))
+    }
+}
+
+fn widened(ranges: &Ranges, margin: u64) -> Ranges {
+    ranges.iter().map(|range| range.start.saturating_sub(margin)..range.end + margin).collect()
+}
+
+/// The source's files, put together from its headers, the local bytes and the journal's pieces.
+#[derive(Clone, Copy)]
+pub(super) struct Rebuilt<'r> {
+    pub origin: &'r Origin<'r>,
+    pub holdings: &'r Holdings<'r>,
+    pub journal: &'r RepairJournal<'r>,
+}
+
+impl Substitute for Rebuilt<'_> {
+    fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
+        self.read(Position { file: chunk.file, offset: chunk.offset }, into, spare)
+    }
 }
 
 impl Rebuilt<'_> {
+    pub fn read(&self, at: Position, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
+        read_rebuilt(self.origin.engine.fs, self.holdings, at, into, spare)?;
+        self.journal.lay_over(self.origin.source.offset_of(at), into)
+    }
+
     /// Reads what is here of each file. `absent` is what neither a file nor the journal has yet.
     pub fn examine(&self, files: &[&PublishedFile<'_>], absent: &Ranges) -> Result<Vec<Examined>> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let context = self.context;
+        let origin = self.origin;
         let mut work = Vec::new();
         for file in files {
             let present = Ranges::from(file.range.clone()).without(absent);
             let can_match = file.checksum.is_some() && present == file.range.clone().into();
             let hash = can_match.then(|| FileDigest(Hasher::new(Algorithm::Sha256)));
-            work.push((
-                present,
-                hash,
-                SuspectScan { context, zero_runs: vec![], nan_areas: vec![] },
-            ));
+            let scan = SuspectScan { origin, zero_runs: vec![], nan_areas: vec![] };
+            work.push((present, hash, scan));
         }
         let lanes = (work.iter_mut())
-            .map(|(present, hash, scan)| context.lane(present.iter().collect(), vec![hash, scan]));
-        context.pass(Phase::Checking, self).run(lanes.collect())?;
+            .map(|(present, hash, scan)| origin.lane(present.iter().collect(), vec![hash, scan]));
+        origin.pass(Phase::Checking, self).run(lanes.collect())?;
         let results = work.into_iter().map(|(_, hash, scan)| Examined {
             sha256: hash.map(|mut hash| hash.0.finish()),
-            zero_runs: scan.zero_runs,
-            nan_areas: scan.nan_areas,
+            zero_runs: scan.zero_runs.into_iter().collect(),
+            nan_areas: scan.nan_areas.into_iter().collect(),
         });
         Ok(results.collect())
     }
@@ -66,40 +107,47 @@ impl Rebuilt<'_> {
 
     /// The bytes of a file that are known to equal what the source has sent.
     pub fn confirmed(&self, file: &PublishedFile<'_>) -> Result<Ranges> {
-        let context = self.context;
+        let origin = self.origin;
         let seen = self.journal.seen_in(&file.range);
-        let ranges = seen.iter().map(|(range, _)| range.clone()).collect();
-        let (digester, confirmed) = (Digester::new(), Vec::new());
-        let mut check = SeenCheck { context, seen: &seen, digester, confirmed };
+        let (mut digester, mut confirmed, mut rest) = (Digester::new(), Vec::new(), &seen[..]);
         if !seen.is_empty() {
-            context
-                .pass(Phase::Checking, self)
-                .run(vec![context.lane(ranges, vec![&mut check])])?;
+            let ranges = seen.iter().map(|(range, _)| range.clone()).collect();
+            origin.for_each_chunk(origin.pass(Phase::Checking, self), ranges, |chunk, bytes| {
+                digester.write(bytes);
+                let (range, digest) = &rest[0];
+                if origin.range_of(chunk).end == range.end {
+                    if std::mem::replace(&mut digester, Digester::new()).finish_128() == *digest {
+                        confirmed.push(range.clone());
+                    }
+                    rest = &rest[1..];
+                }
+                Ok(())
+            })?;
         }
-        let confirmed: Ranges = check.confirmed.into_iter().collect();
-        Ok(confirmed.or(&self.journal.held()).or(&context.source.headers()))
+        let confirmed = Ranges::from_iter(confirmed);
+        Ok(confirmed.or(&self.journal.held()).or(&origin.source.headers()))
     }
 
     /// The errors that `verify` would find in the data. `file` must be a whole shard.
     pub fn damage(&self, file: &PublishedFile<'_>) -> Result<Vec<Finding>> {
-        let context = self.context;
-        let mut scan = DamageScan::new(context.source.model).only_for_damage();
-        let lane = context.lane(vec![file.range.clone()], vec![&mut scan]);
-        context.pass(Phase::Checking, self).run(vec![lane])?;
+        let origin = self.origin;
+        let mut scan = DamageScan::new(origin.source.model).only_for_damage();
+        let lane = origin.lane(vec![file.range.clone()], vec![&mut scan]);
+        origin.pass(Phase::Checking, self).run(vec![lane])?;
         Ok(scan.findings.into_iter().filter(Finding::is_error).collect())
     }
 }
 
 /// Finds zeros and NaNs. A good model may have both, so they are only suspects.
 struct SuspectScan<'c> {
-    context: &'c Context<'c>,
+    origin: &'c Origin<'c>,
     zero_runs: Vec<Range<u64>>,
     nan_areas: Vec<Range<u64>>,
 }
 
 impl Stage<'_> for SuspectScan<'_> {
     fn feed(&mut self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
-        let start = self.context.range_of(chunk).start;
+        let start = self.origin.range_of(chunk).start;
         if self.zero_runs.len() < MOST_SUSPECTS {
             for (at, block) in (start..).step_by(ZERO_BLOCK).zip(bytes.chunks(ZERO_BLOCK)) {
                 if block[0] == 0 && *block == [0; ZERO_BLOCK][..block.len()] {
@@ -111,35 +159,10 @@ impl Stage<'_> for SuspectScan<'_> {
             for part in chunk.tensor_parts(bytes) {
                 let start = start + (part.start - chunk.shard_offset);
                 for area in areas_with_nan(&part) {
-                    push_joined(
-                        &mut self.nan_areas,
-                        start + area.start as u64..start + area.end as u64,
-                    );
+                    let area = start + area.start as u64..start + area.end as u64;
+                    push_joined(&mut self.nan_areas, area);
                 }
             }
-        }
-        Ok(())
-    }
-}
-
-/// Holds local bytes against the digests that the source's bytes had.
-struct SeenCheck<'c> {
-    context: &'c Context<'c>,
-    /// The ranges that have not ended yet, in the order of the lane.
-    seen: &'c [(Range<u64>, Digest)],
-    digester: Digester,
-    confirmed: Vec<Range<u64>>,
-}
-
-impl Stage<'_> for SeenCheck<'_> {
-    fn feed(&mut self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
-        self.digester.write(bytes);
-        let (range, digest) = &self.seen[0];
-        if self.context.range_of(chunk).end == range.end {
-            if std::mem::replace(&mut self.digester, Digester::new()).finish_128() == *digest {
-                self.confirmed.push(range.clone());
-            }
-            self.seen = &self.seen[1..];
         }
         Ok(())
     }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::Finding;
+use super::files::{Purpose, in_the_way, open_to_write, read_range, remove};
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
-use crate::job::Metadata;
+use crate::job::{Metadata, explain_repair};
 use crate::plan::{Digest, Ranges, digest, overlap};
-use crate::record::log::{Framing, START_LEN};
-use crate::record::repair_journal::{self, BEFORE_PIECE, Record, RepairRequest, Stored, start_of};
-use crate::storage::{IoMode, Lock, LockKind, Open, Sink, is_on_device, write_verified};
+use crate::record::log::START_LEN;
+use crate::record::repair_journal::{self, JournalFormat, RepairRecord, RepairRequest, Stored};
+use crate::storage::{Lock, LockKind, Sink, is_on_device, write_verified};
+use crate::{Error, Finding};
 
 /// Bytes of the source that are in the journal.
 #[derive(Clone)]
@@ -29,7 +30,7 @@ pub(crate) struct RepairJournal<'a> {
     pub request: RepairRequest,
     /// The request that the file starts with.
     pub first_request: RepairRequest,
-    framing: Framing,
+    format: JournalFormat,
     /// What the file inherits from the model, if this run makes it.
     pub metadata: Metadata,
     /// Whether an earlier run made the file.
@@ -46,24 +47,22 @@ pub(crate) struct RepairJournal<'a> {
 }
 
 impl<'a> RepairJournal<'a> {
-    pub fn new(engine: Engine<'a>, path: PathBuf, request: RepairRequest) -> Self {
-        let (is_resumed, is_committed, pieces, seen, sink, len, unsynced, lock) =
-            Default::default();
+    pub fn new(engine: Engine<'a>, path: &Path, request: RepairRequest) -> Self {
         Self {
             engine,
-            path,
+            path: path.to_owned(),
             first_request: request.clone(),
             request,
-            framing: Framing::Current,
+            format: JournalFormat::default(),
             metadata: Metadata::default(),
-            is_resumed,
-            is_committed,
-            pieces,
-            seen,
-            sink,
-            len,
-            unsynced,
-            lock,
+            is_resumed: false,
+            is_committed: false,
+            pieces: BTreeMap::new(),
+            seen: BTreeMap::new(),
+            sink: None,
+            len: 0,
+            unsynced: 0,
+            lock: None,
         }
     }
 
@@ -71,19 +70,17 @@ impl<'a> RepairJournal<'a> {
     /// was never written.
     pub fn open(engine: Engine<'a>, path: &Path, is_dry_run: bool) -> Result<Option<Self>> {
         let fs = engine.fs;
-        let mut journal = Self::new(engine, path.to_owned(), RepairRequest::default());
+        let mut journal = Self::new(engine, path, RepairRequest::default());
         journal.lock = engine.lock(path, LockKind::Exclusive)?;
         match repair_journal::read(fs, path, Some(&mut |at, record| journal.note(at, record)))? {
             Stored::Absent => Ok(None),
-            Stored::Foreign => Err(Finding::in_the_way(path).hint("move it away").into()),
+            Stored::Foreign => Err(in_the_way(path)),
             Stored::Remnant if is_dry_run => Ok(None),
-            Stored::Remnant => {
-                fs.remove(path).or_cannot("remove the leftover", path).map(|()| None)
-            }
+            Stored::Remnant => remove(fs, path, "remove the leftover").map(|_| None),
             Stored::Job(job) => Ok(Some(Self {
                 request: job.request,
                 first_request: job.first_request,
-                framing: job.framing,
+                format: job.format,
                 is_resumed: true,
                 is_committed: job.is_committed,
                 len: job.len,
@@ -92,20 +89,22 @@ impl<'a> RepairJournal<'a> {
         }
     }
 
-    fn note(&mut self, record_at: u64, record: Record<'_>) {
+    fn note(&mut self, record_at: u64, record: RepairRecord<'_>) {
         match record {
-            Record::Request(request) => self.request = request,
-            Record::Piece(offset, bytes) => {
+            RepairRecord::Request(request) => self.request = request,
+            RepairRecord::Piece(offset, bytes) => {
                 let source = offset..offset + bytes.len() as u64;
                 self.drop_pieces(&source);
                 self.pieces.insert(offset, Piece { source, record_at, digest: digest(bytes) });
             }
-            Record::Seen(range, digest) => drop(self.seen.insert(range.start, (range.end, digest))),
-            Record::Forget(range) => {
+            RepairRecord::Seen(range, digest) => {
+                self.seen.insert(range.start, (range.end, digest));
+            }
+            RepairRecord::Forget(range) => {
                 self.drop_pieces(&range);
                 self.seen.retain(|start, _| !range.contains(start));
             }
-            Record::Commit => self.is_committed = true,
+            RepairRecord::Commit => self.is_committed = true,
         }
     }
 
@@ -114,6 +113,22 @@ impl<'a> RepairJournal<'a> {
         for start in starts {
             self.pieces.remove(&start);
         }
+    }
+
+    /// The file that the journal is named after.
+    pub fn first_file(&self) -> PathBuf {
+        self.path.with_extension("")
+    }
+
+    /// Says that the job is unfinished, and gives the commands that end it.
+    pub(super) fn explain(&self) -> Finding {
+        let requests = (&self.first_request, &self.request);
+        explain_repair(self.engine.fs, &self.path, requests, self.is_committed)
+    }
+
+    /// For a run that this unfinished job does not allow.
+    pub fn conflict(&self, hint: impl Into<String>) -> Error {
+        self.explain().into_conflict().hint(hint.into()).into()
     }
 
     pub fn exists(&self) -> bool {
@@ -126,19 +141,11 @@ impl<'a> RepairJournal<'a> {
             return Ok(());
         }
         let (fs, path) = (self.engine.fs, &self.path);
-        let (kind, request) = Record::Request(self.first_request.clone()).encode();
-        let mut opening = start_of(self.framing).to_vec();
-        // Version 1 has its request only once.
-        for _ in 0..if self.framing == Framing::Current { 2 } else { 1 } {
-            opening.extend(self.framing.frame(kind, &request, opening.len() as u64));
-        }
+        let opening = self.format.opening(&self.first_request);
         let sink = if self.exists() {
-            let sink =
-                fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("write", path)?;
-            sink.set_len(self.len).or_cannot("write", path)?;
-            sink
+            open_to_write(fs, path, Purpose::AppendAfter(self.len))?
         } else {
-            let sink = self.metadata.create(fs, path)?;
+            let sink = open_to_write(fs, path, Purpose::Create(&self.metadata))?;
             self.lock = self.engine.lock(path, LockKind::Exclusive)?;
             sink
         };
@@ -154,7 +161,7 @@ impl<'a> RepairJournal<'a> {
         self.sink = Some(sink);
         // The record of the commit may have been in a damaged end, which has just been cut off.
         if self.is_committed {
-            self.append(Record::Commit)?;
+            self.append(RepairRecord::Commit)?;
             self.sync()?;
         }
         Ok(())
@@ -164,26 +171,21 @@ impl<'a> RepairJournal<'a> {
     pub fn change_source(&mut self, request: RepairRequest) -> Result<()> {
         const BEYOND_ANY_MODEL: u64 = 1 << 55;
         if request.identity != self.request.identity {
-            self.append(Record::Forget(0..BEYOND_ANY_MODEL))?;
+            self.append(RepairRecord::Forget(0..BEYOND_ANY_MODEL))?;
             self.sync()?;
         }
-        self.append(Record::Request(request))?;
+        self.append(RepairRecord::Request(request))?;
         self.sync()
     }
 
-    pub(super) fn append(&mut self, record: Record<'_>) -> Result<()> {
+    pub(super) fn append(&mut self, record: RepairRecord<'_>) -> Result<()> {
         self.begin()?;
-        let ((kind, content), record_at) = (record.encode(), self.len);
-        for _ in 0..record.copies() {
-            let (bytes, sink) = (
-                self.framing.frame(kind, &content, self.len),
-                self.sink.as_ref().expect("the journal has begun"),
-            );
-            sink.write_at(self.len, &bytes).or_cannot("write", &self.path)?;
-            self.len += bytes.len() as u64;
-            self.unsynced += bytes.len() as u64;
-        }
-        self.note(record_at, record);
+        let bytes = self.format.bytes_of(&record, self.len);
+        let sink = self.sink.as_ref().expect("the journal has begun");
+        sink.write_at(self.len, &bytes).or_cannot("write", &self.path)?;
+        self.note(self.len, record);
+        self.len += bytes.len() as u64;
+        self.unsynced += bytes.len() as u64;
         if self.unsynced >= self.engine.tuning.batch_len() {
             self.sync()?;
         }
@@ -216,10 +218,10 @@ impl<'a> RepairJournal<'a> {
         Self { pieces: BTreeMap::new(), seen: BTreeMap::new(), ..self }
     }
 
-    pub fn remove(&mut self) -> Result<()> {
+    pub(super) fn remove(&mut self) -> Result<()> {
         if self.exists() {
             self.sink = None;
-            self.engine.fs.remove(&self.path).or_cannot("remove", &self.path)?;
+            remove(self.engine.fs, &self.path, "remove")?;
             self.len = 0;
             self.engine.sync_folder_of(&self.path)?;
         }
@@ -227,10 +229,10 @@ impl<'a> RepairJournal<'a> {
     }
 
     /// Whether an earlier run has worked on this job with the same source, and so has kept whatever it
-    /// overwrote. A run that wrote a journal of version 1 kept nothing.
+    /// overwrote.
     pub(super) fn has_kept_before(&self) -> bool {
         self.is_resumed
-            && self.framing == Framing::Current
+            && self.format.is_from_release_with_undo()
             && self.request.identity == self.first_request.identity
     }
 
@@ -258,32 +260,29 @@ impl<'a> RepairJournal<'a> {
         inside.map(|(&start, &(end, digest))| (start..end, digest)).collect()
     }
 
-    /// Copies what the journal has of `range` into `into`, which stands for that range.
-    pub(super) fn lay_over(&self, range: &Range<u64>, into: &mut [u8]) -> Result<()> {
+    /// Copies what the journal has into `into`, which stands for the source from `start` on.
+    pub(super) fn lay_over(&self, start: u64, into: &mut [u8]) -> Result<()> {
+        let range = &(start..start + into.len() as u64);
         for piece in self.pieces_in(range) {
             let part = overlap(&piece.source, range);
-            let into =
-                &mut into[(part.start - range.start) as usize..(part.end - range.start) as usize];
-            self.read(piece, part.start - piece.source.start, into)?;
+            let bytes = self.read(piece, &part)?;
+            into[(part.start - start) as usize..][..bytes.len()].copy_from_slice(&bytes);
         }
         Ok(())
     }
 
     /// Fails unless the piece is still as it was fetched.
-    pub(super) fn read_piece(&self, piece: &Piece, into: &mut Vec<u8>) -> Result<()> {
-        into.resize((piece.source.end - piece.source.start) as usize, 0);
-        self.read(piece, 0, into)?;
-        if digest(into) != piece.digest {
-            return Err(Finding::read_back_mismatch(&self.path)
-                .hint("run the command again")
-                .into());
+    pub(super) fn read_piece(&self, piece: &Piece) -> Result<Vec<u8>> {
+        let bytes = self.read(piece, &piece.source)?;
+        if digest(&bytes) != piece.digest {
+            let problem = Finding::read_back_mismatch(&self.path);
+            return Err(problem.hint("run the command again").into());
         }
-        Ok(())
+        Ok(bytes)
     }
 
-    fn read(&self, piece: &Piece, skipped: u64, into: &mut [u8]) -> Result<()> {
-        let source = self.engine.fs.open(&self.path, IoMode::Buffered);
-        let offset = piece.record_at + self.framing.head_len() + BEFORE_PIECE + skipped;
-        source.and_then(|source| source.read_at(offset, into)).or_cannot("read", &self.path)
+    fn read(&self, piece: &Piece, part: &Range<u64>) -> Result<Vec<u8>> {
+        let at = piece.record_at + self.format.before_piece() + (part.start - piece.source.start);
+        read_range(self.engine.fs, &self.path, at..at + (part.end - part.start))
     }
 }

@@ -5,17 +5,21 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::files::{
+    Purpose, is_taken, metadata_for_records, open_synced, open_to_write, read_range,
+    remove_durably, rename,
+};
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Metadata, first_free_name};
+use crate::model::checksums::Checksums;
+use crate::model::{DirCache, download_record_of};
 use crate::plan::{Digester, Ranges};
 use crate::record::OwnFile;
-use crate::record::kept::{self, Fingerprint, Kept, Record};
+use crate::record::kept::{self, Fingerprint, Kept, KeptRecord};
 use crate::record::log::{Frame, Framing, START_LEN};
-use crate::storage::{
-    FileSystem, IoMode, OnDevice, Open, Sink, folder_of, if_exists, write_verified,
-};
+use crate::storage::{FileSystem, IoMode, OnDevice, Sink, folder_of, if_exists, write_verified};
 
 /// Old bytes are read and stored this many at a time.
 const LONGEST_RECORD: u64 = 1 << 20;
@@ -36,13 +40,14 @@ pub(crate) struct Keeper<'a> {
 }
 
 impl<'a> Keeper<'a> {
-    /// `kind` is that of the undo file, and `first` is the model's first file. A job that is resumed
-    /// goes on with the undo file that it began, and never touches that of a finished job.
+    /// `kind` is that of the undo file, `first` is the model's first file, and `places` are all of its
+    /// files. A job that is resumed goes on with the undo file that it began, and never touches that of
+    /// a finished job.
     pub fn open(
         engine: Engine<'a>,
         kind: OwnFile,
         first: &Path,
-        metadata: Metadata,
+        places: &[PathBuf],
         is_resumed: bool,
     ) -> Result<Self> {
         let fs = engine.fs;
@@ -54,7 +59,7 @@ impl<'a> Keeper<'a> {
             first: first.to_owned(),
             path: next.expect("the series has no end"),
             kept: Kept::default(),
-            metadata,
+            metadata: metadata_for_records(fs, places)?,
             exists: false,
             sink: None,
             unwritten: Vec::new(),
@@ -78,17 +83,13 @@ impl<'a> Keeper<'a> {
         ranges_of(&self.kept, file)
     }
 
-    /// Keeps these ranges of `file`, which are read from `source`.
+    /// Keeps what is not kept yet of these ranges of `file`, which are read from `source`.
     pub(super) fn keep_bytes(&mut self, file: &Path, source: &Path, ranges: &Ranges) -> Result<()> {
-        let mut bytes = Vec::new();
-        for range in ranges.iter() {
+        for range in ranges.without(&self.ranges_of(file)).iter() {
             for at in range.clone().step_by(LONGEST_RECORD as usize) {
-                bytes.resize((range.end - at).min(LONGEST_RECORD) as usize, 0);
-                let opened = self.engine.fs.open(source, IoMode::Buffered);
-                opened
-                    .and_then(|opened| opened.read_at(at, &mut bytes))
-                    .or_cannot("read", source)?;
-                self.append(&Record::Bytes(name_of(file), at, &bytes))?;
+                let part = at..range.end.min(at + LONGEST_RECORD);
+                let bytes = read_range(self.engine.fs, source, part)?;
+                self.append(&KeptRecord::Bytes(name_of(file), at, &bytes))?;
             }
         }
         Ok(())
@@ -96,39 +97,48 @@ impl<'a> Keeper<'a> {
 
     /// For a file whose magic an interrupted run has hidden.
     pub(super) fn keep_magic(&mut self, file: &Path) -> Result<()> {
-        self.append(&Record::Bytes(name_of(file), 0, &MAGIC))
+        if has_start(&self.kept, file) {
+            return Ok(());
+        }
+        self.append(&KeptRecord::Bytes(name_of(file), 0, &MAGIC))
     }
 
     pub(super) fn keep_zeros(&mut self, file: &Path, ranges: &Ranges) -> Result<()> {
-        ranges.iter().try_for_each(|range| self.append(&Record::Zeros(name_of(file), range)))
+        let new = ranges.without(&self.ranges_of(file));
+        new.iter().try_for_each(|range| self.append(&KeptRecord::Zeros(name_of(file), range)))
     }
 
     pub(super) fn keep_length(&mut self, file: &Path, len: u64) -> Result<()> {
-        self.append(&Record::Length(name_of(file), len))
+        self.append(&KeptRecord::Length(name_of(file), len))
     }
 
     /// Keeps the prefix that the first file has before an update of its keys.
-    pub fn keep_prefix(&mut self, prefix: &[u8]) -> Result<()> {
-        self.append(&Record::Prefix(prefix))?;
+    pub(super) fn keep_prefix(&mut self, prefix: &[u8]) -> Result<()> {
+        self.append(&KeptRecord::Prefix(prefix))?;
         self.seal()
     }
 
     /// Keeps what a list and a downloader say of a file of the old version. An undo must not hash that
     /// file anew, because a checksum would then vouch for any damage that it had.
-    pub fn keep_checksums(
+    /// `sha256` takes the place of what the list says.
+    pub(super) fn keep_checksums(
         &mut self,
+        dirs: &DirCache<'_>,
         file: &Path,
-        listed: Option<[u8; 32]>,
-        download_record: Option<&[u8]>,
+        sha256: Option<[u8; 32]>,
     ) -> Result<()> {
-        let (name, count) = (name_of(file), self.kept.count);
+        const LONGEST_TEXT: u64 = 4096;
+        let (fs, name, count) = (self.engine.fs, name_of(file), self.kept.count);
+        let listed = sha256.or(Checksums::listed_for(dirs, file).first().map(|line| line.sha256));
         if let Some(sha256) = listed.filter(|_| !self.kept.listed.contains_key(&name)) {
-            self.append(&Record::Listed(name.clone(), sha256))?;
+            self.append(&KeptRecord::Listed(name.clone(), sha256))?;
         }
-        if let Some(text) =
-            download_record.filter(|_| !self.kept.download_records.contains_key(&name))
+        if let Some(place) = &download_record_of(dirs, file)
+            && let Some(text) =
+                if_exists(fs.read_start(place, LONGEST_TEXT)).or_cannot("read", place)?
+            && !self.kept.download_records.contains_key(&name)
         {
-            self.append(&Record::Download(name, text))?;
+            self.append(&KeptRecord::Download(name, &text))?;
         }
         if self.kept.count == count { Ok(()) } else { self.seal() }
     }
@@ -139,54 +149,55 @@ impl<'a> Keeper<'a> {
             return Ok(());
         }
         let absent = first_free_name(self.engine.fs, OwnFile::BeforeUpdate, file)?;
-        self.append(&Record::Renamed(name_of(file), name_of(&absent)))?;
+        self.append(&KeptRecord::Renamed(name_of(file), name_of(&absent)))?;
         self.seal()
     }
 
     /// Notes a name that the new version has, and the old one had not.
     pub fn note_added(&mut self, file: &Path) -> Result<()> {
-        if self.kept.added.contains(&name_of(file))
-            || self.kept.renamed.contains_key(&name_of(file))
-        {
+        let name = name_of(file);
+        if self.kept.added.contains(&name) || self.kept.renamed.contains_key(&name) {
             return Ok(());
         }
-        self.append(&Record::Added(name_of(file)))?;
+        self.append(&KeptRecord::Added(name))?;
         self.seal()
     }
 
     /// Whether the old file with this name has been renamed, so that any file there is a new one.
     pub fn has_set_aside(&self, file: &Path) -> Result<bool> {
         let Some(name) = self.kept.renamed.get(&name_of(file)) else { return Ok(false) };
-        let kept = &file.with_file_name(name);
-        Ok(if_exists(self.engine.fs.stat_link(kept)).or_cannot("check", kept)?.is_some())
+        is_taken(self.engine.fs, &file.with_file_name(name))
     }
 
     /// Gives a file of the old version a name under which no loader finds it.
     pub fn set_aside(&mut self, file: &Path) -> Result<()> {
         let kept = first_free_name(self.engine.fs, OwnFile::BeforeUpdate, file)?;
-        self.append(&Record::Renamed(name_of(file), name_of(&kept)))?;
+        self.append(&KeptRecord::Renamed(name_of(file), name_of(&kept)))?;
         self.seal()?;
-        self.engine.fs.rename(file, &kept, false).or_cannot("rename", file)?;
+        rename(self.engine.fs, file, &kept)?;
         self.engine.sync_folder_of(file)
     }
 
     /// Makes all that is kept durable. Only then may the bytes themselves be replaced.
     pub(super) fn seal(&mut self) -> Result<()> {
         self.flush()?;
-
-        self.append_twice(&Record::Seal(self.kept.count))
+        self.append_twice(&KeptRecord::Seal(self.kept.count))
     }
 
     /// Ends the undo file, if there is one, and returns all the files that hold kept bytes. Each of
     /// the model's `files` comes with the length of a prefix that may change without harm.
-    pub fn finish(&mut self, files: &[(PathBuf, u64)]) -> Result<Vec<PathBuf>> {
-        if !self.exists {
-            return Ok(Vec::new());
-        }
+    /// `interrupted_at` is when an earlier run last wrote to the journal.
+    pub fn finish(
+        &mut self,
+        files: &[(PathBuf, u64)],
+        interrupted_at: Option<SystemTime>,
+    ) -> Result<Vec<PathBuf>> {
         let fs = self.engine.fs;
         if self.kept.len == 0 {
-            // An interrupted run made the file, and replaced nothing.
-            return self.abandon().map(|()| Vec::new());
+            // An interrupted run may have made the file and replaced nothing. Or it may have been
+            // killed after it had ended its undo file.
+            self.abandon()?;
+            return interrupted_at.map_or(Ok(Vec::new()), |time| self.ended_since(time));
         }
         let mut fingerprints = Vec::new();
         for (path, prefix_len) in files {
@@ -194,12 +205,12 @@ impl<'a> Keeper<'a> {
             let digest = digest_of_samples(fs, path, len, &self.ranges_of(path), &[])?;
             fingerprints.push(Fingerprint { name: name_of(path), len, digest });
         }
-        self.append_twice(&Record::End(self.kept.count, fingerprints))?;
+        self.append_twice(&KeptRecord::End(self.kept.count, fingerprints))?;
         Ok(holders(&self.kept, &self.path))
     }
 
     /// Like `finish`, for the last undo file if that was ended at this time or later.
-    pub fn ended_since(&self, time: SystemTime) -> Result<Vec<PathBuf>> {
+    fn ended_since(&self, time: SystemTime) -> Result<Vec<PathBuf>> {
         let fs = self.engine.fs;
         let Some((_, path)) = last_undo_file(fs, self.kind, &self.first)? else {
             return Ok(Vec::new());
@@ -215,18 +226,17 @@ impl<'a> Keeper<'a> {
         if !self.exists || !self.kept.ranges.is_empty() || !self.kept.renamed.is_empty() {
             return Ok(());
         }
-        self.engine.fs.remove(&self.path).or_cannot("remove", &self.path)?;
-        self.engine.sync_folder_of(&self.path)
+        remove_durably(self.engine, &self.path)
     }
 
     /// Damage to one copy of such a record must not cost all that is kept.
-    fn append_twice(&mut self, record: &Record<'_>) -> Result<()> {
+    fn append_twice(&mut self, record: &KeptRecord<'_>) -> Result<()> {
         self.append(record)?;
         self.append(record)?;
         self.flush()
     }
 
-    fn append(&mut self, record: &Record<'_>) -> Result<()> {
+    fn append(&mut self, record: &KeptRecord<'_>) -> Result<()> {
         self.begin()?;
         let ((kind, content), at) = (record.encode(), self.kept.len);
         self.unwritten.extend(Framing::Current.frame(kind, &content, at));
@@ -254,14 +264,11 @@ impl<'a> Keeper<'a> {
             return Ok(());
         }
         let (fs, path) = (self.engine.fs, &self.path);
-        let sink = if self.exists {
-            let sink =
-                fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("open", path)?;
-            sink.set_len(self.kept.len).or_cannot("write", path)?;
-            sink
-        } else {
-            self.metadata.create(fs, path)?
+        let purpose = match self.exists {
+            true => Purpose::AppendAfter(self.kept.len),
+            false => Purpose::Create(&self.metadata),
         };
+        let sink = open_to_write(fs, path, purpose)?;
         self.exists = true;
         if self.kept.len == 0 {
             write_verified(&*sink, path, 0, kept::START)?;
@@ -284,20 +291,24 @@ fn read_durable(engine: Engine<'_>, path: &Path) -> Result<Option<Kept>> {
     if Kept::read(fs, path)?.is_none() {
         return Ok(None);
     }
-    let sink = &*fs.open_sink(path, Open::ReadOnly, IoMode::Buffered).or_cannot("open", path)?;
-    sink.sync().or_cannot("sync", path)?;
+    let sink = &*open_synced(fs, path)?;
     engine.sync_folder_of(path)?;
     let len = fs.stat(path).or_cannot("check", path)?.len;
     Kept::replay(&OnDevice { sink, len }, path).map(Some)
 }
 
-pub(super) fn name_of(file: &Path) -> OsString {
+fn name_of(file: &Path) -> OsString {
     file.file_name().unwrap_or_default().to_owned()
 }
 
 pub(super) fn ranges_of(kept: &Kept, file: &Path) -> Ranges {
     let ranges = kept.ranges.get(&name_of(file)).into_iter().flatten();
     ranges.map(|old| old.range.clone()).collect()
+}
+
+/// An undo writes a mark over the first bytes of a file, so they must be among the kept ones.
+pub(super) fn has_start(kept: &Kept, file: &Path) -> bool {
+    Ranges::from(0..MAGIC.len() as u64).without(&ranges_of(kept, file)).is_empty()
 }
 
 /// The file with the highest number in the series of this kind, and that number.

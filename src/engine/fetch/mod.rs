@@ -1,4 +1,5 @@
-//! Makes local files match a source. The order of the steps is:
+//! Makes local files match a source. It takes a plan, and a [`Policy`] for the local bytes that
+//! disagree with the source. The order of the steps is:
 //!
 //! ```text
 //! fetch into the journal or into a new file -> lay that over the local bytes, and check the SHA-256
@@ -11,33 +12,37 @@
 
 mod apply;
 mod compare;
-mod context;
+mod diagnose;
 mod examine;
-mod fill;
-mod holdings;
+mod files;
+mod header_damage;
+mod job;
 mod journal;
 mod keeper;
-mod losses;
+mod layout;
+mod origin;
 mod other_weights;
-mod recognise;
-mod restore;
-mod reuse;
-mod suspects;
-mod undo;
-
+mod own_checksums;
+mod records;
+mod settle;
 mod space;
 mod swap;
+mod undo;
 mod work_file;
+mod writes;
 
-pub(crate) use apply::Writes;
-pub(crate) use context::{Context, PublishedFile};
-pub(crate) use holdings::Holdings;
+pub use diagnose::FileRepair;
+pub(crate) use diagnose::{Policy, Restoration};
+pub(crate) use files::{behind_links, stat_if_there};
+pub(crate) use job::FetchJob;
 pub(crate) use journal::RepairJournal;
 pub(crate) use keeper::Keeper;
-pub(crate) use recognise::not_a_copy;
-pub(crate) use restore::{Evidence, Restoration};
-pub(crate) use reuse::{Reusable, find_reusable};
+pub(crate) use layout::{LayoutFinder, LocalLayout};
+pub(crate) use origin::{Evidence, Origin, PublishedFile};
+pub(crate) use own_checksums::use_local_checksums;
+pub(crate) use records::{
+    UpdatedFile, check_records_renewable, checksum_after_undo, renew_undo_file, restore_checksums,
+};
+pub(crate) use settle::Proof;
 pub(crate) use undo::Undo;
-
-pub(crate) use swap::Swap;
-pub(crate) use work_file::{WorkFile, behind_links, is_foreign_output};
+pub(crate) use work_file::surviving_files;

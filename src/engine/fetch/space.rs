@@ -9,6 +9,11 @@ use crate::error::{IoContext, Result};
 use crate::storage::{Volume, folder_of};
 use crate::{Code, Finding};
 
+/// On a full disk, about this much is moved from the journal to the files at a time.
+pub(super) fn window_len(engine: Engine<'_>) -> u64 {
+    engine.tuning.chunk as u64 / 2
+}
+
 /// Bytes that are still to be written, by the file system that gets them.
 pub(super) struct SpaceNeeds<'a> {
     engine: Engine<'a>,

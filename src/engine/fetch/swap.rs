@@ -2,67 +2,69 @@
 
 use std::path::Path;
 
-use super::journal::RepairJournal;
+use super::diagnose::{Policy, Restoration};
 use super::keeper::Keeper;
 use super::work_file::WorkFile;
-use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
-use crate::job::{Access, Claimant};
-use crate::model::{InputFile, check_unchanged};
-use crate::record::repair_journal::Record;
+use crate::job::Access;
+use crate::model::{DirCache, InputFile, check_unchanged};
+use crate::record::repair_journal::RepairRecord;
 use crate::storage::{Lock, LockKind, folder_of};
 
-pub(crate) struct Swap<'a> {
-    pub engine: Engine<'a>,
-    /// Those with a destination are renamed. All must have been verified on the disk in this run.
-    pub files: &'a [WorkFile],
-    /// Each of these is replaced by the new file of its name, or else deleted.
-    pub old_files: &'a [InputFile],
-    pub claimant: &'a Claimant<'a>,
-    /// How the old files are claimed.
-    pub access: Access,
-}
-
-impl Swap<'_> {
+impl Restoration<'_, '_> {
     /// Fails unless every old file may be removed. It returns the lock on the first one, which stands
     /// for the set, since a set can have more files than a process may open.
-    pub fn claim(&self) -> Result<Option<Lock>> {
-        let fs = self.engine.fs;
+    pub(super) fn claim_old_files(&self) -> Result<Option<Lock>> {
+        let fs = self.origin.engine.fs;
+        let access = if self.is_mending() { Access::Refill } else { Access::Replace };
         let destinations = self.files.iter().filter_map(|file| file.destination.as_deref());
         for destination in destinations {
             self.claimant.check_no_job_needs(destination)?;
         }
-        for old in self.old_files {
+        for old in &self.old_files {
             fs.check_writable(folder_of(&old.path)).or_cannot("write to", folder_of(&old.path))?;
-            self.claimant.claim(&old.path, self.access)?;
+            self.claimant.claim(&old.path, access)?;
         }
         let staying =
             self.files.iter().filter(|file| file.destination.is_none()).map(|file| &file.path);
         let first = staying.chain(self.old_files.iter().map(|old| &old.path)).min();
-        first.map_or(Ok(None), |first| self.engine.lock(first, LockKind::Exclusive))
+        first.map_or(Ok(None), |first| self.origin.engine.lock(first, LockKind::Exclusive))
     }
 
-    /// With a `keeper`, the old files get other names, and none is deleted. `done` learns each name
-    /// that gets a new file.
-    pub fn run(
-        &self,
-        journal: &mut RepairJournal<'_>,
-        keeper: Option<&mut Keeper<'_>>,
-        mut done: impl FnMut(&Path),
-    ) -> Result<()> {
-        if self.old_files.is_empty()
-            && self.files.iter().all(|file| file.destination.is_none())
-            && !journal.is_resumed
-        {
+    /// An undo needs to know what the checksums of the old files were, and which are gone already.
+    fn keep_records(&self, keeper: &mut Keeper<'_>, has_renames: bool) -> Result<()> {
+        let Policy::Replace { replacement, .. } = self.policy else { return Ok(()) };
+        let (fs, beside) = (self.origin.engine.fs, &self.journal.path);
+        // With nothing left to do, an earlier run has ended its undo file already.
+        let has_more_to_keep = keeper.exists() || !self.old_files.is_empty() || has_renames;
+        if has_more_to_keep && self.journal.is_committed {
+            for old in &replacement.old_files {
+                if old.find_beside(fs, beside)?.is_none() {
+                    keeper.note_lost(&beside.with_file_name(&old.name))?;
+                }
+            }
+        }
+        let dirs = &DirCache::new(fs);
+        self.old_files.iter().try_for_each(|old| keeper.keep_checksums(dirs, &old.path, None))
+    }
+
+    /// With a `keeper`, the old files get other names, and none is deleted.
+    pub(super) fn swap(&mut self, mut keeper: Option<&mut Keeper<'_>>) -> Result<()> {
+        let (engine, fs) = (self.origin.engine, self.origin.engine.fs);
+        let has_renames = self.files.iter().any(|file| file.destination.is_some());
+        if let Some(keeper) = &mut keeper {
+            self.keep_records(keeper, has_renames)?;
+        }
+        if self.old_files.is_empty() && !has_renames && !self.journal.is_resumed {
             return Ok(());
         }
-        let _lock = self.claim()?;
-        let mut old_files = self.old_files;
-        check_unchanged(self.engine.fs, old_files)?;
-        if journal.request.replacement.is_some() && !journal.is_committed {
-            journal.append(Record::Commit)?;
+        let _lock = self.claim_old_files()?;
+        let mut old_files = &self.old_files[..];
+        check_unchanged(fs, old_files)?;
+        if !self.is_mending() && !self.journal.is_committed {
+            self.journal.append(RepairRecord::Commit)?;
         }
-        journal.sync()?;
+        self.journal.sync()?;
         if let Some(keeper) = keeper {
             for old in std::mem::take(&mut old_files) {
                 keeper.set_aside(&old.path)?;
@@ -71,7 +73,6 @@ impl Swap<'_> {
                 keeper.note_added(destination)?;
             }
         }
-        let (engine, fs) = (self.engine, self.engine.fs);
         let mut renames: Vec<_> = self
             .files
             .iter()
@@ -92,9 +93,9 @@ impl Swap<'_> {
             fs.remove(destination).or_cannot("replace", destination)?;
             replaces_last = false;
         }
-        let mut rename = |file: &WorkFile, destination: &Path, replaces: bool| {
+        let mut rename = |file: &WorkFile<'_>, destination: &Path, replaces: bool| {
             fs.rename(&file.path, destination, replaces).or_cannot("write", destination)?;
-            done(destination);
+            self.changed.push(file.target.path.to_owned());
             engine.sync_folder_of(destination)
         };
         if let Some((last_file, last_destination)) = last {
@@ -105,12 +106,13 @@ impl Swap<'_> {
             rename(last_file, last_destination, replaces_last)?;
         }
         // An earlier run may have renamed a file, and then been killed.
-        for file in self.files.iter().filter(|_| journal.is_resumed) {
+        for file in self.files.iter().filter(|_| self.journal.is_resumed) {
             engine.sync_folder_of(file.destination.as_ref().unwrap_or(&file.path))?;
         }
         for old in unnecessary {
             check_unchanged(fs, [old])?;
             fs.remove(&old.path).or_cannot("delete", &old.path)?;
+            self.deleted.push(old.path.clone());
             engine.sync_folder_of(&old.path)?;
         }
         Ok(())

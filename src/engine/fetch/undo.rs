@@ -10,18 +10,20 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::keeper::{digest_of_samples, last_undo_file, ranges_of};
-use super::work_file::behind_links;
+use super::files::{
+    Purpose, behind_links, in_the_way, is_taken, open_to_write, read_range, remove_durably, rename,
+    stat_if_there,
+};
+use super::keeper::{digest_of_samples, has_start, last_undo_file, ranges_of};
 use crate::display::Escaped;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Access, Claimant, explain_undo, first_free_name};
 use crate::model::{MemberName, REPAIR_MARK};
-use crate::plan::Ranges;
 use crate::record::OwnFile;
 use crate::record::kept::{Fingerprint, Kept, OldRange};
-use crate::storage::{IoMode, Lock, LockKind, Open, Sink, if_exists, is_on_device, write_verified};
+use crate::storage::{IoMode, Lock, LockKind, Sink, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct Undo<'a> {
@@ -44,7 +46,7 @@ impl<'a> Undo<'a> {
         places: &[PathBuf],
     ) -> Result<Option<Self>> {
         let (fs, journal) = (engine.fs, OwnFile::UndoJournal.of(first));
-        let path = if if_exists(fs.stat_link(&journal)).or_cannot("check", &journal)?.is_some() {
+        let path = if is_taken(fs, &journal)? {
             journal.clone()
         } else if let Some((_, path)) = last_undo_file(fs, kind, first)? {
             path
@@ -52,9 +54,7 @@ impl<'a> Undo<'a> {
             return Ok(None);
         };
         let lock = engine.lock(&path, LockKind::Exclusive)?;
-        let Some(kept) = Kept::read(fs, &path)? else {
-            return Err(Finding::in_the_way(&path).hint("move it away").into());
-        };
+        let kept = Kept::read(fs, &path)?.ok_or_else(|| in_the_way(&path))?;
         if kept.is_damaged || kept.fingerprints.is_none() {
             let problem =
                 Finding::about(&path, Code::BadJournal, "is damaged, so nothing was changed");
@@ -66,29 +66,17 @@ impl<'a> Undo<'a> {
             let is_place = places.iter().any(|place| place.file_name() == Some(name))
                 || first.file_name() == Some(name);
             let is_of_set = family(first).is_some() && family(first) == family(name.as_ref());
-            // The first bytes are overwritten with a mark, so they must be among the kept ones.
-            let has_start = Ranges::from(0..MAGIC.len() as u64)
-                .without(&ranges_of(&kept, name.as_ref()))
-                .is_empty();
-            (is_place || is_of_set)
-                && has_start
-                && kept.fingerprints.iter().flatten().any(|file| file.name == *name)
+            let is_known = kept.fingerprints.iter().flatten().any(|file| file.name == *name);
+            (is_place || is_of_set) && is_known && has_start(&kept, name.as_ref())
         };
         if !kept.ranges.keys().all(is_of_model) {
             let problem =
                 Finding::about(&path, Code::BadJournal, "is about the files of another model");
-            return Err(problem
-                .hint("if you have renamed the model's files, give them their old names")
-                .into());
+            let hint = "if you have renamed the model's files, give them their old names";
+            return Err(problem.hint(hint).into());
         }
-        Ok(Some(Self {
-            engine,
-            path,
-            journal,
-            kept,
-            places: places.into(),
-            locks: Vec::from_iter(lock),
-        }))
+        let (places, locks) = (places.into(), Vec::from_iter(lock));
+        Ok(Some(Self { engine, path, journal, kept, places, locks }))
     }
 
     pub fn has_begun(&self) -> bool {
@@ -108,7 +96,7 @@ impl<'a> Undo<'a> {
 
     /// Fails unless all can be restored. Returns the lock on the first file that changes.
     pub fn check(&self, claimant: &Claimant<'_>) -> Result<Option<Lock>> {
-        let (fs, kept) = (self.engine.fs, &self.kept);
+        let (fs, kept, undo_file) = (self.engine.fs, &self.kept, Escaped::path(&self.path));
         let mut claims = Vec::new();
         for name in kept.ranges.keys() {
             claims.push((behind_links(fs, &self.place_of(name)), Access::Mend));
@@ -118,18 +106,10 @@ impl<'a> Undo<'a> {
         }
         for kept_name in kept.renamed.values() {
             let path = self.place_of(kept_name);
-            if !self.has_begun() && !self.exists(&path)? {
-                let problem = Finding::about(
-                    &path,
-                    Code::DataLost,
-                    "is missing, so the old version cannot be restored",
-                );
-                return Err(problem
-                    .hint(format!(
-                        "if you have deleted it, delete {} too",
-                        Escaped::path(&self.path)
-                    ))
-                    .into());
+            if !self.has_begun() && !is_taken(fs, &path)? {
+                let predicate = "is missing, so the old version cannot be restored";
+                let hint = format!("if you have deleted it, delete {undo_file} too");
+                return Err(Finding::about(&path, Code::DataLost, predicate).hint(hint).into());
             }
             claims.push((path, Access::Delete));
         }
@@ -153,7 +133,7 @@ impl<'a> Undo<'a> {
             if self.has_begun() && !self.kept.ranges.contains_key(&file.name) {
                 continue;
             }
-            let len = if_exists(fs.stat(path)).or_cannot("check", path)?.map(|stat| stat.len);
+            let len = stat_if_there(fs, path)?.map(|stat| stat.len);
             // A header may have been edited since an update of keys. That edit is kept.
             let has_its_len = len
                 .is_some_and(|len| len == file.len || self.kept.prefix.is_some() && len > file.len);
@@ -170,12 +150,11 @@ impl<'a> Undo<'a> {
                 "has been replaced or changed since the {}, so gguf cannot restore the old bytes",
                 self.kept.verb()
             );
-            return Err(Finding::about(path, Code::InputChanged, predicate)
-                .hint(format!(
-                    "undo the later changes first; or delete {}, if you do not need the old bytes",
-                    Escaped::path(&self.path)
-                ))
-                .into());
+            let hint = format!(
+                "undo the later changes first; or delete {}, if you do not need the old bytes",
+                Escaped::path(&self.path)
+            );
+            return Err(Finding::about(path, Code::InputChanged, predicate).hint(hint).into());
         }
         Ok(())
     }
@@ -214,10 +193,7 @@ impl<'a> Undo<'a> {
     /// From here on, every verb knows that the model must not be used.
     pub fn begin(&mut self) -> Result<()> {
         if !self.has_begun() {
-            self.engine
-                .fs
-                .rename(&self.path, &self.journal, false)
-                .or_cannot("rename", &self.path)?;
+            rename(self.engine.fs, &self.path, &self.journal)?;
             self.path = self.journal.clone();
             // Where a lock goes by the name, it has not followed the file. Elsewhere this fails,
             // because this run has the lock already.
@@ -230,8 +206,8 @@ impl<'a> Undo<'a> {
     pub fn restore_bytes(&self) -> Result<()> {
         for name in self.kept.ranges.keys() {
             let path = &behind_links(self.engine.fs, &self.place_of(name));
-            let sink = self.engine.fs.open_sink(path, Open::UpdateReadOnly, IoMode::Buffered);
-            self.restore_file(name, path, &*sink.or_cannot("open", path)?)?;
+            let sink = open_to_write(self.engine.fs, path, Purpose::Overwrite)?;
+            self.restore_file(name, path, &*sink)?;
         }
         Ok(())
     }
@@ -262,17 +238,15 @@ impl<'a> Undo<'a> {
         file: &Path,
         mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let log =
-            self.engine.fs.open(&self.path, IoMode::Buffered).or_cannot("read", &self.path)?;
-        let (ranges, step) =
-            (&self.kept.ranges[file.file_name().unwrap_or_default()], self.engine.tuning.chunk);
-        for OldRange { range, stored_at } in ranges {
+        let (fs, step) = (self.engine.fs, self.engine.tuning.chunk);
+        for OldRange { range, stored_at } in &self.kept.ranges[file.file_name().unwrap_or_default()]
+        {
             for at in range.clone().step_by(step) {
-                let mut old = vec![0; (range.end - at).min(step as u64) as usize];
-                if let Some(stored_at) = stored_at {
-                    log.read_at(stored_at + (at - range.start), &mut old)
-                        .or_cannot("read", &self.path)?;
-                }
+                let len = (range.end - at).min(step as u64);
+                let old = match stored_at.map(|start| start + (at - range.start)) {
+                    Some(start) => read_range(fs, &self.path, start..start + len)?,
+                    None => vec![0; len as usize],
+                };
                 visit(at, &old)?;
             }
         }
@@ -284,30 +258,29 @@ impl<'a> Undo<'a> {
     pub fn restore_files(&self) -> Result<Vec<PathBuf>> {
         let (fs, mut to_restore, mut set_aside) = (self.engine.fs, Vec::new(), Vec::new());
         for (name, kept_name) in &self.kept.renamed {
-            if self.exists(&self.place_of(kept_name))? {
+            if is_taken(fs, &self.place_of(kept_name))? {
                 to_restore.push((self.place_of(kept_name), self.place_of(name)));
             }
         }
         // All new files go before any old one comes, so that no loader finds both versions together.
         let added = self.kept.added.iter().map(|name| self.place_of(name));
         for new in added.chain(to_restore.iter().map(|(_, place)| place.clone())) {
-            if self.exists(&new)? {
+            if is_taken(fs, &new)? {
                 let aside = first_free_name(fs, OwnFile::AfterUpdate, &new)?;
-                fs.rename(&new, &aside, false).or_cannot("rename", &new)?;
+                rename(fs, &new, &aside)?;
                 set_aside.push(aside);
             }
         }
         self.engine.sync_folder_of(&self.journal)?;
         for (kept, place) in &to_restore {
-            fs.rename(kept, place, false).or_cannot("rename", kept)?;
+            rename(fs, kept, place)?;
         }
         self.engine.sync_folder_of(&self.journal).map(|()| set_aside)
     }
 
     /// To be called when all that the journal holds is back in the model.
     pub fn end(&self) -> Result<()> {
-        self.engine.fs.remove(&self.journal).or_cannot("remove", &self.journal)?;
-        self.engine.sync_folder_of(&self.journal)
+        remove_durably(self.engine, &self.journal)
     }
 
     /// Adds to an error how to finish, if the undoing has begun.
@@ -315,9 +288,5 @@ impl<'a> Undo<'a> {
         error.and(
             self.has_begun().then(|| explain_undo(&self.journal, self.kept.verb()).into_warning()),
         )
-    }
-
-    fn exists(&self, path: &Path) -> Result<bool> {
-        Ok(if_exists(self.engine.fs.stat_link(path)).or_cannot("check", path)?.is_some())
     }
 }

@@ -1,16 +1,22 @@
-//! The file in which a target is put together: the old one, or a new one beside it.
+//! The file in which a target is put together: the old one, or a new one beside it. The policy of a
+//! fetch chooses between the two.
 
 use std::path::{Path, PathBuf};
 
-use crate::Finding;
+use super::files::{behind_links, in_the_way, input_file, is_taken, stat_if_there};
+use super::journal::RepairJournal;
+use super::origin::Origin;
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Claimant};
-use crate::model::{MemberName, REPAIR_MARK};
-use crate::plan::Target;
+use crate::model::repairs::is_error_page;
+use crate::model::{DirCache, InputFile, MemberName, REPAIR_MARK, unfinished_download_of};
+use crate::plan::{Holdings, Ranges, TargetFile};
+use crate::record::repair_journal::Replacement;
 use crate::record::{OwnFile, is_text};
 use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists};
 
-pub(crate) struct WorkFile {
+pub(super) struct WorkFile<'p> {
+    pub target: TargetFile<'p>,
     pub path: PathBuf,
     /// `None` if the file does not exist yet.
     pub stat: Option<Stat>,
@@ -23,22 +29,23 @@ pub(crate) struct WorkFile {
     /// Whether its header was damaged, and not only marked by an earlier run.
     pub has_damaged_header: bool,
     pub is_marked: bool,
+    /// A downloader's file that has the start of the target, and the length of that file.
+    pub download: Option<(PathBuf, u64)>,
 }
 
-impl WorkFile {
+impl<'p> WorkFile<'p> {
     /// The file at `path`, as it is.
-    pub fn existing(fs: &dyn FileSystem, target: &Target, path: PathBuf) -> Result<Self> {
-        let stat = if_exists(fs.stat(&path)).or_cannot("check", &path)?;
-        let mut start = Vec::new();
-        if let Some(stat) = &stat {
-            if stat.kind != FileKind::File {
-                return Err(Finding::in_the_way(&path).hint("move it away").into());
-            }
-            start = fs.read_start(&path, target.prefix.len() as u64).or_cannot("read", &path)?;
-        }
+    fn existing(fs: &dyn FileSystem, target: TargetFile<'p>, path: PathBuf) -> Result<Self> {
+        let stat = stat_if_there(fs, &path)?;
+        let start = match stat {
+            None => Vec::new(),
+            Some(stat) if stat.kind != FileKind::File => return Err(in_the_way(&path)),
+            Some(_) => fs.read_start(&path, target.prefix.len() as u64).or_cannot("read", &path)?,
+        };
         let is_marked = start.starts_with(&REPAIR_MARK);
         let skipped = if is_marked { REPAIR_MARK.len() } else { 0 };
         Ok(Self {
+            target,
             has_wrong_prefix: start != target.prefix,
             has_damaged_header: !target.prefix[skipped..].starts_with(&start[skipped..]),
             path,
@@ -46,30 +53,109 @@ impl WorkFile {
             is_new: false,
             destination: None,
             is_marked,
+            download: None,
         })
     }
 
     /// A new file that will take the name `destination`. Only a resumed job may find it there.
-    pub fn new(
-        fs: &dyn FileSystem,
-        target: &Target,
+    fn new(
+        journal: &RepairJournal<'_>,
+        target: TargetFile<'p>,
         destination: PathBuf,
-        is_resumed: bool,
     ) -> Result<Self> {
-        let path = OwnFile::RepairOutput.of(&destination);
-        if is_foreign_output(fs, &destination, is_resumed)? {
-            return Err(Finding::in_the_way(&path).hint("move it away").into());
+        let (fs, path) = (journal.engine.fs, OwnFile::RepairOutput.of(&destination));
+        if is_foreign_output(fs, &destination, journal.is_resumed)? {
+            return Err(in_the_way(&path));
         }
         let file = Self::existing(fs, target, path)?;
         Ok(Self { is_new: true, destination: Some(destination), has_wrong_prefix: true, ..file })
+    }
+
+    /// The target's own file, unless that is missing or holds only what a server sent in place of the
+    /// model. Such a page is added to `old_files`.
+    pub fn to_mend(
+        origin: &Origin<'_>,
+        journal: &RepairJournal<'_>,
+        dirs: &DirCache<'_>,
+        target: TargetFile<'p>,
+        old_files: &mut Vec<InputFile>,
+    ) -> Result<Self> {
+        let fs = origin.engine.fs;
+        let existing = Self::existing(fs, target, behind_links(fs, target.path))?;
+        let path = &existing.path;
+        if let Some(stat) = existing.stat {
+            let start = fs.read_start(path, 4096).or_cannot("read", path)?;
+            if existing.has_right_form() || !is_error_page(target.path, &start, stat.len) {
+                return Ok(existing);
+            }
+            old_files.push(input_file(path, stat));
+        }
+        let mut new = Self::new(journal, target, existing.path)?;
+        if let Some((path, stat)) = unfinished_download_of(dirs, target.path)
+            && (target.prefix.len() as u64 + 1..=target.len).contains(&stat.len)
+            && origin.recognises(&target, &path, stat.len)?
+        {
+            new.download = Some((path, stat.len));
+        }
+        Ok(new)
+    }
+
+    /// The file that has the target's name if it needs no change, and otherwise a new one. A file
+    /// that stays is taken out of `old_files`.
+    pub fn to_replace(
+        journal: &RepairJournal<'_>,
+        reusable: &Holdings<'_>,
+        tensor_data: &Ranges,
+        target: TargetFile<'p>,
+        old_files: &mut Vec<InputFile>,
+    ) -> Result<Self> {
+        let (fs, path) = (journal.engine.fs, target.path);
+        let new = Self::new(journal, target, path.to_owned())?;
+        if !is_taken(fs, path)? {
+            return Ok(new);
+        }
+        let existing = Self::existing(fs, target, path.to_owned())?;
+        let Some(index) = old_files.iter().position(|old| old.path == path) else {
+            // An interrupted run may have given the new file its name already. It is verified again.
+            let is_ours = journal.is_committed && existing.has_right_form() && new.stat.is_none();
+            return if is_ours { Ok(existing) } else { Err(in_the_way(path)) };
+        };
+        let lacking = target.bytes().and(tensor_data).without(&reusable.held_as_in(&target));
+        if !existing.has_right_form() || !lacking.is_empty() {
+            return Ok(new);
+        }
+        old_files.remove(index);
+        Ok(existing)
+    }
+
+    /// Lets an unfinished download itself become the target, if no copy of it has been begun.
+    pub fn take_over_download(&mut self, fs: &dyn FileSystem) -> Result<()> {
+        if let (Some((path, _)), None) = (&self.download, self.stat) {
+            let file = Self::existing(fs, self.target, path.clone())?;
+            *self = Self {
+                destination: self.destination.take(),
+                download: self.download.take(),
+                ..file
+            };
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> u64 {
         self.stat.map_or(0, |stat| stat.len)
     }
 
+    pub fn has_right_form(&self) -> bool {
+        !self.has_wrong_prefix && self.len() == self.target.len
+    }
+
+    /// The bytes of the source that belong after its present end.
+    pub fn absent(&self) -> Ranges {
+        self.target.bytes_in(self.len()..self.target.len)
+    }
+
     /// Fails unless the file may be written. This process must not have it open.
-    pub(super) fn claim(&self, fs: &dyn FileSystem, claimant: &Claimant<'_>) -> Result<()> {
+    pub fn claim(&self, fs: &dyn FileSystem, claimant: &Claimant<'_>) -> Result<()> {
         if !self.is_new {
             return claimant.claim(&self.path, Access::Mend).map(drop);
         }
@@ -80,7 +166,7 @@ impl WorkFile {
 
 /// Whether the name that a new file for `destination` has until it is verified belongs to some other
 /// file. A job begins only if all those names are free, so only a job that has begun can own one.
-pub(crate) fn is_foreign_output(
+pub(super) fn is_foreign_output(
     fs: &dyn FileSystem,
     destination: &Path,
     has_journal: bool,
@@ -98,13 +184,17 @@ pub(crate) fn is_foreign_output(
     Ok(!may_be_text && is_text(&fs.read_start(path, 64).or_cannot("read", path)?))
 }
 
-/// Where the bytes of `path` are or should be. The last link may lead to a file that is missing.
-pub(crate) fn behind_links(fs: &dyn FileSystem, path: &Path) -> PathBuf {
-    const MOST_LINKS: usize = 40;
-    let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
-        let Ok(target) = fs.read_link(&path) else { break };
-        path = folder_of(&path).join(target);
+/// The files of the old model that are still as they were when the update began.
+pub(crate) fn surviving_files(
+    fs: &dyn FileSystem,
+    replacement: &Replacement,
+    beside: &Path,
+) -> Result<Vec<InputFile>> {
+    let mut files = Vec::new();
+    for old in &replacement.old_files {
+        if let Some(stat) = old.find_beside(fs, beside)? {
+            files.push(input_file(&beside.with_file_name(&old.name), stat));
+        }
     }
-    path
+    Ok(files)
 }

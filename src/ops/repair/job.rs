@@ -1,55 +1,45 @@
-//! What a repair and an update share: their journal, their report, and how they end.
+//! What a run of `repair` and a run of `update` share: their source, their journal and their report.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::local::LocalModel;
-use super::options::{FileRepair, RepairReport};
+use super::options::RepairReport;
 use super::source::OpenSource;
 use crate::engine::fetch::{
-    Context, Evidence, Keeper, RepairJournal, Restoration, Writes, behind_links, is_foreign_output,
+    Evidence, FetchJob, Keeper, Origin, Proof, RepairJournal, Restoration, stat_if_there,
 };
 use crate::engine::{Engine, Tuning};
-use crate::error::{IoContext, Result};
-use crate::job::{self, Claimant, Metadata, explain_repair, may_have_new_header};
-use crate::model::edits::StoredRecord;
-use crate::model::{REPAIR_MARK, adapt_to_stored_copy};
+use crate::error::Result;
+use crate::job::{self, Claimant};
+use crate::model::{Model, adapt_to_stored_copy};
 use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
-use crate::plan::Ranges;
+use crate::plan::SourceModel;
 use crate::progress::{Event, Observer};
 use crate::record::OwnFile;
 use crate::record::repair_journal::RepairRequest;
-use crate::storage::{Capabilities, FileSystem, Overlay, if_exists};
-use crate::{Code, Error, Failure, Finding};
+use crate::storage::{FileSystem, Overlay};
+use crate::{Code, Failure, Finding};
 
-pub(super) struct Job<'a> {
+pub(super) struct FetchRun<'a> {
     pub engine: Engine<'a>,
     pub overlay: &'a Overlay<'a>,
     pub dry_run: bool,
-    pub force: bool,
     pub report: RepairReport,
     /// When an earlier run last wrote to the journal.
     interrupted_at: Option<SystemTime>,
 }
 
-pub(super) fn run_job(
+pub(super) fn with_report(
     (fs, observer, tuning): (&dyn FileSystem, &dyn Observer, Tuning),
     dry_run: bool,
-    steps: impl FnOnce(&mut Job<'_>) -> Result<()>,
+    steps: impl FnOnce(&mut FetchRun<'_>) -> Result<()>,
 ) -> std::result::Result<RepairReport, Failure<RepairReport>> {
     let overlay = &Overlay::new(fs, observer);
-    let engine = Engine { fs: overlay, observer, tuning };
-    let mut job = Job {
-        engine,
-        overlay,
-        dry_run,
-        force: false,
-        report: RepairReport::default(),
-        interrupted_at: None,
-    };
-    let outcome = steps(&mut job);
-    let mut report = job.report;
+    let (engine, report) = (Engine { fs: overlay, observer, tuning }, RepairReport::default());
+    let mut run = FetchRun { engine, overlay, dry_run, report, interrupted_at: None };
+    let outcome = steps(&mut run);
+    let mut report = run.report;
     report.fetched_bytes = report.fetched_bytes.max(overlay.bytes_fetched());
     match outcome {
         Ok(()) => Ok(report),
@@ -60,16 +50,7 @@ pub(super) fn run_job(
     }
 }
 
-pub(super) fn explain(journal: &RepairJournal<'_>) -> Finding {
-    explain_repair(
-        journal.engine.fs,
-        &journal.path,
-        (&journal.first_request, &journal.request),
-        journal.is_committed,
-    )
-}
-
-impl<'a> Job<'a> {
+impl<'a> FetchRun<'a> {
     pub fn warn(&mut self, warnings: impl IntoIterator<Item = Finding>) {
         for warning in warnings.into_iter().map(Finding::into_warning) {
             self.engine.observer.on_event(Event::Warning(&warning));
@@ -94,10 +75,12 @@ impl<'a> Job<'a> {
         }
         let Some(path) = path else { return Ok(None) };
         let journal = RepairJournal::open(self.engine, &path, self.dry_run)?;
-        if let Some(other) =
-            journal.as_ref().filter(|j| j.request.replacement.is_some() != is_update)
+        if let Some(other) = &journal
+            && other.request.replacement.is_some() != is_update
         {
-            return Err(conflict(other));
+            return Err(
+                other.conflict(format!("finish or give up that {} first", other.request.verb()))
+            );
         }
         self.report.resumed = journal.is_some();
         self.interrupted_at = fs.stat(&path).ok().map(|stat| stat.modified);
@@ -116,21 +99,41 @@ impl<'a> Job<'a> {
         Ok(claimant)
     }
 
-    pub fn note_source(&mut self, source: &OpenSource) {
-        let model = &source.model;
-        self.report.source = Some(model.label.clone());
+    /// Without an `argument`, an earlier job goes on with its own source.
+    pub fn open_source(
+        &mut self,
+        argument: Option<&Path>,
+        list: Option<&Path>,
+        local: &Model,
+        earlier: Option<&RepairJournal<'_>>,
+    ) -> Result<OpenSource> {
+        let earlier = earlier.map(|journal| &journal.request);
+        let Some(argument) = argument.or(earlier.map(|request| &*request.source)) else {
+            let predicate = "has no record of where it was downloaded from";
+            let hint = "give the source with --from, such as --from hf://USER/REPO";
+            return Err(Finding::about(&local.label, Code::Usage, predicate).hint(hint).into());
+        };
+        let source = OpenSource::open(self.overlay, argument, list, local, earlier)?;
+        self.report.source = Some(source.model.label.clone());
         self.report.commit = source.commit.clone();
-        self.report.source_bytes = model.files.iter().map(|file| file.stat.len).sum();
+        self.report.source_bytes = source.model.files.iter().map(|file| file.stat.len).sum();
         self.warn(source.warnings.iter().cloned());
-        if self.is_costly(source) {
+        if self.is_costly(&source.model) {
             self.engine.tuning = self.engine.tuning.for_download();
         }
+        Ok(source)
     }
 
-    pub fn is_costly(&self, source: &OpenSource) -> bool {
-        let files = &source.model.files;
-        source.model.has_costly_reads()
-            && files.iter().any(|file| self.overlay.stored_copy(&file.path).is_none())
+    fn is_costly(&self, source: &Model) -> bool {
+        source.has_costly_reads()
+            && source.files.iter().any(|file| self.overlay.stored_copy(&file.path).is_none())
+    }
+
+    pub fn origin<'s>(&self, source: &'s SourceModel<'s>) -> Origin<'s>
+    where
+        'a: 's,
+    {
+        Origin::new(self.engine, source, self.is_costly(source.model))
     }
 
     /// Goes on with the earlier journal if that is of any use, and otherwise starts again.
@@ -138,18 +141,21 @@ impl<'a> Job<'a> {
         &mut self,
         earlier: Option<RepairJournal<'a>>,
         request: RepairRequest,
-        local: &LocalModel,
+        places: &[PathBuf],
     ) -> Result<RepairJournal<'a>> {
-        let Some(mut journal) = earlier else { return self.new_journal(request, local) };
+        let Some(mut journal) = earlier else {
+            return RepairJournal::of_new_job(self.engine, request, places);
+        };
         let old = &journal.request;
         let names =
             |request: &RepairRequest| request.replacement.as_ref().map(|new| new.new_names.clone());
         let is_same_work = old.identity == request.identity && names(old) == names(&request);
         // A repair checks that any source is the same model. An update past its commit cannot.
         let is_other_source = !is_same_work && old.source != request.source;
-        if is_other_source && journal.is_committed && request.replacement.is_some() && !self.force {
+        let is_replacing_files = journal.is_committed && request.replacement.is_some();
+        if is_other_source && is_replacing_files && !request.choices.force {
             let hint = "finish the update with the source that it began with; if that source no longer exists, add --force";
-            return Err(explain(&journal).into_conflict().hint(hint).into());
+            return Err(journal.conflict(hint));
         }
         if !is_same_work {
             let predicate =
@@ -168,228 +174,41 @@ impl<'a> Job<'a> {
             }
             return Ok(journal);
         }
-        self.discard(&mut journal, &local.places)?;
-        self.new_journal(request, local)
-    }
-
-    fn new_journal(&self, request: RepairRequest, local: &LocalModel) -> Result<RepairJournal<'a>> {
-        let fs = self.engine.fs;
-        let mut journal =
-            RepairJournal::new(self.engine, OwnFile::RepairJournal.of(&local.places[0]), request);
-        journal.metadata = local.metadata_for_records(fs)?;
-        for destination in destinations(fs, &journal, &local.places) {
-            if is_foreign_output(fs, &destination, false)? {
-                let output = OwnFile::RepairOutput.of(&destination);
-                return Err(Finding::in_the_way(&output).hint("move it away").into());
-            }
-        }
-        Ok(journal)
-    }
-
-    /// Removes the journal, and the new files of its job. `places` are those of the local model.
-    pub fn discard(&self, journal: &mut RepairJournal<'_>, places: &[PathBuf]) -> Result<()> {
-        let fs = self.engine.fs;
-        if !journal.exists() {
-            return Ok(());
-        }
-        for destination in destinations(fs, journal, places) {
-            let output = OwnFile::RepairOutput.of(&destination);
-            if is_foreign_output(fs, &destination, true)? {
-                continue;
-            }
-            let was_there = if_exists(fs.remove(&output)).or_cannot("remove", &output)?.is_some();
-            if was_there || journal.is_resumed {
-                self.engine.sync_folder_of(&output)?;
-            }
-        }
-        journal.remove()
-    }
-
-    /// The same for a job that has not changed the model.
-    fn discard_unfinished(
-        &self,
-        journal: &mut RepairJournal<'_>,
-        places: &[PathBuf],
-    ) -> Result<()> {
-        if journal.request.replacement.is_some() {
-            let first = &journal.path.with_extension("");
-            let keeper =
-                Keeper::open(self.engine, OwnFile::UpdateUndo, first, Metadata::default(), true)?;
-            // A power cut can take back a file's time and leave its new header, so the bytes decide.
-            if let Some(prefix) = &keeper.kept.prefix
-                && !has_original(self.engine.fs, first, prefix)?
-            {
-                let hint = "the model has been changed already, so the update can only be finished";
-                return Err(explain(journal).into_conflict().hint(hint).into());
-            }
-            keeper.abandon()?;
-        }
-        self.discard(journal, places)
-    }
-
-    fn has_begun_to_write(&self, journal: &RepairJournal<'_>, places: &[PathBuf]) -> bool {
-        let is_marked =
-            |path: &PathBuf| match self.engine.fs.read_start(path, REPAIR_MARK.len() as u64) {
-                Ok(start) => start == REPAIR_MARK,
-                Err(error) => error.kind() != std::io::ErrorKind::NotFound,
-            };
-        journal.is_committed
-            || journal.request.replacement.is_none() && places.iter().any(is_marked)
+        journal.discard(places)?;
+        RepairJournal::of_new_job(self.engine, request, places)
     }
 
     pub fn abort(&mut self, journal: Option<RepairJournal<'_>>, places: &[PathBuf]) -> Result<()> {
-        let Some(mut journal) = journal else {
-            self.report.outcome = Outcome::NothingToUndo;
-            return Ok(());
+        self.report.outcome = match journal {
+            None => Outcome::NothingToUndo,
+            Some(journal) if journal.has_begun_to_write(places) => {
+                let hint = "it has begun to write the verified bytes, so it can only be finished";
+                return Err(journal.conflict(hint));
+            }
+            Some(_) if self.dry_run => Outcome::WouldUndo,
+            Some(mut journal) => journal.abandon(places).map(|()| Outcome::Undone)?,
         };
-        if self.has_begun_to_write(&journal, places) {
-            let hint = "it has begun to write the verified bytes, so it can only be finished";
-            return Err(explain(&journal).into_conflict().hint(hint).into());
-        }
-        if self.dry_run {
-            self.report.outcome = Outcome::WouldUndo;
-            return Ok(());
-        }
-        self.discard_unfinished(&mut journal, places)?;
-        self.report.outcome = Outcome::Undone;
         Ok(())
     }
 
-    /// Keeps the journal after a failure only if a later run can use it.
-    pub fn give_up(
-        &self,
-        journal: &mut RepairJournal<'_>,
-        places: &[PathBuf],
-        error: Error,
-    ) -> Error {
-        if !journal.exists() || self.dry_run {
-            return error;
-        }
-        if !self.is_worth_keeping(journal, places, &error)
-            && self.discard_unfinished(journal, places).is_ok()
-        {
-            return error;
-        }
-        // A failure to sync only costs a later run some of what was fetched.
-        let _ = journal.sync();
-        error.and([explain(journal).into_warning()])
-    }
-
-    fn is_worth_keeping(
-        &self,
-        journal: &RepairJournal<'_>,
-        places: &[PathBuf],
-        error: &Error,
-    ) -> bool {
-        if self.has_begun_to_write(journal, places) || !self.report.changed.is_empty() {
-            return true;
-        }
-        if may_have_new_header(self.engine.fs, &journal.path.with_extension(""), &journal.request) {
-            return true;
-        }
-        if error.code() == Code::ModelsDiffer && !journal.is_resumed {
-            return false;
-        }
-        // Reading a local source again costs little, and a job that is left would block other verbs.
-        let is_refusal =
-            matches!(error.code(), Code::NotEditable | Code::PermissionDenied | Code::InUse);
-        if is_refusal
-            && !journal.is_resumed
-            && !Capabilities::of(&journal.request.source).has_costly_reads
-        {
-            return false;
-        }
-        if journal.has_fetched_data() {
-            return true;
-        }
-        // A resumed job may have new files with local data in them, unless the data is what is wrong.
-        journal.is_resumed && error.code().exit_status() != 1
-    }
-
-    /// Ends the undo file, and puts what was kept into the report.
-    pub fn finish_keeping(
-        &mut self,
-        keeper: &mut Keeper<'_>,
-        files: &[(PathBuf, u64)],
-    ) -> Result<()> {
-        let mut kept = keeper.finish(files)?;
-        if let Some(time) = self.interrupted_at.filter(|_| kept.is_empty()) {
-            // The earlier run may have been killed after it had ended its undo file.
-            kept = keeper.ended_since(time)?;
-        }
-        let count = kept.len();
-        self.note_kept(kept)?;
-        let can_be_undone = count > 0 && self.report.kept.len() == count;
-        self.report.undo_file_of = can_be_undone.then(|| files[0].0.clone());
-        Ok(())
-    }
-
-    pub fn note_kept(&mut self, kept: Vec<PathBuf>) -> Result<()> {
-        for path in kept {
-            if let Some(stat) = if_exists(self.engine.fs.stat(&path)).or_cannot("check", &path)? {
-                self.report.kept_bytes += stat.len;
-                self.report.kept.push(path);
-            }
-        }
-        Ok(())
-    }
-
-    /// Lists the files in which `diagnose` has found a fault.
     pub fn note_diagnosis(&mut self, work: &Restoration<'_, '_>) {
-        let reusable = work.reusable.held();
-        for (target, file) in work.plan.targets.iter().zip(&work.files) {
-            let (whole, present) =
-                (target.source_of(0..target.len), target.source_of(0..file.len()));
-            let is_old = !file.is_new;
-            let entry = FileRepair {
-                path: target.path.clone(),
-                is_new: file.destination.is_some(),
-                is_not_gguf: false,
-                has_wrong_header: is_old && file.has_damaged_header,
-                missing_bytes: if is_old { target.len.saturating_sub(file.len()) } else { 0 },
-                extra_bytes: file.len().saturating_sub(target.len),
-                damaged_bytes: present.and(&work.needed).bytes(),
-                is_in_doubt: !whole.and(&work.in_doubt).is_empty(),
-                reused_bytes: whole.and(&reusable).bytes(),
-                unfinished_download: None,
-                fetched_bytes: whole.and(&work.needed).bytes(),
-            };
-            let is_waiting = file.is_marked || !whole.and(&work.journal.held()).is_empty();
-            // A file that an update keeps has all its bytes from the old version, and no fault.
-            let (path, reused_bytes) = (target.path.clone(), entry.reused_bytes);
-            if is_waiting || entry != (FileRepair { path, reused_bytes, ..FileRepair::default() }) {
-                self.report.files.push(entry);
-            }
-        }
+        self.note_evidence(work.unchanged.iter().copied());
+        self.report.files = work.faults.clone();
         self.report.needed_bytes = work.needed.bytes();
-        self.report.doubtful_bytes += work.in_doubt.bytes();
     }
 
-    /// Replaces the guesses of the diagnosis with what was really wrong.
-    pub fn apply(
+    /// The report gets what the commit has done, even if it then failed.
+    pub fn commit(
         &mut self,
         work: &mut Restoration<'_, '_>,
-        writes: &Writes,
+        proof: &Proof,
         keeper: Option<&mut Keeper<'_>>,
     ) -> Result<()> {
-        work.apply(writes, keeper)?;
-        let (guesses, read) = (std::mem::take(&mut self.report.files), work.context.read_so_far());
-        for (&index, &damaged_bytes) in &writes.wrong_bytes {
-            let (target, file) = (&work.plan.targets[index], &work.files[index]);
-            let guess =
-                guesses.iter().find(|guess| guess.path == target.path).cloned().unwrap_or_default();
-            self.report.files.push(FileRepair {
-                path: target.path.clone(),
-                damaged_bytes: if file.is_new { 0 } else { damaged_bytes },
-                is_in_doubt: false,
-                fetched_bytes: target.source_of(0..target.len).and(&read).bytes(),
-                ..guess
-            });
-            if file.destination.is_none() {
-                self.report.changed.push(target.path.clone());
-            }
-        }
-        Ok(())
+        let outcome = work.commit(proof, keeper);
+        self.report.files = work.faults.clone();
+        self.report.changed.append(&mut work.changed);
+        self.report.deleted.append(&mut work.deleted);
+        outcome.map(|()| self.note_evidence(proof.evidence().iter().copied()))
     }
 
     pub fn note_evidence(&mut self, evidence: impl IntoIterator<Item = Evidence>) {
@@ -399,44 +218,48 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn note_fetched(&mut self, context: &Context<'_>) {
-        let read: Ranges = context.read_so_far().or(&context.source.headers());
+    /// Ends the undo file, and puts what was kept into the report.
+    pub fn finish_keeping(
+        &mut self,
+        keeper: &mut Keeper<'_>,
+        files: &[(PathBuf, u64)],
+    ) -> Result<()> {
+        let kept = keeper.finish(files, self.interrupted_at)?;
+        let count = kept.len();
+        self.note_kept(kept)?;
+        let can_be_undone = count > 0 && self.report.kept.len() == count;
+        self.report.undo_file_of = can_be_undone.then(|| files[0].0.clone());
+        Ok(())
+    }
+
+    pub fn note_kept(&mut self, kept: Vec<PathBuf>) -> Result<()> {
+        for path in kept {
+            if let Some(stat) = stat_if_there(self.engine.fs, &path)? {
+                self.report.kept_bytes += stat.len;
+                self.report.kept.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn conclude(&mut self, has_work: bool) {
+        self.report.outcome = match (has_work, self.dry_run) {
+            (false, _) => Outcome::AlreadyThere,
+            (true, true) => Outcome::WouldWrite,
+            (true, false) => Outcome::Written,
+        };
+    }
+
+    /// Counts what was fetched, and after a failure decides what becomes of the job.
+    pub fn end(&mut self, job: &mut FetchJob<'_>, outcome: Result<()>) -> Result<()> {
+        let (origin, source) = (&job.origin, job.origin.source);
         // For a download, the count of the connection is used, which has the bytes fetched ahead too.
-        if !context.source.model.has_costly_reads() {
-            self.report.fetched_bytes = read.bytes();
+        if !source.model.has_costly_reads() {
+            self.report.fetched_bytes = origin.read_so_far().or(&source.headers()).bytes();
+        }
+        match outcome {
+            Err(error) if !self.dry_run => Err(job.give_up(error, !self.report.changed.is_empty())),
+            outcome => outcome,
         }
     }
-}
-
-/// Whether the file has this prefix, or would have it without the user's edits.
-fn has_original(fs: &dyn FileSystem, file: &Path, prefix: &[u8]) -> Result<bool> {
-    if fs.read_start(file, prefix.len() as u64).or_cannot("read", file)? == prefix {
-        return Ok(true);
-    }
-    let undo = &OwnFile::EditUndo.of(file);
-    let stored = StoredRecord::read(fs, undo).or_cannot("read", undo)?;
-    Ok(matches!(stored, Some(StoredRecord::Whole(record)) if record.original == prefix))
-}
-
-/// The names that the job's new files may take.
-fn destinations(
-    fs: &dyn FileSystem,
-    journal: &RepairJournal<'_>,
-    places: &[PathBuf],
-) -> Vec<PathBuf> {
-    match &journal.request.replacement {
-        Some(new) => new.new_names.iter().map(|name| journal.path.with_file_name(name)).collect(),
-        None => places.iter().map(|place| behind_links(fs, place)).collect(),
-    }
-}
-
-fn conflict(journal: &RepairJournal<'_>) -> Error {
-    let hint = format!("finish or give up that {} first", journal.request.verb());
-    explain(journal).into_conflict().hint(hint).into()
-}
-
-pub(super) fn no_source(model: &Path) -> Error {
-    Finding::about(model, Code::Usage, "has no record of where it was downloaded from")
-        .hint("give the source with --from, such as --from hf://USER/REPO")
-        .into()
 }

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{IoContext, Result};
-use crate::job::{self, Metadata};
+use crate::job;
 use crate::model::checksums::Checksums;
 use crate::model::edits::EditPaths;
-use crate::model::{Candidate, DirCache, MemberName, Model, is_about_bad_merge, remote};
+use crate::model::{DirCache, MemberName, Model, is_about_bad_merge, remote};
 use crate::ops::choose;
 use crate::ops::edit::{check_form, check_undo_file};
 use crate::storage::{Capabilities, FileSystem, folder_of, if_exists, is_in_ollama};
@@ -50,8 +50,8 @@ impl LocalModel {
             }
             other => other?.0,
         };
-
-        Ok(Self::of(fs, &candidate))
+        let model = Model::open(&DirCache::new(fs), &candidate);
+        Ok(Self { places: model.places(&candidate), model })
     }
 
     /// Fails if the model has a fault that fetching bytes cannot cure.
@@ -75,26 +75,6 @@ impl LocalModel {
         )?;
         check_form(&self.model)?;
         check_undo_file(fs, &self.model).map(drop)
-    }
-
-    /// For the journal and the undo file, which hold bytes of the model.
-    pub fn metadata_for_records(&self, fs: &dyn FileSystem) -> Result<Metadata> {
-        let mut sources = Vec::new();
-        for place in &self.places {
-            let stat = if_exists(fs.stat(place)).or_cannot("check", place)?;
-            sources.extend(stat.map(|stat| (&**place, stat.permissions)));
-        }
-        Metadata::of_sources(fs, sources)
-    }
-
-    /// The first file that is there.
-    pub fn first_file(&self, fs: &dyn FileSystem) -> &Path {
-        self.places.iter().find(|place| fs.stat(place).is_ok()).unwrap_or(&self.places[0])
-    }
-
-    pub fn of(fs: &dyn FileSystem, candidate: &Candidate) -> Self {
-        let model = Model::open(&DirCache::new(fs), candidate);
-        Self { places: model.places(candidate), model }
     }
 
     fn is_obstacle(&self, fs: &dyn FileSystem, finding: &Finding) -> bool {

@@ -1,18 +1,10 @@
 //! `repair` and `update`: make a local model match a source, and fetch only what it lacks.
 
 mod advice;
-mod derived;
-mod header_damage;
 mod job;
-mod layout;
 mod local;
-mod new_files;
 mod new_header;
-mod new_version;
 mod options;
-mod own_checksums;
-mod published;
-mod records;
 mod run;
 mod source;
 mod undo;
@@ -20,10 +12,12 @@ mod update;
 mod update_checks;
 
 pub(super) use advice::{repair_command, suggest_repair};
-pub use options::{FileRepair, RepairOptions, RepairReport, UpdateOptions};
+pub use options::{RepairOptions, RepairReport, UpdateOptions};
 pub use run::repair;
 #[cfg(test)]
 pub(super) use run::repair_on;
 pub use update::update;
 #[cfg(test)]
 pub(super) use update::update_on;
+
+pub use crate::engine::fetch::FileRepair;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::Finding;
 use crate::check::diff::Differences;
+use crate::engine::fetch::FileRepair;
 use crate::model::edits::{EditMethod, KeyChange};
 use crate::ops::report::Outcome;
 use crate::remedy::Invocation;
@@ -137,32 +138,4 @@ impl RepairReport {
     pub fn command_to_free_space(&self) -> Option<String> {
         (!self.kept.is_empty()).then(|| command_to_delete(&self.kept))
     }
-}
-
-/// What was wrong with one local file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct FileRepair {
-    /// The file.
-    pub path: PathBuf,
-    /// Whether it is made anew: it was missing, or an update replaces it.
-    pub is_new: bool,
-    /// Whether it is made anew because it was empty, or had a server's error page in it.
-    pub is_not_gguf: bool,
-    /// Whether its header was not the right one.
-    pub has_wrong_header: bool,
-    /// How many bytes it lacked at its end.
-    pub missing_bytes: u64,
-    /// How many bytes it had after its proper end.
-    pub extra_bytes: u64,
-    /// How long its damaged areas were together.
-    pub damaged_bytes: u64,
-    /// Whether only a comparison with the source can show what is wrong with it, if anything is.
-    pub is_in_doubt: bool,
-    /// How much of it is taken from an unfinished download, or from the old version.
-    pub reused_bytes: u64,
-    /// The unfinished download that was used.
-    pub unfinished_download: Option<PathBuf>,
-    /// How much was fetched for it. In a dry run, this is how much is known to be needed.
-    pub fetched_bytes: u64,
 }

@@ -4,12 +4,13 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::display::Escaped;
+use crate::engine::fetch::PublishedFile;
 use crate::error::Result;
 use crate::model::checksums::{Checksums, GivenList, Published};
 use crate::model::remote::{self, Pin};
-use crate::model::{DirCache, InputFile, MemberName, Model};
+use crate::model::{DirCache, MemberName, Model, ModelKind};
 use crate::ops::choose;
-use crate::plan::{Digest, Digester};
+use crate::plan::{Digest, Digester, SourceModel};
 use crate::record::repair_journal::{Choices, RepairRequest};
 use crate::storage::{FileKind, FileSystem, Overlay};
 use crate::{Code, Error, Finding};
@@ -24,32 +25,30 @@ pub(super) struct OpenSource {
     pub warnings: Vec<Finding>,
 }
 
-pub(super) struct SourceRequest<'a> {
-    pub argument: &'a Path,
-    pub checksums: Option<&'a Path>,
-    /// The name that the local model would have as one file. It chooses among several models.
-    pub local_name: Option<&'a OsStr>,
-    pub local_files: &'a [InputFile],
-    /// An interrupted job goes on with the commit that it began with.
-    pub earlier: Option<&'a RepairRequest>,
-}
-
 impl OpenSource {
-    pub fn open(fs: &Overlay<'_>, request: &SourceRequest<'_>) -> Result<Self> {
+    /// The name of the `local` model chooses among several. An `earlier` job goes on with the commit
+    /// that it began with.
+    pub fn open(
+        fs: &Overlay<'_>,
+        argument: &Path,
+        list: Option<&Path>,
+        local: &Model,
+        earlier: Option<&RepairRequest>,
+    ) -> Result<Self> {
         fs.fetch_frugally();
-        let shown = remote::without_secrets(request.argument);
-        let pinned = request.earlier.filter(|job| job.source == shown && !job.commit.is_empty());
+        let shown = remote::without_secrets(argument);
+        let pinned = earlier.filter(|job| job.source == shown && !job.commit.is_empty());
         let pin = |job: &RepairRequest| Pin {
             first_file: job.first_file.clone(),
             commit: job.commit.clone(),
         };
         let pins = Vec::from_iter(pinned.map(pin));
         let open = |path: &Path| choose::open_pinned(fs, &[path.to_owned()], &pins);
-        let (model, warnings, commit) = match open(request.argument) {
+        let (model, warnings, commit) = match open(argument) {
             Err(error) if error.code() == Code::AmbiguousModel => {
-                let folder = error.principal().file.clone().unwrap_or(request.argument.into());
+                let folder = error.principal().file.clone().unwrap_or(argument.into());
                 let mut found = Vec::new();
-                find_namesakes(fs, &folder, request.local_name, DEEPEST, &mut found);
+                find_namesakes(fs, &folder, &local.merged_name, DEEPEST, &mut found);
                 let [only] = &found[..] else { return Err(error) };
                 open(only)?
             }
@@ -60,30 +59,61 @@ impl OpenSource {
             |finding: &Finding| finding.clone().detail("the source must be a whole model");
         Error::unless_empty(errors.map(unusable).collect())?;
         for file in &model.files {
-            if let Some(same) =
-                request.local_files.iter().find(|own| own.stat.is_same_file(&file.stat))
-            {
+            if let Some(same) = local.files.iter().find(|own| own.stat.is_same_file(&file.stat)) {
                 let predicate = format!("is the same file as {}", Escaped::path(&file.path));
                 let problem = Finding::about(&same.path, Code::SameFile, predicate);
                 return Err(problem.hint("give another copy of the model after --from").into());
             }
         }
-        let list = request.checksums.map(|path| GivenList::read(fs, path)).transpose()?;
+        let list = list.map(|path| GivenList::read(fs, path)).transpose()?;
         let mut checksums = Checksums::find(&DirCache::new(fs), &model, list.as_ref());
         let (errors, more): (_, Vec<_>) = checksums.findings.drain(..).partition(Finding::is_error);
         Error::unless_empty(errors)?;
         let mut has_given_list = list.is_some();
-        if let Some(earlier) = request.earlier.filter(|_| !has_given_list) {
+        if let Some(earlier) = earlier.filter(|_| !has_given_list) {
             has_given_list = recall_checksums(earlier, &shown, &mut checksums);
         }
-        Ok(Self {
-            model,
-            checksums,
-            has_given_list,
-            shown,
-            commit,
-            warnings: [warnings, more].concat(),
-        })
+        let warnings = [warnings, more].concat();
+        Ok(Self { model, checksums, has_given_list, shown, commit, warnings })
+    }
+
+    /// The published files, each with the checksum that it has to match.
+    pub fn published_files(&self, source: &SourceModel<'_>) -> Vec<PublishedFile<'_>> {
+        let Self { model, checksums, .. } = self;
+        // A checksum from before an edit of the source is about another header than the source has now.
+        let is_outdated = |index: usize, sum: &Published| {
+            model.edits_of(index).is_some_and(|edits| {
+                sum.is_from_publisher || *edits.first_seen(&sum.sha256) != edits.after
+            })
+        };
+        let is_usable =
+            |index: usize, sum: &Published| !sum.may_be_git_id && !is_outdated(index, sum);
+        let of_file =
+            |index: usize| checksums.per_file[index].clone().filter(|sum| is_usable(index, sum));
+        let published = |path, range, checksum: Option<Published>| {
+            let is_trusted =
+                checksum.as_ref().is_some_and(|sum| sum.is_from_publisher || self.has_given_list);
+            PublishedFile { path, range, checksum, is_trusted, is_known_version: false }
+        };
+        let mut files = Vec::new();
+        for shard in &model.shards {
+            let mut start = source.start_of(shard);
+            let has_own_checksums = shard.files.clone().all(|index| of_file(index).is_some());
+            if model.kind == ModelKind::Parts && !has_own_checksums {
+                files.push(published(
+                    &model.label,
+                    start..start + shard.len,
+                    checksums.joined.clone(),
+                ));
+                continue;
+            }
+            for index in shard.files.clone() {
+                let file = &model.files[index];
+                files.push(published(&file.path, start..start + file.stat.len, of_file(index)));
+                start += file.stat.len;
+            }
+        }
+        files
     }
 
     /// The first record of a journal for this source.
@@ -141,7 +171,7 @@ const DEEPEST: usize = 2;
 fn find_namesakes(
     fs: &dyn FileSystem,
     folder: &Path,
-    name: Option<&OsStr>,
+    name: &OsStr,
     depth: usize,
     found: &mut Vec<PathBuf>,
 ) {
@@ -152,7 +182,7 @@ fn find_namesakes(
         Some(member) => Some(member.family.merged_name()),
         None => path.file_name().map(OsStr::to_owned),
     };
-    found.extend(files.into_iter().find(|path| whole_name(path).as_deref() == name));
+    found.extend(files.into_iter().find(|path| whole_name(path).as_deref() == Some(name)));
     for inner in folders.iter().filter(|_| depth > 0) {
         find_namesakes(fs, inner, name, depth - 1, found);
     }

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::job::Job;
+use super::job::FetchRun;
 use super::local::LocalModel;
-use super::records::{check_records_renewable, restore_checksums};
-use crate::engine::fetch::{Undo, behind_links};
+use crate::engine::fetch::{
+    Undo, behind_links, check_records_renewable, checksum_after_undo, restore_checksums,
+};
 use crate::error::{IoContext, Result};
 use crate::format::Header;
 use crate::job::{Claimant, explain_undo};
@@ -17,39 +18,44 @@ use crate::record::OwnFile;
 use crate::{Code, Finding};
 
 /// `kind` is that of the verb's undo file.
-pub(super) fn undo(job: &mut Job<'_>, arguments: &[PathBuf], kind: OwnFile) -> Result<()> {
-    let fs = job.engine.fs;
+pub(super) fn undo(run: &mut FetchRun<'_>, arguments: &[PathBuf], kind: OwnFile) -> Result<()> {
+    let fs = run.engine.fs;
     let begun = file_with_journal(fs, arguments, OwnFile::UndoJournal, "undo")?;
     let (first, places) = match (begun, LocalModel::open(fs, arguments)) {
         // An interrupted run may have left no model that can be opened.
         (Some(first), local) => (first, local.map_or(Vec::new(), |local| local.places)),
         (None, local) => local.map(|local| (local.places[0].clone(), local.places))?,
     };
-    job.report.model = Some(first.clone());
-    let mut undo = Undo::open(job.engine, kind, &first, &places).map_err(|error| {
+    run.report.model = Some(first.clone());
+    let mut undo = Undo::open(run.engine, kind, &first, &places).map_err(|error| {
         // The undo file of an unfinished job looks damaged, and that job is the better explanation.
-        job.claimant(std::slice::from_ref(&first), None)
+        run.claimant(std::slice::from_ref(&first), None)
             .err()
             .filter(|other| other.code() == Code::JobConflict)
             .unwrap_or(error)
     })?;
     let Some(undo) = &mut undo else {
-        job.claimant(&places, None)?;
-        job.report.outcome = Outcome::NothingToUndo;
+        run.claimant(&places, None)?;
+        run.report.outcome = Outcome::NothingToUndo;
         return Ok(());
     };
-    job.report.resumed = undo.has_begun();
+    run.report.resumed = undo.has_begun();
     if (undo.kept.verb() == "update") != (kind == OwnFile::UpdateUndo) {
         return Err(explain_undo(&OwnFile::UndoJournal.of(&first), undo.kept.verb())
             .into_conflict()
             .into());
     }
-    run(job, undo, &first, &places).map_err(|error| undo.leave(error))
+    restore(run, undo, &first, &places).map_err(|error| undo.leave(error))
 }
 
-fn run(job: &mut Job<'_>, undo: &mut Undo<'_>, first: &Path, places: &[PathBuf]) -> Result<()> {
-    let (engine, fs) = (job.engine, job.engine.fs);
-    let header_update = HeaderUpdate { engine, source: first, dry_run: job.dry_run };
+fn restore(
+    run: &mut FetchRun<'_>,
+    undo: &mut Undo<'_>,
+    first: &Path,
+    places: &[PathBuf],
+) -> Result<()> {
+    let (engine, fs) = (run.engine, run.engine.fs);
+    let header_update = HeaderUpdate { engine, source: first, dry_run: run.dry_run };
     if undo.has_begun() {
         header_update.settle(&[first.into()], false)?;
     }
@@ -90,11 +96,8 @@ fn run(job: &mut Job<'_>, undo: &mut Undo<'_>, first: &Path, places: &[PathBuf])
                 && prefix.len() as u64 <= old.data_start()
         };
         let Some(header) = Header::parse(prefix).ok().filter(fits) else {
-            let problem = Finding::about(
-                first,
-                Code::BadJournal,
-                "has an undo file whose header does not fit it",
-            );
+            let predicate = "has an undo file whose header does not fit it";
+            let problem = Finding::about(first, Code::BadJournal, predicate);
             return Err(problem.hint("that file is from another model, so move it away").into());
         };
         let edits = local.model.edits.as_ref().map_or(Vec::new(), |edits| edits.user_changes());
@@ -104,8 +107,8 @@ fn run(job: &mut Job<'_>, undo: &mut Undo<'_>, first: &Path, places: &[PathBuf])
     restore_header(&HeaderUpdate { dry_run: true, ..header_update })?;
     restored.extend(old_prefix.as_ref().map(|_| first.to_owned()));
     restored.retain(|path| OwnFile::named(path).is_none());
-    if job.dry_run {
-        (job.report.outcome, job.report.changed) = (Outcome::WouldUndo, restored);
+    if run.dry_run {
+        (run.report.outcome, run.report.changed) = (Outcome::WouldUndo, restored);
         return Ok(());
     }
 
@@ -115,12 +118,21 @@ fn run(job: &mut Job<'_>, undo: &mut Undo<'_>, first: &Path, places: &[PathBuf])
     restore_header(&header_update)?;
     drop(lock);
     if is_update {
-        restore_checksums(job, &undo.kept, first, &restored)?;
+        let mut listed = Vec::new();
+        for (name, &(mut sha256)) in &undo.kept.listed {
+            let path = first.with_file_name(name);
+            if old_prefix.is_some() {
+                let local = LocalModel::open(fs, std::slice::from_ref(&path))?;
+                sha256 = checksum_after_undo(engine, &local.model, sha256)?;
+            }
+            listed.push((path, sha256));
+        }
+        run.report.renewed_lists = restore_checksums(engine, &undo.kept, first, &restored, listed)?;
     }
     if let Some(record) = &edits {
         renew_samples(fs, &behind_links(fs, first), record)?;
     }
     undo.end()?;
-    (job.report.outcome, job.report.changed) = (Outcome::Undone, restored);
-    job.note_kept(set_aside)
+    (run.report.outcome, run.report.changed) = (Outcome::Undone, restored);
+    run.note_kept(set_aside)
 }

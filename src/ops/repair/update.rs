@@ -2,29 +2,30 @@
 
 use std::path::Path;
 
-use super::job::{Job, no_source, run_job};
+use super::job::{FetchRun, with_report};
 use super::local::{LocalModel, check_is_local};
-use super::new_files::{choose_replacement, surviving_files};
-use super::new_version::Update;
+use super::new_header::NewHeader;
 use super::options::{RepairReport, UpdateOptions};
-use super::published::published_files;
-use super::source::{OpenSource, SourceRequest};
 use super::undo::undo;
 use super::update_checks::{
-    check_has_not_edited, check_is_same_model, check_is_updatable, note_differences, records_agree,
+    check_has_not_edited, check_is_no_relative, check_is_same_model, check_is_updatable,
+    note_differences, records_agree,
 };
 use crate::Failure;
 use crate::engine::Tuning;
-use crate::engine::fetch::{Context, RepairJournal};
+use crate::engine::fetch::{
+    FetchJob, Keeper, Policy, PublishedFile, RepairJournal, Restoration, UpdatedFile,
+    renew_undo_file, surviving_files,
+};
 use crate::error::Result;
-use crate::model::{DirCache, Discovery, Model, ModelKind, remote};
+use crate::model::{DirCache, Discovery, Model, ModelKind, check_unchanged, remote};
 use crate::ops::edit::{HeaderUpdate, Padding};
 use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
-use crate::plan::SourceModel;
+use crate::plan::{NewFiles, SourceModel, TargetFile, choose_replacement};
 use crate::progress::Observer;
 use crate::record::OwnFile;
-use crate::record::repair_journal::{Choices, RepairRequest};
+use crate::record::repair_journal::{Choices, RepairRequest, Replacement};
 use crate::storage::{FileSystem, LocalFileSystem};
 
 /// Gives a local model the content of a publisher's new upload.
@@ -54,25 +55,24 @@ pub(crate) fn update_on(
     options: &UpdateOptions,
     observer: &dyn Observer,
 ) -> std::result::Result<RepairReport, Failure<RepairReport>> {
-    run_job((fs, observer, tuning), options.dry_run, |job| open_and_update(job, options))
+    with_report((fs, observer, tuning), options.dry_run, |run| open_and_update(run, options))
 }
 
-fn open_and_update(job: &mut Job<'_>, options: &UpdateOptions) -> Result<()> {
-    let fs = job.engine.fs;
+fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()> {
+    let fs = run.engine.fs;
     check_is_local(&options.model)?;
     if options.undo {
-        return undo(job, &options.model, OwnFile::UpdateUndo);
+        return undo(run, &options.model, OwnFile::UpdateUndo);
     }
-    job.force = options.force;
-    let earlier = job.find_journal(&options.model, true)?;
+    let earlier = run.find_journal(&options.model, true)?;
 
     let argument = options.source.clone().or(earlier.as_ref().map(|j| j.request.source.clone()));
     let shown = remote::without_secrets(argument.as_deref().unwrap_or(Path::new("")));
-    let header_update = HeaderUpdate { engine: job.engine, source: &shown, dry_run: job.dry_run };
+    let header_update = HeaderUpdate { engine: run.engine, source: &shown, dry_run: run.dry_run };
     let is_undoing = file_with_journal(fs, &options.model, OwnFile::UndoJournal, "undo")?;
     if let Some(first) = is_undoing {
         // The edit that may lie beside it is a step of that job, and not of this one.
-        job.claimant(&[first], None)?;
+        run.claimant(&[first], None)?;
     }
     let settled = header_update.settle(&options.model, options.abort)?;
     if options.abort {
@@ -81,84 +81,69 @@ fn open_and_update(job: &mut Job<'_>, options: &UpdateOptions) -> Result<()> {
         {
             check_has_not_edited(fs, journal)?;
         }
-        job.abort(earlier, &[])?;
+        run.abort(earlier, &[])?;
         if settled.is_some() {
-            job.report.outcome = if job.dry_run { Outcome::WouldUndo } else { Outcome::Undone };
+            run.report.outcome = if run.dry_run { Outcome::WouldUndo } else { Outcome::Undone };
         }
         return Ok(());
     }
-    if settled.is_some() && (job.dry_run || argument.is_none()) {
-        job.report.outcome = if job.dry_run { Outcome::WouldWrite } else { Outcome::Written };
+    if settled.is_some() && (run.dry_run || argument.is_none()) {
+        run.conclude(true);
         return Ok(());
     }
-    job.report.changed.extend(settled);
+    run.report.changed.extend(settled);
 
     let committed = earlier.as_ref().filter(|journal| journal.is_committed);
-    let local = match committed {
-        Some(journal) => what_is_left(fs, journal)?,
+    let begun = committed.and_then(|journal| Some((journal, journal.request.replacement.clone()?)));
+    let local = match &begun {
+        Some((journal, replacement)) => what_is_left(fs, journal, replacement)?,
         None => LocalModel::open(fs, &options.model)?,
     };
-    job.report.model = Some(local.model.label.clone());
-    let claimant = &job.claimant(&local.places, earlier.as_ref())?;
-    if committed.is_none() {
+    let LocalModel { model, places } = &local;
+    run.report.model = Some(model.label.clone());
+    let claimant = run.claimant(places, earlier.as_ref())?;
+    if begun.is_none() {
         local.check_is_curable(fs)?;
     }
-    check_is_updatable(fs, &local, committed.is_some())?;
-    let request = SourceRequest {
-        argument: &argument.ok_or_else(|| no_source(&local.model.label))?,
-        checksums: options.checksums.as_deref(),
-        local_name: Some(&local.model.merged_name),
-        local_files: &local.model.files,
-        earlier: earlier.as_ref().map(|journal| &journal.request),
-    };
-    let opened = OpenSource::open(job.overlay, &request)?;
-    job.note_source(&opened);
+    check_is_updatable(fs, &local, begun.is_some())?;
+    let list = options.checksums.as_deref();
+    let opened = run.open_source(argument.as_deref(), list, model, earlier.as_ref())?;
     let source = &SourceModel::new(&opened.model);
-    let mut published = published_files(source, &opened);
-    job.report.source_files = published.len();
-    let replacement = match committed {
-        Some(journal) => {
-            journal.request.replacement.clone().expect("it is the journal of an update")
-        }
+    let published = opened.published_files(source);
+    run.report.source_files = published.len();
+    let replacement = match begun {
+        Some((_, replacement)) => replacement,
         None => {
-            note_differences(job, &local.model, &opened.model);
+            note_differences(run, model, &opened.model);
             if !options.force {
-                check_is_same_model(&local.model, &opened.model, &job.report.differences)?;
+                check_is_same_model(model, &opened.model, &run.report.differences)?;
             }
-            choose_replacement(source, &local, &job.report.kept_edits)?
+            choose_replacement(&opened.model, (model, places), &run.report.kept_edits)?
         }
     };
-    if job.dry_run && !job.report.resumed && records_agree(job, &local.model, &published) {
-        (job.report.outcome, job.report.is_from_records) = (Outcome::AlreadyThere, true);
+    if run.dry_run && !run.report.resumed && records_agree(run, model, &published) {
+        (run.report.outcome, run.report.is_from_records) = (Outcome::AlreadyThere, true);
         return Ok(());
     }
 
     let choices = Choices { force: options.force, pad: options.pad, ..Choices::default() };
     let request =
         RepairRequest { replacement: Some(replacement.clone()), ..opened.request(choices) };
-    let mut journal = job.choose_journal(earlier, request, &local)?;
-    let context = &Context::new(job.engine, source, job.is_costly(&opened));
-    let padding = if options.pad { Padding::IfItSavesWork } else { Padding::IfThereIsNoRoom };
-    let mut run = Update {
-        job,
-        context,
-        local: &local,
-        replacement: &replacement,
-        journal: &mut journal,
-        claimant,
-        padding,
-    };
-    let outcome = run.run(&mut published, &header_update);
-    job.note_fetched(context);
-    outcome.map_err(|error| job.give_up(&mut journal, &[], error))
+    let journal = run.choose_journal(earlier, request, places)?;
+    let job = &mut FetchJob { origin: run.origin(source), journal, published, claimant, places };
+    let outcome = give_new_version(run, job, model, &replacement, &header_update, options);
+    run.end(job, outcome)
 }
 
 /// After the commit, the folder may have both versions, and any of the old files may be gone.
-fn what_is_left(fs: &dyn FileSystem, journal: &RepairJournal<'_>) -> Result<LocalModel> {
-    let replacement = journal.request.replacement.as_ref().expect("it is the journal of an update");
+fn what_is_left(
+    fs: &dyn FileSystem,
+    journal: &RepairJournal<'_>,
+    replacement: &Replacement,
+) -> Result<LocalModel> {
     let survivors = surviving_files(fs, replacement, &journal.path)?;
     let paths: Vec<_> = survivors.into_iter().map(|file| file.path).collect();
-    let first = journal.path.with_extension("");
+    let first = journal.first_file();
     let model = match Discovery::of(fs, &paths).candidates.first() {
         Some(candidate) => Model::open(&DirCache::new(fs), candidate),
         None => {
@@ -167,4 +152,106 @@ fn what_is_left(fs: &dyn FileSystem, journal: &RepairJournal<'_>) -> Result<Loca
         }
     };
     Ok(LocalModel { model, places: vec![first] })
+}
+
+/// Gives the model either a new first header, or new files.
+fn give_new_version(
+    run: &mut FetchRun<'_>,
+    job: &mut FetchJob<'_>,
+    model: &Model,
+    replacement: &Replacement,
+    header_update: &HeaderUpdate<'_>,
+    options: &UpdateOptions,
+) -> Result<()> {
+    let (source, is_resumed) = (job.origin.source, run.report.resumed);
+    let reusable = &job.find_reusable(model, !run.dry_run)?;
+    check_unchanged(run.engine.fs, &model.files)?;
+    run.report.doubtful_bytes = reusable.in_doubt.bytes();
+    let is_different = |(file, evidence): (&PublishedFile<'_>, &Option<_>)| {
+        evidence.is_none() && !file.has_any_of(&reusable.in_doubt)
+    };
+    let has_same_tensors = !job.journal.is_committed
+        && run.report.differences.tensors.is_empty()
+        && !job.published.iter().zip(&reusable.evidence).any(is_different);
+    let new_header = NewHeader::of(model, source.model).filter(|_| has_same_tensors);
+    // Raw parts cannot get a new header, but they may need none.
+    let are_current_parts = has_same_tensors
+        && run.report.differences.keys.is_empty()
+        && model.is_sound()
+        && model.kind == ModelKind::Parts;
+
+    // The undo file is named after the file that comes first when the update is over.
+    let first = match new_header {
+        Some(_) => job.places[0].clone(),
+        None => job.journal.path.with_file_name(&replacement.new_names[0]),
+    };
+    let keeper =
+        &mut Keeper::open(run.engine, OwnFile::UpdateUndo, &first, job.places, is_resumed)?;
+    let files = if let Some(new) = new_header {
+        run.note_evidence(reusable.evidence.iter().flatten().copied());
+        let padding = if options.pad { Padding::IfItSavesWork } else { Padding::IfThereIsNoRoom };
+        new.write(run, job, model, header_update, padding, keeper)?
+    } else if are_current_parts {
+        run.note_evidence(reusable.evidence.iter().flatten().copied());
+        Vec::new()
+    } else {
+        let shares_data = !reusable.holdings.held().and(&source.tensor_data()).is_empty();
+        if !shares_data && !options.force {
+            check_is_no_relative(model, source.model, &run.report.differences)?;
+        }
+        let new = NewFiles::plan(source, replacement, &job.journal.path)?;
+        replace_files(run, job, &new, Policy::Replace { replacement, reusable }, keeper)?
+    };
+    let RepairReport { files: faults, changed, deleted, doubtful_bytes, .. } = &run.report;
+    let has_work = !faults.is_empty() || !changed.is_empty() || !deleted.is_empty();
+    if run.dry_run {
+        run.conclude(has_work || *doubtful_bytes > 0);
+        return Ok(());
+    }
+
+    let (renewed, warnings) =
+        job.renew_records(&files, |path| is_resumed || changed.contains(path))?;
+    run.report.renewed_lists = renewed;
+    run.warn(warnings);
+    let files: Vec<_> = files.into_iter().map(|file| (file.path, file.prefix_len)).collect();
+    run.finish_keeping(keeper, &files)?;
+    job.journal.discard(job.places)?;
+    run.conclude(has_work || !run.report.kept.is_empty());
+    Ok(())
+}
+
+fn replace_files(
+    run: &mut FetchRun<'_>,
+    job: &mut FetchJob<'_>,
+    new: &NewFiles,
+    policy: Policy<'_>,
+    keeper: &mut Keeper<'_>,
+) -> Result<Vec<UpdatedFile>> {
+    let mut keeper = job.must_keep_old_version(keeper)?.then_some(keeper);
+    let work = &mut Restoration::diagnose(job, &new.plan, policy)?;
+    run.note_diagnosis(work);
+    run.report.doubtful_bytes = 0;
+    work.preflight()?;
+    if run.dry_run {
+        return Ok(Vec::new());
+    }
+    let proof = work.fetch()?;
+    run.commit(work, &proof, keeper.as_deref_mut())?;
+    run.report.changed.sort();
+    run.report.changed.dedup();
+    renew_undo_file(run.engine, new, &job.places[0], keeper)?;
+
+    let targets = job.origin.source.targets(&new.plan);
+    let file = |(index, target): (usize, &TargetFile<'_>)| {
+        let has_edits = index == 0 && new.original.is_some();
+        let is_published = targets.len() == job.published.len()
+            && job.published[index].is_copied_by(target, None)
+            && !has_edits;
+        UpdatedFile {
+            path: target.path.into(),
+            published: is_published.then_some(index),
+            prefix_len: 0,
+        }
+    };
+    Ok(targets.iter().enumerate().map(file).collect())
 }

@@ -1,11 +1,10 @@
 //! What an update finds out from headers and records alone.
 
-use super::job::{Job, explain};
+use super::job::FetchRun;
 use super::local::LocalModel;
-use super::new_files::surviving_files;
 use crate::check::diff::{Differences, TensorDifference};
 use crate::display::{Count, Escaped};
-use crate::engine::fetch::{PublishedFile, RepairJournal};
+use crate::engine::fetch::{PublishedFile, RepairJournal, surviving_files};
 use crate::error::{IoContext, Result};
 use crate::job::is_in_store;
 use crate::model::checksums::Checksums;
@@ -77,25 +76,22 @@ pub(super) fn check_is_updatable(
 
 /// An update of keys alone has no commit. The first file shows whether it has its new header.
 pub(super) fn check_has_not_edited(fs: &dyn FileSystem, journal: &RepairJournal<'_>) -> Result<()> {
-    let (Some(replacement), first) =
-        (&journal.request.replacement, journal.path.with_extension(""))
-    else {
-        return Ok(());
-    };
+    let Some(replacement) = &journal.request.replacement else { return Ok(()) };
+    let first = journal.first_file();
     let is_untouched =
         surviving_files(fs, replacement, &first)?.iter().any(|file| file.path == first);
     if is_untouched || journal.has_fetched_data() || journal.is_committed {
         return Ok(());
     }
     let hint = "finish the update, so that checksum lists are renewed. Any copy of the source can be given with --from. If there is none, add --force";
-    Err(explain(journal).into_conflict().hint(hint).into())
+    Err(journal.conflict(hint))
 }
 
 /// Compares the source with the local model as it was before the user's edits.
-pub(super) fn note_differences(job: &mut Job<'_>, local: &Model, source: &Model) {
+pub(super) fn note_differences(run: &mut FetchRun<'_>, local: &Model, source: &Model) {
     let original = local.edits.as_ref().and_then(|edits| edits.header_of(&edits.original_prefix()));
     let unedited = original.map(|header| local.with_first_header(header));
-    let report = &mut job.report;
+    let report = &mut run.report;
     report.differences = Differences::between(unedited.as_ref().unwrap_or(local), source);
     if let Some(edits) = &local.edits {
         report.kept_edits = edits.user_changes();
@@ -117,7 +113,7 @@ pub(super) fn note_differences(job: &mut Job<'_>, local: &Model, source: &Model)
             warnings.push(warning.command("to drop all your edits after the update:", &undo));
         }
     }
-    job.warn(warnings);
+    run.warn(warnings);
 }
 
 /// An update deletes the old model, so a slip in the address must not be followed.
@@ -176,11 +172,8 @@ pub(super) fn check_is_no_relative(
 ) -> Result<()> {
     let is_renamed = differences.keys.iter().any(|key| key.name() == b"general.name");
     if is_renamed && local.merged_name != source.merged_name {
-        return Err(not_a_new_version(
-            local,
-            source,
-            "it has another name and other weights".into(),
-        ));
+        let reason = "it has another name and other weights".into();
+        return Err(not_a_new_version(local, source, reason));
     }
     Ok(())
 }
@@ -192,14 +185,18 @@ fn not_a_new_version(local: &Model, source: &Model, reason: String) -> Error {
 }
 
 /// Whether each local file was downloaded with the checksum that the source has now.
-pub(super) fn records_agree(job: &Job<'_>, local: &Model, published: &[PublishedFile<'_>]) -> bool {
-    let dirs = DirCache::new(job.engine.fs);
+pub(super) fn records_agree(
+    run: &FetchRun<'_>,
+    local: &Model,
+    published: &[PublishedFile<'_>],
+) -> bool {
+    let dirs = DirCache::new(run.engine.fs);
     let agrees = |(file, theirs): (_, &PublishedFile<'_>)| {
         let pair = Checksums::recorded_for(&dirs, file).zip(theirs.checksum.as_ref());
         pair.is_some_and(|(ours, theirs)| ours.sha256 == theirs.sha256)
     };
     local.is_sound()
-        && job.report.differences.is_empty()
+        && run.report.differences.is_empty()
         && local.files.len() == published.len()
         && local.files.iter().zip(published).all(agrees)
 }

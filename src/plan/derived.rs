@@ -3,29 +3,30 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::builder::{PlanOptions, room_for};
+use super::fetch::ShardPlan;
+use super::merge::merge;
+use super::split::split;
+use super::types::Plan;
 use crate::format::Header;
 use crate::model::{MAX_SHARDS, MemberName, Model, ModelKind};
-use crate::plan::{self, PlanOptions, ShardPlan, SourceModel, room_for};
-use crate::storage::FileSystem;
 
-fn shards_of(source: &SourceModel<'_>, plan: Option<plan::Plan>) -> Vec<Option<ShardPlan>> {
+fn shards_of(source: &Model, plan: Option<Plan>) -> Vec<Option<ShardPlan>> {
     let outputs = plan.into_iter().flat_map(|plan| plan.files.output);
     outputs.map(|file| ShardPlan::by_names(source, &Header::parse(&file.header).ok()?)).collect()
 }
 
 /// The source as one file.
-pub(super) fn merged(source: &SourceModel<'_>, keeps_split_keys: bool) -> Option<ShardPlan> {
-    if let (ModelKind::Single | ModelKind::Parts, [only]) =
-        (source.model.kind, &source.model.shards[..])
-    {
-        return Some(ShardPlan::exact_copy(source, only));
+pub(crate) fn merged(source: &Model, keeps_split_keys: bool) -> Option<ShardPlan> {
+    if let (ModelKind::Single | ModelKind::Parts, [only]) = (source.kind, &source.shards[..]) {
+        return Some(ShardPlan::exact_copy(only));
     }
-    let plan = plan::merge(source.model, PathBuf::new(), keeps_split_keys, PlanOptions::PLAIN);
+    let plan = merge(source, PathBuf::new(), keeps_split_keys, PlanOptions::PLAIN);
     shards_of(source, plan.ok()).pop()?
 }
 
 /// One local shard, as far as it can be read.
-pub(super) enum Known<'a> {
+pub(crate) enum KnownShard<'a> {
     Header(&'a Header),
     Length(u64),
     Nothing,
@@ -33,32 +34,30 @@ pub(super) enum Known<'a> {
 
 /// The source, split so that each shard with a header keeps its tensors. The result is empty unless
 /// those shards have the tensors in the source's order.
-pub(super) fn resharded(source: &SourceModel<'_>, shards: &[Known<'_>]) -> Vec<Option<ShardPlan>> {
-    let ranges = tensor_ranges(source.model, shards);
-    let split =
-        |ranges: Vec<_>| plan::split(source.model, Path::new(""), &ranges, PlanOptions::PLAIN).ok();
-    shards_of(source, ranges.and_then(split))
+pub(crate) fn resharded(source: &Model, shards: &[KnownShard<'_>]) -> Vec<Option<ShardPlan>> {
+    let plan = |ranges: Vec<_>| split(source, Path::new(""), &ranges, PlanOptions::PLAIN).ok();
+    shards_of(source, tensor_ranges(source, shards).and_then(plan))
 }
 
-fn tensor_ranges(source: &Model, shards: &[Known<'_>]) -> Option<Vec<Range<usize>>> {
+fn tensor_ranges(source: &Model, shards: &[KnownShard<'_>]) -> Option<Vec<Range<usize>>> {
     let tensors: Vec<_> = source.placed_tensors().collect();
-    let first_of = |shard: &Known<'_>| {
-        let Known::Header(header) = shard else { return None };
+    let first_of = |shard: &KnownShard<'_>| {
+        let KnownShard::Header(header) = shard else { return None };
         let name = header.tensors().next()?.name();
         tensors.iter().position(|tensor| tensor.entry.name() == name)
     };
-    let is_unknown = |shard: &&Known<'_>| !matches!(shard, Known::Header(_));
+    let is_unknown = |shard: &&KnownShard<'_>| !matches!(shard, KnownShard::Header(_));
     let keys_len: usize = source.shards[0].header.key_ranges().map(|range| range.len()).sum();
     let (mut ranges, mut start) = (Vec::new(), 0);
     for (index, shard) in shards.iter().enumerate() {
         let later = &shards[index + 1..];
-        let end = if let Known::Header(header) = shard {
+        let end = if let KnownShard::Header(header) = shard {
             start + header.tensors().len()
         } else {
             let limit = later.iter().find_map(first_of).unwrap_or(tensors.len()).max(start);
             let others = later.iter().take_while(is_unknown).count();
             match shard {
-                Known::Length(len) if others > 0 => {
+                KnownShard::Length(len) if others > 0 => {
                     let mut used = if index == 0 { keys_len as u64 } else { 0 };
                     let fitting = tensors.get(start..limit)?.iter().take_while(|t| {
                         used +=
@@ -79,15 +78,10 @@ fn tensor_ranges(source: &Model, shards: &[Known<'_>]) -> Option<Vec<Range<usize
 
 /// The raw parts of a file of `len` bytes, with their lengths. Splitters make all parts alike but the
 /// last, so the parts that are there give the length of the others.
-pub(super) fn parts(
-    fs: &dyn FileSystem,
-    places: &[PathBuf],
-    len: u64,
-) -> Option<Vec<(PathBuf, u64)>> {
-    let found: Vec<_> =
-        places.iter().map(|path| fs.stat(path).map_or(0, |stat| stat.len)).collect();
+/// `found` has the present length of each place, which is 0 if the file is missing.
+pub(crate) fn parts(places: &[PathBuf], found: &[u64], len: u64) -> Option<Vec<(PathBuf, u64)>> {
     if !found.contains(&0) && found.iter().sum::<u64>() == len {
-        return Some(places.iter().cloned().zip(found).collect());
+        return Some(places.iter().cloned().zip(found.iter().copied()).collect());
     }
     let (&last, others) = found.split_last()?;
     let name = MemberName::of(places.last()?)?;

@@ -4,35 +4,38 @@ use std::cell::OnceCell;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use super::derived::{self, Known};
+use super::files::{behind_links, stat_if_there};
 use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
-use super::local::LocalModel;
+use super::origin::not_a_copy;
 use crate::Error;
 use crate::check::diff::key_differences;
 use crate::display::{Count, Escaped};
-use crate::engine::fetch::{behind_links, not_a_copy};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC, ReadError, Tensor};
+use crate::model::checksums::Checksums;
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord};
-use crate::model::{ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS};
-use crate::plan::{RepairPlan, ShardPlan, SourceModel};
-use crate::storage::{FileSystem, Joined, Source, SourceReader, if_exists};
+use crate::model::{DirCache, Model, ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS};
+use crate::plan::derived::{self, KnownShard};
+use crate::plan::{Plan, ShardPlan, SourceModel};
+use crate::storage::{FileSystem, Joined, Source, SourceReader};
 
-pub(super) struct Layout {
-    pub plan: RepairPlan,
+pub(crate) struct LocalLayout {
+    pub plan: Plan,
     /// The record of the edits that the first file keeps.
     pub edits: Option<EditRecord>,
     /// The keys that damage has changed.
     pub damaged_keys: Vec<KeyChange>,
 }
 
-pub(super) struct LayoutFinder<'a> {
+pub(crate) struct LayoutFinder<'a> {
     pub fs: &'a dyn FileSystem,
-    pub source: &'a SourceModel<'a>,
-    pub local: &'a LocalModel,
+    pub dirs: &'a DirCache<'a>,
+    pub source: &'a Model,
+    pub source_checksums: &'a Checksums,
+    pub local: &'a Model,
+    /// Where each file of the local model is or should be.
+    pub places: &'a [PathBuf],
     pub keep_keys: bool,
-    /// Whether the record of a local file's download has a checksum of the source.
-    pub is_known_version: &'a dyn Fn(&Path) -> bool,
 }
 
 /// What is on the disk of one local shard.
@@ -42,6 +45,8 @@ struct LocalShard<'a> {
     bytes: Joined<'a>,
     /// The length of all of its files that are there.
     len: u64,
+    /// The length of each, if it is there.
+    lens: Vec<Option<u64>>,
     header: Option<Header>,
 }
 
@@ -49,7 +54,7 @@ impl<'a> LocalShard<'a> {
     fn read(fs: &'a dyn FileSystem, paths: &'a [PathBuf]) -> Result<Self> {
         let mut lens = Vec::new();
         for path in paths {
-            lens.push(if_exists(fs.stat(path)).or_cannot("check", path)?.map(|stat| stat.len));
+            lens.push(stat_if_there(fs, path)?.map(|stat| stat.len));
         }
         let unbroken = paths.iter().zip(&lens).map_while(|(path, len)| Some((&**path, (*len)?)));
         let bytes = Joined::new(fs, unbroken.collect());
@@ -61,7 +66,7 @@ impl<'a> LocalShard<'a> {
             }
             other => other.ok(),
         };
-        Ok(Self { paths, bytes, len: lens.into_iter().flatten().sum(), header })
+        Ok(Self { paths, bytes, len: lens.iter().flatten().sum(), lens, header })
     }
 
     /// Up to `len` bytes, with the magic in its place.
@@ -79,11 +84,12 @@ impl<'a> LocalShard<'a> {
 }
 
 impl LayoutFinder<'_> {
-    pub fn find(&self) -> Result<Layout> {
-        let (places, model) = (&self.local.places, self.source.model);
+    /// `source` numbers the files of the finder's source.
+    pub fn find(&self, source: &SourceModel<'_>) -> Result<LocalLayout> {
+        let (places, model) = (self.places, self.source);
         let has_their_parts = model.kind == ModelKind::Parts && model.files.len() == places.len();
-        let is_in_parts = self.local.model.kind == ModelKind::Parts
-            || has_their_parts && self.local.model.shards.len() < 2;
+        let is_in_parts =
+            self.local.kind == ModelKind::Parts || has_their_parts && self.local.shards.len() < 2;
         let groups = places.chunks(if is_in_parts { places.len() } else { 1 });
         let shards: Vec<_> =
             groups.map(|paths| LocalShard::read(self.fs, paths)).collect::<Result<_>>()?;
@@ -91,12 +97,10 @@ impl LayoutFinder<'_> {
         let edited = if is_in_parts { None } else { self.edited(&shards, is_same_division)? };
         let derived = OnceCell::new();
 
-        let (mut plan, mut damaged_keys) = (RepairPlan::default(), Vec::new());
+        let (mut planned, mut damaged_keys) = (Vec::new(), Vec::new());
         for (index, shard) in shards.iter().enumerate() {
             let edited = edited.as_ref().filter(|_| index == 0).map(|(plan, _)| plan.clone());
-            let exact = || {
-                is_same_division.then(|| ShardPlan::exact_copy(self.source, &model.shards[index]))
-            };
+            let exact = || is_same_division.then(|| ShardPlan::exact_copy(&model.shards[index]));
             let expected = edited.or_else(exact);
             let chosen = match &expected {
                 Some(expected) if self.fits(shard, expected)? => Some(expected.clone()),
@@ -113,34 +117,35 @@ impl LayoutFinder<'_> {
             if let (Some(found), Ok(right)) = (&shard.header, Header::parse(&chosen.prefix)) {
                 damaged_keys.extend(key_differences(found.keys(), right.keys()));
             }
+            let is_whole = shard.bytes.len() == chosen.len && !shard.lens.contains(&None);
             let files = if !is_in_parts {
                 vec![(shard.paths[0].clone(), chosen.len)]
-            } else if has_their_parts
-                && chosen.len == model.shards[0].len
-                && !self.has_whole_parts(shard, chosen.len)
-            {
+            } else if has_their_parts && chosen.len == model.shards[0].len && !is_whole {
                 places.iter().cloned().zip(model.files.iter().map(|file| file.stat.len)).collect()
             } else {
-                let unclear = || {
-                    self.other(&places[0], "the lengths of its parts do not add up to the source's")
-                };
-                derived::parts(self.fs, places, chosen.len).ok_or_else(unclear)?
+                let found: Vec<_> = shard.lens.iter().map(|len| len.unwrap_or(0)).collect();
+                let reason = "the lengths of its parts do not add up to the source's";
+                let unclear = || self.other(&places[0], reason);
+                derived::parts(places, &found, chosen.len).ok_or_else(unclear)?
             };
-            plan.add_shard(&chosen, files);
+            planned.push((chosen, files));
         }
-        if !plan.is_complete(self.source) {
-            return Err(self.other(&self.local.model.label, "it does not have the same tensors"));
-        }
-        Ok(Layout { plan, edits: edited.map(|(_, record)| record), damaged_keys })
+        let incomplete = || self.other(&self.local.label, "it does not have the same tensors");
+        let plan = source.plan(planned).ok_or_else(incomplete)?;
+        Ok(LocalLayout { plan, edits: edited.map(|(_, record)| record), damaged_keys })
     }
 
-    fn has_whole_parts(&self, shard: &LocalShard<'_>, len: u64) -> bool {
-        shard.bytes.len() == len && shard.paths.iter().all(|path| self.fs.stat(path).is_ok())
+    /// Whether the record of a local file's download has a checksum of the source.
+    fn is_known_version(&self, path: &Path) -> bool {
+        let file = self.local.files.iter().find(|file| file.path == path);
+        let record = file.and_then(|file| Checksums::recorded_for(self.dirs, file));
+        let mut theirs = self.source_checksums.per_file.iter().flatten();
+        record.is_some_and(|ours| theirs.any(|theirs| theirs.sha256 == ours.sha256))
     }
 
     /// Whether each local shard is meant to have the tensors of the source's shard with its number.
     fn is_same_division(&self, shards: &[LocalShard<'_>]) -> bool {
-        let theirs = &self.source.model.shards;
+        let theirs = &self.source.shards;
         let has_other_tensors = |(index, ours): (usize, &LocalShard<'_>)| {
             let Some(header) = &ours.header else { return false };
             let names = |header| Header::tensors(header).map(|tensor| tensor.name());
@@ -171,7 +176,7 @@ impl LayoutFinder<'_> {
             bytes,
             header: shard.header.as_ref(),
             has_expected_len: shard.len == expected.len,
-            is_known_version: (self.is_known_version)(&shard.paths[0]),
+            is_known_version: self.is_known_version(&shard.paths[0]),
         };
         Ok(is_damaged_form_of(&found, &header))
     }
@@ -193,21 +198,21 @@ impl LayoutFinder<'_> {
 
     fn agrees(&self, header: &Header, index: usize, count: usize) -> bool {
         let has_their_keys = self.keep_keys || self.key_changes(header, index).is_empty();
-        header.encoding() == self.source.model.shards[0].header.encoding()
+        header.encoding() == self.source.shards[0].header.encoding()
             && has_their_keys
             && self.has_right_split_keys(header, index, count)
     }
 
     /// A later shard may repeat keys of the model, but it need not.
     fn key_changes(&self, header: &Header, index: usize) -> Vec<KeyChange> {
-        let mut changes = key_differences(header.keys(), self.source.model.keys());
+        let mut changes = key_differences(header.keys(), self.source.keys());
         changes.retain(|change| index == 0 || change.old_value().is_some());
         changes
     }
 
     fn has_right_split_keys(&self, header: &Header, index: usize, count: usize) -> bool {
         let value = |key| header.get(key).and_then(|value| value.as_u64());
-        let total = self.source.model.tensor_count();
+        let total = self.source.tensor_count();
         value(SPLIT_NO).unwrap_or(0) == index as u64
             && value(SPLIT_COUNT).unwrap_or(0).max(1) == count as u64
             && value(SPLIT_TENSORS).is_none_or(|declared| declared == total)
@@ -234,12 +239,12 @@ impl LayoutFinder<'_> {
         if is_closer_to_original || !record.changes_only_keys(&edited) {
             return Ok(None);
         }
-        let first = &self.source.model.shards[0];
+        let first = &self.source.shards[0];
         // The source may be a copy of the edited file.
         let is_of_first =
             [&original, &edited].iter().any(|own| own.as_bytes() == first.header.as_bytes());
         let plan = if is_same_division && is_of_first {
-            let exact = ShardPlan::exact_copy(self.source, first);
+            let exact = ShardPlan::exact_copy(first);
             Some(exact.with_other_prefix(first.data_start().min(first.len), prefix))
         } else if [&original, &edited].iter().any(|own| self.agrees(own, 0, shards.len())) {
             ShardPlan::by_names(self.source, &edited)
@@ -254,27 +259,21 @@ impl LayoutFinder<'_> {
     /// For each local shard, the forms that a merge or a split can have given it.
     fn derive(&self, shards: &[LocalShard<'_>]) -> Vec<Vec<ShardPlan>> {
         if shards.len() == 1 {
-            return vec![
-                [false, true]
-                    .iter()
-                    .filter_map(|&keeps| derived::merged(self.source, keeps))
-                    .collect(),
-            ];
+            let merged = [false, true].map(|keeps| derived::merged(self.source, keeps));
+            return vec![merged.into_iter().flatten().collect()];
         }
         let known = shards.iter().enumerate().map(|(index, shard)| match &shard.header {
             Some(header)
                 if self.has_right_split_keys(header, index, shards.len())
                     && ShardPlan::by_names(self.source, header).is_some() =>
             {
-                Known::Header(header)
+                KnownShard::Header(header)
             }
-            _ if shard.len > 0 => Known::Length(shard.len),
-            _ => Known::Nothing,
+            _ if shard.len > 0 => KnownShard::Length(shard.len),
+            _ => KnownShard::Nothing,
         });
-        derived::resharded(self.source, &Vec::from_iter(known))
-            .into_iter()
-            .map(Vec::from_iter)
-            .collect()
+        let forms = derived::resharded(self.source, &Vec::from_iter(known));
+        forms.into_iter().map(Vec::from_iter).collect()
     }
 
     fn closest(&self, shard: &LocalShard<'_>, forms: &[ShardPlan]) -> Result<Option<ShardPlan>> {
@@ -288,34 +287,33 @@ impl LayoutFinder<'_> {
     }
 
     fn refusal(&self, shard: &LocalShard<'_>, index: usize) -> Error {
-        match &shard.header {
-            Some(header) => self.other_header(&shard.paths[0], header, index),
-            None if shard.len == 0 => self
-                .other(&self.local.model.label, "the shards that are there do not fit the source"),
-            None => self.other(
-                &shard.paths[0],
-                "its header cannot be read, and the other shards do not show what it was",
-            ),
+        if let Some(header) = &shard.header {
+            return self.other_header(&shard.paths[0], header, index);
         }
+        if shard.len == 0 {
+            return self
+                .other(&self.local.label, "the shards that are there do not fit the source");
+        }
+        let reason = "its header cannot be read, and the other shards do not show what it was";
+        self.other(&shard.paths[0], reason)
     }
 
     fn other(&self, path: &Path, reason: &str) -> Error {
-        not_a_copy(path, self.source.model, reason.into()).into()
+        not_a_copy(path, self.source, reason.into()).into()
     }
 
     fn other_header(&self, path: &Path, header: &Header, index: usize) -> Error {
         const MOST_NAMES: usize = 5;
-        let model = self.source.model;
+        let model = self.source;
         let differs = |ours: &Tensor<'_>| {
             !model.tensor(ours.name()).is_some_and(|theirs| theirs.entry.describes_same(ours))
         };
         if let Some(first) = header.tensors().find(differs) {
             let count = Count::from(header.tensors().filter(differs).count()).of("tensor");
             let name = Escaped::name(first.name());
-            return self.other(
-                path,
-                &format!("it differs in the name, type or shape of {count}, such as {name}"),
-            );
+            let reason =
+                format!("it differs in the name, type or shape of {count}, such as {name}");
+            return self.other(path, &reason);
         }
         let changes = self.key_changes(header, index);
         if changes.is_empty() {

@@ -1,0 +1,370 @@
+//! Finds out what the local files lack, and whether there is room and permission to give them that.
+
+use std::path::PathBuf;
+
+use super::compare::Reusable;
+use super::examine::{Examined, Rebuilt};
+use super::job::FetchJob;
+use super::journal::RepairJournal;
+use super::origin::{Evidence, Origin, PublishedFile, not_a_copy};
+use super::records::check_records_renewable;
+use super::space::{SpaceNeeds, window_len};
+use super::work_file::{WorkFile, surviving_files};
+use crate::display::{Escaped, Size};
+use crate::error::Result;
+use crate::job::{Access, Claimant};
+use crate::model::edits::{EditPaths, EditRecord};
+use crate::model::{DirCache, InputFile};
+use crate::plan::{Holdings, Plan, Ranges};
+use crate::progress::Event;
+use crate::record::repair_journal::Replacement;
+use crate::{Code, Finding};
+
+/// What becomes of a local byte that disagrees with the source.
+#[derive(Clone, Copy)]
+pub(crate) enum Policy<'p> {
+    /// It is damage, so it is overwritten where it is.
+    Mend {
+        /// The record of the edits that the first file keeps.
+        edits: Option<&'p EditRecord>,
+        /// Whether another program has changed the keys, so that no result can match an old checksum.
+        keeps_keys: bool,
+    },
+    /// It is of the old version, so its file stays whole until a new one has been verified.
+    Replace { replacement: &'p Replacement, reusable: &'p Reusable<'p> },
+}
+
+/// What was wrong with one local file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileRepair {
+    /// The file.
+    pub path: PathBuf,
+    /// Whether it is made anew: it was missing, or an update replaces it.
+    pub is_new: bool,
+    /// Whether it is made anew because it was empty, or had a server's error page in it.
+    pub is_not_gguf: bool,
+    /// Whether its header was not the right one.
+    pub has_wrong_header: bool,
+    /// How many bytes it lacked at its end.
+    pub missing_bytes: u64,
+    /// How many bytes it had after its proper end.
+    pub extra_bytes: u64,
+    /// How long its damaged areas were together.
+    pub damaged_bytes: u64,
+    /// Whether only a comparison with the source can show what is wrong with it, if anything is.
+    pub is_in_doubt: bool,
+    /// How much of it is taken from an unfinished download, or from the old version.
+    pub reused_bytes: u64,
+    /// The unfinished download that was used.
+    pub unfinished_download: Option<PathBuf>,
+    /// How much was fetched for it. In a dry run, this is how much is known to be needed.
+    pub fetched_bytes: u64,
+}
+
+/// One run of a plan. Its steps are `diagnose`, `preflight`, `fetch` and `commit`.
+pub(crate) struct Restoration<'r, 'j> {
+    pub(super) origin: &'r Origin<'r>,
+    pub(super) journal: &'r mut RepairJournal<'j>,
+    pub(super) claimant: &'r Claimant<'r>,
+    pub(super) places: &'r [PathBuf],
+    pub(super) policy: Policy<'r>,
+    /// What the files will hold in the end.
+    pub(super) planned: Holdings<'r>,
+    /// There is one for each output of the plan.
+    pub(super) files: Vec<WorkFile<'r>>,
+    /// Each of these is replaced by the new file of its name, or else deleted.
+    pub(super) old_files: Vec<InputFile>,
+    /// The local bytes that new files may be filled with.
+    pub(super) reusable: Holdings<'r>,
+    /// The published files that this run has to check, and what it knows of each so far.
+    pub(super) published: Vec<PublishedFile<'r>>,
+    pub evidence: Vec<Option<Evidence>>,
+    /// The evidence for the other published files, which lie in old files that stay as they are.
+    pub unchanged: Vec<Evidence>,
+    /// The bytes that are known to be absent or wrong, and were not yet fetched when this run began.
+    pub needed: Ranges,
+    /// The bytes that may have to be compared with the source, because nothing shows what is wrong.
+    pub in_doubt: Ranges,
+    /// What is wrong with the files. Until the commit, these are guesses.
+    pub faults: Vec<FileRepair>,
+    /// The files that the commit has changed or made, and the old ones that it has deleted.
+    pub changed: Vec<PathBuf>,
+    pub deleted: Vec<PathBuf>,
+}
+
+impl<'r, 'j> Restoration<'r, 'j> {
+    /// Finds out what is wrong with the old files, and fetches no more than a few samples for that.
+    pub fn diagnose(job: &'r mut FetchJob<'j>, plan: &'r Plan, policy: Policy<'r>) -> Result<Self> {
+        let FetchJob { origin, journal, published, claimant, places } = job;
+        let (fs, source) = (origin.engine.fs, origin.source);
+        let planned = Holdings::new(source, plan.clone());
+        let (mut files, mut old_files) = (Vec::new(), Vec::new());
+        let (mut to_check, mut unchanged) = (Vec::new(), Vec::new());
+        let reusable = match policy {
+            Policy::Mend { .. } => {
+                let dirs = &DirCache::new(fs);
+                for target in source.targets(plan) {
+                    files.push(WorkFile::to_mend(origin, journal, dirs, target, &mut old_files)?);
+                }
+                to_check.clone_from(published);
+                let downloads = files.iter().map(|file| file.download.clone().unwrap_or_default());
+                planned.in_files(downloads.collect())
+            }
+            Policy::Replace { replacement, reusable: Reusable { holdings, evidence, .. } } => {
+                old_files = surviving_files(fs, replacement, &journal.path)?;
+                let (data, mut open) = (&source.tensor_data(), Vec::new());
+                for target in source.targets(plan) {
+                    let count = old_files.len();
+                    files.push(WorkFile::to_replace(
+                        journal,
+                        holdings,
+                        data,
+                        target,
+                        &mut old_files,
+                    )?);
+                    // An old file that stays has just been read, and need not be read again.
+                    if old_files.len() == count {
+                        open.extend(target.bytes().iter());
+                    }
+                }
+                let open = Ranges::from_iter(open);
+                for (file, evidence) in published.iter().zip(evidence) {
+                    match evidence {
+                        Some(evidence) if !file.has_any_of(&open) => unchanged.push(*evidence),
+                        _ => to_check.push(file.clone()),
+                    }
+                }
+                Holdings::new(source, holdings.plan.clone())
+            }
+        };
+        let mut run = Self {
+            origin,
+            journal,
+            claimant,
+            places,
+            policy,
+            planned,
+            files,
+            old_files,
+            reusable,
+            published: to_check,
+            evidence: Vec::new(),
+            unchanged,
+            needed: Ranges::default(),
+            in_doubt: Ranges::default(),
+            faults: Vec::new(),
+            changed: Vec::new(),
+            deleted: Vec::new(),
+        };
+        run.examine_files()?;
+        // With no room for a copy of an unfinished download, that file itself becomes the shard.
+        if run.files.iter().any(|file| file.download.is_some())
+            && run.check_access_and_room().is_err_and(|error| error.code() == Code::NoSpace)
+        {
+            run.files.iter_mut().try_for_each(|file| file.take_over_download(fs))?;
+            run.examine_files()?;
+        }
+        run.faults = run.list_faults();
+        Ok(run)
+    }
+
+    /// What the files hold now.
+    pub(super) fn holdings(&self) -> Holdings<'r> {
+        self.planned
+            .in_files(self.files.iter().map(|file| (file.path.clone(), file.len())).collect())
+    }
+
+    /// The bytes that belong into the files that `is_chosen` accepts.
+    pub(super) fn bytes_of(&self, is_chosen: impl Fn(&WorkFile<'_>) -> bool) -> Ranges {
+        let chosen = self.files.iter().filter(|file| is_chosen(file));
+        chosen.flat_map(|file| file.target.bytes()).collect()
+    }
+
+    /// The bytes of the published files that `is_chosen` accepts.
+    pub(super) fn published_bytes(&self, is_chosen: impl Fn(&PublishedFile<'_>) -> bool) -> Ranges {
+        self.published.iter().filter(|file| is_chosen(file)).map(|f| f.range.clone()).collect()
+    }
+
+    /// The bytes of the published files whose evidence `is_chosen` accepts.
+    pub(super) fn bytes_with(&self, is_chosen: impl Fn(Option<Evidence>) -> bool) -> Ranges {
+        let files = self.published.iter().zip(&self.evidence);
+        files.filter(|(_, known)| is_chosen(**known)).map(|(file, _)| file.range.clone()).collect()
+    }
+
+    pub(super) fn warn(&self, warning: Finding) {
+        self.origin.engine.observer.on_event(Event::Warning(&warning.into_warning()));
+    }
+
+    fn examine_files(&mut self) -> Result<()> {
+        let (origin, holdings, fetched) = (self.origin, &self.holdings(), self.journal.held());
+        let absent: Ranges = self.files.iter().flat_map(WorkFile::absent).collect();
+        let absent = absent.without(&fetched);
+        // A new file is read when it is complete.
+        let unread = absent.or(&self.bytes_of(|file| file.is_new));
+        let rebuilt = Rebuilt { origin, holdings, journal: self.journal };
+        let examined = rebuilt.examine(&Vec::from_iter(&self.published), &unread)?;
+        let local = holdings.held().without(&unread).without(&fetched);
+        self.evidence.clear();
+        for (index, examined) in examined.iter().enumerate() {
+            let mut is_right = examined.matches(&self.published[index]);
+            if is_right && self.list_hides_gap(&self.published[index], examined, &local)? {
+                (self.published[index].checksum, is_right) = (None, false);
+            }
+            self.evidence.push(is_right.then_some(Evidence::Checksum));
+        }
+        let open = self.bytes_with(|evidence| evidence.is_none());
+        self.recognise_files(&open)?;
+
+        let (suspect, mut damage) = (local.and(&open), Ranges::default());
+        for (file, examined) in self.published.iter().zip(&examined) {
+            let suspect = suspect.within(file.range.clone()).collect();
+            damage = damage.or(&examined.likely_damage(origin, &suspect)?);
+        }
+        self.needed = absent.without(&self.reusable.held()).or(&damage);
+        let patched = damage.or(&fetched).and(&holdings.held());
+        self.in_doubt = self.find_doubt(&examined, &patched).and(&suspect).without(&damage);
+        Ok(())
+    }
+
+    /// Anyone may have made a list of checksums from a download that had a gap already. Such a
+    /// checksum is dropped.
+    fn list_hides_gap(
+        &self,
+        file: &PublishedFile<'_>,
+        examined: &Examined,
+        local: &Ranges,
+    ) -> Result<bool> {
+        let Some(checksum) = file.checksum.as_ref().filter(|_| !file.is_trusted) else {
+            return Ok(false);
+        };
+        if self.origin.gaps_among(&examined.zero_runs.and(local))?.is_empty() {
+            return Ok(false);
+        }
+        let predicate = "was made from a file with a gap of zeros";
+        let warning = Finding::about(&checksum.origin, Code::BadChecksumList, predicate);
+        self.warn(warning.hint("make the list again from a good copy"));
+        Ok(true)
+    }
+
+    fn recognise_files(&self, open: &Ranges) -> Result<()> {
+        let known = self.published_bytes(|file| file.is_known_version);
+        for file in self.files.iter().filter(|file| !file.is_new) {
+            let (target, bytes) = (&file.target, file.target.bytes());
+            let may_change = !file.has_right_form() || !bytes.and(open).is_empty();
+            let is_known = !bytes.is_empty() && bytes.without(&known).is_empty();
+            if may_change && !is_known && !self.origin.recognises(target, &file.path, file.len())? {
+                let reason = "no sample of its data is as in the source".into();
+                return Err(not_a_copy(target.path, self.origin.source.model, reason).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// `patched` are the local bytes that pieces replace.
+    fn find_doubt(&self, examined: &[Examined], patched: &Ranges) -> Ranges {
+        let is_overwritten = |file: &WorkFile<'_>| {
+            !file.is_new && (file.has_wrong_prefix || file.len() > file.target.len)
+        };
+        let overwritten = patched.or(&self.bytes_of(is_overwritten));
+        let is_incomplete = |file: &WorkFile<'_>| file.is_new || file.len() < file.target.len;
+        let has_known_fault = !overwritten.is_empty() || self.files.iter().any(is_incomplete);
+        let mut doubt = Vec::new();
+        for (file, examined) in self.published.iter().zip(examined) {
+            let is_in_doubt = if file.checksum.is_some() {
+                examined.sha256.is_some() && !file.has_any_of(&self.needed)
+            } else {
+                // To download a whole model only to compare it is the last resort.
+                !self.origin.is_costly || !has_known_fault || file.has_any_of(&overwritten)
+            };
+            doubt.extend(is_in_doubt.then(|| file.range.clone()));
+        }
+        doubt.into_iter().collect()
+    }
+
+    fn list_faults(&self) -> Vec<FileRepair> {
+        let (reusable, fetched, mut faults) = (self.reusable.held(), self.journal.held(), vec![]);
+        for file in &self.files {
+            let (target, whole, is_old) = (&file.target, file.target.bytes(), !file.is_new);
+            // A file that an update keeps has all its bytes from the old version, and no fault.
+            let (path, reused_bytes) = (target.path.to_owned(), whole.and(&reusable).bytes());
+            let faultless = FileRepair { path, reused_bytes, ..FileRepair::default() };
+            let is_replaced = |old: &InputFile| Some(&old.path) == file.destination.as_ref();
+            let fault = FileRepair {
+                is_new: file.destination.is_some(),
+                is_not_gguf: self.is_mending() && self.old_files.iter().any(is_replaced),
+                has_wrong_header: is_old && file.has_damaged_header,
+                missing_bytes: if is_old { target.len.saturating_sub(file.len()) } else { 0 },
+                extra_bytes: file.len().saturating_sub(target.len),
+                damaged_bytes: target.bytes_in(0..file.len()).and(&self.needed).bytes(),
+                is_in_doubt: !whole.and(&self.in_doubt).is_empty(),
+                unfinished_download: file.download.as_ref().map(|(path, _)| path.clone()),
+                fetched_bytes: whole.and(&self.needed).bytes(),
+                ..faultless.clone()
+            };
+            let is_waiting = file.is_marked || !whole.and(&fetched).is_empty();
+            if is_waiting || fault != faultless {
+                faults.push(fault);
+            }
+        }
+        faults
+    }
+
+    pub(super) fn is_mending(&self) -> bool {
+        matches!(self.policy, Policy::Mend { .. })
+    }
+
+    /// Fails unless the files that are likely to change may be written, and all that is needed fits.
+    pub fn preflight(&self) -> Result<()> {
+        if self.is_mending() {
+            return self.check_access_and_room();
+        }
+        self.claim_old_files()?;
+        let paths = self.files.iter().map(|file| file.target.path.to_owned());
+        check_records_renewable(
+            self.origin.engine,
+            &Vec::from_iter(paths.chain(self.places.to_vec())),
+        )?;
+        self.claimant.claim(&EditPaths::of(&self.places[0]).undo, Access::Delete)?;
+        let detail = "the old model is kept until the new files have been verified";
+        self.check_access_and_room().map_err(|error| error.map(|problem| problem.detail(detail)))
+    }
+
+    fn check_access_and_room(&self) -> Result<()> {
+        let Origin { engine, is_costly, .. } = *self.origin;
+        // A local source without a checksum is compared with every file, and that costs no download.
+        let to_compare = self.published_bytes(|file| file.checksum.is_some() || is_costly);
+        let likely_wrong = self.in_doubt.and(&to_compare).or(&self.needed).or(&self.journal.held());
+        let mut needs = SpaceNeeds::new(engine);
+        let new_files = self.files.iter().filter(|file| file.is_new);
+        let for_journal = self.needed.without(&new_files.flat_map(WorkFile::absent).collect());
+        // Pieces are moved from the journal to the files, so only a few are in both at once. An
+        // interrupted run may have taken that room already.
+        let most_in_both = if self.journal.is_resumed { 0 } else { 2 * window_len(engine) };
+        let in_both = for_journal.bytes().min(most_in_both);
+        needs.add(&self.journal.path, for_journal.bytes() + in_both, 0)?;
+        for file in &self.files {
+            if !file.has_right_form() || !file.target.bytes().and(&likely_wrong).is_empty() {
+                file.claim(engine.fs, self.claimant)?;
+            }
+            if let lacking @ 1.. = file.target.len.saturating_sub(file.len()) {
+                // Without holes, a file takes its whole length as soon as its end is written.
+                let grows_at_once = file.is_new || !needs.volume_of(&file.path)?.traits.has_holes;
+                needs.add(&file.path, if grows_at_once { lacking } else { 1 }, file.target.len)?;
+            }
+        }
+        needs.check()
+    }
+
+    pub fn warn_of_comparison(&self) -> Option<Finding> {
+        let bytes =
+            self.in_doubt.and(&self.published_bytes(|file| file.checksum.is_none())).bytes();
+        let (source, size) =
+            (Escaped::path(&self.origin.source.model.label), Size(bytes).decimal());
+        let message =
+            format!("{source} has no checksum, so {size} has to be fetched to compare it");
+        let warning = Finding::error(Code::ChecksumMissing, message)
+            .hint("with a list of SHA-256 checksums in --checksums FILE, only the wrong bytes are fetched");
+        (self.origin.is_costly && bytes > 0).then(|| warning.into_warning())
+    }
+}

@@ -1,0 +1,165 @@
+//! How the job of a fetch begins and ends, and when its journal and its new files may be deleted.
+
+use std::path::{Path, PathBuf};
+
+use super::files::{behind_links, in_the_way, metadata_for_records, remove};
+use super::journal::RepairJournal;
+use super::keeper::Keeper;
+use super::origin::{Origin, PublishedFile};
+use super::work_file::is_foreign_output;
+use crate::engine::context::Engine;
+use crate::error::{IoContext, Result};
+use crate::job::{Claimant, may_have_new_header};
+use crate::model::REPAIR_MARK;
+use crate::model::edits::StoredRecord;
+use crate::record::OwnFile;
+use crate::record::repair_journal::RepairRequest;
+use crate::storage::{Capabilities, FileSystem, folder_of};
+use crate::{Code, Error};
+
+/// What a run has, whichever plan it makes.
+pub(crate) struct FetchJob<'f> {
+    pub origin: Origin<'f>,
+    pub journal: RepairJournal<'f>,
+    pub published: Vec<PublishedFile<'f>>,
+    pub claimant: Claimant<'f>,
+    /// Where each file of the local model is or should be, in order.
+    pub places: &'f [PathBuf],
+}
+
+/// This status blames the data of the source. Any other leaves what it has sent in good standing.
+pub(super) fn blames_the_data(error: &Error) -> bool {
+    error.code().exit_status() == 1
+}
+
+impl FetchJob<'_> {
+    /// The old version is given up only for one that matches a checksum, and that is known to be on
+    /// the disk.
+    pub fn must_keep_old_version(&self, keeper: &Keeper<'_>) -> Result<bool> {
+        let folder = folder_of(&self.journal.path);
+        let volume = self.origin.engine.fs.volume(folder).or_cannot("measure", folder)?;
+        let may_not_last = volume.false_sync().is_some_and(|reason| !reason.loses_every_file());
+        let lacks_checksum = self.published.iter().any(|file| file.checksum.is_none());
+        Ok(keeper.exists() || may_not_last || lacks_checksum)
+    }
+
+    /// Keeps the journal after a failure only if a later run can use it. `has_changed_model` says
+    /// whether this run has done that.
+    pub fn give_up(&mut self, error: Error, has_changed_model: bool) -> Error {
+        if !self.journal.exists() {
+            return error;
+        }
+        let is_kept = has_changed_model || self.is_worth_keeping(&error);
+        if !is_kept && self.journal.abandon(self.places).is_ok() {
+            return error;
+        }
+        // A failure to sync only costs a later run some of what was fetched.
+        let _ = self.journal.sync();
+        error.and([self.journal.explain().into_warning()])
+    }
+
+    fn is_worth_keeping(&self, error: &Error) -> bool {
+        let (journal, fs) = (&self.journal, self.origin.engine.fs);
+        let may_have_changed_model = journal.has_begun_to_write(self.places)
+            || may_have_new_header(fs, &journal.first_file(), &journal.request);
+        if may_have_changed_model {
+            return true;
+        }
+        if journal.is_resumed {
+            // It may have new files with local data in them, unless the data is what is wrong.
+            return journal.has_fetched_data() || !blames_the_data(error);
+        }
+        let is_of_any_use = match error.code() {
+            Code::ModelsDiffer => false,
+            // Reading a local source again costs little, and a job that is left would block other verbs.
+            Code::NotEditable | Code::PermissionDenied | Code::InUse => {
+                Capabilities::of(&journal.request.source).has_costly_reads
+            }
+            _ => true,
+        };
+        is_of_any_use && journal.has_fetched_data()
+    }
+}
+
+/// In each of these methods, `places` are those of the local model.
+impl<'a> RepairJournal<'a> {
+    /// The journal of a new job. It fails if another file has a name that the job needs.
+    pub fn of_new_job(
+        engine: Engine<'a>,
+        request: RepairRequest,
+        places: &[PathBuf],
+    ) -> Result<Self> {
+        let mut journal = Self::new(engine, &OwnFile::RepairJournal.of(&places[0]), request);
+        journal.metadata = metadata_for_records(engine.fs, places)?;
+        for destination in journal.destinations(places) {
+            if is_foreign_output(engine.fs, &destination, false)? {
+                return Err(in_the_way(&OwnFile::RepairOutput.of(&destination)));
+            }
+        }
+        Ok(journal)
+    }
+
+    /// The names that the job's new files may take.
+    fn destinations(&self, places: &[PathBuf]) -> Vec<PathBuf> {
+        match &self.request.replacement {
+            Some(new) => new.new_names.iter().map(|name| self.path.with_file_name(name)).collect(),
+            None => places.iter().map(|place| behind_links(self.engine.fs, place)).collect(),
+        }
+    }
+
+    /// Whether the job can only be finished.
+    pub fn has_begun_to_write(&self, places: &[PathBuf]) -> bool {
+        let is_marked =
+            |path: &PathBuf| match self.engine.fs.read_start(path, REPAIR_MARK.len() as u64) {
+                Ok(start) => start == REPAIR_MARK,
+                Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+            };
+        let is_repair = self.request.replacement.is_none();
+        self.is_committed || is_repair && places.iter().any(is_marked)
+    }
+
+    /// Removes the journal, and the new files of its job.
+    pub fn discard(&mut self, places: &[PathBuf]) -> Result<()> {
+        if !self.exists() {
+            return Ok(());
+        }
+        for destination in self.destinations(places) {
+            if is_foreign_output(self.engine.fs, &destination, true)? {
+                continue;
+            }
+            let output = OwnFile::RepairOutput.of(&destination);
+            let was_there = remove(self.engine.fs, &output, "remove")?;
+            if was_there || self.is_resumed {
+                self.engine.sync_folder_of(&output)?;
+            }
+        }
+        self.remove()
+    }
+
+    /// The same for a job that has not begun to write.
+    pub fn abandon(&mut self, places: &[PathBuf]) -> Result<()> {
+        if self.request.replacement.is_some() {
+            let first = &self.first_file();
+            let keeper = Keeper::open(self.engine, OwnFile::UpdateUndo, first, &[], true)?;
+            // A power cut can take back a file's time and leave its new header, so the bytes decide.
+            if let Some(prefix) = &keeper.kept.prefix
+                && !has_original(self.engine.fs, first, prefix)?
+            {
+                let hint = "the model has been changed already, so the update can only be finished";
+                return Err(self.conflict(hint));
+            }
+            keeper.abandon()?;
+        }
+        self.discard(places)
+    }
+}
+
+/// Whether the file has this prefix, or would have it without the user's edits.
+fn has_original(fs: &dyn FileSystem, file: &Path, prefix: &[u8]) -> Result<bool> {
+    if fs.read_start(file, prefix.len() as u64).or_cannot("read", file)? == prefix {
+        return Ok(true);
+    }
+    let undo = &OwnFile::EditUndo.of(file);
+    let stored = StoredRecord::read(fs, undo).or_cannot("read", undo)?;
+    Ok(matches!(stored, Some(StoredRecord::Whole(record)) if record.original == prefix))
+}

@@ -1,0 +1,224 @@
+//! The source of a fetch: its published files, the passes over them, and the probes that read only a
+//! few of its bytes.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Mutex;
+
+use super::files::read_range;
+use crate::display::Escaped;
+use crate::engine::context::Engine;
+use crate::error::Result;
+use crate::format::MAGIC;
+use crate::model::Model;
+use crate::model::checksums::Published;
+use crate::model::edits::EditRecord;
+use crate::pass::{Chunk, Lane, Pass, Stage, Substitute, with_bytes};
+use crate::plan::{Ranges, Side, SourceModel, Span, TargetFile};
+use crate::progress::{Phase, stop_if_cancelled};
+use crate::storage::{Buffer, IoMode};
+use crate::threads::{lock, try_each};
+use crate::{Code, Finding};
+
+/// This much of the source is fetched to compare it with a run of zeros, or with a sample of a file.
+pub(super) const PROBE_LEN: u64 = 256;
+
+/// As much of the source as one checksum covers. That is a file, or all of a set of raw parts.
+#[derive(Clone)]
+pub(crate) struct PublishedFile<'m> {
+    pub path: &'m Path,
+    pub range: Range<u64>,
+    pub checksum: Option<Published>,
+    /// Whether the checksum is the publisher's, or was given by the user. Any other may have been
+    /// made from a file that was damaged already.
+    pub is_trusted: bool,
+    /// Whether a record of the local file's download has this checksum too. No difference can then
+    /// be that of another version.
+    pub is_known_version: bool,
+}
+
+impl PublishedFile<'_> {
+    pub fn has_any_of(&self, ranges: &Ranges) -> bool {
+        ranges.within(self.range.clone()).next().is_some()
+    }
+
+    /// Whether the target is to be this file, but for any edits of its header.
+    pub fn is_copied_by(&self, target: &TargetFile<'_>, edits: Option<&EditRecord>) -> bool {
+        let len = edits.map_or(target.len, |record| record.file_len(&record.original_prefix()));
+        let is_in_place = |span: &Span| {
+            let offset = span.at.output.offset + len - target.len;
+            target.source.offset_of(span.at.input) == self.range.start + offset
+        };
+        len == self.range.end - self.range.start && target.spans.iter().all(is_in_place)
+    }
+}
+
+/// What shows that the local bytes of a published file are right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    Checksum,
+    /// There is no checksum, and every byte was compared with the source.
+    Comparison,
+    /// There is no checksum, and the scan for zeros and NaNs found nothing.
+    ScanOnly,
+}
+
+pub(super) fn not_a_copy(local: &Path, source: &Model, reason: String) -> Finding {
+    let predicate = format!("is another model or version than {}", Escaped::path(&source.label));
+    Finding::about(local, Code::ModelsDiffer, predicate).detail(reason)
+}
+
+pub(crate) struct Origin<'a> {
+    pub engine: Engine<'a>,
+    pub source: &'a SourceModel<'a>,
+    /// Whether the source's bytes have to be downloaded.
+    pub is_costly: bool,
+    read: Mutex<Vec<Range<u64>>>,
+}
+
+impl<'a> Origin<'a> {
+    pub fn new(engine: Engine<'a>, source: &'a SourceModel<'a>, is_costly: bool) -> Self {
+        Self { engine, source, is_costly, read: Mutex::default() }
+    }
+
+    /// What has been read of the source, apart from its headers.
+    pub fn read_so_far(&self) -> Ranges {
+        lock(&self.read).iter().cloned().collect()
+    }
+
+    pub(super) fn chunk_len(&self) -> u64 {
+        (self.engine.tuning.chunk as u64).min(4 << 20)
+    }
+
+    pub(super) fn range_of(&self, chunk: &Chunk<'_>) -> Range<u64> {
+        let start = self.source.start_of(chunk.shard.expect("the lanes are shards"));
+        start + chunk.shard_offset..start + chunk.range_in_shard().end
+    }
+
+    pub(super) fn lane<'s>(
+        &'s self,
+        ranges: Vec<Range<u64>>,
+        stages: Vec<&'s mut dyn Stage<'a>>,
+    ) -> Lane<'s, 'a> {
+        let bytes = ranges.iter().map(|range| range.end - range.start).sum();
+        let chunks = ranges.into_iter().flat_map(|range| {
+            let ((shard, start), len) = (self.source.locate(range.start), self.chunk_len());
+            let in_shard = start..start + (range.end - range.start);
+            Chunk::cut_shard(self.source.model, shard, in_shard, move |_, offset| offset + len)
+        });
+        Lane { bytes, chunks: Box::new(chunks), stages }
+    }
+
+    /// A pass over the source's files as `bytes` gives them.
+    pub(super) fn pass<'p>(&'p self, phase: Phase, bytes: &'p dyn Substitute) -> Pass<'p> {
+        let Engine { fs, observer, tuning } = self.engine;
+        let pass = Pass::reading(fs, observer, &self.source.model.files);
+        let (substitute, threads) = (Some(bytes), tuning.threads);
+        Pass { phase, substitute, threads, io: IoMode::Buffered, fails_as_one: true, ..pass }
+    }
+
+    /// Shows `visit` the chunks of these ranges, in order.
+    pub(super) fn for_each_chunk(
+        &self,
+        pass: Pass<'_>,
+        ranges: Vec<Range<u64>>,
+        visit: impl FnMut(&Chunk<'_>, &[u8]) -> Result<()> + Send,
+    ) -> Result<()> {
+        pass.run(vec![self.lane(ranges, vec![&mut EachChunk(visit)])]).map(drop)
+    }
+
+    fn read(&self, offset: u64, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
+        let ((shard, start), len) = (self.source.locate(offset), into.len() as u64);
+        let copy = |bytes: &[u8]| into.copy_from_slice(bytes);
+        with_bytes(self.engine.fs, (self.source.model, shard), start..start + len, spare, copy)?;
+        lock(&self.read).push(offset..offset + len);
+        Ok(())
+    }
+
+    /// The runs of zeros in the middle of which the source has something else.
+    pub(super) fn gaps_among(&self, zeros: &Ranges) -> Result<Ranges> {
+        // A model with many unused rows must not cost a request for each of them.
+        const MOST_FRUITLESS_PROBES: usize = 256;
+        let mut runs: Vec<_> =
+            zeros.iter().filter(|run| run.end - run.start >= PROBE_LEN).collect();
+        runs.sort_by_key(|run| std::cmp::Reverse(run.end - run.start));
+        let (gaps, mut probed) = (Mutex::new(Vec::new()), 0);
+        for batch in runs.chunks(MOST_FRUITLESS_PROBES / 4) {
+            try_each(self.engine.tuning.threads, batch, |run, spare: &mut Buffer| {
+                stop_if_cancelled(self.engine.observer)?;
+                let mut probe = [0; PROBE_LEN as usize];
+                self.read(run.start.midpoint(run.end - PROBE_LEN), &mut probe, spare)?;
+                if probe.iter().any(|&byte| byte != 0) {
+                    lock(&gaps).push(run.clone());
+                }
+                Result::Ok(())
+            })?;
+            probed += batch.len();
+            if probed - lock(&gaps).len() >= MOST_FRUITLESS_PROBES {
+                break;
+            }
+        }
+        Ok(lock(&gaps).drain(..).collect())
+    }
+
+    /// Whether the file at `path`, which has `len` bytes, has anything of `target` in it, or else
+    /// nothing but zeros. Nothing is fetched for a file that is no copy of the source at all.
+    pub(super) fn recognises(
+        &self,
+        target: &TargetFile<'_>,
+        path: &Path,
+        len: u64,
+    ) -> Result<bool> {
+        const SAMPLES: u64 = 8;
+        let (fs, start, end) = (self.engine.fs, target.prefix.len() as u64, len.min(target.len));
+        let mut samples = Vec::new();
+        for index in 0..SAMPLES {
+            let at = start + end.saturating_sub(start) / SAMPLES * index;
+            let Some(part) = target.spans_in(at..end.min(at + PROBE_LEN)).next() else { continue };
+            let ours = read_range(fs, path, part.range(Side::Output))?;
+            if ours.iter().filter(|&&byte| is_telling(byte)).count() >= 16 {
+                samples.push((self.source.offset_of(part.at.input), ours));
+            }
+        }
+        if samples.is_empty() {
+            let ours = read_range(fs, path, 0..end.min(start))?;
+            let after_magic = ours.get(MAGIC.len()..).unwrap_or_default();
+            let theirs = target.prefix.get(MAGIC.len()..).unwrap_or_default();
+            return Ok(is_alike(after_magic, theirs, 2));
+        }
+        let is_recognised = Mutex::new(false);
+        try_each(self.engine.tuning.threads, &samples, |(offset, ours), spare: &mut Buffer| {
+            let mut theirs = vec![0; ours.len()];
+            self.read(*offset, &mut theirs, spare)?;
+            *lock(&is_recognised) |= is_alike(ours, &theirs, 8);
+            Result::Ok(())
+        })?;
+        Ok(*lock(&is_recognised))
+    }
+}
+
+/// Damage leaves bytes with all bits clear or all bits set, so those say nothing about a file.
+fn is_telling(byte: u8) -> bool {
+    byte != 0 && byte != 0xFF
+}
+
+/// Whether at most one in `one_in` of our telling bytes differs.
+fn is_alike(ours: &[u8], theirs: &[u8], one_in: usize) -> bool {
+    let pairs = || ours.iter().zip(theirs).filter(|&(&ours, _)| is_telling(ours));
+    pairs().filter(|(a, b)| a != b).count() <= pairs().count() / one_in
+}
+
+/// An origin gives the source's own bytes.
+impl Substitute for Origin<'_> {
+    fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
+        self.read(self.range_of(chunk).start, into, spare)
+    }
+}
+
+struct EachChunk<F>(F);
+
+impl<F: FnMut(&Chunk<'_>, &[u8]) -> Result<()> + Send> Stage<'_> for EachChunk<F> {
+    fn feed(&mut self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
+        (self.0)(chunk, bytes)
+    }
+}

@@ -1,0 +1,338 @@
+//! Gets the right bytes for every published file, by the cheapest way first. No byte that the user had
+//! is changed here.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::compare::{Comparer, OnDifference, damaged_source};
+use super::diagnose::{Policy, Restoration};
+use super::examine::Rebuilt;
+use super::files::{Purpose, open_to_write, stat_if_there};
+use super::job::blames_the_data;
+use super::origin::{Evidence, Origin, PublishedFile};
+use super::other_weights::OtherWeights;
+use super::writes::Writes;
+use crate::check::data::read_rebuilt;
+use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
+use crate::job::Metadata;
+use crate::model::REPAIR_MARK;
+use crate::pass::{Chunk, Substitute};
+use crate::plan::{Holdings, Position, Ranges, Side, Span, digest};
+use crate::progress::Phase;
+use crate::record::repair_journal::RepairRecord;
+use crate::storage::Buffer;
+use crate::{Code, Error, Finding};
+
+/// Shows that this run has read every published file from the disk, with the journal laid over it, and
+/// has evidence that each is right. Only `Restoration::fetch` gives one.
+pub(crate) struct Proof {
+    evidence: Vec<Evidence>,
+    writes: Writes,
+}
+
+impl Proof {
+    pub fn evidence(&self) -> &[Evidence] {
+        &self.evidence
+    }
+
+    /// What has to be written, for the files to be as they were verified.
+    pub(super) fn writes(&self) -> &Writes {
+        &self.writes
+    }
+}
+
+impl Restoration<'_, '_> {
+    /// Fetches until every published file is right with the journal laid over it.
+    pub fn fetch(&mut self) -> Result<Proof> {
+        if let Err(error) = self.settle_all() {
+            let unproved = self.bytes_with(|evidence| evidence != Some(Evidence::Checksum));
+            return Err(self.reject(&unproved, error));
+        }
+        let writes = self.find_writes()?;
+        if let Policy::Mend { edits, keeps_keys } = self.policy
+            && let Err(error) = self.check_own_checksums(&writes, edits, keeps_keys)
+        {
+            return Err(self.reject(&self.published_bytes(|_| true), error));
+        }
+        let evidence = self.evidence.iter().map(|each| each.expect("every file has been settled"));
+        Ok(Proof { evidence: evidence.collect(), writes })
+    }
+
+    pub(super) fn rebuilt<'s>(&'s self, holdings: &'s Holdings<'s>) -> Rebuilt<'s> {
+        Rebuilt { origin: self.origin, holdings, journal: self.journal }
+    }
+
+    fn settle_all(&mut self) -> Result<()> {
+        if self.is_mending() && !self.old_files.is_empty() {
+            self.claim_old_files()?;
+        }
+        let of_new_files = self.bytes_of(|file| file.is_new);
+        self.fetch_pieces(&self.needed.without(&of_new_files))?;
+        // The old files go first, since they may still turn out to be of another version.
+        self.settle(|file| !file.has_any_of(&of_new_files))?;
+        for index in 0..self.files.len() {
+            if self.files[index].is_new {
+                self.fill(index)?;
+            }
+        }
+        self.settle(|_| true)
+    }
+
+    fn fetch_pieces(&mut self, ranges: &Ranges) -> Result<()> {
+        if ranges.is_empty() {
+            return Ok(());
+        }
+        let (origin, pass) = (self.origin, self.origin.pass(Phase::Fetching, self.origin));
+        let journal = &mut *self.journal;
+        origin.for_each_chunk(pass, ranges.iter().collect(), |chunk, bytes| {
+            journal.append(RepairRecord::Piece(origin.range_of(chunk).start, bytes))
+        })?;
+        journal.sync()
+    }
+
+    /// Writes a new file from where it ends, with local bytes where there are any. Its bytes are
+    /// checked afterwards, like those of any file.
+    fn fill(&mut self, index: usize) -> Result<()> {
+        let (origin, fs, file) = (self.origin, self.origin.engine.fs, &self.files[index]);
+        let (path, target) = (&file.path, &file.target);
+        // It inherits from the file that it replaces, or else from the first one that is there.
+        let mut like = file.destination.iter().chain(self.places);
+        let like = like.find(|path| fs.stat(path).is_ok()).unwrap_or(&self.places[0]);
+        let metadata = &Metadata::of_replaced(fs, like)?;
+        let journal = &mut *self.journal;
+        journal.begin()?;
+        let purpose =
+            if file.stat.is_some() { Purpose::Overwrite } else { Purpose::Create(metadata) };
+        let sink = open_to_write(fs, path, purpose)?;
+        origin.engine.sync_folder_of(path)?;
+        // This makes room for the prefix. No loader may take the file for a model until it is whole.
+        let mut prefix = target.prefix.to_vec();
+        if prefix.starts_with(&MAGIC) {
+            prefix[..MAGIC.len()].copy_from_slice(&REPAIR_MARK);
+        }
+        sink.write_at(0, &prefix).or_cannot("write", path)?;
+
+        let bytes =
+            &LocalOrFetched { origin, reusable: &self.reusable, local: self.reusable.held() };
+        let mut ranges = Vec::new();
+        for span in target.spans_in(file.len()..target.len) {
+            let (whole, first) = (Ranges::from(origin.source.range_of(&span)), ranges.len());
+            ranges.extend(whole.and(&bytes.local).into_iter().chain(whole.without(&bytes.local)));
+            ranges[first..].sort_by_key(|range| range.start);
+        }
+        let is_all_local = ranges.iter().all(|range| bytes.is_local(range));
+        let pass = origin.pass(if is_all_local { Phase::Writing } else { Phase::Fetching }, bytes);
+        let sync = |synced_len: u64| {
+            // After a failure the cache may show bytes that the disk lacks. No run must trust those.
+            sink.sync().inspect_err(|_| drop(sink.set_len(synced_len))).or_cannot("sync", path)
+        };
+        let (planned, mut synced_len) = (&self.planned, file.len());
+        origin.for_each_chunk(pass, ranges, |chunk, data| {
+            let range = origin.range_of(chunk);
+            let place = planned.within(range.clone()).next().expect("the chunk is part of a span");
+            sink.write_at(place.at.output.offset, data).or_cannot("write", path)?;
+            if !bytes.is_local(&range) {
+                journal.append(RepairRecord::Seen(range, digest(data)))?;
+            }
+            if place.end(Side::Output) - synced_len >= origin.engine.tuning.batch_len() {
+                sync(synced_len)?;
+                synced_len = place.end(Side::Output);
+                journal.sync()?;
+            }
+            Ok(())
+        })?;
+        sink.set_len(target.len).or_cannot("write", path)?;
+        sync(synced_len)?;
+        journal.sync()?;
+        self.files[index].stat = Some(fs.stat(path).or_cannot("check", path)?);
+        Ok(())
+    }
+
+    fn settle(&mut self, is_due: impl Fn(&PublishedFile<'_>) -> bool) -> Result<()> {
+        let (holdings, published) = (&self.holdings(), self.published.clone());
+        let mut due: Vec<_> = published.iter().enumerate().collect();
+        due.retain(|&(index, file)| self.evidence[index].is_none() && is_due(file));
+        // A file that is in doubt has just been hashed, and nothing has been fetched for it since.
+        let needs_hash =
+            |file: &PublishedFile<'_>| file.checksum.is_some() && !file.has_any_of(&self.in_doubt);
+        let (indexes, to_hash): (Vec<_>, Vec<_>) =
+            due.iter().copied().filter(|(_, file)| needs_hash(file)).unzip();
+        let examined = self.rebuilt(holdings).examine(&to_hash, &Ranges::default())?;
+        for (index, examined) in indexes.into_iter().zip(examined) {
+            let file = &published[index];
+            let mut is_right = examined.matches(file);
+            if !is_right {
+                // An unfinished download may have gaps, and so may a new file after a power cut.
+                let in_new_files = self.bytes_of(|own| own.is_new).and(&file.range.clone().into());
+                let suspect = in_new_files.without(&self.journal.held());
+                let damage = examined.likely_damage(self.origin, &suspect)?;
+                self.fetch_pieces(&damage)?;
+                is_right =
+                    !damage.is_empty() && self.rebuilt(holdings).examine_one(file)?.matches(file);
+            }
+            self.evidence[index] = is_right.then_some(Evidence::Checksum);
+        }
+        for (index, file) in due {
+            // The file counts as settled only when it has passed the scan too.
+            let found = match self.evidence[index].take() {
+                Some(found) => found,
+                None => self.compare_twice(file, holdings)?,
+            };
+            self.check_source_for_damage(file, holdings)?;
+            self.evidence[index] = Some(found);
+        }
+        Ok(())
+    }
+
+    /// A server may send a range wrongly once, and an earlier run may have kept such a range. So a
+    /// file that fails its checksum is compared again, with nothing believed that was fetched for it.
+    fn compare_twice(
+        &mut self,
+        file: &PublishedFile<'_>,
+        holdings: &Holdings<'_>,
+    ) -> Result<Evidence> {
+        let may_be_cured = self.origin.is_costly || self.journal.is_resumed;
+        match self.compare(file, holdings) {
+            Err(error) if error.code() == Code::ChecksumMismatch && may_be_cured => {}
+            outcome => return outcome,
+        }
+        let warning =
+            Finding::about(file.path, Code::ChecksumMismatch, "was fetched with wrong bytes");
+        self.warn(warning.hint("gguf is fetching them once more"));
+        self.journal.append(RepairRecord::Forget(file.range.clone()))?;
+        self.compare(file, holdings)
+    }
+
+    fn compare(&mut self, file: &PublishedFile<'_>, holdings: &Holdings<'_>) -> Result<Evidence> {
+        let (origin, whole) = (self.origin, Ranges::from(file.range.clone()));
+        let confirmed = self.rebuilt(holdings).confirmed(file)?;
+        let unconfirmed = whole.without(&confirmed);
+        let mut rest = unconfirmed.clone();
+        if file.checksum.is_none() && self.in_doubt.and(&whole).is_empty() {
+            rest = rest.and(&self.bytes_of(|file| file.is_new));
+        }
+        let is_all_compared = unconfirmed.without(&rest).and(&holdings.held()).is_empty();
+        let evidence = if is_all_compared { Evidence::Comparison } else { Evidence::ScanOnly };
+        // A download that started again is too long, and has all its later tensors in wrong places.
+        let exempt = self.files.iter().filter(|own| own.is_new || own.len() > own.target.len);
+        let exempt: Vec<_> = exempt.map(|own| &*own.path).collect();
+        let may_be_other_version = |path: &Path| !file.is_known_version && !exempt.contains(&path);
+        let in_damaged = self.bytes_of(|file| file.has_damaged_header);
+        let other_weights = OtherWeights::new(!in_damaged.and(&whole).is_empty());
+        let mut comparer = Comparer {
+            origin,
+            holdings,
+            journal: self.journal,
+            may_be_other_version: &may_be_other_version,
+            has_trusted_checksum: file.is_trusted,
+            other_weights,
+            settled: Vec::new(),
+        };
+        let Some(checksum) = &file.checksum else {
+            comparer.compare(&rest, OnDifference::Keep)?;
+            return Ok(evidence);
+        };
+        // A merged model has no place for bytes between a header and the data, or after the data.
+        let unplaced = rest.without(&holdings.held());
+        rest = rest.without(&unplaced);
+        if comparer.compare(&unplaced, OnDifference::Keep)?
+            && comparer.rebuilt().examine_one(file)?.matches(file)
+        {
+            return Ok(Evidence::Checksum);
+        }
+        // Each stop costs a reading of the whole file, so the stops get rarer while they fail.
+        let mut least = 0;
+        loop {
+            comparer.compare(&rest, OnDifference::KeepAndStopAfter(least))?;
+            rest = rest.without(&comparer.settled.iter().cloned().collect());
+            let examined = comparer.rebuilt().examine_one(file)?;
+            if examined.matches(file) {
+                return Ok(Evidence::Checksum);
+            }
+            if rest.is_empty() {
+                let found = hex::encode(examined.sha256.unwrap_or_default());
+                let predicate = "does not match its SHA-256";
+                let problem = Finding::about(file.path, Code::ChecksumMismatch, predicate)
+                    .detail(format!("expected {}", checksum.describe()))
+                    .detail(format!("found    {found}"))
+                    .detail("the source has sent wrong bytes, so the local model was not changed")
+                    .hint("try again later, or give another source with --from");
+                return Err(problem.into());
+            }
+            least = (2 * least).max(origin.chunk_len());
+        }
+    }
+
+    fn check_source_for_damage(
+        &self,
+        file: &PublishedFile<'_>,
+        holdings: &Holdings<'_>,
+    ) -> Result<()> {
+        let fetched = self.journal.held().or(&self.bytes_of(|file| file.is_new));
+        let (shard, _) = self.origin.source.locate(file.range.start);
+        let is_whole_shard = file.range.end - file.range.start == shard.len;
+        if file.is_trusted || !is_whole_shard || !file.has_any_of(&fetched) {
+            return Ok(());
+        }
+        let damage = self.rebuilt(holdings).damage(file)?;
+        Error::unless_empty(damage.into_iter().map(damaged_source).collect())
+    }
+
+    /// Drops all that was fetched of these ranges, if `error` shows that the source is bad.
+    fn reject(&mut self, ranges: &Ranges, error: Error) -> Error {
+        if !blames_the_data(&error) {
+            return error;
+        }
+        match self.forget(ranges) {
+            Ok(()) => error,
+            Err(later) => error.and(later.into_problems().into_iter().map(Finding::into_warning)),
+        }
+    }
+
+    fn forget(&mut self, ranges: &Ranges) -> Result<()> {
+        if !self.journal.exists() {
+            return Ok(());
+        }
+        ranges.iter().try_for_each(|range| self.journal.append(RepairRecord::Forget(range)))?;
+        self.journal.sync()?;
+        let (fs, source) = (self.origin.engine.fs, self.origin.source);
+        let first_rejected = |span: &Span| {
+            let whole = source.range_of(span);
+            Some(span.at.output.offset + (ranges.within(whole.clone()).next()?.start - whole.start))
+        };
+        for own in self.files.iter().filter(|own| own.is_new) {
+            if let Some(end) = own.target.spans.iter().find_map(first_rejected)
+                && stat_if_there(fs, &own.path)?.is_some_and(|stat| end < stat.len)
+            {
+                let sink = open_to_write(fs, &own.path, Purpose::Overwrite)?;
+                sink.set_len(end).or_cannot("shorten", &own.path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The bytes of a new file: the local ones where there are any, and otherwise the source's.
+struct LocalOrFetched<'f> {
+    origin: &'f Origin<'f>,
+    reusable: &'f Holdings<'f>,
+    local: Ranges,
+}
+
+impl LocalOrFetched<'_> {
+    /// Each range is wholly local or not at all, so its first byte decides.
+    fn is_local(&self, range: &Range<u64>) -> bool {
+        self.local.within(range.start..range.start + 1).next().is_some()
+    }
+}
+
+impl Substitute for LocalOrFetched<'_> {
+    fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
+        if !self.is_local(&self.origin.range_of(chunk)) {
+            return self.origin.fill(chunk, into, spare);
+        }
+        let at = Position { file: chunk.file, offset: chunk.offset };
+        read_rebuilt(self.origin.engine.fs, self.reusable, at, into, spare)
+    }
+}

@@ -1,0 +1,45 @@
+//! Version 1 of the journal of a repair or an update. It has today's records in another frame: the
+//! length, the kind, the content, and the digest of the last two. It has no marker, so nothing after
+//! damage can be found. A run that continues such a journal keeps its frame.
+
+use std::io;
+
+use byteorder::{ByteOrder, LE};
+use twox_hash::XxHash3_128;
+
+use super::log::Frame;
+use crate::storage::Source;
+
+pub(super) const START: &[u8; 16] = b"gguf-repair\0\x01\0\0\0";
+pub(super) const HEAD_LEN: u64 = 16;
+const DIGEST_LEN: u64 = 16;
+
+pub(super) fn frame(kind: u8, content: &[u8]) -> Vec<u8> {
+    let body = [&u64::from(kind).to_le_bytes(), content].concat();
+    let digest = XxHash3_128::oneshot(&body).to_le_bytes();
+    [&(body.len() as u64).to_le_bytes()[..], &body, &digest].concat()
+}
+
+/// The record that starts here, if it is whole. One of the `unchecked` kind only has to fit.
+pub(super) fn frame_at(
+    source: &dyn Source,
+    at: u64,
+    unchecked: Option<u8>,
+) -> io::Result<Option<Frame>> {
+    const LONGEST_CONTENT: u64 = 2 << 30;
+    let Some(room) = source.len().checked_sub(at + HEAD_LEN + DIGEST_LEN) else { return Ok(None) };
+    let mut head = [0; HEAD_LEN as usize];
+    source.read_at(at, &mut head)?;
+    let len = LE::read_u64(&head).checked_sub(8).filter(|&len| len <= room.min(LONGEST_CONTENT));
+    let (Some(len), Ok(kind)) = (len, u8::try_from(LE::read_u64(&head[8..]))) else {
+        return Ok(None);
+    };
+    let found = Frame { at, kind, content: at + HEAD_LEN..at + HEAD_LEN + len };
+    if unchecked == Some(kind) {
+        return Ok(Some(found));
+    }
+    let mut bytes = vec![0; (8 + len + DIGEST_LEN) as usize];
+    source.read_at(at + 8, &mut bytes)?;
+    let (body, digest) = bytes.split_at(8 + len as usize);
+    Ok((XxHash3_128::oneshot(body) == LE::read_u128(digest)).then_some(found))
+}
