@@ -52,7 +52,7 @@ pub use code::Code;
 pub use error::{Error, Failure};
 use finding::remedy;
 pub use finding::{Finding, Severity};
-pub use ops::open::{Model, ModelTensor, TensorReader};
+pub use ops::open::{ModelTensor, OpenModel as Model, TensorReader};
 
 /// Compiles and runs the code in the manual's page about the library.
 #[cfg(doctest)]

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::diff::{TensorForm, differing_keys};
-use super::shapes::same_to_ggml;
-use super::shortlist::{MOST_FINDINGS, Shortlist};
+use super::diff::{TensorForm, differing_keys, same_to_ggml};
+use super::result::Shortlist;
 use crate::display::{Count, Escaped};
 use crate::format::{Key, difference, value_name};
 use crate::model::{Model, TensorRef};
@@ -66,7 +65,7 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
 fn compare_keys(model: &Model, other: &Model, findings: &mut Vec<Finding>) {
     let that = Escaped::path(&other.label);
     let differs = |predicate: String| Finding::about(&model.label, Code::ModelsDiffer, predicate);
-    let mut errors = Shortlist::<MOST_FINDINGS>::default();
+    let mut errors = Shortlist::default();
     for pair in differing_keys(model.keys(), other.keys()) {
         let name = Escaped::name(pair.0.or(pair.1).map_or(&[], |key| key.name()));
         let (Some(key), Some(twin)) = pair else {
@@ -138,8 +137,8 @@ fn compare_tensors(model: &Model, result: &mut Comparison<'_>) {
         let start = Finding::about(&model.label, Code::ModelsDiffer, before);
         start.naming_tensor(name, &after, difference)
     };
-    let mut errors = Shortlist::<MOST_FINDINGS>::default();
-    let mut warnings = Shortlist::<MOST_FINDINGS>::default();
+    let mut errors = Shortlist::default();
+    let mut warnings = Shortlist::default();
     for tensor in model.placed_tensors() {
         let name = tensor.entry.name();
         let Some(namesake) = other.tensor(name) else {

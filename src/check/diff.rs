@@ -129,3 +129,8 @@ pub(super) fn differing_keys<'k>(
 pub(crate) fn is_about_model(key: &Key<'_>) -> bool {
     !is_split_key(key.name()) && !is_padding(key.name())
 }
+
+/// To ggml, a dim that is absent is 1.
+pub(crate) fn same_to_ggml(a: &[u64], b: &[u64]) -> bool {
+    (0..a.len().max(b.len())).all(|at| a.get(at).unwrap_or(&1) == b.get(at).unwrap_or(&1))
+}

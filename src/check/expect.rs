@@ -3,7 +3,8 @@
 use std::fmt::{self, Write};
 use std::path::Path;
 
-use super::missing_key;
+use super::structure::why_headers_are_lacking;
+use super::{Check, CheckKind, missing_key};
 use crate::display::{Count, Escaped};
 use crate::format::difference::{self, Difference};
 use crate::format::{Array, Lines, Value, ValueType, value_name};
@@ -13,6 +14,25 @@ use crate::{Code, Finding};
 fn unmet(model: &Path, predicate: String) -> Finding {
     Finding::about(model, Code::ExpectationFailed, predicate)
         .hint("check that this is the model that you meant")
+}
+
+/// Makes the check `expected`, if anything is.
+pub(crate) fn check(
+    model: &Model,
+    keys: &[(String, String)],
+    tensors: Option<u64>,
+) -> Option<Check> {
+    let count = keys.len() + usize::from(tensors.is_some());
+    if count == 0 {
+        return None;
+    }
+    if !model.has_every_header() && model.declared_tensors.is_none() {
+        return Some(Check::skipped(CheckKind::Expected, why_headers_are_lacking(model)));
+    }
+    let of_keys = keys.iter().filter_map(|(name, value)| key(model, name, value));
+    let of_count = tensors.and_then(|count| tensor_count(model, count));
+    let passed = format!("{} met", Count::from(count).of("expectation"));
+    Some(Check::made(CheckKind::Expected, of_count.into_iter().chain(of_keys).collect(), passed))
 }
 
 /// A set that lacks shards is judged by the count that the rest declare.
@@ -28,7 +48,7 @@ pub(crate) fn count_of(model: &Path, count: u64, expected: u64) -> Option<Findin
     (count != expected).then(|| unmet(model, predicate))
 }
 
-pub(crate) fn key(model: &Model, name: &str, expected: &str) -> Option<Finding> {
+fn key(model: &Model, name: &str, expected: &str) -> Option<Finding> {
     let Some(value) = model.get(name) else { return Some(missing_key(model, name.as_bytes())) };
     let own_name = value_name(name.as_bytes(), value);
     // `inspect` prints the number and its name together.

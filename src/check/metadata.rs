@@ -9,12 +9,12 @@ use crate::{Code, Finding};
 /// By block number: the names of its tensors without `blk.N.`, sorted.
 pub(super) type Blocks<'m> = BTreeMap<u64, Vec<&'m str>>;
 
-pub(super) struct Metadata<'m> {
+pub(super) struct ModelFacts<'m> {
     pub model: &'m Model,
     pub architecture: &'m str,
 }
 
-impl<'m> Metadata<'m> {
+impl<'m> ModelFacts<'m> {
     pub fn of(model: &'m Model) -> Self {
         let metadata = Self { model, architecture: "" };
         Self { architecture: metadata.text("general.architecture"), ..metadata }

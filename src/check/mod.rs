@@ -1,29 +1,25 @@
 //! From a model to findings: all that can be said of it beyond whether it opens.
 
-mod blocks;
-pub(crate) mod compare;
-mod completeness;
+mod compare;
 pub(crate) mod data;
 pub(crate) mod diff;
 pub(crate) mod expect;
+mod layers;
 mod loader;
-pub(crate) mod manifest;
 pub(crate) mod memory;
 mod metadata;
-mod missing_tensors;
-mod near_keys;
-mod near_tensors;
 mod purpose;
-mod shapes;
-mod shortlist;
+mod readable;
+mod result;
 mod standard_types;
 pub(crate) mod structure;
+mod suggestions;
 pub(crate) mod values;
 
-pub(crate) use completeness::layers_and_loader;
-pub(crate) use loader::{Partner, lost_architecture};
-pub(crate) use near_keys::{missing_key, near_keys};
-pub(crate) use near_tensors::{missing_tensor, names_for_hugging_face};
+pub(crate) use layers::layers_and_loader;
+pub(crate) use loader::{LanguageModels, lost_architecture};
 pub(crate) use purpose::Purpose;
-pub(crate) use shapes::same_to_ggml;
+pub(crate) use readable::ContentErrors;
+pub use result::{Check, CheckKind, CheckStatus};
 pub(crate) use standard_types::standard_types;
+pub(crate) use suggestions::{missing_key, missing_tensor, names_for_hugging_face, near_keys};

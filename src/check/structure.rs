@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use super::metadata::WRITTEN_WRONGLY;
-use crate::display::{Count, Escaped};
+use super::{Check, CheckKind};
+use crate::display::{Count, Escaped, Size};
 use crate::format::{Endian, Header, Key, Tensor, Value, ValueType};
+use crate::model::edits::KeyChange;
 use crate::model::{Model, ModelKind, is_split_key};
 use crate::remedy::{Flag, Invocation, phrase, verb};
 use crate::{Code, Finding};
@@ -18,7 +20,84 @@ const STOPS_LOADERS: [Code; 5] = [
     Code::AlignmentMismatch,
 ];
 
-pub(crate) fn check(model: &Model) -> Vec<Finding> {
+/// Findings about what is inside a header, as opposed to which files there are.
+const ABOUT_TABLES: [Code; 12] = [
+    Code::DuplicateTensor,
+    Code::DuplicateKey,
+    Code::ExtraKey,
+    Code::BytesOmitted,
+    Code::TensorOverlap,
+    Code::TensorGap,
+    Code::TensorMisaligned,
+    Code::BadRowLength,
+    Code::UnknownType,
+    Code::AlignmentMismatch,
+    Code::StaleSplitKeys,
+    Code::LlamaIncompatible,
+];
+
+/// Makes the checks `files` and `tensors`.
+pub(crate) fn check(model: &Model) -> [Check; 2] {
+    let (tables, files) = faults(model).into_iter().partition(|f| ABOUT_TABLES.contains(&f.code));
+    let files = Check::made(CheckKind::Files, files, describe_files(model));
+    if model.shards.is_empty() {
+        return [files, Check::skipped(CheckKind::Tensors, "no header can be read")];
+    }
+    let count = match model.declared_tensors {
+        Some(all) => format!("{} of {} declared", Count(model.tensor_count()), Count(all)),
+        None => Count(model.tensor_count()).to_string(),
+    };
+    let tensors = Check::made(CheckKind::Tensors, tables, count + "; no repeats, gaps or overlaps");
+    [files, tensors.partial_unless(model.has_every_header())]
+}
+
+/// The check `files` for a run that asks only whether they are there, whatever they hold.
+pub(crate) fn check_presence(model: &Model) -> Check {
+    let errors = model.findings.iter().filter(|finding| finding.is_error());
+    Check::made(CheckKind::Files, errors.cloned().collect(), describe_files(model))
+}
+
+/// Says which keys are the user's, because a checksum can vouch only for the rest.
+pub(crate) fn note_edits(edits: &[KeyChange]) -> Check {
+    const MOST_NAMES: usize = 8;
+    let shown = edits.iter().take(MOST_NAMES);
+    let mut names: Vec<_> = shown.map(|change| Escaped::name(change.name()).to_string()).collect();
+    if let more @ 1.. = edits.len() - names.len() {
+        names.push(format!("and {}", Count::from(more).of("more key")));
+    }
+    let detail = if names.is_empty() {
+        "the file was edited, but all keys have their original values".into()
+    } else {
+        format!("changed keys: {}", names.join(", "))
+    };
+    Check::made(CheckKind::Edits, Vec::new(), detail)
+}
+
+fn describe_files(model: &Model) -> String {
+    let size = Size(model.files.iter().map(|file| file.stat.len).fold(0, u64::saturating_add));
+    let (found, expected) =
+        (Count::from(model.files.len()), Count::from(model.expected_files).of(model.kind.noun()));
+    match model.kind {
+        _ if model.is_badly_merged() && model.files.len() == 1 => {
+            format!("size matches the header: {size}")
+        }
+        ModelKind::Single => format!("size matches the header: {size}"),
+        ModelKind::Shards => format!("{found} of {expected}; sizes match the headers: {size}"),
+        ModelKind::Parts => format!("{found} of {expected}; total size matches the header: {size}"),
+    }
+}
+
+pub(super) fn why_headers_are_lacking(model: &Model) -> &'static str {
+    if model.is_badly_merged() && model.files.len() == 1 {
+        "the file must be repaired first"
+    } else if model.kind == ModelKind::Shards && model.files.len() < model.expected_files {
+        "a shard is missing"
+    } else {
+        "a header cannot be read"
+    }
+}
+
+fn faults(model: &Model) -> Vec<Finding> {
     let promote = |finding: &Finding| match finding.code {
         Code::AlignmentMismatch => finding.clone().into_error().hint(phrase![
             "loaders misread it as it is; ",

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use crate::display::{Escaped, path_text};
-use crate::ops::{self, Algorithm, Depth, HashOptions, Hashes, VerifyOptions};
+use crate::ops::{self, Algorithm, Depth, HashOptions, ModelHashes, VerifyOptions};
 use clap::{Args, ValueEnum};
 use serde::{Serialize, Serializer};
 
@@ -70,7 +70,7 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
         Function::Xxh64 => Algorithm::Xxh64,
     };
     signals::stop_cleanly_on_signals()?;
-    let show = |hashes: &Hashes| {
+    let show = |hashes: &ModelHashes| {
         if !console.json {
             console.print_bytes(&for_stdout(hashes.to_lines()));
         }
@@ -116,7 +116,7 @@ struct ModelJson<'a> {
     path: Cow<'a, str>,
     files: Vec<FileHashJson<'a>>,
     #[serde(serialize_with = "tensor_hashes")]
-    tensors: &'a Hashes,
+    tensors: &'a ModelHashes,
     hash: Option<String>,
     findings: Findings<'a>,
 }
@@ -133,7 +133,7 @@ struct TensorHashJson<'a> {
     hash: String,
 }
 
-fn to_json(hashes: &Hashes) -> ModelJson<'_> {
+fn to_json(hashes: &ModelHashes) -> ModelJson<'_> {
     let files = hashes
         .files
         .iter()
@@ -147,7 +147,7 @@ fn to_json(hashes: &Hashes) -> ModelJson<'_> {
     }
 }
 
-fn tensor_hashes<S: Serializer>(hashes: &Hashes, serializer: S) -> Result<S::Ok, S::Error> {
+fn tensor_hashes<S: Serializer>(hashes: &ModelHashes, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(hashes.tensors.iter().map(|(name, digest)| TensorHashJson {
         name: String::from_utf8_lossy(name),
         hash: hex::encode(digest),

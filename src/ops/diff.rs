@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{NameFilter, choose};
 use crate::check::data::Reader;
-use crate::check::diff::{Differences, TensorDifference, is_about_model};
-use crate::check::same_to_ggml;
+use crate::check::diff::{Differences, TensorDifference, is_about_model, same_to_ggml};
 use crate::check::values::{compare_values, is_decodable};
 use crate::error::Result;
 use crate::format::Encoding;

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use byteorder::{ByteOrder, LE};
 
 use super::choose;
-use super::doubts::Doubts;
 use crate::check::data::Reader;
-use crate::check::missing_tensor;
 use crate::check::values::{Slices, cannot_decode, decode, is_decodable};
+use crate::check::{ContentErrors, missing_tensor};
 use crate::engine::Export;
 use crate::error::Result;
 use crate::format::TensorType;
@@ -88,7 +87,9 @@ pub fn extract(options: &ExtractOptions, observer: &dyn Observer) -> Result<Extr
         return Err(Error::from(missing_tensor(model, &options.tensor)).and(errors));
     };
     let jobs = model.findings.iter().filter(|f| f.code == Code::UnfinishedJob && !f.is_error());
-    Doubts::about(model).check(model, tensor).map_err(|error| error.and(jobs.cloned()))?;
+    ContentErrors::of(model)
+        .check_readable(model, tensor)
+        .map_err(|error| error.and(jobs.cloned()))?;
     if !options.raw && !is_decodable(tensor) {
         return Err(cannot_decode(model, tensor)
             .hint(phrase![Flag::Raw, " gives its bytes as they are stored"])

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::vec;
 
-use super::nearby_jobs::NearbyJobs;
+use super::batch::NearbyJobs;
 use super::targets::Targets;
 use super::{Algorithm, Unchecked};
-use crate::check::data::{self, Reader, Wanted};
+use crate::check::data::{self, Reader, WantedStages};
 use crate::error::Result;
 use crate::model::checksums::{Checksums, format_line, format_manifest_line};
 use crate::model::{Candidate, DirCache, DirMemory, InputFile, Model, adapt_to_stored_copy};
@@ -41,7 +41,7 @@ impl HashOptions {
 /// The digests of one model.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Hashes {
+pub struct ModelHashes {
     /// The model's folder or first file, or the argument that led to no model.
     pub path: PathBuf,
     /// The function that made the digests.
@@ -56,7 +56,7 @@ pub struct Hashes {
     pub findings: Vec<Finding>,
 }
 
-impl Hashes {
+impl ModelHashes {
     /// Lines as `sha256sum` prints them for files, and as llama-gguf-hash does for tensors.
     ///
     /// A tensor's line starts with a backslash if its names had control characters to be escaped.
@@ -75,7 +75,7 @@ impl Hashes {
     }
 }
 
-/// Hashes each model as the iterator reaches it.
+/// ModelHashes each model as the iterator reaches it.
 ///
 /// ```
 /// use gguf_toolkit::ops::{HashOptions, hash};
@@ -114,11 +114,12 @@ impl Hashing<'_> {
 }
 
 impl Iterator for Hashing<'_> {
-    type Item = Hashes;
+    type Item = ModelHashes;
 
-    fn next(&mut self) -> Option<Hashes> {
+    fn next(&mut self) -> Option<ModelHashes> {
         let HashOptions { algorithm, tensors, .. } = *self.options;
-        let blank = |path, findings| Hashes { path, algorithm, findings, ..Hashes::default() };
+        let blank =
+            |path, findings| ModelHashes { path, algorithm, findings, ..ModelHashes::default() };
         if let Some(failure) = self.failures.next() {
             let path = failure.file.clone().unwrap_or_default();
             let mut findings = vec![failure];
@@ -158,7 +159,7 @@ impl Iterator for Hashing<'_> {
     }
 }
 
-fn hash_files(Reader { fs, observer, model }: Reader<'_>, hashes: &mut Hashes) -> Result<()> {
+fn hash_files(Reader { fs, observer, model }: Reader<'_>, hashes: &mut ModelHashes) -> Result<()> {
     let digests = data::hash_files(Pass::reading(fs, observer, &model.files), hashes.algorithm)?;
     // A file that may not be opened has been reported already.
     let reported: HashSet<_> = hashes.findings.iter().map(|f| (f.code, f.file.clone())).collect();
@@ -207,17 +208,17 @@ fn check_stored_copy(
 fn hash_tensors<'m>(
     reader: Reader<'m>,
     checksums: Option<&'m Checksums>,
-    hashes: &mut Hashes,
+    hashes: &mut ModelHashes,
 ) -> Result<()> {
     let (model, algorithm) = (reader.model, Some(hashes.algorithm));
     if !model.is_sound() {
         return Ok(());
     }
-    let wanted = Wanted {
+    let wanted = WantedStages {
         checksums,
         tensor_digests: algorithm,
         model_digest: algorithm,
-        ..Wanted::default()
+        ..WantedStages::default()
     };
     let mut read = reader.examine(&model.shards.iter().collect::<Vec<_>>(), &wanted)?;
     if read.unread.is_empty() && read.checksum_mismatches.is_empty() {

@@ -1,10 +1,9 @@
 //! One function for each verb: options in, a report out. Nothing here prints.
 
-mod causes;
+mod batch;
 mod changes;
 mod choose;
 mod diff;
-mod doubts;
 mod edit;
 mod extract;
 mod hash;
@@ -12,44 +11,39 @@ mod inspect;
 mod journal_names;
 mod listed_files;
 mod merge;
-mod nearby_jobs;
 pub(crate) mod open;
-mod partners;
 mod repair;
 mod report;
 mod split;
 mod targets;
 #[cfg(test)]
 mod tests;
-mod unchecked;
-mod verdict;
-mod verdict_summary;
 mod verify;
-mod verify_data;
-mod verify_options;
 mod write;
 mod write_options;
 
 pub use crate::check::diff::{Differences, TensorDifference, TensorForm};
 pub use crate::check::values::{Distance, TensorStats};
+pub use crate::check::{Check, CheckKind, CheckStatus};
 pub use crate::engine::{Cloning, Deletion, Space};
 pub use crate::hashing::Algorithm;
 pub use crate::model::edits::{EditMethod, KeyChange};
 pub use crate::model::{Leftover, ModelKind};
 pub use crate::storage::IoMode;
+pub use batch::{Unchecked, UncheckedReason};
 pub use changes::Change;
 pub(crate) use choose::take_positional_output;
 pub use diff::{ChecksumVerdict, DiffOptions, DiffReport, diff};
 pub use edit::{EditOptions, EditReport, edit};
 pub use extract::{ExtractOptions, ExtractReport, extract};
-pub use hash::{HashOptions, Hashes, Hashing, hash};
+pub use hash::{HashOptions, Hashing, ModelHashes, hash};
 pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
 pub use merge::{MergeOptions, MergeOutput, merge};
 pub use repair::{FileRepair, RepairOptions, RepairReport, UpdateOptions, repair, update};
 pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};
 pub use split::{SplitOptions, split};
-pub use unchecked::{Unchecked, UncheckedReason};
-pub use verdict::{Check, CheckStatus, Verdict};
-pub use verify::{Verification, verify};
-pub use verify_options::{Depth, VerifyOptions};
+pub use verify::{Depth, Verdict, Verification, VerifyOptions, verify};
 pub use write_options::WriteOptions;
+
+use batch as unchecked;
+pub(crate) use verify::verdict;

@@ -6,17 +6,30 @@ use crate::support::{Sandbox, sha256, verdict};
 
 const PASS: [&str; 0] = [];
 
-/// The codes of the check `layers`. These models lack most keys, so `loader` has much to say too.
-fn verdict_on(model: &Model) -> Vec<String> {
+fn findings_on(model: &Model) -> Vec<serde_json::Value> {
     let sandbox = Sandbox::new();
     sandbox.write("m.gguf", model.bytes());
-    let json = sandbox.gguf("verify m.gguf --json").json();
-    let findings = json["models"][0]["findings"].as_array().unwrap().iter();
+    sandbox.gguf("verify m.gguf --json").json()["models"][0]["findings"].as_array().unwrap().clone()
+}
+
+/// How many findings of either check say that this tensor is missing.
+fn times_missed(model: &Model, name: &str) -> usize {
+    // The loader names only the first of the tensors that a block lacks, and the others in details.
+    let is_it = |finding: &&serde_json::Value| {
+        finding["code"] == "tensor-missing"
+            && finding.to_string().contains(&format!("lacks {name}"))
+    };
+    findings_on(model).iter().filter(is_it).count()
+}
+
+/// The codes of the check `layers`. These models lack most keys, so `loader` has much to say too.
+fn verdict_on(model: &Model) -> Vec<String> {
+    let findings = findings_on(model);
     let label = |finding: &serde_json::Value| {
         let severity = if finding["severity"] == "warning" { "warning " } else { "" };
         format!("{severity}{}", finding["code"].as_str().unwrap())
     };
-    findings.filter(|finding| finding["stops_llama_cpp"] == false).map(label).collect()
+    findings.iter().filter(|finding| finding["stops_llama_cpp"] == false).map(label).collect()
 }
 
 const DENSE: &str = "attn_norm attn_q attn_k attn_v attn_output ffn_norm ffn_up ffn_down";
@@ -128,8 +141,12 @@ fn deci_and_hrm_store_fewer_blocks() {
     assert_eq!(verdict_on(&deci(&[2, 2, 0, 0])), PASS);
     assert_eq!(verdict_on(&deci(&[2, 2, 2, 0])), ["block-missing"]);
 
-    let hrm = model("hrm_text", &[DENSE, DENSE, "", "", "", ""]);
-    assert_eq!(verdict_on(&hrm.with_key("hrm_text.hrm.layers_per_stack", 1)), PASS);
+    let hrm = |stack: u32| {
+        model("hrm_text", &[DENSE, DENSE, "", "", "", ""])
+            .with_key("hrm_text.hrm.layers_per_stack", stack)
+    };
+    assert_eq!(verdict_on(&hrm(1)), PASS);
+    assert_eq!(verdict_on(&hrm(2)), ["block-missing"]);
 }
 
 #[test]
@@ -167,6 +184,7 @@ fn a_block_that_lacks_what_its_like_have_is_a_warning() {
     const WARNING: [&str; 1] = ["warning tensor-missing"];
     let (no_k, no_v) = (without(DENSE, "attn_k"), without(DENSE, "attn_v"));
     assert_eq!(verdict_on(&model("dense", &[DENSE, &no_v, DENSE])), WARNING);
+    assert_eq!(times_missed(&model("llama", &[DENSE, &no_v, DENSE]), "blk.1.attn_v.weight"), 1);
     assert_eq!(
         verdict_on(&model("moe", &[DENSE, MOE, MOE, &without(MOE, "ffn_up_exps")])),
         WARNING
@@ -182,10 +200,10 @@ fn a_block_that_lacks_what_its_like_have_is_a_warning() {
     let hybrid = model("h", &[recurrent, DENSE, bare, DENSE, recurrent]);
     assert_eq!(verdict_on(&hybrid.with_key("h.ssm.state_size", 4)), PASS);
 
-    let shared = |blocks: &[&str]| {
-        verdict_on(&model("gemma4", blocks).with_key("gemma4.attention.shared_kv_layers", 1))
-    };
-    assert_eq!(shared(&[DENSE, &no_v, DENSE, &no_k]), PASS);
+    let shared =
+        |blocks: &[&str]| model("gemma4", blocks).with_key("gemma4.attention.shared_kv_layers", 1);
+    assert_eq!(verdict_on(&shared(&[DENSE, &no_v, DENSE, &no_k])), PASS);
+    assert_eq!(verdict_on(&shared(&[DENSE, &no_k, DENSE, DENSE])), WARNING);
     let unknown = model("x", &[DENSE, &no_k, DENSE, DENSE]);
     assert_eq!(verdict_on(&unknown.with_key("x.attention.shared_kv_layers", 1)), WARNING);
 
@@ -213,7 +231,7 @@ fn where_the_loader_has_rules_only_a_missing_bias_is_suspicious() {
 
 #[test]
 fn token_arrays_must_fit_the_embedding() {
-    let check = |architecture: &str, embedding: &[u64], scores: usize| {
+    let with_tokens = |architecture: &str, embedding: &[u64], scores: usize| {
         let mut model = model(architecture, &[DENSE])
             .with_key(&format!("{architecture}.embedding_length"), 4)
             .with_key(&format!("{architecture}.features_length"), 2)
@@ -223,7 +241,10 @@ fn token_arrays_must_fit_the_embedding() {
         model
             .tensors
             .extend((!embedding.is_empty()).then(|| tensor("token_embd.weight", embedding)));
-        verdict_on(&model)
+        model
+    };
+    let check = |architecture, embedding: &[u64], scores| {
+        verdict_on(&with_tokens(architecture, embedding, scores))
     };
     assert_eq!(check("llama", &[4, 3], 3), PASS);
     assert_eq!(check("llama", &[4, 3, 1], 4), PASS);
@@ -231,6 +252,7 @@ fn token_arrays_must_fit_the_embedding() {
         assert_eq!(check("llama", &embedding, scores), ["vocabulary-mismatch"]);
     }
     assert_eq!(check("made-up", &[], 3), ["warning tensor-missing"]);
+    assert_eq!(times_missed(&with_tokens("llama", &[], 3), "token_embd.weight"), 1);
     assert_eq!(check("codeshell", &[], 3), PASS);
     assert_eq!(check("eagle3", &[4, 9], 3), PASS);
     assert_eq!(check("wavtokenizer-dec", &[2, 3], 3), PASS);

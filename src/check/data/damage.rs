@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use memchr::memmem;
+
 use super::finite::FiniteScan;
-use super::second_header::SecondHeaderScan;
-use super::zero_norms::ZeroNormScan;
 use super::zeros::ZeroScan;
+use crate::check::result::Shortlist;
+use crate::display::Count;
 use crate::error::Result;
 use crate::model::checksums::Checksums;
-use crate::model::{Model, ModelKind};
-use crate::pass::{Alarm, Chunk, Stage};
+use crate::model::{Model, ModelKind, TensorRef};
+use crate::pass::{Alarm, Chunk, Stage, tensors_in};
 use crate::{Code, Finding};
 
 /// Looks for NaN and Inf, runs of zeros and a second header. It must be given whole shards.
@@ -138,4 +140,111 @@ impl<'m> Vouchers<'m> {
                 .into_warning(),
         }
     }
+}
+
+/// This much of a header has the magic, the version and both counts. Weights never have it by chance.
+const SIGNATURE_LEN: usize = 24;
+
+/// Finds a copy of a shard's own header inside its data, as a download leaves that was resumed from
+/// the start. Opening a model finds that only if the second download was completed.
+struct SecondHeaderScan<'m> {
+    model: &'m Model,
+    /// The last bytes that were searched, since a header may start in one chunk and go on in the next.
+    tail: Vec<u8>,
+    found: Option<Finding>,
+}
+
+impl<'m> SecondHeaderScan<'m> {
+    pub fn new(model: &'m Model) -> Self {
+        Self { model, tail: Vec::new(), found: None }
+    }
+
+    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+        let Some(shard) = chunk.shard.filter(|_| self.found.is_none()) else { return };
+        // The header of a version 1 file without keys or tensors is shorter, and has no data after it.
+        let Some(signature) = shard.header.as_bytes().get(..SIGNATURE_LEN) else { return };
+        let in_header = shard.header_len().saturating_sub(chunk.shard_offset);
+        let Some(data) = bytes.get(in_header as usize..) else { return };
+        let data_start = chunk.shard_offset + in_header;
+
+        let seam = [&self.tail, &data[..data.len().min(SIGNATURE_LEN)]].concat();
+        let seam_start = data_start - self.tail.len() as u64;
+        let in_seam = memmem::find(&seam, signature).map(|at| seam_start + at as u64);
+        let found = in_seam.or_else(|| Some(data_start + memmem::find(data, signature)? as u64));
+        let searched = if data.len() > SIGNATURE_LEN { data } else { &seam };
+        self.tail = searched[searched.len().saturating_sub(SIGNATURE_LEN)..].into();
+
+        // What follows the last tensor is no part of the model, and has a finding of its own.
+        if let Some(at) = found.filter(|&at| at < shard.least_len) {
+            let (file, at) = self.model.locate(shard, at);
+            let predicate =
+                "is damaged: its download started again, and was appended to the incomplete file";
+            let detail = format!(
+                "a second header starts at byte {}, where tensor data should be",
+                Count(at)
+            );
+            let problem =
+                Finding::about(&self.model.files[file].path, Code::DownloadRestarted, predicate);
+            self.found =
+                Some(problem.detail(detail).hint("delete it and download it again").at(at));
+        }
+    }
+
+    /// Ends a shard.
+    pub fn take(&mut self) -> Option<Finding> {
+        self.tail.clear();
+        self.found.take()
+    }
+}
+
+/// Finds norms whose weights are all zero. They are too small for the scan for gaps, and just as harmful.
+struct ZeroNormScan<'m> {
+    model: &'m Model,
+    /// Whether the norm that the last chunk ended in has had only zeros so far.
+    is_zero_so_far: bool,
+    found: Shortlist,
+}
+
+impl<'m> ZeroNormScan<'m> {
+    pub fn new(model: &'m Model) -> Self {
+        Self { model, is_zero_so_far: false, found: Shortlist::default() }
+    }
+
+    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+        let Some(shard) = chunk.shard else { return };
+        let (start, end) = (chunk.shard_offset, chunk.shard_offset + bytes.len() as u64);
+        for norm in tensors_in(shard, start..end).filter(is_norm) {
+            let data = norm.slot.data();
+            if data.start >= start {
+                self.is_zero_so_far = true;
+            }
+            let in_chunk =
+                (data.start.max(start) - start) as usize..(data.end.min(end) - start) as usize;
+            self.is_zero_so_far &= bytes[in_chunk].iter().all(|&byte| byte == 0);
+            if self.is_zero_so_far && data.end <= end {
+                let finding = norm
+                    .fault(self.model, data.start, Code::ZeroNorm, "has only zeros in ".into())
+                    .naming_tensor(norm.entry.name(), "", ());
+                let remark = "a norm of zeros usually lets nothing through, so the model's answers are nonsense";
+                let hint = "check the file against its published checksum; if it matches, tell the publisher";
+                self.found.add_in_shard(
+                    finding.detail(remark).hint(hint).into_warning(),
+                    self.model,
+                    shard,
+                );
+            }
+        }
+    }
+
+    /// Ends a shard.
+    pub fn take(&mut self) -> Vec<Finding> {
+        self.found.take("more norm")
+    }
+}
+
+/// A norm's bias is often zero, and so is a matrix that only has "norm" in its name.
+fn is_norm(tensor: &TensorRef<'_>) -> bool {
+    let name = tensor.entry.name();
+    let is_vector = tensor.entry.dims().skip(1).all(|dim| dim == 1);
+    is_vector && name.ends_with(b".weight") && memchr::memmem::find(name, b"norm").is_some()
 }

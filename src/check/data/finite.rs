@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::check::shortlist::{MOST_FINDINGS, Shortlist};
+use crate::check::result::Shortlist;
 use crate::display::{Count, Escaped};
 use crate::format::{Endian, TensorType};
 use crate::model::{Model, TensorRef};
@@ -152,7 +152,7 @@ pub(super) struct FiniteScan<'m> {
     partial_block: Vec<u8>,
     /// How many blocks of the current tensor are bad, and where in the shard the first one is.
     bad: Option<(usize, u64)>,
-    found: Shortlist<MOST_FINDINGS>,
+    found: Shortlist,
 }
 
 impl<'m> FiniteScan<'m> {

@@ -22,7 +22,7 @@ const CHUNK_LEN: u64 = 4 << 20;
 
 /// What to do in the pass.
 #[derive(Default)]
-pub(crate) struct Wanted<'m> {
+pub(crate) struct WantedStages<'m> {
     pub scan: bool,
     pub checksums: Option<&'m Checksums>,
     pub comparison: Option<&'m Comparison<'m>>,
@@ -57,7 +57,7 @@ pub(crate) struct Reader<'m> {
 
 /// The ranges of shards that one lane reads, and its stages.
 #[derive(Default)]
-struct LaneWork<'m> {
+struct LaneStages<'m> {
     ranges: Vec<(&'m Shard, Range<u64>)>,
     scan: Option<DamageScan<'m>>,
     checksums: Option<ChecksumCheck<'m>>,
@@ -68,9 +68,13 @@ struct LaneWork<'m> {
 
 impl<'m> Reader<'m> {
     /// `shards` must each be whole and without overlaps. This fails only if it is cancelled.
-    pub fn examine(self, shards: &[&'m Shard], wanted: &Wanted<'m>) -> Result<DataReport<'m>> {
+    pub fn examine(
+        self,
+        shards: &[&'m Shard],
+        wanted: &WantedStages<'m>,
+    ) -> Result<DataReport<'m>> {
         let pass = Pass::reading(self.fs, self.observer, &self.model.files);
-        let work_on = |shards: &[&'m Shard]| LaneWork {
+        let work_on = |shards: &[&'m Shard]| LaneStages {
             ranges: shards.iter().map(|&shard| (shard, 0..shard.len)).collect(),
             scan: wanted.scan.then(|| DamageScan::new(self.model)),
             checksums: wanted
@@ -86,12 +90,12 @@ impl<'m> Reader<'m> {
         if model_digest.is_none() {
             works.extend(shards.chunks(1).map(work_on));
         } else if shards.iter().all(is_in_table_order) {
-            works.push(LaneWork { model_digest, ..work_on(shards) });
+            works.push(LaneStages { model_digest, ..work_on(shards) });
         } else {
             // The digest of the model follows the tables, so it needs a read of its own here.
             let ranges = self.model.placed_tensors().map(|t| (t.shard, t.slot.data())).collect();
             works.extend(shards.chunks(1).map(work_on));
-            works.push(LaneWork { ranges, model_digest, ..LaneWork::default() });
+            works.push(LaneStages { ranges, model_digest, ..LaneStages::default() });
         }
 
         let endings = pass.run(works.iter_mut().map(|work| work.lane(self.model)).collect())?;
@@ -161,7 +165,7 @@ pub(super) fn lane_over<'s, 'm: 's>(
     Lane { bytes, chunks: Box::new(chunks), stages }
 }
 
-impl<'m> LaneWork<'m> {
+impl<'m> LaneStages<'m> {
     fn lane(&mut self, model: &'m Model) -> Lane<'_, 'm> {
         let stages: Vec<&mut dyn Stage<'m>> = vec![
             &mut self.scan,

@@ -143,7 +143,7 @@ pub(super) trait Vocabulary {
 /// `None` if the text is not an expression.
 pub(super) fn parse(text: &'static str, vocabulary: &mut dyn Vocabulary) -> Option<Expression> {
     let words: Vec<_> = text.split(' ').flat_map(apart_from_brackets).collect();
-    let mut parser = Parser { words: words.into_iter().peekable(), vocabulary };
+    let mut parser = ExpressionParser { words: words.into_iter().peekable(), vocabulary };
     let expression = parser.expression(0)?;
     parser.words.next().is_none().then_some(expression)
 }
@@ -155,12 +155,12 @@ pub(super) fn apart_from_brackets(word: &str) -> impl Iterator<Item = &str> {
     before.chain([bare]).chain(std::iter::repeat_n(")", opened.len() - bare.len()))
 }
 
-struct Parser<'v> {
+struct ExpressionParser<'v> {
     words: Peekable<std::vec::IntoIter<&'static str>>,
     vocabulary: &'v mut dyn Vocabulary,
 }
 
-impl Parser<'_> {
+impl ExpressionParser<'_> {
     /// Takes in every operator with a higher precedence than `outer`.
     fn expression(&mut self, outer: u8) -> Option<Expression> {
         let mut left = self.operand()?;

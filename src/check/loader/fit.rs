@@ -1,8 +1,8 @@
 //! Looks for values of keys that the tensors would fit, when the model's own keys do not.
 
 use super::expression::NameId;
-use super::header::{Header, Setting, TOKENS};
-use super::survey::{Group, Survey};
+use super::header::{LoaderView, Setting, TOKENS};
+use super::survey::{Group, TensorSurvey};
 use crate::format::Value;
 
 const MOST_CHANGES: usize = 3;
@@ -10,7 +10,7 @@ const MOST_CHANGES: usize = 3;
 const MOST_TRIALS: usize = 4;
 
 /// Keys and the values for them that would leave no tensor wrong. It is empty if none are found.
-pub(super) fn find(header: &mut Header<'_>) -> Vec<(NameId, u32)> {
+pub(super) fn find(header: &mut LoaderView<'_>) -> Vec<(NameId, u32)> {
     let original = header.settings.clone();
     let mut changes = Vec::new();
     while changes.len() < MOST_CHANGES
@@ -27,7 +27,7 @@ pub(super) fn find(header: &mut Header<'_>) -> Vec<(NameId, u32)> {
 }
 
 /// The value that the tensors call for, if they depend on this missing key.
-pub(super) fn value_of_missing(header: &mut Header<'_>, key: NameId) -> Option<u32> {
+pub(super) fn value_of_missing(header: &mut LoaderView<'_>, key: NameId) -> Option<u32> {
     let own = std::mem::replace(&mut header.settings[key], Setting::Single(Value::U32(1)));
     let changes = find(header);
     header.settings[key] = own;
@@ -38,8 +38,8 @@ pub(super) fn value_of_missing(header: &mut Header<'_>, key: NameId) -> Option<u
 }
 
 /// The one change that removes the most faults.
-fn best_change(header: &mut Header<'_>, made: &[(NameId, u32)]) -> Option<(NameId, u32)> {
-    let group = Survey::of(header).misshapen.into_iter().next()?;
+fn best_change(header: &mut LoaderView<'_>, made: &[(NameId, u32)]) -> Option<(NameId, u32)> {
+    let group = TensorSurvey::of(header).misshapen.into_iter().next()?;
     let (dim, block) = (group.wrong_dims().next()?, group.blocks[0]);
     let (formula, wanted) = (group.rule.dims.get(dim)?, *group.actual.get(dim).unwrap_or(&1));
     let (mut best, mut fewest_faults) = (None, count_faults(header));
@@ -91,8 +91,8 @@ fn candidates(
     on_the_line().into_iter().chain(1..=256).collect()
 }
 
-fn count_faults(header: &Header<'_>) -> usize {
-    let Survey { missing, unused, misshapen } = Survey::of(header);
+fn count_faults(header: &LoaderView<'_>) -> usize {
+    let TensorSurvey { missing, unused, misshapen } = TensorSurvey::of(header);
     let wrong_dims = misshapen.iter().map(|group| group.blocks.len() * group.wrong_dims().count());
     let wrong_tensors = missing.iter().chain(&unused).map(|group| group.blocks.len());
     wrong_dims.chain(wrong_tensors).sum::<usize>() + header.refusals().count()

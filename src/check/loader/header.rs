@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::expression::{Expression, Facts, KeyFact, NameId};
 use super::rules::{Refusal, Rules};
-use crate::check::metadata::Metadata;
+use crate::check::metadata::ModelFacts;
 use crate::format::{Tensor, Value};
 
 /// llama.cpp takes no more blocks than this.
@@ -30,8 +30,8 @@ pub(super) fn pattern_of(name: &str) -> (String, Option<u64>) {
     (words.collect::<Vec<_>>().join("."), name.split('.').find_map(number))
 }
 
-pub(super) struct Header<'m> {
-    pub metadata: &'m Metadata<'m>,
+pub(super) struct LoaderView<'m> {
+    pub metadata: &'m ModelFacts<'m>,
     pub rules: &'m Rules,
     /// By the ids of the rules' keys.
     pub settings: Vec<Setting<'m>>,
@@ -62,8 +62,8 @@ impl Others {
     }
 }
 
-impl<'m> Header<'m> {
-    pub fn new(metadata: &'m Metadata<'m>, rules: &'m Rules) -> Self {
+impl<'m> LoaderView<'m> {
+    pub fn new(metadata: &'m ModelFacts<'m>, rules: &'m Rules) -> Self {
         let mut header = Self {
             metadata,
             rules,
@@ -155,7 +155,7 @@ impl<'m> Header<'m> {
         expressions: impl IntoIterator<Item = &'e Expression>,
         block: u64,
     ) -> Vec<NameId> {
-        let recorder = Recorder { header: self, keys: RefCell::default() };
+        let recorder = KeyRecorder { header: self, keys: RefCell::default() };
         for expression in expressions {
             expression.value(&recorder, block);
         }
@@ -186,7 +186,7 @@ fn as_number(value: Value<'_>) -> Option<i64> {
     }
 }
 
-impl Facts for Header<'_> {
+impl Facts for LoaderView<'_> {
     fn key(&self, fact: KeyFact, key: NameId, block: u64) -> Option<i64> {
         match (&self.settings[key], fact) {
             (Setting::Faulty, _) => None,
@@ -213,12 +213,12 @@ impl Facts for Header<'_> {
 }
 
 /// Answers as the header does, and notes each key that was asked about.
-struct Recorder<'h> {
-    header: &'h Header<'h>,
+struct KeyRecorder<'h> {
+    header: &'h LoaderView<'h>,
     keys: RefCell<Vec<NameId>>,
 }
 
-impl Facts for Recorder<'_> {
+impl Facts for KeyRecorder<'_> {
     fn key(&self, fact: KeyFact, key: NameId, block: u64) -> Option<i64> {
         let rules = self.header.rules;
         let is_read =

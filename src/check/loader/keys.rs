@@ -1,10 +1,9 @@
 //! The keys that the loader reads: their presence, their types, and values that cannot work.
 
 use super::expression::apart_from_brackets;
-use super::findings::{listed, refusal, warning};
+use super::findings::{listed, refusal, resized, retyped, warning, with_edit};
 use super::fit;
-use super::header::{Header, Setting};
-use super::remedy::{resized, retyped, with_edit};
+use super::header::{LoaderView, Setting};
 use super::rules::{KeyRule, Refusal};
 use crate::display::Count;
 use crate::format::Value;
@@ -12,7 +11,7 @@ use crate::model::Model;
 use crate::{Code, Finding};
 
 /// Marks each key at which the loader would stop as faulty, so that it causes no further findings.
-pub(super) fn check(header: &mut Header<'_>) -> Vec<Finding> {
+pub(super) fn check(header: &mut LoaderView<'_>) -> Vec<Finding> {
     let (mut findings, mut missing_sizes) = (Vec::new(), Vec::new());
     // The length of an array is judged by other keys, so those go first.
     let (arrays, others): (Vec<_>, Vec<_>) = (header.rules.keys.iter())
@@ -40,7 +39,7 @@ pub(super) fn check(header: &mut Header<'_>) -> Vec<Finding> {
     findings
 }
 
-fn check_form(header: &Header<'_>, rule: &KeyRule) -> Option<Finding> {
+fn check_form(header: &LoaderView<'_>, rule: &KeyRule) -> Option<Finding> {
     let (model, name) = (header.metadata.model, header.key_name(rule.key));
     let is_required = rule.is_required.holds(header, 0);
     let Some(value) = model.get(&name) else {
@@ -105,7 +104,7 @@ pub(super) fn wrong_type(
     }
 }
 
-fn check_value(header: &Header<'_>, rule: &KeyRule) -> Option<Finding> {
+fn check_value(header: &LoaderView<'_>, rule: &KeyRule) -> Option<Finding> {
     let Setting::Single(value) = header.settings[rule.key] else { return None };
     if !rule.is_read.holds(header, 0) {
         return None;
@@ -140,7 +139,7 @@ fn check_value(header: &Header<'_>, rule: &KeyRule) -> Option<Finding> {
     }
 }
 
-fn describe_refusal(header: &Header<'_>, rule: &Refusal) -> Finding {
+fn describe_refusal(header: &LoaderView<'_>, rule: &Refusal) -> Finding {
     let keys = header.keys_behind([&rule.condition], 0);
     let mut values = header.describe_keys(&keys, 0);
     let absent = keys.iter().filter(|&&key| matches!(header.settings[key], Setting::Absent));

@@ -6,7 +6,6 @@ mod fit;
 mod header;
 mod keys;
 mod projector;
-mod remedy;
 mod report;
 mod rules;
 mod survey;
@@ -14,8 +13,8 @@ mod template;
 mod tensors;
 mod tokenizer;
 
-pub(crate) use projector::Partner;
+pub(crate) use projector::{LanguageModel, LanguageModels};
+pub(crate) use report::lost_architecture;
 pub(super) use report::{Loader, check_other_file, without_rules};
-pub(crate) use report::{LoaderReport, lost_architecture};
 pub(super) use rules::{Rules, types_of};
 pub(super) use survey::Standing;

@@ -1,38 +1,26 @@
 //! Runs the parts of the `loader` check, and says what it covered.
 
 use super::findings::refusal;
-use super::header::Header;
-use super::projector::{self, Partner};
+use super::header::LoaderView;
+use super::projector::{self, LanguageModel};
 use super::rules::{self, Rules};
 use super::survey::{Standing, standing_of};
 use super::{keys, template, tensors, tokenizer};
-use crate::check::metadata::Metadata;
+use crate::check::metadata::ModelFacts;
 use crate::check::purpose::Purpose;
+use crate::check::{Check, CheckKind};
 use crate::display::{Count, Escaped};
 use crate::format::Value;
 use crate::model::Model;
 use crate::{Code, Finding};
 
-pub(crate) struct LoaderReport {
-    pub findings: Vec<Finding>,
-    /// What was checked, or why nothing was.
-    pub detail: String,
-    pub was_checked: bool,
-}
-
-impl LoaderReport {
-    fn not_checked(reason: String) -> Self {
-        Self { findings: Vec::new(), detail: reason, was_checked: false }
-    }
-}
-
 /// A language model, as the loader of its architecture would see it.
-pub(in crate::check) struct Loader<'m>(Header<'m>);
+pub(in crate::check) struct Loader<'m>(LoaderView<'m>);
 
 impl<'m> Loader<'m> {
     /// Checks a language model. The loader can then be asked about single tensors.
-    pub fn check(metadata: &'m Metadata<'m>, rules: &'m Rules) -> (Self, LoaderReport) {
-        let mut header = Header::new(metadata, rules);
+    pub fn check(metadata: &'m ModelFacts<'m>, rules: &'m Rules) -> (Self, Check) {
+        let mut header = LoaderView::new(metadata, rules);
         let mut findings = keys::check(&mut header);
         findings.extend(tensors::check(&mut header));
         findings.extend(tokenizer::check(&header));
@@ -51,7 +39,7 @@ impl<'m> Loader<'m> {
             let count = Count::from(templates.not_checked).of("chat template");
             detail += &format!("; {count} not checked, because of the limits on size and number");
         }
-        (Self(header), LoaderReport { findings, detail, was_checked: true })
+        (Self(header), Check::made(CheckKind::Loader, findings, detail))
     }
 
     pub fn standing_of(&self, tensor: &str) -> Standing {
@@ -76,17 +64,18 @@ impl<'m> Loader<'m> {
     }
 }
 
-pub(in crate::check) fn without_rules(metadata: &Metadata<'_>) -> LoaderReport {
+pub(in crate::check) fn without_rules(metadata: &ModelFacts<'_>) -> Check {
     if let Some(finding) = lacks_architecture(metadata.model) {
         let detail = format!("llama.cpp ({}) would refuse this model", rules::commit());
-        return LoaderReport { findings: vec![finding], detail, was_checked: true };
+        return Check::made(CheckKind::Loader, vec![finding], detail);
     }
     let architecture = Escaped::name(metadata.architecture.as_bytes());
-    LoaderReport::not_checked(if is_known(metadata.architecture) {
+    let reason = if is_known(metadata.architecture) {
         format!("there are no rules for the architecture {architecture}")
     } else {
         format!("llama.cpp ({}) does not know the architecture {architecture}", rules::commit())
-    })
+    };
+    Check::skipped(CheckKind::Loader, reason)
 }
 
 fn is_known(architecture: &str) -> bool {
@@ -96,7 +85,7 @@ fn is_known(architecture: &str) -> bool {
 /// An unknown architecture is no fault in a published model, which may be newer than our rules. It
 /// is one if a change has put it in the place of an architecture that llama.cpp loads.
 pub(crate) fn lost_architecture(before: &Model, after: &Model) -> Option<Finding> {
-    let (old, new) = (Metadata::of(before).architecture, Metadata::of(after).architecture);
+    let (old, new) = (ModelFacts::of(before).architecture, ModelFacts::of(after).architecture);
     let is_projector = |architecture| architecture == "clip";
     let was_loadable = is_known(old) || is_projector(old);
     let is_loadable = is_known(new) && is_projector(old) == is_projector(new);
@@ -125,26 +114,25 @@ fn lacks_architecture(model: &Model) -> Option<Finding> {
     }
 }
 
-/// The report for a file that is not a language model. `partners` is called only for a projector.
+/// The report for a file that is not a language model. `language_models` is called only for a projector.
 pub(in crate::check) fn check_other_file<'p>(
-    metadata: &Metadata<'_>,
+    metadata: &ModelFacts<'_>,
     purpose: Purpose,
-    partners: impl FnOnce() -> Vec<&'p Partner>,
-) -> LoaderReport {
+    language_models: impl FnOnce() -> Vec<&'p LanguageModel>,
+) -> Check {
     let this_is = format!("this is {}", purpose.description());
     if purpose != Purpose::Projector {
-        return LoaderReport::not_checked(this_is);
+        return Check::skipped(CheckKind::Loader, this_is);
     }
-    let partners = partners();
-    let (findings, fit) = match projector::check(metadata.model, &partners) {
+    let language_models = language_models();
+    let (findings, fit) = match projector::check(metadata.model, &language_models) {
         Some(Ok(fit)) => (Vec::new(), fit),
         Some(Err(finding)) => (vec![finding], "it does not fit the model".into()),
-        None if partners.is_empty() => {
-            return LoaderReport::not_checked(format!(
-                "{this_is}; verify it together with its model"
-            ));
+        None if language_models.is_empty() => {
+            let reason = format!("{this_is}; verify it together with its model");
+            return Check::skipped(CheckKind::Loader, reason);
         }
-        None => return LoaderReport::not_checked(this_is),
+        None => return Check::skipped(CheckKind::Loader, this_is),
     };
-    LoaderReport { findings, detail: format!("{this_is}, and {fit}"), was_checked: true }
+    Check::made(CheckKind::Loader, findings, format!("{this_is}, and {fit}"))
 }

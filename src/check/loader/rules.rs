@@ -17,7 +17,7 @@ pub(super) fn commit() -> &'static str {
 
 /// The words of a list, such as `pre-tokenizers`.
 pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
-    let mut paragraphs = RULES.split("\n\n").map(Paragraph::of);
+    let mut paragraphs = RULES.split("\n\n").map(RuleText::of);
     let found = paragraphs.find(|paragraph| paragraph.kind == "list" && paragraph.subject == name);
     found.into_iter().flat_map(|paragraph| paragraph.words("has"))
 }
@@ -25,9 +25,9 @@ pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
 /// The types that the loader takes for a key: as a single value, and as the items of an array. A
 /// leading dot stands for the architecture. Another architecture's rule is used if this one has none.
 pub(in crate::check) fn types_of(key: &str, architecture: &str) -> Option<[Vec<&'static str>; 2]> {
-    let paragraphs = RULES.split("\n\n").map(Paragraph::of);
+    let paragraphs = RULES.split("\n\n").map(RuleText::of);
     let has_types =
-        |rule: &Paragraph| rule.words("scalar").chain(rule.words("items")).next().is_some();
+        |rule: &RuleText| rule.words("scalar").chain(rule.words("items")).next().is_some();
     let rules =
         paragraphs.filter(|rule| rule.kind == "key" && rule.subject == key).filter(has_types);
     let rule = rules.min_by_key(|rule| !rule.is_for(architecture))?;
@@ -82,7 +82,7 @@ impl Rules {
     /// `None` for an architecture that has no rules.
     pub fn of(architecture: &str) -> Option<Self> {
         let mut rules = Self::default();
-        for paragraph in RULES.split("\n\n").map(Paragraph::of) {
+        for paragraph in RULES.split("\n\n").map(RuleText::of) {
             if paragraph.kind == "define" {
                 rules.definitions.push(paragraph.subject.split_once(' ')?);
             } else if paragraph.is_for(architecture) {
@@ -92,7 +92,7 @@ impl Rules {
         (!rules.tensors.is_empty()).then_some(rules)
     }
 
-    fn add(&mut self, paragraph: Paragraph) -> Option<()> {
+    fn add(&mut self, paragraph: RuleText) -> Option<()> {
         let mut condition = |name: &'static str, default: &'static str| {
             expression::parse(paragraph.fields(name).next().unwrap_or(default), self)
         };
@@ -130,11 +130,7 @@ impl Rules {
         Some(())
     }
 
-    fn expressions(
-        &mut self,
-        paragraph: Paragraph,
-        field: &'static str,
-    ) -> Option<Vec<Expression>> {
+    fn expressions(&mut self, paragraph: RuleText, field: &'static str) -> Option<Vec<Expression>> {
         paragraph.fields(field).map(|text| expression::parse(text, self)).collect()
     }
 
@@ -163,13 +159,13 @@ impl Vocabulary for Rules {
 
 /// A line `KIND SUBJECT`, and then indented lines `FIELD TEXT`.
 #[derive(Clone, Copy)]
-struct Paragraph {
+struct RuleText {
     kind: &'static str,
     subject: &'static str,
     body: &'static str,
 }
 
-impl Paragraph {
+impl RuleText {
     fn of(text: &'static str) -> Self {
         let (head, body) = text.split_once('\n').unwrap_or((text, ""));
         let (kind, subject) = head.split_once(' ').unwrap_or((head, ""));
@@ -201,7 +197,7 @@ mod tests {
 
     #[test]
     fn every_rule_of_every_architecture_parses() {
-        let paragraphs = RULES.split("\n\n").map(Paragraph::of);
+        let paragraphs = RULES.split("\n\n").map(RuleText::of);
         let with_rules: BTreeSet<_> = paragraphs.flat_map(|rule| rule.words("in")).collect();
         assert!(with_rules.len() > 140, "{with_rules:?}");
         for architecture in with_rules {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::header::{Header, pattern_of};
+use super::header::{LoaderView, pattern_of};
 use super::rules::TensorRule;
 use crate::format::Tensor;
 
@@ -30,14 +30,14 @@ pub(super) struct Group<'m> {
 }
 
 #[derive(Default)]
-pub(super) struct Survey<'m> {
+pub(super) struct TensorSurvey<'m> {
     pub missing: Vec<Group<'m>>,
     pub unused: Vec<Group<'m>>,
     pub misshapen: Vec<Group<'m>>,
 }
 
-impl<'m> Survey<'m> {
-    pub fn of(header: &Header<'m>) -> Self {
+impl<'m> TensorSurvey<'m> {
+    pub fn of(header: &LoaderView<'m>) -> Self {
         let mut survey = Self::default();
         for rule in header.rules.tensors.iter().filter(|rule| !rule.is_unchecked) {
             let present = &header.tensors[rule.id];
@@ -69,7 +69,7 @@ impl<'m> Survey<'m> {
     }
 }
 
-pub(super) fn standing_of(header: &Header<'_>, name: &str) -> Standing {
+pub(super) fn standing_of(header: &LoaderView<'_>, name: &str) -> Standing {
     let (pattern, block) = pattern_of(name);
     match header.rules.tensors.iter().find(|rule| rule.pattern == pattern) {
         Some(rule) => standing(header, rule, block.unwrap_or(0)),
@@ -77,7 +77,7 @@ pub(super) fn standing_of(header: &Header<'_>, name: &str) -> Standing {
     }
 }
 
-fn standing(header: &Header<'_>, rule: &TensorRule, block: u64) -> Standing {
+fn standing(header: &LoaderView<'_>, rule: &TensorRule, block: u64) -> Standing {
     let declared = if rule.pattern.contains('#') { header.block_count() } else { Some(1) };
     let Some(declared) = declared.filter(|_| !rule.is_unchecked) else {
         return Standing::Undecided;
@@ -93,7 +93,7 @@ fn standing(header: &Header<'_>, rule: &TensorRule, block: u64) -> Standing {
 }
 
 fn judge_shape(
-    header: &Header<'_>,
+    header: &LoaderView<'_>,
     rule: &TensorRule,
     block: u64,
     tensor: &Tensor<'_>,

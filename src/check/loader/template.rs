@@ -20,14 +20,14 @@ const STACK_FOR_EACH_BYTE: usize = 1 << 10;
 const MOST_TEMPLATES: usize = 100;
 
 #[derive(Default)]
-pub(super) struct Templates {
+pub(super) struct TemplateReport {
     pub findings: Vec<Finding>,
     pub parsed: usize,
     pub not_checked: usize,
 }
 
-pub(super) fn check(model: &Model) -> Templates {
-    let mut result = Templates::default();
+pub(super) fn check(model: &Model) -> TemplateReport {
+    let mut result = TemplateReport::default();
     for key in model.keys() {
         let is_template = matches!(key.name().strip_prefix(DEFAULT), Some([] | [b'.', ..]));
         let Some(text) = key.value().as_bytes().filter(|_| is_template) else { continue };

@@ -20,8 +20,8 @@ const WITHOUT_CACHE: &str = "\
 #[derive(Clone, Copy, Default)]
 pub(super) struct CacheLayout {
     pub has_no_cache: bool,
-    pub window: Option<Window>,
-    pub recurrent: Option<(RecurrentLayers, State)>,
+    pub window: Option<SlidingWindow>,
+    pub recurrent: Option<(RecurrentLayers, RecurrentState)>,
     /// Whether `attention.key_length_mla` makes it keep only a latent key, and no value.
     pub may_be_latent: bool,
     pub indexer: Option<Indexer>,
@@ -32,7 +32,7 @@ pub(super) struct CacheLayout {
 
 /// Some layers keep only the last tokens.
 #[derive(Clone, Copy)]
-pub(super) struct Window {
+pub(super) struct SlidingWindow {
     pub length: WindowLength,
     pub layers: WindowLayers,
 }
@@ -80,7 +80,7 @@ pub(super) enum RecurrentLayers {
 
 /// The kind of state that a recurrent layer has.
 #[derive(Clone, Copy)]
-pub(super) enum State {
+pub(super) enum RecurrentState {
     Mamba,
     ShortConvolution,
     KimiDelta,
@@ -115,10 +115,11 @@ pub(super) fn layout_of(architecture: &str) -> Option<CacheLayout> {
     use WindowLength::{Exaone4, FixedIfAsked, FixedUnlessZero, Optional, Required};
 
     let plain = CacheLayout::default();
-    let window = |length, layers| CacheLayout { window: Some(Window { length, layers }), ..plain };
+    let window =
+        |length, layers| CacheLayout { window: Some(SlidingWindow { length, layers }), ..plain };
     let recurrent = |layers, state| CacheLayout { recurrent: Some((layers, state)), ..plain };
     let latent = CacheLayout { may_be_latent: true, ..plain };
-    let convolutions = Some((WithoutKvHeads, State::ShortConvolution));
+    let convolutions = Some((WithoutKvHeads, RecurrentState::ShortConvolution));
     let is_in = |list: &str| list.split(' ').any(|name| name == architecture);
     Some(match architecture {
         _ if is_in(PLAIN) => plain,
@@ -154,22 +155,25 @@ pub(super) fn layout_of(architecture: &str) -> Option<CacheLayout> {
             ..latent
         },
 
-        "mamba" | "mamba2" => recurrent(Only, State::Mamba),
-        "arwkv7" | "rwkv6" | "rwkv6qwen2" | "rwkv7" => recurrent(Only, State::Rwkv),
-        "falcon-h1" => recurrent(BesideAttention, State::Mamba),
-        "zaya1" => recurrent(BesideAttention, State::Zaya),
-        "granitehybrid" | "jamba" | "metis16" | "plamo2" => recurrent(WithoutKvHeads, State::Mamba),
-        "nemotron_h" | "nemotron_h_moe" => recurrent(Nemotron, State::Mamba),
-        "clover_moe" | "qwen35" | "qwen35moe" | "qwen3next" | "zonos3" => {
-            recurrent(ByInterval(4), State::Mamba)
+        "mamba" | "mamba2" => recurrent(Only, RecurrentState::Mamba),
+        "arwkv7" | "rwkv6" | "rwkv6qwen2" | "rwkv7" => recurrent(Only, RecurrentState::Rwkv),
+        "falcon-h1" => recurrent(BesideAttention, RecurrentState::Mamba),
+        "zaya1" => recurrent(BesideAttention, RecurrentState::Zaya),
+        "granitehybrid" | "jamba" | "metis16" | "plamo2" => {
+            recurrent(WithoutKvHeads, RecurrentState::Mamba)
         }
-        "minimax-01" => recurrent(ByInterval(8), State::Lightning),
+        "nemotron_h" | "nemotron_h_moe" => recurrent(Nemotron, RecurrentState::Mamba),
+        "clover_moe" | "qwen35" | "qwen35moe" | "qwen3next" | "zonos3" => {
+            recurrent(ByInterval(4), RecurrentState::Mamba)
+        }
+        "minimax-01" => recurrent(ByInterval(8), RecurrentState::Lightning),
         "lfm2" => CacheLayout { recurrent: convolutions, ..window(Optional, All) },
         "lfm2moe" => CacheLayout { recurrent: convolutions, ..plain },
         "lfm3" => CacheLayout { recurrent: convolutions, ..window(Required, Listed) },
-        "bailingmoe3" | "kimi-k3" | "kimi-linear" => {
-            CacheLayout { may_be_latent: true, ..recurrent(WithoutKvHeads, State::KimiDelta) }
-        }
+        "bailingmoe3" | "kimi-k3" | "kimi-linear" => CacheLayout {
+            may_be_latent: true,
+            ..recurrent(WithoutKvHeads, RecurrentState::KimiDelta)
+        },
         _ => return None,
     })
 }

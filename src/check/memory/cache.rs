@@ -1,10 +1,10 @@
 //! Adds up the buffers that llama.cpp makes for one sequence, layer by layer.
 
 use super::architectures::{
-    CacheLayout, Indexer, RecurrentLayers, Sharing, State, Window, WindowLayers, WindowLength,
-    layout_of,
+    CacheLayout, Indexer, RecurrentLayers, RecurrentState, Sharing, SlidingWindow, WindowLayers,
+    WindowLength, layout_of,
 };
-use super::hyperparameters::{Hyperparameters, Known};
+use super::hyperparameters::{Hyperparameters, OrUnknown};
 use crate::format::{TensorType, Value};
 use crate::remedy::{Flag, phrase};
 
@@ -38,7 +38,7 @@ pub(super) fn cache_size(
     keys: &Hyperparameters<'_>,
     context: Option<u64>,
     kind: TensorType,
-) -> Known<CacheSize> {
+) -> OrUnknown<CacheSize> {
     let name = Value::String(keys.architecture.as_bytes());
     let unknown = || format!("gguf does not know how llama.cpp keeps the cache of {name}");
     let layout = layout_of(keys.architecture).ok_or_else(unknown)?;
@@ -123,7 +123,7 @@ struct Layers<'k> {
 }
 
 impl<'k> Layers<'k> {
-    fn of(keys: &'k Hyperparameters<'k>, layout: CacheLayout) -> Known<Self> {
+    fn of(keys: &'k Hyperparameters<'k>, layout: CacheLayout) -> OrUnknown<Self> {
         let extra = keys.number_or("nextn_predict_layers", 0)? as usize;
         let skips_extra = matches!(
             layout.recurrent,
@@ -142,9 +142,9 @@ impl<'k> Layers<'k> {
     }
 
     /// The length of the window, and which layers have it.
-    fn window(&self) -> Known<(u64, Vec<bool>)> {
+    fn window(&self) -> OrUnknown<(u64, Vec<bool>)> {
         let (keys, none) = (self.keys, (0, self.each(|_| false)));
-        let Some(Window { length, layers }) = self.layout.window else { return Ok(none) };
+        let Some(SlidingWindow { length, layers }) = self.layout.window else { return Ok(none) };
         let length = match length {
             WindowLength::Required => keys.number(WINDOW)?,
             WindowLength::Default(default) => keys.number_or(WINDOW, default)?,
@@ -172,7 +172,7 @@ impl<'k> Layers<'k> {
     }
 
     /// Which layers have attention, and which have a recurrent state.
-    fn kinds(&self) -> Known<(Vec<bool>, Vec<bool>)> {
+    fn kinds(&self) -> OrUnknown<(Vec<bool>, Vec<bool>)> {
         let (keys, is_main) = (self.keys, |layer: usize| layer < self.main_layers);
         let lacks_heads = |layer: usize| self.kv_heads[layer] == 0;
         Ok(match self.layout.recurrent.map(|(layers, _)| layers) {
@@ -204,7 +204,7 @@ impl<'k> Layers<'k> {
         })
     }
 
-    fn own_caches(&self) -> Known<Vec<bool>> {
+    fn own_caches(&self) -> OrUnknown<Vec<bool>> {
         let keys = self.keys;
         Ok(match self.layout.sharing {
             None => self.each(|_| true),
@@ -220,7 +220,7 @@ impl<'k> Layers<'k> {
         })
     }
 
-    fn indexers(&self) -> Known<Vec<bool>> {
+    fn indexers(&self) -> OrUnknown<Vec<bool>> {
         const TYPES: &str = "attention.indexer.types";
         /// llama.cpp knows GLM-5.2 by its context length, and has a list for this many of its layers.
         const GLM_5_2: (u64, usize) = (1 << 20, 78);
@@ -243,12 +243,12 @@ impl<'k> Layers<'k> {
         }
     }
 
-    fn is_latent(&self) -> Known<bool> {
+    fn is_latent(&self) -> OrUnknown<bool> {
         Ok(self.layout.may_be_latent && self.keys.number_or("attention.key_length_mla", 0)? > 0)
     }
 
     /// The length of one head's key and of its value.
-    fn head_lengths(&self, has_window: bool) -> Known<(u64, u64)> {
+    fn head_lengths(&self, has_window: bool) -> OrUnknown<(u64, u64)> {
         let keys = self.keys;
         // With no heads in the first layer, llama.cpp reads these keys for only one architecture.
         if self.heads == 0 && keys.architecture != "plamo2" {
@@ -267,30 +267,30 @@ impl<'k> Layers<'k> {
     }
 
     /// How many numbers one recurrent layer keeps: the inputs of its convolution, and its state.
-    fn state_length(&self) -> Known<u128> {
+    fn state_length(&self) -> OrUnknown<u128> {
         let Some((_, state)) = self.layout.recurrent else { return Ok(0) };
         let number = |name| self.keys.number(name).map(u128::from);
-        let earlier_inputs = |name| Known::Ok(number(name)?.saturating_sub(1));
+        let earlier_inputs = |name| OrUnknown::Ok(number(name)?.saturating_sub(1));
         let (heads, embedding) = (u128::from(self.heads), number("embedding_length")?);
         Ok(match state {
-            State::Mamba => {
+            RecurrentState::Mamba => {
                 let (inner, state) = (number("ssm.inner_size")?, number("ssm.state_size")?);
                 // The first Mamba has no groups, whatever its keys say.
                 let has_groups = !["mamba", "jamba"].contains(&self.keys.architecture);
                 let groups = if has_groups { number("ssm.group_count")? } else { 0 };
                 earlier_inputs("ssm.conv_kernel")? * (inner + 2 * groups * state) + inner * state
             }
-            State::ShortConvolution => embedding * earlier_inputs("shortconv.l_cache")?,
-            State::KimiDelta => {
+            RecurrentState::ShortConvolution => embedding * earlier_inputs("shortconv.l_cache")?,
+            RecurrentState::KimiDelta => {
                 let length = number("kda.head_dim")?;
                 heads * length * (3 * earlier_inputs("ssm.conv_kernel")? + length)
             }
-            State::Lightning => heads * u128::from(self.head_lengths(false)?.0).pow(2),
-            State::Rwkv => {
+            RecurrentState::Lightning => heads * u128::from(self.head_lengths(false)?.0).pow(2),
+            RecurrentState::Rwkv => {
                 let shifts = u128::from(self.keys.number_or("token_shift_count", 2)?);
                 embedding * (shifts + number("wkv.head_size")?)
             }
-            State::Zaya => {
+            RecurrentState::Zaya => {
                 let ((key, value), kv_heads) =
                     (self.head_lengths(false)?, u128::from(self.kv_heads[0]));
                 2 * earlier_inputs("ssm.conv_kernel")? * (heads + kv_heads) * u128::from(key)

@@ -7,7 +7,7 @@ use crate::remedy::Phrase;
 /// llama.cpp refuses a model with more.
 const MOST_LAYERS: u64 = 512;
 
-pub(super) type Known<T> = Result<T, Phrase>;
+pub(super) type OrUnknown<T> = Result<T, Phrase>;
 
 pub(super) struct Hyperparameters<'m> {
     model: &'m Model,
@@ -17,7 +17,7 @@ pub(super) struct Hyperparameters<'m> {
 }
 
 impl<'m> Hyperparameters<'m> {
-    pub fn of(model: &'m Model) -> Known<Self> {
+    pub fn of(model: &'m Model) -> OrUnknown<Self> {
         let architecture = model.get("general.architecture").and_then(|value| value.as_str());
         let architecture = architecture.ok_or("the model names no architecture")?;
         let mut keys = Self { model, architecture, all_layers: 0 };
@@ -39,17 +39,17 @@ impl<'m> Hyperparameters<'m> {
         format!("the key {key} is missing, or has a value that cannot be used").into()
     }
 
-    pub fn number(&self, name: &str) -> Known<u64> {
+    pub fn number(&self, name: &str) -> OrUnknown<u64> {
         self.get(name).and_then(as_number).ok_or_else(|| self.unusable(name))
     }
 
-    pub fn number_or(&self, name: &str, default: u64) -> Known<u64> {
+    pub fn number_or(&self, name: &str, default: u64) -> OrUnknown<u64> {
         if self.get(name).is_some() { self.number(name) } else { Ok(default) }
     }
 
     /// One number for each layer, from an array or from one number for all. An array that is too
     /// short is filled with zeros. It is `None` if the model lacks the key.
-    pub fn per_layer(&self, name: &str) -> Known<Option<Vec<u64>>> {
+    pub fn per_layer(&self, name: &str) -> OrUnknown<Option<Vec<u64>>> {
         let Some(value) = self.get(name) else { return Ok(None) };
         let numbers = match value.as_array() {
             Some(array) => array.iter().take(self.all_layers).map(as_number).collect(),
@@ -60,7 +60,7 @@ impl<'m> Hyperparameters<'m> {
         Ok(Some(numbers))
     }
 
-    pub fn flags(&self, name: &str) -> Known<Option<Vec<bool>>> {
+    pub fn flags(&self, name: &str) -> OrUnknown<Option<Vec<bool>>> {
         Ok(self.per_layer(name)?.map(|numbers| numbers.iter().map(|&number| number != 0).collect()))
     }
 }

@@ -95,7 +95,7 @@ impl<'m> Slices<'m> {
         };
         let mut order: Vec<_> = (0..wanted.len()).filter(|&i| !wanted[i].1.is_empty()).collect();
         order.sort_by_key(|&index| place_of(index));
-        let feed = Visitor(|chunk: &Chunk<'_>, bytes: &[u8]| {
+        let feed = SliceVisitor(|chunk: &Chunk<'_>, bytes: &[u8]| {
             let shard = chunk.shard.expect("a slice is in a shard");
             let place = (shard.files.start, shard.start, chunk.shard_offset);
             let index = order[order.partition_point(|&index| place_of(index) <= place) - 1];
@@ -161,9 +161,9 @@ fn read_from(
     outcome.or_cannot("read", &first.path)
 }
 
-struct Visitor<F>(F);
+struct SliceVisitor<F>(F);
 
-impl<F: Fn(&Chunk<'_>, &[u8]) -> Result<()> + Sync> SharedStage for Visitor<F> {
+impl<F: Fn(&Chunk<'_>, &[u8]) -> Result<()> + Sync> SharedStage for SliceVisitor<F> {
     fn feed(&self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
         self.0(chunk, bytes)
     }

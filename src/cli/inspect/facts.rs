@@ -1,16 +1,16 @@
 //! What the screen and the JSON both say about a model as a whole.
 
-use crate::format::file_type_name;
+use crate::format::{Encoding, file_type_name};
 use crate::ops::Inspection;
 
 pub fn string<'a>(model: &'a Inspection, key: &str) -> Option<&'a [u8]> {
-    model.find(key)?.as_bytes().filter(|bytes| !bytes.is_empty())
+    model.model.get(key)?.as_bytes().filter(|bytes| !bytes.is_empty())
 }
 
 /// What the file is, if it is not simply a model: a name for programs, and words for people.
 pub fn kind(model: &Inspection) -> Option<(&'static str, &'static str)> {
     let declared = (string(model, "general.type"), string(model, "general.architecture"));
-    let is_vocabulary = model.find("tokenizer.ggml.tokens").is_some()
+    let is_vocabulary = model.model.get("tokenizer.ggml.tokens").is_some()
         && model.tensors().next().is_none()
         && model.is_complete();
     Some(match declared {
@@ -28,13 +28,21 @@ pub fn kind(model: &Inspection) -> Option<(&'static str, &'static str)> {
 
 /// The value of `general.file_type`, and its name if it has one.
 pub fn file_type(model: &Inspection) -> Option<(i128, Option<&'static str>)> {
-    let id = model.find("general.file_type")?.as_integer()?;
+    let id = model.model.get("general.file_type")?.as_integer()?;
     Some((id, u32::try_from(id).ok().and_then(file_type_name)))
+}
+
+pub fn encoding(model: &Inspection) -> Encoding {
+    model.model.shards[0].header.encoding()
+}
+
+pub fn parameter_count(model: &Inspection) -> u64 {
+    model.tensors().map(|tensor| tensor.entry.element_count()).fold(0, u64::saturating_add)
 }
 
 pub fn bits_per_weight(model: &Inspection) -> Option<f64> {
     let bytes: f64 = model.tensors().map(|tensor| tensor.bytes as f64).sum();
-    let parameters = model.parameter_count();
+    let parameters = parameter_count(model);
     (parameters > 0).then(|| 8.0 * bytes / parameters as f64)
 }
 

@@ -23,6 +23,7 @@ use super::console::Console;
 use super::page::Page;
 use super::progress::Progress;
 use super::wildcards;
+use crate::check::names_for_hugging_face;
 use selection::Selection;
 
 const EXAMPLES: &str = "\
@@ -182,7 +183,7 @@ fn show(
 
 fn why_nothing_matches(arguments: &InspectArgs, selection: &Selection<'_>) -> String {
     for pattern in &arguments.patterns {
-        let names = selection.model.names_for_hugging_face(pattern);
+        let names = names_for_hugging_face(&selection.model.model, pattern);
         if !names.is_empty() {
             let flags: Vec<_> = names.iter().map(|name| format!("--match {name}")).collect();
             let pattern = Escaped::new(pattern.as_bytes());

@@ -44,7 +44,7 @@ fn headline(page: &mut Page<'_>, model: &Inspection) {
     let size = if model.is_complete() { size.to_string() } else { format!("{size} so far") };
     let parts = [
         text(model, "general.architecture"),
-        Some(model.encoding().to_string()),
+        Some(facts::encoding(model).to_string()),
         files,
         Some(size),
     ];
@@ -53,12 +53,13 @@ fn headline(page: &mut Page<'_>, model: &Inspection) {
         &format!(": {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", ")),
     );
 
-    let mut line = match model.declared_tensor_count().filter(|&all| all != summary.tensor_count) {
+    let mut line = match model.model.declared_tensors.filter(|&all| all != summary.tensor_count) {
         Some(all) => format!("{} of {}", Count(summary.tensor_count), Count(all).of("tensor")),
         None => Count(summary.tensor_count).of("tensor"),
     };
     if let Some(bits) = facts::bits_per_weight(model) {
-        line += &format!(", {}, {bits:.2} bits per weight", in_words(model.parameter_count()));
+        line +=
+            &format!(", {}, {bits:.2} bits per weight", in_words(facts::parameter_count(model)));
     }
     page.line(&(line + ". Only the headers were read."));
 }
@@ -78,10 +79,10 @@ fn file_type(model: &Inspection) -> Option<String> {
 
 /// The tokens that start, end and pad a text, with their ids.
 fn special_tokens(model: &Inspection) -> Option<String> {
-    let tokens = model.find("tokenizer.ggml.tokens").and_then(|tokens| tokens.as_array());
+    let tokens = model.model.get("tokenizer.ggml.tokens").and_then(|tokens| tokens.as_array());
     let roles = [("BOS", "bos"), ("EOS", "eos"), ("end of turn", "eot"), ("padding", "padding")];
     join(roles.map(|(role, name)| {
-        let id = model.find(format!("tokenizer.ggml.{name}_token_id"))?.as_integer()?;
+        let id = model.model.get(format!("tokenizer.ggml.{name}_token_id"))?.as_integer()?;
         let token = tokens.and_then(|tokens| tokens.iter().nth(id.try_into().ok()?));
         Some(token.map_or(format!("{role} {id}, which is no token"), |text| {
             format!("{role} {id} \"{text}\"")
@@ -102,7 +103,7 @@ fn bytes_by_type(selection: &Selection<'_>) -> Option<String> {
 
 fn tokenizer(model: &Inspection, selection: &Selection<'_>) -> Option<String> {
     let count =
-        |key: &str, noun: &str| Some(Count::from(model.find(key)?.as_array()?.len()).of(noun));
+        |key: &str, noun: &str| Some(Count::from(model.model.get(key)?.as_array()?.len()).of(noun));
     let is_template = |key: &&Key<'_>| match key.name().strip_prefix(b"tokenizer.chat_template") {
         Some(variant) => variant.is_empty() || variant.starts_with(b"."),
         None => false,

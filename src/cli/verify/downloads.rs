@@ -4,10 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use crate::Code;
+use crate::cli::page::Page;
 use crate::display::{Count, Escaped};
 use crate::ops::Verdict;
-
-use crate::cli::page::Page;
 
 const MOST_FILES: usize = 20;
 

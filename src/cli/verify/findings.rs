@@ -1,7 +1,5 @@
 //! What both screens of `verify` show: the findings, and what was left out.
 
-use crate::ops::{Unchecked, Verdict};
-use crate::{Code, Finding};
 use anstyle::Style;
 
 use super::downloads;
@@ -9,6 +7,8 @@ use crate::cli::console::{BAD, CAUTION, LABEL};
 use crate::cli::folded::Folded;
 use crate::cli::page::Page;
 use crate::cli::unchecked;
+use crate::ops::{Unchecked, Verdict};
+use crate::{Code, Finding};
 
 /// The width of the column of labels.
 pub const MARGIN: usize = 9;

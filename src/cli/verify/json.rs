@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use crate::display::path_text;
-use crate::ops::{Unchecked, Verdict};
 use serde::Serialize;
 
 use crate::cli::json::Findings;
 use crate::cli::key_changes::{self, ChangeJson};
 use crate::cli::unchecked::{self, UncheckedJson};
 use crate::cli::wording;
+use crate::display::path_text;
+use crate::ops::{CheckKind, CheckStatus, Unchecked, Verdict};
 
 pub fn fields<'a>(verdicts: &'a [Verdict], unchecked: &'a [Unchecked]) -> impl Serialize {
     let models = verdicts.iter().map(to_json).collect();
@@ -45,8 +45,8 @@ struct CheckJson {
 
 fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
     let checks = verdict.checks.iter().map(|check| CheckJson {
-        name: check.name,
-        status: check.status.name(),
+        name: check_name(check.kind),
+        status: status_name(check.status),
         detail: wording::text(&check.detail),
     });
     VerdictJson {
@@ -60,5 +60,29 @@ fn to_json(verdict: &Verdict) -> VerdictJson<'_> {
         repair_command: verdict.repair_command.as_deref(),
         edits: key_changes::to_json(&verdict.edits),
         summary: verdict.summary(),
+    }
+}
+
+pub fn check_name(kind: CheckKind) -> &'static str {
+    match kind {
+        CheckKind::Files => "files",
+        CheckKind::Edits => "edits",
+        CheckKind::Tensors => "tensors",
+        CheckKind::Layers => "layers",
+        CheckKind::Loader => "loader",
+        CheckKind::Expected => "expected",
+        CheckKind::Data => "data",
+        CheckKind::Checksums => "checksums",
+        CheckKind::Against => "against",
+    }
+}
+
+fn status_name(status: CheckStatus) -> &'static str {
+    match status {
+        CheckStatus::Ok => "ok",
+        CheckStatus::Warning => "warning",
+        CheckStatus::Partial => "partial",
+        CheckStatus::Failed => "failed",
+        CheckStatus::Skipped => "skipped",
     }
 }

@@ -8,14 +8,14 @@ mod several_models;
 
 use std::path::PathBuf;
 
-use crate::Finding;
-use crate::ops::{self, Depth, Verdict, VerifyOptions};
 use clap::Args;
+use several_models::ModelList;
 
 use super::console::Console;
 use super::progress::Progress;
 use super::{Ending, signals, wildcards};
-use several_models::ModelList;
+use crate::Finding;
+use crate::ops::{self, Depth, Verdict, VerifyOptions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -96,8 +96,7 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Endi
         Err(error) => return Ok(console.fail(&error)),
     };
     let unchecked = verification.unchecked().to_vec();
-    let labels = verification.paths().map(|path| verification.label_of(path));
-    let list = ModelList::unless_single(console, labels);
+    let list = ModelList::unless_single(console, verification.labels());
     let show = |verdict: &Verdict| {
         if console.json || console.quiet && verdict.failure().is_none() {
             return;

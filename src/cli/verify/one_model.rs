@@ -1,13 +1,13 @@
 //! The screen for a single model: its findings, every check, and the verdict on the last line.
 
-use crate::display::Escaped;
-use crate::ops::{Check, CheckStatus, Unchecked, Verdict};
-
 use super::downloads;
 use super::findings::{self, MARGIN};
+use super::json::check_name;
 use crate::cli::console::{BAD, CAUTION, Console, GOOD};
 use crate::cli::page::Page;
 use crate::cli::wording;
+use crate::display::Escaped;
+use crate::ops::{Check, CheckStatus, Unchecked, Verdict};
 
 const MOST_FINDINGS: usize = 30;
 /// The width of the column of the checks' names.
@@ -34,14 +34,14 @@ pub fn show(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
     page.styled(style, word, &text, word.len() + 1);
 }
 
-fn show_check(page: &mut Page<'_>, Check { name, status, detail, .. }: &Check) {
+fn show_check(page: &mut Page<'_>, Check { kind, status, detail, .. }: &Check) {
     let (style, label, start) = match status {
         CheckStatus::Ok => (GOOD, "ok", ""),
         CheckStatus::Warning => (CAUTION, "warned", ""),
         CheckStatus::Partial => (CAUTION, "partly", ""),
         CheckStatus::Failed => (BAD, "failed", ""),
-        _ => (CAUTION, "skipped", "not checked: "),
+        CheckStatus::Skipped => (CAUTION, "skipped", "not checked: "),
     };
-    let text = format!("{name:<NAME_WIDTH$}{start}{}", wording::text(detail));
+    let text = format!("{:<NAME_WIDTH$}{start}{}", check_name(*kind), wording::text(detail));
     page.styled(style, &format!("{label:<MARGIN$}"), &text, MARGIN + NAME_WIDTH);
 }

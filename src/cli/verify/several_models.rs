@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use crate::display::{Count, Escaped};
-use crate::ops::{CheckStatus, Unchecked, UncheckedReason, Verdict};
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
+use super::json::check_name;
 use super::{downloads, findings};
 use crate::cli::console::{BAD, CAUTION, Console, GOOD};
 use crate::cli::page::Page;
 use crate::cli::wording;
+use crate::display::{Count, Escaped};
+use crate::ops::{CheckKind, CheckStatus, Unchecked, UncheckedReason, Verdict};
 
 /// The most findings under one model.
 const MOST_FINDINGS: usize = 10;
@@ -48,9 +49,10 @@ impl<'c> ModelList<'c> {
         let mut outcome = verdict.summary();
         if let Some(contents) = verdict.contents().filter(|_| verdict.findings.is_empty()) {
             outcome = contents;
-            for (check, words) in
-                [("checksums", ", checksums match"), ("against", ", same as the other model")]
-            {
+            for (check, words) in [
+                (CheckKind::Checksums, ", checksums match"),
+                (CheckKind::Against, ", same as the other model"),
+            ] {
                 if verdict.status_of(check) == Some(CheckStatus::Ok) {
                     outcome += words;
                 }
@@ -138,14 +140,15 @@ fn what_was_not_checked(verdict: &Verdict) -> Option<String> {
     let skipped: Vec<_> = with_status(CheckStatus::Skipped).collect();
     let mut reasons = Vec::new();
     for same_reason in skipped.chunk_by(|a, b| a.detail == b.detail) {
-        let names: Vec<_> = same_reason.iter().map(|check| check.name).collect();
+        let names: Vec<_> = same_reason.iter().map(|check| check_name(check.kind)).collect();
         reasons.push(format!(
             "{} ({})",
             names.join(" and "),
             wording::text(&same_reason[0].detail)
         ));
     }
-    let partial: Vec<_> = with_status(CheckStatus::Partial).map(|check| check.name).collect();
+    let partial: Vec<_> =
+        with_status(CheckStatus::Partial).map(|check| check_name(check.kind)).collect();
     let mut parts = Vec::new();
     if !reasons.is_empty() {
         parts.push(format!("not checked: {}", reasons.join(", ")));

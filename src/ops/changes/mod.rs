@@ -2,12 +2,10 @@
 
 mod change;
 mod given;
-mod items;
 mod pasted;
 mod resolve;
 mod review;
 mod templates;
-mod text_file;
 mod tokens;
 
 pub use change::Change;

@@ -12,7 +12,7 @@ pub(super) enum Pasted {
 }
 
 /// Why the text is no template as it stands, and what the user can do.
-pub(super) struct Doubt {
+pub(super) struct NotATemplate {
     pub predicate: &'static str,
     pub hint: &'static str,
 }
@@ -20,7 +20,7 @@ pub(super) struct Doubt {
 const SAVE_ONLY_THE_TEMPLATE: &str = "save only the template in the file";
 
 /// Removes what is certainly not part of the template. It fails if that cannot be told.
-pub(super) fn unwrap(text: &str) -> Result<Pasted, Doubt> {
+pub(super) fn unwrap(text: &str) -> Result<Pasted, NotATemplate> {
     let text = without_fence(text).unwrap_or(text);
     if let Some(config) = as_config(text.trim()) {
         return Ok(Pasted::Config(config));
@@ -58,7 +58,7 @@ pub(super) fn unwrap(text: &str) -> Result<Pasted, Doubt> {
     } else {
         return Ok(Pasted::Template(text.into()));
     };
-    Err(Doubt { predicate, hint })
+    Err(NotATemplate { predicate, hint })
 }
 
 /// Completes a part of a config, such as the line `"chat_template": "...",`.

@@ -6,13 +6,11 @@ use std::path::Path;
 use globset::GlobBuilder;
 
 use super::change::Change;
-use super::given::Given;
-use super::items::{EditedArray, split_indices, two_values};
+use super::given::{EditedArray, Given, split_indices, two_values};
 use super::review::review;
 use super::templates::{
-    DEFAULT_KEY, NAMES_KEY, Templates, is_template_key, read_templates, template_name,
+    DEFAULT_KEY, NAMES_KEY, Templates, is_template_key, read_content, read_templates, template_name,
 };
-use super::text_file::read_content;
 use super::tokens::{TOKEN_TYPES, TOKENS, id_of_token, key_of_token, with_token_texts};
 use crate::check::{missing_key, near_keys, standard_types};
 use crate::display::Escaped;
@@ -45,7 +43,13 @@ pub(crate) fn resolve(
         warnings: Vec::new(),
     };
     let mut errors = Vec::new();
-    for step in [Step::Removals, Step::WholeKeys, Step::Templates, Step::Items, Step::Tokens] {
+    for step in [
+        ResolveStep::Removals,
+        ResolveStep::WholeKeys,
+        ResolveStep::Templates,
+        ResolveStep::Items,
+        ResolveStep::Tokens,
+    ] {
         let of_step: Vec<_> =
             changes.iter().filter(|change| resolver.step_of(change) == step).collect();
         errors.extend(of_step.into_iter().filter_map(|change| resolver.add(change).err()));
@@ -71,7 +75,7 @@ pub(crate) fn resolve(
 
 /// Each step sees the keys as the steps before it have left them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum ResolveStep {
     Removals,
     WholeKeys,
     Templates,
@@ -92,22 +96,23 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn step_of(&self, change: &Change) -> Step {
+    fn step_of(&self, change: &Change) -> ResolveStep {
         match change {
-            Change::Remove(_) => Step::Removals,
+            Change::Remove(_) => ResolveStep::Removals,
             // A key may have brackets in its own name.
             Change::Set { key, .. } | Change::SetFromFile { key, .. } => {
                 let is_item =
                     key.ends_with(']') && key.contains('[') && self.model.get(key).is_none();
-                if is_item { Step::Items } else { Step::WholeKeys }
+                if is_item { ResolveStep::Items } else { ResolveStep::WholeKeys }
             }
-            Change::ChatTemplate(_) => Step::Templates,
-            Change::Token { .. } => Step::Tokens,
+            Change::ChatTemplate(_) => ResolveStep::Templates,
+            Change::Token { .. } => ResolveStep::Tokens,
         }
     }
 
     fn add(&mut self, change: &Change) -> Result<()> {
-        let set = if self.step_of(change) == Step::Items { Self::set_item } else { Self::set_key };
+        let set =
+            if self.step_of(change) == ResolveStep::Items { Self::set_item } else { Self::set_key };
         match change {
             Change::Remove(pattern) => self.remove(pattern),
             Change::Set { key, value_type, value } => set(

@@ -36,7 +36,7 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
 }
 
 fn faults(model: &Model) -> Vec<Finding> {
-    let (layers, loader) = layers_and_loader(model, Vec::new);
+    let [layers, loader] = layers_and_loader(model, Vec::new);
     let in_structure = structure::llama_cpp_refusals(model);
     loader.findings.into_iter().chain(layers.findings).chain(in_structure).collect()
 }

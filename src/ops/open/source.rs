@@ -1,9 +1,9 @@
 //! Reads the bytes of a model's tensors, and refuses where they could be the wrong ones.
 
+use crate::check::ContentErrors;
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::model::{InputFile, Model, TensorRef};
-use crate::ops::doubts::Doubts;
 use crate::storage::identity::check_unchanged;
 use crate::storage::{FileSystem, IoMode, Overlay};
 use crate::{Code, Finding};
@@ -12,18 +12,18 @@ use crate::{Code, Finding};
 pub(super) struct ModelSource {
     pub model: Model,
     fs: Overlay<'static>,
-    doubts: Doubts,
+    errors: ContentErrors,
 }
 
 impl ModelSource {
     pub fn new(model: Model, fs: Overlay<'static>) -> Self {
-        let doubts = Doubts::about(&model);
-        Self { model, fs, doubts }
+        let errors = ContentErrors::of(&model);
+        Self { model, fs, errors }
     }
 
     /// Fails unless the files held all of the tensor when the model was opened.
     pub fn check_readable(&self, tensor: TensorRef<'_>) -> Result<()> {
-        self.doubts.check(&self.model, tensor)
+        self.errors.check_readable(&self.model, tensor)
     }
 
     /// Fills `into` with the bytes that start at `offset` in the tensor.

@@ -1,14 +1,13 @@
-//! One tensor of an open model.
+//! One tensor of an open model, and the ways to read it.
 
 use std::fmt::{self, Debug, Formatter};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 
-use super::TensorReader;
 use super::source::ModelSource;
 use crate::check::values::{cannot_decode, decode, is_decodable};
 use crate::display::Escaped;
 use crate::format::TensorType;
-use crate::model::{ModelKind, TensorRef};
+use crate::model::TensorRef;
 use crate::ops::PlacedTensor;
 use crate::{Error, Finding};
 
@@ -49,12 +48,7 @@ impl<'m> ModelTensor<'m> {
 
     /// Its entry in the header, and the file and offset at which its data starts.
     pub fn placement(&self) -> PlacedTensor<'m> {
-        let (model, TensorRef { entry, shard, slot }) = (&self.source.model, self.tensor);
-        let (index, offset) = model.locate(shard, slot.start);
-        let file_number =
-            if model.kind == ModelKind::Parts { index as u64 + 1 } else { shard.number };
-        let file = &model.files[index].path;
-        PlacedTensor { entry, bytes: self.size(), file_number, file, offset }
+        PlacedTensor::of(&self.source.model, self.tensor)
     }
 
     /// Fills `into` with the bytes that start at `offset` in the tensor. It is an error if they
@@ -113,5 +107,111 @@ impl Debug for ModelTensor<'_> {
             .field("dims", &self.dims())
             .field("tensor_type", &self.tensor_type())
             .finish_non_exhaustive()
+    }
+}
+
+/// How much is read ahead from a disk, and at first from a server.
+const SHORTEST_READ_AHEAD: usize = 64 << 10;
+/// Each request to a server has a delay, so the read-ahead grows to this while reads are in order.
+const LONGEST_READ_AHEAD: usize = 8 << 20;
+
+/// Reads the bytes of one tensor. Position 0 is the tensor's first byte.
+///
+/// It has a buffer of its own, which seeking keeps, so small reads are cheap even from a server.
+/// An error from reading holds this crate's [`Error`](crate::Error); [`io::Error::downcast`] gives it.
+pub struct TensorReader<'m> {
+    source: &'m ModelSource,
+    tensor: TensorRef<'m>,
+    position: u64,
+    buffer: Vec<u8>,
+    /// The position of the buffer's first byte.
+    buffer_start: u64,
+    longest_read_ahead: usize,
+}
+
+impl<'m> TensorReader<'m> {
+    pub(super) fn new(source: &'m ModelSource, tensor: TensorRef<'m>) -> Self {
+        let longest_read_ahead =
+            if source.model.has_costly_reads() { LONGEST_READ_AHEAD } else { SHORTEST_READ_AHEAD };
+        Self {
+            source,
+            tensor,
+            position: 0,
+            buffer: Vec::new(),
+            buffer_start: 0,
+            longest_read_ahead,
+        }
+    }
+
+    /// The bytes from the current position on that are in the buffer.
+    fn buffered(&self) -> &[u8] {
+        let skipped = self.position.checked_sub(self.buffer_start);
+        let skipped = skipped.and_then(|skipped| usize::try_from(skipped).ok());
+        skipped.and_then(|skipped| self.buffer.get(skipped..)).unwrap_or_default()
+    }
+
+    /// How many bytes to read ahead from the current position.
+    fn read_ahead(&self) -> usize {
+        let is_in_order = self.position == self.buffer_start + self.buffer.len() as u64;
+        let wanted = if is_in_order { 2 * self.buffer.len() } else { 0 };
+        wanted.clamp(SHORTEST_READ_AHEAD, self.longest_read_ahead)
+    }
+
+    fn fill_buffer(&mut self, len: usize) -> io::Result<()> {
+        // The buffer is taken out, so that after a failure it is empty and not half filled.
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.resize(len, 0);
+        self.read_source(&mut buffer)?;
+        (self.buffer, self.buffer_start) = (buffer, self.position);
+        Ok(())
+    }
+
+    fn read_source(&self, into: &mut [u8]) -> io::Result<()> {
+        self.source.read_at(self.tensor, self.position, into).map_err(io::Error::other)
+    }
+}
+
+impl Read for TensorReader<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let left = self.tensor.slot.bytes().saturating_sub(self.position);
+        let left = usize::try_from(left).unwrap_or(usize::MAX);
+        let wanted = into.len().min(left);
+        if wanted == 0 {
+            return Ok(0);
+        }
+        if self.buffered().is_empty() {
+            // A large read gains nothing from the buffer.
+            if wanted >= self.longest_read_ahead {
+                self.read_source(&mut into[..wanted])?;
+                self.position += wanted as u64;
+                return Ok(wanted);
+            }
+            self.fill_buffer(self.read_ahead().max(wanted).min(left))?;
+        }
+        let count = self.buffered().read(into)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for TensorReader<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+            SeekFrom::End(step) => self.tensor.slot.bytes().checked_add_signed(step),
+        };
+        let Some(position) = position else {
+            let cause = "cannot seek to a negative or overflowing position in a tensor";
+            return Err(io::Error::new(ErrorKind::InvalidInput, cause));
+        };
+        self.position = position;
+        Ok(position)
+    }
+}
+
+impl Debug for TensorReader<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TensorReader").field("position", &self.position).finish_non_exhaustive()
     }
 }

@@ -10,10 +10,10 @@ const HARMLESS_TO_READING: [Code; 4] =
     [Code::ShardMissing, Code::ShardSwapped, Code::CountMismatch, Code::Truncated];
 
 /// The findings that put the content of a file in doubt. A sound model has none.
-pub(super) struct Doubts(Vec<Finding>);
+pub(crate) struct ContentErrors(Vec<Finding>);
 
-impl Doubts {
-    pub fn about(model: &Model) -> Self {
+impl ContentErrors {
+    pub fn of(model: &Model) -> Self {
         // A raw part of the wrong length shifts all later bytes, and only a whole set can show that.
         let is_doubt = |finding: &&Finding| {
             model.kind == ModelKind::Parts || !HARMLESS_TO_READING.contains(&finding.code)
@@ -23,7 +23,7 @@ impl Doubts {
     }
 
     /// Fails unless the files held all of the tensor when the model was opened.
-    pub fn check(&self, model: &Model, tensor: TensorRef<'_>) -> Result<()> {
+    pub fn check_readable(&self, model: &Model, tensor: TensorRef<'_>) -> Result<()> {
         let TensorRef { entry, shard, slot } = tensor;
         let path = model.path_of(shard);
         let name = Escaped::name(entry.name());

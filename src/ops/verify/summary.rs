@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::causes::{Cause, cause_of};
-use super::{CheckStatus, Depth, ModelKind, Verdict};
-use crate::check::Purpose;
+use super::{Depth, Verdict};
+use crate::check::{CheckKind, CheckStatus, Purpose};
 use crate::display::{Count, Escaped, Size, ranges};
-use crate::model::MemberName;
+use crate::model::{MemberName, ModelKind};
 use crate::{Code, Finding};
 
 /// Up to this many shards are named by their numbers. More are counted.
@@ -68,14 +67,18 @@ impl Verdict {
         match self.depth {
             Depth::Quick => format!("{state}; the data was not read"),
             Depth::ChecksumsOnly => state,
-            _ if has_passed("checksums") => format!("{state}, and it matches its checksums"),
-            _ if has_passed("against") => format!("{state}, and the same as the other model"),
+            _ if has_passed(CheckKind::Checksums) => {
+                format!("{state}, and it matches its checksums")
+            }
+            _ if has_passed(CheckKind::Against) => {
+                format!("{state}, and the same as the other model")
+            }
             _ => format!("{state}, but without checksums some damage cannot be detected"),
         }
     }
 
     /// The files and their size, such as `10 shards, 432.1 GB`. `None` if the path led to no model.
-    pub fn contents(&self) -> Option<String> {
+    pub(crate) fn contents(&self) -> Option<String> {
         let files = self.files.as_ref()?;
         let count = Count::from(files.present.len()).of(files.kind.noun());
         Some(format!("{count}, {}", Size(files.bytes).decimal()))
@@ -84,8 +87,10 @@ impl Verdict {
     /// The most that can be said of a model with no error.
     fn what_is_known(&self) -> &'static str {
         let is_length_unsure = self.findings.iter().any(|f| f.code == Code::LengthUnconfirmed);
-        let is_vouched_for =
-            matches!(self.status_of("checksums"), Some(CheckStatus::Ok | CheckStatus::Warning));
+        let is_vouched_for = matches!(
+            self.status_of(CheckKind::Checksums),
+            Some(CheckStatus::Ok | CheckStatus::Warning)
+        );
         match self.depth {
             Depth::ChecksumsOnly if is_vouched_for => "it matches its checksums",
             Depth::ChecksumsOnly => "no mismatch was found",
@@ -104,9 +109,9 @@ impl Verdict {
         if self.is_about_other_model(finding) {
             return "the other model is incomplete, damaged or unreadable".into();
         }
-        let (one, several) = match cause_of(finding.code) {
-            Some(Cause::OfModel(clause)) => return clause.into(),
-            Some(Cause::OfFiles(one, several)) => (one, several),
+        let (one, several) = match short_form_of(finding.code) {
+            Some(ShortForm::OfModel(clause)) => return clause.into(),
+            Some(ShortForm::OfFiles(one, several)) => (one, several),
             None if finding.code == Code::NoSuchPath && self.is_path_itself(finding) => {
                 return "it was not found".into();
             }
@@ -153,4 +158,83 @@ fn name_files(kind: ModelKind, paths: &[&Path]) -> String {
         (_, [only]) => Escaped::path(only.file_name().unwrap_or(only.as_os_str())).to_string(),
         _ => Count::from(paths.len()).of(noun),
     }
+}
+
+/// A few words for a kind of finding.
+enum ShortForm {
+    /// What follows the names of one file, and of several.
+    OfFiles(&'static str, &'static str),
+    /// A whole clause.
+    OfModel(&'static str),
+}
+
+/// `None` for a kind whose own message says it best, such as a failed system call.
+fn short_form_of(code: Code) -> Option<ShortForm> {
+    use Code::*;
+    use ShortForm::{OfFiles, OfModel};
+    Some(match code {
+        ShardMissing => OfFiles("is missing", "are missing"),
+        Truncated => OfFiles("is incomplete", "are incomplete"),
+        NotGguf => OfFiles("is not in the GGUF format", "are not in the GGUF format"),
+        UnsupportedVersion => {
+            OfFiles("has an unknown GGUF version", "have an unknown GGUF version")
+        }
+        BadHeader | BadSplitKey => OfFiles("has a damaged header", "have damaged headers"),
+        LimitExceeded => OfFiles("is damaged or too large", "are damaged or too large"),
+        DownloadUnfinished => OfFiles("is an unfinished download", "are unfinished downloads"),
+        DownloadRestarted => OfFiles(
+            "was damaged when its download started again",
+            "were damaged when their downloads started again",
+        ),
+        ShardSwapped | ShardMisnamed => OfFiles("has the wrong name", "have the wrong names"),
+        ShardForeign => OfFiles("does not belong to this set", "do not belong to this set"),
+        TrailingBytes => OfFiles("has extra bytes at the end", "have extra bytes at the end"),
+        LengthUnconfirmed => OfFiles("may be incomplete", "may be incomplete"),
+        ChecksumMismatch => OfFiles("does not match its checksum", "do not match their checksums"),
+        ChecksumMissing => OfFiles("is not covered by a checksum", "are not covered by a checksum"),
+        NotFinite => OfFiles("has NaN or Inf values", "have NaN or Inf values"),
+        ZeroRun => OfFiles("has a long run of zeros", "have long runs of zeros"),
+        InputChanged => OfFiles("changed while it was read", "changed while they were read"),
+        PermissionDenied => {
+            OfFiles("cannot be read: permission denied", "cannot be read: permission denied")
+        }
+
+        NoModel => OfModel("no model was found"),
+        AmbiguousModel => OfModel("there is more than one model"),
+        ShardDuplicate => OfModel("two files hold the same part of the model"),
+        CountMismatch => OfModel("the counts of shards or tensors disagree"),
+        ExpectationFailed => OfModel("it is not as you expected"),
+        DuplicateTensor => OfModel("two tensors have the same name"),
+        DuplicateKey => OfModel("two keys have the same name"),
+        ExtraKey => OfModel("a later shard has a key that the first lacks"),
+        TensorOverlap | TensorGap | TensorMisaligned => OfModel("a tensor is in the wrong place"),
+        BadRowLength => OfModel("a tensor's shape does not fit its type"),
+        UnknownType => OfModel("a tensor has a type that llama.cpp does not know"),
+        AlignmentMismatch | AlignmentAmbiguous => OfModel("the data is not aligned as declared"),
+        BytesOmitted => OfModel("there are bytes that belong to no tensor"),
+        BadChecksumList => OfModel("a list of checksums cannot be used"),
+        StaleSplitKeys => OfModel("it has split.* keys that were left by a merge"),
+        ShardsConcatenated => OfModel("its shards were joined end to end, not merged"),
+        OldSetRemains => OfModel("an older set of shards is in the same folder"),
+        LlamaIncompatible => OfModel("it uses a feature that llama.cpp lacks"),
+        BlockMissing => OfModel("a block of the model is missing"),
+        BlockUnexpected => OfModel("it has more blocks than it declares"),
+        TensorMissing => OfModel("a tensor is missing"),
+        TensorUnused => OfModel("it has a tensor that its architecture does not use"),
+        VocabularyMismatch => OfModel("the vocabulary does not fit the rest of the model"),
+        ShapeMismatch => OfModel("a tensor's shape does not fit the keys"),
+        ZeroNorm => OfModel("the weights of a norm are all zeros"),
+        KeyMissing => OfModel("a key is missing"),
+        KeyType => OfModel("a key has the wrong type or length"),
+        KeyValue => OfModel("a key has a value that cannot work"),
+        BadTokenizer => OfModel("the tokenizer has a fault"),
+        BadTemplate => OfModel("a chat template has a syntax error"),
+        ProjectorMismatch => OfModel("the projector does not fit the model"),
+        ModelsDiffer => OfModel("it differs from the other model"),
+        SameFile => OfModel("it shares a file with the other model"),
+        UnfinishedJob => OfModel("it has an unfinished job"),
+        BadJournal => OfModel("the journal of an unfinished job cannot be used"),
+        Interrupted => OfModel("the check was interrupted"),
+        _ => return None,
+    })
 }

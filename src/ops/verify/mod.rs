@@ -1,30 +1,34 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
+mod options;
+mod summary;
+pub(crate) mod verdict;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::vec;
 
+use super::batch::{NearbyJobs, Unchecked};
+use super::choose;
 use super::listed_files::{judge_listed_file, note_files_of_found_lists, share_list};
-use super::nearby_jobs::NearbyJobs;
-use super::partners::Partners;
 use super::repair::repair_command;
 use super::targets::Targets;
-use super::verdict::{LAYERS_DIFFER, bad_download};
-use super::verify_data::DataChecks;
-use super::{Depth, Unchecked, Verdict, VerifyOptions, choose};
-use crate::check::{self, Partner, expect, structure};
-use crate::display::{Count, Escaped, Size};
+use crate::check::data::{DataChecks, Reader};
+use crate::check::{Check, CheckKind, LanguageModels, expect, layers_and_loader, structure};
 use crate::model::checksums::{Checksums, GivenList, ListedFile};
 use crate::model::store_names::StoreNames;
 use crate::model::{
-    Candidate, DirCache, DirMemory, Model, ModelKind, adapt_to_stored_copy,
-    command_to_replace_cached,
+    Candidate, DirCache, DirMemory, Model, adapt_to_stored_copy, command_to_replace_cached,
 };
 use crate::progress::{Observer, stop_if_cancelled};
 use crate::remedy::{Flag, phrase};
 use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
+use verdict::bad_download;
+
+pub use options::{Depth, VerifyOptions};
+pub use verdict::Verdict;
 
 /// Verifies each model as the iterator reaches it. A path with no model gets a verdict too.
 ///
@@ -70,13 +74,13 @@ pub(super) fn verify_on<'a>(
     let open = |path| choose::open_one(&overlay, std::slice::from_ref(path));
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
     let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
-    let partners = Partners::among(&models);
+    let language_models = LanguageModels::among(&models);
     let (mut store_names, mut names) = (StoreNames::new(fs), HashMap::new());
     for model in models.iter().filter(|_| options.recursive) {
         names.extend(store_names.of(&model.label).map(|name| (model.label.clone(), name)));
     }
     let verifier =
-        Verifier { fs: overlay, options, observer, list, against, jobs, memory, partners };
+        Verifier { fs: overlay, options, observer, list, against, jobs, memory, language_models };
     Ok(Verification {
         verifier,
         failures: failures.into_iter(),
@@ -100,17 +104,13 @@ pub struct Verification<'a> {
 }
 
 impl Verification<'_> {
-    /// The path of each verdict that is still to come.
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+    /// The label of each verdict that is still to come.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = &Path> {
         let failures = self.failures.as_slice().iter();
         let failures = failures.map(|failure| failure.file.as_deref().unwrap_or(Path::new("")));
         let models = self.models.as_slice().iter().map(|model| &*model.label);
-        failures.chain(models).chain(self.listed_files.as_slice().iter().map(|file| &*file.path))
-    }
-
-    /// What the verdict with this path will have as its [`label`](Verdict::label).
-    pub fn label_of<'p>(&'p self, path: &'p Path) -> &'p Path {
-        self.names.get(path).map_or(path, Path::new)
+        let files = self.listed_files.as_slice().iter().map(|file| &*file.path);
+        failures.chain(models).chain(files).map(|path| self.names.get(path).map_or(path, Path::new))
     }
 
     /// What gets no verdict, such as a subfolder with models in a run that is not recursive.
@@ -159,24 +159,8 @@ struct Verifier<'a> {
     against: Option<Model>,
     jobs: NearbyJobs,
     memory: Arc<DirMemory>,
-    partners: Partners,
+    language_models: LanguageModels,
 }
-
-/// Findings about what is inside a header, as opposed to which files there are.
-const ABOUT_TABLES: [Code; 12] = [
-    Code::DuplicateTensor,
-    Code::DuplicateKey,
-    Code::ExtraKey,
-    Code::BytesOmitted,
-    Code::TensorOverlap,
-    Code::TensorGap,
-    Code::TensorMisaligned,
-    Code::BadRowLength,
-    Code::UnknownType,
-    Code::AlignmentMismatch,
-    Code::StaleSplitKeys,
-    Code::LlamaIncompatible,
-];
 
 impl Verifier<'_> {
     /// The verdict on a path that leads to no model.
@@ -184,7 +168,7 @@ impl Verifier<'_> {
         let (path, mut findings) = (failure.file.clone().unwrap_or_default(), vec![failure]);
         self.jobs.explain_failure(&self.fs, &path, &mut findings);
         let mut verdict = Verdict::new(path, self.options);
-        verdict.checked("files", findings, String::new());
+        verdict.add(Check::made(CheckKind::Files, findings, ""));
         verdict
     }
 
@@ -198,52 +182,82 @@ impl Verifier<'_> {
         let mut verdict = Verdict::on(&model, self.options);
         // A quick run has no pass, which is what notices a cancellation otherwise.
         if let Err(error) = stop_if_cancelled(self.observer) {
-            verdict.checked("files", error.into_problems(), String::new());
+            verdict.add(Check::made(CheckKind::Files, error.into_problems(), ""));
             return verdict;
         }
         let is_job = |f: &Finding| matches!(f.code, Code::UnfinishedJob | Code::BadJournal);
         if !model.is_sound() && model.findings.iter().all(is_job) {
-            verdict.checked("files", model.findings, String::new());
-            verdict.skipped("data", "the job has to be finished or undone first");
+            verdict.add(Check::made(CheckKind::Files, model.findings, ""));
+            verdict
+                .add(Check::skipped(CheckKind::Data, "the job has to be finished or undone first"));
             return verdict;
         }
-        let manifest = self.list.as_ref().and_then(|list| list.manifest_for(&model));
-        let is_only_about_tensors = self.options.depth == Depth::ChecksumsOnly
-            && manifest.is_some()
-            && !self.list.as_ref().is_some_and(GivenList::is_about_files);
-        if self.options.depth == Depth::ChecksumsOnly {
-            let errors = model.findings.iter().filter(|finding| finding.is_error());
-            verdict.checked("files", errors.cloned().collect(), describe_files(&model));
-            if !is_only_about_tensors {
-                note_edits(&model, &mut verdict);
-            }
-        } else {
-            check_structure(&model, &mut verdict);
-            check_contents(&model, &mut verdict, || self.partners.of(candidate, &around));
-            self.check_expectations(&model, &mut verdict);
+        let mut edits = None;
+        if let Some(record) = model.edits.as_ref().filter(|_| !self.is_only_about_tensors(&model)) {
+            verdict.edits = record.user_changes();
+            edits = Some(structure::note_edits(&verdict.edits));
         }
+        let mut checks = self.check_headers(&around, candidate, &model, edits);
         if self.options.depth == Depth::Quick {
-            ["data", "checksums"].into_iter().for_each(|name| {
-                verdict.skipped(name, phrase![Flag::Quick, " reads headers only"])
-            });
+            let skip = |kind| Check::skipped(kind, phrase![Flag::Quick, " reads headers only"]);
+            verdict.add_all(
+                checks.into_iter().chain([CheckKind::Data, CheckKind::Checksums].map(skip)),
+            );
             return verdict;
         }
-        let checksums = if is_only_about_tensors {
-            Checksums::none(&model)
-        } else {
-            Checksums::find(&around, &model, self.list.as_ref())
-        };
-        let checks = DataChecks {
-            reader: check::data::Reader { fs: &self.fs, observer: self.observer, model: &model },
-            options: self.options,
-            checksums: &checksums,
-            manifest,
-            against: self.against.as_ref(),
-            published: self.published_checksums(&around),
-        };
-        checks.run(&mut verdict);
+        self.check_data(&around, &model, &mut checks);
+        verdict.add_all(checks);
+        if let Some(other) =
+            self.against.as_ref().filter(|_| verdict.status_of(CheckKind::Against).is_some())
+        {
+            let errors = other.findings.iter().filter(|finding| finding.is_error());
+            verdict.bad_files_of_other = errors.filter_map(|error| error.file.clone()).collect();
+        }
         model.point_at_copies(&around, &mut verdict.findings);
         verdict
+    }
+
+    fn check_headers(
+        &self,
+        dirs: &DirCache<'_>,
+        candidate: &Candidate,
+        model: &Model,
+        edits: Option<Check>,
+    ) -> Vec<Check> {
+        if self.options.depth == Depth::ChecksumsOnly {
+            return [structure::check_presence(model)].into_iter().chain(edits).collect();
+        }
+        let [files, tensors] = structure::check(model);
+        let [layers, loader] =
+            layers_and_loader(model, || self.language_models.of(candidate, dirs));
+        let expected = expect::check(model, &self.options.expect, self.options.expect_tensors);
+        [files].into_iter().chain(edits).chain([tensors, layers, loader]).chain(expected).collect()
+    }
+
+    fn check_data(&self, dirs: &DirCache<'_>, model: &Model, checks: &mut Vec<Check>) {
+        let checksums = if self.is_only_about_tensors(model) {
+            Checksums::none(model)
+        } else {
+            Checksums::find(dirs, model, self.list.as_ref())
+        };
+        let data = DataChecks {
+            reader: Reader { fs: &self.fs, observer: self.observer, model },
+            scan: self.options.depth == Depth::Full,
+            require_checksums: self.options.require_checksums,
+            checksums: &checksums,
+            manifest: self.list.as_ref().and_then(|list| list.manifest_for(model)),
+            against: self.against.as_ref(),
+            published: self.published_checksums(dirs),
+        };
+        data.run(checks);
+    }
+
+    /// Whether the run only holds the model against a list that has tensors, and no files.
+    fn is_only_about_tensors(&self, model: &Model) -> bool {
+        let has_only_tensors =
+            |list: &GivenList| list.manifest_for(model).is_some() && !list.is_about_files();
+        self.options.depth == Depth::ChecksumsOnly
+            && self.list.as_ref().is_some_and(has_only_tensors)
     }
 
     /// Fails a set that has a shard which may be another model's, unless this run will show that.
@@ -267,103 +281,5 @@ impl Verifier<'_> {
         }
         let checksums = Checksums::find(dirs, other, None);
         (checksums.covered() == other.files.len()).then_some(checksums)
-    }
-
-    fn check_expectations(&self, model: &Model, verdict: &mut Verdict) {
-        let VerifyOptions { expect_tensors, expect: keys, .. } = self.options;
-        if let count @ 1.. = keys.len() + usize::from(expect_tensors.is_some()) {
-            if !model.has_every_header() && model.declared_tensors.is_none() {
-                return verdict.skipped("expected", why_headers_are_lacking(model));
-            }
-            let of_keys = keys.iter().filter_map(|(key, value)| expect::key(model, key, value));
-            let of_count = expect_tensors.and_then(|count| expect::tensor_count(model, count));
-            let passed = format!("{} met", Count::from(count).of("expectation"));
-            verdict.checked("expected", of_count.into_iter().chain(of_keys).collect(), passed);
-        }
-    }
-}
-
-fn check_structure(model: &Model, verdict: &mut Verdict) {
-    let (tables, files) =
-        structure::check(model).into_iter().partition(|f| ABOUT_TABLES.contains(&f.code));
-    verdict.checked("files", files, describe_files(model));
-    note_edits(model, verdict);
-    if model.shards.is_empty() {
-        verdict.skipped("tensors", "no header can be read");
-    } else {
-        let count = match model.declared_tensors {
-            Some(all) => format!("{} of {} declared", Count(model.tensor_count()), Count(all)),
-            None => Count(model.tensor_count()).to_string(),
-        };
-        verdict.checked("tensors", tables, count + "; no repeats, gaps or overlaps");
-        verdict.covered_all(model.has_every_header());
-    }
-}
-
-/// Says which keys are the user's, because a checksum can vouch only for the rest.
-fn note_edits(model: &Model, verdict: &mut Verdict) {
-    const MOST_NAMES: usize = 8;
-    let Some(record) = &model.edits else { return };
-    verdict.edits = record.user_changes();
-    let shown = verdict.edits.iter().take(MOST_NAMES);
-    let mut names: Vec<_> = shown.map(|change| Escaped::name(change.name()).to_string()).collect();
-    if let more @ 1.. = verdict.edits.len() - names.len() {
-        names.push(format!("and {}", Count::from(more).of("more key")));
-    }
-    let detail = if names.is_empty() {
-        "the file was edited, but all keys have their original values".into()
-    } else {
-        format!("changed keys: {}", names.join(", "))
-    };
-    verdict.checked("edits", Vec::new(), detail);
-}
-
-fn check_contents<'p>(
-    model: &Model,
-    verdict: &mut Verdict,
-    partners: impl FnOnce() -> Vec<&'p Partner>,
-) {
-    if !model.has_every_header() {
-        verdict.skipped("layers", why_headers_are_lacking(model));
-        return verdict.skipped("loader", why_headers_are_lacking(model));
-    }
-    let (layers, loader) = check::layers_and_loader(model, partners);
-    let start = verdict.findings.len();
-    if layers.findings.is_empty() && layers.checked.is_empty() {
-        verdict.skipped("layers", "the metadata declares no blocks or shapes to check");
-    } else if layers.findings.is_empty() {
-        verdict.checked("layers", Vec::new(), layers.checked.join("; "));
-    } else {
-        verdict.checked("layers", layers.findings, LAYERS_DIFFER.into());
-    }
-    verdict.layer_findings = start..verdict.findings.len();
-    if loader.was_checked {
-        verdict.checked("loader", loader.findings, loader.detail);
-    } else {
-        verdict.skipped("loader", &loader.detail);
-    }
-}
-
-fn describe_files(model: &Model) -> String {
-    let size = Size(model.files.iter().map(|file| file.stat.len).fold(0, u64::saturating_add));
-    let (found, expected) =
-        (Count::from(model.files.len()), Count::from(model.expected_files).of(model.kind.noun()));
-    match model.kind {
-        _ if model.is_badly_merged() && model.files.len() == 1 => {
-            format!("size matches the header: {size}")
-        }
-        ModelKind::Single => format!("size matches the header: {size}"),
-        ModelKind::Shards => format!("{found} of {expected}; sizes match the headers: {size}"),
-        ModelKind::Parts => format!("{found} of {expected}; total size matches the header: {size}"),
-    }
-}
-
-fn why_headers_are_lacking(model: &Model) -> &'static str {
-    if model.is_badly_merged() && model.files.len() == 1 {
-        "the file must be repaired first"
-    } else if model.kind == ModelKind::Shards && model.files.len() < model.expected_files {
-        "a shard is missing"
-    } else {
-        "a header cannot be read"
     }
 }

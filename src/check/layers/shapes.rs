@@ -1,11 +1,12 @@
 //! Shapes and array lengths that the metadata fixes.
 
-use super::metadata::{Completeness, Metadata};
 use super::missing_tensors::lacks;
+use crate::check::diff::same_to_ggml;
+use crate::check::metadata::{Completeness, ModelFacts};
 use crate::display::{Count, Escaped};
 use crate::{Code, Finding};
 
-pub(super) fn check(metadata: &Metadata<'_>, has_loader_rules: bool, result: &mut Completeness) {
+pub(super) fn check(metadata: &ModelFacts<'_>, has_loader_rules: bool, result: &mut Completeness) {
     check_vocabulary(metadata, has_loader_rules, result);
     if LATENT_ARCHITECTURES.contains(&metadata.architecture) && metadata.model.tensor_count() > 0 {
         check_latent_attention(metadata, result);
@@ -17,7 +18,7 @@ const EMBEDDING: &str = "token_embd.weight";
 /// Draft models borrow the embedding of the model that they draft for.
 const BORROWS_EMBEDDING: [&str; 2] = ["dflash", "eagle3"];
 
-fn check_vocabulary(metadata: &Metadata<'_>, has_loader_rules: bool, result: &mut Completeness) {
+fn check_vocabulary(metadata: &ModelFacts<'_>, has_loader_rules: bool, result: &mut Completeness) {
     let tokens = match metadata.text("tokenizer.ggml.model") {
         "none" | "no_vocab" => metadata.number(".vocab_size"),
         _ => metadata.length("tokenizer.ggml.tokens"),
@@ -97,7 +98,7 @@ const OLDER_SHAPES: &[ShapeRule] = &[("attn_kv_b.weight", &[L, H, PLAIN_K, R, PL
 /// ik_llama.cpp stores these with their last two dims as one.
 const MAY_BE_FLAT: [&str; 2] = ["attn_k_b.weight", "attn_v_b.weight"];
 
-fn check_latent_attention(metadata: &Metadata<'_>, result: &mut Completeness) {
+fn check_latent_attention(metadata: &ModelFacts<'_>, result: &mut Completeness) {
     let is_set = |key: &&str| metadata.number(key) > Some(0);
     if metadata.architecture == "glm-dsa" {
         for key in [K, V, IH, IK, TOP_K].into_iter().filter(|key| !is_set(key)) {
@@ -137,7 +138,12 @@ fn check_latent_attention(metadata: &Metadata<'_>, result: &mut Completeness) {
     result.checked.extend(checked_any.then(|| "attention shapes agree with the metadata".into()));
 }
 
-fn wrong_shape(metadata: &Metadata<'_>, name: &str, expected: &[u64], by: &str) -> Option<Finding> {
+fn wrong_shape(
+    metadata: &ModelFacts<'_>,
+    name: &str,
+    expected: &[u64],
+    by: &str,
+) -> Option<Finding> {
     let actual: Vec<_> = metadata.tensor(name)?.dims().collect();
     let predicate =
         format!("has {} as {actual:?}, not {expected:?}", Escaped::name(name.as_bytes()));
@@ -146,9 +152,4 @@ fn wrong_shape(metadata: &Metadata<'_>, name: &str, expected: &[u64], by: &str) 
             .fault_in(name, Code::ShapeMismatch, predicate)
             .detail(format!("the expected shape comes from {by}"))
     })
-}
-
-/// To ggml, a dim that is absent is 1.
-pub(crate) fn same_to_ggml(a: &[u64], b: &[u64]) -> bool {
-    (0..a.len().max(b.len())).all(|at| a.get(at).unwrap_or(&1) == b.get(at).unwrap_or(&1))
 }

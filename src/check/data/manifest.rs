@@ -1,14 +1,14 @@
 //! A model's tensors against a llama-gguf-hash manifest.
 
-use super::data::DataReport;
-use super::shortlist::{MOST_FINDINGS, Shortlist};
+use super::reader::DataReport;
+use crate::check::result::Shortlist;
 use crate::display::{Count, Escaped};
 use crate::model::Model;
 use crate::model::checksums::{Claims, DAMAGED_OR_CHANGED, Manifest};
 use crate::{Code, Finding};
 
 /// What can be said before any data is read.
-pub(crate) fn coverage(model: &Model, manifest: &Manifest, claims: &Claims<'_>) -> Vec<Finding> {
+pub(super) fn coverage(model: &Model, manifest: &Manifest, claims: &Claims<'_>) -> Vec<Finding> {
     let list = Escaped::path(&manifest.path);
     if claims.tensors.is_empty() && claims.whole.is_empty() {
         let problem = Finding::about(
@@ -37,7 +37,7 @@ pub(crate) fn coverage(model: &Model, manifest: &Manifest, claims: &Claims<'_>) 
     findings
 }
 
-pub(crate) fn mismatches(
+pub(super) fn mismatches(
     model: &Model,
     manifest: &Manifest,
     claims: &Claims<'_>,
@@ -45,7 +45,7 @@ pub(crate) fn mismatches(
 ) -> Vec<Finding> {
     let (list, algorithm) = (Escaped::path(&manifest.path), manifest.algorithm);
     let empty = algorithm.digest_of_nothing();
-    let mut wrong = Shortlist::<MOST_FINDINGS>::default();
+    let mut wrong = Shortlist::default();
     for tensor in model.placed_tensors() {
         let name = tensor.entry.name();
         let actual = read.tensor_digests.get(name).or((tensor.slot.bytes() == 0).then_some(&empty));

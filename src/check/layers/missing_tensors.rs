@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use super::metadata::{Blocks, Completeness, Metadata};
-use super::shortlist::{MOST_FINDINGS, Shortlist};
+use crate::check::metadata::{Blocks, Completeness, ModelFacts};
+use crate::check::result::Shortlist;
 use crate::display::{Count, Escaped};
 use crate::format::Value;
 use crate::{Code, Finding};
 
 struct Block<'a> {
-    metadata: &'a Metadata<'a>,
+    metadata: &'a ModelFacts<'a>,
     number: u64,
     declared: u64,
     names: &'a [&'a str],
@@ -56,7 +56,6 @@ const EXEMPTIONS: &[Exemption] = &[
     (&["attn_k.", "attn_k_norm.", "attn_v."], |block| {
         block.is_among_last(".attention.shared_kv_layers")
     }),
-    (&["attn_v."], |block| block.metadata.architecture == "gemma4"),
     (&["indexer."], reuses_an_earlier_indexer),
     (&["attn_norm."], |block| block.number == 0 && block.metadata.architecture == "modern-bert"),
     (&["time_mix_v0.", "time_mix_v1.", "time_mix_v2."], |block| block.number == 0),
@@ -89,7 +88,7 @@ fn is_exempt(block: &Block<'_>, name: &str) -> bool {
 }
 
 /// Whether attention, recurrent and feed-forward-only blocks mix.
-fn is_hybrid(metadata: &Metadata<'_>) -> bool {
+fn is_hybrid(metadata: &ModelFacts<'_>) -> bool {
     let own = metadata.key(".");
     metadata.model.keys().iter().any(|key| {
         let Some(name) = key.name().strip_prefix(own.as_bytes()) else { return false };
@@ -104,7 +103,7 @@ fn is_hybrid(metadata: &Metadata<'_>) -> bool {
 }
 
 pub(super) fn check_blocks(
-    metadata: &Metadata<'_>,
+    metadata: &ModelFacts<'_>,
     prefix: &str,
     blocks: &Blocks<'_>,
     declared: u64,
@@ -117,7 +116,7 @@ pub(super) fn check_blocks(
         let block = Block { metadata, number, declared, names };
         kinds.entry(block.kind(is_hybrid)).or_default().push(block);
     }
-    let mut missing = Shortlist::<MOST_FINDINGS>::default();
+    let mut missing = Shortlist::default();
     for alike in kinds.values() {
         let mut holders = BTreeMap::<&str, usize>::new();
         alike
@@ -141,12 +140,12 @@ pub(super) fn check_blocks(
 /// Tensors that only make sense together.
 const PAIRS: [[&str; 2]; 2] = [[".lora_a", ".lora_b"], [".in_sum2", ".counts"]];
 
-pub(super) fn check_pairs(metadata: &Metadata<'_>, result: &mut Completeness) {
+pub(super) fn check_pairs(metadata: &ModelFacts<'_>, result: &mut Completeness) {
     let partner_of = |name: &str| {
         let mut both_ways = PAIRS.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
         both_ways.find_map(|(own, other)| Some(format!("{}{other}", name.strip_suffix(own)?)))
     };
-    let (mut missing, mut has_pairs) = (Shortlist::<MOST_FINDINGS>::default(), false);
+    let (mut missing, mut has_pairs) = (Shortlist::default(), false);
     for partner in metadata.tensor_names().filter_map(partner_of) {
         has_pairs = true;
         if metadata.tensor(&partner).is_none() {
@@ -159,7 +158,7 @@ pub(super) fn check_pairs(metadata: &Metadata<'_>, result: &mut Completeness) {
     }
 }
 
-pub(super) fn lacks(metadata: &Metadata<'_>, name: &str, though: &str) -> Finding {
+pub(super) fn lacks(metadata: &ModelFacts<'_>, name: &str, though: &str) -> Finding {
     let predicate = format!("lacks {}, though {though}", Escaped::name(name.as_bytes()));
     metadata.fault_in(name, Code::TensorMissing, predicate).into_warning()
 }

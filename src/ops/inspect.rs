@@ -1,25 +1,21 @@
 //! `inspect`: what a model's headers say, as far as they exist.
 
-mod filter;
-mod look_up;
-
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::doubts::Doubts;
+use globset::{Glob, GlobMatcher};
+
 use super::{ModelSummary, choose};
 use crate::check::data::Reader;
 use crate::check::memory::MemoryNeeds;
 use crate::check::values::{TensorStats, tensor_stats};
-use crate::check::{missing_key, names_for_hugging_face};
-use crate::format::{Encoding, Key, Tensor, TensorType, Value};
-use crate::model::TensorRef;
-use crate::model::{Model, ModelKind};
+use crate::check::{ContentErrors, missing_key};
+use crate::display::{Count, Escaped};
+use crate::format::{Key, Tensor, TensorType, Value};
+use crate::model::{Model, ModelKind, TensorRef};
 use crate::progress::Observer;
-use crate::storage::{LocalFileSystem, Overlay};
+use crate::storage::{LocalFileSystem, Overlay, name_from_bytes};
 use crate::{Code, Error, Finding};
-
-pub use filter::NameFilter;
 
 /// What to inspect.
 #[derive(Clone, Debug, Default)]
@@ -40,7 +36,7 @@ impl InspectOptions {
 
 /// The headers of a model, seen as one. At least one of them could be read.
 pub struct Inspection {
-    model: Model,
+    pub(crate) model: Model,
     warnings: Vec<Finding>,
     unreadable: Option<Error>,
     stats: HashMap<Vec<u8>, TensorStats>,
@@ -62,6 +58,15 @@ pub struct PlacedTensor<'a> {
     pub offset: u64,
 }
 
+impl<'a> PlacedTensor<'a> {
+    pub(super) fn of(model: &'a Model, TensorRef { entry, shard, slot }: TensorRef<'a>) -> Self {
+        let (index, offset) = model.locate(shard, slot.start);
+        let file_number =
+            if model.kind == ModelKind::Parts { index as u64 + 1 } else { shard.number };
+        Self { entry, bytes: slot.bytes(), file_number, file: &model.files[index].path, offset }
+    }
+}
+
 /// Reads a model's headers, and no tensor data unless statistics are asked for.
 ///
 /// A set that is incomplete or odd opens with warnings. It is an error only if no header at all can
@@ -71,7 +76,7 @@ pub struct PlacedTensor<'a> {
 /// use gguf_toolkit::ops::{InspectOptions, inspect};
 ///
 /// let model = inspect(&InspectOptions::new(["fixtures/tiny"]), &())?;
-/// assert_eq!(model.get("llama.block_count")?.as_integer(), Some(2));
+/// assert_eq!(model.look_up("block_count")?.1.as_integer(), Some(2));
 /// assert_eq!(model.tensors().count(), 21);
 /// # Ok::<(), gguf_toolkit::Error>(())
 /// ```
@@ -99,10 +104,10 @@ fn read_stats(
     reader: Reader<'_>,
     filter: &NameFilter,
 ) -> Result<HashMap<Vec<u8>, TensorStats>, Error> {
-    let (model, doubts) = (reader.model, Doubts::about(reader.model));
+    let (model, errors) = (reader.model, ContentErrors::of(reader.model));
     let tensors: Vec<_> =
         model.placed_tensors().filter(|t| filter.matches_tensor(&t.entry)).collect();
-    tensors.iter().try_for_each(|&tensor| doubts.check(model, tensor))?;
+    tensors.iter().try_for_each(|&tensor| errors.check_readable(model, tensor))?;
     let all = tensors.iter().zip(tensor_stats(reader, &tensors)?);
     Ok(all.filter_map(|(tensor, stats)| Some((tensor.entry.name().to_vec(), stats?))).collect())
 }
@@ -129,20 +134,10 @@ impl Inspection {
         ModelSummary::of(&self.model)
     }
 
-    /// The version and byte order.
-    pub fn encoding(&self) -> Encoding {
-        self.model.shards[0].header.encoding()
-    }
-
     /// Whether every file of the model is there, at its full length.
     pub fn is_complete(&self) -> bool {
         let lacks_nothing = [Code::DuplicateTensor, Code::TensorOverlap, Code::ShardSwapped];
         self.model.findings.iter().all(|f| !f.is_error() || lacks_nothing.contains(&f.code))
-    }
-
-    /// How many tensors the shards say that the whole set has.
-    pub fn declared_tensor_count(&self) -> Option<u64> {
-        self.model.declared_tensors
     }
 
     /// What is missing or odd.
@@ -160,20 +155,10 @@ impl Inspection {
         self.model.keys()
     }
 
-    /// The value of the first key with this name, if there is one.
-    pub fn find(&self, name: impl AsRef<[u8]>) -> Option<Value<'_>> {
-        self.model.get(name)
-    }
-
-    /// Like [`find`](Self::find), with an error that suggests what may have been meant.
-    pub fn get(&self, name: impl AsRef<[u8]>) -> Result<Value<'_>, Error> {
-        self.find(&name).ok_or_else(|| missing_key(&self.model, name.as_ref()).into())
-    }
-
     /// Finds a value as `gguf inspect --get` does, and gives its key too. The end of a name is
     /// enough if only one key ends that way, and `name[2]` is an item of an array.
     pub fn look_up(&self, name: impl AsRef<[u8]>) -> Result<(Key<'_>, Value<'_>), Error> {
-        Ok(look_up::look_up(&self.model, name.as_ref())?)
+        Ok(look_up(&self.model, name.as_ref())?)
     }
 
     /// The statistics of a tensor, if they were asked for and its type can be decoded.
@@ -198,32 +183,104 @@ impl Inspection {
         Ok(MemoryNeeds::of(&self.model, context, cache_type))
     }
 
-    /// The words in this model's tensor names that stand for a name from Hugging Face, such as
-    /// `attn_k_b` and `attn_v_b` for `kv_b_proj`.
-    pub fn names_for_hugging_face(&self, pattern: &str) -> Vec<&'static str> {
-        names_for_hugging_face(&self.model, pattern)
-    }
-
     /// Every tensor, in the order of the shards and their tables.
     pub fn tensors(&self) -> impl Iterator<Item = PlacedTensor<'_>> {
-        self.model.placed_tensors().map(|TensorRef { entry, shard, slot }| {
-            let (file, offset) = self.model.locate(shard, slot.start);
-            PlacedTensor {
-                entry,
-                bytes: slot.bytes(),
-                file_number: if self.model.kind == ModelKind::Parts {
-                    file as u64 + 1
-                } else {
-                    shard.number
-                },
-                file: &self.model.files[file].path,
-                offset,
-            }
-        })
+        self.model.placed_tensors().map(|tensor| PlacedTensor::of(&self.model, tensor))
+    }
+}
+
+/// Accepts a name that any of its patterns matches, or every name if it has none.
+#[derive(Clone, Debug, Default)]
+pub struct NameFilter {
+    globs: Vec<GlobMatcher>,
+    substrings: Vec<String>,
+    is_exact: bool,
+    types: Vec<TensorType>,
+}
+
+impl NameFilter {
+    /// Each pattern may be a glob for the whole name (`*`, `?`, `[kv]`, `{up,down}`), or any part
+    /// of the name, taken literally.
+    pub fn new(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let substrings: Vec<String> = patterns.into_iter().map(Into::into).collect();
+        let wild = substrings.iter().filter(|pattern| pattern.contains(['*', '?', '[', '{']));
+        let globs = wild.filter_map(|pattern| Some(Glob::new(pattern).ok()?.compile_matcher()));
+        Self { globs: globs.collect(), substrings, ..Self::default() }
     }
 
-    /// The number of elements in all tensors.
-    pub fn parameter_count(&self) -> u64 {
-        self.model.tensors().map(|tensor| tensor.element_count()).fold(0, u64::saturating_add)
+    /// Accepts only these whole names, taken literally.
+    pub fn exact(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { globs: Vec::new(), is_exact: true, ..Self::new(names) }
     }
+
+    /// Of tensors, accepts only those of these types. An empty list accepts every type.
+    pub fn with_types(self, types: impl IntoIterator<Item = TensorType>) -> Self {
+        Self { types: types.into_iter().collect(), ..self }
+    }
+
+    /// Whether it has no patterns and no types.
+    pub fn accepts_all(&self) -> bool {
+        self.substrings.is_empty() && self.types.is_empty()
+    }
+
+    /// Whether the tensor is wanted, by its name and its type.
+    pub fn matches_tensor(&self, tensor: &Tensor<'_>) -> bool {
+        (self.types.is_empty() || self.types.contains(&tensor.tensor_type()))
+            && self.matches(tensor.name())
+    }
+
+    /// Whether the name is wanted.
+    pub fn matches(&self, name: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(name);
+        self.substrings.is_empty()
+            || self
+                .substrings
+                .iter()
+                .any(|part| if self.is_exact { text == **part } else { text.contains(part) })
+            || self.globs.iter().any(|glob| glob.is_match(name_from_bytes(name)))
+    }
+}
+
+fn look_up<'m>(model: &'m Model, name: &[u8]) -> Result<(Key<'m>, Value<'m>), Finding> {
+    // A key may have brackets in its own name.
+    if let Some(key) = key_called(model, name) {
+        return Ok((key, key.value()));
+    }
+    let Some((array_name, index)) = split_index(name) else { return Err(missing_key(model, name)) };
+    let (key, value) = look_up(model, array_name)?;
+    let no_item = |reason: String| {
+        let message = format!("no item {index} in '{}': {reason}", Escaped::name(key.name()));
+        Finding::error(Code::KeyMissing, message).in_file(&model.label)
+    };
+    let Some(array) = value.as_array() else {
+        let reason = format!("it is a {}, and not an array", value.value_type().name());
+        return Err(no_item(reason).hint("leave the index out"));
+    };
+    match array.item_at(index) {
+        Some((_, item)) => Ok((key, item)),
+        None => Err(no_item(format!("it has {}", Count::from(array.len()).of("item")))
+            .hint("the first item has the index 0, and the last has -1")),
+    }
+}
+
+/// The key with this name, or else the only one whose name ends with it after a dot.
+fn key_called<'m>(model: &'m Model, name: &[u8]) -> Option<Key<'m>> {
+    let keys = model.keys();
+    if let Some(key) = keys.iter().find(|key| key.name() == name) {
+        return Some(*key);
+    }
+    let ends_so =
+        |key: &&Key<'_>| key.name().strip_suffix(name).is_some_and(|start| start.ends_with(b"."));
+    let mut ending_so = keys.iter().filter(ends_so);
+    ending_so.next().filter(|_| ending_so.next().is_none()).copied()
+}
+
+fn split_index(name: &[u8]) -> Option<(&[u8], isize)> {
+    // Arrays nest only 8 deep, so this also bounds the recursion.
+    if memchr::memchr_iter(b'[', name).count() > 16 {
+        return None;
+    }
+    let inside = name.strip_suffix(b"]")?;
+    let open = memchr::memrchr(b'[', inside)?;
+    Some((&inside[..open], str::from_utf8(&inside[open + 1..]).ok()?.parse().ok()?))
 }

@@ -1,13 +1,12 @@
 //! What `verify` says of one model.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::{Depth, KeyChange, VerifyOptions};
-use crate::check::Purpose;
+use super::options::{Depth, VerifyOptions};
+use crate::check::{Check, CheckKind, CheckStatus, Purpose};
+use crate::model::edits::KeyChange;
 use crate::model::{Model, ModelKind};
-use crate::remedy::Phrase;
 use crate::storage::{Capabilities, with_forward_slashes};
 use crate::{Code, Finding};
 
@@ -27,21 +26,19 @@ pub struct Verdict {
     pub edits: Vec<KeyChange>,
     /// The command that fetches only what is missing or damaged, if anything is. Unless the model is
     /// in the Hub's cache, the user has to put its address in the place of `hf://USER/REPO`.
-    pub repair_command: Option<String>,
+    pub(crate) repair_command: Option<String>,
     pub(super) download_commands: HashMap<PathBuf, String>,
     pub(super) strict: bool,
-    pub(super) depth: Depth,
+    pub(crate) depth: Depth,
     /// `None` if the path led to no model.
-    pub(super) files: Option<ModelFiles>,
+    pub(super) files: Option<FileFacts>,
     /// The files at fault in the model that this one was compared with.
     pub(super) bad_files_of_other: HashSet<PathBuf>,
-    /// The indexes of the findings of the check `layers`, until the data has been checked.
-    pub(super) layer_findings: Range<usize>,
 }
 
 /// What a summary needs to know of a model's files.
 #[derive(Clone, Debug)]
-pub(super) struct ModelFiles {
+pub(super) struct FileFacts {
     pub kind: ModelKind,
     pub present: HashSet<PathBuf>,
     pub expected: usize,
@@ -49,51 +46,6 @@ pub(super) struct ModelFiles {
     /// `None` unless every header can be read.
     pub purpose: Option<Purpose>,
 }
-
-/// One of the things that `verify` looks at.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Check {
-    /// `files`, `edits`, `tensors`, `layers`, `loader`, `expected`, `data`, `checksums` or `against`.
-    pub name: &'static str,
-    /// How it went.
-    pub status: CheckStatus,
-    /// What it covered, or why it was skipped.
-    pub(crate) detail: Phrase,
-}
-
-/// How a check went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CheckStatus {
-    /// It found nothing.
-    Ok,
-    /// It found warnings only.
-    Warning,
-    /// It found no error, but could cover only some of the model.
-    Partial,
-    /// It found an error.
-    Failed,
-    /// It was not made.
-    Skipped,
-}
-
-impl CheckStatus {
-    /// The name used in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Partial => "partial",
-            Self::Failed => "failed",
-            Self::Skipped => "skipped",
-        }
-    }
-}
-
-/// The detail of the check `layers` when it has only warnings.
-pub(super) const LAYERS_DIFFER: &str =
-    "the tensors are not as the metadata suggests; see the warnings";
 
 /// Errors that a fresh download of the file may cure.
 const BAD_DOWNLOAD: [Code; 13] = [
@@ -113,14 +65,14 @@ const BAD_DOWNLOAD: [Code; 13] = [
 ];
 
 /// The local file that this finding is about, if it is missing or damaged.
-pub(super) fn bad_download(finding: &Finding) -> Option<&Path> {
+pub(crate) fn bad_download(finding: &Finding) -> Option<&Path> {
     let is_curable =
         finding.is_error() && BAD_DOWNLOAD.contains(&finding.code) && !finding.needs_no_download;
     finding.file.as_deref().filter(|file| is_curable && Capabilities::of(file).can_change)
 }
 
 impl Verdict {
-    pub(super) fn new(path: PathBuf, options: &VerifyOptions) -> Self {
+    pub(crate) fn new(path: PathBuf, options: &VerifyOptions) -> Self {
         Self {
             path,
             name: None,
@@ -133,12 +85,11 @@ impl Verdict {
             depth: options.depth,
             files: None,
             bad_files_of_other: HashSet::new(),
-            layer_findings: 0..0,
         }
     }
 
     pub(super) fn on(model: &Model, options: &VerifyOptions) -> Self {
-        let files = ModelFiles {
+        let files = FileFacts {
             kind: model.kind,
             present: model.files.iter().map(|file| file.path.clone()).collect(),
             expected: model.expected_files,
@@ -159,9 +110,9 @@ impl Verdict {
             && !self.findings.iter().any(Finding::is_error)
     }
 
-    /// How the check with this name went, if it was part of the run.
-    pub fn status_of(&self, name: &str) -> Option<CheckStatus> {
-        self.checks.iter().find(|check| check.name == name).map(|check| check.status)
+    /// How this check went, if it was part of the run.
+    pub fn status_of(&self, kind: CheckKind) -> Option<CheckStatus> {
+        self.checks.iter().find(|check| check.kind == kind).map(|check| check.status)
     }
 
     /// The finding that decides the exit status, if the model fails.
@@ -187,7 +138,7 @@ impl Verdict {
 
     /// For a file of [`download_again`](Self::download_again) that lies in Hugging Face's cache: the
     /// command that replaces it. Deleting the file would not help there, because it is only a link.
-    pub fn download_command(&self, file: &Path) -> Option<&str> {
+    pub(crate) fn download_command(&self, file: &Path) -> Option<&str> {
         self.download_commands.get(file).map(String::as_str)
     }
 
@@ -204,43 +155,17 @@ impl Verdict {
         self.download_again().into_iter().filter(|file| !damaged.contains(file)).collect()
     }
 
-    /// Records a check that was made. `passed` describes it if it found no error.
-    pub(super) fn checked(&mut self, name: &'static str, findings: Vec<Finding>, passed: String) {
-        let errors = findings.iter().filter(|finding| finding.is_error()).count();
-        let (status, detail) = match (errors, findings.len()) {
-            (0, 0) => (CheckStatus::Ok, passed),
-            (0, _) => (CheckStatus::Warning, passed),
-            _ => (CheckStatus::Failed, crate::display::Count::from(errors).of("error")),
-        };
-        self.checks.push(Check { name, status, detail: detail.into() });
-        self.findings.extend(findings);
+    pub(super) fn add(&mut self, mut check: Check) {
+        self.findings.append(&mut check.findings);
+        self.checks.push(check);
     }
 
-    /// For a model that is exactly as it was published. Whatever is odd in its layers is then no
-    /// damage, and may be something that its own runtime expects.
-    pub(super) fn excuse_layers(&mut self) {
-        let of_layers = &mut self.findings[std::mem::take(&mut self.layer_findings)];
-        for finding in of_layers.iter_mut().filter(|finding| finding.is_error()) {
-            let hint = "the file matches the publisher's checksum, so your download is correct";
-            *finding = finding.clone().hint(hint).into_warning();
-        }
-        for check in &mut self.checks {
-            if check.name == "layers" && check.status == CheckStatus::Failed {
-                (check.status, check.detail) = (CheckStatus::Warning, LAYERS_DIFFER.into());
-            }
-        }
+    pub(super) fn add_all(&mut self, checks: impl IntoIterator<Item = Check>) {
+        checks.into_iter().for_each(|check| self.add(check));
     }
 
-    /// Qualifies the check that was just recorded.
-    pub(super) fn covered_all(&mut self, covered_all: bool) {
-        if let Some(check) =
-            self.checks.last_mut().filter(|c| !covered_all && c.status != CheckStatus::Failed)
-        {
-            check.status = CheckStatus::Partial;
-        }
-    }
-
-    pub(super) fn skipped(&mut self, name: &'static str, reason: impl Into<Phrase>) {
-        self.checks.push(Check { name, status: CheckStatus::Skipped, detail: reason.into() });
+    /// Records the only check of a file that belongs to no model, which is that of its checksum.
+    pub(crate) fn checked(&mut self, _: &str, findings: Vec<Finding>, passed: String) {
+        self.add(Check::made(CheckKind::Checksums, findings, passed));
     }
 }

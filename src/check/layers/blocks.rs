@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use super::loader::Loader;
-use super::metadata::{Blocks, Completeness, Metadata};
 use super::missing_tensors;
 use crate::Code;
+use crate::check::loader::Loader;
+use crate::check::metadata::{Blocks, Completeness, ModelFacts};
 use crate::display::{Count, Escaped};
 
 /// A run of numbered blocks.
-struct Series {
+struct BlockSeries {
     /// Empty for any architecture that no other row names.
     architectures: &'static [&'static str],
     prefix: &'static str,
@@ -19,26 +19,30 @@ struct Series {
     is_loose: bool,
 }
 
-const BLOCKS: Series =
-    Series { architectures: &[], prefix: "blk.", count_keys: &[".block_count"], is_loose: false };
-const PROJECTOR: Series = Series { architectures: &["clip"], is_loose: true, ..BLOCKS };
+const BLOCKS: BlockSeries = BlockSeries {
+    architectures: &[],
+    prefix: "blk.",
+    count_keys: &[".block_count"],
+    is_loose: false,
+};
+const PROJECTOR: BlockSeries = BlockSeries { architectures: &["clip"], is_loose: true, ..BLOCKS };
 
-const SERIES: &[Series] = &[
+const SERIES: &[BlockSeries] = &[
     BLOCKS,
-    Series { architectures: &["t5", "t5encoder"], prefix: "enc.blk.", ..BLOCKS },
-    Series {
+    BlockSeries { architectures: &["t5", "t5encoder"], prefix: "enc.blk.", ..BLOCKS },
+    BlockSeries {
         architectures: &["t5"],
         prefix: "dec.blk.",
         count_keys: &[".decoder_block_count", ".block_count"],
         ..BLOCKS
     },
-    Series { prefix: "v.blk.", count_keys: &[".vision.block_count"], ..PROJECTOR },
-    Series { prefix: "a.blk.", count_keys: &[".audio.block_count"], ..PROJECTOR },
+    BlockSeries { prefix: "v.blk.", count_keys: &[".vision.block_count"], ..PROJECTOR },
+    BlockSeries { prefix: "a.blk.", count_keys: &[".audio.block_count"], ..PROJECTOR },
 ];
 
 /// The last blocks predict further tokens, and are published with the trunk, apart, or not at all.
 fn one_side_of_nextn(
-    metadata: &Metadata<'_>,
+    metadata: &ModelFacts<'_>,
     blocks: &Blocks<'_>,
     declared: u64,
 ) -> Vec<Range<u64>> {
@@ -47,15 +51,30 @@ fn one_side_of_nextn(
     sides.into_iter().filter(|side| blocks.range(side.clone()).next().is_none()).take(1).collect()
 }
 
+/// The blocks that this architecture declares and does not store.
+fn not_stored(
+    metadata: &ModelFacts<'_>,
+    loader: Option<&Loader<'_>>,
+    prefix: &str,
+) -> Vec<Range<u64>> {
+    // HRM stores two stacks, and declares each pass through them. Its rules require no block at all.
+    if let Some(stack @ 1..) = metadata.number(".hrm.layers_per_stack") {
+        return Vec::from_iter(Some(stack.saturating_mul(2)..u64::MAX));
+    }
+    let empty = loader.into_iter().flat_map(|loader| loader.empty_blocks(prefix));
+    empty.map(|block| block..block + 1).collect()
+}
+
 pub(super) fn check(
-    metadata: &Metadata<'_>,
+    metadata: &ModelFacts<'_>,
     loader: Option<&Loader<'_>>,
     result: &mut Completeness,
 ) {
-    let is_named = |series: &&Series| series.architectures.contains(&metadata.architecture);
+    let is_named = |series: &&BlockSeries| series.architectures.contains(&metadata.architecture);
     let has_own_rows = SERIES.iter().any(|series| is_named(&series));
-    let applies =
-        |series: &&Series| is_named(series) || !has_own_rows && series.architectures.is_empty();
+    let applies = |series: &&BlockSeries| {
+        is_named(series) || !has_own_rows && series.architectures.is_empty()
+    };
     for series in SERIES.iter().filter(applies) {
         let declared = series.count_keys.iter().find_map(|key| Some((*key, metadata.number(key)?)));
         let blocks = metadata.blocks(series.prefix);
@@ -63,8 +82,7 @@ pub(super) fn check(
             declared.filter(|_| follows_convention(metadata, series, &blocks))
         {
             let mut may_be_absent = one_side_of_nextn(metadata, &blocks, declared);
-            let empty = loader.into_iter().flat_map(|loader| loader.empty_blocks(series.prefix));
-            may_be_absent.extend(empty.map(|block| block..block + 1));
+            may_be_absent.extend(not_stored(metadata, loader, series.prefix));
             check_series(metadata, series, &blocks, (key, declared), may_be_absent, result);
             if !series.is_loose {
                 missing_tensors::check_blocks(metadata, series.prefix, &blocks, declared, result);
@@ -74,7 +92,11 @@ pub(super) fn check(
 }
 
 /// A vocabulary has no blocks, and image and audio models have names of their own for them.
-fn follows_convention(metadata: &Metadata<'_>, series: &Series, blocks: &Blocks<'_>) -> bool {
+fn follows_convention(
+    metadata: &ModelFacts<'_>,
+    series: &BlockSeries,
+    blocks: &Blocks<'_>,
+) -> bool {
     let is_number = |word: &str| word.parse::<u64>().is_ok();
     if series.is_loose {
         let in_stages =
@@ -88,8 +110,8 @@ fn follows_convention(metadata: &Metadata<'_>, series: &Series, blocks: &Blocks<
 }
 
 fn check_series(
-    metadata: &Metadata<'_>,
-    series: &Series,
+    metadata: &ModelFacts<'_>,
+    series: &BlockSeries,
     blocks: &Blocks<'_>,
     (key, declared): (&str, u64),
     may_be_absent: Vec<Range<u64>>,

@@ -1,12 +1,15 @@
-//! The half of `verify` that reads the data: scans, checksums and comparison, in one pass.
+//! The checks that read the data: scans, checksums and comparison, in one pass.
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::{Depth, Verdict, VerifyOptions};
+use super::damage::Vouchers;
+use super::finite::can_scan;
+use super::manifest;
+use super::reader::{DataReport, Reader, WantedStages};
+use super::rebuild::compare_with_published;
 use crate::check::compare::{self, Comparison};
-use crate::check::data::{DataReport, Reader, Vouchers, Wanted, can_scan, compare_with_published};
-use crate::check::manifest;
+use crate::check::{Check, CheckKind, layers};
 use crate::display::{Count, Escaped};
 use crate::model::checksums::{Checksums, Claims, Manifest};
 use crate::model::{Model, Shard};
@@ -17,9 +20,11 @@ use crate::{Code, Error, Finding};
 const WORTH_READING_ANYWAY: u64 = 8_000_000_000;
 const INCOMPLETE: &str = "the model is incomplete or damaged";
 
-pub(super) struct DataChecks<'m> {
+pub(crate) struct DataChecks<'m> {
     pub reader: Reader<'m>,
-    pub options: &'m VerifyOptions,
+    /// Whether to look for NaN, Inf and zeros.
+    pub scan: bool,
+    pub require_checksums: bool,
     pub checksums: &'m Checksums,
     pub manifest: Option<&'m Manifest>,
     pub against: Option<&'m Model>,
@@ -28,7 +33,8 @@ pub(super) struct DataChecks<'m> {
 }
 
 impl<'m> DataChecks<'m> {
-    pub fn run(&self, verdict: &mut Verdict) {
+    /// Adds them to the checks of the headers, some of whose findings a checksum can answer.
+    pub fn run(&self, checks: &mut Vec<Check>) {
         let model = self.reader.model;
         let shards = self.shards_to_read();
         let manifest = self.manifest.filter(|_| model.is_sound()).map(|m| (m, m.claims(model)));
@@ -40,8 +46,8 @@ impl<'m> DataChecks<'m> {
                 .filter(|(_, claims)| needed(claims))
                 .map(|(manifest, _)| manifest.algorithm)
         };
-        let wanted = Wanted {
-            scan: self.options.depth == Depth::Full,
+        let wanted = WantedStages {
+            scan: self.scan,
             checksums: Some(self.checksums).filter(|checksums| checksums.covered() > 0),
             comparison: comparison.as_ref().filter(|_| self.published.is_none()),
             tensor_digests: digest_if(|claims| !claims.tensors.is_empty()),
@@ -49,7 +55,9 @@ impl<'m> DataChecks<'m> {
         };
         let mut read = match self.reader.examine(&shards, &wanted) {
             Ok(read) => read,
-            Err(error) => return verdict.checked("data", error.into_problems(), String::new()),
+            Err(error) => {
+                return checks.push(Check::made(CheckKind::Data, error.into_problems(), ""));
+            }
         };
 
         let by_manifest = manifest.as_ref().map(|(manifest, claims)| {
@@ -61,25 +69,28 @@ impl<'m> DataChecks<'m> {
             read.unread.is_empty() && by_manifest.as_ref().is_some_and(Vec::is_empty);
         let vouchers = Vouchers::new(model, self.checksums, &read.matched_files, matches_manifest);
         // The publisher's checksum says nothing for keys that the user has changed.
-        if vouchers.all_are_published() && model.edits.is_none() {
-            verdict.excuse_layers();
+        let is_as_published = vouchers.all_are_published() && model.edits.is_none();
+        for check in checks.iter_mut() {
+            if check.kind == CheckKind::Layers && is_as_published {
+                layers::excuse(check);
+            }
+            check.findings.retain(|f| f.code != Code::LengthUnconfirmed || !vouchers.cover(f));
         }
-        verdict.findings.retain(|f| f.code != Code::LengthUnconfirmed || !vouchers.cover(f));
 
         let was_read = read.unread.is_empty() && !shards.is_empty();
         let mut damage = std::mem::take(&mut read.unread);
         damage.extend(read.damage.drain(..).map(|finding| vouchers.judge(finding)));
         if shards.is_empty() && wanted.scan {
-            verdict.skipped("data", INCOMPLETE);
+            checks.push(Check::skipped(CheckKind::Data, INCOMPLETE));
         } else if wanted.scan || !damage.is_empty() {
             let passed = self.describe_scan(&shards, &damage);
-            verdict.checked("data", damage, passed);
-            verdict.covered_all(
-                model.is_sound() && model.placed_tensors().all(|tensor| can_scan(&tensor)),
-            );
+            let scanned_all = model.is_sound() && model.placed_tensors().all(|t| can_scan(&t));
+            checks.push(Check::made(CheckKind::Data, damage, passed).partial_unless(scanned_all));
         }
-        self.judge_checksums(verdict, &read, by_manifest, was_read);
-        self.judge_comparison(verdict, comparison.as_ref(), &read, was_read);
+        checks.push(self.judge_checksums(&read, by_manifest, was_read));
+        if let Some(other) = self.against {
+            checks.push(self.judge_comparison(other, comparison.as_ref(), &read, was_read));
+        }
     }
 
     /// Those whose tensors are all where their headers say.
@@ -117,11 +128,10 @@ impl<'m> DataChecks<'m> {
 
     fn judge_checksums(
         &self,
-        verdict: &mut Verdict,
         read: &DataReport<'_>,
         by_manifest: Option<Vec<Finding>>,
         was_read: bool,
-    ) {
+    ) -> Check {
         let (model, checksums) = (self.reader.model, self.checksums);
         let mut findings = [&checksums.findings[..], &read.checksum_mismatches].concat();
         for &index in &read.matched_before_edit {
@@ -148,7 +158,7 @@ impl<'m> DataChecks<'m> {
                 Count::from(model.expected_files)
             ));
         }
-        let is_required = self.options.require_checksums;
+        let is_required = self.require_checksums;
         let manifest_covers_all = by_manifest.as_ref().is_some_and(Vec::is_empty);
         if let (Some(of_manifest), Some(manifest)) = (by_manifest, self.manifest) {
             let (algorithm, list) = (manifest.algorithm.name(), Escaped::path(&manifest.path));
@@ -163,42 +173,33 @@ impl<'m> DataChecks<'m> {
         }
         if passed.is_empty() && !findings.iter().any(Finding::is_error) {
             let has_any = checksums.covered() > 0 || self.manifest.is_some();
-            verdict.skipped(
-                "checksums",
-                match (has_any, model.is_sound()) {
-                    (false, _) => "none was found",
-                    (true, false) => INCOMPLETE,
-                    (true, true) => "the data could not be read",
-                },
-            );
-            return verdict.findings.extend(findings);
+            let reason = match (has_any, model.is_sound()) {
+                (false, _) => "none was found",
+                (true, false) => INCOMPLETE,
+                (true, true) => "the data could not be read",
+            };
+            return Check { findings, ..Check::skipped(CheckKind::Checksums, reason) };
         }
-        verdict.checked("checksums", findings, passed.join("; "));
-        verdict
-            .covered_all(manifest_covers_all || read.matched_files.len() == model.expected_files);
+        let covered_all = manifest_covers_all || read.matched_files.len() == model.expected_files;
+        Check::made(CheckKind::Checksums, findings, passed.join("; ")).partial_unless(covered_all)
     }
 
     fn judge_comparison(
         &self,
-        verdict: &mut Verdict,
+        other: &Model,
         comparison: Option<&Comparison<'_>>,
         read: &DataReport<'_>,
         was_read: bool,
-    ) {
-        let Some(other) = self.against else { return };
+    ) -> Check {
         let mut findings: Vec<_> =
             other.findings.iter().filter(|f| f.is_error()).cloned().collect();
-        let files = findings.iter().filter_map(|finding| finding.file.clone());
-        verdict.bad_files_of_other = files.collect();
-        findings.extend(
-            comparison
-                .iter()
-                .flat_map(|comparison| &comparison.findings)
-                .chain(&read.differences)
-                .cloned(),
-        );
+        findings.extend(comparison.iter().flat_map(|comparison| &comparison.findings).cloned());
+        findings.extend_from_slice(&read.differences);
         if !findings.iter().any(Finding::is_error) && (comparison.is_none() || !was_read) {
-            return verdict.skipped("against", "both models have to be complete and readable");
+            return Check::skipped(
+                CheckKind::Against,
+                "both models have to be complete and readable",
+            );
         }
         let (tensors, that) =
             (Count(other.tensor_count()).of("tensor"), Escaped::path(&other.label));
@@ -212,7 +213,7 @@ impl<'m> DataChecks<'m> {
                 ": your tensors with the published headers match the SHA-256 of its {files}"
             );
         }
-        verdict.checked("against", findings, passed);
+        Check::made(CheckKind::Against, findings, passed)
     }
 }
 
