@@ -3,14 +3,14 @@
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::OnceLock;
 
-use crate::{Code, Error, Finding};
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
 use serde::Serialize;
 
 use super::folded::Folded;
-use super::{Ending, json};
+use super::{json, signals};
+use crate::{Code, Error, Failure, Finding};
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
@@ -35,6 +35,22 @@ pub struct OutputArgs {
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: clap::ColorChoice,
+}
+
+/// How a verb ended, once it has printed its results.
+pub enum Ending {
+    Status(u8),
+    /// The process dies by this signal, so that a shell loop around it stops too.
+    Signal(i32),
+}
+
+impl Ending {
+    pub fn from_code(code: Option<Code>) -> Self {
+        match code {
+            Some(Code::PipeClosed) => Self::Signal(signals::SIGPIPE),
+            _ => Self::Status(code.map_or(0, Code::exit_status)),
+        }
+    }
 }
 
 pub struct Console {
@@ -85,6 +101,14 @@ impl Console {
         }
     }
 
+    /// Prints the object if `--json` was given, and otherwise shows the screen, unless `-q` was.
+    pub fn report<T: Serialize>(&self, object: impl FnOnce() -> T, screen: impl FnOnce()) {
+        self.json(object);
+        if !self.json && !self.quiet {
+            screen();
+        }
+    }
+
     /// Nothing more is written after a failure, so that the output has no hole in the middle.
     fn write_stdout<W: Write>(&self, mut stdout: W, write: impl FnOnce(&mut W) -> io::Result<()>) {
         if self.stdout_failure.get().is_some() {
@@ -117,27 +141,52 @@ impl Console {
         self.eprint(&text);
     }
 
-    /// Ends a command that has nothing to show but its error.
+    /// The same for warnings that `-q` leaves out.
+    pub fn warnings(&self, warnings: &[Finding]) {
+        if !self.quiet {
+            self.findings(warnings);
+        }
+    }
+
+    /// Ends a verb that has printed its results.
+    pub fn end(&self, error: Option<&Error>) -> Ending {
+        if let Some(error) = error.filter(|error| error.code() != Code::PipeClosed) {
+            self.findings(error.problems());
+        }
+        Ending::from_code(error.map(Error::code))
+    }
+
+    /// Ends a verb that has nothing to show but its error.
     pub fn fail(&self, error: &Error) -> Ending {
-        self.findings(error.problems());
+        let ending = self.end(Some(error));
         self.json(|| json::failure(error));
-        Ending::from_code(Some(error.code()))
+        ending
     }
 
-    pub fn refuse(&self, problem: &Finding) -> Ending {
-        self.fail(&problem.clone().into())
+    /// Ends a verb that has a report even if it fails.
+    pub fn conclude<Report>(
+        &self,
+        result: Result<Report, Failure<Report>>,
+        show: impl FnOnce(&Report, Option<&Error>),
+    ) -> Ending {
+        let (report, error) = match result {
+            Ok(report) => (report, None),
+            Err(failure) => (*failure.report, Some(failure.error)),
+        };
+        show(&report, error.as_ref());
+        self.end(error.as_ref())
     }
 
-    /// Why `-o -` cannot be used, if it cannot. `what` names the bytes that it would write.
-    pub fn reason_not_to_stream(&self, what: &str) -> Option<Finding> {
+    /// Fails if `-o -` cannot be used. `what` names the bytes that it would write.
+    pub fn check_can_stream(&self, what: &str) -> Result<(), Finding> {
         let message = if self.json {
             "--json cannot be used with -o -: both need standard output".to_owned()
         } else if io::stdout().is_terminal() {
             format!("-o - would write {what} to the terminal; redirect it or pipe it")
         } else {
-            return None;
+            return Ok(());
         };
-        Some(Finding::error(Code::Usage, message))
+        Err(Finding::error(Code::Usage, message))
     }
 
     /// The exit status that printing has earned. A reader that has seen enough is no failure.
@@ -150,32 +199,5 @@ impl Console {
             }
             _ => 0,
         }
-    }
-}
-
-/// Styled text for stdout, printed whenever enough has been collected and when this is dropped.
-pub struct BufferedText<'a> {
-    console: &'a Console,
-    text: String,
-}
-
-impl<'a> BufferedText<'a> {
-    pub fn new(console: &'a Console) -> Self {
-        Self { console, text: String::new() }
-    }
-
-    pub fn push(&mut self, text: &str) {
-        self.text += text;
-        if self.text.len() >= BUFFER_BYTES {
-            self.console.print(&self.text);
-            self.text.clear();
-        }
-    }
-}
-
-impl Drop for BufferedText<'_> {
-    fn drop(&mut self) {
-        // The console keeps a failure to write, and reports it when it is closed.
-        self.console.print(&self.text);
     }
 }

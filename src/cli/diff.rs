@@ -1,22 +1,18 @@
 //! `gguf diff`.
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 
-use crate::display::{Count, Escaped, path_text};
-use crate::format::Endian;
-use crate::ops::{self, ChecksumVerdict, DiffOptions, DiffReport, NameFilter};
-use crate::{Code, Finding};
 use clap::Args;
 use serde::Serialize;
 
-use super::Ending;
-use super::console::Console;
-use super::differences::{self, DifferencesJson};
-use super::json::{self, Findings};
+use super::console::{Console, Ending};
+use super::json::{self, object};
 use super::page::Page;
 use super::progress::Progress;
-use super::wildcards;
+use super::{differences, wildcards};
+use crate::display::{Count, Escaped};
+use crate::ops::{self, ChecksumVerdict, DiffOptions, DiffReport, NameFilter};
+use crate::{Code, Error, Finding};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,63 +41,43 @@ pub struct DiffArgs {
     patterns: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct DiffJson<'a> {
-    models: [Cow<'a, str>; 2],
-    byte_orders: [&'static str; 2],
-    data_compared: bool,
-    checksums: Option<&'static str>,
-    key_count: u64,
-    tensor_count: u64,
-    #[serde(flatten)]
-    differences: DifferencesJson<'a>,
-    findings: Findings<'a>,
-}
-
-pub fn run(arguments: DiffArgs, console: &Console) -> Ending {
+pub fn run(arguments: DiffArgs, console: &Console) -> Result<Ending, Error> {
     let [a, b] = [arguments.a, arguments.b].map(wildcards::expand_to_one);
-    let mut options = DiffOptions::new(a, b);
-    options.data = arguments.data;
-    options.filter = NameFilter::new(&arguments.patterns);
-    let report = match ops::diff(&options, &Progress::new(console, "comparing")) {
-        Ok(report) => report,
-        Err(error) => return console.fail(&error),
-    };
+    let options =
+        DiffOptions { a, b, data: arguments.data, filter: NameFilter::new(&arguments.patterns) };
+    let report = ops::diff(&options, &Progress::new(console, "comparing"))?;
     // A slip in a pattern must not pass for two equal models.
     if !arguments.patterns.is_empty() && report.key_count + report.tensor_count == 0 {
         let message =
             "no key or tensor matches; a pattern with wildcards must cover the whole name";
-        return console.refuse(&Finding::error(Code::Usage, message));
+        return Err(Finding::error(Code::Usage, message).into());
     }
     let [a, b] = [0, 1].map(|side| Escaped::path(&report.models[side]));
     let failure = (!report.is_same())
         .then(|| Finding::error(Code::ModelsDiffer, format!("{a} and {b} differ")));
-    console.json(|| json::output(failure.as_ref(), to_json(&report)));
-    if !console.quiet {
-        console.findings(&report.warnings);
-    }
-    if !console.json && !console.quiet {
-        show(&mut Page::new(console), &report, !arguments.patterns.is_empty());
-    }
-    Ending::from_code(failure.map(|failure| failure.code))
+    console.warnings(&report.warnings);
+    console.report(
+        || json::output(failure.as_ref(), to_json(&report)),
+        || show(&mut Page::new(console), &report, !arguments.patterns.is_empty()),
+    );
+    Ok(Ending::from_code(failure.map(|failure| failure.code)))
 }
 
-fn to_json(report: &DiffReport) -> DiffJson<'_> {
-    DiffJson {
-        models: report.models.each_ref().map(|path| path_text(path)),
-        byte_orders: report
-            .encodings
-            .map(|of| if of.endian() == Endian::Big { "big" } else { "little" }),
+fn to_json(report: &DiffReport) -> impl Serialize {
+    object! {
+        models: json::paths(&report.models),
+        byte_orders: report.encodings.map(json::byte_order),
         data_compared: report.data_compared,
         checksums: report.checksums.map(|verdict| match verdict {
             ChecksumVerdict::Same => "same",
             ChecksumVerdict::DataDiffers(_) => "different",
-            _ => "inconclusive",
+            ChecksumVerdict::Inconclusive(_) => "inconclusive",
         }),
         key_count: report.key_count,
         tensor_count: report.tensor_count,
+        #[serde(flatten)]
         differences: differences::to_json(&report.differences),
-        findings: Findings::of(None, &report.warnings),
+        findings: json::findings(None, &report.warnings),
     }
 }
 
@@ -133,7 +109,7 @@ fn show(page: &mut Page<'_>, report: &DiffReport, is_filtered: bool) {
         Some(ChecksumVerdict::Inconclusive(same)) => {
             page.line(&format!("The checksum is the same in {}. For the others, the checksums do not show whether the data differs.", files(same)));
         }
-        _ => {}
+        None => {}
     }
     if !report.data_compared {
         page.line("Only the headers were read; --data compares the tensors' data too.");

@@ -3,16 +3,15 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::Code;
+use clap::Args;
+
+use super::console::{Console, Ending};
+use super::json::{self, object};
+use super::progress::Progress;
+use super::{signals, wildcards};
+use crate::Error;
 use crate::display::{Escaped, Size};
 use crate::ops::{self, ExtractOptions};
-use clap::Args;
-use serde::Serialize;
-
-use super::console::Console;
-use super::json::{self, FileJson, Findings};
-use super::progress::Progress;
-use super::{Ending, signals, wildcards};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,61 +42,36 @@ pub struct ExtractArgs {
     force: bool,
 }
 
-#[derive(Serialize)]
-struct ExtractJson<'a> {
-    output: FileJson<'a>,
-    r#type: String,
-    pytorch_shape: &'a [u64],
-    raw: bool,
-    findings: Findings<'a>,
-}
-
-pub fn run(arguments: ExtractArgs, console: &Console) -> anyhow::Result<Ending> {
-    let mut options = ExtractOptions::new(
-        wildcards::expand(arguments.model),
-        arguments.tensor.as_encoded_bytes(),
-    );
-    options.output = Some(arguments.output).filter(|path| path.as_os_str() != "-");
-    options.raw = arguments.raw;
-    options.force = arguments.force;
-    if options.output.is_some() {
-        signals::stop_cleanly_on_signals()?;
-    } else if let Some(problem) = console.reason_not_to_stream("the tensor") {
-        return Ok(console.refuse(&problem));
-    }
-    let report = match ops::extract(&options, &Progress::new(console, "extracting")) {
-        Ok(report) => report,
-        Err(error) if error.code() == Code::PipeClosed => {
-            return Ok(Ending::from_code(Some(error.code())));
-        }
-        Err(error) => return Ok(console.fail(&error)),
+pub fn run(arguments: ExtractArgs, console: &Console) -> Result<Ending, Error> {
+    let options = ExtractOptions {
+        model: wildcards::expand(arguments.model),
+        tensor: arguments.tensor.into_encoded_bytes(),
+        output: Some(arguments.output).filter(|path| path.as_os_str() != "-"),
+        raw: arguments.raw,
+        force: arguments.force,
     };
-    if !console.quiet {
-        console.findings(&report.warnings);
+    match options.output {
+        Some(_) => signals::stop_cleanly_on_signals()?,
+        None => console.check_can_stream("the tensor")?,
     }
+    let report = ops::extract(&options, &Progress::new(console, "extracting"))?;
+    console.warnings(&report.warnings);
     let Some(path) = &options.output else { return Ok(Ending::Status(0)) };
-    console.json(|| {
-        let fields = ExtractJson {
-            output: FileJson::new(path, report.bytes),
-            r#type: report.tensor_type.to_string(),
-            pytorch_shape: &report.shape,
-            raw: options.raw,
-            findings: Findings::of(None, &report.warnings),
-        };
-        json::output(None, fields)
-    });
-    if !console.json && !console.quiet {
-        let (kind, shape) = (report.tensor_type, &report.shape);
-        let content = if options.raw {
-            format!("the stored {kind} bytes, with no NumPy header")
-        } else {
-            format!("{kind} as F32, with the shape {shape:?} in PyTorch order")
-        };
-        console.print(&format!(
-            "wrote {}, {}: {content}\n",
-            Escaped::path(path),
-            Size(report.bytes).decimal()
-        ));
-    }
+    let (kind, shape) = (report.tensor_type, &report.shape);
+    let fields = object! {
+        output: json::file(path, report.bytes),
+        r#type: kind.to_string(),
+        pytorch_shape: shape,
+        raw: options.raw,
+        findings: json::findings(None, &report.warnings),
+    };
+    let content = if options.raw {
+        format!("the stored {kind} bytes, with no NumPy header")
+    } else {
+        format!("{kind} as F32, with the shape {shape:?} in PyTorch order")
+    };
+    let line =
+        format!("wrote {}, {}: {content}\n", Escaped::path(path), Size(report.bytes).decimal());
+    console.report(|| json::output(None, fields), || console.print(&line));
     Ok(Ending::Status(0))
 }

@@ -1,4 +1,22 @@
-//! Statistics as text and as JSON.
+//! Figures as text and as JSON.
+
+use std::time::Duration;
+
+use crate::display::Count;
+
+/// `and 3 more keys`, if there are more than the `most` that are shown.
+pub fn and_more(count: usize, most: usize, noun: &str) -> Option<String> {
+    (count > most).then(|| format!("and {}", Count::from(count - most).of(&format!("more {noun}"))))
+}
+
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        ..10 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
 
 /// Three significant digits: `0.0213`, `-41.5`, `1.20e-7`.
 pub fn short(value: f64) -> String {

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::numbered::split_at_number;
+use super::wording::{self, Line};
 use crate::display::{Count, Escaped, ranges};
 use crate::{Code, Finding};
-
-use super::numbered::{find_number, parse_number};
-use super::wording::{self, Line};
 
 /// The most details of one finding that are shown, besides commands.
 const MOST_DETAILS: usize = 20;
@@ -14,13 +13,13 @@ const MOST_DETAILS: usize = 20;
 const LONGEST_NUMBERS: usize = 80;
 
 pub struct Folded<'a> {
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<FoldedFinding<'a>>,
     /// A line that says how many findings are not shown.
     pub left_out: Option<String>,
 }
 
 /// One finding, or several that differ only in the number of a block.
-pub struct Entry<'a> {
+pub struct FoldedFinding<'a> {
     pub first: &'a Finding,
     pub message: String,
     pub details: Vec<Line>,
@@ -33,7 +32,7 @@ impl<'a> Folded<'a> {
     pub fn new(findings: &'a [Finding], most: usize) -> Self {
         let mut groups = group(findings);
         let dropped = keep_most_important(&mut groups, most);
-        let mut entries: Vec<_> = groups.iter().map(|group| Entry::new(group)).collect();
+        let mut entries: Vec<_> = groups.iter().map(|group| FoldedFinding::new(group)).collect();
         for index in 1..entries.len() {
             if entries[index - 1].hint == entries[index].hint {
                 entries[index - 1].hint = None;
@@ -43,24 +42,8 @@ impl<'a> Folded<'a> {
     }
 }
 
-/// A tensor's name, taken apart at its first number.
-struct NumberedName<'a> {
-    before: &'a [u8],
-    number: u64,
-    after: &'a [u8],
-}
-
-impl<'a> NumberedName<'a> {
-    fn of(finding: &'a Finding) -> Option<Self> {
-        let name = finding.tensor.as_deref()?;
-        let digits = find_number(name, 0)?;
-        let (start, end) = (digits.start as usize, digits.end as usize);
-        Some(Self {
-            before: &name[..start],
-            number: parse_number(&name[start..end])?,
-            after: &name[end..],
-        })
-    }
+fn name_of(finding: &Finding) -> (&[u8], Option<u64>, &[u8]) {
+    split_at_number(finding.tensor.as_deref().unwrap_or_default())
 }
 
 fn kind_of(finding: &Finding) -> (Code, bool, bool) {
@@ -74,9 +57,11 @@ fn group(findings: &[Finding]) -> Vec<Vec<&Finding>> {
     for finding in findings {
         let mut position = groups.len();
         // A finding that stands for others says how many, and folding would hide that.
-        if let Some(name) = NumberedName::of(finding).filter(|_| finding.left_out() == 0) {
+        if let (before, Some(_), after) = name_of(finding)
+            && finding.left_out() == 0
+        {
             let variant = finding.named_tensor.as_ref().map(|named| named.variant);
-            let key = (kind_of(finding), variant, name.before, name.after);
+            let key = (kind_of(finding), variant, before, after);
             position = *positions.entry(key).or_insert(position);
         }
         if position == groups.len() {
@@ -132,7 +117,7 @@ fn describe_dropped(dropped: &[&Finding]) -> Option<String> {
     Some(format!("not shown: {counts}; --json lists all"))
 }
 
-impl<'a> Entry<'a> {
+impl<'a> FoldedFinding<'a> {
     fn new(group: &[&'a Finding]) -> Self {
         let first = group[0];
         let (mut message, mut details) = (wording::message(first), details_of(first));
@@ -175,12 +160,12 @@ fn describe_others(group: &[&Finding], others: &[&Finding]) -> String {
 
 /// `blk.0-31.attn_q.weight`
 fn folded_name(group: &[&Finding]) -> String {
-    let names: Vec<_> = group.iter().filter_map(|finding| NumberedName::of(finding)).collect();
-    let numbers = Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| name.number)));
+    let (before, _, after) = name_of(group[0]);
+    let numbers = Vec::from_iter(BTreeSet::from_iter(group.iter().filter_map(|f| name_of(f).1)));
     let mut text = ranges(&numbers, ",");
     if text.len() > LONGEST_NUMBERS {
         text.truncate(text[..LONGEST_NUMBERS].rfind(',').unwrap_or(0));
         text += &format!(",...({})", Count::from(numbers.len()).of("block"));
     }
-    format!("{}{text}{}", Escaped::new(names[0].before), Escaped::new(names[0].after))
+    format!("{}{text}{}", Escaped::new(before), Escaped::new(after))
 }

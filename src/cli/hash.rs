@@ -1,18 +1,18 @@
 //! `gguf hash`.
 
-use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use super::console::{Console, Ending};
+use super::json::object;
+use super::progress::Progress;
+use super::{json, signals, unchecked, verify, wildcards};
+use crate::Error;
 use crate::display::{Escaped, path_text};
 use crate::ops::{self, Algorithm, Depth, HashOptions, ModelHashes, VerifyOptions};
-use clap::{Args, ValueEnum};
-use serde::{Serialize, Serializer};
-
-use super::console::Console;
-use super::json::Findings;
-use super::progress::Progress;
-use super::{Ending, json, signals, unchecked, verify, wildcards};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,7 +54,7 @@ enum Function {
     Xxh64,
 }
 
-pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
+pub fn run(arguments: HashArgs, console: &Console) -> Result<Ending, Error> {
     if arguments.check.is_some() {
         let mut options = VerifyOptions::new(wildcards::expand(arguments.models));
         (options.depth, options.checksums) = (Depth::ChecksumsOnly, arguments.check);
@@ -88,9 +88,9 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Ending> {
         all.iter().flat_map(|hashes| &hashes.findings).filter(|finding| finding.is_error());
     let failure = errors.rev().max_by_key(|finding| finding.code.exit_status());
     console.json(|| {
-        let models = all.iter().map(to_json).collect();
+        let (algorithm, models) = (options.algorithm.name(), json::list(&all, to_json));
         let not_checked = unchecked::to_json(hashing.unchecked());
-        json::output(failure, HashJson { algorithm: options.algorithm.name(), models, not_checked })
+        json::output(failure, object! { algorithm, models, not_checked })
     });
     Ok(Ending::from_code(failure.map(|finding| finding.code)))
 }
@@ -104,52 +104,16 @@ fn for_stdout(lines: Vec<u8>) -> Vec<u8> {
     escaped.collect::<Vec<_>>().join("\n").into_bytes()
 }
 
-#[derive(Serialize)]
-struct HashJson<'a> {
-    algorithm: &'static str,
-    models: Vec<ModelJson<'a>>,
-    not_checked: Vec<unchecked::UncheckedJson<'a>>,
-}
-
-#[derive(Serialize)]
-struct ModelJson<'a> {
-    path: Cow<'a, str>,
-    files: Vec<FileHashJson<'a>>,
-    #[serde(serialize_with = "tensor_hashes")]
-    tensors: &'a ModelHashes,
-    hash: Option<String>,
-    findings: Findings<'a>,
-}
-
-#[derive(Serialize)]
-struct FileHashJson<'a> {
-    path: Cow<'a, str>,
-    hash: String,
-}
-
-#[derive(Serialize)]
-struct TensorHashJson<'a> {
-    name: Cow<'a, str>,
-    hash: String,
-}
-
-fn to_json(hashes: &ModelHashes) -> ModelJson<'_> {
-    let files = hashes
-        .files
-        .iter()
-        .map(|(path, digest)| FileHashJson { path: path_text(path), hash: hex::encode(digest) });
-    ModelJson {
+fn to_json(hashes: &ModelHashes) -> impl Serialize {
+    object! {
         path: path_text(&hashes.path),
-        files: files.collect(),
-        tensors: hashes,
+        files: json::list(&hashes.files, |(path, digest)| {
+            object! { path: path_text(path), hash: hex::encode(digest) }
+        }),
+        tensors: json::list(&hashes.tensors, |(name, digest)| {
+            object! { name: String::from_utf8_lossy(name), hash: hex::encode(digest) }
+        }),
         hash: hashes.model.as_ref().map(hex::encode),
-        findings: Findings::of(None, &hashes.findings),
+        findings: json::findings(None, &hashes.findings),
     }
-}
-
-fn tensor_hashes<S: Serializer>(hashes: &ModelHashes, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(hashes.tensors.iter().map(|(name, digest)| TensorHashJson {
-        name: String::from_utf8_lossy(name),
-        hash: hex::encode(digest),
-    }))
 }

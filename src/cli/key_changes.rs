@@ -1,13 +1,12 @@
 //! The old and the new values of changed keys, as text and as JSON.
 
-use std::borrow::Cow;
+use serde::Serialize;
 
+use super::figures::and_more;
+use super::json::{self, ValueJson, object};
 use crate::display::{Count, Escaped, Quoted};
 use crate::format::{Difference, Value, value_name};
 use crate::ops::KeyChange;
-use serde::Serialize;
-
-use super::value_json::ValueJson;
 
 /// A pattern can remove thousands of keys. The JSON has them all.
 const MOST_LINES: usize = 50;
@@ -23,9 +22,9 @@ pub fn lines(changes: &[KeyChange]) -> Vec<String> {
         .iter()
         .map(|change| format!("{:width$}  {}", name(change), describe(change)))
         .collect();
-    if let more @ 1.. = changes.len() - shown.len() {
-        lines.push(format!("and {}; --json lists them all", Count::from(more).of("more key")));
-    }
+    lines.extend(
+        and_more(changes.len(), MOST_LINES, "key").map(|more| more + "; --json lists them all"),
+    );
     lines
 }
 
@@ -120,23 +119,14 @@ pub fn type_name(value: Value<'_>) -> String {
     }
 }
 
-#[derive(Serialize)]
-pub struct ChangeJson<'a> {
-    key: Cow<'a, str>,
-    old: Option<ValueJson<'a>>,
-    new: Option<ValueJson<'a>>,
-    old_type: Option<String>,
-    new_type: Option<String>,
-}
-
-pub fn to_json<'a>(changes: &'a [KeyChange]) -> Vec<ChangeJson<'a>> {
-    let in_full = |value| ValueJson { value, most_items: usize::MAX };
-    let convert = |change: &'a KeyChange| ChangeJson {
-        key: String::from_utf8_lossy(change.name()),
-        old: change.old_value().map(in_full),
-        new: change.new_value().map(in_full),
-        old_type: change.old_value().map(type_name),
-        new_type: change.new_value().map(type_name),
-    };
-    changes.iter().map(convert).collect()
+pub fn to_json(changes: &[KeyChange]) -> impl Serialize {
+    json::list(changes, |change| {
+        object! {
+            key: String::from_utf8_lossy(change.name()),
+            old: change.old_value().map(ValueJson::in_full),
+            new: change.new_value().map(ValueJson::in_full),
+            old_type: change.old_value().map(type_name),
+            new_type: change.new_value().map(type_name),
+        }
+    })
 }

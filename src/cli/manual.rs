@@ -1,15 +1,14 @@
 //! `gguf completions`, and the man pages: both are made from the flags' own definitions.
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::{Args, Command};
 use clap_complete::Shell;
-use serde::Serialize;
 
-use super::console::Console;
-use super::{Ending, json};
+use super::console::{Console, Ending};
+use super::json;
+use super::json::object;
+use crate::{Code, Error, Finding};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,24 +29,19 @@ pub struct ManArgs {
     folder: PathBuf,
 }
 
-#[derive(Serialize)]
-struct CompletionsJson<'a> {
-    script: Cow<'a, str>,
-}
-
 pub fn completions(mut command: Command, arguments: &CompletionsArgs, console: &Console) -> Ending {
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut command, "gguf", &mut script);
-    console
-        .json(|| json::output(None, CompletionsJson { script: String::from_utf8_lossy(&script) }));
+    console.json(|| json::output(None, object! { script: String::from_utf8_lossy(&script) }));
     if !console.json {
         console.print_bytes(&script);
     }
     Ending::Status(0)
 }
 
-pub fn man(command: Command, ManArgs { folder }: &ManArgs) -> anyhow::Result<Ending> {
-    let written = clap_mangen::generate_to(command, folder);
-    written.with_context(|| format!("cannot write to {}", folder.display()))?;
+pub fn man(command: Command, ManArgs { folder }: &ManArgs) -> Result<Ending, Error> {
+    clap_mangen::generate_to(command, folder).map_err(|error| {
+        Finding::error(Code::Io, format!("cannot write to {}: {error}", folder.display()))
+    })?;
     Ok(Ending::Status(0))
 }

@@ -1,11 +1,8 @@
 //! Flags in, one call into the library, text or JSON out. Only this module prints.
 
-mod change_args;
 mod console;
 mod diff;
 mod differences;
-mod edit;
-mod ending;
 mod extract;
 mod figures;
 mod folded;
@@ -14,34 +11,24 @@ mod inspect;
 mod json;
 mod key_changes;
 mod manual;
-mod merge;
 mod numbered;
 mod page;
-mod paragraph;
 mod progress;
-mod read_args;
 mod repair;
 mod signals;
-mod size;
-mod split;
 mod unchecked;
-mod value_json;
+mod usage;
 mod verify;
 mod wildcards;
 mod wording;
-mod write_args;
-mod write_json;
-mod write_screen;
-mod wrong_verb;
+mod write;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
-use crate::{Code, Finding};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use console::{Console, OutputArgs};
-use ending::Ending;
+use console::{Console, Ending, OutputArgs};
+use write::{edit, merge, split};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,13 +46,13 @@ Exit status: 0 done, 1 bad data, 2 wrong usage, 3 disk, permissions or I/O";
 #[command(name = "gguf", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
-    verb: Verb,
+    verb: VerbArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
 
 #[derive(Subcommand)]
-enum Verb {
+enum VerbArgs {
     Merge(merge::MergeArgs),
     Split(split::SplitArgs),
     Edit(edit::EditArgs),
@@ -83,80 +70,39 @@ enum Verb {
 
 pub fn run() -> ExitCode {
     signals::stop_at_once_on_signals();
-    let arguments = with_llama_verbs(std::env::args_os().collect());
-    let parsed = Cli::command().try_get_matches_from(&arguments);
-    let (console, ending) = match parsed.and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let arguments = usage::with_llama_verbs(&Cli::command(), std::env::args_os().collect());
+    let (console, ending) = match Cli::try_parse_from(&arguments) {
         Ok(cli) => {
             let console = Console::new(cli.output);
-            let ending = match cli.verb {
-                Verb::Merge(arguments) => merge::run(arguments, &console),
-                Verb::Split(arguments) => split::run(arguments, &console),
-                Verb::Edit(arguments) => edit::run(arguments, &console),
-                Verb::Repair(arguments) => repair::repair(arguments, &console),
-                Verb::Update(arguments) => repair::update(arguments, &console),
-                Verb::Diff(arguments) => Ok(diff::run(arguments, &console)),
-                Verb::Extract(arguments) => extract::run(arguments, &console),
-                Verb::Verify(arguments) => verify::run(arguments, &console),
-                Verb::Hash(arguments) => hash::run(arguments, &console),
-                Verb::Completions(arguments) => {
-                    Ok(manual::completions(Cli::command(), &arguments, &console))
-                }
-                Verb::Man(arguments) => manual::man(Cli::command(), &arguments),
-                Verb::Inspect(arguments) => Ok(inspect::run(arguments, &console)),
-            };
+            let ending = run_verb(cli.verb, &console).unwrap_or_else(|error| console.fail(&error));
             (console, ending)
         }
-        Err(error) => {
-            let json = flags(&arguments).any(|flag| flag == "--json");
-            let console = Console::new(OutputArgs { json, ..OutputArgs::default() });
-            let ending = Ok(match wrong_verb::explain(&error) {
-                Some(problem) => console.refuse(&problem),
-                None => usage_error(&error, &console),
-            });
-            (console, ending)
-        }
+        Err(error) => usage::refuse(&error, &arguments),
     };
-    let ending = ending
-        .unwrap_or_else(|error| console.refuse(&Finding::error(Code::Io, format!("{error:#}"))));
     match signals::received().map_or(ending, Ending::Signal) {
         Ending::Signal(signal) => signals::die_by(signal),
         Ending::Status(status) => ExitCode::from(status.max(console.close())),
     }
 }
 
-fn flags(arguments: &[OsString]) -> impl Iterator<Item = &OsString> {
-    arguments.iter().skip(1).take_while(|argument| *argument != "--")
-}
-
-/// llama-gguf-split takes its verb as a flag, anywhere before the paths, and splits if it has none.
-fn with_llama_verbs(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    if arguments.get(1).is_some_and(|first| Cli::command().find_subcommand(first).is_some()) {
-        return arguments;
+/// An error is one that the verb has not printed.
+fn run_verb(verb: VerbArgs, console: &Console) -> Result<Ending, crate::Error> {
+    match verb {
+        VerbArgs::Merge(arguments) => merge::run(arguments, console),
+        VerbArgs::Split(arguments) => split::run(arguments, console),
+        VerbArgs::Edit(arguments) => edit::run(arguments, console),
+        VerbArgs::Inspect(arguments) => inspect::run(arguments, console),
+        VerbArgs::Diff(arguments) => diff::run(arguments, console),
+        VerbArgs::Extract(arguments) => extract::run(arguments, console),
+        VerbArgs::Verify(arguments) => verify::run(arguments, console),
+        VerbArgs::Hash(arguments) => hash::run(arguments, console),
+        VerbArgs::Repair(arguments) => repair::repair(arguments, console),
+        VerbArgs::Update(arguments) => repair::update(arguments, console),
+        VerbArgs::Completions(arguments) => {
+            Ok(manual::completions(Cli::command(), &arguments, console))
+        }
+        VerbArgs::Man(arguments) => manual::man(Cli::command(), &arguments),
     }
-    let is_split_flag =
-        |flag: &str| flag.starts_with("--split-max-") || flag == "--no-tensor-first-split";
-    let verb = flags(&arguments).position(|flag| flag == "--merge" || flag == "--split");
-    if let Some(at) = verb {
-        let flag = arguments.remove(at + 1);
-        arguments.insert(1, if flag == "--merge" { "merge" } else { "split" }.into());
-    } else if flags(&arguments).filter_map(|flag| flag.to_str()).any(is_split_flag) {
-        arguments.insert(1, "split".into());
-    }
-    arguments
-}
-
-fn usage_error(error: &clap::Error, console: &Console) -> Ending {
-    // Help and the version arrive here too. A closed pipe does not matter to them.
-    let _ = error.print();
-    if !error.use_stderr() {
-        return Ending::Status(0);
-    }
-    let text = error.render().to_string();
-    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    let message = cause.split_whitespace().collect::<Vec<_>>().join(" ");
-    let error = Finding::error(Code::Usage, message).into();
-    console.json(|| json::failure(&error));
-    Ending::from_code(Some(Code::Usage))
 }
 
 #[cfg(test)]

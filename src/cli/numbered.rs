@@ -7,6 +7,13 @@ use std::ops::Range;
 
 use crate::display::{Escaped, ranges};
 
+/// What comes before a name's first number, that number, and what comes after it.
+pub fn split_at_number(name: &[u8]) -> (&[u8], Option<u64>, &[u8]) {
+    let Some(digits) = find_number(name, 0) else { return (name, None, &[]) };
+    let (start, end) = (digits.start as usize, digits.end as usize);
+    (&name[..start], parse_number(&name[start..end]), &name[end..])
+}
+
 /// Items whose names differ only in their first number.
 pub struct Series<'a, T> {
     /// Such as `blk.0-29.attn_q.weight`.
@@ -22,12 +29,7 @@ pub fn fold_by_number<'a, T, Kind: Eq + Hash>(
     kind: impl Fn(&T) -> Kind,
 ) -> Vec<Series<'a, T>> {
     let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
-    let split = |item: &'a T| {
-        let name = name(item);
-        let Some(digits) = find_number(name, 0) else { return (name, None, &[][..]) };
-        let (start, end) = (digits.start as usize, digits.end as usize);
-        (&name[..start], parse_number(&name[start..end]), &name[end..])
-    };
+    let split = |item: &'a T| split_at_number(name(item));
     for item in items {
         let (before, number, after) = split(item);
         let place =

@@ -4,13 +4,14 @@ use std::io::IsTerminal;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::Finding;
-use crate::display::Size;
-use crate::progress::{Event, Observer, Phase};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::console::Console;
+use super::figures::duration;
 use super::signals;
+use crate::Finding;
+use crate::display::Size;
+use crate::progress::{Event, Observer, Phase};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -62,7 +63,7 @@ impl<'a> Progress<'a> {
             Phase::Checking => "checking",
             Phase::Restoring => "restoring",
             Phase::Fetching => "fetching",
-            _ => self.activity,
+            Phase::Writing | Phase::Reading => self.activity,
         });
         Meter { bar, last_logged: Instant::now() }
     }
@@ -121,15 +122,6 @@ fn figures(done: u64, total: u64, per_second: f64, left: Duration) -> String {
     let (done, total, rate) = (Size(done), Size(total), Size(per_second as u64));
     let (done, total, rate) = (done.decimal(), total.decimal(), rate.decimal());
     format!("{percent:>3}%  {done} of {total}  {rate}/s  {} left", duration(left))
-}
-
-pub fn duration(time: Duration) -> String {
-    match time.as_secs() {
-        ..10 => format!("{:.1} s", time.as_secs_f64()),
-        seconds @ ..60 => format!("{seconds} s"),
-        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
-        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-    }
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! Tells the user what `verify` or `hash` has left out.
 
-use std::borrow::Cow;
+use serde::Serialize;
 
+use super::json::{self, object};
 use crate::display::{Count, Escaped, path_text};
 use crate::ops::{Unchecked, UncheckedReason};
-use serde::Serialize;
 
 /// The most lines for each reason.
 const MOST_SHOWN: usize = 10;
@@ -49,21 +49,12 @@ fn describe(item: &Unchecked, done: &str) -> String {
     format!("{path} was not {done}: {why}")
 }
 
-#[derive(Serialize)]
-pub struct UncheckedJson<'a> {
-    path: Cow<'a, str>,
-    reason: &'static str,
-    same_as: Option<Cow<'a, str>>,
-}
-
-pub fn to_json(unchecked: &[Unchecked]) -> Vec<UncheckedJson<'_>> {
-    let mut items = Vec::new();
-    for Unchecked { path, reason, .. } in unchecked {
+pub fn to_json(unchecked: &[Unchecked]) -> impl Serialize {
+    json::list(unchecked, |Unchecked { path, reason }| {
         let same_as = match reason {
             UncheckedReason::SameAs(other) => Some(path_text(other)),
             _ => None,
         };
-        items.push(UncheckedJson { path: path_text(path), reason: reason.name(), same_as });
-    }
-    items
+        object! { path: path_text(path), reason: reason.name(), same_as }
+    })
 }

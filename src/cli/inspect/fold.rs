@@ -8,11 +8,9 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use crate::cli::numbered::{find_number, parse_number, with_counts};
 use crate::display::{Escaped, ranges};
 use crate::format::{Tensor, TensorType};
-
-use super::listing::shape;
-use crate::cli::numbered::{find_number, parse_number, with_counts};
 
 /// Two are as likely to be `ln_1` and `ln_2` as a series.
 const SHORTEST_SERIES: usize = 3;
@@ -21,14 +19,14 @@ const SHORTEST_SERIES: usize = 3;
 pub struct Item<'a> {
     /// The tensor, or the first of the series.
     tensor: Tensor<'a>,
-    folded: Option<Box<Folded>>,
+    folded: Option<Box<FoldedSeries>>,
     /// Where the name has the number that items are being grouped by, if it has one.
     digits: Option<Range<u32>>,
     /// Whether another item now stands for this one.
     is_replaced: bool,
 }
 
-struct Folded {
+struct FoldedSeries {
     name: Vec<u8>,
     types: Vec<TensorType>,
 }
@@ -121,7 +119,7 @@ fn fold(series: &mut [Item<'_>]) {
         let (before, after) = series[0].affixes().unwrap_or_default();
         let numbers = ranges(&numbers_of(series), ",");
         let name = [before, b"{", numbers.as_bytes(), b"}", after].concat();
-        series[0].folded = Some(Box::new(Folded { name, types: types_of(series) }));
+        series[0].folded = Some(Box::new(FoldedSeries { name, types: types_of(series) }));
         series[1..].iter_mut().for_each(|item| item.is_replaced = true);
     }
     series.iter_mut().for_each(|item| item.digits = None);
@@ -139,12 +137,12 @@ fn types_of(series: &[Item<'_>]) -> Vec<TensorType> {
 }
 
 /// One item outside the blocks, or a series that runs through blocks. It is never empty.
-pub struct Row<'a>(&'a [Item<'a>]);
+pub struct TensorRow<'a>(&'a [Item<'a>]);
 
 /// The rows in the order in which they are shown. Rows that the same blocks have form a section,
 /// and the rows outside all blocks form the first section.
-pub fn rows<'a>(items: &'a [Item<'a>]) -> Vec<Row<'a>> {
-    let mut rows: Vec<_> = items.chunk_by(is_same_series).map(Row).collect();
+pub fn rows<'a>(items: &'a [Item<'a>]) -> Vec<TensorRow<'a>> {
+    let mut rows: Vec<_> = items.chunk_by(is_same_series).map(TensorRow).collect();
     rows.sort_by(|a, b| {
         if a.is_in_blocks() || b.is_in_blocks() {
             a.compare_sections(b)
@@ -155,7 +153,7 @@ pub fn rows<'a>(items: &'a [Item<'a>]) -> Vec<Row<'a>> {
     rows
 }
 
-impl Row<'_> {
+impl TensorRow<'_> {
     pub fn is_in_blocks(&self) -> bool {
         self.0[0].digits.is_some()
     }
@@ -218,4 +216,9 @@ impl Row<'_> {
         }
         notes
     }
+}
+
+/// `[192, 512, 64]`
+pub fn shape(dims: impl Iterator<Item = u64>) -> String {
+    format!("{:?}", dims.collect::<Vec<_>>())
 }

@@ -1,29 +1,26 @@
 //! `gguf inspect`.
 
-mod facts;
 mod fold;
 mod json;
-mod listing;
-mod memory;
 mod overview;
 mod selection;
-mod stats;
+mod tables;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use crate::display::Escaped;
-use crate::format::{Lines, TensorType, Value, starts_with_byte_order_mark};
-use crate::ops::{self, InspectOptions, NameFilter};
 use clap::Args;
 
-use super::Ending;
-use super::console::Console;
+use super::console::{Console, Ending};
 use super::page::Page;
 use super::progress::Progress;
 use super::wildcards;
+use crate::Error;
 use crate::check::names_for_hugging_face;
+use crate::display::Escaped;
+use crate::format::{Lines, TensorType, Value, starts_with_byte_order_mark};
+use crate::ops::{self, InspectOptions, NameFilter};
 use selection::Selection;
 
 const EXAMPLES: &str = "\
@@ -76,10 +73,10 @@ pub struct InspectArgs {
     #[arg(long)]
     memory: bool,
     /// With --memory: the number of tokens [default: the model's context length]
-    #[arg(long, value_name = "N", requires = "memory", value_parser = memory::parse_context)]
+    #[arg(long, value_name = "N", requires = "memory", value_parser = parse_context)]
     ctx: Option<u64>,
     /// With --memory: the type of the KV cache, as llama.cpp's -ctk and -ctv take it [default: f16]
-    #[arg(long, value_name = "TYPE", requires = "memory", value_parser = memory::parse_cache_type)]
+    #[arg(long, value_name = "TYPE", requires = "memory", value_parser = parse_cache_type)]
     cache_type: Option<TensorType>,
     /// Do not shorten long strings and arrays
     #[arg(long)]
@@ -93,16 +90,28 @@ fn parse_type(text: &str) -> Result<TensorType, &'static str> {
         .ok_or("give a tensor type such as F16 or Q4_K, or its id")
 }
 
-pub fn run(arguments: InspectArgs, console: &Console) -> Ending {
+/// The types that llama.cpp's --cache-type-k takes.
+const CACHE_TYPES: [&str; 9] =
+    ["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"];
+
+fn parse_cache_type(text: &str) -> Result<TensorType, String> {
+    let is_allowed = CACHE_TYPES.iter().any(|name| name.eq_ignore_ascii_case(text));
+    TensorType::from_name(text)
+        .filter(|_| is_allowed)
+        .ok_or(format!("give one of {}", CACHE_TYPES.join(", ")))
+}
+
+fn parse_context(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&tokens| tokens > 0).ok_or("give a number of tokens, such as 32768")
+}
+
+pub fn run(arguments: InspectArgs, console: &Console) -> Result<Ending, Error> {
     let names = &arguments.patterns;
     let filter = if arguments.exact { NameFilter::exact(names) } else { NameFilter::new(names) };
     let filter = filter.with_types(arguments.types.iter().copied());
-    let mut options = InspectOptions::new(wildcards::expand(arguments.model.clone()));
-    options.stats = arguments.stats.then(|| filter.clone());
-    let model = match ops::inspect(&options, &Progress::new(console, "reading")) {
-        Ok(model) => model,
-        Err(error) => return console.fail(&error),
-    };
+    let stats = arguments.stats.then(|| filter.clone());
+    let options = InspectOptions { model: wildcards::expand(arguments.model.clone()), stats };
+    let model = ops::inspect(&options, &Progress::new(console, "reading"))?;
     let cache_type = arguments.cache_type.unwrap_or(TensorType::F16);
     let memory = arguments.memory.then(|| model.memory(arguments.ctx, cache_type));
     let found = arguments.get.as_ref().map(|name| model.look_up(name.as_encoded_bytes()));
@@ -126,19 +135,15 @@ pub fn run(arguments: InspectArgs, console: &Console) -> Ending {
         .or(memory.as_ref().and_then(|memory| memory.as_ref().err()));
 
     // A warning says how far the screen can be trusted, so it comes first.
-    if !console.quiet {
-        console.findings(model.warnings());
-    }
-    let summary = model.summary();
-    console.json(|| json::inspection(&selection, &summary, error));
+    console.warnings(model.warnings());
+    console.json(|| json::inspection(&selection, error));
     match selection.value {
         _ if console.json => {}
         Some(value) => console.stream(|out| write_bare(out, value)),
         None if found.is_some() => {}
         None => show(&arguments, &selection, cache_type, console),
     }
-    error.into_iter().for_each(|error| console.findings(error.problems()));
-    Ending::from_code(error.map(|error| error.code()))
+    Ok(console.end(error))
 }
 
 fn show(
@@ -151,7 +156,7 @@ fn show(
     let is_filtered = !arguments.patterns.is_empty() || !arguments.types.is_empty();
     let names_a_list = arguments.metadata || arguments.tensors || arguments.stats;
     if let Some(needs) = selection.memory {
-        memory::show(&mut page, needs, cache_type);
+        tables::memory(&mut page, needs, cache_type);
     }
     if !names_a_list && !is_filtered {
         if !arguments.memory {
@@ -163,18 +168,18 @@ fn show(
     let lists_tensors =
         (arguments.tensors || arguments.stats || !names_a_list) && selection.has_tensors();
     if lists_keys {
-        listing::keys(&mut page, selection);
+        tables::keys(&mut page, selection);
     }
     if lists_keys && lists_tensors {
         page.line("");
     }
     if lists_tensors && arguments.stats {
-        stats::show(&mut page, selection, !arguments.tensors);
+        tables::stats(&mut page, selection, !arguments.tensors);
     } else if lists_tensors {
-        listing::tensors(&mut page, selection);
+        tables::tensors(&mut page, selection);
     }
     if lists_tensors && is_filtered && !console.quiet {
-        listing::total(&mut page, selection);
+        tables::total(&mut page, selection);
     }
     if !lists_keys && !lists_tensors && !console.quiet {
         console.eprint(&format!("{}\n", why_nothing_matches(arguments, selection)));

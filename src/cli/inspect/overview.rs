@@ -2,21 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use super::fold::{self, TensorRow};
+use super::selection::{self, Selection, string};
+use crate::cli::console::LABEL;
+use crate::cli::numbered::{Series, fold_by_number};
+use crate::cli::page::{Cell, Page, column_widths};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{Key, Value};
 use crate::ops::{Inspection, ModelKind};
 
-use super::facts::{self, string};
-use super::fold::{self, Row};
-use super::selection::Selection;
-use crate::cli::console::LABEL;
-use crate::cli::numbered::{Series, fold_by_number};
-use crate::cli::page::{Cell, Page, column_widths};
-
 pub fn show(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) {
     headline(page, model);
     let lines = [
-        ("kind", facts::kind(model).map(|(_, words)| words.into())),
+        ("kind", selection::kind(model).map(|(_, words)| words.into())),
         ("file type", file_type(model)),
         ("types", bytes_by_type(selection)),
         ("tokenizer", tokenizer(model, selection)),
@@ -40,11 +38,11 @@ fn headline(page: &mut Page<'_>, model: &Inspection) {
         let expected = Count::from(summary.expected_files).of(summary.kind.noun());
         format!("{} of {expected}", Count::from(summary.files.len()))
     });
-    let size = Size(facts::total_bytes(model));
+    let size = Size(selection::total_bytes(model));
     let size = if model.is_complete() { size.to_string() } else { format!("{size} so far") };
     let parts = [
         text(model, "general.architecture"),
-        Some(facts::encoding(model).to_string()),
+        Some(selection::encoding(model).to_string()),
         files,
         Some(size),
     ];
@@ -57,9 +55,11 @@ fn headline(page: &mut Page<'_>, model: &Inspection) {
         Some(all) => format!("{} of {}", Count(summary.tensor_count), Count(all).of("tensor")),
         None => Count(summary.tensor_count).of("tensor"),
     };
-    if let Some(bits) = facts::bits_per_weight(model) {
-        line +=
-            &format!(", {}, {bits:.2} bits per weight", in_words(facts::parameter_count(model)));
+    if let Some(bits) = selection::bits_per_weight(model) {
+        line += &format!(
+            ", {}, {bits:.2} bits per weight",
+            in_words(selection::parameter_count(model))
+        );
     }
     page.line(&(line + ". Only the headers were read."));
 }
@@ -73,7 +73,7 @@ fn in_words(parameters: u64) -> String {
 }
 
 fn file_type(model: &Inspection) -> Option<String> {
-    let (id, name) = facts::file_type(model)?;
+    let (id, name) = selection::file_type(model)?;
     Some(name.map_or(format!("{id}, which llama.cpp has no name for"), String::from))
 }
 
@@ -189,18 +189,18 @@ fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
     let rows = fold::rows(&items);
     // In a pipe, each row has its full name instead of a title above its section.
     let in_full = !page.is_terminal();
-    let has_titles = !in_full && rows.iter().any(Row::is_in_blocks);
-    let cells = |row: &Row<'_>| {
+    let has_titles = !in_full && rows.iter().any(TensorRow::is_in_blocks);
+    let cells = |row: &TensorRow<'_>| {
         let name = if in_full { row.full_name() } else { row.short_name() };
         vec![Cell::Text(name), Cell::Text(row.types()), Cell::Text(row.shape())]
     };
     let widths = column_widths(rows.iter().map(cells));
-    for section in rows.chunk_by(Row::is_in_same_section) {
+    for section in rows.chunk_by(TensorRow::is_in_same_section) {
         if has_titles {
             page.heading(&section[0].section_title(), "");
         }
         page.grid(section, cells, &widths);
-        for note in section.iter().flat_map(Row::rare_types) {
+        for note in section.iter().flat_map(TensorRow::rare_types) {
             page.line(&format!("  note: {note}"));
         }
     }

@@ -1,7 +1,7 @@
-//! The part of a model that `inspect` shows.
+//! The part of a model that `inspect` shows, and what the screen and the JSON both say of the whole.
 
 use crate::check::memory::MemoryNeeds;
-use crate::format::{Key, Value};
+use crate::format::{Encoding, Key, Value, file_type_name};
 use crate::ops::{Inspection, NameFilter, PlacedTensor};
 
 /// The keys and tensors that were asked for.
@@ -44,4 +44,52 @@ impl<'a> Selection<'a> {
     pub fn has_tensors(&self) -> bool {
         self.tensors().next().is_some()
     }
+}
+
+pub fn string<'a>(model: &'a Inspection, key: &str) -> Option<&'a [u8]> {
+    model.model.get(key)?.as_bytes().filter(|bytes| !bytes.is_empty())
+}
+
+/// What the file is, if it is not simply a model: a name for programs, and words for people.
+pub fn kind(model: &Inspection) -> Option<(&'static str, &'static str)> {
+    let declared = (string(model, "general.type"), string(model, "general.architecture"));
+    let is_vocabulary = model.model.get("tokenizer.ggml.tokens").is_some()
+        && model.tensors().next().is_none()
+        && model.is_complete();
+    Some(match declared {
+        (Some(b"adapter"), _) if string(model, "adapter.type") == Some(b"lora") => {
+            ("lora", "LoRA adapter")
+        }
+        (Some(b"adapter"), _) => ("adapter", "adapter"),
+        (Some(b"imatrix"), _) => ("imatrix", "importance matrix, for quantizing"),
+        (Some(b"mmproj"), _) | (_, Some(b"clip")) => ("projector", "multimodal projector"),
+        (_, Some(b"controlvector")) => ("control-vector", "control vector"),
+        _ if is_vocabulary => ("vocabulary", "vocabulary only"),
+        _ => return None,
+    })
+}
+
+/// The value of `general.file_type`, and its name if it has one.
+pub fn file_type(model: &Inspection) -> Option<(i128, Option<&'static str>)> {
+    let id = model.model.get("general.file_type")?.as_integer()?;
+    Some((id, u32::try_from(id).ok().and_then(file_type_name)))
+}
+
+pub fn encoding(model: &Inspection) -> Encoding {
+    model.model.shards[0].header.encoding()
+}
+
+pub fn parameter_count(model: &Inspection) -> u64 {
+    model.tensors().map(|tensor| tensor.entry.element_count()).fold(0, u64::saturating_add)
+}
+
+pub fn bits_per_weight(model: &Inspection) -> Option<f64> {
+    let bytes: f64 = model.tensors().map(|tensor| tensor.bytes as f64).sum();
+    let parameters = parameter_count(model);
+    (parameters > 0).then(|| 8.0 * bytes / parameters as f64)
+}
+
+/// The size of the files that are there.
+pub fn total_bytes(model: &Inspection) -> u64 {
+    model.summary().files.iter().map(|file| file.1).fold(0, u64::saturating_add)
 }

@@ -1,18 +1,20 @@
 //! `gguf repair` and `gguf update`.
 
-mod json;
 mod screen;
 
 use std::path::PathBuf;
 
-use crate::Failure;
-use crate::ops::{self, RepairOptions, RepairReport, UpdateOptions};
 use clap::Args;
+use serde::Serialize;
 
-use super::console::Console;
+use super::console::{Console, Ending};
+use super::json::{self, object};
 use super::progress::Progress;
-use super::{Ending, signals, wildcards};
-use screen::{Screen, Verb};
+use super::{differences, key_changes, signals, wildcards};
+use crate::display::path_text;
+use crate::ops::{self, EditMethod, Outcome, RepairOptions, RepairReport, UpdateOptions};
+use crate::{Error, Failure};
+use screen::{RepairScreen, RepairVerb};
 
 const REPAIR_EXAMPLES: &str = "\
 Examples:
@@ -95,7 +97,7 @@ pub struct UpdateArgs {
 pub fn repair(
     RepairArgs { shared, keep_keys, no_undo }: RepairArgs,
     console: &Console,
-) -> anyhow::Result<Ending> {
+) -> Result<Ending, Error> {
     let mut options = RepairOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;
@@ -106,13 +108,13 @@ pub fn repair(
     options.no_undo = no_undo;
     signals::stop_cleanly_on_signals()?;
     let result = ops::repair(&options, &Progress::new(console, "writing"));
-    Ok(show(console, result, Verb::Repair, options.dry_run, options.undo))
+    Ok(show(console, result, RepairVerb::Repair, options.dry_run, options.undo))
 }
 
 pub fn update(
     UpdateArgs { shared, force, pad }: UpdateArgs,
     console: &Console,
-) -> anyhow::Result<Ending> {
+) -> Result<Ending, Error> {
     let mut options = UpdateOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;
@@ -123,26 +125,65 @@ pub fn update(
     options.pad = pad;
     signals::stop_cleanly_on_signals()?;
     let result = ops::update(&options, &Progress::new(console, "writing"));
-    Ok(show(console, result, Verb::Update, options.dry_run, options.undo))
+    Ok(show(console, result, RepairVerb::Update, options.dry_run, options.undo))
 }
 
 fn show(
     console: &Console,
     result: Result<RepairReport, Failure<RepairReport>>,
-    verb: Verb,
+    verb: RepairVerb,
     dry_run: bool,
     is_undo: bool,
 ) -> Ending {
-    let (report, error) = match result {
-        Ok(report) => (report, None),
-        Err(failure) => (*failure.report, Some(failure.error)),
+    console.conclude(result, |report, error| {
+        let screen = RepairScreen { report, verb, dry_run, is_undo };
+        console.report(|| to_json(&screen, error), || screen.show(console));
+    })
+}
+
+fn to_json<'a>(
+    &RepairScreen { report, dry_run, is_undo, .. }: &RepairScreen<'a>,
+    error: Option<&'a Error>,
+) -> impl Serialize {
+    let fields = object! {
+        model: report.model.as_deref().map(path_text),
+        source: report.source.as_deref().map(path_text),
+        commit: &report.commit,
+        dry_run,
+        aborted: report.outcome == Outcome::Undone && !is_undo,
+        undone: report.outcome == Outcome::Undone && is_undo,
+        resumed: report.resumed,
+        up_to_date: report.outcome == Outcome::AlreadyThere,
+        changed: json::paths(&report.changed),
+        deleted: json::paths(&report.deleted),
+        kept: json::paths(&report.kept),
+        kept_bytes: report.kept_bytes,
+        fetched_bytes: report.fetched_bytes,
+        needed_bytes: report.needed_bytes,
+        doubtful_bytes: report.doubtful_bytes,
+        source_bytes: report.source_bytes,
+        source_files: report.source_files,
+        matched_files: report.matched_files,
+        compared_files: report.compared_files,
+        files: json::list(&report.files, |file| object! {
+            path: path_text(&file.path),
+            new: file.is_new,
+            wrong_header: file.has_wrong_header,
+            missing_bytes: file.missing_bytes,
+            extra_bytes: file.extra_bytes,
+            damaged_bytes: file.damaged_bytes,
+            in_doubt: file.is_in_doubt,
+            not_gguf: file.is_not_gguf,
+            reused_bytes: file.reused_bytes,
+            unfinished_download: file.unfinished_download.as_deref().map(path_text),
+            fetched_bytes: file.fetched_bytes,
+        }),
+        #[serde(flatten)]
+        differences: differences::to_json(&report.differences),
+        kept_edits: key_changes::to_json(&report.kept_edits),
+        method: report.method.map(EditMethod::name),
+        renewed_lists: json::paths(&report.renewed_lists),
+        findings: json::findings(error, &report.warnings),
     };
-    console.json(|| json::report(&report, error.as_ref(), dry_run, is_undo));
-    if !console.json && !console.quiet {
-        Screen { report: &report, verb, dry_run, is_undo }.show(console);
-    }
-    if let Some(error) = &error {
-        console.findings(error.problems());
-    }
-    Ending::from_code(error.map(|error| error.code()))
+    json::output(error.map(Error::principal), fields)
 }

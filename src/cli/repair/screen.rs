@@ -2,24 +2,24 @@
 
 use std::path::Path;
 
-use crate::display::{Count, Escaped, Size};
-use crate::ops::{FileRepair, Outcome, RepairReport};
-
 use crate::cli::console::Console;
 use crate::cli::differences;
+use crate::cli::figures::and_more;
 use crate::cli::page::Page;
+use crate::display::{Count, Escaped, Size};
+use crate::ops::{FileRepair, Outcome, RepairReport};
 
 const MOST_FILES: usize = 50;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verb {
+pub enum RepairVerb {
     Repair,
     Update,
 }
 
-pub struct Screen<'a> {
+pub struct RepairScreen<'a> {
     pub report: &'a RepairReport,
-    pub verb: Verb,
+    pub verb: RepairVerb,
     pub dry_run: bool,
     pub is_undo: bool,
 }
@@ -28,10 +28,10 @@ fn size(bytes: u64) -> String {
     Size(bytes).decimal()
 }
 
-impl Screen<'_> {
+impl RepairScreen<'_> {
     pub fn show(&self, console: &Console) {
         let (report, mut page) = (self.report, Page::new(console));
-        let noun = if self.verb == Verb::Repair { "repair" } else { "update" };
+        let noun = if self.verb == RepairVerb::Repair { "repair" } else { "update" };
         if self.is_undo {
             return self.show_undo(&mut page, noun);
         }
@@ -57,8 +57,8 @@ impl Screen<'_> {
             let name = Escaped::path(file.path.file_name().map_or(&*file.path, Path::new));
             page.line(&format!("{name}: {}", self.describe(file)));
         }
-        if let more @ 1.. = report.files.len().saturating_sub(MOST_FILES) {
-            page.line(&format!("and {}; --json lists them all", Count::from(more).of("more file")));
+        if let Some(more) = and_more(report.files.len(), MOST_FILES, "file") {
+            page.line(&format!("{more}; --json lists them all"));
         }
         if report.outcome == Outcome::Unfinished {
             return;
@@ -85,9 +85,9 @@ impl Screen<'_> {
         page.line(&self.conclusion());
         if !report.kept.is_empty() {
             let what = match self.verb {
-                Verb::Repair => "the overwritten bytes",
-                Verb::Update if report.method.is_some() => "the old header",
-                Verb::Update => "the old version",
+                RepairVerb::Repair => "the overwritten bytes",
+                RepairVerb::Update if report.method.is_some() => "the old header",
+                RepairVerb::Update => "the old version",
             };
             page.line(&format!("kept {what} ({})", size(report.kept_bytes)));
             if let Some(command) = report.undo_command(noun) {
@@ -127,7 +127,7 @@ impl Screen<'_> {
 
     fn describe(&self, file: &FileRepair) -> String {
         let mut parts = Vec::new();
-        if self.verb == Verb::Update && !file.is_new && file.has_wrong_header {
+        if self.verb == RepairVerb::Update && !file.is_new && file.has_wrong_header {
             let moves_data = self.report.method.is_some_and(|method| method.moves_data());
             return match (self.dry_run, moves_data) {
                 (true, false) => "only its header would be written",
@@ -138,7 +138,7 @@ impl Screen<'_> {
             .into();
         }
         let (is, has) = if self.dry_run { ("is", "has") } else { ("was", "had") };
-        if file.is_new && self.verb == Verb::Update {
+        if file.is_new && self.verb == RepairVerb::Update {
             parts.push(if self.dry_run { "would be written" } else { "was written" }.into());
         } else if file.is_not_gguf {
             parts.push(format!("{is} empty, or not a GGUF file"));
@@ -188,14 +188,14 @@ impl Screen<'_> {
             let is_certain =
                 !report.differences.is_empty() || report.files.iter().any(|file| !file.is_in_doubt);
             let start = match self.verb {
-                Verb::Update if is_certain && report.differences.is_empty() => {
+                RepairVerb::Update if is_certain && report.differences.is_empty() => {
                     "dry run: the data differs from the source, so the model is out of date or damaged. The update"
                 }
-                Verb::Update if is_certain => "dry run: the model is out of date. The update",
-                Verb::Update => {
+                RepairVerb::Update if is_certain => "dry run: the model is out of date. The update",
+                RepairVerb::Update => {
                     "dry run: the headers are the same, but the source has no checksum to show more. The update"
                 }
-                Verb::Repair => "dry run: nothing was changed. The repair",
+                RepairVerb::Repair => "dry run: nothing was changed. The repair",
             };
             return match (report.needed_bytes, report.doubtful_bytes) {
                 (0, 0) if report.compared_files > 0 => format!(
@@ -209,10 +209,10 @@ impl Screen<'_> {
             };
         }
         let start = match (self.verb, report.outcome) {
-            (Verb::Repair, Outcome::AlreadyThere) => "nothing to repair",
-            (Verb::Repair, _) => "repaired",
-            (Verb::Update, Outcome::AlreadyThere) => "up to date",
-            (Verb::Update, _) => "updated",
+            (RepairVerb::Repair, Outcome::AlreadyThere) => "nothing to repair",
+            (RepairVerb::Repair, _) => "repaired",
+            (RepairVerb::Update, Outcome::AlreadyThere) => "up to date",
+            (RepairVerb::Update, _) => "updated",
         };
         let fetched = size(report.fetched_bytes);
         format!("{start}: {}. Fetched {fetched} of {whole}, headers included.", self.evidence())

@@ -1,21 +1,21 @@
 //! `gguf verify`.
 
-mod downloads;
 mod findings;
-mod json;
-mod one_model;
-mod several_models;
+mod screen;
 
 use std::path::PathBuf;
 
 use clap::Args;
-use several_models::ModelList;
+use serde::Serialize;
 
-use super::console::Console;
+use super::console::{Console, Ending};
+use super::json::{self, object};
 use super::progress::Progress;
-use super::{Ending, signals, wildcards};
-use crate::Finding;
-use crate::ops::{self, Depth, Verdict, VerifyOptions};
+use super::{key_changes, signals, unchecked, wildcards, wording};
+use crate::display::path_text;
+use crate::ops::{self, CheckStatus, Depth, Verdict, VerifyOptions};
+use crate::{Error, Finding};
+use screen::ModelList;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,28 +73,27 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
-pub fn run(arguments: VerifyArgs, console: &Console) -> anyhow::Result<Ending> {
-    let mut options = VerifyOptions::new(wildcards::expand(arguments.models));
-    options.depth = if arguments.quick { Depth::Quick } else { Depth::Full };
-    options.recursive = arguments.recursive;
-    options.strict = arguments.strict;
-    options.against = arguments.against;
-    options.expect_tensors = arguments.expect_tensors;
-    options.expect = arguments.expect;
-    options.checksums = arguments.checksums;
-    options.ignore_missing = arguments.ignore_missing;
-    options.require_checksums = arguments.require_checksums;
+pub fn run(arguments: VerifyArgs, console: &Console) -> Result<Ending, Error> {
+    let options = VerifyOptions {
+        models: wildcards::expand(arguments.models),
+        depth: if arguments.quick { Depth::Quick } else { Depth::Full },
+        recursive: arguments.recursive,
+        strict: arguments.strict,
+        against: arguments.against,
+        expect_tensors: arguments.expect_tensors,
+        expect: arguments.expect,
+        checksums: arguments.checksums,
+        ignore_missing: arguments.ignore_missing,
+        require_checksums: arguments.require_checksums,
+    };
     report(&options, console)
 }
 
 /// Verifies, and prints each verdict as it comes.
-pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Ending> {
+pub fn report(options: &VerifyOptions, console: &Console) -> Result<Ending, Error> {
     signals::stop_cleanly_on_signals()?;
     let progress = Progress::new(console, "verifying");
-    let mut verification = match ops::verify(options, &progress) {
-        Ok(verification) => verification,
-        Err(error) => return Ok(console.fail(&error)),
-    };
+    let mut verification = ops::verify(options, &progress)?;
     let unchecked = verification.unchecked().to_vec();
     let list = ModelList::unless_single(console, verification.labels());
     let show = |verdict: &Verdict| {
@@ -103,7 +102,7 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Endi
         }
         match &list {
             Some(list) => list.show(verdict),
-            None => one_model::show(console, verdict, &unchecked),
+            None => screen::show_one(console, verdict, &unchecked),
         }
     };
     let verdicts: Vec<_> = verification.by_ref().inspect(show).collect();
@@ -115,6 +114,36 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Endi
         |finding: &Finding| if finding.is_error() { finding.code.exit_status() } else { 1 };
     let failure =
         verdicts.iter().filter_map(Verdict::failure).rev().max_by_key(|finding| status(finding));
-    console.json(|| super::json::output(failure, json::fields(&verdicts, &unchecked)));
+    let (models, not_checked) = (json::list(&verdicts, to_json), unchecked::to_json(&unchecked));
+    console.json(|| json::output(failure, object! { models, not_checked }));
     Ok(Ending::Status(failure.map_or(0, status)))
+}
+
+fn to_json(verdict: &Verdict) -> impl Serialize {
+    object! {
+        path: path_text(&verdict.path),
+        name: &verdict.name,
+        ok: verdict.failure().is_none(),
+        checks: json::list(&verdict.checks, |check| object! {
+            name: screen::check_name(check.kind),
+            status: status_name(check.status),
+            detail: wording::text(&check.detail),
+        }),
+        findings: json::findings(None, &verdict.findings),
+        download_again: Vec::from_iter(verdict.download_again().into_iter().map(path_text)),
+        possibly_edited: Vec::from_iter(verdict.possibly_edited().into_iter().map(path_text)),
+        repair_command: &verdict.repair_command,
+        edits: key_changes::to_json(&verdict.edits),
+        summary: verdict.summary(),
+    }
+}
+
+fn status_name(status: CheckStatus) -> &'static str {
+    match status {
+        CheckStatus::Ok => "ok",
+        CheckStatus::Warning => "warning",
+        CheckStatus::Partial => "partial",
+        CheckStatus::Failed => "failed",
+        CheckStatus::Skipped => "skipped",
+    }
 }

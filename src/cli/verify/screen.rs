@@ -1,25 +1,77 @@
-//! The screen for several models: a line for each, with its findings under it, and a final count.
+//! The screens of `verify`, for one model and for several.
 
 use std::path::Path;
 
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::json::check_name;
-use super::{downloads, findings};
+use super::findings::{self, MARGIN};
 use crate::cli::console::{BAD, CAUTION, Console, GOOD};
 use crate::cli::page::Page;
 use crate::cli::wording;
 use crate::display::{Count, Escaped};
-use crate::ops::{CheckKind, CheckStatus, Unchecked, UncheckedReason, Verdict};
+use crate::ops::{Check, CheckKind, CheckStatus, Unchecked, UncheckedReason, Verdict};
+
+const MOST_FINDINGS: usize = 30;
+/// The width of the column of the checks' names.
+const NAME_WIDTH: usize = 11;
+
+/// The screen for a single model: its findings, every check, and the verdict on the last line.
+pub fn show_one(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
+    let mut page = Page::new(console);
+    findings::show(&mut page, verdict, 0, MOST_FINDINGS);
+    if !console.quiet {
+        verdict.checks.iter().for_each(|check| show_check(&mut page, check));
+        findings::show_unchecked(&mut page, unchecked);
+    }
+    findings::show_downloads(&mut page, std::slice::from_ref(verdict));
+
+    // Scripts look for PASS, so other warnings do not change the word.
+    let (style, word) = if verdict.failure().is_some() {
+        (BAD, "FAIL")
+    } else if verdict.llama_cpp_would_refuse() {
+        (CAUTION, "WARN")
+    } else {
+        (GOOD, "PASS")
+    };
+    let text = format!(" {}: {}", Escaped::path(verdict.label()), verdict.summary());
+    page.styled(style, word, &text, word.len() + 1);
+}
+
+fn show_check(page: &mut Page<'_>, Check { kind, status, detail, .. }: &Check) {
+    let (style, label, start) = match status {
+        CheckStatus::Ok => (GOOD, "ok", ""),
+        CheckStatus::Warning => (CAUTION, "warned", ""),
+        CheckStatus::Partial => (CAUTION, "partly", ""),
+        CheckStatus::Failed => (BAD, "failed", ""),
+        CheckStatus::Skipped => (CAUTION, "skipped", "not checked: "),
+    };
+    let text = format!("{:<NAME_WIDTH$}{start}{}", check_name(*kind), wording::text(detail));
+    page.styled(style, &format!("{label:<MARGIN$}"), &text, MARGIN + NAME_WIDTH);
+}
+
+pub fn check_name(kind: CheckKind) -> &'static str {
+    match kind {
+        CheckKind::Files => "files",
+        CheckKind::Edits => "edits",
+        CheckKind::Tensors => "tensors",
+        CheckKind::Layers => "layers",
+        CheckKind::Loader => "loader",
+        CheckKind::Expected => "expected",
+        CheckKind::Data => "data",
+        CheckKind::Checksums => "checksums",
+        CheckKind::Against => "against",
+    }
+}
 
 /// The most findings under one model.
-const MOST_FINDINGS: usize = 10;
+const MOST_FINDINGS_IN_LIST: usize = 10;
 /// One very long path must not push every other line to the right.
 const WIDEST_PATH: usize = 48;
 /// Where the paths start.
 const INDENT: usize = 6;
 
+/// The screen for several models: a line for each, with its findings under it, and a final count.
 pub struct ModelList<'c> {
     console: &'c Console,
     path_width: usize,
@@ -66,7 +118,7 @@ impl<'c> ModelList<'c> {
         let padding = " ".repeat(self.path_width.saturating_sub(path.width()));
         let mut page = Page::new(self.console);
         page.styled(style, word, &format!("  {path}{padding}  {outcome}"), INDENT);
-        findings::show(&mut page, verdict, INDENT, MOST_FINDINGS);
+        findings::show(&mut page, verdict, INDENT, MOST_FINDINGS_IN_LIST);
         if let Some(gaps) = gaps.filter(|_| !self.console.quiet) {
             page.styled(Style::new(), &" ".repeat(INDENT), &gaps, INDENT);
         }
@@ -74,7 +126,7 @@ impl<'c> ModelList<'c> {
 
     pub fn finish(&self, verdicts: &[Verdict], unchecked: &[Unchecked]) {
         let mut page = Page::new(self.console);
-        downloads::show(&mut page, verdicts);
+        findings::show_downloads(&mut page, verdicts);
         if !self.console.quiet {
             findings::show_unchecked(&mut page, unchecked);
             page.line(&self.final_count(verdicts, unchecked));

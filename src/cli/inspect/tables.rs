@@ -1,17 +1,65 @@
-//! The screen of `--stats`.
+//! The screens that a flag asks for: keys and tensors one to a row, statistics, and memory.
 
-use crate::display::Count;
-use crate::ops::{PlacedTensor, TensorStats};
-
+use super::fold::shape;
 use super::selection::Selection;
+use crate::check::memory::MemoryNeeds;
+use crate::cli::console::LABEL;
 use crate::cli::figures::{percent, short};
 use crate::cli::numbered::{Series, fold_by_number, with_counts};
 use crate::cli::page::{Cell, Page};
+use crate::cli::wording;
+use crate::display::{Count, Escaped, Size};
+use crate::format::{Key, TensorType, Value};
+use crate::ops::{ModelKind, PlacedTensor, TensorStats};
+
+fn type_of(value: Value<'_>) -> String {
+    match value {
+        Value::Array(array) => format!("{}[{}]", array.item_type().name(), array.len()),
+        other => other.value_type().name().into(),
+    }
+}
+
+pub fn keys<'a>(page: &mut Page<'_>, selection: &Selection<'a>) {
+    let row = |key: &Key<'a>| {
+        vec![
+            Cell::text(Escaped::new(key.name())),
+            Cell::Text(type_of(key.value())),
+            Cell::key_value(key, selection.full),
+        ]
+    };
+    page.table(&["key", "type", "value"], || selection.keys.iter().map(row), &[], true);
+}
+
+pub fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
+    let kind = selection.model.summary().kind;
+    let titles = ["name", "type", "shape (file order)", "PyTorch order", "bytes", kind.noun()];
+    let columns = titles.len() - usize::from(kind == ModelKind::Single);
+    let row = |tensor: PlacedTensor<'_>| {
+        let reversed: Vec<_> = tensor.entry.dims().rev().map(|dim| dim.to_string()).collect();
+        let cells = [
+            Cell::text(Escaped::new(tensor.entry.name())),
+            Cell::text(tensor.entry.tensor_type()),
+            Cell::Text(shape(tensor.entry.dims())),
+            Cell::Text(format!("({})", reversed.join(", "))),
+            Cell::text(Count(tensor.bytes)),
+            Cell::text(tensor.file_number),
+        ];
+        cells.into_iter().take(columns).collect()
+    };
+    page.table(&titles[..columns], || selection.tensors().map(row), &[4], false);
+}
+
+pub fn total(page: &mut Page<'_>, selection: &Selection<'_>) {
+    let totals = selection.totals();
+    let (tensors, parameters) =
+        (Count(totals.tensors).of("tensor"), Count(totals.parameters).of("parameter"));
+    page.line(&format!("total: {tensors}, {parameters}, {}", Size(totals.bytes)));
+}
 
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const LONGEST_BAR: u64 = 40;
 
-pub fn show(page: &mut Page<'_>, selection: &Selection<'_>, folds: bool) {
+pub fn stats(page: &mut Page<'_>, selection: &Selection<'_>, folds: bool) {
     let stats_of = |tensor: &PlacedTensor<'_>| selection.model.stats(tensor.entry.name());
     let tensors: Vec<_> = selection.tensors().collect();
     let kind = |tensor: &PlacedTensor<'_>| {
@@ -108,4 +156,44 @@ fn histogram(page: &mut Page<'_>, stats: &TensorStats) {
         &[0, 1, 2],
         true,
     );
+}
+
+const LABEL_WIDTH: usize = 11;
+
+pub fn memory(page: &mut Page<'_>, needs: &MemoryNeeds, cache_type: TensorType) {
+    let mut line = |label: &str, text: &str| {
+        page.styled(LABEL, &format!("{label:<LABEL_WIDTH$}"), text, LABEL_WIDTH)
+    };
+    let mut weights = Size(needs.weights).to_string();
+    if needs.experts > 0 {
+        weights += &format!(", of which experts {}", Size(needs.experts).decimal());
+    }
+    line("weights", &weights);
+    let extra = "llama.cpp's compute buffers, which depend on its build and flags";
+    let cache = match &needs.cache {
+        Ok(cache) => cache,
+        Err(reason) => {
+            line("KV cache", &format!("not known: {}", wording::text(reason)));
+            return line("total", &format!("not known; it is the weights, the cache, and {extra}"));
+        }
+    };
+    if cache.attention == 0 {
+        line("KV cache", "none; this model needs none");
+    } else {
+        let tokens = Count(needs.context.unwrap_or(0)).of("token");
+        let mut text = format!("{} for {tokens} in {cache_type}", Size(cache.attention));
+        if cache.per_token > 0 {
+            text +=
+                &format!("; {} more per token, in steps of 256", Size(cache.per_token).decimal());
+        }
+        line("KV cache", &text);
+    }
+    if cache.recurrent > 0 {
+        line(
+            "state",
+            &format!("{} for the recurrent layers, whatever the context is", Size(cache.recurrent)),
+        );
+    }
+    line("total", &format!("{}, plus {extra}", Size(needs.weights.saturating_add(cache.bytes()))));
+    page.line("This is for one sequence, with flash attention, and without --swa-full.");
 }

@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::Code;
+use anstyle::Style;
+
+use super::json;
+use crate::cli::console::{CAUTION, Console, Ending, GOOD, LABEL};
+use crate::cli::figures::duration;
+use crate::cli::{key_changes, wording};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{
     Deletion, ModelKind, ModelSummary, Outcome, ReadBack, Space, WriteOptions, WriteReport,
 };
-use anstyle::Style;
+use crate::{Code, Error, Failure};
 
-use super::console::{CAUTION, GOOD, LABEL};
-use super::key_changes;
-use super::progress::duration;
-use super::wording;
-
-pub struct Screen<'a> {
+pub struct WriteScreen<'a> {
     pub options: &'a WriteOptions,
     pub took: Duration,
     pub product: Product,
@@ -27,11 +27,11 @@ pub enum Product {
     Shards,
 }
 
-/// Lines with a label in a column of its own.
+/// LabelledLines with a label in a column of its own.
 #[derive(Default)]
-struct Lines(String);
+struct LabelledLines(String);
 
-impl Lines {
+impl LabelledLines {
     fn styled(&mut self, style: Style, label: &str, text: impl std::fmt::Display) {
         self.0 += &format!("{style}{label:<8}{style:#} {text}\n");
     }
@@ -50,10 +50,24 @@ impl Lines {
     }
 }
 
-impl Screen<'_> {
+impl WriteScreen<'_> {
+    /// Prints the report of a merge or a split.
+    pub fn conclude(
+        &self,
+        console: &Console,
+        result: Result<WriteReport, Failure<WriteReport>>,
+    ) -> Ending {
+        console.conclude(result, |report, error| {
+            let print =
+                if report.outcome == Outcome::Streamed { Console::eprint } else { Console::print };
+            let screen = || print(console, &self.render(report, error.map(Error::code)));
+            console.report(|| json::report(report, error, self.options, ()), screen);
+        })
+    }
+
     /// `failure` is the code that the run ended with, if it failed.
     pub fn render(&self, report: &WriteReport, failure: Option<Code>) -> String {
-        let mut lines = Lines::default();
+        let mut lines = LabelledLines::default();
         let Some(model) = &report.model else { return String::new() };
         match report.outcome {
             Outcome::WouldWrite | Outcome::WouldCompare => self.dry_run(&mut lines, report, model),
@@ -71,7 +85,7 @@ impl Screen<'_> {
         lines.0
     }
 
-    fn dry_run(&self, lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+    fn dry_run(&self, lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
         let known = match report.checksums.known {
             0 => "no published SHA-256 found".into(),
             all if all == model.files.len() => {
@@ -124,7 +138,7 @@ impl Screen<'_> {
         lines.0 += "dry run: nothing written or deleted, no tensor data read\n";
     }
 
-    fn forecast(&self, lines: &mut Lines, space: &Space, model: &ModelSummary) {
+    fn forecast(&self, lines: &mut LabelledLines, space: &Space, model: &ModelSummary) {
         let place = format!("{} ({})", Escaped::path(&space.mount_point), space.file_system);
         let needed = Size(space.needed);
         let Some(available) = space.available else {
@@ -161,7 +175,7 @@ impl Screen<'_> {
         lines.add("", format!("afterwards   {}, {cause}", Size(afterwards)));
     }
 
-    fn results(&self, lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+    fn results(&self, lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
         let size = Size(report.outputs.iter().map(|output| output.bytes).sum());
         let (first, took) = (Escaped::path(&report.outputs[0].path), duration(self.took));
         let path = match report.outputs.len() {
@@ -212,13 +226,13 @@ impl Screen<'_> {
     }
 }
 
-fn changes(lines: &mut Lines, report: &WriteReport) {
+fn changes(lines: &mut LabelledLines, report: &WriteReport) {
     for (index, line) in key_changes::lines(&report.changes).iter().enumerate() {
         lines.add(if index == 0 { "keys" } else { "" }, line);
     }
 }
 
-fn cloning(lines: &mut Lines, report: &WriteReport, was: &str) {
+fn cloning(lines: &mut LabelledLines, report: &WriteReport, was: &str) {
     let Some(cloning) = report.cloning else { return };
     let (cloned, copied) = (Size(cloning.cloned), Size(cloning.copied));
     lines.add("cloned", format!("{cloned} {was} shared with the input, and {copied} {was} copied"));
@@ -231,7 +245,7 @@ fn describe_folder_of(file: &Path) -> String {
     }
 }
 
-fn undoing(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+fn undoing(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
     let (noun, path) = (model.kind.noun(), Escaped::path(&model.path));
     match (report.outcome, report.restored.len()) {
         (Outcome::NothingToUndo, _) => {
@@ -256,7 +270,7 @@ fn undoing(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     }
 }
 
-fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+fn checks(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
     let has_unread_clones = report.outcome == Outcome::Written
         && report.cloning.is_some_and(|cloning| !cloning.cloned_bytes_were_read);
     if has_unread_clones {
@@ -276,7 +290,7 @@ fn checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     output_checks(lines, report, model, has_unread_clones);
 }
 
-fn input_checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+fn input_checks(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
     let (matched, files) = (Count::from(report.checksums.matched), Count::from(model.files.len()));
     let text = format!("{matched} of {files} match their published SHA-256");
     match report.checksums.matched {
@@ -307,7 +321,7 @@ fn input_checks(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
 }
 
 fn output_checks(
-    lines: &mut Lines,
+    lines: &mut LabelledLines,
     report: &WriteReport,
     model: &ModelSummary,
     has_unread_clones: bool,
@@ -336,7 +350,7 @@ fn output_checks(
     lines.passed("tensors", text);
 }
 
-fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
+fn deletions(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
     let deleted = &report.deleted;
     let count = Count::from(deleted.len()).of(model.kind.noun());
     let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut names| names.next().is_none());
@@ -403,7 +417,7 @@ fn deletions(lines: &mut Lines, report: &WriteReport, model: &ModelSummary) {
     );
 }
 
-fn leftovers(lines: &mut Lines, report: &WriteReport) {
+fn leftovers(lines: &mut LabelledLines, report: &WriteReport) {
     for leftover in &report.leftovers {
         let (path, size) = (Escaped::path(&leftover.path), Size(leftover.bytes));
         lines.add(

@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::ops::{self, MergeOptions, MergeOutput};
 use clap::Args;
 
-use super::console::Console;
-use super::progress::Progress;
-use super::write_args::{WriteArgs, conclude};
-use super::write_screen::{Product, Screen};
-use super::{Ending, signals, wildcards};
+use super::args::WriteArgs;
+use super::screen::{Product, WriteScreen};
+use crate::Error;
+use crate::cli::console::{Console, Ending};
+use crate::cli::progress::Progress;
+use crate::cli::{signals, wildcards};
+use crate::ops::{self, MergeOptions, MergeOutput};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,7 +55,7 @@ pub struct MergeArgs {
     write: WriteArgs,
 }
 
-pub fn run(arguments: MergeArgs, console: &Console) -> anyhow::Result<Ending> {
+pub fn run(arguments: MergeArgs, console: &Console) -> Result<Ending, Error> {
     let mut model = wildcards::expand(arguments.model);
     let output = arguments.output.or_else(|| ops::take_positional_output(&mut model));
     let mut options = MergeOptions::new(model);
@@ -70,12 +71,12 @@ pub fn run(arguments: MergeArgs, console: &Console) -> anyhow::Result<Ending> {
     if options.output != MergeOutput::Stdout {
         // A stream leaves nothing to clean up, and may be blocked on its pipe: it just dies.
         signals::stop_cleanly_on_signals()?;
-    } else if let Some(problem) = console.reason_not_to_stream("the model") {
-        return Ok(console.refuse(&problem));
+    } else {
+        console.check_can_stream("the model")?;
     }
     let started = Instant::now();
     let result = ops::merge(&options, &Progress::new(console, "merging"));
     let product = Product::OneFile { keeps_split_keys: options.keep_split_keys };
-    let screen = Screen { options: &options.write, took: started.elapsed(), product };
-    Ok(conclude(console, &screen, result))
+    let screen = WriteScreen { options: &options.write, took: started.elapsed(), product };
+    Ok(screen.conclude(console, result))
 }

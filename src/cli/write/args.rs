@@ -1,0 +1,168 @@
+//! The flags that the verbs that write share: how to write, how to read, and which keys to change.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use crate::ops::{Change, IoMode, WriteOptions};
+
+#[derive(Args)]
+pub struct WriteArgs {
+    /// Move the data instead of copying it: needs about 0.6 GB free on most disks
+    ///
+    /// Each input is shortened as its data is verified in the output, and is deleted at the end.
+    /// After an interruption, the same command continues. Until the output is complete, --abort
+    /// restores the inputs. On exFAT, FAT32 and FUSE, it needs room for the largest file.
+    #[arg(long)]
+    in_place: bool,
+    /// Undo an unfinished run: restore the inputs, and remove what it wrote
+    #[arg(long)]
+    abort: bool,
+    /// Finish an interrupted run, with the changes to keys that it began with
+    #[arg(long, hide_short_help = true)]
+    resume: bool,
+
+    /// Check the set and the disk from headers alone; write and delete nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Replace an existing output, once the new one is complete
+    #[arg(short, long)]
+    force: bool,
+    /// Do not read the output again to verify it; published checksums are still checked
+    #[arg(long)]
+    no_verify: bool,
+    /// Write the output's SHA-256 to OUT.sha256, for `sha256sum -c`
+    #[arg(long)]
+    write_checksum: bool,
+    /// Share disk blocks with the inputs instead of copying them: for XFS and btrfs
+    ///
+    /// This takes almost no time and no space. Shards get a padding key so that their blocks can
+    /// be shared, and such shards can be merged in the same way. Shared data is not read, unless
+    /// the inputs are deleted or a flag asks for checksums. What cannot be shared is copied.
+    #[arg(long)]
+    reflink: bool,
+    /// Delete or move the inputs even if a change makes llama.cpp refuse the output
+    #[arg(long, hide_short_help = true)]
+    allow_unloadable: bool,
+
+    #[command(flatten)]
+    read: ReadArgs,
+    #[command(flatten)]
+    changes: ChangeArgs,
+}
+
+impl WriteArgs {
+    pub fn into_options(self, delete_inputs: bool) -> WriteOptions {
+        WriteOptions {
+            dry_run: self.dry_run,
+            force: self.force,
+            in_place: self.in_place,
+            abort: self.abort,
+            resume: self.resume,
+            allow_unloadable: self.allow_unloadable,
+            no_verify: self.no_verify,
+            write_checksum: self.write_checksum,
+            reflink: self.reflink,
+            delete_inputs,
+            changes: self.changes.into_changes(),
+            ..self.read.into_options()
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct ReadArgs {
+    /// Do not look for runs of zeros and NaNs in the data
+    ///
+    /// The data is scanned as it is read. Without this flag, damage that `gguf verify` would call an
+    /// error stops the run.
+    #[arg(long)]
+    no_scan: bool,
+    /// Check the inputs against this list of SHA-256 checksums
+    ///
+    /// Without it, checksums are taken from Hugging Face's download records and cache, Ollama's
+    /// blob names, and NAME.sha256 or SHA256SUMS beside the files.
+    #[arg(long, value_name = "FILE")]
+    checksums: Option<PathBuf>,
+    /// Refuse unless every input has a published checksum
+    #[arg(long)]
+    require_checksums: bool,
+    /// How to read and write
+    #[arg(long, value_name = "MODE", default_value = "auto", hide_short_help = true)]
+    io: Io,
+    /// How many chunks to work on at once
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
+    threads: Option<u8>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Io {
+    /// The fastest way that is safe on each file system
+    Auto,
+    /// Map the inputs a window at a time
+    Mmap,
+    /// Bypass the page cache
+    Direct,
+    /// Plain reads and writes
+    Buffered,
+}
+
+impl ReadArgs {
+    /// The other options have their defaults.
+    pub fn into_options(self) -> WriteOptions {
+        let io = match self.io {
+            Io::Auto => IoMode::Auto,
+            Io::Mmap => IoMode::Mmap,
+            Io::Direct => IoMode::Direct,
+            Io::Buffered => IoMode::Buffered,
+        };
+        WriteOptions {
+            no_scan: self.no_scan,
+            checksums: self.checksums,
+            require_checksums: self.require_checksums,
+            threads: self.threads.and_then(|threads| NonZeroUsize::new(threads.into())),
+            io,
+            ..WriteOptions::default()
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Changes to the keys")]
+pub struct ChangeArgs {
+    /// Give a key a value; KEY=@FILE reads the value from a file
+    ///
+    /// The key keeps its type, and a new key gets the type that llama.cpp expects. For any other
+    /// key, write KEY:TYPE=VALUE. The types are u8 to u64, i8 to i64, f32, f64, bool and string.
+    /// An array has a type such as [i32], and a value such as 1,2,3 or a list in JSON.
+    /// 'KEY[2]=VALUE' sets one item of an array.
+    #[arg(long, value_name = "KEY[:TYPE]=VALUE")]
+    #[arg(value_parser = |text: &str| Change::parse_set(text).map_err(|problem| problem.message))]
+    set: Vec<Change>,
+    /// Remove a key, or all keys that match a pattern such as 'general.base_model.*'
+    #[arg(long, value_name = "KEY")]
+    remove: Vec<String>,
+    /// Take the chat template from a .jinja file, a JSON file or another model
+    ///
+    /// A JSON file is a tokenizer_config.json or a chat_template.json. A model may be an address,
+    /// and then only its headers are fetched. A JSON file or a model replaces all templates;
+    /// a .jinja file replaces only the default one.
+    #[arg(long, value_name = "SOURCE")]
+    chat_template: Option<PathBuf>,
+    /// Choose a special token by its text or its id: eos='<|im_end|>'
+    #[arg(long, value_name = "NAME=TEXT")]
+    #[arg(value_parser = |text: &str| Change::parse_token(text).map_err(|problem| problem.message))]
+    token: Vec<Change>,
+}
+
+impl ChangeArgs {
+    pub fn into_changes(self) -> Vec<Change> {
+        let mut changes: Vec<_> = self.remove.into_iter().map(Change::Remove).collect();
+        changes.extend(self.set);
+        changes.extend(self.chat_template.map(Change::ChatTemplate));
+        changes.extend(self.token);
+        changes
+    }
+}

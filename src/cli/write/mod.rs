@@ -1,0 +1,8 @@
+//! The verbs that write a model, and the flags, the screen and the JSON that they share.
+
+mod args;
+pub mod edit;
+mod json;
+pub mod merge;
+mod screen;
+pub mod split;
