@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::job;
 use crate::pass::cores;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, IoMode, Lock, LockKind, folder_of};
-use crate::{Code, Finding};
+use crate::storage::{FileSystem, IoMode, Lock, LockKind};
 
 /// How the work is divided. Each thread holds one chunk at a time.
 #[derive(Clone, Copy, Debug)]
@@ -61,16 +60,11 @@ pub(crate) struct Engine<'a> {
 
 impl Engine<'_> {
     pub fn sync_folder_of(&self, path: &Path) -> Result<()> {
-        self.fs.sync_folder(folder_of(path)).or_cannot("sync the folder of", path)
+        self.fs.sync_folder_of(path)
     }
 
     /// Fails with `locked` if another run has the file.
     pub(super) fn lock(&self, path: &Path, kind: LockKind) -> Result<Option<Lock>> {
         job::lock(self.fs, path, kind)
     }
-}
-
-pub(super) fn output_exists(path: &Path) -> Finding {
-    Finding::about(path, Code::OutputExists, "already exists")
-        .hint("choose another output with -o, or replace it with --force")
 }

@@ -3,11 +3,10 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::engine::context::output_exists;
 use crate::error::{IoContext, Result};
-use crate::job::{Claimant, Metadata};
+use crate::job::{Access, Claimant, Metadata, claim, lack_of_space, output_exists};
 use crate::model::{Model, is_named_as_model_data};
-use crate::storage::{FileKind, FileSystem, Sink, Stat, folder_of, if_exists};
+use crate::storage::{FileKind, FileSystem, Stat, folder_of};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct Export<'a> {
@@ -36,23 +35,18 @@ impl Export<'_> {
             return produce(&mut out, name).map(|()| out.len);
         };
         let replaces = self.check_output(path, least_len)?;
-        let claimant = Claimant::near(fs, &[path.into()], &[])?;
-        let _writable = claimant.claim_output(path, replaces)?;
+        Claimant::near(fs, &[path.into()], &[])?.check_output(path, replaces)?;
+        let mut output = claim(fs, path, Access::Replace)?;
+        // Windows cannot replace a file that is open, and a lock keeps it open.
+        output.lock.take_if(|_| cfg!(windows));
         let sources = self.model.files.iter().map(|file| (&*file.path, file.stat.permissions));
         let metadata = Metadata::of_sources(fs, sources)?;
-        let (temporary, sink) = create_temporary(fs, path, &metadata)?;
-        let finish = || {
-            let len = write_whole(sink, path, produce)?;
-            fs.rename(&temporary, path, replaces).or_cannot("write", path)?;
-            Result::Ok(len)
-        };
-        // If the removal fails too, the failure to write is still the one worth reporting.
-        let len = finish().inspect_err(|_| drop(fs.remove(&temporary)))?;
-        fs.sync_folder(folder_of(path)).map_err(|error| {
-            Finding::io("sync the folder of", path, &error)
-                .detail("the file was written, but a power failure could still undo that")
-        })?;
-        Ok(len)
+        output.replace_through(&temporary_name(fs, path)?, replaces, &metadata, |sink| {
+            let append = |offset, bytes: &[u8]| sink.write_at(offset, bytes);
+            let mut out = Appender { len: 0, append };
+            produce(&mut out, path)?;
+            sink.sync().or_cannot("sync", path).map(|()| out.len)
+        })
     }
 
     pub fn failure(path: &Path, error: &io::Error) -> Error {
@@ -93,11 +87,11 @@ impl Export<'_> {
     /// Returns whether a file is replaced.
     fn check_output(&self, path: &Path, least_len: u64) -> Result<bool> {
         let (fs, folder) = (self.fs, folder_of(path));
-        if let Some(stat) = if_exists(fs.stat(path)).or_cannot("check", path)? {
+        if let Some(stat) = fs.target(path)? {
             self.check_is_no_input(&stat)?;
         }
         check_name(path)?;
-        let existing = if_exists(fs.stat_link(path)).or_cannot("check", path)?;
+        let existing = fs.entry(path)?;
         if existing.is_some_and(|stat| stat.kind != FileKind::File) {
             let problem = Finding::about(path, Code::NotAFile, "exists, and is not a plain file");
             return Err(problem
@@ -108,8 +102,7 @@ impl Export<'_> {
             return Err(output_exists(path).into());
         }
         let volume = fs.volume(folder).or_cannot("write to", folder)?;
-        if let Some(available) = volume.available.filter(|&available| available < least_len) {
-            let problem = Finding::no_space(&volume.mount_point, least_len, available);
+        if let Some(problem) = lack_of_space(&volume, least_len, "", "it needs") {
             return Err(problem.hint("choose another output with -o").into());
         }
         Ok(existing.is_some())
@@ -126,30 +119,16 @@ fn check_name(path: &Path) -> Result<()> {
 }
 
 /// The name does not depend on the output's, which may be as long as a name can be.
-fn create_temporary(
-    fs: &dyn FileSystem,
-    output: &Path,
-    metadata: &Metadata,
-) -> Result<(PathBuf, Box<dyn Sink>)> {
-    let mut number = 1;
+fn temporary_name(fs: &dyn FileSystem, output: &Path) -> Result<PathBuf> {
+    // Runs at the same time begin at different numbers. A user's file may have such a name too.
+    let mut number = u64::from(std::process::id());
     loop {
         let path = output.with_file_name(format!("gguf-extract-{number}.tmp"));
-        match metadata.create(fs, &path) {
-            // Another run, or the user, has this name.
-            Err(_) if fs.stat_link(&path).is_ok() => number += 1,
-            other => return other.map(|sink| (path, sink)),
+        if !fs.exists(&path)? {
+            return Ok(path);
         }
+        number += 1;
     }
-}
-
-fn write_whole(
-    sink: Box<dyn Sink>,
-    path: &Path,
-    produce: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<()>,
-) -> Result<u64> {
-    let mut out = Appender { len: 0, append: |offset, bytes: &[u8]| sink.write_at(offset, bytes) };
-    produce(&mut out, path)?;
-    sink.sync().or_cannot("sync", path).map(|()| out.len)
 }
 
 /// Counts what is written, and gives `append` each piece with its offset.

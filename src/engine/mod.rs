@@ -1,55 +1,30 @@
-//! Runs a plan. The order of the steps is what keeps the inputs safe:
+//! How bytes move, and how each way recovers from a crash.
 //!
-//! ```text
-//! pre-flight, lock -> journal -> read, check and write all but the magic -> sync -> read back
-//!   -> commit record -> write the magic, sync, rename, sync the folder
-//!   -> for each input: rename it aside, check the outputs again, delete it -> delete the journal
-//! ```
+//! `copy` and `in_place` are the two ways of a `transfer`, and work on one `workspace`. `patch` gives a
+//! file another header. `fetch` makes local files equal to published ones.
 
-mod checksum_file;
-mod claim;
-mod cloning;
-mod commit;
-mod compare;
-mod contents;
+mod checksum_lists;
 mod context;
 mod copy;
-mod deliver;
-mod delivery;
 mod export;
 pub(crate) mod fetch;
-mod files;
 mod in_place;
-mod input_pass;
-mod leftover;
-mod list_renewal;
-mod movable;
-mod orphans;
 mod patch;
-mod pointers;
-mod preflight;
-mod recheck;
-mod recover;
-mod release;
-mod reserve;
-mod stages;
-mod stream;
-mod survey;
-mod verified;
+mod transfer;
 mod workspace;
 
-pub(crate) use checksum_file::{checksum_list, hash_outputs, replace_list, write_checksum_list};
-pub(crate) use claim::undo_copy_of;
-pub use cloning::Cloning;
+pub(crate) use checksum_lists::{
+    check_lists_renewable, checksum_list, hash_outputs, renew_lists, replace_list,
+    write_checksum_list,
+};
 pub(crate) use context::{Engine, Tuning};
-pub(crate) use deliver::Transfer;
-pub(crate) use delivery::{Delivery, Summary};
+pub use copy::Cloning;
+pub(crate) use copy::{clone_block, stream};
 pub(crate) use export::Export;
-pub(crate) use input_pass::{Inputs, reasons_to_keep_inputs};
-pub(crate) use list_renewal::{check_lists_renewable, renew_lists};
-pub(crate) use patch::{EditJournal, check_editable};
-pub use preflight::Space;
-pub(crate) use preflight::{IntendedOutput, Intent, PreflightReport, check_namesakes, preflight};
-pub(crate) use recover::{Goal, LateChecksums, Recovered, Recovery};
-pub use release::Deletion;
-pub(crate) use stream::stream;
+pub(crate) use patch::{EditJournal, FileLayout};
+pub use transfer::{Deletion, Space};
+pub(crate) use transfer::{
+    FinishedJob, Goal, IntendedOutput, Intent, LateChecksums, PreflightReport, Recovered, Recovery,
+    Transfer, check_namesakes, preflight, undo_copy_of,
+};
+pub(crate) use workspace::{Inputs, TransferSummary, reasons_to_keep_inputs};

@@ -1,4 +1,4 @@
-//! Whether a run may change a file. Every hazard to a user's bytes has its check here.
+//! Whether a run may change a file. Every hazard to a user's bytes has its check in `check_hazards`.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -6,39 +6,16 @@ use std::path::{Path, PathBuf};
 
 use super::find::find;
 use super::found::Nearby;
+use super::journal::{absolute, is_same_place, unless_out_of_reach};
+use super::writable::{Access, Writable};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::job::journal::is_same_place;
-use crate::job::journal::paths::{absolute, unless_out_of_reach};
 use crate::model::{MemberName, cached_repo};
 use crate::record::OwnFile;
 use crate::storage::{
     FileKind, FileSystem, Lock, LockKind, STOP_THAT_PROGRAM, Stat, Usage, folder_of, if_exists,
 };
 use crate::{Code, Finding};
-
-/// What a run means to do with a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    /// Give this name to a new file, in the place of any file that has it.
-    Replace,
-    /// The same, with the bytes that the file should have had. A store's blob allows that.
-    Refill,
-    /// Remove the name. The caller holds the lock on the first file of the model.
-    Delete,
-    /// Write other bytes into the file.
-    Overwrite,
-    /// Write the bytes into the file that it should have had. A store's blob allows that.
-    Mend,
-}
-
-/// Shows that a file may be changed. If it has a lock, that keeps other runs away from the file.
-#[derive(Default)]
-pub(crate) struct Writable {
-    pub lock: Option<Lock>,
-    /// Whether a program that gguf cannot see may have the file open.
-    pub may_be_in_use: bool,
-}
 
 /// One run, with the unfinished jobs that lie near its files.
 pub(crate) struct Claimant<'a> {
@@ -74,52 +51,25 @@ impl<'a> Claimant<'a> {
         Ok(Self { fs, others })
     }
 
-    /// This process must not have the file open, or it would be taken for another program.
-    pub fn claim(&self, path: &Path, access: Access) -> Result<Writable> {
-        let fs = self.fs;
-        let entry = if_exists(fs.stat_link(path)).or_cannot("check", path)?;
-        let mut writable = Writable::default();
-        match (access, &entry) {
-            (Access::Overwrite | Access::Mend, _) => {
-                let entry = entry.ok_or(ErrorKind::NotFound.into()).or_cannot("open", path)?;
-                check_may_write_into(fs, path, &entry, access)?;
-                // This is asked first, because our own lock keeps the file open.
-                let usage = fs.usage(path).or_cannot("check", path)?;
-                writable.lock = lock(fs, path, LockKind::Exclusive)?;
-                if usage == Usage::InUse {
-                    let predicate = "is open in another program, which could crash or give wrong results if the file changes";
-                    return Err(Finding::about(path, Code::InUse, predicate)
-                        .hint(STOP_THAT_PROGRAM)
-                        .into());
-                }
-                writable.may_be_in_use = usage == Usage::Unknown;
-            }
-            (Access::Replace | Access::Refill, Some(entry)) => {
-                check_may_remove(fs, path, access)?;
-                if entry.kind == FileKind::File {
-                    check_set_is_not_locked(fs, path)?;
-                    writable.lock = lock(fs, path, LockKind::Exclusive)?;
-                }
-            }
-            (Access::Delete, Some(_)) => check_may_remove(fs, path, access)?,
-            (_, None) => {}
-        }
+    /// Like [`claim`], and it also fails if another unfinished job counts on the file.
+    pub fn claim(&self, path: &Path, access: Access) -> Result<Writable<'a>> {
+        let writable = claim(self.fs, path, access)?;
         self.check_no_job_needs(path)?;
         Ok(writable)
     }
 
-    /// Like `claim`, for a name that the user has chosen for an output. Unless `may_replace` is set,
-    /// the caller leaves any file with that name alone.
-    pub fn claim_output(&self, path: &Path, may_replace: bool) -> Result<Writable> {
+    /// Fails unless the user may choose this name for an output. Unless `may_replace` is set, the
+    /// caller leaves any file with that name alone.
+    pub fn check_output(&self, path: &Path, may_replace: bool) -> Result<()> {
         self.check_no_job_needs(path)?;
         let reason = if OwnFile::named(path).is_some() {
             "gguf uses that ending for its journals and undo files"
         } else if is_blob(&absolute(self.fs, path).or_cannot("check", path)?) {
             STORE
         } else if may_replace {
-            return self.claim(path, Access::Replace);
+            return claim(self.fs, path, Access::Replace).map(drop);
         } else {
-            return Ok(Writable::default());
+            return Ok(());
         };
         let problem =
             Finding::about(path, Code::NotEditable, format!("cannot be an output: {reason}"));
@@ -149,80 +99,128 @@ impl<'a> Claimant<'a> {
 const STORE: &str =
     "it is in the cache of Hugging Face or Ollama, which knows the file by its checksum";
 
-fn check_may_write_into(
-    fs: &dyn FileSystem,
+/// The permission to change a file. A job asks for it at the step that needs it, since hours may have
+/// passed since its start. A job that has no journal yet asks through a [`Claimant`].
+///
+/// This process must not have the file open, or it would be taken for another program.
+pub(crate) fn claim<'a>(
+    fs: &'a dyn FileSystem,
     path: &Path,
-    entry: &Stat,
     access: Access,
-) -> Result<()> {
-    let is_stored = is_in_store(&fs.canonical(path).or_cannot("check", path)?);
-    let refusal = if is_stored && access != Access::Mend {
-        Some((STORE, "copy the file to another folder, and change the copy"))
-    } else if entry.kind == FileKind::Symlink {
-        Some((
-            "it is a symbolic link, and other programs may use its target",
-            "give the file that it leads to",
-        ))
-    } else if entry.links > 1 {
-        let hint =
-            "replace the file with a copy of itself; the other links then keep the old bytes";
-        Some(("it has other hard links, which would be changed too", hint))
-    } else if fs.is_in_lower_layer(path) {
-        let reason = "it is in a container's image or another read-only layer, so any change would copy all of it";
-        Some((reason, "copy the model to a volume, and change it there"))
-    } else {
-        None
-    };
-    if let Some((reason, hint)) = refusal {
-        let predicate = format!("cannot be changed in place: {reason}");
-        return Err(Finding::about(path, Code::NotEditable, predicate).hint(hint).into());
-    }
-    match fs.check_writable(path) {
-        // The Hub's cache makes its blobs read-only, so that mode is not the user's choice.
-        Err(error)
-            if error.kind() == ErrorKind::PermissionDenied
-                && is_stored
-                && is_in_our_hands(entry) =>
-        {
-            Ok(())
+) -> Result<Writable<'a>> {
+    let mut writable = Writable::new(fs, path, access);
+    let Some(entry) = fs.entry(path)? else {
+        if matches!(access, Access::Overwrite | Access::Mend) {
+            return Err(ErrorKind::NotFound.into()).or_cannot("open", path);
         }
-        checked => checked.or_cannot("write to", path),
-    }
-}
-
-fn check_may_remove(fs: &dyn FileSystem, path: &Path, access: Access) -> Result<()> {
-    let real = absolute(fs, path).or_cannot("check", path)?;
-    let (verb, done) =
-        if access == Access::Delete { ("delete", "deleted") } else { ("replace", "replaced") };
-    // A store notices that an entry of a snapshot is gone, but not that it has other bytes.
-    let belongs_to_store = match access {
-        Access::Delete => is_blob(&real),
-        Access::Refill => false,
-        _ => is_in_store(&real),
+        return Ok(writable);
     };
-    if belongs_to_store {
-        let problem = Finding::about(path, Code::NotEditable, format!("cannot be {done}: {STORE}"));
-        return Err(problem
-            .hint("leave that file to `hf` or `ollama`, and write to another folder")
-            .into());
+    check_hazards(fs, path, &entry, access)?;
+    match access {
+        Access::Overwrite | Access::Mend => {
+            // This is asked first, because our own lock keeps the file open. Another run of gguf is
+            // the better explanation, so its error comes first.
+            let usage = check_not_in_use(fs, path, access);
+            writable.lock = lock(fs, path, LockKind::Exclusive)?;
+            writable.may_be_in_use = usage? == Usage::Unknown;
+        }
+        Access::Replace | Access::Refill if entry.kind == FileKind::File => {
+            check_set_is_not_locked(fs, path)?;
+            writable.lock = lock(fs, path, LockKind::Exclusive)?;
+        }
+        _ => {}
     }
-    check_is_not_protected(fs, path, verb)
+    Ok(writable)
 }
 
-/// In a sticky folder such as `/tmp`, a user can remove only their own files. `verb` is for the message.
-pub(crate) fn check_is_not_protected(fs: &dyn FileSystem, path: &Path, verb: &str) -> Result<()> {
-    let folder = folder_of(path);
-    let of_folder = fs.stat(folder).or_cannot("check", folder)?.permissions;
-    if of_folder.is_some_and(|of| of.protect_files_of_others())
-        && !is_in_our_hands(&fs.stat_link(path).or_cannot("check", path)?)
-    {
-        let problem = Finding::io(verb, path, &ErrorKind::PermissionDenied.into()).detail(format!(
-            "it belongs to another user, and in {} only its owner may {verb} a file",
-            Escaped::path(folder)
-        ));
-        return Err(problem.hint("run the command as that user").into());
+/// `entry` is of the name itself, and not of what it may link to.
+fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access) -> Result<()> {
+    let ((verb, participle), is_move) = (access.words(), access == Access::Move);
+    let refuse = |reason: &str, hint: &str| {
+        let code = if is_move { Code::NotMovable } else { Code::NotEditable };
+        let predicate = format!("cannot be {participle}: {reason}");
+        Err(Finding::about(path, code, predicate).hint(hint).into())
+    };
+
+    let follows_link = matches!(access, Access::Overwrite | Access::Mend);
+    let real = if follows_link { fs.canonical(path) } else { absolute(fs, path) };
+    let real = real.or_cannot("check", path)?;
+    let leave_it = "leave that file to `hf` or `ollama`, and write to another folder";
+    match access {
+        Access::Overwrite if is_in_store(&real) => {
+            return refuse(STORE, "copy the file to another folder, and change the copy");
+        }
+        Access::Replace if is_in_store(&real) => return refuse(STORE, leave_it),
+        // A store notices that an entry of a snapshot is gone, but not that it has other bytes.
+        Access::Delete if is_blob(&real) => return refuse(STORE, leave_it),
+        _ => {}
     }
-    Ok(())
+
+    if access == Access::Renew && entry.kind != FileKind::File {
+        let problem = Finding::about(path, Code::NotEditable, "is a link, so it cannot be renewed");
+        return Err(problem.hint("replace the link with a copy of the file").into());
+    }
+    if !access.writes_into_file() {
+        // In a sticky folder such as `/tmp`, a user can remove only their own files.
+        let folder = folder_of(path);
+        let of_folder = fs.stat(folder).or_cannot("check", folder)?.permissions;
+        if of_folder.is_some_and(|of| of.protect_files_of_others()) && !is_in_our_hands(entry) {
+            let folder = Escaped::path(folder);
+            let why = format!(
+                "it belongs to another user, and in {folder} only its owner may {verb} a file"
+            );
+            let problem = Finding::io(verb, path, &ErrorKind::PermissionDenied.into()).detail(why);
+            return Err(problem.hint("run the command as that user").into());
+        }
+        return Ok(());
+    }
+
+    if entry.kind == FileKind::Symlink {
+        let hint = if is_move {
+            "replace the link with the file that it points to"
+        } else {
+            "give the file that it leads to"
+        };
+        return refuse("it is a symbolic link, and other programs may use its target", hint);
+    }
+    if entry.links > 1 {
+        let hint = if is_move {
+            "remove the other links (`find -samefile` lists them)"
+        } else {
+            "replace the file with a copy of itself; the other links then keep the old bytes"
+        };
+        return refuse("it has other hard links, which would be changed too", hint);
+    }
+    if fs.is_in_lower_layer(path) {
+        let (effect, hint) = if is_move {
+            ("shortening it would free no space", "leave out --in-place")
+        } else {
+            ("any change would copy all of it", "copy the model to a volume, and change it there")
+        };
+        let reason =
+            format!("it is in a container's image or another read-only layer, so {effect}");
+        return refuse(&reason, hint);
+    }
+    // The Hub's cache makes its blobs read-only, so that mode is not the user's choice.
+    let may_ignore_mode = access == Access::Mend && is_in_store(&real) && is_in_our_hands(entry);
+    match fs.check_writable(path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && may_ignore_mode => Ok(()),
+        checked => checked.or_cannot(verb, path),
+    }
+}
+
+/// Fails if another program has the file open. This process must not have it open itself.
+pub(crate) fn check_not_in_use(fs: &dyn FileSystem, path: &Path, access: Access) -> Result<Usage> {
+    let usage = fs.usage(path).or_cannot("check", path)?;
+    if usage != Usage::InUse {
+        return Ok(usage);
+    }
+    let harm = match access {
+        Access::Move => "crash when the file is shortened",
+        _ => "crash or give wrong results if the file changes",
+    };
+    let predicate = format!("is open in another program, which could {harm}");
+    Err(Finding::about(path, Code::InUse, predicate).hint(STOP_THAT_PROGRAM).into())
 }
 
 fn is_in_our_hands(entry: &Stat) -> bool {

@@ -8,11 +8,12 @@ use globset::{Glob, GlobMatcher};
 
 use super::found::{Found, Nearby};
 use super::in_place_jobs::InPlaceJob;
-use super::path_set::PathSet;
+use super::journal::{
+    Contents, Job, JobProgress, JournalPointer, PathSet, partial_path, paths, pointer_path,
+    unless_out_of_reach,
+};
 use crate::display::Escaped;
 use crate::error::Result;
-use crate::job::journal::paths::{self, partial_path, pointer_path, unless_out_of_reach};
-use crate::job::journal::{Contents, Job, JobProgress, JournalPointer};
 use crate::model::DirCache;
 use crate::plan::PlanFile;
 use crate::record::OwnFile;

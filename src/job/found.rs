@@ -5,9 +5,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::in_place_jobs::InPlaceJob;
-use super::path_set::PathSet;
+use super::journal::{Job, JobProgress, JobStage, PathSet, explain};
 use crate::display::Escaped;
-use crate::job::journal::{Job, JobProgress, JobStage, explain};
 use crate::model::edits::explain_unfinished_edits;
 use crate::record::OwnFile;
 use crate::storage::FileSystem;
@@ -163,7 +162,8 @@ impl Nearby {
         findings.splice(..0, self.bad_journals.iter().filter(|_| has_errors).cloned());
         for explanation in explanations {
             // An edit that writes a new file has a job too, and one account is enough for both.
-            findings.retain(|finding| finding.message != explanation.message);
+            findings
+                .retain(|other| (other.code, &other.file) != (explanation.code, &explanation.file));
             findings.push(explanation.into_warning());
         }
     }

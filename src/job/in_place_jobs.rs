@@ -3,10 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::path_set::PathSet;
+use super::journal::{PathSet, absolute};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::job::journal::paths::absolute;
 use crate::model::MemberName;
 use crate::model::edits::{EditPaths, StoredRecord, explain_edit};
 use crate::record::OwnFile;
@@ -105,10 +104,15 @@ impl InPlaceJob {
         if self.kind == OwnFile::EditJournal && self.explanation.code == Code::UnfinishedJob {
             return;
         }
+        // The edit inside an update has a journal of its own, beside the same file.
+        let is_about_this_job = |finding: &Finding| {
+            let name = finding.file.as_ref().and_then(|journal| journal.file_stem());
+            finding.code == Code::UnfinishedJob && name == self.journal.file_stem()
+        };
         if self.may_have_changed_model {
             findings.retain(|finding| finding.is_error() && finding.code == Code::PermissionDenied);
             findings.push(self.explanation.clone());
-        } else if findings.iter().all(|finding| finding.message != self.explanation.message) {
+        } else if !findings.iter().any(is_about_this_job) {
             findings.push(self.explanation.clone().into_warning());
         }
     }

@@ -2,15 +2,30 @@
 //! changing it, and give a new file the metadata of the old ones.
 
 mod claim;
+mod commit;
 mod find;
 mod found;
 mod in_place_jobs;
 pub(crate) mod journal;
-mod new_file;
-mod path_set;
+mod metadata;
+mod space;
+mod writable;
 
-pub(crate) use claim::{Access, Claimant, check_is_not_protected, is_in_store, lock};
+pub(crate) use claim::{Claimant, check_not_in_use, claim, is_in_store, lock};
+pub(crate) use commit::{
+    CommitStep, Evidence, NewName, Verified, commit, output_exists, release, release_tail,
+};
 pub(crate) use find::find;
 pub(crate) use found::{Found, Nearby};
 pub(crate) use in_place_jobs::{explain_repair, explain_undo, may_have_new_header};
-pub(crate) use new_file::{Metadata, first_free_name, replace_small_file};
+pub(crate) use journal::{
+    Checks, Contents, InputRecord, Job, JobProgress, JobRecord, JobRequest, JobStage, Journal,
+    JournalPointer, Layout, Mode, NOT_READ, RecordedChecksum, Times, Verb, is_same_place,
+    journal_path, partial_path, remove_pointers, write_pointers,
+};
+pub(crate) use metadata::Metadata;
+pub(crate) use space::{excess_of_length, lack_of_space};
+pub(crate) use writable::{
+    Access, Writable, check_partial_of, create_folders, first_free_name, own_file,
+    remove_empty_folders, replace_small_file,
+};

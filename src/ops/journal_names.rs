@@ -21,7 +21,7 @@ pub(super) fn file_with_journal(
     let mut listed = (PathBuf::new(), Vec::new());
     let dirs = DirCache::new(fs);
     for argument in arguments {
-        let stat = if_exists(fs.stat(argument)).or_cannot("open", argument)?;
+        let stat = fs.target(argument)?;
         let is_folder = stat.is_some_and(|stat| stat.kind == FileKind::Folder);
         let argument = &if is_folder { argument.clone() } else { dirs.as_listed(argument) };
         let folder = if is_folder { argument } else { folder_of(argument) };

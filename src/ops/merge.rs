@@ -8,12 +8,12 @@ use super::repair::suggest_repair;
 use super::write::{self, Command, Destination, OutputRequest, Planned, Reporter, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
 use crate::engine::Tuning;
-use crate::job::journal::{Layout, Verb};
+use crate::job::{Layout, Verb};
 use crate::model::Model;
-use crate::plan::PlanOptions;
+use crate::plan::{self, PlanOptions};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem};
-use crate::{Code, Failure, Finding, plan};
+use crate::{Code, Failure, Finding};
 
 /// What to merge, and how.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Cloning, Deletion, KeyChange, Leftover, ModelKind, Space};
 use crate::Finding;
-use crate::job::journal::Job;
+use crate::job::Job;
 use crate::model::Model;
 
 /// The report of a merge or a split. After a failure it holds as much as was known by then.

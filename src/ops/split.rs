@@ -13,7 +13,7 @@ use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
 use crate::engine::Tuning;
 use crate::format::{TensorType, Value};
-use crate::job::journal::{Layout, Verb};
+use crate::job::{Layout, Verb};
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
 use crate::plan::{self, PlanOptions, Rule, Unmet};
 use crate::progress::Observer;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::IoMode;
 use super::changes::Change;
 use crate::error::Result;
-use crate::job::journal::Mode;
+use crate::job::Mode;
 use crate::{Code, Finding};
 
 /// The options of every verb that writes. The default is a verified copy that deletes nothing.

@@ -8,8 +8,7 @@ use super::proofread::proofread;
 use super::types::{Plan, PlanFile, Position, Side, Sides, Span};
 use crate::Finding;
 use crate::format::{Header, HeaderWriter, Key, pad};
-use crate::model::edits::KeyChange;
-use crate::model::edits::padding::{pad_to, start_in_step_with};
+use crate::model::edits::{KeyChange, pad_to, start_in_step_with};
 use crate::model::{Model, Shard, Slot, TensorRef};
 
 /// A sound model has one encoding, and the keys that we add fit in any.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::builder::{PlanOptions, room_for};
 use super::fetch::ShardPlan;
-use super::merge::merge;
-use super::split::split;
+use super::layouts::merge;
+use super::layouts::split;
 use super::types::Plan;
 use crate::format::Header;
 use crate::model::{MAX_SHARDS, MemberName, Model, ModelKind};

@@ -4,7 +4,8 @@ use std::ops::{Index, IndexMut, Range};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::digest::{Digest, digest_of_header};
+use twox_hash::XxHash3_128;
+
 use crate::format::MAGIC;
 use crate::model::ModelKind;
 
@@ -199,4 +200,19 @@ impl<T> IndexMut<Side> for Sides<T> {
     fn index_mut(&mut self, side: Side) -> &mut T {
         if side == Side::Input { &mut self.input } else { &mut self.output }
     }
+}
+
+/// The fast hash by which a job knows its pieces and headers again.
+pub(crate) type Digest = u128;
+
+/// Takes the same digest as [`digest`], of bytes that come in several parts.
+pub(crate) type Digester = XxHash3_128;
+
+pub(crate) fn digest(bytes: &[u8]) -> Digest {
+    XxHash3_128::oneshot(bytes)
+}
+
+/// The magic is left out, because it is hidden while a file is incomplete.
+pub(crate) fn digest_of_header(header: &[u8]) -> Digest {
+    digest(header.get(MAGIC.len()..).unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! Numbers, byte strings and lists as edits and repairs store them: little-endian, with 64-bit lengths.
+//! Numbers, byte strings and lists as our files store them: little-endian, with 64-bit lengths.
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
@@ -18,6 +18,11 @@ impl Encoder {
 
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.number(bytes.len() as u64);
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// Bytes whose length the format fixes.
+    pub fn raw(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
 
@@ -52,6 +57,14 @@ impl<'a> Decoder<'a> {
         self.0.split_off(..len)
     }
 
+    pub fn up_to(&mut self, most: u64) -> Option<u64> {
+        self.number().filter(|&number| number <= most)
+    }
+
+    pub fn raw<const LEN: usize>(&mut self) -> Option<[u8; LEN]> {
+        self.0.split_off(..LEN)?.try_into().ok()
+    }
+
     pub fn array<const LEN: usize>(&mut self) -> Option<[u8; LEN]> {
         self.bytes()?.try_into().ok()
     }
@@ -71,7 +84,15 @@ impl<'a> Decoder<'a> {
         (Path::new(&name).file_name() == Some(&name)).then_some(name)
     }
 
-    pub fn list<T>(&mut self, mut take: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.number()?).map(|_| take(self)).collect()
+    pub fn list<T>(&mut self, take: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        self.list_of_at_most(Self::LARGEST, take)
+    }
+
+    pub fn list_of_at_most<T>(
+        &mut self,
+        most: u64,
+        mut take: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        (0..self.up_to(most)?).map(|_| take(self)).collect()
     }
 }

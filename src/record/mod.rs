@@ -5,10 +5,12 @@ mod codec;
 pub(crate) mod kept;
 pub(crate) mod log;
 mod names;
+mod old_job;
 mod old_repair;
 mod remnant;
 pub(crate) mod repair_journal;
 
 pub(crate) use codec::{Decoder, Encoder};
 pub(crate) use names::OwnFile;
+pub(crate) use old_job::upgrade_job_plan;
 pub(crate) use remnant::{is_remnant_of, is_text};

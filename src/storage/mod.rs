@@ -272,6 +272,39 @@ pub(crate) trait FileSystem: Sync {
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
     /// Waits, then asks the folder's file system to hand out the space that it has freed.
     fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()>;
+
+    /// What has this name, if anything. A link is not followed.
+    fn entry(&self, path: &Path) -> Result<Option<Stat>> {
+        if_exists(self.stat_link(path)).or_cannot("check", path)
+    }
+
+    /// What this name leads to, if anything.
+    fn target(&self, path: &Path) -> Result<Option<Stat>> {
+        if_exists(self.stat(path)).or_cannot("check", path)
+    }
+
+    fn exists(&self, path: &Path) -> Result<bool> {
+        Ok(self.entry(path)?.is_some())
+    }
+
+    /// Up to `limit` bytes of a file that must exist.
+    fn start_of(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
+        self.read_start(path, limit).or_cannot("read", path)
+    }
+
+    fn volume_at(&self, path: &Path) -> Result<Volume> {
+        self.volume(path).or_cannot("measure", path)
+    }
+
+    /// Makes the name of a file durable, or its absence.
+    fn sync_folder_of(&self, path: &Path) -> Result<()> {
+        self.sync_folder(folder_of(path)).or_cannot("sync the folder of", path)
+    }
+
+    /// Opens a file only to sync it, and to read it back from its device.
+    fn open_on_device(&self, path: &Path, mode: IoMode) -> Result<Box<dyn Sink>> {
+        self.open_sink(path, Open::ReadOnly, mode).or_cannot("open", path)
+    }
 }
 
 /// Whether `path` is a name of this file, directly or through links.
@@ -299,22 +332,6 @@ pub(crate) fn write_verified(
         }
     }
     Ok(())
-}
-
-/// Makes a new file with these bytes, verified. A file that may be wrong is not left behind, since a
-/// later run could not tell it from a user's.
-pub(crate) fn create_verified(
-    fs: &dyn FileSystem,
-    path: &Path,
-    bytes: &[u8],
-) -> Result<Box<dyn Sink>> {
-    let sink = fs.open_sink(path, Open::Create, IoMode::Buffered).or_cannot("create", path)?;
-    if let Err(error) = write_verified(&*sink, path, 0, bytes) {
-        // The failure to write is the one worth reporting.
-        let _ = fs.remove(path);
-        return Err(error);
-    }
-    Ok(sink)
 }
 
 /// Whether a synced file starts with these bytes on its device.

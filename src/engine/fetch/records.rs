@@ -9,7 +9,7 @@ use super::job::FetchJob;
 use super::keeper::Keeper;
 use crate::check::data::{hash_with_prefix, sha256_of_file};
 use crate::engine::context::Engine;
-use crate::engine::list_renewal::{check_lists_renewable, renew_lists};
+use crate::engine::{check_lists_renewable, renew_lists};
 use crate::error::{IoContext, Result};
 use crate::model::checksums::{Checksums, Published, Sha256};
 use crate::model::edits::{EditPaths, EditRecord, StoredRecord};

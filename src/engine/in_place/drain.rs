@@ -3,16 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::display::{Escaped, Size};
-use crate::engine::contents::FileContents;
+use super::budget::longest_window;
 use crate::engine::context::Engine;
-use crate::engine::files::JobFiles;
-use crate::engine::leftover::is_foreign;
-use crate::engine::movable::check_no_links;
-use crate::engine::preflight::longest_window;
-use crate::engine::workspace::Workspace;
+use crate::engine::workspace::{FileContents, JobFiles, Workspace, is_foreign};
 use crate::error::{IoContext, Result};
-use crate::job::journal::Record;
+use crate::job::{Access, Evidence, JobRecord, Verified, claim, lack_of_space, release_tail};
 use crate::plan::{Side, digest};
 use crate::progress::stop_if_cancelled;
 use crate::storage::{Buffer, IoMode, Sink, Volume, first_nonzero};
@@ -33,6 +28,18 @@ pub(super) struct Drain<'a> {
     expects_space: bool,
     /// How much may have been written since the file system last brought its figures up to date.
     uncounted: u64,
+}
+
+/// The pieces that a cut would take off a file.
+struct Tail<'a> {
+    pieces: &'a [usize],
+    is_across: &'a [bool],
+}
+
+impl Evidence for Tail<'_> {
+    fn allows_commit(&self) -> bool {
+        self.pieces.iter().all(|&piece| self.is_across[piece])
+    }
 }
 
 impl<'a> Drain<'a> {
@@ -89,7 +96,7 @@ impl<'a> Drain<'a> {
         }
         let is_recorded = workspace.progress().moved_from.get(&file).is_some_and(|&at| at <= keep);
         if side == Side::Input && !is_recorded {
-            workspace.journal.append(Record::Moved { input: file, len: keep })?;
+            workspace.journal.append(JobRecord::Moved { input: file, len: keep })?;
         }
         // A cut inside a block zeroes the rest of it, which can reach the disk before the length.
         let len = keep.next_multiple_of(workspace.volume()?.block.max(1));
@@ -102,23 +109,23 @@ impl<'a> Drain<'a> {
         {
             return Ok(());
         }
-        let sink = files.open(side, file, IoMode::Buffered)?;
-        check_no_links(path, &stat)?;
+        let writable = claim(files.engine.fs, path, Access::Move)?;
+        let sink = writable.open(IoMode::Buffered)?;
+        files.check(side, file)?;
         workspace.check_journal()?;
-        self.check_holders(files, files.pieces.in_range(side, file, keep..old_len))?;
+        let going = files.pieces.in_range(side, file, keep..old_len);
+        self.check_holders(files, going)?;
         if side == Side::Input {
             // The part that goes may have been written to since it was read.
             files.check_unmodified(side, file)?;
         }
-        sink.set_len(len).or_cannot("shorten", path)?;
-        sink.sync().or_cannot("sync", path)?;
-        drop(sink);
+        let verified = Verified::by(&Tail { pieces: going, is_across: self.is_across })?;
+        release_tail(&verified, &writable, sink, len)?;
         workspace.files.refresh(side, file)
     }
 
     /// Fails unless the files that hold the other copy of these pieces are still there.
     fn check_holders(&self, files: &JobFiles<'_>, going: &[usize]) -> Result<()> {
-        assert!(going.iter().all(|&piece| self.is_across[piece]), "an only copy would be cut off");
         let to = self.from.other();
         let holders: BTreeSet<_> =
             going.iter().map(|&piece| files.pieces[piece].at[to].file).collect();
@@ -167,7 +174,12 @@ impl<'a> Drain<'a> {
                     self.uncounted = self.uncounted.saturating_add(costs[0]);
                     return Ok(1);
                 }
-                None => return Err(no_room(&volume, costs[0] + tuning.slack, free)),
+                None => {
+                    let needed = costs[0] + tuning.slack;
+                    let problem =
+                        lack_of_space(&volume, needed, " to continue", "the next step needs");
+                    return Err(blame_snapshots(problem.expect("no piece fits"), &volume).into());
+                }
             }
         }
     }
@@ -260,14 +272,6 @@ fn verify_window(
         }
         None => Ok(()),
     }
-}
-
-fn no_room(volume: &Volume, needed: u64, free: u64) -> Error {
-    let mount = Escaped::path(&volume.mount_point);
-    let message = format!("not enough space on {mount} to continue");
-    let figures = format!("the next step needs {}, and {} is free", Size(needed), Size(free));
-    let problem = Finding::too_little_space(message, figures);
-    blame_snapshots(problem, volume).into()
 }
 
 fn blame_snapshots(problem: Finding, volume: &Volume) -> Finding {

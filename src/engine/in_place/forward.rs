@@ -3,27 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use super::budget::{SpaceBudget, longest_window};
 use super::drain::{Drain, reclaim_space};
 use crate::Error;
-use crate::engine::contents::{seal, write_header};
 use crate::engine::context::{Engine, Tuning};
-use crate::engine::delivery::Summary;
-use crate::engine::input_pass::{InputPass, InputReport, Inputs, reasons_to_keep_inputs};
-use crate::engine::leftover::MOVING_MARK;
-use crate::engine::movable::check_not_in_use;
-use crate::engine::preflight::{SpaceBudget, longest_window};
-use crate::engine::recheck::{recheck_input, watch_outputs};
-use crate::engine::reserve::hold_reserve;
-use crate::engine::survey::Survey;
-use crate::engine::verified::Verified;
-use crate::engine::workspace::Workspace;
-use crate::error::{IoContext, Result};
-use crate::job::journal::{Job, Record};
+use crate::engine::workspace::{
+    InputPass, InputReport, Inputs, MOVING_MARK, Survey, TransferSummary, Workspace, hold_reserve,
+    reasons_to_keep_inputs, recheck_input, seal, watch_outputs, write_header,
+};
+use crate::error::Result;
+use crate::job::{Access, Job, JobRecord, Verified, check_not_in_use};
 use crate::model::check_unchanged;
 use crate::pass::{Alarm, Chunk, OnAlarm, SharedStage};
 use crate::plan::{Digest, Pieces, Side, digest};
 use crate::progress::{Phase, in_phase, stop_if_cancelled};
-use crate::storage::{LockKind, if_exists};
+use crate::storage::LockKind;
 use crate::threads::lock;
 
 /// Inputs that have passed every check, and the digest of each of their pieces.
@@ -84,9 +78,9 @@ pub(crate) fn move_all(
     inputs: Inputs<'_>,
     CheckedInputs { report, digests }: CheckedInputs,
     budget: SpaceBudget,
-) -> Result<(Summary, Option<Verified>)> {
+) -> Result<(TransferSummary, Verified)> {
     workspace.begin()?;
-    workspace.journal.append(Record::Digests(digests))?;
+    workspace.journal.append(JobRecord::Digests(digests))?;
     for output in workspace.files.all(Side::Output) {
         let sink = workspace.files.create(Side::Output, output)?;
         write_header(&mut workspace.files, output, sink, MOVING_MARK)?;
@@ -96,7 +90,7 @@ pub(crate) fn move_all(
     check_unchanged(workspace.engine.fs, &inputs.model.files)?;
     let mut survey = Survey::of_new_job(workspace, &report);
     move_forward(workspace, &mut survey)?;
-    Ok((Summary::of(report), Verified::by_survey(&survey)))
+    Ok((TransferSummary::of(report), Verified::by(&survey)?))
 }
 
 /// Fills the outputs, and leaves each input at most its header. `survey` is kept up to date.
@@ -126,7 +120,7 @@ fn check_still_unused(workspace: &mut Workspace<'_>, input: usize) -> Result<()>
     let path = &workspace.files.path(Side::Input, input);
     // Our own lock keeps the first input open. The journal's lock still holds meanwhile.
     let had_lock = input == 0 && workspace.input_lock.take().is_some();
-    check_not_in_use(workspace.engine.fs, path)?;
+    check_not_in_use(workspace.engine.fs, path, Access::Move)?;
     if had_lock {
         workspace.input_lock = workspace.engine.lock(path, LockKind::Exclusive)?;
     }
@@ -137,7 +131,7 @@ fn check_still_unused(workspace: &mut Workspace<'_>, input: usize) -> Result<()>
 pub(crate) fn renew_reserve(workspace: &Workspace<'_>) -> Result<()> {
     let Workspace { engine, job, .. } = workspace;
     let path = &job.reserve_path();
-    let is_there = if_exists(engine.fs.stat_link(path)).or_cannot("check", path)?.is_some();
+    let is_there = engine.fs.exists(path)?;
     if is_there || workspace.is_committed() {
         return Ok(());
     }

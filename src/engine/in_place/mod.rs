@@ -6,11 +6,15 @@
 //!   copy a window -> sync -> read back -> journal, sync -> truncate the input, sync
 //! ```
 
+mod budget;
 mod drain;
 mod forward;
+mod movable;
 mod undo;
 
+pub(crate) use budget::SpaceBudget;
 pub(super) use drain::reclaim_space;
 pub(super) use forward::{first_pass, move_all, move_forward, renew_reserve};
+pub(crate) use movable::{check_movable, check_none_in_use};
 pub(crate) use undo::Undone;
 pub(super) use undo::move_back;

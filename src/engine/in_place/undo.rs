@@ -2,21 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::drain::Drain;
-use crate::engine::contents::{FileContents, guard_of, magic_len, seal};
-use crate::engine::context::Engine;
-use crate::engine::files::JobFiles;
-use crate::engine::reserve::release_reserve;
-use crate::engine::survey::Survey;
-use crate::engine::workspace::Workspace;
+use crate::engine::workspace::{
+    FileContents, JobFiles, Survey, Workspace, guard_of, magic_len, release_reserve, seal,
+};
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::journal::{InputRecord, JobStage};
+use crate::job::{InputRecord, JobStage, create_folders};
 use crate::plan::Side;
 use crate::progress::{Phase, in_phase};
-use crate::storage::{FileKind, IoMode, folder_of, if_exists, write_verified};
+use crate::storage::{FileKind, IoMode, folder_of, write_verified};
 use crate::{Code, Finding};
 
 /// What undoing a job did.
@@ -88,19 +85,9 @@ fn create_if_gone(files: &mut JobFiles<'_>, input: usize) -> Result<()> {
         return Ok(());
     }
     let path = files.path(Side::Input, input);
-    recreate_folder(files.engine, folder_of(&path))?;
+    create_folders(files.engine.fs, folder_of(&path))?;
     files.create(Side::Input, input)?.sync().or_cannot("sync", &path)?;
-    files.engine.sync_folder_of(&path)
-}
-
-fn recreate_folder(engine: Engine<'_>, folder: &Path) -> Result<()> {
-    let exists = if_exists(engine.fs.stat(folder)).or_cannot("check", folder)?.is_some();
-    if exists || folder.file_name().is_none() {
-        return Ok(());
-    }
-    recreate_folder(engine, folder_of(folder))?;
-    engine.fs.create_folder(folder).or_cannot("create", folder)?;
-    engine.sync_folder_of(folder)
+    files.engine.fs.sync_folder_of(&path)
 }
 
 fn set_magic(files: &mut JobFiles<'_>, input: usize, magic: &[u8]) -> Result<()> {
@@ -134,7 +121,7 @@ fn restore_attributes(files: &JobFiles<'_>, input: usize, record: &InputRecord) 
             other => other.or_cannot("set the time of", path)?,
         }
     }
-    // An input that had been deleted was made anew, by this user. A version 1 journal does not have
+    // An input that had been deleted was made anew, by this user. An old journal does not have
     // its permissions, so it keeps those that it was made with.
     let now = files.seen(Side::Input)[input].and_then(|stat| stat.permissions);
     if let Some(permissions) = record.permissions.filter(|&recorded| Some(recorded) != now) {

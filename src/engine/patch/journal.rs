@@ -6,14 +6,13 @@ use crate::display::Escaped;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::Metadata;
-use crate::job::journal::journal_path;
-use crate::model::edits::padding::PADDING_KEY;
+use crate::job::{Metadata, journal_path, own_file};
 use crate::model::edits::{
-    DRAFT_START, EditPaths, EditRecord, Prefix, RECORD_START, SIGNATURE_LEN, StoredRecord,
+    DRAFT_START, EditPaths, EditRecord, PADDING_KEY, Prefix, RECORD_START, StoredRecord,
     explain_edit,
 };
-use crate::storage::{IoMode, Lock, LockKind, Open, Sink, if_exists, is_on_device, write_verified};
+use crate::record::log::{SIGNATURE_LEN, START_LEN};
+use crate::storage::{IoMode, Lock, LockKind, Sink, if_exists, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct EditJournal<'a> {
@@ -28,29 +27,16 @@ impl<'a> EditJournal<'a> {
     pub fn create(engine: Engine<'a>, paths: EditPaths, record: EditRecord) -> Result<Self> {
         let (fs, path) = (engine.fs, &paths.journal);
         // The record has the model's header. It also keeps the model's metadata for a new file.
-        let sink = Metadata::of_replaced(fs, &paths.file)?.create(fs, path)?;
-        let write = || {
+        let metadata = Metadata::of_replaced(fs, &paths.file)?;
+        let lock = own_file(fs, path).create_and(&metadata, |sink| {
             let lock = engine.lock(path, LockKind::Exclusive)?;
             // The signature is synced on its own, so that a torn journal can be shown to be ours.
             write_verified(&*sink, path, 0, DRAFT_START)?;
-            write_verified(
-                &*sink,
-                path,
-                RECORD_START.len() as u64,
-                &record.encode()[RECORD_START.len()..],
-            )?;
+            write_verified(&*sink, path, START_LEN, &record.encode()[START_LEN as usize..])?;
             write_version(&*sink, path)?;
-            engine.sync_folder_of(path)?;
-            Ok(lock)
-        };
-        match write() {
-            Ok(lock) => Ok(Self { engine, paths, record, _lock: lock }),
-            Err(error) => {
-                // The failure to write is the one worth reporting.
-                let _ = fs.remove(path);
-                Err(error)
-            }
-        }
+            fs.sync_folder_of(path).map(|()| lock)
+        })?;
+        Ok(Self { engine, paths, record, _lock: lock })
     }
 
     /// `None` if no edit has begun. Unless this is a dry run, it removes a journal whose writing was
@@ -68,14 +54,12 @@ impl<'a> EditJournal<'a> {
             StoredRecord::Whole(record) => {
                 if !is_dry_run {
                     // After a kill, the journal may so far be only in the cache.
-                    let sink = fs
-                        .open_sink(path, Open::Update, IoMode::Buffered)
-                        .or_cannot("open", path)?;
+                    let sink = own_file(fs, path).open(IoMode::Buffered)?;
                     sink.sync().or_cannot("sync", path)?;
                     if !is_on_device(&*sink, RECORD_START) {
                         write_version(&*sink, path)?;
                     }
-                    engine.sync_folder_of(path)?;
+                    engine.fs.sync_folder_of(path)?;
                 }
                 return Ok(Some(Self { engine, paths, record: *record, _lock: lock }));
             }
@@ -86,7 +70,7 @@ impl<'a> EditJournal<'a> {
         if !is_dry_run {
             // A run that is still writing its journal holds this lock.
             let _file_lock = engine.lock(&paths.file, LockKind::Exclusive)?;
-            fs.remove(path).or_cannot("remove the leftover", path)?;
+            own_file(fs, path).remove()?;
         }
         Ok(None)
     }
@@ -98,12 +82,11 @@ impl<'a> EditJournal<'a> {
             if !self.may_replace_undo_file()? {
                 return Err(Finding::in_the_way(undo).hint("move it away").into());
             }
-            fs.rename(journal, undo, true).or_cannot("write", undo)?;
-            return self.engine.sync_folder_of(undo);
+            own_file(fs, journal).rename_over(&own_file(fs, undo))?;
+            return self.engine.fs.sync_folder_of(undo);
         }
         if self.may_replace_undo_file()? {
-            if_exists(fs.remove(undo)).or_cannot("remove", undo)?;
-            self.engine.sync_folder_of(undo)?;
+            own_file(fs, undo).remove_durably()?;
         }
         self.discard()
     }
@@ -112,7 +95,7 @@ impl<'a> EditJournal<'a> {
     /// without a new record, because the journal has the only copy of the original one.
     pub fn has_removed_undo_file(&self) -> Result<bool> {
         let undo = &self.paths.undo;
-        let exists = if_exists(self.engine.fs.stat_link(undo)).or_cannot("check", undo)?.is_some();
+        let exists = self.engine.fs.exists(undo)?;
         Ok(self.record.restores_original() && !exists && !self.may_go_back_without_undo_file())
     }
 
@@ -126,13 +109,12 @@ impl<'a> EditJournal<'a> {
     /// Whether a job has finished the new file of this edit.
     pub fn has_output(&self) -> Result<bool> {
         let output = &self.paths.output;
-        Ok(if_exists(self.engine.fs.stat_link(output)).or_cannot("check", output)?.is_some())
+        self.engine.fs.exists(output)
     }
 
     /// Ends an edit whose file is durably as it was before.
     pub fn discard(self) -> Result<()> {
-        self.engine.fs.remove(&self.paths.journal).or_cannot("remove", &self.paths.journal)?;
-        self.engine.sync_folder_of(&self.paths.journal)
+        own_file(self.engine.fs, &self.paths.journal).remove_durably()
     }
 
     /// Adds to an error how to finish or undo the edit, which stays as it is.

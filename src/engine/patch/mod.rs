@@ -9,12 +9,10 @@
 //! The journal is never changed, so it does not say how far a patch got. The file shows that. The
 //! same steps lead from any state to the new header, and also back to the old one.
 
-mod editable;
-mod header;
 mod journal;
 mod locate;
-mod replace;
-
-pub(crate) use editable::check_editable;
+mod method;
+mod write;
 
 pub(crate) use journal::EditJournal;
+pub(crate) use method::FileLayout;

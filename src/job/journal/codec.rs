@@ -1,20 +1,18 @@
 //! A job as the bytes of a journal's first record.
 //! docs/contributing/formats.md gives the layout.
 
-use std::ffi::OsString;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use byteorder::{LE, ReadBytesExt};
-
-use super::fields::Fields;
-use super::job::{InputRecord, Job, Times};
+use super::job::{
+    Checks, InputRecord, Job, JobRequest, Layout, Mode, RecordedChecksum, Times, Verb,
+};
 use super::paths::{follow, to_bytes};
-use super::request::{JobRequest, Mode, Verb};
+use crate::model::edits::{ChangeFlags, decode_changes, encode_changes};
 use crate::model::{MAX_SHARDS, ModelKind};
-use crate::plan::{MOST_PIECES, Plan, PlanFile, Position, Sides, Span, digest, digest_of_header};
-use crate::storage::{Capabilities, is_address, name_from_bytes};
+use crate::plan::{MOST_PIECES, Plan, PlanFile, Position, Sides, Span, digest_of_header};
+use crate::record::{Decoder, Encoder};
+use crate::storage::{Capabilities, Permissions, name_from_bytes};
 
 const VERBS: [Verb; 4] = [Verb::Merge, Verb::Split, Verb::Edit, Verb::Rewrite];
 const MODES: [Mode; 3] = [Mode::Keep, Mode::Delete, Mode::InPlace];
@@ -27,204 +25,295 @@ const LONGEST_HEADER: u64 = 2 << 30;
 const MOST_FIELDS: u64 = 1 << 16;
 const LONGEST_FILE: u64 = 1 << 47;
 
+/// The parts of a job, or of one of its files, that not all have. Each is a name and a value.
+///
+/// A new kind of job adds fields and needs no new version. An older release refuses a field that it
+/// does not know, because it could not finish that job correctly.
 #[derive(Default)]
-struct Encoder(Vec<u8>);
+struct Fields(Vec<(Vec<u8>, Vec<u8>)>);
 
-impl Encoder {
-    fn choice<T: PartialEq>(&mut self, choices: &[T], chosen: &T) {
-        self.0.extend(choices.iter().position(|choice| choice == chosen).map(|at| at as u8));
+impl Fields {
+    fn add(&mut self, name: &str, value: Option<&[u8]>) {
+        self.0.extend(value.map(|value| (name.into(), value.into())));
     }
 
-    fn numbers<const N: usize>(&mut self, numbers: [u64; N]) {
-        self.0.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
+    fn add_unless_empty(&mut self, name: &str, value: &[u8]) {
+        self.add(name, Some(value).filter(|value| !value.is_empty()));
     }
 
-    fn bytes(&mut self, bytes: &[u8]) {
-        self.numbers([bytes.len() as u64]);
-        self.0.extend_from_slice(bytes);
+    fn add_flag(&mut self, name: &str, is_set: bool) {
+        self.add(name, is_set.then_some(&[]));
     }
 
-    fn fields(&mut self, fields: Fields) {
-        self.numbers([fields.0.len() as u64]);
-        for (name, value) in fields.0 {
-            self.bytes(&name);
-            self.bytes(&value);
+    fn add_number(&mut self, name: &str, number: Option<u64>) {
+        self.0.extend(number.map(|number| (name.into(), number.to_le_bytes().into())));
+    }
+
+    fn add_checksum(&mut self, checksum: Option<RecordedChecksum>) {
+        if let Some(RecordedChecksum { sha256, may_be_git_id, is_from_publisher }) = checksum {
+            self.add("sha256", Some(&sha256));
+            self.add_flag("may-be-git-id", may_be_git_id);
+            self.add_flag("from-publisher", is_from_publisher);
         }
     }
 
-    fn file(&mut self, way: &Path, file: &PlanFile, record: &InputRecord, header: &[u8]) {
-        self.bytes(&to_bytes(way));
-        self.numbers([file.len, file.header_len, file.tensor_count]);
-        self.0.extend(file.header_digest.to_le_bytes());
-        self.0.extend(record.times.modified.to_le_bytes());
-        self.0.extend(record.times.changed.to_le_bytes());
-        self.bytes(header);
-        self.fields(Fields::of_file(record));
+    fn encode(&self, out: &mut Encoder) {
+        out.list(&self.0, |out, (name, value)| {
+            out.bytes(name);
+            out.bytes(value);
+        });
+    }
+
+    fn decode(from: &mut Decoder<'_>) -> Option<Self> {
+        let field = |from: &mut Decoder<'_>| Some((from.bytes()?.into(), from.bytes()?.into()));
+        from.list_of_at_most(MOST_FIELDS, field).map(Self)
+    }
+
+    /// Takes a field out, if its value is of this form. One that is never taken is an unknown field.
+    fn take<Value: TryFrom<Vec<u8>>>(&mut self, name: &str) -> Option<Value> {
+        let index = self.0.iter().position(|field| field.0 == name.as_bytes())?;
+        let value = self.0[index].1.clone().try_into().ok()?;
+        self.0.remove(index);
+        Some(value)
+    }
+
+    fn flag(&mut self, name: &str) -> bool {
+        self.take::<[u8; 0]>(name).is_some()
+    }
+
+    fn number(&mut self, name: &str) -> Option<u64> {
+        self.take(name).map(u64::from_le_bytes)
+    }
+
+    fn checksum(&mut self) -> Option<RecordedChecksum> {
+        Some(RecordedChecksum {
+            sha256: self.take("sha256")?,
+            may_be_git_id: self.flag("may-be-git-id"),
+            is_from_publisher: self.flag("from-publisher"),
+        })
     }
 }
 
 /// `ways` lead from the journal's folder to each input, and `list` to the checksum list.
 pub(super) fn encode(job: &Job, ways: &[PathBuf], list: Option<&Path>) -> Vec<u8> {
-    let (mut out, request) = (Encoder::default(), &job.request);
-    out.choice(&VERBS, &request.verb);
-    out.choice(&MODES, &request.mode);
-    out.choice(&FLAGS, &request.force);
-    out.choice(&FLAGS, &request.write_checksum);
-    out.choice(&KINDS, &job.plan.kind);
-    out.fields(Fields::of_job(job, list));
+    fn index_in<T: PartialEq>(choices: &[T], chosen: T) -> u8 {
+        choices.iter().position(|choice| *choice == chosen).expect("every choice is listed") as u8
+    }
+    let (out, request) = (&mut Encoder::default(), &job.request);
+    let (verb, mode) = (index_in(&VERBS, request.verb), index_in(&MODES, request.mode));
+    let kind = index_in(&KINDS, job.plan.kind);
+    out.raw(&[verb, mode, request.force.into(), request.write_checksum.into(), kind]);
+    fields_of_job(job, list).encode(out);
     out.bytes(request.commit.as_bytes());
-    out.bytes(job.merged_name.as_encoded_bytes());
-    out.numbers([job.vouched_for as u64, job.new_folders as u64, job.plan.piece_len]);
-    out.numbers([job.inputs().len() as u64]);
+    out.name(&job.merged_name);
+    for number in [job.vouched_for as u64, job.new_folders as u64, job.plan.piece_len] {
+        out.number(number);
+    }
+    out.number(job.inputs().len() as u64);
     for ((file, way), record) in job.inputs().iter().zip(ways).zip(&job.records) {
         // Only an in-place job cuts its inputs' headers off, and so may have to put them back.
-        out.file(way, file, record, if job.is_in_place() { &file.header } else { &[] });
+        encode_file(out, way, file, record, if job.is_in_place() { &file.header } else { &[] });
     }
-    out.numbers([job.outputs().len() as u64]);
-    for file in job.outputs() {
+    out.list(job.outputs(), |out, file| {
         let name = file.path.file_name().unwrap_or_default();
-        out.file(name.as_ref(), file, &InputRecord::default(), &[]);
-    }
-    out.numbers([job.plan.spans.len() as u64]);
-    for Span { at: Sides { input, output }, len } in &job.plan.spans {
-        out.numbers([input.file as u64, input.offset, output.file as u64, output.offset, *len]);
-    }
-    out.0
+        encode_file(out, name.as_ref(), file, &InputRecord::default(), &[]);
+    });
+    out.list(&job.plan.spans, |out, &Span { at: Sides { input, output }, len }| {
+        for number in [input.file as u64, input.offset, output.file as u64, output.offset, len] {
+            out.number(number);
+        }
+    });
+    std::mem::take(&mut out.0)
 }
 
-struct Decoder<'a> {
-    rest: &'a [u8],
-    version: u32,
+fn fields_of_job(job: &Job, list: Option<&Path>) -> Fields {
+    let JobRequest { layout, checks, changes, change_flags, unedited_header, .. } = &job.request;
+    let mut fields = Fields::default();
+    fields.add_flag("keep-split-keys", layout.keep_split_keys);
+    fields.add_number("max-size", layout.max_size);
+    fields.add_number("max-tensors", layout.max_tensors);
+    fields.add_number("shards", layout.shards);
+    fields.add_flag("no-tensor-first-split", layout.no_tensor_first_split);
+    fields.add_flag("reflink", layout.reflink);
+    fields.add_number("clone-block", job.plan.clone_block);
+    fields.add("changes", (!changes.is_empty()).then(|| encode_changes(changes)).as_deref());
+    fields.add_unless_empty("change-flags", change_flags.for_a_shell.as_bytes());
+    fields.add_unless_empty("change-identity", change_flags.identity.as_bytes());
+    fields.add_unless_empty("unedited-header", unedited_header);
+    fields.add("checksum-list", list.map(to_bytes).as_deref());
+    fields.add_flag("require-checksums", checks.require_checksums);
+    fields.add_number("expect-tensors", checks.expect_tensors);
+    fields.add_flag("no-verify", checks.skips_read_back);
+    fields.add_flag("no-scan", checks.skips_scan);
+    fields.add_flag("read-cloned", checks.reads_cloned_bytes);
+    fields.add_flag("scan", job.has_scan);
+    fields.add_checksum(job.joined_checksum);
+    fields
 }
 
-fn ensure(holds: bool) -> io::Result<()> {
-    if holds { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
+fn encode_file(
+    out: &mut Encoder,
+    way: &Path,
+    file: &PlanFile,
+    record: &InputRecord,
+    header: &[u8],
+) {
+    out.bytes(&to_bytes(way));
+    for number in [file.len, file.header_len, file.tensor_count] {
+        out.number(number);
+    }
+    out.raw(&file.header_digest.to_le_bytes());
+    out.raw(&record.times.modified.to_le_bytes());
+    out.raw(&record.times.changed.to_le_bytes());
+    out.bytes(header);
+    let mut fields = Fields::default();
+    fields.add_checksum(record.checksum);
+    if let Some(Permissions { user, group, mode }) = record.permissions {
+        fields.add_number("mode", Some(mode.into()));
+        fields.add_number("user", user.map(u64::from));
+        fields.add_number("group", group.map(u64::from));
+    }
+    fields.encode(out);
 }
 
-impl<'a> Decoder<'a> {
-    /// A later release may have more choices, such as more verbs.
-    fn choice<T: Copy>(&mut self, choices: &[T]) -> io::Result<T> {
-        choices.get(usize::from(self.rest.read_u8()?)).copied().ok_or(ErrorKind::Unsupported.into())
-    }
-
-    fn up_to(&mut self, most: u64) -> io::Result<u64> {
-        let number = self.rest.read_u64::<LE>()?;
-        ensure(number <= most).map(|()| number)
-    }
-
-    fn bytes(&mut self) -> io::Result<&'a [u8]> {
-        let len = self.up_to(self.rest.len().saturating_sub(8) as u64)?;
-        Ok(self.rest.split_off(..len as usize).unwrap_or_default())
-    }
-
-    /// A name with no folder in it, so that no output can land outside the journal's folder.
-    fn name(&mut self) -> io::Result<OsString> {
-        let name = name_from_bytes(self.bytes()?);
-        ensure(Path::new(&name).file_name() == Some(&name)).map(|()| name)
-    }
-
-    fn list<T>(
-        &mut self,
-        most: u64,
-        mut item: impl FnMut(&mut Self) -> io::Result<T>,
-    ) -> io::Result<Vec<T>> {
-        (0..self.up_to(most)?).map(|_| item(self)).collect()
-    }
-
-    fn fields(&mut self) -> io::Result<Fields> {
-        self.list(MOST_FIELDS, |from| Ok((from.bytes()?.into(), from.bytes()?.into()))).map(Fields)
-    }
-
-    fn file(&mut self, path: PathBuf) -> io::Result<(PlanFile, InputRecord)> {
-        let len = self.up_to(LONGEST_FILE)?;
-        let header_len = self.up_to(len.min(LONGEST_HEADER))?;
-        let tensor_count = self.up_to(u32::MAX.into())?;
-        let header_digest = self.rest.read_u128::<LE>()?;
-        let modified = self.rest.read_i128::<LE>()?;
-        let times = Times { modified, changed: self.rest.read_i128::<LE>()? };
-        let header = self.bytes()?.to_vec().into();
-        let mut fields = if self.version > 1 { self.fields()? } else { Fields::default() };
-        let (checksum, permissions) = (fields.take_checksum()?, fields.take_permissions()?);
-        fields.finish()?;
-        let file = PlanFile { path, len, header_len, header_digest, header, tensor_count };
-        Ok((file, InputRecord { times, checksum, permissions }))
-    }
-
-    fn position(&mut self, files: &[PlanFile]) -> io::Result<Position> {
-        let file = self.up_to(files.len() as u64 - 1)? as usize;
-        Ok(Position { file, offset: self.up_to(files[file].len)? })
-    }
+/// Why a first record gives no job that can be run.
+pub(super) enum Unreadable {
+    Damaged,
+    /// It has a verb or a field that this release does not know.
+    TooNew,
 }
 
-/// `real_folder` is the journal's, without links. Fails unless the job is one that can be run,
-/// and with `Unsupported` if it is of a kind that this release does not know.
-pub(super) fn decode(
-    bytes: &[u8],
-    version: u32,
-    journal: &Path,
-    real_folder: &Path,
-) -> io::Result<Job> {
-    let mut from = Decoder { rest: bytes, version };
-    let (verb, mode) = (from.choice(&VERBS)?, from.choice(&MODES)?);
-    let (force, write_checksum) = (from.choice(&FLAGS)?, from.choice(&FLAGS)?);
-    let kind = from.choice(&KINDS)?;
-    let mut fields = match version {
-        1 => Fields::of_flags(&String::from_utf8_lossy(from.bytes()?)),
-        _ => from.fields()?,
-    };
-    let (layout, checks) = (fields.take_layout()?, fields.take_checks(real_folder)?);
-    let (joined_checksum, has_scan) = (fields.take_checksum()?, fields.take_has_scan());
-    let (clone_block, (changes, change_flags)) =
-        (fields.take_clone_block()?, fields.take_changes()?);
-    let unedited_header = fields.take_unedited_header();
-    fields.finish()?;
-    let commit = String::from_utf8_lossy(from.bytes()?).into_owned();
-    let merged_name = from.name()?;
-    let (vouched_for, new_folders) = (from.up_to(MAX_SHARDS)?, from.up_to(4096)?);
-    let piece_len = from.up_to(LONGEST_PIECE)?;
-    let inputs = from.list(MAX_SHARDS, |from| {
-        let way = PathBuf::from(name_from_bytes(from.bytes()?));
-        ensure(way.file_name().is_some())?;
-        ensure(mode == Mode::Keep || Capabilities::of(&way).can_change)?;
-        from.file(if is_address(&way) { way } else { follow(real_folder, &way) })
-    })?;
-    let (input, records): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
-    let output = from.list(MAX_SHARDS, |from| {
-        let name = from.name()?;
-        Ok(from.file(journal.with_file_name(name))?.0)
-    })?;
-    ensure(piece_len > 0 && !input.is_empty() && !output.is_empty())?;
-    let spans = from.list(MOST_PIECES, |from| {
-        let at = Sides { input: from.position(&input)?, output: from.position(&output)? };
-        Ok(Span { at, len: from.up_to(LONGEST_FILE)? })
-    })?;
-    let plan = Plan { clone_block, ..Plan::new(kind, Sides { input, output }, spans, piece_len) };
-    ensure(from.rest.is_empty() && plan.is_consistent() && plan.piece_count() <= MOST_PIECES)?;
-    ensure(mode != Mode::InPlace || plan.files.input.iter().all(has_its_header))?;
-    Ok(Job {
-        id: digest(bytes),
-        journal: journal.to_owned(),
-        has_scan,
-        request: JobRequest {
+/// `real_folder` is the journal's, without links. The job gets no id.
+pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> Result<Job, Unreadable> {
+    let mut reader = JobReader { journal, real_folder, is_too_new: false };
+    let job = reader.job(&mut Decoder(bytes));
+    if reader.is_too_new { Err(Unreadable::TooNew) } else { job.ok_or(Unreadable::Damaged) }
+}
+
+struct JobReader<'a> {
+    journal: &'a Path,
+    real_folder: &'a Path,
+    is_too_new: bool,
+}
+
+impl JobReader<'_> {
+    fn choice<T: Copy>(&mut self, from: &mut Decoder<'_>, choices: &[T]) -> Option<T> {
+        let chosen = choices.get(usize::from(from.raw::<1>()?[0])).copied();
+        self.is_too_new |= chosen.is_none();
+        chosen
+    }
+
+    fn job(&mut self, from: &mut Decoder<'_>) -> Option<Job> {
+        let (verb, mode) = (self.choice(from, &VERBS)?, self.choice(from, &MODES)?);
+        let (force, write_checksum) = (self.choice(from, &FLAGS)?, self.choice(from, &FLAGS)?);
+        let (kind, mut fields) = (self.choice(from, &KINDS)?, Fields::decode(from)?);
+        let list = fields.take::<Vec<u8>>("checksum-list").map(|way| name_from_bytes(&way));
+        let changes = fields.take::<Vec<u8>>("changes");
+        let request = JobRequest {
             verb,
             mode,
-            layout,
-            changes,
-            change_flags,
-            unedited_header,
-            checks,
+            layout: Layout {
+                keep_split_keys: fields.flag("keep-split-keys"),
+                max_size: fields.number("max-size"),
+                max_tensors: fields.number("max-tensors"),
+                shards: fields.number("shards"),
+                no_tensor_first_split: fields.flag("no-tensor-first-split"),
+                reflink: fields.flag("reflink"),
+            },
+            changes: changes.map_or(Some(Vec::new()), |bytes| decode_changes(&bytes))?,
+            change_flags: ChangeFlags {
+                for_a_shell: fields.take("change-flags").unwrap_or_default(),
+                identity: fields.take("change-identity").unwrap_or_default(),
+            },
+            unedited_header: fields.take("unedited-header").unwrap_or_default(),
+            checks: Checks {
+                checksum_list: list.map(|way| follow(self.real_folder, way.as_ref())),
+                require_checksums: fields.flag("require-checksums"),
+                expect_tensors: fields.number("expect-tensors"),
+                skips_read_back: fields.flag("no-verify"),
+                skips_scan: fields.flag("no-scan"),
+                reads_cloned_bytes: fields.flag("read-cloned"),
+            },
             force,
             write_checksum,
-            commit,
-        },
-        plan: Arc::new(plan),
-        records,
-        merged_name,
-        vouched_for: vouched_for as usize,
-        joined_checksum,
-        new_folders: new_folders as usize,
-        former_pointer: None,
-    })
+            commit: from.text()?,
+        };
+        let (joined_checksum, has_scan) = (fields.checksum(), fields.flag("scan"));
+        let clone_block = fields.number("clone-block");
+        self.is_too_new |= !fields.0.is_empty();
+
+        let merged_name = from.plain_name()?;
+        let (vouched_for, new_folders) = (from.up_to(MAX_SHARDS)?, from.up_to(4096)?);
+        let (plan, records) = self.plan(from, kind)?;
+        let inputs = || plan.files.input.iter();
+        let can_be_run = match mode {
+            Mode::Keep => true,
+            _ if !inputs().all(|file| Capabilities::of(&file.path).can_change) => false,
+            Mode::Delete => true,
+            Mode::InPlace => inputs().all(has_its_header),
+        };
+        (can_be_run && from.0.is_empty()).then(|| Job {
+            id: 0,
+            journal: self.journal.to_owned(),
+            request,
+            plan: Arc::new(Plan { clone_block, ..plan }),
+            records,
+            merged_name,
+            vouched_for: vouched_for as usize,
+            joined_checksum,
+            has_scan,
+            new_folders: new_folders as usize,
+            former_pointer: None,
+        })
+    }
+
+    fn plan(
+        &mut self,
+        from: &mut Decoder<'_>,
+        kind: ModelKind,
+    ) -> Option<(Plan, Vec<InputRecord>)> {
+        let piece_len = from.up_to(LONGEST_PIECE).filter(|&len| len > 0)?;
+        let inputs = from.list_of_at_most(MAX_SHARDS, |from| {
+            let way = PathBuf::from(name_from_bytes(from.bytes()?));
+            way.file_name()?;
+            self.file(from, follow(self.real_folder, &way))
+        })?;
+        let (input, records): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+        let output = from.list_of_at_most(MAX_SHARDS, |from| {
+            // A plain name keeps the output in the journal's folder.
+            let path = self.journal.with_file_name(from.plain_name()?);
+            Some(self.file(from, path)?.0)
+        })?;
+        let has_files = !input.is_empty() && !output.is_empty();
+        let position = |from: &mut Decoder<'_>, files: &[PlanFile]| {
+            let file = from.number()? as usize;
+            Some(Position { file, offset: from.up_to(files.get(file)?.len)? })
+        };
+        let spans = from.list_of_at_most(MOST_PIECES, |from| {
+            let at = Sides { input: position(from, &input)?, output: position(from, &output)? };
+            Some(Span { at, len: from.up_to(LONGEST_FILE)? })
+        })?;
+        let plan = Plan::new(kind, Sides { input, output }, spans, piece_len);
+        (has_files && plan.is_consistent() && plan.piece_count() <= MOST_PIECES)
+            .then_some((plan, records))
+    }
+
+    fn file(&mut self, from: &mut Decoder<'_>, path: PathBuf) -> Option<(PlanFile, InputRecord)> {
+        let len = from.up_to(LONGEST_FILE)?;
+        let header_len = from.up_to(len.min(LONGEST_HEADER))?;
+        let tensor_count = from.up_to(u32::MAX.into())?;
+        let header_digest = u128::from_le_bytes(from.raw()?);
+        let modified = i128::from_le_bytes(from.raw()?);
+        let times = Times { modified, changed: i128::from_le_bytes(from.raw()?) };
+        let (header, mut fields) = (from.bytes()?.to_vec().into(), Fields::decode(from)?);
+        let [user, group] = ["user", "group"].map(|name| fields.number(name).map(|id| id as u32));
+        // A journal may have come with a download, so it must not be able to set the setuid bit.
+        let mode = fields.number("mode").map(|mode| mode as u32 & 0o777);
+        let permissions = mode.map(|mode| Permissions { user, group, mode });
+        let record = InputRecord { times, checksum: fields.checksum(), permissions };
+        self.is_too_new |= !fields.0.is_empty();
+        Some((PlanFile { path, len, header_len, header_digest, header, tensor_count }, record))
+    }
 }
 
 fn has_its_header(file: &PlanFile) -> bool {

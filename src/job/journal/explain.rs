@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::job::Job;
+use super::job::{Job, JobRequest, Mode, Verb};
 use super::paths::partial_path;
 use super::record::{JobProgress, JobStage};
-use super::request::{JobRequest, Mode, Verb};
 use crate::display::{Escaped, Size};
 use crate::model::MemberName;
 use crate::model::edits::{explain_edit, name_changes};

@@ -1,21 +1,24 @@
 //! The journal file: read, begun, and added to a synced record at a time.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use byteorder::{ByteOrder, LE};
 
+use super::codec::{self, Unreadable};
 use super::job::Job;
-use super::record::{JobProgress, JobStage, PLAN, Record, next_record};
-use super::{codec, paths};
+use super::paths;
+use super::record::{JobProgress, JobRecord, JobStage, PLAN, next_record};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
+use crate::job::metadata::Metadata;
+use crate::job::writable::own_file;
 use crate::plan::digest;
-use crate::record::is_remnant_of;
 use crate::record::log::{FRAME_LEN, Framing, LogReader, START_LEN};
+use crate::record::{is_remnant_of, upgrade_job_plan};
 use crate::storage::{
-    Buffer, FileKind, FileSystem, InMemory, IoMode, Lock, LockKind, Open, Sink, Stat, folder_of,
-    if_exists,
+    Buffer, FileKind, FileSystem, InMemory, IoMode, Lock, LockKind, Sink, Stat, folder_of,
 };
 use crate::{Code, Finding};
 
@@ -39,10 +42,10 @@ pub(crate) enum Contents {
 impl Contents {
     /// `None` if there is no such file.
     pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
-        let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
+        let Some(stat) = fs.entry(path)? else {
             return Ok(None);
         };
-        let read = |limit| fs.read_start(path, limit).or_cannot("read", path);
+        let read = |limit| fs.start_of(path, limit);
         if stat.kind != FileKind::File || is_foreign(&read(START as u64 + 4)?) {
             return Ok(Some(Self::Foreign));
         }
@@ -83,14 +86,23 @@ impl Contents {
         let log = &mut LogReader::new(&source, Framing::Current);
         let job = match next_record(log, bytes) {
             Ok(None) => return (Self::Nothing, 0),
-            Ok(Some((PLAN, plan))) => match codec::decode(plan, version, path, real_folder) {
-                Ok(job) => Box::new(job),
-                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    return (Self::Damaged(too_new(), None), 0);
-                }
-                Err(_) => return (Self::Damaged(damage(START_LEN), None), 0),
-            },
-            _ => return (Self::Damaged(damage(START_LEN), None), 0),
+            Ok(Some((PLAN, stored))) => {
+                let plan = if version == 1 {
+                    upgrade_job_plan(stored).map(Cow::from)
+                } else {
+                    Some(stored.into())
+                };
+                let job = plan
+                    .ok_or(Unreadable::Damaged)
+                    .and_then(|plan| codec::decode(&plan, path, real_folder));
+                job.map(|job| Job { id: digest(stored), ..job })
+            }
+            _ => Err(Unreadable::Damaged),
+        };
+        let job = match job {
+            Ok(job) => Box::new(job),
+            Err(Unreadable::TooNew) => return (Self::Damaged(too_new(), None), 0),
+            Err(Unreadable::Damaged) => return (Self::Damaged(damage(START_LEN), None), 0),
         };
         match JobProgress::replay(&job, log, bytes) {
             Ok(progress) => (Self::Job(job, progress), log.end as usize),
@@ -161,25 +173,20 @@ impl Journal {
     /// Locks the journal, and reads its job if it has one.
     pub fn open(fs: &dyn FileSystem, path: &Path, how: LockKind) -> Result<(Self, Option<Job>)> {
         let lock = match fs.lock(path, how) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Err(Finding::locked(path).into());
-            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Finding::locked(path))?,
             other => other.or_cannot("open", path)?,
         };
-        match Self::read_locked(fs, path) {
-            Ok((journal, job)) => Ok((Self { _lock: Some(lock), ..journal }, job)),
-            Err(error) => {
-                // The lock made this file, and it will not be used.
-                if how == LockKind::Creating && fs.stat(path).is_ok_and(|stat| stat.len == 0) {
-                    let _ = fs.remove(path);
-                }
-                Err(error)
+        let (journal, job) = Self::read_locked(fs, path).inspect_err(|_| {
+            // The lock made this file, and it will not be used.
+            if how == LockKind::Creating && fs.stat(path).is_ok_and(|stat| stat.len == 0) {
+                let _ = own_file(fs, path).remove();
             }
-        }
+        })?;
+        Ok((Self { _lock: Some(lock), ..journal }, job))
     }
 
     fn read_locked(fs: &dyn FileSystem, path: &Path) -> Result<(Self, Option<Job>)> {
-        let sink = fs.open_sink(path, Open::Update, IoMode::Buffered).or_cannot("open", path)?;
+        let sink = own_file(fs, path).open(IoMode::Buffered)?;
         let stat = fs.stat(path).or_cannot("read", path)?;
         let folder = fs.canonical(folder_of(path)).or_cannot("read", path)?;
         let (len, mut buffer) = (stat.len.min(LONGEST) as usize, Buffer::default());
@@ -195,21 +202,10 @@ impl Journal {
         let plan = plan.or_cannot("read", path)?.filter(|_| job.is_some());
         let plan_end = plan.map_or(0, |plan| plan.end() as usize);
         let (path, progress) = (path.to_owned(), progress.unwrap_or_default());
-        let (has_torn_end, has_failed) = (end < len, false);
-        Ok((
-            Self {
-                path,
-                stat,
-                sink,
-                end,
-                plan_end,
-                has_torn_end,
-                has_failed,
-                progress,
-                _lock: None,
-            },
-            job,
-        ))
+        let (has_torn_end, has_failed, _lock) = (end < len, false, None);
+        let journal =
+            Self { path, stat, sink, end, plan_end, has_torn_end, has_failed, progress, _lock };
+        Ok((journal, job))
     }
 
     /// About the most that this job's journal will take, without its `Moved` records.
@@ -219,32 +215,26 @@ impl Journal {
         let plan = codec::encode(job, &inputs.collect::<Vec<_>>(), list).len() as u64;
         let (pieces, frame) = (job.plan.piece_count(), FRAME_LEN);
         let ways_up = job.inputs().len() as u64 * 64;
-        START as u64 + plan + ways_up + pieces * (Record::LEN_PER_DIGEST + frame) + 4 * frame
+        START as u64 + plan + ways_up + pieces * (JobRecord::LEN_PER_DIGEST + frame) + 4 * frame
     }
 
     /// Makes this the journal of a new job, whatever it held.
-    /// `restrict` makes the file as private as the inputs are.
-    pub fn begin(
-        &mut self,
-        fs: &dyn FileSystem,
-        job: &mut Job,
-        restrict: impl FnOnce(&dyn Sink) -> Result<()>,
-    ) -> Result<()> {
+    /// The file gets `metadata`, since the plan may hold the inputs' headers.
+    pub fn begin(&mut self, fs: &dyn FileSystem, job: &mut Job, metadata: &Metadata) -> Result<()> {
         let real = |path: &Path| paths::absolute(fs, path).or_cannot("read", path);
         let folder = fs.canonical(job.folder()).or_cannot("read", job.folder())?;
         let ways = job.inputs().iter().map(|file| Ok(paths::relative(&folder, &real(&file.path)?)));
         let list = job.request.checks.checksum_list.as_deref().map(real).transpose()?;
         let list = list.map(|list| paths::relative(&folder, &list));
         let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?, list.as_deref());
-        if codec::decode(&plan, VERSION, &self.path, &folder).is_err() {
+        if codec::decode(&plan, &self.path, &folder).is_err() {
             let problem =
                 Finding::about(&self.path, Code::LimitExceeded, "cannot record a job of this size");
             return Err(problem.hint("use -o -, which writes the model without a journal").into());
         }
         job.id = digest(&plan);
         self.clear();
-        // The plan may hold the inputs' headers.
-        restrict(&*self.sink)?;
+        metadata.give_to(&*self.sink, &self.path)?;
         self.write(&first_bytes())?;
         self.write(&frame(PLAN, &plan, self.end))?;
         self.plan_end = self.end;
@@ -271,7 +261,7 @@ impl Journal {
         self.end == 0
     }
 
-    pub fn append(&mut self, record: Record) -> Result<()> {
+    pub fn append(&mut self, record: JobRecord) -> Result<()> {
         let (kind, content) = record.encode();
         self.write(&frame(kind, &content, self.end))?;
         self.progress.add(record);
@@ -281,7 +271,7 @@ impl Journal {
     /// Recorded twice, as damage to a last record cannot be told from a torn write.
     pub fn reach(&mut self, stage: JobStage) -> Result<()> {
         while self.progress.stage != stage || self.progress.stage_records < 2 {
-            self.append(Record::Reached(stage))?;
+            self.append(JobRecord::Reached(stage))?;
         }
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 mod codec;
 mod explain;
-mod fields;
 mod file;
 
 mod job;
@@ -11,16 +10,15 @@ pub(crate) mod paths;
 mod pointer;
 mod record;
 
-mod request;
-
 pub(crate) use explain::explain;
 #[cfg(any(test, fuzzing))]
 pub(crate) use file::reseal;
 pub(crate) use file::{Contents, Journal};
-
-pub(crate) use job::{InputRecord, Job, Times};
-pub(crate) use paths::{is_same_place, journal_path, partial_path};
-pub(crate) use pointer::JournalPointer;
-pub(crate) use record::{JobProgress, JobStage, NOT_READ, Record};
-
-pub(crate) use request::{Checks, JobRequest, Layout, Mode, RecordedChecksum, Verb};
+pub(crate) use job::{
+    Checks, InputRecord, Job, JobRequest, Layout, Mode, RecordedChecksum, Times, Verb,
+};
+pub(crate) use paths::{
+    PathSet, absolute, is_same_place, journal_path, partial_path, pointer_path, unless_out_of_reach,
+};
+pub(crate) use pointer::{JournalPointer, remove_pointers, write_pointers};
+pub(crate) use record::{JobProgress, JobRecord, JobStage, NOT_READ};

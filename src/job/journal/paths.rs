@@ -1,5 +1,6 @@
-//! The names of a job's files, and the relative paths that let its folders be moved.
+//! The names of a job's files, the ways between them, and whether two paths are the same place.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -7,7 +8,9 @@ use std::path::{Component, Path, PathBuf};
 use crate::error::{IoContext, Result};
 use crate::model::DirCache;
 use crate::record::OwnFile;
-use crate::storage::{FileSystem, folder_of, if_exists, is_address, with_forward_slashes};
+use crate::storage::{
+    FileKind, FileSystem, folder_of, if_exists, is_address, with_forward_slashes,
+};
 
 pub(crate) fn partial_path(output: &Path) -> PathBuf {
     OwnFile::Partial.of(output)
@@ -87,7 +90,7 @@ pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
 
 /// Where `way` leads from a folder that has no links in its path.
 pub(super) fn follow(from: &Path, way: &Path) -> PathBuf {
-    if way.is_absolute() {
+    if way.is_absolute() || is_address(way) {
         return way.into();
     }
     let mut path = from.to_owned();
@@ -109,4 +112,59 @@ pub(super) fn to_bytes(path: &Path) -> Vec<u8> {
         return path.as_os_str().as_encoded_bytes().into();
     }
     path.iter().map(OsStr::as_encoded_bytes).collect::<Vec<_>>().join(&b'/')
+}
+
+/// A set of absolute paths that knows its files by any spelling that the file system accepts. The key
+/// is the text in lower case.
+pub(crate) struct PathSet(HashMap<String, Vec<PathBuf>>);
+
+impl FromIterator<PathBuf> for PathSet {
+    fn from_iter<Paths: IntoIterator<Item = PathBuf>>(paths: Paths) -> Self {
+        let mut by_key = HashMap::<_, Vec<_>>::new();
+        for path in paths {
+            let spellings = by_key.entry(key_of(&path)).or_default();
+            if !spellings.contains(&path) {
+                spellings.push(path);
+            }
+        }
+        Self(by_key)
+    }
+}
+
+impl PathSet {
+    pub fn iter(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.values().flatten()
+    }
+
+    /// Whether a file that is written at this path would take the place of one in the set.
+    pub fn contains(&self, fs: &dyn FileSystem, path: &Path) -> bool {
+        let Ok(path) = absolute(fs, path) else { return false };
+        if self.has_spelling_of(fs, &path) {
+            return true;
+        }
+        // Windows also accepts a short name such as `MODEL~1.PAR`, and macOS another form of an
+        // accent. Both give the real name in the canonical path.
+        let is_file = fs.stat_link(&path).is_ok_and(|stat| stat.kind == FileKind::File);
+        is_file && fs.canonical(&path).is_ok_and(|real| self.has_spelling_of(fs, &real))
+    }
+
+    fn has_spelling_of(&self, fs: &dyn FileSystem, path: &Path) -> bool {
+        let Some(spellings) = self.0.get(&key_of(path)) else { return false };
+        if spellings.iter().any(|ours| ours == path) {
+            return true;
+        }
+        // Only the folders can show whether this file system ignores letter case.
+        let dirs = DirCache::new(fs);
+        let listed = all_as_listed(&dirs, path);
+        spellings.iter().any(|ours| all_as_listed(&dirs, ours) == listed)
+    }
+}
+
+fn key_of(path: &Path) -> String {
+    PathBuf::from_iter(path.components()).to_string_lossy().to_lowercase()
+}
+
+/// The path with every name in it spelled as its folder lists it.
+fn all_as_listed(dirs: &DirCache<'_>, path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |folder, name| dirs.as_listed(&folder.join(name)))
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use byteorder::{LE, ReadBytesExt};
-
 use super::job::Job;
 use crate::plan::{Digest, Pieces, Position, Side, Span};
 use crate::record::log::{FRAME_LEN, LogReader};
+use crate::record::{Decoder, Encoder};
 
 pub(super) const PLAN: u8 = b'P';
 
@@ -16,7 +15,7 @@ pub(crate) const NOT_READ: Digest = 0;
 
 /// Whatever follows the plan.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Record {
+pub(crate) enum JobRecord {
     /// What these pieces hash to. In a copy, they have also been written, synced and read back.
     Digests(Vec<(usize, Digest)>),
     /// This input has changed on its server or has failed a checksum, so its digests prove nothing.
@@ -39,58 +38,55 @@ pub(crate) enum JobStage {
     Committed,
 }
 
-impl Record {
+impl JobRecord {
     pub const MOVED_LEN: u64 = FRAME_LEN + 16;
     pub const LEN_PER_DIGEST: u64 = 24;
 
     pub(super) fn encode(&self) -> (u8, Vec<u8>) {
-        let number = |number: &usize| (*number as u64).to_le_bytes();
-        match self {
+        let mut out = Encoder::default();
+        let kind = match self {
             Self::Digests(digests) => {
-                let entry = |(piece, digest): &(usize, Digest)| {
-                    number(piece).into_iter().chain(digest.to_le_bytes())
-                };
-                (b'D', digests.iter().flat_map(entry).collect())
+                for &(piece, digest) in digests {
+                    out.number(piece as u64);
+                    out.raw(&digest.to_le_bytes());
+                }
+                b'D'
             }
-            Self::Doubted(input) => (b'T', number(input).into()),
-            Self::Moved { input, len } => (b'M', [number(input), len.to_le_bytes()].concat()),
-            Self::Reached(JobStage::Undoing) => (b'A', Vec::new()),
-            Self::Reached(JobStage::Committed) => (b'C', Vec::new()),
-            Self::Reached(JobStage::Writing) => {
-                unreachable!("a job starts there, and never returns")
+            Self::Doubted(input) => {
+                out.number(*input as u64);
+                b'T'
             }
-        }
+            Self::Moved { input, len } => {
+                out.number(*input as u64);
+                out.number(*len);
+                b'M'
+            }
+            Self::Reached(JobStage::Undoing) => b'A',
+            Self::Reached(JobStage::Committed) => b'C',
+            Self::Reached(JobStage::Writing) => unreachable!("no job returns to its start"),
+        };
+        (kind, out.0)
     }
 
-    fn decode(kind: u8, mut content: &[u8], limits: &Limits) -> Option<Self> {
-        let below = |content: &mut &[u8], limit: u64| {
-            content.read_u64::<LE>().ok().filter(|&number| number < limit).map(|n| n as usize)
-        };
+    fn decode(kind: u8, from: &mut Decoder<'_>, pieces: u64, inputs: u64) -> Option<Self> {
+        let index =
+            |from: &mut Decoder<'_>, count: u64| Some(from.up_to(count.checked_sub(1)?)? as usize);
         let record = match kind {
             b'D' => {
                 let mut digests = Vec::new();
-                while !content.is_empty() {
-                    let piece = below(&mut content, limits.pieces)?;
-                    digests.push((piece, content.read_u128::<LE>().ok()?));
+                while !from.0.is_empty() {
+                    digests.push((index(from, pieces)?, u128::from_le_bytes(from.raw()?)));
                 }
                 Self::Digests(digests)
             }
-            b'T' => Self::Doubted(below(&mut content, limits.inputs)?),
-            b'M' => {
-                let input = below(&mut content, limits.inputs)?;
-                Self::Moved { input, len: content.read_u64::<LE>().ok()? }
-            }
+            b'T' => Self::Doubted(index(from, inputs)?),
+            b'M' => Self::Moved { input: index(from, inputs)?, len: from.number()? },
             b'A' => Self::Reached(JobStage::Undoing),
             b'C' => Self::Reached(JobStage::Committed),
             _ => return None,
         };
-        content.is_empty().then_some(record)
+        from.0.is_empty().then_some(record)
     }
-}
-
-struct Limits {
-    pieces: u64,
-    inputs: u64,
 }
 
 /// What the records after the plan add up to.
@@ -130,15 +126,15 @@ impl JobProgress {
         }
     }
 
-    pub(super) fn add(&mut self, record: Record) {
+    pub(super) fn add(&mut self, record: JobRecord) {
         match record {
-            Record::Digests(digests) => self.digests.extend(digests),
-            Record::Doubted(input) => drop(self.doubted.insert(input)),
-            Record::Moved { input, len } => {
+            JobRecord::Digests(digests) => self.digests.extend(digests),
+            JobRecord::Doubted(input) => drop(self.doubted.insert(input)),
+            JobRecord::Moved { input, len } => {
                 let from = self.moved_from.entry(input).or_insert(len);
                 *from = len.min(*from);
             }
-            Record::Reached(stage) => {
+            JobRecord::Reached(stage) => {
                 self.stage_records = if stage == self.stage { self.stage_records + 1 } else { 1 };
                 self.stage = stage;
             }
@@ -147,10 +143,10 @@ impl JobProgress {
 
     /// Adds up the records that `log` has not read yet. The error is where damage is.
     pub(super) fn replay(job: &Job, log: &mut LogReader<'_>, journal: &[u8]) -> Result<Self, u64> {
-        let limits = Limits { pieces: job.plan.piece_count(), inputs: job.inputs().len() as u64 };
+        let (pieces, inputs) = (job.plan.piece_count(), job.inputs().len() as u64);
         let (mut progress, mut at) = (Self::default(), log.end);
         while let Some((kind, content)) = next_record(log, journal)? {
-            progress.add(Record::decode(kind, content, &limits).ok_or(at)?);
+            progress.add(JobRecord::decode(kind, &mut Decoder(content), pieces, inputs).ok_or(at)?);
             at = log.end;
         }
         let has_begun = progress.stage == JobStage::Committed || !progress.moved_from.is_empty();

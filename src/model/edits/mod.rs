@@ -2,7 +2,6 @@
 
 mod key_change;
 pub(crate) mod padding;
-mod paths;
 mod prefix;
 mod record;
 mod record_file;
@@ -11,10 +10,12 @@ mod unfinished;
 
 pub use key_change::KeyChange;
 pub(crate) use key_change::{changes_between, decode_changes, encode_changes, with_changes};
-pub(crate) use paths::EditPaths;
+pub(crate) use padding::{
+    PADDING_KEY, can_start_at, is_padding, most_for_one_step, pad_to, start_in_step_with,
+};
 pub(crate) use prefix::{Prefix, VersionHasher};
 pub use record::EditMethod;
-pub(crate) use record::{ChangeFlags, EditRecord};
-pub(crate) use record_file::{DRAFT_START, RECORD_START, SIGNATURE_LEN, StoredRecord};
+pub(crate) use record::{ChangeFlags, EditPaths, EditRecord};
+pub(crate) use record_file::{DRAFT_START, RECORD_START, StoredRecord};
 pub(crate) use samples::{samples_match, take_samples};
 pub(crate) use unfinished::{explain_edit, explain_unfinished_edits, name_changes};

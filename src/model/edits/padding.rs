@@ -14,7 +14,7 @@ pub(crate) fn is_padding(name: &[u8]) -> bool {
     name == PADDING_KEY.as_bytes()
 }
 
-enum Padding {
+enum PaddingValue {
     None,
     /// The key has one `u8`. This is for a gap that is a little too short for an empty string.
     Byte,
@@ -22,9 +22,9 @@ enum Padding {
 }
 
 /// What the header needs so that its data starts there, if any padding can do that.
-fn padding_for(header: &HeaderWriter, alignment: u64, data_start: u64) -> Option<Padding> {
+fn padding_for(header: &HeaderWriter, alignment: u64, data_start: u64) -> Option<PaddingValue> {
     if pad(header.len(), alignment) == data_start {
-        return Some(Padding::None);
+        return Some(PaddingValue::None);
     }
     let gap = data_start.checked_sub(header.len())?;
     if gap > MOST_PADDING || !data_start.is_multiple_of(alignment) {
@@ -33,8 +33,8 @@ fn padding_for(header: &HeaderWriter, alignment: u64, data_start: u64) -> Option
     let count_width = header.encoding().count_width() as u64;
     let name_and_type = count_width + PADDING_KEY.len() as u64 + 4;
     match gap.checked_sub(name_and_type + count_width) {
-        Some(spaces) => Some(Padding::Spaces(spaces)),
-        None if gap > name_and_type => Some(Padding::Byte),
+        Some(spaces) => Some(PaddingValue::Spaces(spaces)),
+        None if gap > name_and_type => Some(PaddingValue::Byte),
         None => None,
     }
 }
@@ -68,9 +68,11 @@ pub(crate) fn most_for_one_step(alignment: u64, block: u64) -> u64 {
 pub(crate) fn pad_to(header: &mut HeaderWriter, alignment: u64, data_start: u64) {
     let name = PADDING_KEY.as_bytes();
     let added = match padding_for(header, alignment, data_start).expect("the start is possible") {
-        Padding::None => Ok(()),
-        Padding::Byte => header.add_key(name, Value::U8(b' ')),
-        Padding::Spaces(count) => header.add_key(name, Value::String(&vec![b' '; count as usize])),
+        PaddingValue::None => Ok(()),
+        PaddingValue::Byte => header.add_key(name, Value::U8(b' ')),
+        PaddingValue::Spaces(count) => {
+            header.add_key(name, Value::String(&vec![b' '; count as usize]))
+        }
     };
     added.expect("the padding is within the limits of every version");
 }

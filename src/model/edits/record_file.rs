@@ -7,12 +7,12 @@ use std::path::Path;
 use twox_hash::XxHash3_128;
 
 use super::key_change::changes_between;
-use super::paths::EditPaths;
 use super::prefix::Prefix;
-use super::record::{ChangeFlags, EditMethod, EditRecord, Sample};
+use super::record::{ChangeFlags, EditMethod, EditPaths, EditRecord, Sample};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC};
+use crate::record::log::SIGNATURE_LEN;
 use crate::record::{Decoder, Encoder, is_remnant_of};
 use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
 use crate::{Code, Finding};
@@ -22,7 +22,7 @@ pub(crate) const RECORD_START: &[u8; 16] = b"gguf-edit\0\0\0\x01\0\0\0";
 /// A journal starts like this until all of it is on the disk. So a record with the real start that
 /// cannot be read has been damaged, and was not merely cut off by a crash.
 pub(crate) const DRAFT_START: &[u8; 16] = b"gguf-edit\0\0\0\0\0\0\0";
-pub(crate) const SIGNATURE_LEN: usize = 12;
+
 const LONGEST_RECORD: u64 = 4 << 30;
 const LARGEST_BLOCK: u64 = 64 << 20;
 
@@ -161,7 +161,7 @@ impl EditRecord {
         if !has_its_keys || !record.has_data_of(fs, file, header.data_start())? {
             return Ok(None);
         }
-        let prefix = fs.read_start(file, header.data_start()).or_cannot("read", file)?;
+        let prefix = fs.start_of(file, header.data_start())?;
         Ok(Some(Self { after: Prefix::of(&prefix, &record.original), ..*record }))
     }
 

@@ -108,7 +108,7 @@ impl EditRecord {
         prefix: &[u8],
         original: Vec<u8>,
     ) -> Result<Self> {
-        let block = fs.volume(path).or_cannot("check", path)?.block.max(1);
+        let block = fs.volume_at(path)?.block.max(1);
         let data_len =
             fs.stat(path).or_cannot("check", path)?.len.saturating_sub(prefix.len() as u64);
         Ok(Self {

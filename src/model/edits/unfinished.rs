@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::key_change::KeyChange;
-use super::paths::EditPaths;
-use super::record::ChangeFlags;
+use super::record::{ChangeFlags, EditPaths};
 use super::record_file::StoredRecord;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::job::Editor;
+use super::editor::Editor;
 use crate::check::data::hash_first_file;
 use crate::engine::{self, Engine, check_lists_renewable, checksum_list, replace_list};
 use crate::error::Result;

@@ -2,19 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::in_place::replace_prefix;
-use super::job::Editor;
-use super::method::Layout;
+use super::editor::{Earlier, Editor, take_up_edit};
+use super::new_prefix::replace_prefix;
 use super::options::{EditOptions, EditReport, NewOriginal};
-use super::unfinished::{Earlier, take_up_edit};
-use crate::engine::Engine;
+use crate::engine::{Engine, FileLayout};
 use crate::error::Result;
 use crate::format::Header;
 use crate::model::Model;
 use crate::model::edits::{ChangeFlags, EditMethod, KeyChange, with_changes};
 use crate::ops::write::Reporter;
 use crate::plan::header_with_keys;
-use crate::storage::{STOP_THAT_PROGRAM, for_a_shell};
+use crate::storage::for_a_shell;
 use crate::{Code, Error, Finding};
 
 /// When a new header gets the padding key, which lets the data stay where it is.
@@ -50,15 +48,7 @@ impl HeaderUpdate<'_> {
         let (engine, reporter) = (self.engine, Reporter::new(self.engine.observer));
         let mut editor =
             Editor { engine, options: &options, reporter, report: EditReport::default() };
-        // The remedies of an edit name flags that an update does not have.
-        let outcome = work(&mut editor).map_err(|error| {
-            error.map(|problem| match problem.code {
-                Code::InUse => problem.hint(STOP_THAT_PROGRAM),
-                Code::NotEditable => problem.hint("update a plain copy of the model"),
-                Code::PermissionDenied => problem.hint("make it writable"),
-                _ => problem,
-            })
-        })?;
+        let outcome = work(&mut editor)?;
         Ok((outcome, EditReport { write: editor.reporter.report, ..editor.report }))
     }
 
@@ -91,7 +81,7 @@ impl HeaderUpdate<'_> {
                 outcome => return outcome,
             }
         }
-        let new_prefix = |layout: &Layout<'_>| {
+        let new_prefix = |layout: &FileLayout<'_>| {
             let keys = header_with_keys(header, &with_changes(header.keys(), edits));
             let padded = layout.padded_prefix(keys, self.engine.tuning.header_room);
             let method = |prefix: &[u8]| layout.method_for(prefix.len() as u64);

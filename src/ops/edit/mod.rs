@@ -1,22 +1,18 @@
 //! `edit`: other keys for a model, in its own file or in a copy.
 
+mod checks;
 mod checksum_lists;
-mod copy;
+mod editor;
 mod for_update;
-mod form;
 mod in_place;
-mod job;
-mod method;
+mod new_prefix;
 mod options;
 mod rewrite;
 mod run;
-mod undo_file;
-mod unfinished;
 
+pub(super) use checks::{check_form, check_undo_file, renew_samples};
 pub(super) use for_update::{HeaderUpdate, Padding};
-pub(super) use form::check_form;
 pub use options::{EditOptions, EditReport};
 pub use run::edit;
 #[cfg(test)]
 pub(super) use run::edit_on;
-pub(super) use undo_file::{check_undo_file, renew_samples};

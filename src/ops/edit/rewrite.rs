@@ -5,18 +5,17 @@ use std::ffi::OsStr;
 use super::options::EditOptions;
 use crate::engine::{EditJournal, Engine};
 use crate::error::{IoContext, Result};
-use crate::job::journal::{Layout, Verb, journal_path};
+use crate::job::{Layout, Verb, journal_path};
 use crate::model::Model;
 use crate::model::edits::{EditMethod, EditPaths, EditRecord};
 use crate::ops::report::WriteReport;
 use crate::ops::write::{self, Destination, OutputRequest, Planned};
 use crate::ops::write_options::WriteOptions;
 use crate::plan::{self, PlanOptions};
-use crate::storage::if_exists;
 use crate::{Code, Finding};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Goal {
+pub(super) enum RewriteGoal {
     Rehearse,
     Finish,
     Abort,
@@ -28,14 +27,14 @@ pub(super) fn run_job(
     options: &EditOptions,
     paths: &EditPaths,
     record: &EditRecord,
-    goal: Goal,
+    goal: RewriteGoal,
 ) -> Result<WriteReport> {
     let given = &options.write;
     let job_options = WriteOptions {
-        dry_run: goal == Goal::Rehearse,
-        abort: goal == Goal::Abort,
-        delete_inputs: goal != Goal::Abort && record.method == EditMethod::Copy,
-        in_place: goal != Goal::Abort && record.method == EditMethod::Move,
+        dry_run: goal == RewriteGoal::Rehearse,
+        abort: goal == RewriteGoal::Abort,
+        delete_inputs: goal != RewriteGoal::Abort && record.method == EditMethod::Copy,
+        in_place: goal != RewriteGoal::Abort && record.method == EditMethod::Move,
         reflink: record.method == EditMethod::Clone,
         no_scan: given.no_scan,
         checksums: given.checksums.clone(),
@@ -74,7 +73,7 @@ pub(super) fn run_job(
     };
     let planner: write::Planner<'_> =
         &|_, _, model, plan_options| plan_rewrite(model, plan_options);
-    let observer = if goal == Goal::Rehearse { &() } else { observer };
+    let observer = if goal == RewriteGoal::Rehearse { &() } else { observer };
     write::run(
         (fs, observer, tuning),
         std::slice::from_ref(&paths.file),
@@ -96,13 +95,13 @@ pub(super) fn finish(
     if !has_job && journal.is_version(&paths.file, &record.after)? {
         return journal.sync_names().map(|()| None);
     }
-    let old_file = if_exists(engine.fs.stat_link(&paths.file)).or_cannot("check", &paths.file)?;
+    let old_file = engine.fs.entry(&paths.file)?;
     if !has_job && old_file.is_some() && !journal.is_version(&paths.file, &record.before)? {
         return Err(journal.not_our_file(&paths.file));
     }
     let mut report = None;
     if has_job || old_file.is_some() {
-        report = Some(run_job(*engine, options, paths, record, Goal::Finish)?);
+        report = Some(run_job(*engine, options, paths, record, RewriteGoal::Finish)?);
     }
     journal.replace_file(old_file.as_ref().filter(|_| record.method == EditMethod::Clone))?;
     Ok(report)
@@ -112,7 +111,7 @@ pub(super) fn finish(
 pub(super) fn roll_back(journal: &EditJournal<'_>, options: &EditOptions) -> Result<bool> {
     let EditJournal { engine, paths, record, .. } = journal;
     if has_job(journal)? {
-        match run_job(*engine, options, paths, record, Goal::Abort) {
+        match run_job(*engine, options, paths, record, RewriteGoal::Abort) {
             Err(error) if error.code() == Code::JobConflict => return Ok(false),
             other => other?,
         };
@@ -127,5 +126,5 @@ pub(super) fn roll_back(journal: &EditJournal<'_>, options: &EditOptions) -> Res
 
 pub(super) fn has_job(journal: &EditJournal<'_>) -> Result<bool> {
     let path = &journal_path(&journal.paths.output);
-    Ok(if_exists(journal.engine.fs.stat_link(path)).or_cannot("check", path)?.is_some())
+    journal.engine.fs.exists(path)
 }

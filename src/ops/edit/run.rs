@@ -1,16 +1,23 @@
-//! The entry to `edit`.
+//! The entry to `edit`, and the edit that writes a copy: an ordinary job, which clones where it can.
 
+use std::ffi::OsStr;
 use std::num::NonZeroUsize;
+use std::path::Path;
 
-use super::copy::edit_copy;
+use super::checks::{check_form, check_set_stays_one};
+use super::editor::Editor;
 use super::in_place::edit_in_place;
-use super::job::Editor;
 use super::options::{EditOptions, EditReport};
-use crate::Failure;
-use crate::engine::{Engine, Tuning};
-use crate::ops::write::Reporter;
+use crate::engine::{Engine, Tuning, clone_block};
+use crate::error::Result;
+use crate::job::{Layout, Verb};
+use crate::model::{Model, ModelKind};
+use crate::ops::report::{Outcome, WriteReport};
+use crate::ops::write::{self, Destination, OutputRequest, Planned, Reporter, is_folder};
+use crate::plan::{self, PlanOptions};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, LocalFileSystem};
+use crate::{Code, Failure, Finding};
 
 /// Changes the keys of a model. Wherever the file system allows it, no tensor data is moved or read.
 ///
@@ -32,7 +39,7 @@ use crate::storage::{FileSystem, LocalFileSystem};
 pub fn edit(
     options: &EditOptions,
     observer: &dyn Observer,
-) -> Result<EditReport, Failure<EditReport>> {
+) -> std::result::Result<EditReport, Failure<EditReport>> {
     edit_on(&LocalFileSystem, Tuning::default(), options, observer)
 }
 
@@ -41,7 +48,7 @@ pub(crate) fn edit_on(
     tuning: Tuning,
     options: &EditOptions,
     observer: &dyn Observer,
-) -> Result<EditReport, Failure<EditReport>> {
+) -> std::result::Result<EditReport, Failure<EditReport>> {
     options.check_usage().map_err(|error| Failure { error, report: Box::default() })?;
     let threads = options.write.threads.map_or(tuning.threads, NonZeroUsize::get);
     let engine = Engine { fs, observer, tuning: Tuning { threads, ..tuning } };
@@ -60,4 +67,86 @@ pub(crate) fn edit_on(
         Ok(()) => Ok(report),
         Err(error) => Err(Failure { error, report: Box::new(report) }),
     }
+}
+
+pub(super) fn edit_copy(
+    Engine { fs, observer, tuning }: Engine<'_>,
+    options: &EditOptions,
+    output: &Path,
+) -> std::result::Result<EditReport, Failure<EditReport>> {
+    let may_create_folder = is_folder(fs, output);
+    let destination = |merged_name: &OsStr| {
+        let name = if may_create_folder { output.join(merged_name) } else { output.to_owned() };
+        Destination { name, may_create_folder }
+    };
+    let request = OutputRequest {
+        verb: Verb::Edit,
+        layout: Layout::default(),
+        change_flags: &options.flags(),
+        destination: Some(&destination),
+        names_output: true,
+        expect_tensors: None,
+    };
+    let plan_copy = |model: &Model,
+                     plan_options: PlanOptions<'_>,
+                     may_clone: bool|
+     -> Result<Planned> {
+        let destination = destination(&model.merged_name);
+        if !model.is_sound() {
+            return Ok(Planned { plan: None, destination: Some(destination) });
+        }
+        check_form(model)?;
+        check_set_stays_one(model, plan_options.changes)?;
+        let paths = if model.kind == ModelKind::Single {
+            vec![destination.name.clone()]
+        } else if may_create_folder {
+            model
+                .files
+                .iter()
+                .map(|file| output.join(file.path.file_name().unwrap_or_default()))
+                .collect()
+        } else {
+            let problem = Finding::about(
+                &model.label,
+                Code::Usage,
+                "is a set of shards, so -o must be a folder",
+            );
+            return Err(problem.hint("end the path with a /; or, to get one file, give the same changes to `gguf merge`").into());
+        };
+        let clone_block =
+            if may_clone { clone_block(fs, &model.files, &destination.name).ok() } else { None };
+        let plan = plan::edited_copy(
+            model,
+            paths,
+            !options.no_padding,
+            PlanOptions { clone_block, ..plan_options },
+        )?;
+        Ok(Planned { plan: Some(plan), destination: Some(destination) })
+    };
+    let run = |may_clone: bool| {
+        let planner: write::Planner<'_> =
+            &|_, _, model, plan_options| plan_copy(model, plan_options, may_clone);
+        write::run((fs, observer, tuning), &options.model, &options.write, request, planner)
+    };
+    let outcome = match run(true) {
+        // The real clone can be refused although the trial has passed.
+        Err(failure) if failure.error.code() == Code::CannotClone => run(false),
+        outcome => outcome,
+    };
+    match outcome {
+        Ok(report) => Ok(report_of_copy(report)),
+        Err(Failure { error, report }) => {
+            Err(Failure { error, report: Box::new(report_of_copy(*report)) })
+        }
+    }
+}
+
+fn report_of_copy(write: WriteReport) -> EditReport {
+    let mut report = EditReport::default();
+    if write.outcome == Outcome::Written {
+        report.changed = write.outputs.iter().map(|output| output.path.clone()).collect();
+        let all = write.outputs.iter().map(|output| output.bytes).sum();
+        report.written_bytes = write.cloning.map_or(all, |cloning| cloning.copied);
+    }
+    EditReport { undo_file: write.undo_file.clone(), write, ..report }
 }

@@ -1,14 +1,19 @@
-//! What a command that writes asks for, as far as that can be told without its model.
+//! A command that writes: what it asks for, and the report that it collects.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, TransferSummary};
 use crate::error::{IoContext, Result};
-use crate::job::journal::{Job, Layout, Verb, is_same_place, journal_path};
+use crate::job::{Job, Layout, Nearby, Verb, is_same_place, journal_path};
 use crate::model::edits::ChangeFlags;
+use crate::ops::report::{Outcome, OutputFile, WriteReport};
 use crate::ops::write_options::WriteOptions;
+use crate::plan::Plan;
+use crate::progress::{Event, Observer};
 use crate::storage::{FileKind, FileSystem, folder_of};
+use crate::{Error, Finding};
 
 /// Where the outputs of a run go.
 pub(crate) struct Destination {
@@ -60,4 +65,63 @@ impl Command<'_> {
         let journal = journal_path(&destination(merged_name).name);
         is_same_place(self.engine.fs, &journal, &job.journal).or_cannot("check", &journal)
     }
+}
+
+pub(crate) struct Reporter<'a> {
+    observer: &'a dyn Observer,
+    pub report: WriteReport,
+    /// These errors wait until all are known.
+    pub problems: Vec<Finding>,
+    /// The messages of the warnings so far. A run that starts over finds the same ones again.
+    warned: HashSet<String>,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn new(observer: &'a dyn Observer) -> Self {
+        Self {
+            observer,
+            report: WriteReport::default(),
+            problems: Vec::new(),
+            warned: HashSet::new(),
+        }
+    }
+
+    /// Warnings go out at once. Errors wait for `refuse_if_problems`.
+    pub fn note(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            if finding.is_error() {
+                self.problems.push(finding);
+            } else if self.warned.insert(finding.message.clone()) {
+                self.observer.on_event(Event::Warning(&finding));
+                self.report.warnings.push(finding);
+            }
+        }
+    }
+
+    pub fn refuse_if_problems(&mut self) -> Result<()> {
+        Error::unless_empty(std::mem::take(&mut self.problems))
+    }
+
+    pub fn list_outputs(&mut self, plan: &Plan, outcome: Outcome) {
+        let outputs =
+            plan.files.output.iter().map(|o| OutputFile::new(&o.path, o.len, o.tensor_count));
+        (self.report.outcome, self.report.outputs) = (outcome, outputs.collect());
+    }
+
+    pub fn record(&mut self, summary: &TransferSummary) {
+        self.report.checksums.matched = summary.inputs_matched;
+        self.report.checksums.known = self.report.checksums.known.max(summary.inputs_matched);
+        self.report.cloning = summary.cloning;
+        self.report.scanned = summary.was_scanned;
+        self.report.resumed = Some(summary.kept_bytes).filter(|&bytes| bytes > 0);
+        self.note(summary.warnings.iter().cloned());
+    }
+}
+
+/// Where an ordinary run starts from.
+pub(super) struct Start {
+    pub arguments: Vec<PathBuf>,
+    pub nearby: Nearby,
+    /// A job that this command has taken back to its start.
+    pub cleared: Option<Job>,
 }

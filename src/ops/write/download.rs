@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::command::Command;
-use super::reporter::Reporter;
+use super::command::{Command, Reporter};
 use crate::checksums::Checksums;
 use crate::display::Escaped;
 use crate::engine::Tuning;

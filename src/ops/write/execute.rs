@@ -1,21 +1,23 @@
-//! Refuses with every problem that is known, or carries a plan out.
+//! Refuses with every problem that is known, or carries a plan out to its end.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::claims::claim_files;
-use super::command::{Command, Destination};
-use super::finish::finish;
+use super::command::{Command, Destination, Reporter};
 use super::open::Opened;
-use super::reporter::Reporter;
-use super::undo_files::unedited_header;
-use crate::engine::{self, Cloning, Inputs, IntendedOutput, Intent, PreflightReport, Transfer};
+use super::undo_files::{
+    check_name_of_undo_file, remove_undo_file_of_input, unedited_header, write_undo_file,
+};
+use crate::engine::{
+    self, Cloning, FinishedJob, Inputs, IntendedOutput, Intent, PreflightReport, Transfer,
+    hash_outputs, write_checksum_list,
+};
 use crate::error::Result;
-use crate::job::journal::{Job, JobRequest, Mode, Verb, journal_path};
-use crate::ops::report::{Outcome, WriteReport};
+use crate::job::{Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path};
+use crate::ops::report::{Outcome, ReadBack, WriteReport};
 use crate::plan::Plan;
-use crate::storage::with_suffix;
-use crate::{Code, Error};
+use crate::storage::{leads_to, with_suffix};
+use crate::{Code, Error, Finding};
 
 pub(crate) struct Planned {
     /// This is `None` if the model is damaged, or cannot be written as asked.
@@ -102,9 +104,9 @@ pub(super) fn execute(
         return Ok(());
     };
     let transfer = Transfer { engine, inputs, has_inherited_checks: opened.has_inherited_checks };
-    let delivery = transfer.deliver(job, &mut preflight)?;
-    let objections = engine::reasons_to_keep_inputs(inputs, &delivery.summary.warnings);
-    finish(command, reporter, delivery, objections)
+    let finished = transfer.run(job, &mut preflight)?;
+    let objections = engine::reasons_to_keep_inputs(inputs, &finished.summary.warnings);
+    finish(command, reporter, finished, objections)
 }
 
 fn job_request(
@@ -184,4 +186,103 @@ fn preflight(
         may_create_folder,
         ..intent
     })
+}
+
+/// Returns every reason to refuse. Another unfinished job is the error, since it explains the rest.
+pub(super) fn claim_files(command: &Command<'_>, job: &Job) -> Result<Vec<Finding>> {
+    // The edit that this job is a step of has made the claims.
+    if job.request.verb == Verb::Rewrite {
+        return Ok(Vec::new());
+    }
+    let fs = command.engine.fs;
+    let released = job.inputs().iter().filter(|_| job.releases_inputs());
+    let paths: Vec<_> =
+        released.clone().chain(job.outputs()).map(|file| file.path.clone()).collect();
+    let claimant = Claimant::near(fs, &paths, std::slice::from_ref(&job.journal))?;
+
+    let mut claims = vec![check_name_of_undo_file(fs, job)];
+    for input in released {
+        claims.push(claimant.claim(&input.path, Access::Delete).map(drop));
+    }
+    for output in job.outputs() {
+        claims.push(claimant.check_output(&output.path, job.request.force));
+        claims.push(claimant.check_no_job_needs(&partial_path(&output.path)));
+    }
+    if job.request.write_checksum && job.request.force {
+        claims.push(claimant.claim(&job.checksum_list_path(), Access::Delete).map(drop));
+    }
+    let problems: Vec<_> =
+        claims.into_iter().filter_map(Result::err).flat_map(Error::into_problems).collect();
+    match problems
+        .iter()
+        .find(|problem| matches!(problem.code, Code::JobConflict | Code::BadJournal))
+    {
+        Some(conflict) => Err(conflict.clone().into()),
+        None => Ok(problems),
+    }
+}
+
+/// All that follows the commit. `objections` are the reasons not to release the inputs.
+pub(super) fn finish(
+    command: &Command<'_>,
+    reporter: &mut Reporter<'_>,
+    finished: FinishedJob<'_>,
+    objections: Vec<Finding>,
+) -> Result<()> {
+    let FinishedJob { job, summary, .. } = &finished;
+    reporter.list_outputs(
+        &job.plan,
+        if summary.was_present { Outcome::AlreadyThere } else { Outcome::Written },
+    );
+    reporter.record(summary);
+    let past_cache = reporter.report.space.as_ref().is_some_and(|space| space.reads_past_cache);
+    let how = if past_cache { ReadBack::PastCache } else { ReadBack::MaybeCached };
+    reporter.report.read_back = summary.was_read_back.then_some(how);
+
+    let fs = command.engine.fs;
+    let mut outcome = write_undo_file(fs, reporter, job)
+        .and_then(|()| write_checksums(command, reporter, &finished));
+    // Only a job that was to delete has checked that deleting loses nothing.
+    if outcome.is_ok() && job.releases_inputs() && command.options.mode() != Mode::Keep {
+        outcome = Error::unless_empty(objections)
+            .and_then(|()| finished.release_inputs(&mut reporter.report.deleted))
+            .and_then(|()| remove_undo_file_of_input(fs, job));
+    }
+    let folder = job.folder().to_owned();
+    let outcome = finished.end(outcome);
+    // This is only for the report, so a failure here changes nothing.
+    reporter.report.free_afterwards = fs.volume(&folder).ok().and_then(|volume| volume.available);
+    outcome
+}
+
+fn write_checksums(
+    Command { engine, options, .. }: &Command<'_>,
+    reporter: &mut Reporter<'_>,
+    FinishedJob { job, summary, .. }: &FinishedJob<'_>,
+) -> Result<()> {
+    let (fs, list) = (engine.fs, job.checksum_list_path());
+    if !options.write_checksum {
+        let origins = &reporter.report.checksums.origins;
+        let is_stale = |old| !origins.iter().any(|origin| leads_to(fs, origin, &old));
+        if !summary.was_present && fs.stat(&list).is_ok_and(is_stale) {
+            let predicate = "is from before this run, and may not match the output";
+            let warning = Finding::about(&list, Code::OutputExists, predicate);
+            reporter.note([warning
+                .hint("to replace it, add --write-checksum and --force")
+                .into_warning()]);
+        }
+        return Ok(());
+    }
+    let hashes = if summary.sha256.is_empty() {
+        hash_outputs(*engine, job)?
+    } else {
+        summary.sha256.clone()
+    };
+    for (output, sha256) in reporter.report.outputs.iter_mut().zip(&hashes) {
+        output.sha256 = Some(*sha256);
+    }
+    // Only a job that began with both flags has checked that the list is not the inputs' own.
+    write_checksum_list(*engine, job, &hashes, options.force && job.request.write_checksum)?;
+    reporter.report.checksum_file = Some(list);
+    Ok(())
 }

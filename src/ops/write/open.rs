@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
-use super::command::Command;
-use super::earlier_checks::{earlier_job, inherit_checks};
-use super::reporter::Reporter;
+use super::command::{Command, Reporter, Start};
+use super::resumed_checks::{earlier_job, inherit_checks};
 use super::undo_files::doubts_about_undo_files;
-use super::unfinished::Start;
 use crate::check::expect;
 use crate::error::Result;
-use crate::job::journal::{Checks, JobRequest, Mode, Verb};
+use crate::job::{Checks, JobRequest, Mode, Verb};
 use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{DirCache, Model, cached_repo, is_about_bad_merge, leftovers};
 use crate::ops::choose;
@@ -28,7 +26,7 @@ pub(super) struct Opened {
 }
 
 /// What is wrong with the model goes to `reporter`, to be reported with all other problems.
-pub(super) fn open(
+pub(crate) fn open(
     command: &Command<'_>,
     reporter: &mut Reporter<'_>,
     start: &Start,

@@ -3,18 +3,15 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use super::already_done::mention_finished_output;
-use super::cloning::required_clone_block;
-use super::command::{Command, OutputRequest};
+use super::command::{Command, Destination, OutputRequest, Reporter, Start};
 use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
+use super::earlier_outputs::{find_old_sets, mention_finished_output};
 use super::execute::{Planned, execute};
-use super::old_set::find_old_sets;
 use super::open::{Opened, open};
-use super::reporter::Reporter;
-use super::unfinished::{Start, take_up_job};
-use crate::engine::{Engine, Tuning};
+use super::unfinished::take_up_job;
+use crate::engine::{Engine, Tuning, clone_block};
 use crate::error::Result;
-use crate::job::journal::{Mode, Verb};
+use crate::job::{Mode, Verb};
 use crate::model::edits::KeyChange;
 use crate::model::{DirCache, Model, adapt_to_stored_copy};
 use crate::ops::changes::resolve;
@@ -161,4 +158,17 @@ fn find_changes(
         }
     }
     Ok(changes)
+}
+
+/// The length of a block, if the command asks for `--reflink`.
+pub(super) fn required_clone_block(
+    command: &Command<'_>,
+    model: &Model,
+) -> std::result::Result<Option<u64>, Finding> {
+    let asks_for_it = command.options.reflink && !command.options.abort;
+    let Some(destination) = command.output.destination.filter(|_| asks_for_it) else {
+        return Ok(None);
+    };
+    let Destination { name, .. } = destination(&model.merged_name);
+    clone_block(command.engine.fs, &model.files, &name).map(Some)
 }

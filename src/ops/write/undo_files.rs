@@ -4,19 +4,17 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::reporter::Reporter;
+use super::command::Reporter;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, Key};
-use crate::job::journal::{Job, Verb};
-use crate::job::{Metadata, first_free_name, replace_small_file};
+use crate::job::{Job, Metadata, Verb, first_free_name, own_file};
 use crate::model::Model;
-use crate::model::edits::padding::is_padding;
-use crate::model::edits::{EditPaths, EditRecord, KeyChange, Prefix, StoredRecord};
+use crate::model::edits::{EditPaths, EditRecord, KeyChange, Prefix, StoredRecord, is_padding};
 use crate::ops::edit::check_undo_file;
 use crate::plan::{Plan, digest_of_header, header_with_keys};
 use crate::record::{Decoder, Encoder, OwnFile};
-use crate::storage::{FileSystem, folder_of, if_exists};
+use crate::storage::{FileSystem, if_exists};
 use crate::{Code, Finding};
 
 /// The header that the first output would have without `changes` and without the model's earlier
@@ -136,7 +134,7 @@ pub(super) fn write_undo_file(
     }
     let Some(record) = new else { return Ok(()) };
     check_name_of_undo_file(fs, job)?;
-    replace_small_file(fs, &undo, &record.encode(), &Metadata::of_replaced(fs, &file)?)
+    own_file(fs, &undo).replace_with(&record.encode(), &Metadata::of_replaced(fs, &file)?)
 }
 
 fn new_record(fs: &dyn FileSystem, job: &Job) -> Result<Option<EditRecord>> {
@@ -144,7 +142,7 @@ fn new_record(fs: &dyn FileSystem, job: &Job) -> Result<Option<EditRecord>> {
     if stored.is_empty() {
         return Ok(None);
     }
-    let read_start = |len| fs.read_start(&output.path, len).or_cannot("read", &output.path);
+    let read_start = |len| fs.start_of(&output.path, len);
     let header = read_start(output.header_len)?;
     let original = Prefix::decode(&mut Decoder(stored), &header)
         .map(|original| original.slices(&header).collect::<Vec<_>>().concat());
@@ -172,7 +170,7 @@ fn set_aside(
     undo: &Path,
 ) -> Result<()> {
     let aside = first_free_name(fs, OwnFile::EditUndo, file)?;
-    fs.rename(undo, &aside, false).or_cannot("rename", undo)?;
+    own_file(fs, undo).rename_to(&aside).or_cannot("rename", undo)?;
     let predicate = format!(
         "belonged to an earlier file of that name, and is now called {}",
         Escaped::path(&aside)
@@ -210,8 +208,7 @@ pub(super) fn remove_undo_file_of_input(fs: &dyn FileSystem, job: &Job) -> Resul
         _ => edits.is_empty(),
     };
     if is_about_input && is_handed_on {
-        fs.remove(undo).or_cannot("remove", undo)?;
-        fs.sync_folder(folder_of(undo)).or_cannot("sync the folder of", undo)?;
+        own_file(fs, undo).remove_durably()?;
     }
     Ok(())
 }

@@ -2,27 +2,17 @@
 
 use std::path::PathBuf;
 
-use super::command::Command;
-use super::finish::finish;
-use super::late_checksums::find_late_checksums;
-use super::reporter::Reporter;
+use super::command::{Command, Reporter, Start};
+use super::execute::finish;
+use super::resumed_checks::find_late_checksums;
 use super::undo_files::write_undo_file;
 use crate::check::expect;
 use crate::engine::{Goal, Recovered, Recovery};
 use crate::error::Result;
-use crate::job::journal::Job;
-use crate::job::{self, Found, Nearby};
+use crate::job::{self, Found, Job, Nearby};
 use crate::ops::report::{ModelSummary, Outcome, WriteReport};
 use crate::storage::FileSystem;
 use crate::{Code, Error, Finding};
-
-/// Where an ordinary run starts from.
-pub(super) struct Start {
-    pub arguments: Vec<PathBuf>,
-    pub nearby: Nearby,
-    /// A job that this command has taken back to its start.
-    pub cleared: Option<Job>,
-}
 
 /// Finishes or undoes the job that these arguments are the inputs of. It returns `None` if nothing
 /// is left to do after that.
@@ -81,7 +71,7 @@ fn recover(command: &Command<'_>, reporter: &mut Reporter<'_>, job: &Job) -> Res
     // Without its undo file, an output would hide that it has the user's edits.
     let when_named = &mut |job: &Job| write_undo_file(command.engine.fs, reporter, job);
     match recovery.run(when_named)? {
-        Recovered::Finished(delivery) => finish(command, reporter, *delivery, Vec::new())?,
+        Recovered::Finished(finished) => finish(command, reporter, *finished, Vec::new())?,
         Recovered::Cleared(_) if goal == Goal::Finish => return Ok(false),
         Recovered::Cleared(undone) => {
             (reporter.report.outcome, reporter.report.restored) =

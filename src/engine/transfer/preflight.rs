@@ -1,0 +1,328 @@
+//! Checks the locks, the names and the space that a run needs, and collects every problem.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::destination::caution_about_destination;
+use super::space::{Intent, Space, space_problems, usable_space};
+use crate::display::Escaped;
+use crate::engine::checksum_lists::checksum_list;
+use crate::engine::in_place::{SpaceBudget, check_movable, check_none_in_use};
+use crate::engine::workspace::{
+    check_partial, check_replaceable, check_reserve, check_unclaimed_partial,
+};
+use crate::error::{IoContext, Result};
+use crate::job::{
+    Contents, Job, JournalPointer, Mode, check_partial_of, output_exists, partial_path,
+};
+use crate::plan::PlanFile;
+use crate::storage::{FileKind, FileSystem, Lock, LockKind, Stat, Volume, folder_of, leads_to};
+use crate::{Code, Error, Finding};
+
+/// What the pre-flight found. It holds the lock on the inputs.
+#[derive(Default)]
+pub(crate) struct PreflightReport {
+    /// These are warnings and errors.
+    pub findings: Vec<Finding>,
+    pub space: Option<Space>,
+    /// Each output exists with the planned length and header, so it is compared before anything.
+    pub outputs_look_finished: bool,
+    /// These problems count only if that comparison fails.
+    pub(in crate::engine) obstacles_to_writing: Vec<Finding>,
+    /// How many folders above the outputs have to be made.
+    pub(in crate::engine) new_folders: usize,
+    pub(in crate::engine) has_journal: bool,
+    /// How a run in place would use the free space.
+    pub(in crate::engine) budget: Option<SpaceBudget>,
+    pub(in crate::engine) input_lock: Option<Lock>,
+}
+
+pub(crate) fn preflight(intent: Intent<'_>) -> PreflightReport {
+    let inputs =
+        intent.inputs.iter().rev().map(|file| ((file.stat.device, file.stat.inode), &*file.path));
+    let mut preflight = Preflight {
+        intent,
+        fs: intent.engine.fs,
+        inputs_by_inode: inputs.collect(),
+        report: PreflightReport::default(),
+    };
+    preflight.check_inputs();
+    if let Some(first) = intent.outputs.first() {
+        let nearest = preflight.nearest_folder(first.path);
+        if let Some((folder, new_folders)) = preflight.note(nearest) {
+            preflight.report.new_folders = new_folders;
+            preflight.check_destination(folder);
+        }
+    }
+    preflight.report
+}
+
+struct Preflight<'a> {
+    intent: Intent<'a>,
+    fs: &'a dyn FileSystem,
+    inputs_by_inode: HashMap<(u64, u128), &'a Path>,
+    report: PreflightReport,
+}
+
+impl Preflight<'_> {
+    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.report.findings.extend(error.into_problems())).ok()
+    }
+
+    fn check_inputs(&mut self) {
+        let Intent { engine, inputs, job, mode, .. } = self.intent;
+        // This is asked first, because our own lock keeps an input open.
+        let to_cut = inputs.iter().filter(|_| mode == Mode::InPlace && job.is_some());
+        let in_use = check_none_in_use(self.fs, to_cut.map(|file| &*file.path));
+        // One input stands for the set, so that open files do not grow with the number of shards.
+        let kind = if mode == Mode::Keep { LockKind::Shared } else { LockKind::Exclusive };
+        let lock = inputs.first().map_or(Ok(None), |first| engine.lock(&first.path, kind));
+        if let Some(lock) = self.note(lock) {
+            let (errors, warnings): (_, Vec<_>) = in_use.into_iter().partition(Finding::is_error);
+            (self.report.input_lock, self.report.obstacles_to_writing) = (lock, errors);
+            self.report.findings.extend(warnings);
+        }
+        if mode == Mode::Keep {
+            return;
+        }
+        let mut seen = HashSet::new();
+        for folder in
+            inputs.iter().map(|file| folder_of(&file.path)).filter(|&folder| seen.insert(folder))
+        {
+            self.note(self.fs.check_writable(folder).or_cannot("delete files in", folder));
+        }
+        for aside in job.iter().flat_map(|job| (0..inputs.len()).map(|input| job.aside_path(input)))
+        {
+            let stat = self.fs.entry(&aside);
+            if self.note(stat).flatten().is_some() {
+                self.report.findings.push(Finding::in_the_way(&aside).hint("move it away"));
+            }
+        }
+    }
+
+    /// The closest folder above the output that exists, and how many are to be made below it.
+    fn nearest_folder<'p>(&self, output: &'p Path) -> Result<(&'p Path, usize)> {
+        let (mut folder, mut to_create) = (folder_of(output), 0);
+        loop {
+            let may_create = self.intent.may_create_folder && folder.file_name().is_some();
+            match self.fs.stat(folder) {
+                Ok(stat) if stat.kind == FileKind::Folder => return Ok((folder, to_create)),
+                Ok(_) => {
+                    return Err(io::ErrorKind::NotADirectory.into()).or_cannot("write to", folder);
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound && may_create => {
+                    to_create += 1;
+                    folder = folder_of(folder);
+                }
+                Err(error) => return Err(error).or_cannot("write to", folder),
+            }
+        }
+    }
+
+    fn check_destination(&mut self, folder: &Path) {
+        let (existing, refused_partials) = self.check_outputs();
+        let mut leftovers = Vec::new();
+        if let Some(job) = self.intent.job {
+            leftovers = self.check_leftovers(job, &refused_partials);
+        }
+        if let Some((list, _)) = self.intent.checksum_list {
+            self.check_checksum_list(list);
+        }
+        if let Err(error) = self.fs.check_writable(folder).or_cannot("write to", folder) {
+            self.report.obstacles_to_writing.extend(error.into_problems());
+        }
+        // btrfs counts the space of a file that was just deleted only after its next transaction.
+        if self
+            .fs
+            .volume(folder)
+            .is_ok_and(|volume| volume.traits.held_past_end > 0 && self.is_short_of_space(&volume))
+        {
+            self.note(self.fs.reclaim_space(folder, Duration::ZERO).or_cannot("sync", folder));
+        }
+        if let Some(volume) = self.note(self.fs.volume_at(folder)) {
+            let leftover_bytes =
+                leftovers.iter().filter(|s| s.links == 1).map(|s| s.allocated).sum();
+            self.check_space(volume, leftover_bytes, &existing);
+        }
+        if !self.report.outputs_look_finished {
+            self.report.findings.append(&mut self.report.obstacles_to_writing);
+        }
+    }
+
+    fn is_short_of_space(&self, volume: &Volume) -> bool {
+        Space::of_copy(&self.intent, volume, 0, &[]).is_short()
+    }
+
+    /// Returns the outputs that exist, and the `.partial` paths that have been refused.
+    fn check_outputs(&mut self) -> (Vec<Stat>, HashSet<PathBuf>) {
+        let Intent { outputs, job, may_replace, .. } = self.intent;
+        let (mut existing, mut refusals, mut refused_partials) =
+            (Vec::new(), Vec::new(), HashSet::new());
+        let mut all_look_finished = job.is_some();
+        for (index, output) in outputs.iter().enumerate() {
+            match (self.note(self.occupant(output.path)).flatten(), job) {
+                (None, _) => all_look_finished = false,
+                (Some(stat), Some(job)) => {
+                    all_look_finished &=
+                        self.note(self.looks_finished(&job.outputs()[index], &stat)) == Some(true);
+                    existing.push(stat);
+                    refusals.push(output_exists(output.path));
+                }
+                (Some(stat), None) => {
+                    existing.push(stat);
+                    let hint =
+                        "if an earlier run made it, `gguf verify` will say whether it is whole";
+                    refusals.push(output_exists(output.path).hint(hint));
+                }
+            }
+            let partial = partial_path(output.path);
+            if self.note(self.occupant(&partial)).is_none() {
+                refused_partials.insert(partial);
+            }
+        }
+        self.report.outputs_look_finished = all_look_finished;
+        if !all_look_finished && !may_replace {
+            self.report.findings.extend(refusals);
+        }
+        (existing, refused_partials)
+    }
+
+    fn check_checksum_list(&mut self, list: &Path) {
+        let Intent { outputs, checksum_sources, checksum_list_is_checked, may_replace, .. } =
+            self.intent;
+        if self.note(self.occupant(&partial_path(list))).is_some() {
+            let form = checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
+            self.note(check_partial_of(self.fs, list, &form));
+        }
+        let Some(old) = self.note(self.occupant(list)).flatten() else { return };
+        // A list that is there may well be the right one, which only the pass can show.
+        let may_be_right = self.report.outputs_look_finished || checksum_list_is_checked;
+        if checksum_sources.iter().any(|source| leads_to(self.fs, source, &old)) {
+            let problem = Finding::about(list, Code::OutputIsInput, "holds the inputs' checksums");
+            self.report.findings.push(problem.hint("rename it, or choose another output with -o"));
+        } else if !may_replace && !may_be_right {
+            self.report.findings.push(output_exists(list));
+        }
+    }
+
+    fn check_space(&mut self, volume: Volume, leftover_bytes: u64, existing: &[Stat]) {
+        let (intent, report) = (&self.intent, &mut self.report);
+        report
+            .findings
+            .extend(intent.job.and_then(|job| caution_about_destination(self.fs, job, &volume)));
+        let largest = intent.outputs.iter().map(|output| output.len).max().unwrap_or(0);
+        let volume = Volume { available: usable_space(&volume, leftover_bytes, largest), ..volume };
+        let replaced = if intent.may_replace { existing } else { &[] };
+        let mut space = Space::of_copy(intent, &volume, leftover_bytes, replaced);
+        let unmovable =
+            || intent.inputs.iter().filter_map(|file| check_movable(self.fs, file, &volume).err());
+        match (intent.job, intent.mode) {
+            (Some(job), Mode::InPlace) => {
+                let budget = SpaceBudget::new(job, &volume, intent.engine.tuning);
+                report.obstacles_to_writing.extend(unmovable().flat_map(Error::into_problems));
+                space = space.in_place(intent, &budget);
+                report.budget = Some(budget);
+            }
+            (Some(job), _) if space.is_short() && unmovable().next().is_none() => {
+                space.needed_in_place =
+                    Some(SpaceBudget::new(job, &volume, intent.engine.tuning).needed);
+            }
+            // Without a plan, the need of a run in place is not known.
+            (None, Mode::InPlace) => (space.needed, space.returned) = (0, 0),
+            _ => {}
+        }
+        report.obstacles_to_writing.extend(space_problems(intent, &volume, &space));
+        if report.outputs_look_finished {
+            let writing_nothing = Intent { outputs: &[], job: None, ..*intent };
+            space = Space::of_copy(&writing_nothing, &volume, leftover_bytes, &[]);
+        }
+        report.space = Some(space);
+    }
+
+    /// What is at a path that will be written. Inputs and special files are refused, even by force.
+    fn occupant(&self, path: &Path) -> Result<Option<Stat>> {
+        let Some(entry) = self.fs.entry(path)? else {
+            return Ok(None);
+        };
+        let Some(target) = self.fs.target(path)? else {
+            return Ok(Some(entry));
+        };
+        if let Some(&input) = self.inputs_by_inode.get(&(target.device, target.inode)) {
+            let predicate = if input == path {
+                "is one of the inputs".into()
+            } else {
+                format!("is the input {}", Escaped::path(input))
+            };
+            let problem = Finding::about(path, Code::OutputIsInput, predicate);
+            return Err(problem.hint("choose another output with -o").into());
+        }
+        if target.kind != FileKind::File {
+            let problem = Finding::about(path, Code::NotAFile, "exists and is not a regular file");
+            return Err(problem
+                .hint("choose another output; to write to a pipe or a device, use -o - and redirect it")
+                .into());
+        }
+        // Replacing a link frees nothing.
+        let allocated = if entry.kind == FileKind::Symlink { 0 } else { target.allocated };
+        Ok(Some(Stat { allocated, ..target }))
+    }
+
+    fn looks_finished(&self, output: &PlanFile, stat: &Stat) -> Result<bool> {
+        if stat.kind != FileKind::File || stat.len != output.len {
+            return Ok(false);
+        }
+        match self.fs.read_start(&output.path, output.header_len) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
+            start => Ok(start.or_cannot("read", &output.path)? == *output.header),
+        }
+    }
+
+    /// Returns the files of earlier runs that this one will take up or remove.
+    fn check_leftovers(&mut self, job: &Job, refused_partials: &HashSet<PathBuf>) -> Vec<Stat> {
+        let (fs, mut found) = (self.fs, Vec::new());
+        let earlier = self.earlier_job(job);
+        let Some(old) = self.note(earlier) else { return found };
+        if self.report.has_journal {
+            found.extend(fs.stat(&job.journal).ok());
+        }
+        let is_unrefused =
+            |output: &PlanFile| !refused_partials.contains(&partial_path(&output.path));
+        let mut explained = HashSet::new();
+        if let Some(old) = &old {
+            for (index, output) in old.outputs().iter().enumerate() {
+                explained.insert(&*output.path);
+                if is_unrefused(output) {
+                    found.extend(self.note(check_partial(fs, old, index)).flatten());
+                }
+            }
+        }
+        for output in job.outputs() {
+            if !explained.contains(&*output.path) && is_unrefused(output) {
+                found.extend(self.note(check_unclaimed_partial(fs, output)).flatten());
+            }
+        }
+        for path in job.pointers() {
+            if self.note(JournalPointer::is_foreign(fs, &path, job)) == Some(true) {
+                self.report.findings.push(Finding::in_the_way(&path).hint("move it away"));
+            }
+        }
+        if job.is_in_place() {
+            found.extend(self.note(check_reserve(fs, &job.reserve_path())).flatten());
+        }
+        found
+    }
+
+    /// `None` if there is no journal, or if it is too short to hold a job.
+    fn earlier_job(&mut self, job: &Job) -> Result<Option<Job>> {
+        let path = &job.journal;
+        self.occupant(path)?;
+        let Some(contents) = Contents::read(self.fs, path)? else { return Ok(None) };
+        self.report.has_journal = true;
+        self.intent.engine.lock(path, LockKind::Shared)?;
+        let Some((old, progress)) = contents.into_job(path)? else { return Ok(None) };
+        check_replaceable(self.fs, &old, &progress, job)?;
+        Ok(Some(old))
+    }
+}

@@ -1,0 +1,255 @@
+//! The permission to change a file. No other code can reach the half of `storage` that writes.
+
+use std::io;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use super::metadata::Metadata;
+use crate::Finding;
+use crate::error::{IoContext, Result};
+use crate::record::{OwnFile, is_remnant_of};
+use crate::storage::{FileSystem, IoMode, Lock, Open, Sink, folder_of, if_exists, write_verified};
+
+/// What a run means to do with a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Give this name to a new file, in the place of any file that has it.
+    Replace,
+    /// The same, with the bytes that the file should have had. A store's blob allows that.
+    Refill,
+    /// Remove the name. The caller holds the lock on the first file of the model.
+    Delete,
+    /// Write other bytes into the file.
+    Overwrite,
+    /// Write the bytes into the file that it should have had. A store's blob allows that.
+    Mend,
+    /// Move bytes out of the file, or back into it. The caller holds the lock on the first file of
+    /// the model.
+    Move,
+    /// Give new text to a small file that is no model, such as a checksum list.
+    Renew,
+}
+
+impl Access {
+    pub(super) fn writes_into_file(self) -> bool {
+        matches!(self, Self::Overwrite | Self::Mend | Self::Move)
+    }
+
+    /// The words for a message: what cannot be done, as a verb and as its participle.
+    pub(super) fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Replace | Self::Refill => ("replace", "replaced"),
+            Self::Delete => ("delete", "deleted"),
+            Self::Overwrite | Self::Mend => ("write to", "changed in place"),
+            Self::Move => ("write to", "moved in place"),
+            Self::Renew => ("renew", "renewed"),
+        }
+    }
+}
+
+/// A user's file that [`claim`](super::claim) has found safe to change. Only `commit` and `release` can
+/// take its bytes away.
+pub(crate) struct Writable<'a> {
+    pub(super) fs: &'a dyn FileSystem,
+    path: PathBuf,
+    access: Access,
+    /// This keeps other runs away from the file.
+    pub lock: Option<Lock>,
+    /// Whether a program that gguf cannot see may have the file open.
+    pub may_be_in_use: bool,
+}
+
+impl<'a> Writable<'a> {
+    pub(super) fn new(fs: &'a dyn FileSystem, path: &Path, access: Access) -> Self {
+        Self { fs, path: path.to_owned(), access, lock: None, may_be_in_use: false }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn open(&self, io: IoMode) -> Result<Box<dyn Sink>> {
+        assert!(self.access.writes_into_file(), "the file was claimed for something else");
+        let how = if self.access == Access::Mend { Open::UpdateReadOnly } else { Open::Update };
+        self.fs.open_sink(&self.path, how, io).or_cannot("open", &self.path)
+    }
+
+    /// The path must not exist. A failure leaves no file.
+    pub fn create(&self, metadata: &Metadata) -> Result<Box<dyn Sink>> {
+        let Self { fs, path, .. } = self;
+        let sink = fs.open_sink(path, metadata.way_to_create(), IoMode::Buffered);
+        let sink = sink.or_cannot("create", path)?;
+        self.keep_only_if(metadata.give_to(&*sink, path))?;
+        Ok(sink)
+    }
+
+    /// Removes a file that this run has just made, if its first step has failed. A later run could not
+    /// tell it from a user's. If the removal fails too, the first failure is the one worth reporting.
+    fn keep_only_if<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|_| drop(self.unlink()))
+    }
+
+    /// Gives a small file new bytes, or makes it. After a crash it is either the old or the new one.
+    pub fn replace_with(&self, bytes: &[u8], metadata: &Metadata) -> Result<()> {
+        let partial = own_file(self.fs, &OwnFile::Partial.of(&self.path));
+        if check_partial_of(self.fs, &self.path, bytes)? {
+            partial.remove()?;
+        }
+        let replaces = self.fs.exists(&self.path)?;
+        let fill = |sink: &dyn Sink| write_verified(sink, partial.path(), 0, bytes);
+        self.replace_through(partial.path(), replaces, metadata, fill)
+    }
+
+    /// Makes the file `temporary`, has `fill` write and sync it, and gives it this name.
+    pub fn replace_through<T>(
+        &self,
+        temporary: &Path,
+        replaces: bool,
+        metadata: &Metadata,
+        fill: impl FnOnce(&dyn Sink) -> Result<T>,
+    ) -> Result<T> {
+        let temporary = Self::new(self.fs, temporary, Access::Overwrite);
+        let sink = temporary.create(metadata)?;
+        let filled = fill(&*sink);
+        drop(sink);
+        let filled = temporary.keep_only_if(filled)?;
+        temporary
+            .keep_only_if(temporary.rename(&self.path, replaces).or_cannot("write", &self.path))?;
+        self.fs.sync_folder(folder_of(&self.path)).map_err(|error| {
+            Finding::io("sync the folder of", &self.path, &error)
+                .detail("the file was written, but a power failure could still undo that")
+        })?;
+        Ok(filled)
+    }
+
+    /// Gives the file another name, which must be free. The permission goes with it.
+    pub fn move_to(&mut self, free_name: &Path) -> io::Result<()> {
+        self.rename(free_name, false)?;
+        self.path = free_name.to_owned();
+        Ok(())
+    }
+
+    pub(super) fn rename(&self, to: &Path, replaces: bool) -> io::Result<()> {
+        self.fs.rename(&self.path, to, replaces)
+    }
+
+    pub(super) fn unlink(&self) -> io::Result<()> {
+        self.fs.remove(&self.path)
+    }
+}
+
+/// A file with one of our own suffixes, which no output may have. Its engine knows when it is of no more
+/// use, and how to tell it from a user's file that has the same name.
+pub(crate) struct OwnWritable<'a>(Writable<'a>);
+
+pub(crate) fn own_file<'a>(fs: &'a dyn FileSystem, path: &Path) -> OwnWritable<'a> {
+    assert!(OwnFile::named(path).is_some(), "a user's file has to be claimed");
+    OwnWritable(Writable::new(fs, path, Access::Overwrite))
+}
+
+impl<'a> Deref for OwnWritable<'a> {
+    type Target = Writable<'a>;
+
+    fn deref(&self) -> &Writable<'a> {
+        &self.0
+    }
+}
+
+impl OwnWritable<'_> {
+    /// Makes the file, and has `begin` take its first steps. A failure leaves no file.
+    pub fn create_and<T>(
+        &self,
+        metadata: &Metadata,
+        begin: impl FnOnce(Box<dyn Sink>) -> Result<T>,
+    ) -> Result<T> {
+        let sink = self.create(metadata)?;
+        self.keep_only_if(begin(sink))
+    }
+
+    /// Makes the file with these bytes, verified.
+    pub fn create_with(&self, bytes: &[u8]) -> Result<Box<dyn Sink>> {
+        let write =
+            |sink: Box<dyn Sink>| write_verified(&*sink, &self.path, 0, bytes).map(|()| sink);
+        self.create_and(&Metadata::default(), write)
+    }
+
+    /// It is no failure if the file is gone already.
+    pub fn remove(&self) -> Result<()> {
+        if_exists(self.unlink()).or_cannot("remove", &self.path).map(drop)
+    }
+
+    pub fn remove_durably(&self) -> Result<()> {
+        self.remove()?;
+        self.fs.sync_folder_of(&self.path)
+    }
+
+    /// Gives the file a name that must be free.
+    pub fn rename_to(&self, free_name: &Path) -> io::Result<()> {
+        self.rename(free_name, false)
+    }
+
+    pub fn rename_over(&self, other: &OwnWritable<'_>) -> Result<()> {
+        self.rename(&other.path, true).or_cannot("write", &other.path)
+    }
+}
+
+/// Returns whether the small file at `path` has a `.partial`. It fails unless that is what a crash has
+/// left of a write of `bytes`, perhaps with an earlier checksum or an earlier time in them.
+pub(crate) fn check_partial_of(fs: &dyn FileSystem, path: &Path, bytes: &[u8]) -> Result<bool> {
+    let partial = &OwnFile::Partial.of(path);
+    let found = if_exists(fs.read_start(partial, bytes.len() as u64 + 1));
+    let Some(mut found) = found.or_cannot("read", partial)? else { return Ok(false) };
+    for (byte, expected) in found.iter_mut().zip(bytes) {
+        if byte.is_ascii_hexdigit() && expected.is_ascii_hexdigit() {
+            *byte = *expected;
+        }
+    }
+    if !is_remnant_of(&found, bytes) {
+        return Err(Finding::in_the_way(partial).hint("move it away").into());
+    }
+    Ok(true)
+}
+
+/// Makes a folder, and those above it that are missing.
+pub(crate) fn create_folders(fs: &dyn FileSystem, folder: &Path) -> Result<()> {
+    if folder.file_name().is_none() || fs.target(folder)?.is_some() {
+        return Ok(());
+    }
+    create_folders(fs, folder_of(folder))?;
+    fs.create_folder(folder).or_cannot("create", folder)?;
+    fs.sync_folder_of(folder)
+}
+
+/// Removes up to `count` folders, from this one upwards. A folder that holds anything stays.
+pub(crate) fn remove_empty_folders(fs: &dyn FileSystem, folder: &Path, count: usize) {
+    for folder in folder.ancestors().take(count) {
+        if folder.file_name().is_none() || fs.remove_folder(folder).is_err() {
+            return;
+        }
+    }
+}
+
+/// The first name for a file of this kind beside `file` that no other file has.
+pub(crate) fn first_free_name(fs: &dyn FileSystem, kind: OwnFile, file: &Path) -> Result<PathBuf> {
+    for path in kind.series(file) {
+        if fs.entry(&path)?.is_none() {
+            return Ok(path);
+        }
+    }
+    unreachable!("the series has no end")
+}
+
+pub(crate) fn replace_small_file(
+    fs: &dyn FileSystem,
+    path: &Path,
+    bytes: &[u8],
+    metadata: &Metadata,
+) -> Result<()> {
+    Writable::new(fs, path, Access::Renew).replace_with(bytes, metadata)
+}
+
+impl Metadata {
+    pub fn create(&self, fs: &dyn FileSystem, path: &Path) -> Result<Box<dyn Sink>> {
+        own_file(fs, path).create(self)
+    }
+}
