@@ -8,8 +8,9 @@ use super::fetch::ShardPlan;
 use super::layouts::merge;
 use super::layouts::split;
 use super::types::Plan;
-use crate::format::Header;
-use crate::model::{MAX_SHARDS, MemberName, Model, ModelKind};
+use crate::format::{Header, MAX_SHARDS};
+use crate::model::{Model, ModelKind};
+use crate::source::MemberName;
 
 fn shards_of(source: &Model, plan: Option<Plan>) -> Vec<Option<ShardPlan>> {
     let outputs = plan.into_iter().flat_map(|plan| plan.files.output);

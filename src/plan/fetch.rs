@@ -86,7 +86,7 @@ impl<'m> SourceModel<'m> {
     /// The plan that puts each of these shards into its files, which have these lengths. It is `None`
     /// unless they have every tensor of the source exactly once, and room for their magic.
     pub fn plan(&self, shards: Vec<(ShardPlan, Vec<(PathBuf, u64)>)>) -> Option<Plan> {
-        let mut plan = self.plan_without_spans(Vec::new());
+        let mut plan = self.plan_without_spans([]);
         for (shard, files) in shards {
             let (first, len) = (plan.files.output.len(), files.iter().map(|(_, len)| len).sum());
             plan.files.output.extend(files_of_shard(&shard.prefix, files));
@@ -104,7 +104,7 @@ impl<'m> SourceModel<'m> {
     }
 
     /// A fetch cuts its own chunks, so each span is one piece.
-    fn plan_without_spans(&self, output: Vec<(PathBuf, u64)>) -> Plan {
+    fn plan_without_spans(&self, output: impl IntoIterator<Item = (PathBuf, u64)>) -> Plan {
         let output = files_of_shard(&Arc::default(), output);
         let files = Sides { input: self.files.clone(), output };
         Plan::new(self.model.kind, files, Vec::new(), u64::MAX)
@@ -278,7 +278,7 @@ impl<'s> Holdings<'s> {
     }
 
     /// The spans that these files hold, which stand for the outputs and may be shorter than those.
-    pub fn in_files(&self, files: Vec<(PathBuf, u64)>) -> Self {
+    pub fn in_files(&self, files: impl Iterator<Item = (PathBuf, u64)>) -> Self {
         let mut plan = self.source.plan_without_spans(files);
         for span in &self.plan.spans {
             let len = plan.files.output[span.at.output.file].len;
@@ -294,7 +294,7 @@ impl<'s> Holdings<'s> {
         are_alike: impl Fn(&Tensor<'_>, &Tensor<'_>) -> bool,
     ) -> Self {
         let files = local.files.iter().map(|file| (file.path.clone(), file.stat.len));
-        let mut plan = source.plan_without_spans(files.collect());
+        let mut plan = source.plan_without_spans(files);
         for theirs in source.model.placed_tensors() {
             if let Some(TensorRef { entry, shard, slot }) = local.tensor(theirs.entry.name())
                 && are_alike(&entry, &theirs.entry)

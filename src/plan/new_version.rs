@@ -8,12 +8,11 @@ use super::derived;
 use super::fetch::{ShardPlan, SourceModel};
 use super::types::Plan;
 use crate::error::Result;
-use crate::format::Header;
+use crate::format::{Header, SPLIT_COUNT};
 use crate::model::edits::{KeyChange, with_changes};
-use crate::model::{
-    InputFile, MemberName, Model, ModelKind, SPLIT_COUNT, Shard, without_gguf_extension,
-};
+use crate::model::{InputFile, Model, ModelKind, Shard};
 use crate::record::repair_journal::{OldFile, Replacement};
+use crate::source::{MemberName, without_gguf_extension};
 use crate::storage::folder_of;
 use crate::{Code, Error, Finding};
 

@@ -2,10 +2,11 @@
 //! together again from its header and our tensors, and held against its checksum.
 
 use super::reader::{Reader, lane_over};
+use crate::checksums::Checksums;
+use crate::discover::check_unchanged;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::checksums::Checksums;
-use crate::model::{Model, Shard, Slot, check_unchanged};
+use crate::model::{Model, Shard, Slot};
 use crate::pass::{ChecksumCheck, Chunk, Pass, Substitute};
 use crate::plan::{Holdings, Position, Side, SourceModel};
 use crate::progress::Phase;

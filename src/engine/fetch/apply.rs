@@ -12,10 +12,10 @@ use super::settle::Proof;
 use super::space::{SpaceNeeds, window_len};
 use super::writes::Writes;
 use crate::Finding;
+use crate::discover::{self, REPAIR_MARK};
 use crate::display::Size;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::model::{self, REPAIR_MARK};
 use crate::plan::{Digest, Ranges, Span, digest};
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
 use crate::record::OwnFile;
@@ -38,7 +38,7 @@ impl<'r> Restoration<'r, '_> {
     pub fn commit(&mut self, proof: &Proof, keeper: Option<&mut Keeper<'_>>) -> Result<()> {
         let engine = self.origin.engine;
         stop_if_cancelled(engine.observer)?;
-        model::check_unchanged(engine.fs, &self.origin.source.model.files)?;
+        discover::check_unchanged(engine.fs, &self.origin.source.model.files)?;
         // A repair replaces only error pages, and an update overwrites only its own new files.
         let (for_bytes, for_files) =
             if self.is_mending() { (keeper, None) } else { (None, keeper) };

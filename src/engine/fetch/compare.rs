@@ -6,7 +6,7 @@ use std::path::Path;
 use super::examine::Rebuilt;
 use super::job::FetchJob;
 use super::journal::RepairJournal;
-use super::origin::{Evidence, Origin, PublishedFile, not_a_copy};
+use super::origin::{Evidence, Origin, not_a_copy};
 use super::other_weights::OtherWeights;
 use crate::check::data::read_rebuilt;
 use crate::display::{Count, Escaped};
@@ -38,7 +38,7 @@ pub(super) struct Comparer<'c, 'j> {
     pub holdings: &'c Holdings<'c>,
     pub journal: &'c mut RepairJournal<'j>,
     /// The local files whose differences might be those of another version.
-    pub may_be_other_version: &'c (dyn Fn(&Path) -> bool + Sync),
+    pub may_be_other_version: Vec<&'c Path>,
     /// Whether a checksum will show if the source is damaged itself.
     pub has_trusted_checksum: bool,
     pub other_weights: OtherWeights,
@@ -125,7 +125,7 @@ impl Comparer<'_, '_> {
             let at = chunk_start + start as u64;
             let Some(span) = self.holdings.within(at..at + 1).next() else { continue };
             let (path, name) = (self.holdings.path_of(span.at.output), part.tensor.entry.name());
-            if (self.may_be_other_version)(path) {
+            if self.may_be_other_version.contains(&path) {
                 let reason = format!("the tensor {} has other weights", Escaped::name(name));
                 let problem = not_a_copy(path, self.origin.source.model, reason);
                 return Err(problem.in_tensor(name).into());
@@ -170,60 +170,54 @@ pub(super) fn damaged_source(finding: Finding) -> Finding {
     )
 }
 
-/// The data that a new upload has in common with the old model.
-pub(crate) struct Reusable<'s> {
-    /// For each published file, what shows that the old model has all of its tensors.
-    pub evidence: Vec<Option<Evidence>>,
-    pub holdings: Holdings<'s>,
-    /// The bytes that only a download can check, if that was not allowed.
-    pub in_doubt: Ranges,
-}
-
 impl<'f> FetchJob<'f> {
-    /// Puts each published file together from its own header and the old model's tensors.
-    pub fn find_reusable(&mut self, old: &Model, may_download: bool) -> Result<Reusable<'f>> {
+    /// Finds the data that a new upload has in common with the `old` model. A published file gets
+    /// evidence if it can be put together from its own header and that data. Also returns the bytes
+    /// that only a download can check, if that is not allowed.
+    pub fn find_reusable(
+        &mut self,
+        old: &Model,
+        may_download: bool,
+    ) -> Result<(Holdings<'f>, Ranges)> {
         let Self { origin, published, journal, .. } = self;
         let holdings = &Holdings::of_namesakes(origin.source, old, |a, b| a.describes_same(b));
-        let lacking = origin.source.tensor_data().without(&holdings.held());
-        let is_possible = |file: &&PublishedFile<'_>| !file.has_any_of(&lacking);
-        let to_hash: Vec<_> =
-            published.iter().filter(is_possible).filter(|f| f.checksum.is_some()).collect();
+        let held = holdings.held();
+        let lacking = origin.source.tensor_data().without(&held);
+        // A file with a tensor that the old model lacks is fetched whole.
+        let possible = published.iter_mut().filter(|file| !file.has_any_of(&lacking));
+        let (to_hash, to_compare): (Vec<_>, Vec<_>) =
+            possible.partition(|file| file.checksum.is_some());
         // The pieces of an earlier run must not make the old model look better than it is.
         let blank = &RepairJournal::new(origin.engine, &journal.path, RepairRequest::default());
-        let rebuilt = Rebuilt { origin, holdings, journal: blank };
-        let mut examined = rebuilt.examine(&to_hash, &Ranges::default())?.into_iter();
-
-        let (mut evidence, mut reusable, mut in_doubt) = (Vec::new(), Vec::new(), Vec::new());
-        for file in published.iter() {
-            let local = holdings.held().and(&file.range.clone().into());
-            let mut found = None;
-            if !is_possible(&file) {
-                // The file is fetched whole.
-            } else if file.checksum.is_some() {
-                let is_right = examined.next().is_some_and(|examined| examined.matches(file));
-                found = is_right.then_some(Evidence::Checksum);
-            } else if origin.is_costly && !may_download {
-                in_doubt.extend(local.iter());
-            } else {
-                let confirmed = Rebuilt { origin, holdings, journal }.confirmed(file)?;
-                let confirmed = confirmed.without(&journal.held());
-                let mut comparer = Comparer {
-                    origin,
-                    holdings,
-                    journal,
-                    may_be_other_version: &|_| false,
-                    has_trusted_checksum: false,
-                    other_weights: OtherWeights::default(),
-                    settled: Vec::new(),
-                };
-                let differs = comparer.compare(&local.without(&confirmed), OnDifference::Stop)?;
-                found = (!differs).then_some(Evidence::Comparison);
-                reusable.extend(confirmed.iter().chain(comparer.settled));
-            }
-            reusable.extend(found.map(|_| file.range.clone()));
-            evidence.push(found);
+        let examined = Rebuilt { origin, holdings, journal: blank }
+            .examine(to_hash.iter().map(|file| &**file), &Ranges::default())?;
+        for (file, examined) in to_hash.into_iter().zip(examined) {
+            file.evidence = examined.matches(file).then_some(Evidence::Checksum);
         }
-        let holdings = holdings.limited_to(&reusable.into_iter().collect());
-        Ok(Reusable { evidence, holdings, in_doubt: in_doubt.into_iter().collect() })
+
+        let (mut reusable, mut in_doubt) = (Vec::new(), Vec::new());
+        for file in to_compare {
+            let local: Ranges = held.within(file.range.clone()).collect();
+            if origin.is_costly && !may_download {
+                in_doubt.extend(local);
+                continue;
+            }
+            let mut comparer = Comparer {
+                origin,
+                holdings,
+                journal,
+                may_be_other_version: Vec::new(),
+                has_trusted_checksum: false,
+                other_weights: OtherWeights::default(),
+                settled: Vec::new(),
+            };
+            let confirmed = comparer.rebuilt().confirmed(file)?.without(&comparer.journal.held());
+            let differs = comparer.compare(&local.without(&confirmed), OnDifference::Stop)?;
+            file.evidence = (!differs).then_some(Evidence::Comparison);
+            reusable.extend(confirmed.into_iter().chain(comparer.settled));
+        }
+        reusable
+            .extend(published.iter().filter_map(|file| file.evidence.map(|_| file.range.clone())));
+        Ok((holdings.limited_to(&reusable.into_iter().collect()), in_doubt.into_iter().collect()))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use super::compare::Reusable;
 use super::examine::{Examined, Rebuilt};
 use super::job::FetchJob;
 use super::journal::RepairJournal;
@@ -13,11 +12,12 @@ use super::work_file::{WorkFile, surviving_files};
 use crate::display::{Escaped, Size};
 use crate::error::Result;
 use crate::job::{Access, Claimant};
+use crate::model::InputFile;
 use crate::model::edits::{EditPaths, EditRecord};
-use crate::model::{DirCache, InputFile};
 use crate::plan::{Holdings, Plan, Ranges};
 use crate::progress::Event;
 use crate::record::repair_journal::Replacement;
+use crate::source::DirCache;
 use crate::{Code, Finding};
 
 /// What becomes of a local byte that disagrees with the source.
@@ -31,7 +31,7 @@ pub(crate) enum Policy<'p> {
         keeps_keys: bool,
     },
     /// It is of the old version, so its file stays whole until a new one has been verified.
-    Replace { replacement: &'p Replacement, reusable: &'p Reusable<'p> },
+    Replace { replacement: &'p Replacement, reusable: &'p Holdings<'p> },
 }
 
 /// What was wrong with one local file.
@@ -77,11 +77,10 @@ pub(crate) struct Restoration<'r, 'j> {
     pub(super) old_files: Vec<InputFile>,
     /// The local bytes that new files may be filled with.
     pub(super) reusable: Holdings<'r>,
-    /// The published files that this run has to check, and what it knows of each so far.
-    pub(super) published: Vec<PublishedFile<'r>>,
-    pub evidence: Vec<Option<Evidence>>,
-    /// The evidence for the other published files, which lie in old files that stay as they are.
-    pub unchanged: Vec<Evidence>,
+    /// The published files that this run has to check.
+    pub published: Vec<PublishedFile<'r>>,
+    /// The others, which lie in old files that have just been read and stay as they are.
+    pub unchanged: Vec<PublishedFile<'r>>,
     /// The bytes that are known to be absent or wrong, and were not yet fetched when this run began.
     pub needed: Ranges,
     /// The bytes that may have to be compared with the source, because nothing shows what is wrong.
@@ -100,44 +99,31 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let (fs, source) = (origin.engine.fs, origin.source);
         let planned = Holdings::new(source, plan.clone());
         let (mut files, mut old_files) = (Vec::new(), Vec::new());
-        let (mut to_check, mut unchanged) = (Vec::new(), Vec::new());
         let reusable = match policy {
             Policy::Mend { .. } => {
                 let dirs = &DirCache::new(fs);
                 for target in source.targets(plan) {
                     files.push(WorkFile::to_mend(origin, journal, dirs, target, &mut old_files)?);
                 }
-                to_check.clone_from(published);
                 let downloads = files.iter().map(|file| file.download.clone().unwrap_or_default());
-                planned.in_files(downloads.collect())
+                planned.in_files(downloads)
             }
-            Policy::Replace { replacement, reusable: Reusable { holdings, evidence, .. } } => {
+            Policy::Replace { replacement, reusable } => {
                 old_files = surviving_files(fs, replacement, &journal.path)?;
-                let (data, mut open) = (&source.tensor_data(), Vec::new());
+                let data = &source.tensor_data();
                 for target in source.targets(plan) {
-                    let count = old_files.len();
-                    files.push(WorkFile::to_replace(
-                        journal,
-                        holdings,
-                        data,
-                        target,
-                        &mut old_files,
-                    )?);
-                    // An old file that stays has just been read, and need not be read again.
-                    if old_files.len() == count {
-                        open.extend(target.bytes().iter());
-                    }
+                    files.push(WorkFile::to_replace(journal, reusable, data, target, &old_files)?);
                 }
-                let open = Ranges::from_iter(open);
-                for (file, evidence) in published.iter().zip(evidence) {
-                    match evidence {
-                        Some(evidence) if !file.has_any_of(&open) => unchanged.push(*evidence),
-                        _ => to_check.push(file.clone()),
-                    }
-                }
-                Holdings::new(source, holdings.plan.clone())
+                Holdings::new(source, reusable.plan.clone())
             }
         };
+        let stays = |file: &WorkFile<'_>| old_files.iter().any(|old| old.path == file.path);
+        let open =
+            files.iter().filter(|file| !stays(file)).flat_map(|file| file.target.bytes()).collect();
+        old_files.retain(|old| files.iter().all(|file| file.path != old.path));
+        let is_unchanged =
+            |file: &PublishedFile<'_>| file.evidence.is_some() && !file.has_any_of(&open);
+        let (unchanged, published) = published.iter().cloned().partition(is_unchanged);
         let mut run = Self {
             origin,
             journal,
@@ -148,8 +134,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
             files,
             old_files,
             reusable,
-            published: to_check,
-            evidence: Vec::new(),
+            published,
             unchanged,
             needed: Ranges::default(),
             in_doubt: Ranges::default(),
@@ -171,8 +156,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
 
     /// What the files hold now.
     pub(super) fn holdings(&self) -> Holdings<'r> {
-        self.planned
-            .in_files(self.files.iter().map(|file| (file.path.clone(), file.len())).collect())
+        self.planned.in_files(self.files.iter().map(|file| (file.path.clone(), file.len())))
     }
 
     /// The bytes that belong into the files that `is_chosen` accepts.
@@ -186,12 +170,6 @@ impl<'r, 'j> Restoration<'r, 'j> {
         self.published.iter().filter(|file| is_chosen(file)).map(|f| f.range.clone()).collect()
     }
 
-    /// The bytes of the published files whose evidence `is_chosen` accepts.
-    pub(super) fn bytes_with(&self, is_chosen: impl Fn(Option<Evidence>) -> bool) -> Ranges {
-        let files = self.published.iter().zip(&self.evidence);
-        files.filter(|(_, known)| is_chosen(**known)).map(|(file, _)| file.range.clone()).collect()
-    }
-
     pub(super) fn warn(&self, warning: Finding) {
         self.origin.engine.observer.on_event(Event::Warning(&warning.into_warning()));
     }
@@ -203,17 +181,17 @@ impl<'r, 'j> Restoration<'r, 'j> {
         // A new file is read when it is complete.
         let unread = absent.or(&self.bytes_of(|file| file.is_new));
         let rebuilt = Rebuilt { origin, holdings, journal: self.journal };
-        let examined = rebuilt.examine(&Vec::from_iter(&self.published), &unread)?;
+        let examined = rebuilt.examine(&self.published, &unread)?;
         let local = holdings.held().without(&unread).without(&fetched);
-        self.evidence.clear();
         for (index, examined) in examined.iter().enumerate() {
-            let mut is_right = examined.matches(&self.published[index]);
-            if is_right && self.list_hides_gap(&self.published[index], examined, &local)? {
-                (self.published[index].checksum, is_right) = (None, false);
+            let file = &self.published[index];
+            if examined.matches(file) && self.list_hides_gap(file, examined, &local)? {
+                self.published[index].checksum = None;
             }
-            self.evidence.push(is_right.then_some(Evidence::Checksum));
+            let file = &mut self.published[index];
+            file.evidence = examined.matches(file).then_some(Evidence::Checksum);
         }
-        let open = self.bytes_with(|evidence| evidence.is_none());
+        let open = self.published_bytes(|file| file.evidence.is_none());
         self.recognise_files(&open)?;
 
         let (suspect, mut damage) = (local.and(&open), Ranges::default());
@@ -320,11 +298,8 @@ impl<'r, 'j> Restoration<'r, 'j> {
             return self.check_access_and_room();
         }
         self.claim_old_files()?;
-        let paths = self.files.iter().map(|file| file.target.path.to_owned());
-        check_records_renewable(
-            self.origin.engine,
-            &Vec::from_iter(paths.chain(self.places.to_vec())),
-        )?;
+        let new: Vec<_> = self.files.iter().map(|file| file.target.path.to_owned()).collect();
+        check_records_renewable(self.origin.engine, &[&new, self.places].concat())?;
         self.claimant.claim(&EditPaths::of(&self.places[0]).undo, Access::Delete)?;
         let detail = "the old model is kept until the new files have been verified";
         self.check_access_and_room().map_err(|error| error.map(|problem| problem.detail(detail)))

@@ -77,10 +77,11 @@ impl Rebuilt<'_> {
     }
 
     /// Reads what is here of each file. `absent` is what neither a file nor the journal has yet.
-    pub fn examine(&self, files: &[&PublishedFile<'_>], absent: &Ranges) -> Result<Vec<Examined>> {
-        if files.is_empty() {
-            return Ok(Vec::new());
-        }
+    pub fn examine<'p>(
+        &self,
+        files: impl IntoIterator<Item = &'p PublishedFile<'p>>,
+        absent: &Ranges,
+    ) -> Result<Vec<Examined>> {
         let origin = self.origin;
         let mut work = Vec::new();
         for file in files {
@@ -89,6 +90,9 @@ impl Rebuilt<'_> {
             let hash = can_match.then(|| FileDigest(Hasher::new(Algorithm::Sha256)));
             let scan = SuspectScan { origin, zero_runs: vec![], nan_areas: vec![] };
             work.push((present, hash, scan));
+        }
+        if work.is_empty() {
+            return Ok(Vec::new());
         }
         let lanes = (work.iter_mut())
             .map(|(present, hash, scan)| origin.lane(present.iter().collect(), vec![hash, scan]));
@@ -102,7 +106,7 @@ impl Rebuilt<'_> {
     }
 
     pub fn examine_one(&self, file: &PublishedFile<'_>) -> Result<Examined> {
-        Ok(self.examine(&[file], &Ranges::default())?.swap_remove(0))
+        Ok(self.examine([file], &Ranges::default())?.swap_remove(0))
     }
 
     /// The bytes of a file that are known to equal what the source has sent.

@@ -1,7 +1,6 @@
 //! Tells a damaged header from one that a publisher or a program has changed on purpose.
 
-use crate::format::{Header, Key, Value};
-use crate::model::is_split_key;
+use crate::format::{Header, Key, Value, is_split_key};
 
 /// Damage that leaves a header readable, with other names or offsets in it, is this small at most.
 const MOST_GARBLED_BYTES: usize = 64;

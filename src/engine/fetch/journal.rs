@@ -127,8 +127,8 @@ impl<'a> RepairJournal<'a> {
     }
 
     /// For a run that this unfinished job does not allow.
-    pub fn conflict(&self, hint: impl Into<String>) -> Error {
-        self.explain().into_conflict().hint(hint.into()).into()
+    pub fn conflict(&self, hint: &str) -> Error {
+        self.explain().into_conflict().hint(hint).into()
     }
 
     pub fn exists(&self) -> bool {

@@ -9,16 +9,16 @@ use super::files::{
     Purpose, is_taken, metadata_for_records, open_synced, open_to_write, read_range,
     remove_durably, rename,
 };
+use crate::checksums::Checksums;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Metadata, first_free_name};
-use crate::model::checksums::Checksums;
-use crate::model::{DirCache, download_record_of};
 use crate::plan::{Digester, Ranges};
 use crate::record::OwnFile;
 use crate::record::kept::{self, Fingerprint, Kept, KeptRecord};
 use crate::record::log::{Frame, Framing, START_LEN};
+use crate::source::{DirCache, download_record_of};
 use crate::storage::{FileSystem, IoMode, OnDevice, Sink, folder_of, if_exists, write_verified};
 
 /// Old bytes are read and stored this many at a time.

@@ -9,14 +9,15 @@ use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
 use super::origin::not_a_copy;
 use crate::Error;
 use crate::check::diff::key_differences;
+use crate::checksums::Checksums;
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
-use crate::format::{Header, MAGIC, ReadError, Tensor};
-use crate::model::checksums::Checksums;
+use crate::format::{Header, MAGIC, ReadError, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, Tensor};
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord};
-use crate::model::{DirCache, Model, ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS};
+use crate::model::{Model, ModelKind};
 use crate::plan::derived::{self, KnownShard};
 use crate::plan::{Plan, ShardPlan, SourceModel};
+use crate::source::DirCache;
 use crate::storage::{FileSystem, Joined, Source, SourceReader};
 
 pub(crate) struct LocalLayout {

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use super::files::read_range;
+use crate::checksums::Published;
 use crate::display::Escaped;
 use crate::engine::context::Engine;
 use crate::error::Result;
 use crate::format::MAGIC;
 use crate::model::Model;
-use crate::model::checksums::Published;
 use crate::model::edits::EditRecord;
 use crate::pass::{Chunk, Lane, Pass, Stage, Substitute, with_bytes};
 use crate::plan::{Ranges, Side, SourceModel, Span, TargetFile};
@@ -35,6 +35,8 @@ pub(crate) struct PublishedFile<'m> {
     /// Whether a record of the local file's download has this checksum too. No difference can then
     /// be that of another version.
     pub is_known_version: bool,
+    /// What this run has found to show that the local bytes are right.
+    pub evidence: Option<Evidence>,
 }
 
 impl PublishedFile<'_> {

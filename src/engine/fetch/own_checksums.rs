@@ -6,14 +6,15 @@ use super::examine::Rebuilt;
 use super::files::input_file;
 use super::origin::{PublishedFile, not_a_copy};
 use super::writes::Writes;
+use crate::checksums::{Checksums, Published, Sha256};
 use crate::display::Escaped;
 use crate::error::Result;
-use crate::model::checksums::{Checksums, Published, Sha256};
 use crate::model::edits::{EditRecord, VersionHasher};
-use crate::model::{DirCache, InputFile, Model};
+use crate::model::{InputFile, Model};
 use crate::pass::{Chunk, Lane, Pass, Stage, Substitute};
 use crate::plan::{Holdings, Position, Side, TargetFile};
 use crate::progress::Phase;
+use crate::source::DirCache;
 use crate::storage::Buffer;
 use crate::{Code, Finding};
 

@@ -8,16 +8,17 @@ use super::files::{in_the_way, input_file, remove, remove_durably, replace, stat
 use super::job::FetchJob;
 use super::keeper::Keeper;
 use crate::check::data::{hash_with_prefix, sha256_of_file};
+use crate::checksums::{Checksums, Published, Sha256};
 use crate::engine::context::Engine;
 use crate::engine::{check_lists_renewable, renew_lists};
 use crate::error::{IoContext, Result};
-use crate::model::checksums::{Checksums, Published, Sha256};
 use crate::model::edits::{EditPaths, EditRecord, StoredRecord};
-use crate::model::{DirCache, InputFile, Model, download_record_of};
+use crate::model::{InputFile, Model};
 use crate::pass::Pass;
 use crate::plan::NewFiles;
 use crate::progress::Phase;
 use crate::record::kept::Kept;
+use crate::source::{DirCache, download_record_of};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
 

@@ -2,7 +2,6 @@
 //! is changed here.
 
 use std::ops::Range;
-use std::path::Path;
 
 use super::compare::{Comparer, OnDifference, damaged_source};
 use super::diagnose::{Policy, Restoration};
@@ -13,10 +12,10 @@ use super::origin::{Evidence, Origin, PublishedFile};
 use super::other_weights::OtherWeights;
 use super::writes::Writes;
 use crate::check::data::read_rebuilt;
+use crate::discover::REPAIR_MARK;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::Metadata;
-use crate::model::REPAIR_MARK;
 use crate::pass::{Chunk, Substitute};
 use crate::plan::{Holdings, Position, Ranges, Side, Span, digest};
 use crate::progress::Phase;
@@ -26,19 +25,12 @@ use crate::{Code, Error, Finding};
 
 /// Shows that this run has read every published file from the disk, with the journal laid over it, and
 /// has evidence that each is right. Only `Restoration::fetch` gives one.
-pub(crate) struct Proof {
-    evidence: Vec<Evidence>,
-    writes: Writes,
-}
+pub(crate) struct Proof(Writes);
 
 impl Proof {
-    pub fn evidence(&self) -> &[Evidence] {
-        &self.evidence
-    }
-
     /// What has to be written, for the files to be as they were verified.
     pub(super) fn writes(&self) -> &Writes {
-        &self.writes
+        &self.0
     }
 }
 
@@ -46,7 +38,7 @@ impl Restoration<'_, '_> {
     /// Fetches until every published file is right with the journal laid over it.
     pub fn fetch(&mut self) -> Result<Proof> {
         if let Err(error) = self.settle_all() {
-            let unproved = self.bytes_with(|evidence| evidence != Some(Evidence::Checksum));
+            let unproved = self.published_bytes(|file| file.evidence != Some(Evidence::Checksum));
             return Err(self.reject(&unproved, error));
         }
         let writes = self.find_writes()?;
@@ -55,8 +47,8 @@ impl Restoration<'_, '_> {
         {
             return Err(self.reject(&self.published_bytes(|_| true), error));
         }
-        let evidence = self.evidence.iter().map(|each| each.expect("every file has been settled"));
-        Ok(Proof { evidence: evidence.collect(), writes })
+        assert!(self.published.iter().all(|file| file.evidence.is_some()), "every file is settled");
+        Ok(Proof(writes))
     }
 
     pub(super) fn rebuilt<'s>(&'s self, holdings: &'s Holdings<'s>) -> Rebuilt<'s> {
@@ -149,18 +141,18 @@ impl Restoration<'_, '_> {
         Ok(())
     }
 
-    fn settle(&mut self, is_due: impl Fn(&PublishedFile<'_>) -> bool) -> Result<()> {
+    fn settle(&mut self, is_due: impl Fn(&PublishedFile<'_>) -> bool + Copy) -> Result<()> {
         let (holdings, published) = (&self.holdings(), self.published.clone());
-        let mut due: Vec<_> = published.iter().enumerate().collect();
-        due.retain(|&(index, file)| self.evidence[index].is_none() && is_due(file));
+        let due = published
+            .iter()
+            .enumerate()
+            .filter(move |(_, file)| file.evidence.is_none() && is_due(file));
         // A file that is in doubt has just been hashed, and nothing has been fetched for it since.
-        let needs_hash =
-            |file: &PublishedFile<'_>| file.checksum.is_some() && !file.has_any_of(&self.in_doubt);
-        let (indexes, to_hash): (Vec<_>, Vec<_>) =
-            due.iter().copied().filter(|(_, file)| needs_hash(file)).unzip();
-        let examined = self.rebuilt(holdings).examine(&to_hash, &Ranges::default())?;
-        for (index, examined) in indexes.into_iter().zip(examined) {
-            let file = &published[index];
+        let mut to_hash = Vec::from_iter(due.clone());
+        to_hash.retain(|(_, file)| file.checksum.is_some() && !file.has_any_of(&self.in_doubt));
+        let files = to_hash.iter().map(|&(_, file)| file);
+        let examined = self.rebuilt(holdings).examine(files, &Ranges::default())?;
+        for ((index, file), examined) in to_hash.into_iter().zip(examined) {
             let mut is_right = examined.matches(file);
             if !is_right {
                 // An unfinished download may have gaps, and so may a new file after a power cut.
@@ -171,16 +163,16 @@ impl Restoration<'_, '_> {
                 is_right =
                     !damage.is_empty() && self.rebuilt(holdings).examine_one(file)?.matches(file);
             }
-            self.evidence[index] = is_right.then_some(Evidence::Checksum);
+            self.published[index].evidence = is_right.then_some(Evidence::Checksum);
         }
         for (index, file) in due {
             // The file counts as settled only when it has passed the scan too.
-            let found = match self.evidence[index].take() {
+            let found = match self.published[index].evidence.take() {
                 Some(found) => found,
                 None => self.compare_twice(file, holdings)?,
             };
             self.check_source_for_damage(file, holdings)?;
-            self.evidence[index] = Some(found);
+            self.published[index].evidence = Some(found);
         }
         Ok(())
     }
@@ -215,16 +207,15 @@ impl Restoration<'_, '_> {
         let is_all_compared = unconfirmed.without(&rest).and(&holdings.held()).is_empty();
         let evidence = if is_all_compared { Evidence::Comparison } else { Evidence::ScanOnly };
         // A download that started again is too long, and has all its later tensors in wrong places.
-        let exempt = self.files.iter().filter(|own| own.is_new || own.len() > own.target.len);
-        let exempt: Vec<_> = exempt.map(|own| &*own.path).collect();
-        let may_be_other_version = |path: &Path| !file.is_known_version && !exempt.contains(&path);
+        let in_place = self.files.iter().filter(|own| !own.is_new && own.len() <= own.target.len);
+        let unknown = in_place.filter(|_| !file.is_known_version).map(|own| &*own.path);
         let in_damaged = self.bytes_of(|file| file.has_damaged_header);
         let other_weights = OtherWeights::new(!in_damaged.and(&whole).is_empty());
         let mut comparer = Comparer {
             origin,
             holdings,
             journal: self.journal,
-            may_be_other_version: &may_be_other_version,
+            may_be_other_version: unknown.collect(),
             has_trusted_checksum: file.is_trusted,
             other_weights,
             settled: Vec::new(),

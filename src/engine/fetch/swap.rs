@@ -5,10 +5,12 @@ use std::path::Path;
 use super::diagnose::{Policy, Restoration};
 use super::keeper::Keeper;
 use super::work_file::WorkFile;
+use crate::discover::check_unchanged;
 use crate::error::{IoContext, Result};
 use crate::job::Access;
-use crate::model::{DirCache, InputFile, check_unchanged};
+use crate::model::InputFile;
 use crate::record::repair_journal::RepairRecord;
+use crate::source::DirCache;
 use crate::storage::{Lock, LockKind, folder_of};
 
 impl Restoration<'_, '_> {

@@ -15,14 +15,15 @@ use super::files::{
     stat_if_there,
 };
 use super::keeper::{digest_of_samples, has_start, last_undo_file, ranges_of};
+use crate::discover::REPAIR_MARK;
 use crate::display::Escaped;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Access, Claimant, explain_undo, first_free_name};
-use crate::model::{MemberName, REPAIR_MARK};
 use crate::record::OwnFile;
 use crate::record::kept::{Fingerprint, Kept, OldRange};
+use crate::source::MemberName;
 use crate::storage::{IoMode, Lock, LockKind, Sink, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
 

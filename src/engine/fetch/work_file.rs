@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use super::files::{behind_links, in_the_way, input_file, is_taken, stat_if_there};
 use super::journal::RepairJournal;
 use super::origin::Origin;
+use crate::discover::{REPAIR_MARK, is_error_page};
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Claimant};
-use crate::model::repairs::is_error_page;
-use crate::model::{DirCache, InputFile, MemberName, REPAIR_MARK, unfinished_download_of};
+use crate::model::{InputFile, unfinished_download_of};
 use crate::plan::{Holdings, Ranges, TargetFile};
 use crate::record::repair_journal::Replacement;
 use crate::record::{OwnFile, is_text};
+use crate::source::{DirCache, MemberName};
 use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists};
 
 pub(super) struct WorkFile<'p> {
@@ -100,14 +101,13 @@ impl<'p> WorkFile<'p> {
         Ok(new)
     }
 
-    /// The file that has the target's name if it needs no change, and otherwise a new one. A file
-    /// that stays is taken out of `old_files`.
+    /// The file that has the target's name if it needs no change, and otherwise a new one.
     pub fn to_replace(
         journal: &RepairJournal<'_>,
         reusable: &Holdings<'_>,
         tensor_data: &Ranges,
         target: TargetFile<'p>,
-        old_files: &mut Vec<InputFile>,
+        old_files: &[InputFile],
     ) -> Result<Self> {
         let (fs, path) = (journal.engine.fs, target.path);
         let new = Self::new(journal, target, path.to_owned())?;
@@ -115,28 +115,21 @@ impl<'p> WorkFile<'p> {
             return Ok(new);
         }
         let existing = Self::existing(fs, target, path.to_owned())?;
-        let Some(index) = old_files.iter().position(|old| old.path == path) else {
+        if old_files.iter().all(|old| old.path != path) {
             // An interrupted run may have given the new file its name already. It is verified again.
             let is_ours = journal.is_committed && existing.has_right_form() && new.stat.is_none();
             return if is_ours { Ok(existing) } else { Err(in_the_way(path)) };
-        };
-        let lacking = target.bytes().and(tensor_data).without(&reusable.held_as_in(&target));
-        if !existing.has_right_form() || !lacking.is_empty() {
-            return Ok(new);
         }
-        old_files.remove(index);
-        Ok(existing)
+        let lacking = target.bytes().and(tensor_data).without(&reusable.held_as_in(&target));
+        Ok(if existing.has_right_form() && lacking.is_empty() { existing } else { new })
     }
 
     /// Lets an unfinished download itself become the target, if no copy of it has been begun.
     pub fn take_over_download(&mut self, fs: &dyn FileSystem) -> Result<()> {
         if let (Some((path, _)), None) = (&self.download, self.stat) {
             let file = Self::existing(fs, self.target, path.clone())?;
-            *self = Self {
-                destination: self.destination.take(),
-                download: self.download.take(),
-                ..file
-            };
+            let (destination, download) = (self.destination.take(), self.download.take());
+            *self = Self { destination, download, ..file };
         }
         Ok(())
     }

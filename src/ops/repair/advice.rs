@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use crate::Failure;
-use crate::model::{DirCache, address_of_cached};
 use crate::ops::report::WriteReport;
 use crate::ops::verdict::bad_download;
+use crate::source::{DirCache, origin_of};
 use crate::storage::{FileSystem, for_a_shell};
 
 /// Adds the command to the last problem that a repair can cure.
@@ -27,7 +27,7 @@ pub(in crate::ops) fn suggest_repair(
 
 /// Only the Hub's cache records where a model came from. Elsewhere the user has to fill that in.
 pub(in crate::ops) fn repair_command(fs: &dyn FileSystem, model: &Path) -> String {
-    let is_cached = address_of_cached(&DirCache::new(fs), model).is_some();
+    let is_cached = origin_of(&DirCache::new(fs), model).is_some();
     let source = if is_cached { "" } else { " --from hf://USER/REPO" };
     format!("gguf repair {}{source}", for_a_shell(model))
 }

@@ -6,18 +6,20 @@ use std::time::SystemTime;
 use super::options::RepairReport;
 use super::source::OpenSource;
 use crate::engine::fetch::{
-    Evidence, FetchJob, Keeper, Origin, Proof, RepairJournal, Restoration, stat_if_there,
+    Evidence, FetchJob, Keeper, Origin, Proof, PublishedFile, RepairJournal, Restoration,
+    stat_if_there,
 };
 use crate::engine::{Engine, Tuning};
 use crate::error::Result;
 use crate::job::{self, Claimant};
-use crate::model::{Model, adapt_to_stored_copy};
+use crate::model::Model;
 use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
 use crate::plan::SourceModel;
 use crate::progress::{Event, Observer};
 use crate::record::OwnFile;
 use crate::record::repair_journal::RepairRequest;
+use crate::source::adapt_to_stored_copy;
 use crate::storage::{FileSystem, Overlay};
 use crate::{Code, Failure, Finding};
 
@@ -78,23 +80,17 @@ impl<'a> FetchRun<'a> {
         if let Some(other) = &journal
             && other.request.replacement.is_some() != is_update
         {
-            return Err(
-                other.conflict(format!("finish or give up that {} first", other.request.verb()))
-            );
+            let hint = format!("finish or give up that {} first", other.request.verb());
+            return Err(other.conflict(&hint));
         }
         self.report.resumed = journal.is_some();
         self.interrupted_at = fs.stat(&path).ok().map(|stat| stat.modified);
         Ok(journal)
     }
 
-    /// Fails if some other unfinished job counts on a file of the model.
-    pub fn claimant(
-        &self,
-        places: &[PathBuf],
-        own: Option<&RepairJournal<'_>>,
-    ) -> Result<Claimant<'a>> {
-        let own = Vec::from_iter(own.map(|journal| journal.path.clone()));
-        let claimant = Claimant::near(self.engine.fs, places, &own)?;
+    /// Fails if an unfinished job counts on a file of the model, unless it has the `own` journal.
+    pub fn claimant(&self, places: &[PathBuf], own: Option<PathBuf>) -> Result<Claimant<'a>> {
+        let claimant = Claimant::near(self.engine.fs, places, own.as_slice())?;
         places.iter().try_for_each(|place| claimant.check_no_job_needs(place))?;
         Ok(claimant)
     }
@@ -192,7 +188,7 @@ impl<'a> FetchRun<'a> {
     }
 
     pub fn note_diagnosis(&mut self, work: &Restoration<'_, '_>) {
-        self.note_evidence(work.unchanged.iter().copied());
+        self.note_evidence(&work.unchanged);
         self.report.files = work.faults.clone();
         self.report.needed_bytes = work.needed.bytes();
     }
@@ -208,13 +204,13 @@ impl<'a> FetchRun<'a> {
         self.report.files = work.faults.clone();
         self.report.changed.append(&mut work.changed);
         self.report.deleted.append(&mut work.deleted);
-        outcome.map(|()| self.note_evidence(proof.evidence().iter().copied()))
+        outcome.map(|()| self.note_evidence(&work.published))
     }
 
-    pub fn note_evidence(&mut self, evidence: impl IntoIterator<Item = Evidence>) {
-        for each in evidence {
-            self.report.matched_files += usize::from(each == Evidence::Checksum);
-            self.report.compared_files += usize::from(each == Evidence::Comparison);
+    pub fn note_evidence(&mut self, published: &[PublishedFile<'_>]) {
+        for file in published {
+            self.report.matched_files += usize::from(file.evidence == Some(Evidence::Checksum));
+            self.report.compared_files += usize::from(file.evidence == Some(Evidence::Comparison));
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::checksums::Checksums;
 use crate::error::{IoContext, Result};
 use crate::job;
-use crate::model::checksums::Checksums;
 use crate::model::edits::EditPaths;
-use crate::model::{DirCache, MemberName, Model, is_about_bad_merge, remote};
+use crate::model::{Model, is_about_bad_merge};
 use crate::ops::choose;
 use crate::ops::edit::{check_form, check_undo_file};
+use crate::source::{DirCache, MemberName, without_secrets};
 use crate::storage::{Capabilities, FileSystem, folder_of, if_exists, is_in_ollama};
 use crate::{Code, Error, Finding};
 
@@ -26,7 +27,7 @@ pub(super) fn check_is_local(arguments: &[PathBuf]) -> Result<()> {
         Finding::about(address, Code::NotEditable, "is in Ollama's store, which gguf only reads")
             .hint("run `ollama pull` for the model")
     } else {
-        Finding::about(&remote::without_secrets(address), Code::Usage, "is on a server")
+        Finding::about(&without_secrets(address), Code::Usage, "is on a server")
             .hint("give the local model first, and the address after --from")
     };
     Err(problem.into())

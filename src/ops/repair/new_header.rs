@@ -4,8 +4,8 @@ use super::job::FetchRun;
 use crate::check::diff::is_about_model;
 use crate::engine::fetch::{FetchJob, FileRepair, Keeper, UpdatedFile, check_records_renewable};
 use crate::error::{IoContext, Result};
-use crate::format::Header;
-use crate::model::{InputFile, Model, ModelKind, Shard, is_split_key};
+use crate::format::{Header, is_split_key};
+use crate::model::{InputFile, Model, ModelKind, Shard};
 use crate::ops::edit::{HeaderUpdate, Padding, check_form};
 use crate::plan::header_with_keys;
 

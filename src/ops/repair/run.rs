@@ -6,6 +6,7 @@ use super::job::{FetchRun, with_report};
 use super::local::{LocalModel, check_is_local};
 use super::options::{RepairOptions, RepairReport};
 use super::undo::undo;
+use crate::discover::aria2_control_of;
 use crate::display::Escaped;
 use crate::engine::Tuning;
 use crate::engine::fetch::{
@@ -14,12 +15,13 @@ use crate::engine::fetch::{
 };
 use crate::error::Result;
 use crate::job::is_in_store;
-use crate::model::{DirCache, Model, address_of_cached, aria2_control_of};
+use crate::model::Model;
 use crate::ops::edit::renew_samples;
 use crate::plan::SourceModel;
 use crate::progress::Observer;
 use crate::record::OwnFile;
 use crate::record::repair_journal::Choices;
+use crate::source::{DirCache, origin_of};
 use crate::storage::{FileSystem, LocalFileSystem, for_a_shell};
 use crate::{Code, Error, Failure, Finding};
 
@@ -69,11 +71,11 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
     if options.abort {
         return run.abort(earlier, &local.places);
     }
-    let claimant = run.claimant(&local.places, earlier.as_ref())?;
+    let claimant = run.claimant(&local.places, earlier.as_ref().map(|own| own.path.clone()))?;
     local.check_is_curable(fs)?;
 
     let dirs = &DirCache::new(fs);
-    let in_cache = address_of_cached(dirs, &local.places[0]);
+    let in_cache = origin_of(dirs, &local.places[0]);
     if in_cache.is_some() || is_in_store(&behind_links(fs, &local.places[0])) {
         run.overlay.ignore_cache();
     }
@@ -126,7 +128,7 @@ fn mend(
     run.note_diagnosis(work);
     run.report.doubtful_bytes = work.in_doubt.bytes();
     if run.dry_run {
-        run.note_evidence(work.evidence.iter().flatten().copied());
+        run.note_evidence(&work.published);
         run.conclude(!work.faults.is_empty());
         return work.preflight();
     }

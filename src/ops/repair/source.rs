@@ -3,15 +3,15 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use crate::checksums::{Checksums, GivenList, Published};
 use crate::display::Escaped;
 use crate::engine::fetch::PublishedFile;
 use crate::error::Result;
-use crate::model::checksums::{Checksums, GivenList, Published};
-use crate::model::remote::{self, Pin};
-use crate::model::{DirCache, MemberName, Model, ModelKind};
+use crate::model::{Model, ModelKind};
 use crate::ops::choose;
 use crate::plan::{Digest, Digester, SourceModel};
 use crate::record::repair_journal::{Choices, RepairRequest};
+use crate::source::{DirCache, MemberName, Pin, without_secrets};
 use crate::storage::{FileKind, FileSystem, Overlay};
 use crate::{Code, Error, Finding};
 
@@ -36,7 +36,7 @@ impl OpenSource {
         earlier: Option<&RepairRequest>,
     ) -> Result<Self> {
         fs.fetch_frugally();
-        let shown = remote::without_secrets(argument);
+        let shown = without_secrets(argument);
         let pinned = earlier.filter(|job| job.source == shown && !job.commit.is_empty());
         let pin = |job: &RepairRequest| Pin {
             first_file: job.first_file.clone(),
@@ -93,7 +93,8 @@ impl OpenSource {
         let published = |path, range, checksum: Option<Published>| {
             let is_trusted =
                 checksum.as_ref().is_some_and(|sum| sum.is_from_publisher || self.has_given_list);
-            PublishedFile { path, range, checksum, is_trusted, is_known_version: false }
+            let (is_known_version, evidence) = (false, None);
+            PublishedFile { path, range, checksum, is_trusted, is_known_version, evidence }
         };
         let mut files = Vec::new();
         for shard in &model.shards {

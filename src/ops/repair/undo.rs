@@ -9,7 +9,7 @@ use crate::engine::fetch::{
 };
 use crate::error::{IoContext, Result};
 use crate::format::Header;
-use crate::job::{Claimant, explain_undo};
+use crate::job::explain_undo;
 use crate::model::edits::StoredRecord;
 use crate::ops::Outcome;
 use crate::ops::edit::{HeaderUpdate, Padding, renew_samples};
@@ -60,8 +60,7 @@ fn restore(
         header_update.settle(&[first.into()], false)?;
     }
     let files = [places, &[first.into()]].concat();
-    let claimant = Claimant::near(fs, &files, &[OwnFile::UndoJournal.of(first)])?;
-    files.iter().try_for_each(|file| claimant.check_no_job_needs(file))?;
+    let claimant = run.claimant(&files, Some(OwnFile::UndoJournal.of(first)))?;
     if !undo.has_begun() && undo.kept.prefix.is_some() {
         // No edit is unfinished, but one that was killed at its start may have left an empty journal.
         header_update.settle(&[first.into()], false)?;

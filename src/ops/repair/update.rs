@@ -12,13 +12,14 @@ use super::update_checks::{
     note_differences, records_agree,
 };
 use crate::Failure;
+use crate::discover::{Discovery, check_unchanged};
 use crate::engine::Tuning;
 use crate::engine::fetch::{
-    FetchJob, Keeper, Policy, PublishedFile, RepairJournal, Restoration, UpdatedFile,
-    renew_undo_file, surviving_files,
+    FetchJob, Keeper, Policy, RepairJournal, Restoration, UpdatedFile, renew_undo_file,
+    surviving_files,
 };
 use crate::error::Result;
-use crate::model::{DirCache, Discovery, Model, ModelKind, check_unchanged, remote};
+use crate::model::{Model, ModelKind};
 use crate::ops::edit::{HeaderUpdate, Padding};
 use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
@@ -26,6 +27,7 @@ use crate::plan::{NewFiles, SourceModel, TargetFile, choose_replacement};
 use crate::progress::Observer;
 use crate::record::OwnFile;
 use crate::record::repair_journal::{Choices, RepairRequest, Replacement};
+use crate::source::{DirCache, without_secrets};
 use crate::storage::{FileSystem, LocalFileSystem};
 
 /// Gives a local model the content of a publisher's new upload.
@@ -67,7 +69,7 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
     let earlier = run.find_journal(&options.model, true)?;
 
     let argument = options.source.clone().or(earlier.as_ref().map(|j| j.request.source.clone()));
-    let shown = remote::without_secrets(argument.as_deref().unwrap_or(Path::new("")));
+    let shown = without_secrets(argument.as_deref().unwrap_or(Path::new("")));
     let header_update = HeaderUpdate { engine: run.engine, source: &shown, dry_run: run.dry_run };
     let is_undoing = file_with_journal(fs, &options.model, OwnFile::UndoJournal, "undo")?;
     if let Some(first) = is_undoing {
@@ -101,7 +103,7 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
     };
     let LocalModel { model, places } = &local;
     run.report.model = Some(model.label.clone());
-    let claimant = run.claimant(places, earlier.as_ref())?;
+    let claimant = run.claimant(places, earlier.as_ref().map(|own| own.path.clone()))?;
     if begun.is_none() {
         local.check_is_curable(fs)?;
     }
@@ -164,15 +166,12 @@ fn give_new_version(
     options: &UpdateOptions,
 ) -> Result<()> {
     let (source, is_resumed) = (job.origin.source, run.report.resumed);
-    let reusable = &job.find_reusable(model, !run.dry_run)?;
+    let (reusable, in_doubt) = &job.find_reusable(model, !run.dry_run)?;
     check_unchanged(run.engine.fs, &model.files)?;
-    run.report.doubtful_bytes = reusable.in_doubt.bytes();
-    let is_different = |(file, evidence): (&PublishedFile<'_>, &Option<_>)| {
-        evidence.is_none() && !file.has_any_of(&reusable.in_doubt)
-    };
+    run.report.doubtful_bytes = in_doubt.bytes();
     let has_same_tensors = !job.journal.is_committed
         && run.report.differences.tensors.is_empty()
-        && !job.published.iter().zip(&reusable.evidence).any(is_different);
+        && job.published.iter().all(|file| file.evidence.is_some() || file.has_any_of(in_doubt));
     let new_header = NewHeader::of(model, source.model).filter(|_| has_same_tensors);
     // Raw parts cannot get a new header, but they may need none.
     let are_current_parts = has_same_tensors
@@ -188,14 +187,14 @@ fn give_new_version(
     let keeper =
         &mut Keeper::open(run.engine, OwnFile::UpdateUndo, &first, job.places, is_resumed)?;
     let files = if let Some(new) = new_header {
-        run.note_evidence(reusable.evidence.iter().flatten().copied());
+        run.note_evidence(&job.published);
         let padding = if options.pad { Padding::IfItSavesWork } else { Padding::IfThereIsNoRoom };
         new.write(run, job, model, header_update, padding, keeper)?
     } else if are_current_parts {
-        run.note_evidence(reusable.evidence.iter().flatten().copied());
+        run.note_evidence(&job.published);
         Vec::new()
     } else {
-        let shares_data = !reusable.holdings.held().and(&source.tensor_data()).is_empty();
+        let shares_data = !reusable.held().and(&source.tensor_data()).is_empty();
         if !shares_data && !options.force {
             check_is_no_relative(model, source.model, &run.report.differences)?;
         }
@@ -247,11 +246,8 @@ fn replace_files(
         let is_published = targets.len() == job.published.len()
             && job.published[index].is_copied_by(target, None)
             && !has_edits;
-        UpdatedFile {
-            path: target.path.into(),
-            published: is_published.then_some(index),
-            prefix_len: 0,
-        }
+        let (path, published) = (target.path.into(), is_published.then_some(index));
+        UpdatedFile { path, published, prefix_len: 0 }
     };
     Ok(targets.iter().enumerate().map(file).collect())
 }

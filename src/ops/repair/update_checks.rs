@@ -3,14 +3,15 @@
 use super::job::FetchRun;
 use super::local::LocalModel;
 use crate::check::diff::{Differences, TensorDifference};
+use crate::checksums::Checksums;
 use crate::display::{Count, Escaped};
 use crate::engine::fetch::{PublishedFile, RepairJournal, surviving_files};
 use crate::error::{IoContext, Result};
 use crate::job::is_in_store;
-use crate::model::checksums::Checksums;
+use crate::model::Model;
 use crate::model::edits::{EditPaths, StoredRecord};
-use crate::model::{DirCache, Model, cached_repo, without_gguf_extension};
 use crate::ops::edit::check_undo_file;
+use crate::source::{DirCache, cached_repo, without_gguf_extension};
 use crate::storage::{FileSystem, for_a_shell};
 use crate::{Code, Error, Finding};
 

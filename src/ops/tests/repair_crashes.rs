@@ -7,9 +7,9 @@ use sha2::{Digest, Sha256};
 use super::explorer::{Subject, explore};
 use super::scenario::{Files, Way, files};
 use super::worst_power_cut;
+use crate::discover::REPAIR_MARK;
 use crate::engine::Tuning;
 use crate::format::{Header, HeaderWriter, TensorType, Value};
-use crate::model::REPAIR_MARK;
 use crate::ops::edit::edit_on;
 use crate::ops::repair::{repair_on, update_on};
 use crate::ops::{Change, EditOptions, RepairOptions, RepairReport, UpdateOptions};
@@ -108,7 +108,7 @@ fn models(mut all: Files) -> Files {
     all
 }
 
-struct Job {
+struct Fetching {
     is_update: bool,
     before: Files,
     after: Files,
@@ -116,7 +116,7 @@ struct Job {
     undone: Option<Files>,
 }
 
-impl Job {
+impl Fetching {
     #[track_caller]
     fn new(start: &Disk, is_update: bool, source: &[Vec<u8>]) -> Self {
         let fs = SimulatedFileSystem::new(start.clone());
@@ -150,7 +150,7 @@ impl Job {
     }
 }
 
-impl Subject for Job {
+impl Subject for Fetching {
     fn run(&self, fs: &SimulatedFileSystem, way: Way) -> bool {
         run(fs, self.is_update, way).is_ok()
     }
@@ -203,7 +203,7 @@ impl Subject for Job {
 
 #[track_caller]
 fn explore_job(start: &Disk, is_update: bool, source: &[Vec<u8>]) {
-    explore(&Job::new(start, is_update, source), start);
+    explore(&Fetching::new(start, is_update, source), start);
 }
 
 fn damaged(source: &[Vec<u8>]) -> Vec<Vec<u8>> {
@@ -279,7 +279,7 @@ fn an_update_that_keeps_the_old_header() {
 }
 
 /// The undoing of a job. It has no `--abort`, so both ways finish it.
-struct Undoing(Job);
+struct Undoing(Fetching);
 
 impl Subject for Undoing {
     fn run(&self, fs: &SimulatedFileSystem, _: Way) -> bool {
@@ -304,7 +304,7 @@ impl Subject for Undoing {
 fn explore_undo(start: &Disk, is_update: bool, source: &[Vec<u8>]) {
     let fs = SimulatedFileSystem::new(start.clone());
     run(&fs, is_update, Way::Finish).unwrap();
-    explore(&Undoing(Job::new(start, is_update, source)), &fs.disk().after_kill());
+    explore(&Undoing(Fetching::new(start, is_update, source)), &fs.disk().after_kill());
 }
 
 #[test]
@@ -351,7 +351,8 @@ fn the_undoing_of_an_update() {
 fn no_damage_to_the_journal_of_an_update_costs_a_version() {
     let source = set("new", &[4, 5, 6]);
     let start = disk_with(&set("m", &[1, 2, 3]), &source, true);
-    let (job, fs) = (Job::new(&start, true, &source), SimulatedFileSystem::with_history(start));
+    let (job, fs) =
+        (Fetching::new(&start, true, &source), SimulatedFileSystem::with_history(start));
     run(&fs, true, Way::Finish).unwrap();
     let is_replacing = |disk: &Disk| models(local_files(disk)).len() == 2;
     let disk = fs.history().into_iter().rfind(is_replacing).unwrap().after_kill();
@@ -377,7 +378,7 @@ fn a_spoiled_write_never_passes() {
     let source = set("m", &[1, 2]);
     for (local, is_update) in [(damaged(&source), false), (set("old", &[1, 7]), true)] {
         let start = disk_with(&local, &source, true);
-        let job = Job::new(&start, is_update, &source);
+        let job = Fetching::new(&start, is_update, &source);
         let fs = SimulatedFileSystem::new(start.clone());
         job.run(&fs, Way::Finish);
         for write in 0..fs.disk().calls.iter().filter(|&&call| call == "write").count() {
