@@ -250,11 +250,17 @@ pub(crate) struct StoredJob {
 }
 
 /// Sees each record about fetched bytes, with its offset in the journal.
-pub(crate) type Visitor<'v> = &'v mut dyn FnMut(u64, RepairRecord<'_>);
+pub(crate) type RecordVisitor<'v> = &'v mut dyn FnMut(u64, RepairRecord<'_>);
+#[cfg(any(test, fuzzing))]
+pub(crate) use RecordVisitor as Visitor;
 
 /// Without a visitor, the fetched bytes are not read. It fails if the journal is too damaged to say
 /// what its job is.
-pub(crate) fn read(fs: &dyn FileSystem, path: &Path, visit: Option<Visitor<'_>>) -> Result<Stored> {
+pub(crate) fn read(
+    fs: &dyn FileSystem,
+    path: &Path,
+    visit: Option<RecordVisitor<'_>>,
+) -> Result<Stored> {
     let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
         return Ok(Stored::Absent);
     };
@@ -300,7 +306,7 @@ pub(crate) fn read(fs: &dyn FileSystem, path: &Path, visit: Option<Visitor<'_>>)
 pub(crate) fn replay(
     source: &dyn Source,
     framing: Framing,
-    mut visit: Option<Visitor<'_>>,
+    mut visit: Option<RecordVisitor<'_>>,
 ) -> io::Result<(Option<StoredJob>, bool, bool)> {
     let is_version_1 = framing != Framing::Current;
     let mut log = LogReader::new(source, Framing::Current);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::diagnose::{FileRepair, Restoration};
-use super::files::{Purpose, open_to_write};
+use super::files::{WritePurpose, open_to_write};
 use super::keeper::Keeper;
 use super::settle::Proof;
 use super::space::{SpaceNeeds, window_len};
@@ -36,9 +36,9 @@ impl<'r> Restoration<'r, '_> {
     /// Makes the files as they were verified, and gives the new ones their names. Without a `keeper`,
     /// the bytes that are overwritten and the files that are replaced are given up.
     pub fn commit(&mut self, proof: &Proof, keeper: Option<&mut Keeper<'_>>) -> Result<()> {
-        let engine = self.origin.engine;
+        let engine = self.fetcher.engine;
         stop_if_cancelled(engine.observer)?;
-        discover::check_unchanged(engine.fs, &self.origin.source.model.files)?;
+        discover::check_unchanged(engine.fs, &self.fetcher.source.model.files)?;
         // A repair replaces only error pages, and an update overwrites only its own new files.
         let (for_bytes, for_files) =
             if self.is_mending() { (keeper, None) } else { (None, keeper) };
@@ -52,7 +52,7 @@ impl<'r> Restoration<'r, '_> {
         // A mark shows an interrupted repair even if its journal is gone.
         let was_begun = self.journal.is_resumed || self.files.iter().any(|file| file.is_marked);
         Keeper::open(
-            self.origin.engine,
+            self.fetcher.engine,
             OwnFile::RepairUndo,
             &self.places[0],
             self.places,
@@ -61,7 +61,7 @@ impl<'r> Restoration<'r, '_> {
     }
 
     fn apply(&mut self, writes: &Writes, keeper: Option<&mut Keeper<'_>>) -> Result<()> {
-        let engine = self.origin.engine;
+        let engine = self.fetcher.engine;
         let changing: Vec<_> = writes.wrong_bytes.keys().copied().collect();
         let to_mark: BTreeSet<_> = (changing.iter())
             .map(|&index| (index, self.files[index].target.first_of_shard))
@@ -152,7 +152,7 @@ impl<'r> Restoration<'r, '_> {
 
     fn check_room_to_keep(&self, to_keep: &[(usize, Ranges)], keeper: &Keeper<'_>) -> Result<()> {
         let bytes = to_keep.iter().map(|(_, data)| data.bytes()).sum();
-        let mut needs = SpaceNeeds::new(self.origin.engine);
+        let mut needs = SpaceNeeds::new(self.fetcher.engine);
         needs.add(&keeper.path, bytes, bytes)?;
         needs.check().map_err(|error| {
             error.map(|problem| {
@@ -196,7 +196,7 @@ impl<'r> Restoration<'r, '_> {
         for place in writes.pieces.iter().flat_map(|(_, places)| places) {
             *by_file.entry(place.at.output.file).or_default() += place.len;
         }
-        let mut needs = SpaceNeeds::new(self.origin.engine);
+        let mut needs = SpaceNeeds::new(self.fetcher.engine);
         for (index, bytes) in by_file {
             needs.add(self.path(index), bytes, self.files[index].target.len)?;
         }
@@ -204,7 +204,7 @@ impl<'r> Restoration<'r, '_> {
     }
 
     fn write_pieces(&mut self, writes: &Writes, must_cut_journal: bool) -> Result<()> {
-        let (engine, mut batch, mut batch_len) = (self.origin.engine, Unsynced::default(), 0);
+        let (engine, mut batch, mut batch_len) = (self.fetcher.engine, Unsynced::default(), 0);
         let longest_batch =
             if must_cut_journal { window_len(engine) } else { engine.tuning.batch_len() };
         for (number, (piece, places)) in (1..).zip(&writes.pieces) {
@@ -256,7 +256,7 @@ impl<'r> Restoration<'r, '_> {
 
     /// Replaces the guesses of the diagnosis with what was really wrong.
     fn note_writes(&mut self, writes: &Writes) {
-        let (guesses, read) = (std::mem::take(&mut self.faults), self.origin.read_so_far());
+        let (guesses, read) = (std::mem::take(&mut self.faults), self.fetcher.read_so_far());
         for (&index, &damaged_bytes) in &writes.wrong_bytes {
             let (file, path) = (&self.files[index], self.files[index].target.path);
             let guess = guesses.iter().find(|guess| guess.path == path).cloned();
@@ -278,6 +278,6 @@ impl<'r> Restoration<'r, '_> {
     }
 
     fn open(&self, index: usize) -> Result<Box<dyn Sink>> {
-        open_to_write(self.origin.engine.fs, self.path(index), Purpose::Overwrite)
+        open_to_write(self.fetcher.engine.fs, self.path(index), WritePurpose::Overwrite)
     }
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::examine::Rebuilt;
+use super::fetcher::{Evidence, Fetcher, not_a_copy};
 use super::job::FetchJob;
 use super::journal::RepairJournal;
-use super::origin::{Evidence, Origin, not_a_copy};
 use super::other_weights::OtherWeights;
 use crate::check::data::read_rebuilt;
 use crate::display::{Count, Escaped};
@@ -34,7 +34,7 @@ pub(super) enum OnDifference {
 }
 
 pub(super) struct Comparer<'c, 'j> {
-    pub origin: &'c Origin<'c>,
+    pub fetcher: &'c Fetcher<'c>,
     pub holdings: &'c Holdings<'c>,
     pub journal: &'c mut RepairJournal<'j>,
     /// The local files whose differences might be those of another version.
@@ -49,7 +49,7 @@ pub(super) struct Comparer<'c, 'j> {
 impl Comparer<'_, '_> {
     /// The files with all the differences that have been kept so far.
     pub fn rebuilt(&self) -> Rebuilt<'_> {
-        Rebuilt { origin: self.origin, holdings: self.holdings, journal: self.journal }
+        Rebuilt { fetcher: self.fetcher, holdings: self.holdings, journal: self.journal }
     }
 
     /// The journal must have no piece in these ranges. Returns whether anything differed.
@@ -57,25 +57,25 @@ impl Comparer<'_, '_> {
         if ranges.is_empty() {
             return Ok(false);
         }
-        let origin = self.origin;
+        let fetcher = self.fetcher;
         // Each thread is a chunk ahead, so short chunks at the start keep an early stop cheap.
         let (mut short_ranges, mut before) = (Vec::new(), 0);
         for mut range in ranges.iter() {
             while !range.is_empty() {
-                let len = (before / 64).max(SHORTEST_CHUNK).min(origin.chunk_len());
+                let len = (before / 64).max(SHORTEST_CHUNK).min(fetcher.chunk_len());
                 let end = range.end.min(range.start + len);
                 short_ranges.push(range.start..end);
                 (before, range.start) = (before + len, end);
             }
         }
         let alarm = Alarm::new(OnAlarm::Stop);
-        let pass = Pass { alarm: &alarm, ..origin.pass(Phase::Fetching, origin) };
+        let pass = Pass { alarm: &alarm, ..fetcher.pass(Phase::Fetching, fetcher) };
         let (mut ours, mut spare) = (Vec::new(), Buffer::default());
         let (mut read, mut has_differed) = (0, false);
-        origin.for_each_chunk(pass, short_ranges, |chunk, theirs| {
+        fetcher.for_each_chunk(pass, short_ranges, |chunk, theirs| {
             let at = Position { file: chunk.file, offset: chunk.offset };
             ours.resize(theirs.len(), 0);
-            read_rebuilt(origin.engine.fs, self.holdings, at, &mut ours, &mut spare)?;
+            read_rebuilt(fetcher.engine.fs, self.holdings, at, &mut ours, &mut spare)?;
             let differs = ours != theirs;
             has_differed |= differs;
             read += theirs.len() as u64;
@@ -91,10 +91,10 @@ impl Comparer<'_, '_> {
             if differs {
                 self.keep_differences(chunk, theirs, &ours)?;
             }
-            if origin.is_costly {
-                self.journal.append(RepairRecord::Seen(origin.range_of(chunk), digest(theirs)))?;
+            if fetcher.is_costly {
+                self.journal.append(RepairRecord::Seen(fetcher.range_of(chunk), digest(theirs)))?;
             }
-            push_joined(&mut self.settled, origin.range_of(chunk));
+            push_joined(&mut self.settled, fetcher.range_of(chunk));
 
             let last_block = theirs.len().saturating_sub(BLOCK);
             let is_past_damage = has_differed && ours[last_block..] == theirs[last_block..];
@@ -116,7 +116,7 @@ impl Comparer<'_, '_> {
         theirs: &[u8],
         ours: &[u8],
     ) -> Result<()> {
-        let chunk_start = self.origin.range_of(chunk).start;
+        let chunk_start = self.fetcher.range_of(chunk).start;
         for part in chunk.tensor_parts(theirs) {
             let start = (part.start - chunk.shard_offset) as usize;
             if !self.other_weights.feed(&part, &ours[start..start + part.bytes.len()]) {
@@ -127,7 +127,7 @@ impl Comparer<'_, '_> {
             let (path, name) = (self.holdings.path_of(span.at.output), part.tensor.entry.name());
             if self.may_be_other_version.contains(&path) {
                 let reason = format!("the tensor {} has other weights", Escaped::name(name));
-                let problem = not_a_copy(path, self.origin.source.model, reason);
+                let problem = not_a_copy(path, self.fetcher.source.model, reason);
                 return Err(problem.in_tensor(name).into());
             }
         }
@@ -141,7 +141,7 @@ impl Comparer<'_, '_> {
         };
         let gap = theirs.chunks(BLOCK).zip(ours.chunks(BLOCK)).position(is_gap);
         let Some(block) = gap.filter(|_| !self.has_trusted_checksum) else { return Ok(()) };
-        let path = &self.origin.source.model.files[chunk.file].path;
+        let path = &self.fetcher.source.model.files[chunk.file].path;
         let at = chunk.offset + (block * BLOCK) as u64;
         let predicate =
             format!("has zeros from byte {}, where the local model has data", Count(at));
@@ -154,7 +154,7 @@ impl Comparer<'_, '_> {
         for (at, (theirs, _)) in (0..).step_by(BLOCK).zip(blocks).filter(|(_, (a, b))| a != b) {
             push_joined(&mut different, at..at + theirs.len() as u64);
         }
-        let start = self.origin.range_of(chunk).start;
+        let start = self.fetcher.range_of(chunk).start;
         for Range { start: from, end } in different {
             self.journal
                 .append(RepairRecord::Piece(start + from, &theirs[from as usize..end as usize]))?;
@@ -179,17 +179,17 @@ impl<'f> FetchJob<'f> {
         old: &Model,
         may_download: bool,
     ) -> Result<(Holdings<'f>, Ranges)> {
-        let Self { origin, published, journal, .. } = self;
-        let holdings = &Holdings::of_namesakes(origin.source, old, |a, b| a.describes_same(b));
+        let Self { fetcher, published, journal, .. } = self;
+        let holdings = &Holdings::of_namesakes(fetcher.source, old, |a, b| a.describes_same(b));
         let held = holdings.held();
-        let lacking = origin.source.tensor_data().without(&held);
+        let lacking = fetcher.source.tensor_data().without(&held);
         // A file with a tensor that the old model lacks is fetched whole.
         let possible = published.iter_mut().filter(|file| !file.has_any_of(&lacking));
         let (to_hash, to_compare): (Vec<_>, Vec<_>) =
             possible.partition(|file| file.checksum.is_some());
         // The pieces of an earlier run must not make the old model look better than it is.
-        let blank = &RepairJournal::new(origin.engine, &journal.path, RepairRequest::default());
-        let examined = Rebuilt { origin, holdings, journal: blank }
+        let blank = &RepairJournal::new(fetcher.engine, &journal.path, RepairRequest::default());
+        let examined = Rebuilt { fetcher, holdings, journal: blank }
             .examine(to_hash.iter().map(|file| &**file), &Ranges::default())?;
         for (file, examined) in to_hash.into_iter().zip(examined) {
             file.evidence = examined.matches(file).then_some(Evidence::Checksum);
@@ -198,12 +198,12 @@ impl<'f> FetchJob<'f> {
         let (mut reusable, mut in_doubt) = (Vec::new(), Vec::new());
         for file in to_compare {
             let local: Ranges = held.within(file.range.clone()).collect();
-            if origin.is_costly && !may_download {
+            if fetcher.is_costly && !may_download {
                 in_doubt.extend(local);
                 continue;
             }
             let mut comparer = Comparer {
-                origin,
+                fetcher,
                 holdings,
                 journal,
                 may_be_other_version: Vec::new(),

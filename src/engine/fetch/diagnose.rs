@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::examine::{Examined, Rebuilt};
+use super::fetcher::{Evidence, Fetcher, PublishedFile, not_a_copy};
 use super::job::FetchJob;
 use super::journal::RepairJournal;
-use super::origin::{Evidence, Origin, PublishedFile, not_a_copy};
 use super::records::check_records_renewable;
 use super::space::{SpaceNeeds, window_len};
 use super::work_file::{WorkFile, surviving_files};
@@ -64,7 +64,7 @@ pub struct FileRepair {
 
 /// One run of a plan. Its steps are `diagnose`, `preflight`, `fetch` and `commit`.
 pub(crate) struct Restoration<'r, 'j> {
-    pub(super) origin: &'r Origin<'r>,
+    pub(super) fetcher: &'r Fetcher<'r>,
     pub(super) journal: &'r mut RepairJournal<'j>,
     pub(super) claimant: &'r Claimant<'r>,
     pub(super) places: &'r [PathBuf],
@@ -95,15 +95,15 @@ pub(crate) struct Restoration<'r, 'j> {
 impl<'r, 'j> Restoration<'r, 'j> {
     /// Finds out what is wrong with the old files, and fetches no more than a few samples for that.
     pub fn diagnose(job: &'r mut FetchJob<'j>, plan: &'r Plan, policy: Policy<'r>) -> Result<Self> {
-        let FetchJob { origin, journal, published, claimant, places } = job;
-        let (fs, source) = (origin.engine.fs, origin.source);
+        let FetchJob { fetcher, journal, published, claimant, places } = job;
+        let (fs, source) = (fetcher.engine.fs, fetcher.source);
         let planned = Holdings::new(source, plan.clone());
         let (mut files, mut old_files) = (Vec::new(), Vec::new());
         let reusable = match policy {
             Policy::Mend { .. } => {
                 let dirs = &DirCache::new(fs);
                 for target in source.targets(plan) {
-                    files.push(WorkFile::to_mend(origin, journal, dirs, target, &mut old_files)?);
+                    files.push(WorkFile::to_mend(fetcher, journal, dirs, target, &mut old_files)?);
                 }
                 let downloads = files.iter().map(|file| file.download.clone().unwrap_or_default());
                 planned.in_files(downloads)
@@ -125,7 +125,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
             |file: &PublishedFile<'_>| file.evidence.is_some() && !file.has_any_of(&open);
         let (unchanged, published) = published.iter().cloned().partition(is_unchanged);
         let mut run = Self {
-            origin,
+            fetcher,
             journal,
             claimant,
             places,
@@ -171,16 +171,16 @@ impl<'r, 'j> Restoration<'r, 'j> {
     }
 
     pub(super) fn warn(&self, warning: Finding) {
-        self.origin.engine.observer.on_event(Event::Warning(&warning.into_warning()));
+        self.fetcher.engine.observer.on_event(Event::Warning(&warning.into_warning()));
     }
 
     fn examine_files(&mut self) -> Result<()> {
-        let (origin, holdings, fetched) = (self.origin, &self.holdings(), self.journal.held());
+        let (fetcher, holdings, fetched) = (self.fetcher, &self.holdings(), self.journal.held());
         let absent: Ranges = self.files.iter().flat_map(WorkFile::absent).collect();
         let absent = absent.without(&fetched);
         // A new file is read when it is complete.
         let unread = absent.or(&self.bytes_of(|file| file.is_new));
-        let rebuilt = Rebuilt { origin, holdings, journal: self.journal };
+        let rebuilt = Rebuilt { fetcher, holdings, journal: self.journal };
         let examined = rebuilt.examine(&self.published, &unread)?;
         let local = holdings.held().without(&unread).without(&fetched);
         for (index, examined) in examined.iter().enumerate() {
@@ -197,7 +197,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let (suspect, mut damage) = (local.and(&open), Ranges::default());
         for (file, examined) in self.published.iter().zip(&examined) {
             let suspect = suspect.within(file.range.clone()).collect();
-            damage = damage.or(&examined.likely_damage(origin, &suspect)?);
+            damage = damage.or(&examined.likely_damage(fetcher, &suspect)?);
         }
         self.needed = absent.without(&self.reusable.held()).or(&damage);
         let patched = damage.or(&fetched).and(&holdings.held());
@@ -216,7 +216,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let Some(checksum) = file.checksum.as_ref().filter(|_| !file.is_trusted) else {
             return Ok(false);
         };
-        if self.origin.gaps_among(&examined.zero_runs.and(local))?.is_empty() {
+        if self.fetcher.gaps_among(&examined.zero_runs.and(local))?.is_empty() {
             return Ok(false);
         }
         let predicate = "was made from a file with a gap of zeros";
@@ -231,9 +231,12 @@ impl<'r, 'j> Restoration<'r, 'j> {
             let (target, bytes) = (&file.target, file.target.bytes());
             let may_change = !file.has_right_form() || !bytes.and(open).is_empty();
             let is_known = !bytes.is_empty() && bytes.without(&known).is_empty();
-            if may_change && !is_known && !self.origin.recognises(target, &file.path, file.len())? {
+            if may_change
+                && !is_known
+                && !self.fetcher.recognises(target, &file.path, file.len())?
+            {
                 let reason = "no sample of its data is as in the source".into();
-                return Err(not_a_copy(target.path, self.origin.source.model, reason).into());
+                return Err(not_a_copy(target.path, self.fetcher.source.model, reason).into());
             }
         }
         Ok(())
@@ -253,7 +256,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
                 examined.sha256.is_some() && !file.has_any_of(&self.needed)
             } else {
                 // To download a whole model only to compare it is the last resort.
-                !self.origin.is_costly || !has_known_fault || file.has_any_of(&overwritten)
+                !self.fetcher.is_costly || !has_known_fault || file.has_any_of(&overwritten)
             };
             doubt.extend(is_in_doubt.then(|| file.range.clone()));
         }
@@ -299,14 +302,14 @@ impl<'r, 'j> Restoration<'r, 'j> {
         }
         self.claim_old_files()?;
         let new: Vec<_> = self.files.iter().map(|file| file.target.path.to_owned()).collect();
-        check_records_renewable(self.origin.engine, &[&new, self.places].concat())?;
+        check_records_renewable(self.fetcher.engine, &[&new, self.places].concat())?;
         self.claimant.claim(&EditPaths::of(&self.places[0]).undo, Access::Delete)?;
         let detail = "the old model is kept until the new files have been verified";
         self.check_access_and_room().map_err(|error| error.map(|problem| problem.detail(detail)))
     }
 
     fn check_access_and_room(&self) -> Result<()> {
-        let Origin { engine, is_costly, .. } = *self.origin;
+        let Fetcher { engine, is_costly, .. } = *self.fetcher;
         // A local source without a checksum is compared with every file, and that costs no download.
         let to_compare = self.published_bytes(|file| file.checksum.is_some() || is_costly);
         let likely_wrong = self.in_doubt.and(&to_compare).or(&self.needed).or(&self.journal.held());
@@ -335,11 +338,11 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let bytes =
             self.in_doubt.and(&self.published_bytes(|file| file.checksum.is_none())).bytes();
         let (source, size) =
-            (Escaped::path(&self.origin.source.model.label), Size(bytes).decimal());
+            (Escaped::path(&self.fetcher.source.model.label), Size(bytes).decimal());
         let message =
             format!("{source} has no checksum, so {size} has to be fetched to compare it");
         let warning = Finding::error(Code::ChecksumMissing, message)
             .hint("with a list of SHA-256 checksums in --checksums FILE, only the wrong bytes are fetched");
-        (self.origin.is_costly && bytes > 0).then(|| warning.into_warning())
+        (self.fetcher.is_costly && bytes > 0).then(|| warning.into_warning())
     }
 }

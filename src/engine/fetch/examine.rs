@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::fetcher::{Fetcher, PROBE_LEN, PublishedFile};
 use super::journal::RepairJournal;
-use super::origin::{Origin, PROBE_LEN, PublishedFile};
 use crate::Finding;
 use crate::check::data::{DamageScan, areas_with_nan, read_rebuilt};
 use crate::error::Result;
@@ -36,9 +36,9 @@ impl Examined {
     }
 
     /// The suspects in `local` that are worth fetching before the whole file is compared.
-    pub fn likely_damage(&self, origin: &Origin<'_>, local: &Ranges) -> Result<Ranges> {
+    pub fn likely_damage(&self, fetcher: &Fetcher<'_>, local: &Ranges) -> Result<Ranges> {
         // A run is found in whole blocks, so it may go on a little at each end.
-        let gaps = widened(&origin.gaps_among(&self.zero_runs.and(local))?, PROBE_LEN);
+        let gaps = widened(&fetcher.gaps_among(&self.zero_runs.and(local))?, PROBE_LEN);
         let nans = self.nan_areas.and(local);
         let clusters = widened(&nans, WIDEST_MARGIN);
         let count = clusters.iter().count() as u64;
@@ -59,7 +59,7 @@ fn widened(ranges: &Ranges, margin: u64) -> Ranges {
 /// The source's files, put together from its headers, the local bytes and the journal's pieces.
 #[derive(Clone, Copy)]
 pub(super) struct Rebuilt<'r> {
-    pub origin: &'r Origin<'r>,
+    pub fetcher: &'r Fetcher<'r>,
     pub holdings: &'r Holdings<'r>,
     pub journal: &'r RepairJournal<'r>,
 }
@@ -72,8 +72,8 @@ impl Substitute for Rebuilt<'_> {
 
 impl Rebuilt<'_> {
     pub fn read(&self, at: Position, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
-        read_rebuilt(self.origin.engine.fs, self.holdings, at, into, spare)?;
-        self.journal.lay_over(self.origin.source.offset_of(at), into)
+        read_rebuilt(self.fetcher.engine.fs, self.holdings, at, into, spare)?;
+        self.journal.lay_over(self.fetcher.source.offset_of(at), into)
     }
 
     /// Reads what is here of each file. `absent` is what neither a file nor the journal has yet.
@@ -82,21 +82,21 @@ impl Rebuilt<'_> {
         files: impl IntoIterator<Item = &'p PublishedFile<'p>>,
         absent: &Ranges,
     ) -> Result<Vec<Examined>> {
-        let origin = self.origin;
+        let fetcher = self.fetcher;
         let mut work = Vec::new();
         for file in files {
             let present = Ranges::from(file.range.clone()).without(absent);
             let can_match = file.checksum.is_some() && present == file.range.clone().into();
             let hash = can_match.then(|| FileDigest(Hasher::new(Algorithm::Sha256)));
-            let scan = SuspectScan { origin, zero_runs: vec![], nan_areas: vec![] };
+            let scan = SuspectScan { fetcher, zero_runs: vec![], nan_areas: vec![] };
             work.push((present, hash, scan));
         }
         if work.is_empty() {
             return Ok(Vec::new());
         }
         let lanes = (work.iter_mut())
-            .map(|(present, hash, scan)| origin.lane(present.iter().collect(), vec![hash, scan]));
-        origin.pass(Phase::Checking, self).run(lanes.collect())?;
+            .map(|(present, hash, scan)| fetcher.lane(present.iter().collect(), vec![hash, scan]));
+        fetcher.pass(Phase::Checking, self).run(lanes.collect())?;
         let results = work.into_iter().map(|(_, hash, scan)| Examined {
             sha256: hash.map(|mut hash| hash.0.finish()),
             zero_runs: scan.zero_runs.into_iter().collect(),
@@ -111,47 +111,52 @@ impl Rebuilt<'_> {
 
     /// The bytes of a file that are known to equal what the source has sent.
     pub fn confirmed(&self, file: &PublishedFile<'_>) -> Result<Ranges> {
-        let origin = self.origin;
+        let fetcher = self.fetcher;
         let seen = self.journal.seen_in(&file.range);
         let (mut digester, mut confirmed, mut rest) = (Digester::new(), Vec::new(), &seen[..]);
         if !seen.is_empty() {
             let ranges = seen.iter().map(|(range, _)| range.clone()).collect();
-            origin.for_each_chunk(origin.pass(Phase::Checking, self), ranges, |chunk, bytes| {
-                digester.write(bytes);
-                let (range, digest) = &rest[0];
-                if origin.range_of(chunk).end == range.end {
-                    if std::mem::replace(&mut digester, Digester::new()).finish_128() == *digest {
-                        confirmed.push(range.clone());
+            fetcher.for_each_chunk(
+                fetcher.pass(Phase::Checking, self),
+                ranges,
+                |chunk, bytes| {
+                    digester.write(bytes);
+                    let (range, digest) = &rest[0];
+                    if fetcher.range_of(chunk).end == range.end {
+                        if std::mem::replace(&mut digester, Digester::new()).finish_128() == *digest
+                        {
+                            confirmed.push(range.clone());
+                        }
+                        rest = &rest[1..];
                     }
-                    rest = &rest[1..];
-                }
-                Ok(())
-            })?;
+                    Ok(())
+                },
+            )?;
         }
         let confirmed = Ranges::from_iter(confirmed);
-        Ok(confirmed.or(&self.journal.held()).or(&origin.source.headers()))
+        Ok(confirmed.or(&self.journal.held()).or(&fetcher.source.headers()))
     }
 
     /// The errors that `verify` would find in the data. `file` must be a whole shard.
     pub fn damage(&self, file: &PublishedFile<'_>) -> Result<Vec<Finding>> {
-        let origin = self.origin;
-        let mut scan = DamageScan::new(origin.source.model).only_for_damage();
-        let lane = origin.lane(vec![file.range.clone()], vec![&mut scan]);
-        origin.pass(Phase::Checking, self).run(vec![lane])?;
+        let fetcher = self.fetcher;
+        let mut scan = DamageScan::new(fetcher.source.model).only_for_damage();
+        let lane = fetcher.lane(vec![file.range.clone()], vec![&mut scan]);
+        fetcher.pass(Phase::Checking, self).run(vec![lane])?;
         Ok(scan.findings.into_iter().filter(Finding::is_error).collect())
     }
 }
 
 /// Finds zeros and NaNs. A good model may have both, so they are only suspects.
 struct SuspectScan<'c> {
-    origin: &'c Origin<'c>,
+    fetcher: &'c Fetcher<'c>,
     zero_runs: Vec<Range<u64>>,
     nan_areas: Vec<Range<u64>>,
 }
 
 impl Stage<'_> for SuspectScan<'_> {
     fn feed(&mut self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
-        let start = self.origin.range_of(chunk).start;
+        let start = self.fetcher.range_of(chunk).start;
         if self.zero_runs.len() < MOST_SUSPECTS {
             for (at, block) in (start..).step_by(ZERO_BLOCK).zip(bytes.chunks(ZERO_BLOCK)) {
                 if block[0] == 0 && *block == [0; ZERO_BLOCK][..block.len()] {

@@ -62,8 +62,8 @@ pub(super) fn open_synced(fs: &dyn FileSystem, path: &Path) -> Result<Box<dyn Si
     Ok(sink)
 }
 
-/// What a file is opened to write for.
-pub(super) enum Purpose<'m> {
+/// Why a file is opened for writing.
+pub(super) enum WritePurpose<'m> {
     /// The file must not exist yet.
     Create(&'m Metadata),
     /// To write over bytes of a model's file.
@@ -75,14 +75,14 @@ pub(super) enum Purpose<'m> {
 pub(super) fn open_to_write(
     fs: &dyn FileSystem,
     path: &Path,
-    purpose: Purpose<'_>,
+    purpose: WritePurpose<'_>,
 ) -> Result<Box<dyn Sink>> {
     match purpose {
-        Purpose::Create(metadata) => metadata.create(fs, path),
-        Purpose::Overwrite => {
+        WritePurpose::Create(metadata) => metadata.create(fs, path),
+        WritePurpose::Overwrite => {
             fs.open_sink(path, Open::UpdateReadOnly, IoMode::Buffered).or_cannot("open", path)
         }
-        Purpose::AppendAfter(len) => {
+        WritePurpose::AppendAfter(len) => {
             let sink = fs.open_sink(path, Open::Update, IoMode::Buffered);
             sink.and_then(|sink| sink.set_len(len).map(|()| sink)).or_cannot("write", path)
         }

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::fetcher::{Fetcher, PublishedFile};
 use super::files::{behind_links, in_the_way, metadata_for_records, remove};
 use super::journal::RepairJournal;
 use super::keeper::Keeper;
-use super::origin::{Origin, PublishedFile};
 use super::work_file::is_foreign_output;
 use crate::discover::REPAIR_MARK;
 use crate::engine::context::Engine;
@@ -19,7 +19,7 @@ use crate::{Code, Error};
 
 /// What a run has, whichever plan it makes.
 pub(crate) struct FetchJob<'f> {
-    pub origin: Origin<'f>,
+    pub fetcher: Fetcher<'f>,
     pub journal: RepairJournal<'f>,
     pub published: Vec<PublishedFile<'f>>,
     pub claimant: Claimant<'f>,
@@ -37,7 +37,7 @@ impl FetchJob<'_> {
     /// the disk.
     pub fn must_keep_old_version(&self, keeper: &Keeper<'_>) -> Result<bool> {
         let folder = folder_of(&self.journal.path);
-        let volume = self.origin.engine.fs.volume(folder).or_cannot("measure", folder)?;
+        let volume = self.fetcher.engine.fs.volume(folder).or_cannot("measure", folder)?;
         let may_not_last = volume.false_sync().is_some_and(|reason| !reason.loses_every_file());
         let lacks_checksum = self.published.iter().any(|file| file.checksum.is_none());
         Ok(keeper.exists() || may_not_last || lacks_checksum)
@@ -59,7 +59,7 @@ impl FetchJob<'_> {
     }
 
     fn is_worth_keeping(&self, error: &Error) -> bool {
-        let (journal, fs) = (&self.journal, self.origin.engine.fs);
+        let (journal, fs) = (&self.journal, self.fetcher.engine.fs);
         let may_have_changed_model = journal.has_begun_to_write(self.places)
             || may_have_new_header(fs, &journal.first_file(), &journal.request);
         if may_have_changed_model {

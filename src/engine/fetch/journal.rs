@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::files::{Purpose, in_the_way, open_to_write, read_range, remove};
+use super::files::{WritePurpose, in_the_way, open_to_write, read_range, remove};
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::job::{Metadata, explain_repair};
@@ -143,9 +143,9 @@ impl<'a> RepairJournal<'a> {
         let (fs, path) = (self.engine.fs, &self.path);
         let opening = self.format.opening(&self.first_request);
         let sink = if self.exists() {
-            open_to_write(fs, path, Purpose::AppendAfter(self.len))?
+            open_to_write(fs, path, WritePurpose::AppendAfter(self.len))?
         } else {
-            let sink = open_to_write(fs, path, Purpose::Create(&self.metadata))?;
+            let sink = open_to_write(fs, path, WritePurpose::Create(&self.metadata))?;
             self.lock = self.engine.lock(path, LockKind::Exclusive)?;
             sink
         };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::files::{
-    Purpose, is_taken, metadata_for_records, open_synced, open_to_write, read_range,
+    WritePurpose, is_taken, metadata_for_records, open_synced, open_to_write, read_range,
     remove_durably, rename,
 };
 use crate::checksums::Checksums;
@@ -265,8 +265,8 @@ impl<'a> Keeper<'a> {
         }
         let (fs, path) = (self.engine.fs, &self.path);
         let purpose = match self.exists {
-            true => Purpose::AppendAfter(self.kept.len),
-            false => Purpose::Create(&self.metadata),
+            true => WritePurpose::AppendAfter(self.kept.len),
+            false => WritePurpose::Create(&self.metadata),
         };
         let sink = open_to_write(fs, path, purpose)?;
         self.exists = true;

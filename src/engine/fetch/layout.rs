@@ -4,9 +4,9 @@ use std::cell::OnceCell;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use super::fetcher::not_a_copy;
 use super::files::{behind_links, stat_if_there};
 use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
-use super::origin::not_a_copy;
 use crate::Error;
 use crate::check::diff::key_differences;
 use crate::checksums::Checksums;

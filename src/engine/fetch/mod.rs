@@ -14,13 +14,13 @@ mod apply;
 mod compare;
 mod diagnose;
 mod examine;
+mod fetcher;
 mod files;
 mod header_damage;
 mod job;
 mod journal;
 mod keeper;
 mod layout;
-mod origin;
 mod other_weights;
 mod own_checksums;
 mod records;
@@ -33,12 +33,12 @@ mod writes;
 
 pub use diagnose::FileRepair;
 pub(crate) use diagnose::{Policy, Restoration};
+pub(crate) use fetcher::{Evidence, Fetcher, PublishedFile};
 pub(crate) use files::{behind_links, stat_if_there};
 pub(crate) use job::FetchJob;
 pub(crate) use journal::RepairJournal;
 pub(crate) use keeper::Keeper;
 pub(crate) use layout::{LayoutFinder, LocalLayout};
-pub(crate) use origin::{Evidence, Origin, PublishedFile};
 pub(crate) use own_checksums::use_local_checksums;
 pub(crate) use records::{
     UpdatedFile, check_records_renewable, checksum_after_undo, renew_undo_file, restore_checksums,

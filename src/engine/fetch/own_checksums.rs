@@ -3,8 +3,8 @@
 
 use super::diagnose::Restoration;
 use super::examine::Rebuilt;
+use super::fetcher::{PublishedFile, not_a_copy};
 use super::files::input_file;
-use super::origin::{PublishedFile, not_a_copy};
 use super::writes::Writes;
 use crate::checksums::{Checksums, Published, Sha256};
 use crate::display::Escaped;
@@ -74,8 +74,8 @@ impl Restoration<'_, '_> {
         edits: Option<&EditRecord>,
         keeps_keys: bool,
     ) -> Result<()> {
-        let (dirs, holdings) = (DirCache::new(self.origin.engine.fs), self.holdings());
-        let source = Escaped::path(&self.origin.source.model.label);
+        let (dirs, holdings) = (DirCache::new(self.fetcher.engine.fs), self.holdings());
+        let source = Escaped::path(&self.fetcher.source.model.label);
         for (&index, &wrong_bytes) in &writes.wrong_bytes {
             let (file, edits) = (&self.files[index], edits.filter(|_| index == 0));
             let (target, stat) = (&file.target, file.stat.expect("every file is there now"));
@@ -129,11 +129,11 @@ impl Restoration<'_, '_> {
         substitute: Option<&dyn Substitute>,
         mut hashers: Vec<VersionHasher>,
     ) -> Result<Vec<Sha256>> {
-        let (origin, len) = (self.origin, self.origin.chunk_len());
+        let (fetcher, len) = (self.fetcher, self.fetcher.chunk_len());
         let pass = Pass {
             files: std::slice::from_ref(file),
             substitute,
-            ..origin.pass(Phase::Checking, origin)
+            ..fetcher.pass(Phase::Checking, fetcher)
         };
         let chunks = Box::new(Chunk::cut_file(0, 0..bytes, move |offset| offset + len));
         let stages = hashers.iter_mut().map(|hasher| hasher as &mut dyn Stage<'_>).collect();

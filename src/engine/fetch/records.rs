@@ -46,7 +46,7 @@ impl FetchJob<'_> {
     /// Keeps the prefix that the first file has before an update of its keys, and its checksums.
     pub fn keep_header(&self, keeper: &mut Keeper<'_>, model: &Model, prefix: &[u8]) -> Result<()> {
         keeper.keep_prefix(prefix)?;
-        let (engine, path) = (self.origin.engine, &model.files[0].path);
+        let (engine, path) = (self.fetcher.engine, &model.files[0].path);
         let (dirs, mut unedited) = (&DirCache::new(engine.fs), None);
         // A list may have the checksum of an edited file, whose padding no undo brings back. If the
         // file matches that, its checksum without the edits is kept in the place of it.
@@ -67,7 +67,7 @@ impl FetchJob<'_> {
         files: &[UpdatedFile],
         may_be_new: impl Fn(&PathBuf) -> bool,
     ) -> Result<(Vec<PathBuf>, Vec<Finding>)> {
-        let (engine, journal) = (self.origin.engine, &self.journal);
+        let (engine, journal) = (self.fetcher.engine, &self.journal);
         // An earlier run may have deleted some of the old files, so the journal says which are gone.
         let old_files = journal.request.replacement.iter().flat_map(|new| &new.old_files);
         let mut gone: Vec<_> =
@@ -114,7 +114,7 @@ impl FetchJob<'_> {
         place: PathBuf,
         new: Option<&Published>,
     ) -> Result<Option<PathBuf>> {
-        let (engine, commit) = (self.origin.engine, &self.journal.request.commit);
+        let (engine, commit) = (self.fetcher.engine, &self.journal.request.commit);
         // That record stands for the publisher, so it gets no checksum from anyone else.
         let Some(new) = new.filter(|new| new.is_from_publisher && !commit.is_empty()) else {
             return remove_durably(engine, &place).map(|()| None);

@@ -6,9 +6,9 @@ use std::ops::Range;
 use super::compare::{Comparer, OnDifference, damaged_source};
 use super::diagnose::{Policy, Restoration};
 use super::examine::Rebuilt;
-use super::files::{Purpose, open_to_write, stat_if_there};
+use super::fetcher::{Evidence, Fetcher, PublishedFile};
+use super::files::{WritePurpose, open_to_write, stat_if_there};
 use super::job::blames_the_data;
-use super::origin::{Evidence, Origin, PublishedFile};
 use super::other_weights::OtherWeights;
 use super::writes::Writes;
 use crate::check::data::read_rebuilt;
@@ -52,7 +52,7 @@ impl Restoration<'_, '_> {
     }
 
     pub(super) fn rebuilt<'s>(&'s self, holdings: &'s Holdings<'s>) -> Rebuilt<'s> {
-        Rebuilt { origin: self.origin, holdings, journal: self.journal }
+        Rebuilt { fetcher: self.fetcher, holdings, journal: self.journal }
     }
 
     fn settle_all(&mut self) -> Result<()> {
@@ -75,10 +75,10 @@ impl Restoration<'_, '_> {
         if ranges.is_empty() {
             return Ok(());
         }
-        let (origin, pass) = (self.origin, self.origin.pass(Phase::Fetching, self.origin));
+        let (fetcher, pass) = (self.fetcher, self.fetcher.pass(Phase::Fetching, self.fetcher));
         let journal = &mut *self.journal;
-        origin.for_each_chunk(pass, ranges.iter().collect(), |chunk, bytes| {
-            journal.append(RepairRecord::Piece(origin.range_of(chunk).start, bytes))
+        fetcher.for_each_chunk(pass, ranges.iter().collect(), |chunk, bytes| {
+            journal.append(RepairRecord::Piece(fetcher.range_of(chunk).start, bytes))
         })?;
         journal.sync()
     }
@@ -86,7 +86,7 @@ impl Restoration<'_, '_> {
     /// Writes a new file from where it ends, with local bytes where there are any. Its bytes are
     /// checked afterwards, like those of any file.
     fn fill(&mut self, index: usize) -> Result<()> {
-        let (origin, fs, file) = (self.origin, self.origin.engine.fs, &self.files[index]);
+        let (fetcher, fs, file) = (self.fetcher, self.fetcher.engine.fs, &self.files[index]);
         let (path, target) = (&file.path, &file.target);
         // It inherits from the file that it replaces, or else from the first one that is there.
         let mut like = file.destination.iter().chain(self.places);
@@ -94,10 +94,13 @@ impl Restoration<'_, '_> {
         let metadata = &Metadata::of_replaced(fs, like)?;
         let journal = &mut *self.journal;
         journal.begin()?;
-        let purpose =
-            if file.stat.is_some() { Purpose::Overwrite } else { Purpose::Create(metadata) };
+        let purpose = if file.stat.is_some() {
+            WritePurpose::Overwrite
+        } else {
+            WritePurpose::Create(metadata)
+        };
         let sink = open_to_write(fs, path, purpose)?;
-        origin.engine.sync_folder_of(path)?;
+        fetcher.engine.sync_folder_of(path)?;
         // This makes room for the prefix. No loader may take the file for a model until it is whole.
         let mut prefix = target.prefix.to_vec();
         if prefix.starts_with(&MAGIC) {
@@ -106,28 +109,28 @@ impl Restoration<'_, '_> {
         sink.write_at(0, &prefix).or_cannot("write", path)?;
 
         let bytes =
-            &LocalOrFetched { origin, reusable: &self.reusable, local: self.reusable.held() };
+            &LocalOrFetched { fetcher, reusable: &self.reusable, local: self.reusable.held() };
         let mut ranges = Vec::new();
         for span in target.spans_in(file.len()..target.len) {
-            let (whole, first) = (Ranges::from(origin.source.range_of(&span)), ranges.len());
+            let (whole, first) = (Ranges::from(fetcher.source.range_of(&span)), ranges.len());
             ranges.extend(whole.and(&bytes.local).into_iter().chain(whole.without(&bytes.local)));
             ranges[first..].sort_by_key(|range| range.start);
         }
         let is_all_local = ranges.iter().all(|range| bytes.is_local(range));
-        let pass = origin.pass(if is_all_local { Phase::Writing } else { Phase::Fetching }, bytes);
+        let pass = fetcher.pass(if is_all_local { Phase::Writing } else { Phase::Fetching }, bytes);
         let sync = |synced_len: u64| {
             // After a failure the cache may show bytes that the disk lacks. No run must trust those.
             sink.sync().inspect_err(|_| drop(sink.set_len(synced_len))).or_cannot("sync", path)
         };
         let (planned, mut synced_len) = (&self.planned, file.len());
-        origin.for_each_chunk(pass, ranges, |chunk, data| {
-            let range = origin.range_of(chunk);
+        fetcher.for_each_chunk(pass, ranges, |chunk, data| {
+            let range = fetcher.range_of(chunk);
             let place = planned.within(range.clone()).next().expect("the chunk is part of a span");
             sink.write_at(place.at.output.offset, data).or_cannot("write", path)?;
             if !bytes.is_local(&range) {
                 journal.append(RepairRecord::Seen(range, digest(data)))?;
             }
-            if place.end(Side::Output) - synced_len >= origin.engine.tuning.batch_len() {
+            if place.end(Side::Output) - synced_len >= fetcher.engine.tuning.batch_len() {
                 sync(synced_len)?;
                 synced_len = place.end(Side::Output);
                 journal.sync()?;
@@ -158,7 +161,7 @@ impl Restoration<'_, '_> {
                 // An unfinished download may have gaps, and so may a new file after a power cut.
                 let in_new_files = self.bytes_of(|own| own.is_new).and(&file.range.clone().into());
                 let suspect = in_new_files.without(&self.journal.held());
-                let damage = examined.likely_damage(self.origin, &suspect)?;
+                let damage = examined.likely_damage(self.fetcher, &suspect)?;
                 self.fetch_pieces(&damage)?;
                 is_right =
                     !damage.is_empty() && self.rebuilt(holdings).examine_one(file)?.matches(file);
@@ -184,7 +187,7 @@ impl Restoration<'_, '_> {
         file: &PublishedFile<'_>,
         holdings: &Holdings<'_>,
     ) -> Result<Evidence> {
-        let may_be_cured = self.origin.is_costly || self.journal.is_resumed;
+        let may_be_cured = self.fetcher.is_costly || self.journal.is_resumed;
         match self.compare(file, holdings) {
             Err(error) if error.code() == Code::ChecksumMismatch && may_be_cured => {}
             outcome => return outcome,
@@ -197,7 +200,7 @@ impl Restoration<'_, '_> {
     }
 
     fn compare(&mut self, file: &PublishedFile<'_>, holdings: &Holdings<'_>) -> Result<Evidence> {
-        let (origin, whole) = (self.origin, Ranges::from(file.range.clone()));
+        let (fetcher, whole) = (self.fetcher, Ranges::from(file.range.clone()));
         let confirmed = self.rebuilt(holdings).confirmed(file)?;
         let unconfirmed = whole.without(&confirmed);
         let mut rest = unconfirmed.clone();
@@ -212,7 +215,7 @@ impl Restoration<'_, '_> {
         let in_damaged = self.bytes_of(|file| file.has_damaged_header);
         let other_weights = OtherWeights::new(!in_damaged.and(&whole).is_empty());
         let mut comparer = Comparer {
-            origin,
+            fetcher,
             holdings,
             journal: self.journal,
             may_be_other_version: unknown.collect(),
@@ -251,7 +254,7 @@ impl Restoration<'_, '_> {
                     .hint("try again later, or give another source with --from");
                 return Err(problem.into());
             }
-            least = (2 * least).max(origin.chunk_len());
+            least = (2 * least).max(fetcher.chunk_len());
         }
     }
 
@@ -261,7 +264,7 @@ impl Restoration<'_, '_> {
         holdings: &Holdings<'_>,
     ) -> Result<()> {
         let fetched = self.journal.held().or(&self.bytes_of(|file| file.is_new));
-        let (shard, _) = self.origin.source.locate(file.range.start);
+        let (shard, _) = self.fetcher.source.locate(file.range.start);
         let is_whole_shard = file.range.end - file.range.start == shard.len;
         if file.is_trusted || !is_whole_shard || !file.has_any_of(&fetched) {
             return Ok(());
@@ -287,7 +290,7 @@ impl Restoration<'_, '_> {
         }
         ranges.iter().try_for_each(|range| self.journal.append(RepairRecord::Forget(range)))?;
         self.journal.sync()?;
-        let (fs, source) = (self.origin.engine.fs, self.origin.source);
+        let (fs, source) = (self.fetcher.engine.fs, self.fetcher.source);
         let first_rejected = |span: &Span| {
             let whole = source.range_of(span);
             Some(span.at.output.offset + (ranges.within(whole.clone()).next()?.start - whole.start))
@@ -296,7 +299,7 @@ impl Restoration<'_, '_> {
             if let Some(end) = own.target.spans.iter().find_map(first_rejected)
                 && stat_if_there(fs, &own.path)?.is_some_and(|stat| end < stat.len)
             {
-                let sink = open_to_write(fs, &own.path, Purpose::Overwrite)?;
+                let sink = open_to_write(fs, &own.path, WritePurpose::Overwrite)?;
                 sink.set_len(end).or_cannot("shorten", &own.path)?;
             }
         }
@@ -306,7 +309,7 @@ impl Restoration<'_, '_> {
 
 /// The bytes of a new file: the local ones where there are any, and otherwise the source's.
 struct LocalOrFetched<'f> {
-    origin: &'f Origin<'f>,
+    fetcher: &'f Fetcher<'f>,
     reusable: &'f Holdings<'f>,
     local: Ranges,
 }
@@ -320,10 +323,10 @@ impl LocalOrFetched<'_> {
 
 impl Substitute for LocalOrFetched<'_> {
     fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
-        if !self.is_local(&self.origin.range_of(chunk)) {
-            return self.origin.fill(chunk, into, spare);
+        if !self.is_local(&self.fetcher.range_of(chunk)) {
+            return self.fetcher.fill(chunk, into, spare);
         }
         let at = Position { file: chunk.file, offset: chunk.offset };
-        read_rebuilt(self.origin.engine.fs, self.reusable, at, into, spare)
+        read_rebuilt(self.fetcher.engine.fs, self.reusable, at, into, spare)
     }
 }

@@ -17,7 +17,7 @@ impl Restoration<'_, '_> {
     /// Fails unless every old file may be removed. It returns the lock on the first one, which stands
     /// for the set, since a set can have more files than a process may open.
     pub(super) fn claim_old_files(&self) -> Result<Option<Lock>> {
-        let fs = self.origin.engine.fs;
+        let fs = self.fetcher.engine.fs;
         let access = if self.is_mending() { Access::Refill } else { Access::Replace };
         let destinations = self.files.iter().filter_map(|file| file.destination.as_deref());
         for destination in destinations {
@@ -30,13 +30,13 @@ impl Restoration<'_, '_> {
         let staying =
             self.files.iter().filter(|file| file.destination.is_none()).map(|file| &file.path);
         let first = staying.chain(self.old_files.iter().map(|old| &old.path)).min();
-        first.map_or(Ok(None), |first| self.origin.engine.lock(first, LockKind::Exclusive))
+        first.map_or(Ok(None), |first| self.fetcher.engine.lock(first, LockKind::Exclusive))
     }
 
     /// An undo needs to know what the checksums of the old files were, and which are gone already.
     fn keep_records(&self, keeper: &mut Keeper<'_>, has_renames: bool) -> Result<()> {
         let Policy::Replace { replacement, .. } = self.policy else { return Ok(()) };
-        let (fs, beside) = (self.origin.engine.fs, &self.journal.path);
+        let (fs, beside) = (self.fetcher.engine.fs, &self.journal.path);
         // With nothing left to do, an earlier run has ended its undo file already.
         let has_more_to_keep = keeper.exists() || !self.old_files.is_empty() || has_renames;
         if has_more_to_keep && self.journal.is_committed {
@@ -52,7 +52,7 @@ impl Restoration<'_, '_> {
 
     /// With a `keeper`, the old files get other names, and none is deleted.
     pub(super) fn swap(&mut self, mut keeper: Option<&mut Keeper<'_>>) -> Result<()> {
-        let (engine, fs) = (self.origin.engine, self.origin.engine.fs);
+        let (engine, fs) = (self.fetcher.engine, self.fetcher.engine.fs);
         let has_renames = self.files.iter().any(|file| file.destination.is_some());
         if let Some(keeper) = &mut keeper {
             self.keep_records(keeper, has_renames)?;

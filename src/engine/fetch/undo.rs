@@ -11,8 +11,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::files::{
-    Purpose, behind_links, in_the_way, is_taken, open_to_write, read_range, remove_durably, rename,
-    stat_if_there,
+    WritePurpose, behind_links, in_the_way, is_taken, open_to_write, read_range, remove_durably,
+    rename, stat_if_there,
 };
 use super::keeper::{digest_of_samples, has_start, last_undo_file, ranges_of};
 use crate::discover::REPAIR_MARK;
@@ -207,7 +207,7 @@ impl<'a> Undo<'a> {
     pub fn restore_bytes(&self) -> Result<()> {
         for name in self.kept.ranges.keys() {
             let path = &behind_links(self.engine.fs, &self.place_of(name));
-            let sink = open_to_write(self.engine.fs, path, Purpose::Overwrite)?;
+            let sink = open_to_write(self.engine.fs, path, WritePurpose::Overwrite)?;
             self.restore_file(name, path, &*sink)?;
         }
         Ok(())

@@ -3,9 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::fetcher::Fetcher;
 use super::files::{behind_links, in_the_way, input_file, is_taken, stat_if_there};
 use super::journal::RepairJournal;
-use super::origin::Origin;
 use crate::discover::{REPAIR_MARK, is_error_page};
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Claimant};
@@ -75,13 +75,13 @@ impl<'p> WorkFile<'p> {
     /// The target's own file, unless that is missing or holds only what a server sent in place of the
     /// model. Such a page is added to `old_files`.
     pub fn to_mend(
-        origin: &Origin<'_>,
+        fetcher: &Fetcher<'_>,
         journal: &RepairJournal<'_>,
         dirs: &DirCache<'_>,
         target: TargetFile<'p>,
         old_files: &mut Vec<InputFile>,
     ) -> Result<Self> {
-        let fs = origin.engine.fs;
+        let fs = fetcher.engine.fs;
         let existing = Self::existing(fs, target, behind_links(fs, target.path))?;
         let path = &existing.path;
         if let Some(stat) = existing.stat {
@@ -94,7 +94,7 @@ impl<'p> WorkFile<'p> {
         let mut new = Self::new(journal, target, existing.path)?;
         if let Some((path, stat)) = unfinished_download_of(dirs, target.path)
             && (target.prefix.len() as u64 + 1..=target.len).contains(&stat.len)
-            && origin.recognises(&target, &path, stat.len)?
+            && fetcher.recognises(&target, &path, stat.len)?
         {
             new.download = Some((path, stat.len));
         }

@@ -28,7 +28,7 @@ pub(super) struct Writes {
 
 impl Restoration<'_, '_> {
     pub(super) fn find_writes(&self) -> Result<Writes> {
-        let (fs, chunk) = (self.origin.engine.fs, self.origin.engine.tuning.chunk);
+        let (fs, chunk) = (self.fetcher.engine.fs, self.fetcher.engine.tuning.chunk);
         let mut writes = Writes::default();
         for piece in self.journal.pieces() {
             let mut needed = Vec::new();
@@ -71,7 +71,7 @@ impl Restoration<'_, '_> {
 
     /// The bytes of a piece that belong to one of its places.
     pub(super) fn share_of<'b>(&self, piece: &Piece, place: &Span, bytes: &'b [u8]) -> &'b [u8] {
-        let start = self.origin.source.offset_of(place.at.input) - piece.source.start;
+        let start = self.fetcher.source.offset_of(place.at.input) - piece.source.start;
         &bytes[start as usize..][..place.len as usize]
     }
 }

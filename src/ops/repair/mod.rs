@@ -1,7 +1,7 @@
 //! `repair` and `update`: make a local model match a source, and fetch only what it lacks.
+//! This file has the steps of `repair`, in their order.
 
 mod advice;
-mod job;
 mod local;
 mod new_header;
 mod options;
@@ -11,13 +11,186 @@ mod undo;
 mod update;
 mod update_checks;
 
+use std::path::Path;
+
+use self::local::{LocalModel, check_is_local};
+use self::run::{FetchRun, with_report};
+use self::undo::undo;
+use crate::discover::aria2_control_of;
+use crate::display::Escaped;
+use crate::engine::Tuning;
+use crate::engine::fetch::{
+    FetchJob, LayoutFinder, LocalLayout, Policy, PublishedFile, Restoration, behind_links,
+    use_local_checksums,
+};
+use crate::error::Result;
+use crate::job::is_in_store;
+use crate::model::Model;
+use crate::ops::edit::renew_samples;
+use crate::plan::SourceModel;
+use crate::progress::Observer;
+use crate::record::OwnFile;
+use crate::record::repair_journal::Choices;
+use crate::source::{DirCache, origin_of};
+use crate::storage::{FileSystem, LocalFileSystem, for_a_shell};
+use crate::{Code, Error, Failure, Finding};
+
 pub(super) use advice::{repair_command, suggest_repair};
 pub use options::{RepairOptions, RepairReport, UpdateOptions};
-pub use run::repair;
-#[cfg(test)]
-pub(super) use run::repair_on;
 pub use update::update;
 #[cfg(test)]
 pub(super) use update::update_on;
 
 pub use crate::engine::fetch::FileRepair;
+
+/// Makes a local model match its source, and fetches only what is missing or wrong.
+///
+/// No byte of the model is overwritten before the result is known to be right. A source that is
+/// another version of the model is refused: that is the work of [`update()`].
+///
+/// ```
+/// use gguf_toolkit::ops::{RepairOptions, repair};
+///
+/// let folder = tempfile::tempdir()?;
+/// let (path, whole) = (folder.path().join("tiny.gguf"), std::fs::read("fixtures/whole/tiny.gguf")?);
+/// std::fs::write(&path, &whole[..whole.len() - 1000])?;
+///
+/// let mut options = RepairOptions::new([&path]);
+/// options.source = Some("fixtures/tiny".into());
+/// assert_eq!(repair(&options, &())?.changed, [path.clone()]);
+/// assert!(std::fs::read(&path)? == whole);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn repair(
+    options: &RepairOptions,
+    observer: &dyn Observer,
+) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+    repair_on(&LocalFileSystem, Tuning::default(), options, observer)
+}
+
+pub(crate) fn repair_on(
+    fs: &dyn FileSystem,
+    tuning: Tuning,
+    options: &RepairOptions,
+    observer: &dyn Observer,
+) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+    with_report((fs, observer, tuning), options.dry_run, |run| open_and_repair(run, options))
+}
+
+fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()> {
+    let fs = run.engine.fs;
+    check_is_local(&options.model)?;
+    if options.undo {
+        return undo(run, &options.model, OwnFile::RepairUndo);
+    }
+    let earlier = run.find_journal(&options.model, false)?;
+    let local = LocalModel::open(fs, &options.model)?;
+    run.report.model = Some(local.model.label.clone());
+    if options.abort {
+        return run.abort(earlier, &local.places);
+    }
+    let claimant = run.claimant(&local.places, earlier.as_ref().map(|own| own.path.clone()))?;
+    local.check_is_curable(fs)?;
+
+    let dirs = &DirCache::new(fs);
+    let in_cache = origin_of(dirs, &local.places[0]);
+    if in_cache.is_some() || is_in_store(&behind_links(fs, &local.places[0])) {
+        run.overlay.ignore_cache();
+    }
+    let (argument, list) =
+        (options.source.as_deref().or(in_cache.as_deref()), options.checksums.as_deref());
+    let LocalModel { model: local, places } = &local;
+    let opened = run.open_source(argument, list, local, earlier.as_ref())?;
+    let source = &SourceModel::new(&opened.model);
+    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
+
+    let RepairOptions { keep_keys, no_undo, .. } = *options;
+    let (model, source_checksums) = (&opened.model, &opened.checksums);
+    let finder =
+        LayoutFinder { fs, dirs, source: model, source_checksums, local, places, keep_keys };
+    let layout = &finder.find(source).map_err(point_to_update)?;
+    let (targets, edits) = (source.targets(&layout.plan), layout.edits.as_ref());
+    let mut published = opened.published_files(source);
+    let count_checksums =
+        |files: &[PublishedFile<'_>]| files.iter().filter(|file| file.checksum.is_some()).count();
+    let of_source = count_checksums(&published);
+    use_local_checksums(dirs, &mut published, local, &targets, edits).map_err(point_to_update)?;
+    run.report.source_files = published.len();
+    run.report.used_own_checksums = count_checksums(&published) > of_source;
+    run.report.differences.keys = layout.damaged_keys.clone();
+    run.report.kept_edits = edits.map_or(Vec::new(), |edits| edits.user_changes());
+
+    // The source may show that the model has more raw parts than were found.
+    let places = &Vec::from_iter(targets.iter().map(|target| target.path.to_owned()));
+    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
+    let request = opened.request(Choices { keep_keys, no_undo, ..Choices::default() });
+    let journal = run.choose_journal(earlier, request, places)?;
+    let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
+    let outcome = mend(run, job, layout, options).map_err(point_to_update);
+    run.end(job, outcome)?;
+    if !run.dry_run {
+        run.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
+    }
+    Ok(())
+}
+
+fn mend(
+    run: &mut FetchRun<'_>,
+    job: &mut FetchJob<'_>,
+    layout: &LocalLayout,
+    options: &RepairOptions,
+) -> Result<()> {
+    let (fs, places, edits) = (run.engine.fs, job.places, layout.edits.as_ref());
+    let policy = Policy::Mend { edits, keeps_keys: options.keep_keys };
+    let work = &mut Restoration::diagnose(job, &layout.plan, policy)?;
+    run.note_diagnosis(work);
+    run.report.doubtful_bytes = work.in_doubt.bytes();
+    if run.dry_run {
+        run.note_evidence(&work.published);
+        run.conclude(!work.faults.is_empty());
+        return work.preflight();
+    }
+    work.preflight()?;
+    run.warn(work.warn_of_comparison());
+    let proof = work.fetch()?;
+    let keeper = &mut work.keeper()?;
+    run.commit(work, &proof, (!options.no_undo).then_some(&mut *keeper))?;
+    run.report.changed = run.report.files.iter().map(|file| file.path.clone()).collect();
+    run.finish_keeping(keeper, &Vec::from_iter(places.iter().map(|place| (place.clone(), 0))))?;
+    if let Some(edits) = edits {
+        renew_samples(fs, &behind_links(fs, &places[0]), edits)?;
+    }
+    job.journal.discard(places)?;
+    run.conclude(!run.report.changed.is_empty());
+    Ok(())
+}
+
+fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source: &Path) -> Error {
+    let command =
+        format!("gguf update {} --from {}", for_a_shell(&local.label), for_a_shell(source));
+    error.map(|mut problem| {
+        if problem.code != Code::ModelsDiffer {
+            return problem;
+        }
+        // `update` has to know which model this is, and would only point back to `repair`.
+        if local.shards.first().is_none_or(|shard| shard.number != 1) {
+            let hint = "if you made this model with other keys, move its first file away; repair then makes that file again, with the keys of the source";
+            return if file_count > 1 { problem.hint(hint) } else { problem.hint("give the source that this file was made from") };
+        }
+        problem = problem.command("to see what has changed:", &format!("{command} -n"));
+        problem = problem.command("if the source is a newer version:", &command);
+        if file_count > 1 && problem.hint.is_none() {
+            problem = problem.hint("if only this file is from elsewhere, move it away; repair then fetches the right one");
+        }
+        problem
+    })
+}
+
+fn warn_of_aria2(fs: &dyn FileSystem, file: &Path) -> Option<Finding> {
+    let control = aria2_control_of(file);
+    let predicate = format!("still says that {} is being downloaded", Escaped::path(file));
+    let warning = Finding::about(&control, Code::DownloadUnfinished, predicate);
+    fs.stat(&control)
+        .is_ok()
+        .then(|| warning.hint("the download is complete now, so delete that file"))
+}

@@ -1,6 +1,6 @@
 //! An update that changes only the keys, in the file that the model has.
 
-use super::job::FetchRun;
+use super::run::FetchRun;
 use crate::check::diff::is_about_model;
 use crate::engine::fetch::{FetchJob, FileRepair, Keeper, UpdatedFile, check_records_renewable};
 use crate::error::{IoContext, Result};

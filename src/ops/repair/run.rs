@@ -1,178 +1,261 @@
-//! The steps of `repair`, in their order.
+//! What a run of `repair` and a run of `update` share: their source, their journal and their report.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use super::job::{FetchRun, with_report};
-use super::local::{LocalModel, check_is_local};
-use super::options::{RepairOptions, RepairReport};
-use super::undo::undo;
-use crate::discover::aria2_control_of;
-use crate::display::Escaped;
-use crate::engine::Tuning;
+use super::options::RepairReport;
+use super::source::OpenSource;
 use crate::engine::fetch::{
-    FetchJob, LayoutFinder, LocalLayout, Policy, PublishedFile, Restoration, behind_links,
-    use_local_checksums,
+    Evidence, FetchJob, Fetcher, Keeper, Proof, PublishedFile, RepairJournal, Restoration,
+    stat_if_there,
 };
+use crate::engine::{Engine, Tuning};
 use crate::error::Result;
-use crate::job::is_in_store;
+use crate::job::{self, Claimant};
 use crate::model::Model;
-use crate::ops::edit::renew_samples;
+use crate::ops::journal_names::file_with_journal;
+use crate::ops::report::Outcome;
 use crate::plan::SourceModel;
-use crate::progress::Observer;
+use crate::progress::{Event, Observer};
 use crate::record::OwnFile;
-use crate::record::repair_journal::Choices;
-use crate::source::{DirCache, origin_of};
-use crate::storage::{FileSystem, LocalFileSystem, for_a_shell};
-use crate::{Code, Error, Failure, Finding};
+use crate::record::repair_journal::RepairRequest;
+use crate::source::adapt_to_stored_copy;
+use crate::storage::{FileSystem, Overlay};
+use crate::{Code, Failure, Finding};
 
-/// Makes a local model match its source, and fetches only what is missing or wrong.
-///
-/// No byte of the model is overwritten before the result is known to be right. A source that is
-/// another version of the model is refused: that is the work of [`update`](super::update).
-///
-/// ```
-/// use gguf_toolkit::ops::{RepairOptions, repair};
-///
-/// let folder = tempfile::tempdir()?;
-/// let (path, whole) = (folder.path().join("tiny.gguf"), std::fs::read("fixtures/whole/tiny.gguf")?);
-/// std::fs::write(&path, &whole[..whole.len() - 1000])?;
-///
-/// let mut options = RepairOptions::new([&path]);
-/// options.source = Some("fixtures/tiny".into());
-/// assert_eq!(repair(&options, &())?.changed, [path.clone()]);
-/// assert!(std::fs::read(&path)? == whole);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub fn repair(
-    options: &RepairOptions,
-    observer: &dyn Observer,
+pub(super) struct FetchRun<'a> {
+    pub engine: Engine<'a>,
+    pub overlay: &'a Overlay<'a>,
+    pub dry_run: bool,
+    pub report: RepairReport,
+    /// When an earlier run last wrote to the journal.
+    interrupted_at: Option<SystemTime>,
+}
+
+pub(super) fn with_report(
+    (fs, observer, tuning): (&dyn FileSystem, &dyn Observer, Tuning),
+    dry_run: bool,
+    steps: impl FnOnce(&mut FetchRun<'_>) -> Result<()>,
 ) -> std::result::Result<RepairReport, Failure<RepairReport>> {
-    repair_on(&LocalFileSystem, Tuning::default(), options, observer)
-}
-
-pub(crate) fn repair_on(
-    fs: &dyn FileSystem,
-    tuning: Tuning,
-    options: &RepairOptions,
-    observer: &dyn Observer,
-) -> std::result::Result<RepairReport, Failure<RepairReport>> {
-    with_report((fs, observer, tuning), options.dry_run, |run| open_and_repair(run, options))
-}
-
-fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()> {
-    let fs = run.engine.fs;
-    check_is_local(&options.model)?;
-    if options.undo {
-        return undo(run, &options.model, OwnFile::RepairUndo);
-    }
-    let earlier = run.find_journal(&options.model, false)?;
-    let local = LocalModel::open(fs, &options.model)?;
-    run.report.model = Some(local.model.label.clone());
-    if options.abort {
-        return run.abort(earlier, &local.places);
-    }
-    let claimant = run.claimant(&local.places, earlier.as_ref().map(|own| own.path.clone()))?;
-    local.check_is_curable(fs)?;
-
-    let dirs = &DirCache::new(fs);
-    let in_cache = origin_of(dirs, &local.places[0]);
-    if in_cache.is_some() || is_in_store(&behind_links(fs, &local.places[0])) {
-        run.overlay.ignore_cache();
-    }
-    let (argument, list) =
-        (options.source.as_deref().or(in_cache.as_deref()), options.checksums.as_deref());
-    let LocalModel { model: local, places } = &local;
-    let opened = run.open_source(argument, list, local, earlier.as_ref())?;
-    let source = &SourceModel::new(&opened.model);
-    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
-
-    let RepairOptions { keep_keys, no_undo, .. } = *options;
-    let (model, source_checksums) = (&opened.model, &opened.checksums);
-    let finder =
-        LayoutFinder { fs, dirs, source: model, source_checksums, local, places, keep_keys };
-    let layout = &finder.find(source).map_err(point_to_update)?;
-    let (targets, edits) = (source.targets(&layout.plan), layout.edits.as_ref());
-    let mut published = opened.published_files(source);
-    let count_checksums =
-        |files: &[PublishedFile<'_>]| files.iter().filter(|file| file.checksum.is_some()).count();
-    let of_source = count_checksums(&published);
-    use_local_checksums(dirs, &mut published, local, &targets, edits).map_err(point_to_update)?;
-    run.report.source_files = published.len();
-    run.report.used_own_checksums = count_checksums(&published) > of_source;
-    run.report.differences.keys = layout.damaged_keys.clone();
-    run.report.kept_edits = edits.map_or(Vec::new(), |edits| edits.user_changes());
-
-    // The source may show that the model has more raw parts than were found.
-    let places = &Vec::from_iter(targets.iter().map(|target| target.path.to_owned()));
-    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
-    let request = opened.request(Choices { keep_keys, no_undo, ..Choices::default() });
-    let journal = run.choose_journal(earlier, request, places)?;
-    let job = &mut FetchJob { origin: run.origin(source), journal, published, claimant, places };
-    let outcome = mend(run, job, layout, options).map_err(point_to_update);
-    run.end(job, outcome)?;
-    if !run.dry_run {
-        run.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
-    }
-    Ok(())
-}
-
-fn mend(
-    run: &mut FetchRun<'_>,
-    job: &mut FetchJob<'_>,
-    layout: &LocalLayout,
-    options: &RepairOptions,
-) -> Result<()> {
-    let (fs, places, edits) = (run.engine.fs, job.places, layout.edits.as_ref());
-    let policy = Policy::Mend { edits, keeps_keys: options.keep_keys };
-    let work = &mut Restoration::diagnose(job, &layout.plan, policy)?;
-    run.note_diagnosis(work);
-    run.report.doubtful_bytes = work.in_doubt.bytes();
-    if run.dry_run {
-        run.note_evidence(&work.published);
-        run.conclude(!work.faults.is_empty());
-        return work.preflight();
-    }
-    work.preflight()?;
-    run.warn(work.warn_of_comparison());
-    let proof = work.fetch()?;
-    let keeper = &mut work.keeper()?;
-    run.commit(work, &proof, (!options.no_undo).then_some(&mut *keeper))?;
-    run.report.changed = run.report.files.iter().map(|file| file.path.clone()).collect();
-    run.finish_keeping(keeper, &Vec::from_iter(places.iter().map(|place| (place.clone(), 0))))?;
-    if let Some(edits) = edits {
-        renew_samples(fs, &behind_links(fs, &places[0]), edits)?;
-    }
-    job.journal.discard(places)?;
-    run.conclude(!run.report.changed.is_empty());
-    Ok(())
-}
-
-fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source: &Path) -> Error {
-    let command =
-        format!("gguf update {} --from {}", for_a_shell(&local.label), for_a_shell(source));
-    error.map(|mut problem| {
-        if problem.code != Code::ModelsDiffer {
-            return problem;
+    let overlay = &Overlay::new(fs, observer);
+    let (engine, report) = (Engine { fs: overlay, observer, tuning }, RepairReport::default());
+    let mut run = FetchRun { engine, overlay, dry_run, report, interrupted_at: None };
+    let outcome = steps(&mut run);
+    let mut report = run.report;
+    report.fetched_bytes = report.fetched_bytes.max(overlay.bytes_fetched());
+    match outcome {
+        Ok(()) => Ok(report),
+        Err(error) => {
+            let error = error.map(|problem| adapt_to_stored_copy(overlay, problem));
+            Err(Failure { error, report: Box::new(report) })
         }
-        // `update` has to know which model this is, and would only point back to `repair`.
-        if local.shards.first().is_none_or(|shard| shard.number != 1) {
-            let hint = "if you made this model with other keys, move its first file away; repair then makes that file again, with the keys of the source";
-            return if file_count > 1 { problem.hint(hint) } else { problem.hint("give the source that this file was made from") };
-        }
-        problem = problem.command("to see what has changed:", &format!("{command} -n"));
-        problem = problem.command("if the source is a newer version:", &command);
-        if file_count > 1 && problem.hint.is_none() {
-            problem = problem.hint("if only this file is from elsewhere, move it away; repair then fetches the right one");
-        }
-        problem
-    })
+    }
 }
 
-fn warn_of_aria2(fs: &dyn FileSystem, file: &Path) -> Option<Finding> {
-    let control = aria2_control_of(file);
-    let predicate = format!("still says that {} is being downloaded", Escaped::path(file));
-    let warning = Finding::about(&control, Code::DownloadUnfinished, predicate);
-    fs.stat(&control)
-        .is_ok()
-        .then(|| warning.hint("the download is complete now, so delete that file"))
+impl<'a> FetchRun<'a> {
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = Finding>) {
+        for warning in warnings.into_iter().map(Finding::into_warning) {
+            self.engine.observer.on_event(Event::Warning(&warning));
+            self.report.warnings.push(warning);
+        }
+    }
+
+    /// The journal of an interrupted run of this verb.
+    pub fn find_journal(
+        &mut self,
+        model: &[PathBuf],
+        is_update: bool,
+    ) -> Result<Option<RepairJournal<'a>>> {
+        let fs = self.engine.fs;
+        let mut path = file_with_journal(fs, model, OwnFile::RepairJournal, "repair or update")?
+            .map(|file| OwnFile::RepairJournal.of(&file));
+        if path.is_none() {
+            // The new version of an update may have other names than the journal has.
+            let mut jobs = job::find(fs, model, ".".as_ref())?.in_place_jobs.into_iter();
+            let ours = jobs.find(|job| job.kind == OwnFile::RepairJournal && job.is_pointed_at);
+            path = ours.map(|job| job.journal);
+        }
+        let Some(path) = path else { return Ok(None) };
+        let journal = RepairJournal::open(self.engine, &path, self.dry_run)?;
+        if let Some(other) = &journal
+            && other.request.replacement.is_some() != is_update
+        {
+            let hint = format!("finish or give up that {} first", other.request.verb());
+            return Err(other.conflict(&hint));
+        }
+        self.report.resumed = journal.is_some();
+        self.interrupted_at = fs.stat(&path).ok().map(|stat| stat.modified);
+        Ok(journal)
+    }
+
+    /// Fails if an unfinished job counts on a file of the model, unless it has the `own` journal.
+    pub fn claimant(&self, places: &[PathBuf], own: Option<PathBuf>) -> Result<Claimant<'a>> {
+        let claimant = Claimant::near(self.engine.fs, places, own.as_slice())?;
+        places.iter().try_for_each(|place| claimant.check_no_job_needs(place))?;
+        Ok(claimant)
+    }
+
+    /// Without an `argument`, an earlier job goes on with its own source.
+    pub fn open_source(
+        &mut self,
+        argument: Option<&Path>,
+        list: Option<&Path>,
+        local: &Model,
+        earlier: Option<&RepairJournal<'_>>,
+    ) -> Result<OpenSource> {
+        let earlier = earlier.map(|journal| &journal.request);
+        let Some(argument) = argument.or(earlier.map(|request| &*request.source)) else {
+            let predicate = "has no record of where it was downloaded from";
+            let hint = "give the source with --from, such as --from hf://USER/REPO";
+            return Err(Finding::about(&local.label, Code::Usage, predicate).hint(hint).into());
+        };
+        let source = OpenSource::open(self.overlay, argument, list, local, earlier)?;
+        self.report.source = Some(source.model.label.clone());
+        self.report.commit = source.commit.clone();
+        self.report.source_bytes = source.model.files.iter().map(|file| file.stat.len).sum();
+        self.warn(source.warnings.iter().cloned());
+        if self.is_costly(&source.model) {
+            self.engine.tuning = self.engine.tuning.for_download();
+        }
+        Ok(source)
+    }
+
+    fn is_costly(&self, source: &Model) -> bool {
+        source.has_costly_reads()
+            && source.files.iter().any(|file| self.overlay.stored_copy(&file.path).is_none())
+    }
+
+    pub fn fetcher<'s>(&self, source: &'s SourceModel<'s>) -> Fetcher<'s>
+    where
+        'a: 's,
+    {
+        Fetcher::new(self.engine, source, self.is_costly(source.model))
+    }
+
+    /// Goes on with the earlier journal if that is of any use, and otherwise starts again.
+    pub fn choose_journal(
+        &mut self,
+        earlier: Option<RepairJournal<'a>>,
+        request: RepairRequest,
+        places: &[PathBuf],
+    ) -> Result<RepairJournal<'a>> {
+        let Some(mut journal) = earlier else {
+            return RepairJournal::of_new_job(self.engine, request, places);
+        };
+        let old = &journal.request;
+        let names =
+            |request: &RepairRequest| request.replacement.as_ref().map(|new| new.new_names.clone());
+        let is_same_work = old.identity == request.identity && names(old) == names(&request);
+        // A repair checks that any source is the same model. An update past its commit cannot.
+        let is_other_source = !is_same_work && old.source != request.source;
+        let is_replacing_files = journal.is_committed && request.replacement.is_some();
+        if is_other_source && is_replacing_files && !request.choices.force {
+            let hint = "finish the update with the source that it began with; if that source no longer exists, add --force";
+            return Err(journal.conflict(hint));
+        }
+        if !is_same_work {
+            let predicate =
+                "is from a run with another source or version, so what it has fetched is dropped";
+            self.warn([Finding::about(&journal.path, Code::InputChanged, predicate)]);
+        }
+        if self.dry_run {
+            return Ok(if is_same_work { journal } else { journal.without_fetched_data() });
+        }
+        // A job that cannot be given up any more must be able to end with whatever source is left.
+        if is_same_work || journal.is_committed {
+            // This also frees the space of any torn records.
+            journal.begin()?;
+            if journal.request != request {
+                journal.change_source(request)?;
+            }
+            return Ok(journal);
+        }
+        journal.discard(places)?;
+        RepairJournal::of_new_job(self.engine, request, places)
+    }
+
+    pub fn abort(&mut self, journal: Option<RepairJournal<'_>>, places: &[PathBuf]) -> Result<()> {
+        self.report.outcome = match journal {
+            None => Outcome::NothingToUndo,
+            Some(journal) if journal.has_begun_to_write(places) => {
+                let hint = "it has begun to write the verified bytes, so it can only be finished";
+                return Err(journal.conflict(hint));
+            }
+            Some(_) if self.dry_run => Outcome::WouldUndo,
+            Some(mut journal) => journal.abandon(places).map(|()| Outcome::Undone)?,
+        };
+        Ok(())
+    }
+
+    pub fn note_diagnosis(&mut self, work: &Restoration<'_, '_>) {
+        self.note_evidence(&work.unchanged);
+        self.report.files = work.faults.clone();
+        self.report.needed_bytes = work.needed.bytes();
+    }
+
+    /// The report gets what the commit has done, even if it then failed.
+    pub fn commit(
+        &mut self,
+        work: &mut Restoration<'_, '_>,
+        proof: &Proof,
+        keeper: Option<&mut Keeper<'_>>,
+    ) -> Result<()> {
+        let outcome = work.commit(proof, keeper);
+        self.report.files = work.faults.clone();
+        self.report.changed.append(&mut work.changed);
+        self.report.deleted.append(&mut work.deleted);
+        outcome.map(|()| self.note_evidence(&work.published))
+    }
+
+    pub fn note_evidence(&mut self, published: &[PublishedFile<'_>]) {
+        for file in published {
+            self.report.matched_files += usize::from(file.evidence == Some(Evidence::Checksum));
+            self.report.compared_files += usize::from(file.evidence == Some(Evidence::Comparison));
+        }
+    }
+
+    /// Ends the undo file, and puts what was kept into the report.
+    pub fn finish_keeping(
+        &mut self,
+        keeper: &mut Keeper<'_>,
+        files: &[(PathBuf, u64)],
+    ) -> Result<()> {
+        let kept = keeper.finish(files, self.interrupted_at)?;
+        let count = kept.len();
+        self.note_kept(kept)?;
+        let can_be_undone = count > 0 && self.report.kept.len() == count;
+        self.report.undo_file_of = can_be_undone.then(|| files[0].0.clone());
+        Ok(())
+    }
+
+    pub fn note_kept(&mut self, kept: Vec<PathBuf>) -> Result<()> {
+        for path in kept {
+            if let Some(stat) = stat_if_there(self.engine.fs, &path)? {
+                self.report.kept_bytes += stat.len;
+                self.report.kept.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn conclude(&mut self, has_work: bool) {
+        self.report.outcome = match (has_work, self.dry_run) {
+            (false, _) => Outcome::AlreadyThere,
+            (true, true) => Outcome::WouldWrite,
+            (true, false) => Outcome::Written,
+        };
+    }
+
+    /// Counts what was fetched, and after a failure decides what becomes of the job.
+    pub fn end(&mut self, job: &mut FetchJob<'_>, outcome: Result<()>) -> Result<()> {
+        let (fetcher, source) = (&job.fetcher, job.fetcher.source);
+        // For a download, the count of the connection is used, which has the bytes fetched ahead too.
+        if !source.model.has_costly_reads() {
+            self.report.fetched_bytes = fetcher.read_so_far().or(&source.headers()).bytes();
+        }
+        match outcome {
+            Err(error) if !self.dry_run => Err(job.give_up(error, !self.report.changed.is_empty())),
+            outcome => outcome,
+        }
+    }
 }

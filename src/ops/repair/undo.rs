@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::job::FetchRun;
 use super::local::LocalModel;
+use super::run::FetchRun;
 use crate::engine::fetch::{
     Undo, behind_links, check_records_renewable, checksum_after_undo, restore_checksums,
 };

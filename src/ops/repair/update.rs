@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::job::{FetchRun, with_report};
 use super::local::{LocalModel, check_is_local};
 use super::new_header::NewHeader;
 use super::options::{RepairReport, UpdateOptions};
+use super::run::{FetchRun, with_report};
 use super::undo::undo;
 use super::update_checks::{
     check_has_not_edited, check_is_no_relative, check_is_same_model, check_is_updatable,
@@ -132,7 +132,7 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
     let request =
         RepairRequest { replacement: Some(replacement.clone()), ..opened.request(choices) };
     let journal = run.choose_journal(earlier, request, places)?;
-    let job = &mut FetchJob { origin: run.origin(source), journal, published, claimant, places };
+    let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
     let outcome = give_new_version(run, job, model, &replacement, &header_update, options);
     run.end(job, outcome)
 }
@@ -165,7 +165,7 @@ fn give_new_version(
     header_update: &HeaderUpdate<'_>,
     options: &UpdateOptions,
 ) -> Result<()> {
-    let (source, is_resumed) = (job.origin.source, run.report.resumed);
+    let (source, is_resumed) = (job.fetcher.source, run.report.resumed);
     let (reusable, in_doubt) = &job.find_reusable(model, !run.dry_run)?;
     check_unchanged(run.engine.fs, &model.files)?;
     run.report.doubtful_bytes = in_doubt.bytes();
@@ -240,7 +240,7 @@ fn replace_files(
     run.report.changed.dedup();
     renew_undo_file(run.engine, new, &job.places[0], keeper)?;
 
-    let targets = job.origin.source.targets(&new.plan);
+    let targets = job.fetcher.source.targets(&new.plan);
     let file = |(index, target): (usize, &TargetFile<'_>)| {
         let has_edits = index == 0 && new.original.is_some();
         let is_published = targets.len() == job.published.len()

@@ -1,7 +1,7 @@
 //! What an update finds out from headers and records alone.
 
-use super::job::FetchRun;
 use super::local::LocalModel;
+use super::run::FetchRun;
 use crate::check::diff::{Differences, TensorDifference};
 use crate::checksums::Checksums;
 use crate::display::{Count, Escaped};

@@ -70,7 +70,8 @@ pub(super) fn not_a_copy(local: &Path, source: &Model, reason: String) -> Findin
     Finding::about(local, Code::ModelsDiffer, predicate).detail(reason)
 }
 
-pub(crate) struct Origin<'a> {
+/// Reads the source, and remembers how much of it.
+pub(crate) struct Fetcher<'a> {
     pub engine: Engine<'a>,
     pub source: &'a SourceModel<'a>,
     /// Whether the source's bytes have to be downloaded.
@@ -78,7 +79,7 @@ pub(crate) struct Origin<'a> {
     read: Mutex<Vec<Range<u64>>>,
 }
 
-impl<'a> Origin<'a> {
+impl<'a> Fetcher<'a> {
     pub fn new(engine: Engine<'a>, source: &'a SourceModel<'a>, is_costly: bool) -> Self {
         Self { engine, source, is_costly, read: Mutex::default() }
     }
@@ -210,8 +211,8 @@ fn is_alike(ours: &[u8], theirs: &[u8], one_in: usize) -> bool {
     pairs().filter(|(a, b)| a != b).count() <= pairs().count() / one_in
 }
 
-/// An origin gives the source's own bytes.
-impl Substitute for Origin<'_> {
+/// A fetcher gives the source's own bytes.
+impl Substitute for Fetcher<'_> {
     fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
         self.read(self.range_of(chunk).start, into, spare)
     }
