@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Claimant, Metadata, claim, lack_of_space, output_exists};
 use crate::model::{Model, is_named_as_model_data};
+use crate::remedy::{Flag, phrase};
 use crate::storage::{FileKind, FileSystem, Stat, folder_of};
 use crate::{Code, Error, Finding};
 
@@ -103,7 +104,7 @@ impl Export<'_> {
         }
         let volume = fs.volume(folder).or_cannot("write to", folder)?;
         if let Some(problem) = lack_of_space(&volume, least_len, "", "it needs") {
-            return Err(problem.hint("choose another output with -o").into());
+            return Err(problem.hint(phrase!["choose another output with ", Flag::Output]).into());
         }
         Ok(existing.is_some())
     }

@@ -12,6 +12,8 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::{MemberName, cached_repo};
 use crate::record::OwnFile;
+use crate::remedy::{Flag, Phrase, phrase};
+use crate::source::{is_blob, is_in_store};
 use crate::storage::{
     FileKind, FileSystem, Lock, LockKind, STOP_THAT_PROGRAM, Stat, Usage, folder_of, if_exists,
 };
@@ -73,7 +75,7 @@ impl<'a> Claimant<'a> {
         };
         let problem =
             Finding::about(path, Code::NotEditable, format!("cannot be an output: {reason}"));
-        Err(problem.hint("choose another output with -o").into())
+        Err(problem.hint(phrase!["choose another output with ", Flag::Output]).into())
     }
 
     /// Fails if another unfinished job counts on the file as it is.
@@ -136,7 +138,7 @@ pub(crate) fn claim<'a>(
 /// `entry` is of the name itself, and not of what it may link to.
 fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access) -> Result<()> {
     let ((verb, participle), is_move) = (access.words(), access == Access::Move);
-    let refuse = |reason: &str, hint: &str| {
+    let refuse = |reason: &str, hint: Phrase| {
         let code = if is_move { Code::NotMovable } else { Code::NotEditable };
         let predicate = format!("cannot be {participle}: {reason}");
         Err(Finding::about(path, code, predicate).hint(hint).into())
@@ -148,11 +150,11 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
     let leave_it = "leave that file to `hf` or `ollama`, and write to another folder";
     match access {
         Access::Overwrite if is_in_store(&real) => {
-            return refuse(STORE, "copy the file to another folder, and change the copy");
+            return refuse(STORE, "copy the file to another folder, and change the copy".into());
         }
-        Access::Replace if is_in_store(&real) => return refuse(STORE, leave_it),
+        Access::Replace if is_in_store(&real) => return refuse(STORE, leave_it.into()),
         // A store notices that an entry of a snapshot is gone, but not that it has other bytes.
-        Access::Delete if is_blob(&real) => return refuse(STORE, leave_it),
+        Access::Delete if is_blob(&real) => return refuse(STORE, leave_it.into()),
         _ => {}
     }
 
@@ -181,7 +183,7 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
         } else {
             "give the file that it leads to"
         };
-        return refuse("it is a symbolic link, and other programs may use its target", hint);
+        return refuse("it is a symbolic link, and other programs may use its target", hint.into());
     }
     if entry.links > 1 {
         let hint = if is_move {
@@ -189,13 +191,16 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
         } else {
             "replace the file with a copy of itself; the other links then keep the old bytes"
         };
-        return refuse("it has other hard links, which would be changed too", hint);
+        return refuse("it has other hard links, which would be changed too", hint.into());
     }
     if fs.is_in_lower_layer(path) {
         let (effect, hint) = if is_move {
-            ("shortening it would free no space", "leave out --in-place")
+            ("shortening it would free no space", phrase!["leave out ", Flag::InPlace])
         } else {
-            ("any change would copy all of it", "copy the model to a volume, and change it there")
+            (
+                "any change would copy all of it",
+                "copy the model to a volume, and change it there".into(),
+            )
         };
         let reason =
             format!("it is in a container's image or another read-only layer, so {effect}");
@@ -243,21 +248,4 @@ pub(crate) fn lock(fs: &dyn FileSystem, path: &Path, kind: LockKind) -> Result<O
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(None),
         other => other.or_cannot("lock", path),
     }
-}
-
-/// Whether Hugging Face's cache or Ollama's store believes this file without reading it. Where links
-/// are not possible, the cache has plain files in its snapshots.
-pub(crate) fn is_in_store(real: &Path) -> bool {
-    is_blob(real) || cached_repo(real).is_some()
-}
-
-/// A blob is named by a hash.
-fn is_blob(real: &Path) -> bool {
-    let name = real.file_name().unwrap_or_default().to_string_lossy();
-    let hash = name.strip_prefix("sha256-").or(name.strip_prefix("sha256:"));
-    let is_hash = |text: &str| {
-        [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-    };
-    let is_in_blobs = real.ancestors().take(3).any(|folder| folder.ends_with("blobs"));
-    hash.is_some_and(is_hash) || is_in_blobs && is_hash(&name)
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::writable::{OwnWritable, Writable};
 use crate::error::{IoContext, Result};
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Sink, folder_of, if_exists};
 use crate::{Code, Error, Finding};
 
@@ -116,6 +117,10 @@ pub(crate) fn release_tail(
 }
 
 pub(crate) fn output_exists(path: &Path) -> Finding {
-    Finding::about(path, Code::OutputExists, "already exists")
-        .hint("choose another output with -o, or replace it with --force")
+    Finding::about(path, Code::OutputExists, "already exists").hint(phrase![
+        "choose another output with ",
+        Flag::Output,
+        ", or replace it with ",
+        Flag::Force
+    ])
 }

@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::model::DirCache;
 use crate::plan::PlanFile;
 use crate::record::OwnFile;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
 
@@ -145,7 +146,11 @@ fn lost(journal: &Path) -> Finding {
     let partials = format!("{}*.partial", Escaped::path(&journal.with_extension("")));
     Finding::about(journal, Code::BadJournal, "is missing, and its job had not finished")
         .detail(format!("{partials} may hold the only copy of some of the inputs' data"))
-        .hint("if it was moved, give its new folder with -o; if not, download the inputs again")
+        .hint(phrase![
+            "if it was moved, give its new folder with ",
+            Flag::Output,
+            "; if not, download the inputs again"
+        ])
 }
 
 /// `journal` and the job's inputs are absolute.

@@ -11,7 +11,7 @@ use crate::model::edits::{EditPaths, StoredRecord, explain_edit};
 use crate::record::OwnFile;
 use crate::record::kept::Kept;
 use crate::record::repair_journal::{self, Choices, OldFile, RepairRequest, Stored};
-use crate::remedy::{Invocation, Remedy};
+use crate::remedy::{Flag, Invocation, Remedy, phrase};
 use crate::storage::{FileSystem, folder_of, if_exists};
 use crate::{Code, Finding};
 
@@ -142,11 +142,11 @@ pub(crate) fn explain_repair(
     let message = format!("the {verb} of {} is unfinished", Escaped::path(&first));
     let invocation = Invocation::new(verb, [&*first]);
     let Choices { keep_keys, no_undo, force, pad, .. } = request.choices;
-    let finish = (invocation.clone().path("--from", Some(&request.source)))
-        .flag_if("--keep-keys", keep_keys)
-        .flag_if("--no-undo", no_undo)
-        .flag_if("--force", force)
-        .flag_if("--pad", pad);
+    let finish = (invocation.clone().path(Flag::From, Some(&request.source)))
+        .flag_if(Flag::KeepKeys, keep_keys)
+        .flag_if(Flag::NoUndo, no_undo)
+        .flag_if(Flag::Force, force)
+        .flag_if(Flag::Pad, pad);
     let finish = Remedy::Finish(finish);
     let finding = Finding::error(Code::UnfinishedJob, message).in_file(journal);
     if !is_committed && may_have_new_header(fs, &first, first_request) {
@@ -182,9 +182,10 @@ pub(crate) fn may_have_new_header(
 /// Like `explain_repair`, for the undoing of a repair or an update, which is named by `verb`.
 pub(crate) fn explain_undo(journal: &Path, verb: &'static str) -> Finding {
     let first = journal.with_extension("");
-    let message = format!("`{verb} --undo` of {} is unfinished", Escaped::path(&first));
+    let message =
+        phrase!["`", verb, " ", Flag::Undo, "` of ", Escaped::path(&first), " is unfinished"];
     Finding::error(Code::UnfinishedJob, message)
         .in_file(journal)
         .detail(format!("do not delete {}: it is needed to finish", Escaped::path(journal)))
-        .remedy(Remedy::Finish(Invocation::new(verb, [&*first]).flag("--undo")))
+        .remedy(Remedy::Finish(Invocation::new(verb, [&*first]).flag(Flag::Undo)))
 }

@@ -11,7 +11,8 @@ mod metadata;
 mod space;
 mod writable;
 
-pub(crate) use claim::{Claimant, check_not_in_use, claim, is_in_store, lock};
+pub(crate) use crate::source::is_in_store;
+pub(crate) use claim::{Claimant, check_not_in_use, claim, lock};
 pub(crate) use commit::{
     CommitStep, Evidence, NewName, Verified, commit, output_exists, release, release_tail,
 };

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::display::{Count, Escaped, Size};
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Backing, SizeLimit, Volume};
 use crate::{Code, Finding};
 
@@ -34,8 +35,10 @@ pub(crate) fn excess_of_length(
 ) -> Option<Finding> {
     let (longest, cause) = volume.longest_file.filter(|&(longest, _)| len > longest)?;
     let hint = match cause {
-        SizeLimit::Fat32 => "write to another disk with -o, or format this one as exFAT",
-        SizeLimit::Ulimit => "raise the limit with `ulimit -f`",
+        SizeLimit::Fat32 => {
+            phrase!["write to another disk with ", Flag::Output, ", or format this one as exFAT"]
+        }
+        SizeLimit::Ulimit => "raise the limit with `ulimit -f`".into(),
     };
     let figures = format!("{who_needs} {}; the limit is {} bytes", Size(len), Count(longest));
     let predicate = format!("would be larger than {cause} allows");

@@ -12,6 +12,7 @@ use crate::job::{Layout, Verb};
 use crate::model::Model;
 use crate::plan::{self, PlanOptions};
 use crate::progress::Observer;
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Failure, Finding};
 
@@ -119,9 +120,9 @@ fn plan_merge(
         }
         let problem = Finding::about(&model.label, Code::NotSplit, "is already a whole model");
         let hint = if command.options.changes.is_empty() {
-            "there is nothing to merge; to make a verified copy, add -o"
+            phrase!["there is nothing to merge; to make a verified copy, add ", Flag::Output]
         } else {
-            "there is nothing to merge; to change its keys, use `gguf edit`"
+            phrase!["there is nothing to merge; to change its keys, use ", verb("edit")]
         };
         return Err(problem.hint(hint).into());
     }
@@ -135,9 +136,13 @@ fn plan_merge(
         if destination.is_some() || plan.keeps_order() {
             return Ok(plan);
         }
-        let predicate = "holds its shards in the wrong order, so it cannot be merged with -o -";
+        let predicate = phrase![
+            "holds its shards in the wrong order, so it cannot be merged with ",
+            Flag::Output,
+            " -"
+        ];
         let problem = Finding::about(&model.files[0].path, Code::Usage, predicate);
-        Err(problem.hint("write to a file with -o FILE"))
+        Err(problem.hint(phrase!["write to a file with ", Flag::Output, " FILE"]))
     });
     Ok(Planned { plan: plan.map_err(|problem| reporter.note([problem])).ok(), destination })
 }

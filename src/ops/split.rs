@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::changes::spell;
 use super::repair::suggest_repair;
 use super::write::{self, Destination, OutputRequest, Planned, is_folder};
+use super::write_options::conflict;
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
 use crate::engine::Tuning;
@@ -17,6 +18,7 @@ use crate::job::{Layout, Verb};
 use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
 use crate::plan::{self, PlanOptions, Rule, Unmet};
 use crate::progress::Observer;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Failure, Finding};
 
@@ -61,14 +63,12 @@ impl SplitOptions {
         }
     }
 
-    fn rule(&self) -> Result<Rule, Finding> {
+    fn rule(&self) -> crate::error::Result<Rule> {
         Ok(match (self.shards, self.max_size, self.max_tensors) {
             (Some(count), None, None) => Rule::Shards(count.get().into()),
             (Some(_), ..) => {
-                let message = "--shards cannot be used with --max-size or --max-tensors";
-                return Err(
-                    Finding::error(Code::Usage, message).hint("give a number of shards, or limits")
-                );
+                let limits = phrase![Flag::MaxSize, " or ", Flag::MaxTensors];
+                return conflict(Flag::Shards, limits, "give a number of shards, or limits");
             }
             (None, None, None) => Rule::Limits { bytes: u64::MAX, tensors: DEFAULT_TENSORS },
             (None, bytes, tensors) => Rule::Limits {
@@ -117,7 +117,7 @@ pub(super) fn split_on(
         names_output: options.output.is_some(),
         expect_tensors: None,
     };
-    let rule = options.rule().map_err(|e| Failure { error: e.into(), report: Box::default() })?;
+    let rule = options.rule().map_err(|error| Failure { error, report: Box::default() })?;
     write::run(
         (fs, observer, tuning),
         &options.model,
@@ -182,7 +182,7 @@ fn cut(
                 "cannot be split that small: {what} alone needs a file of {}",
                 Size(least)
             ));
-            let hint = format!("the smallest limit that works is --max-size {least}");
+            let hint = phrase!["the smallest limit that works is ", Flag::MaxSize, " ", least];
             Err(Finding { tensor: name.map(Vec::from), ..problem.hint(hint) })
         }
         Err(Unmet::ShardCount { least, most }) => {
@@ -190,7 +190,8 @@ fn cut(
                 "has {}, and a tensor is never divided between shards",
                 Count(model.tensor_count()).of("tensor")
             );
-            Err(refusal(predicate).hint(format!("--shards can be from {least} to {most}")))
+            Err(refusal(predicate)
+                .hint(phrase![Flag::Shards, format!(" can be from {least} to {most}")]))
         }
     }
 }

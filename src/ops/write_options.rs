@@ -7,6 +7,7 @@ use super::IoMode;
 use super::changes::Change;
 use crate::error::Result;
 use crate::job::Mode;
+use crate::remedy::{Flag, Phrase, phrase};
 use crate::{Code, Finding};
 
 /// The options of every verb that writes. The default is a verified copy that deletes nothing.
@@ -60,41 +61,50 @@ impl WriteOptions {
         if !self.resume || self.changes.is_empty() && !self.abort {
             return Ok(());
         }
-        let problem =
-            Finding::error(Code::Usage, "--resume cannot be used with changes or --abort");
-        Err(problem.hint("--resume takes the changes from the unfinished job").into())
+        let hint = phrase![Flag::Resume, " takes the changes from the unfinished job"];
+        conflict(Flag::Resume, phrase!["changes or ", Flag::Abort], hint)
     }
 
     pub(super) fn check_usage(&self, to_stdout: bool) -> Result<()> {
+        use Flag::{Abort, DeleteInput, DeleteSplits, InPlace, NoVerify, Reflink, WriteChecksum};
         self.check_resume()?;
-        let releases = self.mode() != Mode::Keep;
+        let (releases, stdout) = (self.mode() != Mode::Keep, phrase![Flag::Output, " -"]);
         let ways = [self.delete_inputs, self.in_place, self.abort];
-        let (message, hint) = if ways.into_iter().filter(|&is_chosen| is_chosen).count() > 1 {
-            ("deleting the inputs, --in-place and --abort cannot be combined", "give one of them")
+        if ways.into_iter().filter(|&is_chosen| is_chosen).count() > 1 {
+            let ways = phrase!["deleting the inputs, ", InPlace, " and ", Abort];
+            misuse(phrase![ways, " cannot be combined"], "give one of them")
         } else if releases && self.no_verify {
-            (
-                "inputs cannot be deleted with --no-verify",
-                "leave out --no-verify: inputs are deleted only after the output is verified",
+            let why = ": inputs are deleted only after the output is verified";
+            misuse(
+                phrase!["inputs cannot be deleted with ", NoVerify],
+                phrase!["leave out ", NoVerify, why],
             )
         } else if releases && to_stdout {
-            ("inputs cannot be deleted with -o -", "a stream cannot be verified; write to a file")
+            let hint = "a stream cannot be verified; write to a file";
+            misuse(phrase!["inputs cannot be deleted with ", stdout], hint)
         } else if self.reflink && self.in_place {
-            (
-                "--reflink cannot be used with --in-place",
-                "a clone needs almost no space; to remove the inputs, use --delete-splits or --delete-input",
-            )
+            let hint = "a clone needs almost no space; to remove the inputs, use ";
+            conflict(Reflink, InPlace, phrase![hint, DeleteSplits, " or ", DeleteInput])
         } else if self.reflink && to_stdout {
-            (
-                "--reflink cannot be used with -o -",
-                "a stream cannot share disk blocks; write to a file",
-            )
+            conflict(Reflink, stdout, "a stream cannot share disk blocks; write to a file")
         } else if self.abort && to_stdout {
-            ("--abort cannot be used with -o -", "a stream leaves nothing to undo")
+            conflict(Abort, stdout, "a stream leaves nothing to undo")
         } else if self.write_checksum && to_stdout {
-            ("--write-checksum cannot be used with -o -", "pipe the stream through sha256sum")
+            conflict(WriteChecksum, stdout, "pipe the stream through sha256sum")
         } else {
-            return Ok(());
-        };
-        Err(Finding::error(Code::Usage, message).hint(hint).into())
+            Ok(())
+        }
     }
+}
+
+pub(super) fn misuse<T>(message: impl Into<Phrase>, hint: impl Into<Phrase>) -> Result<T> {
+    Err(Finding::error(Code::Usage, message).hint(hint).into())
+}
+
+pub(super) fn conflict<T>(
+    flag: Flag,
+    other: impl Into<Phrase>,
+    hint: impl Into<Phrase>,
+) -> Result<T> {
+    misuse(phrase![flag, " cannot be used with ", other.into()], hint)
 }

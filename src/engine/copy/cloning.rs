@@ -10,6 +10,7 @@ use crate::job::Job;
 use crate::model::InputFile;
 use crate::plan::{Plan, Side};
 use crate::progress::stop_if_cancelled;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Capabilities, FileSystem, IoMode, folder_of};
 use crate::{Code, Finding};
 
@@ -84,8 +85,12 @@ fn failure_to_clone(source: &Path, output: &Path, error: &io::Error) -> Finding 
     let io_cause = Finding::io("clone", source, &Unsupported.into()).io_cause;
     let predicate = "cannot be cloned: its file system has refused to share its blocks";
     let refusal = Finding::about(source, Code::CannotClone, predicate).detail(failure.message);
-    Finding { io_cause, ..refusal }
-        .hint("leave out --reflink. If there is no room for a copy, use --in-place")
+    Finding { io_cause, ..refusal }.hint(phrase![
+        "leave out ",
+        Flag::Reflink,
+        ". If there is no room for a copy, use ",
+        Flag::InPlace
+    ])
 }
 
 /// The length of a block, if a file at `output` can share the blocks of all the `inputs`.
@@ -109,16 +114,29 @@ pub(crate) fn clone_block(
     let is_elsewhere =
         fs.volume(&input.path).is_ok_and(|own| own.mount_point != volume.mount_point);
     let (reason, hint) = if !Capabilities::of(&input.path).can_change {
-        ("it was given by its address, and not by a local path".to_owned(), "leave out --reflink")
+        (
+            "it was given by its address, and not by a local path".to_owned(),
+            phrase!["leave out ", Flag::Reflink],
+        )
     } else if is_elsewhere {
         (
             format!("it is not on the output's disk, {mount}"),
-            "choose an output beside it with -o, or leave out --reflink",
+            phrase![
+                "choose an output beside it with ",
+                Flag::Output,
+                ", or leave out ",
+                Flag::Reflink
+            ],
         )
     } else {
         (
             format!("the file system of {mount} ({}) does not allow that", volume.traits.name),
-            "leave out --reflink; it works on Linux with XFS or btrfs. If there is no room for a copy, use --in-place",
+            phrase![
+                "leave out ",
+                Flag::Reflink,
+                "; it works on Linux with XFS or btrfs. If there is no room for a copy, use ",
+                Flag::InPlace
+            ],
         )
     };
     Err(Finding::about(&input.path, Code::CannotClone, format!("cannot be cloned: {reason}"))

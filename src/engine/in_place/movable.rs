@@ -6,10 +6,11 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::job::{Access, check_not_in_use, claim};
 use crate::model::{InputFile, cached_repo};
+use crate::remedy::{Flag, Phrase, phrase};
 use crate::storage::{Backing, FileSystem, Usage, Volume, folder_of};
 use crate::{Code, Error, Finding};
 
-fn refusal(path: &Path, reason: &str, hint: &str) -> Error {
+fn refusal(path: &Path, reason: &str, hint: Phrase) -> Error {
     let predicate = format!("cannot be moved in place: {reason}");
     Finding::about(path, Code::NotMovable, predicate).hint(hint).into()
 }
@@ -22,11 +23,17 @@ pub(crate) fn check_movable(fs: &dyn FileSystem, input: &InputFile, volume: &Vol
         Err(error) if input.is_link => {
             let is_in_cache = fs.canonical(folder).is_ok_and(|real| cached_repo(&real).is_some());
             let hint = if is_in_cache {
-                "these are links into the Hugging Face cache; run the command without --in-place"
+                phrase![
+                    "these are links into the Hugging Face cache; run the command without ",
+                    Flag::InPlace
+                ]
             } else {
-                "give the files that the links point to, or run the command without --in-place"
+                phrase![
+                    "give the files that the links point to, or run the command without ",
+                    Flag::InPlace
+                ]
             };
-            return Err(error.map(|problem| problem.hint(hint)));
+            return Err(error.map(|problem| problem.hint(hint.clone())));
         }
         claimed => claimed?,
     };
@@ -36,17 +43,28 @@ pub(crate) fn check_movable(fs: &dyn FileSystem, input: &InputFile, volume: &Vol
     {
         let reason =
             format!("it is not on the output's disk, {}", Escaped::path(&volume.mount_point));
-        return Err(refusal(path, &reason, "choose an output beside it with -o"));
+        return Err(refusal(
+            path,
+            &reason,
+            phrase!["choose an output beside it with ", Flag::Output],
+        ));
     }
     if matches!(volume.backing, Backing::Pool { .. }) {
         let reason =
             "it is on a pool of several disks, so shortening it may free space on the wrong disk";
-        let hint = "if one disk holds all the inputs, give their paths on that disk; or leave out --in-place";
+        let hint = phrase![
+            "if one disk holds all the inputs, give their paths on that disk; or leave out ",
+            Flag::InPlace
+        ];
         return Err(refusal(path, reason, hint));
     }
     if fs.shares_blocks(path).or_cannot("check", path)? {
         let reason = "a clone or snapshot shares its blocks, so shortening it would free no space";
-        return Err(refusal(path, reason, "delete the clone or snapshot, or leave out --in-place"));
+        return Err(refusal(
+            path,
+            reason,
+            phrase!["delete the clone or snapshot, or leave out ", Flag::InPlace],
+        ));
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::job::{Job, Verb, own_file, partial_path};
 use crate::model::InputFile;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{
     Backing, Capabilities, FileKind, FileSystem, LockKind, Stat, Volume, folder_of, if_exists,
     leads_to,
@@ -46,7 +47,11 @@ pub(crate) fn caution_about_destination(
         }
     }
     if volume.backing == Backing::DiskImage && job.is_in_place() {
-        let predicate = "is in the disk image of WSL 2 or Docker Desktop, so --in-place saves no space on the host";
+        let predicate = phrase![
+            "is in the disk image of WSL 2 or Docker Desktop, so ",
+            Flag::InPlace,
+            " saves no space on the host"
+        ];
         let warning = Finding::about(first, Code::HostSpaceNotFreed, predicate)
             .detail("the image may grow by the size of the whole model")
             .hint("make sure that the host's disk has that much free");
@@ -81,18 +86,26 @@ fn reason_not_to_last(
         let predicate = "would be in memory, so a restart would lose the only copy of the model";
         let problem = Finding::about(output, Code::OutputInMemory, predicate)
             .detail(format!("{place} is kept in memory, and the inputs are not"));
-        return Some(problem.hint("write to a disk with -o, or keep the inputs"));
+        return Some(problem.hint(phrase![
+            "write to a disk with ",
+            Flag::Output,
+            ", or keep the inputs"
+        ]));
     };
     let (file, predicate, way_out) = if job.request.verb == Verb::Rewrite {
         let predicate = "would have to be replaced, but gguf cannot make sure that the new file is stored safely";
-        (&*job.inputs()[0].path, predicate, "write an edited copy with -o")
+        (&*job.inputs()[0].path, predicate, phrase!["write an edited copy with ", Flag::Output])
     } else {
         let predicate = "would be the only copy of the model, but gguf cannot make sure that it is stored safely";
-        (output, predicate, "keep the inputs, or write to another disk with -o")
+        (
+            output,
+            predicate,
+            phrase!["keep the inputs, or write to another disk with ", Flag::Output],
+        )
     };
     let hint = match false_sync.remedy() {
-        Some(remedy) => format!("{remedy}; or {way_out}"),
-        None => way_out.into(),
+        Some(remedy) => phrase![remedy, "; or ", way_out],
+        None => way_out,
     };
     let problem = Finding::about(file, Code::OutputInMemory, predicate);
     Some(problem.detail(format!("it is on {place}, and {false_sync}")).hint(hint))
@@ -131,7 +144,9 @@ pub(crate) fn check_namesakes(
         };
         match is_same_folder {
             Some(true) if !are_two_names(fs, ours, input)? => {
-                return Err(finding("is").hint("choose another output with -o").into());
+                return Err(finding("is")
+                    .hint(phrase!["choose another output with ", Flag::Output])
+                    .into());
             }
             None if *has_same_len && warning.is_none() => {
                 let doubt = finding("may be")

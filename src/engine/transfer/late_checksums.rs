@@ -9,6 +9,7 @@ use crate::model::checksums::Checksums;
 use crate::pass::{ChecksumCheck, Chunk, Lane, Pass, Substitute};
 use crate::plan::Side;
 use crate::progress::Phase;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Buffer, IoMode};
 use crate::{Code, Error, Finding};
 
@@ -36,7 +37,11 @@ pub(super) fn check_late_checksums(
         Error::unless_empty(mismatches.drain(..).map(|problem| problem.hint(hint)).collect())?;
     }
     // The journal remembers a failure, so that a command without that checksum does not go on.
-    let hint = "first undo the job with --abort; only then delete this input and download it again";
+    let hint = phrase![
+        "first undo the job with ",
+        Flag::Abort,
+        "; only then delete this input and download it again"
+    ];
     for (index, input) in job.inputs().iter().enumerate().filter(|_| !is_committed) {
         let has_failed =
             mismatches.iter().any(|problem| problem.file.as_ref() == Some(&input.path));
@@ -53,7 +58,9 @@ pub(super) fn check_late_checksums(
             );
         }
     }
-    Error::unless_empty(mismatches.into_iter().map(|problem| problem.hint(hint)).collect())?;
+    Error::unless_empty(
+        mismatches.into_iter().map(|problem| problem.hint(hint.clone())).collect(),
+    )?;
     // An old journal does not say which inputs had a checksum.
     matched.retain(|&input| job.records[input].checksum.is_none());
     let recorded = job.records.iter().filter(|record| record.checksum.is_some()).count();

@@ -18,6 +18,7 @@ use crate::job::{
     Contents, Job, JournalPointer, Mode, check_partial_of, output_exists, partial_path,
 };
 use crate::plan::PlanFile;
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{FileKind, FileSystem, Lock, LockKind, Stat, Volume, folder_of, leads_to};
 use crate::{Code, Error, Finding};
 
@@ -172,8 +173,11 @@ impl Preflight<'_> {
                 }
                 (Some(stat), None) => {
                     existing.push(stat);
-                    let hint =
-                        "if an earlier run made it, `gguf verify` will say whether it is whole";
+                    let hint = phrase![
+                        "if an earlier run made it, ",
+                        verb("verify"),
+                        " will say whether it is whole"
+                    ];
                     refusals.push(output_exists(output.path).hint(hint));
                 }
             }
@@ -201,7 +205,9 @@ impl Preflight<'_> {
         let may_be_right = self.report.outputs_look_finished || checksum_list_is_checked;
         if checksum_sources.iter().any(|source| leads_to(self.fs, source, &old)) {
             let problem = Finding::about(list, Code::OutputIsInput, "holds the inputs' checksums");
-            self.report.findings.push(problem.hint("rename it, or choose another output with -o"));
+            self.report.findings.push(
+                problem.hint(phrase!["rename it, or choose another output with ", Flag::Output]),
+            );
         } else if !may_replace && !may_be_right {
             self.report.findings.push(output_exists(list));
         }
@@ -256,12 +262,16 @@ impl Preflight<'_> {
                 format!("is the input {}", Escaped::path(input))
             };
             let problem = Finding::about(path, Code::OutputIsInput, predicate);
-            return Err(problem.hint("choose another output with -o").into());
+            return Err(problem.hint(phrase!["choose another output with ", Flag::Output]).into());
         }
         if target.kind != FileKind::File {
             let problem = Finding::about(path, Code::NotAFile, "exists and is not a regular file");
             return Err(problem
-                .hint("choose another output; to write to a pipe or a device, use -o - and redirect it")
+                .hint(phrase![
+                    "choose another output; to write to a pipe or a device, use ",
+                    Flag::Output,
+                    " - and redirect it"
+                ])
                 .into());
         }
         // Replacing a link frees nothing.

@@ -11,6 +11,7 @@ use crate::job::{Access, Job, Verified, Writable, claim, own_file, release};
 use crate::model::InputFile;
 use crate::plan::PlanFile;
 use crate::record::is_text;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{FileKind, FileSystem, LockKind, Stat, folder_of, identity, if_exists};
 use crate::{Code, Error, Finding};
 
@@ -107,7 +108,7 @@ impl Release<'_> {
                     "it is on an overlay file system, which shows the files of other folders",
                 );
                 return Err(problem
-                    .hint("choose an output that does not exist yet with -o")
+                    .hint(phrase!["choose an output that does not exist yet with ", Flag::Output])
                     .into());
             }
         }
@@ -237,7 +238,7 @@ impl Release<'_> {
         let predicate = format!("is the input {}, by another path", Escaped::path(input));
         let problem = Finding::about(output, Code::OutputIsInput, predicate)
             .detail("it disappears when the input is renamed, so the input was not deleted");
-        problem.hint("choose another output with -o").into()
+        problem.hint(phrase!["choose another output with ", Flag::Output]).into()
     }
 }
 

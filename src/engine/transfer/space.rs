@@ -8,6 +8,7 @@ use crate::engine::context::Engine;
 use crate::engine::in_place::SpaceBudget;
 use crate::job::{Job, Journal, Mode, excess_of_length, lack_of_space};
 use crate::model::InputFile;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Backing, FileSystem, Stat, Volume};
 
 /// Space on the output's file system, in bytes.
@@ -139,11 +140,15 @@ pub(super) fn space_problems(run: &Intent<'_>, volume: &Volume, space: &Space) -
     };
     if run.mode != Mode::InPlace {
         problem = problem.hint(match space.needed_in_place {
-            Some(bytes) => format!(
-                "--in-place needs about {}; or free the missing space, or use another disk with -o",
-                Size(bytes).decimal()
-            ),
-            None => "free the missing space, or write to another disk with -o".into(),
+            Some(bytes) => phrase![
+                Flag::InPlace,
+                " needs about ",
+                Size(bytes).decimal(),
+                "; or free the missing space, or use another disk with ",
+                Flag::Output
+            ],
+            None => phrase!["free the missing space, or write to another disk with ", Flag::Output]
+                .into(),
         });
         if space.returned > run.job.map_or(0, Journal::len_for) {
             problem = problem.detail("nothing is deleted until the whole output has been verified");

@@ -15,6 +15,7 @@ use crate::model::{Model, Shard, check_unchanged};
 use crate::pass::{Alarm, ChecksumCheck, Chunk, Lane, Pass, SharedStage, Stage, Substitute};
 use crate::plan::{Pieces, Plan, Side};
 use crate::progress::Phase;
+use crate::remedy::{Flag, phrase};
 use crate::{Code, Error, Finding};
 
 /// With more shards than this, each lane takes several, so that the stages need little memory.
@@ -58,10 +59,16 @@ pub(crate) fn reasons_to_keep_inputs(inputs: Inputs<'_>, warnings: &[Finding]) -
     let all_vouched_for = inputs.checksums.covered() == inputs.model.files.len();
     let reason = |warning: &Finding| {
         let (predicate, hint) = match warning.code {
-            Code::BytesOmitted => ("has bytes that the output lacks", "see the warning about it"),
+            Code::BytesOmitted => {
+                ("has bytes that the output lacks", "see the warning about it".into())
+            }
             Code::LengthUnconfirmed if !all_vouched_for => (
                 "may be incomplete",
-                "give the published checksums with --checksums, or keep the inputs",
+                phrase![
+                    "give the published checksums with ",
+                    Flag::Checksums,
+                    ", or keep the inputs"
+                ],
             ),
             _ => return None,
         };
@@ -231,9 +238,12 @@ impl<'a> InputPass<'a> {
         let vouchers = Vouchers::new(model, checksums, &matched, false);
         let (damage, mut warnings): (Vec<_>, Vec<_>) =
             damage.into_iter().map(|finding| vouchers.judge(finding)).partition(Finding::is_error);
-        let hint = "download it again; if you are sure that it is not damaged, add --no-scan";
+        let hint = phrase![
+            "download it again; if you are sure that it is not damaged, add ",
+            Flag::NoScan
+        ];
         let refusal =
-            |finding: Finding| finding.detail("no input was changed or deleted").hint(hint);
+            |finding: Finding| finding.detail("no input was changed or deleted").hint(hint.clone());
         Error::unless_empty(damage.into_iter().map(refusal).collect())?;
         for (input, at) in omitted {
             warnings.push(self.omission(input, at, matched.binary_search(&input).is_ok()));

@@ -16,6 +16,7 @@ use crate::pass::{Chunk, Lane, Pass, Stage};
 use crate::plan::{Pieces, Plan, PlanFile, Side};
 use crate::progress::Phase;
 use crate::record::is_text;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Capabilities, FileKind, FileSystem, IoMode, Stat, first_nonzero, if_exists};
 use crate::{Code, Finding};
 
@@ -80,7 +81,10 @@ pub(crate) fn check_replaceable(
     if may_have_cut || progress.stage != JobStage::Writing {
         let conflict = explain(fs, old, progress).into_conflict();
         return Err(conflict
-            .hint("finish or undo that job first, or choose another output with -o")
+            .hint(phrase![
+                "finish or undo that job first, or choose another output with ",
+                Flag::Output
+            ])
             .into());
     }
     if !old.plan.has_input_names_of(&new.plan) && !lost_inputs(fs, old)?.is_empty() {
@@ -98,7 +102,11 @@ pub(crate) fn may_hold_only_copy(
         .detail(
             "that job's inputs are incomplete, so its .partial may hold the only copy of some data",
         )
-        .hint("choose another output with -o, or delete its .partial and .journal yourself")
+        .hint(phrase![
+            "choose another output with ",
+            Flag::Output,
+            ", or delete its .partial and .journal yourself"
+        ])
 }
 
 /// A crash leaves each aligned run of this many bytes of a piece either written or not.
@@ -157,7 +165,8 @@ fn refusal(fs: &dyn FileSystem, path: &Path) -> Result<Finding> {
         return Ok(Finding::in_the_way(path));
     }
     let predicate = "is from an in-place job of another model, and may be its only copy";
-    let hint = "put its .journal back beside it, or choose another output with -o";
+    let hint =
+        phrase!["put its .journal back beside it, or choose another output with ", Flag::Output];
     Ok(Finding::about(path, Code::JobConflict, predicate).hint(hint))
 }
 

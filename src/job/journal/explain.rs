@@ -9,7 +9,7 @@ use crate::display::{Escaped, Size};
 use crate::model::MemberName;
 use crate::model::edits::{explain_edit, name_changes};
 use crate::plan::Side;
-use crate::remedy::{Invocation, Remedy};
+use crate::remedy::{Flag, Invocation, Remedy, phrase};
 use crate::storage::{FileKind, FileSystem};
 use crate::{Code, Finding};
 
@@ -42,14 +42,16 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
         (if job.is_in_place() { "in-place " } else { "" }, job.journal.with_extension(""));
     let (from, to) = (Escaped::path(&job.inputs()[0].path), Escaped::path(&name));
     let message = format!("the {kind}{verb} of {from} into {to} is unfinished");
-    let invocation =
-        Invocation::new(verb, model_arguments(job)).path("-o", Some(&output_argument(fs, job)));
+    let invocation = Invocation::new(verb, model_arguments(job))
+        .path(Flag::Output, Some(&output_argument(fs, job)));
     let mut finding =
         Finding::error(Code::UnfinishedJob, message).in_file(&job.journal).detail(state);
     finding.details.extend(name_changes(&job.request.changes));
     let finding = finding.remedy(Remedy::Finish(with_flags(fs, invocation.clone(), &job.request)));
     match progress.stage {
-        JobStage::Committed => finding.detail("--abort cannot undo the job any more"),
+        JobStage::Committed => {
+            finding.detail(phrase![Flag::Abort, " cannot undo the job any more"])
+        }
         _ => finding.remedy(Remedy::Undo(invocation)),
     }
 }
@@ -86,21 +88,21 @@ fn with_flags(fs: &dyn FileSystem, invocation: Invocation, request: &JobRequest)
     // The journal has the checksums, so the job can do without a list that is gone.
     let list = checks.checksum_list.as_deref().filter(|list| fs.stat(list).is_ok());
     invocation
-        .flag_if("--keep-split-keys", layout.keep_split_keys)
-        .number("--max-size", layout.max_size)
-        .number("--max-tensors", layout.max_tensors)
-        .number("--shards", layout.shards)
-        .flag_if("--no-tensor-first-split", layout.no_tensor_first_split)
-        .flag_if("--resume", !request.change_flags.identity.is_empty())
-        .flag_if("--no-padding", request.change_flags.drop_padding())
-        .flag_if("--reflink", layout.reflink)
-        .flag_if("--in-place", request.mode == Mode::InPlace)
-        .flag_if("--delete-splits", deletes(Verb::Merge))
-        .flag_if("--delete-input", deletes(Verb::Split))
-        .flag_if("--force", request.force)
-        .flag_if("--write-checksum", request.write_checksum)
-        .path("--checksums", list)
-        .flag_if("--require-checksums", checks.require_checksums)
-        .number("--expect-tensors", checks.expect_tensors)
-        .flag_if("--no-scan", checks.skips_scan)
+        .flag_if(Flag::KeepSplitKeys, layout.keep_split_keys)
+        .number(Flag::MaxSize, layout.max_size)
+        .number(Flag::MaxTensors, layout.max_tensors)
+        .number(Flag::Shards, layout.shards)
+        .flag_if(Flag::NoTensorFirstSplit, layout.no_tensor_first_split)
+        .flag_if(Flag::Resume, !request.change_flags.identity.is_empty())
+        .flag_if(Flag::NoPadding, request.change_flags.drop_padding())
+        .flag_if(Flag::Reflink, layout.reflink)
+        .flag_if(Flag::InPlace, request.mode == Mode::InPlace)
+        .flag_if(Flag::DeleteSplits, deletes(Verb::Merge))
+        .flag_if(Flag::DeleteInput, deletes(Verb::Split))
+        .flag_if(Flag::Force, request.force)
+        .flag_if(Flag::WriteChecksum, request.write_checksum)
+        .path(Flag::Checksums, list)
+        .flag_if(Flag::RequireChecksums, checks.require_checksums)
+        .number(Flag::ExpectTensors, checks.expect_tensors)
+        .flag_if(Flag::NoScan, checks.skips_scan)
 }

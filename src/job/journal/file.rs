@@ -17,6 +17,7 @@ use crate::job::writable::own_file;
 use crate::plan::digest;
 use crate::record::log::{FRAME_LEN, Framing, LogReader, START_LEN};
 use crate::record::{is_remnant_of, upgrade_job_plan};
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{
     Buffer, FileKind, FileSystem, InMemory, IoMode, Lock, LockKind, Sink, Stat, folder_of,
 };
@@ -56,16 +57,16 @@ impl Contents {
     /// Also returns where the last good record ends.
     pub fn parse(bytes: &[u8], path: &Path, real_folder: &Path) -> (Self, usize) {
         let damage = |at: u64| {
-            Finding::about(
-                path,
-                Code::BadJournal,
-                format!("is damaged at byte {}", Count(at)),
-            )
-            .at(at)
-            .detail("nothing was changed; a .partial beside it may hold the only copy of some data")
-            .hint(
-                "if `gguf verify` finds no error in the inputs, delete the journal and start again",
-            )
+            Finding::about(path, Code::BadJournal, format!("is damaged at byte {}", Count(at)))
+                .at(at)
+                .detail(
+                    "nothing was changed; a .partial beside it may hold the only copy of some data",
+                )
+                .hint(phrase![
+                    "if ",
+                    verb("verify"),
+                    " finds no error in the inputs, delete the journal and start again"
+                ])
         };
         let too_new = || {
             Finding::about(path, Code::BadJournal, "was written by a newer version of gguf")
@@ -230,7 +231,9 @@ impl Journal {
         if codec::decode(&plan, &self.path, &folder).is_err() {
             let problem =
                 Finding::about(&self.path, Code::LimitExceeded, "cannot record a job of this size");
-            return Err(problem.hint("use -o -, which writes the model without a journal").into());
+            return Err(problem
+                .hint(phrase!["use ", Flag::Output, " -, which writes the model without a journal"])
+                .into());
         }
         job.id = digest(&plan);
         self.clear();

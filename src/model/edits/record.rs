@@ -57,14 +57,30 @@ pub(crate) struct ChangeFlags {
     pub identity: String,
 }
 
+// These words are part of the stored formats, so they stay even if a flag gets another name.
 impl ChangeFlags {
     const OF_UPDATE: &str = " --from";
-    pub const NO_PADDING: &str = " --no-padding";
+    const NO_PADDING: &str = " --no-padding";
 
-    /// For the edit by which `gguf update` gives a file the header of this source.
-    pub fn of_update(source_for_a_shell: &str) -> Self {
-        let for_a_shell = format!("{} {source_for_a_shell}", Self::OF_UPDATE);
-        Self { for_a_shell, identity: Self::OF_UPDATE.into() }
+    pub fn of_undo() -> Self {
+        Self::default().and(" --undo")
+    }
+
+    pub fn of_abort() -> Self {
+        Self::default().and(" --abort")
+    }
+
+    /// For the edit by which an update gives a file the header of its source.
+    pub fn of_update() -> Self {
+        Self::default().and(Self::OF_UPDATE)
+    }
+
+    pub fn without_padding(self) -> Self {
+        self.and(Self::NO_PADDING)
+    }
+
+    fn and(self, word: &str) -> Self {
+        Self { for_a_shell: self.for_a_shell + word, identity: self.identity + word }
     }
 
     /// Whether the edit was to leave the padding key out.

@@ -14,6 +14,7 @@ use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC};
 use crate::record::log::SIGNATURE_LEN;
 use crate::record::{Decoder, Encoder, is_remnant_of};
+use crate::remedy::{phrase, verb};
 use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
 use crate::{Code, Finding};
 
@@ -87,11 +88,14 @@ impl StoredRecord {
                     "is damaged, so the edit of {} cannot be finished or undone",
                     Escaped::path(file)
                 ),
-                "restore the journal from a backup; or move it away, and check the model with `gguf verify`",
+                phrase![
+                    "restore the journal from a backup; or move it away, and check the model with ",
+                    verb("verify")
+                ],
             ),
             Self::FromLaterVersion => (
                 "was written by a later version of gguf".into(),
-                "update gguf, and run the command again",
+                "update gguf, and run the command again".into(),
             ),
             Self::Whole(_) | Self::Draft | Self::Foreign => return None,
         };

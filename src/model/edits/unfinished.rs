@@ -7,7 +7,7 @@ use super::record::{ChangeFlags, EditPaths};
 use super::record_file::StoredRecord;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::remedy::{Invocation, Remedy};
+use crate::remedy::{Flag, Invocation, Remedy};
 use crate::storage::{Capabilities, FileKind, FileSystem};
 use crate::{Code, Finding};
 
@@ -31,7 +31,7 @@ pub(crate) fn explain_edit(
     }
     finding
         .detail(format!("{keep_journal} or undo the edit"))
-        .remedy(Remedy::Finish(invocation.clone().flag("--resume")))
+        .remedy(Remedy::Finish(invocation.clone().flag(Flag::Resume)))
         .remedy(Remedy::Undo(invocation))
 }
 

@@ -7,6 +7,7 @@ use crate::error::{IoContext, Result};
 use crate::job::{Metadata, own_file};
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord, take_samples};
 use crate::model::{Model, ModelKind};
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::FileSystem;
 use crate::{Code, Finding};
 
@@ -24,8 +25,13 @@ pub(in crate::ops) fn check_form(model: &Model) -> std::result::Result<(), Findi
     };
     let problem =
         Finding::about(&model.label, Code::NotEditable, format!("cannot be edited: {reason}"));
-    Err(problem
-        .hint("use `gguf merge` with -o: it takes the same changes, and writes one correct file"))
+    Err(problem.hint(phrase![
+        "use ",
+        verb("merge"),
+        " with ",
+        Flag::Output,
+        ": it takes the same changes, and writes one correct file"
+    ]))
 }
 
 /// Shards that disagree about their architecture are taken for shards of different models.
@@ -41,7 +47,7 @@ pub(super) fn check_set_stays_one(
     }
     let predicate = format!("has {KEY} in several shards, but an edit changes only the first");
     let problem = Finding::about(&model.label, Code::NotEditable, predicate);
-    Err(problem.hint("give the same changes to `gguf merge` or `gguf split`"))
+    Err(problem.hint(phrase!["give the same changes to ", verb("merge"), " or ", verb("split")]))
 }
 
 /// An undo file that does not describe the model may hold the only copy of an original header. It
@@ -55,8 +61,10 @@ pub(crate) fn check_undo_file(fs: &dyn FileSystem, model: &Model) -> Result<Opti
             let predicate = format!(
                 "is from an edit of a file with the same header as {shown}, but with other weights"
             );
-            let problem = Finding::about(&undo, Code::ModelsDiffer, predicate)
-                .detail("if you have not replaced the model, it is damaged: run `gguf repair`");
+            let problem = Finding::about(&undo, Code::ModelsDiffer, predicate).detail(phrase![
+                "if you have not replaced the model, it is damaged: run ",
+                verb("repair")
+            ]);
             return Err(problem
                 .hint("otherwise, move the undo file to its own model, or delete the undo file")
                 .into());

@@ -15,6 +15,7 @@ use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::{ModelSummary, Outcome, OutputFile, ReadBack};
 use crate::ops::write::Reporter;
 use crate::record::OwnFile;
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{STOP_THAT_PROGRAM, folder_of};
 use crate::{Code, Error, Finding};
 
@@ -40,7 +41,7 @@ impl<'a> Editor<'a> {
 
     /// Locks the file if it may be edited. This process must not have the file open itself.
     pub fn claim(&self, file: &Path) -> Result<Writable<'a>> {
-        const USE_OUTPUT: &str = "write an edited copy with -o";
+        let copy = || phrase!["write an edited copy with ", Flag::Output];
         let (claimant, folder) = (self.claimant(file)?, folder_of(file));
         let claimed = claimant.claim(file, Access::Overwrite).and_then(|writable| {
             self.engine.fs.check_writable(folder).or_cannot("write to", folder).map(|()| writable)
@@ -51,9 +52,9 @@ impl<'a> Editor<'a> {
             Code::NotEditable if is_update => problem.hint("update a plain copy of the model"),
             Code::PermissionDenied if is_update => problem.hint("make it writable"),
             _ if is_update => problem,
-            Code::NotEditable => problem.hint(USE_OUTPUT),
-            Code::PermissionDenied => problem.hint(format!("make it writable, or {USE_OUTPUT}")),
-            Code::InUse => problem.hint(format!("{STOP_THAT_PROGRAM}, or {USE_OUTPUT}")),
+            Code::NotEditable => problem.hint(copy()),
+            Code::PermissionDenied => problem.hint(phrase!["make it writable, or ", copy()]),
+            Code::InUse => problem.hint(phrase![STOP_THAT_PROGRAM, ", or ", copy()]),
             _ => problem,
         };
         claimed.map_err(|error| error.map(advise))
@@ -260,7 +261,7 @@ fn settle(editor: &mut Editor<'_>, journal: EditJournal<'_>) -> Result<Earlier> 
         if journal.has_output()? {
             let predicate = "has the model from an interrupted edit, and was kept";
             let warning = Finding::about(&journal.paths.output, Code::OutputExists, predicate);
-            let hint = "delete it when `gguf verify` has passed the new download";
+            let hint = phrase!["delete it when ", verb("verify"), " has passed the new download"];
             editor.reporter.note([warning.hint(hint).into_warning()]);
         }
         return journal.discard().map(|()| Earlier::RolledBack);

@@ -12,6 +12,7 @@ use crate::model::Model;
 use crate::model::edits::{ChangeFlags, EditMethod, KeyChange, with_changes};
 use crate::ops::write::Reporter;
 use crate::plan::header_with_keys;
+use crate::remedy::{Flag, phrase};
 use crate::storage::for_a_shell;
 use crate::{Code, Error, Finding};
 
@@ -40,8 +41,7 @@ impl HeaderUpdate<'_> {
         may_move: bool,
         work: impl FnOnce(&mut Editor<'_>) -> Result<T>,
     ) -> Result<(T, EditReport)> {
-        let flags = ChangeFlags::of_update(&for_a_shell(self.source));
-        options.new_original = Some(NewOriginal { prefix, flags, may_move });
+        options.new_original = Some(NewOriginal { prefix, may_move });
         options.write.dry_run = self.dry_run;
         // The data has just been compared with the source, which says more than the scan can.
         options.write.no_scan = true;
@@ -60,7 +60,7 @@ impl HeaderUpdate<'_> {
             (Earlier::FinishedInstead(_), Some(file)) => {
                 let predicate = "has its new header already, so the update cannot be undone";
                 let problem = Finding::about(&file, Code::JobConflict, predicate);
-                Err(problem.hint("run the command without --abort").into())
+                Err(problem.hint(phrase!["run the command without ", Flag::Abort]).into())
             }
             (_, file) => Ok(file),
         }

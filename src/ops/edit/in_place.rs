@@ -12,20 +12,16 @@ use crate::model::{Model, remote};
 use crate::ops::changes::{resolve, with_token_texts};
 use crate::ops::report::Outcome;
 use crate::plan::header_with_keys;
+use crate::source::{Attempt, store_of};
 use crate::storage::{Capabilities, is_in_ollama};
 use crate::{Code, Finding};
 
 pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     let options = editor.options;
-    if let Some(address) = options.model.iter().find(|path| !Capabilities::of(path).can_change) {
-        if is_in_ollama(address) {
-            let predicate = "cannot be edited in place: Ollama knows the file by its checksum";
-            let problem = Finding::about(address, Code::NotEditable, predicate);
-            return Err(problem.hint("write an edited copy with -o").into());
-        }
-        let predicate = "is on a server, so it cannot be edited in place";
-        let problem = Finding::about(&remote::without_secrets(address), Code::Usage, predicate);
-        return Err(problem.hint("download an edited copy with -o").into());
+    if let Some(refusal) =
+        options.model.iter().find_map(|path| store_of(path).refusal(path, Attempt::Edit))
+    {
+        return Err(refusal.into());
     }
     let (earlier, file) = take_up_edit(editor)?;
     let arguments = file.map_or_else(|| options.model.clone(), |file| vec![file]);

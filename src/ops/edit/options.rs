@@ -7,6 +7,9 @@ use crate::model::edits::{ChangeFlags, EditMethod};
 use crate::ops::changes::spell;
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
+use crate::ops::write_options::conflict;
+use crate::ops::write_options::misuse;
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::for_a_shell;
 use crate::{Code, Finding};
 
@@ -33,7 +36,7 @@ pub struct EditOptions {
 pub(super) struct NewOriginal {
     /// The prefix that `--undo` gives the file from now on.
     pub prefix: Vec<u8>,
-    pub flags: ChangeFlags,
+
     /// Whether the data may be moved in place, if there is no room for a copy.
     pub may_move: bool,
 }
@@ -48,52 +51,59 @@ impl EditOptions {
         let Self { output, undo, no_padding, write, .. } = self;
         write.check_resume()?;
         let has_changes = !write.changes.is_empty() || *no_padding || write.resume;
-        let (message, hint) = if write.reflink || write.in_place || write.delete_inputs {
-            ("an edit chooses for itself how to clone, move and delete", "leave those options out")
+        if write.reflink || write.in_place || write.delete_inputs {
+            misuse(
+                "an edit chooses for itself how to clone, move and delete",
+                "leave those options out",
+            )
         } else if *undo && (has_changes || output.is_some() || write.abort) {
-            (
-                "--undo cannot be used with changes, -o or --abort",
-                "undo first, and then run another command",
-            )
+            let others = phrase!["changes, ", Flag::Output, " or ", Flag::Abort];
+            conflict(Flag::Undo, others, "undo first, and then run another command")
         } else if !has_changes && !undo && !write.abort && !write.write_checksum {
-            (
-                "no change was given",
-                "give --set, --remove, --chat-template or --token; `gguf edit --help` has examples",
-            )
+            let changes = phrase![
+                Flag::Set,
+                ", ",
+                Flag::Remove,
+                ", ",
+                Flag::ChatTemplate,
+                " or ",
+                Flag::Token
+            ];
+            let help = verb("edit").flag(Flag::Help);
+            misuse("no change was given", phrase!["give ", changes, "; ", help, " has examples"])
         } else if output.as_ref().is_some_and(|path| path.as_os_str() == "-") {
-            (
-                "an edit cannot be written to standard output",
-                "`gguf merge -o -` takes the same changes",
-            )
+            let hint =
+                phrase![verb("merge").flag(Flag::Output).flag("-"), " takes the same changes"];
+            misuse("an edit cannot be written to standard output", hint)
         } else if output.is_none() && (write.no_verify || write.force) {
-            (
-                "--force and --no-verify can only be used with -o",
+            misuse(
+                phrase![
+                    Flag::Force,
+                    " and ",
+                    Flag::NoVerify,
+                    " can only be used with ",
+                    Flag::Output
+                ],
                 "an edit in place is always verified, and replaces no other file",
             )
         } else {
-            return Ok(());
-        };
-        Err(Finding::error(Code::Usage, message).hint(hint).into())
+            Ok(())
+        }
     }
 
     /// The flags that say what the file is to become.
     pub(super) fn flags(&self) -> ChangeFlags {
-        let same = |flag: &str| ChangeFlags { for_a_shell: flag.into(), identity: flag.into() };
         if self.undo {
-            return same(" --undo");
+            ChangeFlags::of_undo()
+        } else if self.write.abort {
+            ChangeFlags::of_abort()
+        } else if self.new_original.is_some() {
+            ChangeFlags::of_update()
+        } else if self.no_padding {
+            spell(&self.write.changes).without_padding()
+        } else {
+            spell(&self.write.changes)
         }
-        if self.write.abort {
-            return same(" --abort");
-        }
-        if let Some(new) = &self.new_original {
-            return new.flags.clone();
-        }
-        let mut flags = spell(&self.write.changes);
-        if self.no_padding {
-            flags.for_a_shell += ChangeFlags::NO_PADDING;
-            flags.identity += ChangeFlags::NO_PADDING;
-        }
-        flags
     }
 }
 
@@ -120,11 +130,4 @@ pub struct EditReport {
     pub renewed_lists: Vec<PathBuf>,
     /// The lists that `gguf` still accepts, but that `sha256sum -c` no longer does.
     pub outdated_lists: Vec<PathBuf>,
-}
-
-impl EditReport {
-    /// A `gguf edit` command for the same file with these flags, quoted for a shell.
-    pub fn command(&self, flags: &str) -> Option<String> {
-        Some(format!("gguf edit {} {flags}", for_a_shell(self.file.as_ref()?)))
-    }
 }

@@ -16,6 +16,7 @@ use crate::ops::report::{Outcome, WriteReport};
 use crate::ops::write::{self, Destination, OutputRequest, Planned, Reporter, is_folder};
 use crate::plan::{self, PlanOptions};
 use crate::progress::Observer;
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Failure, Finding};
 
@@ -109,9 +110,14 @@ pub(super) fn edit_copy(
             let problem = Finding::about(
                 &model.label,
                 Code::Usage,
-                "is a set of shards, so -o must be a folder",
+                phrase!["is a set of shards, so ", Flag::Output, " must be a folder"],
             );
-            return Err(problem.hint("end the path with a /; or, to get one file, give the same changes to `gguf merge`").into());
+            return Err(problem
+                .hint(phrase![
+                    "end the path with a /; or, to get one file, give the same changes to ",
+                    verb("merge")
+                ])
+                .into());
         };
         let clone_block =
             if may_clone { clone_block(fs, &model.files, &destination.name).ok() } else { None };

@@ -13,6 +13,7 @@ use crate::model::{
     Candidate, DirCache, Discovery, MemberName, Model, ModelKind, without_gguf_extension,
 };
 use crate::ops::report::{Outcome, WriteReport};
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{Capabilities, FileSystem, folder_of, leads_to};
 use crate::{Code, Error, Finding};
 
@@ -41,10 +42,11 @@ pub(super) fn mention_finished_output(
     let mut remark = Some(format!(
         "{first} is there, with {tensors}: an earlier run may have finished this job"
     ));
-    let hint = "if so, there is nothing left to do; `gguf verify` checks the output";
+    let hint =
+        phrase!["if so, there is nothing left to do; ", verb("verify"), " checks the output"];
     error.map(|problem| match remark.take() {
-        Some(remark) => problem.detail(remark).hint(hint),
-        None => problem.hint(hint),
+        Some(remark) => problem.detail(remark).hint(hint.clone()),
+        None => problem.hint(hint.clone()),
     })
 }
 
@@ -99,7 +101,8 @@ pub(super) fn find_old_sets(fs: &dyn FileSystem, report: &WriteReport) -> Result
 
     let mut warnings = Vec::new();
     if model.kind != ModelKind::Single {
-        let hint = "if you need only the new set, run the same command with --delete-input";
+        let hint =
+            phrase!["if you need only the new set, run the same command with ", Flag::DeleteInput];
         warnings.extend(warn_of(fs, inputs.iter().copied()).map(|warning| warning.hint(hint)));
     }
     // An address may have been read from the Hub's cache, and that may be this folder.

@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::job::{Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path};
 use crate::ops::report::{Outcome, ReadBack, WriteReport};
 use crate::plan::Plan;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{leads_to, with_suffix};
 use crate::{Code, Error, Finding};
 
@@ -268,7 +269,7 @@ fn write_checksums(
             let predicate = "is from before this run, and may not match the output";
             let warning = Finding::about(&list, Code::OutputExists, predicate);
             reporter.note([warning
-                .hint("to replace it, add --write-checksum and --force")
+                .hint(phrase!["to replace it, add ", Flag::WriteChecksum, " and ", Flag::Force])
                 .into_warning()]);
         }
         return Ok(());

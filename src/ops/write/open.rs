@@ -12,6 +12,7 @@ use crate::model::checksums::{Checksums, GivenList};
 use crate::model::{DirCache, Model, cached_repo, is_about_bad_merge, leftovers};
 use crate::ops::choose;
 use crate::ops::report::ModelSummary;
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::FileKind;
 use crate::{Code, Finding};
 
@@ -114,10 +115,11 @@ fn refuse_to_release_guess(doubt: Finding, releases_inputs: bool) -> Finding {
 /// A journal records one header for each input, so it could neither check nor restore the others.
 fn refuse_to_release_joined_shards(path: &Path) -> Finding {
     let predicate = "holds several shards, so gguf cannot delete it or move its data in place";
-    Finding::about(path, Code::Usage, predicate).hint(
-        "run the command without --in-place or the flag that deletes; \
-         when it has succeeded, you can delete this file yourself",
-    )
+    Finding::about(path, Code::Usage, predicate).hint(phrase![
+        "run the command without ",
+        Flag::InPlace,
+        " or the flag that deletes; when it has succeeded, you can delete this file yourself"
+    ])
 }
 
 fn own_checks(Command { engine, options, output }: &Command<'_>) -> Checks {
@@ -145,8 +147,11 @@ fn read_given_list(command: &Command<'_>, reporter: &mut Reporter<'_>) -> Option
             Code::BadChecksumList,
             "has checksums of tensors, but this command needs checksums of files",
         );
-        reporter.note([problem
-            .hint("use this list with `gguf verify --checksums`, before or after this command")]);
+        reporter.note([problem.hint(phrase![
+            "use this list with ",
+            verb("verify").flag(Flag::Checksums),
+            ", before or after this command"
+        ])]);
     }
     Some(list)
 }

@@ -9,6 +9,7 @@ use crate::model::checksums::{Checksums, GivenList, Published};
 use crate::model::edits::EditRecord;
 use crate::model::{DirCache, InputFile, Model};
 use crate::plan::digest_of_header;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{FileSystem, Stat};
 use crate::{Code, Error, Finding};
 
@@ -59,9 +60,12 @@ pub(super) fn inherit_checks(
         let count = Count::from(job.vouched_for).of("file");
         let predicate = format!("belongs to a job that began with checksums for {count}");
         let problem = Finding::about(&job.journal, Code::ChecksumMissing, predicate);
-        reporter.note([
-            problem.hint("give them again with --checksums FILE, or undo the job with --abort")
-        ]);
+        reporter.note([problem.hint(phrase![
+            "give them again with ",
+            Flag::Checksums,
+            " FILE, or undo the job with ",
+            Flag::Abort
+        ])]);
     }
     let earlier = &job.request.checks;
     let earlier_list = earlier.checksum_list.as_ref().and_then(|list| fs.canonical(list).ok());
@@ -72,11 +76,14 @@ pub(super) fn inherit_checks(
     checks.skips_read_back &= earlier.skips_read_back;
     if checks.skips_scan && job.has_scan {
         checks.skips_scan = false;
-        let predicate =
-            "belongs to a job that began with the scan for damage, so --no-scan is ignored";
+        let predicate = phrase![
+            "belongs to a job that began with the scan for damage, so ",
+            Flag::NoScan,
+            " is ignored"
+        ];
         let warning = Finding::about(&job.journal, Code::UnfinishedJob, predicate);
         reporter.note([warning
-            .hint("to skip the scan, undo the job with --abort first")
+            .hint(phrase!["to skip the scan, undo the job with ", Flag::Abort, " first"])
             .into_warning()]);
     }
     Ok(before != (checksums.covered(), checks.require_checksums, checks.expect_tensors))
@@ -97,7 +104,11 @@ fn conflicts(job: &Job, model: &Model, checksums: &Checksums) -> Vec<Finding> {
             let problem = Finding::about(path, Code::ChecksumMismatch, predicate)
                 .detail(format!("then {}", then.recall(&job.journal).describe()))
                 .detail(format!("now  {}", now.describe()))
-                .hint("if the new checksum is the right one, undo the job with --abort and start again");
+                .hint(phrase![
+                    "if the new checksum is the right one, undo the job with ",
+                    Flag::Abort,
+                    " and start again"
+                ]);
             conflicts.push(problem);
         }
     }
@@ -119,7 +130,11 @@ pub(super) fn find_late_checksums(
         let predicate = "belongs to a job that began without those checksums";
         let problem = Finding::about(&job.journal, Code::ChecksumMissing, predicate);
         return Err(problem
-            .hint("finish it without them, or undo it with --abort and start again")
+            .hint(phrase![
+                "finish it without them, or undo it with ",
+                Flag::Abort,
+                " and start again"
+            ])
             .into());
     }
     let mut list = None;

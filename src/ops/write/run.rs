@@ -19,6 +19,7 @@ use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
 use crate::plan::PlanOptions;
 use crate::progress::Observer;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{FileSystem, Overlay};
 use crate::{Code, Error, Failure, Finding};
 
@@ -89,8 +90,12 @@ fn run_steps(
     overlay.forget_headers();
     let outcome = write_model(&command, overlay, reporter, &start, planner);
     reporter.report.resumed = None;
-    let hint = "it was downloaded twice; try again later, or use --abort and start again with the newest commit";
-    outcome.map_err(|error| error.map(|p| if is_bad_fetch(&p) { p.hint(hint) } else { p }))
+    let hint = phrase![
+        "it was downloaded twice; try again later, or use ",
+        Flag::Abort,
+        " and start again with the newest commit"
+    ];
+    outcome.map_err(|error| error.map(|p| if is_bad_fetch(&p) { p.hint(hint.clone()) } else { p }))
 }
 
 fn write_model(
@@ -139,7 +144,9 @@ fn find_changes(
     if options.resume {
         let problem =
             Finding::about(&model.label, Code::Usage, "has no unfinished job with this output");
-        return Err(problem.hint("leave out --resume, and give the changes again").into());
+        return Err(problem
+            .hint(phrase!["leave out ", Flag::Resume, ", and give the changes again"])
+            .into());
     }
     if options.abort || options.changes.is_empty() {
         return Ok(Vec::new());
@@ -152,7 +159,7 @@ fn find_changes(
             let problem = Finding { code: Code::WouldNotLoad, ..warning.into_error() }
                 .detail("llama.cpp would refuse the output, and the inputs would be gone");
             reporter.note([problem
-                .hint("leave out the change, or the flag that deletes the inputs. If you want this model anyway, add --allow-unloadable")]);
+                .hint(phrase!["leave out the change, or the flag that deletes the inputs. If you want this model anyway, add ", Flag::AllowUnloadable])]);
         } else {
             reporter.note([warning]);
         }
