@@ -1,15 +1,17 @@
 //! Builds a plan from a model, one output at a time. Merging and splitting share this.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::proofread::proofread;
-use super::types::{Plan, PlanFile, Position, Side, Sides, Span};
-use crate::Finding;
+use super::proofread::{proofread, refusal};
+use super::tensor_map::TensorMap;
+use super::types::{Discard, Plan, PlanFile, Position, Role, Side, Sides, Span};
 use crate::format::{Header, HeaderWriter, Key, pad};
 use crate::model::edits::{KeyChange, pad_to, start_in_step_with};
 use crate::model::{Model, Shard, Slot, TensorRef};
+use crate::{Code, Finding};
 
 /// A sound model has one encoding, and the keys that we add fit in any.
 pub(super) const ALWAYS_FITS: &str = "entries of a sound model can be written in its encoding";
@@ -21,17 +23,12 @@ pub(crate) fn room_for((shard, slot): (&Shard, &Slot), alignment: u64) -> u64 {
     pad(plain.unwrap_or(slot.len), alignment)
 }
 
-/// Every tensor's slot, in the order of the shards and their tables.
-pub(super) fn table_of(model: &Model) -> Vec<(&Shard, &Slot)> {
-    let mut table = Vec::with_capacity(model.tensor_count() as usize);
-    table.extend(model.placed_tensors().map(|TensorRef { shard, slot, .. }| (shard, slot)));
-    table
-}
-
 /// What every kind of plan has to allow for.
 #[derive(Clone, Copy)]
 pub(crate) struct PlanOptions<'a> {
     pub changes: &'a [KeyChange],
+    /// Without a map, the outputs get every tensor of the model.
+    pub tensor_map: Option<&'a TensorMap<'a>>,
     /// This is the block of the file system, if the outputs are to share blocks with the inputs.
     pub clone_block: Option<u64>,
     pub piece_len: u64,
@@ -39,75 +36,100 @@ pub(crate) struct PlanOptions<'a> {
 
 impl PlanOptions<'static> {
     /// For a plan that is made only for the sake of its headers.
-    pub const PLAIN: Self = Self { changes: &[], clone_block: None, piece_len: 1 << 30 };
+    pub const PLAIN: Self =
+        Self { changes: &[], tensor_map: None, clone_block: None, piece_len: 1 << 30 };
+}
+
+impl<'a> PlanOptions<'a> {
+    pub(super) fn map_of(&self, model: &'a Model) -> Cow<'a, TensorMap<'a>> {
+        self.tensor_map.map_or_else(|| Cow::Owned(TensorMap::whole(model)), Cow::Borrowed)
+    }
 }
 
 pub(super) struct PlanBuilder<'m> {
-    model: &'m Model,
+    pub map: Cow<'m, TensorMap<'m>>,
     plan: Plan,
     /// Whether a header may get the padding key, so that more of its output can be cloned.
     pub may_pad: bool,
 }
 
 impl<'m> PlanBuilder<'m> {
-    /// `model` must be sound.
-    pub fn new(model: &'m Model, options: PlanOptions<'_>) -> Self {
-        let mut inputs = Vec::new();
-        // Shards that were joined with `cat` are one input, which has the header at its start.
-        for shard in model.shards.iter().filter(|shard| shard.start == 0) {
-            // The header of raw parts may be longer than the first part.
-            let mut rest = shard.header.as_bytes();
-            for file in &model.files[shard.files.clone()] {
-                let (header, later) = rest.split_at(file.stat.len.min(rest.len() as u64) as usize);
-                let is_all = header.len() as u64 == shard.header_len();
-                let header = if is_all { shard.header.raw.clone() } else { header.to_vec().into() };
-                inputs.push(PlanFile::new(file.path.clone(), file.stat.len, header, 0));
-                rest = later;
-            }
+    /// `model` and any donors must be sound.
+    pub fn new(model: &'m Model, options: PlanOptions<'m>) -> Self {
+        let (map, mut inputs) = (options.map_of(model), Vec::new());
+        for (index, model) in map.models.iter().enumerate() {
+            let role = if index == 0 { Role::Consumed } else { Role::ReadOnly };
+            inputs.extend(files_of(model).into_iter().map(|file| PlanFile { role, ..file }));
         }
         let files = Sides { input: inputs, output: Vec::new() };
-        let PlanOptions { clone_block, piece_len, .. } = options;
-        let plan = Plan { clone_block, ..Plan::new(model.kind, files, Vec::new(), piece_len) };
-        Self { model, plan, may_pad: true }
+        let mut plan = Plan::new(model.kind, files, Vec::new(), options.piece_len);
+        plan.clone_block = options.clone_block;
+        for &origin in &map.dropped {
+            let TensorRef { entry, shard, slot } = map.get(origin);
+            for (at, len) in places_of(&map, origin.model, shard, slot.data()) {
+                plan.discarded.push(Discard { name: entry.name().into(), at, len });
+            }
+        }
+        Self { map, plan, may_pad: true }
     }
 
-    /// Adds an output with these keys and this table. `data_order` has the indexes of the table in
-    /// the order in which their data is laid out.
+    /// Adds an output with these keys, and with these tensors of the map. Their data is laid out in the
+    /// order of the table, unless it is to keep the order that it has in the inputs.
     pub fn add_output(
         &mut self,
         path: PathBuf,
         mut keys: HeaderWriter,
-        table: &[(&'m Shard, &'m Slot)],
-        data_order: &[usize],
-    ) {
-        let alignment = self.model.alignment();
+        tensors: Range<usize>,
+        keeps_data_order: bool,
+    ) -> Result<(), Finding> {
+        let (map, alignment) = (&*self.map, self.map.models[0].alignment());
+        let table = &map.tensors[tensors.clone()];
+        let mut data_order = Vec::from_iter(0..table.len() as u32);
+        if keeps_data_order {
+            data_order.sort_unstable_by_key(|&index| table[index as usize]);
+        }
+        let room = |tensor: TensorRef<'_>| room_for((tensor.shard, tensor.slot), alignment);
         let (mut offsets, mut data_len) = (vec![0; table.len()], 0);
-        for &index in data_order {
-            offsets[index] = data_len;
-            data_len += room_for(table[index], alignment);
+        for &index in &data_order {
+            offsets[index as usize] = data_len;
+            data_len += room(map.get(table[index as usize]));
         }
-        for (&(shard, slot), &offset) in table.iter().zip(&offsets) {
-            keys.copy_tensor(shard.header.tensor(slot.tensor), offset).expect(ALWAYS_FITS);
+        for ((index, &origin), &offset) in tensors.zip(table).zip(&offsets) {
+            let entry = map.get(origin).entry;
+            let added = match map.new_names.get(&index) {
+                Some(name) => keys.add_tensor(
+                    name,
+                    &Vec::from_iter(entry.dims()),
+                    entry.tensor_type(),
+                    offset,
+                ),
+                None => keys.copy_tensor(entry, offset),
+            };
+            added
+                .map_err(|error| refusal(map.models[0], Code::LimitExceeded, &error.to_string()))?;
         }
-        let runs = table
-            .iter()
-            .zip(&offsets)
-            .map(|(&(shard, slot), &offset)| (shard, slot.data(), offset));
+        let runs = table.iter().zip(&offsets).map(|(&origin, &offset)| {
+            let TensorRef { shard, slot, .. } = map.get(origin);
+            (origin.model, shard, slot.data(), offset)
+        });
         self.pad_for_cloning(&mut keys, alignment, runs);
         let header = keys.finish();
         let data_start = pad(header.len() as u64, alignment);
-        for &index in data_order {
-            let (shard, slot) = table[index];
-            let len = slot.len.min(room_for((shard, slot), alignment));
-            self.add_spans(shard, slot.start..slot.start + len, data_start + offsets[index]);
+        for index in data_order.into_iter().map(|index| index as usize) {
+            let tensor @ TensorRef { shard, slot, .. } = map.get(table[index]);
+            let range = slot.start..slot.start + slot.len.min(room(tensor));
+            let places = places_of(map, table[index].model, shard, range);
+            add_spans(&mut self.plan, places, data_start + offsets[index]);
         }
         let output = PlanFile::new(path, data_start + data_len, header.into(), table.len() as u64);
         self.plan.files.output.push(output);
+        Ok(())
     }
 
     /// Adds an output that has every byte of `shard`, whatever that byte is.
     pub fn add_exact_copy(&mut self, path: PathBuf, shard: &Shard) {
-        self.add_spans(shard, shard.header_len()..shard.len, shard.header_len());
+        let places = places_of(&self.map, 0, shard, shard.header_len()..shard.len);
+        add_spans(&mut self.plan, places, shard.header_len());
         let tensor_count = shard.header.tensors().len() as u64;
         let output = PlanFile::new(path, shard.len, shard.header.raw.clone(), tensor_count);
         self.plan.files.output.push(output);
@@ -116,11 +138,8 @@ impl<'m> PlanBuilder<'m> {
     /// Adds an output that has the tensors of `shard` exactly as they are laid out, under other keys.
     pub fn add_with_keys(&mut self, path: PathBuf, shard: &'m Shard, keys: &[Key<'_>]) {
         let mut header = header_with_keys(&shard.header, keys);
-        self.pad_for_cloning(
-            &mut header,
-            shard.alignment,
-            [(shard, shard.data_start()..shard.len, 0)],
-        );
+        let run = (0, shard, shard.data_start()..shard.len, 0);
+        self.pad_for_cloning(&mut header, shard.alignment, [run]);
         let data_start = pad(header.len(), shard.alignment);
         self.add_with_header(path, shard, header.finish(), data_start);
     }
@@ -133,7 +152,8 @@ impl<'m> PlanBuilder<'m> {
         header: Vec<u8>,
         data_start: u64,
     ) {
-        self.add_spans(shard, shard.data_start()..shard.len, data_start);
+        let places = places_of(&self.map, 0, shard, shard.data_start()..shard.len);
+        add_spans(&mut self.plan, places, data_start);
         let len = data_start + shard.len.saturating_sub(shard.data_start());
         let tensor_count = shard.header.tensors().len() as u64;
         self.plan.files.output.push(PlanFile::new(path, len, header.into(), tensor_count));
@@ -146,17 +166,17 @@ impl<'m> PlanBuilder<'m> {
     }
 
     /// Pads the header so that as much of the data as possible is a whole number of blocks away from
-    /// its source. Each run is a range of a shard, and its offset in the output's data.
+    /// its source. Each run is a model of the map, a range of its shard, and its offset in the output's data.
     fn pad_for_cloning(
         &self,
         header: &mut HeaderWriter,
         alignment: u64,
-        runs: impl IntoIterator<Item = (&'m Shard, Range<u64>, u64)>,
+        runs: impl IntoIterator<Item = (u16, &'m Shard, Range<u64>, u64)>,
     ) {
         let Some(block) = self.plan.clone_block.filter(|_| self.may_pad) else { return };
         let mut bytes_by_start = BTreeMap::<u64, u64>::new();
-        for (shard, range, offset) in runs.into_iter().filter(|(_, range, _)| !range.is_empty()) {
-            let (_, source) = self.model.locate(shard, range.start);
+        for (model, shard, range, offset) in runs.into_iter().filter(|run| !run.2.is_empty()) {
+            let (_, source) = self.map.models[usize::from(model)].locate(shard, range.start);
             let start = (source % block + block - offset % block) % block;
             *bytes_by_start.entry(start).or_default() += range.end - range.start;
         }
@@ -169,31 +189,62 @@ impl<'m> PlanBuilder<'m> {
         }
     }
 
-    /// Puts a range of a shard at `offset` in the output that is being added.
-    fn add_spans(&mut self, shard: &Shard, mut range: Range<u64>, offset: u64) {
-        let mut output = Position { file: self.plan.files.output.len(), offset };
-        range.end = range.end.min(shard.len);
-        while !range.is_empty() {
-            let (file, offset) = self.model.locate(shard, range.start);
-            let len = (self.model.files[file].stat.len - offset).min(range.end - range.start);
-            let at = Sides { input: Position { file, offset }, output };
-            let end_of =
-                |span: &Span, side: Side| Position { offset: span.end(side), ..span.at[side] };
-            match self.plan.spans.last_mut() {
-                Some(last) if Sides::each(|side| end_of(last, side)) == at => last.len += len,
-                _ => self.plan.spans.push(Span { at, len }),
-            }
-            range.start += len;
-            output.offset += len;
-        }
-    }
-
     pub fn finish(mut self) -> Result<Plan, Finding> {
         if let Some(block) = self.plan.clone_block {
             self.plan.spans =
                 self.plan.spans.iter().flat_map(|span| cut_at_blocks(span, block)).collect();
         }
-        proofread(&self.plan, self.model).map(|()| self.plan)
+        proofread(&self.plan, &self.map).map(|()| self.plan)
+    }
+}
+
+fn files_of(model: &Model) -> Vec<PlanFile> {
+    let mut files = Vec::new();
+    // Shards that were joined with `cat` are one input, which has the header at its start.
+    for shard in model.shards.iter().filter(|shard| shard.start == 0) {
+        // The header of raw parts may be longer than the first part.
+        let mut rest = shard.header.as_bytes();
+        for file in &model.files[shard.files.clone()] {
+            let (header, later) = rest.split_at(file.stat.len.min(rest.len() as u64) as usize);
+            let is_all = header.len() as u64 == shard.header_len();
+            let header = if is_all { shard.header.raw.clone() } else { header.to_vec().into() };
+            files.push(PlanFile::new(file.path.clone(), file.stat.len, header, 0));
+            rest = later;
+        }
+    }
+    files
+}
+
+/// Where in the inputs a range of a shard lies, and how much of it. Raw parts may divide it.
+fn places_of(
+    map: &TensorMap<'_>,
+    model: u16,
+    shard: &Shard,
+    mut range: Range<u64>,
+) -> Vec<(Position, u64)> {
+    let (first_input, model) = (map.first_input_of(model), map.models[usize::from(model)]);
+    let mut places = Vec::new();
+    range.end = range.end.min(shard.len);
+    while !range.is_empty() {
+        let (file, offset) = model.locate(shard, range.start);
+        let len = (model.files[file].stat.len - offset).min(range.end - range.start);
+        places.push((Position { file: first_input + file, offset }, len));
+        range.start += len;
+    }
+    places
+}
+
+/// Puts these places of the inputs end to end, from `offset` on, in the output that is being added.
+fn add_spans(plan: &mut Plan, places: Vec<(Position, u64)>, offset: u64) {
+    let mut output = Position { file: plan.files.output.len(), offset };
+    for (input, len) in places {
+        let at = Sides { input, output };
+        let end_of = |span: &Span, side: Side| Position { offset: span.end(side), ..span.at[side] };
+        match plan.spans.last_mut() {
+            Some(last) if Sides::each(|side| end_of(last, side)) == at => last.len += len,
+            _ => plan.spans.push(Span { at, len }),
+        }
+        output.offset += len;
     }
 }
 

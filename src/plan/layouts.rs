@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, room_for, table_of};
+use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, room_for};
 use super::cuts::{Lengths, Rule, Unmet};
 use super::types::Plan;
 use crate::Finding;
 use crate::format::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, HeaderWriter, Value, WriteError};
 use crate::model::edits::{EditRecord, KeyChange, PADDING_KEY, most_for_one_step, with_changes};
-use crate::model::{Model, ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
+use crate::model::{
+    Model, ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, TensorRef, is_split_key,
+};
 use crate::storage::with_suffix;
 
 /// `model` must be sound.
@@ -25,7 +27,7 @@ pub(crate) fn merge(
     // A single file is downloaded as it was published, so that its checksum stays true.
     let is_plain_download =
         model.kind == ModelKind::Single && model.has_costly_reads() && !model.is_badly_merged();
-    if model.kind == ModelKind::Parts || is_plain_download {
+    if (model.kind == ModelKind::Parts || is_plain_download) && options.tensor_map.is_none() {
         if options.changes.is_empty() {
             plan.add_exact_copy(path, &model.shards[0]);
         } else {
@@ -37,20 +39,8 @@ pub(crate) fn merge(
         }
         return plan.finish();
     }
-    let table = table_of(model);
-    // The data stays in the order that it has, even where that is not the table's.
-    let mut data_order = Vec::with_capacity(table.len());
-    for shard in &model.shards {
-        let earlier = data_order.len();
-        data_order.extend(shard.slots.iter().map(|slot| earlier + slot.tensor));
-    }
-    plan.add_output(
-        path,
-        keys(model, keep_split_keys, options.changes).expect(ALWAYS_FITS),
-        &table,
-        &data_order,
-    );
-    drop((table, data_order));
+    let keys = keys(model, keep_split_keys, options.changes).expect(ALWAYS_FITS);
+    plan.add_output(path, keys, 0..plan.map.tensors.len(), true)?;
     plan.finish()
 }
 
@@ -87,9 +77,13 @@ pub(crate) fn cut(
     let header_len = |index| {
         keys_of_shard(model, options.changes, index, 0, 0).expect(ALWAYS_FITS).len() + padding
     };
-    let tensors = model
-        .placed_tensors()
-        .map(|t| (t.entry.stored_len(), room_for((t.shard, t.slot), model.alignment())));
+    let map = options.map_of(model);
+    let tensors = map.tensors.iter().enumerate().map(|(index, &origin)| {
+        let TensorRef { entry, shard, slot } = map.get(origin);
+        let entry_len =
+            entry.stored_len() - entry.name().len() as u64 + map.name_of(index).len() as u64;
+        (entry_len, room_for((shard, slot), model.alignment()))
+    });
     Lengths::new([0, 1].map(header_len), model.alignment(), tensors).cut(rule, bare_first)
 }
 
@@ -101,15 +95,12 @@ pub(crate) fn split(
     options: PlanOptions<'_>,
 ) -> Result<Plan, Finding> {
     let count = u16::try_from(shards.len()).expect("the number of shards has been checked");
-    let table = table_of(model);
     let mut plan = PlanBuilder::new(model, options);
     for (index, tensors) in (0..count).zip(shards) {
-        let keys =
-            keys_of_shard(model, options.changes, index, count, table.len()).expect(ALWAYS_FITS);
-        let (path, table) = (shard_path(prefix, index + 1, count), &table[tensors.clone()]);
-        plan.add_output(path, keys, table, &Vec::from_iter(0..table.len()));
+        let keys = keys_of_shard(model, options.changes, index, count, plan.map.tensors.len());
+        let path = shard_path(prefix, index + 1, count);
+        plan.add_output(path, keys.expect(ALWAYS_FITS), tensors.clone(), false)?;
     }
-    drop(table);
     plan.finish()
 }
 

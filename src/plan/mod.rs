@@ -13,6 +13,7 @@ mod pieces;
 mod proofread;
 mod ranges;
 mod read;
+mod tensor_map;
 mod types;
 
 pub(crate) use builder::{PlanOptions, header_with_keys};
@@ -22,5 +23,7 @@ pub(crate) use layouts::{cut, edited_copy, merge, rewrite, split};
 pub(crate) use new_version::{NewFiles, choose_replacement};
 pub(crate) use pieces::Pieces;
 pub(crate) use ranges::{Ranges, overlap};
+#[cfg(test)]
+pub(crate) use tensor_map::TensorMap;
 pub(crate) use types::{Digest, Digester, digest, digest_of_header};
-pub(crate) use types::{MOST_PIECES, Plan, PlanFile, Position, Side, Sides, Span};
+pub(crate) use types::{Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Side, Sides, Span};

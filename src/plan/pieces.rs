@@ -2,13 +2,16 @@
 
 use std::ops::{Index, Range};
 
-use super::types::{Plan, PlanFile, Side, Sides, Span};
+use super::ranges::Ranges;
+use super::types::{Discard, Plan, PlanFile, Role, Side, Sides, Span};
 
 pub(crate) struct Pieces {
     /// These are in the order of the outputs. A journal refers to a piece by its index here.
     all: Vec<Span>,
     /// For each file, this lists its pieces from its start to its end.
     in_file: Sides<Vec<Vec<usize>>>,
+    /// For each input, the bytes that the plan leaves out on purpose.
+    left_out: Vec<Ranges>,
 }
 
 impl Pieces {
@@ -31,7 +34,14 @@ impl Pieces {
             files.iter_mut().for_each(|file| file.sort_by_key(|&index| all[index].at[side]));
             files
         });
-        Self { all, in_file }
+        let mut left_out = Vec::from_iter(plan.files.input.iter().map(|file| match file.role {
+            Role::Consumed => Vec::new(),
+            Role::ReadOnly => Vec::from_iter(Some(0..file.len)),
+        }));
+        for Discard { at, len, .. } in &plan.discarded {
+            left_out[at.file].push(at.offset..at.offset + len);
+        }
+        Self { all, in_file, left_out: left_out.into_iter().map(Ranges::from_iter).collect() }
     }
 
     pub fn len(&self) -> usize {
@@ -68,7 +78,8 @@ impl Pieces {
         pieces.into_iter().map(since_previous).sum()
     }
 
-    /// The parts of `range` that should hold zeros, because they are neither header nor piece.
+    /// The parts of `range` that should hold zeros, because they are neither header nor piece, and
+    /// are not left out on purpose.
     pub fn gaps(
         &self,
         side: Side,
@@ -83,6 +94,9 @@ impl Pieces {
         }
         gaps.push(start..range.end);
         gaps.retain(|gap| !gap.is_empty());
+        if side == Side::Input && !self.left_out[index].is_empty() {
+            return Ranges::from_iter(gaps).without(&self.left_out[index]).into_iter().collect();
+        }
         gaps
     }
 }

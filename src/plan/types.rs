@@ -19,6 +19,9 @@ pub(crate) struct Plan {
     pub files: Sides<Vec<PlanFile>>,
     /// These are in the order of the outputs.
     pub spans: Vec<Span>,
+    /// Bytes of the inputs that the user has chosen to give up. Any other byte that is in no span or
+    /// header must be zero.
+    pub discarded: Vec<Discard>,
     /// Spans are cut into pieces at each multiple of this length in their output.
     pub piece_len: u64,
     /// If the outputs are to share disk blocks with the inputs, this is the length of a block.
@@ -37,12 +40,31 @@ pub(crate) struct PlanFile {
     pub header: Arc<Vec<u8>>,
     /// This is counted only for an output.
     pub tensor_count: u64,
+    pub role: Role,
+}
+
+/// What a job may do with an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The outputs take its place, so a job that releases its inputs releases this one.
+    Consumed,
+    /// The outputs take only some of its bytes. It is never changed.
+    ReadOnly,
+}
+
+/// Bytes of an input that no output gets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Discard {
+    /// What the user called them, such as the name of a tensor.
+    pub name: Vec<u8>,
+    pub at: Position,
+    pub len: u64,
 }
 
 impl PlanFile {
     pub fn new(path: PathBuf, len: u64, header: Arc<Vec<u8>>, tensor_count: u64) -> Self {
         let (header_len, header_digest) = (header.len() as u64, digest_of_header(&header));
-        Self { path, len, header_len, header_digest, header, tensor_count }
+        Self { path, len, header_len, header_digest, header, tensor_count, role: Role::Consumed }
     }
 }
 
@@ -87,7 +109,7 @@ impl Plan {
         spans: Vec<Span>,
         piece_len: u64,
     ) -> Self {
-        Self { kind, files, spans, piece_len, clone_block: None }
+        Self { kind, files, spans, discarded: Vec::new(), piece_len, clone_block: None }
     }
 
     pub fn bytes(&self, side: Side) -> u64 {
@@ -112,6 +134,16 @@ impl Plan {
         self.spans.iter().map(in_span).fold(0, u64::saturating_add)
     }
 
+    /// The inputs that a job may release, with their indexes.
+    pub fn consumed_inputs(&self) -> impl Iterator<Item = (usize, &PlanFile)> + Clone {
+        self.files.input.iter().enumerate().filter(|(_, file)| file.role == Role::Consumed)
+    }
+
+    /// Whether all data of the inputs goes to the outputs, so that it can be moved there and back.
+    pub fn keeps_every_byte(&self) -> bool {
+        self.discarded.is_empty() && self.consumed_inputs().count() == self.files.input.len()
+    }
+
     /// Whether every span lies inside its files, after their headers, and overlaps no other.
     pub fn is_consistent(&self) -> bool {
         self.spans_fit(Side::Input)
@@ -121,18 +153,17 @@ impl Plan {
     }
 
     fn spans_fit(&self, side: Side) -> bool {
-        let mut spans = self.spans.clone();
-        spans.sort_by_key(|span| span.at[side]);
+        let mut spans = Vec::from_iter(self.spans.iter().map(|span| (span.at[side], span.len)));
+        if side == Side::Input {
+            spans.extend(self.discarded.iter().map(|discard| (discard.at, discard.len)));
+        }
+        spans.sort();
         let mut reached: Vec<_> = self.files[side].iter().map(|file| file.header_len).collect();
-        for span in spans {
-            let Position { file, offset } = span.at[side];
-            if span.len == 0
-                || offset < reached[file]
-                || span.end(side) > self.files[side][file].len
-            {
+        for (Position { file, offset }, len) in spans {
+            if len == 0 || offset < reached[file] || offset + len > self.files[side][file].len {
                 return false;
             }
-            reached[file] = span.end(side);
+            reached[file] = offset + len;
         }
         true
     }
@@ -153,7 +184,7 @@ impl Plan {
         has_same_files(Side::Input)
             && has_same_files(Side::Output)
             && (self.piece_len, self.clone_block) == (other.piece_len, other.clone_block)
-            && self.spans == other.spans
+            && (&self.spans, &self.discarded) == (&other.spans, &other.discarded)
     }
 
     /// Whether the inputs of both have the same names and lengths, wherever they are.

@@ -55,9 +55,9 @@ impl Release<'_> {
     /// Adds each input to `deleted` as it goes.
     pub fn delete_inputs(&self, verified: &Verified, deleted: &mut Vec<Deletion>) -> Result<()> {
         let fs = self.engine.fs;
+        let consumed = self.job.plan.consumed_inputs();
         let inputs =
-            self.inputs.iter().enumerate().filter_map(|(index, stat)| Some((index, (*stat)?)));
-        let inputs: Vec<_> = inputs.collect();
+            Vec::from_iter(consumed.filter_map(|(index, _)| Some((index, self.inputs[index]?))));
         identity::check_all(
             fs,
             inputs.iter().map(|(index, stat)| (&*self.job.inputs()[*index].path, stat)),

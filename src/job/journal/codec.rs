@@ -10,7 +10,9 @@ use super::job::{
 use super::paths::{follow, to_bytes};
 use crate::model::edits::{ChangeFlags, decode_changes, encode_changes};
 use crate::model::{MAX_SHARDS, ModelKind};
-use crate::plan::{MOST_PIECES, Plan, PlanFile, Position, Sides, Span, digest_of_header};
+use crate::plan::{
+    Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Sides, Span, digest_of_header,
+};
 use crate::record::{Decoder, Encoder};
 use crate::storage::{Capabilities, Permissions, name_from_bytes};
 
@@ -148,6 +150,12 @@ fn fields_of_job(job: &Job, list: Option<&Path>) -> Fields {
     fields.add_flag("read-cloned", checks.reads_cloned_bytes);
     fields.add_flag("scan", job.has_scan);
     fields.add_checksum(job.joined_checksum);
+    let mut discarded = Encoder::default();
+    for Discard { name, at, len } in &job.plan.discarded {
+        discarded.bytes(name);
+        [at.file as u64, at.offset, *len].into_iter().for_each(|number| discarded.number(number));
+    }
+    fields.add_unless_empty("discarded", &discarded.0);
     fields
 }
 
@@ -168,6 +176,7 @@ fn encode_file(
     out.bytes(header);
     let mut fields = Fields::default();
     fields.add_checksum(record.checksum);
+    fields.add_flag("read-only", file.role == Role::ReadOnly);
     if let Some(Permissions { user, group, mode }) = record.permissions {
         fields.add_number("mode", Some(mode.into()));
         fields.add_number("user", user.map(u64::from));
@@ -240,17 +249,22 @@ impl JobReader<'_> {
         };
         let (joined_checksum, has_scan) = (fields.checksum(), fields.flag("scan"));
         let clone_block = fields.number("clone-block");
+        let discarded: Vec<u8> = fields.take("discarded").unwrap_or_default();
         self.is_too_new |= !fields.0.is_empty();
 
         let merged_name = from.plain_name()?;
         let (vouched_for, new_folders) = (from.up_to(MAX_SHARDS)?, from.up_to(4096)?);
-        let (plan, records) = self.plan(from, kind)?;
-        let inputs = || plan.files.input.iter();
+        let (plan, records) = self.plan(from, kind, &mut Decoder(&discarded))?;
+        let can_release =
+            plan.consumed_inputs().all(|(_, file)| Capabilities::of(&file.path).can_change);
         let can_be_run = match mode {
             Mode::Keep => true,
-            _ if !inputs().all(|file| Capabilities::of(&file.path).can_change) => false,
-            Mode::Delete => true,
-            Mode::InPlace => inputs().all(has_its_header),
+            Mode::Delete => can_release,
+            Mode::InPlace => {
+                can_release
+                    && plan.keeps_every_byte()
+                    && plan.files.input.iter().all(has_its_header)
+            }
         };
         (can_be_run && from.0.is_empty()).then(|| Job {
             id: 0,
@@ -271,6 +285,7 @@ impl JobReader<'_> {
         &mut self,
         from: &mut Decoder<'_>,
         kind: ModelKind,
+        discards: &mut Decoder<'_>,
     ) -> Option<(Plan, Vec<InputRecord>)> {
         let piece_len = from.up_to(LONGEST_PIECE).filter(|&len| len > 0)?;
         let inputs = from.list_of_at_most(MAX_SHARDS, |from| {
@@ -293,7 +308,11 @@ impl JobReader<'_> {
             let at = Sides { input: position(from, &input)?, output: position(from, &output)? };
             Some(Span { at, len: from.up_to(LONGEST_FILE)? })
         })?;
-        let plan = Plan::new(kind, Sides { input, output }, spans, piece_len);
+        let mut plan = Plan::new(kind, Sides { input, output }, spans, piece_len);
+        while !discards.0.is_empty() {
+            let (name, at) = (discards.bytes()?.into(), position(discards, &plan.files.input)?);
+            plan.discarded.push(Discard { name, at, len: discards.up_to(LONGEST_FILE)? });
+        }
         (has_files && plan.is_consistent() && plan.piece_count() <= MOST_PIECES)
             .then_some((plan, records))
     }
@@ -311,8 +330,12 @@ impl JobReader<'_> {
         let mode = fields.number("mode").map(|mode| mode as u32 & 0o777);
         let permissions = mode.map(|mode| Permissions { user, group, mode });
         let record = InputRecord { times, checksum: fields.checksum(), permissions };
+        let role = if fields.flag("read-only") { Role::ReadOnly } else { Role::Consumed };
         self.is_too_new |= !fields.0.is_empty();
-        Some((PlanFile { path, len, header_len, header_digest, header, tensor_count }, record))
+        Some((
+            PlanFile { path, len, header_len, header_digest, header, tensor_count, role },
+            record,
+        ))
     }
 }
 

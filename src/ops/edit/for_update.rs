@@ -9,11 +9,10 @@ use crate::engine::{Engine, FileLayout};
 use crate::error::Result;
 use crate::format::Header;
 use crate::model::Model;
-use crate::model::edits::{ChangeFlags, EditMethod, KeyChange, with_changes};
+use crate::model::edits::{EditMethod, KeyChange, with_changes};
 use crate::ops::write::Reporter;
 use crate::plan::header_with_keys;
 use crate::remedy::{Flag, phrase};
-use crate::storage::for_a_shell;
 use crate::{Code, Error, Finding};
 
 /// When a new header gets the padding key, which lets the data stay where it is.
@@ -29,6 +28,7 @@ pub(in crate::ops) enum Padding {
 pub(in crate::ops) struct HeaderUpdate<'a> {
     pub engine: Engine<'a>,
     /// The source, as it may be shown.
+    #[allow(dead_code, reason = "an update still sets it")]
     pub source: &'a Path,
     pub dry_run: bool,
 }

@@ -7,14 +7,12 @@ use super::new_prefix::replace_prefix;
 use crate::engine::{Engine, check_lists_renewable};
 use crate::error::Result;
 use crate::format::Header;
+use crate::model::Model;
 use crate::model::edits::{changes_between, with_changes};
-use crate::model::{Model, remote};
 use crate::ops::changes::{resolve, with_token_texts};
 use crate::ops::report::Outcome;
 use crate::plan::header_with_keys;
 use crate::source::{Attempt, store_of};
-use crate::storage::{Capabilities, is_in_ollama};
-use crate::{Code, Finding};
 
 pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     let options = editor.options;

@@ -6,12 +6,8 @@ use crate::error::Result;
 use crate::model::edits::{ChangeFlags, EditMethod};
 use crate::ops::changes::spell;
 use crate::ops::report::WriteReport;
-use crate::ops::write_options::WriteOptions;
-use crate::ops::write_options::conflict;
-use crate::ops::write_options::misuse;
+use crate::ops::write_options::{WriteOptions, conflict, misuse};
 use crate::remedy::{Flag, phrase, verb};
-use crate::storage::for_a_shell;
-use crate::{Code, Finding};
 
 /// What to edit, and how.
 #[derive(Clone, Debug, Default)]

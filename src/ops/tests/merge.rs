@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{OLD, SHARDS, SUMS, WHOLE, every_power_cut, small_chunks};
 use crate::ops::merge::merge_on;
-use crate::ops::{MergeOptions, MergeOutput, WriteReport};
+use crate::ops::{MergeOptions, MergeOutput, WriteOptions, WriteReport};
 use crate::progress::Observer;
 use crate::storage::SizeLimit;
 use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
@@ -296,4 +296,39 @@ fn a_file_too_large_for_fat32_is_refused_first() {
     assert_eq!(error.code(), Code::FileTooLarge);
     assert_eq!(error.principal().file.as_deref(), Some(Path::new(OUTPUT)));
     assert!(error.to_string().contains("FAT32") && !disk.calls.contains(&"write"));
+}
+
+#[test]
+fn a_tensor_that_the_plan_discards_by_name_does_not_keep_the_inputs() {
+    use crate::job::{Layout, Verb};
+    use crate::ops::write::{self, Destination, OutputRequest, Planned};
+    use crate::plan::{self, PlanOptions, TensorMap};
+
+    let destination = |_: &_| Destination { name: OUTPUT.into(), may_create_folder: true };
+    let request = OutputRequest {
+        verb: Verb::Merge,
+        layout: Layout::default(),
+        change_flags: &Default::default(),
+        destination: Some(&destination),
+        names_output: true,
+        expect_tensors: None,
+    };
+    let drop_one: write::Planner<'_> = &|_, _, model, options| {
+        let mut map = TensorMap::whole(model);
+        map.dropped.push(map.tensors.remove(3));
+        let options = PlanOptions { tensor_map: Some(&map), ..options };
+        let plan = Some(plan::merge(model, OUTPUT.into(), false, options)?);
+        Ok(Planned { plan, destination: Some(destination(&model.merged_name)) })
+    };
+    let run = |fs: &SimulatedFileSystem, options: &WriteOptions| {
+        write::run((fs, &(), small_chunks(1)), &["/in".into()], options, request, drop_one)
+    };
+
+    // The mover could not bring the dropped bytes back, so it does not begin.
+    let fs = SimulatedFileSystem::new(disk(Start::NoFolderYet));
+    assert!(run(&fs, &WriteOptions { in_place: true, ..WriteOptions::default() }).is_err());
+    let report =
+        run(&fs, &WriteOptions { delete_inputs: true, ..WriteOptions::default() }).unwrap();
+    assert_eq!(report.deleted.len(), SHARDS.len());
+    assert_eq!(report.outputs[0].tensor_count + 1, report.model.unwrap().tensor_count);
 }

@@ -196,7 +196,8 @@ pub(super) fn claim_files(command: &Command<'_>, job: &Job) -> Result<Vec<Findin
         return Ok(Vec::new());
     }
     let fs = command.engine.fs;
-    let released = job.inputs().iter().filter(|_| job.releases_inputs());
+    let released =
+        job.plan.consumed_inputs().map(|(_, file)| file).filter(|_| job.releases_inputs());
     let paths: Vec<_> =
         released.clone().chain(job.outputs()).map(|file| file.path.clone()).collect();
     let claimant = Claimant::near(fs, &paths, std::slice::from_ref(&job.journal))?;

@@ -117,6 +117,7 @@ fn write_model(
     }
     let options = PlanOptions {
         changes: &changes,
+        tensor_map: None,
         clone_block,
         piece_len: command.engine.tuning.chunk as u64,
     };
