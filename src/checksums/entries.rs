@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::file_line::{is_sha256_label, literal_name, parse_line};
-use super::lines::Line;
+use super::lines::ListLine;
 use super::path_index::components;
 use crate::source::{Sha256, parse_sha256};
 
@@ -33,7 +33,7 @@ pub(super) struct ListEntry {
 
 impl ListEntry {
     /// `line` has the checksum, and is one of `lines`.
-    fn new(sha256: Sha256, name: Vec<u8>, line: &Line, lines: &[Line]) -> Self {
+    fn new(sha256: Sha256, name: Vec<u8>, line: &ListLine, lines: &[ListLine]) -> Self {
         Self {
             sha256,
             line: line.number,
@@ -62,7 +62,7 @@ impl ListEntry {
 }
 
 /// Returns the entries, and the numbered texts that may be about a file although no entry says so.
-pub(super) fn parse_entries(mut lines: &[Line]) -> (Vec<ListEntry>, Vec<(usize, Vec<u8>)>) {
+pub(super) fn parse_entries(mut lines: &[ListLine]) -> (Vec<ListEntry>, Vec<(usize, Vec<u8>)>) {
     let (mut entries, mut others) = (Vec::new(), Vec::new());
     while let Some(line) = lines.first() {
         let unmarked = line.text.strip_prefix(b"\\").unwrap_or(&line.text);
@@ -87,7 +87,7 @@ pub(super) fn parse_entries(mut lines: &[Line]) -> (Vec<ListEntry>, Vec<(usize, 
 /// The entry that starts at the first line, and the number of its lines.
 type ParsedEntry = Option<(ListEntry, usize)>;
 
-fn of_certutil(lines: &[Line]) -> ParsedEntry {
+fn of_certutil(lines: &[ListLine]) -> ParsedEntry {
     let [heading, checksum, rest @ ..] = lines else { return None };
     let mut names = names_in_heading(&heading.text)?;
     let sha256 = parse_checksum(&checksum.text)?;
@@ -97,7 +97,7 @@ fn of_certutil(lines: &[Line]) -> ParsedEntry {
 }
 
 /// The lines `Algorithm : SHA256`, `Hash : ...` and `Path : ...`, in any order.
-fn of_format_list(lines: &[Line]) -> ParsedEntry {
+fn of_format_list(lines: &[ListLine]) -> ParsedEntry {
     let (mut algorithm, mut hash, mut path, mut count) = (None, None, None, 0);
     while let Some(line) = lines.get(count)
         && let Some(colon) = memchr::memchr(b':', &line.text)
@@ -124,7 +124,7 @@ fn of_format_list(lines: &[Line]) -> ParsedEntry {
     Some((ListEntry::new(parse_sha256(&digits)?, path, line, &lines[..count]), count))
 }
 
-fn of_row(lines: &[Line]) -> ParsedEntry {
+fn of_row(lines: &[ListLine]) -> ParsedEntry {
     let line = &lines[0];
     let (sha256, name) = parse_line(&line.text)?;
     if !line.text.starts_with(b"SHA256  ") {
@@ -149,7 +149,7 @@ fn of_row(lines: &[Line]) -> ParsedEntry {
 
 /// The value at the end of the first line, with what PowerShell has wrapped to the same column of
 /// the next lines. Also returns the number of lines that it is on.
-fn unwrapped(start: &[u8], lines: &[Line]) -> (Vec<u8>, usize) {
+fn unwrapped(start: &[u8], lines: &[ListLine]) -> (Vec<u8>, usize) {
     let column = lines[0].indent + lines[0].text.len() - start.len();
     let (mut value, mut count) = (start.to_vec(), 1);
     for (previous, line) in lines.iter().zip(&lines[1..]) {
@@ -167,7 +167,7 @@ fn unwrapped(start: &[u8], lines: &[Line]) -> (Vec<u8>, usize) {
 }
 
 /// The text of a row that may be about another file than the one with this name.
-fn doubtful_text(line: &Line, name: &[u8]) -> Option<Vec<u8>> {
+fn doubtful_text(line: &ListLine, name: &[u8]) -> Option<Vec<u8>> {
     let has_model = |text: &[u8]| memchr::memmem::find(text, b".gguf").is_some();
     // A line that is appended to a list without a final line end starts right after the last name.
     let first_word = name.split(|&byte| byte == b' ').next().unwrap_or_default();

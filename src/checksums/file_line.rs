@@ -4,12 +4,12 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::lines::Line;
+use super::lines::ListLine;
 use crate::source::{Sha256, parse_sha256};
 use crate::storage::with_forward_slashes;
 
 /// The name as `sha256sum -c` reads it: all that follows the hash and its two-byte separator.
-pub(super) fn literal_name(line: &Line) -> Option<Vec<u8>> {
+pub(super) fn literal_name(line: &ListLine) -> Option<Vec<u8>> {
     let text = [&line.text[..], &line.trailing].concat();
     let escaped = text.strip_prefix(b"\\");
     let (hash, rest) = escaped.unwrap_or(&text).split_at_checked(64)?;

@@ -25,7 +25,7 @@ pub(super) const UTF16_BE_BOM: &[u8] = b"\xFE\xFF";
 const SHORTEST_MISREAD_RUN: usize = 31;
 
 /// A line that is neither blank nor a comment.
-pub(crate) struct Line {
+pub(crate) struct ListLine {
     /// Counted from 1.
     pub number: usize,
     /// Trimmed. It stays as bytes, because a file's name need not be UTF-8.
@@ -39,7 +39,7 @@ pub(crate) struct Line {
 }
 
 /// Fails with `bad-checksum-list` if the file cannot be a list, and otherwise as reading does.
-pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<Line>, Finding> {
+pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<ListLine>, Finding> {
     fs.open_stream(path).and_then(split_into_lines).map_err(|error| {
         if error.kind() != io::ErrorKind::InvalidData {
             return Finding::io("read checksums from", path, &error);
@@ -50,7 +50,7 @@ pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<Line>, 
 }
 
 /// An error of the kind `InvalidData` says why the text is no list.
-pub(crate) fn split_into_lines(mut source: impl Read) -> io::Result<Vec<Line>> {
+pub(crate) fn split_into_lines(mut source: impl Read) -> io::Result<Vec<ListLine>> {
     let mut start = Vec::new();
     source.by_ref().take(2).read_to_end(&mut start)?;
     let is_utf16 = start == UTF16_LE_BOM || start == UTF16_BE_BOM;
@@ -87,7 +87,7 @@ fn refuse<T>(cause: String) -> io::Result<T> {
 
 struct Splitter {
     is_utf16: bool,
-    lines: Vec<Line>,
+    lines: Vec<ListLine>,
     /// The line that is being read, and its number.
     line: Vec<u8>,
     number: usize,
@@ -106,7 +106,7 @@ impl Splitter {
         let line = self.line.strip_prefix(UTF8_BOM).unwrap_or(&self.line);
         let text = line.trim_ascii();
         if !text.is_empty() && !COMMENT_STARTS.iter().any(|start| text.starts_with(start)) {
-            self.lines.push(Line {
+            self.lines.push(ListLine {
                 number,
                 text: text.into(),
                 trailing: line[line.trim_ascii_end().len()..].into(),

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::entries::{ListEntry, parse_entries};
-use super::lines::Line;
+use super::lines::ListLine;
 use super::path_index::{ListedPath, PathIndex, components};
 use crate::source::Sha256;
 
@@ -34,7 +34,7 @@ pub(crate) enum Flaw {
 }
 
 impl ChecksumList {
-    pub fn parse(lines: &[Line]) -> Self {
+    pub fn parse(lines: &[ListLine]) -> Self {
         let (entries, other_lines) = parse_entries(lines);
         let (mut named, mut unclear_names) = (Vec::new(), Vec::new());
         for (index, entry) in entries.iter().enumerate() {

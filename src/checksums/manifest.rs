@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::lines::Line;
+use super::lines::ListLine;
 use super::path_index::{ListedPath, PathIndex, bytes_of, lower_case_name};
 use crate::discover::Candidate;
 use crate::display::needs_escape;
@@ -37,7 +37,7 @@ pub(crate) struct Claims<'a> {
 
 impl Manifest {
     /// `None` if the text is no manifest.
-    pub fn parse(path: &Path, text: &[Line]) -> Option<Self> {
+    pub fn parse(path: &Path, text: &[ListLine]) -> Option<Self> {
         BY_PREFERENCE.into_iter().find_map(|algorithm| {
             let start = line_start(algorithm);
             let lines: Vec<_> =
