@@ -24,6 +24,11 @@ impl Error {
         if problems.is_empty() { Ok(()) } else { Err(Self { problems }) }
     }
 
+    /// `Ok` if these are only warnings.
+    pub(crate) fn unless_harmless(findings: &[Finding]) -> Result<()> {
+        Self::unless_empty(findings.iter().filter(|finding| finding.is_error()).cloned().collect())
+    }
+
     /// Every problem, in the order found.
     pub fn problems(&self) -> &[Finding] {
         &self.problems

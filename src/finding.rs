@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crate::Code;
 use crate::display::{Count, Escaped, Size};
-use remedy::{Command, Flag, Phrase, Remedy, phrase};
+use remedy::{Flag, Phrase, Remedy, ShellCommand, phrase};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +25,7 @@ pub enum Severity {
 }
 
 impl Severity {
-    /// The name used in JSON.
+    /// `warning` or `error`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Warning => "warning",
@@ -63,7 +63,7 @@ pub struct Finding {
     /// The failed system call behind it, if there was one.
     pub(crate) io_cause: Option<IoCause>,
     /// How many more problems like this one were only counted.
-    pub(crate) left_out: u32,
+    pub(crate) left_out: u64,
     pub(crate) named_tensor: Option<Box<NamedTensor>>,
 }
 
@@ -211,7 +211,9 @@ impl Finding {
 
     pub(crate) fn detail(mut self, line: impl Into<Phrase>) -> Self {
         let line = line.into();
-        if !line.is_plain() {
+        // Remedies are shown after the plain details, so a line that follows one has to be one too.
+        let is_line = |remedy: &Remedy| !matches!(remedy, Remedy::Hint(_) | Remedy::Message(_));
+        if !line.is_plain() || self.remedies.iter().any(is_line) {
             return self.remedy(Remedy::Detail(line));
         }
         self.details.push(line.plain_text());
@@ -219,7 +221,7 @@ impl Finding {
     }
 
     /// Adds a detail that ends in a command for the user to run.
-    pub(crate) fn command(self, label: &str, command: impl Into<Command>) -> Self {
+    pub(crate) fn command(self, label: &str, command: impl Into<ShellCommand>) -> Self {
         self.detail(phrase![label, " ", command.into()])
     }
 
@@ -233,13 +235,7 @@ impl Finding {
         if count == 0 {
             return self;
         }
-        let left_out = u32::try_from(count).unwrap_or(u32::MAX);
-        Self { left_out, ..self }.detail(format!("and {} like it", Count(count).of(noun)))
-    }
-
-    /// How many more problems like this one were found, and have no finding of their own.
-    pub(crate) fn left_out(&self) -> u64 {
-        self.left_out.into()
+        Self { left_out: count, ..self }.detail(format!("and {} like it", Count(count).of(noun)))
     }
 
     /// Ends the message with a tensor's name and then `rest`. Findings with equal `values` must

@@ -17,8 +17,10 @@ mod suggestions;
 pub(crate) mod values;
 
 pub(crate) use layers::layers_and_loader;
-pub(crate) use loader::{LanguageModels, lost_architecture};
-pub(crate) use purpose::Purpose;
+pub(crate) use loader::{
+    LanguageModels, TEMPLATE_KEY, is_template_key, lost_architecture, template_name,
+};
+pub(crate) use purpose::FilePurpose;
 pub(crate) use readable::ContentErrors;
 pub use result::{Check, CheckKind, CheckStatus};
 pub(crate) use standard_types::standard_types;

@@ -3,7 +3,7 @@
 use crate::model::Model;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum FilePurpose {
     LanguageModel,
     Projector,
     Adapter,
@@ -32,7 +32,7 @@ const DIFFUSION_PARTS: [&str; 13] = [
     "adaLN_modulation.",
 ];
 
-impl Purpose {
+impl FilePurpose {
     pub fn of(model: &Model) -> Self {
         let text = |key: &str| model.get(key).and_then(|value| value.as_str());
         let has_tokens = model.get("tokenizer.ggml.tokens").is_some();

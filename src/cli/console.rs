@@ -38,13 +38,13 @@ pub struct OutputArgs {
 }
 
 /// How a verb ended, once it has printed its results.
-pub enum Ending {
+pub enum Exit {
     Status(u8),
     /// The process dies by this signal, so that a shell loop around it stops too.
     Signal(i32),
 }
 
-impl Ending {
+impl Exit {
     pub fn from_code(code: Option<Code>) -> Self {
         match code {
             Some(Code::PipeClosed) => Self::Signal(signals::SIGPIPE),
@@ -149,15 +149,15 @@ impl Console {
     }
 
     /// Ends a verb that has printed its results.
-    pub fn end(&self, error: Option<&Error>) -> Ending {
+    pub fn end(&self, error: Option<&Error>) -> Exit {
         if let Some(error) = error.filter(|error| error.code() != Code::PipeClosed) {
             self.findings(error.problems());
         }
-        Ending::from_code(error.map(Error::code))
+        Exit::from_code(error.map(Error::code))
     }
 
     /// Ends a verb that has nothing to show but its error.
-    pub fn fail(&self, error: &Error) -> Ending {
+    pub fn fail(&self, error: &Error) -> Exit {
         let ending = self.end(Some(error));
         self.json(|| json::failure(error));
         ending
@@ -168,7 +168,7 @@ impl Console {
         &self,
         result: Result<Report, Failure<Report>>,
         show: impl FnOnce(&Report, Option<&Error>),
-    ) -> Ending {
+    ) -> Exit {
         let (report, error) = match result {
             Ok(report) => (report, None),
             Err(failure) => (*failure.report, Some(failure.error)),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use super::console::{Console, Ending};
+use super::console::{Console, Exit};
 use super::json::{self, object};
 use super::page::Page;
 use super::progress::Progress;
@@ -41,7 +41,7 @@ pub struct DiffArgs {
     patterns: Vec<String>,
 }
 
-pub fn run(arguments: DiffArgs, console: &Console) -> Result<Ending, Error> {
+pub fn run(arguments: DiffArgs, console: &Console) -> Result<Exit, Error> {
     let [a, b] = [arguments.a, arguments.b].map(wildcards::expand_to_one);
     let options =
         DiffOptions { a, b, data: arguments.data, filter: NameFilter::new(&arguments.patterns) };
@@ -60,7 +60,7 @@ pub fn run(arguments: DiffArgs, console: &Console) -> Result<Ending, Error> {
         || json::output(failure.as_ref(), to_json(&report)),
         || show(&mut Page::new(console), &report, !arguments.patterns.is_empty()),
     );
-    Ok(Ending::from_code(failure.map(|failure| failure.code)))
+    Ok(Exit::from_code(failure.map(|failure| failure.code)))
 }
 
 fn to_json(report: &DiffReport) -> impl Serialize {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::console::{Console, Ending};
+use super::console::{Console, Exit};
 use super::json::{self, object};
 use super::progress::Progress;
 use super::{signals, wildcards};
@@ -42,7 +42,7 @@ pub struct ExtractArgs {
     force: bool,
 }
 
-pub fn run(arguments: ExtractArgs, console: &Console) -> Result<Ending, Error> {
+pub fn run(arguments: ExtractArgs, console: &Console) -> Result<Exit, Error> {
     let options = ExtractOptions {
         model: wildcards::expand(arguments.model),
         tensor: arguments.tensor.into_encoded_bytes(),
@@ -56,7 +56,7 @@ pub fn run(arguments: ExtractArgs, console: &Console) -> Result<Ending, Error> {
     }
     let report = ops::extract(&options, &Progress::new(console, "extracting"))?;
     console.warnings(&report.warnings);
-    let Some(path) = &options.output else { return Ok(Ending::Status(0)) };
+    let Some(path) = &options.output else { return Ok(Exit::Status(0)) };
     let (kind, shape) = (report.tensor_type, &report.shape);
     let fields = object! {
         output: json::file(path, report.bytes),
@@ -73,5 +73,5 @@ pub fn run(arguments: ExtractArgs, console: &Console) -> Result<Ending, Error> {
     let line =
         format!("wrote {}, {}: {content}\n", Escaped::path(path), Size(report.bytes).decimal());
     console.report(|| json::output(None, fields), || console.print(&line));
-    Ok(Ending::Status(0))
+    Ok(Exit::Status(0))
 }

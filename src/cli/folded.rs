@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::numbered::split_at_number;
-use super::wording::{self, Line};
+use super::wording::{self, Wording};
 use crate::display::{Count, Escaped, ranges};
 use crate::{Code, Finding};
 
@@ -22,9 +22,9 @@ pub struct Folded<'a> {
 pub struct FoldedFinding<'a> {
     pub first: &'a Finding,
     pub message: String,
-    pub details: Vec<Line>,
+    pub details: Vec<Wording>,
     /// Entries that follow each other with the same hint give it once, at the end.
-    pub hint: Option<Line>,
+    pub hint: Option<Wording>,
 }
 
 impl<'a> Folded<'a> {
@@ -47,7 +47,7 @@ fn name_of(finding: &Finding) -> (&[u8], Option<u64>, &[u8]) {
 }
 
 fn kind_of(finding: &Finding) -> (Code, bool, bool) {
-    (finding.code, finding.is_error(), finding.stops_llama_cpp())
+    (finding.code, finding.is_error(), finding.stops_llama_cpp)
 }
 
 /// The groups are in the order of their first findings.
@@ -58,7 +58,7 @@ fn group(findings: &[Finding]) -> Vec<Vec<&Finding>> {
         let mut position = groups.len();
         // A finding that stands for others says how many, and folding would hide that.
         if let (before, Some(_), after) = name_of(finding)
-            && finding.left_out() == 0
+            && finding.left_out == 0
         {
             let variant = finding.named_tensor.as_ref().map(|named| named.variant);
             let key = (kind_of(finding), variant, before, after);
@@ -83,7 +83,7 @@ fn keep_most_important<'a>(groups: &mut Vec<Vec<&'a Finding>>, most: usize) -> V
     let mut ranks = Vec::new();
     for (index, group) in groups.iter().enumerate() {
         let (finding, (first, last)) = (group[0], ends[&kind_of(group[0])]);
-        let is_harmless = !finding.stops_llama_cpp();
+        let is_harmless = !finding.stops_llama_cpp;
         ranks.push((
             index != first,
             index != last && index != first,
@@ -104,13 +104,13 @@ fn keep_most_important<'a>(groups: &mut Vec<Vec<&'a Finding>>, most: usize) -> V
 fn describe_dropped(dropped: &[&Finding]) -> Option<String> {
     let count = |are_errors: bool, noun: &str| {
         let chosen = dropped.iter().filter(|finding| finding.is_error() == are_errors);
-        let total: u64 = chosen.map(|finding| 1 + finding.left_out()).sum();
+        let total: u64 = chosen.map(|finding| 1 + finding.left_out).sum();
         (total > 0).then(|| Count(total).of(noun))
     };
     let counts = [count(true, "more error"), count(false, "more warning")];
     let counts =
         counts.into_iter().flatten().reduce(|errors, warnings| errors + " and " + &warnings)?;
-    let unlisted: u64 = dropped.iter().map(|finding| finding.left_out()).sum();
+    let unlisted: u64 = dropped.iter().map(|finding| finding.left_out).sum();
     if unlisted > 0 {
         return Some(format!("not shown: {counts}; --json lists all but {}", Count(unlisted)));
     }
@@ -126,24 +126,24 @@ impl<'a> FoldedFinding<'a> {
         {
             match &first.named_tensor {
                 Some(named) => message.replace_range(named.name.clone(), &folded_name(group)),
-                None => details.insert(0, Line::of(describe_others(group, others))),
+                None => details.insert(0, Wording::of(describe_others(group, others))),
             }
         }
         Self { first, message, details, hint: wording::hint(first) }
     }
 }
 
-fn details_of(finding: &Finding) -> Vec<Line> {
+fn details_of(finding: &Finding) -> Vec<Wording> {
     // The user has to choose from that list, and it is limited already.
     let most = if finding.code == Code::AmbiguousModel { usize::MAX } else { MOST_DETAILS };
     let all = wording::details(finding);
     let count = all.len();
-    let is_shown = |(index, line): &(usize, Line)| *index < most || line.ends_in_command;
+    let is_shown = |(index, line): &(usize, Wording)| *index < most || line.ends_in_command;
     let mut details: Vec<_> =
         all.into_iter().enumerate().filter(is_shown).map(|(_, line)| line).collect();
     if let more @ 1.. = count - details.len() {
         let more = Count::from(more).of("more line");
-        details.push(Line::of(format!("not shown: {more}; --json lists all")));
+        details.push(Wording::of(format!("not shown: {more}; --json lists all")));
     }
     details
 }

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use super::console::{Console, Ending};
+use super::console::{Console, Exit};
 use super::json::object;
 use super::progress::Progress;
 use super::{json, signals, unchecked, verify, wildcards};
 use crate::Error;
+use crate::checksums::{format_line, format_manifest_line};
 use crate::display::{Escaped, path_text};
 use crate::ops::{self, Algorithm, Depth, HashOptions, ModelHashes, VerifyOptions};
+use crate::storage::with_forward_slashes;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,25 +56,23 @@ enum Function {
     Xxh64,
 }
 
-pub fn run(arguments: HashArgs, console: &Console) -> Result<Ending, Error> {
-    if arguments.check.is_some() {
-        let mut options = VerifyOptions::new(wildcards::expand(arguments.models));
-        (options.depth, options.checksums) = (Depth::ChecksumsOnly, arguments.check);
-        options.recursive = arguments.recursive;
-        options.ignore_missing = arguments.ignore_missing;
+pub fn run(arguments: HashArgs, console: &Console) -> Result<Exit, Error> {
+    let HashArgs { recursive, tensors, ignore_missing, check: checksums, .. } = arguments;
+    let models = wildcards::expand(arguments.models);
+    if checksums.is_some() {
+        let (depth, rest) = (Depth::ChecksumsOnly, VerifyOptions::new(models));
+        let options = VerifyOptions { depth, checksums, recursive, ignore_missing, ..rest };
         return verify::report(&options, console);
     }
-    let mut options = HashOptions::new(wildcards::expand(arguments.models));
-    options.recursive = arguments.recursive;
-    options.tensors = arguments.tensors;
-    options.algorithm = match arguments.algorithm {
+    let algorithm = match arguments.algorithm {
         Function::Sha256 => Algorithm::Sha256,
         Function::Xxh64 => Algorithm::Xxh64,
     };
+    let options = HashOptions { models, recursive, tensors, algorithm };
     signals::stop_cleanly_on_signals()?;
     let show = |hashes: &ModelHashes| {
         if !console.json {
-            console.print_bytes(&for_stdout(hashes.to_lines()));
+            console.print_bytes(&for_stdout(lines(hashes, options.algorithm)));
         }
         console.findings(&hashes.findings);
     };
@@ -92,7 +92,21 @@ pub fn run(arguments: HashArgs, console: &Console) -> Result<Ending, Error> {
         let not_checked = unchecked::to_json(hashing.unchecked());
         json::output(failure, object! { algorithm, models, not_checked })
     });
-    Ok(Ending::from_code(failure.map(|finding| finding.code)))
+    Ok(Exit::from_code(failure.map(|finding| finding.code)))
+}
+
+/// Lines as `sha256sum` prints them for files, and as llama-gguf-hash does for tensors.
+///
+/// A tensor's line starts with a backslash if its names had control characters to be escaped.
+fn lines(hashes: &ModelHashes, algorithm: Algorithm) -> Vec<u8> {
+    let line = |digest: &[u8], label: &[&[u8]]| {
+        format_manifest_line(algorithm, digest, &label.join(&b':'))
+    };
+    let path = &with_forward_slashes(&hashes.path)[..];
+    let files = hashes.files.iter().map(|(file, digest)| format_line(digest, file.as_os_str()));
+    let tensors = hashes.tensors.iter().map(|(name, digest)| line(digest, &[path, name]));
+    let whole = hashes.model.iter().map(|digest| line(digest, &[path]));
+    files.chain(tensors).chain(whole).flatten().collect()
 }
 
 /// `sha256sum -c` needs a file's name byte for byte, so only a terminal gets that escaped.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Command};
 use clap_complete::Shell;
 
-use super::console::{Console, Ending};
+use super::console::{Console, Exit};
 use super::json;
 use super::json::object;
 use crate::{Code, Error, Finding};
@@ -29,19 +29,19 @@ pub struct ManArgs {
     folder: PathBuf,
 }
 
-pub fn completions(mut command: Command, arguments: &CompletionsArgs, console: &Console) -> Ending {
+pub fn completions(mut command: Command, arguments: &CompletionsArgs, console: &Console) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut command, "gguf", &mut script);
     console.json(|| json::output(None, object! { script: String::from_utf8_lossy(&script) }));
     if !console.json {
         console.print_bytes(&script);
     }
-    Ending::Status(0)
+    Exit::Status(0)
 }
 
-pub fn man(command: Command, ManArgs { folder }: &ManArgs) -> Result<Ending, Error> {
+pub fn man(command: Command, ManArgs { folder }: &ManArgs) -> Result<Exit, Error> {
     clap_mangen::generate_to(command, folder).map_err(|error| {
         Finding::error(Code::Io, format!("cannot write to {}: {error}", folder.display()))
     })?;
-    Ok(Ending::Status(0))
+    Ok(Exit::Status(0))
 }

@@ -27,7 +27,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use console::{Console, Ending, OutputArgs};
+use console::{Console, Exit, OutputArgs};
 use write::{edit, merge, split};
 
 const EXAMPLES: &str = "\
@@ -79,14 +79,14 @@ pub fn run() -> ExitCode {
         }
         Err(error) => usage::refuse(&error, &arguments),
     };
-    match signals::received().map_or(ending, Ending::Signal) {
-        Ending::Signal(signal) => signals::die_by(signal),
-        Ending::Status(status) => ExitCode::from(status.max(console.close())),
+    match signals::received().map_or(ending, Exit::Signal) {
+        Exit::Signal(signal) => signals::die_by(signal),
+        Exit::Status(status) => ExitCode::from(status.max(console.close())),
     }
 }
 
 /// An error is one that the verb has not printed.
-fn run_verb(verb: VerbArgs, console: &Console) -> Result<Ending, crate::Error> {
+fn run_verb(verb: VerbArgs, console: &Console) -> Result<Exit, crate::Error> {
     match verb {
         VerbArgs::Merge(arguments) => merge::run(arguments, console),
         VerbArgs::Split(arguments) => split::run(arguments, console),

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::Command;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-use super::console::{Console, Ending, OutputArgs};
+use super::console::{Console, Exit, OutputArgs};
 use super::json;
 use crate::display::Escaped;
 use crate::{Code, Finding};
@@ -33,7 +33,7 @@ pub fn with_llama_verbs(command: &Command, mut arguments: Vec<OsString>) -> Vec<
 }
 
 /// Ends a run whose arguments clap has not accepted, or that only asks for help.
-pub fn refuse(error: &clap::Error, arguments: &[OsString]) -> (Console, Ending) {
+pub fn refuse(error: &clap::Error, arguments: &[OsString]) -> (Console, Exit) {
     let json = flags(arguments).any(|flag| flag == "--json");
     let console = Console::new(OutputArgs { json, ..OutputArgs::default() });
     let ending = match suggest_verb(error) {
@@ -43,18 +43,18 @@ pub fn refuse(error: &clap::Error, arguments: &[OsString]) -> (Console, Ending) 
     (console, ending)
 }
 
-fn print_as_clap_does(error: &clap::Error, console: &Console) -> Ending {
+fn print_as_clap_does(error: &clap::Error, console: &Console) -> Exit {
     // Help and the version arrive here too. A closed pipe does not matter to them.
     let _ = error.print();
     if !error.use_stderr() {
-        return Ending::Status(0);
+        return Exit::Status(0);
     }
     let text = error.render().to_string();
     let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
     let message = cause.split_whitespace().collect::<Vec<_>>().join(" ");
     let error = Finding::error(Code::Usage, message).into();
     console.json(|| json::failure(&error));
-    Ending::from_code(Some(Code::Usage))
+    Exit::from_code(Some(Code::Usage))
 }
 
 const OTHER_NAMES: [(&str, &[&str]); 9] = [

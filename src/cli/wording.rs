@@ -1,20 +1,20 @@
 //! Words the remedies of a finding: spells flags, and writes commands for a shell.
 
 use crate::Finding;
-use crate::remedy::{Command, Flag, Invocation, Phrase, Remedy, Term, phrase};
+use crate::remedy::{Flag, Invocation, Phrase, Remedy, ShellCommand, Term, phrase};
 use crate::storage::{
     command_to_copy_start, command_to_delete, command_to_rename, for_a_shell, text_for_a_shell,
 };
 
 /// A detail or a hint, as it is shown.
 #[derive(PartialEq, Eq)]
-pub struct Line {
+pub struct Wording {
     pub text: String,
     /// Such a line must never be wrapped.
     pub ends_in_command: bool,
 }
 
-impl Line {
+impl Wording {
     pub fn of(phrase: impl Into<Phrase>) -> Self {
         let phrase = phrase.into();
         let ends_in_command = matches!(phrase.0.last(), Some(Term::Command(_)));
@@ -29,8 +29,8 @@ pub fn message(finding: &Finding) -> String {
     }
 }
 
-pub fn details(finding: &Finding) -> Vec<Line> {
-    let run = |label: &str, run: Invocation| phrase![label, Command::Gguf(run)];
+pub fn details(finding: &Finding) -> Vec<Wording> {
+    let run = |label: &str, run: Invocation| phrase![label, ShellCommand::Gguf(run)];
     let remedies = finding.remedies.iter().cloned().filter_map(|remedy| match remedy {
         Remedy::Finish(job) => Some(run("to finish: ", job)),
         Remedy::Undo(job) => Some(run("to undo:   ", job.flag(Flag::Abort))),
@@ -38,15 +38,15 @@ pub fn details(finding: &Finding) -> Vec<Line> {
         Remedy::Detail(phrase) => Some(phrase),
         Remedy::Hint(_) | Remedy::Message(_) => None,
     });
-    finding.details.iter().map(Line::of).chain(remedies.map(Line::of)).collect()
+    finding.details.iter().map(Wording::of).chain(remedies.map(Wording::of)).collect()
 }
 
-pub fn hint(finding: &Finding) -> Option<Line> {
+pub fn hint(finding: &Finding) -> Option<Wording> {
     let mut hints = finding.remedies.iter().filter_map(|remedy| match remedy {
-        Remedy::Hint(phrase) => Some(Line::of(phrase.clone())),
+        Remedy::Hint(phrase) => Some(Wording::of(phrase.clone())),
         _ => None,
     });
-    finding.hint.as_ref().map(Line::of).or_else(|| hints.next())
+    finding.hint.as_ref().map(Wording::of).or_else(|| hints.next())
 }
 
 pub fn text(phrase: &Phrase) -> String {
@@ -75,18 +75,18 @@ impl Invocation {
     }
 }
 
-pub fn command(command: &Command) -> String {
+pub fn command(command: &ShellCommand) -> String {
     match command {
-        Command::Gguf(run) => invocation(run),
-        Command::Rename(renames) => {
+        ShellCommand::Gguf(run) => invocation(run),
+        ShellCommand::Rename(renames) => {
             command_to_rename(&Vec::from_iter(renames.iter().map(|(from, to)| (&**from, &**to))))
         }
-        Command::Delete(files) => command_to_delete(files),
-        Command::CopyStart(file, len) => command_to_copy_start(file, *len),
-        Command::DownloadAgain(address) => {
+        ShellCommand::Delete(files) => command_to_delete(files),
+        ShellCommand::CopyStart(file, len) => command_to_copy_start(file, *len),
+        ShellCommand::DownloadAgain(address) => {
             format!("hf download --force-download {}", for_a_shell(address))
         }
-        Command::Written(text) => text.clone(),
+        ShellCommand::Written(text) => text.clone(),
     }
 }
 
@@ -135,5 +135,29 @@ fn flag(flag: Flag) -> &'static str {
         Flag::Token => "--token",
         Flag::Undo => "--undo",
         Flag::WriteChecksum => "--write-checksum",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Code;
+    use crate::remedy::verb;
+
+    #[test]
+    fn flags_are_spelled_only_here_and_lines_keep_their_order() {
+        let finding = Finding::error(Code::Usage, phrase![Flag::Quick, " is wrong"])
+            .detail("first")
+            .remedy(Remedy::Undo(verb("merge")))
+            .detail("last")
+            .hint("replaced")
+            .hint(phrase!["use ", verb("edit"), " with ", Flag::Output]);
+        assert_eq!((&*finding.message, &finding.hint), ("`Quick` is wrong", &None));
+        assert_eq!(message(&finding), "--quick is wrong");
+        let lines = details(&finding).into_iter().map(|line| (line.text, line.ends_in_command));
+        let expected = [("first", false), ("to undo:   gguf merge --abort", true), ("last", false)];
+        assert!(lines.eq(expected.map(|(text, is_command)| (text.to_owned(), is_command))));
+        assert_eq!(hint(&finding).unwrap().text, "use `gguf edit` with -o");
+        assert!(hint(&finding.without_hint()).is_none());
     }
 }

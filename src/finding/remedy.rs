@@ -75,7 +75,7 @@ pub(crate) enum Flag {
 
 /// Something that a user can paste into a shell.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Command {
+pub(crate) enum ShellCommand {
     Gguf(Invocation),
     /// Renames each file in turn. The caller has made sure that each new name is free.
     Rename(Vec<(PathBuf, PathBuf)>),
@@ -88,13 +88,13 @@ pub(crate) enum Command {
     Written(String),
 }
 
-impl From<Invocation> for Command {
+impl From<Invocation> for ShellCommand {
     fn from(invocation: Invocation) -> Self {
         Self::Gguf(invocation)
     }
 }
 
-impl<T: AsRef<str> + ?Sized> From<&T> for Command {
+impl<T: AsRef<str> + ?Sized> From<&T> for ShellCommand {
     fn from(text: &T) -> Self {
         Self::Written(text.as_ref().into())
     }
@@ -157,7 +157,7 @@ pub(crate) enum Term {
     /// A run of `gguf` that a sentence only mentions.
     Mention(Invocation),
     /// A line that ends in this is never wrapped, because half of a command may be another command.
-    Command(Command),
+    Command(ShellCommand),
 }
 
 impl<T: Display> From<T> for Term {
@@ -178,8 +178,8 @@ impl From<Invocation> for Term {
     }
 }
 
-impl From<Command> for Term {
-    fn from(command: Command) -> Self {
+impl From<ShellCommand> for Term {
+    fn from(command: ShellCommand) -> Self {
         Self::Command(command)
     }
 }

@@ -127,7 +127,7 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<DiffReport
 fn open(fs: &Overlay<'_>, path: &Path, warnings: &mut Vec<Finding>) -> Result<Model> {
     let (model, more) = choose::open_one(fs, &[path.to_owned()])?;
     let model = model.look_past_bad_merge();
-    Error::unless_empty(model.findings.iter().filter(|f| f.is_error()).cloned().collect())?;
+    Error::unless_harmless(&model.findings)?;
     warnings.extend(more);
     Ok(model)
 }

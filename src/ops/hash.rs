@@ -10,11 +10,11 @@ use super::targets::Targets;
 use super::{Algorithm, Unchecked};
 use crate::check::data::{self, Reader, WantedStages};
 use crate::error::Result;
-use crate::model::checksums::{Checksums, format_line, format_manifest_line};
+use crate::model::checksums::Checksums;
 use crate::model::{Candidate, DirCache, DirMemory, InputFile, Model, adapt_to_stored_copy};
 use crate::pass::Pass;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem, Overlay, with_forward_slashes};
+use crate::storage::{FileSystem, LocalFileSystem, Overlay};
 use crate::{Code, Finding};
 
 /// What to hash, and how.
@@ -44,8 +44,6 @@ impl HashOptions {
 pub struct ModelHashes {
     /// The model's folder or first file, or the argument that led to no model.
     pub path: PathBuf,
-    /// The function that made the digests.
-    pub algorithm: Algorithm,
     /// Each file that could be read, even in a damaged set.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// Each tensor's name and the digest of its bytes, without padding, in table order.
@@ -56,26 +54,7 @@ pub struct ModelHashes {
     pub findings: Vec<Finding>,
 }
 
-impl ModelHashes {
-    /// Lines as `sha256sum` prints them for files, and as llama-gguf-hash does for tensors.
-    ///
-    /// A tensor's line starts with a backslash if its names had control characters to be escaped.
-    pub fn to_lines(&self) -> Vec<u8> {
-        let line = |digest: &[u8], label: &[&[u8]]| {
-            format_manifest_line(self.algorithm, digest, &label.join(&b':'))
-        };
-        let path = &with_forward_slashes(&self.path)[..];
-        let files = self.files.iter().map(|(file, digest)| format_line(digest, file.as_os_str()));
-        let tensors = self.tensors.iter().map(|(name, digest)| line(digest, &[path, name]));
-        files
-            .chain(tensors)
-            .chain(self.model.iter().map(|digest| line(digest, &[path])))
-            .flatten()
-            .collect()
-    }
-}
-
-/// ModelHashes each model as the iterator reaches it.
+/// Hashes each model as the iterator reaches it.
 ///
 /// ```
 /// use gguf_toolkit::ops::{HashOptions, hash};
@@ -118,8 +97,7 @@ impl Iterator for Hashing<'_> {
 
     fn next(&mut self) -> Option<ModelHashes> {
         let HashOptions { algorithm, tensors, .. } = *self.options;
-        let blank =
-            |path, findings| ModelHashes { path, algorithm, findings, ..ModelHashes::default() };
+        let blank = |path, findings| ModelHashes { path, findings, ..ModelHashes::default() };
         if let Some(failure) = self.failures.next() {
             let path = failure.file.clone().unwrap_or_default();
             let mut findings = vec![failure];
@@ -144,9 +122,9 @@ impl Iterator for Hashing<'_> {
             blank(model.label.clone(), model.findings.iter().filter(matters).cloned().collect());
         let reader = Reader { fs: &self.fs, observer: self.observer, model: &model };
         let outcome = if tensors {
-            hash_tensors(reader, checksums.as_ref(), &mut hashes)
+            hash_tensors(reader, algorithm, checksums.as_ref(), &mut hashes)
         } else {
-            hash_files(reader, &mut hashes)
+            hash_files(reader, algorithm, &mut hashes)
         };
         // A pass fails as a whole only if it is cancelled.
         if let Err(error) = outcome {
@@ -159,14 +137,18 @@ impl Iterator for Hashing<'_> {
     }
 }
 
-fn hash_files(Reader { fs, observer, model }: Reader<'_>, hashes: &mut ModelHashes) -> Result<()> {
-    let digests = data::hash_files(Pass::reading(fs, observer, &model.files), hashes.algorithm)?;
+fn hash_files(
+    Reader { fs, observer, model }: Reader<'_>,
+    algorithm: Algorithm,
+    hashes: &mut ModelHashes,
+) -> Result<()> {
+    let digests = data::hash_files(Pass::reading(fs, observer, &model.files), algorithm)?;
     // A file that may not be opened has been reported already.
     let reported: HashSet<_> = hashes.findings.iter().map(|f| (f.code, f.file.clone())).collect();
     let is_new = |problem: &Finding| !reported.contains(&(problem.code, problem.file.clone()));
     for (file, digest) in model.files.iter().zip(digests) {
         let checked = digest.and_then(|digest| {
-            check_stored_copy(fs, observer, file, hashes.algorithm, &digest).map(|()| digest)
+            check_stored_copy(fs, observer, file, algorithm, &digest).map(|()| digest)
         });
         match checked {
             Ok(digest) => hashes.files.push((file.path.clone(), digest)),
@@ -194,12 +176,9 @@ fn check_stored_copy(
         data::sha256_of_file(pass)?.to_vec()
     };
     if sha256 != published {
-        return Err(Finding::about(
-            &file.path,
-            Code::ChecksumMismatch,
-            "does not match its SHA-256",
-        )
-        .into());
+        let problem =
+            Finding::about(&file.path, Code::ChecksumMismatch, "does not match its SHA-256");
+        return Err(problem.into());
     }
     Ok(())
 }
@@ -207,23 +186,24 @@ fn check_stored_copy(
 /// Digests of part of a model would pass for those of the whole, so a damaged one gets none.
 fn hash_tensors<'m>(
     reader: Reader<'m>,
+    algorithm: Algorithm,
     checksums: Option<&'m Checksums>,
     hashes: &mut ModelHashes,
 ) -> Result<()> {
-    let (model, algorithm) = (reader.model, Some(hashes.algorithm));
+    let model = reader.model;
     if !model.is_sound() {
         return Ok(());
     }
     let wanted = WantedStages {
         checksums,
-        tensor_digests: algorithm,
-        model_digest: algorithm,
+        tensor_digests: Some(algorithm),
+        model_digest: Some(algorithm),
         ..WantedStages::default()
     };
     let mut read = reader.examine(&model.shards.iter().collect::<Vec<_>>(), &wanted)?;
     if read.unread.is_empty() && read.checksum_mismatches.is_empty() {
         let mut digest = |name| {
-            read.tensor_digests.remove(name).unwrap_or_else(|| hashes.algorithm.digest_of_nothing())
+            read.tensor_digests.remove(name).unwrap_or_else(|| algorithm.digest_of_nothing())
         };
         hashes.tensors = model
             .placed_tensors()

@@ -109,7 +109,7 @@ impl<'m> DataChecks<'m> {
 
     fn describe_scan(&self, shards: &[&Shard], damage: &[Finding]) -> String {
         let model = self.reader.model;
-        let mut text = match damage.iter().map(|finding| 1 + finding.left_out()).sum() {
+        let mut text = match damage.iter().map(|finding| 1 + finding.left_out).sum() {
             0 => "no NaN or Inf values, and no long runs of zeros".to_owned(),
             1 => "1 suspicious area; see the warning".to_owned(),
             areas => format!("{} suspicious areas; see the warnings", Count(areas)),

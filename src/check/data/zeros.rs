@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::check::purpose::Purpose;
+use crate::check::purpose::FilePurpose;
 use crate::check::result::Shortlist;
 use crate::display::{Count, Escaped, Size};
 use crate::model::{Model, Shard, TensorRef};
@@ -18,7 +18,7 @@ pub(super) struct ZeroScan<'m> {
     open_run_start: Option<u64>,
     pub reports_unused_rows: bool,
     /// This is worked out for the first run that is found.
-    purpose: Option<Purpose>,
+    purpose: Option<FilePurpose>,
     errors: Shortlist,
     warnings: Shortlist,
 }
@@ -79,7 +79,7 @@ impl<'m> ZeroScan<'m> {
             format!("has {size} of zeros from byte {}, starting in {name}", Count(in_file(start)));
         let finding = named.fault(self.model, start, Code::ZeroRun, predicate);
 
-        let purpose = *self.purpose.get_or_insert_with(|| Purpose::of(self.model));
+        let purpose = *self.purpose.get_or_insert_with(|| FilePurpose::of(self.model));
         let (is_damage, remark) = match classify(&parts, purpose, in_file) {
             Zeros::Gap => (true, "this looks like an incomplete download"),
             Zeros::InNeededRows => {
@@ -150,7 +150,7 @@ enum Zeros {
 /// `offset_in_file` turns an offset in the shard into one in the file that holds it.
 fn classify(
     parts: &[(TensorRef<'_>, Range<u64>)],
-    purpose: Purpose,
+    purpose: FilePurpose,
     offset_in_file: impl Fn(u64) -> u64,
 ) -> Zeros {
     let (Some((first, start)), Some((last, end))) = (parts.first(), parts.last()) else {
@@ -171,7 +171,7 @@ fn classify(
     if parts.iter().all(|(tensor, _)| is_bias(tensor)) {
         return Zeros::InBias;
     }
-    let needs_its_weights = matches!(purpose, Purpose::LanguageModel | Purpose::Projector);
+    let needs_its_weights = matches!(purpose, FilePurpose::LanguageModel | FilePurpose::Projector);
     if needs_its_weights && !parts.iter().all(|(tensor, zeros)| may_be_unused(tensor, zeros)) {
         return Zeros::InNeededRows;
     }

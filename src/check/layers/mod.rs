@@ -10,7 +10,7 @@ mod shapes;
 
 use crate::check::loader::{self, LanguageModel, Loader, Rules, Standing};
 use crate::check::metadata::{Completeness, ModelFacts};
-use crate::check::purpose::Purpose;
+use crate::check::purpose::FilePurpose;
 use crate::check::structure::why_headers_are_lacking;
 use crate::check::{Check, CheckKind, CheckStatus};
 use crate::model::Model;
@@ -29,24 +29,24 @@ pub(crate) fn layers_and_loader<'p>(
         return [CheckKind::Layers, CheckKind::Loader]
             .map(|kind| Check::skipped(kind, why_headers_are_lacking(model)));
     }
-    let (metadata, purpose) = (ModelFacts::of(model), Purpose::of(model));
+    let (metadata, purpose) = (ModelFacts::of(model), FilePurpose::of(model));
     let rules = Rules::of(metadata.architecture);
     let (loader, report) = match (purpose, &rules) {
-        (Purpose::LanguageModel, Some(rules)) => {
+        (FilePurpose::LanguageModel, Some(rules)) => {
             let (loader, report) = Loader::check(&metadata, rules);
             (Some(loader), report)
         }
-        (Purpose::LanguageModel, None) => (None, loader::without_rules(&metadata)),
+        (FilePurpose::LanguageModel, None) => (None, loader::without_rules(&metadata)),
         _ => (None, loader::check_other_file(&metadata, purpose, language_models)),
     };
 
     let mut layers = Completeness::default();
     match purpose {
         // These name a model's tensors, but only some of them, and in other shapes.
-        Purpose::Adapter | Purpose::ImportanceMatrix => {
+        FilePurpose::Adapter | FilePurpose::ImportanceMatrix => {
             missing_tensors::check_pairs(&metadata, &mut layers);
         }
-        Purpose::ControlVector | Purpose::DiffusionModel => {}
+        FilePurpose::ControlVector | FilePurpose::DiffusionModel => {}
         _ => {
             blocks::check(&metadata, loader.as_ref(), &mut layers);
             shapes::check(&metadata, rules.is_some(), &mut layers);

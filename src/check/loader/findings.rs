@@ -8,7 +8,7 @@ use crate::display::{Escaped, ranges};
 use crate::format::{Array, Value};
 use crate::model::remote::without_secrets;
 use crate::model::{Model, ModelKind};
-use crate::remedy::{Command, Flag, Invocation};
+use crate::remedy::{Flag, Invocation, ShellCommand};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
@@ -49,7 +49,8 @@ pub(super) fn with_edit(finding: Finding, model: &Model, settings: &[String]) ->
     for setting in settings {
         edit = edit.path(Flag::Set, Some(Path::new(setting)));
     }
-    finding.hint(Command::Gguf(edit.path(Flag::Output, is_on_a_server.then_some(Path::new(".")))))
+    finding
+        .hint(ShellCommand::Gguf(edit.path(Flag::Output, is_on_a_server.then_some(Path::new(".")))))
 }
 
 /// The setting that gives the key one of these types, if that leaves its value as it is.

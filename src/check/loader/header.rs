@@ -139,12 +139,12 @@ impl<'m> LoaderView<'m> {
         value.as_u64().filter(|count| (1..=MOST_BLOCKS).contains(count))
     }
 
-    /// The key's name as the file has it.
     /// The conditions for a refusal that this header meets.
     pub fn refusals(&self) -> impl Iterator<Item = &Refusal> {
         self.rules.refusals.iter().filter(|rule| rule.condition.holds(self, 0))
     }
 
+    /// The key's name as the file has it.
     pub fn key_name(&self, key: NameId) -> String {
         self.metadata.key(self.rules.key_names[key])
     }

@@ -2,9 +2,9 @@
 
 use super::expression::apart_from_brackets;
 use super::findings::{listed, refusal, resized, retyped, warning, with_edit};
-use super::fit;
 use super::header::{LoaderView, Setting};
 use super::rules::{KeyRule, Refusal};
+use super::survey::value_of_missing;
 use crate::display::Count;
 use crate::format::Value;
 use crate::model::Model;
@@ -28,7 +28,7 @@ pub(super) fn check(header: &mut LoaderView<'_>) -> Vec<Finding> {
         }
     }
     if let [(index, key)] = missing_sizes[..]
-        && let Some(value) = fit::value_of_missing(header, key)
+        && let Some(value) = value_of_missing(header, key)
     {
         let name = header.key_name(key);
         let finding =

@@ -2,19 +2,149 @@
 
 mod expression;
 mod findings;
-mod fit;
 mod header;
 mod keys;
 mod projector;
-mod report;
 mod rules;
 mod survey;
 mod template;
 mod tensors;
 mod tokenizer;
 
+use crate::check::metadata::ModelFacts;
+use crate::check::purpose::FilePurpose;
+use crate::check::{Check, CheckKind};
+use crate::display::{Count, Escaped};
+use crate::format::Value;
+use crate::model::Model;
+use crate::{Code, Finding};
+use findings::refusal;
+use header::LoaderView;
+
 pub(crate) use projector::{LanguageModel, LanguageModels};
-pub(crate) use report::lost_architecture;
-pub(super) use report::{Loader, check_other_file, without_rules};
 pub(super) use rules::{Rules, types_of};
 pub(super) use survey::Standing;
+pub(crate) use template::{TEMPLATE_KEY, is_template_key, template_name};
+
+/// A language model, as the loader of its architecture would see it.
+pub(super) struct Loader<'m>(LoaderView<'m>);
+
+impl<'m> Loader<'m> {
+    /// Checks a language model. The loader can then be asked about single tensors.
+    pub fn check(metadata: &'m ModelFacts<'m>, rules: &'m Rules) -> (Self, Check) {
+        let mut header = LoaderView::new(metadata, rules);
+        let mut findings = keys::check(&mut header);
+        findings.extend(tensors::check(&mut header));
+        findings.extend(tokenizer::check(&header));
+        let templates = template::check(metadata.model);
+        findings.extend(templates.findings);
+
+        let verdict = if findings.iter().any(|finding| finding.stops_llama_cpp) {
+            "would refuse this model"
+        } else if findings.is_empty() {
+            "accepts its keys, tensor shapes and tokenizer"
+        } else {
+            "would load it, but may run it wrongly"
+        };
+        let mut detail = format!("llama.cpp ({}) {verdict}", rules::commit());
+        if templates.not_checked > 0 {
+            let count = Count::from(templates.not_checked).of("chat template");
+            detail += &format!("; {count} not checked, because of the limits on size and number");
+        }
+        (Self(header), Check::made(CheckKind::Loader, findings, detail))
+    }
+
+    pub fn standing_of(&self, tensor: &str) -> Standing {
+        survey::standing_of(&self.0, tensor)
+    }
+
+    /// The blocks of this series, such as `blk.`, of which the loader requires no tensor.
+    pub fn empty_blocks(&self, prefix: &str) -> Vec<u64> {
+        let header = &self.0;
+        let checked = header.rules.tensors.iter().filter(|rule| !rule.is_unchecked);
+        let of_series: Vec<_> = checked.filter(|rule| rule.pattern.starts_with(prefix)).collect();
+        // With NextN blocks, the loader takes a model that lacks block 0 for one without a trunk.
+        let has_nextn = header.metadata.number(".nextn_predict_layers") > Some(0);
+        let Some(declared) = header.block_count().filter(|_| !of_series.is_empty() && !has_nextn)
+        else {
+            return Vec::new();
+        };
+        let is_empty = |&block: &u64| {
+            of_series.iter().all(|rule| rule.is_required.value(header, block) == Some(0))
+        };
+        (0..declared).filter(is_empty).collect()
+    }
+}
+
+pub(super) fn without_rules(metadata: &ModelFacts<'_>) -> Check {
+    if let Some(finding) = lacks_architecture(metadata.model) {
+        let detail = format!("llama.cpp ({}) would refuse this model", rules::commit());
+        return Check::made(CheckKind::Loader, vec![finding], detail);
+    }
+    let architecture = Escaped::name(metadata.architecture.as_bytes());
+    let reason = if is_known(metadata.architecture) {
+        format!("there are no rules for the architecture {architecture}")
+    } else {
+        format!("llama.cpp ({}) does not know the architecture {architecture}", rules::commit())
+    };
+    Check::skipped(CheckKind::Loader, reason)
+}
+
+fn is_known(architecture: &str) -> bool {
+    rules::list("architectures").any(|known| known == architecture)
+}
+
+/// An unknown architecture is no fault in a published model, which may be newer than our rules. It
+/// is one if a change has put it in the place of an architecture that llama.cpp loads.
+pub(crate) fn lost_architecture(before: &Model, after: &Model) -> Option<Finding> {
+    let (old, new) = (ModelFacts::of(before).architecture, ModelFacts::of(after).architecture);
+    let is_projector = |architecture| architecture == "clip";
+    let was_loadable = is_known(old) || is_projector(old);
+    let is_loadable = is_known(new) && is_projector(old) == is_projector(new);
+    if old == new || !was_loadable || is_loadable {
+        return None;
+    }
+    if let Some(finding) = lacks_architecture(after) {
+        // The `loader` check reports this itself for a language model.
+        return (FilePurpose::of(after) != FilePurpose::LanguageModel).then_some(finding);
+    }
+    let name = Escaped::name(new.as_bytes());
+    let predicate = format!("has the architecture '{name}', with which llama.cpp cannot load it");
+    Some(refusal(after, Code::KeyValue, predicate))
+}
+
+fn lacks_architecture(model: &Model) -> Option<Finding> {
+    const KEY: &str = "general.architecture";
+    match model.get(KEY) {
+        None => Some(refusal(
+            model,
+            Code::KeyMissing,
+            format!("lacks the key {KEY}, which llama.cpp needs"),
+        )),
+        Some(Value::String(_)) => None,
+        Some(other) => Some(keys::wrong_type(model, KEY, other, &["string"], &[])),
+    }
+}
+
+/// The report for a file that is not a language model. `language_models` is called only for a projector.
+pub(super) fn check_other_file<'p>(
+    metadata: &ModelFacts<'_>,
+    purpose: FilePurpose,
+    language_models: impl FnOnce() -> Vec<&'p LanguageModel>,
+) -> Check {
+    let this_is = format!("this is {}", purpose.description());
+    if purpose != FilePurpose::Projector {
+        return Check::skipped(CheckKind::Loader, this_is);
+    }
+    let language_models = language_models();
+    let (findings, fit) = match projector::check(metadata.model, &language_models) {
+        Some(Ok(fit)) => (Vec::new(), fit),
+        Some(Err(finding)) => (vec![finding], "it does not fit the model".into()),
+        None if language_models.is_empty() => {
+            let reason = format!("{this_is}; verify it together with its model");
+            return Check::skipped(CheckKind::Loader, reason);
+        }
+        None => return Check::skipped(CheckKind::Loader, this_is),
+    };
+    Check::made(CheckKind::Loader, findings, format!("{this_is}, and {fit}"))
+}

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::findings::{listed, refusal};
 use crate::check::metadata::ModelFacts;
-use crate::check::purpose::Purpose;
+use crate::check::purpose::FilePurpose;
 use crate::display::{Count, Escaped};
 use crate::model::{Candidate, DirCache, Model};
 use crate::storage::folder_of;
@@ -23,7 +23,7 @@ impl LanguageModel {
     /// `None` unless this is a language model that states its width.
     fn of(model: &Model) -> Option<Self> {
         let width = ModelFacts::of(model).number(".embedding_length")?;
-        (Purpose::of(model) == Purpose::LanguageModel)
+        (FilePurpose::of(model) == FilePurpose::LanguageModel)
             .then(|| Self { label: model.label.clone(), width })
     }
 }

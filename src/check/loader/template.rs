@@ -11,7 +11,8 @@ use crate::model::Model;
 use crate::remedy::{Flag, phrase, verb};
 use crate::{Code, Finding};
 
-const DEFAULT: &[u8] = b"tokenizer.chat_template";
+/// The key of the default template.
+pub(crate) const TEMPLATE_KEY: &str = "tokenizer.chat_template";
 
 /// Real templates have up to about 30 kB. A longer one than this is not checked.
 const LONGEST: usize = 256 << 10;
@@ -26,11 +27,21 @@ pub(super) struct TemplateReport {
     pub not_checked: usize,
 }
 
+/// The name in the key of a template that is not the default one.
+pub(crate) fn template_name(key: &[u8]) -> Option<&[u8]> {
+    key.strip_prefix(TEMPLATE_KEY.as_bytes())?.strip_prefix(b".")
+}
+
+pub(crate) fn is_template_key(key: &[u8]) -> bool {
+    key == TEMPLATE_KEY.as_bytes() || template_name(key).is_some()
+}
+
 pub(super) fn check(model: &Model) -> TemplateReport {
     let mut result = TemplateReport::default();
     for key in model.keys() {
-        let is_template = matches!(key.name().strip_prefix(DEFAULT), Some([] | [b'.', ..]));
-        let Some(text) = key.value().as_bytes().filter(|_| is_template) else { continue };
+        let Some(text) = key.value().as_bytes().filter(|_| is_template_key(key.name())) else {
+            continue;
+        };
         let is_within_limits = text.len() <= LONGEST && result.parsed < MOST_TEMPLATES;
         let Some(parsed) = is_within_limits.then(|| parse_with_enough_stack(text)).flatten() else {
             result.not_checked += 1;
@@ -74,7 +85,7 @@ fn describe(model: &Model, key: &[u8], text: &[u8], error: &minijinja::Error) ->
     let line = error.line().unwrap_or(1);
     let cause = Escaped::name(error.detail().unwrap_or("syntax error").as_bytes());
     let predicate = format!("has a syntax error in line {line} of {}: {cause}", Escaped::name(key));
-    let mut finding = if key == DEFAULT {
+    let mut finding = if key == TEMPLATE_KEY.as_bytes() {
         refusal(model, Code::BadTemplate, predicate)
     } else {
         warning(model, Code::BadTemplate, predicate)

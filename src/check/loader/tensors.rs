@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use super::expression::Expression;
 use super::findings::{folded_name, listed, refusal, with_edit};
-use super::fit;
 use super::header::{LoaderView, Others};
-use super::survey::{Group, TensorSurvey};
+use super::survey::{Group, TensorSurvey, fitting_values};
 use crate::display::Count;
 use crate::{Code, Finding};
 
@@ -92,7 +91,7 @@ fn unused(header: &mut LoaderView<'_>, groups: &[Group<'_>]) -> Option<Finding> 
 
 /// If other values of the keys explain every wrong shape, then all of them are one finding.
 fn misshapen(header: &mut LoaderView<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
-    let changes = fit::find(header);
+    let changes = fitting_values(header);
     let header = &*header;
     let shapes = |group: &Group<'_>| {
         let name = folded_name(group.rule.pattern, &group.blocks);

@@ -2,7 +2,6 @@
 
 mod architectures;
 mod cache;
-mod hyperparameters;
 
 use crate::format::TensorType;
 use crate::model::Model;
@@ -33,7 +32,7 @@ impl MemoryNeeds {
                 experts = experts.saturating_add(tensor.slot.bytes());
             }
         }
-        let keys = hyperparameters::Hyperparameters::of(model);
+        let keys = cache::Hyperparameters::of(model);
         let trained = keys.as_ref().ok().and_then(|keys| keys.number("context_length").ok());
         let context = context.or(trained);
         let cache = keys.and_then(|keys| cache::cache_size(&keys, context, cache_type));

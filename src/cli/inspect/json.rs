@@ -18,16 +18,16 @@ use crate::ops::{PlacedTensor, TensorStats};
 const ARRAY_ITEMS: usize = 16;
 
 pub fn inspection<'a>(selection: &'a Selection<'a>, error: Option<&'a Error>) -> impl Serialize {
-    let (model, whole) = (selection.model, &selection.model.model);
+    let Selection { inspection, model, .. } = selection;
     let fields = object! {
-        complete: model.is_complete(),
-        files: json::list(&whole.files, |file| json::file(&file.path, file.stat.len)),
-        expected_files: whole.expected_files,
+        complete: inspection.is_complete(),
+        files: json::list(&model.files, |file| json::file(&file.path, file.stat.len)),
+        expected_files: model.expected_files,
         version: selection::encoding(model).version(),
         byte_order: json::byte_order(selection::encoding(model)),
-        tensor_count: whole.tensor_count(),
+        tensor_count: model.tensor_count(),
         parameter_count: selection::parameter_count(model),
-        kind: selection::kind(model).map_or("model", |(name, _)| name),
+        kind: selection::kind(inspection).map_or("model", |(name, _)| name),
         file_type: selection::file_type(model).and_then(|(_, name)| name),
         bits_per_weight: selection::bits_per_weight(model),
         total_bytes: selection::total_bytes(model),
@@ -38,7 +38,7 @@ pub fn inspection<'a>(selection: &'a Selection<'a>, error: Option<&'a Error>) ->
         memory: selection.memory.map(|needs| object! { memory: memory(needs) }),
         metadata: metadata(selection),
         tensors: LazyList(|| selection.tensors().map(|placed| tensor(selection, placed))),
-        findings: json::findings(error, model.warnings()),
+        findings: json::findings(error, inspection.warnings()),
     };
     json::output(error.map(Error::principal), fields)
 }
@@ -83,7 +83,7 @@ fn entry(value: Value<'_>, most_items: usize) -> impl Serialize {
 
 fn tensor(selection: &Selection<'_>, placed: PlacedTensor<'_>) -> impl Serialize {
     let PlacedTensor { entry, bytes, file, offset, .. } = placed;
-    let with_stats = || object! { stats: selection.model.stats(entry.name()).map(stats) };
+    let with_stats = || object! { stats: selection.inspection.stats(entry.name()).map(stats) };
     object! {
         name: String::from_utf8_lossy(entry.name()),
         r#type: entry.tensor_type().to_string(),

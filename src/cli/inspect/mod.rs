@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::console::{Console, Ending};
+use super::console::{Console, Exit};
 use super::page::Page;
 use super::progress::Progress;
 use super::wildcards;
@@ -105,23 +105,24 @@ fn parse_context(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|&tokens| tokens > 0).ok_or("give a number of tokens, such as 32768")
 }
 
-pub fn run(arguments: InspectArgs, console: &Console) -> Result<Ending, Error> {
+pub fn run(arguments: InspectArgs, console: &Console) -> Result<Exit, Error> {
     let names = &arguments.patterns;
     let filter = if arguments.exact { NameFilter::exact(names) } else { NameFilter::new(names) };
     let filter = filter.with_types(arguments.types.iter().copied());
     let stats = arguments.stats.then(|| filter.clone());
     let options = InspectOptions { model: wildcards::expand(arguments.model.clone()), stats };
-    let model = ops::inspect(&options, &Progress::new(console, "reading"))?;
+    let inspection = ops::inspect(&options, &Progress::new(console, "reading"))?;
     let cache_type = arguments.cache_type.unwrap_or(TensorType::F16);
-    let memory = arguments.memory.then(|| model.memory(arguments.ctx, cache_type));
-    let found = arguments.get.as_ref().map(|name| model.look_up(name.as_encoded_bytes()));
-    let mut keys = model.keys();
+    let memory = arguments.memory.then(|| inspection.memory(arguments.ctx, cache_type));
+    let found = arguments.get.as_ref().map(|name| inspection.look_up(name.as_encoded_bytes()));
+    let mut keys = inspection.keys();
     match &found {
         Some(found) => keys = found.iter().map(|&(key, _)| key).collect(),
         None => keys.retain(|key| arguments.types.is_empty() && filter.matches(key.name())),
     }
     let selection = Selection {
-        model: &model,
+        inspection: &inspection,
+        model: &inspection.model,
         keys,
         tensor_filter: if found.is_some() { None } else { Some(filter) },
         full: arguments.full || found.is_some(),
@@ -129,13 +130,13 @@ pub fn run(arguments: InspectArgs, console: &Console) -> Result<Ending, Error> {
         has_stats: arguments.stats,
         memory: memory.as_ref().and_then(|memory| memory.as_ref().ok()),
     };
-    let error = model
+    let error = inspection
         .unreadable()
         .or(found.as_ref().and_then(|found| found.as_ref().err()))
         .or(memory.as_ref().and_then(|memory| memory.as_ref().err()));
 
     // A warning says how far the screen can be trusted, so it comes first.
-    console.warnings(model.warnings());
+    console.warnings(inspection.warnings());
     console.json(|| json::inspection(&selection, error));
     match selection.value {
         _ if console.json => {}
@@ -160,7 +161,7 @@ fn show(
     }
     if !names_a_list && !is_filtered {
         if !arguments.memory {
-            overview::show(&mut page, selection.model, selection);
+            overview::show(&mut page, selection);
         }
         return;
     }
@@ -188,7 +189,7 @@ fn show(
 
 fn why_nothing_matches(arguments: &InspectArgs, selection: &Selection<'_>) -> String {
     for pattern in &arguments.patterns {
-        let names = names_for_hugging_face(&selection.model.model, pattern);
+        let names = names_for_hugging_face(selection.model, pattern);
         if !names.is_empty() {
             let flags: Vec<_> = names.iter().map(|name| format!("--match {name}")).collect();
             let pattern = Escaped::new(pattern.as_bytes());

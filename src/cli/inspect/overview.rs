@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 
 use super::fold::{self, TensorRow};
 use super::selection::{self, Selection, string};
+use crate::check::is_template_key;
 use crate::cli::console::LABEL;
 use crate::cli::numbered::{Series, fold_by_number};
 use crate::cli::page::{Cell, Page, column_widths};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{Key, Value};
-use crate::ops::{Inspection, ModelKind};
+use crate::model::Model;
+use crate::ops::ModelKind;
 
-pub fn show(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) {
-    headline(page, model);
+pub fn show(page: &mut Page<'_>, selection: &Selection<'_>) {
+    let model = selection.model;
+    headline(page, model, selection.inspection.is_complete());
     let lines = [
-        ("kind", selection::kind(model).map(|(_, words)| words.into())),
+        ("kind", selection::kind(selection.inspection).map(|(_, words)| words.into())),
         ("file type", file_type(model)),
         ("types", bytes_by_type(selection)),
-        ("tokenizer", tokenizer(model, selection)),
+        ("tokenizer", tokenizer(model, &selection.keys)),
         ("special", special_tokens(model)),
     ];
     for (label, text) in lines {
@@ -27,19 +30,19 @@ pub fn show(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'_>) 
     tensors(page, selection);
 }
 
-fn text(model: &Inspection, key: &str) -> Option<String> {
+fn text(model: &Model, key: &str) -> Option<String> {
     string(model, key).map(|bytes| Value::String(bytes).to_string())
 }
 
-fn headline(page: &mut Page<'_>, model: &Inspection) {
-    let summary = model.summary();
-    let name = text(model, "general.name").unwrap_or(Escaped::path(&summary.path).to_string());
-    let files = (summary.kind != ModelKind::Single).then(|| {
-        let expected = Count::from(summary.expected_files).of(summary.kind.noun());
-        format!("{} of {expected}", Count::from(summary.files.len()))
+fn headline(page: &mut Page<'_>, model: &Model, is_complete: bool) {
+    let count = model.tensor_count();
+    let name = text(model, "general.name").unwrap_or(Escaped::path(&model.label).to_string());
+    let files = (model.kind != ModelKind::Single).then(|| {
+        let expected = Count::from(model.expected_files).of(model.kind.noun());
+        format!("{} of {expected}", Count::from(model.files.len()))
     });
     let size = Size(selection::total_bytes(model));
-    let size = if model.is_complete() { size.to_string() } else { format!("{size} so far") };
+    let size = if is_complete { size.to_string() } else { format!("{size} so far") };
     let parts = [
         text(model, "general.architecture"),
         Some(selection::encoding(model).to_string()),
@@ -51,9 +54,9 @@ fn headline(page: &mut Page<'_>, model: &Inspection) {
         &format!(": {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", ")),
     );
 
-    let mut line = match model.model.declared_tensors.filter(|&all| all != summary.tensor_count) {
-        Some(all) => format!("{} of {}", Count(summary.tensor_count), Count(all).of("tensor")),
-        None => Count(summary.tensor_count).of("tensor"),
+    let mut line = match model.declared_tensors.filter(|&all| all != count) {
+        Some(all) => format!("{} of {}", Count(count), Count(all).of("tensor")),
+        None => Count(count).of("tensor"),
     };
     if let Some(bits) = selection::bits_per_weight(model) {
         line += &format!(
@@ -72,17 +75,17 @@ fn in_words(parameters: u64) -> String {
     }
 }
 
-fn file_type(model: &Inspection) -> Option<String> {
+fn file_type(model: &Model) -> Option<String> {
     let (id, name) = selection::file_type(model)?;
     Some(name.map_or(format!("{id}, which llama.cpp has no name for"), String::from))
 }
 
 /// The tokens that start, end and pad a text, with their ids.
-fn special_tokens(model: &Inspection) -> Option<String> {
-    let tokens = model.model.get("tokenizer.ggml.tokens").and_then(|tokens| tokens.as_array());
+fn special_tokens(model: &Model) -> Option<String> {
+    let tokens = model.get("tokenizer.ggml.tokens").and_then(|tokens| tokens.as_array());
     let roles = [("BOS", "bos"), ("EOS", "eos"), ("end of turn", "eot"), ("padding", "padding")];
     join(roles.map(|(role, name)| {
-        let id = model.model.get(format!("tokenizer.ggml.{name}_token_id"))?.as_integer()?;
+        let id = model.get(format!("tokenizer.ggml.{name}_token_id"))?.as_integer()?;
         let token = tokens.and_then(|tokens| tokens.iter().nth(id.try_into().ok()?));
         Some(token.map_or(format!("{role} {id}, which is no token"), |text| {
             format!("{role} {id} \"{text}\"")
@@ -101,14 +104,10 @@ fn bytes_by_type(selection: &Selection<'_>) -> Option<String> {
     join(totals.iter().map(|(kind, bytes)| Some(format!("{kind} {}", Size(*bytes).decimal()))))
 }
 
-fn tokenizer(model: &Inspection, selection: &Selection<'_>) -> Option<String> {
+fn tokenizer(model: &Model, keys: &[Key<'_>]) -> Option<String> {
     let count =
-        |key: &str, noun: &str| Some(Count::from(model.model.get(key)?.as_array()?.len()).of(noun));
-    let is_template = |key: &&Key<'_>| match key.name().strip_prefix(b"tokenizer.chat_template") {
-        Some(variant) => variant.is_empty() || variant.starts_with(b"."),
-        None => false,
-    };
-    let templates = match selection.keys.iter().filter(is_template).count() {
+        |key: &str, noun: &str| Some(Count::from(model.get(key)?.as_array()?.len()).of(noun));
+    let templates = match keys.iter().filter(|key| is_template_key(key.name())).count() {
         0 => None,
         1 => Some("has a chat template".into()),
         several => Some(format!("has {several} chat templates")),
@@ -126,7 +125,7 @@ fn join(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     parts.into_iter().flatten().reduce(|all, next| all + ", " + &next)
 }
 
-fn keys<'a>(page: &mut Page<'_>, model: &Inspection, selection: &Selection<'a>) {
+fn keys<'a>(page: &mut Page<'_>, model: &Model, selection: &Selection<'a>) {
     // `general.type` names a family of keys too: `adapter.*`, `imatrix.*`.
     let mut families = vec![&b"general"[..]];
     for family in

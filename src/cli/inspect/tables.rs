@@ -31,7 +31,7 @@ pub fn keys<'a>(page: &mut Page<'_>, selection: &Selection<'a>) {
 }
 
 pub fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
-    let kind = selection.model.summary().kind;
+    let kind = selection.model.kind;
     let titles = ["name", "type", "shape (file order)", "PyTorch order", "bytes", kind.noun()];
     let columns = titles.len() - usize::from(kind == ModelKind::Single);
     let row = |tensor: PlacedTensor<'_>| {
@@ -60,7 +60,7 @@ const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█
 const LONGEST_BAR: u64 = 40;
 
 pub fn stats(page: &mut Page<'_>, selection: &Selection<'_>, folds: bool) {
-    let stats_of = |tensor: &PlacedTensor<'_>| selection.model.stats(tensor.entry.name());
+    let stats_of = |tensor: &PlacedTensor<'_>| selection.inspection.stats(tensor.entry.name());
     let tensors: Vec<_> = selection.tensors().collect();
     let kind = |tensor: &PlacedTensor<'_>| {
         (stats_of(tensor).is_some(), (!folds).then(|| tensor.entry.name().to_vec()))

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use super::console::{Console, Ending};
+use super::console::{Console, Exit};
 use super::json::{self, object};
 use super::progress::Progress;
 use super::{differences, key_changes, signals, wildcards};
@@ -97,7 +97,7 @@ pub struct UpdateArgs {
 pub fn repair(
     RepairArgs { shared, keep_keys, no_undo }: RepairArgs,
     console: &Console,
-) -> Result<Ending, Error> {
+) -> Result<Exit, Error> {
     let mut options = RepairOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;
@@ -114,7 +114,7 @@ pub fn repair(
 pub fn update(
     UpdateArgs { shared, force, pad }: UpdateArgs,
     console: &Console,
-) -> Result<Ending, Error> {
+) -> Result<Exit, Error> {
     let mut options = UpdateOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;
@@ -134,7 +134,7 @@ fn show(
     verb: RepairVerb,
     dry_run: bool,
     is_undo: bool,
-) -> Ending {
+) -> Exit {
     console.conclude(result, |report, error| {
         let screen = RepairScreen { report, verb, dry_run, is_undo };
         console.report(|| to_json(&screen, error), || screen.show(console));

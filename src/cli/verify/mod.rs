@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use super::console::{Console, Ending};
+use super::console::{Console, Exit};
 use super::json::{self, object};
 use super::progress::Progress;
 use super::{key_changes, signals, unchecked, wildcards, wording};
 use crate::display::path_text;
-use crate::ops::{self, CheckStatus, Depth, Verdict, VerifyOptions};
+use crate::ops::{self, Depth, Verdict, VerifyOptions};
 use crate::{Error, Finding};
 use screen::ModelList;
 
@@ -73,7 +73,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
-pub fn run(arguments: VerifyArgs, console: &Console) -> Result<Ending, Error> {
+pub fn run(arguments: VerifyArgs, console: &Console) -> Result<Exit, Error> {
     let options = VerifyOptions {
         models: wildcards::expand(arguments.models),
         depth: if arguments.quick { Depth::Quick } else { Depth::Full },
@@ -90,7 +90,7 @@ pub fn run(arguments: VerifyArgs, console: &Console) -> Result<Ending, Error> {
 }
 
 /// Verifies, and prints each verdict as it comes.
-pub fn report(options: &VerifyOptions, console: &Console) -> Result<Ending, Error> {
+pub fn report(options: &VerifyOptions, console: &Console) -> Result<Exit, Error> {
     signals::stop_cleanly_on_signals()?;
     let progress = Progress::new(console, "verifying");
     let mut verification = ops::verify(options, &progress)?;
@@ -116,7 +116,7 @@ pub fn report(options: &VerifyOptions, console: &Console) -> Result<Ending, Erro
         verdicts.iter().filter_map(Verdict::failure).rev().max_by_key(|finding| status(finding));
     let (models, not_checked) = (json::list(&verdicts, to_json), unchecked::to_json(&unchecked));
     console.json(|| json::output(failure, object! { models, not_checked }));
-    Ok(Ending::Status(failure.map_or(0, status)))
+    Ok(Exit::Status(failure.map_or(0, status)))
 }
 
 fn to_json(verdict: &Verdict) -> impl Serialize {
@@ -126,7 +126,7 @@ fn to_json(verdict: &Verdict) -> impl Serialize {
         ok: verdict.failure().is_none(),
         checks: json::list(&verdict.checks, |check| object! {
             name: screen::check_name(check.kind),
-            status: status_name(check.status),
+            status: check.status,
             detail: wording::text(&check.detail),
         }),
         findings: json::findings(None, &verdict.findings),
@@ -135,15 +135,5 @@ fn to_json(verdict: &Verdict) -> impl Serialize {
         repair_command: &verdict.repair_command,
         edits: key_changes::to_json(&verdict.edits),
         summary: verdict.summary(),
-    }
-}
-
-fn status_name(status: CheckStatus) -> &'static str {
-    match status {
-        CheckStatus::Ok => "ok",
-        CheckStatus::Warning => "warning",
-        CheckStatus::Partial => "partial",
-        CheckStatus::Failed => "failed",
-        CheckStatus::Skipped => "skipped",
     }
 }

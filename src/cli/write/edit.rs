@@ -8,7 +8,7 @@ use clap::Args;
 use super::args::{ChangeArgs, ReadArgs};
 use super::json;
 use super::screen::{Product, WriteScreen};
-use crate::cli::console::{CAUTION, Console, Ending};
+use crate::cli::console::{CAUTION, Console, Exit};
 use crate::cli::figures::duration;
 use crate::cli::json::{object, paths};
 use crate::cli::progress::Progress;
@@ -73,7 +73,7 @@ pub struct EditArgs {
     read: ReadArgs,
 }
 
-pub fn run(arguments: EditArgs, console: &Console) -> Result<Ending, Error> {
+pub fn run(arguments: EditArgs, console: &Console) -> Result<Exit, Error> {
     let mut options = EditOptions::new(wildcards::expand(arguments.model));
     options.output = arguments.output;
     options.undo = arguments.undo;

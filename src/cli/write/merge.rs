@@ -8,7 +8,7 @@ use clap::Args;
 use super::args::WriteArgs;
 use super::screen::{Product, WriteScreen};
 use crate::Error;
-use crate::cli::console::{Console, Ending};
+use crate::cli::console::{Console, Exit};
 use crate::cli::progress::Progress;
 use crate::cli::{signals, wildcards};
 use crate::ops::{self, MergeOptions, MergeOutput};
@@ -55,7 +55,7 @@ pub struct MergeArgs {
     write: WriteArgs,
 }
 
-pub fn run(arguments: MergeArgs, console: &Console) -> Result<Ending, Error> {
+pub fn run(arguments: MergeArgs, console: &Console) -> Result<Exit, Error> {
     let mut model = wildcards::expand(arguments.model);
     let output = arguments.output.or_else(|| ops::take_positional_output(&mut model));
     let mut options = MergeOptions::new(model);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anstyle::Style;
 
 use super::json;
-use crate::cli::console::{CAUTION, Console, Ending, GOOD, LABEL};
+use crate::cli::console::{CAUTION, Console, Exit, GOOD, LABEL};
 use crate::cli::figures::duration;
 use crate::cli::{key_changes, wording};
 use crate::display::{Count, Escaped, Size};
@@ -27,7 +27,7 @@ pub enum Product {
     Shards,
 }
 
-/// LabelledLines with a label in a column of its own.
+/// Lines with a label in a column of its own.
 #[derive(Default)]
 struct LabelledLines(String);
 
@@ -56,7 +56,7 @@ impl WriteScreen<'_> {
         &self,
         console: &Console,
         result: Result<WriteReport, Failure<WriteReport>>,
-    ) -> Ending {
+    ) -> Exit {
         console.conclude(result, |report, error| {
             let print =
                 if report.outcome == Outcome::Streamed { Console::eprint } else { Console::print };

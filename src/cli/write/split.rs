@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::args::WriteArgs;
 use super::screen::{Product, WriteScreen};
-use crate::cli::console::{Console, Ending};
+use crate::cli::console::{Console, Exit};
 use crate::cli::progress::Progress;
 use crate::cli::{signals, wildcards};
 use crate::ops::{self, SplitOptions};
@@ -56,7 +56,7 @@ pub struct SplitArgs {
     write: WriteArgs,
 }
 
-pub fn run(arguments: SplitArgs, console: &Console) -> Result<Ending, Error> {
+pub fn run(arguments: SplitArgs, console: &Console) -> Result<Exit, Error> {
     let mut model = wildcards::expand(arguments.model);
     let output = arguments.output.or_else(|| ops::take_positional_output(&mut model));
     if output.as_ref().is_some_and(|path| path.as_os_str() == "-") {

@@ -95,7 +95,8 @@ fn split_at_equals<'a>(argument: &'a str, form: &str) -> Result<(&'a str, &'a st
     })
 }
 
-/// The flags that ask for these changes.
+/// The text by which a journal or an edit record knows these changes again. It looks like flags,
+/// but it is a stored format: it is compared and never shown, and its spelling must not change.
 pub(crate) fn spell(changes: &[Change]) -> ChangeFlags {
     let whole_path = |path: &Path| {
         if !Capabilities::of(path).can_change {

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::pasted::{self, Pasted};
-use super::templates::{DEFAULT_KEY, as_text, how_to_store_as_it_is, is_template_key};
+use super::templates::{as_text, how_to_store_as_it_is};
+use crate::check::{TEMPLATE_KEY, is_template_key};
 use crate::display::{Count, Escaped};
 use crate::format::{
     KeyType, Literal, OwnedValue, Value, ValueType, from_literal, is_list, may_have_decimal_comma,
@@ -104,7 +105,7 @@ impl Given<'_> {
             return Ok(());
         };
         let (name, shown) = (Escaped::name(key.as_bytes()), Escaped::name(self.bytes));
-        let flag = if key == DEFAULT_KEY {
+        let flag = if key == TEMPLATE_KEY {
             phrase![Flag::ChatTemplate, " ", Term::Path(path.into())]
         } else {
             phrase![Flag::Set, " ", Term::Argument(format!("{key}=@{text}"))]
@@ -137,7 +138,7 @@ impl Given<'_> {
         let (predicate, hint) = match pasted::unwrap(self.text()) {
             Ok(Pasted::Template(template)) if template == self.text() => return Ok(()),
             Ok(_) => {
-                let hint = match self.file.filter(|_| key == DEFAULT_KEY) {
+                let hint = match self.file.filter(|_| key == TEMPLATE_KEY) {
                     Some(path) => {
                         let source = Term::Path(path.into());
                         phrase![

@@ -8,11 +8,11 @@ use globset::GlobBuilder;
 use super::change::Change;
 use super::given::{EditedArray, Given, split_indices, two_values};
 use super::review::review;
-use super::templates::{
-    DEFAULT_KEY, NAMES_KEY, Templates, is_template_key, read_content, read_templates, template_name,
-};
+use super::templates::{NAMES_KEY, Templates, read_content, read_templates};
 use super::tokens::{TOKEN_TYPES, TOKENS, id_of_token, key_of_token, with_token_texts};
-use crate::check::{missing_key, near_keys, standard_types};
+use crate::check::{
+    TEMPLATE_KEY, is_template_key, missing_key, near_keys, standard_types, template_name,
+};
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::format::{
@@ -359,7 +359,7 @@ impl Resolver<'_> {
     }
 
     fn warn_of_tool_use(&mut self) {
-        let key = format!("{DEFAULT_KEY}.tool_use");
+        let key = format!("{TEMPLATE_KEY}.tool_use");
         if self.current(&key).is_some_and(|value| Some(value) == self.model.get(&key)) {
             let predicate = "keeps its template tool_use, which llama.cpp uses instead of the new one when a chat has tools";
             let warning = Finding::about(&self.model.label, Code::ChangeOverridden, predicate);

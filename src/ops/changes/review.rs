@@ -43,7 +43,7 @@ fn faults(model: &Model) -> Vec<Finding> {
 
 /// An error of the `layers` check is a missing block or a wrong shape, which no loader accepts.
 fn prevents_loading(fault: &Finding) -> bool {
-    fault.stops_llama_cpp() || fault.is_error()
+    fault.stops_llama_cpp || fault.is_error()
 }
 
 /// The result stops llama.cpp only if the change is to blame for that.

@@ -6,6 +6,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::pasted::{self, Pasted, has_tags};
+use crate::check::{TEMPLATE_KEY, is_template_key, template_name};
 use crate::error::{IoContext, Result};
 use crate::format::{Literal, MAGIC, MAX_VALUE_BYTES, Value};
 use crate::model::{MemberName, Model};
@@ -14,7 +15,6 @@ use crate::remedy::{Flag, Phrase, Term, phrase};
 use crate::storage::{Capabilities, FileKind, FileSystem, Overlay, if_exists};
 use crate::{Code, Error, Finding};
 
-pub(super) const DEFAULT_KEY: &str = "tokenizer.chat_template";
 /// The array with the names of the other templates.
 pub(super) const NAMES_KEY: &str = "tokenizer.chat_templates";
 
@@ -28,20 +28,11 @@ pub(super) struct Templates {
     pub is_whole_set: bool,
 }
 
-/// The name in the key of a template that is not the default one.
-pub(super) fn template_name(key: &[u8]) -> Option<&[u8]> {
-    key.strip_prefix(DEFAULT_KEY.as_bytes())?.strip_prefix(b".")
-}
-
-pub(super) fn is_template_key(key: &[u8]) -> bool {
-    key == DEFAULT_KEY.as_bytes() || template_name(key).is_some()
-}
-
 /// llama.cpp's converter names the keys in this way.
 fn key_of_template(name: &str) -> Vec<u8> {
     match &*name.replace(|c: char| !c.is_ascii_alphanumeric(), "_") {
-        "default" => DEFAULT_KEY.into(),
-        name => format!("{DEFAULT_KEY}.{name}").into(),
+        "default" => TEMPLATE_KEY.into(),
+        name => format!("{TEMPLATE_KEY}.{name}").into(),
     }
 }
 
@@ -61,15 +52,15 @@ pub(super) fn read_templates(fs: &Overlay<'_>, source: &Path) -> Result<Template
         Ok(Pasted::Config(json)) => return Ok(of_json(source, &json)?),
         Err(doubt) => {
             let problem = Finding::about(source, Code::Usage, doubt.predicate).hint(doubt.hint);
-            return Err(problem.detail(how_to_store_as_it_is(DEFAULT_KEY, source)).into());
+            return Err(problem.detail(how_to_store_as_it_is(TEMPLATE_KEY, source)).into());
         }
     };
     if !has_tags(&template) {
         let predicate = "is not a Jinja template: it has no {{ and no {%";
         let problem = Finding::about(source, Code::Usage, predicate);
-        return Err(problem.hint(how_to_store_as_it_is(DEFAULT_KEY, source)).into());
+        return Err(problem.hint(how_to_store_as_it_is(TEMPLATE_KEY, source)).into());
     }
-    let mut templates = vec![(DEFAULT_KEY.into(), template.into_bytes())];
+    let mut templates = vec![(TEMPLATE_KEY.into(), template.into_bytes())];
     templates.extend(additional_templates(fs, source)?);
     Ok(Templates { is_whole_set: templates.len() > 1, templates })
 }
@@ -122,7 +113,7 @@ fn of_model(model: &Model) -> Result<Vec<Template>> {
         .filter_map(|key| Some((key.name().to_vec(), key.value().as_bytes()?.to_vec())))
         .collect();
     if templates.is_empty() {
-        Error::unless_empty(model.findings.iter().filter(|f| f.is_error()).cloned().collect())?;
+        Error::unless_harmless(&model.findings)?;
         let problem = Finding::about(&model.label, Code::Usage, "has no chat template");
         return Err(problem.hint("give another model, or a .jinja file").into());
     }
@@ -142,7 +133,7 @@ fn of_json(path: &Path, text: &str) -> std::result::Result<Templates, Finding> {
             .hint("correct the file, or download it again")
     })?;
     // `inspect --get --json` writes one template, and says nothing about the others.
-    let from_inspect = json.get("metadata").and_then(|keys| keys.get(DEFAULT_KEY)?.get("value"));
+    let from_inspect = json.get("metadata").and_then(|keys| keys.get(TEMPLATE_KEY)?.get("value"));
     let named: Vec<_> = match json.get("chat_template").or(from_inspect) {
         None | Some(Literal::Word("null" | "None")) => Vec::new(),
         Some(Literal::Array(_, entries)) => entries
@@ -176,7 +167,7 @@ fn of_json(path: &Path, text: &str) -> std::result::Result<Templates, Finding> {
 fn check_is_no_document(path: &Path, text: &str) -> std::result::Result<(), Finding> {
     let start = text.trim_start().chars().take(15).collect::<String>().to_ascii_lowercase();
     let (predicate, hint) = if start.is_empty() {
-        ("is empty", phrase!["to remove a model's template, use ", Flag::Remove, " ", DEFAULT_KEY])
+        ("is empty", phrase!["to remove a model's template, use ", Flag::Remove, " ", TEMPLATE_KEY])
     } else if start.starts_with("<!doctype html") || start.starts_with("<html") {
         (
             "is a web page, not a template",

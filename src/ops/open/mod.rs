@@ -1,16 +1,15 @@
 //! A model that a program opens to read its keys and tensors.
 
-mod source;
 mod tensor;
 
 use std::fmt::{self, Debug, Formatter};
 use std::path::Path;
 
-use source::ModelSource;
+use tensor::ModelSource;
 
 use crate::check::{missing_key, missing_tensor};
-use crate::format::{Encoding, Key, Value};
-use crate::ops::{ModelSummary, choose};
+use crate::format::{Key, Value};
+use crate::ops::choose;
 use crate::remedy::{phrase, verb};
 use crate::storage::{LocalFileSystem, Overlay};
 use crate::{Code, Error, Finding};
@@ -46,8 +45,7 @@ impl OpenModel {
         let fs = Overlay::new(&LocalFileSystem, &());
         let (model, mut findings) = choose::open_one(&fs, &[location.as_ref().to_owned()])?;
         if model.shards.is_empty() {
-            let errors = model.findings.iter().filter(|finding| finding.is_error());
-            Error::unless_empty(errors.cloned().collect())?;
+            Error::unless_harmless(&model.findings)?;
             let problem =
                 Finding::about(&model.label, Code::NoModel, "has no header that can be read");
             return Err(problem.hint(phrase!["run ", verb("verify"), " on it"]).into());
@@ -61,16 +59,6 @@ impl OpenModel {
     /// What the headers and the sizes of the files show to be missing, damaged or odd.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
-    }
-
-    /// The files, and how many a whole set has.
-    pub fn summary(&self) -> ModelSummary {
-        ModelSummary::of(&self.source.model)
-    }
-
-    /// The version, and the byte order of the numbers in the tensors.
-    pub fn encoding(&self) -> Encoding {
-        self.source.model.shards[0].header.encoding()
     }
 
     /// The first shard's keys in order, then any that only a later shard has.

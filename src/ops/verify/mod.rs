@@ -168,7 +168,7 @@ impl Verifier<'_> {
         let (path, mut findings) = (failure.file.clone().unwrap_or_default(), vec![failure]);
         self.jobs.explain_failure(&self.fs, &path, &mut findings);
         let mut verdict = Verdict::new(path, self.options);
-        verdict.add(Check::made(CheckKind::Files, findings, ""));
+        verdict.add([Check::made(CheckKind::Files, findings, "")]);
         verdict
     }
 
@@ -180,58 +180,60 @@ impl Verifier<'_> {
         model.findings.extend(of_mounting);
         self.refuse_doubtful_files(&around, &mut model);
         let mut verdict = Verdict::on(&model, self.options);
-        // A quick run has no pass, which is what notices a cancellation otherwise.
-        if let Err(error) = stop_if_cancelled(self.observer) {
-            verdict.add(Check::made(CheckKind::Files, error.into_problems(), ""));
+        if let Some(checks) = self.reason_to_stop(&model) {
+            verdict.add(checks);
             return verdict;
         }
-        let is_job = |f: &Finding| matches!(f.code, Code::UnfinishedJob | Code::BadJournal);
-        if !model.is_sound() && model.findings.iter().all(is_job) {
-            verdict.add(Check::made(CheckKind::Files, model.findings, ""));
-            verdict
-                .add(Check::skipped(CheckKind::Data, "the job has to be finished or undone first"));
-            return verdict;
-        }
-        let mut edits = None;
+        let mut checks = self.check_headers(&around, candidate, &model);
         if let Some(record) = model.edits.as_ref().filter(|_| !self.is_only_about_tensors(&model)) {
             verdict.edits = record.user_changes();
-            edits = Some(structure::note_edits(&verdict.edits));
+            checks.insert(1, structure::note_edits(&verdict.edits));
         }
-        let mut checks = self.check_headers(&around, candidate, &model, edits);
         if self.options.depth == Depth::Quick {
             let skip = |kind| Check::skipped(kind, phrase![Flag::Quick, " reads headers only"]);
-            verdict.add_all(
-                checks.into_iter().chain([CheckKind::Data, CheckKind::Checksums].map(skip)),
-            );
+            checks.extend([CheckKind::Data, CheckKind::Checksums].map(skip));
+            verdict.add(checks);
             return verdict;
         }
         self.check_data(&around, &model, &mut checks);
-        verdict.add_all(checks);
-        if let Some(other) =
-            self.against.as_ref().filter(|_| verdict.status_of(CheckKind::Against).is_some())
-        {
-            let errors = other.findings.iter().filter(|finding| finding.is_error());
+        verdict.add(checks);
+        if verdict.status_of(CheckKind::Against).is_some() {
+            let errors =
+                self.against.iter().flat_map(|other| &other.findings).filter(|f| f.is_error());
             verdict.bad_files_of_other = errors.filter_map(|error| error.file.clone()).collect();
         }
         model.point_at_copies(&around, &mut verdict.findings);
         verdict
     }
 
+    /// The whole verdict, if the run is cancelled or if the model's only fault is an unfinished job.
+    fn reason_to_stop(&self, model: &Model) -> Option<Vec<Check>> {
+        // A quick run has no pass, which is what notices a cancellation otherwise.
+        if let Err(error) = stop_if_cancelled(self.observer) {
+            return Some(vec![Check::made(CheckKind::Files, error.into_problems(), "")]);
+        }
+        let is_job = |f: &Finding| matches!(f.code, Code::UnfinishedJob | Code::BadJournal);
+        if model.is_sound() || !model.findings.iter().all(is_job) {
+            return None;
+        }
+        let data = Check::skipped(CheckKind::Data, "the job has to be finished or undone first");
+        Some(vec![Check::made(CheckKind::Files, model.findings.clone(), ""), data])
+    }
+
+    /// The first is always the check of the files.
     fn check_headers(
         &self,
         dirs: &DirCache<'_>,
         candidate: &Candidate,
         model: &Model,
-        edits: Option<Check>,
     ) -> Vec<Check> {
         if self.options.depth == Depth::ChecksumsOnly {
-            return [structure::check_presence(model)].into_iter().chain(edits).collect();
+            return vec![structure::check_presence(model)];
         }
-        let [files, tensors] = structure::check(model);
-        let [layers, loader] =
-            layers_and_loader(model, || self.language_models.of(candidate, dirs));
-        let expected = expect::check(model, &self.options.expect, self.options.expect_tensors);
-        [files].into_iter().chain(edits).chain([tensors, layers, loader]).chain(expected).collect()
+        let mut checks = Vec::from(structure::check(model));
+        checks.extend(layers_and_loader(model, || self.language_models.of(candidate, dirs)));
+        checks.extend(expect::check(model, &self.options.expect, self.options.expect_tensors));
+        checks
     }
 
     fn check_data(&self, dirs: &DirCache<'_>, model: &Model, checks: &mut Vec<Check>) {

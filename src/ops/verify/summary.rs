@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{Depth, Verdict};
-use crate::check::{CheckKind, CheckStatus, Purpose};
+use crate::check::{CheckKind, CheckStatus, FilePurpose};
 use crate::display::{Count, Escaped, Size, ranges};
 use crate::model::{MemberName, ModelKind};
 use crate::{Code, Finding};
@@ -31,11 +31,13 @@ impl Verdict {
             };
         }
         let state = match self.files.as_ref().and_then(|files| files.purpose) {
-            None | Some(Purpose::LanguageModel | Purpose::Unstated) => self.what_is_known().into(),
+            None | Some(FilePurpose::LanguageModel | FilePurpose::Unstated) => {
+                self.what_is_known().into()
+            }
             Some(other) => format!("{}; {}", other.description(), self.what_is_known()),
         };
         if self.llama_cpp_would_refuse() {
-            let mut causes = self.findings.iter().filter(|finding| finding.stops_llama_cpp());
+            let mut causes = self.findings.iter().filter(|finding| finding.stops_llama_cpp);
             // These two are easy to cure, and should not make anyone give up on the model.
             let why = if causes.clone().all(|finding| finding.code == Code::ShardMisnamed) {
                 " because of its file names"

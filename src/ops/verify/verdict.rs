@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::options::{Depth, VerifyOptions};
-use crate::check::{Check, CheckKind, CheckStatus, Purpose};
+use crate::check::{Check, CheckKind, CheckStatus, FilePurpose};
 use crate::model::edits::KeyChange;
 use crate::model::{Model, ModelKind};
 use crate::storage::{Capabilities, with_forward_slashes};
@@ -44,7 +44,7 @@ pub(super) struct FileFacts {
     pub expected: usize,
     pub bytes: u64,
     /// `None` unless every header can be read.
-    pub purpose: Option<Purpose>,
+    pub purpose: Option<FilePurpose>,
 }
 
 /// Errors that a fresh download of the file may cure.
@@ -94,7 +94,7 @@ impl Verdict {
             present: model.files.iter().map(|file| file.path.clone()).collect(),
             expected: model.expected_files,
             bytes: model.files.iter().map(|file| file.stat.len).fold(0, u64::saturating_add),
-            purpose: model.has_every_header().then(|| Purpose::of(model)),
+            purpose: model.has_every_header().then(|| FilePurpose::of(model)),
         };
         Self { files: Some(files), ..Self::new(model.label.clone(), options) }
     }
@@ -106,7 +106,7 @@ impl Verdict {
 
     /// Whether no error was found, and yet llama.cpp would not load the model.
     pub fn llama_cpp_would_refuse(&self) -> bool {
-        self.findings.iter().any(Finding::stops_llama_cpp)
+        self.findings.iter().any(|finding| finding.stops_llama_cpp)
             && !self.findings.iter().any(Finding::is_error)
     }
 
@@ -155,17 +155,15 @@ impl Verdict {
         self.download_again().into_iter().filter(|file| !damaged.contains(file)).collect()
     }
 
-    pub(super) fn add(&mut self, mut check: Check) {
-        self.findings.append(&mut check.findings);
-        self.checks.push(check);
-    }
-
-    pub(super) fn add_all(&mut self, checks: impl IntoIterator<Item = Check>) {
-        checks.into_iter().for_each(|check| self.add(check));
+    pub(super) fn add(&mut self, checks: impl IntoIterator<Item = Check>) {
+        for mut check in checks {
+            self.findings.append(&mut check.findings);
+            self.checks.push(check);
+        }
     }
 
     /// Records the only check of a file that belongs to no model, which is that of its checksum.
     pub(crate) fn checked(&mut self, _: &str, findings: Vec<Finding>, passed: String) {
-        self.add(Check::made(CheckKind::Checksums, findings, passed));
+        self.add([Check::made(CheckKind::Checksums, findings, passed)]);
     }
 }
