@@ -47,7 +47,7 @@ pub enum Change {
 impl Change {
     /// Reads `KEY=VALUE`, `KEY:TYPE=VALUE` or `KEY=@FILE`. A value that starts with `@` is written
     /// with `@@`.
-    pub(crate) fn parse_set(argument: &str) -> Result<Self, Finding> {
+    pub fn parse_set(argument: &str) -> Result<Self, Finding> {
         let (left, value) = split_at_equals(argument, "KEY=VALUE or KEY:TYPE=VALUE")?;
         let (key, value_type) = match left.rsplit_once(':') {
             Some((key, value_type)) => (key.to_owned(), Some(value_type.to_owned())),
