@@ -36,8 +36,10 @@ fn check_vocabulary(metadata: &ModelFacts<'_>, has_loader_rules: bool, result: &
     let architecture = metadata.architecture;
     let width_key =
         if architecture == "wavtokenizer-dec" { ".features_length" } else { ".embedding_length" };
-    let is_optional = architecture == "codeshell" || BORROWS_EMBEDDING.contains(&architecture);
-    match metadata.tensor(EMBEDDING).filter(|_| !BORROWS_EMBEDDING.contains(&architecture)) {
+    if BORROWS_EMBEDDING.contains(&architecture) {
+        return;
+    }
+    match metadata.tensor(EMBEDDING) {
         Some(tensor) => {
             let width = metadata.number(width_key).or(tensor.dims().next()).unwrap_or(1);
             // Some architectures give the embedding spare rows, and `vocab_size` counts those too.
@@ -51,7 +53,7 @@ fn check_vocabulary(metadata: &ModelFacts<'_>, has_loader_rules: bool, result: &
             );
             result.checked.push(format!("the embedding fits {vocabulary}"));
         }
-        None if is_optional || metadata.tensor("blk.0.attn_norm.weight").is_none() => {}
+        None if metadata.tensor("blk.0.attn_norm.weight").is_none() => {}
         None => result.findings.push(lacks(metadata, EMBEDDING, "it has a vocabulary")),
     }
 }
