@@ -110,7 +110,7 @@ impl Shortlist {
     pub fn add_in_shard(&mut self, finding: Finding, model: &Model, shard: &Shard) {
         let room = match self.room_in_shard {
             Some((number, room)) if number == shard.number => room,
-            _ => (MOST_FINDINGS as u64 * shard.slots.len() as u64)
+            _ => (MOST_FINDINGS as u64 * shard.slots().len() as u64)
                 .div_ceil(model.tensor_count().max(1)),
         };
         self.room_in_shard = Some((shard.number, room.saturating_sub(1)));

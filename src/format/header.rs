@@ -10,7 +10,8 @@ use super::{Encoding, TensorType, Value, ValueType, pad};
 /// It keeps the bytes that it was read from, so entries can be written out again unchanged.
 #[derive(Clone)]
 pub struct Header {
-    /// A plan shares these bytes, because a copy would double the memory.
+    /// A plan shares these bytes, because a copy would double the memory. In a header that was read
+    /// from a file, nothing follows the tensor table.
     pub(crate) raw: Arc<Vec<u8>>,
     pub(super) encoding: Encoding,
     pub(super) alignment: u64,
@@ -28,7 +29,7 @@ impl Header {
 
     /// The header as stored, from the magic to the end of the tensor table.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.raw
+        &self.raw[..self.tensors[self.tensors.len() - 1] as usize]
     }
 
     /// This file's `general.alignment`, or 32 if it has none.
@@ -38,7 +39,7 @@ impl Header {
 
     /// Where tensor offsets count from, in bytes from the start of the file.
     pub fn data_start(&self) -> u64 {
-        pad(self.raw.len() as u64, self.alignment)
+        pad(self.as_bytes().len() as u64, self.alignment)
     }
 
     /// Every key in file order, repeats included.

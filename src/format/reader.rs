@@ -1,7 +1,9 @@
 //! The one validating scan of a header. Everything else relies on what it has checked.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{
     ALIGNMENT_KEY, DEFAULT_ALIGNMENT, Encoding, Endian, Header, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS,
@@ -83,22 +85,27 @@ impl Header {
         Self::read(bytes, bytes.len() as u64)
     }
 
+    /// Like [`parse`](Self::parse), but the header shares the bytes and does not copy them.
+    pub(crate) fn parse_shared(bytes: Arc<Vec<u8>>) -> Result<Self, ReadError> {
+        let (mut nothing, budget) = (io::empty(), HeaderBudget::default());
+        let mut scanner = Scanner::new(&mut nothing, bytes.len() as u64, budget);
+        scanner.raw = bytes[..bytes.len().min(budget.bytes as usize)].into();
+        let header = Self { raw: bytes.clone(), ..scanner.scan()? };
+        Ok(Self { alignment: declared_alignment(&header)?, ..header })
+    }
+
     pub(crate) fn read_within(
         mut reader: impl Read,
         file_length: u64,
         budget: &mut HeaderBudget,
     ) -> Result<Self, ReadError> {
-        let scanner = Scanner {
-            reader: &mut reader,
-            file_length,
-            budget: *budget,
-            raw: Vec::new(),
-            at: 0,
-            encoding: Encoding::default(),
-            entry: None,
-            value_start: None,
-        };
-        let header = scanner.scan()?;
+        let mut scanner = Scanner::new(&mut reader, file_length, *budget);
+        let mut header = scanner.scan()?;
+        let mut raw = scanner.raw.into_owned();
+        raw.truncate(scanner.at);
+        raw.shrink_to_fit();
+        header.raw = raw.into();
+        header.alignment = declared_alignment(&header)?;
         budget.bytes -= header.raw.len() as u64;
         budget.keys -= header.keys().len() as u64;
         budget.tensors -= header.tensors().len() as u64;
@@ -117,7 +124,8 @@ struct Scanner<'r> {
     reader: &'r mut dyn Read,
     file_length: u64,
     budget: HeaderBudget,
-    raw: Vec<u8>,
+    /// What has been read so far, or all the bytes if they were in memory already.
+    raw: Cow<'r, [u8]>,
     at: usize,
     encoding: Encoding,
     entry: Option<ScannedEntry>,
@@ -125,8 +133,14 @@ struct Scanner<'r> {
     value_start: Option<u64>,
 }
 
-impl Scanner<'_> {
-    fn scan(mut self) -> Result<Header, ReadError> {
+impl<'r> Scanner<'r> {
+    fn new(reader: &'r mut dyn Read, file_length: u64, budget: HeaderBudget) -> Self {
+        let (raw, encoding) = Default::default();
+        Self { reader, file_length, budget, raw, at: 0, encoding, entry: None, value_start: None }
+    }
+
+    /// The caller gives the header its bytes, and then its alignment.
+    fn scan(&mut self) -> Result<Header, ReadError> {
         self.magic_and_version()?;
         let tensor_count = self.count()?;
         let key_count = self.count()?;
@@ -141,17 +155,8 @@ impl Scanner<'_> {
 
         let keys = self.entries("key", key_count, Self::key_body)?;
         let tensors = self.entries("tensor", tensor_count, Self::tensor_body)?;
-        self.raw.truncate(self.at);
-        self.raw.shrink_to_fit();
-        let mut header = Header {
-            raw: self.raw.into(),
-            encoding: self.encoding,
-            alignment: DEFAULT_ALIGNMENT,
-            keys,
-            tensors,
-        };
-        header.alignment = declared_alignment(&header)?.unwrap_or(DEFAULT_ALIGNMENT);
-        Ok(header)
+        let (encoding, alignment) = (self.encoding, DEFAULT_ALIGNMENT);
+        Ok(Header { raw: Arc::default(), encoding, alignment, keys, tensors })
     }
 
     fn magic_and_version(&mut self) -> Result<(), ReadError> {
@@ -296,9 +301,10 @@ impl Scanner<'_> {
         let have = self.raw.len();
         let ahead = (have + have.clamp(16 << 10, 2 << 20)) as u64;
         let end = needed.max(ahead).min(self.file_length).min(self.budget.bytes) as usize;
-        self.raw.try_reserve_exact(end - have).map_err(io::Error::from)?;
-        self.raw.resize(end, 0);
-        Ok(self.reader.read_exact(&mut self.raw[have..])?)
+        let raw = self.raw.to_mut();
+        raw.try_reserve_exact(end - have).map_err(io::Error::from)?;
+        raw.resize(end, 0);
+        Ok(self.reader.read_exact(&mut raw[have..])?)
     }
 
     /// Checks that `length` more bytes can exist, and returns where they would end.
@@ -339,7 +345,7 @@ impl Scanner<'_> {
 }
 
 /// Without one usable alignment there is no telling where the data starts.
-fn declared_alignment(header: &Header) -> Result<Option<u64>, ReadError> {
+fn declared_alignment(header: &Header) -> Result<u64, ReadError> {
     let mut declared = None;
     for (key, &start) in header.keys().zip(&header.keys) {
         if key.name() != ALIGNMENT_KEY.as_bytes() {
@@ -354,5 +360,5 @@ fn declared_alignment(header: &Header) -> Result<Option<u64>, ReadError> {
         let place = format!("key '{ALIGNMENT_KEY}'");
         return Err(ReadError::Invalid { place, offset: start.into(), problem });
     }
-    Ok(declared.map(u64::from))
+    Ok(declared.map_or(DEFAULT_ALIGNMENT, u64::from))
 }

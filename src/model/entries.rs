@@ -112,10 +112,10 @@ fn first_with_same_name(keys: &[Key<'_>]) -> Vec<u32> {
 pub(super) fn index_tensors(model: &mut Model) {
     let mut by_name = Vec::with_capacity(model.tensor_count() as usize);
     for (position, shard) in model.shards.iter().enumerate() {
-        let slots = 0..shard.slots.len() as u32;
+        let slots = 0..shard.order.len() as u32;
         by_name.extend(slots.map(|slot| TensorId { shard: position as u32, slot }));
     }
-    by_name.sort_by_key(|&id| model.tensor_at(id).entry.name());
+    by_name.sort_by_key(|&id| model.name_at(id));
     model.by_name = by_name;
     let findings = repeated_names(model);
     model.findings.extend(findings);
@@ -125,8 +125,8 @@ pub(super) fn index_tensors(model: &mut Model) {
 fn repeated_names(model: &Model) -> Vec<Finding> {
     let mut by_shard = BTreeMap::<u32, (Finding, u64)>::new();
     for pair in model.by_name.windows(2) {
-        let (earlier, later) = (model.tensor_at(pair[0]), model.tensor_at(pair[1]));
-        if earlier.entry.name() == later.entry.name() {
+        if model.name_at(pair[0]) == model.name_at(pair[1]) {
+            let (earlier, later) = (model.tensor_at(pair[0]), model.tensor_at(pair[1]));
             by_shard
                 .entry(pair[1].shard)
                 .and_modify(|(_, more)| *more += 1)

@@ -129,7 +129,33 @@ pub(crate) struct Shard {
     /// The alignment that it was really written with, which its header may get wrong.
     pub alignment: u64,
     /// In the order of the data, which need not be the table's.
-    pub slots: Vec<Slot>,
+    order: Vec<SlotEntry>,
+    /// The length of the last slot that has data. The offsets give that of every other.
+    last_slot_len: u64,
+}
+
+/// What is kept of a slot. The rest is read from the header when it is needed, because whole slots
+/// would take as much memory as the header does.
+#[derive(Clone, Copy)]
+struct SlotEntry {
+    tensor: u32,
+    /// The slot's `data_len`, or one of the two marks below.
+    data_len: u32,
+}
+
+impl SlotEntry {
+    const UNKNOWN: u32 = u32::MAX;
+    /// The size is known but does not fit here, so it is worked out from the header again.
+    const LARGE: u32 = u32::MAX - 1;
+
+    fn new(tensor: usize, data_len: Option<u64>) -> Self {
+        let data_len = data_len.map_or(Self::UNKNOWN, |len| len.min(Self::LARGE.into()) as u32);
+        Self { tensor: tensor as u32, data_len }
+    }
+
+    fn has_data(&self) -> bool {
+        self.data_len != 0
+    }
 }
 
 /// The stretch of a shard that belongs to one tensor: its data, and all up to the next tensor.
@@ -144,11 +170,11 @@ pub(crate) struct Slot {
     pub data_len: Option<u64>,
 }
 
-/// Indexes into [`Model::shards`] and [`Shard::slots`]. The limits on a model keep both small.
+/// Indexes into [`Model::shards`] and [`Shard::order`]. The limits on a model keep both small.
 #[derive(Clone, Copy)]
-struct TensorId {
-    pub shard: u32,
-    pub slot: u32,
+pub(crate) struct TensorId {
+    shard: u32,
+    slot: u32,
 }
 
 /// A tensor, and where it lies.
@@ -156,11 +182,11 @@ struct TensorId {
 pub(crate) struct TensorRef<'m> {
     pub entry: Tensor<'m>,
     pub shard: &'m Shard,
-    pub slot: &'m Slot,
+    pub slot: Slot,
 }
 
 impl<'m> TensorRef<'m> {
-    pub fn new(shard: &'m Shard, slot: &'m Slot) -> Self {
+    pub fn new(shard: &'m Shard, slot: Slot) -> Self {
         Self { entry: shard.header.tensor(slot.tensor), shard, slot }
     }
 
@@ -174,11 +200,6 @@ impl<'m> TensorRef<'m> {
 }
 
 impl Slot {
-    /// The one that ends a shard's data. Empty tensors take no room, wherever they point.
-    pub fn last_with_data(slots: &[Slot]) -> Option<&Slot> {
-        slots.iter().rfind(|slot| slot.len > 0)
-    }
-
     /// The tensor's size, or where that is not known, the slot's.
     pub fn bytes(&self) -> u64 {
         self.data_len.unwrap_or(self.len)
@@ -193,8 +214,79 @@ impl Slot {
 impl Shard {
     fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
         let (least_len, full_len, alignment) = (0, 0, header.alignment());
-        let slots = Vec::new();
-        Self { number, files, start: 0, len, least_len, full_len, alignment, header, slots }
+        let (order, last_slot_len) = (Vec::new(), 0);
+        Self {
+            number,
+            files,
+            start: 0,
+            len,
+            least_len,
+            full_len,
+            alignment,
+            header,
+            order,
+            last_slot_len,
+        }
+    }
+
+    /// In the order of the data, which need not be the table's.
+    pub fn slots(&self) -> impl DoubleEndedIterator<Item = Slot> + ExactSizeIterator {
+        (0..self.order.len()).map(|position| self.slot(position))
+    }
+
+    /// The slots from the last one with data that starts at or before `offset`. An empty tensor may
+    /// point into another's data, so only the starts are known to be sorted.
+    pub fn slots_from(&self, offset: u64) -> impl Iterator<Item = Slot> + use<'_> {
+        let earlier = self.order.partition_point(|&entry| self.start_of(entry) <= offset);
+        let first = self.order[..earlier].iter().rposition(SlotEntry::has_data).unwrap_or(earlier);
+        (first..self.order.len()).map(|position| self.slot(position))
+    }
+
+    /// The slot that ends its data. Empty tensors take no room, wherever they point.
+    pub fn last_slot_with_data(&self) -> Option<Slot> {
+        self.slots().rfind(|slot| slot.len > 0)
+    }
+
+    pub fn has_data_in_table_order(&self) -> bool {
+        self.order.is_sorted_by_key(|entry| entry.tensor)
+    }
+
+    /// The position of each tensor's slot, in the order of the table.
+    pub fn table_order(&self) -> impl Iterator<Item = u32> {
+        let mut positions: Vec<_> = (0..self.order.len() as u32).collect();
+        positions.sort_unstable_by_key(|&position| self.order[position as usize].tensor);
+        positions.into_iter()
+    }
+
+    pub fn slot(&self, position: usize) -> Slot {
+        let entry = self.order[position];
+        let (tensor, start) = (entry.tensor as usize, self.start_of(entry));
+        let len = self.room_of(position).unwrap_or(self.last_slot_len);
+        let data_len = match entry.data_len {
+            SlotEntry::UNKNOWN => None,
+            SlotEntry::LARGE => self.header.tensor(tensor).byte_size(),
+            len => Some(len.into()),
+        };
+        Slot { tensor, start, len, data_len }
+    }
+
+    fn start_of(&self, entry: SlotEntry) -> u64 {
+        self.data_start() + self.offset_of(entry)
+    }
+
+    fn offset_of(&self, entry: SlotEntry) -> u64 {
+        self.header.tensor(entry.tensor as usize).offset()
+    }
+
+    /// The distance to the next tensor that has data; `None` for the last. An empty tensor takes no
+    /// room, wherever it points.
+    fn room_of(&self, position: usize) -> Option<u64> {
+        let entry = self.order[position];
+        if !entry.has_data() {
+            return Some(0);
+        }
+        let next = self.order[position + 1..].iter().find(|next| next.has_data())?;
+        Some(self.offset_of(*next) - self.offset_of(entry))
     }
 
     pub fn header_len(&self) -> u64 {
@@ -293,22 +385,30 @@ impl Model {
 
     /// In the same order as `tensors`: that of the shards and their tables.
     pub fn placed_tensors(&self) -> impl Iterator<Item = TensorRef<'_>> {
-        self.shards.iter().flat_map(|shard| {
-            let mut slots: Vec<_> = shard.slots.iter().collect();
-            slots.sort_by_key(|slot| slot.tensor);
-            slots.into_iter().map(move |slot| TensorRef::new(shard, slot))
+        self.tensor_ids().map(|id| self.tensor_at(id))
+    }
+
+    /// The same tensors, for a caller that has to keep them all.
+    pub fn tensor_ids(&self) -> impl Iterator<Item = TensorId> {
+        (0..).zip(&self.shards).flat_map(|(index, shard)| {
+            shard.table_order().map(move |slot| TensorId { shard: index, slot })
         })
     }
 
     /// The first tensor with this name.
     pub fn tensor(&self, name: &[u8]) -> Option<TensorRef<'_>> {
-        let first = self.by_name.partition_point(|&id| self.tensor_at(id).entry.name() < name);
+        let first = self.by_name.partition_point(|&id| self.name_at(id) < name);
         Some(self.tensor_at(*self.by_name.get(first)?)).filter(|found| found.entry.name() == name)
     }
 
-    fn tensor_at(&self, id: TensorId) -> TensorRef<'_> {
+    pub fn tensor_at(&self, id: TensorId) -> TensorRef<'_> {
         let shard = &self.shards[id.shard as usize];
-        TensorRef::new(shard, &shard.slots[id.slot as usize])
+        TensorRef::new(shard, shard.slot(id.slot as usize))
+    }
+
+    fn name_at(&self, id: TensorId) -> &[u8] {
+        let shard = &self.shards[id.shard as usize];
+        shard.header.tensor(shard.order[id.slot as usize].tensor as usize).name()
     }
 
     /// What the model's keys declare, and so what any output of it is laid out at.

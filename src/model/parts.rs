@@ -2,7 +2,7 @@
 
 use super::shards::report_missing;
 use super::slots::{missing_bytes, unconfirmed_length};
-use super::{Model, ModelKind, Shard, Slot};
+use super::{Model, ModelKind, Shard};
 use crate::discover::{
     Candidate, DOWNLOAD_AGAIN, InputFile, Probe, joined, member_name, unreadable_header,
 };
@@ -135,7 +135,7 @@ pub(super) fn check_part_lengths(model: &mut Model, candidate: &Candidate) {
         return;
     };
     let (len, full_len) = (whole.len, whole.full_len);
-    let total_is_known = Slot::last_with_data(&whole.slots).is_none_or(|s| s.data_len.is_some());
+    let total_is_known = whole.last_slot_with_data().is_none_or(|s| s.data_len.is_some());
     if whole.files.len() < model.expected_files || total_is_known && len == full_len {
         return;
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-use super::{Model, ModelKind, Shard, Slot};
+use super::{Model, ModelKind, Shard, Slot, SlotEntry};
 use crate::discover::DOWNLOAD_AGAIN;
 use crate::display::{Count, Escaped, Size};
 use crate::format::{Tensor, TensorType, pad};
@@ -13,42 +13,38 @@ use crate::{Code, Finding};
 const MOST_TYPES_NAMED: usize = 32;
 
 pub(super) fn find_slots(model: &mut Model) {
-    let orders: Vec<_> = model.shards.iter().map(data_order).collect();
-    let sizes = Sizes::learn(&model.shards, &orders);
-    let mut findings = Vec::new();
-    let mut layouts = Vec::new();
-    for (shard, order) in model.shards.iter().zip(&orders) {
+    for shard in &mut model.shards {
+        shard.order = data_order(shard);
+    }
+    let sizes = Sizes::learn(&model.shards);
+    for index in 0..model.shards.len() {
+        let shard = &model.shards[index];
         let mut finder = SlotFinder { model, shard, sizes: &sizes, findings: Repeats::new() };
-        layouts.push(finder.run(order));
-        findings.extend(finder.findings.into_findings("tensor"));
+        let layout = finder.run();
+        model.findings.extend(finder.findings.into_findings("tensor"));
+        let shard = &mut model.shards[index];
+        (shard.order, shard.last_slot_len, shard.least_len, shard.full_len) = layout;
     }
-    findings.extend(unusual_types(model, &sizes));
-    model.findings.extend(findings);
-    for (shard, layout) in model.shards.iter_mut().zip(layouts) {
-        (shard.slots, shard.least_len, shard.full_len) = layout;
-    }
+    model.findings.extend(unusual_types(model, &sizes));
 }
 
-/// The indexes of a shard's table, in the order of the data.
-fn data_order(shard: &Shard) -> Vec<u32> {
-    let mut order: Vec<u32> = (0..shard.header.tensors().len() as u32).collect();
-    order.sort_by_key(|&index| {
-        let tensor = shard.header.tensor(index as usize);
-        (tensor.offset(), has_data(&tensor))
-    });
+/// So far only the empty tensors have a size.
+fn data_order(shard: &Shard) -> Vec<SlotEntry> {
+    let entry = |(index, tensor): (usize, Tensor)| {
+        SlotEntry::new(index, (tensor.element_count() == 0).then_some(0))
+    };
+    let mut order: Vec<_> = shard.header.tensors().enumerate().map(entry).collect();
+    order.sort_by_key(|&entry| (shard.offset_of(entry), entry.has_data()));
     order
 }
 
-fn has_data(tensor: &Tensor) -> bool {
-    tensor.element_count() > 0
-}
-
-/// The first tensor among these indexes that is not empty.
-fn first_with_data<'a, 'i>(
+/// The first tensor among these that is not empty.
+fn first_with_data<'a>(
     shard: &'a Shard,
-    indexes: impl IntoIterator<Item = &'i u32>,
+    entries: impl IntoIterator<Item = &'a SlotEntry>,
 ) -> Option<Tensor<'a>> {
-    indexes.into_iter().map(|&index| shard.header.tensor(index as usize)).find(has_data)
+    let first = entries.into_iter().find(|entry| entry.has_data())?;
+    Some(shard.header.tensor(first.tensor as usize))
 }
 
 /// What the offsets alone say of a tensor.
@@ -59,17 +55,12 @@ struct TensorPlace {
     room: Option<u64>,
 }
 
-/// In the order of the data. An empty tensor takes no room, wherever it points.
-fn places(shard: &Shard, order: &[u32]) -> impl Iterator<Item = TensorPlace> {
-    order.iter().enumerate().map(|(position, &index)| {
-        let tensor = shard.header.tensor(index as usize);
-        let room = if has_data(&tensor) {
-            let next = first_with_data(shard, &order[position + 1..]);
-            next.map(|next| next.offset() - tensor.offset())
-        } else {
-            Some(0)
-        };
-        TensorPlace { tensor: index as usize, start: shard.data_start() + tensor.offset(), room }
+/// In the order of the data.
+fn places(shard: &Shard) -> impl Iterator<Item = TensorPlace> {
+    shard.order.iter().enumerate().map(|(position, &entry)| TensorPlace {
+        tensor: entry.tensor as usize,
+        start: shard.start_of(entry),
+        room: shard.room_of(position),
     })
 }
 
@@ -84,14 +75,14 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn learn(shards: &[Shard], orders: &[Vec<u32>]) -> Self {
-        let wanted_samples: HashSet<_> = (shards.iter().zip(orders))
-            .filter_map(|(shard, order)| first_with_data(shard, order.iter().rev()))
+    fn learn(shards: &[Shard]) -> Self {
+        let wanted_samples: HashSet<_> = (shards.iter())
+            .filter_map(|shard| first_with_data(shard, shard.order.iter().rev()))
             .map(|last| (last.tensor_type(), rows_of(&last).0))
             .collect();
         let mut sizes = Self::default();
-        for (shard, order) in shards.iter().zip(orders) {
-            for place in places(shard, order) {
+        for shard in shards {
+            for place in places(shard) {
                 let tensor = shard.header.tensor(place.tensor);
                 let kind = tensor.tensor_type();
                 let Some(room @ 1..) = place.room.filter(|_| !kind.has_settled_size()) else {
@@ -173,19 +164,20 @@ struct SlotFinder<'a> {
 }
 
 impl SlotFinder<'_> {
-    /// The slots, and the shard's length without and with its final padding.
-    fn run(&mut self, order: &[u32]) -> (Vec<Slot>, u64, u64) {
+    /// What is kept of the slots, the length of the last one, and the shard's length without and
+    /// with its final padding.
+    fn run(&mut self) -> (Vec<SlotEntry>, u64, u64, u64) {
         let shard = self.shard;
-        let mut slots = Vec::with_capacity(order.len());
+        let (mut order, mut last_with_data, mut last_slot_len) = (shard.order.clone(), None, 0);
         let mut expected_start = shard.data_start();
         let (mut least_len, mut full_len) = (shard.header_len(), shard.data_start());
         let (mut first_cut, mut cut_count) = (None, 0);
-        for (position, place) in places(shard, order).enumerate() {
+        for (position, place) in places(shard).enumerate() {
             let tensor = shard.header.tensor(place.tensor);
             let (slot, least, full) = self.measure(&tensor, &place);
             self.check_place(&tensor, &place, place.tensor == position, expected_start);
             if place.room.is_some_and(|room| room < least) {
-                self.report_overlap(&tensor, &order[position + 1..], least);
+                self.report_overlap(&tensor, &shard.order[position + 1..], least);
             }
             if least > 0 && place.start.saturating_add(least) > shard.len {
                 first_cut.get_or_insert(slot);
@@ -196,9 +188,15 @@ impl SlotFinder<'_> {
                 least_len = least_len.max(place.start.saturating_add(least));
                 full_len = full_len.max(expected_start);
             }
-            slots.push(slot);
+            order[position] = SlotEntry::new(slot.tensor, slot.data_len);
+            if slot.len > 0 {
+                last_with_data = Some(slot);
+            }
+            if place.room.is_none() {
+                last_slot_len = slot.len;
+            }
         }
-        let ends_in_unknown_size = Slot::last_with_data(&slots).is_some_and(|slot| {
+        let ends_in_unknown_size = last_with_data.is_some_and(|slot| {
             let tensor = shard.header.tensor(slot.tensor);
             slot.data_len.is_none() && !self.sizes.is_known_to_fit(&tensor, slot.len)
         });
@@ -213,7 +211,7 @@ impl SlotFinder<'_> {
             let last = &self.model.files[shard.files.end - 1].path;
             self.note(unconfirmed_length(last, "ends in a tensor of unknown size"));
         }
-        (slots, least_len, full_len)
+        (order, last_slot_len, least_len, full_len)
     }
 
     /// The slot, the least bytes that the tensor needs, and the room that a writer would give it.
@@ -267,8 +265,8 @@ impl SlotFinder<'_> {
         }
     }
 
-    /// `later` are the indexes of the tensors that follow it in the data.
-    fn report_overlap(&mut self, tensor: &Tensor, later: &[u32], needs: u64) {
+    /// `later` are the tensors that follow it in the data.
+    fn report_overlap(&mut self, tensor: &Tensor, later: &[SlotEntry], needs: u64) {
         let Some(next) = first_with_data(self.shard, later) else { return };
         let predicate = format!(
             "has tensors that overlap: '{}' needs {}, and '{}' starts {} after it",
@@ -381,5 +379,41 @@ impl<Kind: PartialEq> Repeats<Kind> {
             _ => first.detail(format!("and {} like it", Count(more).of(&format!("more {noun}")))),
         };
         self.0.into_iter().map(with_count).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::{Encoding, Header, HeaderWriter};
+
+    #[test]
+    fn slots_of_any_size_come_back_in_the_order_of_the_data() {
+        const LARGE: u64 = 8 << 30;
+        let mut writer = HeaderWriter::new(Encoding::default());
+        writer.add_tensor(b"unknown", &[7], TensorType(9999), LARGE + 32).unwrap();
+        writer.add_tensor(b"large", &[LARGE / 4], TensorType::F32, 0).unwrap();
+        writer.add_tensor(b"empty", &[0], TensorType::F32, 64).unwrap();
+        writer.add_tensor(b"small", &[3], TensorType::F32, LARGE).unwrap();
+        let header = Header::parse_shared(writer.finish().into()).unwrap();
+        let (start, path) = (header.data_start(), Path::new("Cargo.toml"));
+        let stat =
+            crate::storage::FileSystem::stat(&crate::storage::LocalFileSystem, path).unwrap();
+        let file = crate::discover::InputFile { path: path.into(), stat, is_link: false };
+        let mut model = Model::of_files(ModelKind::Single, path.into(), "m".into(), vec![file]);
+        model.shards.push(Shard::new(1, 0..1, start + LARGE + 50, header));
+        find_slots(&mut model);
+
+        let shard = &model.shards[0];
+        let slots: Vec<_> =
+            shard.slots().map(|s| (s.tensor, s.start - start, s.len, s.data_len)).collect();
+        let expected = [
+            (1, 0, LARGE, Some(LARGE)),
+            (2, 64, 0, Some(0)),
+            (3, LARGE, 32, Some(12)),
+            (0, LARGE + 32, 18, None),
+        ];
+        assert_eq!(slots, expected);
+        assert_eq!(shard.slots_from(start + 100).next().map(|slot| slot.tensor), Some(1));
     }
 }

@@ -198,10 +198,11 @@ fn cut(
 
 /// Only a tensor that another follows can show that its type is not the size that its id says.
 fn type_without_witness(model: &Model, shards: &[Range<usize>]) -> Option<TensorType> {
-    let table: Vec<_> = model.placed_tensors().collect();
+    let table: Vec<_> = model.tensor_ids().collect();
     let mut witnessed = BTreeMap::new();
     for shard in shards {
-        let last_first = table[shard.clone()].iter().rev().filter(|tensor| tensor.slot.len > 0);
+        let tensors = table[shard.clone()].iter().map(|&id| model.tensor_at(id));
+        let last_first = tensors.rev().filter(|tensor| tensor.slot.len > 0);
         for (followers, tensor) in last_first.enumerate() {
             if tensor.entry.byte_size() > Some(tensor.slot.len) {
                 *witnessed.entry(tensor.entry.tensor_type()).or_default() |= followers > 0;

@@ -112,10 +112,8 @@ impl<'m> Chunk<'m> {
 
 /// The tensors that have data in this range of a shard, in the order of that data.
 pub(crate) fn tensors_in(shard: &Shard, range: Range<u64>) -> impl Iterator<Item = TensorRef<'_>> {
-    // An empty tensor may point into another's data, so only the starts are known to be sorted.
-    let earlier = shard.slots.partition_point(|slot| slot.start <= range.start);
-    let first = shard.slots[..earlier].iter().rposition(|slot| slot.bytes() > 0).unwrap_or(earlier);
-    (shard.slots[first..].iter())
+    shard
+        .slots_from(range.start)
         .take_while(move |slot| slot.start < range.end)
         .filter(move |slot| slot.bytes() > 0 && slot.data().end > range.start)
         .map(move |slot| TensorRef::new(shard, slot))

@@ -18,7 +18,7 @@ pub(super) const ALWAYS_FITS: &str = "entries of a sound model can be written in
 
 /// The length of a tensor's slot in an output. A slot that is data and plain padding gets the
 /// output's own padding, as llama.cpp allows no other. Any other slot is kept whole.
-pub(crate) fn room_for((shard, slot): (&Shard, &Slot), alignment: u64) -> u64 {
+pub(crate) fn room_for((shard, slot): (&Shard, Slot), alignment: u64) -> u64 {
     let plain = slot.data_len.filter(|&data_len| slot.len <= pad(data_len, shard.alignment));
     pad(plain.unwrap_or(slot.len), alignment)
 }

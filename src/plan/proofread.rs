@@ -3,8 +3,6 @@
 //! The read-back shows that the disk has what we meant to write. This shows that we meant the right
 //! thing. Inputs are deleted on the strength of both.
 
-use std::io::{self, Read};
-
 use super::tensor_map::{TensorMap, TensorOrigin};
 use super::types::{MOST_PIECES, Plan, Position, Side};
 use crate::display::{Escaped, Size};
@@ -41,10 +39,9 @@ pub(super) fn proofread(plan: &Plan, map: &TensorMap<'_>) -> Result<(), Finding>
     let mut indexes = 0..map.tensors.len();
     for (file, output) in plan.files.output.iter().enumerate() {
         // The model's own header was within the limits, but the new keys may take it over one.
-        let header =
-            Header::read(output.header.chain(io::repeat(0)), output.len).map_err(|error| {
-                refusal(Code::LimitExceeded, &error.to_string()).hint("keep the model as it is")
-            })?;
+        let header = Header::parse_shared(output.header.clone()).map_err(|error| {
+            refusal(Code::LimitExceeded, &error.to_string()).hint("keep the model as it is")
+        })?;
         for written in header.tensors() {
             let at = Position { file, offset: header.data_start() + written.offset() };
             let is_right = indexes.next().is_some_and(|index| {
@@ -64,13 +61,14 @@ pub(super) fn proofread(plan: &Plan, map: &TensorMap<'_>) -> Result<(), Finding>
     }
     // The map itself may be wrong. So each tensor of the model must be in it, or be dropped by name.
     let shards = &map.models[0].shards;
-    let mut is_named: Vec<_> = shards.iter().map(|shard| vec![false; shard.slots.len()]).collect();
+    let mut is_named: Vec<_> =
+        shards.iter().map(|shard| vec![false; shard.slots().len()]).collect();
     for origin in map.tensors.iter().chain(&map.dropped).filter(|origin| origin.model == 0) {
         is_named[usize::from(origin.shard)][origin.slot as usize] = true;
     }
     for (shard, is_named) in shards.iter().zip(is_named) {
         if let Some(slot) = is_named.iter().position(|&is_named| !is_named) {
-            return Err(about(TensorRef::new(shard, &shard.slots[slot]).entry.name(), "lost"));
+            return Err(about(TensorRef::new(shard, shard.slot(slot)).entry.name(), "lost"));
         }
     }
     Ok(())

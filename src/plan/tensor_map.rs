@@ -30,17 +30,18 @@ impl<'m> TensorMap<'m> {
     pub fn whole(model: &'m Model) -> Self {
         let mut tensors = Vec::with_capacity(model.tensor_count() as usize);
         for (index, shard) in (0..=u16::MAX).zip(&model.shards) {
-            let first = tensors.len();
-            let slots = 0..shard.slots.len() as u32;
-            tensors.extend(slots.map(|slot| TensorOrigin { model: 0, shard: index, slot }));
-            tensors[first..].sort_by_key(|origin| shard.slots[origin.slot as usize].tensor);
+            tensors.extend(shard.table_order().map(|slot| TensorOrigin {
+                model: 0,
+                shard: index,
+                slot,
+            }));
         }
         Self { models: vec![model], tensors, new_names: BTreeMap::new(), dropped: Vec::new() }
     }
 
     pub fn get(&self, origin: TensorOrigin) -> TensorRef<'m> {
         let shard = &self.models[usize::from(origin.model)].shards[usize::from(origin.shard)];
-        TensorRef::new(shard, &shard.slots[origin.slot as usize])
+        TensorRef::new(shard, shard.slot(origin.slot as usize))
     }
 
     /// The name that the outputs have for the tensor at this index of `tensors`.

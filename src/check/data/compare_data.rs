@@ -164,10 +164,8 @@ impl<'m> ReadAhead<'m> {
 /// How far the counterparts of `first` and of the tensors after it lie end to end, up to `limit`.
 /// Reading no further than that fetches no byte that will not be compared next.
 fn end_of_run(comparison: &Comparison<'_>, first: TensorRef<'_>, limit: u64) -> u64 {
-    let slots = &first.shard.slots;
-    let later = &slots[slots.partition_point(|slot| slot.start < first.slot.start)..];
     let mut last: Option<TensorRef<'_>> = None;
-    for slot in later.iter().filter(|slot| slot.bytes() > 0) {
+    for slot in first.shard.slots_from(first.slot.start).filter(|slot| slot.bytes() > 0) {
         let Some(next) = comparison.counterpart(TensorRef::new(first.shard, slot)) else { break };
         if let Some(last) = last {
             let is_adjacent = std::ptr::eq(last.shard, next.shard)

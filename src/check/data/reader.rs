@@ -85,7 +85,7 @@ impl<'m> Reader<'m> {
             model_digest: None,
         };
         let model_digest = wanted.model_digest.map(|algorithm| ModelDigest(Hasher::new(algorithm)));
-        let is_in_table_order = |shard: &&Shard| shard.slots.is_sorted_by_key(|slot| slot.tensor);
+        let is_in_table_order = |shard: &&Shard| shard.has_data_in_table_order();
         let mut works = Vec::new();
         if model_digest.is_none() {
             works.extend(shards.chunks(1).map(work_on));

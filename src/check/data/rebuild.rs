@@ -6,7 +6,7 @@ use crate::checksums::Checksums;
 use crate::discover::check_unchanged;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::{Model, Shard, Slot};
+use crate::model::{Model, Shard};
 use crate::pass::{ChecksumCheck, Chunk, Pass, Substitute};
 use crate::plan::{Holdings, Position, Side, SourceModel};
 use crate::progress::Phase;
@@ -78,9 +78,9 @@ impl Substitute for WithOurTensors<'_> {
         // has been fetched already, and mostly nothing else.
         let (shard, range) = (chunk.shard.expect("the lanes are shards"), chunk.range_in_shard());
         let index_of = |offset: u64| (offset.clamp(range.start, range.end) - range.start) as usize;
-        let first_slot = shard.slots.iter().find(|slot| slot.len > 0);
+        let first_slot = shard.slots().find(|slot| slot.len > 0);
         let slots_start = first_slot.map_or(shard.len, |slot| slot.start);
-        let slots_end = Slot::last_with_data(&shard.slots).map_or(shard.len, |s| s.start + s.len);
+        let slots_end = shard.last_slot_with_data().map_or(shard.len, |s| s.start + s.len);
         for outside in [0..index_of(slots_start), index_of(slots_end)..chunk.len] {
             let (path, offset) = (&self.published.files[chunk.file].path, outside.start as u64);
             let source = fs.open(path, IoMode::Buffered).or_cannot("open", path)?;
@@ -94,7 +94,8 @@ impl WithOurTensors<'_> {
     /// Names our file that holds the first tensor of the published shard.
     fn blame(&self, published: &Shard, mismatch: Finding) -> Finding {
         let model = self.ours.model;
-        let first = published.slots.first().map(|slot| published.header.tensor(slot.tensor).name());
+        let first =
+            published.slots().next().map(|slot| published.header.tensor(slot.tensor).name());
         let local =
             first.and_then(|name| model.tensor(name)).map_or(&model.shards[0], |ours| ours.shard);
         let theirs = Escaped::path(mismatch.file.as_deref().unwrap_or(&model.label));

@@ -18,11 +18,10 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
     }
     let old = &model.shards[0].header;
     let bytes = header_with_keys(old, &with_changes(old.keys(), changes)).finish();
-    let header = Header::parse(&bytes).map_err(|error| {
+    let header = Header::parse_shared(bytes.into()).map_err(|error| {
         Finding::about(&model.label, Code::Usage, format!("cannot take these changes: {error}"))
             .hint("use shorter values")
     })?;
-    drop(bytes);
     let changed = model.with_first_header(header);
     let old_faults = faults(model);
     let known: HashSet<_> = old_faults.iter().map(|fault| &fault.message).collect();

@@ -37,7 +37,7 @@ pub(super) fn unedited_header(
         return Ok(Vec::new());
     }
     let output_bytes = &plan.files.output[0].header;
-    let output = Header::parse(output_bytes).expect("a plan has been proofread");
+    let output = Header::parse_shared(output_bytes.clone()).expect("a plan has been proofread");
     let original = earlier.and_then(|record| record.header_of(&record.original_prefix()));
     let original = original.as_ref().unwrap_or(&model.shards[0].header);
 
