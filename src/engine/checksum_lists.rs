@@ -70,8 +70,8 @@ pub(crate) fn write_checksum_list(
     claim(fs, path, Access::Delete)?.replace_with(&checksum_list(outputs), &Metadata::default())
 }
 
-/// Gives a list a new text, or makes it. After a crash the list is either the old or the new one.
-pub(crate) fn replace_list(Engine { fs, .. }: Engine<'_>, path: &Path, text: &[u8]) -> Result<()> {
+/// Gives a list or a downloader's record a new text, or makes it. After a crash it is either the old or the new one.
+pub(crate) fn renew_text(Engine { fs, .. }: Engine<'_>, path: &Path, text: &[u8]) -> Result<()> {
     claim(fs, path, Access::Renew)?.replace_with(text, &Metadata::of_replaced(fs, path)?)
 }
 
@@ -173,7 +173,7 @@ fn renew_list(engine: Engine<'_>, list: &Path, changes: &ListChanges) -> Result<
     let lock = wait_for_lock(engine, list, lock_file)?;
     // Another run may have replaced the list meanwhile, so it is read again.
     let outcome = new_text().and_then(|text| match text {
-        Some(text) => replace_list(engine, list, &text).map(|()| true),
+        Some(text) => renew_text(engine, list, &text).map(|()| true),
         None => engine.fs.sync_folder_of(list).map(|()| false),
     });
     let removal = remove_lock_file(engine, lock_file);

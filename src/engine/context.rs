@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::Result;
-use crate::job;
+use crate::job::{self, SpaceNeeds};
 use crate::pass::cores;
 use crate::progress::Observer;
 use crate::storage::{FileSystem, IoMode, Lock, LockKind};
@@ -58,9 +58,9 @@ pub(crate) struct Engine<'a> {
     pub tuning: Tuning,
 }
 
-impl Engine<'_> {
-    pub fn sync_folder_of(&self, path: &Path) -> Result<()> {
-        self.fs.sync_folder_of(path)
+impl<'a> Engine<'a> {
+    pub(super) fn space_needs(&self) -> SpaceNeeds<'a> {
+        SpaceNeeds::new(self.fs, self.tuning.slack)
     }
 
     /// Fails with `locked` if another run has the file.

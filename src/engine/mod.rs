@@ -14,13 +14,19 @@ mod transfer;
 mod workspace;
 
 pub(crate) use checksum_lists::{
-    check_lists_renewable, checksum_list, hash_outputs, renew_lists, replace_list,
+    check_lists_renewable, checksum_list, hash_outputs, renew_lists, renew_text,
     write_checksum_list,
 };
 pub(crate) use context::{Engine, Tuning};
 pub use copy::Cloning;
 pub(crate) use copy::{clone_block, stream};
 pub(crate) use export::Export;
+pub(crate) use fetch::{
+    FetchJob, Fetcher, FileEvidence, FileRepair, Keeper, LayoutFinder, LocalLayout, Policy, Proof,
+    PublishedFile, RepairJournal, Restoration, Undo, UpdatedFile, behind_links,
+    check_records_renewable, checksum_after_undo, renew_undo_file, restore_checksums,
+    surviving_files, use_local_checksums,
+};
 pub(crate) use patch::{EditJournal, FileLayout};
 pub use transfer::{Deletion, Space};
 pub(crate) use transfer::{

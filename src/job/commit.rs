@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::writable::{OwnWritable, Writable};
+use super::writable::Writable;
 use crate::error::{IoContext, Result};
 use crate::remedy::{Flag, phrase};
 use crate::storage::{Sink, folder_of, if_exists};
@@ -51,7 +51,7 @@ fn unverified() -> Error {
 
 /// A finished file, and the name that it is to get.
 pub(crate) struct NewName<'a> {
-    pub file: OwnWritable<'a>,
+    pub file: Writable<'a>,
     pub name: Writable<'a>,
     /// Unless this is set, the name must be free.
     pub replaces: bool,

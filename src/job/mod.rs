@@ -11,7 +11,6 @@ mod metadata;
 mod space;
 mod writable;
 
-pub(crate) use crate::source::is_in_store;
 pub(crate) use claim::{Claimant, check_not_in_use, claim, lock};
 pub(crate) use commit::{
     CommitStep, Evidence, NewName, Verified, commit, output_exists, release, release_tail,
@@ -25,8 +24,8 @@ pub(crate) use journal::{
     journal_path, partial_path, remove_pointers, write_pointers,
 };
 pub(crate) use metadata::Metadata;
-pub(crate) use space::{excess_of_length, lack_of_space};
+pub(crate) use space::{SpaceNeeds, excess_of_length, lack_of_space};
 pub(crate) use writable::{
     Access, Writable, check_partial_of, create_folders, first_free_name, own_file,
-    remove_empty_folders, replace_small_file,
+    remove_empty_folders, set_aside_undo_file,
 };

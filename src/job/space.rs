@@ -1,10 +1,12 @@
 //! Whether a file system has room for what a job has to write.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::display::{Count, Escaped, Size};
+use crate::error::Result;
 use crate::remedy::{Flag, phrase};
-use crate::storage::{Backing, SizeLimit, Volume};
+use crate::storage::{Backing, FileSystem, SizeLimit, Volume, folder_of};
 use crate::{Code, Finding};
 
 /// The refusal, if less than `needed` is free. `purpose` ends its first line, as in " for x.gguf", and
@@ -43,4 +45,43 @@ pub(crate) fn excess_of_length(
     let figures = format!("{who_needs} {}; the limit is {} bytes", Size(len), Count(longest));
     let predicate = format!("would be larger than {cause} allows");
     Some(Finding::about(path, Code::FileTooLarge, predicate).detail(figures).hint(hint))
+}
+
+/// Bytes that are still to be written, by the file system that gets them.
+pub(crate) struct SpaceNeeds<'a> {
+    fs: &'a dyn FileSystem,
+    /// What each file system keeps for its own bookkeeping.
+    slack: u64,
+    by_device: BTreeMap<u64, (Volume, u64)>,
+}
+
+impl<'a> SpaceNeeds<'a> {
+    pub fn new(fs: &'a dyn FileSystem, slack: u64) -> Self {
+        Self { fs, slack, by_device: BTreeMap::new() }
+    }
+
+    /// The file takes `bytes` more space, and is `len` bytes long in the end.
+    pub fn add(&mut self, file: &Path, bytes: u64, len: u64) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let volume = self.fs.volume_at(folder_of(file))?;
+        if let Some(problem) = excess_of_length(&volume, file, len, "it needs") {
+            return Err(problem.hint("move the model to another file system").into());
+        }
+        let bytes = bytes.next_multiple_of(volume.block.max(1));
+        self.by_device.entry(volume.device).or_insert((volume, self.slack)).1 += bytes;
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let lack =
+            |(volume, needed): &(Volume, u64)| lack_of_space(volume, *needed, "", "it needs");
+        match self.by_device.values().find_map(lack) {
+            Some(problem) => {
+                Err(problem.hint("free the missing space, and run the command again").into())
+            }
+            None => Ok(()),
+        }
+    }
 }

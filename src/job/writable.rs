@@ -5,10 +5,11 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use super::metadata::Metadata;
-use crate::Finding;
+use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::record::{OwnFile, is_remnant_of};
 use crate::storage::{FileSystem, IoMode, Lock, Open, Sink, folder_of, if_exists, write_verified};
+use crate::{Code, Finding};
 
 /// What a run means to do with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +73,18 @@ impl<'a> Writable<'a> {
         assert!(self.access.writes_into_file(), "the file was claimed for something else");
         let how = if self.access == Access::Mend { Open::UpdateReadOnly } else { Open::Update };
         self.fs.open_sink(&self.path, how, io).or_cannot("open", &self.path)
+    }
+
+    /// For a run that claims more files than a process may open, or that takes the lock itself.
+    pub fn without_lock(self) -> Self {
+        Self { lock: None, ..self }
+    }
+
+    /// Removes a downloader's record that can no longer be true. It holds no byte of a model.
+    pub fn withdraw(&self) -> Result<()> {
+        assert!(self.access == Access::Renew, "only a release removes a user's file");
+        if_exists(self.unlink()).or_cannot("remove", &self.path)?;
+        self.fs.sync_folder_of(&self.path)
     }
 
     /// The path must not exist. A failure leaves no file.
@@ -144,7 +157,8 @@ pub(crate) struct OwnWritable<'a>(Writable<'a>);
 
 pub(crate) fn own_file<'a>(fs: &'a dyn FileSystem, path: &Path) -> OwnWritable<'a> {
     assert!(OwnFile::named(path).is_some(), "a user's file has to be claimed");
-    OwnWritable(Writable::new(fs, path, Access::Overwrite))
+    // It may have inherited a read-only mode, and only this access gets past that.
+    OwnWritable(Writable::new(fs, path, Access::Mend))
 }
 
 impl<'a> Deref for OwnWritable<'a> {
@@ -155,7 +169,19 @@ impl<'a> Deref for OwnWritable<'a> {
     }
 }
 
+impl<'a> From<OwnWritable<'a>> for Writable<'a> {
+    fn from(own: OwnWritable<'a>) -> Self {
+        own.0
+    }
+}
+
 impl OwnWritable<'_> {
+    /// Opens the file to add to it. All that follows `len` is cut off.
+    pub fn open_after(&self, len: u64) -> Result<Box<dyn Sink>> {
+        let sink = self.open(IoMode::Buffered)?;
+        sink.set_len(len).or_cannot("write", &self.path).map(|()| sink)
+    }
+
     /// Makes the file, and has `begin` take its first steps. A failure leaves no file.
     pub fn create_and<T>(
         &self,
@@ -239,17 +265,14 @@ pub(crate) fn first_free_name(fs: &dyn FileSystem, kind: OwnFile, file: &Path) -
     unreachable!("the series has no end")
 }
 
-pub(crate) fn replace_small_file(
-    fs: &dyn FileSystem,
-    path: &Path,
-    bytes: &[u8],
-    metadata: &Metadata,
-) -> Result<()> {
-    Writable::new(fs, path, Access::Renew).replace_with(bytes, metadata)
-}
-
-impl Metadata {
-    pub fn create(&self, fs: &dyn FileSystem, path: &Path) -> Result<Box<dyn Sink>> {
-        own_file(fs, path).create(self)
-    }
+/// Makes way for the undo file of a new `file`, and returns the warning. The one that is there may have the
+/// only copy of a header, and its model may only have been moved.
+pub(crate) fn set_aside_undo_file(fs: &dyn FileSystem, file: &Path) -> Result<Finding> {
+    let (undo, aside) =
+        (&OwnFile::EditUndo.of(file), first_free_name(fs, OwnFile::EditUndo, file)?);
+    own_file(fs, undo).rename_to(&aside).or_cannot("rename", undo)?;
+    let aside = Escaped::path(&aside);
+    let predicate = format!("belonged to an earlier file of that name, and is now called {aside}");
+    let warning = Finding::about(undo, Code::UndoLost, predicate);
+    Ok(warning.hint("delete it, unless you still have that file").into_warning())
 }

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::builder::{PlanOptions, room_for};
 use super::fetch::ShardPlan;
-use super::layouts::merge;
-use super::layouts::split;
+use super::layouts::{merge, split};
 use super::types::Plan;
 use crate::format::{Header, MAX_SHARDS};
 use crate::model::{Model, ModelKind};

@@ -18,6 +18,7 @@ mod types;
 
 pub(crate) use builder::{PlanOptions, header_with_keys};
 pub(crate) use cuts::{Rule, Unmet};
+pub(crate) use derived::KnownShard;
 pub(crate) use fetch::{Holdings, ShardPlan, SourceModel, TargetFile};
 pub(crate) use layouts::{cut, edited_copy, merge, rewrite, split};
 pub(crate) use new_version::{NewFiles, choose_replacement};
@@ -25,5 +26,7 @@ pub(crate) use pieces::Pieces;
 pub(crate) use ranges::{Ranges, overlap};
 #[cfg(test)]
 pub(crate) use tensor_map::TensorMap;
-pub(crate) use types::{Digest, Digester, digest, digest_of_header};
-pub(crate) use types::{Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Side, Sides, Span};
+pub(crate) use types::{
+    Digest, Digester, Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Side, Sides, Span,
+    digest, digest_of_header,
+};

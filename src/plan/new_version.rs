@@ -11,7 +11,8 @@ use crate::error::Result;
 use crate::format::{Header, SPLIT_COUNT};
 use crate::model::edits::{KeyChange, with_changes};
 use crate::model::{InputFile, Model, ModelKind, Shard};
-use crate::record::repair_journal::{OldFile, Replacement};
+use crate::record::{OldFile, Replacement};
+use crate::remedy::{Flag, phrase, verb};
 use crate::source::{MemberName, without_gguf_extension};
 use crate::storage::folder_of;
 use crate::{Code, Error, Finding};
@@ -26,7 +27,10 @@ fn shard_plans(source: &Model, replacement: &Replacement) -> Option<Vec<ShardPla
 
 fn cannot_replace(model: &Path, reason: &str) -> Error {
     Finding::about(model, Code::NotEditable, format!("cannot be updated: {reason}"))
-        .hint("download the new version with `gguf merge SOURCE -o FILE`")
+        .hint(phrase![
+            "download the new version with ",
+            verb("merge").flag("SOURCE").flag(Flag::Output).flag("FILE")
+        ])
         .into()
 }
 

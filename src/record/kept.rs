@@ -6,15 +6,16 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::codec::{Decoder, Encoder};
-use super::log::{Frame, Framing, LogReader, SIGNATURE_LEN, START_LEN};
+use super::log::{Frame, Framing, LogReader, SIGNATURE_LEN, START_LEN, start_of_log};
 use super::names::OwnFile;
 use super::remnant::is_remnant_of;
+use super::signature;
 use crate::error::{IoContext, Result};
-use crate::storage::{FileKind, FileSystem, IoMode, Source, if_exists};
+use crate::storage::{FileKind, FileSystem, IoMode, Source};
 use crate::{Code, Finding};
 
 /// A signature, and then the version of the format.
-pub(crate) const START: &[u8; 16] = b"gguf-kept\0\0\0\x01\0\0\0";
+pub(crate) const START: &[u8; 16] = &start_of_log(signature::KEPT, 1);
 
 /// Each name is that of a file of the model, without its folder.
 pub(crate) enum KeptRecord<'a> {
@@ -173,11 +174,11 @@ pub(crate) struct Kept {
 impl Kept {
     /// `None` if there is no such file, or if it is some other program's.
     pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
-        let stat = if_exists(fs.stat_link(path)).or_cannot("check", path)?;
+        let stat = fs.entry(path)?;
         if stat.is_none_or(|stat| stat.kind != FileKind::File) {
             return Ok(None);
         }
-        let start = fs.read_start(path, START_LEN + 1).or_cannot("read", path)?;
+        let start = fs.start_of(path, START_LEN + 1)?;
         if is_remnant_of(&start, START) {
             return Ok(Some(Self::default()));
         }

@@ -11,6 +11,17 @@ use crate::storage::Source;
 /// A log starts with a signature of 12 bytes, and its version in 4.
 pub(crate) const START_LEN: u64 = 16;
 pub(crate) const SIGNATURE_LEN: usize = 12;
+/// The first bytes of a file with this signature and this version of its format.
+pub(crate) const fn start_of_log(
+    signature: &[u8; SIGNATURE_LEN],
+    version: u8,
+) -> [u8; START_LEN as usize] {
+    let mut start = [0; START_LEN as usize];
+    start.split_at_mut(SIGNATURE_LEN).0.copy_from_slice(signature);
+    start[SIGNATURE_LEN] = version;
+    start
+}
+
 const MARKER: &[u8; 3] = b"rec";
 const CHECKSUM_LEN: u64 = 16;
 /// What the frame adds to the content of a record.

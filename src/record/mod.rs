@@ -11,6 +11,10 @@ mod remnant;
 pub(crate) mod repair_journal;
 
 pub(crate) use codec::{Decoder, Encoder};
-pub(crate) use names::OwnFile;
+pub(crate) use kept::{Fingerprint, Kept, KeptRecord, OldRange};
+pub(crate) use names::{OwnFile, signature};
 pub(crate) use old_job::upgrade_job_plan;
 pub(crate) use remnant::{is_remnant_of, is_text};
+pub(crate) use repair_journal::{
+    Choices, JournalFormat, OldFile, RepairRecord, RepairRequest, Replacement, Stored,
+};

@@ -56,6 +56,17 @@ const SUFFIXES: [(OwnFile, &str); 17] = [
     (OwnFile::ListLock, ".renewal-lock"),
 ];
 
+/// The first bytes of those of our files that have a signature. A log has its version after them.
+pub(crate) mod signature {
+    pub const JOURNAL: &[u8; 12] = b"gguf journal";
+    /// The journal of an edit, and its undo file.
+    pub const EDIT: &[u8; 12] = b"gguf-edit\0\0\0";
+    pub const REPAIR_JOURNAL: &[u8; 12] = b"gguf-repair\0";
+    /// The undo file of a repair or an update.
+    pub const KEPT: &[u8; 12] = b"gguf-kept\0\0\0";
+    pub const RESERVE: &[u8] = b"gguf reserve\n";
+}
+
 impl OwnFile {
     /// The kind that a file with this name would be. Some file systems ignore letter case, so this
     /// does too.

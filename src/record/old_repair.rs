@@ -7,10 +7,11 @@ use std::io;
 use byteorder::{ByteOrder, LE};
 use twox_hash::XxHash3_128;
 
-use super::log::Frame;
+use super::log::{Frame, start_of_log};
+use super::signature;
 use crate::storage::Source;
 
-pub(super) const START: &[u8; 16] = b"gguf-repair\0\x01\0\0\0";
+pub(super) const START: &[u8; 16] = &start_of_log(signature::REPAIR_JOURNAL, 1);
 pub(super) const HEAD_LEN: u64 = 16;
 const DIGEST_LEN: u64 = 16;
 

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::codec::{Decoder, Encoder};
-use super::log::{Framing, LogReader, SIGNATURE_LEN, START_LEN};
+use super::log::{Framing, LogReader, SIGNATURE_LEN, START_LEN, start_of_log};
 use super::names::OwnFile;
-use super::old_repair;
 use super::remnant::is_remnant_of;
+use super::{old_repair, signature};
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::storage::{
@@ -18,7 +18,7 @@ use crate::storage::{
 };
 use crate::{Code, Finding};
 
-const START: &[u8; 16] = b"gguf-repair\0\x02\0\0\0";
+const START: &[u8; 16] = &start_of_log(signature::REPAIR_JOURNAL, 2);
 const REQUEST: u8 = 0;
 const PIECE: u8 = 1;
 const SEEN: u8 = 2;
@@ -120,7 +120,7 @@ impl OldFile {
     /// The file in the folder of `beside`, if it is still as it was when the update began.
     pub fn find_beside(&self, fs: &dyn FileSystem, beside: &Path) -> Result<Option<Stat>> {
         let path = beside.with_file_name(&self.name);
-        let stat = if_exists(fs.stat_link(&path)).or_cannot("check", &path)?;
+        let stat = fs.entry(&path)?;
         Ok(stat.filter(|stat| stat.kind == FileKind::File && Self::new(&path, stat) == *self))
     }
 
@@ -261,14 +261,14 @@ pub(crate) fn read(
     path: &Path,
     visit: Option<RecordVisitor<'_>>,
 ) -> Result<Stored> {
-    let Some(stat) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
+    let Some(stat) = fs.entry(path)? else {
         return Ok(Stored::Absent);
     };
     if stat.kind != FileKind::File {
         return Ok(Stored::Foreign);
     }
     let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
-    let start = fs.read_start(path, START_LEN + 1).or_cannot("read", path)?;
+    let start = fs.start_of(path, START_LEN + 1)?;
     if is_remnant_of(&start, START) {
         return Ok(Stored::Remnant);
     }

@@ -301,6 +301,12 @@ pub(crate) trait FileSystem: Sync {
         self.sync_folder(folder_of(path)).or_cannot("sync the folder of", path)
     }
 
+    /// Syncs a file, to read it back. An interrupted run may have left some of it in the cache.
+    fn open_synced(&self, path: &Path) -> Result<Box<dyn Sink>> {
+        let sink = self.open_on_device(path, IoMode::Buffered)?;
+        sink.sync().or_cannot("sync", path).map(|()| sink)
+    }
+
     /// Opens a file only to sync it, and to read it back from its device.
     fn open_on_device(&self, path: &Path, mode: IoMode) -> Result<Box<dyn Sink>> {
         self.open_sink(path, Open::ReadOnly, mode).or_cannot("open", path)

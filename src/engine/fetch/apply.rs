@@ -6,22 +6,22 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::diagnose::{FileRepair, Restoration};
-use super::files::{WritePurpose, open_to_write};
+use super::files::window_len;
 use super::keeper::Keeper;
 use super::settle::Proof;
-use super::space::{SpaceNeeds, window_len};
 use super::writes::Writes;
 use crate::Finding;
 use crate::discover::{self, REPAIR_MARK};
 use crate::display::Size;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
+use crate::job::SpaceNeeds;
 use crate::plan::{Digest, Ranges, Span, digest};
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
-use crate::record::OwnFile;
-use crate::record::repair_journal::RepairRecord;
+use crate::record::{OwnFile, RepairRecord};
+use crate::remedy::{Flag, phrase};
 use crate::storage::identity::check_unchanged;
-use crate::storage::{Buffer, LockKind, Sink, folder_of, write_verified};
+use crate::storage::{Buffer, IoMode, LockKind, Sink, folder_of, write_verified};
 
 const MOST_OPEN_FILES: usize = 16;
 
@@ -35,16 +35,20 @@ struct Unsynced {
 impl<'r> Restoration<'r, '_> {
     /// Makes the files as they were verified, and gives the new ones their names. Without a `keeper`,
     /// the bytes that are overwritten and the files that are replaced are given up.
-    pub fn commit(&mut self, proof: &Proof, keeper: Option<&mut Keeper<'_>>) -> Result<()> {
+    pub fn commit(
+        &mut self,
+        Proof { verified, writes }: &Proof,
+        keeper: Option<&mut Keeper<'_>>,
+    ) -> Result<()> {
         let engine = self.fetcher.engine;
         stop_if_cancelled(engine.observer)?;
         discover::check_unchanged(engine.fs, &self.fetcher.source.model.files)?;
         // A repair replaces only error pages, and an update overwrites only its own new files.
         let (for_bytes, for_files) =
             if self.is_mending() { (keeper, None) } else { (None, keeper) };
-        self.apply(proof.writes(), for_bytes)?;
-        self.note_writes(proof.writes());
-        self.swap(for_files)
+        self.apply(writes, for_bytes)?;
+        self.note_writes(writes);
+        self.swap(verified, for_files)
     }
 
     /// The undo file for the bytes that a repair overwrites.
@@ -70,7 +74,7 @@ impl<'r> Restoration<'r, '_> {
             .map(|(_, first)| first)
             .collect();
         for index in BTreeSet::from_iter(changing.iter().chain(&to_mark)) {
-            self.files[*index].claim(engine.fs, self.claimant)?;
+            self.claimed.insert(*index, self.files[*index].claim(engine.fs, self.claimant)?);
         }
         // Every run locks the first file of a set. A lock on each could need too many open files.
         let first = self.files.iter().find(|file| !file.is_new).filter(|_| !changing.is_empty());
@@ -152,13 +156,13 @@ impl<'r> Restoration<'r, '_> {
 
     fn check_room_to_keep(&self, to_keep: &[(usize, Ranges)], keeper: &Keeper<'_>) -> Result<()> {
         let bytes = to_keep.iter().map(|(_, data)| data.bytes()).sum();
-        let mut needs = SpaceNeeds::new(self.fetcher.engine);
+        let mut needs = self.fetcher.engine.space_needs();
         needs.add(&keeper.path, bytes, bytes)?;
         needs.check().map_err(|error| {
             error.map(|problem| {
                 problem
                     .detail(format!("gguf keeps the {} that it overwrites, so that you can undo the repair", Size(bytes).decimal()))
-                    .hint("free that space; or if you are sure that those bytes are only damage, add --no-undo")
+                    .hint(phrase!["free that space; or if you are sure that those bytes are only damage, add ", Flag::NoUndo])
             })
         })
     }
@@ -196,7 +200,7 @@ impl<'r> Restoration<'r, '_> {
         for place in writes.pieces.iter().flat_map(|(_, places)| places) {
             *by_file.entry(place.at.output.file).or_default() += place.len;
         }
-        let mut needs = SpaceNeeds::new(self.fetcher.engine);
+        let mut needs = self.fetcher.engine.space_needs();
         for (index, bytes) in by_file {
             needs.add(self.path(index), bytes, self.files[index].target.len)?;
         }
@@ -278,6 +282,6 @@ impl<'r> Restoration<'r, '_> {
     }
 
     fn open(&self, index: usize) -> Result<Box<dyn Sink>> {
-        open_to_write(self.fetcher.engine.fs, self.path(index), WritePurpose::Overwrite)
+        self.claimed[&index].open(IoMode::Buffered)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::examine::Rebuilt;
-use super::fetcher::{Evidence, Fetcher, not_a_copy};
+use super::fetcher::{Fetcher, FileEvidence, not_a_copy};
 use super::job::FetchJob;
 use super::journal::RepairJournal;
 use super::other_weights::OtherWeights;
@@ -15,7 +15,8 @@ use crate::model::Model;
 use crate::pass::{Alarm, Chunk, OnAlarm, Pass};
 use crate::plan::{Holdings, Position, Ranges, digest};
 use crate::progress::Phase;
-use crate::record::repair_journal::{RepairRecord, RepairRequest};
+use crate::record::{RepairRecord, RepairRequest};
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Buffer, push_joined};
 use crate::{Code, Finding};
 
@@ -166,7 +167,10 @@ impl Comparer<'_, '_> {
 /// For a sign of damage in a source that has no trusted checksum.
 pub(super) fn damaged_source(finding: Finding) -> Finding {
     finding.detail("the source looks damaged itself, so the local model was not changed").hint(
-        "use another source; or if it is meant to be like this, give its SHA-256 with --checksums",
+        phrase![
+            "use another source; or if it is meant to be like this, give its SHA-256 with ",
+            Flag::Checksums
+        ],
     )
 }
 
@@ -192,7 +196,7 @@ impl<'f> FetchJob<'f> {
         let examined = Rebuilt { fetcher, holdings, journal: blank }
             .examine(to_hash.iter().map(|file| &**file), &Ranges::default())?;
         for (file, examined) in to_hash.into_iter().zip(examined) {
-            file.evidence = examined.matches(file).then_some(Evidence::Checksum);
+            file.evidence = examined.matches(file).then_some(FileEvidence::Checksum);
         }
 
         let (mut reusable, mut in_doubt) = (Vec::new(), Vec::new());
@@ -213,7 +217,7 @@ impl<'f> FetchJob<'f> {
             };
             let confirmed = comparer.rebuilt().confirmed(file)?.without(&comparer.journal.held());
             let differs = comparer.compare(&local.without(&confirmed), OnDifference::Stop)?;
-            file.evidence = (!differs).then_some(Evidence::Comparison);
+            file.evidence = (!differs).then_some(FileEvidence::Comparison);
             reusable.extend(confirmed.into_iter().chain(comparer.settled));
         }
         reusable

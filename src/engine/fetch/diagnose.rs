@@ -1,23 +1,26 @@
 //! Finds out what the local files lack, and whether there is room and permission to give them that.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::examine::{Examined, Rebuilt};
-use super::fetcher::{Evidence, Fetcher, PublishedFile, not_a_copy};
+use super::fetcher::{Fetcher, FileEvidence, PublishedFile, not_a_copy};
+use super::files::window_len;
 use super::job::FetchJob;
 use super::journal::RepairJournal;
 use super::records::check_records_renewable;
-use super::space::{SpaceNeeds, window_len};
 use super::work_file::{WorkFile, surviving_files};
 use crate::display::{Escaped, Size};
 use crate::error::Result;
-use crate::job::{Access, Claimant};
+use crate::job::{Access, Claimant, Writable};
 use crate::model::InputFile;
 use crate::model::edits::{EditPaths, EditRecord};
 use crate::plan::{Holdings, Plan, Ranges};
 use crate::progress::Event;
-use crate::record::repair_journal::Replacement;
+use crate::record::Replacement;
+use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
+use crate::storage::folder_of;
 use crate::{Code, Finding};
 
 /// What becomes of a local byte that disagrees with the source.
@@ -73,6 +76,8 @@ pub(crate) struct Restoration<'r, 'j> {
     pub(super) planned: Holdings<'r>,
     /// There is one for each output of the plan.
     pub(super) files: Vec<WorkFile<'r>>,
+    /// The files that the commit has claimed, by their indexes.
+    pub(super) claimed: BTreeMap<usize, Writable<'r>>,
     /// Each of these is replaced by the new file of its name, or else deleted.
     pub(super) old_files: Vec<InputFile>,
     /// The local bytes that new files may be filled with.
@@ -132,6 +137,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
             policy,
             planned,
             files,
+            claimed: BTreeMap::new(),
             old_files,
             reusable,
             published,
@@ -189,7 +195,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
                 self.published[index].checksum = None;
             }
             let file = &mut self.published[index];
-            file.evidence = examined.matches(file).then_some(Evidence::Checksum);
+            file.evidence = examined.matches(file).then_some(FileEvidence::Checksum);
         }
         let open = self.published_bytes(|file| file.evidence.is_none());
         self.recognise_files(&open)?;
@@ -313,7 +319,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
         // A local source without a checksum is compared with every file, and that costs no download.
         let to_compare = self.published_bytes(|file| file.checksum.is_some() || is_costly);
         let likely_wrong = self.in_doubt.and(&to_compare).or(&self.needed).or(&self.journal.held());
-        let mut needs = SpaceNeeds::new(engine);
+        let mut needs = engine.space_needs();
         let new_files = self.files.iter().filter(|file| file.is_new);
         let for_journal = self.needed.without(&new_files.flat_map(WorkFile::absent).collect());
         // Pieces are moved from the journal to the files, so only a few are in both at once. An
@@ -327,7 +333,8 @@ impl<'r, 'j> Restoration<'r, 'j> {
             }
             if let lacking @ 1.. = file.target.len.saturating_sub(file.len()) {
                 // Without holes, a file takes its whole length as soon as its end is written.
-                let grows_at_once = file.is_new || !needs.volume_of(&file.path)?.traits.has_holes;
+                let grows_at_once =
+                    file.is_new || !engine.fs.volume_at(folder_of(&file.path))?.traits.has_holes;
                 needs.add(&file.path, if grows_at_once { lacking } else { 1 }, file.target.len)?;
             }
         }
@@ -341,8 +348,11 @@ impl<'r, 'j> Restoration<'r, 'j> {
             (Escaped::path(&self.fetcher.source.model.label), Size(bytes).decimal());
         let message =
             format!("{source} has no checksum, so {size} has to be fetched to compare it");
-        let warning = Finding::error(Code::ChecksumMissing, message)
-            .hint("with a list of SHA-256 checksums in --checksums FILE, only the wrong bytes are fetched");
+        let warning = Finding::error(Code::ChecksumMissing, message).hint(phrase![
+            "with a list of SHA-256 checksums in ",
+            Flag::Checksums,
+            " FILE, only the wrong bytes are fetched"
+        ]);
         (self.fetcher.is_costly && bytes > 0).then(|| warning.into_warning())
     }
 }

@@ -36,7 +36,7 @@ pub(crate) struct PublishedFile<'m> {
     /// be that of another version.
     pub is_known_version: bool,
     /// What this run has found to show that the local bytes are right.
-    pub evidence: Option<Evidence>,
+    pub evidence: Option<FileEvidence>,
 }
 
 impl PublishedFile<'_> {
@@ -57,7 +57,7 @@ impl PublishedFile<'_> {
 
 /// What shows that the local bytes of a published file are right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Evidence {
+pub(crate) enum FileEvidence {
     Checksum,
     /// There is no checksum, and every byte was compared with the source.
     Comparison,

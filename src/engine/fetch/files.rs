@@ -1,24 +1,14 @@
-//! Every way in which a fetch reaches a file. Apart from `swap.rs`, nothing else in this folder opens
-//! a file for writing, renames it or removes it.
+//! Small ways in which a fetch looks at local files.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
-use crate::job::{Metadata, replace_small_file};
+use crate::job::Metadata;
 use crate::model::InputFile;
-use crate::storage::{FileSystem, IoMode, Open, Sink, Stat, folder_of, if_exists};
+use crate::storage::{FileSystem, IoMode, Stat, folder_of};
 use crate::{Error, Finding};
-
-/// Whether anything has this name, even a link that leads nowhere.
-pub(super) fn is_taken(fs: &dyn FileSystem, path: &Path) -> Result<bool> {
-    Ok(if_exists(fs.stat_link(path)).or_cannot("check", path)?.is_some())
-}
-
-pub(crate) fn stat_if_there(fs: &dyn FileSystem, path: &Path) -> Result<Option<Stat>> {
-    if_exists(fs.stat(path)).or_cannot("check", path)
-}
 
 pub(super) fn input_file(path: &Path, stat: Stat) -> InputFile {
     InputFile { path: path.to_owned(), stat, is_link: false }
@@ -46,7 +36,7 @@ pub(crate) fn behind_links(fs: &dyn FileSystem, path: &Path) -> PathBuf {
 pub(super) fn metadata_for_records(fs: &dyn FileSystem, places: &[PathBuf]) -> Result<Metadata> {
     let mut sources = Vec::new();
     for place in places {
-        sources.extend(stat_if_there(fs, place)?.map(|stat| (&**place, stat.permissions)));
+        sources.extend(fs.target(place)?.map(|stat| (&**place, stat.permissions)));
     }
     Metadata::of_sources(fs, sources)
 }
@@ -55,56 +45,7 @@ pub(super) fn in_the_way(path: &Path) -> Error {
     Finding::in_the_way(path).hint("move it away").into()
 }
 
-/// Opens a file only to read it back. An interrupted run may have left some of it in the cache.
-pub(super) fn open_synced(fs: &dyn FileSystem, path: &Path) -> Result<Box<dyn Sink>> {
-    let sink = fs.open_sink(path, Open::ReadOnly, IoMode::Buffered).or_cannot("open", path)?;
-    sink.sync().or_cannot("sync", path)?;
-    Ok(sink)
-}
-
-/// Why a file is opened for writing.
-pub(super) enum WritePurpose<'m> {
-    /// The file must not exist yet.
-    Create(&'m Metadata),
-    /// To write over bytes of a model's file.
-    Overwrite,
-    /// To add records to a log. All that follows this length is cut off.
-    AppendAfter(u64),
-}
-
-pub(super) fn open_to_write(
-    fs: &dyn FileSystem,
-    path: &Path,
-    purpose: WritePurpose<'_>,
-) -> Result<Box<dyn Sink>> {
-    match purpose {
-        WritePurpose::Create(metadata) => metadata.create(fs, path),
-        WritePurpose::Overwrite => {
-            fs.open_sink(path, Open::UpdateReadOnly, IoMode::Buffered).or_cannot("open", path)
-        }
-        WritePurpose::AppendAfter(len) => {
-            let sink = fs.open_sink(path, Open::Update, IoMode::Buffered);
-            sink.and_then(|sink| sink.set_len(len).map(|()| sink)).or_cannot("write", path)
-        }
-    }
-}
-
-/// Gives a small file new bytes, or makes it. It takes its metadata from `like`.
-pub(super) fn replace(fs: &dyn FileSystem, path: &Path, bytes: &[u8], like: &Path) -> Result<()> {
-    replace_small_file(fs, path, bytes, &Metadata::of_replaced(fs, like)?)
-}
-
-/// The new name must be free.
-pub(super) fn rename(fs: &dyn FileSystem, from: &Path, to: &Path) -> Result<()> {
-    fs.rename(from, to, false).or_cannot("rename", from)
-}
-
-/// Returns whether the file was there. `verb` is for the message.
-pub(super) fn remove(fs: &dyn FileSystem, path: &Path, verb: &str) -> Result<bool> {
-    Ok(if_exists(fs.remove(path)).or_cannot(verb, path)?.is_some())
-}
-
-pub(super) fn remove_durably(engine: Engine<'_>, path: &Path) -> Result<()> {
-    remove(engine.fs, path, "remove")?;
-    engine.sync_folder_of(path)
+/// On a full disk, about this much is moved from the journal to the files at a time.
+pub(super) fn window_len(engine: Engine<'_>) -> u64 {
+    engine.tuning.chunk as u64 / 2
 }

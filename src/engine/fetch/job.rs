@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use super::fetcher::{Fetcher, PublishedFile};
-use super::files::{behind_links, in_the_way, metadata_for_records, remove};
+use super::files::{behind_links, in_the_way, metadata_for_records};
 use super::journal::RepairJournal;
 use super::keeper::Keeper;
 use super::work_file::is_foreign_output;
 use crate::discover::REPAIR_MARK;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
-use crate::job::{Claimant, may_have_new_header};
+use crate::job::{Claimant, may_have_new_header, own_file};
 use crate::model::edits::StoredRecord;
-use crate::record::OwnFile;
-use crate::record::repair_journal::RepairRequest;
+use crate::record::{OwnFile, RepairRequest};
 use crate::storage::{Capabilities, FileSystem, folder_of};
 use crate::{Code, Error};
 
@@ -37,7 +36,7 @@ impl FetchJob<'_> {
     /// the disk.
     pub fn must_keep_old_version(&self, keeper: &Keeper<'_>) -> Result<bool> {
         let folder = folder_of(&self.journal.path);
-        let volume = self.fetcher.engine.fs.volume(folder).or_cannot("measure", folder)?;
+        let volume = self.fetcher.engine.fs.volume_at(folder)?;
         let may_not_last = volume.false_sync().is_some_and(|reason| !reason.loses_every_file());
         let lacks_checksum = self.published.iter().any(|file| file.checksum.is_none());
         Ok(keeper.exists() || may_not_last || lacks_checksum)
@@ -128,9 +127,8 @@ impl<'a> RepairJournal<'a> {
                 continue;
             }
             let output = OwnFile::RepairOutput.of(&destination);
-            let was_there = remove(self.engine.fs, &output, "remove")?;
-            if was_there || self.is_resumed {
-                self.engine.sync_folder_of(&output)?;
+            if self.is_resumed || self.engine.fs.exists(&output)? {
+                own_file(self.engine.fs, &output).remove_durably()?;
             }
         }
         self.remove()
@@ -156,7 +154,7 @@ impl<'a> RepairJournal<'a> {
 
 /// Whether the file has this prefix, or would have it without the user's edits.
 fn has_original(fs: &dyn FileSystem, file: &Path, prefix: &[u8]) -> Result<bool> {
-    if fs.read_start(file, prefix.len() as u64).or_cannot("read", file)? == prefix {
+    if fs.start_of(file, prefix.len() as u64)? == prefix {
         return Ok(true);
     }
     let undo = &OwnFile::EditUndo.of(file);

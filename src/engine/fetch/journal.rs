@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::files::{WritePurpose, in_the_way, open_to_write, read_range, remove};
+use super::files::{in_the_way, read_range};
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
-use crate::job::{Metadata, explain_repair};
+use crate::job::{Metadata, explain_repair, own_file};
 use crate::plan::{Digest, Ranges, digest, overlap};
 use crate::record::log::START_LEN;
-use crate::record::repair_journal::{self, JournalFormat, RepairRecord, RepairRequest, Stored};
+use crate::record::{JournalFormat, RepairRecord, RepairRequest, Stored, repair_journal};
+use crate::remedy::Phrase;
 use crate::storage::{Lock, LockKind, Sink, is_on_device, write_verified};
 use crate::{Error, Finding};
 
@@ -76,7 +77,7 @@ impl<'a> RepairJournal<'a> {
             Stored::Absent => Ok(None),
             Stored::Foreign => Err(in_the_way(path)),
             Stored::Remnant if is_dry_run => Ok(None),
-            Stored::Remnant => remove(fs, path, "remove the leftover").map(|_| None),
+            Stored::Remnant => own_file(fs, path).remove().map(|()| None),
             Stored::Job(job) => Ok(Some(Self {
                 request: job.request,
                 first_request: job.first_request,
@@ -127,7 +128,7 @@ impl<'a> RepairJournal<'a> {
     }
 
     /// For a run that this unfinished job does not allow.
-    pub fn conflict(&self, hint: &str) -> Error {
+    pub fn conflict(&self, hint: impl Into<Phrase>) -> Error {
         self.explain().into_conflict().hint(hint).into()
     }
 
@@ -143,9 +144,9 @@ impl<'a> RepairJournal<'a> {
         let (fs, path) = (self.engine.fs, &self.path);
         let opening = self.format.opening(&self.first_request);
         let sink = if self.exists() {
-            open_to_write(fs, path, WritePurpose::AppendAfter(self.len))?
+            own_file(fs, path).open_after(self.len)?
         } else {
-            let sink = open_to_write(fs, path, WritePurpose::Create(&self.metadata))?;
+            let sink = own_file(fs, path).create(&self.metadata)?;
             self.lock = self.engine.lock(path, LockKind::Exclusive)?;
             sink
         };
@@ -157,7 +158,7 @@ impl<'a> RepairJournal<'a> {
             write_verified(&*sink, path, 0, start)?;
             write_verified(&*sink, path, START_LEN, requests)?;
         }
-        self.engine.sync_folder_of(path)?;
+        self.engine.fs.sync_folder_of(path)?;
         self.sink = Some(sink);
         // The record of the commit may have been in a damaged end, which has just been cut off.
         if self.is_committed {
@@ -221,9 +222,9 @@ impl<'a> RepairJournal<'a> {
     pub(super) fn remove(&mut self) -> Result<()> {
         if self.exists() {
             self.sink = None;
-            remove(self.engine.fs, &self.path, "remove")?;
+            own_file(self.engine.fs, &self.path).remove()?;
             self.len = 0;
-            self.engine.sync_folder_of(&self.path)?;
+            self.engine.fs.sync_folder_of(&self.path)?;
         }
         Ok(())
     }

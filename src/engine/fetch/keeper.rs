@@ -5,19 +5,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::files::{
-    WritePurpose, is_taken, metadata_for_records, open_synced, open_to_write, read_range,
-    remove_durably, rename,
-};
+use super::files::{metadata_for_records, read_range};
 use crate::checksums::Checksums;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{Metadata, first_free_name};
+use crate::job::{Metadata, Writable, first_free_name, own_file};
 use crate::plan::{Digester, Ranges};
-use crate::record::OwnFile;
-use crate::record::kept::{self, Fingerprint, Kept, KeptRecord};
 use crate::record::log::{Frame, Framing, START_LEN};
+use crate::record::{Fingerprint, Kept, KeptRecord, OwnFile, kept};
 use crate::source::{DirCache, download_record_of};
 use crate::storage::{FileSystem, IoMode, OnDevice, Sink, folder_of, if_exists, write_verified};
 
@@ -166,16 +162,17 @@ impl<'a> Keeper<'a> {
     /// Whether the old file with this name has been renamed, so that any file there is a new one.
     pub fn has_set_aside(&self, file: &Path) -> Result<bool> {
         let Some(name) = self.kept.renamed.get(&name_of(file)) else { return Ok(false) };
-        is_taken(self.engine.fs, &file.with_file_name(name))
+        self.engine.fs.exists(&file.with_file_name(name))
     }
 
     /// Gives a file of the old version a name under which no loader finds it.
-    pub fn set_aside(&mut self, file: &Path) -> Result<()> {
+    pub fn set_aside(&mut self, mut old: Writable<'_>) -> Result<()> {
+        let file = &old.path().to_owned();
         let kept = first_free_name(self.engine.fs, OwnFile::BeforeUpdate, file)?;
         self.append(&KeptRecord::Renamed(name_of(file), name_of(&kept)))?;
         self.seal()?;
-        rename(self.engine.fs, file, &kept)?;
-        self.engine.sync_folder_of(file)
+        old.move_to(&kept).or_cannot("rename", file)?;
+        self.engine.fs.sync_folder_of(file)
     }
 
     /// Makes all that is kept durable. Only then may the bytes themselves be replaced.
@@ -226,7 +223,7 @@ impl<'a> Keeper<'a> {
         if !self.exists || !self.kept.ranges.is_empty() || !self.kept.renamed.is_empty() {
             return Ok(());
         }
-        remove_durably(self.engine, &self.path)
+        own_file(self.engine.fs, &self.path).remove_durably()
     }
 
     /// Damage to one copy of such a record must not cost all that is kept.
@@ -264,17 +261,18 @@ impl<'a> Keeper<'a> {
             return Ok(());
         }
         let (fs, path) = (self.engine.fs, &self.path);
-        let purpose = match self.exists {
-            true => WritePurpose::AppendAfter(self.kept.len),
-            false => WritePurpose::Create(&self.metadata),
+        let file = own_file(fs, path);
+        let sink = if self.exists {
+            file.open_after(self.kept.len)?
+        } else {
+            file.create(&self.metadata)?
         };
-        let sink = open_to_write(fs, path, purpose)?;
         self.exists = true;
         if self.kept.len == 0 {
             write_verified(&*sink, path, 0, kept::START)?;
             self.kept.len = START_LEN;
         }
-        self.engine.sync_folder_of(path)?;
+        self.engine.fs.sync_folder_of(path)?;
         self.sink = Some(sink);
         Ok(())
     }
@@ -291,8 +289,8 @@ fn read_durable(engine: Engine<'_>, path: &Path) -> Result<Option<Kept>> {
     if Kept::read(fs, path)?.is_none() {
         return Ok(None);
     }
-    let sink = &*open_synced(fs, path)?;
-    engine.sync_folder_of(path)?;
+    let sink = &*fs.open_synced(path)?;
+    engine.fs.sync_folder_of(path)?;
     let len = fs.stat(path).or_cannot("check", path)?.len;
     Kept::replay(&OnDevice { sink, len }, path).map(Some)
 }

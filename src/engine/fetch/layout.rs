@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use super::fetcher::not_a_copy;
-use super::files::{behind_links, stat_if_there};
+use super::files::behind_links;
 use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
 use crate::Error;
 use crate::check::diff::key_differences;
@@ -15,8 +15,8 @@ use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC, ReadError, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, Tensor};
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord};
 use crate::model::{Model, ModelKind};
-use crate::plan::derived::{self, KnownShard};
-use crate::plan::{Plan, ShardPlan, SourceModel};
+use crate::plan::{KnownShard, Plan, ShardPlan, SourceModel, derived};
+use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::{FileSystem, Joined, Source, SourceReader};
 
@@ -55,7 +55,7 @@ impl<'a> LocalShard<'a> {
     fn read(fs: &'a dyn FileSystem, paths: &'a [PathBuf]) -> Result<Self> {
         let mut lens = Vec::new();
         for path in paths {
-            lens.push(stat_if_there(fs, path)?.map(|stat| stat.len));
+            lens.push(fs.target(path)?.map(|stat| stat.len));
         }
         let unbroken = paths.iter().zip(&lens).map_while(|(path, len)| Some((&**path, (*len)?)));
         let bytes = Joined::new(fs, unbroken.collect());
@@ -327,7 +327,11 @@ impl LayoutFinder<'_> {
         }
         let problem = not_a_copy(path, model, format!("these keys differ: {}", names.join(", ")));
         problem
-            .detail("if you changed them yourself, add --keep-keys to repair only the tensors")
+            .detail(phrase![
+                "if you changed them yourself, add ",
+                Flag::KeepKeys,
+                " to repair only the tensors"
+            ])
             .into()
     }
 }

@@ -25,7 +25,6 @@ mod other_weights;
 mod own_checksums;
 mod records;
 mod settle;
-mod space;
 mod swap;
 mod undo;
 mod work_file;
@@ -33,8 +32,8 @@ mod writes;
 
 pub use diagnose::FileRepair;
 pub(crate) use diagnose::{Policy, Restoration};
-pub(crate) use fetcher::{Evidence, Fetcher, PublishedFile};
-pub(crate) use files::{behind_links, stat_if_there};
+pub(crate) use fetcher::{Fetcher, FileEvidence, PublishedFile};
+pub(crate) use files::behind_links;
 pub(crate) use job::FetchJob;
 pub(crate) use journal::RepairJournal;
 pub(crate) use keeper::Keeper;

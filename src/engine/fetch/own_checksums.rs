@@ -14,6 +14,7 @@ use crate::model::{InputFile, Model};
 use crate::pass::{Chunk, Lane, Pass, Stage, Substitute};
 use crate::plan::{Holdings, Position, Side, TargetFile};
 use crate::progress::Phase;
+use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::Buffer;
 use crate::{Code, Finding};
@@ -115,7 +116,11 @@ impl Restoration<'_, '_> {
                 let problem = Finding::about(target.path, Code::ChecksumMismatch, predicate)
                     .detail(format!("expected {}", failed.describe()))
                     .detail(WHO_MAY_BE_WRONG);
-                let hint = "give another source with --from; or if that checksum is out of date, remove it";
+                let hint = phrase![
+                    "give another source with ",
+                    Flag::From,
+                    "; or if that checksum is out of date, remove it"
+                ];
                 return Err(problem.hint(hint).into());
             }
         }

@@ -4,20 +4,22 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::files::{in_the_way, input_file, remove, remove_durably, replace, stat_if_there};
+use super::files::{in_the_way, input_file};
 use super::job::FetchJob;
 use super::keeper::Keeper;
 use crate::check::data::{hash_with_prefix, sha256_of_file};
 use crate::checksums::{Checksums, Published, Sha256};
+use crate::engine::checksum_lists::{check_lists_renewable, renew_lists, renew_text};
 use crate::engine::context::Engine;
-use crate::engine::{check_lists_renewable, renew_lists};
 use crate::error::{IoContext, Result};
+use crate::job::{Access, Metadata, claim, own_file, set_aside_undo_file};
 use crate::model::edits::{EditPaths, EditRecord, StoredRecord};
 use crate::model::{InputFile, Model};
 use crate::pass::Pass;
 use crate::plan::NewFiles;
 use crate::progress::Phase;
-use crate::record::kept::Kept;
+use crate::record::Kept;
+use crate::remedy::{phrase, verb};
 use crate::source::{DirCache, download_record_of};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
@@ -35,8 +37,9 @@ pub(crate) struct UpdatedFile {
 pub(crate) fn check_records_renewable(engine: Engine<'_>, files: &[PathBuf]) -> Result<()> {
     let (fs, dirs) = (engine.fs, DirCache::new(engine.fs));
     for record in files.iter().filter_map(|file| download_record_of(&dirs, file)) {
-        if stat_if_there(fs, &record)?.is_some() {
+        if fs.target(&record)?.is_some() {
             fs.check_writable(folder_of(&record)).or_cannot("replace", &record)?;
+            claim(fs, &record, Access::Renew)?;
         }
     }
     check_lists_renewable(engine, files)
@@ -93,8 +96,11 @@ impl FetchJob<'_> {
                 Some(place) => renewed.extend(self.renew_download_record(place, published)?),
                 None => {
                     let predicate = "still has the checksum of the old version";
-                    let hint =
-                        "delete it, or `gguf verify` will report the updated model as damaged";
+                    let hint = phrase![
+                        "delete it, or ",
+                        verb("verify"),
+                        " will report the updated model as damaged"
+                    ];
                     warnings.push(
                         Finding::about(&old.origin, Code::BadChecksumList, predicate).hint(hint),
                     );
@@ -117,12 +123,12 @@ impl FetchJob<'_> {
         let (engine, commit) = (self.fetcher.engine, &self.journal.request.commit);
         // That record stands for the publisher, so it gets no checksum from anyone else.
         let Some(new) = new.filter(|new| new.is_from_publisher && !commit.is_empty()) else {
-            return remove_durably(engine, &place).map(|()| None);
+            return claim(engine.fs, &place, Access::Renew)?.withdraw().map(|()| None);
         };
         // These are the three lines that `hf download --local-dir` keeps for each file.
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let text = format!("{commit}\n{}\n{:.6}\n", hex::encode(new.sha256), now.as_secs_f64());
-        replace(engine.fs, &place, text.as_bytes(), &place)?;
+        renew_text(engine, &place, text.as_bytes())?;
         Ok(Some(place))
     }
 }
@@ -164,7 +170,7 @@ pub(crate) fn restore_checksums(
     let renewed = renew_lists(engine, &listed, &gone)?;
     for (name, text) in &kept.download_records {
         if let Some(place) = &download_record_of(dirs, &first.with_file_name(name)) {
-            replace(engine.fs, place, text, place)?;
+            renew_text(engine, place, text)?;
         }
     }
     Ok(renewed)
@@ -177,11 +183,11 @@ pub(crate) fn renew_undo_file(
     files: &NewFiles,
     old_first: &Path,
     mut keeper: Option<&mut Keeper<'_>>,
-) -> Result<()> {
+) -> Result<Option<Finding>> {
     let (fs, first) = (engine.fs, &files.plan.files.output[0]);
     let (undo, old_undo) = (EditPaths::of(&first.path).undo, EditPaths::of(old_first).undo);
     let read = |path: &Path| StoredRecord::read(fs, path).or_cannot("read", path);
-    let mut new = None;
+    let (mut new, mut warning) = (None, None);
     if let Some(original) = &files.original {
         new = Some(EditRecord::of_new_file(fs, &first.path, &first.header, original.clone())?);
     }
@@ -193,7 +199,7 @@ pub(crate) fn renew_undo_file(
         && let Some(keeper) = &mut keeper
         && !keeper.has_set_aside(&old_undo)?
     {
-        keeper.set_aside(&old_undo)?;
+        keeper.set_aside(own_file(fs, &old_undo).into())?;
     }
     if let Some(record) = &new {
         let is_there_already = match read(&undo)? {
@@ -201,17 +207,21 @@ pub(crate) fn renew_undo_file(
             Some(StoredRecord::Whole(present)) => *present == *record,
             Some(_) => return Err(in_the_way(&undo)),
         };
+        if undo != old_undo && !is_there_already && fs.exists(&undo)? {
+            warning = Some(set_aside_undo_file(fs, &first.path)?);
+        }
         // An undo file that describes both versions must stay when the update is undone.
         if let Some(keeper) = keeper.filter(|keeper| keeper.exists() && !is_there_already) {
             keeper.note_added(&undo)?;
         }
-        replace(fs, &undo, &record.encode(), &first.path)?;
+        own_file(fs, &undo)
+            .replace_with(&record.encode(), &Metadata::of_replaced(fs, &first.path)?)?;
     }
     let is_replaced = new.is_some() && undo == old_undo;
     if is_outdated && !is_replaced {
-        remove(fs, &old_undo, "remove")?;
+        own_file(fs, &old_undo).remove()?;
     }
-    engine.sync_folder_of(&undo)
+    fs.sync_folder_of(&undo).map(|()| warning)
 }
 
 fn is_listed(dirs: &DirCache<'_>, path: &Path) -> bool {

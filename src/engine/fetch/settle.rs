@@ -6,8 +6,7 @@ use std::ops::Range;
 use super::compare::{Comparer, OnDifference, damaged_source};
 use super::diagnose::{Policy, Restoration};
 use super::examine::Rebuilt;
-use super::fetcher::{Evidence, Fetcher, PublishedFile};
-use super::files::{WritePurpose, open_to_write, stat_if_there};
+use super::fetcher::{Fetcher, FileEvidence, PublishedFile};
 use super::job::blames_the_data;
 use super::other_weights::OtherWeights;
 use super::writes::Writes;
@@ -15,22 +14,26 @@ use crate::check::data::read_rebuilt;
 use crate::discover::REPAIR_MARK;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::Metadata;
+use crate::job::{Evidence, Metadata, Verified, own_file};
 use crate::pass::{Chunk, Substitute};
 use crate::plan::{Holdings, Position, Ranges, Side, Span, digest};
 use crate::progress::Phase;
-use crate::record::repair_journal::RepairRecord;
-use crate::storage::Buffer;
+use crate::record::RepairRecord;
+use crate::remedy::{Flag, phrase};
+use crate::storage::{Buffer, IoMode};
 use crate::{Code, Error, Finding};
 
-/// Shows that this run has read every published file from the disk, with the journal laid over it, and
-/// has evidence that each is right. Only `Restoration::fetch` gives one.
-pub(crate) struct Proof(Writes);
-
-impl Proof {
+/// Only `Restoration::fetch` gives one.
+pub(crate) struct Proof {
+    pub(super) verified: Verified,
     /// What has to be written, for the files to be as they were verified.
-    pub(super) fn writes(&self) -> &Writes {
-        &self.0
+    pub(super) writes: Writes,
+}
+
+/// A file has evidence when this run has read it from the disk, with the journal laid over it.
+impl Evidence for Vec<PublishedFile<'_>> {
+    fn allows_commit(&self) -> bool {
+        self.iter().all(|file| file.evidence.is_some())
     }
 }
 
@@ -38,7 +41,8 @@ impl Restoration<'_, '_> {
     /// Fetches until every published file is right with the journal laid over it.
     pub fn fetch(&mut self) -> Result<Proof> {
         if let Err(error) = self.settle_all() {
-            let unproved = self.published_bytes(|file| file.evidence != Some(Evidence::Checksum));
+            let unproved =
+                self.published_bytes(|file| file.evidence != Some(FileEvidence::Checksum));
             return Err(self.reject(&unproved, error));
         }
         let writes = self.find_writes()?;
@@ -47,8 +51,7 @@ impl Restoration<'_, '_> {
         {
             return Err(self.reject(&self.published_bytes(|_| true), error));
         }
-        assert!(self.published.iter().all(|file| file.evidence.is_some()), "every file is settled");
-        Ok(Proof(writes))
+        Ok(Proof { verified: Verified::by(&self.published)?, writes })
     }
 
     pub(super) fn rebuilt<'s>(&'s self, holdings: &'s Holdings<'s>) -> Rebuilt<'s> {
@@ -94,13 +97,10 @@ impl Restoration<'_, '_> {
         let metadata = &Metadata::of_replaced(fs, like)?;
         let journal = &mut *self.journal;
         journal.begin()?;
-        let purpose = if file.stat.is_some() {
-            WritePurpose::Overwrite
-        } else {
-            WritePurpose::Create(metadata)
-        };
-        let sink = open_to_write(fs, path, purpose)?;
-        fetcher.engine.sync_folder_of(path)?;
+        let new = own_file(fs, path);
+        let sink =
+            if file.stat.is_some() { new.open(IoMode::Buffered)? } else { new.create(metadata)? };
+        fetcher.engine.fs.sync_folder_of(path)?;
         // This makes room for the prefix. No loader may take the file for a model until it is whole.
         let mut prefix = target.prefix.to_vec();
         if prefix.starts_with(&MAGIC) {
@@ -166,7 +166,7 @@ impl Restoration<'_, '_> {
                 is_right =
                     !damage.is_empty() && self.rebuilt(holdings).examine_one(file)?.matches(file);
             }
-            self.published[index].evidence = is_right.then_some(Evidence::Checksum);
+            self.published[index].evidence = is_right.then_some(FileEvidence::Checksum);
         }
         for (index, file) in due {
             // The file counts as settled only when it has passed the scan too.
@@ -186,7 +186,7 @@ impl Restoration<'_, '_> {
         &mut self,
         file: &PublishedFile<'_>,
         holdings: &Holdings<'_>,
-    ) -> Result<Evidence> {
+    ) -> Result<FileEvidence> {
         let may_be_cured = self.fetcher.is_costly || self.journal.is_resumed;
         match self.compare(file, holdings) {
             Err(error) if error.code() == Code::ChecksumMismatch && may_be_cured => {}
@@ -199,7 +199,11 @@ impl Restoration<'_, '_> {
         self.compare(file, holdings)
     }
 
-    fn compare(&mut self, file: &PublishedFile<'_>, holdings: &Holdings<'_>) -> Result<Evidence> {
+    fn compare(
+        &mut self,
+        file: &PublishedFile<'_>,
+        holdings: &Holdings<'_>,
+    ) -> Result<FileEvidence> {
         let (fetcher, whole) = (self.fetcher, Ranges::from(file.range.clone()));
         let confirmed = self.rebuilt(holdings).confirmed(file)?;
         let unconfirmed = whole.without(&confirmed);
@@ -208,7 +212,8 @@ impl Restoration<'_, '_> {
             rest = rest.and(&self.bytes_of(|file| file.is_new));
         }
         let is_all_compared = unconfirmed.without(&rest).and(&holdings.held()).is_empty();
-        let evidence = if is_all_compared { Evidence::Comparison } else { Evidence::ScanOnly };
+        let evidence =
+            if is_all_compared { FileEvidence::Comparison } else { FileEvidence::ScanOnly };
         // A download that started again is too long, and has all its later tensors in wrong places.
         let in_place = self.files.iter().filter(|own| !own.is_new && own.len() <= own.target.len);
         let unknown = in_place.filter(|_| !file.is_known_version).map(|own| &*own.path);
@@ -233,7 +238,7 @@ impl Restoration<'_, '_> {
         if comparer.compare(&unplaced, OnDifference::Keep)?
             && comparer.rebuilt().examine_one(file)?.matches(file)
         {
-            return Ok(Evidence::Checksum);
+            return Ok(FileEvidence::Checksum);
         }
         // Each stop costs a reading of the whole file, so the stops get rarer while they fail.
         let mut least = 0;
@@ -242,7 +247,7 @@ impl Restoration<'_, '_> {
             rest = rest.without(&comparer.settled.iter().cloned().collect());
             let examined = comparer.rebuilt().examine_one(file)?;
             if examined.matches(file) {
-                return Ok(Evidence::Checksum);
+                return Ok(FileEvidence::Checksum);
             }
             if rest.is_empty() {
                 let found = hex::encode(examined.sha256.unwrap_or_default());
@@ -251,7 +256,7 @@ impl Restoration<'_, '_> {
                     .detail(format!("expected {}", checksum.describe()))
                     .detail(format!("found    {found}"))
                     .detail("the source has sent wrong bytes, so the local model was not changed")
-                    .hint("try again later, or give another source with --from");
+                    .hint(phrase!["try again later, or give another source with ", Flag::From]);
                 return Err(problem.into());
             }
             least = (2 * least).max(fetcher.chunk_len());
@@ -297,10 +302,9 @@ impl Restoration<'_, '_> {
         };
         for own in self.files.iter().filter(|own| own.is_new) {
             if let Some(end) = own.target.spans.iter().find_map(first_rejected)
-                && stat_if_there(fs, &own.path)?.is_some_and(|stat| end < stat.len)
+                && fs.target(&own.path)?.is_some_and(|stat| end < stat.len)
             {
-                let sink = open_to_write(fs, &own.path, WritePurpose::Overwrite)?;
-                sink.set_len(end).or_cannot("shorten", &own.path)?;
+                own_file(fs, &own.path).open_after(end)?;
             }
         }
         Ok(())

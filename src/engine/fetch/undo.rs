@@ -7,22 +7,19 @@
 //!
 //! Each step of restoring can be repeated, so a run that resumes takes them all again.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::files::{
-    WritePurpose, behind_links, in_the_way, is_taken, open_to_write, read_range, remove_durably,
-    rename, stat_if_there,
-};
+use super::files::{behind_links, in_the_way, read_range};
 use super::keeper::{digest_of_samples, has_start, last_undo_file, ranges_of};
 use crate::discover::REPAIR_MARK;
 use crate::display::Escaped;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{Access, Claimant, explain_undo, first_free_name};
-use crate::record::OwnFile;
-use crate::record::kept::{Fingerprint, Kept, OldRange};
+use crate::job::{Access, Claimant, Writable, explain_undo, first_free_name, own_file};
+use crate::record::{Fingerprint, Kept, OldRange, OwnFile};
 use crate::source::MemberName;
 use crate::storage::{IoMode, Lock, LockKind, Sink, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
@@ -36,6 +33,8 @@ pub(crate) struct Undo<'a> {
     /// The files of the model, which may lie in several folders.
     places: Vec<PathBuf>,
     locks: Vec<Lock>,
+    /// The files that `check` has claimed, by their paths.
+    claimed: BTreeMap<PathBuf, Writable<'a>>,
 }
 
 impl<'a> Undo<'a> {
@@ -47,7 +46,7 @@ impl<'a> Undo<'a> {
         places: &[PathBuf],
     ) -> Result<Option<Self>> {
         let (fs, journal) = (engine.fs, OwnFile::UndoJournal.of(first));
-        let path = if is_taken(fs, &journal)? {
+        let path = if fs.exists(&journal)? {
             journal.clone()
         } else if let Some((_, path)) = last_undo_file(fs, kind, first)? {
             path
@@ -77,7 +76,7 @@ impl<'a> Undo<'a> {
             return Err(problem.hint(hint).into());
         }
         let (places, locks) = (places.into(), Vec::from_iter(lock));
-        Ok(Some(Self { engine, path, journal, kept, places, locks }))
+        Ok(Some(Self { engine, path, journal, kept, places, locks, claimed: BTreeMap::new() }))
     }
 
     pub fn has_begun(&self) -> bool {
@@ -96,7 +95,7 @@ impl<'a> Undo<'a> {
     }
 
     /// Fails unless all can be restored. Returns the lock on the first file that changes.
-    pub fn check(&self, claimant: &Claimant<'_>) -> Result<Option<Lock>> {
+    pub fn check(&mut self, claimant: &Claimant<'a>) -> Result<Option<Lock>> {
         let (fs, kept, undo_file) = (self.engine.fs, &self.kept, Escaped::path(&self.path));
         let mut claims = Vec::new();
         for name in kept.ranges.keys() {
@@ -107,7 +106,7 @@ impl<'a> Undo<'a> {
         }
         for kept_name in kept.renamed.values() {
             let path = self.place_of(kept_name);
-            if !self.has_begun() && !is_taken(fs, &path)? {
+            if !self.has_begun() && !fs.exists(&path)? {
                 let predicate = "is missing, so the old version cannot be restored";
                 let hint = format!("if you have deleted it, delete {undo_file} too");
                 return Err(Finding::about(&path, Code::DataLost, predicate).hint(hint).into());
@@ -116,7 +115,7 @@ impl<'a> Undo<'a> {
         }
         claims.push((self.path.clone(), Access::Delete));
         for (path, access) in &claims {
-            claimant.claim(path, *access)?;
+            self.claimed.insert(path.clone(), claimant.claim(path, *access)?.without_lock());
         }
         self.check_is_as_left()?;
         // An edit takes its own lock, and the undo file is locked already.
@@ -134,7 +133,7 @@ impl<'a> Undo<'a> {
             if self.has_begun() && !self.kept.ranges.contains_key(&file.name) {
                 continue;
             }
-            let len = stat_if_there(fs, path)?.map(|stat| stat.len);
+            let len = fs.target(path)?.map(|stat| stat.len);
             // A header may have been edited since an update of keys. That edit is kept.
             let has_its_len = len
                 .is_some_and(|len| len == file.len || self.kept.prefix.is_some() && len > file.len);
@@ -171,7 +170,7 @@ impl<'a> Undo<'a> {
     fn is_being_restored(&self, file: &Fingerprint, path: &Path, len: u64) -> Result<bool> {
         let (fs, start_len) = (self.engine.fs, MAGIC.len() as u64);
         let old_len = self.kept.lengths.get(&file.name).copied().unwrap_or(file.len);
-        if fs.read_start(path, start_len).or_cannot("read", path)? == REPAIR_MARK {
+        if fs.start_of(path, start_len)? == REPAIR_MARK {
             return Ok((file.len..=old_len).contains(&len));
         }
         if len == file.len && self.has_samples_of(file, path, &MAGIC)? {
@@ -194,20 +193,22 @@ impl<'a> Undo<'a> {
     /// From here on, every verb knows that the model must not be used.
     pub fn begin(&mut self) -> Result<()> {
         if !self.has_begun() {
-            rename(self.engine.fs, &self.path, &self.journal)?;
+            own_file(self.engine.fs, &self.path)
+                .rename_to(&self.journal)
+                .or_cannot("rename", &self.path)?;
             self.path = self.journal.clone();
             // Where a lock goes by the name, it has not followed the file. Elsewhere this fails,
             // because this run has the lock already.
             self.locks.extend(self.engine.lock(&self.path, LockKind::Exclusive).ok().flatten());
         }
-        self.engine.sync_folder_of(&self.journal)
+        self.engine.fs.sync_folder_of(&self.journal)
     }
 
     /// Writes the old bytes over those that a repair has written.
     pub fn restore_bytes(&self) -> Result<()> {
         for name in self.kept.ranges.keys() {
             let path = &behind_links(self.engine.fs, &self.place_of(name));
-            let sink = open_to_write(self.engine.fs, path, WritePurpose::Overwrite)?;
+            let sink = self.claimed[path].open(IoMode::Buffered)?;
             self.restore_file(name, path, &*sink)?;
         }
         Ok(())
@@ -256,32 +257,34 @@ impl<'a> Undo<'a> {
 
     /// Gives the files of the old version their names back. Those of the new version get other
     /// names, which are returned, so that nothing has to be downloaded again.
-    pub fn restore_files(&self) -> Result<Vec<PathBuf>> {
+    pub fn restore_files(&mut self) -> Result<Vec<PathBuf>> {
         let (fs, mut to_restore, mut set_aside) = (self.engine.fs, Vec::new(), Vec::new());
         for (name, kept_name) in &self.kept.renamed {
-            if is_taken(fs, &self.place_of(kept_name))? {
+            if fs.exists(&self.place_of(kept_name))? {
                 to_restore.push((self.place_of(kept_name), self.place_of(name)));
             }
         }
         // All new files go before any old one comes, so that no loader finds both versions together.
-        let added = self.kept.added.iter().map(|name| self.place_of(name));
-        for new in added.chain(to_restore.iter().map(|(_, place)| place.clone())) {
-            if is_taken(fs, &new)? {
+        let added = Vec::from_iter(self.kept.added.iter().map(|name| self.place_of(name)));
+        for new in added.into_iter().chain(to_restore.iter().map(|(_, place)| place.clone())) {
+            if let Some(mut file) = self.claimed.remove(&new)
+                && fs.exists(&new)?
+            {
                 let aside = first_free_name(fs, OwnFile::AfterUpdate, &new)?;
-                rename(fs, &new, &aside)?;
+                file.move_to(&aside).or_cannot("rename", &new)?;
                 set_aside.push(aside);
             }
         }
-        self.engine.sync_folder_of(&self.journal)?;
+        self.engine.fs.sync_folder_of(&self.journal)?;
         for (kept, place) in &to_restore {
-            rename(fs, kept, place)?;
+            own_file(fs, kept).rename_to(place).or_cannot("rename", kept)?;
         }
-        self.engine.sync_folder_of(&self.journal).map(|()| set_aside)
+        self.engine.fs.sync_folder_of(&self.journal).map(|()| set_aside)
     }
 
     /// To be called when all that the journal holds is back in the model.
     pub fn end(&self) -> Result<()> {
-        remove_durably(self.engine, &self.journal)
+        own_file(self.engine.fs, &self.journal).remove_durably()
     }
 
     /// Adds to an error how to finish, if the undoing has begun.

@@ -4,17 +4,16 @@
 use std::path::{Path, PathBuf};
 
 use super::fetcher::Fetcher;
-use super::files::{behind_links, in_the_way, input_file, is_taken, stat_if_there};
+use super::files::{behind_links, in_the_way, input_file};
 use super::journal::RepairJournal;
 use crate::discover::{REPAIR_MARK, is_error_page};
 use crate::error::{IoContext, Result};
-use crate::job::{Access, Claimant};
+use crate::job::{Access, Claimant, Writable, own_file};
 use crate::model::{InputFile, unfinished_download_of};
 use crate::plan::{Holdings, Ranges, TargetFile};
-use crate::record::repair_journal::Replacement;
-use crate::record::{OwnFile, is_text};
+use crate::record::{OwnFile, Replacement, is_text};
 use crate::source::{DirCache, MemberName};
-use crate::storage::{FileKind, FileSystem, Stat, folder_of, if_exists};
+use crate::storage::{FileKind, FileSystem, Stat, folder_of};
 
 pub(super) struct WorkFile<'p> {
     pub target: TargetFile<'p>,
@@ -37,11 +36,11 @@ pub(super) struct WorkFile<'p> {
 impl<'p> WorkFile<'p> {
     /// The file at `path`, as it is.
     fn existing(fs: &dyn FileSystem, target: TargetFile<'p>, path: PathBuf) -> Result<Self> {
-        let stat = stat_if_there(fs, &path)?;
+        let stat = fs.target(&path)?;
         let start = match stat {
             None => Vec::new(),
             Some(stat) if stat.kind != FileKind::File => return Err(in_the_way(&path)),
-            Some(_) => fs.read_start(&path, target.prefix.len() as u64).or_cannot("read", &path)?,
+            Some(_) => fs.start_of(&path, target.prefix.len() as u64)?,
         };
         let is_marked = start.starts_with(&REPAIR_MARK);
         let skipped = if is_marked { REPAIR_MARK.len() } else { 0 };
@@ -85,7 +84,7 @@ impl<'p> WorkFile<'p> {
         let existing = Self::existing(fs, target, behind_links(fs, target.path))?;
         let path = &existing.path;
         if let Some(stat) = existing.stat {
-            let start = fs.read_start(path, 4096).or_cannot("read", path)?;
+            let start = fs.start_of(path, 4096)?;
             if existing.has_right_form() || !is_error_page(target.path, &start, stat.len) {
                 return Ok(existing);
             }
@@ -111,7 +110,7 @@ impl<'p> WorkFile<'p> {
     ) -> Result<Self> {
         let (fs, path) = (journal.engine.fs, target.path);
         let new = Self::new(journal, target, path.to_owned())?;
-        if !is_taken(fs, path)? {
+        if !fs.exists(path)? {
             return Ok(new);
         }
         let existing = Self::existing(fs, target, path.to_owned())?;
@@ -148,12 +147,17 @@ impl<'p> WorkFile<'p> {
     }
 
     /// Fails unless the file may be written. This process must not have it open.
-    pub fn claim(&self, fs: &dyn FileSystem, claimant: &Claimant<'_>) -> Result<()> {
+    pub fn claim<'a>(
+        &self,
+        fs: &'a dyn FileSystem,
+        claimant: &Claimant<'a>,
+    ) -> Result<Writable<'a>> {
         if !self.is_new {
-            return claimant.claim(&self.path, Access::Mend).map(drop);
+            return Ok(claimant.claim(&self.path, Access::Mend)?.without_lock());
         }
         let folder = folder_of(&self.path);
-        fs.check_writable(folder).or_cannot("write to", folder)
+        fs.check_writable(folder).or_cannot("write to", folder)?;
+        Ok(own_file(fs, &self.path).into())
     }
 }
 
@@ -165,7 +169,7 @@ pub(super) fn is_foreign_output(
     has_journal: bool,
 ) -> Result<bool> {
     let path = &OwnFile::RepairOutput.of(destination);
-    let Some(entry) = if_exists(fs.stat_link(path)).or_cannot("check", path)? else {
+    let Some(entry) = fs.entry(path)? else {
         return Ok(false);
     };
     if !has_journal || entry.kind != FileKind::File || entry.links > 1 {
@@ -174,7 +178,7 @@ pub(super) fn is_foreign_output(
     // A later raw part may start with any bytes.
     let may_be_text = MemberName::of(destination).is_some()
         && destination.extension().is_none_or(|end| end != "gguf");
-    Ok(!may_be_text && is_text(&fs.read_start(path, 64).or_cannot("read", path)?))
+    Ok(!may_be_text && is_text(&fs.start_of(path, 64)?))
 }
 
 /// The files of the old model that are still as they were when the update began.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::diagnose::Restoration;
-use super::files::{open_synced, read_range};
+use super::files::read_range;
 use super::journal::Piece;
 use super::work_file::WorkFile;
 use crate::error::Result;
@@ -55,7 +55,7 @@ impl Restoration<'_, '_> {
             // An earlier run may have stopped between writing the magic and syncing it.
             let start = &prefix[..prefix.len().min(MAGIC.len())];
             if !file.has_right_form()
-                || self.journal.is_resumed && !is_on_device(&*open_synced(fs, &file.path)?, start)
+                || self.journal.is_resumed && !is_on_device(&*fs.open_synced(&file.path)?, start)
             {
                 writes.wrong_bytes.entry(index).or_default();
             }

@@ -138,7 +138,7 @@ impl EditJournal<'_> {
         drop(sink);
         let _lock = self.engine.lock(file, LockKind::Exclusive)?;
         let name = claim(fs, file, Access::Delete)?;
-        let new_name = NewName { file: new_file, name, replaces: cloned_from.is_some() };
+        let new_name = NewName { file: new_file.into(), name, replaces: cloned_from.is_some() };
         commit(&verified, &[new_name], |step| match (step, cloned_from) {
             (CommitStep::BeforeRename(_), Some(before)) => {
                 identity::check_unchanged(fs, file, before)

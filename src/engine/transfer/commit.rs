@@ -26,15 +26,10 @@ pub(super) fn claim_output_names<'a>(
             }
             _ => {}
         }
-        // The claim fails if another run is deleting its inputs on the strength of this file. Its lock
-        // is not kept, because a set can have more files than a process may open.
-        let mut name = claim(fs, path, Access::Replace)?;
-        name.lock = None;
-        new_names.push(NewName {
-            file: own_file(fs, &partial_path(path)),
-            name,
-            replaces: replace,
-        });
+        // The claim fails if another run is deleting its inputs on the strength of this file.
+        let name = claim(fs, path, Access::Replace)?.without_lock();
+        let file = own_file(fs, &partial_path(path)).into();
+        new_names.push(NewName { file, name, replaces: replace });
     }
     Ok(new_names)
 }

@@ -173,8 +173,7 @@ impl<'a> JobFiles<'a> {
     /// only in the cache.
     pub fn open_synced(&self, side: Side, file: usize) -> Result<Box<dyn Sink>> {
         let path = &self.path(side, file);
-        let sink = self.engine.fs.open_on_device(path, IoMode::Buffered)?;
-        sink.sync().or_cannot("sync", path)?;
+        let sink = self.engine.fs.open_synced(path)?;
         self.engine.fs.sync_folder_of(path)?;
         Ok(sink)
     }

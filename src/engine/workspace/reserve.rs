@@ -6,11 +6,9 @@ use crate::engine::context::{Engine, Tuning};
 use crate::error::{IoContext, Result};
 use crate::job::{Job, own_file};
 use crate::plan::digest;
-use crate::record::is_remnant_of;
+use crate::record::{is_remnant_of, signature};
 use crate::storage::{FileKind, FileSystem, IoMode, Stat};
 use crate::{Code, Finding};
-
-const SIGNATURE: &[u8] = b"gguf reserve\n";
 
 /// The reserve at this path, if there is one. Any other file is in the way.
 pub(crate) fn check_reserve(fs: &dyn FileSystem, path: &Path) -> Result<Option<Stat>> {
@@ -18,8 +16,8 @@ pub(crate) fn check_reserve(fs: &dyn FileSystem, path: &Path) -> Result<Option<S
         return Ok(None);
     };
     if stat.kind == FileKind::File {
-        let start = fs.start_of(path, SIGNATURE.len() as u64 + 1)?;
-        if start.starts_with(SIGNATURE) || is_remnant_of(&start, SIGNATURE) {
+        let start = fs.start_of(path, signature::RESERVE.len() as u64 + 1)?;
+        if start.starts_with(signature::RESERVE) || is_remnant_of(&start, signature::RESERVE) {
             return Ok(Some(stat));
         }
     }
@@ -35,7 +33,7 @@ pub(crate) fn hold_reserve(engine: Engine<'_>, job: &Job, window: u64) -> Result
     check_reserve(fs, path)?;
     release_reserve(fs, job)?;
     // The signature is synced alone, so that a longer file without it is never ours.
-    let sink = own_file(fs, path).create_with(SIGNATURE)?;
+    let sink = own_file(fs, path).create_with(signature::RESERVE)?;
     sink.reserve(len).or_cannot("write", path)?;
     let claimed = fs.stat(path).or_cannot("check", path)?.len;
     // Where space cannot be claimed it is filled, with bytes that do not compress.

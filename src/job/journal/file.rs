@@ -15,15 +15,15 @@ use crate::error::{IoContext, Result};
 use crate::job::metadata::Metadata;
 use crate::job::writable::own_file;
 use crate::plan::digest;
-use crate::record::log::{FRAME_LEN, Framing, LogReader, START_LEN};
-use crate::record::{is_remnant_of, upgrade_job_plan};
+use crate::record::log::{FRAME_LEN, Framing, LogReader, START_LEN, start_of_log};
+use crate::record::{is_remnant_of, signature, upgrade_job_plan};
 use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{
     Buffer, FileKind, FileSystem, InMemory, IoMode, Lock, LockKind, Sink, Stat, folder_of,
 };
 use crate::{Code, Finding};
 
-const SIGNATURE: &[u8; 12] = b"gguf journal";
+const FIRST_BYTES: [u8; START] = start_of_log(signature::JOURNAL, VERSION as u8);
 const VERSION: u32 = 2;
 const START: usize = START_LEN as usize;
 /// Room for the most headers that a set may have, and for the most pieces.
@@ -76,10 +76,10 @@ impl Contents {
             return (Self::Foreign, 0);
         } else if bytes.len() <= START {
             return (Self::Nothing, 0);
-        } else if !bytes.starts_with(SIGNATURE) {
+        } else if !bytes.starts_with(signature::JOURNAL) {
             return (Self::Damaged(damage(0), None), 0);
         }
-        let version = LE::read_u32(&bytes[SIGNATURE.len()..]);
+        let version = LE::read_u32(&bytes[signature::JOURNAL.len()..]);
         if !(1..=VERSION).contains(&version) {
             return (Self::Damaged(too_new(), None), 0);
         }
@@ -136,10 +136,10 @@ pub(crate) fn reseal(journal: &[u8]) -> Vec<u8> {
 
 /// The signature is synced alone, so a longer file that has neither it nor a plan is not ours.
 fn is_foreign(start: &[u8]) -> bool {
-    if start.starts_with(SIGNATURE) {
+    if start.starts_with(signature::JOURNAL) {
         false
     } else if start.len() <= START {
-        !is_remnant_of(start, &first_bytes())
+        !is_remnant_of(start, &FIRST_BYTES)
     } else {
         !start[START..].starts_with(b"recP")
     }
@@ -147,10 +147,6 @@ fn is_foreign(start: &[u8]) -> bool {
 
 fn frame(kind: u8, content: &[u8], at: usize) -> Vec<u8> {
     Framing::Current.frame(kind, content, at as u64)
-}
-
-fn first_bytes() -> Vec<u8> {
-    [SIGNATURE, &VERSION.to_le_bytes()[..]].concat()
 }
 
 /// A journal that this run has locked.
@@ -238,7 +234,7 @@ impl Journal {
         job.id = digest(&plan);
         self.clear();
         metadata.give_to(&*self.sink, &self.path)?;
-        self.write(&first_bytes())?;
+        self.write(&FIRST_BYTES)?;
         self.write(&frame(PLAN, &plan, self.end))?;
         self.plan_end = self.end;
         Ok(())

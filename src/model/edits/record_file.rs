@@ -12,17 +12,17 @@ use super::record::{ChangeFlags, EditMethod, EditPaths, EditRecord, Sample};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC};
-use crate::record::log::SIGNATURE_LEN;
-use crate::record::{Decoder, Encoder, is_remnant_of};
+use crate::record::log::{SIGNATURE_LEN, start_of_log};
+use crate::record::{Decoder, Encoder, is_remnant_of, signature};
 use crate::remedy::{phrase, verb};
 use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
 use crate::{Code, Finding};
 
 /// A signature, and then the version of the format.
-pub(crate) const RECORD_START: &[u8; 16] = b"gguf-edit\0\0\0\x01\0\0\0";
+pub(crate) const RECORD_START: &[u8; 16] = &start_of_log(signature::EDIT, 1);
 /// A journal starts like this until all of it is on the disk. So a record with the real start that
 /// cannot be read has been damaged, and was not merely cut off by a crash.
-pub(crate) const DRAFT_START: &[u8; 16] = b"gguf-edit\0\0\0\0\0\0\0";
+pub(crate) const DRAFT_START: &[u8; 16] = &start_of_log(signature::EDIT, 0);
 
 const LONGEST_RECORD: u64 = 4 << 30;
 const LARGEST_BLOCK: u64 = 64 << 20;

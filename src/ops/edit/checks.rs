@@ -12,7 +12,7 @@ use crate::storage::FileSystem;
 use crate::{Code, Finding};
 
 /// `model` must be sound.
-pub(in crate::ops) fn check_form(model: &Model) -> std::result::Result<(), Finding> {
+pub(crate) fn check_form(model: &Model) -> std::result::Result<(), Finding> {
     let first = &model.shards[0];
     let reason = if model.kind == ModelKind::Parts {
         "it is cut into raw parts"
@@ -97,11 +97,7 @@ pub(crate) fn check_undo_file(fs: &dyn FileSystem, model: &Model) -> Result<Opti
 }
 
 /// Stores new samples in the undo file, because a repair or its undoing has changed the data.
-pub(in crate::ops) fn renew_samples(
-    fs: &dyn FileSystem,
-    file: &Path,
-    record: &EditRecord,
-) -> Result<()> {
+pub(crate) fn renew_samples(fs: &dyn FileSystem, file: &Path, record: &EditRecord) -> Result<()> {
     if !record.is_on_disk(fs, file, &record.after).or_cannot("read", file)?
         || record.has_data_of(fs, file, record.after.len())?
     {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::editor::Editor;
 use crate::check::data::hash_first_file;
-use crate::engine::{self, Engine, check_lists_renewable, checksum_list, replace_list};
+use crate::engine::{self, Engine, check_lists_renewable, checksum_list, renew_text};
 use crate::error::Result;
 use crate::model::checksums::{Checksums, GivenList, Published, Sha256};
 use crate::model::edits::{EditRecord, VersionHasher};
@@ -39,7 +39,7 @@ pub(super) fn renew_lists(editor: &mut Editor<'_>, model: &Model) -> Result<()> 
         if engine.fs.stat_link(&path).is_ok() {
             return Err(Finding::in_the_way(&path).hint("move it away").into());
         }
-        replace_list(engine, &path, &checksum_list([(&**file, sha256)].into_iter()))?;
+        renew_text(engine, &path, &checksum_list([(&**file, sha256)].into_iter()))?;
         editor.report.renewed_lists.push(path);
     }
     engine::renew_lists(engine, &[(file.clone(), sha256)], &[])?;

@@ -1,6 +1,6 @@
 //! The edit by which `update` gives a file the header of a new upload.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::editor::{Earlier, Editor, take_up_edit};
 use super::new_prefix::replace_prefix;
@@ -17,7 +17,7 @@ use crate::{Code, Error, Finding};
 
 /// When a new header gets the padding key, which lets the data stay where it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::ops) enum Padding {
+pub(crate) enum Padding {
     /// Whenever the data would have to be written again without it.
     IfItSavesWork,
     /// Only if there is no room to write the data again. Otherwise the file is as published.
@@ -25,11 +25,8 @@ pub(in crate::ops) enum Padding {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::ops) struct HeaderUpdate<'a> {
+pub(crate) struct HeaderUpdate<'a> {
     pub engine: Engine<'a>,
-    /// The source, as it may be shown.
-    #[allow(dead_code, reason = "an update still sets it")]
-    pub source: &'a Path,
     pub dry_run: bool,
 }
 

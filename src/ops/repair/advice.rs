@@ -9,7 +9,7 @@ use crate::source::{DirCache, origin_of};
 use crate::storage::{FileSystem, for_a_shell};
 
 /// Adds the command to the last problem that a repair can cure.
-pub(in crate::ops) fn suggest_repair(
+pub(crate) fn suggest_repair(
     fs: &dyn FileSystem,
     Failure { error, report }: Failure<WriteReport>,
 ) -> Failure<WriteReport> {

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use crate::checksums::Checksums;
 use crate::error::{IoContext, Result};
-use crate::job;
 use crate::model::edits::EditPaths;
 use crate::model::{Model, is_about_bad_merge};
 use crate::ops::choose;
 use crate::ops::edit::{check_form, check_undo_file};
-use crate::source::{DirCache, MemberName, without_secrets};
-use crate::storage::{Capabilities, FileSystem, folder_of, if_exists, is_in_ollama};
-use crate::{Code, Error, Finding};
+use crate::remedy::{Flag, phrase};
+use crate::source::{Attempt, DirCache, MemberName, store_of};
+use crate::storage::{FileSystem, folder_of, if_exists};
+use crate::{Code, Error, Finding, job};
 
 pub(super) struct LocalModel {
     pub model: Model,
@@ -20,17 +20,10 @@ pub(super) struct LocalModel {
 }
 
 pub(super) fn check_is_local(arguments: &[PathBuf]) -> Result<()> {
-    let Some(address) = arguments.iter().find(|path| !Capabilities::of(path).can_change) else {
-        return Ok(());
-    };
-    let problem = if is_in_ollama(address) {
-        Finding::about(address, Code::NotEditable, "is in Ollama's store, which gguf only reads")
-            .hint("run `ollama pull` for the model")
-    } else {
-        Finding::about(&without_secrets(address), Code::Usage, "is on a server")
-            .hint("give the local model first, and the address after --from")
-    };
-    Err(problem.into())
+    match arguments.iter().find_map(|path| store_of(path).refusal(path, Attempt::Repair)) {
+        Some(refusal) => Err(refusal.into()),
+        None => Ok(()),
+    }
 }
 
 impl LocalModel {
@@ -45,8 +38,9 @@ impl LocalModel {
         let candidate = match choose::one_model(fs, &arguments, false, &nearby) {
             // A folder often has a projector beside its set.
             Err(error) if error.code() == Code::AmbiguousModel => {
-                let hint = "give only the model to change; its source comes after --from";
-                let with_hint = |_| error.map(|problem| problem.hint(hint));
+                let hint =
+                    phrase!["give only the model to change; its source comes after ", Flag::From];
+                let with_hint = |_| error.map(|problem| problem.hint(hint.clone()));
                 choose::one_model(fs, &arguments, true, &nearby).map_err(with_hint)?.0
             }
             other => other?.0,

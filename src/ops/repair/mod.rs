@@ -13,35 +13,32 @@ mod update_checks;
 
 use std::path::Path;
 
-use self::local::{LocalModel, check_is_local};
-use self::run::{FetchRun, with_report};
-use self::undo::undo;
+use super::edit::renew_samples;
+use super::repair::local::{LocalModel, check_is_local};
+use super::repair::run::{FetchRun, with_report};
+use super::repair::undo::undo;
 use crate::discover::aria2_control_of;
 use crate::display::Escaped;
-use crate::engine::Tuning;
-use crate::engine::fetch::{
-    FetchJob, LayoutFinder, LocalLayout, Policy, PublishedFile, Restoration, behind_links,
+use crate::engine::{
+    FetchJob, LayoutFinder, LocalLayout, Policy, PublishedFile, Restoration, Tuning, behind_links,
     use_local_checksums,
 };
 use crate::error::Result;
-use crate::job::is_in_store;
 use crate::model::Model;
-use crate::ops::edit::renew_samples;
 use crate::plan::SourceModel;
 use crate::progress::Observer;
-use crate::record::OwnFile;
-use crate::record::repair_journal::Choices;
-use crate::source::{DirCache, origin_of};
-use crate::storage::{FileSystem, LocalFileSystem, for_a_shell};
+use crate::record::{Choices, OwnFile};
+use crate::remedy::{Flag, Invocation};
+use crate::source::{DirCache, is_in_store, origin_of};
+use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Error, Failure, Finding};
 
+pub use crate::engine::fetch::FileRepair;
 pub(super) use advice::{repair_command, suggest_repair};
 pub use options::{RepairOptions, RepairReport, UpdateOptions};
 pub use update::update;
 #[cfg(test)]
 pub(super) use update::update_on;
-
-pub use crate::engine::fetch::FileRepair;
 
 /// Makes a local model match its source, and fetches only what is missing or wrong.
 ///
@@ -166,8 +163,7 @@ fn mend(
 }
 
 fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source: &Path) -> Error {
-    let command =
-        format!("gguf update {} --from {}", for_a_shell(&local.label), for_a_shell(source));
+    let command = Invocation::new("update", [&*local.label]).path(Flag::From, Some(source));
     error.map(|mut problem| {
         if problem.code != Code::ModelsDiffer {
             return problem;
@@ -177,8 +173,8 @@ fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source
             let hint = "if you made this model with other keys, move its first file away; repair then makes that file again, with the keys of the source";
             return if file_count > 1 { problem.hint(hint) } else { problem.hint("give the source that this file was made from") };
         }
-        problem = problem.command("to see what has changed:", &format!("{command} -n"));
-        problem = problem.command("if the source is a newer version:", &command);
+        problem = problem.command("to see what has changed:", command.clone().flag(Flag::DryRun));
+        problem = problem.command("if the source is a newer version:", command.clone());
         if file_count > 1 && problem.hint.is_none() {
             problem = problem.hint("if only this file is from elsewhere, move it away; repair then fetches the right one");
         }

@@ -2,7 +2,7 @@
 
 use super::run::FetchRun;
 use crate::check::diff::is_about_model;
-use crate::engine::fetch::{FetchJob, FileRepair, Keeper, UpdatedFile, check_records_renewable};
+use crate::engine::{FetchJob, FileRepair, Keeper, UpdatedFile, check_records_renewable};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, is_split_key};
 use crate::model::{InputFile, Model, ModelKind, Shard};
@@ -67,7 +67,7 @@ impl NewHeader {
         let (path, shard) = (&model.files[0].path, &model.shards[0]);
         let old_prefix = match &model.edits {
             Some(edits) => edits.original.clone(),
-            None => fs.read_start(path, shard.data_start()).or_cannot("read", path)?,
+            None => fs.start_of(path, shard.data_start())?,
         };
         let has_same_keys = report.differences.keys.is_empty();
         let is_current = if self.is_published && model.kind == ModelKind::Shards {
@@ -109,8 +109,7 @@ impl NewHeader {
 
         let len = fs.stat(path).or_cannot("check", path)?.len;
         let prefix_len = len.saturating_sub(shard.len.saturating_sub(shard.data_start()));
-        let has_new_prefix =
-            fs.read_start(path, prefix_len).or_cannot("read", path)? == self.prefix;
+        let has_new_prefix = fs.start_of(path, prefix_len)? == self.prefix;
         report.is_padded =
             self.is_published && !report.changed.is_empty() && edits.is_empty() && !has_new_prefix;
         let is_published = self.is_published && job.published.len() == model.files.len();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::Finding;
 use crate::check::diff::Differences;
-use crate::engine::fetch::FileRepair;
+use crate::engine::FileRepair;
 use crate::model::edits::{EditMethod, KeyChange};
 use crate::ops::report::Outcome;
 use crate::remedy::Invocation;

@@ -5,11 +5,10 @@ use std::time::SystemTime;
 
 use super::options::RepairReport;
 use super::source::OpenSource;
-use crate::engine::fetch::{
-    Evidence, FetchJob, Fetcher, Keeper, Proof, PublishedFile, RepairJournal, Restoration,
-    stat_if_there,
+use crate::engine::{
+    Engine, FetchJob, Fetcher, FileEvidence, Keeper, Proof, PublishedFile, RepairJournal,
+    Restoration, Tuning,
 };
-use crate::engine::{Engine, Tuning};
 use crate::error::Result;
 use crate::job::{self, Claimant};
 use crate::model::Model;
@@ -17,8 +16,8 @@ use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
 use crate::plan::SourceModel;
 use crate::progress::{Event, Observer};
-use crate::record::OwnFile;
-use crate::record::repair_journal::RepairRequest;
+use crate::record::{OwnFile, RepairRequest};
+use crate::remedy::{Flag, phrase};
 use crate::source::adapt_to_stored_copy;
 use crate::storage::{FileSystem, Overlay};
 use crate::{Code, Failure, Finding};
@@ -81,7 +80,7 @@ impl<'a> FetchRun<'a> {
             && other.request.replacement.is_some() != is_update
         {
             let hint = format!("finish or give up that {} first", other.request.verb());
-            return Err(other.conflict(&hint));
+            return Err(other.conflict(hint));
         }
         self.report.resumed = journal.is_some();
         self.interrupted_at = fs.stat(&path).ok().map(|stat| stat.modified);
@@ -106,7 +105,13 @@ impl<'a> FetchRun<'a> {
         let earlier = earlier.map(|journal| &journal.request);
         let Some(argument) = argument.or(earlier.map(|request| &*request.source)) else {
             let predicate = "has no record of where it was downloaded from";
-            let hint = "give the source with --from, such as --from hf://USER/REPO";
+            let hint = phrase![
+                "give the source with ",
+                Flag::From,
+                ", such as ",
+                Flag::From,
+                " hf://USER/REPO"
+            ];
             return Err(Finding::about(&local.label, Code::Usage, predicate).hint(hint).into());
         };
         let source = OpenSource::open(self.overlay, argument, list, local, earlier)?;
@@ -150,7 +155,10 @@ impl<'a> FetchRun<'a> {
         let is_other_source = !is_same_work && old.source != request.source;
         let is_replacing_files = journal.is_committed && request.replacement.is_some();
         if is_other_source && is_replacing_files && !request.choices.force {
-            let hint = "finish the update with the source that it began with; if that source no longer exists, add --force";
+            let hint = phrase![
+                "finish the update with the source that it began with; if that source no longer exists, add ",
+                Flag::Force
+            ];
             return Err(journal.conflict(hint));
         }
         if !is_same_work {
@@ -209,8 +217,9 @@ impl<'a> FetchRun<'a> {
 
     pub fn note_evidence(&mut self, published: &[PublishedFile<'_>]) {
         for file in published {
-            self.report.matched_files += usize::from(file.evidence == Some(Evidence::Checksum));
-            self.report.compared_files += usize::from(file.evidence == Some(Evidence::Comparison));
+            self.report.matched_files += usize::from(file.evidence == Some(FileEvidence::Checksum));
+            self.report.compared_files +=
+                usize::from(file.evidence == Some(FileEvidence::Comparison));
         }
     }
 
@@ -230,7 +239,7 @@ impl<'a> FetchRun<'a> {
 
     pub fn note_kept(&mut self, kept: Vec<PathBuf>) -> Result<()> {
         for path in kept {
-            if let Some(stat) = stat_if_there(self.engine.fs, &path)? {
+            if let Some(stat) = self.engine.fs.target(&path)? {
                 self.report.kept_bytes += stat.len;
                 self.report.kept.push(path);
             }

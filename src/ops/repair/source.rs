@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use crate::checksums::{Checksums, GivenList, Published};
 use crate::display::Escaped;
-use crate::engine::fetch::PublishedFile;
+use crate::engine::PublishedFile;
 use crate::error::Result;
 use crate::model::{Model, ModelKind};
 use crate::ops::choose;
 use crate::plan::{Digest, Digester, SourceModel};
-use crate::record::repair_journal::{Choices, RepairRequest};
+use crate::record::{Choices, RepairRequest};
+use crate::remedy::{Flag, phrase};
 use crate::source::{DirCache, MemberName, Pin, without_secrets};
 use crate::storage::{FileKind, FileSystem, Overlay};
 use crate::{Code, Error, Finding};
@@ -62,7 +63,9 @@ impl OpenSource {
             if let Some(same) = local.files.iter().find(|own| own.stat.is_same_file(&file.stat)) {
                 let predicate = format!("is the same file as {}", Escaped::path(&file.path));
                 let problem = Finding::about(&same.path, Code::SameFile, predicate);
-                return Err(problem.hint("give another copy of the model after --from").into());
+                return Err(problem
+                    .hint(phrase!["give another copy of the model after ", Flag::From])
+                    .into());
             }
         }
         let list = list.map(|path| GivenList::read(fs, path)).transpose()?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::local::LocalModel;
 use super::run::FetchRun;
-use crate::engine::fetch::{
+use crate::engine::{
     Undo, behind_links, check_records_renewable, checksum_after_undo, restore_checksums,
 };
 use crate::error::{IoContext, Result};
@@ -48,14 +48,14 @@ pub(super) fn undo(run: &mut FetchRun<'_>, arguments: &[PathBuf], kind: OwnFile)
     restore(run, undo, &first, &places).map_err(|error| undo.leave(error))
 }
 
-fn restore(
-    run: &mut FetchRun<'_>,
-    undo: &mut Undo<'_>,
+fn restore<'a>(
+    run: &mut FetchRun<'a>,
+    undo: &mut Undo<'a>,
     first: &Path,
     places: &[PathBuf],
 ) -> Result<()> {
     let (engine, fs) = (run.engine, run.engine.fs);
-    let header_update = HeaderUpdate { engine, source: first, dry_run: run.dry_run };
+    let header_update = HeaderUpdate { engine, dry_run: run.dry_run };
     if undo.has_begun() {
         header_update.settle(&[first.into()], false)?;
     }

@@ -1,7 +1,5 @@
 //! The steps of `update`, in their order.
 
-use std::path::Path;
-
 use super::local::{LocalModel, check_is_local};
 use super::new_header::NewHeader;
 use super::options::{RepairReport, UpdateOptions};
@@ -13,9 +11,8 @@ use super::update_checks::{
 };
 use crate::Failure;
 use crate::discover::{Discovery, check_unchanged};
-use crate::engine::Tuning;
-use crate::engine::fetch::{
-    FetchJob, Keeper, Policy, RepairJournal, Restoration, UpdatedFile, renew_undo_file,
+use crate::engine::{
+    FetchJob, Keeper, Policy, RepairJournal, Restoration, Tuning, UpdatedFile, renew_undo_file,
     surviving_files,
 };
 use crate::error::Result;
@@ -25,9 +22,8 @@ use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
 use crate::plan::{NewFiles, SourceModel, TargetFile, choose_replacement};
 use crate::progress::Observer;
-use crate::record::OwnFile;
-use crate::record::repair_journal::{Choices, RepairRequest, Replacement};
-use crate::source::{DirCache, without_secrets};
+use crate::record::{Choices, OwnFile, RepairRequest, Replacement};
+use crate::source::DirCache;
 use crate::storage::{FileSystem, LocalFileSystem};
 
 /// Gives a local model the content of a publisher's new upload.
@@ -69,8 +65,8 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
     let earlier = run.find_journal(&options.model, true)?;
 
     let argument = options.source.clone().or(earlier.as_ref().map(|j| j.request.source.clone()));
-    let shown = without_secrets(argument.as_deref().unwrap_or(Path::new("")));
-    let header_update = HeaderUpdate { engine: run.engine, source: &shown, dry_run: run.dry_run };
+
+    let header_update = HeaderUpdate { engine: run.engine, dry_run: run.dry_run };
     let is_undoing = file_with_journal(fs, &options.model, OwnFile::UndoJournal, "undo")?;
     if let Some(first) = is_undoing {
         // The edit that may lie beside it is a step of that job, and not of this one.
@@ -238,7 +234,7 @@ fn replace_files(
     run.commit(work, &proof, keeper.as_deref_mut())?;
     run.report.changed.sort();
     run.report.changed.dedup();
-    renew_undo_file(run.engine, new, &job.places[0], keeper)?;
+    run.warn(renew_undo_file(run.engine, new, &job.places[0], keeper)?);
 
     let targets = job.fetcher.source.targets(&new.plan);
     let file = |(index, target): (usize, &TargetFile<'_>)| {

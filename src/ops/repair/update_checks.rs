@@ -5,14 +5,14 @@ use super::run::FetchRun;
 use crate::check::diff::{Differences, TensorDifference};
 use crate::checksums::Checksums;
 use crate::display::{Count, Escaped};
-use crate::engine::fetch::{PublishedFile, RepairJournal, surviving_files};
+use crate::engine::{PublishedFile, RepairJournal, surviving_files};
 use crate::error::{IoContext, Result};
-use crate::job::is_in_store;
 use crate::model::Model;
 use crate::model::edits::{EditPaths, StoredRecord};
 use crate::ops::edit::check_undo_file;
-use crate::source::{DirCache, cached_repo, without_gguf_extension};
-use crate::storage::{FileSystem, for_a_shell};
+use crate::remedy::{Flag, Invocation, phrase};
+use crate::source::{DirCache, cached_repo, is_in_store, without_gguf_extension};
+use crate::storage::FileSystem;
 use crate::{Code, Error, Finding};
 
 pub(super) fn check_is_updatable(
@@ -46,11 +46,11 @@ pub(super) fn check_is_updatable(
     }
     let first = &local.places[0];
     if model.shards.first().is_none_or(|shard| shard.number != 1) {
-        let repair = format!("gguf repair {} --from SOURCE", for_a_shell(&model.label));
+        let repair = Invocation::new("repair", [&*model.label]).flag(Flag::From).flag("SOURCE");
         let problem =
             Finding::about(first, Code::BadHeader, "is missing, or its header cannot be read")
                 .detail("without it, gguf cannot tell which model this is")
-                .command("repair it first:", &repair);
+                .command("repair it first:", repair);
         return Err(problem
             .hint("SOURCE is the version that you downloaded, such as hf://USER/REPO@COMMIT")
             .into());
@@ -84,7 +84,12 @@ pub(super) fn check_has_not_edited(fs: &dyn FileSystem, journal: &RepairJournal<
     if is_untouched || journal.has_fetched_data() || journal.is_committed {
         return Ok(());
     }
-    let hint = "finish the update, so that checksum lists are renewed. Any copy of the source can be given with --from. If there is none, add --force";
+    let hint = phrase![
+        "finish the update, so that checksum lists are renewed. Any copy of the source can be given with ",
+        Flag::From,
+        ". If there is none, add ",
+        Flag::Force
+    ];
     Err(journal.conflict(hint))
 }
 
@@ -109,9 +114,9 @@ pub(super) fn note_differences(run: &mut FetchRun<'_>, local: &Model, source: &M
         if theirs.is_some_and(|theirs| theirs.new_value() != edit.new_value()) {
             let name = Escaped::name(edit.name());
             let message = format!("the publisher has changed {name} too, but your value is kept");
-            let undo = format!("gguf edit {} --undo", for_a_shell(&local.files[0].path));
+            let undo = Invocation::new("edit", [&*local.files[0].path]).flag(Flag::Undo);
             let warning = Finding::error(Code::ChangeOverridden, message);
-            warnings.push(warning.command("to drop all your edits after the update:", &undo));
+            warnings.push(warning.command("to drop all your edits after the update:", undo));
         }
     }
     run.warn(warnings);
@@ -182,7 +187,12 @@ pub(super) fn check_is_no_relative(
 fn not_a_new_version(local: &Model, source: &Model, reason: String) -> Error {
     let predicate = format!("does not look like a new version of {}", Escaped::path(&local.label));
     let problem = Finding::about(&source.label, Code::ModelsDiffer, predicate).detail(reason);
-    problem.hint("check the address; to replace the local model with it anyway, add --force").into()
+    problem
+        .hint(phrase![
+            "check the address; to replace the local model with it anyway, add ",
+            Flag::Force
+        ])
+        .into()
 }
 
 /// Whether each local file was downloaded with the checksum that the source has now.

@@ -2,13 +2,11 @@
 //! take them for the publisher's keys, and `repair` for another version.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use super::command::Reporter;
-use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, Key};
-use crate::job::{Job, Metadata, Verb, first_free_name, own_file};
+use crate::job::{Job, Metadata, Verb, own_file, set_aside_undo_file};
 use crate::model::Model;
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, Prefix, StoredRecord, is_padding};
 use crate::ops::edit::check_undo_file;
@@ -130,7 +128,7 @@ pub(super) fn write_undo_file(
             // The run that wrote it may have been killed before it synced the name.
             return fs.sync_folder(job.folder()).or_cannot("sync", job.folder());
         }
-        set_aside(fs, reporter, &file, &undo)?;
+        reporter.note([set_aside_undo_file(fs, &file)?]);
     }
     let Some(record) = new else { return Ok(()) };
     check_name_of_undo_file(fs, job)?;
@@ -160,25 +158,6 @@ fn new_record(fs: &dyn FileSystem, job: &Job) -> Result<Option<EditRecord>> {
     // Later changes may have taken the earlier ones back.
     let has_edits = !record.user_changes().is_empty();
     Ok(has_edits.then_some(record))
-}
-
-/// The undo file may have the only copy of a header, and its model may only have been moved.
-fn set_aside(
-    fs: &dyn FileSystem,
-    reporter: &mut Reporter<'_>,
-    file: &Path,
-    undo: &Path,
-) -> Result<()> {
-    let aside = first_free_name(fs, OwnFile::EditUndo, file)?;
-    own_file(fs, undo).rename_to(&aside).or_cannot("rename", undo)?;
-    let predicate = format!(
-        "belonged to an earlier file of that name, and is now called {}",
-        Escaped::path(&aside)
-    );
-    let warning = Finding::about(undo, Code::UndoLost, predicate)
-        .hint("delete it, unless you still have that file");
-    reporter.note([warning.into_warning()]);
-    Ok(())
 }
 
 /// Removes the undo file of a first input that has been deleted, if the output has taken its edits.

@@ -136,6 +136,20 @@ fn a_new_division_replaces_the_old_shards() {
 }
 
 #[test]
+fn the_undo_file_of_another_model_under_the_new_name_is_set_aside() {
+    let (sandbox, hub, _) = serving_with_copy(&random_model(1));
+    sandbox.write("other.gguf", &random_model(2).bytes());
+    sandbox.gguf("edit other.gguf --set general.name=other").ok();
+    let undo_file = sandbox.read("other.gguf.undo");
+    sandbox.write("set/m-00001-of-00002.gguf.undo", &undo_file);
+    sandbox.gguf("edit set --set general.name=mine").ok();
+    upload(&sandbox, &hub, &with_new_tensor(random_model(1)), &[3, 3]);
+    sandbox.gguf(UPDATE).ok();
+    assert!(sandbox.read("set/m-00001-of-00002.gguf.2.undo") == undo_file);
+    assert_eq!(sandbox.gguf("inspect set --get general.name").stdout(), "mine");
+}
+
+#[test]
 fn edits_are_kept_over_any_update() {
     let (sandbox, hub, _) = serving_with_copy(&random_model(1));
     sandbox.gguf("edit set --set general.name=mine").ok();
