@@ -10,9 +10,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::Code;
-use crate::display::{Count, Escaped, Size};
 use remedy::{Flag, Phrase, Remedy, ShellCommand, phrase};
+
+use crate::Code;
+use crate::display::{Count, Escaped};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -155,12 +156,6 @@ impl Finding {
 
     pub(crate) fn pipe_closed() -> Self {
         Self::error(Code::PipeClosed, "standard output was closed")
-    }
-
-    pub(crate) fn no_space(mount_point: &Path, needed: u64, available: u64) -> Self {
-        let message = format!("not enough space on {}", Escaped::path(mount_point));
-        let detail = format!("{} is needed, but only {} is free", Size(needed), Size(available));
-        Self::too_little_space(message, detail)
     }
 
     /// A refusal for lack of space. `figures` says how much is needed and how much is free.

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::values::Distance;
 use crate::format::difference::is_same;
-use crate::format::{Key, OwnedKey, TensorType};
+use crate::format::{Key, OwnedKey, TensorType, is_split_key};
 use crate::model::edits::KeyChange;
 use crate::model::edits::padding::is_padding;
-use crate::model::{Model, TensorRef, is_split_key};
+use crate::model::{Model, TensorRef};
 
 /// The keys and tensors in which two models differ. The first model is `a`, and has the old values.
 #[derive(Clone, Debug, Default)]

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use super::metadata::WRITTEN_WRONGLY;
 use super::{Check, CheckKind};
 use crate::display::{Count, Escaped, Size};
-use crate::format::{Endian, Header, Key, Tensor, Value, ValueType};
+use crate::format::{Endian, Header, Key, Tensor, Value, ValueType, is_split_key};
 use crate::model::edits::KeyChange;
-use crate::model::{Model, ModelKind, is_split_key};
+use crate::model::{Model, ModelKind};
 use crate::remedy::{Flag, Invocation, phrase, verb};
 use crate::{Code, Finding};
 

@@ -9,16 +9,17 @@ use std::time::{Duration, Instant};
 
 use super::context::Engine;
 use crate::check::data::hash_files;
+use crate::checksums::{
+    ChecksumList, Checksums, ListChanges, Sha256, format_line, read_lines, renewed_list,
+};
+use crate::discover::InputFile;
 use crate::error::{IoContext, Result};
 use crate::hashing::Algorithm;
 use crate::job::{Access, Job, Metadata, claim, output_exists, own_file};
-use crate::model::checksums::{
-    ChecksumList, Checksums, ListChanges, Sha256, format_line, read_lines, renewed_list,
-};
-use crate::model::{DirCache, InputFile, MemberName};
 use crate::pass::Pass;
 use crate::progress::{Phase, stop_if_cancelled};
 use crate::record::OwnFile;
+use crate::source::{DirCache, MemberName};
 use crate::storage::{FileSystem, Lock, LockKind, folder_of};
 use crate::{Code, Error, Finding};
 

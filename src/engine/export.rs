@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use crate::discover::is_named_as_model_data;
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Claimant, Metadata, claim, lack_of_space, output_exists};
-use crate::model::{Model, is_named_as_model_data};
+use crate::model::Model;
 use crate::remedy::{Flag, phrase};
 use crate::storage::{FileKind, FileSystem, Stat, folder_of};
 use crate::{Code, Error, Finding};

@@ -9,9 +9,9 @@ use crate::format::{Endian, Header, HeaderWriter, TensorType};
 use crate::job::journal::{Contents, reseal};
 use crate::model::edits::StoredRecord;
 use crate::plan::{Pieces, Side};
-use crate::record::kept;
-use crate::record::log::{Framing, START_LEN};
-use crate::record::repair_journal::{self, Visitor};
+use crate::record::log::{START_LEN, frame, start_of_log};
+use crate::record::repair_journal::{self, RecordVisitor};
+use crate::record::{kept, old_repair, signature};
 use crate::source::{HubAddress, MemberName, OllamaName, paths_on_page};
 use crate::storage::remote::Url;
 use crate::storage::{InMemory, is_address};
@@ -70,15 +70,18 @@ pub fn edit_record(bytes: &[u8]) {
 /// The bytes are a log. They are also one record, which is sealed here so that its fields are reached.
 pub fn repair_journal(bytes: &[u8]) {
     let Some((&kind, content)) = bytes.split_first() else { return };
-    for framing in [Framing::Current, Framing::Unmarked] {
-        for records in [bytes, &framing.frame(kind, content, START_LEN)] {
-            let log = [repair_journal::start_of(framing), records].concat();
-            let visit: Visitor<'_> = &mut |_, record| drop(std::hint::black_box(record));
-            let (job, ..) = repair_journal::replay(&InMemory(&log), framing, Some(visit)).unwrap();
+    for (version, sealed) in
+        [(1, old_repair::frame(kind, content)), (2, frame(kind, content, START_LEN))]
+    {
+        for records in [bytes, &sealed] {
+            let log = [&start_of_log(signature::REPAIR_JOURNAL, version)[..], records].concat();
+            let visit: RecordVisitor<'_> = &mut |_, record| drop(std::hint::black_box(record));
+            let (job, ..) =
+                repair_journal::replay(&InMemory(&log), version == 1, Some(visit)).unwrap();
             assert!(job.is_none_or(|job| job.len <= log.len() as u64));
         }
     }
-    std::hint::black_box(kept::Record::decode(kind, content));
+    std::hint::black_box(kept::KeptRecord::decode(kind, content));
 }
 
 /// Any text can be asked about any file. A new checksum never changes the length of a list.

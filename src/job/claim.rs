@@ -10,10 +10,9 @@ use super::journal::{absolute, is_same_place, unless_out_of_reach};
 use super::writable::{Access, Writable};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::MemberName;
 use crate::record::OwnFile;
 use crate::remedy::{Flag, Phrase, phrase};
-use crate::source::{is_blob, is_in_store};
+use crate::source::{MemberName, is_blob, is_in_store};
 use crate::storage::{
     FileKind, FileSystem, Lock, LockKind, STOP_THAT_PROGRAM, Stat, Usage, folder_of, if_exists,
 };

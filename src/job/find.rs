@@ -14,10 +14,10 @@ use super::journal::{
 };
 use crate::display::Escaped;
 use crate::error::Result;
-use crate::model::DirCache;
 use crate::plan::PlanFile;
 use crate::record::OwnFile;
 use crate::remedy::{Flag, phrase};
+use crate::source::DirCache;
 use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use super::journal::{PathSet, absolute};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::MemberName;
 use crate::model::edits::{EditPaths, StoredRecord, explain_edit};
 use crate::record::{Choices, Kept, OldFile, OwnFile, RepairRequest, Stored, repair_journal};
 use crate::remedy::{Flag, Invocation, Remedy, phrase};
+use crate::source::MemberName;
 use crate::storage::{FileSystem, folder_of, if_exists};
 use crate::{Code, Finding};
 

@@ -8,8 +8,21 @@ use super::metadata::Metadata;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::record::{OwnFile, is_remnant_of};
-use crate::storage::{FileSystem, IoMode, Lock, Open, Sink, folder_of, if_exists, write_verified};
+use crate::storage::{
+    FileSystem, HasKey, IoMode, Lock, Open, Sink, Writer, folder_of, if_exists, write_verified,
+};
 use crate::{Code, Finding};
+
+/// Its field is private, so only this file can reach the half of `storage` that writes.
+pub(crate) struct WriteKey(());
+
+impl HasKey for dyn Writer {
+    type Key = WriteKey;
+}
+
+fn writer<'a>(fs: &'a dyn FileSystem, path: &Path) -> io::Result<&'a dyn Writer> {
+    fs.writer(path, WriteKey(()))
+}
 
 /// What a run means to do with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +85,7 @@ impl<'a> Writable<'a> {
     pub fn open(&self, io: IoMode) -> Result<Box<dyn Sink>> {
         assert!(self.access.writes_into_file(), "the file was claimed for something else");
         let how = if self.access == Access::Mend { Open::UpdateReadOnly } else { Open::Update };
-        self.fs.open_sink(&self.path, how, io).or_cannot("open", &self.path)
+        self.open_sink(how, io).or_cannot("open", &self.path)
     }
 
     /// For a run that claims more files than a process may open, or that takes the lock itself.
@@ -89,10 +102,9 @@ impl<'a> Writable<'a> {
 
     /// The path must not exist. A failure leaves no file.
     pub fn create(&self, metadata: &Metadata) -> Result<Box<dyn Sink>> {
-        let Self { fs, path, .. } = self;
-        let sink = fs.open_sink(path, metadata.way_to_create(), IoMode::Buffered);
-        let sink = sink.or_cannot("create", path)?;
-        self.keep_only_if(metadata.give_to(&*sink, path))?;
+        let sink = self.open_sink(metadata.way_to_create(), IoMode::Buffered);
+        let sink = sink.or_cannot("create", &self.path)?;
+        self.keep_only_if(metadata.give_to(&*sink, &self.path))?;
         Ok(sink)
     }
 
@@ -142,12 +154,16 @@ impl<'a> Writable<'a> {
         Ok(())
     }
 
+    fn open_sink(&self, how: Open, io: IoMode) -> io::Result<Box<dyn Sink>> {
+        writer(self.fs, &self.path)?.open_sink(&self.path, how, io)
+    }
+
     pub(super) fn rename(&self, to: &Path, replaces: bool) -> io::Result<()> {
-        self.fs.rename(&self.path, to, replaces)
+        writer(self.fs, to)?.rename(&self.path, to, replaces)
     }
 
     pub(super) fn unlink(&self) -> io::Result<()> {
-        self.fs.remove(&self.path)
+        writer(self.fs, &self.path)?.remove(&self.path)
     }
 }
 
@@ -242,14 +258,17 @@ pub(crate) fn create_folders(fs: &dyn FileSystem, folder: &Path) -> Result<()> {
         return Ok(());
     }
     create_folders(fs, folder_of(folder))?;
-    fs.create_folder(folder).or_cannot("create", folder)?;
+    writer(fs, folder)
+        .and_then(|writer| writer.create_folder(folder))
+        .or_cannot("create", folder)?;
     fs.sync_folder_of(folder)
 }
 
 /// Removes up to `count` folders, from this one upwards. A folder that holds anything stays.
 pub(crate) fn remove_empty_folders(fs: &dyn FileSystem, folder: &Path, count: usize) {
     for folder in folder.ancestors().take(count) {
-        if folder.file_name().is_none() || fs.remove_folder(folder).is_err() {
+        let remove = || writer(fs, folder)?.remove_folder(folder);
+        if folder.file_name().is_none() || remove().is_err() {
             return;
         }
     }

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 
 use edits::EditRecord;
 
-pub(crate) use crate::discover::InputFile;
+use crate::discover::InputFile;
 use crate::format::{Header, Tensor, Value};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
@@ -30,36 +30,6 @@ use crate::{Code, Finding};
 pub(crate) use bad_merges::is_about_bad_merge;
 pub use unfinished_downloads::Leftover;
 pub(crate) use unfinished_downloads::{leftovers, unfinished_download_of};
-
-// These names have moved to other rooms, and some files still look for them here.
-#[allow(unused_imports)]
-pub(crate) use crate::discover::{
-    Candidate, Discovery, REPAIR_MARK, aria2_control_of, check_unchanged, is_named_as_model_data,
-    joined,
-};
-#[allow(unused_imports)]
-pub(crate) use crate::format::{MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, is_split_key};
-#[allow(unused_imports)]
-pub(crate) use crate::source::{
-    DirCache, DirMemory, MemberName, adapt_to_stored_copy, cached_repo, command_to_replace_cached,
-    download_record_of, origin_of as address_of_cached, without_gguf_extension,
-};
-#[allow(unused_imports)]
-pub(crate) use crate::{checksums, discover as repairs, source as remote};
-#[allow(dead_code)]
-pub(crate) mod store_names {
-    pub(crate) struct StoreNames<'a>(crate::source::DirCache<'a>);
-
-    impl<'a> StoreNames<'a> {
-        pub fn new(fs: &'a dyn crate::storage::FileSystem) -> Self {
-            Self(crate::source::DirCache::new(fs))
-        }
-
-        pub fn of(&mut self, path: &std::path::Path) -> Option<String> {
-            crate::source::display_name(&self.0, path)
-        }
-    }
-}
 
 /// How a model is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

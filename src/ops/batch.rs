@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::choose::jobs_near;
 use crate::Finding;
+use crate::discover::Candidate;
 use crate::job::{self, Nearby};
-use crate::model::Candidate;
 use crate::model::edits::explain_unfinished_edits;
 use crate::storage::{Capabilities, FileSystem, folder_of};
 

@@ -7,12 +7,13 @@ use super::{NameFilter, choose};
 use crate::check::data::Reader;
 use crate::check::diff::{Differences, TensorDifference, is_about_model, same_to_ggml};
 use crate::check::values::{compare_values, is_decodable};
+use crate::checksums::Checksums;
 use crate::error::Result;
 use crate::format::Encoding;
-use crate::model::checksums::Checksums;
-use crate::model::{DirCache, Model, TensorRef, adapt_to_stored_copy};
+use crate::model::{Model, TensorRef};
 use crate::progress::Observer;
-use crate::storage::{LocalFileSystem, Overlay};
+use crate::source::{DirCache, Overlay, adapt_to_stored_copy};
+use crate::storage::LocalFileSystem;
 use crate::{Error, Finding};
 
 /// What to compare, and how far.

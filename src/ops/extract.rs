@@ -9,14 +9,16 @@ use super::choose;
 use crate::check::data::Reader;
 use crate::check::values::{Slices, cannot_decode, decode, is_decodable};
 use crate::check::{ContentErrors, missing_tensor};
+use crate::discover::is_named_as_model_data;
 use crate::engine::Export;
 use crate::error::Result;
 use crate::format::TensorType;
-use crate::model::{TensorRef, adapt_to_stored_copy, is_named_as_model_data};
+use crate::model::TensorRef;
 use crate::pass::{Chunk, Stage};
 use crate::progress::Observer;
 use crate::remedy::{Flag, Term, phrase};
-use crate::storage::{LocalFileSystem, Overlay};
+use crate::source::{Overlay, adapt_to_stored_copy};
+use crate::storage::LocalFileSystem;
 use crate::{Code, Error, Finding};
 
 /// Which tensor to extract, and where to.

@@ -9,12 +9,14 @@ use super::batch::NearbyJobs;
 use super::targets::Targets;
 use super::{Algorithm, Unchecked};
 use crate::check::data::{self, Reader, WantedStages};
+use crate::checksums::Checksums;
+use crate::discover::{Candidate, InputFile};
 use crate::error::Result;
-use crate::model::checksums::Checksums;
-use crate::model::{Candidate, DirCache, DirMemory, InputFile, Model, adapt_to_stored_copy};
+use crate::model::Model;
 use crate::pass::Pass;
 use crate::progress::Observer;
-use crate::storage::{FileSystem, LocalFileSystem, Overlay};
+use crate::source::{DirCache, DirMemory, Overlay, adapt_to_stored_copy};
+use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Finding};
 
 /// What to hash, and how.

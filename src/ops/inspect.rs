@@ -14,7 +14,8 @@ use crate::display::{Count, Escaped};
 use crate::format::{Key, Tensor, TensorType, Value};
 use crate::model::{Model, ModelKind, TensorRef};
 use crate::progress::Observer;
-use crate::storage::{LocalFileSystem, Overlay, name_from_bytes};
+use crate::source::Overlay;
+use crate::storage::{LocalFileSystem, name_from_bytes};
 use crate::{Code, Error, Finding};
 
 /// What to inspect.

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::{DirCache, MemberName};
 use crate::record::OwnFile;
+use crate::source::{DirCache, MemberName};
 use crate::storage::{FileKind, FileSystem, folder_of, if_exists};
 use crate::{Code, Finding};
 

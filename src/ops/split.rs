@@ -13,12 +13,13 @@ use super::write_options::conflict;
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
 use crate::engine::Tuning;
-use crate::format::{TensorType, Value};
+use crate::format::{MAX_SHARDS, TensorType, Value};
 use crate::job::{Layout, Verb};
-use crate::model::{MAX_SHARDS, Model, without_gguf_extension};
+use crate::model::Model;
 use crate::plan::{self, PlanOptions, Rule, Unmet};
 use crate::progress::Observer;
 use crate::remedy::{Flag, phrase};
+use crate::source::without_gguf_extension;
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Failure, Finding};
 

@@ -7,11 +7,12 @@ use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, room_for};
 use super::cuts::{Lengths, Rule, Unmet};
 use super::types::Plan;
 use crate::Finding;
-use crate::format::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, HeaderWriter, Value, WriteError};
-use crate::model::edits::{EditRecord, KeyChange, PADDING_KEY, most_for_one_step, with_changes};
-use crate::model::{
-    Model, ModelKind, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, TensorRef, is_split_key,
+use crate::format::{
+    ALIGNMENT_KEY, DEFAULT_ALIGNMENT, HeaderWriter, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, Value,
+    WriteError, is_split_key,
 };
+use crate::model::edits::{EditRecord, KeyChange, PADDING_KEY, most_for_one_step, with_changes};
+use crate::model::{Model, ModelKind, TensorRef};
 use crate::storage::with_suffix;
 
 /// `model` must be sound.

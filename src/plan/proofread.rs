@@ -99,8 +99,9 @@ fn has_data_of(plan: &Plan, start: Position, map: &TensorMap<'_>, origin: Tensor
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{DirCache, Discovery};
+    use crate::discover::Discovery;
     use crate::plan::PlanOptions;
+    use crate::source::DirCache;
     use crate::storage::LocalFileSystem;
 
     fn open(path: &str) -> Model {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::codec::{Decoder, Encoder};
-use super::log::{Frame, Framing, LogReader, SIGNATURE_LEN, START_LEN, start_of_log};
+use super::log::{Frame, LogReader, SIGNATURE_LEN, START_LEN, start_of_log};
 use super::names::OwnFile;
 use super::remnant::is_remnant_of;
 use super::signature;
@@ -39,9 +39,6 @@ pub(crate) enum KeptRecord<'a> {
     /// The job has finished with that many records, and has left the files like this.
     End(u64, Vec<Fingerprint>),
 }
-
-#[cfg(any(test, fuzzing))]
-pub(crate) use KeptRecord as Record;
 
 /// Enough of a file to know it again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -195,7 +192,7 @@ impl Kept {
 
     /// `source` has the bytes of the undo file at `path`.
     pub fn replay(source: &dyn Source, path: &Path) -> Result<Self> {
-        let mut log = LogReader::new(source, Framing::Current);
+        let mut log = LogReader::new(source);
         let (mut kept, mut unsealed) = (Self::default(), Vec::new());
         while let Some(frame) = log.next_frame().or_cannot("read", path)? {
             let is_seal = matches!(frame.kind, b'S' | b'E');

@@ -24,63 +24,23 @@ pub(crate) const fn start_of_log(
 
 const MARKER: &[u8; 3] = b"rec";
 const CHECKSUM_LEN: u64 = 16;
+/// How much of a frame comes before the content.
+pub(crate) const HEAD_LEN: u64 = 12;
 /// What the frame adds to the content of a record.
-pub(crate) const FRAME_LEN: u64 = Framing::Current.head_len() + CHECKSUM_LEN;
+pub(crate) const FRAME_LEN: u64 = HEAD_LEN + CHECKSUM_LEN;
 /// The longest record has all the headers of a set in it.
 const LONGEST_CONTENT: u64 = 2 << 30;
 const READ_LEN: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Framing {
-    /// A marker, the kind, the length, the content, and a checksum that covers the place too.
-    Current,
-    /// Version 1 of the repair journal. It has no marker, so nothing after damage can be found.
-    Unmarked,
-}
-
-impl Framing {
-    /// How much of a frame comes before the content.
-    pub const fn head_len(self) -> u64 {
-        match self {
-            Self::Current => 12,
-            Self::Unmarked => 16,
-        }
+/// The bytes of a record that is to be written at the offset `at`: a marker, the kind, the length, the
+/// content and a checksum. The place is mixed into that, so that a shifted record does not count.
+pub(crate) fn frame(kind: u8, content: &[u8], at: u64) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(content.len() + FRAME_LEN as usize);
+    for part in [MARKER, &[kind][..], &(content.len() as u64).to_le_bytes(), content] {
+        bytes.extend_from_slice(part);
     }
-
-    /// The bytes of a record that is to be written at the offset `at`.
-    pub fn frame(self, kind: u8, content: &[u8], at: u64) -> Vec<u8> {
-        let len = content.len() as u64;
-        let mut bytes = match self {
-            Self::Current => [MARKER, &[kind][..], &len.to_le_bytes(), content].concat(),
-            Self::Unmarked => {
-                [&(len + 8).to_le_bytes()[..], &u64::from(kind).to_le_bytes(), content].concat()
-            }
-        };
-        let (unchecked, mask) = self.checksum_rule(at);
-        let checksum = XxHash3_128::oneshot(&bytes[unchecked as usize..]) ^ mask;
-        bytes.extend(checksum.to_le_bytes());
-        bytes
-    }
-
-    /// How many of a frame's first bytes its checksum leaves out, and what the checksum is mixed
-    /// with. The place is mixed in, so that a record which has been shifted does not count.
-    fn checksum_rule(self, at: u64) -> (u64, u128) {
-        match self {
-            Self::Current => (0, at.into()),
-            Self::Unmarked => (8, 0),
-        }
-    }
-
-    /// The kind of a record, and the length of its content.
-    fn parse_head(self, head: &[u8]) -> Option<(u8, u64)> {
-        match self {
-            Self::Current => head.starts_with(MARKER).then(|| (head[3], LE::read_u64(&head[4..]))),
-            Self::Unmarked => Some((
-                LE::read_u64(&head[8..]).try_into().ok()?,
-                LE::read_u64(head).checked_sub(8)?,
-            )),
-        }
-    }
+    bytes.extend((XxHash3_128::oneshot(&bytes) ^ u128::from(at)).to_le_bytes());
+    bytes
 }
 
 /// Where one record is.
@@ -99,7 +59,6 @@ impl Frame {
 /// Finds the intact records of a log, in order. What a damaged record means is up to the caller.
 pub(crate) struct LogReader<'a> {
     source: &'a dyn Source,
-    framing: Framing,
     /// Where the last intact record ends.
     pub end: u64,
     /// Where the first bad record is that has a good one after it. A bad record at the very end is
@@ -110,15 +69,14 @@ pub(crate) struct LogReader<'a> {
 }
 
 impl<'a> LogReader<'a> {
-    pub fn new(source: &'a dyn Source, framing: Framing) -> Self {
-        Self { source, framing, end: START_LEN, damage: None, ignored_kind: None }
+    pub fn new(source: &'a dyn Source) -> Self {
+        Self { source, end: START_LEN, damage: None, ignored_kind: None }
     }
 
     pub fn next_frame(&mut self) -> io::Result<Option<Frame>> {
         let frame = match self.frame_at(self.end)? {
             Some(frame) if self.is_intact(&frame)? => Some(frame),
-            _ if self.framing == Framing::Current => self.search()?,
-            _ => None,
+            _ => self.search()?,
         };
         self.end = frame.as_ref().map_or(self.end, Frame::end);
         Ok(frame)
@@ -130,26 +88,27 @@ impl<'a> LogReader<'a> {
 
     /// The frame that starts here, whether its checksum is right or not.
     pub fn frame_at(&self, at: u64) -> io::Result<Option<Frame>> {
-        let start = at + self.framing.head_len();
+        let start = at + HEAD_LEN;
         let Some(room) = self.source.len().checked_sub(start + CHECKSUM_LEN) else {
             return Ok(None);
         };
-        let head = self.framing.parse_head(&self.read(at..start)?);
-        let fitting = head.filter(|&(_, len)| len <= room.min(LONGEST_CONTENT));
-        Ok(fitting.map(|(kind, len)| Frame { at, kind, content: start..start + len }))
+        let head = self.read(at..start)?;
+        let len = LE::read_u64(&head[4..]);
+        let fits = head.starts_with(MARKER) && len <= room.min(LONGEST_CONTENT);
+        Ok(fits.then(|| Frame { at, kind: head[3], content: start..start + len }))
     }
 
     fn is_intact(&self, frame: &Frame) -> io::Result<bool> {
         if self.ignored_kind == Some(frame.kind) {
             return Ok(true);
         }
-        let (unchecked, mask) = self.framing.checksum_rule(frame.at);
+
         let mut hasher = XxHash3_128::new();
-        for at in (frame.at + unchecked..frame.content.end).step_by(READ_LEN as usize) {
+        for at in (frame.at..frame.content.end).step_by(READ_LEN as usize) {
             hasher.write(&self.read(at..frame.content.end.min(at + READ_LEN))?);
         }
         let stored = self.read(frame.content.end..frame.end())?;
-        Ok(hasher.finish_128() ^ mask == LE::read_u128(&stored))
+        Ok(hasher.finish_128() ^ u128::from(frame.at) == LE::read_u128(&stored))
     }
 
     /// Looks for an intact record after a bad one.

@@ -6,7 +6,7 @@ pub(crate) mod kept;
 pub(crate) mod log;
 mod names;
 mod old_job;
-mod old_repair;
+pub(crate) mod old_repair;
 mod remnant;
 pub(crate) mod repair_journal;
 

@@ -15,7 +15,7 @@ pub(super) const START: &[u8; 16] = &start_of_log(signature::REPAIR_JOURNAL, 1);
 pub(super) const HEAD_LEN: u64 = 16;
 const DIGEST_LEN: u64 = 16;
 
-pub(super) fn frame(kind: u8, content: &[u8]) -> Vec<u8> {
+pub(crate) fn frame(kind: u8, content: &[u8]) -> Vec<u8> {
     let body = [&u64::from(kind).to_le_bytes(), content].concat();
     let digest = XxHash3_128::oneshot(&body).to_le_bytes();
     [&(body.len() as u64).to_le_bytes()[..], &body, &digest].concat()

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::codec::{Decoder, Encoder};
-use super::log::{Framing, LogReader, SIGNATURE_LEN, START_LEN, start_of_log};
+use super::log::{HEAD_LEN, LogReader, SIGNATURE_LEN, START_LEN, frame, start_of_log};
 use super::names::OwnFile;
 use super::remnant::is_remnant_of;
 use super::{old_repair, signature};
@@ -26,11 +26,6 @@ const FORGET: u8 = 3;
 const COMMIT: u8 = 4;
 /// In the content of a piece, the bytes come after their offset and their length.
 const BEFORE_PIECE: u64 = 16;
-
-#[cfg(any(test, fuzzing))]
-pub(crate) fn start_of(framing: Framing) -> &'static [u8] {
-    if framing == Framing::Current { START } else { old_repair::START }
-}
 
 /// What the journal is for. It is the first record, and is written again if the source changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -205,21 +200,20 @@ impl JournalFormat {
     /// a download is written twice.
     pub fn bytes_of(self, record: &RepairRecord<'_>, at: u64) -> Vec<u8> {
         let (kind, content) = record.encode();
-        let frame = |at| match self.is_version_1 {
+        let framed = |at| match self.is_version_1 {
             true => old_repair::frame(kind, &content),
-            false => Framing::Current.frame(kind, &content, at),
+            false => frame(kind, &content, at),
         };
-        let mut bytes = frame(at);
+        let mut bytes = framed(at);
         if !matches!(record, RepairRecord::Piece(..) | RepairRecord::Seen(..)) {
-            bytes.extend(frame(at + bytes.len() as u64));
+            bytes.extend(framed(at + bytes.len() as u64));
         }
         bytes
     }
 
     /// How far the bytes of a piece are from the start of its record.
     pub fn before_piece(self) -> u64 {
-        let head_len = Framing::Current.head_len();
-        BEFORE_PIECE + if self.is_version_1 { old_repair::HEAD_LEN } else { head_len }
+        BEFORE_PIECE + if self.is_version_1 { old_repair::HEAD_LEN } else { HEAD_LEN }
     }
 
     /// Whether the release that began the journal kept the bytes that it overwrote.
@@ -251,8 +245,6 @@ pub(crate) struct StoredJob {
 
 /// Sees each record about fetched bytes, with its offset in the journal.
 pub(crate) type RecordVisitor<'v> = &'v mut dyn FnMut(u64, RepairRecord<'_>);
-#[cfg(any(test, fuzzing))]
-pub(crate) use RecordVisitor as Visitor;
 
 /// Without a visitor, the fetched bytes are not read. It fails if the journal is too damaged to say
 /// what its job is.
@@ -282,9 +274,9 @@ pub(crate) fn read(
         );
         return Err(problem.hint("update gguf, and run the command again").into());
     }
-    let framing = if is_version_1 { Framing::Unmarked } else { Framing::Current };
+
     let (job, has_any_record, has_bad_record) =
-        replay(&*source, framing, visit).or_cannot("read", path)?;
+        replay(&*source, is_version_1, visit).or_cannot("read", path)?;
     let Some(mut job) = job else {
         if !has_signature && !has_any_record {
             return Ok(Stored::Foreign);
@@ -305,11 +297,10 @@ pub(crate) fn read(
 /// Also returns whether any record is intact, and whether any is not.
 pub(crate) fn replay(
     source: &dyn Source,
-    framing: Framing,
+    is_version_1: bool,
     mut visit: Option<RecordVisitor<'_>>,
 ) -> io::Result<(Option<StoredJob>, bool, bool)> {
-    let is_version_1 = framing != Framing::Current;
-    let mut log = LogReader::new(source, Framing::Current);
+    let mut log = LogReader::new(source);
     log.ignored_kind = visit.is_none().then_some(PIECE);
     let (mut first_request, mut last_request, mut is_committed) = (None, None, false);
     loop {

@@ -25,11 +25,9 @@ pub(crate) use store::{
     Attempt, Listing, Mounted, Pin, Sha256, StoreChecksum, parse_sha256, without_secrets,
 };
 pub(crate) use stores::{
-    adapt_to_server, adapt_to_stored_copy, display_name, list_models, mount_all,
-    recorded_checksums, store_of,
+    adapt_to_server, adapt_to_stored_copy, display_name, is_blob, is_in_store, list_models,
+    mount_all, recorded_checksums, store_of,
 };
-#[allow(unused_imports, reason = "job/claim.rs still has its own")]
-pub(crate) use stores::{is_blob, is_in_store};
 pub(crate) use web::FailedDownload;
 #[cfg(any(test, fuzzing))]
 pub(crate) use {

@@ -18,8 +18,8 @@ use crate::Finding;
 use crate::progress::Observer;
 use crate::storage::remote::{Client, RemoteFile, RemoteSource};
 use crate::storage::{
-    Attributes, Backing, FileKind, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat,
-    Traits, Usage, Volume, WriteWatch, if_exists, is_address,
+    Attributes, Backing, FileKind, FileSystem, IoMode, Lock, LockKind, Sink, Source, Stat, Traits,
+    Usage, Volume, WriteWatch, Writer, WriterKey, if_exists, is_address,
 };
 use crate::threads::lock;
 
@@ -290,8 +290,12 @@ impl FileSystem for Overlay<'_> {
         self.open_remote(path, mode, false)
     }
 
-    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>> {
-        self.local(path)?.open_sink(path, how, mode)
+    fn open_read_only(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Sink>> {
+        self.local(path)?.open_read_only(path, mode)
+    }
+
+    fn writer(&self, path: &Path, key: WriterKey) -> io::Result<&dyn Writer> {
+        self.local(path)?.writer(path, key)
     }
 
     fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)> {
@@ -300,22 +304,6 @@ impl FileSystem for Overlay<'_> {
 
     fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock> {
         if is_address(path) { Ok(Box::new(())) } else { self.local.lock(path, kind) }
-    }
-
-    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
-        self.local(from).and(self.local(to))?.rename(from, to, replace)
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        self.local(path)?.remove(path)
-    }
-
-    fn create_folder(&self, path: &Path) -> io::Result<()> {
-        self.local(path)?.create_folder(path)
-    }
-
-    fn remove_folder(&self, path: &Path) -> io::Result<()> {
-        self.local(path)?.remove_folder(path)
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {

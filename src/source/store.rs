@@ -7,7 +7,7 @@ use super::dir_cache::DirCache;
 use super::overlay::Overlay;
 use crate::error::Result;
 use crate::storage::remote::Url;
-use crate::storage::{FileSystem, Stat, folder_of, is_address, is_in_ollama};
+use crate::storage::{FileSystem, OLLAMA_SCHEME, Stat, folder_of, has_scheme, is_address};
 use crate::{Code, Finding};
 
 pub(crate) type Sha256 = [u8; 32];
@@ -115,7 +115,6 @@ pub(crate) enum Listing {
 
 /// A change that a command is about to make to a model.
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "edit and repair still word their own refusals")]
 pub(crate) enum Attempt {
     Edit,
     Repair,
@@ -150,7 +149,7 @@ impl StoreChecksum {
 /// An argument as it may be shown: a login or a query may be a secret.
 pub(crate) fn without_secrets(argument: &Path) -> PathBuf {
     match argument.to_str().filter(|_| is_address(argument)) {
-        Some(text) if !text.starts_with("hf:") && !is_in_ollama(argument) => {
+        Some(text) if !text.starts_with("hf:") && !has_scheme(argument, OLLAMA_SCHEME) => {
             Url::parse(text).map_or("the address".into(), |url| url.public())
         }
         _ => argument.into(),

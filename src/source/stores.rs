@@ -13,7 +13,9 @@ use super::web::WebStore;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, ReadError};
-use crate::storage::{Capabilities, FileSystem, SourceReader, Stat, is_address, is_in_ollama};
+use crate::storage::{
+    Capabilities, FileSystem, OLLAMA_SCHEME, SourceReader, Stat, has_scheme, is_address,
+};
 use crate::threads::try_each;
 use crate::{Code, Finding};
 
@@ -26,7 +28,7 @@ const WITH_FOLDERS: [&dyn Store; 2] = [&OllamaStore, &HubStore];
 pub(crate) fn store_of(path: &Path) -> &'static dyn Store {
     if !is_address(path) {
         &FolderStore
-    } else if is_in_ollama(path) {
+    } else if has_scheme(path, OLLAMA_SCHEME) {
         &OllamaStore
     } else if HubStore::has(path) {
         &HubStore
@@ -136,7 +138,6 @@ pub(crate) fn display_name(dirs: &DirCache<'_>, file: &Path) -> Option<String> {
 
 /// Whether a store believes this file without reading it. Where links are not possible, the Hub's
 /// cache has plain files in its snapshots.
-#[allow(dead_code, reason = "job/claim.rs still has its own")]
 pub(crate) fn is_in_store(real: &Path) -> bool {
     is_blob(real) || cached_repo(real).is_some()
 }

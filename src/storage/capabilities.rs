@@ -40,13 +40,7 @@ pub(crate) fn holds_addresses(folder: &Path) -> bool {
     is_address(folder) || SCHEMES.iter().any(|scheme| folder == Path::new(scheme))
 }
 
-/// Whether the path is an `ollama://` address. Such a model has no server, no folder and no
-/// extension, so its messages and the name of its copy differ from those of other addresses.
-pub(crate) fn is_in_ollama(path: &Path) -> bool {
-    has_scheme(path, OLLAMA_SCHEME)
-}
-
-fn has_scheme(path: &Path, scheme: &str) -> bool {
+pub(crate) fn has_scheme(path: &Path, scheme: &str) -> bool {
     let start = path.as_os_str().as_encoded_bytes().get(..scheme.len());
     start.is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
 }

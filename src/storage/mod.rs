@@ -1,4 +1,4 @@
-//! Every system call and request of the library, behind three traits, so that tests can make any one fail.
+//! Every system call and request of the library, behind a few traits, so that tests can make any one fail.
 
 #![allow(unsafe_code, reason = "the library's only unsafe code is in this module")]
 
@@ -23,10 +23,9 @@ use std::time::{Duration, SystemTime};
 
 use crate::Finding;
 use crate::error::{IoContext, Result};
-pub(crate) use crate::source::Overlay;
 pub(crate) use buffer::{Buffer, Window};
 pub(crate) use capabilities::{
-    Capabilities, OLLAMA_SCHEME, env_path, env_var, holds_addresses, is_address, is_in_ollama,
+    Capabilities, OLLAMA_SCHEME, env_path, env_var, has_scheme, holds_addresses, is_address,
 };
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
@@ -208,6 +207,7 @@ pub(crate) enum LockKind {
 /// Held until dropped, or until the process ends in any way.
 pub(crate) type Lock = Box<dyn Send + Sync>;
 
+/// The half of a file system that changes no file.
 pub(crate) trait FileSystem: Sync {
     /// Follows symbolic links.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
@@ -256,18 +256,15 @@ pub(crate) trait FileSystem: Sync {
     fn attributes(&self, path: &Path) -> io::Result<Attributes>;
 
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>>;
-    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>>;
+    /// Opens a file only to sync it, and to read it back from its device. Writing to it fails.
+    fn open_read_only(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Sink>>;
     /// Standard output, unbuffered, and what it is connected to.
     fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)>;
     /// Fails with `WouldBlock` if another process holds a conflicting lock.
     fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock>;
 
-    /// Unless `replace` is set, fails with `AlreadyExists` if `to` exists.
-    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()>;
-    fn remove(&self, path: &Path) -> io::Result<()>;
-    fn create_folder(&self, path: &Path) -> io::Result<()>;
-    /// Fails unless the folder is empty.
-    fn remove_folder(&self, path: &Path) -> io::Result<()>;
+    /// The half that writes, for this path. Only `job` can make the key.
+    fn writer(&self, path: &Path, key: WriterKey) -> io::Result<&dyn Writer>;
     /// Makes the folder's names durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
     /// Waits, then asks the folder's file system to hand out the space that it has freed.
@@ -303,15 +300,29 @@ pub(crate) trait FileSystem: Sync {
 
     /// Syncs a file, to read it back. An interrupted run may have left some of it in the cache.
     fn open_synced(&self, path: &Path) -> Result<Box<dyn Sink>> {
-        let sink = self.open_on_device(path, IoMode::Buffered)?;
+        let sink = self.open_read_only(path, IoMode::Buffered).or_cannot("open", path)?;
         sink.sync().or_cannot("sync", path).map(|()| sink)
     }
-
-    /// Opens a file only to sync it, and to read it back from its device.
-    fn open_on_device(&self, path: &Path, mode: IoMode) -> Result<Box<dyn Sink>> {
-        self.open_sink(path, Open::ReadOnly, mode).or_cannot("open", path)
-    }
 }
+
+/// Every call that can change a file or its name.
+pub(crate) trait Writer {
+    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>>;
+    /// Unless `replace` is set, fails with `AlreadyExists` if `to` exists.
+    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// Fails unless the folder is empty.
+    fn remove_folder(&self, path: &Path) -> io::Result<()>;
+}
+
+/// `job` lies above this module, so it names the type of its key through this trait. The compiler
+/// allows only one implementation for `dyn Writer`.
+pub(crate) trait HasKey {
+    type Key;
+}
+
+pub(crate) type WriterKey = <dyn Writer as HasKey>::Key;
 
 /// Whether `path` is a name of this file, directly or through links.
 pub(crate) fn leads_to(fs: &dyn FileSystem, path: &Path, file: &Stat) -> bool {

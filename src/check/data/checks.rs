@@ -10,8 +10,8 @@ use super::reader::{DataReport, Reader, WantedStages};
 use super::rebuild::compare_with_published;
 use crate::check::compare::{self, Comparison};
 use crate::check::{Check, CheckKind, layers};
+use crate::checksums::{Checksums, Claims, Manifest};
 use crate::display::{Count, Escaped};
-use crate::model::checksums::{Checksums, Claims, Manifest};
 use crate::model::{Model, Shard};
 use crate::{Code, Error, Finding};
 

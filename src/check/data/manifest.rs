@@ -2,9 +2,9 @@
 
 use super::reader::DataReport;
 use crate::check::result::Shortlist;
+use crate::checksums::{Claims, DAMAGED_OR_CHANGED, Manifest};
 use crate::display::{Count, Escaped};
 use crate::model::Model;
-use crate::model::checksums::{Claims, DAMAGED_OR_CHANGED, Manifest};
 use crate::{Code, Finding};
 
 /// What can be said before any data is read.

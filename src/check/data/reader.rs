@@ -6,11 +6,12 @@ use std::ops::Range;
 use super::compare_data::DataComparison;
 use super::damage::DamageScan;
 use crate::check::compare::Comparison;
+use crate::checksums::Checksums;
+use crate::discover::check_unchanged;
 use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
-use crate::model::checksums::Checksums;
 use crate::model::edits::VersionHasher;
-use crate::model::{Model, Shard, check_unchanged};
+use crate::model::{Model, Shard};
 use crate::pass::{
     ChecksumCheck, Chunk, FileDigest, Lane, ModelDigest, Pass, Stage, TensorDigests,
 };

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use crate::display::{Escaped, ranges};
 use crate::format::{Array, Value};
-use crate::model::remote::without_secrets;
 use crate::model::{Model, ModelKind};
 use crate::remedy::{Flag, Invocation, ShellCommand};
+use crate::source::without_secrets;
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use super::findings::{listed, refusal};
 use crate::check::metadata::ModelFacts;
 use crate::check::purpose::FilePurpose;
+use crate::discover::Candidate;
 use crate::display::{Count, Escaped};
-use crate::model::{Candidate, DirCache, Model};
+use crate::model::Model;
+use crate::source::DirCache;
 use crate::storage::folder_of;
 use crate::{Code, Finding};
 

@@ -6,8 +6,9 @@ use std::sync::Mutex;
 use super::distance::Distance;
 use super::slices::{Slices, decode, is_decodable};
 use crate::check::data::Reader;
+use crate::discover::check_unchanged;
 use crate::error::Result;
-use crate::model::{TensorRef, check_unchanged};
+use crate::model::TensorRef;
 use crate::storage::push_joined;
 use crate::threads::{Pool, lock};
 

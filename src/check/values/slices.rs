@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use crate::check::data::Reader;
+use crate::discover::{check_unchanged, joined};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::{Model, TensorRef, check_unchanged, joined};
+use crate::model::{Model, TensorRef};
 use crate::pass::{Chunk, Lane, Pass, SharedStage, Stage, Substitute, cores};
 use crate::storage::{Buffer, FileSystem, IoMode, Source};
 use crate::{Code, Finding};

@@ -3,11 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use crate::discover::InputFile;
 use crate::display::Escaped;
 use crate::engine::workspace::JobFiles;
 use crate::error::{IoContext, Result};
 use crate::job::Job;
-use crate::model::InputFile;
 use crate::plan::{Plan, Side};
 use crate::progress::stop_if_cancelled;
 use crate::remedy::{Flag, phrase};

@@ -109,7 +109,7 @@ impl Substitute for FromOutputs<'_> {
             };
             fetch(filled_to..piece.at.input.offset, into)?;
             let output = &self.files.path(Side::Output, piece.at.output.file);
-            let sink = fs.open_on_device(output, IoMode::Buffered)?;
+            let sink = fs.open_read_only(output, IoMode::Buffered).or_cannot("open", output)?;
             let bytes = sink.read_back(piece.at.output.offset, piece.len as usize, spare);
             let bytes = bytes.or_cannot("read", output)?;
             if expected.is_some_and(|expected| expected != digest(bytes)) {

@@ -167,7 +167,9 @@ impl<'a> Copier<'a> {
         }
         let (engine, path) = (self.files.engine, self.files.path(Side::Output, output));
         let sink = match self.action {
-            Action::Compare => engine.fs.open_on_device(&path, engine.tuning.io)?,
+            Action::Compare => {
+                engine.fs.open_read_only(&path, engine.tuning.io).or_cannot("open", &path)?
+            }
             _ => own_file(engine.fs, &path).open(engine.tuning.io)?,
         };
         Ok(sinks.entry(output).or_insert(Arc::from(sink)).clone())

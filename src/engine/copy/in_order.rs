@@ -5,10 +5,10 @@ use std::path::Path;
 
 use sha2::Digest as _;
 
+use crate::checksums::Sha256;
 use crate::engine::context::Engine;
 use crate::engine::workspace::{InputPass, Inputs, TransferSummary};
 use crate::error::{IoContext, Result};
-use crate::model::checksums::Sha256;
 use crate::pass::{Alarm, Chunk, OnAlarm, Stage};
 use crate::plan::{Pieces, Plan, Position};
 use crate::progress::Phase;

@@ -6,13 +6,13 @@ use super::cloning::{Cloning, clone_spans};
 use super::compare::FromOutputs;
 use super::copier::{Action, Copier, CopyEvidence};
 use super::in_order::{OutputHashes, OutputOrder};
+use crate::discover::check_unchanged;
 use crate::engine::workspace::{
     FileContents, InputPass, Inputs, TransferSummary, Workspace, check_partial, is_within, seal,
     watch_outputs, write_header,
 };
 use crate::error::{IoContext, Result};
 use crate::job::{JobRecord, Journal, NOT_READ, Verified, own_file};
-use crate::model::check_unchanged;
 use crate::pass::{Alarm, OnAlarm, Stage, Substitute};
 use crate::plan::{Digest, Side};
 use crate::progress::{Phase, in_phase, stop_if_cancelled};

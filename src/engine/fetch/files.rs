@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use crate::discover::InputFile;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::job::Metadata;
-use crate::model::InputFile;
 use crate::storage::{FileSystem, IoMode, Stat, folder_of};
 use crate::{Error, Finding};
 

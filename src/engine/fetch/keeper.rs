@@ -12,7 +12,7 @@ use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Metadata, Writable, first_free_name, own_file};
 use crate::plan::{Digester, Ranges};
-use crate::record::log::{Frame, Framing, START_LEN};
+use crate::record::log::{Frame, HEAD_LEN, START_LEN, frame};
 use crate::record::{Fingerprint, Kept, KeptRecord, OwnFile, kept};
 use crate::source::{DirCache, download_record_of};
 use crate::storage::{FileSystem, IoMode, OnDevice, Sink, folder_of, if_exists, write_verified};
@@ -236,8 +236,8 @@ impl<'a> Keeper<'a> {
     fn append(&mut self, record: &KeptRecord<'_>) -> Result<()> {
         self.begin()?;
         let ((kind, content), at) = (record.encode(), self.kept.len);
-        self.unwritten.extend(Framing::Current.frame(kind, &content, at));
-        let start = at + Framing::Current.head_len();
+        self.unwritten.extend(frame(kind, &content, at));
+        let start = at + HEAD_LEN;
         self.kept.add(&Frame { at, kind, content: start..start + content.len() as u64 }, record);
         if self.unwritten.len() >= self.engine.tuning.chunk {
             self.flush()?;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::budget::{SpaceBudget, longest_window};
 use super::drain::{Drain, reclaim_space};
 use crate::Error;
+use crate::discover::check_unchanged;
 use crate::engine::context::{Engine, Tuning};
 use crate::engine::workspace::{
     InputPass, InputReport, Inputs, MOVING_MARK, Survey, TransferSummary, Workspace, hold_reserve,
@@ -13,7 +14,6 @@ use crate::engine::workspace::{
 };
 use crate::error::Result;
 use crate::job::{Access, Job, JobRecord, Verified, check_not_in_use};
-use crate::model::check_unchanged;
 use crate::pass::{Alarm, Chunk, OnAlarm, SharedStage};
 use crate::plan::{Digest, Pieces, Side, digest};
 use crate::progress::{Phase, in_phase, stop_if_cancelled};

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use crate::discover::InputFile;
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::job::{Access, check_not_in_use, claim};
-use crate::model::{InputFile, cached_repo};
 use crate::remedy::{Flag, Phrase, phrase};
+use crate::source::cached_repo;
 use crate::storage::{Backing, FileSystem, Usage, Volume, folder_of};
 use crate::{Code, Error, Finding};
 

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::discover::InputFile;
 use crate::display::Escaped;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::job::{Job, Verb, own_file, partial_path};
-use crate::model::InputFile;
 use crate::remedy::{Flag, phrase};
 use crate::storage::{
     Backing, Capabilities, FileKind, FileSystem, LockKind, Stat, Volume, folder_of, if_exists,

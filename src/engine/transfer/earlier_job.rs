@@ -1,5 +1,6 @@
 //! Takes the journal for a new job, and deals with the copy that an earlier run may have left there.
 
+use crate::discover::{InputFile, check_unchanged};
 use crate::engine::context::Engine;
 use crate::engine::workspace::{
     JobFiles, Workspace, check_replaceable, first_with_other_data, lost_inputs, may_hold_only_copy,
@@ -8,7 +9,6 @@ use crate::engine::workspace::{
 use crate::error::{IoContext, Result};
 use crate::job::journal::explain;
 use crate::job::{Contents, Job, JobRecord, JobStage, Journal, create_folders, is_same_place};
-use crate::model::{InputFile, check_unchanged};
 use crate::plan::Side;
 use crate::progress::Event;
 use crate::storage::{Capabilities, LockKind};

@@ -1,11 +1,11 @@
 //! Holds the inputs of an interrupted job against checksums that it did not begin with. An input
 //! that has been cut is put together again, from the journal and from both sides.
 
+use crate::checksums::Checksums;
 use crate::engine::workspace::{JobFiles, Survey, Workspace};
 use crate::error::{IoContext, Result};
 use crate::job::{JobRecord, JobStage};
 use crate::model::Model;
-use crate::model::checksums::Checksums;
 use crate::pass::{ChecksumCheck, Chunk, Lane, Pass, Substitute};
 use crate::plan::Side;
 use crate::progress::Phase;

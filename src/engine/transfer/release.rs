@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::space::bytes_freed_by_deleting;
+use crate::discover::InputFile;
 use crate::display::Escaped;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Job, Verified, Writable, claim, own_file, release};
-use crate::model::InputFile;
 use crate::plan::PlanFile;
 use crate::record::is_text;
 use crate::remedy::{Flag, phrase};

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use crate::Finding;
+use crate::discover::InputFile;
 use crate::display::{Count, Escaped, Size};
 use crate::engine::context::Engine;
 use crate::engine::in_place::SpaceBudget;
 use crate::job::{Job, Journal, Mode, excess_of_length, lack_of_space};
-use crate::model::InputFile;
 use crate::remedy::{Flag, phrase};
 use crate::storage::{Backing, FileSystem, Stat, Volume};
 
@@ -147,8 +147,7 @@ pub(super) fn space_problems(run: &Intent<'_>, volume: &Volume, space: &Space) -
                 "; or free the missing space, or use another disk with ",
                 Flag::Output
             ],
-            None => phrase!["free the missing space, or write to another disk with ", Flag::Output]
-                .into(),
+            None => phrase!["free the missing space, or write to another disk with ", Flag::Output],
         });
         if space.returned > run.job.map_or(0, Journal::len_for) {
             problem = problem.detail("nothing is deleted until the whole output has been verified");

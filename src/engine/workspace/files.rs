@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::discover::InputFile;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::job::{Access, Job, Metadata, claim, own_file, partial_path};
-use crate::model::InputFile;
 use crate::plan::{Pieces, Plan, Side, Sides};
 use crate::storage::{IoMode, Permissions, Sink, Stat, identity, if_exists};
 use crate::{Code, Error, Finding};

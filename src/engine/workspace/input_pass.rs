@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::check::data::{DamageScan, Vouchers};
+use crate::checksums::{Checksums, Sha256};
+use crate::discover::check_unchanged;
 use crate::display::Count;
 use crate::engine::context::Engine;
 use crate::engine::copy::Cloning;
 use crate::error::Result;
 use crate::job::Job;
-use crate::model::checksums::{Checksums, Sha256};
-use crate::model::{Model, Shard, check_unchanged};
+use crate::model::{Model, Shard};
 use crate::pass::{Alarm, ChecksumCheck, Chunk, Lane, Pass, SharedStage, Stage, Substitute};
 use crate::plan::{Pieces, Plan, Side};
 use crate::progress::Phase;

@@ -6,12 +6,12 @@
 use std::ops::Range;
 use std::path::Path;
 
+use crate::discover::InputFile;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::journal::explain;
 use crate::job::{Job, JobProgress, JobStage, own_file, partial_path};
-use crate::model::InputFile;
 use crate::pass::{Chunk, Lane, Pass, Stage};
 use crate::plan::{Pieces, Plan, PlanFile, Side};
 use crate::progress::Phase;

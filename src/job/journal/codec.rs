@@ -8,8 +8,9 @@ use super::job::{
     Checks, InputRecord, Job, JobRequest, Layout, Mode, RecordedChecksum, Times, Verb,
 };
 use super::paths::{follow, to_bytes};
+use crate::format::MAX_SHARDS;
+use crate::model::ModelKind;
 use crate::model::edits::{ChangeFlags, decode_changes, encode_changes};
-use crate::model::{MAX_SHARDS, ModelKind};
 use crate::plan::{
     Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Sides, Span, digest_of_header,
 };

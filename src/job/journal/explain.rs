@@ -6,10 +6,10 @@ use super::job::{Job, JobRequest, Mode, Verb};
 use super::paths::partial_path;
 use super::record::{JobProgress, JobStage};
 use crate::display::{Escaped, Size};
-use crate::model::MemberName;
 use crate::model::edits::{explain_edit, name_changes};
 use crate::plan::Side;
 use crate::remedy::{Flag, Invocation, Remedy, phrase};
+use crate::source::MemberName;
 use crate::storage::{FileKind, FileSystem};
 use crate::{Code, Finding};
 

@@ -15,7 +15,7 @@ use crate::error::{IoContext, Result};
 use crate::job::metadata::Metadata;
 use crate::job::writable::own_file;
 use crate::plan::digest;
-use crate::record::log::{FRAME_LEN, Framing, LogReader, START_LEN, start_of_log};
+use crate::record::log::{FRAME_LEN, LogReader, START_LEN, frame, start_of_log};
 use crate::record::{is_remnant_of, signature, upgrade_job_plan};
 use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{
@@ -84,7 +84,7 @@ impl Contents {
             return (Self::Damaged(too_new(), None), 0);
         }
         let source = InMemory(bytes);
-        let log = &mut LogReader::new(&source, Framing::Current);
+        let log = &mut LogReader::new(&source);
         let job = match next_record(log, bytes) {
             Ok(None) => return (Self::Nothing, 0),
             Ok(Some((PLAN, stored))) => {
@@ -127,9 +127,9 @@ impl Contents {
 pub(crate) fn reseal(journal: &[u8]) -> Vec<u8> {
     let mut sealed = journal[..journal.len().min(START)].to_vec();
     let source = InMemory(journal);
-    let log = LogReader::new(&source, Framing::Current);
+    let log = LogReader::new(&source);
     while let Some(found) = log.frame_at(sealed.len() as u64).unwrap() {
-        sealed.extend(frame(found.kind, &log.content_of(&found).unwrap(), sealed.len()));
+        sealed.extend(frame(found.kind, &log.content_of(&found).unwrap(), sealed.len() as u64));
     }
     sealed
 }
@@ -143,10 +143,6 @@ fn is_foreign(start: &[u8]) -> bool {
     } else {
         !start[START..].starts_with(b"recP")
     }
-}
-
-fn frame(kind: u8, content: &[u8], at: usize) -> Vec<u8> {
-    Framing::Current.frame(kind, content, at as u64)
 }
 
 /// A journal that this run has locked.
@@ -195,7 +191,7 @@ impl Journal {
         let bytes = bytes.or_cannot("read", path)?;
         let (contents, end) = Contents::parse(bytes, path, &folder);
         let (job, progress) = contents.into_job(path)?.unzip();
-        let plan = LogReader::new(&InMemory(bytes), Framing::Current).frame_at(START_LEN);
+        let plan = LogReader::new(&InMemory(bytes)).frame_at(START_LEN);
         let plan = plan.or_cannot("read", path)?.filter(|_| job.is_some());
         let plan_end = plan.map_or(0, |plan| plan.end() as usize);
         let (path, progress) = (path.to_owned(), progress.unwrap_or_default());
@@ -235,7 +231,7 @@ impl Journal {
         self.clear();
         metadata.give_to(&*self.sink, &self.path)?;
         self.write(&FIRST_BYTES)?;
-        self.write(&frame(PLAN, &plan, self.end))?;
+        self.write(&frame(PLAN, &plan, self.end as u64))?;
         self.plan_end = self.end;
         Ok(())
     }
@@ -262,7 +258,7 @@ impl Journal {
 
     pub fn append(&mut self, record: JobRecord) -> Result<()> {
         let (kind, content) = record.encode();
-        self.write(&frame(kind, &content, self.end))?;
+        self.write(&frame(kind, &content, self.end as u64))?;
         self.progress.add(record);
         Ok(())
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::paths::{pointer_path, with_short_stem};
+use crate::checksums::{Checksums, Published};
 use crate::model::Model;
-use crate::model::checksums::{Checksums, Published};
 use crate::model::edits::{ChangeFlags, KeyChange};
 use crate::plan::{Digest, Plan, PlanFile};
 use crate::record::OwnFile;

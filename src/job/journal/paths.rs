@@ -6,8 +6,8 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{IoContext, Result};
-use crate::model::DirCache;
 use crate::record::OwnFile;
+use crate::source::DirCache;
 use crate::storage::{
     FileKind, FileSystem, folder_of, if_exists, is_address, with_forward_slashes,
 };

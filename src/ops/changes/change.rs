@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::display::Escaped;
 use crate::model::edits::ChangeFlags;
-use crate::model::remote::without_secrets;
+use crate::source::without_secrets;
 use crate::storage::{Capabilities, text_for_a_shell};
 use crate::{Code, Finding};
 

@@ -23,7 +23,8 @@ use crate::model::edits::KeyChange;
 use crate::model::edits::padding::is_padding;
 use crate::progress::Observer;
 use crate::remedy::{Flag, Term, phrase, verb};
-use crate::storage::{FileSystem, Overlay};
+use crate::source::Overlay;
+use crate::storage::FileSystem;
 use crate::{Code, Error, Finding};
 
 /// The keys of the sound `model` that differ afterwards, and warnings. An error has every problem.

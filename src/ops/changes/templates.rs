@@ -9,10 +9,11 @@ use super::pasted::{self, Pasted, has_tags};
 use crate::check::{TEMPLATE_KEY, is_template_key, template_name};
 use crate::error::{IoContext, Result};
 use crate::format::{Literal, MAGIC, MAX_VALUE_BYTES, Value};
-use crate::model::{MemberName, Model};
+use crate::model::Model;
 use crate::ops::choose;
 use crate::remedy::{Flag, Phrase, Term, phrase};
-use crate::storage::{Capabilities, FileKind, FileSystem, Overlay, if_exists};
+use crate::source::{MemberName, Overlay};
+use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
 use crate::{Code, Error, Finding};
 
 /// The array with the names of the other templates.

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::editor::Editor;
 use crate::check::data::hash_first_file;
+use crate::checksums::{Checksums, GivenList, Published, Sha256};
 use crate::engine::{self, Engine, check_lists_renewable, checksum_list, renew_text};
 use crate::error::Result;
-use crate::model::checksums::{Checksums, GivenList, Published, Sha256};
+use crate::model::Model;
 use crate::model::edits::{EditRecord, VersionHasher};
-use crate::model::{DirCache, Model};
+use crate::source::DirCache;
 use crate::storage::{FileSystem, with_suffix};
 use crate::{Code, Error, Finding};
 

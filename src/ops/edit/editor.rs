@@ -8,14 +8,15 @@ use super::rewrite;
 use crate::engine::{EditJournal, Engine};
 use crate::error::{IoContext, Result};
 use crate::job::{self, Access, Claimant, Writable, journal_path};
+use crate::model::Model;
 use crate::model::edits::{EditMethod, EditPaths};
-use crate::model::{DirCache, Model};
 use crate::ops::choose;
 use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::{ModelSummary, Outcome, OutputFile, ReadBack};
 use crate::ops::write::Reporter;
 use crate::record::OwnFile;
 use crate::remedy::{Flag, phrase, verb};
+use crate::source::DirCache;
 use crate::storage::{STOP_THAT_PROGRAM, folder_of};
 use crate::{Code, Error, Finding};
 

@@ -11,7 +11,8 @@ use crate::check::{missing_key, missing_tensor};
 use crate::format::{Key, Value};
 use crate::ops::choose;
 use crate::remedy::{phrase, verb};
-use crate::storage::{LocalFileSystem, Overlay};
+use crate::source::Overlay;
+use crate::storage::LocalFileSystem;
 use crate::{Code, Error, Finding};
 pub use tensor::{ModelTensor, TensorReader};
 

@@ -5,13 +5,15 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 
 use crate::check::ContentErrors;
 use crate::check::values::{cannot_decode, decode, is_decodable};
+use crate::discover::InputFile;
 use crate::display::{Count, Escaped};
 use crate::error::IoContext;
 use crate::format::TensorType;
-use crate::model::{InputFile, Model, TensorRef};
+use crate::model::{Model, TensorRef};
 use crate::ops::PlacedTensor;
+use crate::source::Overlay;
 use crate::storage::identity::check_unchanged;
-use crate::storage::{FileSystem, IoMode, Overlay};
+use crate::storage::{FileSystem, IoMode};
 use crate::{Code, Error, Finding};
 
 /// A tensor of a [`Model`](crate::Model). Its bytes can be read as they are stored, or as F32.

@@ -2,10 +2,11 @@
 
 use super::run::FetchRun;
 use crate::check::diff::is_about_model;
+use crate::discover::InputFile;
 use crate::engine::{FetchJob, FileRepair, Keeper, UpdatedFile, check_records_renewable};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, is_split_key};
-use crate::model::{InputFile, Model, ModelKind, Shard};
+use crate::model::{Model, ModelKind, Shard};
 use crate::ops::edit::{HeaderUpdate, Padding, check_form};
 use crate::plan::header_with_keys;
 

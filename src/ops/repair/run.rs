@@ -18,8 +18,8 @@ use crate::plan::SourceModel;
 use crate::progress::{Event, Observer};
 use crate::record::{OwnFile, RepairRequest};
 use crate::remedy::{Flag, phrase};
-use crate::source::adapt_to_stored_copy;
-use crate::storage::{FileSystem, Overlay};
+use crate::source::{Overlay, adapt_to_stored_copy};
+use crate::storage::FileSystem;
 use crate::{Code, Failure, Finding};
 
 pub(super) struct FetchRun<'a> {

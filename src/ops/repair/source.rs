@@ -12,8 +12,8 @@ use crate::ops::choose;
 use crate::plan::{Digest, Digester, SourceModel};
 use crate::record::{Choices, RepairRequest};
 use crate::remedy::{Flag, phrase};
-use crate::source::{DirCache, MemberName, Pin, without_secrets};
-use crate::storage::{FileKind, FileSystem, Overlay};
+use crate::source::{DirCache, MemberName, Overlay, Pin, without_secrets};
+use crate::storage::{FileKind, FileSystem};
 use crate::{Code, Error, Finding};
 
 pub(super) struct OpenSource {

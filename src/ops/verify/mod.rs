@@ -16,14 +16,15 @@ use super::repair::repair_command;
 use super::targets::Targets;
 use crate::check::data::{DataChecks, Reader};
 use crate::check::{Check, CheckKind, LanguageModels, expect, layers_and_loader, structure};
-use crate::model::checksums::{Checksums, GivenList, ListedFile};
-use crate::model::store_names::StoreNames;
-use crate::model::{
-    Candidate, DirCache, DirMemory, Model, adapt_to_stored_copy, command_to_replace_cached,
-};
+use crate::checksums::{Checksums, GivenList, ListedFile};
+use crate::discover::Candidate;
+use crate::model::Model;
 use crate::progress::{Observer, stop_if_cancelled};
 use crate::remedy::{Flag, phrase};
-use crate::storage::{FileSystem, LocalFileSystem, Overlay};
+use crate::source::{
+    DirCache, DirMemory, Overlay, adapt_to_stored_copy, command_to_replace_cached, display_name,
+};
+use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Error, Finding};
 use verdict::bad_download;
 
@@ -75,9 +76,9 @@ pub(super) fn verify_on<'a>(
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
     let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
     let language_models = LanguageModels::among(&models);
-    let (mut store_names, mut names) = (StoreNames::new(fs), HashMap::new());
+    let (own_dirs, mut names) = (DirCache::new(fs), HashMap::new());
     for model in models.iter().filter(|_| options.recursive) {
-        names.extend(store_names.of(&model.label).map(|name| (model.label.clone(), name)));
+        names.extend(display_name(&own_dirs, &model.label).map(|name| (model.label.clone(), name)));
     }
     let verifier =
         Verifier { fs: overlay, options, observer, list, against, jobs, memory, language_models };

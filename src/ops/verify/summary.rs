@@ -6,7 +6,8 @@ use std::path::Path;
 use super::{Depth, Verdict};
 use crate::check::{CheckKind, CheckStatus, FilePurpose};
 use crate::display::{Count, Escaped, Size, ranges};
-use crate::model::{MemberName, ModelKind};
+use crate::model::ModelKind;
+use crate::source::MemberName;
 use crate::{Code, Finding};
 
 /// Up to this many shards are named by their numbers. More are counted.

@@ -6,14 +6,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::command::Command;
+use crate::discover::{Candidate, Discovery};
 use crate::display::{Count, Escaped, Size};
 use crate::error::Result;
 use crate::job::{Mode, Verb};
-use crate::model::{
-    Candidate, DirCache, Discovery, MemberName, Model, ModelKind, without_gguf_extension,
-};
+use crate::model::{Model, ModelKind};
 use crate::ops::report::{Outcome, WriteReport};
 use crate::remedy::{Flag, phrase, verb};
+use crate::source::{DirCache, MemberName, without_gguf_extension};
 use crate::storage::{Capabilities, FileSystem, folder_of, leads_to};
 use crate::{Code, Error, Finding};
 

@@ -6,13 +6,14 @@ use super::command::{Command, Reporter, Start};
 use super::resumed_checks::{earlier_job, inherit_checks};
 use super::undo_files::doubts_about_undo_files;
 use crate::check::expect;
+use crate::checksums::{Checksums, GivenList};
 use crate::error::Result;
 use crate::job::{Checks, JobRequest, Mode, Verb};
-use crate::model::checksums::{Checksums, GivenList};
-use crate::model::{DirCache, Model, cached_repo, is_about_bad_merge, leftovers};
+use crate::model::{Model, is_about_bad_merge, leftovers};
 use crate::ops::choose;
 use crate::ops::report::ModelSummary;
 use crate::remedy::{Flag, phrase, verb};
+use crate::source::{DirCache, cached_repo};
 use crate::storage::FileKind;
 use crate::{Code, Finding};
 

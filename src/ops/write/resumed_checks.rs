@@ -1,15 +1,17 @@
 //! A job finishes under the checks that it began with, and any that are known since.
 
 use super::command::{Command, Reporter, Start};
+use crate::checksums::{Checksums, GivenList, Published};
+use crate::discover::InputFile;
 use crate::display::Count;
 use crate::engine::LateChecksums;
 use crate::error::{IoContext, Result};
 use crate::job::{Checks, Job, RecordedChecksum, is_same_place};
-use crate::model::checksums::{Checksums, GivenList, Published};
+use crate::model::Model;
 use crate::model::edits::EditRecord;
-use crate::model::{DirCache, InputFile, Model};
 use crate::plan::digest_of_header;
 use crate::remedy::{Flag, phrase};
+use crate::source::DirCache;
 use crate::storage::{FileSystem, Stat};
 use crate::{Code, Error, Finding};
 

@@ -12,15 +12,16 @@ use super::unfinished::take_up_job;
 use crate::engine::{Engine, Tuning, clone_block};
 use crate::error::Result;
 use crate::job::{Mode, Verb};
+use crate::model::Model;
 use crate::model::edits::KeyChange;
-use crate::model::{DirCache, Model, adapt_to_stored_copy};
 use crate::ops::changes::resolve;
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
 use crate::plan::PlanOptions;
 use crate::progress::Observer;
 use crate::remedy::{Flag, phrase};
-use crate::storage::{FileSystem, Overlay};
+use crate::source::{DirCache, Overlay, adapt_to_stored_copy};
+use crate::storage::FileSystem;
 use crate::{Code, Error, Failure, Finding};
 
 /// This is all that differs between the verbs. It is given damaged models too, for their destination.

@@ -15,14 +15,38 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use os::Access;
+
 use super::{
     Attributes, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Usage, Volume,
-    WriteWatch,
+    WriteWatch, Writer, WriterKey,
 };
-use os::Access;
+
 pub(crate) use os::{Mapping, name_from_bytes};
 
 pub(crate) struct LocalFileSystem;
+
+impl Writer for LocalFileSystem {
+    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>> {
+        Ok(Box::new(sink::FileSink::open(path, how, mode)?))
+    }
+
+    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
+        if replace { fs::rename(from, to) } else { os::rename_new(from, to) }
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+}
 
 impl FileSystem for LocalFileSystem {
     fn stat(&self, path: &Path) -> io::Result<Stat> {
@@ -102,8 +126,12 @@ impl FileSystem for LocalFileSystem {
         Ok(Box::new(source::FileSource::open(path, mode)?))
     }
 
-    fn open_sink(&self, path: &Path, how: Open, mode: IoMode) -> io::Result<Box<dyn Sink>> {
-        Ok(Box::new(sink::FileSink::open(path, how, mode)?))
+    fn open_read_only(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Sink>> {
+        self.open_sink(path, Open::ReadOnly, mode)
+    }
+
+    fn writer(&self, _: &Path, _: WriterKey) -> io::Result<&dyn Writer> {
+        Ok(self)
     }
 
     fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)> {
@@ -114,22 +142,6 @@ impl FileSystem for LocalFileSystem {
 
     fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock> {
         lock::take(path, kind)
-    }
-
-    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
-        if replace { fs::rename(from, to) } else { os::rename_new(from, to) }
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
-    }
-
-    fn create_folder(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
-    }
-
-    fn remove_folder(&self, path: &Path) -> io::Result<()> {
-        fs::remove_dir(path)
     }
 
     fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()> {

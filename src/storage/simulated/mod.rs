@@ -2,7 +2,6 @@
 
 mod disk;
 
-use crate::storage::Attributes;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
@@ -11,11 +10,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use super::{
-    Backing, Buffer, FileSystem, IoMode, Lock, LockKind, Open, Permissions, Sink, Source, Stat,
-    Traits, Usage, Volume,
-};
 use disk::BLOCK;
+
+use super::{
+    Attributes, Backing, Buffer, FileSystem, IoMode, Lock, LockKind, Open, Permissions, Sink,
+    Source, Stat, Traits, Usage, Volume, Writer, WriterKey,
+};
+
 pub(crate) use disk::{Disk, Kept, Survivors};
 
 /// What goes wrong. Calls and writes are counted from 0, and a read by its call.
@@ -135,6 +136,48 @@ impl SimulatedFileSystem {
     }
 }
 
+impl Writer for SimulatedFileSystem {
+    fn open_sink(&self, path: &Path, how: Open, _mode: IoMode) -> io::Result<Box<dyn Sink>> {
+        let mut disk = self.call("open_sink")?;
+        let inode = if matches!(how, Open::Create | Open::CreatePrivate) {
+            disk.create(path, false)
+        } else {
+            disk.find(path)
+        }?;
+        Ok(self.handle(&disk, inode))
+    }
+
+    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
+        let mut disk = self.call("rename")?;
+        let inode = disk.find(from)?;
+        if !replace && disk.find(to).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        disk.name(vec![(from.into(), None), (to.into(), Some(inode))]);
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut disk = self.call("remove")?;
+        disk.find(path).map(|_| disk.name(vec![(path.into(), None)]))
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.call("create_folder")?.create(path, true).map(drop)
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        let mut disk = self.call("remove_folder")?;
+        if !disk.inodes[disk.find(path)?].is_folder {
+            return Err(ErrorKind::NotADirectory.into());
+        }
+        if disk.names.keys().any(|name| name.parent() == Some(&first_path(path))) {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        disk.find(path).map(|_| disk.name(vec![(path.into(), None)]))
+    }
+}
+
 impl FileSystem for SimulatedFileSystem {
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         self.call("stat")?.stat(path)
@@ -228,14 +271,12 @@ impl FileSystem for SimulatedFileSystem {
         Ok(self.handle(&disk, disk.find(path)?))
     }
 
-    fn open_sink(&self, path: &Path, how: Open, _mode: IoMode) -> io::Result<Box<dyn Sink>> {
-        let mut disk = self.call("open_sink")?;
-        let inode = if matches!(how, Open::Create | Open::CreatePrivate) {
-            disk.create(path, false)
-        } else {
-            disk.find(path)
-        }?;
-        Ok(self.handle(&disk, inode))
+    fn open_read_only(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Sink>> {
+        self.open_sink(path, Open::ReadOnly, mode)
+    }
+
+    fn writer(&self, _: &Path, _: WriterKey) -> io::Result<&dyn Writer> {
+        Ok(self)
     }
 
     fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)> {
@@ -257,36 +298,6 @@ impl FileSystem for SimulatedFileSystem {
         }
         locks.push((inode, is_exclusive));
         Ok(Box::new(HeldLock(self.locks.clone(), (inode, is_exclusive))))
-    }
-
-    fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
-        let mut disk = self.call("rename")?;
-        let inode = disk.find(from)?;
-        if !replace && disk.find(to).is_ok() {
-            return Err(ErrorKind::AlreadyExists.into());
-        }
-        disk.name(vec![(from.into(), None), (to.into(), Some(inode))]);
-        Ok(())
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        let mut disk = self.call("remove")?;
-        disk.find(path).map(|_| disk.name(vec![(path.into(), None)]))
-    }
-
-    fn create_folder(&self, path: &Path) -> io::Result<()> {
-        self.call("create_folder")?.create(path, true).map(drop)
-    }
-
-    fn remove_folder(&self, path: &Path) -> io::Result<()> {
-        let mut disk = self.call("remove_folder")?;
-        if !disk.inodes[disk.find(path)?].is_folder {
-            return Err(ErrorKind::NotADirectory.into());
-        }
-        if disk.names.keys().any(|name| name.parent() == Some(&first_path(path))) {
-            return Err(ErrorKind::DirectoryNotEmpty.into());
-        }
-        disk.find(path).map(|_| disk.name(vec![(path.into(), None)]))
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
