@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::{Code, Finding};
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// One or more problems. It displays as the one that decides the exit status.
 ///
