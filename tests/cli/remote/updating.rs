@@ -138,7 +138,7 @@ fn a_new_division_replaces_the_old_shards() {
 #[test]
 fn the_undo_file_of_another_model_under_the_new_name_is_set_aside() {
     let (sandbox, hub, _) = serving_with_copy(&random_model(1));
-    sandbox.write("other.gguf", &random_model(2).bytes());
+    sandbox.write("other.gguf", random_model(2).bytes());
     sandbox.gguf("edit other.gguf --set general.name=other").ok();
     let undo_file = sandbox.read("other.gguf.undo");
     sandbox.write("set/m-00001-of-00002.gguf.undo", &undo_file);
