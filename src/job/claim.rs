@@ -157,6 +157,13 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
         _ => {}
     }
 
+    if fs.is_immutable(path) {
+        let how = if cfg!(target_os = "macos") { "`chflags nouchg`" } else { "`chattr -i -a`" };
+        let predicate = format!("cannot be {participle}: it is marked as immutable or append-only");
+        let problem = Finding::about(path, Code::PermissionDenied, predicate)
+            .detail(format!("{how} on the file removes that mark"));
+        return Err(problem.hint("remove the mark, if you want to change this file").into());
+    }
     if access == Access::Renew && entry.kind != FileKind::File {
         let problem = Finding::about(path, Code::NotEditable, "is a link, so it cannot be renewed");
         return Err(problem.hint("replace the link with a copy of the file").into());

@@ -259,6 +259,10 @@ impl FileSystem for Overlay<'_> {
         if is_address(path) { Ok(Attributes::default()) } else { self.local.attributes(path) }
     }
 
+    fn is_immutable(&self, path: &Path) -> bool {
+        self.local(path).is_ok_and(|local| local.is_immutable(path))
+    }
+
     fn is_in_lower_layer(&self, path: &Path) -> bool {
         self.local(path).is_ok_and(|local| local.is_in_lower_layer(path))
     }

@@ -238,6 +238,11 @@ pub(crate) trait FileSystem: Sync {
     fn is_in_lower_layer(&self, _path: &Path) -> bool {
         false
     }
+    /// Whether the file has a flag that stops even root from changing, renaming or deleting it. `false` if
+    /// unknown.
+    fn is_immutable(&self, _path: &Path) -> bool {
+        false
+    }
     /// `None` if this system could not report every write to these files.
     fn watch(&self, _paths: &[PathBuf]) -> Option<Box<dyn WriteWatch>> {
         None

@@ -94,6 +94,10 @@ impl FileSystem for LocalFileSystem {
         os::usage(path)
     }
 
+    fn is_immutable(&self, path: &Path) -> bool {
+        os::is_immutable(path)
+    }
+
     fn is_in_lower_layer(&self, path: &Path) -> bool {
         os::is_in_lower_layer(path)
     }

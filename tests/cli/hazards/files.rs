@@ -291,6 +291,31 @@ pub fn read_only_files(scene: &mut Scene<'_>) -> Outcome {
     }
 }
 
+/// The system lets a program open an append-only file, so only the flag itself shows the hazard in time.
+pub fn immutable_files(setting: Setting<'_>) {
+    for flag in ["i", "a"] {
+        let scene = Scene::new(setting);
+        let files = scene.model_files.join(" ") + " models/SHA256SUMS";
+        let cell = scene.begin();
+        cell.user().shell(&format!("for f in {files}; do [ ! -e $f ] || chattr +{flag} $f; done"));
+        let run = cell.run();
+        cell.user().shell(&format!("chattr -R -f -{flag} models || true"));
+        if setting.row.effect == Effect::Reads {
+            run.ok();
+            cell.assert_done();
+        } else if run.0.status.success() {
+            // The repair of a missing file changes none of those that are there.
+            assert!(setting.row.effect == Effect::Repairs, "it must refuse, but it went ahead");
+            cell.assert_done();
+        } else {
+            let said = String::from_utf8_lossy(&run.0.stderr).into_owned();
+            assert!(said.contains("immutable or append-only"), "{said}");
+            assert!(said.contains("chattr"), "{said}");
+            cell.assert_refused(run);
+        }
+    }
+}
+
 pub fn read_only_folder(scene: &mut Scene<'_>) -> Outcome {
     scene.user.give_up_root();
     scene.user.shell("find models -type d | xargs chmod 555");

@@ -111,6 +111,8 @@ macro_rules! on_a_mount {
                 #[ignore = "needs root and strace"]
                 killed => on_either_shape(jobs::killed);
                 #[ignore = "needs root"]
+                immutable_files => |cell, _| files::immutable_files(cell);
+                #[ignore = "needs root"]
                 full_disk => jobs::full_disk;
                 #[ignore = "needs root and strace"]
                 disk_fills_up => on_either_shape(jobs::disk_fills_up);

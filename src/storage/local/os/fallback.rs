@@ -114,3 +114,7 @@ pub(crate) fn clone_range(
 ) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+pub(crate) fn is_immutable(_path: &Path) -> bool {
+    false
+}

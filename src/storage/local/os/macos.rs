@@ -166,3 +166,10 @@ pub(crate) fn usage(path: &Path) -> io::Result<Usage> {
         _ => Usage::Unknown,
     })
 }
+
+/// Finder sets the first of these flags for a file that is "Locked".
+pub(crate) fn is_immutable(path: &Path) -> bool {
+    use std::os::macos::fs::MetadataExt;
+    let flags = libc::UF_IMMUTABLE | libc::UF_APPEND | libc::SF_IMMUTABLE | libc::SF_APPEND;
+    path.symlink_metadata().is_ok_and(|metadata| metadata.st_flags() & flags != 0)
+}

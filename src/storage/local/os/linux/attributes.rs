@@ -63,3 +63,11 @@ pub(crate) fn remove_access_list(file: &File) -> io::Result<()> {
         removed => Ok(removed?),
     }
 }
+
+/// These are the flags that `chattr +i` and `chattr +a` set.
+pub(crate) fn is_immutable(path: &Path) -> bool {
+    use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+    statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()).is_ok_and(|found| {
+        found.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND)
+    })
+}

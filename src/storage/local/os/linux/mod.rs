@@ -25,7 +25,7 @@ use rustix::io::Errno;
 use super::fallback;
 pub(crate) use super::fallback::{prepare_to_grow, sync};
 pub(crate) use super::unix::*;
-pub(crate) use attributes::{attributes, remove_access_list, set_attributes};
+pub(crate) use attributes::{attributes, is_immutable, remove_access_list, set_attributes};
 pub(crate) use durability::false_sync;
 pub(crate) use extents::{clone_range, collapse_range, insert_range, stored_ranges};
 pub(crate) use mapping::Mapping;
