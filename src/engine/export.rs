@@ -1,7 +1,7 @@
 //! Writes a file that is not a model, so that it is either whole or absent.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::discover::is_named_as_model_data;
 use crate::error::{IoContext, Result};
@@ -43,7 +43,10 @@ impl Export<'_> {
         output.lock.take_if(|_| cfg!(windows));
         let sources = self.model.files.iter().map(|file| (&*file.path, file.stat.permissions));
         let metadata = Metadata::of_sources(fs, sources)?;
-        output.replace_through(&temporary_name(fs, path)?, replaces, &metadata, |sink| {
+        // These names do not depend on the output's, which may be as long as a name can be.
+        let names =
+            (1..).map(|number: u64| path.with_file_name(format!("gguf-extract-{number}.tmp")));
+        output.replace_through(names, replaces, &metadata, |sink| {
             let append = |offset, bytes: &[u8]| sink.write_at(offset, bytes);
             let mut out = Appender { len: 0, append };
             produce(&mut out, path)?;
@@ -118,19 +121,6 @@ fn check_name(path: &Path) -> Result<()> {
     let predicate = "is named like a model or one of its journals, so it cannot be the output";
     let problem = Finding::about(path, Code::OutputIsInput, predicate);
     Err(problem.hint("choose a name that ends in .npy or .bin").into())
-}
-
-/// The name does not depend on the output's, which may be as long as a name can be.
-fn temporary_name(fs: &dyn FileSystem, output: &Path) -> Result<PathBuf> {
-    // Runs at the same time begin at different numbers. A user's file may have such a name too.
-    let mut number = u64::from(std::process::id());
-    loop {
-        let path = output.with_file_name(format!("gguf-extract-{number}.tmp"));
-        if !fs.exists(&path)? {
-            return Ok(path);
-        }
-        number += 1;
-    }
 }
 
 /// Counts what is written, and gives `append` each piece with its offset.

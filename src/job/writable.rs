@@ -122,19 +122,27 @@ impl<'a> Writable<'a> {
         }
         let replaces = self.fs.exists(&self.path)?;
         let fill = |sink: &dyn Sink| write_verified(sink, partial.path(), 0, bytes);
-        self.replace_through(partial.path(), replaces, metadata, fill)
+        self.replace_through([partial.path().to_owned()], replaces, metadata, fill)
     }
 
-    /// Makes the file `temporary`, has `fill` write and sync it, and gives it this name.
+    /// Makes a file under the first of the `temporary_names` that is free, has `fill` write and sync it, and gives it this name.
     pub fn replace_through<T>(
         &self,
-        temporary: &Path,
+        temporary_names: impl IntoIterator<Item = PathBuf>,
         replaces: bool,
         metadata: &Metadata,
         fill: impl FnOnce(&dyn Sink) -> Result<T>,
     ) -> Result<T> {
-        let temporary = Self::new(self.fs, temporary, Access::Overwrite);
-        let sink = temporary.create(metadata)?;
+        let mut names = temporary_names.into_iter().peekable();
+        let (temporary, sink) = loop {
+            let temporary =
+                Self::new(self.fs, &names.next().expect("there is a name"), Access::Overwrite);
+            match temporary.create(metadata) {
+                // Another run, or the user, has this name.
+                Err(_) if names.peek().is_some() && self.fs.exists(&temporary.path)? => {}
+                created => break (temporary, created?),
+            }
+        };
         let filled = fill(&*sink);
         drop(sink);
         let filled = temporary.keep_only_if(filled)?;
