@@ -45,6 +45,7 @@ mod recovery_advice;
 mod reflink;
 mod refusing;
 #[cfg(feature = "network")]
+mod released;
 mod remote;
 mod renamed_shards;
 mod reports;

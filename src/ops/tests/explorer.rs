@@ -1,6 +1,6 @@
 //! Every call of a job fails in turn, and the power goes after each; then the same is done to the
 //! run that finishes the job and to the one that undoes it. With `GGUF_TEST_THOROUGH` set, that is
-//! done from every state, and otherwise from a few.
+//! done from every state, and otherwise from a few, or from `GGUF_TEST_CRASH_STATES` of them.
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
@@ -70,7 +70,9 @@ pub fn explore(subject: &dyn Subject, start: &Disk) {
     let mut second = explorer.failures(start, Way::Finish);
     // Interrupting every recovery takes minutes, and failing its every call takes longer.
     let is_thorough = std::env::var_os("GGUF_TEST_THOROUGH").is_some();
-    let (crash_from, fail_from) = if is_thorough { (first.len(), 8) } else { (4, 1) };
+    let states = std::env::var("GGUF_TEST_CRASH_STATES").map_or(4, |count| count.parse().unwrap());
+    let (crash_from, fail_from) =
+        if is_thorough { (first.len(), 8) } else { (first.len().min(states), 1) };
     let spread =
         |count: usize| first.iter().skip(first.len() / count / 3).step_by(first.len() / count);
     for way in [Way::Finish, Way::Abort] {
