@@ -187,10 +187,11 @@ fn inputs_are_anothers(fs: &dyn FileSystem, job: &Job) -> Result<bool> {
 /// If the inputs' folder and the journal's have been moved apart, the arguments say where the
 /// inputs are now. Their content is checked before anything is done to them.
 fn follow_moved_inputs(fs: &dyn FileSystem, job: &mut Job, named: &Named) -> Result<()> {
-    let exists = |path: &Path| Result::Ok(unless_out_of_reach(fs.stat_link(path), path)?.is_some());
+    let exists =
+        |path: &Path| Result::<_>::Ok(unless_out_of_reach(fs.stat_link(path), path)?.is_some());
     let any_in = |folder: &Path| -> Result<bool> {
         let mut names = job.inputs().iter().filter_map(|file| file.path.file_name());
-        names.try_fold(false, |any, name| Result::Ok(any || exists(&folder.join(name))?))
+        names.try_fold(false, |any, name| Result::<_>::Ok(any || exists(&folder.join(name))?))
     };
     let &[first] = &job.first_in_each_folder()[..] else { return Ok(()) };
     // The pointer shows that these are the job's own inputs, and not namesakes.

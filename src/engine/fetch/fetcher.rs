@@ -154,7 +154,7 @@ impl<'a> Fetcher<'a> {
                 if probe.iter().any(|&byte| byte != 0) {
                     lock(&gaps).push(run.clone());
                 }
-                Result::Ok(())
+                Result::<_>::Ok(())
             })?;
             probed += batch.len();
             if probed - lock(&gaps).len() >= MOST_FRUITLESS_PROBES {
@@ -194,7 +194,7 @@ impl<'a> Fetcher<'a> {
             let mut theirs = vec![0; ours.len()];
             self.read(*offset, &mut theirs, spare)?;
             *lock(&is_recognised) |= is_alike(ours, &theirs, 8);
-            Result::Ok(())
+            Result::<_>::Ok(())
         })?;
         Ok(*lock(&is_recognised))
     }

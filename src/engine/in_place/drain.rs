@@ -230,7 +230,7 @@ fn write_window(workspace: &Workspace<'_>, from: Side, window: &[usize]) -> Resu
     }
     let is_zeros_in_target = |range| {
         let target = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
-        Result::Ok(first_nonzero(&*target, range).or_cannot("read", path)?.is_none())
+        Result::<_>::Ok(first_nonzero(&*target, range).or_cannot("read", path)?.is_none())
     };
     try_each(tuning.threads, window, |index, buffer: &mut Buffer| {
         stop_if_cancelled(observer)?;

@@ -107,7 +107,7 @@ pub(crate) fn move_forward(workspace: &mut Workspace<'_>, survey: &mut Survey) -
             }
             drain.empty(workspace, input)?;
         }
-        Result::Ok(())
+        Result::<_>::Ok(())
     })?;
     for output in workspace.files.unnamed() {
         seal(&mut workspace.files, Side::Output, output)?;

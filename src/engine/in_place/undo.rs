@@ -57,7 +57,7 @@ pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result
                 drain.empty(workspace, output)?;
             }
         }
-        Result::Ok(())
+        Result::<_>::Ok(())
     })?;
     let files = &mut workspace.files;
     to_fill.iter().try_for_each(|&input| seal(files, Side::Input, input))?;

@@ -105,7 +105,7 @@ fn mount_model(
     let (repo, root) = (&address.repo, address.repo.root());
     let at = |commit: Option<&str>| {
         let (commit, listed) = mount_around(fs, address, commit)?;
-        Result::Ok((commit, choose_model(fs, address, &listed)?))
+        Result::<_>::Ok((commit, choose_model(fs, address, &listed)?))
     };
     for pin in pins.iter().filter(|pin| pin.first_file.starts_with(&root)) {
         match at(Some(&pin.commit)) {
