@@ -10,6 +10,7 @@ use crate::discover::{InputFile, NamePrefix, shard_name_within};
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::model::{Model, ModelKind};
+use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::leads_to;
 use crate::{Code, Error, Finding};
@@ -149,11 +150,16 @@ impl Checksums {
     }
 
     pub fn require_all(&self, model: &Model) -> Vec<Finding> {
+        let hint = phrase![
+            "save the publisher's checksums in a file, and give that with ",
+            Flag::Checksums,
+            " FILE"
+        ];
         (model.files.iter().zip(&self.per_file))
             .filter(|(_, own)| own.is_none() && self.joined.is_none())
             .map(|(file, _)| {
                 Finding::about(&file.path, Code::ChecksumMissing, "has no SHA-256 to compare with")
-                    .hint("save the publisher's checksums in a file, and give that with --checksums FILE")
+                    .hint(hint.clone())
             })
             .collect()
     }
@@ -204,8 +210,10 @@ impl Model {
 fn may_be_foreign(file: &Path) -> Finding {
     Finding::about(file, Code::ShardForeign, ODD_NAME)
         .detail("it may be from another model, such as a fine-tuned one")
-        .instead_of_download(
+        .instead_of_download(phrase![
             "if it is from this model, remove the prefix from its name, or give the publisher's \
-             checksums with --checksums. If not, download the missing shard",
-        )
+             checksums with ",
+            Flag::Checksums,
+            ". If not, download the missing shard"
+        ])
 }

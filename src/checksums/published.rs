@@ -6,16 +6,31 @@ use std::time::{Duration, SystemTime};
 use crate::discover::InputFile;
 use crate::display::{Count, Escaped};
 use crate::model::edits::EditRecord;
+use crate::remedy::{Flag, Invocation, Phrase, phrase, verb};
 use crate::source::{Sha256, StoreChecksum};
-use crate::storage::{Capabilities, for_a_shell};
+use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
-/// A checksum cannot tell damage from a change that the user made, so this advice covers both.
-pub(crate) const DAMAGED_OR_CHANGED: &str = "if you did not change the file, delete it and download \
-    it again. If you did, a download replaces your change: give the new checksum with --checksums";
+/// The text before and after the flag that gives a list of checksums.
+pub(crate) struct AroundFlag(&'static str, &'static str);
 
-const PROBABLY_CHANGED: &str = "if you changed the file on purpose, keep it, and give its new \
-    checksum with --checksums. If not, delete it and download it again; that replaces any change";
+impl From<AroundFlag> for Phrase {
+    fn from(AroundFlag(before, after): AroundFlag) -> Self {
+        phrase![before, Flag::Checksums, after]
+    }
+}
+
+/// A checksum cannot tell damage from a change that the user made, so this advice covers both.
+pub(crate) const DAMAGED_OR_CHANGED: AroundFlag = AroundFlag(
+    "if you did not change the file, delete it and download it again. If you did, a download \
+     replaces your change: give the new checksum with ",
+    "",
+);
+
+const PROBABLY_CHANGED: AroundFlag = AroundFlag(
+    "if you changed the file on purpose, keep it, and give its new checksum with ",
+    ". If not, delete it and download it again; that replaces any change",
+);
 
 const ON_A_SERVER: &str = "run the command again. If the result is the same, the checksum or the \
     file on the server is wrong: tell the publisher";
@@ -109,7 +124,8 @@ impl Published {
 
     /// The error for an edited file that hashes to `actual`, and had this checksum before its edit.
     pub(super) fn differs_by_edit(&self, file: &Path, actual: &Sha256) -> Finding {
-        let predicate = "does not match its SHA-256, because it was changed with `gguf edit`";
+        let predicate =
+            phrase!["does not match its SHA-256, because it was changed with ", verb("edit")];
         let problem = Finding::about(file, Code::ChecksumMismatch, predicate)
             .detail(format!("expected {}", self.describe()))
             .detail(format!("found    {}", hex::encode(actual)))
@@ -155,7 +171,11 @@ impl Published {
                         or is another version";
             return problem
                 .detail(sign)
-                .detail("if you used `gguf edit`, put the model's .undo file beside it again")
+                .detail(phrase![
+                    "if you used ",
+                    verb("edit"),
+                    ", put the model's .undo file beside it again"
+                ])
                 .hint(PROBABLY_CHANGED);
         }
         if self.predates_file {
@@ -171,10 +191,9 @@ impl Published {
 }
 
 fn with_renewal_command(finding: Finding, file: &Path) -> Finding {
-    finding
-        .command("to renew the list:", &format!("gguf edit {} --write-checksum", for_a_shell(file)))
+    finding.command("to renew the list:", Invocation::new("edit", [file]).flag(Flag::WriteChecksum))
 }
 
 fn with_undo_command(finding: Finding, file: &Path) -> Finding {
-    finding.command("to undo the edit: ", &format!("gguf edit {} --undo", for_a_shell(file)))
+    finding.command("to undo the edit: ", Invocation::new("edit", [file]).flag(Flag::Undo))
 }

@@ -13,6 +13,7 @@ use super::list::ChecksumList;
 use super::list_files::OpenList;
 use super::path_index::components;
 use crate::display::Escaped;
+use crate::remedy::{phrase, verb};
 use crate::source::Sha256;
 use crate::storage::folder_of;
 use crate::{Code, Finding};
@@ -83,7 +84,7 @@ pub(crate) fn renewed_list(
             let (digits, file) = (hex::encode(sha256), Escaped::path(file));
             problem = problem.detail(format!("the checksum of {file} is now {digits}"));
         }
-        problem.hint("make the list again; `gguf hash` prints its lines")
+        problem.hint(phrase!["make the list again; ", verb("hash"), " prints its lines"])
     })
 }
 

@@ -11,6 +11,7 @@ use crate::discover::InputFile;
 use crate::display::Escaped;
 use crate::model::Model;
 use crate::model::edits::EditRecord;
+use crate::remedy::{Flag, phrase};
 use crate::source::{DirCache, MemberName, recorded_checksums};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
@@ -74,7 +75,8 @@ impl<'a> Search<'a> {
             let problem = Finding::about(file, Code::ChecksumMismatch, predicate)
                 .detail(best.describe())
                 .detail(other.describe());
-            self.findings.push(problem.hint("give the list that is right with --checksums FILE"));
+            let hint = phrase!["give the list that is right with ", Flag::Checksums, " FILE"];
+            self.findings.push(problem.hint(hint));
         }
         Some(best.clone().confirmed_by(&found))
     }

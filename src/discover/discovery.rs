@@ -121,7 +121,7 @@ impl Discovery {
             let has_sets = !sets.is_empty() || !loose.whole_sets.is_empty();
             match (stray, &mut sets[..]) {
                 (Some(problem), _) if has_sets && !meant_as_gguf => {
-                    self.bystanders.push(Finding { hint: None, ..problem });
+                    self.bystanders.push(problem.without_hint());
                 }
                 (Some(_), [only]) if only.lacks_members() => only.paths.push(path),
                 _ => singles.push(Candidate::single(path)),

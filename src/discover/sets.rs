@@ -11,8 +11,9 @@ use super::candidate::Candidate;
 use super::file_summary::{FileSummary, SetTraits};
 use super::name_additions::{NamePrefix, member_name, original_path};
 use crate::display::Escaped;
+use crate::remedy::{Phrase, ShellCommand, phrase};
 use crate::source::{Family, MemberName, NameStyle};
-use crate::storage::{FileSystem, command_to_rename, folder_of, with_suffix};
+use crate::storage::{FileSystem, folder_of, with_suffix};
 use crate::{Code, Finding};
 
 /// A file whose name, or original name, is numbered.
@@ -302,15 +303,15 @@ fn report_unused(fs: &dyn FileSystem, unused: &ShardCopy<'_>, used: &ShardCopy<'
         .into_warning()
 }
 
-pub(crate) fn replace_with_copy(fs: &dyn FileSystem, damaged: &Path, copy: &Path) -> String {
+pub(crate) fn replace_with_copy(fs: &dyn FileSystem, damaged: &Path, copy: &Path) -> Phrase {
     // The copy's data has not been checked, so the command overwrites nothing.
     let mut aside = with_suffix(damaged, ".old");
     while fs.stat_link(&aside).is_ok() {
         aside = with_suffix(&aside, ".old");
     }
-    let command = command_to_rename(&[(damaged, &aside), (copy, damaged)]);
-    format!(
-        "replace this file with the copy, and verify the result before you delete the .old file: \
-         {command}"
-    )
+    let renames = vec![(damaged.into(), aside), (copy.into(), damaged.into())];
+    phrase![
+        "replace this file with the copy, and verify the result before you delete the .old file: ",
+        ShellCommand::Rename(renames)
+    ]
 }

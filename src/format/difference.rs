@@ -12,7 +12,7 @@ const CONTEXT_AFTER: usize = 30;
 /// The first place at which two values differ.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Difference {
+pub(crate) struct Difference {
     /// Such as `index 263` or `line 4, column 17`.
     pub place: String,
     /// What the first value has there.

@@ -30,24 +30,24 @@ mod value_text;
 mod writer;
 
 pub use decode::DecodeError;
-pub use difference::Difference;
 pub use encoding::{Encoding, Endian};
 pub use header::{Header, Key, Tensor};
 pub use reader::ReadError;
 pub use tensor_type::TensorType;
-pub use text::{Lines, starts_with_byte_order_mark};
 pub use value::{Array, ArrayIter, Value, ValueType};
-pub use value_text::{file_type_name, value_name};
 pub use writer::{HeaderWriter, WriteError};
 
+pub(crate) use difference::Difference;
 pub(crate) use owned_value::{KeyType, OwnedValue};
 pub(crate) use reader::HeaderBudget;
 pub(crate) use shard::{
     DataEnd, MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, SplitKeys, is_split_key,
 };
 pub(crate) use text::{
-    Literal, from_literal, is_fence, is_list, may_have_decimal_comma, parse_value, without_fence,
+    Lines, Literal, from_literal, is_fence, is_list, may_have_decimal_comma, parse_value,
+    starts_with_byte_order_mark, without_fence,
 };
+pub(crate) use value_text::{file_type_name, value_name};
 pub(crate) use writer::OwnedKey;
 
 /// The first four bytes of every GGUF file, in either byte order.

@@ -76,7 +76,7 @@ const GATING_FUNCTIONS: [&str; 5] =
     ["none", "softmax", "sigmoid", "softmax of the weights", "square root of softplus"];
 
 /// What a key's number means to llama.cpp, such as `Q4_K_M` for a `general.file_type` of 15.
-pub fn value_name(key: &[u8], value: Value<'_>) -> Option<&'static str> {
+pub(crate) fn value_name(key: &[u8], value: Value<'_>) -> Option<&'static str> {
     let number = u32::try_from(value.as_u64()?).ok()?;
     if key == b"general.file_type" {
         file_type_name(number)
@@ -101,6 +101,6 @@ const FILE_TYPES: [&str; 43] = [
 ];
 
 /// The name of a value of `general.file_type`, such as `Q4_K_M` for 15.
-pub fn file_type_name(id: u32) -> Option<&'static str> {
+pub(crate) fn file_type_name(id: u32) -> Option<&'static str> {
     FILE_TYPES.get(id as usize).copied()
 }

@@ -9,10 +9,9 @@ use super::{Model, ModelKind, Shard};
 use crate::discover::{DOWNLOAD_AGAIN, joined, member_name};
 use crate::display::Count;
 use crate::format::{MAGIC, SplitKeys};
+use crate::remedy::{Flag, ShellCommand, phrase, verb};
 use crate::source::without_gguf_extension;
-use crate::storage::{
-    Capabilities, FileSystem, Source, command_to_copy_start, for_a_shell, with_suffix,
-};
+use crate::storage::{Capabilities, FileSystem, Source, for_a_shell, with_suffix};
 use crate::{Code, Finding};
 
 const CURED_BY_MERGING: [Code; 2] = [Code::ShardsConcatenated, Code::StaleSplitKeys];
@@ -62,16 +61,20 @@ fn report_joined_shards(model: &mut Model, path: &Path, inner: Model) {
         problem = problem.detail(remark + "; loaders see only the first").at(at);
     }
     if !inner.is_sound() {
-        let hint = "a whole model cannot be made of this file; run `gguf merge` on the original \
-                    shards, and download those that you no longer have";
+        let hint = phrase![
+            "a whole model cannot be made of this file; run ",
+            verb("merge"),
+            " on the original shards, and download those that you no longer have"
+        ];
         let advise = |error: Finding| match error.code.exit_status() {
-            1 if !error.needs_no_download => error.instead_of_download(hint),
+            1 if !error.needs_no_download => error.instead_of_download(hint.clone()),
             _ => error,
         };
         let errors = inner.findings.into_iter().filter(Finding::is_error).map(advise);
         model.findings = [problem].into_iter().chain(errors).collect();
     } else if Capabilities::of(path).has_costly_reads {
-        model.findings = vec![problem.hint("download it, then run `gguf merge FILE -o NEW`")];
+        let merge = verb("merge").flag("FILE").flag(Flag::Output).flag("NEW");
+        model.findings = vec![problem.hint(phrase!["download it, then run ", merge])];
     } else {
         model.findings = vec![problem.hint(merge_command(path))];
         model.inner = Some(Box::new(inner));
@@ -83,11 +86,8 @@ fn merge_command(path: &Path) -> String {
     if !Capabilities::of(path).can_change {
         output = output.file_name().unwrap_or_default().into();
     }
-    format!(
-        "to get a correct file, run: gguf merge {} -o {}",
-        for_a_shell(path),
-        for_a_shell(&output)
-    )
+    let (path, output) = (for_a_shell(path), for_a_shell(&output));
+    format!("to get a correct file, run: gguf merge {path} -o {output}")
 }
 
 impl Model {
@@ -143,9 +143,10 @@ pub(super) fn detect_second_headers(fs: &dyn FileSystem, model: &mut Model) {
             model.findings.retain(|finding| finding.code != Code::ShardMissing || !is_alone);
             let predicate = "is several GGUF files end to end, as if shards were joined with cat";
             let hint = match shard.files.len() {
-                1 => {
-                    format!("to get the first back, run: {}", command_to_copy_start(path, at))
-                }
+                1 => phrase![
+                    "to get the first back, run: ",
+                    ShellCommand::CopyStart(path.clone(), at)
+                ],
                 _ => "leave out the parts that belong to another file".into(),
             };
             Finding::about(path, Code::ShardsConcatenated, predicate)

@@ -9,6 +9,7 @@ use crate::discover::{
     replace_with_copy, shard_name_within,
 };
 use crate::display::Escaped;
+use crate::remedy::phrase;
 use crate::source::{DirCache, MemberName, has_gguf_extension, without_gguf_extension};
 use crate::storage::{Capabilities, folder_of};
 use crate::{Code, Finding};
@@ -43,14 +44,14 @@ impl Model {
                 Escaped::path(copy)
             );
             let mut hint = if dirs.regular_file(&file).is_none() {
-                format!("give that file too, or rename it to {}", Escaped::path(&file))
+                phrase!["give that file too, or rename it to ", Escaped::path(&file)]
             } else if original_path(&file).is_some() {
                 "verify that copy, and use it if it passes".into()
             } else {
                 replace_with_copy(dirs.fs, &file, copy)
             };
             if finding.code == Code::ChecksumMismatch {
-                hint = format!("unless you changed it on purpose, {hint}");
+                hint = phrase!["unless you changed it on purpose, ", hint];
             }
             *finding = finding.clone().detail(remark).instead_of_download(hint);
         }

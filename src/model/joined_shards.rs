@@ -10,7 +10,8 @@ use super::{Model, ModelKind, Shard};
 use crate::discover::{find_next_header, joined};
 use crate::display::Count;
 use crate::format::{DataEnd, Header, HeaderBudget, ReadError, SplitKeys};
-use crate::storage::{FileSystem, Source, SourceReader, command_to_copy_start};
+use crate::remedy::{ShellCommand, phrase};
+use crate::storage::{FileSystem, Source, SourceReader};
 use crate::{Code, Finding};
 
 /// The magic, the version and the two counts. Fewer bytes cannot be another shard.
@@ -59,10 +60,10 @@ fn refuse_trailing_bytes(finding: Finding) -> Finding {
     else {
         return finding;
     };
-    let hint = format!(
-        "only if you know that they are from another file, take them off: {}",
-        command_to_copy_start(path, end)
-    );
+    let hint = phrase![
+        "only if you know that they are from another file, take them off: ",
+        ShellCommand::CopyStart(path.clone(), end)
+    ];
     finding
         .detail("this can mean that a shard in it is damaged")
         .instead_of_download(hint)

@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use crate::display::Size;
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Capabilities, FileKind, FileSystem, Stat, folder_of, if_exists};
 use crate::threads::lock;
 use crate::{Code, Finding};
@@ -180,6 +181,6 @@ impl<'fs> DirCache<'fs> {
 pub(super) fn unread_record(path: &Path, excess: &str) -> Finding {
     let predicate = format!("was not read for checksums: it has {excess}");
     Finding::about(path, Code::BadChecksumList, predicate)
-        .hint("give the checksums with --checksums FILE")
+        .hint(phrase!["give the checksums with ", Flag::Checksums, " FILE"])
         .into_warning()
 }

@@ -13,7 +13,7 @@ mod web;
 
 pub(crate) use dir_cache::{DirCache, DirMemory};
 pub(crate) use hub::address::meant_address;
-pub(crate) use hub::cache::{cached_repo, command_to_replace_cached, origin_of};
+pub(crate) use hub::cache::{command_to_replace_cached, origin_of};
 pub(crate) use hub::records::{download_record_of, staging_folders, staging_places};
 pub(crate) use member_names::{
     EXTENSION, Family, MemberName, NameStyle, has_gguf_extension, has_model_name, split_tail,
@@ -26,7 +26,7 @@ pub(crate) use store::{
 };
 pub(crate) use stores::{
     adapt_to_server, adapt_to_stored_copy, display_name, is_blob, is_in_store, list_models,
-    mount_all, recorded_checksums, store_of,
+    mount_all, recorded_checksums, store_of, stored_repo as cached_repo,
 };
 pub(crate) use web::FailedDownload;
 #[cfg(any(test, fuzzing))]

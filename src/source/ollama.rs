@@ -15,6 +15,7 @@ use super::store::{
 };
 use crate::display::Escaped;
 use crate::json::{JsonError, read_json};
+use crate::remedy::{Flag, Phrase, phrase, verb};
 use crate::storage::remote::RemoteFile;
 use crate::storage::{FileKind, FileSystem, OLLAMA_SCHEME, Stat, env_path, folder_of, if_exists};
 use crate::{Code, Error, Finding};
@@ -29,8 +30,11 @@ pub(super) struct OllamaStore;
 impl Store for OllamaStore {
     /// Mounts the weights at the model's address.
     fn resolve(&self, fs: &Overlay<'_>, address: &Path, _: &[Pin]) -> Result<Mounted, Error> {
-        let forms = "write ollama://NAME[:TAG], with a name that `ollama list` shows; \
-                     `gguf verify -r ollama://` checks every model";
+        let forms = phrase![
+            "write ollama://NAME[:TAG], with a name that `ollama list` shows; ",
+            verb("verify").flag(Flag::Recursive).flag(OLLAMA_SCHEME),
+            " checks every model"
+        ];
         let wanted = OllamaName::in_address(address).ok_or_else(|| malformed(address, forms))?;
         let (name, blob, len) = find(fs, &wanted)?;
         fs.mount(RemoteFile::in_store(name.address(), blob.path, len, blob.sha256));
@@ -85,7 +89,7 @@ impl Store for OllamaStore {
         Some(match attempt {
             Attempt::Edit => {
                 about("cannot be edited in place: Ollama knows the file by its checksum")
-                    .hint("write an edited copy with -o")
+                    .hint(phrase!["write an edited copy with ", Flag::Output])
             }
             Attempt::Repair => about("is in Ollama's store, which gguf only reads")
                 .hint("run `ollama pull` for the model"),
@@ -97,7 +101,7 @@ impl Store for OllamaStore {
         })
     }
 
-    fn advice_if_damaged(&self, _: &Path) -> Option<String> {
+    fn advice_if_damaged(&self, _: &Path) -> Option<Phrase> {
         Some("delete that file, and run `ollama pull` for the model again".into())
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::dir_cache::DirCache;
 use super::overlay::Overlay;
 use crate::error::Result;
+use crate::remedy::{Flag, Phrase, phrase};
 use crate::storage::remote::Url;
 use crate::storage::{FileSystem, OLLAMA_SCHEME, Stat, folder_of, has_scheme, is_address};
 use crate::{Code, Finding};
@@ -57,9 +58,9 @@ pub(crate) trait Store {
         let about = |predicate| Finding::about(&without_secrets(address), Code::Usage, predicate);
         Some(match attempt {
             Attempt::Edit => about("is on a server, so it cannot be edited in place")
-                .hint("download an edited copy with -o"),
+                .hint(phrase!["download an edited copy with ", Flag::Output]),
             Attempt::Repair => about("is on a server")
-                .hint("give the local model first, and the address after --from"),
+                .hint(phrase!["give the local model first, and the address after ", Flag::From]),
             Attempt::Release => {
                 Finding::error(Code::Usage, "a model on a server cannot be deleted or moved")
                     .hint("leave that flag out: the shards are never stored on your disk")
@@ -73,13 +74,18 @@ pub(crate) trait Store {
     }
 
     /// How to replace the damaged copy on this machine that the address was read from.
-    fn advice_if_damaged(&self, _address: &Path) -> Option<String> {
+    fn advice_if_damaged(&self, _address: &Path) -> Option<Phrase> {
         None
     }
 
     /// What the store recorded of the file when it was downloaded.
     fn checksums(&self, _dirs: &DirCache<'_>, _file: &Path, _stat: &Stat) -> Vec<StoreChecksum> {
         Vec::new()
+    }
+
+    /// What the store's own program calls the repository that this local path lies in.
+    fn repo_of(&self, _file: &Path) -> Option<String> {
+        None
     }
 
     /// The name of a model whose path is made of hashes. A name only helps the reader, so a record
@@ -164,7 +170,7 @@ pub(super) fn text_of(address: &Path) -> Option<String> {
 pub(super) const ADDRESS_FORMS: &str =
     "write hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, or a file's URL";
 
-pub(super) fn malformed(address: &Path, hint: &str) -> Finding {
+pub(super) fn malformed(address: &Path, hint: impl Into<Phrase>) -> Finding {
     Finding::about(&without_secrets(address), Code::Usage, "is not the address of a model")
         .hint(hint)
 }

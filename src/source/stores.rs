@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::dir_cache::DirCache;
 use super::hub::HubStore;
-use super::hub::cache::{cached_repo, origin_of};
+use super::hub::cache::origin_of;
 use super::ollama::OllamaStore;
 use super::overlay::Overlay;
 use super::store::{Attempt, FILES_AT_ONCE, Listing, Mounted, Pin, Store, StoreChecksum, is_hash};
@@ -136,10 +136,15 @@ pub(crate) fn display_name(dirs: &DirCache<'_>, file: &Path) -> Option<String> {
     WITH_FOLDERS.iter().find_map(|store| store.display_name(dirs, file))
 }
 
+/// The repository of a store that this local path lies in. No link is followed.
+pub(crate) fn stored_repo(path: &Path) -> Option<String> {
+    WITH_FOLDERS.iter().find_map(|store| store.repo_of(path))
+}
+
 /// Whether a store believes this file without reading it. Where links are not possible, the Hub's
 /// cache has plain files in its snapshots.
 pub(crate) fn is_in_store(real: &Path) -> bool {
-    is_blob(real) || cached_repo(real).is_some()
+    is_blob(real) || stored_repo(real).is_some()
 }
 
 /// Whether the file is named by a hash, as a store names its blobs.
@@ -174,7 +179,7 @@ pub(crate) fn adapt_to_server(finding: &mut Finding) {
     let has_wrong_content = finding.is_error() && WRONG_CONTENT.contains(&finding.code);
     if has_wrong_content && !finding.needs_no_download && !Capabilities::of(file).can_change {
         let hint = "it is like this on the server: check the address, or tell its publisher";
-        finding.hint = Some(hint.into());
+        *finding = finding.clone().hint(hint);
     }
 }
 

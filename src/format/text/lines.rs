@@ -8,16 +8,8 @@ use crate::format::{Array, KeyType, Value};
 
 /// Displays a value in full, with one item of an array on each line. `--set` reads such an array
 /// back exactly. A string is in quotes if it could be misread without them.
-///
-/// ```
-/// use gguf_toolkit::format::{Array, Lines, Value, ValueType};
-///
-/// let items = [Value::String(b"a"), Value::String(b"\n")];
-/// let array = Value::Array(Array::new(ValueType::String, &items));
-/// assert_eq!(Lines(array).to_string(), "a\n\"\\n\"\n");
-/// ```
 #[derive(Clone, Copy, Debug)]
-pub struct Lines<'a>(pub Value<'a>);
+pub(crate) struct Lines<'a>(pub Value<'a>);
 
 impl Display for Lines<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -86,6 +78,19 @@ impl Display for WithTypes<'_> {
 
 /// Whether a program that reads a file with these bytes would take the first of them for the name
 /// of an encoding. `--set` does that, so `--get` puts a mark of its own before such a string.
-pub fn starts_with_byte_order_mark(bytes: &[u8]) -> bool {
+pub(crate) fn starts_with_byte_order_mark(bytes: &[u8]) -> bool {
     matches!(bytes, [0xEF, 0xBB, 0xBF, ..] | [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::ValueType;
+
+    #[test]
+    fn an_item_is_in_quotes_only_if_it_needs_them() {
+        let items = [Value::String(b"a"), Value::String(b"\n")];
+        let array = Value::Array(Array::new(ValueType::String, &items));
+        assert_eq!(Lines(array).to_string(), "a\n\"\\n\"\n");
+    }
 }

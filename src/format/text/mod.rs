@@ -6,8 +6,7 @@ mod lines;
 mod list;
 mod literal;
 
-pub use lines::{Lines, starts_with_byte_order_mark};
-
+pub(crate) use lines::{Lines, starts_with_byte_order_mark};
 pub(crate) use list::{
     from_literal, is_fence, is_list, may_have_decimal_comma, parse_value, without_fence,
 };

@@ -9,6 +9,7 @@ use crate::engine::Tuning;
 use crate::error::Result;
 use crate::job::journal::{Job, Mode};
 use crate::model::Model;
+use crate::remedy::{Flag, phrase};
 use crate::source::{Attempt, Overlay, Pin, mount_all, store_of};
 use crate::storage::{Capabilities, holds_addresses};
 use crate::{Code, Finding};
@@ -23,7 +24,7 @@ pub(super) fn mount(
     let folder = command.output.folder();
     if holds_addresses(&folder) {
         let problem = Finding::error(Code::Usage, "an output cannot be on a server");
-        return Err(problem.hint("give -o a local path").into());
+        return Err(problem.hint(phrase!["give ", Flag::Output, " a local path"]).into());
     }
     if arguments.iter().all(|argument| Capabilities::of(argument).can_change) {
         return Ok(arguments.into());
@@ -74,7 +75,8 @@ pub(super) fn mount(
 fn explain_pin(pin: &Pin) -> Finding {
     let predicate = format!("is being fetched at commit {}", Escaped::name(pin.commit.as_bytes()));
     let warning = Finding::about(&pin.first_file, Code::UnfinishedJob, predicate);
-    warning.hint("after --abort, the next run takes the newest commit").into_warning()
+    let hint = phrase!["after ", Flag::Abort, ", the next run takes the newest commit"];
+    warning.hint(hint).into_warning()
 }
 
 /// A file that is replaced on its server during the download would give a mix of two files.
@@ -89,7 +91,7 @@ pub(super) fn warn_of_unknown_versions(
     let predicate = "could change during the download without being noticed";
     let warning = Finding::about(&file.path, Code::VersionUnknown, predicate)
         .detail("its server sends neither an ETag nor a Last-Modified header")
-        .hint("give its SHA-256 with --checksums FILE");
+        .hint(phrase!["give its SHA-256 with ", Flag::Checksums, " FILE"]);
     Some(warning.into_warning())
 }
 

@@ -144,12 +144,6 @@ impl<'p> InSnapshot<'p> {
     }
 }
 
-/// The repository that `hf cache rm` knows a cached path by, such as `model/user/name`.
-pub(crate) fn cached_repo(path: &Path) -> Option<String> {
-    let (kind, id) = InSnapshot::of(path)?.repo.file_name()?.to_str()?.split_once("s--")?;
-    Some(format!("{kind}/{}", id.replace("--", "/")))
-}
-
 /// The address that a local path was downloaded from, with its commit. Only the cache records that.
 pub(crate) fn origin_of(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
     dirs.hops(path).iter().find_map(|hop| InSnapshot::of(hop)?.address(true)).map(PathBuf::from)
@@ -158,9 +152,6 @@ pub(crate) fn origin_of(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
 /// The command that replaces a file, if that lies in the Hub's cache. Deleting such a file removes
 /// only a link, and `hf download` then links to the same damaged bytes again.
 pub(crate) fn command_to_replace_cached(dirs: &DirCache<'_>, file: &Path) -> Option<String> {
-    origin_of(dirs, file).map(|address| command_to_download_again(&address))
-}
-
-pub(super) fn command_to_download_again(address: &Path) -> String {
-    format!("hf download --force-download {}", for_a_shell(address))
+    origin_of(dirs, file)
+        .map(|address| format!("hf download --force-download {}", for_a_shell(&address)))
 }

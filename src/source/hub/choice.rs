@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::address::HubAddress;
 use crate::display::{Count, Escaped, Size};
 use crate::error::Result;
+use crate::remedy::{phrase, verb};
 use crate::source::member_names::{group_by_name, has_model_name, set_of_file};
 use crate::source::overlay::Overlay;
 use crate::storage::FileSystem;
@@ -29,12 +30,8 @@ pub(super) fn choose_model(
     }
     if named != root && !paths().any(|path| path.starts_with(named)) {
         let problem = Finding::about(named, Code::NoSuchPath, "does not exist");
-        return Err(problem
-            .hint(format!(
-                "`gguf inspect {}` lists the models in the repository",
-                Escaped::path(root)
-            ))
-            .into());
+        let inspect = verb("inspect").flag(Escaped::path(root));
+        return Err(problem.hint(phrase![inspect, " lists the models in the repository"]).into());
     }
     let models =
         group_by_name(paths().filter(|path| path.starts_with(named) && has_model_name(path)));

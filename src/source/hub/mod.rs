@@ -17,12 +17,13 @@ use super::store::{
     ADDRESS_FORMS, Listing, Mounted, Pin, Store, StoreChecksum, malformed, text_of,
 };
 use crate::error::{IoContext, Result};
+use crate::remedy::{Phrase, ShellCommand, phrase};
 use crate::storage::Stat;
 use crate::storage::remote::{RemoteFile, ServedFolder};
 use crate::{Code, Finding};
 use account::{hub_endpoint, is_offline};
 use address::{HubAddress, is_in_bucket};
-use cache::{InSnapshot, RepoCache, command_to_download_again};
+use cache::{InSnapshot, RepoCache};
 use choice::{choose_model, holds_word};
 use listing::{CHECK_THE_ENDPOINT, list_on_server};
 use records::checksums_of;
@@ -80,12 +81,18 @@ impl Store for HubStore {
             .then_some("it is not in the cache; unset HF_HUB_OFFLINE to read it from the Hub")
     }
 
-    fn advice_if_damaged(&self, address: &Path) -> Option<String> {
-        Some(format!("to replace that copy: {}", command_to_download_again(address)))
+    fn advice_if_damaged(&self, address: &Path) -> Option<Phrase> {
+        Some(phrase!["to replace that copy: ", ShellCommand::DownloadAgain(address.into())])
     }
 
     fn checksums(&self, dirs: &DirCache<'_>, file: &Path, stat: &Stat) -> Vec<StoreChecksum> {
         checksums_of(dirs, file, stat)
+    }
+
+    /// This is the form that `hf cache rm` takes, such as `model/user/name`.
+    fn repo_of(&self, file: &Path) -> Option<String> {
+        let (kind, id) = InSnapshot::of(file)?.repo.file_name()?.to_str()?.split_once("s--")?;
+        Some(format!("{kind}/{}", id.replace("--", "/")))
     }
 
     fn display_name(&self, dirs: &DirCache<'_>, file: &Path) -> Option<String> {
