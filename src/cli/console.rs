@@ -178,7 +178,7 @@ impl Console {
     }
 
     /// Fails if `-o -` cannot be used. `what` names the bytes that it would write.
-    pub fn check_can_stream(&self, what: &str) -> Result<(), Finding> {
+    pub fn check_can_stream(&self, what: &str) -> Result<(), Error> {
         let message = if self.json {
             "--json cannot be used with -o -: both need standard output".to_owned()
         } else if io::stdout().is_terminal() {
@@ -186,7 +186,7 @@ impl Console {
         } else {
             return Ok(());
         };
-        Err(Finding::error(Code::Usage, message))
+        Err(Finding::error(Code::Usage, message).into())
     }
 
     /// The exit status that printing has earned. A reader that has seen enough is no failure.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::bail;
 use clap::Args;
 use serde::Serialize;
 
@@ -41,7 +42,7 @@ pub struct DiffArgs {
     patterns: Vec<String>,
 }
 
-pub fn run(arguments: DiffArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: DiffArgs, console: &Console) -> anyhow::Result<Exit> {
     let [a, b] = [arguments.a, arguments.b].map(wildcards::expand_to_one);
     let options =
         DiffOptions { a, b, data: arguments.data, filter: NameFilter::new(&arguments.patterns) };
@@ -50,7 +51,7 @@ pub fn run(arguments: DiffArgs, console: &Console) -> Result<Exit, Error> {
     if !arguments.patterns.is_empty() && report.key_count + report.tensor_count == 0 {
         let message =
             "no key or tensor matches; a pattern with wildcards must cover the whole name";
-        return Err(Finding::error(Code::Usage, message).into());
+        bail!(Error::from(Finding::error(Code::Usage, message)));
     }
     let [a, b] = [0, 1].map(|side| Escaped::path(&report.models[side]));
     let failure = (!report.is_same())

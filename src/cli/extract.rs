@@ -9,7 +9,6 @@ use super::console::{Console, Exit};
 use super::json::{self, object};
 use super::progress::Progress;
 use super::{signals, wildcards};
-use crate::Error;
 use crate::display::{Escaped, Size};
 use crate::ops::{self, ExtractOptions};
 
@@ -42,7 +41,7 @@ pub struct ExtractArgs {
     force: bool,
 }
 
-pub fn run(arguments: ExtractArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: ExtractArgs, console: &Console) -> anyhow::Result<Exit> {
     let options = ExtractOptions {
         model: wildcards::expand(arguments.model),
         tensor: arguments.tensor.into_encoded_bytes(),

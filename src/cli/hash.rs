@@ -10,7 +10,6 @@ use super::console::{Console, Exit};
 use super::json::object;
 use super::progress::Progress;
 use super::{json, signals, unchecked, verify, wildcards};
-use crate::Error;
 use crate::checksums::{format_line, format_manifest_line};
 use crate::display::{Escaped, path_text};
 use crate::ops::{self, Algorithm, Depth, HashOptions, ModelHashes, VerifyOptions};
@@ -56,7 +55,7 @@ enum Function {
     Xxh64,
 }
 
-pub fn run(arguments: HashArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Exit> {
     let HashArgs { recursive, tensors, ignore_missing, check: checksums, .. } = arguments;
     let models = wildcards::expand(arguments.models);
     if checksums.is_some() {

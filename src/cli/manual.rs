@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::{Args, Command};
 use clap_complete::Shell;
 
 use super::console::{Console, Exit};
 use super::json;
 use super::json::object;
-use crate::{Code, Error, Finding};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,9 +39,8 @@ pub fn completions(mut command: Command, arguments: &CompletionsArgs, console: &
     Exit::Status(0)
 }
 
-pub fn man(command: Command, ManArgs { folder }: &ManArgs) -> Result<Exit, Error> {
-    clap_mangen::generate_to(command, folder).map_err(|error| {
-        Finding::error(Code::Io, format!("cannot write to {}: {error}", folder.display()))
-    })?;
+pub fn man(command: Command, ManArgs { folder }: &ManArgs) -> anyhow::Result<Exit> {
+    let written = clap_mangen::generate_to(command, folder);
+    written.with_context(|| format!("cannot write to {}", folder.display()))?;
     Ok(Exit::Status(0))
 }

@@ -27,6 +27,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::{Code, Error, Finding};
 use console::{Console, Exit, OutputArgs};
 use write::{edit, merge, split};
 
@@ -74,7 +75,8 @@ pub fn run() -> ExitCode {
     let (console, ending) = match Cli::try_parse_from(&arguments) {
         Ok(cli) => {
             let console = Console::new(cli.output);
-            let ending = run_verb(cli.verb, &console).unwrap_or_else(|error| console.fail(&error));
+            let ending = run_verb(cli.verb, &console)
+                .unwrap_or_else(|error| console.fail(&with_code(error)));
             (console, ending)
         }
         Err(error) => usage::refuse(&error, &arguments),
@@ -85,8 +87,13 @@ pub fn run() -> ExitCode {
     }
 }
 
+/// The library's errors have their codes. The command line's own are failures of the system.
+fn with_code(error: anyhow::Error) -> Error {
+    error.downcast().unwrap_or_else(|own| Finding::error(Code::Io, format!("{own:#}")).into())
+}
+
 /// An error is one that the verb has not printed.
-fn run_verb(verb: VerbArgs, console: &Console) -> Result<Exit, crate::Error> {
+fn run_verb(verb: VerbArgs, console: &Console) -> anyhow::Result<Exit> {
     match verb {
         VerbArgs::Merge(arguments) => merge::run(arguments, console),
         VerbArgs::Split(arguments) => split::run(arguments, console),

@@ -68,13 +68,6 @@ pub fn invocation(Invocation { verb, arguments }: &Invocation) -> String {
     arguments.iter().fold(format!("gguf {verb}"), |line, argument| line + " " + &term(argument))
 }
 
-impl Invocation {
-    #[expect(clippy::inherent_to_string, reason = "`RepairReport::undo_command` still calls this")]
-    pub fn to_string(&self) -> String {
-        invocation(self)
-    }
-}
-
 pub fn command(command: &ShellCommand) -> String {
     match command {
         ShellCommand::Gguf(run) => invocation(run),

@@ -7,9 +7,8 @@ use crate::error::Result;
 use crate::job::journal::journal_path;
 use crate::job::{self, Nearby};
 use crate::model::Model;
-use crate::source::{
-    DirCache, Mounted, Overlay, Pin, adapt_to_stored_copy, mount_all, without_secrets,
-};
+use crate::remedy::{Flag, phrase, verb};
+use crate::source::{DirCache, Mounted, Overlay, Pin, adapt_to_stored_copy, mount_all};
 use crate::storage::{Capabilities, FileSystem, LocalFileSystem, if_exists};
 use crate::{Code, Error, Finding};
 
@@ -24,26 +23,6 @@ pub fn take_positional_output(arguments: &mut Vec<PathBuf>) -> Option<PathBuf> {
     let is_free = Capabilities::of(second).can_change
         && (is_absent(second) || !is_absent(&journal_path(second)));
     arguments.pop_if(|second| is_free && !is_named_as_member(second))
-}
-
-/// Mounts each address on its own. Returns the paths, and the problem of each that failed.
-pub(super) fn mount_each(fs: &Overlay<'_>, arguments: &[PathBuf]) -> (Vec<PathBuf>, Vec<Finding>) {
-    let (mut paths, mut problems) = (Vec::new(), Vec::new());
-    for argument in arguments {
-        match mount_all(fs, std::slice::from_ref(argument), &[]) {
-            Ok(mounted) => paths.extend(mounted.paths),
-            Err(error) => problems.extend(problems_of(argument, error)),
-        }
-    }
-    (paths, problems)
-}
-
-/// The problems of an argument's error. Those that name no file are put down to the argument.
-pub(super) fn problems_of(argument: &Path, error: Error) -> impl Iterator<Item = Finding> {
-    error.into_problems().into_iter().map(move |problem| {
-        let file = problem.file.clone().unwrap_or_else(|| without_secrets(argument));
-        problem.in_file(&file)
-    })
 }
 
 /// The one model that the arguments mean, and warnings, for a verb that only reads.
@@ -110,8 +89,8 @@ fn only_candidate(
             Finding::error(Code::AmbiguousModel, "the arguments hold more than one model");
         problem.details = candidates.iter().map(Candidate::describe).collect();
         problems.push(problem.hint(match arguments.len() {
-            2 => "give one of them; to name an output that exists, use -o",
-            _ => "give one of them",
+            2 => phrase!["give one of them; to name an output that exists, use ", Flag::Output],
+            _ => "give one of them".into(),
         }));
     }
     Error::unless_empty(problems)?;
@@ -121,7 +100,8 @@ fn only_candidate(
             let mut problem =
                 Finding::about(first, Code::NoModel, "holds no set of shards or parts");
             problem.details = ignored.iter().map(Candidate::describe).collect();
-            problem.hint("a single file does not need to be merged; to check it, run `gguf verify`")
+            let advice = "a single file does not need to be merged; to check it, run ";
+            problem.hint(phrase![advice, verb("verify")])
         }
     };
     Ok((candidates.pop().ok_or_else(nothing)?, warnings))

@@ -9,7 +9,6 @@ mod extract;
 mod hash;
 mod inspect;
 mod journal_names;
-mod listed_files;
 mod merge;
 pub(crate) mod open;
 mod repair;
@@ -44,6 +43,3 @@ pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, W
 pub use split::{SplitOptions, split};
 pub use verify::{Depth, Verdict, Verification, VerifyOptions, verify};
 pub use write_options::WriteOptions;
-
-use batch as unchecked;
-pub(crate) use verify::verdict;

@@ -3,14 +3,16 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::choose;
-use super::unchecked::{Unchecked, UncheckedReason};
+use super::batch::{Unchecked, UncheckedReason};
 use crate::checksums::{Checksums, is_list_name};
 use crate::discover::{Candidate, Discovery, Folder, Reach, Walk, is_hidden};
 use crate::progress::{Observer, stop_if_cancelled};
-use crate::source::{DirCache, Listing, Overlay, list_models, store_of};
+use crate::remedy::{Flag, phrase};
+use crate::source::{
+    DirCache, Listing, Overlay, list_models, mount_all, store_of, without_secrets,
+};
 use crate::storage::{Capabilities, FileKind, FileSystem, folder_of};
-use crate::{Code, Finding};
+use crate::{Code, Error, Finding};
 
 #[derive(Default)]
 pub(super) struct Targets {
@@ -51,7 +53,7 @@ struct Finder<'a, 'fs> {
 
 impl Finder<'_, '_> {
     fn find_directly(&mut self, arguments: &[PathBuf]) {
-        (self.targets.paths, self.targets.failures) = choose::mount_each(self.fs, arguments);
+        self.targets.paths = arguments.iter().flat_map(|argument| self.mount(argument)).collect();
         self.add(Discovery::of(self.fs, &self.targets.paths));
 
         let folders: Vec<_> =
@@ -79,8 +81,12 @@ impl Finder<'_, '_> {
                 code => code == Code::AmbiguousModel,
             };
             if has_models_below {
-                failure.hint =
-                    Some("name one model or subfolder, or add -r to include them all".into());
+                let hint = phrase![
+                    "name one model or subfolder, or add ",
+                    Flag::Recursive,
+                    " to include them all"
+                ];
+                *failure = failure.clone().hint(hint);
             }
         }
     }
@@ -89,7 +95,7 @@ impl Finder<'_, '_> {
         let (roots, others): (Vec<_>, Vec<_>) =
             arguments.iter().cloned().partition(|path| is_local_folder(self.fs, path));
         for argument in &others {
-            self.mount(argument);
+            self.add_all_at(argument);
         }
         self.add(Discovery::of(self.fs, &self.targets.paths));
         let mut entered = Vec::new();
@@ -111,17 +117,38 @@ impl Finder<'_, '_> {
         self.targets.failures.extend(bystanders);
     }
 
-    fn mount(&mut self, argument: &PathBuf) {
+    /// Problems that name no file are put down to the argument.
+    fn add_failure(&mut self, argument: &Path, error: Error) {
+        for mut problem in error.into_problems() {
+            problem.file.get_or_insert_with(|| without_secrets(argument));
+            self.targets.failures.push(problem);
+        }
+    }
+
+    /// Each address is mounted on its own, so that one that fails does not stop the others.
+    fn mount(&mut self, argument: &PathBuf) -> Vec<PathBuf> {
+        match mount_all(self.fs, std::slice::from_ref(argument), &[]) {
+            Ok(mounted) => mounted.paths,
+            Err(error) => {
+                self.add_failure(argument, error);
+                Vec::new()
+            }
+        }
+    }
+
+    /// Takes every model at a file or an address, however many there are.
+    fn add_all_at(&mut self, argument: &PathBuf) {
         match list_models(self.fs, argument) {
-            Err(error) => self.targets.failures.extend(choose::problems_of(argument, error)),
-            Ok(Listing::Addresses(addresses)) => addresses.iter().for_each(|one| self.mount(one)),
+            Err(error) => self.add_failure(argument, error),
+            Ok(Listing::Addresses(addresses)) => {
+                addresses.iter().for_each(|one| self.add_all_at(one))
+            }
             Ok(Listing::OneAtMost) => {
-                let (paths, failures) = choose::mount_each(self.fs, std::slice::from_ref(argument));
+                let paths = self.mount(argument);
                 let side_files =
                     paths.iter().flat_map(|path| store_of(path).side_files(self.fs, path));
                 let side_files: Vec<_> = side_files.collect();
                 self.targets.paths.extend(paths.into_iter().chain(side_files));
-                self.targets.failures.extend(failures);
             }
             // One at a time, so that incomplete sets in two folders are not taken for one set.
             Ok(Listing::Files(models)) => {
@@ -142,7 +169,7 @@ impl Finder<'_, '_> {
             self.add_folder(folder);
         }
         if let Err(error) = stop_if_cancelled(self.observer) {
-            self.targets.failures.extend(choose::problems_of(root, error));
+            self.add_failure(root, error);
         }
         for hidden in &walk.hidden {
             self.glance_into(root, hidden);

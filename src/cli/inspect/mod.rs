@@ -16,7 +16,6 @@ use super::console::{Console, Exit};
 use super::page::Page;
 use super::progress::Progress;
 use super::wildcards;
-use crate::Error;
 use crate::check::names_for_hugging_face;
 use crate::display::Escaped;
 use crate::format::{Lines, TensorType, Value, starts_with_byte_order_mark};
@@ -105,7 +104,7 @@ fn parse_context(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|&tokens| tokens > 0).ok_or("give a number of tokens, such as 32768")
 }
 
-pub fn run(arguments: InspectArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
     let names = &arguments.patterns;
     let filter = if arguments.exact { NameFilter::exact(names) } else { NameFilter::new(names) };
     let filter = filter.with_types(arguments.types.iter().copied());

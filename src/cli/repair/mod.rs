@@ -97,7 +97,7 @@ pub struct UpdateArgs {
 pub fn repair(
     RepairArgs { shared, keep_keys, no_undo }: RepairArgs,
     console: &Console,
-) -> Result<Exit, Error> {
+) -> anyhow::Result<Exit> {
     let mut options = RepairOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;
@@ -114,7 +114,7 @@ pub fn repair(
 pub fn update(
     UpdateArgs { shared, force, pad }: UpdateArgs,
     console: &Console,
-) -> Result<Exit, Error> {
+) -> anyhow::Result<Exit> {
     let mut options = UpdateOptions::new(wildcards::expand(shared.model));
     options.source = shared.from;
     options.dry_run = shared.dry_run;

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use crate::cli::console::Console;
-use crate::cli::differences;
 use crate::cli::figures::and_more;
 use crate::cli::page::Page;
+use crate::cli::{differences, wording};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{FileRepair, Outcome, RepairReport};
+use crate::remedy::{Flag, Invocation, ShellCommand};
 
 const MOST_FILES: usize = 50;
 
@@ -90,7 +91,8 @@ impl RepairScreen<'_> {
                 RepairVerb::Update => "the old version",
             };
             page.line(&format!("kept {what} ({})", size(report.kept_bytes)));
-            if let Some(command) = report.undo_command(noun) {
+            if let Some(file) = report.undo_file_of.as_deref() {
+                let command = wording::invocation(&Invocation::new(noun, [file]).flag(Flag::Undo));
                 page.unwrapped(0, &format!("to undo the {noun}: {command}"));
             }
             self.show_how_to_free(&mut page);
@@ -115,9 +117,8 @@ impl RepairScreen<'_> {
     }
 
     fn show_how_to_free(&self, page: &mut Page<'_>) {
-        if let Some(command) = self.report.command_to_free_space() {
-            page.unwrapped(0, &format!("to free that space: {command}"));
-        }
+        let command = wording::command(&ShellCommand::Delete(self.report.kept.clone()));
+        page.unwrapped(0, &format!("to free that space: {command}"));
     }
 
     /// Whether bytes were taken from the source with no checksum to show that they are right.

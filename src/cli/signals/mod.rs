@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use crate::{Code, Error, Finding};
+use anyhow::Context;
 
 pub use system::stop_at_once_on_signals;
 
@@ -17,10 +17,8 @@ pub const SIGPIPE: i32 = 13;
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
-pub fn stop_cleanly_on_signals() -> Result<(), Error> {
-    let failure =
-        |error| Finding::error(Code::Io, format!("cannot set up signal handling: {error}"));
-    Ok(system::record_signals_in(&RECEIVED).map_err(failure)?)
+pub fn stop_cleanly_on_signals() -> anyhow::Result<()> {
+    system::record_signals_in(&RECEIVED).context("cannot set up signal handling")
 }
 
 pub fn received() -> Option<i32> {

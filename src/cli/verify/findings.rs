@@ -8,7 +8,7 @@ use anstyle::Style;
 use crate::cli::console::{BAD, CAUTION, LABEL};
 use crate::cli::folded::Folded;
 use crate::cli::page::Page;
-use crate::cli::unchecked;
+use crate::cli::{unchecked, wording};
 use crate::display::{Count, Escaped};
 use crate::ops::{Unchecked, Verdict};
 use crate::{Code, Finding};
@@ -81,12 +81,12 @@ fn files_of(verdict: &Verdict) -> BTreeSet<&Path> {
 /// The files to download again, and the commands that repair them instead.
 pub fn show_downloads(page: &mut Page<'_>, verdicts: &[Verdict]) {
     show_files(page, verdicts);
-    let commands: Vec<_> = verdicts.iter().filter_map(|v| v.repair_command.as_deref()).collect();
+    let commands: Vec<_> = verdicts.iter().filter_map(|v| v.repair_command.as_ref()).collect();
     if !commands.is_empty() {
         page.heading("hint:", " to fetch only the bytes that are missing or wrong:");
     }
     for command in commands.iter().take(MOST_FILES) {
-        page.unwrapped(2, command);
+        page.unwrapped(2, &wording::command(command));
     }
 }
 
@@ -107,13 +107,14 @@ fn show_files(page: &mut Page<'_>, verdicts: &[Verdict]) {
     let mut text = format!(" download {these} again");
     let missing = with_code(Code::ShardMissing);
     let command_for =
-        |file: &Path| verdicts.iter().find_map(|verdict| verdict.download_command(file));
+        |file: &Path| verdicts.iter().find_map(|verdict| verdict.download_commands.get(file));
     if files.iter().any(|file| !missing.contains(file) && command_for(file).is_none()) {
         text += &format!("; delete {damaged} first, or the downloader will not replace it");
     }
     page.heading("hint:", &text);
     for file in files.iter().take(MOST_FILES) {
-        let line = command_for(file).map_or_else(|| Escaped::path(file).to_string(), Into::into);
+        let line =
+            command_for(file).map_or_else(|| Escaped::path(file).to_string(), wording::command);
         page.unwrapped(2, &line);
     }
     if files.len() > MOST_FILES {

@@ -12,9 +12,9 @@ use super::console::{Console, Exit};
 use super::json::{self, object};
 use super::progress::Progress;
 use super::{key_changes, signals, unchecked, wildcards, wording};
+use crate::Finding;
 use crate::display::path_text;
 use crate::ops::{self, Depth, Verdict, VerifyOptions};
-use crate::{Error, Finding};
 use screen::ModelList;
 
 const EXAMPLES: &str = "\
@@ -73,7 +73,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
-pub fn run(arguments: VerifyArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: VerifyArgs, console: &Console) -> anyhow::Result<Exit> {
     let options = VerifyOptions {
         models: wildcards::expand(arguments.models),
         depth: if arguments.quick { Depth::Quick } else { Depth::Full },
@@ -90,7 +90,7 @@ pub fn run(arguments: VerifyArgs, console: &Console) -> Result<Exit, Error> {
 }
 
 /// Verifies, and prints each verdict as it comes.
-pub fn report(options: &VerifyOptions, console: &Console) -> Result<Exit, Error> {
+pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Exit> {
     signals::stop_cleanly_on_signals()?;
     let progress = Progress::new(console, "verifying");
     let mut verification = ops::verify(options, &progress)?;
@@ -132,7 +132,7 @@ fn to_json(verdict: &Verdict) -> impl Serialize {
         findings: json::findings(None, &verdict.findings),
         download_again: Vec::from_iter(verdict.download_again().into_iter().map(path_text)),
         possibly_edited: Vec::from_iter(verdict.possibly_edited().into_iter().map(path_text)),
-        repair_command: &verdict.repair_command,
+        repair_command: verdict.repair_command.as_ref().map(wording::command),
         edits: key_changes::to_json(&verdict.edits),
         summary: verdict.summary(),
     }

@@ -73,7 +73,7 @@ pub struct EditArgs {
     read: ReadArgs,
 }
 
-pub fn run(arguments: EditArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: EditArgs, console: &Console) -> anyhow::Result<Exit> {
     let mut options = EditOptions::new(wildcards::expand(arguments.model));
     options.output = arguments.output;
     options.undo = arguments.undo;

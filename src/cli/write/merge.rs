@@ -7,7 +7,6 @@ use clap::Args;
 
 use super::args::WriteArgs;
 use super::screen::{Product, WriteScreen};
-use crate::Error;
 use crate::cli::console::{Console, Exit};
 use crate::cli::progress::Progress;
 use crate::cli::{signals, wildcards};
@@ -55,7 +54,7 @@ pub struct MergeArgs {
     write: WriteArgs,
 }
 
-pub fn run(arguments: MergeArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: MergeArgs, console: &Console) -> anyhow::Result<Exit> {
     let mut model = wildcards::expand(arguments.model);
     let output = arguments.output.or_else(|| ops::take_positional_output(&mut model));
     let mut options = MergeOptions::new(model);

@@ -4,6 +4,7 @@ use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Instant;
 
+use anyhow::bail;
 use clap::Args;
 
 use super::args::WriteArgs;
@@ -56,12 +57,12 @@ pub struct SplitArgs {
     write: WriteArgs,
 }
 
-pub fn run(arguments: SplitArgs, console: &Console) -> Result<Exit, Error> {
+pub fn run(arguments: SplitArgs, console: &Console) -> anyhow::Result<Exit> {
     let mut model = wildcards::expand(arguments.model);
     let output = arguments.output.or_else(|| ops::take_positional_output(&mut model));
     if output.as_ref().is_some_and(|path| path.as_os_str() == "-") {
         let message = "shards cannot be written to standard output; give a folder or a prefix";
-        return Err(Finding::error(Code::Usage, message).into());
+        bail!(Error::from(Finding::error(Code::Usage, message)));
     }
     let mut options = SplitOptions::new(model);
     options.output = output;

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use crate::Failure;
 use crate::ops::report::WriteReport;
-use crate::ops::verdict::bad_download;
+use crate::ops::verify::bad_download;
+use crate::remedy::{Flag, Invocation, ShellCommand};
 use crate::source::{DirCache, origin_of};
-use crate::storage::{FileSystem, for_a_shell};
+use crate::storage::FileSystem;
 
 /// Adds the command to the last problem that a repair can cure.
 pub(crate) fn suggest_repair(
@@ -20,14 +21,14 @@ pub(crate) fn suggest_repair(
         if indexes.next() != Some(last) {
             return problem;
         }
-        problem.command("to fetch only the bytes that are missing or wrong:", &command)
+        problem.command("to fetch only the bytes that are missing or wrong:", command.clone())
     });
     Failure { error, report }
 }
 
 /// Only the Hub's cache records where a model came from. Elsewhere the user has to fill that in.
-pub(in crate::ops) fn repair_command(fs: &dyn FileSystem, model: &Path) -> String {
+pub(in crate::ops) fn repair_command(fs: &dyn FileSystem, model: &Path) -> ShellCommand {
     let is_cached = origin_of(&DirCache::new(fs), model).is_some();
-    let source = if is_cached { "" } else { " --from hf://USER/REPO" };
-    format!("gguf repair {}{source}", for_a_shell(model))
+    let source = (!is_cached).then_some(Path::new("hf://USER/REPO"));
+    Invocation::new("repair", [model]).path(Flag::From, source).into()
 }

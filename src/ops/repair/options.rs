@@ -7,8 +7,6 @@ use crate::check::diff::Differences;
 use crate::engine::FileRepair;
 use crate::model::edits::{EditMethod, KeyChange};
 use crate::ops::report::Outcome;
-use crate::remedy::Invocation;
-use crate::storage::command_to_delete;
 
 /// What to repair, and from where.
 #[derive(Clone, Debug, Default)]
@@ -94,7 +92,7 @@ pub struct RepairReport {
     /// The length of those files together.
     pub kept_bytes: u64,
     /// The file that the undo file is named after, if this run has made one.
-    pub(super) undo_file_of: Option<PathBuf>,
+    pub(crate) undo_file_of: Option<PathBuf>,
     /// How the local headers differed from the source's. The local model is `a`.
     pub differences: Differences,
     /// The keys that the user has edited. They keep the user's values.
@@ -125,17 +123,4 @@ pub struct RepairReport {
     pub renewed_lists: Vec<PathBuf>,
     /// Everything worth knowing that did not stop the run.
     pub warnings: Vec<Finding>,
-}
-
-impl RepairReport {
-    /// The command that takes this run back, if it has kept anything. `verb` is `repair` or `update`.
-    pub fn undo_command(&self, verb: &'static str) -> Option<String> {
-        let first = self.undo_file_of.as_deref()?;
-        Some(Invocation::new(verb, [first]).flag("--undo").to_string())
-    }
-
-    /// The command that deletes the kept files, if there are any.
-    pub fn command_to_free_space(&self) -> Option<String> {
-        (!self.kept.is_empty()).then(|| command_to_delete(&self.kept))
-    }
 }

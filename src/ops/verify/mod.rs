@@ -1,8 +1,9 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
+mod listed_files;
 mod options;
 mod summary;
-pub(crate) mod verdict;
+mod verdict;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,6 @@ use std::vec;
 
 use super::batch::{NearbyJobs, Unchecked};
 use super::choose;
-use super::listed_files::{judge_listed_file, note_files_of_found_lists, share_list};
 use super::repair::repair_command;
 use super::targets::Targets;
 use crate::check::data::{DataChecks, Reader};
@@ -20,16 +20,15 @@ use crate::checksums::{Checksums, GivenList, ListedFile};
 use crate::discover::Candidate;
 use crate::model::Model;
 use crate::progress::{Observer, stop_if_cancelled};
-use crate::remedy::{Flag, phrase};
-use crate::source::{
-    DirCache, DirMemory, Overlay, adapt_to_stored_copy, command_to_replace_cached, display_name,
-};
+use crate::remedy::{Flag, ShellCommand, phrase};
+use crate::source::{DirCache, DirMemory, Overlay, adapt_to_stored_copy, display_name, origin_of};
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Error, Finding};
-use verdict::bad_download;
+use listed_files::{judge_listed_file, note_files_of_found_lists, share_list};
 
 pub use options::{Depth, VerifyOptions};
 pub use verdict::Verdict;
+pub(super) use verdict::bad_download;
 
 /// Verifies each model as the iterator reaches it. A path with no model gets a verdict too.
 ///
@@ -141,8 +140,9 @@ impl Iterator for Verification<'_> {
             verdict.repair_command = Some(repair_command(&self.verifier.fs, &verdict.path));
         }
         let dirs = DirCache::sharing(&self.verifier.fs, &self.verifier.memory);
-        let with_command =
-            |file: &Path| Some((file.to_owned(), command_to_replace_cached(&dirs, file)?));
+        let with_command = |file: &Path| {
+            Some((file.to_owned(), ShellCommand::DownloadAgain(origin_of(&dirs, file)?)))
+        };
         verdict.download_commands =
             verdict.download_again().into_iter().filter_map(with_command).collect();
         if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {

@@ -7,6 +7,7 @@ use super::options::{Depth, VerifyOptions};
 use crate::check::{Check, CheckKind, CheckStatus, FilePurpose};
 use crate::model::edits::KeyChange;
 use crate::model::{Model, ModelKind};
+use crate::remedy::ShellCommand;
 use crate::storage::{Capabilities, with_forward_slashes};
 use crate::{Code, Finding};
 
@@ -26,10 +27,12 @@ pub struct Verdict {
     pub edits: Vec<KeyChange>,
     /// The command that fetches only what is missing or damaged, if anything is. Unless the model is
     /// in the Hub's cache, the user has to put its address in the place of `hf://USER/REPO`.
-    pub(crate) repair_command: Option<String>,
-    pub(super) download_commands: HashMap<PathBuf, String>,
+    pub(crate) repair_command: Option<ShellCommand>,
+    /// The command that replaces each file to download again that lies in Hugging Face's cache.
+    /// Deleting the file would not help there, because it is only a link.
+    pub(crate) download_commands: HashMap<PathBuf, ShellCommand>,
     pub(super) strict: bool,
-    pub(crate) depth: Depth,
+    pub(super) depth: Depth,
     /// `None` if the path led to no model.
     pub(super) files: Option<FileFacts>,
     /// The files at fault in the model that this one was compared with.
@@ -72,7 +75,7 @@ pub(crate) fn bad_download(finding: &Finding) -> Option<&Path> {
 }
 
 impl Verdict {
-    pub(crate) fn new(path: PathBuf, options: &VerifyOptions) -> Self {
+    pub(super) fn new(path: PathBuf, options: &VerifyOptions) -> Self {
         Self {
             path,
             name: None,
@@ -136,12 +139,6 @@ impl Verdict {
         files
     }
 
-    /// For a file of [`download_again`](Self::download_again) that lies in Hugging Face's cache: the
-    /// command that replaces it. Deleting the file would not help there, because it is only a link.
-    pub(crate) fn download_command(&self, file: &Path) -> Option<&str> {
-        self.download_commands.get(file).map(String::as_str)
-    }
-
     /// Those of [`download_again`](Self::download_again) whose only fault is that they do not match
     /// a checksum. Someone may have changed them on purpose, and a download would undo that.
     pub fn possibly_edited(&self) -> Vec<&Path> {
@@ -160,10 +157,5 @@ impl Verdict {
             self.findings.append(&mut check.findings);
             self.checks.push(check);
         }
-    }
-
-    /// Records the only check of a file that belongs to no model, which is that of its checksum.
-    pub(crate) fn checked(&mut self, _: &str, findings: Vec<Finding>, passed: String) {
-        self.add([Check::made(CheckKind::Checksums, findings, passed)]);
     }
 }

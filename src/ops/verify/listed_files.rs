@@ -3,15 +3,18 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::targets::{Targets, is_local_folder};
-use super::{Depth, Unchecked, UncheckedReason, Verdict, VerifyOptions};
+use super::{Depth, Verdict, VerifyOptions};
 use crate::check::data::sha256_of_file;
+use crate::check::{Check, CheckKind};
 use crate::checksums::{FilesOfRun, GivenList, ListedFile, OtherFile, Published};
 use crate::discover::{Discovery, InputFile};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
+use crate::ops::targets::{Targets, is_local_folder};
+use crate::ops::{Unchecked, UncheckedReason};
 use crate::pass::Pass;
 use crate::progress::Observer;
+use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::{FileKind, FileSystem, if_exists};
 use crate::{Code, Error, Finding};
@@ -115,7 +118,7 @@ pub(super) fn judge_listed_file(
     let findings =
         check(fs, observer, list, file).err().map_or_else(Vec::new, Error::into_problems);
     let passed = format!("it matches the SHA-256 recorded in {}", Escaped::path(list));
-    verdict.checked("checksums", findings, passed);
+    verdict.add([Check::made(CheckKind::Checksums, findings, passed)]);
     verdict
 }
 
@@ -127,10 +130,9 @@ fn check(
 ) -> Result<()> {
     let (Some(input), Some(expected)) = (regular_file(fs, file)?, file.sha256) else {
         let predicate = format!("is missing, but {} lists it", Escaped::path(list));
-        let hint = "if you have moved or deleted it on purpose, make the list again, or add \
-                    --ignore-missing";
+        let hint = "if you have moved or deleted it on purpose, make the list again, or add ";
         return Err(Finding::about(&file.path, Code::ShardMissing, predicate)
-            .instead_of_download(hint)
+            .instead_of_download(phrase![hint, Flag::IgnoreMissing])
             .into());
     };
     let pass = Pass::reading(fs, observer, std::slice::from_ref(&input));
