@@ -31,10 +31,7 @@ impl<'m> ModelFacts<'m> {
 
     /// Empty if absent.
     pub fn text(&self, key: &str) -> &'m str {
-        match self.value(key) {
-            Some(Value::String(bytes)) => str::from_utf8(bytes).unwrap_or_default(),
-            _ => "",
-        }
+        self.value(key).and_then(|value| value.as_str()).unwrap_or_default()
     }
 
     pub fn number(&self, key: &str) -> Option<u64> {
@@ -50,10 +47,7 @@ impl<'m> ModelFacts<'m> {
     }
 
     pub fn length(&self, key: &str) -> Option<u64> {
-        match self.value(key)? {
-            Value::Array(array) => Some(array.len() as u64),
-            _ => None,
-        }
+        Some(self.value(key)?.as_array()?.len() as u64)
     }
 
     pub fn tensor_names(&self) -> impl Iterator<Item = &'m str> {
@@ -96,11 +90,8 @@ impl<'m> ModelFacts<'m> {
 pub(super) const WRITTEN_WRONGLY: &str =
     "if the file matches its published checksum, it was made this way; tell the publisher";
 
-fn natural(value: Value<'_>) -> Option<u64> {
-    match value {
-        Value::Bool(truth) => Some(truth.into()),
-        other => other.as_integer()?.try_into().ok(),
-    }
+pub(super) fn natural(value: Value<'_>) -> Option<u64> {
+    value.as_bool().map(u64::from).or(value.as_u64())
 }
 
 /// How a model's tensors measure up to its own metadata.

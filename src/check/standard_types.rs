@@ -1,6 +1,8 @@
 //! The types that well-known keys have, for a key that a model does not have yet.
 
 use super::loader;
+use super::metadata::ModelFacts;
+use crate::format::KeyType;
 use crate::model::Model;
 
 /// Keys that the loader's rules do not cover, by their type. A `*` stands for any text.
@@ -71,20 +73,19 @@ const OTHER_KEYS: [(&str, &[&str]); 8] = [
     ("[i32]", &["tokenizer.ggml.token_type"]),
 ];
 
-/// The usual types of the key, the most usual first, written as `u32` or `[u32]`.
-pub(crate) fn standard_types(model: &Model, key: &str) -> Vec<String> {
-    let architecture =
-        model.get("general.architecture").and_then(|value| value.as_str()).unwrap_or_default();
+/// The usual types of the key, the most usual first.
+pub(crate) fn standard_types(model: &Model, key: &str) -> Vec<KeyType> {
+    let architecture = ModelFacts::of(model).architecture;
     let key = key.strip_prefix(architecture).filter(|rest| rest.starts_with('.')).unwrap_or(key);
     if let Some([scalars, mut items]) = loader::types_of(key, architecture) {
         items.sort_by_key(|item| !scalars.contains(item));
-        let arrays = items.iter().map(|item| format!("[{item}]"));
-        return scalars.iter().map(|&scalar| scalar.to_owned()).chain(arrays).collect();
+        let arrays = items.into_iter().filter_map(KeyType::parse).map(KeyType::in_array);
+        return scalars.into_iter().filter_map(KeyType::parse).chain(arrays).collect();
     }
     let matches = |pattern: &&str| match pattern.split_once('*') {
         Some((start, end)) => key.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => *pattern == key,
     };
     let found = OTHER_KEYS.iter().find(|(_, patterns)| patterns.iter().any(matches));
-    found.map(|(kind, _)| (*kind).to_owned()).into_iter().collect()
+    found.and_then(|(kind, _)| KeyType::parse(kind)).into_iter().collect()
 }

@@ -77,10 +77,8 @@ fn describe_files(model: &Model) -> String {
     let size = Size(model.files.iter().map(|file| file.stat.len).fold(0, u64::saturating_add));
     let (found, expected) =
         (Count::from(model.files.len()), Count::from(model.expected_files).of(model.kind.noun()));
-    match model.kind {
-        _ if model.is_badly_merged() && model.files.len() == 1 => {
-            format!("size matches the header: {size}")
-        }
+    let is_one_file = model.is_badly_merged() && model.files.len() == 1;
+    match if is_one_file { ModelKind::Single } else { model.kind } {
         ModelKind::Single => format!("size matches the header: {size}"),
         ModelKind::Shards => format!("{found} of {expected}; sizes match the headers: {size}"),
         ModelKind::Parts => format!("{found} of {expected}; total size matches the header: {size}"),

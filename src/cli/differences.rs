@@ -136,7 +136,7 @@ fn show_tensors(page: &mut Page<'_>, tensors: &[TensorDifference], tensor_count:
         None => page.heading("tensors", &format!(": {count} {verb}")),
     }
     let dims = |form: &Option<TensorForm>| form.as_ref().map(|form| form.dims.clone());
-    let kind = |t: &TensorDifference| (dims(&t.a), dims(&t.b), t.distance.is_some());
+    let kind = |t: &TensorDifference| Some((dims(&t.a), dims(&t.b), t.distance.is_some()));
     let rows = fold_by_number(tensors, |tensor| &tensor.name, kind);
     let has_figures = tensors.iter().any(|tensor| tensor.distance.is_some());
     let cells = |row: &Series<'_, TensorDifference>| {

@@ -1,8 +1,9 @@
 //! Makes a list of findings short enough to read. Only screens use this; JSON has every finding.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::Hash;
 
-use super::numbered::split_at_number;
+use super::numbered::{group_by, split_at_number};
 use super::wording::{self, Wording};
 use crate::display::{Count, Escaped, ranges};
 use crate::{Code, Finding};
@@ -30,7 +31,7 @@ pub struct FoldedFinding<'a> {
 impl<'a> Folded<'a> {
     /// Folds the findings, and keeps the `most` important entries in their order.
     pub fn new(findings: &'a [Finding], most: usize) -> Self {
-        let mut groups = group(findings);
+        let mut groups = group_by(findings, |finding| series_of(finding));
         let dropped = keep_most_important(&mut groups, most);
         let mut entries: Vec<_> = groups.iter().map(|group| FoldedFinding::new(group)).collect();
         for index in 1..entries.len() {
@@ -50,26 +51,17 @@ fn kind_of(finding: &Finding) -> (Code, bool, bool) {
     (finding.code, finding.is_error(), finding.stops_llama_cpp)
 }
 
-/// The groups are in the order of their first findings.
-fn group(findings: &[Finding]) -> Vec<Vec<&Finding>> {
-    let mut groups: Vec<Vec<&Finding>> = Vec::new();
-    let mut positions = HashMap::new();
-    for finding in findings {
-        let mut position = groups.len();
-        // A finding that stands for others says how many, and folding would hide that.
-        if let (before, Some(_), after) = name_of(finding)
-            && finding.left_out == 0
-        {
-            let variant = finding.named_tensor.as_ref().map(|named| named.variant);
-            let key = (kind_of(finding), variant, before, after);
-            position = *positions.entry(key).or_insert(position);
-        }
-        if position == groups.len() {
-            groups.push(Vec::new());
-        }
-        groups[position].push(finding);
-    }
-    groups
+/// What is equal in the findings that are folded together.
+fn series_of(finding: &Finding) -> Option<impl Eq + Hash> {
+    let (before, number, after) = name_of(finding);
+    let variant = finding.named_tensor.as_ref().map(|named| named.variant);
+    // A finding that stands for others says how many, and folding would hide that.
+    (number.is_some() && finding.left_out == 0).then_some((
+        kind_of(finding),
+        variant,
+        before,
+        after,
+    ))
 }
 
 /// Keeps the first group of each kind, so that a flood of one kind cannot hide another. Then it keeps
@@ -83,14 +75,9 @@ fn keep_most_important<'a>(groups: &mut Vec<Vec<&'a Finding>>, most: usize) -> V
     let mut ranks = Vec::new();
     for (index, group) in groups.iter().enumerate() {
         let (finding, (first, last)) = (group[0], ends[&kind_of(group[0])]);
-        let is_harmless = !finding.stops_llama_cpp;
-        ranks.push((
-            index != first,
-            index != last && index != first,
-            !finding.is_error(),
-            is_harmless,
-            index,
-        ));
+        let is_in_the_middle = index != first && index != last;
+        let harmlessness = (!finding.is_error(), !finding.stops_llama_cpp);
+        ranks.push((index != first, is_in_the_middle, harmlessness, index));
     }
     ranks.sort_unstable();
     let mut dropped = Vec::new();

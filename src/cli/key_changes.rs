@@ -44,12 +44,8 @@ fn describe(change: &KeyChange) -> String {
     };
     let before = old.map_or("(not set)".into(), |old| show(old, change.old_token(), is_retyped));
     let after = new.map_or("(removed)".into(), |new| show(new, change.new_token(), is_retyped));
-    match old.zip(new) {
-        Some((old, new)) if before == after => {
-            format!("{before} -> {after}{}", difference(old, new))
-        }
-        _ => format!("{before} -> {after}"),
-    }
+    let look_alike = old.zip(new).filter(|_| before == after);
+    format!("{before} -> {after}{}", look_alike.map(difference).unwrap_or_default())
 }
 
 fn short_text(value: Value<'_>) -> String {
@@ -69,9 +65,9 @@ fn short_text(value: Value<'_>) -> String {
 }
 
 /// For two values whose shortened forms look the same.
-fn difference(old: Value<'_>, new: Value<'_>) -> String {
+fn difference((old, new): (Value<'_>, Value<'_>)) -> String {
     let Some((old, new)) = old.as_array().zip(new.as_array()) else {
-        return inner_change(old, new);
+        return inner_change((old, new));
     };
     let pairs = old.iter().zip(new.iter()).enumerate();
     let mut changed = pairs.filter(|(_, (old, new))| !old.is_same_as(new));
@@ -84,7 +80,7 @@ fn difference(old: Value<'_>, new: Value<'_>) -> String {
     }
 }
 
-fn inner_change(old: Value<'_>, new: Value<'_>) -> String {
+fn inner_change((old, new): (Value<'_>, Value<'_>)) -> String {
     Difference::between(old, new).map_or(String::new(), |found| {
         format!("; the first change is at {}: {} -> {}", found.place, found.ours, found.theirs)
     })
@@ -100,12 +96,8 @@ pub fn item_change(old: Option<Value<'_>>, new: Option<Value<'_>>) -> String {
         None => "(none)".into(),
     };
     let (before, after) = (show(old), show(new));
-    match old.zip(new) {
-        Some((old, new)) if before == after => {
-            format!("{before} -> {after}{}", inner_change(old, new))
-        }
-        _ => format!("{before} -> {after}"),
-    }
+    let look_alike = old.zip(new).filter(|_| before == after);
+    format!("{before} -> {after}{}", look_alike.map(inner_change).unwrap_or_default())
 }
 
 /// As `--set` takes it.

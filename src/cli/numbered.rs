@@ -22,21 +22,33 @@ pub struct Series<'a, T> {
     pub members: Vec<&'a T>,
 }
 
-/// Only items of one `kind` are folded together. The series are in the order of their first items.
+/// The groups are in the order of their first items. An item without a key is a group of its own.
+pub fn group_by<T, Key: Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> Option<Key>,
+) -> Vec<Vec<T>> {
+    let (mut groups, mut places) = (Vec::<Vec<T>>::new(), HashMap::new());
+    for item in items {
+        let place = key(&item).map(|key| *places.entry(key).or_insert(groups.len()));
+        match place.and_then(|place| groups.get_mut(place)) {
+            Some(group) => group.push(item),
+            None => groups.push(vec![item]),
+        }
+    }
+    groups
+}
+
+/// Only items of one `kind` are folded together, and an item of no kind is never folded.
 pub fn fold_by_number<'a, T, Kind: Eq + Hash>(
     items: impl IntoIterator<Item = &'a T>,
     name: impl Fn(&T) -> &[u8],
-    kind: impl Fn(&T) -> Kind,
+    kind: impl Fn(&T) -> Option<Kind>,
 ) -> Vec<Series<'a, T>> {
-    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
     let split = |item: &'a T| split_at_number(name(item));
-    for item in items {
+    let groups = group_by(items, |item| {
         let (before, number, after) = split(item);
-        let place =
-            *places.entry((before, number.is_some(), after, kind(item))).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
-    }
+        Some((before, number.is_some(), after, kind(item)?))
+    });
     let into_series = |mut members: Vec<&'a T>| {
         members.sort_by_key(|item| split(item).1);
         let numbers: Vec<_> = members.iter().filter_map(|item| split(item).1).collect();

@@ -17,8 +17,11 @@ const WIDEST_COLUMN: usize = 100;
 
 /// Text for stdout. It is printed as it grows, and the last of it when the page is dropped.
 pub struct Page<'c> {
+    console: &'c Console,
+    /// `None` in a pipe, where nothing is wrapped.
     width: Option<usize>,
-    out: BufferedText<'c>,
+    /// What has not been printed yet.
+    text: String,
 }
 
 /// One entry in a row of a table or a grid.
@@ -33,23 +36,15 @@ impl<'a> Cell<'a> {
         Self::Text(text.to_string())
     }
 
-    /// Long strings and arrays are shortened unless `full` is set.
-    fn value(value: Value<'a>, full: bool) -> Self {
-        if !full {
-            return Self::text(value);
-        }
-        let mut room = Cursor::new([0; 10 * WIDEST_COLUMN]);
-        match write!(room, "{value:#}") {
-            Ok(()) => Self::Text(format!("{value:#}")),
-            Err(_) => Self::LongValue(value),
-        }
-    }
-
-    /// A number that stands for a choice is shown with its name.
+    /// Long strings and arrays are shortened unless `full` is set. A number that stands for a choice
+    /// is shown with its name.
     pub fn key_value(key: &Key<'a>, full: bool) -> Self {
-        match value_name(key.name(), key.value()) {
-            Some(name) => Self::Text(format!("{} ({name})", key.value())),
-            None => Self::value(key.value(), full),
+        let (value, mut room) = (key.value(), Cursor::new([0; 10 * WIDEST_COLUMN]));
+        match value_name(key.name(), value) {
+            Some(name) => Self::Text(format!("{value} ({name})")),
+            None if !full => Self::text(value),
+            None if write!(room, "{value:#}").is_ok() => Self::Text(format!("{value:#}")),
+            None => Self::LongValue(value),
         }
     }
 
@@ -67,7 +62,15 @@ impl<'c> Page<'c> {
         let columns =
             || terminal_size::terminal_size_of(&stdout).map_or(80, |size| size.0.0.into());
         let width = stdout.is_terminal().then(|| columns().max(NARROWEST));
-        Self { width, out: BufferedText::new(console) }
+        Self { console, width, text: String::new() }
+    }
+
+    fn push(&mut self, text: &str) {
+        self.text += text;
+        if self.text.len() >= BUFFER_BYTES {
+            self.console.print(&self.text);
+            self.text.clear();
+        }
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -78,14 +81,23 @@ impl<'c> Page<'c> {
         self.width.is_none_or(|limit| width <= limit)
     }
 
-    fn paragraph(&mut self, indent: usize) -> Paragraph<'_, 'c> {
+    /// Starts a line whose first `styled_bytes` have this style.
+    fn paragraph(&mut self, indent: usize, style: Style, styled_bytes: usize) -> Paragraph<'_, 'c> {
         let deepest = self.width.unwrap_or(NARROWEST) - NARROWEST_COLUMN;
-        Paragraph::new(&mut self.out, self.width, indent.min(deepest))
+        Paragraph {
+            page: self,
+            indent: indent.min(deepest),
+            margin: 0,
+            style,
+            styled_bytes,
+            pending: String::new(),
+            most_pending: BUFFER_BYTES,
+        }
     }
 
     /// `label` in `style`, then `text`. Lines that are wrapped go on at `indent`.
     pub fn styled(&mut self, style: Style, label: &str, text: &str, indent: usize) {
-        let mut line = self.paragraph(indent).styled(style, label.len());
+        let mut line = self.paragraph(indent, style, label.len());
         line.add(label);
         line.add(text);
         line.finish();
@@ -93,7 +105,7 @@ impl<'c> Page<'c> {
 
     /// One line however long it is, for text that the user will copy.
     pub fn unwrapped(&mut self, indent: usize, text: &str) {
-        self.out.push(&format!("{:indent$}{text}\n", ""));
+        self.push(&format!("{:indent$}{text}\n", ""));
     }
 
     pub fn heading(&mut self, title: &str, remark: &str) {
@@ -128,7 +140,7 @@ impl<'c> Page<'c> {
         };
         let (down, columns) = { layouts }.find(fits).unwrap_or((rows.len(), vec![widths.to_vec()]));
         for first in 0..down.min(rows.len()) {
-            let mut line = self.paragraph(widths[0] + 3);
+            let mut line = self.paragraph(widths[0] + 3, Style::new(), 0);
             line.add("  ");
             for (row, widths) in rows[first..].iter().step_by(down).zip(&columns) {
                 add_cells(&mut line, &cells(row), widths, &[], " ");
@@ -164,7 +176,7 @@ impl<'c> Page<'c> {
         for (index, mut row) in all_rows().enumerate() {
             let style = if index == 0 { LABEL } else { Style::new() };
             let mut print = |cells: &[Cell<'_>]| {
-                let mut line = self.paragraph(indent).styled(style, usize::MAX);
+                let mut line = self.paragraph(indent, style, usize::MAX);
                 add_cells(&mut line, cells, &widths, to_the_right, GAP);
                 line.finish();
             };
@@ -174,6 +186,13 @@ impl<'c> Page<'c> {
             }
             print(&row);
         }
+    }
+}
+
+impl Drop for Page<'_> {
+    fn drop(&mut self) {
+        // The console keeps a failure to write, and reports it when it is closed.
+        self.console.print(&self.text);
     }
 }
 
@@ -213,9 +232,7 @@ const LONGEST_COMMAND: usize = 200;
 /// One line of text, wrapped to a terminal's width. A long one is printed while it is still being
 /// written, because a value in full can be many times as large as the header that it is from.
 struct Paragraph<'a, 'c> {
-    out: &'a mut BufferedText<'c>,
-    /// `None` in a pipe, where nothing is wrapped.
-    width: Option<usize>,
+    page: &'a mut Page<'c>,
     /// The margin of every line but the first. It is less than the width.
     indent: usize,
     /// The margin of the line that is printed next.
@@ -229,25 +246,7 @@ struct Paragraph<'a, 'c> {
     most_pending: usize,
 }
 
-impl<'a, 'c> Paragraph<'a, 'c> {
-    fn new(out: &'a mut BufferedText<'c>, width: Option<usize>, indent: usize) -> Self {
-        Self {
-            out,
-            width,
-            indent,
-            margin: 0,
-            style: Style::new(),
-            styled_bytes: 0,
-            pending: String::new(),
-            most_pending: BUFFER_BYTES,
-        }
-    }
-
-    /// Gives a style to the first `bytes` of the text.
-    fn styled(self, style: Style, bytes: usize) -> Self {
-        Self { style, styled_bytes: bytes, ..self }
-    }
-
+impl Paragraph<'_, '_> {
     fn add(&mut self, text: impl Display) {
         // This cannot fail: the console keeps a failure to write, and reports it later.
         let _ = write!(self, "{text}");
@@ -256,7 +255,7 @@ impl<'a, 'c> Paragraph<'a, 'c> {
     /// Prints the rest of the text, without the spaces at its end.
     fn finish(mut self) {
         self.print(true);
-        self.out.push("\n");
+        self.page.push("\n");
     }
 
     /// Prints the pending text, except for what more text could still change.
@@ -264,19 +263,19 @@ impl<'a, 'c> Paragraph<'a, 'c> {
         let text = self.pending.trim_end();
         let mut rest = text;
         while !rest.is_empty() {
-            let (line, later) = match self.width {
+            let (line, later) = match self.page.width {
                 Some(width) => break_line(rest, width - self.margin),
                 None => (rest, ""),
             };
             // The place of a break depends on the text after it, which may hold a backtick.
-            if !is_finished && self.width.is_some() && later.len() < 2 * LONGEST_COMMAND {
+            if !is_finished && self.page.is_terminal() && later.len() < 2 * LONGEST_COMMAND {
                 break;
             }
             let (styled, plain) = line.split_at(self.styled_bytes.min(line.len()));
             let style = if styled.trim().is_empty() { Style::new() } else { self.style };
-            self.out.push(&format!("{:1$}{style}{styled}{style:#}{plain}", "", self.margin));
+            self.page.push(&format!("{:1$}{style}{styled}{style:#}{plain}", "", self.margin));
             if !later.is_empty() {
-                self.out.push("\n");
+                self.page.push("\n");
                 self.margin = self.indent;
             }
             self.styled_bytes = self.styled_bytes.saturating_sub(rest.len() - later.len());
@@ -324,32 +323,5 @@ fn outside_backticks(text: &str, at: usize) -> usize {
             if text[..start].trim().is_empty() { at + rest + 1 } else { start }
         }
         _ => at,
-    }
-}
-
-/// Styled text for stdout, printed whenever enough has been collected and when this is dropped.
-struct BufferedText<'a> {
-    console: &'a Console,
-    text: String,
-}
-
-impl<'a> BufferedText<'a> {
-    fn new(console: &'a Console) -> Self {
-        Self { console, text: String::new() }
-    }
-
-    fn push(&mut self, text: &str) {
-        self.text += text;
-        if self.text.len() >= BUFFER_BYTES {
-            self.console.print(&self.text);
-            self.text.clear();
-        }
-    }
-}
-
-impl Drop for BufferedText<'_> {
-    fn drop(&mut self) {
-        // The console keeps a failure to write, and reports it when it is closed.
-        self.console.print(&self.text);
     }
 }

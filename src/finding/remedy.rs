@@ -73,6 +73,13 @@ pub(crate) enum Flag {
     WriteChecksum,
 }
 
+impl Flag {
+    /// The option with its value, as a part of a phrase.
+    pub fn with(self, value: impl Into<Term>) -> Phrase {
+        Phrase(vec![self.into(), " ".into(), value.into()])
+    }
+}
+
 /// Something that a user can paste into a shell.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ShellCommand {

@@ -137,9 +137,7 @@ fn output_and_suffix(options: &ExtractOptions) -> Option<(&Path, String)> {
     Some((path, path.extension()?.to_str()?.to_ascii_lowercase()))
 }
 
-fn check_suffix_names_no_other_format(
-    options: &ExtractOptions,
-) -> std::result::Result<(), Finding> {
+fn check_suffix_names_no_other_format(options: &ExtractOptions) -> Result<(), Finding> {
     let Some((path, suffix)) = output_and_suffix(options) else { return Ok(()) };
     let names_raw_bytes =
         RAW_FORMATS.contains(&&*suffix) || TensorType::from_name(&suffix).is_some();
@@ -156,21 +154,15 @@ fn check_suffix_names_no_other_format(
         if options.raw { ("bytes with no header", "bin") } else { ("a NumPy file", "npy") };
     let predicate = format!("is named as a .{suffix} file, but would be {content}");
     let right_name = Term::Path(path.with_extension(right_suffix));
-    Err(Finding::about(path, Code::Usage, predicate).hint(phrase![
-        "use ",
-        Flag::Output,
-        " ",
-        right_name,
-        "; ",
-        other_way
-    ]))
+    let hint = phrase!["use ", Flag::Output.with(right_name), "; ", other_way];
+    Err(Finding::about(path, Code::Usage, predicate).hint(hint))
 }
 
 /// `--raw -o x.f32` would be read as F32 values, whatever the type of the tensor is.
 fn check_suffix_names_no_other_type(
     options: &ExtractOptions,
     stored: TensorType,
-) -> std::result::Result<(), Finding> {
+) -> Result<(), Finding> {
     let Some((path, suffix)) = output_and_suffix(options) else { return Ok(()) };
     let Some(named) = TensorType::from_name(&suffix).filter(|&named| named != stored) else {
         return Ok(());
@@ -178,12 +170,8 @@ fn check_suffix_names_no_other_type(
     let predicate =
         format!("is named as a file of {named} values, but the tensor is stored as {stored}");
     let right_name = Term::Path(path.with_extension("bin"));
-    Err(Finding::about(path, Code::Usage, predicate).hint(phrase![
-        "use ",
-        Flag::Output,
-        " ",
-        right_name
-    ]))
+    let hint = phrase!["use ", Flag::Output.with(right_name)];
+    Err(Finding::about(path, Code::Usage, predicate).hint(hint))
 }
 
 /// After a glob, a user who forgets the tensor has given the last shard in its place.

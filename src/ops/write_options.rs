@@ -68,7 +68,7 @@ impl WriteOptions {
     pub(super) fn check_usage(&self, to_stdout: bool) -> Result<()> {
         use Flag::{Abort, DeleteInput, DeleteSplits, InPlace, NoVerify, Reflink, WriteChecksum};
         self.check_resume()?;
-        let (releases, stdout) = (self.mode() != Mode::Keep, phrase![Flag::Output, " -"]);
+        let (releases, stdout) = (self.mode() != Mode::Keep, Flag::Output.with("-"));
         let ways = [self.delete_inputs, self.in_place, self.abort];
         if ways.into_iter().filter(|&is_chosen| is_chosen).count() > 1 {
             let ways = phrase!["deleting the inputs, ", InPlace, " and ", Abort];

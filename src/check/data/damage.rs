@@ -17,10 +17,11 @@ use crate::{Code, Finding};
 
 /// Looks for NaN and Inf, runs of zeros and a second header. It must be given whole shards.
 pub(crate) struct DamageScan<'m> {
-    finite: FiniteScan<'m>,
-    zeros: ZeroScan<'m>,
-    zero_norms: Option<ZeroNormScan<'m>>,
-    second_header: SecondHeaderScan<'m>,
+    model: &'m Model,
+    finite: FiniteScan,
+    zeros: ZeroScan,
+    zero_norms: Option<ZeroNormScan>,
+    second_header: SecondHeaderScan,
     /// This is raised at the end of a shard that has an error.
     pub alarm: Option<&'m Alarm>,
     /// What was found in the shards that have ended.
@@ -30,10 +31,11 @@ pub(crate) struct DamageScan<'m> {
 impl<'m> DamageScan<'m> {
     pub fn new(model: &'m Model) -> Self {
         Self {
-            finite: FiniteScan::new(model),
-            zeros: ZeroScan::new(model),
-            zero_norms: Some(ZeroNormScan::new(model)),
-            second_header: SecondHeaderScan::new(model),
+            model,
+            finite: FiniteScan::default(),
+            zeros: ZeroScan::default(),
+            zero_norms: Some(ZeroNormScan::default()),
+            second_header: SecondHeaderScan::default(),
             alarm: None,
             findings: Vec::new(),
         }
@@ -41,7 +43,7 @@ impl<'m> DamageScan<'m> {
 
     /// Leaves out the zeros that a download cannot have caused. Only `verify` mentions those.
     pub fn only_for_damage(mut self) -> Self {
-        self.zeros.reports_unused_rows = false;
+        self.zeros.ignores_unused_rows = true;
         self.zero_norms = None;
         self
     }
@@ -49,11 +51,11 @@ impl<'m> DamageScan<'m> {
 
 impl<'m> Stage<'m> for DamageScan<'m> {
     fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) -> Result<()> {
-        self.second_header.feed(chunk, bytes);
-        self.finite.feed(chunk, bytes);
-        self.zeros.feed(chunk, bytes);
+        self.second_header.feed(self.model, chunk, bytes);
+        self.finite.feed(self.model, chunk, bytes);
+        self.zeros.feed(self.model, chunk, bytes);
         if let Some(norms) = &mut self.zero_norms {
-            norms.feed(chunk, bytes);
+            norms.feed(self.model, chunk, bytes);
         }
         if chunk.ends_shard() {
             let mut found = Vec::from_iter(self.second_header.take());
@@ -147,19 +149,15 @@ const SIGNATURE_LEN: usize = 24;
 
 /// Finds a copy of a shard's own header inside its data, as a download leaves that was resumed from
 /// the start. Opening a model finds that only if the second download was completed.
-struct SecondHeaderScan<'m> {
-    model: &'m Model,
+#[derive(Default)]
+struct SecondHeaderScan {
     /// The last bytes that were searched, since a header may start in one chunk and go on in the next.
     tail: Vec<u8>,
     found: Option<Finding>,
 }
 
-impl<'m> SecondHeaderScan<'m> {
-    pub fn new(model: &'m Model) -> Self {
-        Self { model, tail: Vec::new(), found: None }
-    }
-
-    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+impl SecondHeaderScan {
+    fn feed(&mut self, model: &Model, chunk: &Chunk<'_>, bytes: &[u8]) {
         let Some(shard) = chunk.shard.filter(|_| self.found.is_none()) else { return };
         // The header of a version 1 file without keys or tensors is shorter, and has no data after it.
         let Some(signature) = shard.header.as_bytes().get(..SIGNATURE_LEN) else { return };
@@ -176,7 +174,7 @@ impl<'m> SecondHeaderScan<'m> {
 
         // What follows the last tensor is no part of the model, and has a finding of its own.
         if let Some(at) = found.filter(|&at| at < shard.least_len) {
-            let (file, at) = self.model.locate(shard, at);
+            let (file, at) = model.locate(shard, at);
             let predicate =
                 "is damaged: its download started again, and was appended to the incomplete file";
             let detail = format!(
@@ -184,7 +182,7 @@ impl<'m> SecondHeaderScan<'m> {
                 Count(at)
             );
             let problem =
-                Finding::about(&self.model.files[file].path, Code::DownloadRestarted, predicate);
+                Finding::about(&model.files[file].path, Code::DownloadRestarted, predicate);
             self.found =
                 Some(problem.detail(detail).hint("delete it and download it again").at(at));
         }
@@ -198,19 +196,15 @@ impl<'m> SecondHeaderScan<'m> {
 }
 
 /// Finds norms whose weights are all zero. They are too small for the scan for gaps, and just as harmful.
-struct ZeroNormScan<'m> {
-    model: &'m Model,
+#[derive(Default)]
+struct ZeroNormScan {
     /// Whether the norm that the last chunk ended in has had only zeros so far.
     is_zero_so_far: bool,
     found: Shortlist,
 }
 
-impl<'m> ZeroNormScan<'m> {
-    pub fn new(model: &'m Model) -> Self {
-        Self { model, is_zero_so_far: false, found: Shortlist::default() }
-    }
-
-    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+impl ZeroNormScan {
+    fn feed(&mut self, model: &Model, chunk: &Chunk<'_>, bytes: &[u8]) {
         let Some(shard) = chunk.shard else { return };
         let (start, end) = (chunk.shard_offset, chunk.shard_offset + bytes.len() as u64);
         for norm in tensors_in(shard, start..end).filter(is_norm) {
@@ -223,15 +217,12 @@ impl<'m> ZeroNormScan<'m> {
             self.is_zero_so_far &= bytes[in_chunk].iter().all(|&byte| byte == 0);
             if self.is_zero_so_far && data.end <= end {
                 let finding = norm
-                    .fault(self.model, data.start, Code::ZeroNorm, "has only zeros in ".into())
+                    .fault(model, data.start, Code::ZeroNorm, "has only zeros in ".into())
                     .naming_tensor(norm.entry.name(), "", ());
                 let remark = "a norm of zeros usually lets nothing through, so the model's answers are nonsense";
                 let hint = "check the file against its published checksum; if it matches, tell the publisher";
-                self.found.add_in_shard(
-                    finding.detail(remark).hint(hint).into_warning(),
-                    self.model,
-                    shard,
-                );
+                let warning = finding.detail(remark).hint(hint).into_warning();
+                self.found.add_in_shard(warning, model, shard);
             }
         }
     }

@@ -146,8 +146,8 @@ fn count(bytes: &[u8], block: usize, is_bad: impl Fn(&[u8]) -> bool) -> Option<(
     Some((bytes[first..].chunks_exact(block).filter(|block| is_bad(block)).count(), first))
 }
 
-pub(super) struct FiniteScan<'m> {
-    model: &'m Model,
+#[derive(Default)]
+pub(super) struct FiniteScan {
     /// The start of a block that the last chunk ended in.
     partial_block: Vec<u8>,
     /// How many blocks of the current tensor are bad, and where in the shard the first one is.
@@ -155,16 +155,12 @@ pub(super) struct FiniteScan<'m> {
     found: Shortlist,
 }
 
-impl<'m> FiniteScan<'m> {
-    pub fn new(model: &'m Model) -> Self {
-        Self { model, partial_block: Vec::new(), bad: None, found: Shortlist::default() }
-    }
-
-    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+impl FiniteScan {
+    pub fn feed(&mut self, model: &Model, chunk: &Chunk<'_>, bytes: &[u8]) {
         for part in chunk.tensor_parts(bytes).filter(|part| can_scan(&part.tensor)) {
             self.scan_part(&part);
             if part.ends_tensor {
-                self.end_tensor(part.tensor);
+                self.end_tensor(model, part.tensor);
             }
         }
     }
@@ -174,7 +170,7 @@ impl<'m> FiniteScan<'m> {
         self.found.take("more tensor")
     }
 
-    fn scan_part(&mut self, &TensorPart { tensor, start, bytes, .. }: &TensorPart<'_, 'm>) {
+    fn scan_part(&mut self, &TensorPart { tensor, start, bytes, .. }: &TensorPart<'_, '_>) {
         let Some(block_len) = block_len(tensor.entry.tensor_type()) else { return };
         let mut block = std::mem::take(&mut self.partial_block);
         let block_start = start - block.len() as u64;
@@ -191,22 +187,22 @@ impl<'m> FiniteScan<'m> {
         self.partial_block = block;
     }
 
-    fn scan_blocks(&mut self, tensor: TensorRef<'m>, start: u64, blocks: &[u8]) {
+    fn scan_blocks(&mut self, tensor: TensorRef<'_>, start: u64, blocks: &[u8]) {
         let endian = tensor.shard.header.encoding().endian();
         if let Some((count, first)) = bad_blocks(blocks, tensor.entry.tensor_type(), endian) {
             self.bad.get_or_insert((0, start + first as u64)).0 += count;
         }
     }
 
-    fn end_tensor(&mut self, tensor: TensorRef<'m>) {
+    fn end_tensor(&mut self, model: &Model, tensor: TensorRef<'_>) {
         self.partial_block.clear();
         let Some((count, first)) = self.bad.take() else { return };
         let (name, kind) = (Escaped::name(tensor.entry.name()), tensor.entry.tensor_type());
         let what = if kind.block_length() == Some(1) { "value" } else { "block scale" };
         let count = Count::from(count).of(what);
-        let at = Count(self.model.locate(tensor.shard, first).1);
+        let at = Count(model.locate(tensor.shard, first).1);
         let predicate = format!("has NaN or Inf in {count} of {name} ({kind}), from byte {at}");
-        let problem = tensor.fault(self.model, first, Code::NotFinite, predicate);
-        self.found.add_in_shard(problem, self.model, tensor.shard);
+        let problem = tensor.fault(model, first, Code::NotFinite, predicate);
+        self.found.add_in_shard(problem, model, tensor.shard);
     }
 }

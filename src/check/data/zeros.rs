@@ -12,31 +12,19 @@ use crate::{Code, Finding};
 
 const SHORTEST: u64 = 64 << 10;
 
-pub(super) struct ZeroScan<'m> {
-    model: &'m Model,
+#[derive(Default)]
+pub(super) struct ZeroScan {
     /// Where in the shard the run starts that reaches the end of the last chunk.
     open_run_start: Option<u64>,
-    pub reports_unused_rows: bool,
+    pub ignores_unused_rows: bool,
     /// This is worked out for the first run that is found.
     purpose: Option<FilePurpose>,
     errors: Shortlist,
     warnings: Shortlist,
 }
 
-impl<'m> ZeroScan<'m> {
-    pub fn new(model: &'m Model) -> Self {
-        let (errors, warnings) = Default::default();
-        Self {
-            model,
-            open_run_start: None,
-            reports_unused_rows: true,
-            purpose: None,
-            errors,
-            warnings,
-        }
-    }
-
-    pub fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) {
+impl ZeroScan {
+    pub fn feed(&mut self, model: &Model, chunk: &Chunk<'_>, bytes: &[u8]) {
         let (Some(shard), base) = (chunk.shard, chunk.shard_offset) else { return };
         for run in candidate_runs(bytes) {
             // The first candidate is at the start of the chunk, so it goes on from the open run.
@@ -45,7 +33,7 @@ impl<'m> ZeroScan<'m> {
             if run.end == bytes.len() && !chunk.ends_shard() {
                 self.open_run_start = Some(start);
             } else if end - start >= SHORTEST {
-                self.judge(shard, start..end);
+                self.judge(model, shard, start..end);
             }
         }
     }
@@ -55,7 +43,7 @@ impl<'m> ZeroScan<'m> {
         [self.errors.take("more run"), self.warnings.take("more run")].concat()
     }
 
-    fn judge(&mut self, shard: &'m Shard, run: Range<u64>) {
+    fn judge(&mut self, model: &Model, shard: &Shard, run: Range<u64>) {
         let overlap = |tensor: &TensorRef<'_>| {
             let data = tensor.slot.data();
             data.start.max(run.start)..data.end.min(run.end)
@@ -74,12 +62,12 @@ impl<'m> ZeroScan<'m> {
         };
         let (start, end) = (overlap(&named).start, parts.last().map_or(run.end, |part| part.1.end));
         let (size, name) = (Size(end - start), Escaped::name(named.entry.name()));
-        let in_file = |offset: u64| self.model.locate(shard, offset).1;
+        let in_file = |offset: u64| model.locate(shard, offset).1;
         let predicate =
             format!("has {size} of zeros from byte {}, starting in {name}", Count(in_file(start)));
-        let finding = named.fault(self.model, start, Code::ZeroRun, predicate);
+        let finding = named.fault(model, start, Code::ZeroRun, predicate);
 
-        let purpose = *self.purpose.get_or_insert_with(|| FilePurpose::of(self.model));
+        let purpose = *self.purpose.get_or_insert_with(|| FilePurpose::of(model));
         let (is_damage, remark) = match classify(&parts, purpose, in_file) {
             Zeros::Gap => (true, "this looks like an incomplete download"),
             Zeros::InNeededRows => {
@@ -88,16 +76,16 @@ impl<'m> ZeroScan<'m> {
             Zeros::InUnknownType => {
                 (false, "the type is unknown, so we cannot tell whether they are damage")
             }
-            Zeros::InUnusedRows if self.reports_unused_rows => (
+            Zeros::InUnusedRows if !self.ignores_unused_rows => (
                 false,
                 "good models can have these, for unused tokens or experts, or in a new adapter",
             ),
             Zeros::InUnusedRows | Zeros::InBias => return,
         };
         if is_damage {
-            self.errors.add_in_shard(finding.detail(remark), self.model, shard);
+            self.errors.add_in_shard(finding.detail(remark), model, shard);
         } else {
-            self.warnings.add_in_shard(finding.detail(remark).into_warning(), self.model, shard);
+            self.warnings.add_in_shard(finding.detail(remark).into_warning(), model, shard);
         }
     }
 }

@@ -31,13 +31,12 @@ pub(crate) fn layers_and_loader<'p>(
     }
     let (metadata, purpose) = (ModelFacts::of(model), FilePurpose::of(model));
     let rules = Rules::of(metadata.architecture);
-    let (loader, report) = match (purpose, &rules) {
-        (FilePurpose::LanguageModel, Some(rules)) => {
-            let (loader, report) = Loader::check(&metadata, rules);
-            (Some(loader), report)
-        }
-        (FilePurpose::LanguageModel, None) => (None, loader::without_rules(&metadata)),
-        _ => (None, loader::check_other_file(&metadata, purpose, language_models)),
+    let of_language_model = rules.as_ref().filter(|_| purpose == FilePurpose::LanguageModel);
+    let mut loader = of_language_model.map(|rules| Loader::new(&metadata, rules));
+    let report = match &mut loader {
+        Some(loader) => loader::check(loader),
+        None if purpose == FilePurpose::LanguageModel => loader::without_rules(&metadata),
+        None => loader::check_other_file(&metadata, purpose, language_models),
     };
 
     let mut layers = Completeness::default();
@@ -82,7 +81,7 @@ fn is_overruled(finding: &Finding, metadata: &ModelFacts<'_>, loader: &Loader<'_
     let Some(name) = finding.tensor.as_deref().and_then(|name| str::from_utf8(name).ok()) else {
         return false;
     };
-    match loader.standing_of(name) {
+    match loader::standing_of(loader, name) {
         Standing::Fits => matches!(finding.code, Code::ShapeMismatch | Code::VocabularyMismatch),
         Standing::NotWanted => finding.code == Code::TensorMissing,
         // The loader has a warning of its own for this tensor.

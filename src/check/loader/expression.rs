@@ -34,38 +34,29 @@ pub(super) enum KeyFact {
     HasText(&'static str),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Operator {
     Or,
     And,
-    Equal,
-    NotEqual,
-    Less,
-    AtMost,
-    Greater,
-    AtLeast,
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Remainder,
+    Comparison(fn(&i64, &i64) -> bool),
+    Arithmetic(fn(i64, i64) -> Option<i64>),
 }
 
 /// Each operator's spelling and precedence. A higher one binds tighter.
 const OPERATORS: [(Operator, &str, u8); 13] = [
     (Operator::Or, "or", 1),
     (Operator::And, "and", 2),
-    (Operator::Equal, "==", 3),
-    (Operator::NotEqual, "!=", 3),
-    (Operator::Less, "<", 3),
-    (Operator::AtMost, "<=", 3),
-    (Operator::Greater, ">", 3),
-    (Operator::AtLeast, ">=", 3),
-    (Operator::Add, "+", 4),
-    (Operator::Subtract, "-", 4),
-    (Operator::Multiply, "*", 5),
-    (Operator::Divide, "/", 5),
-    (Operator::Remainder, "%", 5),
+    (Operator::Comparison(i64::eq), "==", 3),
+    (Operator::Comparison(i64::ne), "!=", 3),
+    (Operator::Comparison(i64::lt), "<", 3),
+    (Operator::Comparison(i64::le), "<=", 3),
+    (Operator::Comparison(i64::gt), ">", 3),
+    (Operator::Comparison(i64::ge), ">=", 3),
+    (Operator::Arithmetic(i64::checked_add), "+", 4),
+    (Operator::Arithmetic(i64::checked_sub), "-", 4),
+    (Operator::Arithmetic(i64::checked_mul), "*", 5),
+    (Operator::Arithmetic(|a, b| a.checked_div_euclid(b).or(Some(0))), "/", 5),
+    (Operator::Arithmetic(|a, b| a.checked_rem_euclid(b).or(Some(0))), "%", 5),
 ];
 
 /// The model that an expression is about. `None` is an answer that cannot be known.
@@ -103,31 +94,15 @@ impl Expression {
 
 impl Operator {
     fn apply(self, left: Option<i64>, right: impl FnOnce() -> Option<i64>) -> Option<i64> {
-        // One true alternative is enough, even if the other cannot be known.
-        if self == Self::Or {
-            let is_true = |value: &i64| *value != 0;
-            return left
-                .filter(is_true)
-                .or_else(|| right().filter(|r| is_true(r) || left.is_some()));
-        }
-        let left = left?;
-        if self == Self::And && left == 0 {
-            return Some(0);
-        }
-        let right = right()?;
+        let is_true = |value: &i64| *value != 0;
         match self {
-            Self::Or | Self::And => Some((right != 0).into()),
-            Self::Equal => Some((left == right).into()),
-            Self::NotEqual => Some((left != right).into()),
-            Self::Less => Some((left < right).into()),
-            Self::AtMost => Some((left <= right).into()),
-            Self::Greater => Some((left > right).into()),
-            Self::AtLeast => Some((left >= right).into()),
-            Self::Add => left.checked_add(right),
-            Self::Subtract => left.checked_sub(right),
-            Self::Multiply => left.checked_mul(right),
-            Self::Divide => Some(left.checked_div_euclid(right).unwrap_or(0)),
-            Self::Remainder => Some(left.checked_rem_euclid(right).unwrap_or(0)),
+            // One true alternative is enough, even if the other cannot be known.
+            Self::Or => {
+                left.filter(is_true).or_else(|| right().filter(|r| is_true(r) || left.is_some()))
+            }
+            Self::And => Some((left? != 0 && right()? != 0).into()),
+            Self::Comparison(holds) => Some(holds(&left?, &right()?).into()),
+            Self::Arithmetic(compute) => compute(left?, right()?),
         }
     }
 }

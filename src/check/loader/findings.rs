@@ -39,8 +39,11 @@ pub(super) fn listed(items: &[impl AsRef<str>], last_joint: &str) -> String {
     }
 }
 
-/// Makes the command that corrects these keys the hint. Each setting is an argument of `--set`.
+/// Makes the command that corrects these keys the hint, if there are any. Each setting is an argument of `--set`.
 pub(super) fn with_edit(finding: Finding, model: &Model, settings: &[String]) -> Finding {
+    if settings.is_empty() {
+        return finding;
+    }
     let first = &*model.files[0].path;
     let is_on_a_server = !Capabilities::of(first).can_change;
     let argument = if is_on_a_server { without_secrets(&model.label) } else { first.into() };

@@ -30,15 +30,16 @@ pub(super) fn pattern_of(name: &str) -> (String, Option<u64>) {
     (words.collect::<Vec<_>>().join("."), name.split('.').find_map(number))
 }
 
-pub(super) struct LoaderView<'m> {
-    pub metadata: &'m ModelFacts<'m>,
-    pub rules: &'m Rules,
+/// A language model, as the loader of its architecture would see it.
+pub(in crate::check) struct Loader<'m> {
+    pub(super) metadata: &'m ModelFacts<'m>,
+    pub(super) rules: &'m Rules,
     /// By the ids of the rules' keys.
-    pub settings: Vec<Setting<'m>>,
+    pub(super) settings: Vec<Setting<'m>>,
     /// By the ids of the rules' patterns, and then by block. A tensor of no block is in block 0.
-    pub tensors: Vec<BTreeMap<u64, Tensor<'m>>>,
+    pub(super) tensors: Vec<BTreeMap<u64, Tensor<'m>>>,
     /// The tensors that no rule names.
-    pub others: Others,
+    pub(super) others: Others,
     has_blocks: Vec<bool>,
 }
 
@@ -62,7 +63,7 @@ impl Others {
     }
 }
 
-impl<'m> LoaderView<'m> {
+impl<'m> Loader<'m> {
     pub fn new(metadata: &'m ModelFacts<'m>, rules: &'m Rules) -> Self {
         let mut header = Self {
             metadata,
@@ -139,8 +140,24 @@ impl<'m> LoaderView<'m> {
         value.as_u64().filter(|count| (1..=MOST_BLOCKS).contains(count))
     }
 
+    /// The blocks of this series, such as `blk.`, of which the loader requires no tensor.
+    pub fn empty_blocks(&self, prefix: &str) -> Vec<u64> {
+        let checked = self.rules.tensors.iter().filter(|rule| !rule.is_unchecked);
+        let of_series: Vec<_> = checked.filter(|rule| rule.pattern.starts_with(prefix)).collect();
+        // With NextN blocks, the loader takes a model that lacks block 0 for one without a trunk.
+        let has_nextn = self.metadata.number(".nextn_predict_layers") > Some(0);
+        let Some(declared) = self.block_count().filter(|_| !of_series.is_empty() && !has_nextn)
+        else {
+            return Vec::new();
+        };
+        let is_empty = |&block: &u64| {
+            of_series.iter().all(|rule| rule.is_required.value(self, block) == Some(0))
+        };
+        (0..declared).filter(is_empty).collect()
+    }
+
     /// The conditions for a refusal that this header meets.
-    pub fn refusals(&self) -> impl Iterator<Item = &Refusal> {
+    pub(super) fn refusals(&self) -> impl Iterator<Item = &Refusal> {
         self.rules.refusals.iter().filter(|rule| rule.condition.holds(self, 0))
     }
 
@@ -150,7 +167,7 @@ impl<'m> LoaderView<'m> {
     }
 
     /// The keys that the loader reads and that these expressions depend on, present or not.
-    pub fn keys_behind<'e>(
+    pub(super) fn keys_behind<'e>(
         &self,
         expressions: impl IntoIterator<Item = &'e Expression>,
         block: u64,
@@ -186,7 +203,7 @@ fn as_number(value: Value<'_>) -> Option<i64> {
     }
 }
 
-impl Facts for LoaderView<'_> {
+impl Facts for Loader<'_> {
     fn key(&self, fact: KeyFact, key: NameId, block: u64) -> Option<i64> {
         match (&self.settings[key], fact) {
             (Setting::Faulty, _) => None,
@@ -214,7 +231,7 @@ impl Facts for LoaderView<'_> {
 
 /// Answers as the header does, and notes each key that was asked about.
 struct KeyRecorder<'h> {
-    header: &'h LoaderView<'h>,
+    header: &'h Loader<'h>,
     keys: RefCell<Vec<NameId>>,
 }
 

@@ -2,7 +2,7 @@
 
 use super::expression::apart_from_brackets;
 use super::findings::{listed, refusal, resized, retyped, warning, with_edit};
-use super::header::{LoaderView, Setting};
+use super::header::{Loader, Setting};
 use super::rules::{KeyRule, Refusal};
 use super::survey::value_of_missing;
 use crate::display::Count;
@@ -11,7 +11,7 @@ use crate::model::Model;
 use crate::{Code, Finding};
 
 /// Marks each key at which the loader would stop as faulty, so that it causes no further findings.
-pub(super) fn check(header: &mut LoaderView<'_>) -> Vec<Finding> {
+pub(super) fn check(header: &mut Loader<'_>) -> Vec<Finding> {
     let (mut findings, mut missing_sizes) = (Vec::new(), Vec::new());
     // The length of an array is judged by other keys, so those go first.
     let (arrays, others): (Vec<_>, Vec<_>) = (header.rules.keys.iter())
@@ -39,7 +39,7 @@ pub(super) fn check(header: &mut LoaderView<'_>) -> Vec<Finding> {
     findings
 }
 
-fn check_form(header: &LoaderView<'_>, rule: &KeyRule) -> Option<Finding> {
+fn check_form(header: &Loader<'_>, rule: &KeyRule) -> Option<Finding> {
     let (model, name) = (header.metadata.model, header.key_name(rule.key));
     let is_required = rule.is_required.holds(header, 0);
     let Some(value) = model.get(&name) else {
@@ -67,15 +67,13 @@ fn check_form(header: &LoaderView<'_>, rule: &KeyRule) -> Option<Finding> {
         Count(length).of("item"),
         Count(needed)
     );
-    let finding = refusal(model, Code::KeyType, predicate);
-    let finding = match &header.describe_keys(&header.keys_behind([formula], 0), 0)[..] {
-        [] => finding,
-        keys => finding.detail(format!("that is one for each block: {}", listed(keys, "and"))),
-    };
-    Some(match resized(&name, value.as_array()?, needed, &rule.scalar_types) {
-        Some(setting) => with_edit(finding, model, &[setting]),
-        None => finding,
-    })
+    let mut finding = refusal(model, Code::KeyType, predicate);
+    let keys = header.describe_keys(&header.keys_behind([formula], 0), 0);
+    if !keys.is_empty() {
+        finding = finding.detail(format!("that is one for each block: {}", listed(&keys, "and")));
+    }
+    let setting = resized(&name, value.as_array()?, needed, &rule.scalar_types);
+    Some(with_edit(finding, model, setting.as_slice()))
 }
 
 pub(super) fn wrong_type(
@@ -98,13 +96,10 @@ pub(super) fn wrong_type(
     }
     let predicate = format!("has {name} as {actual}, but llama.cpp needs {}", needed.join(", or "));
     let finding = refusal(model, Code::KeyType, predicate).detail(format!("its value is {value}"));
-    match retyped(name, value, scalar_types, item_types) {
-        Some(setting) => with_edit(finding, model, &[setting]),
-        None => finding,
-    }
+    with_edit(finding, model, retyped(name, value, scalar_types, item_types).as_slice())
 }
 
-fn check_value(header: &LoaderView<'_>, rule: &KeyRule) -> Option<Finding> {
+fn check_value(header: &Loader<'_>, rule: &KeyRule) -> Option<Finding> {
     let Setting::Single(value) = header.settings[rule.key] else { return None };
     if !rule.is_read.holds(header, 0) {
         return None;
@@ -139,7 +134,7 @@ fn check_value(header: &LoaderView<'_>, rule: &KeyRule) -> Option<Finding> {
     }
 }
 
-fn describe_refusal(header: &LoaderView<'_>, rule: &Refusal) -> Finding {
+fn describe_refusal(header: &Loader<'_>, rule: &Refusal) -> Finding {
     let keys = header.keys_behind([&rule.condition], 0);
     let mut values = header.describe_keys(&keys, 0);
     let absent = keys.iter().filter(|&&key| matches!(header.settings[key], Setting::Absent));

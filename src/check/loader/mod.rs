@@ -19,61 +19,33 @@ use crate::format::Value;
 use crate::model::Model;
 use crate::{Code, Finding};
 use findings::refusal;
-use header::LoaderView;
 
+pub(super) use header::Loader;
 pub(crate) use projector::{LanguageModel, LanguageModels};
 pub(super) use rules::{Rules, types_of};
-pub(super) use survey::Standing;
+pub(super) use survey::{Standing, standing_of};
 pub(crate) use template::{TEMPLATE_KEY, is_template_key, template_name};
 
-/// A language model, as the loader of its architecture would see it.
-pub(super) struct Loader<'m>(LoaderView<'m>);
+/// Checks a language model. The loader can then be asked about single tensors.
+pub(super) fn check(header: &mut Loader<'_>) -> Check {
+    let mut findings = keys::check(header);
+    findings.extend(tensors::check(header));
+    findings.extend(tokenizer::check(header));
+    let not_checked = template::check(header.metadata.model, &mut findings);
 
-impl<'m> Loader<'m> {
-    /// Checks a language model. The loader can then be asked about single tensors.
-    pub fn check(metadata: &'m ModelFacts<'m>, rules: &'m Rules) -> (Self, Check) {
-        let mut header = LoaderView::new(metadata, rules);
-        let mut findings = keys::check(&mut header);
-        findings.extend(tensors::check(&mut header));
-        findings.extend(tokenizer::check(&header));
-        let templates = template::check(metadata.model);
-        findings.extend(templates.findings);
-
-        let verdict = if findings.iter().any(|finding| finding.stops_llama_cpp) {
-            "would refuse this model"
-        } else if findings.is_empty() {
-            "accepts its keys, tensor shapes and tokenizer"
-        } else {
-            "would load it, but may run it wrongly"
-        };
-        let mut detail = format!("llama.cpp ({}) {verdict}", rules::commit());
-        if templates.not_checked > 0 {
-            let count = Count::from(templates.not_checked).of("chat template");
-            detail += &format!("; {count} not checked, because of the limits on size and number");
-        }
-        (Self(header), Check::made(CheckKind::Loader, findings, detail))
+    let verdict = if findings.iter().any(|finding| finding.stops_llama_cpp) {
+        "would refuse this model"
+    } else if findings.is_empty() {
+        "accepts its keys, tensor shapes and tokenizer"
+    } else {
+        "would load it, but may run it wrongly"
+    };
+    let mut detail = format!("llama.cpp ({}) {verdict}", rules::commit());
+    if not_checked > 0 {
+        let count = Count::from(not_checked).of("chat template");
+        detail += &format!("; {count} not checked, because of the limits on size and number");
     }
-
-    pub fn standing_of(&self, tensor: &str) -> Standing {
-        survey::standing_of(&self.0, tensor)
-    }
-
-    /// The blocks of this series, such as `blk.`, of which the loader requires no tensor.
-    pub fn empty_blocks(&self, prefix: &str) -> Vec<u64> {
-        let header = &self.0;
-        let checked = header.rules.tensors.iter().filter(|rule| !rule.is_unchecked);
-        let of_series: Vec<_> = checked.filter(|rule| rule.pattern.starts_with(prefix)).collect();
-        // With NextN blocks, the loader takes a model that lacks block 0 for one without a trunk.
-        let has_nextn = header.metadata.number(".nextn_predict_layers") > Some(0);
-        let Some(declared) = header.block_count().filter(|_| !of_series.is_empty() && !has_nextn)
-        else {
-            return Vec::new();
-        };
-        let is_empty = |&block: &u64| {
-            of_series.iter().all(|rule| rule.is_required.value(header, block) == Some(0))
-        };
-        (0..declared).filter(is_empty).collect()
-    }
+    Check::made(CheckKind::Loader, findings, detail)
 }
 
 pub(super) fn without_rules(metadata: &ModelFacts<'_>) -> Check {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::expression::NameId;
-use super::header::{LoaderView, Setting, TOKENS, pattern_of};
+use super::header::{Loader, Setting, TOKENS, pattern_of};
 use super::rules::TensorRule;
 use crate::format::{Tensor, Value};
 
@@ -39,7 +39,7 @@ pub(super) struct TensorSurvey<'m> {
 }
 
 impl<'m> TensorSurvey<'m> {
-    pub fn of(header: &LoaderView<'m>) -> Self {
+    pub fn of(header: &Loader<'m>) -> Self {
         let mut survey = Self::default();
         for rule in header.rules.tensors.iter().filter(|rule| !rule.is_unchecked) {
             let present = &header.tensors[rule.id];
@@ -71,7 +71,7 @@ impl<'m> TensorSurvey<'m> {
     }
 }
 
-pub(super) fn standing_of(header: &LoaderView<'_>, name: &str) -> Standing {
+pub(in crate::check) fn standing_of(header: &Loader<'_>, name: &str) -> Standing {
     let (pattern, block) = pattern_of(name);
     match header.rules.tensors.iter().find(|rule| rule.pattern == pattern) {
         Some(rule) => standing(header, rule, block.unwrap_or(0)),
@@ -79,7 +79,7 @@ pub(super) fn standing_of(header: &LoaderView<'_>, name: &str) -> Standing {
     }
 }
 
-fn standing(header: &LoaderView<'_>, rule: &TensorRule, block: u64) -> Standing {
+fn standing(header: &Loader<'_>, rule: &TensorRule, block: u64) -> Standing {
     let declared = if rule.pattern.contains('#') { header.block_count() } else { Some(1) };
     let Some(declared) = declared.filter(|_| !rule.is_unchecked) else {
         return Standing::Undecided;
@@ -95,7 +95,7 @@ fn standing(header: &LoaderView<'_>, rule: &TensorRule, block: u64) -> Standing 
 }
 
 fn judge_shape(
-    header: &LoaderView<'_>,
+    header: &Loader<'_>,
     rule: &TensorRule,
     block: u64,
     tensor: &Tensor<'_>,
@@ -139,7 +139,7 @@ const MOST_CHANGES: usize = 3;
 const MOST_TRIALS: usize = 4;
 
 /// Keys and the values for them that would leave no tensor wrong. It is empty if none are found.
-pub(super) fn fitting_values(header: &mut LoaderView<'_>) -> Vec<(NameId, u32)> {
+pub(super) fn fitting_values(header: &mut Loader<'_>) -> Vec<(NameId, u32)> {
     let original = header.settings.clone();
     let mut changes = Vec::new();
     while changes.len() < MOST_CHANGES
@@ -156,7 +156,7 @@ pub(super) fn fitting_values(header: &mut LoaderView<'_>) -> Vec<(NameId, u32)> 
 }
 
 /// The value that the tensors call for, if they depend on this missing key.
-pub(super) fn value_of_missing(header: &mut LoaderView<'_>, key: NameId) -> Option<u32> {
+pub(super) fn value_of_missing(header: &mut Loader<'_>, key: NameId) -> Option<u32> {
     let own = std::mem::replace(&mut header.settings[key], Setting::Single(Value::U32(1)));
     let changes = fitting_values(header);
     header.settings[key] = own;
@@ -167,7 +167,7 @@ pub(super) fn value_of_missing(header: &mut LoaderView<'_>, key: NameId) -> Opti
 }
 
 /// The one change that removes the most faults.
-fn best_change(header: &mut LoaderView<'_>, made: &[(NameId, u32)]) -> Option<(NameId, u32)> {
+fn best_change(header: &mut Loader<'_>, made: &[(NameId, u32)]) -> Option<(NameId, u32)> {
     let group = TensorSurvey::of(header).misshapen.into_iter().next()?;
     let (dim, block) = (group.wrong_dims().next()?, group.blocks[0]);
     let (formula, wanted) = (group.rule.dims.get(dim)?, *group.actual.get(dim).unwrap_or(&1));
@@ -220,7 +220,7 @@ fn candidates(
     on_the_line().into_iter().chain(1..=256).collect()
 }
 
-fn count_faults(header: &LoaderView<'_>) -> usize {
+fn count_faults(header: &Loader<'_>) -> usize {
     let TensorSurvey { missing, unused, misshapen } = TensorSurvey::of(header);
     let wrong_dims = misshapen.iter().map(|group| group.blocks.len() * group.wrong_dims().count());
     let wrong_tensors = missing.iter().chain(&unused).map(|group| group.blocks.len());

@@ -20,13 +20,6 @@ const LONGEST: usize = 256 << 10;
 const STACK_FOR_EACH_BYTE: usize = 1 << 10;
 const MOST_TEMPLATES: usize = 100;
 
-#[derive(Default)]
-pub(super) struct TemplateReport {
-    pub findings: Vec<Finding>,
-    pub parsed: usize,
-    pub not_checked: usize,
-}
-
 /// The name in the key of a template that is not the default one.
 pub(crate) fn template_name(key: &[u8]) -> Option<&[u8]> {
     key.strip_prefix(TEMPLATE_KEY.as_bytes())?.strip_prefix(b".")
@@ -36,23 +29,24 @@ pub(crate) fn is_template_key(key: &[u8]) -> bool {
     key == TEMPLATE_KEY.as_bytes() || template_name(key).is_some()
 }
 
-pub(super) fn check(model: &Model) -> TemplateReport {
-    let mut result = TemplateReport::default();
+/// Returns how many templates were not checked.
+pub(super) fn check(model: &Model, findings: &mut Vec<Finding>) -> usize {
+    let (mut checked, mut not_checked) = (0, 0);
     for key in model.keys() {
         let Some(text) = key.value().as_bytes().filter(|_| is_template_key(key.name())) else {
             continue;
         };
-        let is_within_limits = text.len() <= LONGEST && result.parsed < MOST_TEMPLATES;
+        let is_within_limits = text.len() <= LONGEST && checked < MOST_TEMPLATES;
         let Some(parsed) = is_within_limits.then(|| parse_with_enough_stack(text)).flatten() else {
-            result.not_checked += 1;
+            not_checked += 1;
             continue;
         };
-        result.parsed += 1;
+        checked += 1;
         if let Err(error) = parsed {
-            result.findings.push(describe(model, key.name(), text, &error));
+            findings.push(describe(model, key.name(), text, &error));
         }
     }
-    result
+    not_checked
 }
 
 /// `None` if no thread can be started.

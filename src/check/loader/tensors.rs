@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use super::expression::Expression;
 use super::findings::{folded_name, listed, refusal, with_edit};
-use super::header::{LoaderView, Others};
+use super::header::{Loader, Others};
 use super::survey::{Group, TensorSurvey, fitting_values};
 use crate::display::Count;
 use crate::{Code, Finding};
 
-pub(super) fn check(header: &mut LoaderView<'_>) -> Vec<Finding> {
+pub(super) fn check(header: &mut Loader<'_>) -> Vec<Finding> {
     let survey = TensorSurvey::of(header);
     let mut findings = missing(header, &survey.missing);
     findings.extend(unused(header, &survey.unused));
@@ -20,7 +20,7 @@ pub(super) fn check(header: &mut LoaderView<'_>) -> Vec<Finding> {
 }
 
 /// Tensors that are missing from the same blocks usually have one cause, and get one finding.
-fn missing(header: &LoaderView<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
+fn missing(header: &Loader<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
     let mut by_blocks = BTreeMap::<_, Vec<_>>::new();
     for group in groups {
         by_blocks.entry((group.rule.pattern.contains('#'), &group.blocks)).or_default().push(group);
@@ -44,7 +44,7 @@ fn missing(header: &LoaderView<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
 
 /// A line that names the keys behind these expressions, if there are any.
 fn because_of<'e>(
-    header: &LoaderView<'_>,
+    header: &Loader<'_>,
     expressions: impl IntoIterator<Item = &'e Expression>,
     block: u64,
 ) -> Option<String> {
@@ -52,7 +52,7 @@ fn because_of<'e>(
     (!keys.is_empty()).then(|| format!("the keys that decide this are {}", listed(&keys, "and")))
 }
 
-fn unused(header: &mut LoaderView<'_>, groups: &[Group<'_>]) -> Option<Finding> {
+fn unused(header: &mut Loader<'_>, groups: &[Group<'_>]) -> Option<Finding> {
     let mut all: Others = std::mem::take(&mut header.others);
     for group in groups {
         for &block in &group.blocks {
@@ -90,7 +90,7 @@ fn unused(header: &mut LoaderView<'_>, groups: &[Group<'_>]) -> Option<Finding> 
 }
 
 /// If other values of the keys explain every wrong shape, then all of them are one finding.
-fn misshapen(header: &mut LoaderView<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
+fn misshapen(header: &mut Loader<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
     let changes = fitting_values(header);
     let header = &*header;
     let shapes = |group: &Group<'_>| {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use twox_hash::XxHash64;
 
 use super::findings::{listed, refusal, warning};
-use super::header::{LoaderView, Setting, TOKENS};
+use super::header::{Loader, Setting, TOKENS};
 use super::keys::wrong_type;
 use super::rules;
 use crate::display::{Count, Escaped};
@@ -19,7 +19,7 @@ const PER_TOKEN: [(&str, &[&str]); 2] =
     [("tokenizer.ggml.scores", &["f32", "i32"]), ("tokenizer.ggml.token_type", &["i32"])];
 
 /// The keys that are single values have been checked with all the others.
-pub(super) fn check(header: &LoaderView<'_>) -> Vec<Finding> {
+pub(super) fn check(header: &Loader<'_>) -> Vec<Finding> {
     let model = header.metadata.model;
     let Some(kind) = model.get(KIND).and_then(|value| value.as_bytes()) else { return Vec::new() };
     if !is_listed(kind, "tokenizers") {
@@ -52,7 +52,7 @@ fn is_listed(word: &[u8], list: &str) -> bool {
 }
 
 struct Tokenizer<'h> {
-    header: &'h LoaderView<'h>,
+    header: &'h Loader<'h>,
     kind: &'h [u8],
     findings: Vec<Finding>,
 }

@@ -4,6 +4,7 @@ use super::architectures::{
     CacheLayout, Indexer, RecurrentLayers, RecurrentState, Sharing, SlidingWindow, WindowLayers,
     WindowLength, layout_of,
 };
+use crate::check::metadata::natural;
 use crate::format::{TensorType, Value};
 use crate::model::Model;
 use crate::remedy::{Flag, Phrase, phrase};
@@ -365,5 +366,5 @@ impl<'m> Hyperparameters<'m> {
 
 /// llama.cpp keeps these in 32 bits, so a product of three cannot overflow 128.
 fn as_number(value: Value<'_>) -> Option<u64> {
-    value.as_bool().map(u64::from).or(value.as_u64()).filter(|&number| number <= u32::MAX.into())
+    natural(value).filter(|&number| number <= u32::MAX.into())
 }

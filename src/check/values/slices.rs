@@ -6,9 +6,9 @@ use crate::check::data::Reader;
 use crate::discover::{check_unchanged, joined};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::{Model, TensorRef};
+use crate::model::{Model, Shard, TensorRef};
 use crate::pass::{Chunk, Lane, Pass, SharedStage, Stage, Substitute, cores};
-use crate::storage::{Buffer, FileSystem, IoMode, Source};
+use crate::storage::{Buffer, IoMode, Source};
 use crate::{Code, Finding};
 
 /// The values of such a slice fit into a core's cache. The length of every block divides it.
@@ -75,8 +75,20 @@ impl<'m> Slices<'m> {
     pub fn read(&self, tensor: TensorRef<'_>, slice: u64, into: &mut Vec<u8>) -> Result<()> {
         let range = self.range_of(tensor, slice..slice + 1);
         into.resize((range.end - range.start) as usize, 0);
-        let (file, offset) = self.reader.model.locate(tensor.shard, range.start);
-        read_from(self.reader.fs, self.reader.model, (file..tensor.shard.files.end, offset), into)
+        self.read_at(tensor.shard, range.start, into)
+    }
+
+    /// The cache is used, because this checks no disk, and a user often looks at one model several times.
+    fn read_at(&self, shard: &Shard, start: u64, into: &mut [u8]) -> Result<()> {
+        let Reader { fs, model, .. } = self.reader;
+        let (file, offset) = model.locate(shard, start);
+        let first = &model.files[file];
+        let outcome = if offset + into.len() as u64 <= first.stat.len {
+            fs.open(&first.path, IoMode::Buffered).and_then(|file| file.read_at(offset, into))
+        } else {
+            joined(fs, &model.files[file..shard.files.end]).read_at(offset, into)
+        };
+        outcome.or_cannot("read", &first.path)
     }
 
     /// Shows `visit` each slice, on all threads at once and in any order. It is given the index of
@@ -141,25 +153,8 @@ impl<'m> Slices<'m> {
 /// A slice may go on from one raw part into the next, which a plain chunk cannot.
 impl Substitute for Slices<'_> {
     fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], _: &mut Buffer) -> Result<()> {
-        let files = chunk.file..chunk.shard.expect("a slice is in a shard").files.end;
-        read_from(self.reader.fs, self.reader.model, (files, chunk.offset), into)
+        self.read_at(chunk.shard.expect("a slice is in a shard"), chunk.shard_offset, into)
     }
-}
-
-/// The cache is used, because this checks no disk, and a user often looks at one model several times.
-fn read_from(
-    fs: &dyn FileSystem,
-    model: &Model,
-    (files, offset): (Range<usize>, u64),
-    into: &mut [u8],
-) -> Result<()> {
-    let first = &model.files[files.start];
-    let outcome = if offset + into.len() as u64 <= first.stat.len {
-        fs.open(&first.path, IoMode::Buffered).and_then(|file| file.read_at(offset, into))
-    } else {
-        joined(fs, &model.files[files]).read_at(offset, into)
-    };
-    outcome.or_cannot("read", &first.path)
 }
 
 struct SliceVisitor<F>(F);

@@ -49,10 +49,7 @@ fn headline(page: &mut Page<'_>, model: &Model, is_complete: bool) {
         files,
         Some(size),
     ];
-    page.heading(
-        &name,
-        &format!(": {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", ")),
-    );
+    page.heading(&name, &format!(": {}", join(parts).unwrap_or_default()));
 
     let mut line = match model.declared_tensors.filter(|&all| all != count) {
         Some(all) => format!("{} of {}", Count(count), Count(all).of("tensor")),
@@ -149,7 +146,10 @@ fn keys<'a>(page: &mut Page<'_>, model: &Model, selection: &Selection<'a>) {
             let name = Cell::text(row.name.get(hidden..).unwrap_or(&row.name));
             match row.members[..] {
                 [only] => vec![name, Cell::key_value(only, selection.full)],
-                _ => vec![name, Cell::Text(first_values(&row.members))],
+                ref all => {
+                    let more = Count::from(all.len() - 1);
+                    vec![name, Cell::Text(format!("{}, and {more} more", all[0].value()))]
+                }
             }
         };
         page.heading(&format!("keys {}.*", Escaped::new(family)), "");
@@ -170,13 +170,7 @@ fn fold_lists<'k, 'a>(keys: &[&'k Key<'a>]) -> Vec<Series<'k, Key<'a>>> {
             .find_map(|list| key.name().strip_prefix(list.as_bytes()));
         rest.is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))
     };
-    // Any other key is a kind of its own, even if its name is repeated.
-    let kind = |key: &Key<'_>| (!is_in_list(key)).then(|| std::ptr::from_ref(key).addr());
-    fold_by_number(keys.iter().copied(), |key| key.name(), kind)
-}
-
-fn first_values(keys: &[&Key<'_>]) -> String {
-    format!("{}, and {} more", keys[0].value(), Count::from(keys.len() - 1))
+    fold_by_number(keys.iter().copied(), |key| key.name(), |key| is_in_list(key).then_some(()))
 }
 
 fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {

@@ -63,7 +63,7 @@ pub fn stats(page: &mut Page<'_>, selection: &Selection<'_>, folds: bool) {
     let stats_of = |tensor: &PlacedTensor<'_>| selection.inspection.stats(tensor.entry.name());
     let tensors: Vec<_> = selection.tensors().collect();
     let kind = |tensor: &PlacedTensor<'_>| {
-        (stats_of(tensor).is_some(), (!folds).then(|| tensor.entry.name().to_vec()))
+        Some((stats_of(tensor).is_some(), (!folds).then(|| tensor.entry.name().to_vec())))
     };
     let rows = fold_by_number(&tensors, |tensor| tensor.entry.name(), kind);
     let cells = |row: &Series<'_, PlacedTensor<'_>>| {

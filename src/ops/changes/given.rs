@@ -106,9 +106,9 @@ impl Given<'_> {
         };
         let (name, shown) = (Escaped::name(key.as_bytes()), Escaped::name(self.bytes));
         let flag = if key == TEMPLATE_KEY {
-            phrase![Flag::ChatTemplate, " ", Term::Path(path.into())]
+            Flag::ChatTemplate.with(Term::Path(path.into()))
         } else {
-            phrase![Flag::Set, " ", Term::Argument(format!("{key}=@{text}"))]
+            Flag::Set.with(Term::Argument(format!("{key}=@{text}")))
         };
         let message = format!("{name} would become the text '{shown}', {what}");
         let hint =
@@ -140,15 +140,8 @@ impl Given<'_> {
             Ok(_) => {
                 let hint = match self.file.filter(|_| key == TEMPLATE_KEY) {
                     Some(path) => {
-                        let source = Term::Path(path.into());
-                        phrase![
-                            "replace this ",
-                            Flag::Set,
-                            " with: ",
-                            Flag::ChatTemplate,
-                            " ",
-                            source
-                        ]
+                        let flag = Flag::ChatTemplate.with(Term::Path(path.into()));
+                        phrase!["replace this ", Flag::Set, " with: ", flag]
                     }
                     None => "give only the template".into(),
                 };

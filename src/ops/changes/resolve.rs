@@ -44,16 +44,11 @@ pub(crate) fn resolve(
         warnings: Vec::new(),
     };
     let mut errors = Vec::new();
-    for step in [
-        ResolveStep::Removals,
-        ResolveStep::WholeKeys,
-        ResolveStep::Templates,
-        ResolveStep::Items,
-        ResolveStep::Tokens,
-    ] {
-        let of_step: Vec<_> =
-            changes.iter().filter(|change| resolver.step_of(change) == step).collect();
-        errors.extend(of_step.into_iter().filter_map(|change| resolver.add(change).err()));
+    let mut in_order: Vec<_> =
+        changes.iter().map(|change| (resolver.step_of(change), change)).collect();
+    in_order.sort_by_key(|(step, _)| *step);
+    for step in in_order.chunk_by(|a, b| a.0 == b.0) {
+        errors.extend(step.iter().filter_map(|(_, change)| resolver.add(change).err()));
         errors.extend(resolver.set_edited_arrays().err());
     }
     Error::unless_empty(errors.into_iter().flat_map(Error::into_problems).collect())?;
@@ -74,8 +69,8 @@ pub(crate) fn resolve(
     Ok((with_token_texts(model, resolved), warnings))
 }
 
-/// Each step sees the keys as the steps before it have left them.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// The steps are in their order. Each sees the keys as the steps before it have left them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ResolveStep {
     Removals,
     WholeKeys,
@@ -267,15 +262,13 @@ impl Resolver<'_> {
             let advice = "write a number without commas; or, to make the key an array, use ";
             phrase![
                 advice,
-                Flag::Set,
-                " ",
-                Term::Argument(format!("{key}:{}=...", kind.in_array()))
+                Flag::Set.with(Term::Argument(format!("{key}:{}=...", kind.in_array())))
             ]
         } else if is_standard {
             "correct the value; llama.cpp needs this type for the key".into()
         } else {
             let advice = "correct the value; or, to give the key another type, use ";
-            phrase![advice, Flag::Set, " ", name, ":TYPE=VALUE"]
+            phrase![advice, Flag::Set.with(name), ":TYPE=VALUE"]
         };
         let predicate = phrase!["does not fit ", name, ", which has the type ", kind, ": ", cause];
         Err(given.refusal(predicate).hint(hint).into())
@@ -297,10 +290,7 @@ impl Resolver<'_> {
         given: &Given<'_>,
     ) -> Result<Vec<KeyType>> {
         let (old, name) = (self.model.get(key), Escaped::name(key.as_bytes()));
-        let standard: Vec<_> = standard_types(self.model, key)
-            .iter()
-            .filter_map(|kind| KeyType::parse(kind))
-            .collect();
+        let standard = standard_types(self.model, key);
         let Some(type_name) = type_name else {
             let types = old.map_or(standard, |value| vec![KeyType::of(value)]);
             if !types.is_empty() {
@@ -308,14 +298,8 @@ impl Resolver<'_> {
             }
             let problem = Finding { code: Code::Usage, ..missing_key(self.model, key.as_bytes()) };
             let advice = "if you want a new key with this name, give its type: ";
-            let hint = phrase![
-                advice,
-                Flag::Set,
-                " ",
-                name,
-                ":TYPE=VALUE. The types are ",
-                KeyType::NAMES
-            ];
+            let types = phrase![":TYPE=VALUE. The types are ", KeyType::NAMES];
+            let hint = phrase![advice, Flag::Set.with(name), types];
             return Err(problem.hint(hint).into());
         };
         let kind = parse_type(type_name, key)?;
@@ -365,7 +349,7 @@ impl Resolver<'_> {
             let predicate = "keeps its template tool_use, which llama.cpp uses instead of the new one when a chat has tools";
             let warning = Finding::about(&self.model.label, Code::ChangeOverridden, predicate);
             let hint =
-                phrase!["to use the new template for every chat, add ", Flag::Remove, " ", key];
+                phrase!["to use the new template for every chat, add ", Flag::Remove.with(key)];
             self.warnings.push(warning.hint(hint).into_warning());
         }
     }
@@ -387,7 +371,7 @@ impl Resolver<'_> {
     }
 }
 
-fn parse_type(type_name: &str, key: &str) -> std::result::Result<KeyType, Finding> {
+fn parse_type(type_name: &str, key: &str) -> Result<KeyType, Finding> {
     KeyType::parse(type_name).ok_or_else(|| {
         let (type_name, key) = (Escaped::name(type_name.as_bytes()), Escaped::name(key.as_bytes()));
         Finding::error(Code::Usage, format!("'{type_name}' is not a type, so {key} cannot be set"))
@@ -395,7 +379,7 @@ fn parse_type(type_name: &str, key: &str) -> std::result::Result<KeyType, Findin
     })
 }
 
-fn check_may_change(name: &[u8]) -> std::result::Result<(), Finding> {
+fn check_may_change(name: &[u8]) -> Result<(), Finding> {
     let (reason, hint) = if name.starts_with(b"split.") {
         (
             "it says how the model is divided into files",

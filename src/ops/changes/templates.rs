@@ -68,7 +68,7 @@ pub(super) fn read_templates(fs: &Overlay<'_>, source: &Path) -> Result<Template
 
 pub(super) fn how_to_store_as_it_is(key: &str, source: &Path) -> Phrase {
     let setting = Term::Argument(format!("{key}:string=@{}", source.display()));
-    phrase!["only if the file is right as it is: ", Flag::Set, " ", setting]
+    phrase!["only if the file is right as it is: ", Flag::Set.with(setting)]
 }
 
 /// A repository on the Hub has its named templates in a folder beside `chat_template.jinja`.
@@ -128,7 +128,7 @@ fn of_model(model: &Model) -> Result<Vec<Template>> {
 }
 
 /// `chat_template` is one text, a list of names with texts, or an object with a text for each name.
-fn of_json(path: &Path, text: &str) -> std::result::Result<Templates, Finding> {
+fn of_json(path: &Path, text: &str) -> Result<Templates, Finding> {
     let json = Literal::parse(text).map_err(|cause| {
         Finding::about(path, Code::Usage, format!("is not valid JSON: {cause}"))
             .hint("correct the file, or download it again")
@@ -165,10 +165,10 @@ fn of_json(path: &Path, text: &str) -> std::result::Result<Templates, Finding> {
 }
 
 /// A failed download must not become a model's template.
-fn check_is_no_document(path: &Path, text: &str) -> std::result::Result<(), Finding> {
+fn check_is_no_document(path: &Path, text: &str) -> Result<(), Finding> {
     let start = text.trim_start().chars().take(15).collect::<String>().to_ascii_lowercase();
     let (predicate, hint) = if start.is_empty() {
-        ("is empty", phrase!["to remove a model's template, use ", Flag::Remove, " ", TEMPLATE_KEY])
+        ("is empty", phrase!["to remove a model's template, use ", Flag::Remove.with(TEMPLATE_KEY)])
     } else if start.starts_with("<!doctype html") || start.starts_with("<html") {
         (
             "is a web page, not a template",
@@ -196,7 +196,7 @@ pub(super) fn read_content(fs: &dyn FileSystem, path: &Path) -> Result<Vec<u8>> 
     Ok(bytes)
 }
 
-pub(super) fn as_text<'b>(bytes: &'b [u8], path: &Path) -> std::result::Result<&'b str, Finding> {
+pub(super) fn as_text<'b>(bytes: &'b [u8], path: &Path) -> Result<&'b str, Finding> {
     str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
         Finding::about(path, Code::Usage, "is not text in the encoding UTF-8")
             .hint("save it as UTF-8, and run the command again")

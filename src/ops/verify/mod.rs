@@ -79,10 +79,15 @@ pub(super) fn verify_on<'a>(
     for model in models.iter().filter(|_| options.recursive) {
         names.extend(display_name(&own_dirs, &model.label).map(|name| (model.label.clone(), name)));
     }
-    let verifier =
-        Verifier { fs: overlay, options, observer, list, against, jobs, memory, language_models };
     Ok(Verification {
-        verifier,
+        fs: overlay,
+        options,
+        observer,
+        list,
+        against,
+        jobs,
+        memory,
+        language_models,
         failures: failures.into_iter(),
         models: models.into_iter(),
         listed_files: listed_files.into_iter(),
@@ -94,13 +99,52 @@ pub(super) fn verify_on<'a>(
 /// The verdicts of [`verify`]. Those on paths that lead to no model come first. Those on the other
 /// files of a given list come last.
 pub struct Verification<'a> {
-    verifier: Verifier<'a>,
+    fs: Overlay<'a>,
+    options: &'a VerifyOptions,
+    observer: &'a dyn Observer,
+    list: Option<GivenList>,
+    against: Option<Model>,
+    jobs: NearbyJobs,
+    memory: Arc<DirMemory>,
+    language_models: LanguageModels,
     failures: vec::IntoIter<Finding>,
     models: vec::IntoIter<Candidate>,
     listed_files: vec::IntoIter<ListedFile>,
     /// The name of each model in a store, by its path.
     names: HashMap<PathBuf, String>,
     unchecked: Vec<Unchecked>,
+}
+
+impl Iterator for Verification<'_> {
+    type Item = Verdict;
+
+    fn next(&mut self) -> Option<Verdict> {
+        let mut verdict = if let Some(failure) = self.failures.next() {
+            self.explain(failure)
+        } else if let Some(model) = self.models.next() {
+            self.judge(&model)
+        } else {
+            let (file, list) = (self.listed_files.next()?, self.options.checksums.as_ref()?);
+            judge_listed_file(&self.fs, self.observer, list, &file, self.options)
+        };
+        verdict.name = self.names.get(&verdict.path).cloned();
+        let adapt = |finding| adapt_to_stored_copy(&self.fs, finding);
+        verdict.findings = verdict.findings.into_iter().map(adapt).collect();
+        let is_own = |file: &Path| !verdict.bad_files_of_other.contains(file);
+        if verdict.is_model() && verdict.findings.iter().filter_map(bad_download).any(is_own) {
+            verdict.repair_command = Some(repair_command(&self.fs, &verdict.path));
+        }
+        let dirs = DirCache::sharing(&self.fs, &self.memory);
+        let with_command = |file: &Path| {
+            Some((file.to_owned(), ShellCommand::DownloadAgain(origin_of(&dirs, file)?)))
+        };
+        verdict.download_commands =
+            verdict.download_again().into_iter().filter_map(with_command).collect();
+        if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {
+            (self.models, self.listed_files) = Default::default();
+        }
+        Some(verdict)
+    }
 }
 
 impl Verification<'_> {
@@ -117,53 +161,7 @@ impl Verification<'_> {
     pub fn unchecked(&self) -> &[Unchecked] {
         &self.unchecked
     }
-}
 
-impl Iterator for Verification<'_> {
-    type Item = Verdict;
-
-    fn next(&mut self) -> Option<Verdict> {
-        let mut verdict = if let Some(failure) = self.failures.next() {
-            self.verifier.explain(failure)
-        } else if let Some(model) = self.models.next() {
-            self.verifier.judge(&model)
-        } else {
-            let Verifier { fs, observer, options, .. } = &self.verifier;
-            let (file, list) = (self.listed_files.next()?, options.checksums.as_ref()?);
-            judge_listed_file(fs, *observer, list, &file, options)
-        };
-        verdict.name = self.names.get(&verdict.path).cloned();
-        let adapt = |finding| adapt_to_stored_copy(&self.verifier.fs, finding);
-        verdict.findings = verdict.findings.into_iter().map(adapt).collect();
-        let is_own = |file: &Path| !verdict.bad_files_of_other.contains(file);
-        if verdict.is_model() && verdict.findings.iter().filter_map(bad_download).any(is_own) {
-            verdict.repair_command = Some(repair_command(&self.verifier.fs, &verdict.path));
-        }
-        let dirs = DirCache::sharing(&self.verifier.fs, &self.verifier.memory);
-        let with_command = |file: &Path| {
-            Some((file.to_owned(), ShellCommand::DownloadAgain(origin_of(&dirs, file)?)))
-        };
-        verdict.download_commands =
-            verdict.download_again().into_iter().filter_map(with_command).collect();
-        if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {
-            (self.models, self.listed_files) = Default::default();
-        }
-        Some(verdict)
-    }
-}
-
-struct Verifier<'a> {
-    fs: Overlay<'a>,
-    options: &'a VerifyOptions,
-    observer: &'a dyn Observer,
-    list: Option<GivenList>,
-    against: Option<Model>,
-    jobs: NearbyJobs,
-    memory: Arc<DirMemory>,
-    language_models: LanguageModels,
-}
-
-impl Verifier<'_> {
     /// The verdict on a path that leads to no model.
     fn explain(&self, failure: Finding) -> Verdict {
         let (path, mut findings) = (failure.file.clone().unwrap_or_default(), vec![failure]);

@@ -1,8 +1,9 @@
 //! The options of `verify`.
 
+use std::path::PathBuf;
+
 use crate::remedy::{Flag, phrase};
 use crate::{Code, Finding};
-use std::path::PathBuf;
 
 /// What to verify, and how far.
 #[derive(Clone, Debug, Default)]
@@ -39,18 +40,11 @@ impl VerifyOptions {
     pub(super) fn check_usage(&self) -> Result<(), Finding> {
         let wants_checksums = self.checksums.is_some() || self.require_checksums;
         let message = if self.depth != Depth::Full && self.against.is_some() {
-            phrase![
-                Flag::Against,
-                " cannot be used with ",
-                Flag::Quick,
-                ", because it has to read the data"
-            ]
+            let why = ", because it has to read the data";
+            phrase![Flag::Against, " cannot be used with ", Flag::Quick, why]
         } else if self.depth == Depth::Quick && wants_checksums {
-            phrase![
-                "checksums cannot be checked with ",
-                Flag::Quick,
-                ", because that does not read the data"
-            ]
+            let why = ", because that does not read the data";
+            phrase!["checksums cannot be checked with ", Flag::Quick, why]
         } else {
             return Ok(());
         };

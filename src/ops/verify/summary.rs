@@ -115,7 +115,9 @@ impl Verdict {
         let (one, several) = match short_form_of(finding.code) {
             Some(ShortForm::OfModel(clause)) => return clause.into(),
             Some(ShortForm::OfFiles(one, several)) => (one, several),
-            None if finding.code == Code::NoSuchPath && self.is_path_itself(finding) => {
+            None if finding.code == Code::NoSuchPath
+                && finding.file.as_ref() == Some(&self.path) =>
+            {
                 return "it was not found".into();
             }
             None => return finding.message.clone(),
@@ -138,10 +140,6 @@ impl Verdict {
             [only] => format!("{} {one}", name_files(files.kind, &[only])),
             ref paths => format!("{} {several}", name_files(files.kind, paths)),
         }
-    }
-
-    fn is_path_itself(&self, finding: &Finding) -> bool {
-        finding.file.as_ref() == Some(&self.path)
     }
 }
 
