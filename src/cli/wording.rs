@@ -2,9 +2,7 @@
 
 use crate::Finding;
 use crate::remedy::{Flag, Invocation, Phrase, Remedy, ShellCommand, Term, phrase};
-use crate::storage::{
-    command_to_copy_start, command_to_delete, command_to_rename, for_a_shell, text_for_a_shell,
-};
+use crate::storage::{for_a_shell, text_for_a_shell};
 
 /// A detail or a hint, as it is shown.
 #[derive(PartialEq, Eq)]
@@ -68,18 +66,33 @@ pub fn invocation(Invocation { verb, arguments }: &Invocation) -> String {
     arguments.iter().fold(format!("gguf {verb}"), |line, argument| line + " " + &term(argument))
 }
 
+/// For a POSIX shell, or on Windows for PowerShell.
 pub fn command(command: &ShellCommand) -> String {
     match command {
         ShellCommand::Gguf(run) => invocation(run),
         ShellCommand::Rename(renames) => {
-            command_to_rename(&Vec::from_iter(renames.iter().map(|(from, to)| (&**from, &**to))))
+            // The PowerShell that comes with Windows has no `&&`, but `Move-Item` never replaces a file.
+            let (verb, then) =
+                if cfg!(windows) { ("Move-Item -LiteralPath", "; ") } else { ("mv", " && ") };
+            let steps = renames
+                .iter()
+                .map(|(from, to)| format!("{verb} {} {}", for_a_shell(from), for_a_shell(to)));
+            Vec::from_iter(steps).join(then)
         }
-        ShellCommand::Delete(files) => command_to_delete(files),
-        ShellCommand::CopyStart(file, len) => command_to_copy_start(file, *len),
+        ShellCommand::Delete(files) => {
+            let (verb, separator) =
+                if cfg!(windows) { ("Remove-Item -LiteralPath", ", ") } else { ("rm", " ") };
+            let files = Vec::from_iter(files.iter().map(|file| for_a_shell(file)));
+            format!("{verb} {}", files.join(separator))
+        }
+        ShellCommand::CopyStart(file, len) if cfg!(windows) => {
+            let file = for_a_shell(file);
+            format!("Copy-Item -LiteralPath {file} NEW; if ($?) {{ fsutil file seteof NEW {len} }}")
+        }
+        ShellCommand::CopyStart(file, len) => format!("head -c {len} {} > NEW", for_a_shell(file)),
         ShellCommand::DownloadAgain(address) => {
             format!("hf download --force-download {}", for_a_shell(address))
         }
-        ShellCommand::Written(text) => text.clone(),
     }
 }
 
@@ -124,6 +137,7 @@ fn flag(flag: Flag) -> &'static str {
         Flag::Resume => "--resume",
         Flag::Set => "--set",
         Flag::Shards => "--shards",
+        Flag::Stdout => "-o -",
         Flag::Tensors => "--tensors",
         Flag::Token => "--token",
         Flag::Undo => "--undo",
@@ -145,7 +159,7 @@ mod tests {
             .detail("last")
             .hint("replaced")
             .hint(phrase!["use ", verb("edit"), " with ", Flag::Output]);
-        assert_eq!((&*finding.message, &finding.hint), ("`Quick` is wrong", &None));
+        assert_eq!((&*finding.message, &finding.hint), ("`quick` is wrong", &None));
         assert_eq!(message(&finding), "--quick is wrong");
         let lines = details(&finding).into_iter().map(|line| (line.text, line.ends_in_command));
         let expected = [("first", false), ("to undo:   gguf merge --abort", true), ("last", false)];

@@ -3,8 +3,6 @@
 //! A journal can arrive with someone else's folder. So a command is built only from flags that are
 //! in this program, and from paths and numbers, which are quoted when the command is shown.
 
-#![allow(dead_code, reason = "some rooms still write their flags and commands as text")]
-
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -67,6 +65,8 @@ pub(crate) enum Flag {
     Resume,
     Set,
     Shards,
+    /// The output goes to standard output.
+    Stdout,
     Tensors,
     Token,
     Undo,
@@ -77,6 +77,18 @@ impl Flag {
     /// The option with its value, as a part of a phrase.
     pub fn with(self, value: impl Into<Term>) -> Phrase {
         Phrase(vec![self.into(), " ".into(), value.into()])
+    }
+
+    /// The name in the style of the library's options: `in_place`.
+    fn field_name(self) -> String {
+        let mut name = String::new();
+        for letter in format!("{self:?}").chars() {
+            if letter.is_uppercase() && !name.is_empty() {
+                name.push('_');
+            }
+            name.push(letter.to_ascii_lowercase());
+        }
+        name
     }
 }
 
@@ -91,19 +103,11 @@ pub(crate) enum ShellCommand {
     CopyStart(PathBuf, u64),
     /// Replaces the copy of this address in the Hub's cache.
     DownloadAgain(PathBuf),
-    /// A command that a room has written itself. Add no more of these.
-    Written(String),
 }
 
 impl From<Invocation> for ShellCommand {
     fn from(invocation: Invocation) -> Self {
         Self::Gguf(invocation)
-    }
-}
-
-impl<T: AsRef<str> + ?Sized> From<&T> for ShellCommand {
-    fn from(text: &T) -> Self {
-        Self::Written(text.as_ref().into())
     }
 }
 
@@ -218,7 +222,7 @@ impl Phrase {
     pub fn plain_text(&self) -> String {
         let word = |term: &Term| match term {
             Term::Text(text) => text.clone(),
-            Term::Flag(flag) => format!("`{flag:?}`"),
+            Term::Flag(flag) => format!("`{}`", flag.field_name()),
             Term::Mention(invocation) => format!("`{}`", invocation.verb),
             Term::Path(_) | Term::Argument(_) | Term::Command(_) => "...".into(),
         };

@@ -68,7 +68,7 @@ impl WriteOptions {
     pub(super) fn check_usage(&self, to_stdout: bool) -> Result<()> {
         use Flag::{Abort, DeleteInput, DeleteSplits, InPlace, NoVerify, Reflink, WriteChecksum};
         self.check_resume()?;
-        let (releases, stdout) = (self.mode() != Mode::Keep, Flag::Output.with("-"));
+        let releases = self.mode() != Mode::Keep;
         let ways = [self.delete_inputs, self.in_place, self.abort];
         if ways.into_iter().filter(|&is_chosen| is_chosen).count() > 1 {
             let ways = phrase!["deleting the inputs, ", InPlace, " and ", Abort];
@@ -81,16 +81,16 @@ impl WriteOptions {
             )
         } else if releases && to_stdout {
             let hint = "a stream cannot be verified; write to a file";
-            misuse(phrase!["inputs cannot be deleted with ", stdout], hint)
+            misuse(phrase!["inputs cannot be deleted with ", Flag::Stdout], hint)
         } else if self.reflink && self.in_place {
             let hint = "a clone needs almost no space; to remove the inputs, use ";
             conflict(Reflink, InPlace, phrase![hint, DeleteSplits, " or ", DeleteInput])
         } else if self.reflink && to_stdout {
-            conflict(Reflink, stdout, "a stream cannot share disk blocks; write to a file")
+            conflict(Reflink, Flag::Stdout, "a stream cannot share disk blocks; write to a file")
         } else if self.abort && to_stdout {
-            conflict(Abort, stdout, "a stream leaves nothing to undo")
+            conflict(Abort, Flag::Stdout, "a stream leaves nothing to undo")
         } else if self.write_checksum && to_stdout {
-            conflict(WriteChecksum, stdout, "pipe the stream through sha256sum")
+            conflict(WriteChecksum, Flag::Stdout, "pipe the stream through sha256sum")
         } else {
             Ok(())
         }

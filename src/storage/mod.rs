@@ -34,10 +34,7 @@ pub(crate) use metadata::{
 };
 pub(crate) use paths::{folder_of, if_exists, with_forward_slashes, with_suffix};
 pub(crate) use permissions::{Attributes, Permissions};
-pub(crate) use shell::{
-    STOP_THAT_PROGRAM, command_to_copy_start, command_to_delete, command_to_rename, for_a_shell,
-    text_for_a_shell,
-};
+pub(crate) use shell::{STOP_THAT_PROGRAM, for_a_shell, text_for_a_shell};
 
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

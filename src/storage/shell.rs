@@ -1,7 +1,7 @@
 //! Commands that are printed for the user to run: for a POSIX shell, or on Windows for PowerShell.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::display::{needs_escape, path_text};
 
@@ -29,33 +29,6 @@ pub(crate) fn for_a_shell(path: &Path) -> String {
 /// The same for an argument that is not a path, and in which every slash must stay as it is.
 pub(crate) fn text_for_a_shell(text: &Path) -> String {
     if cfg!(windows) { for_powershell(&text.to_string_lossy()) } else { for_posix(text) }
-}
-
-/// A command that renames each file in turn. The caller has made sure that each new name is free.
-pub(crate) fn command_to_rename(renames: &[(&Path, &Path)]) -> String {
-    // The PowerShell that comes with Windows has no `&&`, but `Move-Item` never replaces a file.
-    let (verb, then) =
-        if cfg!(windows) { ("Move-Item -LiteralPath", "; ") } else { ("mv", " && ") };
-    let rename =
-        |(from, to): &(&Path, &Path)| format!("{verb} {} {}", for_a_shell(from), for_a_shell(to));
-    renames.iter().map(rename).collect::<Vec<_>>().join(then)
-}
-
-/// A command that deletes these files.
-pub(crate) fn command_to_delete(files: &[PathBuf]) -> String {
-    let (verb, separator) =
-        if cfg!(windows) { ("Remove-Item -LiteralPath", ", ") } else { ("rm", " ") };
-    format!("{verb} {}", Vec::from_iter(files.iter().map(|file| for_a_shell(file))).join(separator))
-}
-
-/// A command that copies the first `len` bytes of a file to a file called `NEW`.
-pub(crate) fn command_to_copy_start(path: &Path, len: u64) -> String {
-    let path = for_a_shell(path);
-    if cfg!(windows) {
-        format!("Copy-Item -LiteralPath {path} NEW; if ($?) {{ fsutil file seteof NEW {len} }}")
-    } else {
-        format!("head -c {len} {path} > NEW")
-    }
 }
 
 fn for_posix(path: &Path) -> String {

@@ -10,7 +10,7 @@ use crate::model::edits::{KeyChange, with_changes};
 use crate::plan::header_with_keys;
 use crate::{Code, Finding};
 
-/// A warning for which [`Finding::stops_llama_cpp`] is true is a new reason why the model will not
+/// A warning for which `stops_llama_cpp` is true is a new reason why the model will not
 /// load. It fails if the new header could not be read again.
 pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding>, Finding> {
     if changes.is_empty() {
