@@ -43,14 +43,9 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
     if let Some(shared) =
         model.files.iter().find(|f| their_files.contains(&(f.stat.device, f.stat.inode)))
     {
-        let warning = Finding::about(
-            &shared.path,
-            Code::SameFile,
-            format!("is a file of {that} too, not a copy"),
-        );
-        result
-            .findings
-            .push(warning.hint("deleting one of the two may delete both").into_warning());
+        let predicate = format!("is a file of {that} too, not a copy");
+        let warning = Finding::about(&shared.path, Code::SameFile, predicate).into_warning();
+        result.findings.push(warning.hint("deleting one of the two may delete both"));
     }
     if ours.endian() != theirs.endian() {
         result.findings.push(differs(format!("is {ours}, and {that} is {theirs}")));

@@ -4,7 +4,6 @@ mod checks;
 mod compare_data;
 mod damage;
 mod finite;
-mod manifest;
 mod reader;
 mod rebuild;
 mod zeros;

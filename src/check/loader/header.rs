@@ -40,7 +40,6 @@ pub(in crate::check) struct Loader<'m> {
     pub(super) tensors: Vec<BTreeMap<u64, Tensor<'m>>>,
     /// The tensors that no rule names.
     pub(super) others: Others,
-    has_blocks: Vec<bool>,
 }
 
 /// A count of tensors, and the first patterns among them, each with its blocks.
@@ -71,7 +70,6 @@ impl<'m> Loader<'m> {
             settings: vec![Setting::Absent; rules.key_names.len()],
             tensors: vec![BTreeMap::new(); rules.patterns.len()],
             others: Others::default(),
-            has_blocks: vec![false; rules.patterns.len()],
         };
         header.read_keys();
         header.read_tensors();
@@ -114,9 +112,6 @@ impl<'m> Loader<'m> {
     fn read_tensors(&mut self) {
         let with_rule: HashMap<_, _> =
             self.rules.tensors.iter().map(|rule| (rule.pattern, rule)).collect();
-        for (pattern, &id) in &self.rules.patterns {
-            self.has_blocks[id] = pattern.contains('#');
-        }
         for tensor in self.metadata.model.tensors() {
             // No name of llama.cpp's is this long, and a damaged one may be very long.
             let start = &tensor.name()[..tensor.name().len().min(160)];
@@ -225,7 +220,8 @@ impl Facts for Loader<'_> {
     }
 
     fn has_tensor(&self, pattern: NameId, block: u64) -> bool {
-        self.tensors[pattern].contains_key(&if self.has_blocks[pattern] { block } else { 0 })
+        let has_blocks = self.rules.patterns[pattern].contains('#');
+        self.tensors[pattern].contains_key(&if has_blocks { block } else { 0 })
     }
 }
 

@@ -3,8 +3,6 @@
 //! `scripts/loader-rules` learns that file from the loader.
 //! docs/contributing/loader-rules.md describes its format.
 
-use std::collections::HashMap;
-
 use super::expression::{self, Expression, NameId, Vocabulary};
 
 const RULES: &str = include_str!("rules.txt");
@@ -42,8 +40,8 @@ pub(in crate::check) struct Rules {
     pub(super) refusals: Vec<Refusal>,
     /// By [`NameId`]. A leading dot stands for the architecture.
     pub key_names: Vec<&'static str>,
-    /// The id of each tensor's name, with `#` in the place of each number.
-    pub patterns: HashMap<&'static str, NameId>,
+    /// The tensors' names by [`NameId`], with `#` in the place of each number.
+    pub patterns: Vec<&'static str>,
     definitions: Vec<(&'static str, &'static str)>,
 }
 
@@ -141,20 +139,24 @@ impl Rules {
 
 impl Vocabulary for Rules {
     fn key(&mut self, name: &'static str) -> NameId {
-        self.key_id(name).unwrap_or_else(|| {
-            self.key_names.push(name);
-            self.key_names.len() - 1
-        })
+        id_in(&mut self.key_names, name)
     }
 
     fn tensor(&mut self, pattern: &'static str) -> NameId {
-        let next = self.patterns.len();
-        *self.patterns.entry(pattern).or_insert(next)
+        id_in(&mut self.patterns, pattern)
     }
 
     fn definition(&self, name: &str) -> Option<&'static str> {
         self.definitions.iter().find(|(defined, _)| *defined == name).map(|(_, text)| *text)
     }
+}
+
+/// Adds the name if it is new.
+fn id_in(names: &mut Vec<&'static str>, name: &'static str) -> NameId {
+    names.iter().position(|known| *known == name).unwrap_or_else(|| {
+        names.push(name);
+        names.len() - 1
+    })
 }
 
 /// A line `KIND SUBJECT`, and then indented lines `FIELD TEXT`.

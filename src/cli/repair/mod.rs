@@ -94,38 +94,25 @@ pub struct UpdateArgs {
     pad: bool,
 }
 
-pub fn repair(
-    RepairArgs { shared, keep_keys, no_undo }: RepairArgs,
-    console: &Console,
-) -> anyhow::Result<Exit> {
-    let mut options = RepairOptions::new(wildcards::expand(shared.model));
-    options.source = shared.from;
-    options.dry_run = shared.dry_run;
-    options.abort = shared.abort;
-    options.undo = shared.undo;
-    options.checksums = shared.checksums;
-    options.keep_keys = keep_keys;
-    options.no_undo = no_undo;
+pub fn repair(arguments: RepairArgs, console: &Console) -> anyhow::Result<Exit> {
+    let RepairArgs { shared, keep_keys, no_undo } = arguments;
+    let SharedArgs { model, from: source, dry_run, abort, undo, checksums } = shared;
+    let model = wildcards::expand(model);
+    let options =
+        RepairOptions { model, source, dry_run, abort, undo, no_undo, keep_keys, checksums };
     signals::stop_cleanly_on_signals()?;
     let result = ops::repair(&options, &Progress::new(console, "writing"));
-    Ok(show(console, result, RepairVerb::Repair, options.dry_run, options.undo))
+    Ok(show(console, result, RepairVerb::Repair, dry_run, undo))
 }
 
-pub fn update(
-    UpdateArgs { shared, force, pad }: UpdateArgs,
-    console: &Console,
-) -> anyhow::Result<Exit> {
-    let mut options = UpdateOptions::new(wildcards::expand(shared.model));
-    options.source = shared.from;
-    options.dry_run = shared.dry_run;
-    options.abort = shared.abort;
-    options.undo = shared.undo;
-    options.checksums = shared.checksums;
-    options.force = force;
-    options.pad = pad;
+pub fn update(arguments: UpdateArgs, console: &Console) -> anyhow::Result<Exit> {
+    let UpdateArgs { shared, force, pad } = arguments;
+    let SharedArgs { model, from: source, dry_run, abort, undo, checksums } = shared;
+    let model = wildcards::expand(model);
+    let options = UpdateOptions { model, source, dry_run, abort, undo, pad, force, checksums };
     signals::stop_cleanly_on_signals()?;
     let result = ops::update(&options, &Progress::new(console, "writing"));
-    Ok(show(console, result, RepairVerb::Update, options.dry_run, options.undo))
+    Ok(show(console, result, RepairVerb::Update, dry_run, undo))
 }
 
 fn show(

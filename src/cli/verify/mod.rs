@@ -1,6 +1,5 @@
 //! `gguf verify`.
 
-mod findings;
 mod screen;
 
 use std::path::PathBuf;

@@ -1,30 +1,34 @@
 //! The screens of `verify`, for one model and for several.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::findings::{self, MARGIN};
-use crate::cli::console::{BAD, CAUTION, Console, GOOD};
+use crate::cli::console::{BAD, CAUTION, Console, GOOD, LABEL};
+use crate::cli::folded::Folded;
 use crate::cli::page::Page;
-use crate::cli::wording;
+use crate::cli::{unchecked, wording};
 use crate::display::{Count, Escaped};
 use crate::ops::{Check, CheckKind, CheckStatus, Unchecked, UncheckedReason, Verdict};
+use crate::{Code, Finding};
 
 const MOST_FINDINGS: usize = 30;
+/// The width of the column of labels.
+const MARGIN: usize = 9;
 /// The width of the column of the checks' names.
 const NAME_WIDTH: usize = 11;
 
 /// The screen for a single model: its findings, every check, and the verdict on the last line.
 pub fn show_one(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
     let mut page = Page::new(console);
-    findings::show(&mut page, verdict, 0, MOST_FINDINGS);
+    show_findings(&mut page, verdict, 0, MOST_FINDINGS);
     if !console.quiet {
         verdict.checks.iter().for_each(|check| show_check(&mut page, check));
-        findings::show_unchecked(&mut page, unchecked);
+        show_unchecked(&mut page, unchecked);
     }
-    findings::show_downloads(&mut page, std::slice::from_ref(verdict));
+    show_downloads(&mut page, std::slice::from_ref(verdict));
 
     // Scripts look for PASS, so other warnings do not change the word.
     let (style, word) = if verdict.failure().is_some() {
@@ -118,7 +122,7 @@ impl<'c> ModelList<'c> {
         let padding = " ".repeat(self.path_width.saturating_sub(path.width()));
         let mut page = Page::new(self.console);
         page.styled(style, word, &format!("  {path}{padding}  {outcome}"), INDENT);
-        findings::show(&mut page, verdict, INDENT, MOST_FINDINGS_IN_LIST);
+        show_findings(&mut page, verdict, INDENT, MOST_FINDINGS_IN_LIST);
         if let Some(gaps) = gaps.filter(|_| !self.console.quiet) {
             page.styled(Style::new(), &" ".repeat(INDENT), &gaps, INDENT);
         }
@@ -126,9 +130,9 @@ impl<'c> ModelList<'c> {
 
     pub fn finish(&self, verdicts: &[Verdict], unchecked: &[Unchecked]) {
         let mut page = Page::new(self.console);
-        findings::show_downloads(&mut page, verdicts);
+        show_downloads(&mut page, verdicts);
         if !self.console.quiet {
-            findings::show_unchecked(&mut page, unchecked);
+            show_unchecked(&mut page, unchecked);
             page.line(&self.final_count(verdicts, unchecked));
         }
     }
@@ -209,4 +213,111 @@ fn what_was_not_checked(verdict: &Verdict) -> Option<String> {
         parts.push(format!("partly checked: {}", partial.join(", ")));
     }
     (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+/// The only remedy for these is to download the file again. The list at the end of the screen says
+/// that, so their own hints are left out.
+const ONLY_NEEDS_DOWNLOAD: [Code; 5] = [
+    Code::Truncated,
+    Code::TrailingBytes,
+    Code::DownloadRestarted,
+    Code::BadHeader,
+    Code::LimitExceeded,
+];
+
+/// Shows up to `most` folded findings, with their labels at `indent`.
+fn show_findings(page: &mut Page<'_>, verdict: &Verdict, indent: usize, most: usize) {
+    let margin = indent + MARGIN;
+    let add = |page: &mut Page<'_>, style: Style, label: &str, text: &str| {
+        page.styled(style, &format!("{:indent$}{label:<MARGIN$}", ""), text, margin);
+    };
+    let to_download = files_of(verdict);
+    let folded = Folded::new(&verdict.findings, most);
+    for entry in &folded.entries {
+        let (style, label) = label_of(entry.first);
+        add(page, style, label, &entry.message);
+        let list_says_it = ONLY_NEEDS_DOWNLOAD.contains(&entry.first.code)
+            && entry.first.file.as_deref().is_some_and(|file| to_download.contains(file));
+        let hint = entry.hint.iter().filter(|_| !list_says_it).map(|hint| ("hint: ", hint));
+        for (start, line) in entry.details.iter().map(|detail| ("", detail)).chain(hint) {
+            let text = format!("{start}{}", line.text);
+            if line.ends_in_command {
+                page.unwrapped(margin, &text);
+            } else {
+                add(page, LABEL, "", &text);
+            }
+        }
+    }
+    if let Some(line) = &folded.left_out {
+        add(page, LABEL, "...", line);
+    }
+}
+
+fn label_of(finding: &Finding) -> (Style, &'static str) {
+    match finding.code {
+        _ if !finding.is_error() => (CAUTION, "warning"),
+        Code::ShardMissing => (BAD, "MISSING"),
+        Code::Truncated => (BAD, "SHORT"),
+        _ => (BAD, "ERROR"),
+    }
+}
+
+fn show_unchecked(page: &mut Page<'_>, unchecked: &[Unchecked]) {
+    for line in unchecked::lines(unchecked, "checked") {
+        page.styled(CAUTION, "note:", &format!(" {line}"), 6);
+    }
+}
+
+const MOST_FILES: usize = 20;
+
+/// The files that are known to be missing or damaged. One that only fails its checksum is not among
+/// them: it may have been edited, and its own hint says what to do.
+fn files_of(verdict: &Verdict) -> BTreeSet<&Path> {
+    let edited: HashSet<_> = verdict.possibly_edited().into_iter().collect();
+    verdict.download_again().into_iter().filter(|file| !edited.contains(file)).collect()
+}
+
+/// The files to download again, and the commands that repair them instead.
+fn show_downloads(page: &mut Page<'_>, verdicts: &[Verdict]) {
+    show_files(page, verdicts);
+    let commands: Vec<_> = verdicts.iter().filter_map(|v| v.repair_command.as_ref()).collect();
+    if !commands.is_empty() {
+        page.heading("hint:", " to fetch only the bytes that are missing or wrong:");
+    }
+    for command in commands.iter().take(MOST_FILES) {
+        page.unwrapped(2, &wording::command(command));
+    }
+}
+
+fn show_files(page: &mut Page<'_>, verdicts: &[Verdict]) {
+    let with_code = |code: Code| -> HashSet<_> {
+        let findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
+        findings.filter(|f| f.code == code).filter_map(|f| f.file.as_deref()).collect()
+    };
+    // The hint of an unfinished download says to resume it. A new one would waste what it has.
+    let unfinished = with_code(Code::DownloadUnfinished);
+    let files: BTreeSet<_> =
+        verdicts.iter().flat_map(files_of).filter(|file| !unfinished.contains(file)).collect();
+    let (these, damaged) = match files.len() {
+        0 => return,
+        1 => ("this file".into(), "the damaged file"),
+        count => (format!("these {} files", Count::from(count)), "each damaged file"),
+    };
+    let mut text = format!(" download {these} again");
+    let missing = with_code(Code::ShardMissing);
+    let command_for =
+        |file: &Path| verdicts.iter().find_map(|verdict| verdict.download_commands.get(file));
+    if files.iter().any(|file| !missing.contains(file) && command_for(file).is_none()) {
+        text += &format!("; delete {damaged} first, or the downloader will not replace it");
+    }
+    page.heading("hint:", &text);
+    for file in files.iter().take(MOST_FILES) {
+        let line =
+            command_for(file).map_or_else(|| Escaped::path(file).to_string(), wording::command);
+        page.unwrapped(2, &line);
+    }
+    if files.len() > MOST_FILES {
+        let more = Count::from(files.len() - MOST_FILES).of("more file");
+        page.line(&format!("  not shown: {more}; --json lists all"));
+    }
 }
