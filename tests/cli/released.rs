@@ -35,7 +35,8 @@ fn check(case: Case) {
     reference.shell(&format!("cd work && {old} {command}")).ok();
     let expected = reference.path("work").join(case.result);
     let is_finished = format!("$GGUF diff --data work/{} {}", case.result, expected.display());
-    let is_as_before = "diff -r -x '*.undo' before work";
+    // A run that was killed before its journal had a plan has left no record of the folder that it made.
+    let is_as_before = "find work -type d -empty -delete; diff -r -x '*.undo' before work";
 
     let mut jobs = 0;
     for (call, aborts) in
@@ -75,7 +76,7 @@ fn check(case: Case) {
             sandbox.shell(&is_finished).ok();
             assert!(!has_journal(&sandbox));
             if verb == "edit" && output.is_empty() {
-                sandbox.shell(&format!("$GGUF edit work/m.gguf --undo && {is_as_before}")).ok();
+                sandbox.shell(&format!("$GGUF edit work/m.gguf --undo && ({is_as_before})")).ok();
             }
         }
     }
