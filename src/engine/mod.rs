@@ -30,7 +30,7 @@ pub(crate) use fetch::{
 pub(crate) use patch::{EditJournal, FileLayout};
 pub use transfer::{Deletion, Space};
 pub(crate) use transfer::{
-    FinishedJob, Goal, IntendedOutput, Intent, LateChecksums, PreflightReport, Recovered, Recovery,
-    Transfer, check_namesakes, preflight, undo_copy_of,
+    Destination, FinishedJob, Goal, Intent, LateChecksums, Recovered, Recovery, Transfer,
+    check_namesakes, preflight, undo_copy_of,
 };
 pub(crate) use workspace::{Inputs, TransferSummary, reasons_to_keep_inputs};

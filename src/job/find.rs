@@ -157,7 +157,7 @@ fn lost(journal: &Path) -> Finding {
 fn relate(
     fs: &dyn FileSystem,
     job: Job,
-    progress: std::result::Result<JobProgress, Finding>,
+    progress: Result<JobProgress, Finding>,
     journal: &Path,
     named: &Named,
 ) -> Result<Found> {

@@ -1,5 +1,5 @@
 //! What every verb that writes must do, written once: find the unfinished jobs, claim a file before
-//! changing it, and give a new file the metadata of the old ones.
+//! changing it, check for space, commit new files, and release old ones.
 
 mod claim;
 mod commit;

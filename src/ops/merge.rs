@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use super::changes::spell;
 use super::repair::suggest_repair;
-use super::write::{self, Command, Destination, OutputRequest, Planned, Reporter, is_folder};
+use super::write::{self, Command, OutputRequest, Planned, Reporter, is_folder};
 use super::{ModelKind, WriteOptions, WriteReport};
-use crate::engine::Tuning;
+use crate::engine::{Destination, Tuning};
 use crate::job::{Layout, Verb};
 use crate::model::Model;
 use crate::plan::{self, PlanOptions};

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use super::changes::spell;
 use super::repair::suggest_repair;
-use super::write::{self, Destination, OutputRequest, Planned, is_folder};
+use super::write::{self, OutputRequest, Planned, is_folder};
 use super::write_options::conflict;
 use super::{WriteOptions, WriteReport};
 use crate::display::{Count, Escaped, Size};
-use crate::engine::Tuning;
+use crate::engine::{Destination, Tuning};
 use crate::format::{MAX_SHARDS, TensorType, Value};
 use crate::job::{Layout, Verb};
 use crate::model::Model;

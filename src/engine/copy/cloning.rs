@@ -98,7 +98,7 @@ pub(crate) fn clone_block(
     fs: &dyn FileSystem,
     inputs: &[InputFile],
     output: &Path,
-) -> std::result::Result<u64, Finding> {
+) -> Result<u64, Finding> {
     // The output's folder may be one that the run has yet to make.
     let mut folder = folder_of(output);
     while fs.stat(folder).is_err() && folder != folder_of(folder) {

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::destination::caution_about_destination;
-use super::space::{Intent, Space, space_problems, usable_space};
+use super::space::{Destination, Intent, Space, space_problems, usable_space};
 use crate::display::Escaped;
-use crate::engine::checksum_lists::checksum_list;
 use crate::engine::in_place::{SpaceBudget, check_movable, check_none_in_use};
 use crate::engine::workspace::{
-    check_partial, check_replaceable, check_reserve, check_unclaimed_partial,
+    Inputs, check_partial, check_replaceable, check_reserve, check_unclaimed_partial,
 };
 use crate::error::{IoContext, Result};
 use crate::job::{
@@ -19,7 +18,9 @@ use crate::job::{
 };
 use crate::plan::PlanFile;
 use crate::remedy::{Flag, phrase, verb};
-use crate::storage::{FileKind, FileSystem, Lock, LockKind, Stat, Volume, folder_of, leads_to};
+use crate::storage::{
+    FileKind, FileSystem, Lock, LockKind, Stat, Volume, folder_of, leads_to, with_suffix,
+};
 use crate::{Code, Error, Finding};
 
 /// What the pre-flight found. It holds the lock on the inputs.
@@ -41,8 +42,8 @@ pub(crate) struct PreflightReport {
 }
 
 pub(crate) fn preflight(intent: Intent<'_>) -> PreflightReport {
-    let inputs =
-        intent.inputs.iter().rev().map(|file| ((file.stat.device, file.stat.inode), &*file.path));
+    let files = intent.inputs.model.files.iter().rev();
+    let inputs = files.map(|file| ((file.stat.device, file.stat.inode), &*file.path));
     let mut preflight = Preflight {
         intent,
         fs: intent.engine.fs,
@@ -50,8 +51,8 @@ pub(crate) fn preflight(intent: Intent<'_>) -> PreflightReport {
         report: PreflightReport::default(),
     };
     preflight.check_inputs();
-    if let Some(first) = intent.outputs.first() {
-        let nearest = preflight.nearest_folder(first.path);
+    if let Some(destination) = intent.destination {
+        let nearest = preflight.nearest_folder(destination);
         if let Some((folder, new_folders)) = preflight.note(nearest) {
             preflight.report.new_folders = new_folders;
             preflight.check_destination(folder);
@@ -73,7 +74,8 @@ impl Preflight<'_> {
     }
 
     fn check_inputs(&mut self) {
-        let Intent { engine, inputs, job, mode, .. } = self.intent;
+        let Intent { engine, job, .. } = self.intent;
+        let (inputs, mode) = (&self.intent.inputs.model.files, self.intent.request.mode);
         // This is asked first, because our own lock keeps an input open.
         let to_cut = inputs.iter().filter(|_| mode == Mode::InPlace && job.is_some());
         let in_use = check_none_in_use(self.fs, to_cut.map(|file| &*file.path));
@@ -104,10 +106,10 @@ impl Preflight<'_> {
     }
 
     /// The closest folder above the output that exists, and how many are to be made below it.
-    fn nearest_folder<'p>(&self, output: &'p Path) -> Result<(&'p Path, usize)> {
-        let (mut folder, mut to_create) = (folder_of(output), 0);
+    fn nearest_folder<'p>(&self, destination: &'p Destination) -> Result<(&'p Path, usize)> {
+        let (mut folder, mut to_create) = (folder_of(&destination.name), 0);
         loop {
-            let may_create = self.intent.may_create_folder && folder.file_name().is_some();
+            let may_create = destination.may_create_folder && folder.file_name().is_some();
             match self.fs.stat(folder) {
                 Ok(stat) if stat.kind == FileKind::Folder => return Ok((folder, to_create)),
                 Ok(_) => {
@@ -128,8 +130,10 @@ impl Preflight<'_> {
         if let Some(job) = self.intent.job {
             leftovers = self.check_leftovers(job, &refused_partials);
         }
-        if let Some((list, _)) = self.intent.checksum_list {
-            self.check_checksum_list(list);
+        if let Some(destination) =
+            self.intent.destination.filter(|_| self.intent.request.write_checksum)
+        {
+            self.check_checksum_list(&with_suffix(&destination.name, ".sha256"));
         }
         if let Err(error) = self.fs.check_writable(folder).or_cannot("write to", folder) {
             self.report.obstacles_to_writing.extend(error.into_problems());
@@ -158,18 +162,18 @@ impl Preflight<'_> {
 
     /// Returns the outputs that exist, and the `.partial` paths that have been refused.
     fn check_outputs(&mut self) -> (Vec<Stat>, HashSet<PathBuf>) {
-        let Intent { outputs, job, may_replace, .. } = self.intent;
+        let Intent { job, request, .. } = self.intent;
         let (mut existing, mut refusals, mut refused_partials) =
             (Vec::new(), Vec::new(), HashSet::new());
         let mut all_look_finished = job.is_some();
-        for (index, output) in outputs.iter().enumerate() {
-            match (self.note(self.occupant(output.path)).flatten(), job) {
+        for (index, (output, _)) in self.intent.outputs().iter().enumerate() {
+            match (self.note(self.occupant(output)).flatten(), job) {
                 (None, _) => all_look_finished = false,
                 (Some(stat), Some(job)) => {
                     all_look_finished &=
                         self.note(self.looks_finished(&job.outputs()[index], &stat)) == Some(true);
                     existing.push(stat);
-                    refusals.push(output_exists(output.path));
+                    refusals.push(output_exists(output));
                 }
                 (Some(stat), None) => {
                     existing.push(stat);
@@ -178,37 +182,40 @@ impl Preflight<'_> {
                         verb("verify"),
                         " will say whether it is whole"
                     ];
-                    refusals.push(output_exists(output.path).hint(hint));
+                    refusals.push(output_exists(output).hint(hint));
                 }
             }
-            let partial = partial_path(output.path);
+            let partial = partial_path(output);
             if self.note(self.occupant(&partial)).is_none() {
                 refused_partials.insert(partial);
             }
         }
         self.report.outputs_look_finished = all_look_finished;
-        if !all_look_finished && !may_replace {
+        if !all_look_finished && !request.force {
             self.report.findings.extend(refusals);
         }
         (existing, refused_partials)
     }
 
     fn check_checksum_list(&mut self, list: &Path) {
-        let Intent { outputs, checksum_sources, checksum_list_is_checked, may_replace, .. } =
-            self.intent;
+        let Intent { job, request, inputs: Inputs { checksums, .. }, .. } = self.intent;
         if self.note(self.occupant(&partial_path(list))).is_some() {
-            let form = checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
-            self.note(check_partial_of(self.fs, list, &form));
+            self.note(check_partial_of(self.fs, list, &self.intent.blank_checksum_list()));
         }
         let Some(old) = self.note(self.occupant(list)).flatten() else { return };
+        // The list of joined raw parts is about the output, and the run checks its result against it.
+        let is_plain_join = self.intent.makes_one_file() && request.changes.is_empty();
+        let of_joined = checksums.joined.iter().filter(|_| !is_plain_join);
+        let mut of_inputs = checksums.per_file.iter().flatten().chain(of_joined);
         // A list that is there may well be the right one, which only the pass can show.
-        let may_be_right = self.report.outputs_look_finished || checksum_list_is_checked;
-        if checksum_sources.iter().any(|source| leads_to(self.fs, source, &old)) {
+        let may_be_right = self.report.outputs_look_finished
+            || job.is_some() && is_plain_join && checksums.joined.is_some();
+        if job.is_some() && of_inputs.any(|known| leads_to(self.fs, &known.origin, &old)) {
             let problem = Finding::about(list, Code::OutputIsInput, "holds the inputs' checksums");
             self.report.findings.push(
                 problem.hint(phrase!["rename it, or choose another output with ", Flag::Output]),
             );
-        } else if !may_replace && !may_be_right {
+        } else if !request.force && !may_be_right {
             self.report.findings.push(output_exists(list));
         }
     }
@@ -218,13 +225,19 @@ impl Preflight<'_> {
         report
             .findings
             .extend(intent.job.and_then(|job| caution_about_destination(self.fs, job, &volume)));
-        let largest = intent.outputs.iter().map(|output| output.len).max().unwrap_or(0);
+        let largest = intent.outputs().iter().map(|&(_, len)| len).max().unwrap_or(0);
         let volume = Volume { available: usable_space(&volume, leftover_bytes, largest), ..volume };
-        let replaced = if intent.may_replace { existing } else { &[] };
+        let replaced = if intent.request.force { existing } else { &[] };
         let mut space = Space::of_copy(intent, &volume, leftover_bytes, replaced);
-        let unmovable =
-            || intent.inputs.iter().filter_map(|file| check_movable(self.fs, file, &volume).err());
-        match (intent.job, intent.mode) {
+        let unmovable = || {
+            intent
+                .inputs
+                .model
+                .files
+                .iter()
+                .filter_map(|file| check_movable(self.fs, file, &volume).err())
+        };
+        match (intent.job, intent.request.mode) {
             (Some(job), Mode::InPlace) => {
                 let budget = SpaceBudget::new(job, &volume, intent.engine.tuning);
                 report.obstacles_to_writing.extend(unmovable().flat_map(Error::into_problems));
@@ -241,7 +254,7 @@ impl Preflight<'_> {
         }
         report.obstacles_to_writing.extend(space_problems(intent, &volume, &space));
         if report.outputs_look_finished {
-            let writing_nothing = Intent { outputs: &[], job: None, ..*intent };
+            let writing_nothing = Intent { destination: None, job: None, ..*intent };
             space = Space::of_copy(&writing_nothing, &volume, leftover_bytes, &[]);
         }
         report.space = Some(space);

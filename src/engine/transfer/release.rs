@@ -167,7 +167,7 @@ impl Release<'_> {
         index: usize,
         stat: Stat,
         outputs: &BTreeSet<usize>,
-    ) -> std::result::Result<Deletion, NotDeleted> {
+    ) -> Result<Deletion, NotDeleted> {
         let (fs, PlanFile { path, len, .. }) = (self.engine.fs, &self.job.inputs()[index]);
         let failed = |error| NotDeleted::Failed(Finding::io("delete", path, &error).into());
         identity::check_unchanged(fs, path, &stat).map_err(NotDeleted::Unsafe)?;

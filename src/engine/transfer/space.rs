@@ -1,15 +1,18 @@
 //! The disk arithmetic.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::Finding;
 use crate::discover::InputFile;
 use crate::display::{Count, Escaped, Size};
+use crate::engine::checksum_lists::checksum_list;
 use crate::engine::context::Engine;
 use crate::engine::in_place::SpaceBudget;
-use crate::job::{Job, Journal, Mode, excess_of_length, lack_of_space};
+use crate::engine::workspace::Inputs;
+use crate::job::{Job, JobRequest, Journal, Mode, Verb, excess_of_length, lack_of_space};
+use crate::model::Shard;
 use crate::remedy::{Flag, phrase};
-use crate::storage::{Backing, FileSystem, Stat, Volume};
+use crate::storage::{Backing, FileSystem, Stat, Volume, with_suffix};
 
 /// Space on the output's file system, in bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,26 +64,22 @@ impl Space {
         replaced: &[Stat],
     ) -> Self {
         let freed_here =
-            |file: &&InputFile| run.mode != Mode::Keep && file.stat.device == volume.device;
-        let released = run.inputs.iter().filter(freed_here);
+            |file: &&InputFile| run.request.mode != Mode::Keep && file.stat.device == volume.device;
+        let released = run.inputs.model.files.iter().filter(freed_here);
         let deleted: u64 = released.map(|file| bytes_freed_by_deleting(run.engine.fs, file)).sum();
         // Cloned blocks take no new space, and deleting an input does not free them.
         let cloned = run.job.map_or(0, |job| job.plan.cloned_bytes());
         let from_inputs = deleted.saturating_sub(cloned);
         let from_replaced =
             replaced.iter().filter(|stat| stat.links == 1).map(|stat| stat.allocated);
-        let written = run.outputs.iter().map(|output| output.len);
+        let written: u64 = run.outputs().iter().map(|(_, len)| len).sum();
+        let list = run.blank_checksum_list().len() as u64;
         let journal = run.job.map_or(0, Journal::len_for);
         // An undo file has the header of the first output in it.
         let edited = run.job.filter(|job| !job.request.unedited_header.is_empty());
-        let undo_file = edited.map(|job| job.outputs()[0].header_len);
+        let undo_file = edited.map_or(0, |job| job.outputs()[0].header_len);
         Self {
-            needed: written
-                .chain(undo_file)
-                .chain(run.checksum_list.map(|list| list.1))
-                .sum::<u64>()
-                - cloned
-                + journal,
+            needed: written - cloned + undo_file + list + journal,
             leftover,
             returned: from_inputs + from_replaced.sum::<u64>() + journal,
             freed_by_deleting: from_inputs,
@@ -90,7 +89,7 @@ impl Space {
 
     /// The same job in place: it ends as the copy would, from another peak.
     pub(super) fn in_place(self, run: &Intent<'_>, budget: &SpaceBudget) -> Self {
-        let needed = budget.needed + run.checksum_list.map_or(0, |list| list.1);
+        let needed = budget.needed + run.blank_checksum_list().len() as u64;
         Self { needed, returned: (needed + self.returned).saturating_sub(self.needed), ..self }
     }
 
@@ -127,18 +126,17 @@ pub(super) fn usable_space(volume: &Volume, leftover: u64, largest_file: u64) ->
 
 pub(super) fn space_problems(run: &Intent<'_>, volume: &Volume, space: &Space) -> Vec<Finding> {
     let who_needs = if run.job.is_some() { "it needs" } else { "it needs at least" };
-    let too_long =
-        |output: &IntendedOutput<'_>| excess_of_length(volume, output.path, output.len, who_needs);
-    let mut problems = Vec::from_iter(run.outputs.iter().find_map(too_long));
-    let first = run.outputs[0].path;
-    let purpose = match run.outputs.len() {
+    let outputs = run.outputs();
+    let too_long = |(path, len): &(PathBuf, u64)| excess_of_length(volume, path, *len, who_needs);
+    let (mut problems, first) = (Vec::from_iter(outputs.iter().find_map(too_long)), &outputs[0].0);
+    let purpose = match outputs.len() {
         1 => format!(" for {}", Escaped::path(first)),
         count => format!(" for {}", Count::from(count).of("shard")),
     };
     let Some(mut problem) = lack_of_space(volume, space.needed, &purpose, who_needs) else {
         return problems;
     };
-    if run.mode != Mode::InPlace {
+    if run.request.mode != Mode::InPlace {
         problem = problem.hint(match space.needed_in_place {
             Some(bytes) => phrase![
                 Flag::InPlace,
@@ -157,29 +155,49 @@ pub(super) fn space_problems(run: &Intent<'_>, volume: &Volume, space: &Space) -
     problems
 }
 
+/// Where the outputs of a run go.
+pub(crate) struct Destination {
+    /// The merged file, or the prefix of the shards.
+    pub name: PathBuf,
+    pub may_create_folder: bool,
+}
+
 /// What a run means to do. A damaged set has no plan, but its destination is checked all the same, so
 /// that every problem is reported at once.
 #[derive(Clone, Copy)]
 pub(crate) struct Intent<'a> {
     pub engine: Engine<'a>,
-    pub inputs: &'a [InputFile],
+    pub inputs: Inputs<'a>,
+    pub request: &'a JobRequest,
     /// This is `None` for a stream, and for a damaged set.
     pub job: Option<&'a Job>,
-    /// These are all in one folder. A stream has none.
-    pub outputs: &'a [IntendedOutput<'a>],
-    pub mode: Mode,
-    /// The checksum list to write, and its length.
-    pub checksum_list: Option<(&'a Path, u64)>,
-    /// Whether that list is one that the run checks its result against.
-    pub checksum_list_is_checked: bool,
-    /// The files that the inputs' checksums came from.
-    pub checksum_sources: &'a [&'a Path],
-    pub may_create_folder: bool,
-    pub may_replace: bool,
+    /// This is `None` for a stream.
+    pub destination: Option<&'a Destination>,
 }
 
-pub(crate) struct IntendedOutput<'a> {
-    pub path: &'a Path,
-    /// Without a job, this is only a lower bound.
-    pub len: u64,
+impl Intent<'_> {
+    pub(super) fn makes_one_file(&self) -> bool {
+        self.request.verb != Verb::Split && self.job.is_none_or(|job| job.outputs().len() == 1)
+    }
+
+    /// The paths and lengths of the outputs, which are all in one folder. Without a job, this has only
+    /// the first, with the least length that it can have.
+    pub(super) fn outputs(&self) -> Vec<(PathBuf, u64)> {
+        let Some(Destination { name, .. }) = self.destination else { return Vec::new() };
+        if let Some(job) = self.job {
+            return job.outputs().iter().map(|output| (output.path.clone(), output.len)).collect();
+        }
+        if !self.makes_one_file() {
+            return vec![(with_suffix(name, "-00001-of-NNNNN.gguf"), 0)];
+        }
+        // Only the bytes that are there count, because the sizes in a damaged header mean nothing.
+        let data = |shard: &Shard| shard.len.min(shard.least_len) - shard.header_len();
+        vec![(name.clone(), self.inputs.model.shards.iter().map(data).sum())]
+    }
+
+    /// The list of the outputs' checksums with zeros for its hashes, or nothing if none is asked for.
+    pub(super) fn blank_checksum_list(&self) -> Vec<u8> {
+        let outputs = if self.request.write_checksum { self.outputs() } else { Vec::new() };
+        checksum_list(outputs.iter().map(|(path, _)| (&**path, [0; 32])))
+    }
 }

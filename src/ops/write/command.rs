@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::engine::{Engine, TransferSummary};
+use crate::engine::{Destination, Engine, TransferSummary};
 use crate::error::{IoContext, Result};
 use crate::job::{Job, Layout, Nearby, Verb, is_same_place, journal_path};
 use crate::model::edits::ChangeFlags;
@@ -14,13 +14,6 @@ use crate::plan::Plan;
 use crate::progress::{Event, Observer};
 use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::{Error, Finding};
-
-/// Where the outputs of a run go.
-pub(crate) struct Destination {
-    /// The merged file, or the prefix of the shards.
-    pub name: PathBuf,
-    pub may_create_folder: bool,
-}
 
 /// Whether `-o` names a folder: one that exists, or by how it is written.
 pub(crate) fn is_folder(fs: &dyn FileSystem, path: &Path) -> bool {

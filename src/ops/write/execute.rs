@@ -3,21 +3,21 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::command::{Command, Destination, Reporter};
+use super::command::{Command, Reporter};
 use super::open::Opened;
 use super::undo_files::{
     check_name_of_undo_file, remove_undo_file_of_input, unedited_header, write_undo_file,
 };
 use crate::engine::{
-    self, Cloning, FinishedJob, Inputs, IntendedOutput, Intent, PreflightReport, Transfer,
-    hash_outputs, write_checksum_list,
+    self, Cloning, Destination, FinishedJob, Inputs, Intent, Transfer, hash_outputs,
+    write_checksum_list,
 };
 use crate::error::Result;
 use crate::job::{Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path};
 use crate::ops::report::{Outcome, ReadBack, WriteReport};
 use crate::plan::Plan;
 use crate::remedy::{Flag, phrase};
-use crate::storage::{leads_to, with_suffix};
+use crate::storage::leads_to;
 use crate::{Code, Error, Finding};
 
 pub(crate) struct Planned {
@@ -37,19 +37,13 @@ pub(super) fn execute(
     let (Command { engine, options, .. }, Opened { model, checksums, .. }) = (*command, opened);
     let (plan, will_be_released) = (plan.map(Arc::new), options.mode() != Mode::Keep);
     let inputs = Inputs { model, checksums, scan: !opened.checks.skips_scan };
-    let mut job = None;
+    let (mut request, mut job) = (job_request(command, opened, &reporter.report), None);
     if let (Some(plan), Some(destination)) = (&plan, &destination) {
-        let mut request = job_request(command, opened, &reporter.report);
         if request.verb != Verb::Rewrite {
             request.unedited_header = unedited_header(engine.fs, model, plan, &request.changes)?;
         }
-        job = Some(Job::new(
-            model,
-            checksums,
-            plan.clone(),
-            request,
-            journal_path(&destination.name),
-        ));
+        let journal = journal_path(&destination.name);
+        job = Some(Job::new(model, checksums, plan.clone(), request.clone(), journal));
     }
     if options.abort {
         reporter.refuse_if_problems()?;
@@ -64,7 +58,13 @@ pub(super) fn execute(
     }
 
     let refused_claims = job.as_ref().map(|job| claim_files(command, job)).transpose()?;
-    let mut preflight = preflight(command, opened, job.as_ref(), destination.as_ref());
+    let mut preflight = engine::preflight(Intent {
+        engine,
+        inputs,
+        request: &request,
+        job: job.as_ref(),
+        destination: destination.as_ref(),
+    });
     reporter.note(std::mem::take(&mut preflight.findings));
     // The pre-flight has better words for a file that both refuse, such as an output that is an input.
     let refused: HashSet<_> = reporter
@@ -131,62 +131,6 @@ fn job_request(
         write_checksum: options.write_checksum,
         commit: report.commit.clone().unwrap_or_default(),
     }
-}
-
-fn preflight(
-    command: &Command<'_>,
-    Opened { model, checksums, .. }: &Opened,
-    job: Option<&Job>,
-    destination: Option<&Destination>,
-) -> PreflightReport {
-    let mut intent = Intent {
-        engine: command.engine,
-        inputs: &model.files,
-        job,
-        outputs: &[],
-        mode: command.options.mode(),
-        checksum_list: None,
-        checksum_list_is_checked: false,
-        checksum_sources: &[],
-        may_create_folder: false,
-        may_replace: command.options.force,
-    };
-    let Some(Destination { name, may_create_folder }) = destination else {
-        return engine::preflight(intent);
-    };
-    let is_one_file =
-        command.output.verb != Verb::Split && job.is_none_or(|job| job.outputs().len() == 1);
-    let first = with_suffix(name, if is_one_file { "" } else { "-00001-of-NNNNN.gguf" });
-    let (mut outputs, mut sources) = (Vec::new(), Vec::new());
-    if let Some(job) = job {
-        outputs.extend(job.outputs().iter().map(|o| IntendedOutput { path: &o.path, len: o.len }));
-        let joined =
-            checksums.joined.iter().filter(|_| !is_one_file || !job.request.changes.is_empty());
-        sources
-            .extend(checksums.per_file.iter().flatten().chain(joined).map(|known| &*known.origin));
-        sources.dedup();
-    } else {
-        // Only the bytes that are there count, because the sizes in a damaged header mean nothing.
-        let data =
-            model.shards.iter().map(|shard| shard.len.min(shard.least_len) - shard.header_len());
-        outputs
-            .push(IntendedOutput { path: &first, len: if is_one_file { data.sum() } else { 0 } });
-    }
-    let list_path = with_suffix(name, ".sha256");
-    if command.options.write_checksum {
-        let list = engine::checksum_list(outputs.iter().map(|output| (output.path, [0; 32])));
-        intent.checksum_list = Some((&list_path, list.len() as u64));
-        intent.checksum_list_is_checked = is_one_file
-            && checksums.joined.is_some()
-            && job.is_some_and(|job| job.request.changes.is_empty());
-    }
-    let may_create_folder = *may_create_folder;
-    engine::preflight(Intent {
-        outputs: &outputs,
-        checksum_sources: &sources,
-        may_create_folder,
-        ..intent
-    })
 }
 
 /// Returns every reason to refuse. Another unfinished job is the error, since it explains the rest.

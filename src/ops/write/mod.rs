@@ -10,6 +10,7 @@ mod run;
 mod undo_files;
 mod unfinished;
 
-pub(super) use command::{Command, Destination, OutputRequest, Reporter, is_folder};
+pub(super) use crate::engine::Destination;
+pub(super) use command::{Command, OutputRequest, Reporter, is_folder};
 pub(super) use execute::Planned;
 pub(super) use run::{Planner, run};

@@ -3,13 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use super::command::{Command, Destination, OutputRequest, Reporter, Start};
+use super::command::{Command, OutputRequest, Reporter, Start};
 use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
 use super::earlier_outputs::{find_old_sets, mention_finished_output};
 use super::execute::{Planned, execute};
 use super::open::{Opened, open};
 use super::unfinished::take_up_job;
-use crate::engine::{Engine, Tuning, clone_block};
+use crate::engine::{Destination, Engine, Tuning, clone_block};
 use crate::error::Result;
 use crate::job::{Mode, Verb};
 use crate::model::Model;
@@ -35,7 +35,7 @@ pub(crate) fn run(
     options: &WriteOptions,
     output: OutputRequest<'_>,
     planner: Planner<'_>,
-) -> std::result::Result<WriteReport, Failure<WriteReport>> {
+) -> Result<WriteReport, Failure<WriteReport>> {
     let (overlay, mut reporter) = (Overlay::new(fs, observer), Reporter::new(observer));
     let threads = options.threads.map_or(defaults.threads, NonZeroUsize::get);
     let engine =
@@ -173,7 +173,7 @@ fn find_changes(
 pub(super) fn required_clone_block(
     command: &Command<'_>,
     model: &Model,
-) -> std::result::Result<Option<u64>, Finding> {
+) -> Result<Option<u64>, Finding> {
     let asks_for_it = command.options.reflink && !command.options.abort;
     let Some(destination) = command.output.destination.filter(|_| asks_for_it) else {
         return Ok(None);
