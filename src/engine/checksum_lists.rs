@@ -68,7 +68,11 @@ pub(crate) fn write_checksum_list(
         return engine.fs.sync_folder_of(path);
     }
     // A list that is a link is replaced as an output is, and its target stays as it is.
-    claim(fs, path, Access::Delete)?.replace_with(&checksum_list(outputs), &Metadata::default())
+    claim(fs, path, Access::Delete)?.write_whole(
+        &checksum_list(outputs),
+        replace,
+        &Metadata::default(),
+    )
 }
 
 /// Gives a list or a downloader's record a new text, or makes it. After a crash it is either the old or the new one.

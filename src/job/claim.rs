@@ -117,6 +117,8 @@ pub(crate) fn claim<'a>(
         return Ok(writable);
     };
     check_hazards(fs, path, &entry, access)?;
+    // Another run may count on the file by way of a link, so the lock follows that.
+    let leads_to_file = || fs.target(path).map(|of| of.is_some_and(|of| of.kind == FileKind::File));
     match access {
         Access::Overwrite | Access::Mend => {
             // This is asked first, because our own lock keeps the file open. Another run of gguf is
@@ -125,7 +127,7 @@ pub(crate) fn claim<'a>(
             writable.lock = lock(fs, path, LockKind::Exclusive)?;
             writable.may_be_in_use = usage? == Usage::Unknown;
         }
-        Access::Replace | Access::Refill if entry.kind == FileKind::File => {
+        Access::Replace | Access::Refill if leads_to_file()? => {
             check_set_is_not_locked(fs, path)?;
             writable.lock = lock(fs, path, LockKind::Exclusive)?;
         }
@@ -136,7 +138,8 @@ pub(crate) fn claim<'a>(
 
 /// `entry` is of the name itself, and not of what it may link to.
 fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access) -> Result<()> {
-    let ((verb, participle), is_move) = (access.words(), access == Access::Move);
+    let (verb, participle) = access.words();
+    let is_move = matches!(access, Access::Move | Access::MoveOn);
     let refuse = |reason: &str, hint: Phrase| {
         let code = if is_move { Code::NotMovable } else { Code::NotEditable };
         let predicate = format!("cannot be {participle}: {reason}");
@@ -198,6 +201,9 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
             "replace the file with a copy of itself; the other links then keep the old bytes"
         };
         return refuse("it has other hard links, which would be changed too", hint.into());
+    }
+    if access == Access::MoveOn {
+        return Ok(());
     }
     if fs.is_in_lower_layer(path) {
         let (effect, hint) = if is_move {

@@ -39,7 +39,7 @@ impl Verified {
         self.allows_release
     }
 
-    fn check_allows_release(&self) -> Result<()> {
+    pub fn check_allows_release(&self) -> Result<()> {
         if self.allows_release { Ok(()) } else { Err(unverified()) }
     }
 }
@@ -74,7 +74,8 @@ pub(crate) fn commit(
 ) -> Result<()> {
     let Some(first) = new_names.first() else { return Ok(()) };
     let fs = first.name.fs;
-    if first.replaces && new_names.len() > 1 {
+    let empties_first = first.replaces && new_names.len() > 1;
+    if empties_first {
         if_exists(first.name.unlink()).or_cannot("replace", first.name.path())?;
         fs.sync_folder_of(first.name.path())?;
     }
@@ -86,7 +87,8 @@ pub(crate) fn commit(
             by_folder.into_values().try_for_each(|path| fs.sync_folder_of(path))?;
         }
         on_step(CommitStep::BeforeRename(index))?;
-        match file.rename(name.path(), *replaces) {
+        let was_emptied = index == 0 && empties_first;
+        match file.rename(name.path(), *replaces && !was_emptied) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 return Err(output_exists(name.path()).into());
             }

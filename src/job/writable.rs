@@ -37,16 +37,18 @@ pub(crate) enum Access {
     Overwrite,
     /// Write the bytes into the file that it should have had. A store's blob allows that.
     Mend,
-    /// Move bytes out of the file, or back into it. The caller holds the lock on the first file of
-    /// the model.
+    /// Begin to move bytes out of the file. The caller holds the lock on the first file of the model.
     Move,
+    /// Go on with that, or move them back. Only what would harm other files forbids it, because the
+    /// model stays in pieces until its job has ended.
+    MoveOn,
     /// Give new text to a small file that is no model, such as a checksum list.
     Renew,
 }
 
 impl Access {
     pub(super) fn writes_into_file(self) -> bool {
-        matches!(self, Self::Overwrite | Self::Mend | Self::Move)
+        matches!(self, Self::Overwrite | Self::Mend | Self::Move | Self::MoveOn)
     }
 
     /// The words for a message: what cannot be done, as a verb and as its participle.
@@ -55,7 +57,7 @@ impl Access {
             Self::Replace | Self::Refill => ("replace", "replaced"),
             Self::Delete => ("delete", "deleted"),
             Self::Overwrite | Self::Mend => ("write to", "changed in place"),
-            Self::Move => ("write to", "moved in place"),
+            Self::Move | Self::MoveOn => ("write to", "moved in place"),
             Self::Renew => ("renew", "renewed"),
         }
     }
@@ -116,11 +118,15 @@ impl<'a> Writable<'a> {
 
     /// Gives a small file new bytes, or makes it. After a crash it is either the old or the new one.
     pub fn replace_with(&self, bytes: &[u8], metadata: &Metadata) -> Result<()> {
+        self.write_whole(bytes, self.fs.exists(&self.path)?, metadata)
+    }
+
+    /// The same, but unless `replaces` is set, the name must be free.
+    pub fn write_whole(&self, bytes: &[u8], replaces: bool, metadata: &Metadata) -> Result<()> {
         let partial = own_file(self.fs, &OwnFile::Partial.of(&self.path));
         if check_partial_of(self.fs, &self.path, bytes)? {
             partial.remove()?;
         }
-        let replaces = self.fs.exists(&self.path)?;
         let fill = |sink: &dyn Sink| write_verified(sink, partial.path(), 0, bytes);
         self.replace_through([partial.path().to_owned()], replaces, metadata, fill)
     }
@@ -180,9 +186,12 @@ impl<'a> Writable<'a> {
 pub(crate) struct OwnWritable<'a>(Writable<'a>);
 
 pub(crate) fn own_file<'a>(fs: &'a dyn FileSystem, path: &Path) -> OwnWritable<'a> {
-    assert!(OwnFile::named(path).is_some(), "a user's file has to be claimed");
-    // It may have inherited a read-only mode, and only this access gets past that.
-    OwnWritable(Writable::new(fs, path, Access::Mend))
+    let access = match OwnFile::named(path).expect("a user's file has to be claimed") {
+        // It has the mode of the file that it is to replace, which may be read-only.
+        OwnFile::RepairOutput => Access::Mend,
+        _ => Access::Overwrite,
+    };
+    OwnWritable(Writable::new(fs, path, access))
 }
 
 impl<'a> Deref for OwnWritable<'a> {

@@ -261,6 +261,18 @@ fn a_second_run_is_locked_out_by_the_journal_or_the_inputs() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_link_is_not_replaced_while_another_run_counts_on_its_target() {
+    let sandbox = Sandbox::with_set();
+    sandbox.gguf("merge set -o real.gguf").ok();
+    sandbox.symlink("link.gguf", "real.gguf");
+    let file = File::open(sandbox.path("link.gguf")).unwrap();
+    file.lock_shared().unwrap();
+    sandbox.gguf("merge set -o link.gguf --force").exits(3).says("locked");
+    assert!(sandbox.path("link.gguf").is_symlink());
+}
+
 #[test]
 fn a_shard_lacks_its_magic_until_an_abort_has_made_it_whole() {
     for recover in [assert_finishes, assert_aborts] {

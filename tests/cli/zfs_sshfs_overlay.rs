@@ -1,8 +1,8 @@
 //! Every verb that writes, on ZFS, on a network drive, and in a container's file system.
 
-use crate::support::Sandbox;
 use crate::support::model::{Model, Tensor, files};
 use crate::support::mount::{Mount, ZfsPool};
+use crate::support::{Sandbox, fixture};
 
 /// Puts a 48 MB set in `set` and in `disk/set`, and returns what it should merge to.
 fn add_set(sandbox: &Sandbox) -> Vec<u8> {
@@ -108,4 +108,23 @@ fn a_zfs_snapshot_stops_a_job_in_place_until_it_is_destroyed() {
     sandbox.shell(&format!("zfs destroy {snapshot}")).ok();
     sandbox.gguf(merge).ok();
     assert!(sandbox.read("disk/m.gguf") == expected);
+}
+
+/// `docker commit` puts an interrupted job into an image.
+#[test]
+#[ignore = "needs root"]
+fn a_job_in_the_lower_layer_of_an_overlay_is_finished_and_undone() {
+    for (flag, model) in [("--in-place", "out/tiny.gguf"), ("--abort", "set --checksums root/list")]
+    {
+        let sandbox = Sandbox::new();
+        sandbox.shell(&format!("cp -r '{}' image", fixture("job-v2").display())).ok();
+        let _overlay = Mount::overlay(&sandbox, "root");
+        // The overlay copies a shard up when it is opened for writing. That looks like a change, so the
+        // run stops. It can happen once for each of the three shards.
+        let run = || sandbox.gguf(&format!("merge root/set -o root/out/ {flag}"));
+        let mut runs = std::iter::repeat_with(run).take(4);
+        runs.find(|run| !run.stderr().contains("was modified during the run")).unwrap().ok();
+        sandbox.gguf(&format!("verify root/{model}")).ok();
+        assert!(!sandbox.path("root/out/tiny.gguf.journal").exists());
+    }
 }

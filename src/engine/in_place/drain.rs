@@ -109,7 +109,7 @@ impl<'a> Drain<'a> {
         {
             return Ok(());
         }
-        let writable = claim(files.engine.fs, path, Access::Move)?;
+        let writable = claim(files.engine.fs, path, Access::MoveOn)?;
         let sink = writable.open(IoMode::Buffered)?;
         files.check(side, file)?;
         workspace.check_journal()?;

@@ -86,7 +86,7 @@ impl<'a> Recovery<'a> {
         let (milestone, workspace) = (self.milestone(), &mut self.workspace);
         workspace.input_lock =
             workspace.engine.lock(&workspace.job.inputs()[0].path, LockKind::Exclusive)?;
-        Error::unless_empty(problems)?;
+        Error::unless_empty(problems).map_err(|error| workspace.leave(error))?;
         let (Workspace { engine, job, files, .. }, volume) = (&*workspace, workspace.volume()?);
         if self.goal == Goal::Finish {
             check_no_output_is_an_input(workspace)?;
@@ -120,7 +120,7 @@ impl<'a> Recovery<'a> {
                 if side == Side::Input && !cuts_inputs && !is_refilled {
                     continue;
                 }
-                match claim(files.engine.fs, &files.path(side, file), Access::Move) {
+                match claim(files.engine.fs, &files.path(side, file), Access::MoveOn) {
                     Err(error) => findings.extend(error.into_problems()),
                     Ok(_) if side == Side::Input && cuts_inputs => {
                         to_cut.push(&*files.plan.files.input[file].path)

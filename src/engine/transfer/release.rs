@@ -54,6 +54,8 @@ pub(super) struct Release<'a> {
 impl Release<'_> {
     /// Adds each input to `deleted` as it goes.
     pub fn delete_inputs(&self, verified: &Verified, deleted: &mut Vec<Deletion>) -> Result<()> {
+        // A failure to delete invites the user to do it, so a lack of proof must not look like one.
+        verified.check_allows_release()?;
         let fs = self.engine.fs;
         let consumed = self.job.plan.consumed_inputs();
         let inputs =

@@ -162,7 +162,7 @@ impl<'a> JobFiles<'a> {
     pub fn open(&self, side: Side, file: usize, io: IoMode) -> Result<Box<dyn Sink>> {
         let (fs, path) = (self.engine.fs, self.path(side, file));
         let sink = match side {
-            Side::Input => claim(fs, &path, Access::Move).and_then(|input| input.open(io)),
+            Side::Input => claim(fs, &path, Access::MoveOn).and_then(|input| input.open(io)),
             Side::Output => own_file(fs, &path).open(io),
         };
         self.check(side, file)?;
@@ -186,7 +186,7 @@ impl<'a> JobFiles<'a> {
             Ok(sink)
         };
         match side {
-            Side::Input => claim(fs, &path, Access::Move)?.create(&metadata).and_then(note),
+            Side::Input => claim(fs, &path, Access::MoveOn)?.create(&metadata).and_then(note),
             // A file that this run has not seen would never be cleared away.
             Side::Output => own_file(fs, &path).create_and(&metadata, note),
         }
