@@ -1,6 +1,6 @@
 //! `gguf hash`.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -71,7 +71,7 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Exit> {
     signals::stop_cleanly_on_signals()?;
     let show = |hashes: &ModelHashes| {
         if !console.json {
-            console.print_bytes(&for_stdout(lines(hashes, options.algorithm)));
+            console.stream(|out| write_lines(out, hashes, options.algorithm));
         }
         console.findings(&hashes.findings);
     };
@@ -97,7 +97,7 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Exit> {
 /// Lines as `sha256sum` prints them for files, and as llama-gguf-hash does for tensors.
 ///
 /// A tensor's line starts with a backslash if its names had control characters to be escaped.
-fn lines(hashes: &ModelHashes, algorithm: Algorithm) -> Vec<u8> {
+fn write_lines(out: &mut impl Write, hashes: &ModelHashes, algorithm: Algorithm) -> io::Result<()> {
     let line = |digest: &[u8], label: &[&[u8]]| {
         format_manifest_line(algorithm, digest, &label.join(&b':'))
     };
@@ -105,16 +105,15 @@ fn lines(hashes: &ModelHashes, algorithm: Algorithm) -> Vec<u8> {
     let files = hashes.files.iter().map(|(file, digest)| format_line(digest, file.as_os_str()));
     let tensors = hashes.tensors.iter().map(|(name, digest)| line(digest, &[path, name]));
     let whole = hashes.model.iter().map(|digest| line(digest, &[path]));
-    files.chain(tensors).chain(whole).flatten().collect()
-}
-
-/// `sha256sum -c` needs a file's name byte for byte, so only a terminal gets that escaped.
-fn for_stdout(lines: Vec<u8>) -> Vec<u8> {
-    if !std::io::stdout().is_terminal() {
-        return lines;
+    let is_terminal = io::stdout().is_terminal();
+    for line in files.chain(tensors).chain(whole) {
+        // `sha256sum -c` needs a file's name byte for byte, so only a terminal gets that escaped.
+        match line.strip_suffix(b"\n") {
+            Some(text) if is_terminal => writeln!(out, "{}", Escaped::new(text))?,
+            _ => out.write_all(&line)?,
+        }
     }
-    let escaped = lines.split(|&byte| byte == b'\n').map(|line| Escaped::new(line).to_string());
-    escaped.collect::<Vec<_>>().join("\n").into_bytes()
+    Ok(())
 }
 
 fn to_json(hashes: &ModelHashes) -> impl Serialize {
@@ -123,9 +122,9 @@ fn to_json(hashes: &ModelHashes) -> impl Serialize {
         files: json::list(&hashes.files, |(path, digest)| {
             object! { path: path_text(path), hash: hex::encode(digest) }
         }),
-        tensors: json::list(&hashes.tensors, |(name, digest)| {
+        tensors: json::LazyList(|| hashes.tensors.iter().map(|(name, digest)| {
             object! { name: String::from_utf8_lossy(name), hash: hex::encode(digest) }
-        }),
+        })),
         hash: hashes.model.as_ref().map(hex::encode),
         findings: json::findings(None, &hashes.findings),
     }

@@ -49,11 +49,29 @@ pub struct ModelHashes {
     /// Each file that could be read, even in a damaged set.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// Each tensor's name and the digest of its bytes, without padding, in table order.
-    pub tensors: Vec<(Vec<u8>, Vec<u8>)>,
+    pub tensors: TensorHashes,
     /// Of all those bytes end to end. It does not depend on headers or on how the model is split.
     pub model: Option<Vec<u8>>,
     /// What is wrong with the model, or kept it from being read.
     pub findings: Vec<Finding>,
+}
+
+/// The names and digests of tensors. They are stored end to end, because there may be a million.
+#[derive(Clone, Debug, Default)]
+pub struct TensorHashes {
+    names: Vec<u8>,
+    name_lens: Vec<u32>,
+    digests: Vec<u8>,
+}
+
+impl TensorHashes {
+    /// Each name with its digest.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let digest_len = self.digests.len().checked_div(self.name_lens.len()).unwrap_or(1);
+        let mut rest = &self.names[..];
+        let names = self.name_lens.iter().map_while(move |&len| rest.split_off(..len as usize));
+        names.zip(self.digests.chunks(digest_len))
+    }
 }
 
 /// Hashes each model as the iterator reaches it.
@@ -202,15 +220,16 @@ fn hash_tensors<'m>(
         model_digest: Some(algorithm),
         ..WantedStages::default()
     };
-    let mut read = reader.examine(&model.shards.iter().collect::<Vec<_>>(), &wanted)?;
+    let read = reader.examine(&model.shards.iter().collect::<Vec<_>>(), &wanted)?;
     if read.unread.is_empty() && read.checksum_mismatches.is_empty() {
-        let mut digest = |name| {
-            read.tensor_digests.remove(name).unwrap_or_else(|| algorithm.digest_of_nothing())
-        };
-        hashes.tensors = model
-            .placed_tensors()
-            .map(|t| (t.entry.name().to_vec(), digest(t.entry.name())))
-            .collect();
+        let of_nothing = algorithm.digest_of_nothing();
+        let TensorHashes { names, name_lens, digests } = &mut hashes.tensors;
+        for tensor in model.placed_tensors() {
+            let name = tensor.entry.name();
+            names.extend(name);
+            name_lens.push(name.len() as u32);
+            digests.extend(read.tensor_digests.get(name).unwrap_or(&of_nothing));
+        }
         hashes.model = read.model_digest;
     }
     hashes.findings.extend(read.unread);

@@ -35,7 +35,7 @@ pub(crate) use choose::take_positional_output;
 pub use diff::{ChecksumVerdict, DiffOptions, DiffReport, diff};
 pub use edit::{EditOptions, EditReport, edit};
 pub use extract::{ExtractOptions, ExtractReport, extract};
-pub use hash::{HashOptions, Hashing, ModelHashes, hash};
+pub use hash::{HashOptions, Hashing, ModelHashes, TensorHashes, hash};
 pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
 pub use merge::{MergeOptions, MergeOutput, merge};
 pub use repair::{FileRepair, RepairOptions, RepairReport, UpdateOptions, repair, update};

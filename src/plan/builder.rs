@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::proofread::{proofread, refusal};
 use super::tensor_map::TensorMap;
-use super::types::{Discard, Plan, PlanFile, Position, Role, Side, Sides, Span};
+use super::types::{Discard, Plan, PlanFile, Position, Role, Sides, Span};
 use crate::format::{Header, HeaderWriter, Key, pad};
 use crate::model::edits::{KeyChange, pad_to, start_in_step_with};
 use crate::model::{Model, Shard, Slot, TensorRef};
@@ -59,7 +60,11 @@ impl<'m> PlanBuilder<'m> {
         let (map, mut inputs) = (options.map_of(model), Vec::new());
         for (index, model) in map.models.iter().enumerate() {
             let role = if index == 0 { Role::Consumed } else { Role::ReadOnly };
-            inputs.extend(files_of(model).into_iter().map(|file| PlanFile { role, ..file }));
+            // Shards that were joined with `cat` are one input, which has the header at its start.
+            for shard in model.shards.iter().filter(|shard| shard.start == 0) {
+                let files = inputs_of_shard(model, shard);
+                inputs.extend(files.into_iter().map(|file| PlanFile { role, ..file }));
+            }
         }
         let files = Sides { input: inputs, output: Vec::new() };
         let mut plan = Plan::new(model.kind, files, Vec::new(), options.piece_len);
@@ -141,7 +146,7 @@ impl<'m> PlanBuilder<'m> {
         let run = (0, shard, shard.data_start()..shard.len, 0);
         self.pad_for_cloning(&mut header, shard.alignment, [run]);
         let data_start = pad(header.len(), shard.alignment);
-        self.add_with_header(path, shard, header.finish(), data_start);
+        self.add_with_header(path, shard, header.finish().into(), data_start);
     }
 
     /// Adds an output that has this header, and from `data_start` on, all the data of `shard`.
@@ -149,20 +154,20 @@ impl<'m> PlanBuilder<'m> {
         &mut self,
         path: PathBuf,
         shard: &Shard,
-        header: Vec<u8>,
+        header: Arc<Vec<u8>>,
         data_start: u64,
     ) {
         let places = places_of(&self.map, 0, shard, shard.data_start()..shard.len);
         add_spans(&mut self.plan, places, data_start);
         let len = data_start + shard.len.saturating_sub(shard.data_start());
         let tensor_count = shard.header.tensors().len() as u64;
-        self.plan.files.output.push(PlanFile::new(path, len, header.into(), tensor_count));
+        self.plan.files.output.push(PlanFile::new(path, len, header, tensor_count));
     }
 
     /// Takes these bytes for the first input's header, which makes its padding a part of that.
-    pub fn set_input_header(&mut self, header: Vec<u8>) {
+    pub fn set_input_header(&mut self, header: Arc<Vec<u8>>) {
         let input = &mut self.plan.files.input[0];
-        *input = PlanFile::new(input.path.clone(), input.len, header.into(), 0);
+        *input = PlanFile::new(input.path.clone(), input.len, header, 0);
     }
 
     /// Pads the header so that as much of the data as possible is a whole number of blocks away from
@@ -198,21 +203,24 @@ impl<'m> PlanBuilder<'m> {
     }
 }
 
-fn files_of(model: &Model) -> Vec<PlanFile> {
-    let mut files = Vec::new();
-    // Shards that were joined with `cat` are one input, which has the header at its start.
-    for shard in model.shards.iter().filter(|shard| shard.start == 0) {
-        // The header of raw parts may be longer than the first part.
-        let mut rest = shard.header.as_bytes();
-        for file in &model.files[shard.files.clone()] {
-            let (header, later) = rest.split_at(file.stat.len.min(rest.len() as u64) as usize);
-            let is_all = header.len() as u64 == shard.header_len();
-            let header = if is_all { shard.header.raw.clone() } else { header.to_vec().into() };
-            files.push(PlanFile::new(file.path.clone(), file.stat.len, header, 0));
-            rest = later;
-        }
-    }
-    files
+pub(super) fn inputs_of_shard(model: &Model, shard: &Shard) -> Vec<PlanFile> {
+    let files = model.files[shard.files.clone()].iter();
+    files_of_shard(&shard.header.raw, files.map(|file| (file.path.clone(), file.stat.len)))
+}
+
+/// The files that one shard lies in. Its header may be longer than the first raw part.
+pub(super) fn files_of_shard(
+    header: &Arc<Vec<u8>>,
+    files: impl IntoIterator<Item = (PathBuf, u64)>,
+) -> Vec<PlanFile> {
+    let mut rest = &header[..];
+    let file = |(path, len): (PathBuf, u64)| {
+        let own;
+        (own, rest) = rest.split_at(len.min(rest.len() as u64) as usize);
+        let own = if own.len() == header.len() { header.clone() } else { own.to_vec().into() };
+        PlanFile::new(path, len, own, 0)
+    };
+    files.into_iter().map(file).collect()
 }
 
 /// Where in the inputs a range of a shard lies, and how much of it. Raw parts may divide it.
@@ -238,13 +246,17 @@ fn places_of(
 fn add_spans(plan: &mut Plan, places: Vec<(Position, u64)>, offset: u64) {
     let mut output = Position { file: plan.files.output.len(), offset };
     for (input, len) in places {
-        let at = Sides { input, output };
-        let end_of = |span: &Span, side: Side| Position { offset: span.end(side), ..span.at[side] };
-        match plan.spans.last_mut() {
-            Some(last) if Sides::each(|side| end_of(last, side)) == at => last.len += len,
-            _ => plan.spans.push(Span { at, len }),
-        }
+        push_span(&mut plan.spans, Span { at: Sides { input, output }, len });
         output.offset += len;
+    }
+}
+
+/// Joins the span to the last one if that ends where it starts.
+pub(super) fn push_span(spans: &mut Vec<Span>, span: Span) {
+    match spans.last_mut() {
+        _ if span.len == 0 => {}
+        Some(last) if last.part(last.len..last.len).at == span.at => last.len += span.len,
+        _ => spans.push(span),
     }
 }
 

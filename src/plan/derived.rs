@@ -13,7 +13,9 @@ use crate::source::MemberName;
 
 fn shards_of(source: &Model, plan: Option<Plan>) -> Vec<Option<ShardPlan>> {
     let outputs = plan.into_iter().flat_map(|plan| plan.files.output);
-    outputs.map(|file| ShardPlan::by_names(source, &Header::parse(&file.header).ok()?)).collect()
+    outputs
+        .map(|file| ShardPlan::by_names(source, &Header::parse_shared(file.header).ok()?))
+        .collect()
 }
 
 /// The source as one file.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::builder::room_for;
+use super::builder::{files_of_shard, inputs_of_shard, push_span, room_for};
 use super::pieces::Pieces;
 use super::ranges::Ranges;
 use super::types::{Plan, PlanFile, Position, Side, Sides, Span};
@@ -24,9 +24,7 @@ impl<'m> SourceModel<'m> {
     pub fn new(model: &'m Model) -> Self {
         let (mut files, mut starts, mut next) = (Vec::new(), Vec::new(), 0);
         for shard in &model.shards {
-            let own = &model.files[shard.files.clone()];
-            let lens = own.iter().map(|file| (file.path.clone(), file.stat.len));
-            for file in files_of_shard(&shard.header.raw, lens) {
+            for file in inputs_of_shard(model, shard) {
                 starts.push(next);
                 next += file.len;
                 files.push(file);
@@ -126,21 +124,6 @@ impl<'m> SourceModel<'m> {
     }
 }
 
-/// The files that one shard lies in. Its header may be longer than the first raw part.
-fn files_of_shard(
-    header: &Arc<Vec<u8>>,
-    files: impl IntoIterator<Item = (PathBuf, u64)>,
-) -> Vec<PlanFile> {
-    let mut rest = &header[..];
-    let file = |(path, len): (PathBuf, u64)| {
-        let own;
-        (own, rest) = rest.split_at(len.min(rest.len() as u64) as usize);
-        let own = if own.len() == header.len() { header.clone() } else { own.to_vec().into() };
-        PlanFile::new(path, len, own, 0)
-    };
-    files.into_iter().map(file).collect()
-}
-
 /// A range of a shard of the source, at this offset of a local shard. On both sides the span counts
 /// from the start of the shard's first file, until `add_span` cuts it.
 fn span_from(shard: &Shard, range: Range<u64>, offset: u64) -> Span {
@@ -175,15 +158,6 @@ fn add_span(plan: &mut Plan, mut span: Span) {
     }
 }
 
-/// Joins the span to the last one if that ends where it starts.
-fn push_span(spans: &mut Vec<Span>, span: Span) {
-    match spans.last_mut() {
-        _ if span.len == 0 => {}
-        Some(last) if last.part(last.len..last.len).at == span.at => last.len += span.len,
-        _ => spans.push(span),
-    }
-}
-
 /// What one local shard should hold. A single file, or all the raw parts, are one shard too.
 #[derive(Clone)]
 pub(crate) struct ShardPlan {
@@ -201,11 +175,11 @@ impl ShardPlan {
     }
 
     /// The same bytes from `from` on, after another prefix.
-    pub fn with_other_prefix(&self, from: u64, prefix: Vec<u8>) -> Self {
+    pub fn with_other_prefix(&self, from: u64, prefix: Arc<Vec<u8>>) -> Self {
         let moved = |offset: u64| offset - from + prefix.len() as u64;
         let mut spans: Vec<_> = parts_within(&self.spans, from..self.len).collect();
         spans.iter_mut().for_each(|span| span.at.output.offset = moved(span.at.output.offset));
-        Self { len: moved(self.len), spans, prefix: prefix.into() }
+        Self { len: moved(self.len), spans, prefix }
     }
 
     /// The tensors of this header, taken from the source by their names. It is `None` unless the

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::builder::header_with_keys;
 use super::derived;
@@ -52,13 +53,13 @@ pub(crate) fn choose_replacement(
     };
     let Some(record) = &model.edits else { return Ok(replacement) };
     let first = shard_plans(source, &replacement).map(|mut shards| shards.swap_remove(0));
-    let header = first.and_then(|first| Header::parse(&first.prefix).ok());
+    let header = first.and_then(|first| Header::parse_shared(first.prefix).ok());
     let header = header.filter(|new| new.encoding() == model.shards[0].header.encoding());
     let header = header
         .ok_or_else(|| cannot_replace(&model.label, "your edits do not fit the new header"))?;
     if record.original.starts_with(header.as_bytes()) {
         // The first file may need no change at all.
-        replacement.edited_prefix = record.bytes_of(&record.after);
+        replacement.edited_prefix = record.after.to_vec(&record.original);
     } else if !edits.is_empty() {
         let mut prefix = header_with_keys(&header, &with_changes(header.keys(), edits)).finish();
         prefix.resize(prefix.len().next_multiple_of(header.alignment() as usize), 0);
@@ -87,7 +88,7 @@ fn new_names(source: &Model, model: &Model, places: &[PathBuf]) -> Vec<OsString>
 pub(crate) struct NewFiles {
     pub plan: Plan,
     /// The first file's prefix without the user's edits, if it is to have any.
-    pub original: Option<Vec<u8>>,
+    pub original: Option<Arc<Vec<u8>>>,
 }
 
 impl NewFiles {
@@ -101,18 +102,18 @@ impl NewFiles {
         let mut shards = shard_plans(source.model, replacement).ok_or_else(unfit)?;
         let mut original = None;
         if !replacement.edited_prefix.is_empty() {
-            let published = Header::parse(&shards[0].prefix).map_err(|_| unfit())?;
+            let published = Header::parse_shared(shards[0].prefix.clone()).map_err(|_| unfit())?;
             // The prefix is from the journal, and the source may have changed since then.
-            let edited = Header::parse(&replacement.edited_prefix).map_err(|_| unfit())?;
+            let edited_prefix = Arc::new(replacement.edited_prefix.clone());
+            let edited = Header::parse_shared(edited_prefix.clone()).map_err(|_| unfit())?;
             if !edited.has_table_of(&published) {
                 let reason = "the source has changed since this update began; give the version that it began with";
                 return Err(cannot_replace(beside, reason));
             }
             let mut prefix = published.as_bytes().to_vec();
             prefix.resize(published.data_start().min(shards[0].len) as usize, 0);
-            shards[0] =
-                shards[0].with_other_prefix(prefix.len() as u64, replacement.edited_prefix.clone());
-            original = Some(prefix);
+            shards[0] = shards[0].with_other_prefix(prefix.len() as u64, edited_prefix);
+            original = Some(prefix.into());
         }
         let are_raw_parts = replacement.new_names.len() > shards.len();
         let mut paths = replacement.new_names.iter().map(|name| beside.with_file_name(name));

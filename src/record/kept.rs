@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::codec::{Decoder, Encoder};
 use super::log::{Frame, LogReader, SIGNATURE_LEN, START_LEN, start_of_log};
-use super::names::OwnFile;
-use super::remnant::is_remnant_of;
+use super::names::{OwnFile, is_remnant_of};
 use super::signature;
 use crate::error::{IoContext, Result};
 use crate::storage::{FileKind, FileSystem, IoMode, Source};
@@ -149,13 +149,13 @@ pub(crate) struct OldRange {
 
 /// What the records of one log add up to.
 #[derive(Default)]
-pub(crate) struct Kept {
+pub(crate) struct KeptContents {
     /// No two ranges of one file overlap.
     pub ranges: BTreeMap<OsString, Vec<OldRange>>,
     pub lengths: BTreeMap<OsString, u64>,
     pub renamed: BTreeMap<OsString, OsString>,
     pub added: Vec<OsString>,
-    pub prefix: Option<Vec<u8>>,
+    pub prefix: Option<Arc<Vec<u8>>>,
     pub listed: BTreeMap<OsString, [u8; 32]>,
     pub download_records: BTreeMap<OsString, Vec<u8>>,
     /// How many records there are, other than seals and ends.
@@ -168,7 +168,7 @@ pub(crate) struct Kept {
     pub is_damaged: bool,
 }
 
-impl Kept {
+impl KeptContents {
     /// `None` if there is no such file, or if it is some other program's.
     pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
         let stat = fs.entry(path)?;
@@ -225,7 +225,9 @@ impl Kept {
                 drop(self.renamed.insert(name.clone(), kept.clone()))
             }
             KeptRecord::Added(name) => self.added.push(name.clone()),
-            KeptRecord::Prefix(bytes) => drop(self.prefix.get_or_insert_with(|| bytes.to_vec())),
+            KeptRecord::Prefix(bytes) => {
+                self.prefix.get_or_insert_with(|| bytes.to_vec().into());
+            }
             KeptRecord::Listed(name, sha256) => drop(self.listed.insert(name.clone(), *sha256)),
             KeptRecord::Download(name, text) => {
                 drop(self.download_records.insert(name.clone(), text.to_vec()))

@@ -34,11 +34,9 @@ const READ_LEN: u64 = 1 << 20;
 
 /// The bytes of a record that is to be written at the offset `at`: a marker, the kind, the length, the
 /// content and a checksum. The place is mixed into that, so that a shifted record does not count.
-pub(crate) fn frame(kind: u8, content: &[u8], at: u64) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(content.len() + FRAME_LEN as usize);
-    for part in [MARKER, &[kind][..], &(content.len() as u64).to_le_bytes(), content] {
-        bytes.extend_from_slice(part);
-    }
+pub(crate) fn frame(kind: u8, content: impl Into<Vec<u8>>, at: u64) -> Vec<u8> {
+    let mut bytes = content.into();
+    bytes.splice(..0, [MARKER, &[kind][..], &(bytes.len() as u64).to_le_bytes()].concat());
     bytes.extend((XxHash3_128::oneshot(&bytes) ^ u128::from(at)).to_le_bytes());
     bytes
 }

@@ -5,16 +5,15 @@ mod codec;
 pub(crate) mod kept;
 pub(crate) mod log;
 mod names;
-mod old_job;
-pub(crate) mod old_repair;
-mod remnant;
+pub(crate) mod old;
 pub(crate) mod repair_journal;
 
 pub(crate) use codec::{Decoder, Encoder};
-pub(crate) use kept::{Fingerprint, Kept, KeptRecord, OldRange};
-pub(crate) use names::{OwnFile, signature};
-pub(crate) use old_job::upgrade_job_plan;
-pub(crate) use remnant::{is_remnant_of, is_text};
+pub(crate) use kept::{Fingerprint, KeptContents, KeptContents as Kept, KeptRecord, OldRange};
+pub(crate) use names::{OwnFile, is_remnant_of, is_text, signature};
+#[cfg(any(test, fuzzing))]
+pub(crate) use old as old_repair;
+pub(crate) use old::upgrade_job_plan;
 pub(crate) use repair_journal::{
     Choices, JournalFormat, OldFile, RepairRecord, RepairRequest, Replacement, Stored,
 };

@@ -1,4 +1,5 @@
-//! The one table of the suffixes that gguf gives to its own files.
+//! The one table of the suffixes that gguf gives to its own files, and how to tell what a crash has
+//! left of such a file from a user's file with the same name.
 
 use std::path::{Path, PathBuf};
 
@@ -106,6 +107,18 @@ impl OwnFile {
             _ => None,
         }
     }
+}
+
+/// Whether `found` can be what is left of a write of `written` to a new file. A kill leaves the
+/// start of it. A power cut may also leave the right length, with zeros or garbage in it.
+pub(crate) fn is_remnant_of(found: &[u8], written: &[u8]) -> bool {
+    written.starts_with(found) || found.len() == written.len() && !is_text(found)
+}
+
+/// The bytes may be only the start of a file, so their last character may be cut.
+pub(crate) fn is_text(bytes: &[u8]) -> bool {
+    let is_utf8 = str::from_utf8(bytes).err().is_none_or(|error| error.error_len().is_none());
+    is_utf8 && !bytes.is_empty() && !bytes.contains(&0)
 }
 
 #[cfg(test)]

@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use super::codec::{Decoder, Encoder};
 use super::log::{HEAD_LEN, LogReader, SIGNATURE_LEN, START_LEN, frame, start_of_log};
 use super::names::OwnFile;
-use super::remnant::is_remnant_of;
-use super::{old_repair, signature};
+use super::names::is_remnant_of;
+use super::{old, signature};
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::storage::{
@@ -191,7 +191,7 @@ impl JournalFormat {
         let request = RepairRecord::Request(request.clone());
         if self.is_version_1 {
             let (kind, content) = request.encode();
-            return [&old_repair::START[..], &old_repair::frame(kind, &content)].concat();
+            return [&old::REPAIR_START[..], &old::frame(kind, &content)].concat();
         }
         [&START[..], &self.bytes_of(&request, START_LEN)].concat()
     }
@@ -201,8 +201,8 @@ impl JournalFormat {
     pub fn bytes_of(self, record: &RepairRecord<'_>, at: u64) -> Vec<u8> {
         let (kind, content) = record.encode();
         let framed = |at| match self.is_version_1 {
-            true => old_repair::frame(kind, &content),
-            false => frame(kind, &content, at),
+            true => old::frame(kind, &content),
+            false => frame(kind, &content[..], at),
         };
         let mut bytes = framed(at);
         if !matches!(record, RepairRecord::Piece(..) | RepairRecord::Seen(..)) {
@@ -213,7 +213,7 @@ impl JournalFormat {
 
     /// How far the bytes of a piece are from the start of its record.
     pub fn before_piece(self) -> u64 {
-        BEFORE_PIECE + if self.is_version_1 { old_repair::HEAD_LEN } else { HEAD_LEN }
+        BEFORE_PIECE + if self.is_version_1 { old::HEAD_LEN } else { HEAD_LEN }
     }
 
     /// Whether the release that began the journal kept the bytes that it overwrote.
@@ -264,7 +264,7 @@ pub(crate) fn read(
     if is_remnant_of(&start, START) {
         return Ok(Stored::Remnant);
     }
-    let is_version_1 = start.starts_with(old_repair::START);
+    let is_version_1 = start.starts_with(old::REPAIR_START);
     let has_signature = start.starts_with(&START[..SIGNATURE_LEN]);
     if has_signature && !is_version_1 && !start.starts_with(START) {
         let problem = Finding::about(
@@ -305,7 +305,7 @@ pub(crate) fn replay(
     let (mut first_request, mut last_request, mut is_committed) = (None, None, false);
     loop {
         let next = if is_version_1 {
-            old_repair::frame_at(source, log.end, log.ignored_kind)
+            old::frame_at(source, log.end, log.ignored_kind)
         } else {
             log.next_frame()
         };

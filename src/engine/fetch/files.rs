@@ -1,5 +1,6 @@
 //! Small ways in which a fetch looks at local files.
 
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use crate::discover::InputFile;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::job::Metadata;
-use crate::storage::{FileSystem, IoMode, Stat, folder_of};
+use crate::storage::{FileSystem, IoMode, READ_BACK_LEN, Source, Stat, folder_of};
 use crate::{Error, Finding};
 
 pub(super) fn input_file(path: &Path, stat: Stat) -> InputFile {
@@ -19,6 +20,20 @@ pub(super) fn read_range(fs: &dyn FileSystem, path: &Path, range: Range<u64>) ->
     let source = fs.open(path, IoMode::Buffered);
     source.and_then(|source| source.read_at(range.start, &mut bytes)).or_cannot("read", path)?;
     Ok(bytes)
+}
+
+/// Whether the file has the bytes of `prefix` from `from` on, as far as both go. A prefix can be long,
+/// so it is compared a part at a time.
+pub(super) fn agrees_with(file: &dyn Source, prefix: &[u8], from: usize) -> io::Result<bool> {
+    let end = file.len().min(prefix.len() as u64) as usize;
+    for at in (from..end).step_by(READ_BACK_LEN) {
+        let mut part = vec![0; READ_BACK_LEN.min(end - at)];
+        file.read_at(at as u64, &mut part)?;
+        if !prefix[at..].starts_with(&part) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Where the bytes of `path` are or should be. The last link may lead to a file that is missing.

@@ -9,9 +9,9 @@ use super::keeper::Keeper;
 use super::work_file::is_foreign_output;
 use crate::discover::REPAIR_MARK;
 use crate::engine::context::Engine;
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::job::{Claimant, may_have_new_header, own_file};
-use crate::model::edits::StoredRecord;
+use crate::model::edits::EditRecord;
 use crate::record::{OwnFile, RepairRequest};
 use crate::storage::{Capabilities, FileSystem, folder_of};
 use crate::{Code, Error};
@@ -157,7 +157,6 @@ fn has_original(fs: &dyn FileSystem, file: &Path, prefix: &[u8]) -> Result<bool>
     if fs.start_of(file, prefix.len() as u64)? == prefix {
         return Ok(true);
     }
-    let undo = &OwnFile::EditUndo.of(file);
-    let stored = StoredRecord::read(fs, undo).or_cannot("read", undo)?;
-    Ok(matches!(stored, Some(StoredRecord::Whole(record)) if record.original == prefix))
+    let record = EditRecord::read(fs, &OwnFile::EditUndo.of(file))?;
+    Ok(record.is_some_and(|record| *record.original == prefix))
 }

@@ -13,7 +13,7 @@ use crate::format::MAGIC;
 use crate::job::{Metadata, Writable, first_free_name, own_file};
 use crate::plan::{Digester, Ranges};
 use crate::record::log::{Frame, HEAD_LEN, START_LEN, frame};
-use crate::record::{Fingerprint, Kept, KeptRecord, OwnFile, kept};
+use crate::record::{Fingerprint, KeptContents, KeptRecord, OwnFile, kept};
 use crate::source::{DirCache, download_record_of};
 use crate::storage::{FileSystem, IoMode, OnDevice, Sink, folder_of, if_exists, write_verified};
 
@@ -26,7 +26,7 @@ pub(crate) struct Keeper<'a> {
     kind: OwnFile,
     first: PathBuf,
     pub path: PathBuf,
-    pub kept: Kept,
+    pub kept: KeptContents,
     metadata: Metadata,
     /// Whether the file is there, from this run or an interrupted one.
     exists: bool,
@@ -54,7 +54,7 @@ impl<'a> Keeper<'a> {
             kind,
             first: first.to_owned(),
             path: next.expect("the series has no end"),
-            kept: Kept::default(),
+            kept: KeptContents::default(),
             metadata: metadata_for_records(fs, places)?,
             exists: false,
             sink: None,
@@ -215,7 +215,7 @@ impl<'a> Keeper<'a> {
         if fs.stat(&path).or_cannot("check", &path)?.modified < time {
             return Ok(Vec::new());
         }
-        Ok(Kept::read(fs, &path)?.map_or(Vec::new(), |kept| holders(&kept, &path)))
+        Ok(KeptContents::read(fs, &path)?.map_or(Vec::new(), |kept| holders(&kept, &path)))
     }
 
     /// Removes the undo file of a job that has not changed the model. It can have only a copy of a header.
@@ -236,9 +236,10 @@ impl<'a> Keeper<'a> {
     fn append(&mut self, record: &KeptRecord<'_>) -> Result<()> {
         self.begin()?;
         let ((kind, content), at) = (record.encode(), self.kept.len);
-        self.unwritten.extend(frame(kind, &content, at));
         let start = at + HEAD_LEN;
-        self.kept.add(&Frame { at, kind, content: start..start + content.len() as u64 }, record);
+        let place = Frame { at, kind, content: start..start + content.len() as u64 };
+        self.unwritten.extend(frame(kind, content, at));
+        self.kept.add(&place, record);
         if self.unwritten.len() >= self.engine.tuning.chunk {
             self.flush()?;
         }
@@ -279,33 +280,33 @@ impl<'a> Keeper<'a> {
 }
 
 /// The files that hold kept bytes: the old files, and the undo file itself, which is at `path`.
-fn holders(kept: &Kept, path: &Path) -> Vec<PathBuf> {
+fn holders(kept: &KeptContents, path: &Path) -> Vec<PathBuf> {
     kept.renamed.values().map(|name| path.with_file_name(name)).chain([path.to_owned()]).collect()
 }
 
 /// An interrupted run may have written records that never reached the disk, and must not be relied on.
-fn read_durable(engine: Engine<'_>, path: &Path) -> Result<Option<Kept>> {
+fn read_durable(engine: Engine<'_>, path: &Path) -> Result<Option<KeptContents>> {
     let fs = engine.fs;
-    if Kept::read(fs, path)?.is_none() {
+    if KeptContents::read(fs, path)?.is_none() {
         return Ok(None);
     }
     let sink = &*fs.open_synced(path)?;
     engine.fs.sync_folder_of(path)?;
     let len = fs.stat(path).or_cannot("check", path)?.len;
-    Kept::replay(&OnDevice { sink, len }, path).map(Some)
+    KeptContents::replay(&OnDevice { sink, len }, path).map(Some)
 }
 
 fn name_of(file: &Path) -> OsString {
     file.file_name().unwrap_or_default().to_owned()
 }
 
-pub(super) fn ranges_of(kept: &Kept, file: &Path) -> Ranges {
+pub(super) fn ranges_of(kept: &KeptContents, file: &Path) -> Ranges {
     let ranges = kept.ranges.get(&name_of(file)).into_iter().flatten();
     ranges.map(|old| old.range.clone()).collect()
 }
 
 /// An undo writes a mark over the first bytes of a file, so they must be among the kept ones.
-pub(super) fn has_start(kept: &Kept, file: &Path) -> bool {
+pub(super) fn has_start(kept: &KeptContents, file: &Path) -> bool {
     Ranges::from(0..MAGIC.len() as u64).without(&ranges_of(kept, file)).is_empty()
 }
 

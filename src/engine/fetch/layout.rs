@@ -1,11 +1,13 @@
 //! Decides what each local file should hold. Neither its header nor its length can be trusted.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use super::fetcher::not_a_copy;
-use super::files::behind_links;
+use super::files::{agrees_with, behind_links};
 use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
 use crate::Error;
 use crate::check::diff::key_differences;
@@ -13,7 +15,7 @@ use crate::checksums::Checksums;
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC, ReadError, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, Tensor};
-use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord};
+use crate::model::edits::{EditPaths, EditRecord, KeyChange};
 use crate::model::{Model, ModelKind};
 use crate::plan::{KnownShard, Plan, ShardPlan, SourceModel, derived};
 use crate::remedy::{Flag, phrase};
@@ -52,7 +54,8 @@ struct LocalShard<'a> {
 }
 
 impl<'a> LocalShard<'a> {
-    fn read(fs: &'a dyn FileSystem, paths: &'a [PathBuf]) -> Result<Self> {
+    /// `opened` is the header that the local model has for these files, if it could read one.
+    fn read(fs: &'a dyn FileSystem, paths: &'a [PathBuf], opened: Option<&Header>) -> Result<Self> {
         let mut lens = Vec::new();
         for path in paths {
             lens.push(fs.target(path)?.map(|stat| stat.len));
@@ -61,7 +64,8 @@ impl<'a> LocalShard<'a> {
         let bytes = Joined::new(fs, unbroken.collect());
         // An interrupted repair hides the magic.
         let after_magic = SourceReader::starting_at(&bytes, bytes.len().min(MAGIC.len() as u64));
-        let header = match Header::read(MAGIC.chain(after_magic), bytes.len()) {
+        let read = || Header::read(MAGIC.chain(after_magic), bytes.len());
+        let header = match opened.cloned().map_or_else(read, Ok) {
             Err(ReadError::Io(error)) if error.kind() != ErrorKind::UnexpectedEof => {
                 return Err(error).or_cannot("read", &paths[0]);
             }
@@ -92,8 +96,9 @@ impl LayoutFinder<'_> {
         let is_in_parts =
             self.local.kind == ModelKind::Parts || has_their_parts && self.local.shards.len() < 2;
         let groups = places.chunks(if is_in_parts { places.len() } else { 1 });
-        let shards: Vec<_> =
-            groups.map(|paths| LocalShard::read(self.fs, paths)).collect::<Result<_>>()?;
+        let opened = self.opened_headers();
+        let read = |paths| LocalShard::read(self.fs, paths, opened.get(paths).copied());
+        let shards: Vec<_> = groups.map(read).collect::<Result<_>>()?;
         let is_same_division = self.is_same_division(&shards);
         let edited = if is_in_parts { None } else { self.edited(&shards, is_same_division)? };
         let derived = OnceCell::new();
@@ -115,7 +120,9 @@ impl LayoutFinder<'_> {
                     closest.ok_or_else(|| self.refusal(shard, index))?
                 }
             };
-            if let (Some(found), Ok(right)) = (&shard.header, Header::parse(&chosen.prefix)) {
+            if let (Some(found), Ok(right)) =
+                (&shard.header, Header::parse_shared(chosen.prefix.clone()))
+            {
                 damaged_keys.extend(key_differences(found.keys(), right.keys()));
             }
             let is_whole = shard.bytes.len() == chosen.len && !shard.lens.contains(&None);
@@ -134,6 +141,15 @@ impl LayoutFinder<'_> {
         let incomplete = || self.other(&self.local.label, "it does not have the same tensors");
         let plan = source.plan(planned).ok_or_else(incomplete)?;
         Ok(LocalLayout { plan, edits: edited.map(|(_, record)| record), damaged_keys })
+    }
+
+    /// The headers of the local shards that are one file each, so that no header is held twice.
+    fn opened_headers(&self) -> HashMap<&[PathBuf], &Header> {
+        let Model { shards, files, .. } = self.local;
+        let shards = shards.iter().filter(|shard| shard.start == 0 && shard.files.len() == 1);
+        shards
+            .map(|shard| (slice::from_ref(&files[shard.files.start].path), &shard.header))
+            .collect()
     }
 
     /// Whether the record of a local file's download has a checksum of the source.
@@ -159,22 +175,20 @@ impl LayoutFinder<'_> {
 
     /// Whether the shard has this header, or what damage has left of it.
     fn fits(&self, shard: &LocalShard<'_>, expected: &ShardPlan) -> Result<bool> {
-        let bytes = &shard.start(expected.prefix.len())?;
-        if expected.prefix.starts_with(bytes) {
+        // The zeros after the header may differ, and an interrupted repair hides the magic.
+        let header = Header::parse_shared(expected.prefix.clone()).ok();
+        let right = header.as_ref().map_or(&expected.prefix[..], Header::as_bytes);
+        if agrees_with(&shard.bytes, right, MAGIC.len()).or_cannot("read", &shard.paths[0])? {
             return Ok(true);
         }
-        let Ok(header) = Header::parse(&expected.prefix) else { return Ok(false) };
-        // Only the zeros after the header may differ here.
-        if bytes.starts_with(header.as_bytes()) {
-            return Ok(true);
-        }
+        let Some(header) = header else { return Ok(false) };
         let has_own_keys =
             |own: &Header| self.keep_keys && ShardPlan::by_names(self.source, own).is_some();
         if shard.header.as_ref().is_some_and(has_own_keys) {
             return Ok(false);
         }
         let found = FoundHeader {
-            bytes,
+            bytes: &shard.start(expected.prefix.len())?,
             header: shard.header.as_ref(),
             has_expected_len: shard.len == expected.len,
             is_known_version: self.is_known_version(&shard.paths[0]),
@@ -227,13 +241,13 @@ impl LayoutFinder<'_> {
     ) -> Result<Option<(ShardPlan, EditRecord)>> {
         let (shard, undo) =
             (&shards[0], EditPaths::of(&behind_links(self.fs, &shards[0].paths[0])).undo);
-        let stored = StoredRecord::read(self.fs, &undo).or_cannot("read", &undo)?;
-        let Some(StoredRecord::Whole(record)) = stored else { return Ok(None) };
+        let Some(record) = EditRecord::read(self.fs, &undo)? else { return Ok(None) };
         let (prefix, original) = (record.bytes_of(&record.after), record.original_prefix());
         let is_closer_to_original = shard
             .distance_to(&record.original, record.file_len(&original))?
             < shard.distance_to(&prefix, record.file_len(&record.after))?;
-        let (Ok(edited), Some(original)) = (Header::parse(&prefix), record.header_of(&original))
+        let (Ok(edited), Some(original)) =
+            (Header::parse_shared(prefix.clone()), record.original_header())
         else {
             return Ok(None);
         };
@@ -254,7 +268,7 @@ impl LayoutFinder<'_> {
         } else {
             None
         };
-        Ok(plan.map(|plan| (plan, *record)))
+        Ok(plan.map(|plan| (plan, record)))
     }
 
     /// For each local shard, the forms that a merge or a split can have given it.

@@ -19,7 +19,7 @@ use crate::model::edits::{EditPaths, EditRecord, StoredRecord};
 use crate::pass::Pass;
 use crate::plan::NewFiles;
 use crate::progress::Phase;
-use crate::record::Kept;
+use crate::record::KeptContents;
 use crate::remedy::{phrase, verb};
 use crate::source::{DirCache, download_record_of};
 use crate::storage::folder_of;
@@ -153,7 +153,7 @@ pub(crate) fn checksum_after_undo(
 /// old version. `first` is any file in the model's folder. Returns the lists that have changed.
 pub(crate) fn restore_checksums(
     engine: Engine<'_>,
-    kept: &Kept,
+    kept: &KeptContents,
     first: &Path,
     restored: &[PathBuf],
     mut listed: Vec<(PathBuf, Sha256)>,
@@ -187,15 +187,13 @@ pub(crate) fn renew_undo_file(
 ) -> Result<Option<Finding>> {
     let (fs, first) = (engine.fs, &files.plan.files.output[0]);
     let (undo, old_undo) = (EditPaths::of(&first.path).undo, EditPaths::of(old_first).undo);
-    let read = |path: &Path| StoredRecord::read(fs, path).or_cannot("read", path);
+
     let (mut new, mut warning) = (None, None);
     if let Some(original) = &files.original {
         new = Some(EditRecord::of_new_file(fs, &first.path, &first.header, original.clone())?);
     }
-    let is_outdated = match read(&old_undo)? {
-        Some(StoredRecord::Whole(old)) => old_undo != undo || new.as_ref() != Some(&*old),
-        _ => false,
-    };
+    let is_outdated = EditRecord::read(fs, &old_undo)?
+        .is_some_and(|old| old_undo != undo || new.as_ref() != Some(&old));
     if is_outdated
         && let Some(keeper) = &mut keeper
         && !keeper.has_set_aside(&old_undo)?
@@ -203,7 +201,7 @@ pub(crate) fn renew_undo_file(
         keeper.set_aside(own_file(fs, &old_undo).into())?;
     }
     if let Some(record) = &new {
-        let is_there_already = match read(&undo)? {
+        let is_there_already = match StoredRecord::read(fs, &undo).or_cannot("read", &undo)? {
             None => false,
             Some(StoredRecord::Whole(present)) => *present == *record,
             Some(_) => return Err(in_the_way(&undo)),

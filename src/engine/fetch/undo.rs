@@ -19,7 +19,7 @@ use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::{Access, Claimant, Writable, explain_undo, first_free_name, own_file};
-use crate::record::{Fingerprint, Kept, OldRange, OwnFile};
+use crate::record::{Fingerprint, KeptContents, OldRange, OwnFile};
 use crate::source::MemberName;
 use crate::storage::{IoMode, Lock, LockKind, Sink, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
@@ -29,7 +29,7 @@ pub(crate) struct Undo<'a> {
     /// This is the undo file until the undoing has begun, and then the journal.
     path: PathBuf,
     journal: PathBuf,
-    pub kept: Kept,
+    pub kept: KeptContents,
     /// The files of the model, which may lie in several folders.
     places: Vec<PathBuf>,
     locks: Vec<Lock>,
@@ -54,7 +54,7 @@ impl<'a> Undo<'a> {
             return Ok(None);
         };
         let lock = engine.lock(&path, LockKind::Exclusive)?;
-        let kept = Kept::read(fs, &path)?.ok_or_else(|| in_the_way(&path))?;
+        let kept = KeptContents::read(fs, &path)?.ok_or_else(|| in_the_way(&path))?;
         if kept.is_damaged || kept.fingerprints.is_none() {
             let problem =
                 Finding::about(&path, Code::BadJournal, "is damaged, so nothing was changed");
@@ -90,7 +90,7 @@ impl<'a> Undo<'a> {
 
     /// The files that get their old bytes back.
     pub fn restored_files(&self) -> Vec<PathBuf> {
-        let Kept { ranges, renamed, .. } = &self.kept;
+        let KeptContents { ranges, renamed, .. } = &self.kept;
         ranges.keys().chain(renamed.keys()).map(|name| self.place_of(name)).collect()
     }
 

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::fetcher::Fetcher;
-use super::files::{behind_links, in_the_way, input_file};
+use super::files::{agrees_with, behind_links, in_the_way, input_file};
 use super::journal::RepairJournal;
 use crate::discover::{InputFile, REPAIR_MARK, is_error_page};
 use crate::error::{IoContext, Result};
@@ -13,7 +13,7 @@ use crate::model::unfinished_download_of;
 use crate::plan::{Holdings, Ranges, TargetFile};
 use crate::record::{OwnFile, Replacement, is_text};
 use crate::source::{DirCache, MemberName};
-use crate::storage::{FileKind, FileSystem, Stat, folder_of};
+use crate::storage::{FileKind, FileSystem, IoMode, Stat, folder_of};
 
 pub(super) struct WorkFile<'p> {
     pub target: TargetFile<'p>,
@@ -37,17 +37,24 @@ impl<'p> WorkFile<'p> {
     /// The file at `path`, as it is.
     fn existing(fs: &dyn FileSystem, target: TargetFile<'p>, path: PathBuf) -> Result<Self> {
         let stat = fs.target(&path)?;
-        let start = match stat {
-            None => Vec::new(),
-            Some(stat) if stat.kind != FileKind::File => return Err(in_the_way(&path)),
-            Some(_) => fs.start_of(&path, target.prefix.len() as u64)?,
-        };
-        let is_marked = start.starts_with(&REPAIR_MARK);
-        let skipped = if is_marked { REPAIR_MARK.len() } else { 0 };
+        let (prefix, len) = (target.prefix, stat.map_or(0, |stat| stat.len));
+        let (mut is_marked, mut has_damaged_header) = (false, false);
+        let mut has_wrong_prefix = len < prefix.len() as u64;
+        if let Some(stat) = stat {
+            if stat.kind != FileKind::File {
+                return Err(in_the_way(&path));
+            }
+            let start = fs.start_of(&path, prefix.len().min(REPAIR_MARK.len()) as u64)?;
+            is_marked = start == REPAIR_MARK;
+            let skipped = if is_marked { REPAIR_MARK.len() } else { 0 };
+            let file = fs.open(&path, IoMode::Buffered).or_cannot("read", &path)?;
+            has_damaged_header = !agrees_with(&*file, prefix, skipped).or_cannot("read", &path)?;
+            has_wrong_prefix |= has_damaged_header || !prefix.starts_with(&start);
+        }
         Ok(Self {
             target,
-            has_wrong_prefix: start != target.prefix,
-            has_damaged_header: !target.prefix[skipped..].starts_with(&start[skipped..]),
+            has_wrong_prefix,
+            has_damaged_header,
             path,
             stat,
             is_new: false,

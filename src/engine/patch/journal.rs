@@ -77,6 +77,10 @@ impl<'a> EditJournal<'a> {
 
     /// Ends an edit whose file is durably as the record says it will be.
     pub fn commit(self) -> Result<()> {
+        self.become_undo_file().map_err(|error| error.and([self.explain().into_warning()]))
+    }
+
+    fn become_undo_file(&self) -> Result<()> {
         let (fs, EditPaths { journal, undo, .. }) = (self.engine.fs, &self.paths);
         if !self.record.restores_original() {
             if !self.may_replace_undo_file()? {
@@ -88,14 +92,13 @@ impl<'a> EditJournal<'a> {
         if self.may_replace_undo_file()? {
             own_file(fs, undo).remove_durably()?;
         }
-        self.discard()
+        own_file(fs, journal).remove_durably()
     }
 
     /// Whether this is an undo that has begun its commit. The edited header must then not come back
     /// without a new record, because the journal has the only copy of the original one.
     pub fn has_removed_undo_file(&self) -> Result<bool> {
-        let undo = &self.paths.undo;
-        let exists = self.engine.fs.exists(undo)?;
+        let exists = self.engine.fs.exists(&self.paths.undo)?;
         Ok(self.record.restores_original() && !exists && !self.may_go_back_without_undo_file())
     }
 
@@ -108,8 +111,7 @@ impl<'a> EditJournal<'a> {
 
     /// Whether a job has finished the new file of this edit.
     pub fn has_output(&self) -> Result<bool> {
-        let output = &self.paths.output;
-        self.engine.fs.exists(output)
+        self.engine.fs.exists(&self.paths.output)
     }
 
     /// Ends an edit whose file is durably as it was before.

@@ -1,6 +1,7 @@
 //! Chooses the new prefix of a file, and the cheapest way to get it into that file.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::format::{HeaderWriter, pad};
 use crate::model::edits::{EditMethod, can_start_at, pad_to, start_in_step_with};
@@ -22,7 +23,7 @@ pub(crate) struct FileLayout<'a> {
 impl FileLayout<'_> {
     /// Pads the header so that the data can stay in its blocks. A new file gets `room` for later
     /// edits too, because making one costs more than a shift.
-    pub fn padded_prefix(&self, mut header: HeaderWriter, room: u64) -> Vec<u8> {
+    pub fn padded_prefix(&self, mut header: HeaderWriter, room: u64) -> Arc<Vec<u8>> {
         let Self { prefix_len, alignment, block, .. } = *self;
         if self.data_len == 0 {
             return self.unpadded_prefix(header);
@@ -45,10 +46,10 @@ impl FileLayout<'_> {
     }
 
     /// The header, with only the zeros that the format asks for.
-    pub fn unpadded_prefix(&self, header: HeaderWriter) -> Vec<u8> {
+    pub fn unpadded_prefix(&self, header: HeaderWriter) -> Arc<Vec<u8>> {
         let mut prefix = header.finish();
         prefix.resize(pad(prefix.len() as u64, self.alignment) as usize, 0);
-        prefix
+        prefix.into()
     }
 
     /// Where this gives a copy, the caller chooses a move if there is no room for it.

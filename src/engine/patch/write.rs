@@ -24,10 +24,12 @@ impl EditJournal<'_> {
         let sink = &*file.open(IoMode::Buffered)?;
         sink.sync().or_cannot("sync", path)?;
         let (start, place) = self.survey()?;
-        let mut prefix = self.record.bytes_of(target);
+
         // After a sync that failed, the cache and the device can differ, so both are asked.
         let data_is_in_place = place == DataPlace { start: target.len(), gap: None };
-        if data_is_in_place && self.file_is(path, target)? && is_on_device(sink, &prefix) {
+        let is_in_cache = data_is_in_place && self.file_is(path, target)?;
+        let mut prefix = target.to_vec(&self.record.original);
+        if is_in_cache && is_on_device(sink, &prefix) {
             return Ok(());
         }
 
@@ -70,9 +72,7 @@ impl EditJournal<'_> {
         }
         if start.starts_with(&MAGIC) {
             for prefix in [&record.before, &record.after] {
-                if self.file_is(path, prefix)?
-                    && samples_match(fs, path, &record.samples, |at| prefix.len() + at)?
-                {
+                if self.is_version(path, prefix)? {
                     return Ok((start, DataPlace { start: prefix.len(), gap: None }));
                 }
             }

@@ -121,15 +121,11 @@ impl<'f> FileContents<'f> {
 
     fn dirty_gaps(&self) -> Result<Vec<Range<u64>>> {
         let range = 0..self.len.min(self.planned.len);
-        let source = self
-            .files
-            .engine
-            .fs
-            .open(&self.path, IoMode::Buffered)
-            .or_cannot("read", &self.path)?;
+        let (fs, path) = (self.files.engine.fs, &self.path);
+        let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
         let mut dirty = Vec::new();
         for gap in self.files.pieces.gaps(self.side, self.index, self.planned, range) {
-            let first = first_nonzero(&*source, gap.clone()).or_cannot("read", &self.path)?;
+            let first = first_nonzero(&*source, gap.clone()).or_cannot("read", path)?;
             dirty.extend(first.map(|first| first..gap.end));
         }
         Ok(dirty)
@@ -174,8 +170,14 @@ pub(crate) fn write_header(
     sink: Box<dyn Sink>,
     mark: [u8; MAGIC.len()],
 ) -> Result<()> {
-    let header = [&mark, &files.plan.files.output[output].header[mark.len()..]].concat();
-    write_verified(&*sink, &files.path(Side::Output, output), 0, &header)?;
+    let (path, header) =
+        (&files.path(Side::Output, output), &files.plan.files.output[output].header);
+    // A header can be long, so only its start is copied to put the mark in.
+    let (start, rest) = header.split_at(header.len().min(READ_BACK_LEN));
+    write_verified(&*sink, path, 0, &[&mark, &start[mark.len()..]].concat())?;
+    if !rest.is_empty() {
+        write_verified(&*sink, path, start.len() as u64, rest)?;
+    }
     drop(sink);
     files.refresh(Side::Output, output)
 }
@@ -220,11 +222,7 @@ fn read_outputs_again(workspace: &Workspace<'_>) -> Result<()> {
                 && (!files.is_named(output) || contents.starts_with(&MAGIC)?);
             if !is_as_written {
                 let predicate = "was changed by another program after it had been verified";
-                let problem = Finding::about(
-                    &files.path(Side::Output, output),
-                    Code::OutputChanged,
-                    predicate,
-                );
+                let problem = Finding::about(&contents.path, Code::OutputChanged, predicate);
                 return Err(problem.hint("stop that program, then run the command again").into());
             }
         }

@@ -193,9 +193,15 @@ pub(super) enum Unreadable {
     TooNew,
 }
 
-/// `real_folder` is the journal's, without links. The job gets no id.
-pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> Result<Job, Unreadable> {
-    let mut reader = JobReader { journal, real_folder, is_too_new: false };
+/// `real_folder` is the journal's, without links. The job gets no id. If its `inputs` are in memory
+/// already, it shares their headers.
+pub(super) fn decode(
+    bytes: &[u8],
+    journal: &Path,
+    real_folder: &Path,
+    inputs: &[PlanFile],
+) -> Result<Job, Unreadable> {
+    let mut reader = JobReader { journal, real_folder, inputs: inputs.iter(), is_too_new: false };
     let job = reader.job(&mut Decoder(bytes));
     if reader.is_too_new { Err(Unreadable::TooNew) } else { job.ok_or(Unreadable::Damaged) }
 }
@@ -203,6 +209,7 @@ pub(super) fn decode(bytes: &[u8], journal: &Path, real_folder: &Path) -> Result
 struct JobReader<'a> {
     journal: &'a Path,
     real_folder: &'a Path,
+    inputs: std::slice::Iter<'a, PlanFile>,
     is_too_new: bool,
 }
 
@@ -325,7 +332,11 @@ impl JobReader<'_> {
         let header_digest = u128::from_le_bytes(from.raw()?);
         let modified = i128::from_le_bytes(from.raw()?);
         let times = Times { modified, changed: i128::from_le_bytes(from.raw()?) };
-        let (header, mut fields) = (from.bytes()?.to_vec().into(), Fields::decode(from)?);
+        let (stored, mut fields) = (from.bytes()?, Fields::decode(from)?);
+        let header = match self.inputs.next() {
+            Some(input) if *input.header == stored => input.header.clone(),
+            _ => stored.to_vec().into(),
+        };
         let [user, group] = ["user", "group"].map(|name| fields.number(name).map(|id| id as u32));
         // A journal may have come with a download, so it must not be able to set the setuid bit.
         let mode = fields.number("mode").map(|mode| mode as u32 & 0o777);

@@ -95,7 +95,7 @@ impl Contents {
                 };
                 let job = plan
                     .ok_or(Unreadable::Damaged)
-                    .and_then(|plan| codec::decode(&plan, path, real_folder));
+                    .and_then(|plan| codec::decode(&plan, path, real_folder, &[]));
                 job.map(|job| Job { id: digest(stored), ..job })
             }
             _ => Err(Unreadable::Damaged),
@@ -129,7 +129,7 @@ pub(crate) fn reseal(journal: &[u8]) -> Vec<u8> {
     let source = InMemory(journal);
     let log = LogReader::new(&source);
     while let Some(found) = log.frame_at(sealed.len() as u64).unwrap() {
-        sealed.extend(frame(found.kind, &log.content_of(&found).unwrap(), sealed.len() as u64));
+        sealed.extend(frame(found.kind, log.content_of(&found).unwrap(), sealed.len() as u64));
     }
     sealed
 }
@@ -220,7 +220,7 @@ impl Journal {
         let list = job.request.checks.checksum_list.as_deref().map(real).transpose()?;
         let list = list.map(|list| paths::relative(&folder, &list));
         let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?, list.as_deref());
-        if codec::decode(&plan, &self.path, &folder).is_err() {
+        if codec::decode(&plan, &self.path, &folder, job.inputs()).is_err() {
             let problem =
                 Finding::about(&self.path, Code::LimitExceeded, "cannot record a job of this size");
             return Err(problem
@@ -231,7 +231,7 @@ impl Journal {
         self.clear();
         metadata.give_to(&*self.sink, &self.path)?;
         self.write(&FIRST_BYTES)?;
-        self.write(&frame(PLAN, &plan, self.end as u64))?;
+        self.write(&frame(PLAN, plan, self.end as u64))?;
         self.plan_end = self.end;
         Ok(())
     }
@@ -258,7 +258,7 @@ impl Journal {
 
     pub fn append(&mut self, record: JobRecord) -> Result<()> {
         let (kind, content) = record.encode();
-        self.write(&frame(kind, &content, self.end as u64))?;
+        self.write(&frame(kind, content, self.end as u64))?;
         self.progress.add(record);
         Ok(())
     }

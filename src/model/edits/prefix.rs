@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
@@ -26,7 +27,7 @@ impl Prefix {
         Self(vec![Part::Original(0..original.len())])
     }
 
-    pub fn of(bytes: &[u8], original: &[u8]) -> Self {
+    pub fn of(bytes: &Arc<Vec<u8>>, original: &Arc<Vec<u8>>) -> Self {
         if bytes == original {
             return Self::original(original);
         }
@@ -60,6 +61,14 @@ impl Prefix {
         })
     }
 
+    pub fn to_vec(&self, original: &[u8]) -> Vec<u8> {
+        self.slices(original).collect::<Vec<_>>().concat()
+    }
+
+    pub fn is_start_of(&self, mut bytes: &[u8], original: &[u8]) -> bool {
+        self.slices(original).all(|slice| bytes.split_off(..slice.len()) == Some(slice))
+    }
+
     pub fn encode(&self, out: &mut Encoder) {
         out.list(&self.0, |out, part| match part {
             Part::Original(range) => {
@@ -89,9 +98,9 @@ impl Prefix {
 }
 
 /// Cuts a prefix at the start and the end of each key, and at the end of its header.
-fn entries(prefix: &[u8]) -> Vec<Range<usize>> {
+fn entries(prefix: &Arc<Vec<u8>>) -> Vec<Range<usize>> {
     let mut cuts = vec![0];
-    if let Ok(header) = Header::parse(prefix) {
+    if let Ok(header) = Header::parse_shared(prefix.clone()) {
         cuts.extend(header.key_ranges().flat_map(|key| [key.start, key.end]));
         cuts.push(header.as_bytes().len());
     }

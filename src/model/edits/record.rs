@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::key_change::{KeyChange, changes_between};
 use super::prefix::Prefix;
@@ -105,7 +106,7 @@ pub(crate) struct Sample {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EditRecord {
     /// The prefix that the file had before its first edit.
-    pub original: Vec<u8>,
+    pub original: Arc<Vec<u8>>,
     /// The length of all that follows the prefix.
     pub data_len: u64,
     pub before: Prefix,
@@ -123,15 +124,11 @@ pub(crate) struct EditRecord {
 }
 
 impl EditRecord {
-    pub fn bytes_of(&self, prefix: &Prefix) -> Vec<u8> {
-        prefix.slices(&self.original).collect::<Vec<_>>().concat()
-    }
-
-    /// Whether a file with this length and this start is the version with that prefix.
-    pub fn is_version(&self, prefix: &Prefix, file_len: u64, mut start: &[u8]) -> bool {
-        let mut slices = prefix.slices(&self.original);
-        file_len == self.file_len(prefix)
-            && slices.all(|slice| start.split_off(..slice.len()) == Some(slice))
+    pub fn bytes_of(&self, prefix: &Prefix) -> Arc<Vec<u8>> {
+        if *prefix == self.original_prefix() {
+            return self.original.clone();
+        }
+        prefix.to_vec(&self.original).into()
     }
 
     pub fn file_len(&self, prefix: &Prefix) -> u64 {
@@ -161,14 +158,18 @@ impl EditRecord {
 
     /// An edit changes only keys. A record that came with a download must not excuse more than that.
     pub fn changes_only_keys(&self, edited: &Header) -> bool {
-        Header::parse(&self.original).is_ok_and(|original| {
+        self.original_header().is_some_and(|original| {
             (original.encoding(), original.alignment()) == (edited.encoding(), edited.alignment())
                 && original.has_table_of(edited)
         }) && (edited.data_start() == self.after.len() || self.data_len == 0)
     }
 
     pub fn header_of(&self, prefix: &Prefix) -> Option<Header> {
-        Header::parse(&self.bytes_of(prefix)).ok()
+        Header::parse_shared(self.bytes_of(prefix)).ok()
+    }
+
+    pub fn original_header(&self) -> Option<Header> {
+        self.header_of(&self.original_prefix())
     }
 
     /// What all the user's edits together have changed.

@@ -1,7 +1,9 @@
 //! The record of an edit as a file.
 //! docs/contributing/formats.md gives the layout.
 
+use std::borrow::Cow;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use twox_hash::XxHash3_128;
@@ -59,18 +61,23 @@ impl StoredRecord {
         }
         let start = fs.read_start(path, RECORD_START.len() as u64 + 1)?;
         if !start.starts_with(&RECORD_START[..SIGNATURE_LEN]) {
-            return Ok(Some(Self::from_bytes(&start)));
+            return Ok(Some(Self::from_bytes(start)));
         }
-        Ok(Some(Self::from_bytes(&fs.read_start(path, LONGEST_RECORD)?)))
+        Ok(Some(Self::from_bytes(fs.read_start(path, LONGEST_RECORD)?)))
     }
 
-    pub fn from_bytes(bytes: &[u8]) -> Self {
-        if is_remnant_of(bytes, DRAFT_START) || bytes == RECORD_START {
+    pub fn from_bytes<'b>(bytes: impl Into<Cow<'b, [u8]>>) -> Self {
+        let bytes = bytes.into();
+        if is_remnant_of(&bytes, DRAFT_START) || *bytes == *RECORD_START {
             Self::Draft
         } else if !bytes.starts_with(&RECORD_START[..SIGNATURE_LEN]) {
             Self::Foreign
-        } else if let Some(record) = decode(bytes) {
-            Self::Whole(Box::new(record))
+        } else if let Some((record, place)) = decode(&bytes) {
+            // Nearly all of the file is the original, so it is cut down to that and not copied.
+            let mut original = bytes.into_owned();
+            original.truncate(place.end);
+            original.drain(..place.start);
+            Self::Whole(Box::new(EditRecord { original: original.into(), ..record }))
         } else if bytes.starts_with(DRAFT_START) {
             Self::Draft
         } else if bytes.starts_with(RECORD_START) {
@@ -117,6 +124,14 @@ impl StoredRecord {
 }
 
 impl EditRecord {
+    /// `None` unless the file at `path` is a whole record.
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
+        match StoredRecord::read(fs, path).or_cannot("read", path)? {
+            Some(StoredRecord::Whole(record)) => Ok(Some(*record)),
+            _ => Ok(None),
+        }
+    }
+
     /// The record beside a file that `is_current` accepts. An unfinished edit may have changed the
     /// file already, so its journal counts too.
     ///
@@ -153,20 +168,15 @@ impl EditRecord {
         file: &Path,
         header: &Header,
     ) -> Result<Option<Self>> {
-        let undo = &EditPaths::of(file).undo;
-        let Some(StoredRecord::Whole(record)) =
-            StoredRecord::read(fs, undo).or_cannot("read", undo)?
-        else {
-            return Ok(None);
-        };
+        let Some(record) = Self::read(fs, &EditPaths::of(file).undo)? else { return Ok(None) };
         let has_its_keys = record
             .header_of(&record.after)
             .is_some_and(|edited| changes_between(&edited, header).is_empty());
         if !has_its_keys || !record.has_data_of(fs, file, header.data_start())? {
             return Ok(None);
         }
-        let prefix = fs.start_of(file, header.data_start())?;
-        Ok(Some(Self { after: Prefix::of(&prefix, &record.original), ..*record }))
+        let prefix = fs.start_of(file, header.data_start())?.into();
+        Ok(Some(Self { after: Prefix::of(&prefix, &record.original), ..record }))
     }
 
     /// Whether the file is now the version with this prefix.
@@ -177,7 +187,8 @@ impl EditRecord {
         prefix: &Prefix,
     ) -> io::Result<bool> {
         let Some(stat) = if_exists(fs.stat(file))? else { return Ok(false) };
-        Ok(self.is_version(prefix, stat.len, &fs.read_start(file, prefix.len())?))
+        let start = fs.read_start(file, prefix.len())?;
+        Ok(stat.len == self.file_len(prefix) && prefix.is_start_of(&start, &self.original))
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -207,7 +218,8 @@ impl EditRecord {
     }
 }
 
-fn decode(bytes: &[u8]) -> Option<EditRecord> {
+/// Returns the record without its original, and where that lies in `bytes`.
+fn decode(bytes: &[u8]) -> Option<(EditRecord, Range<usize>)> {
     let (content, digest) = bytes.split_last_chunk()?;
     // The digest covers the version, so it also vouches for a record whose version was being written.
     let (mut hasher, fields) = (XxHash3_128::new(), content.get(RECORD_START.len()..)?);
@@ -220,16 +232,17 @@ fn decode(bytes: &[u8]) -> Option<EditRecord> {
     let method = *METHODS.get(from.number()? as usize)?;
     let (data_len, block) = (from.number()?, from.number()?);
     let flags = ChangeFlags { for_a_shell: from.text()?, identity: from.text()? };
-    let original = from.bytes()?.to_vec();
-    let (before, after) = (Prefix::decode(from, &original)?, Prefix::decode(from, &original)?);
+    let original = from.bytes()?;
+    let end = content.len() - from.0.len();
+    let (before, after) = (Prefix::decode(from, original)?, Prefix::decode(from, original)?);
     let samples = from.list(|from| {
         let range = from.range()?;
         Some(Sample { range, digest: u128::from_le_bytes(from.array()?) })
     })?;
     let stored_ranges = from.list(Decoder::range)?;
-    let checksums = from.list(|from| Some((from.array()?, Prefix::decode(from, &original)?)))?;
+    let checksums = from.list(|from| Some((from.array()?, Prefix::decode(from, original)?)))?;
     let record = EditRecord {
-        original,
+        original: Default::default(),
         data_len,
         before,
         after,
@@ -240,7 +253,7 @@ fn decode(bytes: &[u8]) -> Option<EditRecord> {
         stored_ranges,
         checksums,
     };
-    (from.0.is_empty() && is_consistent(&record)).then_some(record)
+    (from.0.is_empty() && is_consistent(&record)).then_some((record, end - original.len()..end))
 }
 
 /// A record may have come with a download, so nothing is taken on trust that could cause a panic.

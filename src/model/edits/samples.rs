@@ -1,7 +1,9 @@
 //! Reads a few blocks of a file's data, to know the file again and to see where its data lies.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::path::Path;
+use std::sync::Arc;
 
 use twox_hash::XxHash3_128;
 
@@ -22,7 +24,7 @@ const LONGEST_SAMPLE: u64 = 64 << 10;
 pub(crate) fn take_samples(
     fs: &dyn FileSystem,
     path: &Path,
-    prefix: &[u8],
+    prefix: &Arc<Vec<u8>>,
     data_len: u64,
     block: u64,
 ) -> Result<Vec<Sample>> {
@@ -50,15 +52,16 @@ pub(crate) fn take_samples(
 }
 
 /// The offsets count from the start of the data. Of very many tensors, only the largest are taken.
-fn middles_of_tensors(prefix: &[u8], data_len: u64) -> Vec<u64> {
-    let Ok(header) = Header::parse(prefix) else { return Vec::new() };
-    let mut tensors: Vec<_> = header
-        .tensors()
-        .filter_map(|tensor| Some((tensor.byte_size()?, tensor.offset())))
-        .collect();
-    tensors.sort_unstable_by_key(|&(len, offset)| (Reverse(len), offset));
-    let middles =
-        tensors.into_iter().take(MOST_TENSORS).map(|(len, offset)| offset.saturating_add(len / 2));
+fn middles_of_tensors(prefix: &Arc<Vec<u8>>, data_len: u64) -> Vec<u64> {
+    let Ok(header) = Header::parse_shared(prefix.clone()) else { return Vec::new() };
+    let mut largest = BinaryHeap::new();
+    for tensor in header.tensors() {
+        largest.extend(tensor.byte_size().map(|len| (Reverse(len), tensor.offset())));
+        if largest.len() > MOST_TENSORS {
+            largest.pop();
+        }
+    }
+    let middles = largest.into_iter().map(|(Reverse(len), offset)| offset.saturating_add(len / 2));
     let mut middles: Vec<_> = middles.filter(|&middle| middle < data_len).collect();
     middles.sort_unstable();
     middles
@@ -105,8 +108,8 @@ impl EditRecord {
     pub fn of_new_file(
         fs: &dyn FileSystem,
         path: &Path,
-        prefix: &[u8],
-        original: Vec<u8>,
+        prefix: &Arc<Vec<u8>>,
+        original: Arc<Vec<u8>>,
     ) -> Result<Self> {
         let block = fs.volume_at(path)?.block.max(1);
         let data_len =

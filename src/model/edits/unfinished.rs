@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::key_change::KeyChange;
-use super::record::{ChangeFlags, EditPaths};
-use super::record_file::StoredRecord;
+use super::record::{ChangeFlags, EditPaths, EditRecord};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::remedy::{Flag, Invocation, Remedy};
@@ -92,15 +91,10 @@ fn unfinished_edit_of(fs: &dyn FileSystem, file: &Path) -> Result<Option<Finding
             None => return Ok(None),
         }
     }
-    let stored = StoredRecord::read(fs, &paths.journal).or_cannot("read", &paths.journal)?;
-    let Some(StoredRecord::Whole(record)) = stored else { return Ok(None) };
+    let Some(record) = EditRecord::read(fs, &paths.journal)? else { return Ok(None) };
     let has_only_copy = fs.stat(&paths.file).is_err() && fs.stat(&paths.output).is_ok();
     let state =
         format!("do not delete {}: it is the only copy of the file", Escaped::path(&paths.output));
-    Ok(Some(explain_edit(
-        &paths.file,
-        &record.flags,
-        &record.changes_since(&record.before),
-        has_only_copy.then_some(state),
-    )))
+    let changes = record.changes_since(&record.before);
+    Ok(Some(explain_edit(&paths.file, &record.flags, &changes, has_only_copy.then_some(state))))
 }

@@ -1,6 +1,7 @@
 //! One run of an edit in place: it takes up an unfinished edit, and sees a journaled one through or back.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::checks::check_form;
 use super::options::{EditOptions, EditReport};
@@ -109,10 +110,10 @@ impl<'a> Editor<'a> {
 
         let (paths, is_original) = (journal.paths.clone(), record.restores_original());
         let tensor_count =
-            record.header_of(&record.after).map_or(0, |header| header.tensors().len() as u64);
+            record.original_header().map_or(0, |header| header.tensors().len() as u64);
         let output = OutputFile::new(&paths.file, record.file_len(&record.after), tensor_count);
-        let (method, unfinished) = (record.method, journal.explain().into_warning());
-        journal.commit().map_err(|error| error.and([unfinished]))?;
+        let method = record.method;
+        journal.commit()?;
         drop(file);
         self.reporter.report.outputs = vec![output];
         self.reporter.report.outcome = self.outcome(Outcome::Written, Outcome::Undone);
@@ -202,7 +203,7 @@ pub(super) enum Earlier {
     },
     RolledBack,
     /// It was to be taken back, but first had to be finished. The file had this prefix before it.
-    FinishedInstead(Vec<u8>),
+    FinishedInstead(Arc<Vec<u8>>),
     /// This is a dry run, and the report says what would happen.
     Described,
 }

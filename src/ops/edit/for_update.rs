@@ -1,6 +1,7 @@
 //! The edit by which `update` gives a file the header of a new upload.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::editor::{Earlier, Editor, take_up_edit};
 use super::new_prefix::replace_prefix;
@@ -34,7 +35,7 @@ impl HeaderUpdate<'_> {
     fn run<T>(
         &self,
         mut options: EditOptions,
-        prefix: Vec<u8>,
+        prefix: Arc<Vec<u8>>,
         may_move: bool,
         work: impl FnOnce(&mut Editor<'_>) -> Result<T>,
     ) -> Result<(T, EditReport)> {
@@ -53,7 +54,7 @@ impl HeaderUpdate<'_> {
     pub fn settle(&self, model: &[PathBuf], abort: bool) -> Result<Option<PathBuf>> {
         let mut options = EditOptions::new(model);
         options.write.abort = abort;
-        match self.run(options, Vec::new(), true, take_up_edit)?.0 {
+        match self.run(options, Arc::default(), true, take_up_edit)?.0 {
             (Earlier::FinishedInstead(_), Some(file)) => {
                 let predicate = "has its new header already, so the update cannot be undone";
                 let problem = Finding::about(&file, Code::JobConflict, predicate);
@@ -68,7 +69,7 @@ impl HeaderUpdate<'_> {
     pub fn replace(
         &self,
         model: &Model,
-        (header, original): (&Header, &[u8]),
+        (header, original): (&Header, &Arc<Vec<u8>>),
         edits: &[KeyChange],
         padding: Padding,
     ) -> Result<EditReport> {
@@ -85,17 +86,17 @@ impl HeaderUpdate<'_> {
             // Padding would gain nothing in these cases, and without it the file is as published.
             let is_no_dearer =
                 method(original) == EditMethod::Overwrite || method(&padded).moves_data();
-            if edits.is_empty() && is_no_dearer { original.to_vec() } else { padded }
+            if edits.is_empty() && is_no_dearer { original.clone() } else { padded }
         };
         let options = EditOptions::new([&model.files[0].path]);
         let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, &new_prefix);
-        Ok(self.run(options, original.to_vec(), true, work)?.1)
+        Ok(self.run(options, original.clone(), true, work)?.1)
     }
 
     /// Gives the file this very prefix, unless there is no room for that.
-    fn replace_exactly(&self, model: &Model, prefix: &[u8]) -> Result<EditReport> {
-        let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, &|_| prefix.to_vec());
-        Ok(self.run(EditOptions::new([&model.files[0].path]), prefix.to_vec(), false, work)?.1)
+    fn replace_exactly(&self, model: &Model, prefix: &Arc<Vec<u8>>) -> Result<EditReport> {
+        let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, &|_| prefix.clone());
+        Ok(self.run(EditOptions::new([&model.files[0].path]), prefix.clone(), false, work)?.1)
     }
 }
 

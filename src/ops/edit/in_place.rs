@@ -1,5 +1,7 @@
 //! The steps of an edit that changes the model's own file, in their order.
 
+use std::sync::Arc;
+
 use super::checks::{check_set_stays_one, check_undo_file};
 use super::checksum_lists::{outdated_lists, renew_lists};
 use super::editor::{Earlier, Editor, open_model, take_up_edit};
@@ -102,9 +104,9 @@ fn change(editor: &mut Editor<'_>, model: &Model, was_resumed: bool) -> Result<(
     })
 }
 
-fn restore(editor: &mut Editor<'_>, model: &Model, prefix: Vec<u8>) -> Result<()> {
-    let changes =
-        Header::parse(&prefix).map(|header| changes_between(&model.shards[0].header, &header));
+fn restore(editor: &mut Editor<'_>, model: &Model, prefix: Arc<Vec<u8>>) -> Result<()> {
+    let changes = Header::parse_shared(prefix.clone())
+        .map(|header| changes_between(&model.shards[0].header, &header));
     editor.reporter.report.changes = with_token_texts(model, changes.unwrap_or_default());
     replace_prefix(editor, model, &|_| prefix.clone())
 }

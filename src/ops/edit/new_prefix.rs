@@ -1,5 +1,7 @@
 //! Makes the record of an edit that gives a file a new prefix, checks that it can be carried out, and begins it.
 
+use std::sync::Arc;
+
 use super::checks::check_undo_file;
 use super::checksum_lists::{known_checksums, renew_for_original};
 use super::editor::{Editor, is_unsupported, open_model};
@@ -17,7 +19,7 @@ use crate::progress::stop_if_cancelled;
 use crate::storage::{Volume, folder_of};
 use crate::{Code, Finding};
 
-type NewPrefix<'a> = &'a dyn Fn(&FileLayout<'_>) -> Vec<u8>;
+type NewPrefix<'a> = &'a dyn Fn(&FileLayout<'_>) -> Arc<Vec<u8>>;
 
 pub(super) fn replace_prefix(
     editor: &mut Editor<'_>,
@@ -52,7 +54,7 @@ fn try_to_replace_prefix(
     let (data_len, alignment, block) =
         (shard.len - prefix_len, shard.alignment, volume.block.max(1));
     let layout = FileLayout { fs, path, prefix_len, data_len, alignment, block, may_keep_blocks };
-    let Some(mut record) = new_record(editor, model, &layout, &new_prefix(&layout))? else {
+    let Some(mut record) = new_record(editor, model, &layout, new_prefix)? else {
         return Ok(());
     };
     editor.warn_if_it_may_be_in_use(&writable);
@@ -86,37 +88,36 @@ fn new_record(
     editor: &Editor<'_>,
     model: &Model,
     layout: &FileLayout<'_>,
-    new_prefix: &[u8],
+    new_prefix: NewPrefix<'_>,
 ) -> Result<Option<EditRecord>> {
     let FileLayout { fs, path, prefix_len, data_len, block, .. } = *layout;
-    let old_prefix = fs.start_of(path, prefix_len)?;
-    let new_original = editor.options.new_original.as_ref();
-    let original = model.edits.as_ref().map_or(&old_prefix, |edits| &edits.original);
-    if old_prefix == new_prefix && new_original.is_none_or(|new| new.prefix == *original) {
+    let (new_original, earlier) = (editor.options.new_original.as_ref(), model.edits.as_ref());
+    let read_prefix = || fs.start_of(path, prefix_len).map(Arc::new);
+    let original = match (new_original, earlier) {
+        (Some(new), _) => new.prefix.clone(),
+        (None, Some(earlier)) => earlier.original.clone(),
+        (None, None) => read_prefix()?,
+    };
+    // A prefix can be long, so the new one is reduced to its differences before the old one is read.
+    let after = Prefix::of(&new_prefix(layout), &original);
+    let is_first_edit = new_original.is_none() && earlier.is_none();
+    let old_prefix = if is_first_edit { original.clone() } else { read_prefix()? };
+    let has_new_prefix =
+        old_prefix.len() as u64 == after.len() && after.is_start_of(&old_prefix, &original);
+    if has_new_prefix && original == *earlier.map_or(&old_prefix, |edits| &edits.original) {
         return Ok(None);
     }
     if old_prefix.len() as u64 != prefix_len
         || !old_prefix.starts_with(model.shards[0].header.as_bytes())
     {
-        let problem = Finding::about(
-            path,
-            Code::InputChanged,
-            "had a different header when it was read a second time",
-        );
-        return Err(problem
-            .hint("wait until nothing else is writing to it, then run this again")
-            .into());
+        let predicate = "had a different header when it was read a second time";
+        let hint = "wait until nothing else is writing to it, then run this again";
+        return Err(Finding::about(path, Code::InputChanged, predicate).hint(hint).into());
     }
     let samples = take_samples(fs, path, &old_prefix, data_len, block)?;
-    let (original, before, mut checksums) = match (new_original, &model.edits) {
-        (Some(new), _) => (new.prefix.clone(), Prefix::of(&old_prefix, &new.prefix), Vec::new()),
-        (None, Some(earlier)) => {
-            (earlier.original.clone(), earlier.after.clone(), earlier.checksums.clone())
-        }
-        (None, None) => {
-            let before = Prefix::original(&old_prefix);
-            (old_prefix, before, Vec::new())
-        }
+    let (before, mut checksums) = match (new_original, earlier) {
+        (None, Some(earlier)) => (earlier.after.clone(), earlier.checksums.clone()),
+        _ => (Prefix::of(&old_prefix, &original), Vec::new()),
     };
     for sha256 in known_checksums(fs, model) {
         // The checksums of an old version must not pass for those of the new one.
@@ -124,13 +125,13 @@ fn new_record(
             checksums.push((sha256, before.clone()));
         }
     }
-    let method = layout.method_for(new_prefix.len() as u64);
+    let method = layout.method_for(after.len());
     let mut stored_ranges = Vec::new();
     if method == EditMethod::Shift {
         stored_ranges = fs.stored_ranges(path).or_cannot("check", path)?;
     }
 
-    let (after, flags) = (Prefix::of(new_prefix, &original), editor.options.flags());
+    let flags = editor.options.flags();
     Ok(Some(EditRecord {
         original,
         data_len,

@@ -1,6 +1,7 @@
 //! What `edit` is asked to do, and what it has done.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::model::edits::{ChangeFlags, EditMethod};
@@ -31,8 +32,7 @@ pub struct EditOptions {
 #[derive(Clone, Debug)]
 pub(super) struct NewOriginal {
     /// The prefix that `--undo` gives the file from now on.
-    pub prefix: Vec<u8>,
-
+    pub prefix: Arc<Vec<u8>>,
     /// Whether the data may be moved in place, if there is no room for a copy.
     pub may_move: bool,
 }

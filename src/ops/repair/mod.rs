@@ -13,10 +13,10 @@ mod update_checks;
 
 use std::path::Path;
 
+use self::local::{LocalModel, check_is_local};
+use self::run::{FetchRun, with_report};
+use self::undo::undo;
 use super::edit::renew_samples;
-use super::repair::local::{LocalModel, check_is_local};
-use super::repair::run::{FetchRun, with_report};
-use super::repair::undo::undo;
 use crate::discover::aria2_control_of;
 use crate::display::Escaped;
 use crate::engine::{
@@ -28,7 +28,7 @@ use crate::model::Model;
 use crate::plan::SourceModel;
 use crate::progress::Observer;
 use crate::record::{Choices, OwnFile};
-use crate::remedy::{Flag, Invocation};
+use crate::remedy::{Flag, Invocation, Remedy};
 use crate::source::{DirCache, is_in_store, origin_of};
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Error, Failure, Finding};
@@ -164,21 +164,23 @@ fn mend(
 
 fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source: &Path) -> Error {
     let command = Invocation::new("update", [&*local.label]).path(Flag::From, Some(source));
-    error.map(|mut problem| {
+    let is_hint = |remedy: &Remedy| matches!(remedy, Remedy::Hint(_));
+    error.map(|problem| {
         if problem.code != Code::ModelsDiffer {
             return problem;
         }
         // `update` has to know which model this is, and would only point back to `repair`.
         if local.shards.first().is_none_or(|shard| shard.number != 1) {
             let hint = "if you made this model with other keys, move its first file away; repair then makes that file again, with the keys of the source";
-            return if file_count > 1 { problem.hint(hint) } else { problem.hint("give the source that this file was made from") };
+            return problem.hint(if file_count > 1 { hint } else { "give the source that this file was made from" });
         }
-        problem = problem.command("to see what has changed:", command.clone().flag(Flag::DryRun));
-        problem = problem.command("if the source is a newer version:", command.clone());
-        if file_count > 1 && problem.hint.is_none() {
-            problem = problem.hint("if only this file is from elsewhere, move it away; repair then fetches the right one");
+        let problem = problem
+            .command("to see what has changed:", command.clone().flag(Flag::DryRun))
+            .command("if the source is a newer version:", command.clone());
+        if file_count <= 1 || problem.hint.is_some() || problem.remedies.iter().any(is_hint) {
+            return problem;
         }
-        problem
+        problem.hint("if only this file is from elsewhere, move it away; repair then fetches the right one")
     })
 }
 

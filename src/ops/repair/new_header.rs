@@ -1,5 +1,7 @@
 //! An update that changes only the keys, in the file that the model has.
 
+use std::sync::Arc;
+
 use super::run::FetchRun;
 use crate::check::diff::is_about_model;
 use crate::discover::InputFile;
@@ -13,7 +15,7 @@ use crate::plan::header_with_keys;
 /// The header that the local model's first file would have if it had been made from the source.
 pub(super) struct NewHeader {
     header: Header,
-    prefix: Vec<u8>,
+    prefix: Arc<Vec<u8>>,
     /// Whether the first file with this prefix is the source's first file, byte for byte.
     is_published: bool,
 }
@@ -51,7 +53,8 @@ impl NewHeader {
             (header, len)
         };
         prefix.resize(len as usize, 0);
-        Some(Self { header: Header::parse(&prefix).ok()?, prefix, is_published })
+        let prefix = Arc::new(prefix);
+        Some(Self { header: Header::parse_shared(prefix.clone()).ok()?, prefix, is_published })
     }
 
     /// Gives the first file of `model` this header with the user's edits, unless it has it already.
@@ -68,7 +71,7 @@ impl NewHeader {
         let (path, shard) = (&model.files[0].path, &model.shards[0]);
         let old_prefix = match &model.edits {
             Some(edits) => edits.original.clone(),
-            None => fs.start_of(path, shard.data_start())?,
+            None => fs.start_of(path, shard.data_start())?.into(),
         };
         let has_same_keys = report.differences.keys.is_empty();
         let is_current = if self.is_published && model.kind == ModelKind::Shards {
@@ -95,6 +98,7 @@ impl NewHeader {
                 if !has_same_keys && (job.must_keep_old_version(keeper)? || !self.is_published) {
                     job.keep_header(keeper, model, &old_prefix)?;
                 }
+                drop(old_prefix);
                 edit = replace(update)?;
             }
             if edit.method.is_some() {
@@ -110,7 +114,7 @@ impl NewHeader {
 
         let len = fs.stat(path).or_cannot("check", path)?.len;
         let prefix_len = len.saturating_sub(shard.len.saturating_sub(shard.data_start()));
-        let has_new_prefix = fs.start_of(path, prefix_len)? == self.prefix;
+        let has_new_prefix = fs.start_of(path, prefix_len)? == *self.prefix;
         report.is_padded =
             self.is_published && !report.changed.is_empty() && edits.is_empty() && !has_new_prefix;
         let is_published = self.is_published && job.published.len() == model.files.len();

@@ -7,10 +7,10 @@ use super::run::FetchRun;
 use crate::engine::{
     Undo, behind_links, check_records_renewable, checksum_after_undo, restore_checksums,
 };
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::format::Header;
 use crate::job::explain_undo;
-use crate::model::edits::StoredRecord;
+use crate::model::edits::EditRecord;
 use crate::ops::Outcome;
 use crate::ops::edit::{HeaderUpdate, Padding, renew_samples};
 use crate::ops::journal_names::file_with_journal;
@@ -74,10 +74,7 @@ fn restore<'a>(
 
     // The undo file of any edits has samples of the repaired data, which must be taken again.
     let mut edits = None;
-    if !is_update
-        && let Some(StoredRecord::Whole(record)) =
-            StoredRecord::read(fs, &OwnFile::EditUndo.of(first)).or_cannot("read", first)?
-    {
+    if !is_update && let Some(record) = EditRecord::read(fs, &OwnFile::EditUndo.of(first))? {
         let is_of_model = undo.has_begun() || record.has_data_of(fs, first, record.after.len())?;
         edits = is_of_model.then_some(record);
     }
@@ -94,7 +91,7 @@ fn restore<'a>(
                 && old.has_table_of(now)
                 && prefix.len() as u64 <= old.data_start()
         };
-        let Some(header) = Header::parse(prefix).ok().filter(fits) else {
+        let Some(header) = Header::parse_shared(prefix.clone()).ok().filter(fits) else {
             let predicate = "has an undo file whose header does not fit it";
             let problem = Finding::about(first, Code::BadJournal, predicate);
             return Err(problem.hint("that file is from another model, so move it away").into());

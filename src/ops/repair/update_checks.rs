@@ -95,7 +95,7 @@ pub(super) fn check_has_not_edited(fs: &dyn FileSystem, journal: &RepairJournal<
 
 /// Compares the source with the local model as it was before the user's edits.
 pub(super) fn note_differences(run: &mut FetchRun<'_>, local: &Model, source: &Model) {
-    let original = local.edits.as_ref().and_then(|edits| edits.header_of(&edits.original_prefix()));
+    let original = local.edits.as_ref().and_then(|edits| edits.original_header());
     let unedited = original.map(|header| local.with_first_header(header));
     let report = &mut run.report;
     report.differences = Differences::between(unedited.as_ref().unwrap_or(local), source);

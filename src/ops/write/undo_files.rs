@@ -36,7 +36,7 @@ pub(super) fn unedited_header(
     }
     let output_bytes = &plan.files.output[0].header;
     let output = Header::parse_shared(output_bytes.clone()).expect("a plan has been proofread");
-    let original = earlier.and_then(|record| record.header_of(&record.original_prefix()));
+    let original = earlier.and_then(|record| record.original_header());
     let original = original.as_ref().unwrap_or(&model.shards[0].header);
 
     let unedited_key = |key| {
@@ -53,7 +53,7 @@ pub(super) fn unedited_header(
     keys.retain(|key| !is_padding(key.name()));
 
     let mut stored = Encoder::default();
-    Prefix::of(&header_with_keys(&output, &keys).finish(), output_bytes).encode(&mut stored);
+    Prefix::of(&header_with_keys(&output, &keys).finish().into(), output_bytes).encode(&mut stored);
     Ok(stored.0)
 }
 
@@ -77,16 +77,10 @@ pub(super) fn doubts_about_undo_files(
     for kind in [OwnFile::RepairUndo, OwnFile::UpdateUndo].into_iter().filter(|_| releases_inputs) {
         let undo = kind.of(first);
         if fs.stat(&undo).is_ok() {
-            let warning = Finding::about(
-                &undo,
-                Code::UndoLost,
-                "works only with the files that this run deletes",
-            );
-            doubts.push(
-                warning
-                    .hint("if you are sure of the model as it is, delete that file too")
-                    .into_warning(),
-            );
+            let predicate = "works only with the files that this run deletes";
+            let warning = Finding::about(&undo, Code::UndoLost, predicate).into_warning();
+            doubts
+                .push(warning.hint("if you are sure of the model as it is, delete that file too"));
         }
     }
     Ok(doubts)
@@ -119,9 +113,7 @@ pub(super) fn write_undo_file(
     let EditPaths { file, undo, .. } = EditPaths::of(&job.outputs()[0].path);
     let new = new_record(fs, job)?;
     reporter.report.undo_file = new.is_some().then(|| undo.clone());
-    if let Some(StoredRecord::Whole(old)) =
-        StoredRecord::read(fs, &undo).or_cannot("read", &undo)?
-    {
+    if let Some(old) = EditRecord::read(fs, &undo)? {
         let is_about_output = old.is_on_disk(fs, &file, &old.after).or_cannot("read", &file)?
             && old.has_data_of(fs, &file, old.after.len())?;
         if is_about_output {
@@ -140,21 +132,23 @@ fn new_record(fs: &dyn FileSystem, job: &Job) -> Result<Option<EditRecord>> {
     if stored.is_empty() {
         return Ok(None);
     }
-    let read_start = |len| fs.start_of(&output.path, len);
-    let header = read_start(output.header_len)?;
-    let original = Prefix::decode(&mut Decoder(stored), &header)
-        .map(|original| original.slices(&header).collect::<Vec<_>>().concat());
-    let (Some(mut original), Ok(edited)) = (original, Header::parse(&header)) else {
-        return Err(Finding::about(
-            &job.journal,
-            Code::BadJournal,
-            "has a header that does not fit the output",
-        )
-        .into());
+    let unfit = || {
+        Finding::about(&job.journal, Code::BadJournal, "has a header that does not fit the output")
     };
+    let header = fs.start_of(&output.path, output.header_len)?;
+    let edited = Header::parse_shared(header.into()).map_err(|_| unfit())?;
+    let unedited = Prefix::decode(&mut Decoder(stored), edited.as_bytes()).ok_or_else(unfit)?;
+    let mut original = unedited.to_vec(edited.as_bytes());
     original.resize(original.len().next_multiple_of(edited.alignment() as usize), 0);
-    let record =
-        EditRecord::of_new_file(fs, &output.path, &read_start(edited.data_start())?, original)?;
+    let data_start = edited.data_start();
+    // The prefix has the header again, and a header can be long.
+    drop(edited);
+    let record = EditRecord::of_new_file(
+        fs,
+        &output.path,
+        &fs.start_of(&output.path, data_start)?.into(),
+        original.into(),
+    )?;
     // Later changes may have taken the earlier ones back.
     let has_edits = !record.user_changes().is_empty();
     Ok(has_edits.then_some(record))
@@ -167,24 +161,18 @@ pub(super) fn remove_undo_file_of_input(fs: &dyn FileSystem, job: &Job) -> Resul
     if job.request.verb == Verb::Rewrite {
         return Ok(());
     }
-    let Some(StoredRecord::Whole(record)) = StoredRecord::read(fs, undo).or_cannot("read", undo)?
-    else {
-        return Ok(());
-    };
+    let Some(record) = EditRecord::read(fs, undo)? else { return Ok(()) };
     let header =
         record.bytes_of(&record.after).get(..input.header_len as usize).map(digest_of_header);
     let is_about_input =
         record.file_len(&record.after) == input.len && header == Some(input.header_digest);
     let edits = record.user_changes();
-    let of_output = &EditPaths::of(&job.outputs()[0].path).undo;
-    let is_handed_on = match StoredRecord::read(fs, of_output).or_cannot("read", of_output)? {
-        Some(StoredRecord::Whole(new)) => {
-            let original = new.header_of(&new.original_prefix());
-            original.is_some_and(|original| {
-                edits.iter().all(|edit| original.get(edit.name()) == edit.old_value())
-            })
-        }
-        _ => edits.is_empty(),
+
+    let is_handed_on = match EditRecord::read(fs, &EditPaths::of(&job.outputs()[0].path).undo)? {
+        Some(new) => new.original_header().is_some_and(|original| {
+            edits.iter().all(|edit| original.get(edit.name()) == edit.old_value())
+        }),
+        None => edits.is_empty(),
     };
     if is_about_input && is_handed_on {
         own_file(fs, undo).remove_durably()?;
