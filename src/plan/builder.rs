@@ -102,12 +102,10 @@ impl<'m> PlanBuilder<'m> {
         for ((index, &origin), &offset) in tensors.zip(table).zip(&offsets) {
             let entry = map.get(origin).entry;
             let added = match map.new_names.get(&index) {
-                Some(name) => keys.add_tensor(
-                    name,
-                    &Vec::from_iter(entry.dims()),
-                    entry.tensor_type(),
-                    offset,
-                ),
+                Some(name) => {
+                    let dims = Vec::from_iter(entry.dims());
+                    keys.add_tensor(name, &dims, entry.tensor_type(), offset)
+                }
                 None => keys.copy_tensor(entry, offset),
             };
             added

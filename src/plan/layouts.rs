@@ -163,11 +163,7 @@ pub(crate) fn rewrite(
     let mut plan = PlanBuilder::new(model, options);
     // The record keeps the whole of the old prefix, so no byte of its padding is lost either.
     plan.set_input_header(record.bytes_of(&record.before));
-    plan.add_with_header(
-        path,
-        &model.shards[0],
-        record.bytes_of(&record.after),
-        record.after.len(),
-    );
+    let after = &record.after;
+    plan.add_with_header(path, &model.shards[0], record.bytes_of(after), after.len());
     plan.finish()
 }

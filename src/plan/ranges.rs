@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
+use crate::storage::push_joined;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Ranges(Vec<Range<u64>>);
 
 impl FromIterator<Range<u64>> for Ranges {
     /// The ranges may overlap, and may come in any order.
-    fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Self {
-        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
+    fn from_iter<I: IntoIterator<Item = Range<u64>>>(given: I) -> Self {
+        let mut ranges = Vec::new();
+        given.into_iter().for_each(|range| push_joined(&mut ranges, range));
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|next, last| {
             let touches = next.start <= last.end;

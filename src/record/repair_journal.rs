@@ -8,8 +8,7 @@ use std::time::SystemTime;
 
 use super::codec::{Decoder, Encoder};
 use super::log::{HEAD_LEN, LogReader, SIGNATURE_LEN, START_LEN, frame, start_of_log};
-use super::names::OwnFile;
-use super::names::is_remnant_of;
+use super::names::{OwnFile, is_remnant_of};
 use super::{old, signature};
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
@@ -267,11 +266,8 @@ pub(crate) fn read(
     let is_version_1 = start.starts_with(old::REPAIR_START);
     let has_signature = start.starts_with(&START[..SIGNATURE_LEN]);
     if has_signature && !is_version_1 && !start.starts_with(START) {
-        let problem = Finding::about(
-            path,
-            Code::BadJournal,
-            "was written by a later version of gguf, or is damaged",
-        );
+        let predicate = "was written by a later version of gguf, or is damaged";
+        let problem = Finding::about(path, Code::BadJournal, predicate);
         return Err(problem.hint("update gguf, and run the command again").into());
     }
 
@@ -389,12 +385,6 @@ fn decode_request(from: &mut Decoder<'_>) -> Option<RepairRequest> {
             *flag = from.number()? == 1;
         }
     }
-    Some(RepairRequest {
-        source,
-        first_file,
-        commit,
-        identity,
-        replacement: replacements.pop(),
-        choices,
-    })
+    let replacement = replacements.pop();
+    Some(RepairRequest { source, first_file, commit, identity, replacement, choices })
 }

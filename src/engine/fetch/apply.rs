@@ -55,13 +55,8 @@ impl<'r> Restoration<'r, '_> {
     pub fn keeper(&self) -> Result<Keeper<'r>> {
         // A mark shows an interrupted repair even if its journal is gone.
         let was_begun = self.journal.is_resumed || self.files.iter().any(|file| file.is_marked);
-        Keeper::open(
-            self.fetcher.engine,
-            OwnFile::RepairUndo,
-            &self.places[0],
-            self.places,
-            was_begun,
-        )
+        let (engine, places) = (self.fetcher.engine, self.places);
+        Keeper::open(engine, OwnFile::RepairUndo, &places[0], places, was_begun)
     }
 
     fn apply(&mut self, writes: &Writes, keeper: Option<&mut Keeper<'_>>) -> Result<()> {
@@ -80,11 +75,8 @@ impl<'r> Restoration<'r, '_> {
         let first = self.files.iter().find(|file| !file.is_new).filter(|_| !changing.is_empty());
         let _lock = first.map(|first| engine.lock(&first.path, LockKind::Exclusive)).transpose()?;
         for file in &self.files {
-            check_unchanged(
-                engine.fs,
-                &file.path,
-                file.stat.as_ref().expect("every file is there now"),
-            )?;
+            let stat = file.stat.as_ref().expect("every file is there now");
+            check_unchanged(engine.fs, &file.path, stat)?;
         }
         if changing.is_empty() {
             return Ok(());

@@ -97,28 +97,7 @@ impl EditJournal<'_> {
         }
         sink.sync().or_cannot("sync", path)
     }
-}
 
-/// Moves the start of the data. Only bytes of the header are removed, and the journal has those.
-fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64, data_len: u64) -> Result<()> {
-    if to == from {
-        return Ok(());
-    }
-    // Downloaders and XFS reserve blocks past the end of a file. Those would hide the gap of a shift
-    // that is half done, and setting the length that the file already has frees them.
-    sink.set_len(from + data_len).or_cannot("write", path)?;
-    sink.sync().or_cannot("sync", path)?;
-    if to > from {
-        sink.insert_range(0, to - from).or_cannot("shift the data of", path)?;
-    } else {
-        // These bytes become the start of the file, and a string in the header could spell the magic.
-        write_verified(sink, path, from - to, &PATCHING_MARK)?;
-        sink.collapse_range(0, from - to).or_cannot("shift the data of", path)?;
-    }
-    sink.sync().or_cannot("sync", path)
-}
-
-impl EditJournal<'_> {
     /// Whether the file has this prefix, and the record's data as far as the samples show.
     pub fn is_version(&self, path: &Path, prefix: &Prefix) -> Result<bool> {
         Ok(self.file_is(path, prefix)?
@@ -151,6 +130,25 @@ impl EditJournal<'_> {
     pub fn sync_names(&self) -> Result<()> {
         self.engine.fs.sync_folder_of(&self.paths.file)
     }
+}
+
+/// Moves the start of the data. Only bytes of the header are removed, and the journal has those.
+fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64, data_len: u64) -> Result<()> {
+    if to == from {
+        return Ok(());
+    }
+    // Downloaders and XFS reserve blocks past the end of a file. Those would hide the gap of a shift
+    // that is half done, and setting the length that the file already has frees them.
+    sink.set_len(from + data_len).or_cannot("write", path)?;
+    sink.sync().or_cannot("sync", path)?;
+    if to > from {
+        sink.insert_range(0, to - from).or_cannot("shift the data of", path)?;
+    } else {
+        // These bytes become the start of the file, and a string in the header could spell the magic.
+        write_verified(sink, path, from - to, &PATCHING_MARK)?;
+        sink.collapse_range(0, from - to).or_cannot("shift the data of", path)?;
+    }
+    sink.sync().or_cannot("sync", path)
 }
 
 /// Whether a new file, which its job has verified, still has the header and the samples of the record.

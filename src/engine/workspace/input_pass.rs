@@ -2,7 +2,6 @@
 //! that against the plan, the checksums and the scan for damage.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use crate::check::data::{DamageScan, Vouchers};
 use crate::checksums::{Checksums, Sha256};
@@ -14,7 +13,7 @@ use crate::error::Result;
 use crate::job::Job;
 use crate::model::{Model, Shard};
 use crate::pass::{Alarm, ChecksumCheck, Chunk, Lane, Pass, SharedStage, Stage, Substitute};
-use crate::plan::{Pieces, Plan, Side};
+use crate::plan::{Pieces, Plan, Ranges, Side};
 use crate::progress::Phase;
 use crate::remedy::{Flag, phrase};
 use crate::{Code, Error, Finding};
@@ -127,12 +126,12 @@ impl<'a> InputPass<'a> {
         for span in self.plan.spans.iter().filter(|span| self.plan.is_cloned(span)) {
             cloned[span.at.input.file].push(span.range(Side::Input));
         }
-        cloned.iter_mut().for_each(|ranges| ranges.sort_by_key(|range| range.start));
+        let cloned: Vec<_> = cloned.into_iter().map(Ranges::from_iter).collect();
         let (model, mut chunks) = (self.inputs.model, Vec::new());
         for shard in &model.shards {
             // This gives the whole of the shard's share of each of its files.
             for whole in Chunk::cut_shard(model, shard, 0..shard.len, |_, _| u64::MAX) {
-                for range in outside(whole.range(), &cloned[whole.file]) {
+                for range in Ranges::from(whole.range()).without(&cloned[whole.file]) {
                     let parts = Chunk::cut_file(whole.file, range, |start| {
                         self.end_of_chunk(whole.file, start)
                     });
@@ -212,11 +211,8 @@ impl<'a> InputPass<'a> {
         if let Some(last) = last {
             stages.push(last);
         }
-        Lane {
-            bytes: work.shards.iter().map(|shard| shard.len).sum(),
-            chunks: Box::new(chunks),
-            stages,
-        }
+        let bytes = work.shards.iter().map(|shard| shard.len).sum();
+        Lane { bytes, chunks: Box::new(chunks), stages }
     }
 
     fn report(&self, works: Vec<LaneWork<'a>>, failure: Option<Error>) -> Result<InputReport> {
@@ -266,17 +262,6 @@ impl<'a> InputPass<'a> {
             .detail("this can also mean that its download was resumed wrongly, and that its tensors are damaged")
             .hint("compare it with its published checksum before you trust the output")
     }
-}
-
-/// The parts of `whole` that none of the sorted `ranges` covers.
-fn outside(whole: Range<u64>, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
-    let (mut parts, mut start) = (Vec::new(), whole.start);
-    for range in ranges.iter().filter(|range| whole.contains(&range.start)) {
-        parts.push(start..range.start);
-        start = range.end;
-    }
-    parts.push(start..whole.end);
-    parts
 }
 
 /// What a transfer has checked and found, for the report.
@@ -330,9 +315,9 @@ impl Stage<'_> for PlanCheck<'_> {
         let header = &header[..header.len().min(bytes.len())];
         if !bytes.starts_with(header) {
             let predicate = "had a different header when it was read a second time";
-            let problem = Finding::about(&file.path, Code::InputChanged, predicate);
-            return Err(problem
-                .hint("wait until nothing else is writing to it, then run this again")
+            let hint = "wait until nothing else is writing to it, then run this again";
+            return Err(Finding::about(&file.path, Code::InputChanged, predicate)
+                .hint(hint)
                 .into());
         }
         let after_header = chunk.offset + header.len() as u64..chunk.range().end;

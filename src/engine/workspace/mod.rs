@@ -5,7 +5,6 @@ mod files;
 mod input_pass;
 mod lifecycle;
 mod partials;
-mod reserve;
 mod survey;
 
 pub(crate) use contents::{
@@ -16,10 +15,9 @@ pub(crate) use files::JobFiles;
 pub(crate) use input_pass::{
     InputPass, InputReport, Inputs, TransferSummary, reasons_to_keep_inputs,
 };
-pub(crate) use lifecycle::Workspace;
+pub(crate) use lifecycle::{Workspace, check_reserve, hold_reserve, release_reserve, reserve_len};
 pub(crate) use partials::{
     MOVING_MARK, check_partial, check_replaceable, check_unclaimed_partial, first_with_other_data,
     is_foreign, lost_inputs, may_hold_only_copy, remove_unclaimed_partials,
 };
-pub(crate) use reserve::{check_reserve, hold_reserve, release_reserve, reserve_len};
 pub(crate) use survey::{Purpose, Survey, is_within};

@@ -79,13 +79,9 @@ pub(crate) fn check_replaceable(
     // An in-place job journals its digests before it cuts anything.
     let may_have_cut = old.is_in_place() && !progress.digests.is_empty();
     if may_have_cut || progress.stage != JobStage::Writing {
-        let conflict = explain(fs, old, progress).into_conflict();
-        return Err(conflict
-            .hint(phrase![
-                "finish or undo that job first, or choose another output with ",
-                Flag::Output
-            ])
-            .into());
+        let hint =
+            phrase!["finish or undo that job first, or choose another output with ", Flag::Output];
+        return Err(explain(fs, old, progress).into_conflict().hint(hint).into());
     }
     if !old.plan.has_input_names_of(&new.plan) && !lost_inputs(fs, old)?.is_empty() {
         return Err(may_hold_only_copy(fs, old, progress).into());

@@ -344,10 +344,8 @@ impl JobReader<'_> {
         let record = InputRecord { times, checksum: fields.checksum(), permissions };
         let role = if fields.flag("read-only") { Role::ReadOnly } else { Role::Consumed };
         self.is_too_new |= !fields.0.is_empty();
-        Some((
-            PlanFile { path, len, header_len, header_digest, header, tensor_count, role },
-            record,
-        ))
+        let file = PlanFile { path, len, header_len, header_digest, header, tensor_count, role };
+        Some((file, record))
     }
 }
 

@@ -93,10 +93,9 @@ impl EditRecord {
             return Ok(false);
         }
         for Sample { range, digest } in &self.samples {
-            let mut bytes = vec![0; (range.end - range.start) as usize];
-            source.read_at(data_start + range.start, &mut bytes).or_cannot("read", path)?;
-            let of_gap = XxHash3_128::oneshot(&vec![0; bytes.len()]);
-            let found = XxHash3_128::oneshot(&bytes);
+            let len = range.end - range.start;
+            let found = digest_at(&*source, path, data_start + range.start, len)?;
+            let of_gap = XxHash3_128::oneshot(&vec![0; len as usize]);
             if found != *digest && found != of_gap && *digest != of_gap {
                 return Ok(false);
             }

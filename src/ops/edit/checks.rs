@@ -12,7 +12,7 @@ use crate::storage::FileSystem;
 use crate::{Code, Finding};
 
 /// `model` must be sound.
-pub(crate) fn check_form(model: &Model) -> std::result::Result<(), Finding> {
+pub(crate) fn check_form(model: &Model) -> Result<(), Finding> {
     let first = &model.shards[0];
     let reason = if model.kind == ModelKind::Parts {
         "it is cut into raw parts"
@@ -35,10 +35,7 @@ pub(crate) fn check_form(model: &Model) -> std::result::Result<(), Finding> {
 }
 
 /// Shards that disagree about their architecture are taken for shards of different models.
-pub(super) fn check_set_stays_one(
-    model: &Model,
-    changes: &[KeyChange],
-) -> std::result::Result<(), Finding> {
+pub(super) fn check_set_stays_one(model: &Model, changes: &[KeyChange]) -> Result<(), Finding> {
     const KEY: &str = "general.architecture";
     let is_changed = changes.iter().any(|change| change.name() == KEY.as_bytes());
     let is_in_later_shard = model.shards[1..].iter().any(|shard| shard.header.get(KEY).is_some());

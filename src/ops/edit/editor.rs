@@ -31,6 +31,17 @@ pub(super) struct Editor<'a> {
 }
 
 impl<'a> Editor<'a> {
+    /// Does `work`, and returns its outcome with the report.
+    pub fn run<T>(
+        engine: Engine<'a>,
+        options: &'a EditOptions,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> (T, EditReport) {
+        let (reporter, report) = (Reporter::new(engine.observer), EditReport::default());
+        let mut editor = Self { engine, options, reporter, report };
+        (work(&mut editor), EditReport { write: editor.reporter.report, ..editor.report })
+    }
+
     /// The jobs near `file`, other than this edit and the update that it may be a step of.
     pub fn claimant(&self, file: &Path) -> Result<Claimant<'a>> {
         let EditPaths { journal, output, .. } = EditPaths::of(file);
@@ -232,11 +243,8 @@ fn settle(editor: &mut Editor<'_>, journal: EditJournal<'_>) -> Result<Earlier> 
     let may_take_back = (options.undo || options.write.abort)
         && (options.new_original.is_none() || record.flags.are_of_update());
     if !is_asked_for && !may_take_back {
-        return Err(journal
-            .explain()
-            .into_conflict()
-            .hint("finish or undo that edit first")
-            .into());
+        let conflict = journal.explain().into_conflict();
+        return Err(conflict.hint("finish or undo that edit first").into());
     }
     if is_asked_for {
         editor.reporter.report.changes = record.changes_since(&record.before);

@@ -4,14 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::editor::{Earlier, Editor, take_up_edit};
-use super::new_prefix::replace_prefix;
+use super::new_prefix::{NewPrefix, replace_prefix};
 use super::options::{EditOptions, EditReport, NewOriginal};
 use crate::engine::{Engine, FileLayout};
 use crate::error::Result;
 use crate::format::Header;
 use crate::model::Model;
 use crate::model::edits::{EditMethod, KeyChange, with_changes};
-use crate::ops::write::Reporter;
 use crate::plan::header_with_keys;
 use crate::remedy::{Flag, phrase};
 use crate::{Code, Error, Finding};
@@ -43,11 +42,8 @@ impl HeaderUpdate<'_> {
         options.write.dry_run = self.dry_run;
         // The data has just been compared with the source, which says more than the scan can.
         options.write.no_scan = true;
-        let (engine, reporter) = (self.engine, Reporter::new(self.engine.observer));
-        let mut editor =
-            Editor { engine, options: &options, reporter, report: EditReport::default() };
-        let outcome = work(&mut editor)?;
-        Ok((outcome, EditReport { write: editor.reporter.report, ..editor.report }))
+        let (outcome, report) = Editor::run(self.engine, &options, work);
+        Ok((outcome?, report))
     }
 
     /// Finishes or undoes the edit of an interrupted update. Returns its file, if there was one.
@@ -64,17 +60,23 @@ impl HeaderUpdate<'_> {
         }
     }
 
-    /// `original` is the new prefix as it was published, and `header` is its header. The file gets
-    /// it with the user's `edits`.
+    /// `header` was parsed from the new prefix as it was published, and shares all of that. The file
+    /// gets it with the user's `edits`.
     pub fn replace(
         &self,
         model: &Model,
-        (header, original): (&Header, &Arc<Vec<u8>>),
+        header: &Header,
         edits: &[KeyChange],
         padding: Padding,
     ) -> Result<EditReport> {
+        let original = &header.raw;
+        let replace_with = |new_prefix: NewPrefix<'_>, may_move: bool| {
+            let options = EditOptions::new([&model.files[0].path]);
+            let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, new_prefix);
+            self.run(options, original.clone(), may_move, work).map(|((), report)| report)
+        };
         if padding == Padding::IfThereIsNoRoom && edits.is_empty() {
-            match self.replace_exactly(model, original) {
+            match replace_with(&|_| original.clone(), false) {
                 Err(error) if is_refusal_for_room(&error) => {}
                 outcome => return outcome,
             }
@@ -88,22 +90,12 @@ impl HeaderUpdate<'_> {
                 method(original) == EditMethod::Overwrite || method(&padded).moves_data();
             if edits.is_empty() && is_no_dearer { original.clone() } else { padded }
         };
-        let options = EditOptions::new([&model.files[0].path]);
-        let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, &new_prefix);
-        Ok(self.run(options, original.clone(), true, work)?.1)
-    }
-
-    /// Gives the file this very prefix, unless there is no room for that.
-    fn replace_exactly(&self, model: &Model, prefix: &Arc<Vec<u8>>) -> Result<EditReport> {
-        let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, &|_| prefix.clone());
-        Ok(self.run(EditOptions::new([&model.files[0].path]), prefix.clone(), false, work)?.1)
+        replace_with(&new_prefix, true)
     }
 }
 
 /// Whether the edit was refused for lack of space before it began.
 fn is_refusal_for_room(error: &Error) -> bool {
-    error
-        .problems()
-        .iter()
-        .all(|problem| problem.code == Code::NoSpace && problem.io_cause.is_none())
+    let mut problems = error.problems().iter();
+    problems.all(|problem| problem.code == Code::NoSpace && problem.io_cause.is_none())
 }

@@ -19,7 +19,7 @@ use crate::progress::stop_if_cancelled;
 use crate::storage::{Volume, folder_of};
 use crate::{Code, Finding};
 
-type NewPrefix<'a> = &'a dyn Fn(&FileLayout<'_>) -> Arc<Vec<u8>>;
+pub(super) type NewPrefix<'a> = &'a dyn Fn(&FileLayout<'_>) -> Arc<Vec<u8>>;
 
 pub(super) fn replace_prefix(
     editor: &mut Editor<'_>,

@@ -6,12 +6,11 @@ use super::options::EditOptions;
 use crate::engine::{EditJournal, Engine};
 use crate::error::{IoContext, Result};
 use crate::job::{Layout, Verb, journal_path};
-use crate::model::Model;
 use crate::model::edits::{EditMethod, EditPaths, EditRecord};
 use crate::ops::report::WriteReport;
 use crate::ops::write::{self, Destination, OutputRequest, Planned};
 use crate::ops::write_options::WriteOptions;
-use crate::plan::{self, PlanOptions};
+use crate::plan;
 use crate::{Code, Finding};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +52,7 @@ pub(super) fn run_job(
         names_output: true,
         expect_tensors: None,
     };
-    let plan_rewrite = |model: &Model, plan_options: PlanOptions<'_>| -> Result<Planned> {
+    let planner: write::Planner<'_> = &|_, _, model, plan_options| {
         let destination = Some(destination(&model.merged_name));
         if !model.is_sound() {
             return Ok(Planned { plan: None, destination });
@@ -62,26 +61,20 @@ pub(super) fn run_job(
         let is_as_recorded = first.path.file_name() == paths.file.file_name()
             && record.is_on_disk(fs, &first.path, &record.before).or_cannot("read", &first.path)?;
         if !is_as_recorded {
-            let problem =
-                Finding::about(&paths.file, Code::InputChanged, "has changed since its edit began");
-            return Err(problem
-                .hint("find out which program changed it, then run the command again")
+            let predicate = "has changed since its edit began";
+            let hint = "find out which program changed it, then run the command again";
+            return Err(Finding::about(&paths.file, Code::InputChanged, predicate)
+                .hint(hint)
                 .into());
         }
         let plan = plan::rewrite(model, paths.output.clone(), record, plan_options)?;
         Ok(Planned { plan: Some(plan), destination })
     };
-    let planner: write::Planner<'_> =
-        &|_, _, model, plan_options| plan_rewrite(model, plan_options);
+
     let observer = if goal == RewriteGoal::Rehearse { &() } else { observer };
-    write::run(
-        (fs, observer, tuning),
-        std::slice::from_ref(&paths.file),
-        &job_options,
-        request,
-        planner,
-    )
-    .map_err(|failure| failure.error)
+    let model = std::slice::from_ref(&paths.file);
+    write::run((fs, observer, tuning), model, &job_options, request, planner)
+        .map_err(|failure| failure.error)
 }
 
 /// Takes the edit from any of its states to the new file under the old name. It returns the report
@@ -125,6 +118,5 @@ pub(super) fn roll_back(journal: &EditJournal<'_>, options: &EditOptions) -> Res
 }
 
 pub(super) fn has_job(journal: &EditJournal<'_>) -> Result<bool> {
-    let path = &journal_path(&journal.paths.output);
-    journal.engine.fs.exists(path)
+    journal.engine.fs.exists(&journal_path(&journal.paths.output))
 }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::job::{Layout, Verb};
 use crate::model::{Model, ModelKind};
 use crate::ops::report::{Outcome, WriteReport};
-use crate::ops::write::{self, Destination, OutputRequest, Planned, Reporter, is_folder};
+use crate::ops::write::{self, Destination, OutputRequest, Planned, is_folder};
 use crate::plan::{self, PlanOptions};
 use crate::progress::Observer;
 use crate::remedy::{Flag, phrase, verb};
@@ -40,7 +40,7 @@ use crate::{Code, Failure, Finding};
 pub fn edit(
     options: &EditOptions,
     observer: &dyn Observer,
-) -> std::result::Result<EditReport, Failure<EditReport>> {
+) -> Result<EditReport, Failure<EditReport>> {
     edit_on(&LocalFileSystem, Tuning::default(), options, observer)
 }
 
@@ -49,21 +49,14 @@ pub(crate) fn edit_on(
     tuning: Tuning,
     options: &EditOptions,
     observer: &dyn Observer,
-) -> std::result::Result<EditReport, Failure<EditReport>> {
+) -> Result<EditReport, Failure<EditReport>> {
     options.check_usage().map_err(|error| Failure { error, report: Box::default() })?;
     let threads = options.write.threads.map_or(tuning.threads, NonZeroUsize::get);
     let engine = Engine { fs, observer, tuning: Tuning { threads, ..tuning } };
     if let Some(output) = &options.output {
         return edit_copy(engine, options, output);
     }
-    let mut editor = Editor {
-        engine,
-        options,
-        reporter: Reporter::new(observer),
-        report: EditReport::default(),
-    };
-    let outcome = edit_in_place(&mut editor);
-    let report = EditReport { write: editor.reporter.report, ..editor.report };
+    let (outcome, report) = Editor::run(engine, options, edit_in_place);
     match outcome {
         Ok(()) => Ok(report),
         Err(error) => Err(Failure { error, report: Box::new(report) }),
@@ -74,7 +67,7 @@ pub(super) fn edit_copy(
     Engine { fs, observer, tuning }: Engine<'_>,
     options: &EditOptions,
     output: &Path,
-) -> std::result::Result<EditReport, Failure<EditReport>> {
+) -> Result<EditReport, Failure<EditReport>> {
     let may_create_folder = is_folder(fs, output);
     let destination = |merged_name: &OsStr| {
         let name = if may_create_folder { output.join(merged_name) } else { output.to_owned() };
@@ -88,45 +81,30 @@ pub(super) fn edit_copy(
         names_output: true,
         expect_tensors: None,
     };
-    let plan_copy = |model: &Model,
-                     plan_options: PlanOptions<'_>,
-                     may_clone: bool|
-     -> Result<Planned> {
+    let plan_copy = |model: &Model, given: PlanOptions<'_>, may_clone: bool| -> Result<Planned> {
         let destination = destination(&model.merged_name);
         if !model.is_sound() {
             return Ok(Planned { plan: None, destination: Some(destination) });
         }
         check_form(model)?;
-        check_set_stays_one(model, plan_options.changes)?;
+        check_set_stays_one(model, given.changes)?;
         let paths = if model.kind == ModelKind::Single {
             vec![destination.name.clone()]
         } else if may_create_folder {
-            model
-                .files
-                .iter()
-                .map(|file| output.join(file.path.file_name().unwrap_or_default()))
-                .collect()
+            let names = model.files.iter().map(|file| file.path.file_name().unwrap_or_default());
+            names.map(|name| output.join(name)).collect()
         } else {
-            let problem = Finding::about(
-                &model.label,
-                Code::Usage,
-                phrase!["is a set of shards, so ", Flag::Output, " must be a folder"],
-            );
-            return Err(problem
-                .hint(phrase![
-                    "end the path with a /; or, to get one file, give the same changes to ",
-                    verb("merge")
-                ])
-                .into());
+            let predicate = phrase!["is a set of shards, so ", Flag::Output, " must be a folder"];
+            let hint = phrase![
+                "end the path with a /; or, to get one file, give the same changes to ",
+                verb("merge")
+            ];
+            return Err(Finding::about(&model.label, Code::Usage, predicate).hint(hint).into());
         };
         let clone_block =
             if may_clone { clone_block(fs, &model.files, &destination.name).ok() } else { None };
-        let plan = plan::edited_copy(
-            model,
-            paths,
-            !options.no_padding,
-            PlanOptions { clone_block, ..plan_options },
-        )?;
+        let plan_options = PlanOptions { clone_block, ..given };
+        let plan = plan::edited_copy(model, paths, !options.no_padding, plan_options)?;
         Ok(Planned { plan: Some(plan), destination: Some(destination) })
     };
     let run = |may_clone: bool| {

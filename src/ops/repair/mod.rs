@@ -61,7 +61,7 @@ pub(super) use update::update_on;
 pub fn repair(
     options: &RepairOptions,
     observer: &dyn Observer,
-) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+) -> Result<RepairReport, Failure<RepairReport>> {
     repair_on(&LocalFileSystem, Tuning::default(), options, observer)
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn repair_on(
     tuning: Tuning,
     options: &RepairOptions,
     observer: &dyn Observer,
-) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+) -> Result<RepairReport, Failure<RepairReport>> {
     with_report((fs, observer, tuning), options.dry_run, |run| open_and_repair(run, options))
 }
 

@@ -1,7 +1,5 @@
 //! An update that changes only the keys, in the file that the model has.
 
-use std::sync::Arc;
-
 use super::run::FetchRun;
 use crate::check::diff::is_about_model;
 use crate::discover::InputFile;
@@ -14,8 +12,8 @@ use crate::plan::header_with_keys;
 
 /// The header that the local model's first file would have if it had been made from the source.
 pub(super) struct NewHeader {
+    /// Its `raw` bytes are the whole prefix.
     header: Header,
-    prefix: Arc<Vec<u8>>,
     /// Whether the first file with this prefix is the source's first file, byte for byte.
     is_published: bool,
 }
@@ -53,8 +51,8 @@ impl NewHeader {
             (header, len)
         };
         prefix.resize(len as usize, 0);
-        let prefix = Arc::new(prefix);
-        Some(Self { header: Header::parse_shared(prefix.clone()).ok()?, prefix, is_published })
+
+        Some(Self { header: Header::parse_shared(prefix.into()).ok()?, is_published })
     }
 
     /// Gives the first file of `model` this header with the user's edits, unless it has it already.
@@ -82,13 +80,13 @@ impl NewHeader {
         // No checksum was ever published for a merged file, so exact bytes would gain nothing there.
         let padding = if self.is_published { padding } else { Padding::IfItSavesWork };
         let edits = &report.kept_edits;
-        let is_only_padded = model.edits.is_some() && edits.is_empty() && old_prefix == self.prefix;
+        let is_only_padded =
+            model.edits.is_some() && edits.is_empty() && old_prefix == self.header.raw;
         let fault =
             FileRepair { path: path.clone(), has_wrong_header: true, ..FileRepair::default() };
         if !is_current || is_only_padded && padding == Padding::IfThereIsNoRoom {
-            let replace = |update: &HeaderUpdate<'_>| {
-                update.replace(model, (&self.header, &self.prefix), edits, padding)
-            };
+            let replace =
+                |update: &HeaderUpdate<'_>| update.replace(model, &self.header, edits, padding);
             check_records_renewable(run.engine, std::slice::from_ref(path))?;
             let mut edit = replace(&HeaderUpdate { dry_run: true, ..*update })?;
             if !run.dry_run && edit.method.is_some() {
@@ -114,7 +112,7 @@ impl NewHeader {
 
         let len = fs.stat(path).or_cannot("check", path)?.len;
         let prefix_len = len.saturating_sub(shard.len.saturating_sub(shard.data_start()));
-        let has_new_prefix = fs.start_of(path, prefix_len)? == *self.prefix;
+        let has_new_prefix = fs.start_of(path, prefix_len)? == *self.header.raw;
         report.is_padded =
             self.is_published && !report.changed.is_empty() && edits.is_empty() && !has_new_prefix;
         let is_published = self.is_published && job.published.len() == model.files.len();

@@ -35,7 +35,7 @@ pub(super) fn with_report(
     (fs, observer, tuning): (&dyn FileSystem, &dyn Observer, Tuning),
     dry_run: bool,
     steps: impl FnOnce(&mut FetchRun<'_>) -> Result<()>,
-) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+) -> Result<RepairReport, Failure<RepairReport>> {
     let overlay = &Overlay::new(fs, observer);
     let (engine, report) = (Engine { fs: overlay, observer, tuning }, RepairReport::default());
     let mut run = FetchRun { engine, overlay, dry_run, report, interrupted_at: None };

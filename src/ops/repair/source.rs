@@ -104,11 +104,8 @@ impl OpenSource {
             let mut start = source.start_of(shard);
             let has_own_checksums = shard.files.clone().all(|index| of_file(index).is_some());
             if model.kind == ModelKind::Parts && !has_own_checksums {
-                files.push(published(
-                    &model.label,
-                    start..start + shard.len,
-                    checksums.joined.clone(),
-                ));
+                let whole = start..start + shard.len;
+                files.push(published(&model.label, whole, checksums.joined.clone()));
                 continue;
             }
             for index in shard.files.clone() {

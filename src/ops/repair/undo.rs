@@ -41,9 +41,8 @@ pub(super) fn undo(run: &mut FetchRun<'_>, arguments: &[PathBuf], kind: OwnFile)
     };
     run.report.resumed = undo.has_begun();
     if (undo.kept.verb() == "update") != (kind == OwnFile::UpdateUndo) {
-        return Err(explain_undo(&OwnFile::UndoJournal.of(&first), undo.kept.verb())
-            .into_conflict()
-            .into());
+        let other = explain_undo(&OwnFile::UndoJournal.of(&first), undo.kept.verb());
+        return Err(other.into_conflict().into());
     }
     restore(run, undo, &first, &places).map_err(|error| undo.leave(error))
 }
@@ -97,7 +96,7 @@ fn restore<'a>(
             return Err(problem.hint("that file is from another model, so move it away").into());
         };
         let edits = local.model.edits.as_ref().map_or(Vec::new(), |edits| edits.user_changes());
-        update.replace(&local.model, (&header, prefix), &edits, Padding::IfThereIsNoRoom).map(drop)
+        update.replace(&local.model, &header, &edits, Padding::IfThereIsNoRoom).map(drop)
     };
     // The edit is rehearsed, so that a refusal comes while nothing has begun.
     restore_header(&HeaderUpdate { dry_run: true, ..header_update })?;

@@ -43,7 +43,7 @@ use crate::storage::{FileSystem, LocalFileSystem};
 pub fn update(
     options: &UpdateOptions,
     observer: &dyn Observer,
-) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+) -> Result<RepairReport, Failure<RepairReport>> {
     update_on(&LocalFileSystem, Tuning::default(), options, observer)
 }
 
@@ -52,7 +52,7 @@ pub(crate) fn update_on(
     tuning: Tuning,
     options: &UpdateOptions,
     observer: &dyn Observer,
-) -> std::result::Result<RepairReport, Failure<RepairReport>> {
+) -> Result<RepairReport, Failure<RepairReport>> {
     with_report((fs, observer, tuning), options.dry_run, |run| open_and_update(run, options))
 }
 
