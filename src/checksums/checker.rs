@@ -1,31 +1,24 @@
 //! Holds files against their published checksums, as their bytes go by.
 
+use std::path::Path;
+
 use super::find::Checksums;
 use super::published::Published;
 use crate::Finding;
 use crate::model::Model;
 use crate::model::edits::{EditRecord, VersionHasher};
-use crate::source::Sha256;
 
 /// Hashes one file in each of the ways that its published checksum may have been made.
-struct FileCheck {
+struct FileCheck<'m> {
+    published: &'m Published,
     /// For the file as it is. It is empty if the checksum can only be from before an edit.
     present: Vec<VersionHasher>,
     before_edit: Vec<VersionHasher>,
 }
 
-enum HashOutcome {
-    Matches,
-    MatchesBeforeEdit,
-    /// The checksum is from before an edit, but was asked about the file as it is, with this hash.
-    DiffersByEdit(Sha256),
-    /// This is the hash that the content does have.
-    Differs(Sha256),
-}
-
-impl FileCheck {
+impl<'m> FileCheck<'m> {
     /// An edited file is hashed as it was before the edit, so that its data is still checked.
-    fn new(published: &Published, len: u64, edits: Option<&EditRecord>) -> Self {
+    fn new(published: &'m Published, len: u64, edits: Option<&EditRecord>) -> Self {
         let hashers = |prefix: &[&[u8]], to_skip: u64, len: u64| {
             let mut hashers = vec![VersionHasher::new(prefix.iter().copied(), to_skip)];
             if published.may_be_git_id {
@@ -47,27 +40,28 @@ impl FileCheck {
                 before_edit.extend(hashers(&prefix, record.after.len(), record.file_len(&version)));
             }
         }
-        Self { present: if needs_present { hashers(&[], 0, len) } else { Vec::new() }, before_edit }
+        let present = if needs_present { hashers(&[], 0, len) } else { Vec::new() };
+        Self { published, present, before_edit }
     }
 
     fn update(&mut self, bytes: &[u8]) {
-        self.present
-            .iter_mut()
-            .chain(&mut self.before_edit)
-            .for_each(|hasher| hasher.update(bytes));
+        for hasher in self.present.iter_mut().chain(&mut self.before_edit) {
+            hasher.update(bytes);
+        }
     }
 
-    fn finish(self, published: &Published) -> HashOutcome {
+    /// Fails if the file does not match. Returns whether it matches only as it was before an edit.
+    fn finish(self, file: &Path) -> Result<bool, Finding> {
         let [present, before_edit] = [self.present, self.before_edit]
             .map(|hashers| Vec::from_iter(hashers.into_iter().map(VersionHasher::finish)));
-        if present.contains(&published.sha256) {
-            HashOutcome::Matches
-        } else if !before_edit.contains(&published.sha256) {
-            HashOutcome::Differs([present, before_edit].concat()[0])
-        } else if published.is_about_present_bytes {
-            HashOutcome::DiffersByEdit(present[0])
+        if present.contains(&self.published.sha256) {
+            Ok(false)
+        } else if !before_edit.contains(&self.published.sha256) {
+            Err(self.published.mismatch(file, &[present, before_edit].concat()[0]))
+        } else if self.published.is_about_present_bytes {
+            Err(self.published.differs_by_edit(file, &present[0]))
         } else {
-            HashOutcome::MatchesBeforeEdit
+            Ok(true)
         }
     }
 }
@@ -78,8 +72,8 @@ pub(crate) struct Checker<'m> {
     checksums: &'m Checksums,
     /// The file that the next byte is in, and how much of it has been seen.
     place: (usize, u64),
-    file: Option<FileCheck>,
-    joined: Option<FileCheck>,
+    file: Option<FileCheck<'m>>,
+    joined: Option<FileCheck<'m>>,
     /// The indexes of the files that a checksum has vouched for.
     pub matched: Vec<usize>,
     /// Those of them that match only as they were before an edit.
@@ -127,31 +121,21 @@ impl<'m> Checker<'m> {
                 self.file = Some(check);
                 continue;
             }
-            match check.finish(published) {
-                HashOutcome::Matches => self.matched.push(index),
-                HashOutcome::MatchesBeforeEdit => {
+            match check.finish(&file.path) {
+                Ok(is_before_edit) => {
                     self.matched.push(index);
-                    self.matched_before_edit.push(index);
+                    self.matched_before_edit.extend(is_before_edit.then_some(index));
                 }
-                HashOutcome::DiffersByEdit(actual) => {
-                    self.mismatches.push(published.differs_by_edit(&file.path, &actual));
-                }
-                HashOutcome::Differs(actual) => {
-                    self.mismatches.push(published.mismatch(&file.path, &actual))
-                }
+                Err(mismatch) => self.mismatches.push(mismatch),
             }
         }
-        if self.place.0 == self.model.files.len()
-            && let (Some(check), Some(published)) = (self.joined.take(), &self.checksums.joined)
-        {
-            match check.finish(published) {
-                HashOutcome::Differs(actual) => {
-                    let hint = "a part is damaged, changed or out of order: check the names, then download \
-                                the parts again. That replaces any change that you made";
-                    self.mismatches.push(published.mismatch(&self.model.label, &actual).hint(hint));
-                }
-                _ if self.mismatches.is_empty() => self.matched = (0..self.place.0).collect(),
-                _ => {}
+        if let Some(check) = self.joined.take_if(|_| self.place.0 == self.model.files.len()) {
+            if let Err(mismatch) = check.finish(&self.model.label) {
+                let hint = "a part is damaged, changed or out of order: check the names, then \
+                            download the parts again. That replaces any change that you made";
+                self.mismatches.push(mismatch.hint(hint));
+            } else if self.mismatches.is_empty() {
+                self.matched = (0..self.place.0).collect();
             }
         }
     }

@@ -1,12 +1,14 @@
-//! Turns the lines of a list into entries. Most forms have one line for a file. `certutil` and
-//! PowerShell's `Format-List` have several.
+//! Turns the lines of a list into entries. Most forms have one line for a file: those of `sha256sum`,
+//! BSD and OpenSSL, a table, or a model page. `certutil` and PowerShell's `Format-List` have several.
 
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::path::Path;
 
-use super::file_line::{is_sha256_label, literal_name, parse_line};
 use super::lines::ListLine;
 use super::path_index::components;
-use crate::source::{Sha256, parse_sha256};
+use crate::source::{Sha256, parse_sha256, split_tail};
+use crate::storage::with_forward_slashes;
 
 /// How llama-gguf-hash's lines start. They look like PowerShell's, but are about tensors.
 const NOT_ABOUT_FILES: [&str; 4] = ["sha256    ", "sha1      ", "xxh64     ", "uuid      "];
@@ -91,7 +93,7 @@ fn of_certutil(lines: &[ListLine]) -> ParsedEntry {
     let [heading, checksum, rest @ ..] = lines else { return None };
     let mut names = names_in_heading(&heading.text)?;
     let sha256 = parse_checksum(&checksum.text)?;
-    let count = if rest.first().is_some_and(|l| is_last_line(&l.text)) { 3 } else { 2 };
+    let count = if rest.first().is_some_and(|l| l.text.starts_with(b"CertUtil:")) { 3 } else { 2 };
     let entry = ListEntry::new(sha256, names.remove(0), checksum, &lines[..count]);
     Some((ListEntry { other_names: names, ..entry }, count))
 }
@@ -129,10 +131,8 @@ fn of_row(lines: &[ListLine]) -> ParsedEntry {
     let (sha256, name) = parse_line(&line.text)?;
     if !line.text.starts_with(b"SHA256  ") {
         let literal_name = literal_name(line).filter(|literal| *literal != name);
-        return Some((
-            ListEntry { literal_name, ..ListEntry::new(sha256, name, line, &lines[..1]) },
-            1,
-        ));
+        let entry = ListEntry::new(sha256, name, line, &lines[..1]);
+        return Some((ListEntry { literal_name, ..entry }, 1));
     }
     // This is a row of PowerShell's table, which fits the path into the width of the window.
     let (name, count) = unwrapped(&name, lines);
@@ -141,10 +141,8 @@ fn of_row(lines: &[ListLine]) -> ParsedEntry {
         file_name.ends_with(mark.as_bytes()) || file_name.starts_with(mark.as_bytes())
     };
     let is_name_cut_short = file_name.is_empty() || ELLIPSES.iter().any(has_ellipsis);
-    Some((
-        ListEntry { is_name_cut_short, ..ListEntry::new(sha256, name, line, &lines[..count]) },
-        count,
-    ))
+    let entry = ListEntry::new(sha256, name, line, &lines[..count]);
+    Some((ListEntry { is_name_cut_short, ..entry }, count))
 }
 
 /// The value at the end of the first line, with what PowerShell has wrapped to the same column of
@@ -185,6 +183,104 @@ fn doubtful_text(line: &ListLine, name: &[u8]) -> Option<Vec<u8>> {
     name.contains(&b' ').then(|| name.to_vec())
 }
 
+/// The name as `sha256sum -c` reads it: all that follows the hash and its two-byte separator.
+fn literal_name(line: &ListLine) -> Option<Vec<u8>> {
+    let text = [&line.text[..], &line.trailing].concat();
+    let escaped = text.strip_prefix(b"\\");
+    let (hash, rest) = escaped.unwrap_or(&text).split_at_checked(64)?;
+    parse_sha256(hash)?;
+    let name = rest.strip_prefix(b"  ").or_else(|| rest.strip_prefix(b" *"))?;
+    Some(if escaped.is_some() { unescape(name) } else { name.to_vec() })
+}
+
+/// The hash and the name without what people put around it. The name is empty for a bare hash.
+fn parse_line(line: &[u8]) -> Option<(Sha256, Vec<u8>)> {
+    // sha256sum marks with a backslash the lines whose names it had to escape.
+    if let Some(escaped) = line.strip_prefix(b"\\") {
+        return parse_unescaped_line(escaped).map(|(sha256, name)| (sha256, unescape(&name)));
+    }
+    parse_unescaped_line(line)
+}
+
+fn parse_unescaped_line(line: &[u8]) -> Option<(Sha256, Vec<u8>)> {
+    // A name may hold 64 hex digits too, so a hash at either end of the line comes first.
+    let words = places_of_words(line, |byte| !byte.is_ascii_alphanumeric()).into_iter();
+    let hashes: Vec<_> =
+        words.filter_map(|word| Some((word.start, parse_sha256(&line[word])?))).collect();
+    let at_an_end = hashes.iter().find(|(at, _)| *at == 0 || at + 64 == line.len());
+    let &(at, sha256) = at_an_end.or(hashes.first())?;
+    let (before, after) = (trim_field(&line[..at]), &line[at + 64..]);
+
+    let name = if before.is_empty() || is_sha256_label(before) {
+        first_field(after)
+    } else if let Some((label, name)) = tagged(before) {
+        // BLAKE3 and SHA3-256 are as long as SHA-256.
+        is_sha256_label(label).then_some(name)?
+    } else {
+        first_field(before)
+    };
+    Some((sha256, name.to_vec()))
+}
+
+/// The label and the name in `SHA256 (name)`.
+fn tagged(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (label, name) = text.strip_suffix(b")")?.split_at(text.iter().position(|&c| c == b'(')?);
+    Some((label.trim_ascii(), &name[1..]))
+}
+
+fn is_sha256_label(text: &[u8]) -> bool {
+    ["sha256", "sha-256", "sha2-256"]
+        .iter()
+        .any(|label| text.eq_ignore_ascii_case(label.as_bytes()))
+}
+
+/// The name in a row that may have more columns, or a comment.
+fn first_field(text: &[u8]) -> &[u8] {
+    let text = trim_field(text);
+    let ends_name = |at: &usize| {
+        let (name, rest) = text.split_at(*at);
+        let separator = rest.trim_ascii_start().first().is_some_and(|c| b"#,;|\"`".contains(c));
+        let has_extension = || name.windows(5).any(|window| window == b".gguf");
+        rest.starts_with(b"\t") || (separator || rest.starts_with(b"  ")) && has_extension()
+    };
+    trim_field(&text[..(0..text.len()).find(ends_name).unwrap_or(text.len())])
+}
+
+fn trim_field(text: &[u8]) -> &[u8] {
+    let is_filler = |byte: &u8| b" \t*\"'`,;:=|".contains(byte);
+    let (text, _) = split_tail(text, is_filler);
+    &text[text.iter().take_while(|byte| is_filler(byte)).count()..]
+}
+
+fn unescape(name: &[u8]) -> Vec<u8> {
+    let mut bytes = name.iter().copied();
+    let next = || match bytes.next()? {
+        b'\\' => Some(match bytes.next()? {
+            b'n' => b'\n',
+            b'r' => b'\r',
+            other => other,
+        }),
+        plain => Some(plain),
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// One line as `sha256sum` writes it, escapes included.
+pub(crate) fn format_line(digest: &[u8], name: &OsStr) -> Vec<u8> {
+    let name = with_forward_slashes(Path::new(name));
+    let escaped: Vec<u8> = (name.iter())
+        .flat_map(|byte| match byte {
+            b'\\' => b"\\\\",
+            b'\n' => b"\\n",
+            b'\r' => b"\\r",
+            plain => std::slice::from_ref(plain),
+        })
+        .copied()
+        .collect();
+    let marker = if escaped == name { "" } else { "\\" };
+    [marker.as_bytes(), hex::encode(digest).as_bytes(), b"  ", &escaped, b"\n"].concat()
+}
+
 // `certutil -hashfile` writes a heading with the file's name, the checksum, and a line that reports
 // success. The heading is in the user's language and code page, so the name is found by its shape.
 
@@ -201,15 +297,11 @@ fn parse_checksum(line: &[u8]) -> Option<Sha256> {
     parse_sha256(&digits)
 }
 
-fn is_last_line(line: &[u8]) -> bool {
-    line.starts_with(b"CertUtil:")
-}
-
 /// Each way to read the file's name in a heading, the likeliest first. `None` for any other line.
 fn names_in_heading(line: &[u8]) -> Option<Vec<Vec<u8>>> {
     let text = line.strip_suffix(b":").or(line.strip_suffix("：".as_bytes()))?;
     let text = NO_BREAK_SPACES.iter().find_map(|space| text.strip_suffix(*space)).unwrap_or(text);
-    let words = places_of_words(text);
+    let words = places_of_words(text, |&byte| byte == b' ');
     let word = |index: usize| &text[words[index].clone()];
     let label = (0..words.len()).find(|&index| word(index).starts_with(b"SHA256"))?;
     // Some languages have words after the name, so the name ends with the last word that has a dot.
@@ -234,9 +326,9 @@ fn names_in_heading(line: &[u8]) -> Option<Vec<Vec<u8>>> {
     Some(names)
 }
 
-fn places_of_words(text: &[u8]) -> Vec<Range<usize>> {
+fn places_of_words(text: &[u8], is_separator: fn(&u8) -> bool) -> Vec<Range<usize>> {
     let mut start = 0;
-    let places = text.split(|&byte| byte == b' ').map(|word| {
+    let places = text.split(is_separator).map(|word| {
         start += word.len() + 1;
         start - word.len() - 1..start - 1
     });

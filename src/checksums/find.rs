@@ -83,21 +83,17 @@ impl Checksums {
         });
         search.report_unused(model, given.filter(|_| !is_shared));
 
-        let mut findings = search.findings;
         let is_list_in_use = is_shared || per_file.iter().any(Option::is_some);
-        if let Some(GivenList { list, .. }) = user
-            && is_list_in_use
-            && joined.is_none()
-            && !has_manifest
-        {
-            let predicate = format!("is not in {}", Escaped::path(&list.path));
-            for (file, _) in model.files.iter().zip(&per_file).filter(|(_, own)| own.is_none()) {
-                let missing = Finding::about(&file.path, Code::ChecksumMissing, &predicate);
-                findings.push(missing.into_warning());
+        let mut checksums = Self { per_file, joined, findings: search.findings };
+        if let Some(user) = user.filter(|_| is_list_in_use && !has_manifest) {
+            let predicate = format!("is not in {}", Escaped::path(&user.list.path));
+            for file in checksums.files_not_covered(model) {
+                let missing = Finding::about(file, Code::ChecksumMissing, &predicate);
+                checksums.findings.push(missing.into_warning());
             }
         }
-        findings.extend(dirs.take_problems());
-        Self { per_file, joined, findings }
+        checksums.findings.extend(dirs.take_problems());
+        checksums
     }
 
     /// For a check that is to use no file's checksum.
@@ -155,13 +151,18 @@ impl Checksums {
             Flag::Checksums,
             " FILE"
         ];
-        (model.files.iter().zip(&self.per_file))
-            .filter(|(_, own)| own.is_none() && self.joined.is_none())
-            .map(|(file, _)| {
-                Finding::about(&file.path, Code::ChecksumMissing, "has no SHA-256 to compare with")
-                    .hint(hint.clone())
-            })
+        let missing =
+            |file| Finding::about(file, Code::ChecksumMissing, "has no SHA-256 to compare with");
+        self.files_not_covered(model)
+            .into_iter()
+            .map(|file| missing(file).hint(hint.clone()))
             .collect()
+    }
+
+    pub fn files_not_covered<'m>(&self, model: &'m Model) -> Vec<&'m Path> {
+        let files = model.files.iter().zip(&self.per_file);
+        let not_covered = files.filter(|(_, own)| own.is_none() && self.joined.is_none());
+        not_covered.map(|(file, _)| &*file.path).collect()
     }
 }
 

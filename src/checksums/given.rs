@@ -1,19 +1,20 @@
-//! The list that the user gave with `--checksums`.
+//! The list that the user gave, and the lines of any list that no model of a run answers for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::coverage::FilesOfRun;
+use super::entries::ListEntry;
 use super::lines::read_lines;
 use super::list::ChecksumList;
-use super::list_files::OpenList;
+use super::list_files::{FolderLists, OpenList, subject_of_list};
 use super::manifest::Manifest;
-use super::placement::{ListPlacement, whole_path};
+use super::path_index::components;
+use super::placement::{ListPlacement, whole_folder, whole_path};
 use super::search::LIST_FORM;
-use crate::discover::Candidate;
+use crate::discover::{Candidate, is_named_as_gguf, member_name};
 use crate::model::Model;
-use crate::source::{DirCache, Sha256, without_secrets};
-use crate::storage::{FileKind, FileSystem, is_address};
+use crate::source::{DirCache, Family, NameStyle, Sha256, without_secrets};
+use crate::storage::{FileKind, FileSystem, folder_of, is_address, leads_to, name_from_bytes};
 use crate::{Code, Finding};
 
 /// The list is read once, as it may be a pipe.
@@ -65,9 +66,18 @@ impl GivenList {
         }
     }
 
-    /// The listed paths that fit none of these files.
+    /// The listed paths that fit none of these files, in whatever folder.
     pub fn paths_not_among(&self, files: &FilesOfRun) -> Vec<PathBuf> {
-        files.unused_paths(&self.list)
+        let used: HashSet<_> =
+            files.paths.iter().flat_map(|file| self.list.entries_for(file)).collect();
+        let families: BTreeSet<_> = files.sets.iter().map(|(_, family)| family).collect();
+        let entries = self.list.content.entries.iter().enumerate();
+        let unused =
+            entries.filter(|(index, entry)| !used.contains(index) && entry.has_whole_name());
+        let paths = unused.map(|(_, entry)| PathBuf::from(name_from_bytes(&entry.name)));
+        paths
+            .filter(|path| !member_name(path).is_some_and(|n| families.contains(&n.family)))
+            .collect()
     }
 
     /// Prepares the lines about files for all the models below `roots`. Each line is then only for
@@ -80,26 +90,21 @@ impl GivenList {
     ) -> Vec<ListedFile> {
         let (files, content) = (FilesOfRun::of(dirs, models), &mut self.list.content);
         if roots.is_empty() {
-            content.reserve_for(files.paths.iter().map(PathBuf::as_path));
+            content.named.reserve_for(files.paths.iter().map(PathBuf::as_path));
         }
-        let (mut indexes, mut fits) = (Vec::new(), Vec::new());
-        for file in &files.paths {
-            for (index, listed) in content.paths_fitting(file) {
-                indexes.push(index);
-                fits.push((listed, file.as_path()));
-            }
-        }
+        let fitting = |file| content.paths_fitting(file).into_iter().map(move |path| (path, file));
+        let fits: Vec<_> = files.paths.iter().map(PathBuf::as_path).flat_map(fitting).collect();
         let placement = ListPlacement::new(dirs, &self.list.path, roots, &fits);
         let mut owners = HashMap::<_, Vec<_>>::new();
-        for (index, (listed, file)) in indexes.into_iter().zip(fits) {
-            if placement.leads_to(listed, file) {
-                owners.entry(index).or_default().push(file.to_owned());
+        for (listed, file) in fits {
+            if placement.leads_to(&listed.text, file) {
+                owners.entry(listed.entry).or_default().push(file.to_owned());
             }
         }
         self.is_shared = !owners.is_empty();
 
         let mut others = Vec::new();
-        for (index, entry) in content.entries().iter().enumerate() {
+        for (index, entry) in content.entries.iter().enumerate() {
             if owners.contains_key(&index) || !entry.has_whole_name() {
                 continue;
             }
@@ -107,10 +112,8 @@ impl GivenList {
             let exists = dirs.fs.stat(&path).is_ok();
             self.is_shared |= exists && placement.is_in_tree(&path) || files.has_set_of(&path);
             if exists || !files.has_set_of(&path) {
-                others.push(ListedFile {
-                    path: placement.as_shown(&path),
-                    sha256: Some(entry.sha256),
-                });
+                let sha256 = Some(entry.sha256);
+                others.push(ListedFile { path: placement.as_shown(&path), sha256 });
             }
             owners.insert(index, vec![path]);
         }
@@ -162,4 +165,98 @@ impl GivenList {
         }
         Some(manifest)
     }
+}
+
+/// The files of all the models of a run, by their absolute paths.
+pub(crate) struct FilesOfRun {
+    paths: BTreeSet<PathBuf>,
+    sets: BTreeSet<(PathBuf, Family)>,
+}
+
+impl FilesOfRun {
+    pub fn of(dirs: &DirCache<'_>, models: &[Candidate]) -> Self {
+        let (mut paths, mut sets) = (BTreeSet::new(), BTreeSet::new());
+        for file in models.iter().flat_map(|model| &model.paths) {
+            let path = whole_path(dirs, file);
+            if let Some(name) = member_name(file) {
+                // Raw parts are also held against the checksum of the file that they were cut from.
+                if name.family.style != NameStyle::Shard {
+                    paths.insert(path.with_file_name(name.family.merged_name()));
+                }
+                sets.insert((folder_of(&path).to_owned(), name.family));
+            }
+            paths.insert(path);
+        }
+        Self { paths, sets }
+    }
+
+    /// Whether the file belongs to one of the sets. That set's verdict says so if it is missing.
+    fn has_set_of(&self, path: &Path) -> bool {
+        member_name(path)
+            .is_some_and(|name| self.sets.contains(&(folder_of(path).into(), name.family)))
+    }
+
+    /// What the lists in `folder` name besides these models. The list `except` is left out.
+    pub fn others_listed_in(
+        &self,
+        dirs: &DirCache<'_>,
+        folder: &Path,
+        except: Option<&Path>,
+    ) -> Vec<OtherFile> {
+        let (whole, except) =
+            (whole_folder(dirs, folder), except.and_then(|p| dirs.fs.stat(p).ok()));
+        let mut others = Vec::new();
+        for list in &FolderLists::of(dirs, &whole).lists {
+            if except.is_some_and(|except| leads_to(dirs.fs, &list.path, &except)) {
+                continue;
+            }
+            for (index, entry) in list.content.entries.iter().enumerate() {
+                let ways = ways_to_file(list, entry);
+                let is_meant = |way: &&PathBuf| {
+                    let path = whole.join(way);
+                    (self.paths.contains(&path)
+                        || self.has_set_of(&path)
+                        || dirs.fs.stat(&path).is_ok())
+                        && list.entries_for(&path).contains(&index)
+                };
+                match ways.iter().find(is_meant) {
+                    // A model that is left out of the run has a note of its own.
+                    Some(way) if is_named_as_gguf(way) || self.paths.contains(&whole.join(way)) => {
+                    }
+                    Some(way) => others.push(OtherFile::NoModel(folder.join(way))),
+                    None if ways.is_empty() => {}
+                    None => others.push(OtherFile::Absent(folder.join(&ways[0]))),
+                }
+            }
+        }
+        others
+    }
+}
+
+/// A file that a list names, and that is not checked.
+pub(crate) enum OtherFile {
+    Absent(PathBuf),
+    NoModel(PathBuf),
+}
+
+/// The paths from the list's folder that the entry may mean, the likeliest first. The list may have
+/// been made in a folder above its own.
+fn ways_to_file(list: &OpenList, entry: &ListEntry) -> Vec<PathBuf> {
+    let mut ways = Vec::new();
+    if entry.has_whole_name() {
+        let parts = components(&entry.name);
+        let ends = (0..parts.len()).map(|start| parts[start..].iter().map(|p| name_from_bytes(p)));
+        ways.extend(ends.map(PathBuf::from_iter));
+        let is_absolute = entry.name.starts_with(b"/") || parts[0].ends_with(b":");
+        if is_absolute {
+            ways.reverse();
+        }
+        let others = entry.names().into_iter().map(|name| PathBuf::from(name_from_bytes(name)));
+        ways.extend(others.filter(|way| way.is_relative()));
+    }
+    if let Some(subject) = list.path.file_name().and_then(subject_of_list) {
+        ways.push(name_from_bytes(subject).into());
+        ways.push(name_from_bytes(&[subject, b".gguf"].concat()).into());
+    }
+    ways
 }

@@ -10,14 +10,14 @@ use crate::source::Sha256;
 
 #[derive(Default)]
 pub(crate) struct ChecksumList {
-    entries: Vec<ListEntry>,
+    pub(super) entries: Vec<ListEntry>,
     /// The index of each entry that names a file. One whose name can be read in several ways is
     /// here once for each.
-    named: PathIndex<usize>,
+    pub(super) named: PathIndex,
     /// The indexes of the entries whose names are cut short, or are not in UTF-8.
-    unclear_names: Vec<usize>,
+    pub(super) unclear_names: Vec<usize>,
     /// Lines that may be about a file without an entry saying so, with their numbers.
-    other_lines: Vec<(usize, Vec<u8>)>,
+    pub(super) other_lines: Vec<(usize, Vec<u8>)>,
     /// In a tree: the only files that the entry with this index is for.
     owners: HashMap<usize, Vec<PathBuf>>,
 }
@@ -48,13 +48,8 @@ impl ChecksumList {
                 unclear_names.push(index);
             }
         }
-        Self {
-            entries,
-            named: PathIndex::new(named),
-            unclear_names,
-            other_lines,
-            owners: HashMap::new(),
-        }
+        let named = PathIndex::new(named);
+        Self { entries, named, unclear_names, other_lines, owners: HashMap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -65,22 +60,9 @@ impl ChecksumList {
         self.entries.len() == 1 && self.other_lines.is_empty()
     }
 
-    pub(super) fn entries(&self) -> &[ListEntry] {
-        &self.entries
-    }
-
     /// The paths in the list, as they are written there.
     pub(super) fn names(&self) -> impl Iterator<Item = &[u8]> {
-        self.named.paths().iter().map(|path| &path.text[..])
-    }
-
-    pub(super) fn unclear_lines(&self) -> impl Iterator<Item = &[u8]> {
-        self.other_lines.iter().map(|(_, text)| &text[..])
-    }
-
-    /// Whether the list may be about a file whose name it does not spell out.
-    pub(super) fn has_unclear_names(&self) -> bool {
-        !self.unclear_names.is_empty()
+        self.named.paths.iter().map(|path| &path.text[..])
     }
 
     /// The numbers of the lines that are no entry, and yet have what looks like a damaged SHA-256.
@@ -99,11 +81,6 @@ impl ChecksumList {
         lines.map(|(line, _)| *line).chain(cut.map(|entry| entry.line))
     }
 
-    /// Keeps each line for those of these files that fit it best.
-    pub(super) fn reserve_for<'f>(&mut self, files: impl IntoIterator<Item = &'f Path>) {
-        self.named.reserve_for(files);
-    }
-
     /// Keeps each of these entries for exactly these files. In a tree, many folders have a
     /// `model.gguf`, and one that is not listed must not be held to the checksum of another.
     pub(super) fn assign(&mut self, owners: HashMap<usize, Vec<PathBuf>>) {
@@ -112,20 +89,18 @@ impl ChecksumList {
         self.owners = owners;
     }
 
-    /// The paths that fit a file best, each with the index of its entry.
-    pub(super) fn paths_fitting(&self, file: &Path) -> Vec<(usize, &[u8])> {
+    /// The paths that fit a file best.
+    pub(super) fn paths_fitting(&self, file: &Path) -> Vec<&ListedPath> {
         let is_allowed = |index: &usize| {
             self.owners.get(index).is_none_or(|owners| owners.iter().any(|owner| owner == file))
         };
-        let paths = self.named.closest(file).into_iter().filter(|path| is_allowed(&path.value));
-        paths.map(|path| (path.value, &path.text[..])).collect()
+        self.named.closest(file).into_iter().filter(|path| is_allowed(&path.entry)).collect()
     }
 
     /// The indexes of the entries that fit a file best, in order. Folders in the list count only to
     /// tell equal names apart, since downloads get moved.
     pub(super) fn entries_naming(&self, file: &Path) -> Vec<usize> {
-        let mut indexes: Vec<_> =
-            self.paths_fitting(file).iter().map(|(index, _)| *index).collect();
+        let mut indexes: Vec<_> = self.paths_fitting(file).iter().map(|path| path.entry).collect();
         indexes.sort_unstable();
         indexes.dedup();
         indexes

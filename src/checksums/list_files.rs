@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::lines::read_lines;
@@ -11,8 +12,8 @@ use super::list::{ChecksumList, words};
 use super::manifest::is_manifest_line;
 use super::path_index::{components, lower_case_name};
 use crate::Finding;
-use crate::source::MemberName;
-use crate::storage::{FileSystem, Stat, folder_of, name_from_bytes};
+use crate::source::{DirCache, MemberName};
+use crate::storage::{FileSystem, folder_of, name_from_bytes};
 
 /// Whether the list's name says that it is for its whole folder, as `SHA256SUMS` does.
 pub(super) fn is_folder_list(list: &Path) -> bool {
@@ -26,7 +27,7 @@ pub(crate) fn is_list_name(name: &OsStr) -> bool {
 
 #[derive(Default)]
 pub(super) struct FolderLists {
-    lists: Vec<OpenList>,
+    pub(super) lists: Vec<OpenList>,
     /// The lists that have a file name or are named for it, by that name in lower case.
     by_name: HashMap<Vec<u8>, Vec<usize>>,
     /// The lists that have a word in a line which could not be fully understood.
@@ -64,9 +65,15 @@ impl UnreadableList {
 }
 
 impl FolderLists {
-    pub(super) fn read(fs: &dyn FileSystem, files: impl Iterator<Item = (PathBuf, Stat)>) -> Self {
-        let mut lists = Self::default();
-        for (path, stat) in files {
+    pub(super) fn of(dirs: &DirCache<'_>, folder: &Path) -> Arc<Self> {
+        dirs.remember(folder, || Self::read(dirs, folder))
+    }
+
+    fn read(dirs: &DirCache<'_>, folder: &Path) -> Self {
+        let (fs, mut lists) = (dirs.fs, Self::default());
+        for name in dirs.names_in(folder).iter().filter(|name| is_list_name(name)) {
+            let path = folder.join(name);
+            let Some(stat) = dirs.regular_file(&path) else { continue };
             match read_lines(fs, &path) {
                 Ok(lines) => {
                     let content = ChecksumList::parse(&lines);
@@ -93,20 +100,18 @@ impl FolderLists {
             None => self.for_whole_folder.push(index),
         }
         // A list of one line is about the file that it is named for, whatever that line says.
-        if list.content.has_unclear_names() && list.content.entries().len() > 1 {
+        if !list.content.unclear_names.is_empty() && list.content.entries.len() > 1 {
             self.for_whole_folder.push(index);
         }
         for name in names {
             self.by_name.entry(name).or_default().push(index);
         }
-        for word in BTreeSet::from_iter(list.content.unclear_lines().flat_map(words)) {
+        for word in
+            BTreeSet::from_iter(list.content.other_lines.iter().flat_map(|line| words(&line.1)))
+        {
             self.by_word.entry(word.into()).or_default().push(index);
         }
         self.lists.push(list);
-    }
-
-    pub(super) fn all(&self) -> &[OpenList] {
-        &self.lists
     }
 
     /// Every list that may have something to say of the file, in the order of the lists' names.
@@ -174,7 +179,7 @@ impl OpenList {
     /// with `old/m.gguf` says nothing of the `m.gguf` beside it, unless `old/m.gguf` is gone.
     pub fn is_about_namesake(&self, fs: &dyn FileSystem, file: &Path) -> bool {
         let leads_elsewhere = |&index: &usize| {
-            let name = &self.content.entries()[index].name;
+            let name = &self.content.entries[index].name;
             let parts = components(name);
             // A list with whole paths may have been copied here together with its files.
             if parts.len() < 2 || name.starts_with(b"/") || parts[0] == b".." {

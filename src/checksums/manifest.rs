@@ -23,7 +23,7 @@ pub(crate) struct Manifest {
     /// The indexes of the lines of each path that is named like a model of this run.
     lines_by_path: HashMap<Vec<u8>, Vec<usize>>,
     /// Those same paths.
-    paths: PathIndex<()>,
+    paths: PathIndex,
 }
 
 /// What a manifest says of one model. Where it lists several models, any of their digests will do.
@@ -67,7 +67,7 @@ impl Manifest {
                 self.lines_by_path.entry(path.into()).or_default().push(index);
             }
         }
-        let paths = self.lines_by_path.keys().map(|path| ListedPath::new(path, false, ()));
+        let paths = self.lines_by_path.iter().map(|(path, at)| ListedPath::new(path, false, at[0]));
         self.paths = PathIndex::new(paths.collect());
         if is_tree {
             self.paths.reserve_for(places.iter().map(PathBuf::as_path));
@@ -75,8 +75,8 @@ impl Manifest {
     }
 
     /// The listed paths that fit this place best, each with that place.
-    pub(super) fn paths_fitting<'p>(&self, place: &'p Path) -> Vec<(&[u8], &'p Path)> {
-        self.paths.closest(place).into_iter().map(|path| (&path.text[..], place)).collect()
+    pub(super) fn paths_fitting<'p>(&self, place: &'p Path) -> Vec<(&ListedPath, &'p Path)> {
+        self.paths.closest(place).into_iter().map(|path| (path, place)).collect()
     }
 
     /// The paths of the listed models that fit none of the models of a tree.
@@ -91,7 +91,7 @@ impl Manifest {
         if paths.len() == 1 && !self.names_any_model() {
             return Vec::new();
         }
-        for reserved in self.paths.paths().iter().filter(|path| path.is_reserved()) {
+        for reserved in self.paths.paths.iter().filter(|path| path.is_reserved()) {
             paths.remove(&reserved.text[..]);
         }
         for model in models {
@@ -159,10 +159,9 @@ impl Manifest {
                 all.whole.extend(claims.whole);
             }
             all.absent.extend(claims.absent);
-            claims
-                .tensors
-                .into_iter()
-                .for_each(|(name, digests)| all.tensors.entry(name).or_default().extend(digests));
+            for (name, digests) in claims.tensors {
+                all.tensors.entry(name).or_default().extend(digests);
+            }
         }
         all
     }
@@ -221,15 +220,11 @@ fn is_safe(label: &[u8]) -> bool {
 
 /// Writes backslashes, spaces and every byte that is not printable ASCII as `\xNN`.
 fn escape(label: &[u8]) -> String {
-    let mut text = String::new();
-    for &byte in label {
-        if byte.is_ascii_graphic() && byte != b'\\' {
-            text.push(byte.into());
-        } else {
-            text += &format!("\\x{byte:02x}");
-        }
-    }
-    text
+    let spell = |&byte: &u8| match byte.is_ascii_graphic() && byte != b'\\' {
+        true => char::from(byte).to_string(),
+        false => format!("\\x{byte:02x}"),
+    };
+    label.iter().map(spell).collect()
 }
 
 fn unescape(mut text: &[u8]) -> Vec<u8> {

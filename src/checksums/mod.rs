@@ -1,9 +1,11 @@
 //! What is known of a file's SHA-256, and who says so.
+//!
+//! A list's text goes through `lines` and `entries` into a `list`, or into a `manifest` if it is about
+//! tensors. `find` chooses each file's checksum, from the user's list (`given`) or by a `search` near
+//! the file. `checker` holds the bytes against it, and `rewrite` renews a list after a change.
 
 mod checker;
-mod coverage;
 mod entries;
-mod file_line;
 mod find;
 mod given;
 mod lines;
@@ -19,10 +21,9 @@ mod search;
 mod tests;
 
 pub(crate) use checker::Checker;
-pub(crate) use coverage::{FilesOfRun, OtherFile};
-pub(crate) use file_line::format_line;
+pub(crate) use entries::format_line;
 pub(crate) use find::Checksums;
-pub(crate) use given::{GivenList, ListedFile};
+pub(crate) use given::{FilesOfRun, GivenList, ListedFile, OtherFile};
 pub(crate) use lines::read_lines;
 #[cfg(any(test, fuzzing))]
 pub(crate) use lines::split_into_lines;

@@ -13,14 +13,19 @@ pub(super) fn components(path: &[u8]) -> Vec<Vec<u8>> {
     parts.filter(|part| !matches!(*part, b"" | b"." | b"-")).map(<[u8]>::to_vec).collect()
 }
 
+pub(super) fn lower_components(path: &[u8]) -> Vec<Vec<u8>> {
+    components(&path.to_ascii_lowercase())
+}
+
 /// The last component in lower case. Paths can fit each other only if this is the same.
 pub(super) fn lower_case_name(path: &[u8]) -> Option<Vec<u8>> {
-    Some(components(path).pop()?.to_ascii_lowercase())
+    lower_components(path).pop()
 }
 
 /// A path as a list gives it.
-pub(super) struct ListedPath<T> {
-    pub value: T,
+pub(super) struct ListedPath {
+    /// The index of the entry or line that has it.
+    pub entry: usize,
     pub text: Vec<u8>,
     /// Whether the path is what is left of a line without spaces, quotes or a remark around it.
     is_guess: bool,
@@ -33,9 +38,9 @@ pub(super) struct ListedPath<T> {
 /// How many components a file shares with a path, and then how near the file is to the root.
 type PathFit = (usize, Reverse<usize>);
 
-impl<T> ListedPath<T> {
-    pub fn new(text: &[u8], is_guess: bool, value: T) -> Self {
-        Self { value, text: text.into(), is_guess, key: key_of(text), best_fit: None }
+impl ListedPath {
+    pub fn new(text: &[u8], is_guess: bool, entry: usize) -> Self {
+        Self { entry, text: text.into(), is_guess, key: key_of(text), best_fit: None }
     }
 
     /// Whether [`PathIndex::reserve_for`] has found a file for this path.
@@ -45,7 +50,7 @@ impl<T> ListedPath<T> {
 }
 
 fn key_of(path: &[u8]) -> Vec<Vec<u8>> {
-    components(&path.to_ascii_lowercase()).into_iter().rev().collect()
+    lower_components(path).into_iter().rev().collect()
 }
 
 /// How well a listed path fits a file's. Greater is better.
@@ -59,30 +64,21 @@ struct Closeness {
     verbatim: bool,
 }
 
-pub(super) struct PathIndex<T> {
-    paths: Vec<ListedPath<T>>,
+#[derive(Default)]
+pub(super) struct PathIndex {
+    pub paths: Vec<ListedPath>,
 }
 
-impl<T> Default for PathIndex<T> {
-    fn default() -> Self {
-        Self { paths: Vec::new() }
-    }
-}
-
-impl<T> PathIndex<T> {
+impl PathIndex {
     /// Equal paths keep their order. A path with no name in it is dropped.
-    pub fn new(mut paths: Vec<ListedPath<T>>) -> Self {
+    pub fn new(mut paths: Vec<ListedPath>) -> Self {
         paths.retain(|path| !path.key.is_empty());
         paths.sort_by(|a, b| a.key.cmp(&b.key));
         Self { paths }
     }
 
-    pub fn paths(&self) -> &[ListedPath<T>] {
-        &self.paths
-    }
-
     /// The paths that fit the file best. They all fit it equally well.
-    pub fn closest(&self, file: &Path) -> Vec<&ListedPath<T>> {
+    pub fn closest(&self, file: &Path) -> Vec<&ListedPath> {
         let allows = |&(index, fit): &(usize, PathFit)| self.paths[index].best_fit <= Some(fit);
         let allowed = self.best_fits(file).into_iter().filter(allows);
         allowed.map(|(index, _)| &self.paths[index]).collect()
@@ -90,7 +86,7 @@ impl<T> PathIndex<T> {
 
     /// The most components that any path shares with the file. With 0, none has its name.
     pub fn most_shared(&self, file: &Path) -> usize {
-        self.narrowing_ranges(&key_of(file.as_os_str().as_encoded_bytes())).len()
+        self.narrowing_ranges(&key_of(bytes_of(file))).len()
     }
 
     /// Keeps each path for the files among these that fit it best. In a tree, many folders have a
@@ -121,7 +117,7 @@ impl<T> PathIndex<T> {
     }
 
     fn best_fits(&self, file: &Path) -> Vec<(usize, PathFit)> {
-        let text = file.as_os_str().as_encoded_bytes();
+        let text = bytes_of(file);
         let (key, name) = (key_of(text), components(text).pop());
         let exact_name = file.file_name().map(|name| name.as_encoded_bytes());
         let closeness = |index: usize| {

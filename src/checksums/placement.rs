@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::path_index::{bytes_of, components};
+use super::path_index::{ListedPath, bytes_of, components, lower_components};
 use crate::source::DirCache;
 use crate::storage::{FileSystem, folder_of, name_from_bytes};
 
@@ -29,10 +29,8 @@ impl Anchor {
             own.pop();
         }
         let has_own_depth = |folder: &&Path| components(bytes_of(folder)).len() <= own.len();
-        Self {
-            prefix,
-            folder: file.ancestors().find(has_own_depth).unwrap_or(Path::new("")).into(),
-        }
+        let folder = file.ancestors().find(has_own_depth).unwrap_or(Path::new(""));
+        Self { prefix, folder: folder.into() }
     }
 }
 
@@ -57,7 +55,7 @@ impl<'a> ListPlacement<'a> {
         dirs: &DirCache<'a>,
         list: &Path,
         roots: &[PathBuf],
-        fits: &[(&[u8], &Path)],
+        fits: &[(&ListedPath, &Path)],
     ) -> Self {
         let root =
             |root: &PathBuf| Root { as_typed: root.clone(), whole: whole_folder(dirs, root) };
@@ -127,9 +125,11 @@ impl<'a> ListPlacement<'a> {
 }
 
 /// The anchor that explains the most files of the tree.
-fn best_anchor(root: &Path, list_folder: &Path, fits: &[(&[u8], &Path)]) -> Option<Anchor> {
+fn best_anchor(root: &Path, list_folder: &Path, fits: &[(&ListedPath, &Path)]) -> Option<Anchor> {
     let mut votes = BTreeMap::<(bool, Anchor), usize>::new();
-    for (listed, file) in fits.iter().filter(|(_, file)| file.starts_with(root)) {
+    for (ListedPath { text: listed, .. }, file) in
+        fits.iter().filter(|(_, file)| file.starts_with(root))
+    {
         let anchor = Anchor::between(listed, file);
         let is_whole_path = anchor.prefix.is_empty();
         let is_for_tree =
@@ -155,8 +155,4 @@ pub(super) fn whole_path(dirs: &DirCache<'_>, file: &Path) -> PathBuf {
 /// The start of the [`whole_path`] of each file in the folder.
 pub(super) fn whole_folder(dirs: &DirCache<'_>, folder: &Path) -> PathBuf {
     folder_of(&whole_path(dirs, &folder.join("any file"))).to_owned()
-}
-
-fn lower_components(path: &[u8]) -> Vec<Vec<u8>> {
-    components(&path.to_ascii_lowercase())
 }

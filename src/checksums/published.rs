@@ -70,15 +70,8 @@ pub(crate) struct Published {
 impl From<StoreChecksum> for Published {
     fn from(record: StoreChecksum) -> Self {
         let StoreChecksum { sha256, origin, len, may_be_git_id, predates_file } = record;
-        Self {
-            sha256,
-            origin,
-            len,
-            may_be_git_id,
-            predates_file,
-            is_from_publisher: true,
-            ..Self::default()
-        }
+        let of_publisher = Self { is_from_publisher: true, ..Self::default() };
+        Self { sha256, origin, len, may_be_git_id, predates_file, ..of_publisher }
     }
 }
 
@@ -116,19 +109,21 @@ impl Published {
 
     /// The finding for a file that hashed to `actual`.
     pub fn mismatch(&self, file: &Path, actual: &Sha256) -> Finding {
-        let problem = Finding::about(file, Code::ChecksumMismatch, "does not match its SHA-256")
+        self.advise(file, self.both_hashes(file, "does not match its SHA-256".into(), actual))
+    }
+
+    fn both_hashes(&self, file: &Path, predicate: Phrase, actual: &Sha256) -> Finding {
+        Finding::about(file, Code::ChecksumMismatch, predicate)
             .detail(format!("expected {}", self.describe()))
-            .detail(format!("found    {}", hex::encode(actual)));
-        self.advise(file, problem)
+            .detail(format!("found    {}", hex::encode(actual)))
     }
 
     /// The error for an edited file that hashes to `actual`, and had this checksum before its edit.
     pub(super) fn differs_by_edit(&self, file: &Path, actual: &Sha256) -> Finding {
         let predicate =
             phrase!["does not match its SHA-256, because it was changed with ", verb("edit")];
-        let problem = Finding::about(file, Code::ChecksumMismatch, predicate)
-            .detail(format!("expected {}", self.describe()))
-            .detail(format!("found    {}", hex::encode(actual)))
+        let problem = self
+            .both_hashes(file, predicate, actual)
             .detail("only the edit differs: without it, the file matches");
         if self.is_in_distant_list {
             let hint = "to keep the edit, put the checksum that was found into the list";

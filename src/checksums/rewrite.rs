@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 
-use super::entries::ListEntry;
-use super::file_line::format_line;
+use super::entries::{ListEntry, format_line};
 use super::lines::{UTF16_BE_BOM, UTF16_LE_BOM, split_into_lines};
 use super::list::ChecksumList;
 use super::list_files::OpenList;
@@ -29,45 +28,27 @@ pub(crate) struct ListChanges {
     pub unlisted: Vec<(PathBuf, Sha256)>,
 }
 
-#[derive(Clone, Copy)]
-enum TextEncoding {
-    /// UTF-8, or a code page. The bytes are never converted.
-    Bytes,
-    Utf16Le,
-    Utf16Be,
+/// The text that the spans of lines count in. UTF-16 loses its byte order mark. The bytes of UTF-8
+/// or of a code page are never converted.
+fn decode(bytes: &[u8]) -> Option<Vec<u8>> {
+    let unit = match bytes.get(..2) {
+        Some(UTF16_LE_BOM) => u16::from_le_bytes,
+        Some(UTF16_BE_BOM) => u16::from_be_bytes,
+        _ => return Some(bytes.to_vec()),
+    };
+    let units: Vec<_> = bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+    String::from_utf16(&units).ok().map(String::into_bytes)
 }
 
-impl TextEncoding {
-    fn of(bytes: &[u8]) -> Self {
-        if bytes.starts_with(UTF16_LE_BOM) {
-            Self::Utf16Le
-        } else if bytes.starts_with(UTF16_BE_BOM) {
-            Self::Utf16Be
-        } else {
-            Self::Bytes
-        }
-    }
-
-    /// The text that the spans of lines count in. UTF-16 loses its byte order mark.
-    fn decode(self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let unit = match self {
-            Self::Bytes => return Some(bytes.to_vec()),
-            Self::Utf16Le => u16::from_le_bytes,
-            Self::Utf16Be => u16::from_be_bytes,
-        };
-        let units: Vec<_> = bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16(&units).ok().map(String::into_bytes)
-    }
-
-    fn encode(self, text: Vec<u8>) -> Option<Vec<u8>> {
-        let (mark, pair): (_, fn(u16) -> [u8; 2]) = match self {
-            Self::Bytes => return Some(text),
-            Self::Utf16Le => (UTF16_LE_BOM, u16::to_le_bytes),
-            Self::Utf16Be => (UTF16_BE_BOM, u16::to_be_bytes),
-        };
-        let units = str::from_utf8(&text).ok()?.encode_utf16();
-        Some(mark.iter().copied().chain(units.flat_map(pair)).collect())
-    }
+/// The text in the encoding that `original` has.
+fn encode_like(original: &[u8], text: Vec<u8>) -> Option<Vec<u8>> {
+    let pair = match original.get(..2) {
+        Some(UTF16_LE_BOM) => u16::to_le_bytes,
+        Some(UTF16_BE_BOM) => u16::to_be_bytes,
+        _ => return Some(text),
+    };
+    let units = str::from_utf8(&text).ok()?.encode_utf16();
+    Some(original[..2].iter().copied().chain(units.flat_map(pair)).collect())
 }
 
 /// The new bytes of the list at `path`, which has `bytes` now. They are read again as a list before
@@ -94,8 +75,8 @@ fn parse(path: &Path, bytes: &[u8]) -> Option<OpenList> {
 }
 
 fn rewrite(path: &Path, bytes: &[u8], changes: &ListChanges, keeps_style: bool) -> Option<Vec<u8>> {
-    let (list, encoding) = (parse(path, bytes)?, TextEncoding::of(bytes));
-    let (text, entries) = (encoding.decode(bytes)?, list.content.entries());
+    let list = parse(path, bytes)?;
+    let (text, entries) = (decode(bytes)?, &list.content.entries);
     let (mut edits, mut expected) = (Vec::<(Range<usize>, Vec<u8>)>::new(), Vec::new());
     let mut kept = HashSet::new();
     for (file, sha256) in &changes.listed {
@@ -130,7 +111,7 @@ fn rewrite(path: &Path, bytes: &[u8], changes: &ListChanges, keeps_style: bool) 
         edits.push((with_blank_line(&text, entry), std::mem::take(&mut new_lines)));
     }
 
-    let renewed = encoding.encode(apply(&text, edits))?;
+    let renewed = encode_like(bytes, apply(&text, edits))?;
     let result = parse(path, &renewed)?;
     let is_listed = |(file, sha256): &(&PathBuf, &Sha256)| {
         result.content.agreed(&result.entries_for(file)) == Ok(Some(**sha256))
@@ -245,9 +226,9 @@ mod tests {
 
     fn encodings(text: &str) -> [Vec<u8>; 4] {
         let text = expand(text);
-        let utf16 = |encoding: TextEncoding| encoding.encode(text.clone().into()).unwrap();
+        let utf16 = |mark| encode_like(mark, text.clone().into()).unwrap();
         let with_mark = format!("\u{feff}{text}").into();
-        [utf16(TextEncoding::Utf16Le), utf16(TextEncoding::Utf16Be), with_mark, text.into()]
+        [utf16(UTF16_LE_BOM), utf16(UTF16_BE_BOM), with_mark, text.into()]
     }
 
     #[track_caller]

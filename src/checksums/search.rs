@@ -1,11 +1,10 @@
 //! Looks for a file's checksum in the publisher's records, and in the lists near the file.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::list::Flaw;
-use super::list_files::{FolderLists, OpenList, is_folder_list, is_list_name, is_named_for};
+use super::list_files::{FolderLists, OpenList, is_folder_list, is_named_for};
 use super::published::Published;
 use crate::discover::InputFile;
 use crate::display::Escaped;
@@ -21,13 +20,13 @@ pub(super) const LIST_FORM: &str = "each line should be 64 hex digits, two space
 pub(super) struct Search<'a> {
     dirs: &'a DirCache<'a>,
     /// Lists that should cover the model, and whether each had something to say of it.
-    used: HashMap<PathBuf, bool>,
+    used: BTreeMap<PathBuf, bool>,
     pub findings: Vec<Finding>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(dirs: &'a DirCache<'a>) -> Self {
-        Self { dirs, used: HashMap::new(), findings: Vec::new() }
+        Self { dirs, used: BTreeMap::new(), findings: Vec::new() }
     }
 
     /// The file's checksum from any source but a list that the user gave.
@@ -84,7 +83,7 @@ impl<'a> Search<'a> {
     /// From the lists in the file's folder, and from lists above that name it with its folders.
     pub fn beside(&mut self, file: &Path) -> Vec<Published> {
         let folder = folder_of(file);
-        let here = self.lists_in(folder);
+        let here = FolderLists::of(self.dirs, folder);
         let mut found = Vec::new();
         for list in here.about(file) {
             if is_folder_list(&list.path) {
@@ -100,7 +99,7 @@ impl<'a> Search<'a> {
             self.report_unreadable(&list.problem, is_for_file);
         }
         for (levels, ancestor) in (1..).zip(folder.ancestors().skip(1)) {
-            let above = self.lists_in(ancestor);
+            let above = FolderLists::of(self.dirs, ancestor);
             for list in above.about(file) {
                 let is_for_a_neighbour = list.content.is_one_line() && !is_folder_list(&list.path);
                 if !is_for_a_neighbour
@@ -132,17 +131,6 @@ impl<'a> Search<'a> {
         if !self.findings.contains(&problem) {
             self.findings.push(problem);
         }
-    }
-
-    pub fn lists_in(&self, folder: &Path) -> Arc<FolderLists> {
-        let dirs = self.dirs;
-        dirs.remember(folder, || {
-            let names = dirs.names_in(folder);
-            let paths =
-                names.iter().filter(|name| is_list_name(name)).map(|name| folder.join(name));
-            let files = paths.filter_map(|path| dirs.regular_file(&path).map(|stat| (path, stat)));
-            FolderLists::read(dirs.fs, files)
-        })
     }
 
     pub fn in_list(
@@ -201,16 +189,17 @@ impl<'a> Search<'a> {
             Finding::about(list, Code::BadChecksumList, "covers none of the model's files")
                 .detail(format!("it has no SHA-256 for a name such as {}", Escaped::path(example)))
         };
-        if let Some(list) = given.filter(|list| self.used.get(&list.path) != Some(&true)) {
-            let hint = format!("check that it is this model's list; {LIST_FORM}");
-            self.findings.push(covers_nothing(&list.path).hint(hint));
-        }
-        // One that merely lies there may be about other downloads.
-        let mut unused: Vec<_> = self.used.iter().filter(|(_, used)| !**used).collect();
-        unused.sort();
-        if given.is_none() {
-            self.findings
-                .extend(unused.iter().map(|(list, _)| covers_nothing(list).into_warning()));
+        match given {
+            Some(list) if self.used.get(&list.path) == Some(&true) => {}
+            Some(list) => {
+                let hint = format!("check that it is this model's list; {LIST_FORM}");
+                self.findings.push(covers_nothing(&list.path).hint(hint));
+            }
+            // One that merely lies there may be about other downloads.
+            None => {
+                let unused = self.used.iter().filter(|(_, used)| !**used);
+                self.findings.extend(unused.map(|(list, _)| covers_nothing(list).into_warning()));
+            }
         }
     }
 }
@@ -234,8 +223,6 @@ pub(super) fn publisher_records(
     file: &InputFile,
     hops: &[PathBuf],
 ) -> Vec<Published> {
-    recorded_checksums(dirs, &file.path, &file.stat, hops)
-        .into_iter()
-        .map(Published::from)
-        .collect()
+    let records = recorded_checksums(dirs, &file.path, &file.stat, hops);
+    records.into_iter().map(Published::from).collect()
 }

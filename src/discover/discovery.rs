@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use super::candidate::Candidate;
 use super::file_summary::{FileSummary, SetTraits};
 use super::name_additions::{
-    finished_path, is_download_in_progress, is_named_as_gguf, member_name, original_path,
-    shard_name_within,
+    finished_path, is_download_in_progress, is_named_as_gguf, meant_path, member_name,
+    original_path, shard_name_within,
 };
-use super::probe::{Probe, is_followed_by_header};
+use super::probe::{Probe, find_next_header, joined};
 use super::sets::SetFinder;
 use crate::display::Escaped;
 use crate::format::{HeaderBudget, SplitKeys};
@@ -191,7 +191,9 @@ impl UnnumberedFiles {
             let probe = Probe::new(fs, &path, &mut HeaderBudget::default());
             match (&probe.header, &probe.file) {
                 (Ok(header), Some(file)) if SplitKeys::mark_a_shard(header) => {
-                    if SplitKeys::are_stale(header) || is_followed_by_header(fs, file, header) {
+                    let next =
+                        || find_next_header(&joined(fs, [file]), 0, header, header.alignment());
+                    if SplitKeys::are_stale(header) || matches!(next(), Ok(Some(_))) {
                         files.whole_sets.push(Candidate::set(vec![path]));
                     } else {
                         files.shards.push(path);
@@ -245,7 +247,7 @@ fn downloads_of_other_models(files: &[PathBuf]) -> Vec<Finding> {
     // This is the same for all the files of a model.
     let model_of = |path: &Path| match member_name(path) {
         Some(name) => path.with_file_name(name.family.merged_name()),
-        None => original_path(path).unwrap_or_else(|| path.to_owned()),
+        None => meant_path(path),
     };
     let finished = files.iter().filter(|path| !is_download_in_progress(path));
     let mut known: HashSet<_> = finished.map(|path| model_of(path)).collect();

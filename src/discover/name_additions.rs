@@ -19,7 +19,7 @@ pub(crate) const STAGING: [&str; 4] =
 pub(crate) const LM_STUDIO_PREFIX: &str = "downloading_";
 
 /// aria2 writes under the final name, often at full length, and keeps this file beside it.
-pub(crate) const ARIA2: &str = ".aria2";
+const ARIA2: &str = ".aria2";
 
 /// How the query of an address starts in a file name. Windows does not allow `?` in names.
 const QUERY_STARTS: [&str; 5] = ["?", "%3f", "%253f", "@download=", "_download="];
@@ -32,19 +32,22 @@ const COPY_WORDS: [&str; 10] =
 /// The path that the file was meant to have, if something has been added to its name.
 pub(crate) fn original_path(path: &Path) -> Option<PathBuf> {
     let name = path.file_name()?.as_encoded_bytes();
-    if finished_path(path).is_some() || has_companion_extension(name) {
+    let is_companion = has_companion_extension(name) || OwnFile::named(path).is_some();
+    if finished_path(path).is_some() || is_companion {
         return None;
     }
     let original = without_additions(name);
     (original != name).then(|| path.with_file_name(name_from_bytes(&original)))
 }
 
+/// The path that the file was meant to have, which is mostly the one that it has.
+pub(crate) fn meant_path(path: &Path) -> PathBuf {
+    original_path(path).unwrap_or_else(|| path.to_owned())
+}
+
 /// The file's place in its set, by the name that it was meant to have.
 pub(crate) fn member_name(path: &Path) -> Option<MemberName> {
-    match original_path(path) {
-        Some(original) => MemberName::of(&original),
-        None => MemberName::of(path),
-    }
+    MemberName::of(&meant_path(path))
 }
 
 /// Whether the name is that of a shard or a raw part, with or without additions.
@@ -79,9 +82,7 @@ fn without_ollama_suffix(name: &[u8]) -> Option<&[u8]> {
 
 /// Whether the name says that the file is GGUF, or a part of a GGUF file.
 pub(crate) fn is_named_as_gguf(path: &Path) -> bool {
-    let finished = finished_path(path).unwrap_or_else(|| path.to_owned());
-    let original = original_path(&finished).unwrap_or(finished);
-    has_model_name(&original)
+    has_model_name(&meant_path(finished_path(path).as_deref().unwrap_or(path)))
 }
 
 /// Reads `X-00002-of-00003` from the start of a name, whatever follows it.
@@ -96,22 +97,14 @@ pub(crate) fn shard_name_within(path: &Path) -> Option<MemberName> {
 
 /// Whether the name is that of a model's file, or of a file that a job keeps beside a model.
 pub(crate) fn is_named_as_model_data(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    is_named_as_gguf(path) || is_named_as_blob(path) || is_own_file(name)
+    is_named_as_gguf(path) || is_named_as_blob(path) || OwnFile::named(path).is_some()
 }
 
 fn has_companion_extension(name: &[u8]) -> bool {
-    has_extension_among(name, &COMPANION_EXTENSIONS) || is_own_file(name)
-}
-
-fn is_own_file(name: &[u8]) -> bool {
-    OwnFile::named(name_from_bytes(name).as_ref()).is_some()
-}
-
-fn has_extension_among(name: &[u8], starts: &[&str]) -> bool {
     let (before, extension) = split_tail(name, |&byte| byte != b'.');
     let extension = extension.to_ascii_lowercase();
-    !before.is_empty() && starts.iter().any(|start| extension.starts_with(start.as_bytes()))
+    let fits = |start: &&str| extension.starts_with(start.as_bytes());
+    !before.is_empty() && COMPANION_EXTENSIONS.iter().any(fits)
 }
 
 fn without_additions(name: &[u8]) -> Vec<u8> {

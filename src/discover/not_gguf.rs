@@ -11,6 +11,10 @@ use crate::{Code, Finding};
 pub(crate) const DOWNLOAD_AGAIN: &str = "download it again";
 const GIVE_THE_MODEL: &str = "it is not a model; give the .gguf file or its folder instead";
 const CONVERT: &str = "download a GGUF version, or convert it with llama.cpp's scripts";
+const IMPORTANCE_MATRIX: (&str, &str) = (
+    "it is an importance matrix in llama.cpp's old format",
+    "only llama-quantize needs it; to check a model, give the .gguf file or its folder",
+);
 
 /// Files that come with a model, by how their names end.
 const COMPANIONS: [(&[&str], &str); 9] = [
@@ -25,54 +29,41 @@ const COMPANIONS: [(&[&str], &str); 9] = [
     (&[".txt", ".log", ".gitattributes"], "a text file"),
 ];
 
-/// What the file is, and what to do about it.
-struct Diagnosis {
-    what: String,
-    hint: String,
-    is_bad_download: bool,
+/// `start` is the start of the file.
+pub(super) fn describe_other_file(path: &Path, start: &[u8]) -> Finding {
+    ollama_manifest(path, start)
+        .or_else(|| other_format(path, start))
+        .or_else(|| companion(path))
+        .or_else(|| failed_download(path, start))
+        .unwrap_or_else(|| unknown_content(path, start))
 }
 
-fn bad_download(what: impl Into<String>, hint: &str) -> Diagnosis {
-    Diagnosis { what: what.into(), hint: hint.into(), is_bad_download: true }
+fn bad_download(path: &Path, what: &str, hint: &str) -> Finding {
+    Finding::about(path, Code::NotGguf, format!("is not GGUF: {what}")).hint(hint)
 }
 
 /// A new download of such a file would give the same bytes.
-fn other_file(what: impl Into<String>, hint: &str) -> Diagnosis {
-    Diagnosis { what: what.into(), hint: hint.into(), is_bad_download: false }
+fn other_file(path: &Path, what: &str, hint: &str) -> Finding {
+    Finding { needs_no_download: true, ..bad_download(path, what, hint) }
 }
 
-/// `start` is the start of the file.
-pub(super) fn describe_other_file(path: &Path, start: &[u8]) -> Finding {
-    let diagnosis = ollama_manifest(path, start)
-        .or_else(|| other_format(start))
-        .or_else(|| companion(path))
-        .or_else(|| failed_download(start))
-        .unwrap_or_else(|| unknown_content(path, start));
-    let problem = Finding::about(path, Code::NotGguf, format!("is not GGUF: {}", diagnosis.what));
-    if diagnosis.is_bad_download {
-        problem.hint(diagnosis.hint)
-    } else {
-        problem.instead_of_download(diagnosis.hint)
-    }
-}
-
-fn failed_download(start: &[u8]) -> Option<Diagnosis> {
+fn failed_download(path: &Path, start: &[u8]) -> Option<Finding> {
     Some(match FailedDownload::of(start)? {
-        FailedDownload::Empty => bad_download("it is empty", DOWNLOAD_AGAIN),
+        FailedDownload::Empty => bad_download(path, "it is empty", DOWNLOAD_AGAIN),
         FailedDownload::LfsPointer(size) => {
             let target = size.map_or(String::new(), |size| format!(" to {} bytes", Count(size)));
             let hint = "run `git lfs pull` to fetch the file";
-            bad_download(format!("it is a Git LFS pointer{target}"), hint)
+            bad_download(path, &format!("it is a Git LFS pointer{target}"), hint)
         }
         FailedDownload::Page => {
             let hint =
                 "log in and download it again; the address must have /resolve/ and not /blob/";
-            bad_download("it is an HTML or XML page", hint)
+            bad_download(path, "it is an HTML or XML page", hint)
         }
     })
 }
 
-fn ollama_manifest(path: &Path, start: &[u8]) -> Option<Diagnosis> {
+fn ollama_manifest(path: &Path, start: &[u8]) -> Option<Finding> {
     let text = String::from_utf8_lossy(start);
     let is_manifest = text.contains("\"schemaVersion\"") || text.contains("vnd.ollama.image");
     if !text.trim_start().starts_with('{') || !is_manifest {
@@ -85,10 +76,10 @@ fn ollama_manifest(path: &Path, start: &[u8]) -> Option<Diagnosis> {
                 .into()
         }
     };
-    Some(other_file("it is an Ollama manifest, which only lists the files of a model", &hint))
+    Some(other_file(path, "it is an Ollama manifest, which only lists the files of a model", &hint))
 }
 
-fn other_format(start: &[u8]) -> Option<Diagnosis> {
+fn other_format(path: &Path, start: &[u8]) -> Option<Finding> {
     let (what, hint) = match start {
         [b'l' | b'f' | b'a', b'm' | b'l', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] => {
             ("it is in an old GGML format, from before GGUF", CONVERT)
@@ -109,10 +100,10 @@ fn other_format(start: &[u8]) -> Option<Diagnosis> {
         [0, 0, 0, 0, 1..=3, 0, 0, 0, ..] | [0, 0, 0, 0, 0, 0, 0, 1..=3, ..] => {
             ("a gguf run that was writing it has not finished", "run that command again")
         }
-        _ if is_old_importance_matrix(start) => return Some(importance_matrix()),
+        _ if is_old_importance_matrix(start) => IMPORTANCE_MATRIX,
         _ => return None,
     };
-    Some(other_file(what, hint))
+    Some(other_file(path, what, hint))
 }
 
 /// Such a file starts with the number of its entries, and then the length and name of a tensor.
@@ -122,46 +113,43 @@ fn is_old_importance_matrix(start: &[u8]) -> bool {
     name.ends_with(b".weight") && name.iter().all(u8::is_ascii_graphic)
 }
 
-fn importance_matrix() -> Diagnosis {
-    other_file(
-        "it is an importance matrix in llama.cpp's old format",
-        "only llama-quantize needs it; to check a model, give the .gguf file or its folder",
-    )
-}
-
-fn companion(path: &Path) -> Option<Diagnosis> {
+fn companion(path: &Path) -> Option<Finding> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     if is_named_as_gguf(path) {
         return None;
     }
     if name.ends_with(".imatrix") || (name.contains("imatrix") && name.ends_with(".dat")) {
-        return Some(importance_matrix());
+        let (what, hint) = IMPORTANCE_MATRIX;
+        return Some(other_file(path, what, hint));
     }
     let has_ending = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
     let (_, kind) = COMPANIONS.iter().find(|(endings, _)| has_ending(endings))?;
-    Some(other_file(format!("it is {kind}"), GIVE_THE_MODEL))
+    Some(other_file(path, &format!("it is {kind}"), GIVE_THE_MODEL))
 }
 
-fn unknown_content(path: &Path, start: &[u8]) -> Diagnosis {
+fn unknown_content(path: &Path, start: &[u8]) -> Finding {
     const NO_MAGIC: &str = "it does not start with the bytes GGUF";
     if start.iter().all(|&byte| byte == 0) {
         return bad_download(
+            path,
             "it starts with zeros, so a download, a quantize or a merge did not finish",
             "if you downloaded it, download it again; if you made it, run that quantize or merge again",
         );
     }
     match (is_text(start), is_named_as_gguf(path), is_named_as_blob(path)) {
         (true, true, _) => bad_download(
+            path,
             "it is text, perhaps a server's error message",
             "read it, then download it again",
         ),
         (true, false, true) => other_file(
+            path,
             "it is text, such as the template, license or settings of an Ollama model",
             "give the blob that holds the model, which is the largest one in its manifest",
         ),
-        (true, false, false) => other_file("it is text", GIVE_THE_MODEL),
-        (false, false, false) => other_file(NO_MAGIC, "check that this is the model's file"),
-        (false, ..) => bad_download(NO_MAGIC, DOWNLOAD_AGAIN),
+        (true, false, false) => other_file(path, "it is text", GIVE_THE_MODEL),
+        (false, false, false) => other_file(path, NO_MAGIC, "check that this is the model's file"),
+        (false, ..) => bad_download(path, NO_MAGIC, DOWNLOAD_AGAIN),
     }
 }
 

@@ -83,9 +83,8 @@ fn look_up(fs: &dyn FileSystem, path: &Path) -> Result<InputFile, Finding> {
     if stat.kind != FileKind::File {
         let what = if stat.kind == FileKind::Folder { "a folder" } else { "a pipe or device" };
         let problem = Finding::about(path, Code::NotAFile, format!("is {what}, not a file"));
-        return Err(
-            problem.hint("gguf reads models only from regular files; save the model to a file")
-        );
+        let hint = "gguf reads models only from regular files; save the model to a file";
+        return Err(problem.hint(hint));
     }
     let is_link = fs.stat_link(path).map_err(cannot)?.kind == FileKind::Symlink;
     Ok(InputFile { path: path.to_owned(), stat, is_link })
@@ -137,16 +136,6 @@ pub(crate) fn unreadable_header(path: &Path, error: ReadError, start: &[u8]) -> 
 
 /// This much of a shard's final padding is searched, in case only a part of it is there.
 const MOST_PADDING_SEARCHED: u64 = 64 << 10;
-
-/// Whether another GGUF header follows the data of the one that this file starts with.
-pub(super) fn is_followed_by_header(
-    fs: &dyn FileSystem,
-    file: &InputFile,
-    header: &Header,
-) -> bool {
-    let found = find_next_header(&joined(fs, [file]), 0, header, header.alignment());
-    found.is_ok_and(|start| start.is_some())
-}
 
 /// Where the header starts that follows the shard at `start`. It must come right after that shard's
 /// data, with or without the padding. In any other place, a shard has lost or gained bytes.

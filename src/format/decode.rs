@@ -1,5 +1,7 @@
 //! Turns the bytes of a tensor into F32 values.
 
+use std::borrow::Cow;
+
 use anamnesis::{F32Out, GgufType};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -112,18 +114,13 @@ impl TensorType {
         if !bytes.len().is_multiple_of(block_bytes) {
             return Err(partial_block);
         }
-        let (swapped, whole_element);
-        let mut bytes = bytes;
-        if endian == Endian::Big {
-            whole_element = [(0, block_bytes, 1)];
-            let numbers = if let TypeDecoder::Blocks(_, numbers) = decoder {
-                numbers
-            } else {
-                &whole_element
-            };
-            swapped = with_bytes_reversed(bytes, block_bytes, numbers);
-            bytes = &swapped;
-        }
+        let bytes = &*match (endian, &decoder) {
+            (Endian::Little, _) => Cow::from(bytes),
+            (_, TypeDecoder::Blocks(_, numbers)) => reversed(bytes, block_bytes, numbers).into(),
+            (_, TypeDecoder::Elements(_)) => {
+                reversed(bytes, block_bytes, &[(0, block_bytes, 1)]).into()
+            }
+        };
         let count = bytes.len() / block_bytes * block_length;
         values.reserve(count);
         match decoder {
@@ -142,7 +139,8 @@ impl TensorType {
     }
 }
 
-fn with_bytes_reversed(bytes: &[u8], block_bytes: usize, numbers: &[Numbers]) -> Vec<u8> {
+/// Turns the bytes of each of these numbers around, in every block.
+fn reversed(bytes: &[u8], block_bytes: usize, numbers: &[Numbers]) -> Vec<u8> {
     let mut swapped = bytes.to_vec();
     for block in swapped.chunks_exact_mut(block_bytes) {
         for &(start, width, count) in numbers {

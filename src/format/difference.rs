@@ -1,5 +1,6 @@
 //! Says where two values differ, when they are too long for a reader to compare.
 
+use super::value_text::{is_continuation, start_of_character};
 use super::{Array, KeyType, Value};
 use crate::display::{Count, Quoted};
 
@@ -11,7 +12,6 @@ const CONTEXT_AFTER: usize = 30;
 
 /// The first place at which two values differ.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub(crate) struct Difference {
     /// Such as `index 263` or `line 4, column 17`.
     pub place: String,
@@ -129,14 +129,4 @@ fn in_strings(ours: &[u8], theirs: &[u8]) -> Difference {
         theirs: excerpt(theirs),
         remark: (ours.len() != theirs.len()).then_some(remark),
     }
-}
-
-fn is_continuation(byte: u8) -> bool {
-    byte & 0xC0 == 0x80
-}
-
-/// Moves an offset back to the start of its UTF-8 character, if the text is valid there.
-fn start_of_character(text: &[u8], at: usize) -> usize {
-    let is_start = |&at: &usize| !text.get(at).copied().is_some_and(is_continuation);
-    (at.saturating_sub(3)..=at).rev().find(is_start).unwrap_or(at)
 }

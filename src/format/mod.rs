@@ -20,7 +20,7 @@ mod decode;
 pub(crate) mod difference;
 mod encoding;
 mod header;
-mod owned_value;
+mod key_type;
 mod reader;
 mod shard;
 mod tensor_type;
@@ -38,7 +38,7 @@ pub use value::{Array, ArrayIter, Value, ValueType};
 pub use writer::{HeaderWriter, WriteError};
 
 pub(crate) use difference::Difference;
-pub(crate) use owned_value::{KeyType, OwnedValue};
+pub(crate) use key_type::KeyType;
 pub(crate) use reader::HeaderBudget;
 pub(crate) use shard::{
     DataEnd, MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, SplitKeys, is_split_key,
@@ -47,6 +47,7 @@ pub(crate) use text::{
     Lines, Literal, from_literal, is_fence, is_list, may_have_decimal_comma, parse_value,
     starts_with_byte_order_mark, without_fence,
 };
+pub(crate) use value::OwnedValue;
 pub(crate) use value_text::{file_type_name, value_name};
 pub(crate) use writer::OwnedKey;
 
@@ -57,6 +58,7 @@ pub(crate) const ALIGNMENT_KEY: &str = "general.alignment";
 pub(crate) const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_DIMS: usize = 16;
 const MAX_ARRAY_DEPTH: usize = 8;
+const DEPTH_LIMIT: &str = "arrays nested 8 deep";
 
 /// The format gives this limit for the name of a key. Tensor names are far shorter in practice.
 const MAX_NAME_BYTES: u64 = 65_535;

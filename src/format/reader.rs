@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{
-    ALIGNMENT_KEY, DEFAULT_ALIGNMENT, Encoding, Endian, Header, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS,
-    MAX_NAME_BYTES, MAX_VALUE_BYTES, NAME_LIMIT, VALUE_LIMIT, Value, ValueType,
+    ALIGNMENT_KEY, DEFAULT_ALIGNMENT, DEPTH_LIMIT, Encoding, Endian, Header, MAGIC,
+    MAX_ARRAY_DEPTH, MAX_DIMS, MAX_NAME_BYTES, MAX_VALUE_BYTES, NAME_LIMIT, VALUE_LIMIT, Value,
+    ValueType,
 };
 use crate::display::{Count, Escaped};
 
@@ -220,7 +221,7 @@ impl<'r> Scanner<'r> {
         }
         for _ in 0..count {
             if depth == MAX_ARRAY_DEPTH {
-                return Err(self.over_limit("arrays nested 8 deep"));
+                return Err(self.over_limit(DEPTH_LIMIT));
             }
             let item_type = self.value_type()?;
             let len = self.count()?;

@@ -256,6 +256,7 @@ pub struct Array<'a> {
 enum Items<'a> {
     Encoded(Encoding, &'a [u8]),
     Listed(&'a [Value<'a>]),
+    Owned(&'a [OwnedValue]),
 }
 
 impl<'a> Array<'a> {
@@ -334,6 +335,7 @@ impl<'a> Iterator for ArrayIter<'a> {
         self.rest.len = self.rest.len.checked_sub(1)?;
         match &mut self.rest.items {
             Items::Listed(items) => items.split_off_first().copied(),
+            Items::Owned(items) => items.split_off_first().map(OwnedValue::as_value),
             Items::Encoded(encoding, bytes) => {
                 let item = Value::peek(*encoding, self.rest.item_type, bytes);
                 skip(*encoding, self.rest.item_type, bytes);
@@ -348,3 +350,53 @@ impl<'a> Iterator for ArrayIter<'a> {
 }
 
 impl ExactSizeIterator for ArrayIter<'_> {}
+
+/// A value that was made from text, and has no header to borrow from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum OwnedValue {
+    /// A number or a bool.
+    Fixed(Value<'static>),
+    String(Vec<u8>),
+    /// The type of the items, and the items.
+    Array(ValueType, Vec<OwnedValue>),
+}
+
+impl OwnedValue {
+    pub fn copy_of(value: Value<'_>) -> Self {
+        Self::Fixed(match value {
+            Value::String(bytes) => return Self::String(bytes.into()),
+            Value::Array(array) => {
+                return Self::Array(array.item_type(), array.iter().map(Self::copy_of).collect());
+            }
+            Value::U8(n) => Value::U8(n),
+            Value::I8(n) => Value::I8(n),
+            Value::U16(n) => Value::U16(n),
+            Value::I16(n) => Value::I16(n),
+            Value::U32(n) => Value::U32(n),
+            Value::I32(n) => Value::I32(n),
+            Value::U64(n) => Value::U64(n),
+            Value::I64(n) => Value::I64(n),
+            Value::F32(x) => Value::F32(x),
+            Value::F64(x) => Value::F64(x),
+            Value::Bool(truth) => Value::Bool(truth),
+        })
+    }
+
+    /// The item at this place, which has one position for each array around the item.
+    pub fn item_mut(&mut self, place: &[usize]) -> Option<&mut Self> {
+        place.iter().try_fold(self, |value, &position| match value {
+            Self::Array(_, items) => items.get_mut(position),
+            _ => None,
+        })
+    }
+
+    pub(super) fn as_value(&self) -> Value<'_> {
+        match *self {
+            Self::Fixed(value) => value,
+            Self::String(ref bytes) => Value::String(bytes),
+            Self::Array(item_type, ref items) => {
+                Value::Array(Array { item_type, len: items.len(), items: Items::Owned(items) })
+            }
+        }
+    }
+}

@@ -26,7 +26,8 @@ fn write_value(f: &mut Formatter<'_>, value: &Value<'_>, is_item: bool) -> fmt::
     };
     match value {
         Value::String(bytes) => {
-            let shown = cut_at_character(bytes, limit(STRING_BYTES, ITEM_BYTES));
+            let end = limit(STRING_BYTES, ITEM_BYTES).min(bytes.len());
+            let shown = &bytes[..start_of_character(bytes, end)];
             if is_item || bytes.is_empty() {
                 write!(f, "{}", Quoted(shown))?;
             } else {
@@ -63,12 +64,14 @@ fn write_value(f: &mut Formatter<'_>, value: &Value<'_>, is_item: bool) -> fmt::
     }
 }
 
-fn cut_at_character(bytes: &[u8], limit: usize) -> &[u8] {
-    if bytes.len() <= limit {
-        return bytes;
-    }
-    let starts_character = |&end: &usize| bytes[end] & 0xC0 != 0x80;
-    &bytes[..(limit - 3..=limit).rev().find(starts_character).unwrap_or(limit)]
+pub(super) fn is_continuation(byte: u8) -> bool {
+    byte & 0xC0 == 0x80
+}
+
+/// Moves an offset back to the start of its UTF-8 character, if the text is valid there.
+pub(super) fn start_of_character(text: &[u8], at: usize) -> usize {
+    let is_start = |&at: &usize| !text.get(at).copied().is_some_and(is_continuation);
+    (at.saturating_sub(3)..=at).rev().find(is_start).unwrap_or(at)
 }
 
 const POOLING_TYPES: [&str; 5] = ["none", "mean", "cls", "last", "rank"];

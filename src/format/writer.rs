@@ -1,11 +1,9 @@
 //! Builds a header from new entries and from entries spliced unchanged out of other headers.
 
 use super::{
-    Encoding, Header, Key, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS, MAX_NAME_BYTES, MAX_VALUE_BYTES,
-    NAME_LIMIT, OwnedValue, Tensor, TensorType, VALUE_LIMIT, Value, ValueType,
+    DEPTH_LIMIT, Encoding, Header, Key, MAGIC, MAX_ARRAY_DEPTH, MAX_DIMS, MAX_NAME_BYTES,
+    MAX_VALUE_BYTES, NAME_LIMIT, OwnedValue, Tensor, TensorType, VALUE_LIMIT, Value,
 };
-
-const DEPTH_LIMIT: &str = "arrays nested 8 deep";
 
 /// Why an entry could not be added. The writer is left as it was.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,28 +50,11 @@ impl HeaderWriter {
 
     /// Adds a new key.
     pub fn add_key(&mut self, name: &[u8], value: Value<'_>) -> Result<(), WriteError> {
-        self.add_entry(name, value.value_type(), |writer, out| writer.put_value(out, value, 0))
-    }
-
-    pub(crate) fn add_owned_key(
-        &mut self,
-        name: &[u8],
-        value: &OwnedValue,
-    ) -> Result<(), WriteError> {
-        self.add_entry(name, value.value_type(), |writer, out| writer.put_owned(out, value, 0))
-    }
-
-    fn add_entry(
-        &mut self,
-        name: &[u8],
-        value_type: ValueType,
-        put_value: impl FnOnce(&Self, &mut Vec<u8>) -> Result<(), WriteError>,
-    ) -> Result<(), WriteError> {
         let mut entry = Vec::new();
         self.put_name(&mut entry, name)?;
-        self.encoding.put(&mut entry, value_type as u64, 4);
+        self.encoding.put(&mut entry, value.value_type() as u64, 4);
         let value_start = entry.len();
-        put_value(self, &mut entry)?;
+        self.put_value(&mut entry, value, 0)?;
         if (entry.len() - value_start) as u64 > MAX_VALUE_BYTES {
             return Err(WriteError::LimitExceeded(VALUE_LIMIT));
         }
@@ -171,29 +152,6 @@ impl HeaderWriter {
         Ok(())
     }
 
-    fn put_owned(
-        &self,
-        out: &mut Vec<u8>,
-        value: &OwnedValue,
-        depth: usize,
-    ) -> Result<(), WriteError> {
-        match value {
-            OwnedValue::Fixed(value) => self.put_value(out, *value, depth),
-            OwnedValue::String(string) => self.put_string(out, string),
-            OwnedValue::Array(..) if depth == MAX_ARRAY_DEPTH => {
-                Err(WriteError::LimitExceeded(DEPTH_LIMIT))
-            }
-            OwnedValue::Array(item_type, items) => {
-                if items.iter().any(|item| item.value_type() != *item_type) {
-                    return Err(WriteError::MixedArray);
-                }
-                self.encoding.put(out, *item_type as u64, 4);
-                self.put_count(out, items.len() as u64)?;
-                items.iter().try_for_each(|item| self.put_owned(out, item, depth + 1))
-            }
-        }
-    }
-
     fn put_value(&self, out: &mut Vec<u8>, value: Value, depth: usize) -> Result<(), WriteError> {
         let (bits, width) = match value {
             Value::U8(n) => (n.into(), 1),
@@ -235,7 +193,7 @@ pub(crate) struct OwnedKey(Header);
 impl OwnedKey {
     pub fn new(encoding: Encoding, name: &[u8], value: &OwnedValue) -> Result<Self, WriteError> {
         let mut writer = HeaderWriter::new(encoding);
-        writer.add_owned_key(name, value)?;
+        writer.add_key(name, value.as_value())?;
         Self::from_bytes(&writer.finish()).ok_or(WriteError::LimitExceeded("a header's size"))
     }
 

@@ -1,5 +1,6 @@
 //! The fuzz targets that give bytes straight to one parser.
 
+use std::hint::black_box;
 use std::path::{Component, Path};
 
 use twox_hash::XxHash3_128;
@@ -25,7 +26,7 @@ pub fn header(bytes: &[u8]) {
         writer.copy_key(key).unwrap();
     }
     for tensor in header.tensors() {
-        std::hint::black_box((tensor.byte_size(), tensor.element_count()));
+        black_box((tensor.byte_size(), tensor.element_count()));
         writer.copy_tensor(tensor, tensor.offset()).unwrap();
     }
     assert_eq!(writer.finish(), header.as_bytes());
@@ -62,7 +63,7 @@ pub fn edit_record(bytes: &[u8]) {
     let content = &bytes[..bytes.len().saturating_sub(16)];
     let sealed = [content, &XxHash3_128::oneshot(content).to_le_bytes()].concat();
     let StoredRecord::Whole(record) = StoredRecord::from_bytes(&sealed) else { return };
-    std::hint::black_box(record.changes_since(&record.before));
+    black_box(record.changes_since(&record.before));
     assert_eq!(record.bytes_of(&record.after).len() as u64, record.after.len());
     assert_eq!(record.encode(), sealed);
 }
@@ -75,24 +76,21 @@ pub fn repair_journal(bytes: &[u8]) {
     {
         for records in [bytes, &sealed] {
             let log = [&start_of_log(signature::REPAIR_JOURNAL, version)[..], records].concat();
-            let visit: RecordVisitor<'_> = &mut |_, record| drop(std::hint::black_box(record));
+            let visit: RecordVisitor<'_> = &mut |_, record| drop(black_box(record));
             let (job, ..) =
                 repair_journal::replay(&InMemory(&log), version == 1, Some(visit)).unwrap();
             assert!(job.is_none_or(|job| job.len <= log.len() as u64));
         }
     }
-    std::hint::black_box(kept::KeptRecord::decode(kind, content));
+    black_box(kept::KeptRecord::decode(kind, content));
 }
 
 /// Any text can be asked about any file. A new checksum never changes the length of a list.
 pub fn checksum_list(bytes: &[u8]) {
     let Ok(lines) = split_into_lines(bytes) else { return };
     let (list, file) = (ChecksumList::parse(&lines), Path::new("/a/tiny-00001-of-00003.gguf"));
-    let _ = std::hint::black_box((list.look_up(file), list.unnamed(true), list.unnamed(false)));
-    std::hint::black_box((
-        list.names_with_folders(file, 1),
-        Manifest::parse(file, &lines).is_some(),
-    ));
+    let _ = black_box((list.look_up(file), list.unnamed(true), list.unnamed(false)));
+    black_box((list.names_with_folders(file, 1), Manifest::parse(file, &lines).is_some()));
     let (path, now) = (Path::new("/a/SHA256SUMS"), vec![(file.to_owned(), [0xE1; 32])]);
     if let Ok(new) =
         renewed_list(path, bytes, &ListChanges { listed: now, ..ListChanges::default() })
@@ -100,23 +98,19 @@ pub fn checksum_list(bytes: &[u8]) {
         assert_eq!(new.len(), bytes.len());
     }
     let (gone, unlisted) = (vec![file.to_owned()], vec![("/a/new.gguf".into(), [0xE1; 32])]);
-    let _ = std::hint::black_box(renewed_list(
-        path,
-        bytes,
-        &ListChanges { listed: vec![], gone, unlisted },
-    ));
+    let _ = black_box(renewed_list(path, bytes, &ListChanges { listed: vec![], gone, unlisted }));
 }
 
 /// What is shown of an address means the same address, and holds no secret.
 pub fn address(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };
     if let Some(name) = MemberName::of(Path::new(text)) {
-        std::hint::black_box((name.sibling(name.index + 1), name.family.merged_name()));
+        black_box((name.sibling(name.index + 1), name.family.merged_name()));
     }
     if let Some(url) = Url::parse(text) {
         let shown = url.public().display().to_string();
         assert!(!shown.contains('?') && Url::parse(&shown).unwrap().has_origin_of(&url));
-        std::hint::black_box(text.get(text.len() / 2..).and_then(|half| url.join(half)).is_some());
+        black_box(text.get(text.len() / 2..).and_then(|half| url.join(half)).is_some());
     }
     if let Some(name) = text.strip_prefix("ollama://").and_then(OllamaName::parse) {
         let address = name.address();

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::Model;
 use crate::discover::{
-    Candidate, FileSummary, SetTraits, finished_path, is_named_as_gguf, member_name, original_path,
-    replace_with_copy, shard_name_within,
+    Candidate, FileSummary, SetTraits, finished_path, is_named_as_gguf, meant_path, member_name,
+    original_path, replace_with_copy, shard_name_within,
 };
 use crate::display::Escaped;
 use crate::remedy::phrase;
@@ -88,14 +88,14 @@ impl Model {
 
 /// The other files in the folder that were meant to have the same name as this one.
 fn namesakes(dirs: &DirCache<'_>, file: &Path) -> Vec<PathBuf> {
-    let original = original_path(file).unwrap_or_else(|| file.to_owned());
+    let original = meant_path(file);
     if !Capabilities::of(file).has_neighbours || !has_gguf_extension(original.as_os_str()) {
         return Vec::new();
     }
     let stem = without_gguf_extension(Path::new(original.file_name().unwrap_or_default()));
     (dirs.names_starting(folder_of(file), stem.as_os_str().as_encoded_bytes()).into_iter())
         .map(|name| file.with_file_name(name))
-        .filter(|path| path != file && original_path(path).as_ref().unwrap_or(path) == &original)
+        .filter(|path| path != file && meant_path(path) == original)
         .collect()
 }
 

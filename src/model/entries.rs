@@ -3,11 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::TensorId;
 use super::edits::padding::is_padding;
 use super::shards::FETCH_FROM_ONE_PLACE;
 use super::slots::Repeats;
-use super::{Model, TensorRef};
+use super::{Model, TensorId, TensorRef};
 use crate::display::Escaped;
 use crate::format::{ALIGNMENT_KEY, Key, is_split_key};
 use crate::{Code, Finding};

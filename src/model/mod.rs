@@ -9,7 +9,6 @@ mod copies;
 pub(crate) mod edits;
 mod entries;
 mod expected_names;
-mod joined_shards;
 mod open;
 mod parts;
 mod shards;
@@ -162,10 +161,7 @@ impl<'m> TensorRef<'m> {
 
     /// An error at `offset` in the shard.
     pub fn fault(&self, model: &Model, offset: u64, code: Code, predicate: String) -> Finding {
-        let (file, offset) = model.locate(self.shard, offset);
-        Finding::about(&model.files[file].path, code, predicate)
-            .in_tensor(self.entry.name())
-            .at(offset)
+        model.fault_at(self.shard, offset, code, predicate).in_tensor(self.entry.name())
     }
 }
 
@@ -183,12 +179,13 @@ impl Slot {
 
 impl Shard {
     fn new(number: u64, files: Range<usize>, len: u64, header: Header) -> Self {
-        let (least_len, full_len, alignment) = (0, 0, header.alignment());
-        let (order, last_slot_len) = (Vec::new(), 0);
+        let (start, alignment) = (0, header.alignment());
+        // `find_slots` fills these in.
+        let (least_len, full_len, order, last_slot_len) = Default::default();
         Self {
             number,
             files,
-            start: 0,
+            start,
             len,
             least_len,
             full_len,
@@ -397,6 +394,12 @@ impl Model {
     /// The path that names a shard in messages.
     pub fn path_of(&self, shard: &Shard) -> &Path {
         &self.files[shard.files.start].path
+    }
+
+    /// An error at `offset` in the shard.
+    fn fault_at(&self, shard: &Shard, offset: u64, code: Code, predicate: String) -> Finding {
+        let (file, offset) = self.locate(shard, offset);
+        Finding::about(&self.files[file].path, code, predicate).at(offset)
     }
 
     /// The file, and the offset in it, of a byte of a shard. Past the end counts as the last file.

@@ -1,6 +1,6 @@
 //! Raw parts: one GGUF file cut into slices of bytes, of which only the first has a header.
 
-use super::shards::report_missing;
+use super::shards::{REMOVE_ONE, missing_member};
 use super::slots::{missing_bytes, unconfirmed_length};
 use super::{Model, ModelKind, Shard};
 use crate::discover::{
@@ -79,9 +79,7 @@ pub(super) fn assemble_parts(
             let other = Escaped::path(&candidate.paths[position - 1]);
             let predicate = format!("has the same number as {other}");
             let problem = Finding::about(&probe.path, Code::ShardDuplicate, predicate);
-            model
-                .findings
-                .push(problem.hint("remove one of the two from the folder or from the arguments"));
+            model.findings.push(problem.hint(REMOVE_ONE));
         } else if let Some(problem) = unfit_part(&probe, index == first) {
             model.findings.push(problem);
         } else if unbroken == position && index == first + position as u64 {
@@ -91,7 +89,8 @@ pub(super) fn assemble_parts(
     }
     for index in first..=last {
         if names.binary_search_by_key(&index, |name| name.index).is_err() {
-            report_missing(model, candidate, index, family.total.map(|_| index));
+            let number = family.total.map(|_| index);
+            model.findings.push(missing_member(model, candidate, index, number));
         }
     }
     if unbroken > 0 {
@@ -114,9 +113,8 @@ fn open_whole(fs: &dyn FileSystem, model: &mut Model, parts: usize) {
                 let predicate =
                     "holds the parts of one shard of a larger set, not of a whole model";
                 let warning = Finding::about(&model.label, Code::ShardMissing, predicate);
-                model.findings.push(
-                    warning.hint("join the other shards too, then merge them").into_warning(),
-                );
+                let hint = "join the other shards too, then merge them";
+                model.findings.push(warning.hint(hint).into_warning());
             }
             model.shards.push(Shard::new(1, 0..parts, whole.len(), header));
         }
@@ -166,33 +164,20 @@ pub(super) fn check_part_lengths(model: &mut Model, candidate: &Candidate) {
 
     let next = member_name(&last.path).filter(|name| name.family.total.is_none());
     let next = next.filter(|_| !is_long && last.stat.len == usual).map(|name| name.index + 1);
-    let mut missing = None;
     if problems.is_empty() {
         if is_long && !last_is_longer {
-            return model
-                .findings
-                .push(unconfirmed_length(&last.path, "is longer than its header says"));
+            let warning = unconfirmed_length(&last.path, "is longer than its header says");
+            return model.findings.push(warning);
         } else if len == whole.least_len || len == full_len {
             return;
-        } else if next.is_some() {
-            missing = next;
+        } else if let Some(index) = next {
+            problems.push(missing_member(model, candidate, index, None).detail(&totals));
+            model.expected_files += 1;
         } else {
-            problems.push(wrong_length(
-                last,
-                len.abs_diff(full_len),
-                "the fault may also be in an earlier part",
-            ));
+            let remark = "the fault may also be in an earlier part";
+            problems.push(wrong_length(last, len.abs_diff(full_len), remark));
         }
     }
     model.findings.retain(|finding| finding.code != code);
     model.findings.extend(problems);
-    if let Some(index) = missing {
-        model.expected_files += 1;
-        report_missing(model, candidate, index, None);
-        model
-            .findings
-            .last_mut()
-            .into_iter()
-            .for_each(|missing| missing.details.push(totals.clone()));
-    }
 }

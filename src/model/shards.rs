@@ -11,6 +11,7 @@ use crate::{Code, Finding};
 
 pub(super) const FETCH_FROM_ONE_PLACE: &str =
     "download it again, from the same repository and revision as the other shards";
+pub(super) const REMOVE_ONE: &str = "remove one of the two from the folder or from the arguments";
 
 struct UnplacedShard {
     file: usize,
@@ -56,7 +57,7 @@ pub(super) fn assemble_shards(model: &mut Model, candidate: &Candidate, probes: 
     let placed = place(model, candidate, members, total, &counts);
     accounted_for.extend(placed.keys().copied());
     for number in (1..=total).filter(|number| !accounted_for.contains(number)) {
-        report_missing(model, candidate, number, Some(number));
+        model.findings.push(missing_member(model, candidate, number, Some(number)));
     }
     let declared = Tally::of(placed.values().filter_map(|member| member.keys.tensors));
     model.declared_tensors = declared.commonest;
@@ -66,9 +67,8 @@ pub(super) fn assemble_shards(model: &mut Model, candidate: &Candidate, probes: 
     }
     let hint =
         "a shard may be from another upload: check the shards against the published checksums";
-    model
-        .findings
-        .extend(wrong_tensor_total(model, &model.label).map(|problem| problem.hint(hint)));
+    let wrong_total = wrong_tensor_total(model, &model.label);
+    model.findings.extend(wrong_total.map(|problem| problem.hint(hint)));
     if model.shards.len() == model.files.len() {
         put_files_in_order(model);
     }
@@ -104,7 +104,7 @@ fn place(
             let predicate = format!("holds shard {number}, and so does {other}");
             let hint = match member.named {
                 Some(named) if named != number => format!("download shard {named} again"),
-                _ => "remove one of the two from the folder or from the arguments".into(),
+                _ => REMOVE_ONE.into(),
             };
             model.findings.push(Finding::about(path, Code::ShardDuplicate, predicate).hint(hint));
             continue;
@@ -149,13 +149,13 @@ fn claimed_number(
     Err(Finding::about(path, code, predicate).hint(FETCH_FROM_ONE_PLACE))
 }
 
-/// Reports the member that would have `index` in its name, and `number` as its place if known.
-pub(super) fn report_missing(
-    model: &mut Model,
+/// The error for the member that would have `index` in its name, and `number` as its place if known.
+pub(super) fn missing_member(
+    model: &Model,
     candidate: &Candidate,
     index: u64,
     number: Option<u64>,
-) {
+) -> Finding {
     let noun = model.kind.noun();
     let place = number.map_or(format!("a {noun} of the set"), |number| {
         format!("{noun} {number} of {}", model.expected_files)
@@ -164,7 +164,7 @@ pub(super) fn report_missing(
         let predicate = format!("is from a set that lacks {place}");
         let hint = "the names do not say where the others are: give every shard as an argument";
         let problem = Finding::about(&candidate.paths[0], Code::ShardMissing, predicate);
-        return model.findings.push(problem.instead_of_download(hint));
+        return problem.instead_of_download(hint);
     };
     let hint = if candidate.listed {
         "it is not among the files given: add it, or download it"
@@ -172,7 +172,7 @@ pub(super) fn report_missing(
         "download it into the same folder"
     };
     let predicate = format!("is missing ({place})");
-    model.findings.push(Finding::about(&path, Code::ShardMissing, predicate).hint(hint));
+    Finding::about(&path, Code::ShardMissing, predicate).hint(hint)
 }
 
 /// Nothing in a shard names its model, so these are all the signs that there are.
@@ -186,15 +186,11 @@ fn check_kinship(model: &mut Model, member: &UnplacedShard, declared: &Tally) {
         }
         (_, Some(own), Some(usual)) if own != usual => {
             let (own, usual) = (Count(own).of("tensor"), Count(usual));
-            match declared.majority {
-                Some(_) => (
-                    Code::ShardForeign,
-                    format!("is from another set: that set has {own}, and this one has {usual}"),
-                ),
-                None => (
-                    Code::CountMismatch,
-                    format!("declares {own}, but another shard declares {usual}"),
-                ),
+            if declared.majority.is_some() {
+                let difference = format!("that set has {own}, and this one has {usual}");
+                (Code::ShardForeign, format!("is from another set: {difference}"))
+            } else {
+                (Code::CountMismatch, format!("declares {own}, but another shard declares {usual}"))
             }
         }
         _ => return,

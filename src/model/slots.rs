@@ -48,17 +48,20 @@ fn first_with_data<'a>(
 }
 
 /// What the offsets alone say of a tensor.
-struct TensorPlace {
-    tensor: usize,
+struct TensorPlace<'a> {
+    /// In the shard's table.
+    index: usize,
+    tensor: Tensor<'a>,
     start: u64,
     /// The distance to the next tensor that has data; `None` for the last.
     room: Option<u64>,
 }
 
 /// In the order of the data.
-fn places(shard: &Shard) -> impl Iterator<Item = TensorPlace> {
+fn places(shard: &Shard) -> impl Iterator<Item = TensorPlace<'_>> {
     shard.order.iter().enumerate().map(|(position, &entry)| TensorPlace {
-        tensor: entry.tensor as usize,
+        index: entry.tensor as usize,
+        tensor: shard.header.tensor(entry.tensor as usize),
         start: shard.start_of(entry),
         room: shard.room_of(position),
     })
@@ -82,10 +85,9 @@ impl Sizes {
             .collect();
         let mut sizes = Self::default();
         for shard in shards {
-            for place in places(shard) {
-                let tensor = shard.header.tensor(place.tensor);
+            for TensorPlace { tensor, room, .. } in places(shard) {
                 let kind = tensor.tensor_type();
-                let Some(room @ 1..) = place.room.filter(|_| !kind.has_settled_size()) else {
+                let Some(room @ 1..) = room.filter(|_| !kind.has_settled_size()) else {
                     continue;
                 };
                 let (row_length, rows) = rows_of(&tensor);
@@ -173,11 +175,10 @@ impl SlotFinder<'_> {
         let (mut least_len, mut full_len) = (shard.header_len(), shard.data_start());
         let (mut first_cut, mut cut_count) = (None, 0);
         for (position, place) in places(shard).enumerate() {
-            let tensor = shard.header.tensor(place.tensor);
-            let (slot, least, full) = self.measure(&tensor, &place);
-            self.check_place(&tensor, &place, place.tensor == position, expected_start);
+            let (slot, least, full) = self.measure(&place);
+            self.check_place(&place, place.index == position, expected_start);
             if place.room.is_some_and(|room| room < least) {
-                self.report_overlap(&tensor, &shard.order[position + 1..], least);
+                self.report_overlap(&place.tensor, &shard.order[position + 1..], least);
             }
             if least > 0 && place.start.saturating_add(least) > shard.len {
                 first_cut.get_or_insert(slot);
@@ -205,7 +206,8 @@ impl SlotFinder<'_> {
         } else if shard.len > full_len {
             let extra = Count(shard.len - full_len).of("byte");
             let predicate = format!("has {extra} after the end of its tensors");
-            self.note(self.finding(full_len, Code::TrailingBytes, predicate).into_warning());
+            let problem = self.model.fault_at(shard, full_len, Code::TrailingBytes, predicate);
+            self.note(problem.into_warning());
         } else if ends_in_unknown_size {
             // An aligned length is no evidence, because downloads usually stop at aligned lengths.
             let last = &self.model.files[shard.files.end - 1].path;
@@ -215,8 +217,8 @@ impl SlotFinder<'_> {
     }
 
     /// The slot, the least bytes that the tensor needs, and the room that a writer would give it.
-    fn measure(&self, tensor: &Tensor, place: &TensorPlace) -> (Slot, u64, u64) {
-        let alignment = self.shard.alignment;
+    fn measure(&self, place: &TensorPlace) -> (Slot, u64, u64) {
+        let (tensor, alignment) = (&place.tensor, self.shard.alignment);
         let to_end = self.shard.len.saturating_sub(place.start);
         // At the end of a file, bytes beyond a size that nothing confirms may be the tensor's own.
         let confirmed = self.sizes.support_for(tensor.tensor_type()) > 0;
@@ -231,32 +233,24 @@ impl SlotFinder<'_> {
             }
         };
         let len = place.room.unwrap_or(full.min(to_end));
-        (Slot { tensor: place.tensor, start: place.start, len, data_len }, least, full)
+        (Slot { tensor: place.index, start: place.start, len, data_len }, least, full)
     }
 
-    fn check_place(
-        &mut self,
-        tensor: &Tensor,
-        place: &TensorPlace,
-        in_order: bool,
-        expected_start: u64,
-    ) {
-        let alignment = self.shard.alignment;
+    fn check_place(&mut self, place: &TensorPlace, in_order: bool, expected_start: u64) {
+        let (tensor, alignment) = (&place.tensor, self.shard.alignment);
         let (kind, row) = (tensor.tensor_type(), tensor.dims().next().unwrap_or(1));
         let mut warn = |code, problem: String| {
             let name = Escaped::name(tensor.name());
             let predicate = format!("has tensor '{name}' {problem}; llama.cpp refuses that");
-            let warning = self.finding(place.start, code, predicate).in_tensor(tensor.name());
-            self.note(warning.into_warning().refused_by_llama_cpp());
+            let warning = self.model.fault_at(self.shard, place.start, code, predicate);
+            self.note(warning.in_tensor(tensor.name()).into_warning().refused_by_llama_cpp());
         };
         if let Some(block) = kind.block_length().filter(|&block| !row.is_multiple_of(block)) {
             warn(Code::BadRowLength, format!("with rows of {row}, in {kind} blocks of {block}"));
         }
         if !tensor.offset().is_multiple_of(alignment) {
-            warn(
-                Code::TensorMisaligned,
-                format!("at an offset that is not a multiple of {alignment}"),
-            );
+            let problem = format!("at an offset that is not a multiple of {alignment}");
+            warn(Code::TensorMisaligned, problem);
         } else if place.start > expected_start {
             let gap = Count(place.start - expected_start).of("byte");
             warn(Code::TensorGap, format!("after a gap of {gap}"));
@@ -276,7 +270,7 @@ impl SlotFinder<'_> {
             Count(next.offset() - tensor.offset()),
         );
         let next_start = self.shard.data_start() + next.offset();
-        let problem = self.finding(next_start, Code::TensorOverlap, predicate);
+        let problem = self.model.fault_at(self.shard, next_start, Code::TensorOverlap, predicate);
         let hint = "download it again; if it matches its checksum, tell the publisher";
         self.note(problem.in_tensor(tensor.name()).hint(hint));
     }
@@ -301,13 +295,8 @@ impl SlotFinder<'_> {
             Count::from(shard.header.tensors().len()).of("tensor"),
             Escaped::name(name),
         );
-        let problem = self.finding(shard.len, Code::Truncated, predicate).detail(detail);
-        self.note(problem.in_tensor(name).hint(DOWNLOAD_AGAIN));
-    }
-
-    fn finding(&self, offset: u64, code: Code, predicate: String) -> Finding {
-        let (file, offset) = self.model.locate(self.shard, offset);
-        Finding::about(&self.model.files[file].path, code, predicate).at(offset)
+        let problem = model.fault_at(shard, shard.len, Code::Truncated, predicate);
+        self.note(problem.detail(detail).in_tensor(name).hint(DOWNLOAD_AGAIN));
     }
 
     fn note(&mut self, finding: Finding) {

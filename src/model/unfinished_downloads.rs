@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::Model;
 use crate::discover::{
     FINISH_DOWNLOAD, InputFile, LM_STUDIO_PREFIX, STAGING, aria2_control_of, finished_path,
-    is_download_in_progress, original_path, unfinished_by_name,
+    is_download_in_progress, meant_path, unfinished_by_name,
 };
 use crate::display::{Escaped, Size};
 use crate::source::{DirCache, staging_folders, staging_places, without_gguf_extension};
@@ -35,9 +35,8 @@ pub(super) fn find_unfinished(dirs: &DirCache<'_>, model: &mut Model) {
         } else if let Some(control) = controls.find(|control| dirs.has_name(control)) {
             let predicate =
                 format!("is an unfinished download: {} is beside it", Escaped::path(&control));
-            unfinished.push(
-                Finding::about(path, Code::DownloadUnfinished, predicate).hint(FINISH_DOWNLOAD),
-            );
+            let problem = Finding::about(path, Code::DownloadUnfinished, predicate);
+            unfinished.push(problem.hint(FINISH_DOWNLOAD));
         }
     }
     if let [only] = &model.files[..]
@@ -91,9 +90,8 @@ fn staged_download(dirs: &DirCache<'_>, path: &Path) -> Option<(PathBuf, Stat)> 
 /// Finds a download such as `downloading_X.gguf.part`, `X.gguf-partial` or `X (1).gguf.crdownload`.
 fn renamed_download(dirs: &DirCache<'_>, path: &Path) -> Option<(PathBuf, Stat)> {
     let stem = without_gguf_extension(Path::new(path.file_name()?));
-    let is_download_of_path = |staged: &PathBuf| {
-        finished_path(staged).is_some_and(|done| original_path(&done).unwrap_or(done) == path)
-    };
+    let is_download_of_path =
+        |staged: &PathBuf| finished_path(staged).is_some_and(|done| meant_path(&done) == path);
     ["", LM_STUDIO_PREFIX].iter().find_map(|prefix| {
         let start = [prefix.as_bytes(), stem.as_os_str().as_encoded_bytes()].concat();
         (dirs.names_starting(folder_of(path), &start).into_iter())
@@ -148,8 +146,6 @@ fn staged_bytes(dirs: &DirCache<'_>, folder: &Path, deep: bool) -> u64 {
             _ => 0,
         }
     };
-    dirs.names_in(folder)
-        .iter()
-        .map(|name| bytes_in(folder.join(name)))
-        .fold(0, u64::saturating_add)
+    let names = dirs.names_in(folder);
+    names.iter().map(|name| bytes_in(folder.join(name))).fold(0, u64::saturating_add)
 }

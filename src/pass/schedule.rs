@@ -69,12 +69,8 @@ impl<'a> Pass<'a> {
         in_phase(self.observer, self.phase, bytes, || {
             scheduler.on_every_thread(|| scheduler.feed_chunks());
             if let Some(shared) = self.shared.filter(|_| scheduler.is_running()) {
-                match shared.flush() {
-                    Ok(()) => {
-                        scheduler.on_every_thread(|| scheduler.follow_up(&mut Buffer::default()))
-                    }
-                    Err(error) => scheduler.stop(error),
-                }
+                shared.flush().unwrap_or_else(|error| scheduler.stop(error));
+                scheduler.on_every_thread(|| scheduler.follow_up(&mut Buffer::default()));
             }
         });
         if let Some(error) = scheduler.failure.into_inner() {
@@ -98,11 +94,7 @@ impl RunningLane<'_, '_> {
 }
 
 /// The chunks of a lane that no thread has taken yet.
-struct Waiting<'s, 'm> {
-    lane: usize,
-    next_ticket: u64,
-    chunks: Box<dyn Iterator<Item = Chunk<'m>> + Send + 's>,
-}
+type Waiting<'s, 'm> = Box<dyn Iterator<Item = Task<'m>> + Send + 's>;
 
 /// One chunk, with its lane and its number in that lane.
 struct Task<'m> {
@@ -119,13 +111,14 @@ struct Scheduler<'a, 's, 'm> {
     failure: OnceLock<Error>,
 }
 
-impl<'a, 's, 'm> Scheduler<'a, 's, 'm> {
+impl<'a, 's, 'm: 's> Scheduler<'a, 's, 'm> {
     fn new(pass: &'a Pass<'a>, all: Vec<Lane<'s, 'm>>) -> Self {
         let (mut lanes, mut queue) = (Vec::new(), VecDeque::new());
         for (lane, Lane { chunks, stages, .. }) in all.into_iter().enumerate() {
             let stages = stages.into_iter().map(Turnstile::new).collect();
             lanes.push(RunningLane { stages, failure: OnceLock::new() });
-            queue.push_back(Waiting { lane, next_ticket: 0, chunks });
+            let tasks = (0..).zip(chunks).map(move |(ticket, chunk)| Task { lane, ticket, chunk });
+            queue.push_back(Box::new(tasks) as Waiting);
         }
         Self { pass, lanes, queue: Mutex::new(queue), failure: OnceLock::new() }
     }
@@ -174,10 +167,8 @@ impl<'a, 's, 'm> Scheduler<'a, 's, 'm> {
         let mut queue = lock(&self.queue);
         while self.is_running() {
             let mut waiting = queue.pop_front()?;
-            let has_failed = self.lanes[waiting.lane].failure.get().is_some();
-            let Some(chunk) = waiting.chunks.next().filter(|_| !has_failed) else { continue };
-            let task = Task { lane: waiting.lane, ticket: waiting.next_ticket, chunk };
-            waiting.next_ticket += 1;
+            let is_wanted = |task: &Task| self.lanes[task.lane].failure.get().is_none();
+            let Some(task) = waiting.next().filter(is_wanted) else { continue };
             let place = queue.len().min(self.pass.lanes_at_once - 1);
             queue.insert(place, waiting);
             return Some(task);

@@ -13,7 +13,7 @@ mod web;
 
 pub(crate) use dir_cache::{DirCache, DirMemory};
 pub(crate) use hub::address::meant_address;
-pub(crate) use hub::cache::{command_to_replace_cached, origin_of};
+pub(crate) use hub::cache::origin_of;
 pub(crate) use hub::records::{download_record_of, staging_folders, staging_places};
 pub(crate) use member_names::{
     EXTENSION, Family, MemberName, NameStyle, has_gguf_extension, has_model_name, split_tail,

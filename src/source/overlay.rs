@@ -180,17 +180,35 @@ impl<'a> Overlay<'a> {
     }
 }
 
+/// Defines methods that pass a local path on, and fail for an address.
+macro_rules! only_local {
+    ($(fn $name:ident(path $(, $argument:ident: $type:ty)*) -> $result:ty;)*) => {
+        $(fn $name(&self, path: &Path $(, $argument: $type)*) -> $result {
+            self.local(path)?.$name(path $(, $argument)*)
+        })*
+    };
+}
+
 impl FileSystem for Overlay<'_> {
+    only_local! {
+        fn read_link(path) -> io::Result<PathBuf>;
+        fn open_stream(path) -> io::Result<Box<dyn Read + '_>>;
+        fn check_writable(path) -> io::Result<()>;
+        fn usage(path) -> io::Result<Usage>;
+        fn shares_blocks(path) -> io::Result<bool>;
+        fn stored_ranges(path) -> io::Result<Vec<Range<u64>>>;
+        fn open_read_only(path, mode: IoMode) -> io::Result<Box<dyn Sink>>;
+        fn writer(path, key: WriterKey) -> io::Result<&dyn Writer>;
+        fn sync_folder(path) -> io::Result<()>;
+        fn reclaim_space(path, wait: Duration) -> io::Result<()>;
+    }
+
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         if is_address(path) { self.stat_remote(path) } else { self.local.stat(path) }
     }
 
     fn stat_link(&self, path: &Path) -> io::Result<Stat> {
         if is_address(path) { self.stat_remote(path) } else { self.local.stat_link(path) }
-    }
-
-    fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
-        self.local(path)?.read_link(path)
     }
 
     fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
@@ -215,10 +233,6 @@ impl FileSystem for Overlay<'_> {
         let source = self.open(path, IoMode::Buffered)?;
         let mut bytes = vec![0; source.len().min(limit) as usize];
         source.read_at(0, &mut bytes).map(|()| bytes)
-    }
-
-    fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
-        self.local(path)?.open_stream(path)
     }
 
     fn volume(&self, path: &Path) -> io::Result<Volume> {
@@ -247,14 +261,6 @@ impl FileSystem for Overlay<'_> {
         file.stored_copy.as_deref().map(Path::to_owned)
     }
 
-    fn check_writable(&self, path: &Path) -> io::Result<()> {
-        self.local(path)?.check_writable(path)
-    }
-
-    fn usage(&self, path: &Path) -> io::Result<Usage> {
-        self.local(path)?.usage(path)
-    }
-
     fn attributes(&self, path: &Path) -> io::Result<Attributes> {
         if is_address(path) { Ok(Attributes::default()) } else { self.local.attributes(path) }
     }
@@ -271,20 +277,12 @@ impl FileSystem for Overlay<'_> {
         self.local.watch(paths)
     }
 
-    fn shares_blocks(&self, path: &Path) -> io::Result<bool> {
-        self.local(path)?.shares_blocks(path)
-    }
-
     fn can_shift(&self, folder: &Path, block: u64) -> bool {
         self.local(folder).is_ok_and(|local| local.can_shift(folder, block))
     }
 
     fn can_clone(&self, source: &Path, folder: &Path, block: u64) -> bool {
         self.local(source).is_ok_and(|local| local.can_clone(source, folder, block))
-    }
-
-    fn stored_ranges(&self, path: &Path) -> io::Result<Vec<Range<u64>>> {
-        self.local(path)?.stored_ranges(path)
     }
 
     fn open(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Source + '_>> {
@@ -294,27 +292,11 @@ impl FileSystem for Overlay<'_> {
         self.open_remote(path, mode, false)
     }
 
-    fn open_read_only(&self, path: &Path, mode: IoMode) -> io::Result<Box<dyn Sink>> {
-        self.local(path)?.open_read_only(path, mode)
-    }
-
-    fn writer(&self, path: &Path, key: WriterKey) -> io::Result<&dyn Writer> {
-        self.local(path)?.writer(path, key)
-    }
-
     fn stdout(&self) -> io::Result<(Box<dyn Write + Send>, Stat)> {
         self.local.stdout()
     }
 
     fn lock(&self, path: &Path, kind: LockKind) -> io::Result<Lock> {
         if is_address(path) { Ok(Box::new(())) } else { self.local.lock(path, kind) }
-    }
-
-    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        self.local(folder)?.sync_folder(folder)
-    }
-
-    fn reclaim_space(&self, folder: &Path, wait: Duration) -> io::Result<()> {
-        self.local(folder)?.reclaim_space(folder, wait)
     }
 }

@@ -129,6 +129,7 @@ pub(crate) enum Attempt {
 }
 
 /// A checksum that a store or a downloader has recorded for the publisher.
+#[derive(Default)]
 pub(crate) struct StoreChecksum {
     pub sha256: Sha256,
     pub origin: PathBuf,
@@ -142,13 +143,7 @@ pub(crate) struct StoreChecksum {
 
 impl StoreChecksum {
     pub(super) fn new(sha256: Sha256, origin: &Path) -> Self {
-        Self {
-            sha256,
-            origin: origin.into(),
-            len: None,
-            may_be_git_id: false,
-            predates_file: false,
-        }
+        Self { sha256, origin: origin.into(), ..Self::default() }
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::member_names::{MemberName, set_of_file};
 use super::overlay::Overlay;
 use super::store::{ADDRESS_FORMS, FILES_AT_ONCE, Mounted, Pin, Store, malformed, text_of};
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::format::{DataEnd, Header, MAX_SHARDS, SplitKeys};
 use crate::storage::remote::{RemoteFile, Url, decode};
 use crate::storage::{FileSystem, SourceReader, folder_of};
@@ -51,7 +51,7 @@ fn mount_url(fs: &Overlay<'_>, url: &Url) -> Result<PathBuf> {
             let problem = Finding::about(&path, Code::Usage, predicate);
             return Err(problem.hint("download one of them first").into());
         }
-        Err(_) => fs.mount(RemoteFile::at(fs.client(), url).or_cannot("read", &path)?),
+        Err(_) => fs.mount(RemoteFile::at(fs.client(), url)?),
     }
     Ok(path)
 }
@@ -83,6 +83,9 @@ fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
     if name.family.total.is_none() {
         // Some servers answer every name with a page, so the header says when there are enough.
         let len_of = |path: &Path| fs.stat(path).map_or(0, |stat| stat.len);
+        let holds_data = |path: &Path| {
+            fs.read_start(path, 1024).is_ok_and(|start| FailedDownload::of(&start).is_none())
+        };
         let mut found = mounted().iter().map(|path| len_of(path)).fold(0, u64::saturating_add);
         let wanted = declared_len(fs, &mounted()[0]);
         let last = if wanted.is_some() { MAX_SHARDS } else { last_known + MOST_GUESSED_PARTS };
@@ -92,9 +95,7 @@ fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
             if wanted.is_some_and(|wanted| found >= wanted)
                 || name.sibling(index) == name.sibling(0)
                 || !mount(index)?
-                || !fs
-                    .read_start(&path, 1024)
-                    .is_ok_and(|start| FailedDownload::of(&start).is_none())
+                || !holds_data(&path)
             {
                 break;
             }

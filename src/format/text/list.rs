@@ -3,6 +3,9 @@
 //! An array is JSON, or one line with commas, or one item on each line. A text that could mean two
 //! different arrays is an error.
 
+use std::fmt::Display;
+use std::str::FromStr;
+
 use super::literal::Literal;
 use crate::display::Escaped;
 use crate::format::{KeyType, OwnedValue, Value, ValueType};
@@ -46,8 +49,7 @@ pub(crate) fn from_literal(literal: &Literal<'_>, kind: KeyType) -> Result<Owned
             let Some(item) = named.map(KeyType::single).or(kind.item()) else {
                 return Err("an inner array does not name its type, as u32[1, 2] does".into());
             };
-            let items = items.iter().map(|literal| from_literal(literal, item));
-            return Ok(OwnedValue::Array(item.value_type(), items.collect::<Result<_, _>>()?));
+            return array_of(items, item);
         }
         Literal::String(bytes) if wanted == ValueType::String => {
             return Ok(OwnedValue::String(bytes.clone()));
@@ -69,6 +71,11 @@ pub(crate) fn from_literal(literal: &Literal<'_>, kind: KeyType) -> Result<Owned
     Err(format!("{found} is not of the type {kind}"))
 }
 
+fn array_of(literals: &[Literal<'_>], item: KeyType) -> Result<OwnedValue, String> {
+    let items = literals.iter().map(|literal| from_literal(literal, item));
+    Ok(OwnedValue::Array(item.value_type(), items.collect::<Result<_, _>>()?))
+}
+
 fn not_json(cause: String) -> String {
     format!("it is not valid JSON: {cause}")
 }
@@ -76,15 +83,11 @@ fn not_json(cause: String) -> String {
 /// The text is the whole array, or else its items.
 fn nested_arrays(text: &str, kind: KeyType, item: KeyType) -> Result<OwnedValue, String> {
     let literals = Literal::parse_all(text).map_err(not_json)?;
-    let as_items = || -> Result<OwnedValue, String> {
-        let items = literals.iter().map(|literal| from_literal(literal, item));
-        Ok(OwnedValue::Array(ValueType::Array, items.collect::<Result<_, _>>()?))
-    };
     match &literals[..] {
         [whole @ Literal::Array(None, _)] => {
-            from_literal(whole, kind).or_else(|cause| as_items().map_err(|_| cause))
+            from_literal(whole, kind).or_else(|cause| array_of(&literals, item).map_err(|_| cause))
         }
-        _ => as_items(),
+        _ => array_of(&literals, item),
     }
 }
 
@@ -106,8 +109,8 @@ fn numbers(text: &str, kind: ValueType) -> Result<Vec<OwnedValue>, String> {
         let place = || if text.contains('\n') { format!("in line {number}, ") } else { "".into() };
         let parts: Vec<_> = line.strip_suffix(',').unwrap_or(line).split(',').collect();
         let is_spaced = |part: &&str| part.starts_with(char::is_whitespace);
-        let has_two_kinds_of_comma =
-            parts[1..].iter().any(is_spaced) && parts.windows(2).any(is_one_number);
+        let has_two_kinds_of_comma = parts[1..].iter().any(is_spaced)
+            && parts.windows(2).any(|pair| may_have_decimal_comma(&pair.join(",")));
         let has_thousands =
             parts[1..].iter().any(|part| matches!(part.as_bytes(), [b'0', b'0'..=b'9', ..]));
         if (parts.len() > 1 && !is_wrapped) || has_two_kinds_of_comma || has_thousands {
@@ -128,11 +131,6 @@ fn numbers(text: &str, kind: ValueType) -> Result<Vec<OwnedValue>, String> {
         }
     }
     Ok(items)
-}
-
-/// Whether two parts of a line, with the comma between them, are like `1,5`.
-fn is_one_number(parts: &[&str]) -> bool {
-    may_have_decimal_comma(&parts.join(","))
 }
 
 fn strings(text: &str) -> Result<Vec<OwnedValue>, String> {
@@ -244,17 +242,13 @@ fn bits_of_nan(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("NaN(0x")?.strip_suffix(')')?, 16).ok()
 }
 
-fn integer<T: std::str::FromStr + std::fmt::Display>(
-    text: &str,
-    least: T,
-    most: T,
-) -> Result<T, String> {
+fn integer<T: FromStr + Display>(text: &str, least: T, most: T) -> Result<T, String> {
     text.parse().map_err(|_| format!("is not a whole number from {least} to {most}"))
 }
 
 /// Rust rounds a number that is out of range to infinity or to zero, which would not be what was
 /// asked for.
-fn float<T: std::str::FromStr + Copy + Into<f64>>(text: &str) -> Result<T, String> {
+fn float<T: FromStr + Copy + Into<f64>>(text: &str) -> Result<T, String> {
     let number: T = text.parse().map_err(|_| "is not a number")?;
     let digits = text.split(['e', 'E']).next().unwrap_or_default();
     let is_nonzero = digits.contains(|c| ('1'..='9').contains(&c));

@@ -111,11 +111,7 @@ impl<'t> LiteralParser<'t> {
         let (word, rest) = self.rest.split_at(self.rest.find(ends_word).unwrap_or(self.rest.len()));
         self.rest = rest;
         let Some(inside) = rest.strip_prefix('[') else {
-            return if word.is_empty() {
-                Err("a value is missing")
-            } else {
-                Ok(Literal::Word(word))
-            };
+            return (!word.is_empty()).then_some(Literal::Word(word)).ok_or("a value is missing");
         };
         let item_type = ValueType::from_name(word);
         if item_type.is_none() && !word.is_empty() {

@@ -60,9 +60,8 @@ pub(super) fn mount(
         for side_file in store_of(path).side_files(overlay, path) {
             let predicate = format!("also has {}, which is left out", Escaped::path(&side_file));
             let hint = "copy that file too, before you remove the model from Ollama";
-            reporter.note([Finding::about(path, Code::StoredCopy, predicate)
-                .hint(hint)
-                .into_warning()]);
+            let warning = Finding::about(path, Code::StoredCopy, predicate).into_warning();
+            reporter.note([warning.hint(hint)]);
         }
     }
     reporter.report.commit = mounted.commit;
@@ -85,11 +84,10 @@ pub(super) fn warn_of_unknown_versions(
     model: &Model,
     checksums: &Checksums,
 ) -> Option<Finding> {
-    let files = model.files.iter().zip(&checksums.per_file);
-    let mut unchecked = files.filter(|(_, own)| own.is_none() && checksums.joined.is_none());
-    let (file, _) = unchecked.find(|(file, _)| overlay.may_change_unnoticed(&file.path))?;
+    let files = checksums.files_not_covered(model);
+    let file = files.into_iter().find(|file| overlay.may_change_unnoticed(file))?;
     let predicate = "could change during the download without being noticed";
-    let warning = Finding::about(&file.path, Code::VersionUnknown, predicate)
+    let warning = Finding::about(file, Code::VersionUnknown, predicate)
         .detail("its server sends neither an ETag nor a Last-Modified header")
         .hint(phrase!["give its SHA-256 with ", Flag::Checksums, " FILE"]);
     Some(warning.into_warning())

@@ -160,14 +160,13 @@ impl Account for HubAccount {
         let said = reply.header("x-error-message").map_or(String::new(), |text| {
             format!(": {}", Escaped::name(self.without_token(text).as_bytes()))
         });
-        let answer = format!("{} answered {}{said}", reply.url.host(), reply.status);
-        Finding::about(subject, code, predicate).detail(answer).hint(hint)
+        Finding::about(subject, code, predicate).detail(reply.summary() + &said).hint(hint)
     }
 
     fn lasting_refusal(&self, file: &Path, len: u64, reply: &Reply) -> Option<Finding> {
         (reply.status == 400 && len > LARGEST_WITHOUT_XET).then(|| {
             Finding::about(file, Code::Network, "was refused, probably because it is larger than 50 GB")
-                .detail(format!("{} answered {}", reply.url.host(), reply.status))
+                .detail(reply.summary())
                 .hint("get it with `hf download`, which has another protocol for such files; gguf then reads it from the cache")
         })
     }

@@ -9,7 +9,7 @@ use super::address::Repo;
 use super::listing::{HubFile, MOST_FILES};
 use crate::source::dir_cache::DirCache;
 use crate::source::store::{Sha256, is_hash, parse_sha256};
-use crate::storage::{FileKind, FileSystem, env_path, folder_of, for_a_shell, if_exists, leads_to};
+use crate::storage::{FileKind, FileSystem, env_path, folder_of, if_exists, leads_to};
 
 /// One repository in the cache.
 pub(super) struct RepoCache<'a> {
@@ -147,11 +147,4 @@ impl<'p> InSnapshot<'p> {
 /// The address that a local path was downloaded from, with its commit. Only the cache records that.
 pub(crate) fn origin_of(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
     dirs.hops(path).iter().find_map(|hop| InSnapshot::of(hop)?.address(true)).map(PathBuf::from)
-}
-
-/// The command that replaces a file, if that lies in the Hub's cache. Deleting such a file removes
-/// only a link, and `hf download` then links to the same damaged bytes again.
-pub(crate) fn command_to_replace_cached(dirs: &DirCache<'_>, file: &Path) -> Option<String> {
-    origin_of(dirs, file)
-        .map(|address| format!("hf download --force-download {}", for_a_shell(&address)))
 }

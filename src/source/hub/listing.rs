@@ -1,7 +1,6 @@
 //! Lists the files of a repository on the Hugging Face Hub.
 
 use std::fmt::{self, Formatter};
-use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::de::{DeserializeOwned, SeqAccess, Visitor};
@@ -30,7 +29,7 @@ pub(super) fn list_on_server(
     repo: &Repo,
     folder: &str,
     commit: Option<&str>,
-) -> io::Result<(String, Vec<HubFile>)> {
+) -> Result<(String, Vec<HubFile>), Finding> {
     let (root, api) = (repo.root(), hub.below(&format!("api/{}/{}", repo.kind, repo.id)));
     let commit = match commit {
         Some(commit) => commit.to_owned(),
@@ -42,9 +41,7 @@ pub(super) fn list_on_server(
     };
     if !is_hash(&commit) {
         let predicate = "cannot be fetched: the server's answer names no commit";
-        return Err(Finding::about(&root, Code::Network, predicate)
-            .hint(CHECK_THE_ENDPOINT)
-            .into_io());
+        return Err(Finding::about(&root, Code::Network, predicate).hint(CHECK_THE_ENDPOINT));
     }
     let (subject, tree) = match folder {
         "" => (root, format!("tree/{commit}")),
@@ -53,15 +50,11 @@ pub(super) fn list_on_server(
     Ok((commit, fetch_pages(client, &subject, api.below(&format!("{tree}?recursive=true")))?))
 }
 
-fn fetch_pages(client: &Client<'_>, subject: &Path, mut url: Url) -> io::Result<Vec<HubFile>> {
+fn fetch_pages(client: &Client<'_>, subject: &Path, mut url: Url) -> Result<Vec<HubFile>, Finding> {
     let too_large = |limit: String| {
-        Finding::about(
-            subject,
-            Code::LimitExceeded,
-            format!("is too large to list: it has over {limit}"),
-        )
-        .hint("give the address of one of the model's files, so that only its folder is listed")
-        .into_io()
+        let predicate = format!("is too large to list: it has over {limit}");
+        Finding::about(subject, Code::LimitExceeded, predicate)
+            .hint("give the address of one of the model's files, so that only its folder is listed")
     };
     let (mut files, mut path_bytes) = (Vec::new(), 0);
     for _ in 0..MOST_PAGES {
@@ -89,7 +82,7 @@ fn fetch_json<T: DeserializeOwned>(
     client: &Client<'_>,
     subject: &Path,
     url: &Url,
-) -> io::Result<(T, Option<Url>)> {
+) -> Result<(T, Option<Url>), Finding> {
     let over_limit = |what: &str, limit: u64| {
         let predicate =
             format!("cannot be listed: the server sent {what} of over {} MiB", limit >> 20);
@@ -130,6 +123,7 @@ struct Revision {
 }
 
 /// One page of a listing.
+#[derive(Default)]
 struct ListingPage {
     /// At most one more than [`MOST_FILES`], which is enough to show that there are too many.
     files: Vec<HubFile>,
@@ -186,27 +180,24 @@ fn stays_inside(path: &str) -> bool {
 // A derived `Vec<Entry>` would keep every entry, at forty times the size of a `{}` on the page.
 impl<'de> Deserialize<'de> for ListingPage {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(PageVisitor)
+        deserializer.deserialize_seq(Self::default())
     }
 }
 
-struct PageVisitor;
-
-impl<'de> Visitor<'de> for PageVisitor {
+impl<'de> Visitor<'de> for ListingPage {
     type Value = ListingPage;
 
     fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str("a list of files and folders")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<ListingPage, A::Error> {
-        let mut files = Vec::new();
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some(entry) = entries.next_element::<PageEntry>()? {
-            if files.len() <= MOST_FILES {
-                files.extend(entry.into_file());
+            if self.files.len() <= MOST_FILES {
+                self.files.extend(entry.into_file());
             }
         }
-        Ok(ListingPage { files })
+        Ok(self)
     }
 }
 

@@ -81,6 +81,8 @@ impl Store for HubStore {
             .then_some("it is not in the cache; unset HF_HUB_OFFLINE to read it from the Hub")
     }
 
+    /// Deleting a file in the cache removes only a link, and `hf download` then links to the same
+    /// damaged bytes again.
     fn advice_if_damaged(&self, address: &Path) -> Option<Phrase> {
         Some(phrase!["to replace that copy: ", ShellCommand::DownloadAgain(address.into())])
     }
@@ -171,7 +173,7 @@ fn mount_around(
         })?;
         (commit.to_owned(), cache.list(commit, folder).or_cannot("list", &named)?)
     } else {
-        list_on_server(fs.client(), &hub, repo, folder, commit).or_cannot("list", &named)?
+        list_on_server(fs.client(), &hub, repo, folder, commit)?
     };
 
     let url = hub.below(&format!("{}/resolve/{commit}", repo.prefixed_id()));

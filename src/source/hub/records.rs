@@ -144,10 +144,8 @@ pub(super) fn checksums_of(dirs: &DirCache<'_>, path: &Path, stat: &Stat) -> Vec
 /// Where a client would keep an unfinished download of this absolute path: each folder, and how the
 /// name starts there.
 pub(crate) fn staging_places(dirs: &DirCache<'_>, path: &Path) -> Vec<(PathBuf, String)> {
-    RepoFile::containing(dirs, path)
-        .iter()
-        .filter_map(|file| file.unfinished_prefix(dirs))
-        .collect()
+    let repos = RepoFile::containing(dirs, path);
+    repos.iter().filter_map(|repo| repo.unfinished_prefix(dirs)).collect()
 }
 
 /// Each client's folder that this absolute path belongs to, with the one for its unfinished downloads.

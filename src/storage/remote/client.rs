@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::reply::{Reply, RequestError, wait_for};
+use super::reply::{BodyReader, Reply, RequestError, wait_for};
 use super::transport::Transport;
 use super::url::Url;
 use crate::display::Escaped;
@@ -114,7 +114,7 @@ impl<'a> Client<'a> {
 
     /// The reply's body. A read that has to wait fails when the run is cancelled.
     pub fn body<'r>(&'r self, reply: &'r mut Reply) -> impl Read + 'r {
-        reply.body.reader(self.observer)
+        BodyReader { body: &mut reply.body, observer: self.observer }
     }
 
     /// Reading a short body to its end lets the connection be used again.
@@ -122,25 +122,22 @@ impl<'a> Client<'a> {
         let _ = io::copy(&mut self.body(&mut reply).take(16 << 10), &mut io::sink());
     }
 
-    /// Tries until it works, waiting longer each time. The error carries a finding about `subject`.
+    /// Tries until it works, waiting longer each time. The error is about `subject`.
     pub fn with_retries<T>(
         &self,
         subject: &Path,
         mut attempt: impl FnMut() -> Result<T, RequestError>,
-    ) -> io::Result<T> {
+    ) -> Result<T, Finding> {
         let mut tries = 0;
         let failure = |cause: &str, hint: &str| {
             let cause =
                 self.account.without_token(cause.split(" (os error").next().unwrap_or_default());
-            let message = format!(
-                "cannot fetch {}: {}",
-                Escaped::path(subject),
-                Escaped::name(cause.as_bytes())
-            );
+            let cause = Escaped::name(cause.as_bytes());
+            let message = format!("cannot fetch {}: {cause}", Escaped::path(subject));
             Finding::error(Code::Network, message).in_file(subject).hint(hint)
         };
         loop {
-            stop_if_cancelled(self.observer).map_err(|e| e.principal().clone().into_io())?;
+            stop_if_cancelled(self.observer).map_err(|e| e.principal().clone())?;
             let wait = self.first_wait * (1 << tries.min(5));
             tries += 1;
             let (cause, asked, most) = match attempt() {
@@ -150,26 +147,24 @@ impl<'a> Client<'a> {
                     (cause, None, if self.has_had_a_reply.load(Relaxed) { MOST_TRIES } else { 2 })
                 }
                 Err(RequestError::Permanent(cause)) => {
-                    return Err(
-                        failure(&cause, "check the address and the network's settings").into_io()
-                    );
+                    return Err(failure(&cause, "check the address and the network's settings"));
                 }
                 Err(RequestError::Untrusted(cause)) => {
                     let hint = "if your network has its own certificate authority, set \
                                 SSL_CERT_FILE to a file with its certificate";
-                    return Err(failure(&cause, hint).into_io());
+                    return Err(failure(&cause, hint));
                 }
                 Err(RequestError::Refused(reply)) => {
-                    return Err(self.account.refusal(subject, &reply).into_io());
+                    return Err(self.account.refusal(subject, &reply));
                 }
-                Err(RequestError::Diagnosed(finding)) => return Err(finding.into_io()),
+                Err(RequestError::Diagnosed(finding)) => return Err(*finding),
             };
             if self.observer.is_cancelled() {
                 continue;
             }
             if tries >= most {
                 let problem = failure(&cause, "check the connection, then run the command again");
-                return Err(problem.detail(format!("tried {tries} times")).into_io());
+                return Err(problem.detail(format!("tried {tries} times")));
             } else if let Some(long) = asked.filter(|wait| wait.as_secs() >= 5) {
                 let warning = failure(&cause, "let it wait, or stop it and run it again later");
                 let warning = warning.detail(format!("waiting {} s, as it asks", long.as_secs()));

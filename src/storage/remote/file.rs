@@ -157,13 +157,11 @@ impl RemoteFile {
     }
 
     /// Asks the server for the file's length and version.
-    pub fn at(client: &Client<'_>, url: &Url) -> io::Result<Self> {
+    pub fn at(client: &Client<'_>, url: &Url) -> Result<Self, Finding> {
         let (path, range) = (url.public(), 0..FIRST_FETCH);
+        let request = RequestOptions { range: Some(range.clone()), ..RequestOptions::default() };
         let (len, validators, start) = client.with_retries(&path, || {
-            let mut reply = client.send(
-                url,
-                &RequestOptions { range: Some(range.clone()), ..RequestOptions::default() },
-            )?;
+            let mut reply = client.send(url, &request)?;
             let (validators, mut start) = (Validators::of(&reply), Vec::new());
             let (expected, len) = match reply.status {
                 416 => return Ok((0, validators, start)),
@@ -211,8 +209,8 @@ impl RemoteFile {
     /// Whatever arrives counts, so a connection that drops or stalls costs no byte twice.
     fn fetch(&self, client: &Client<'_>, mut offset: u64, mut into: &mut [u8]) -> io::Result<()> {
         while !into.is_empty() {
-            let count =
-                client.with_retries(&self.path, || self.fetch_some(client, offset, into))?;
+            let count = client.with_retries(&self.path, || self.fetch_some(client, offset, into));
+            let count = count.map_err(Finding::into_io)?;
             client.bytes_fetched.fetch_add(count as u64, Relaxed);
             (offset, into) = (offset + count as u64, &mut into[count..]);
         }
@@ -227,6 +225,7 @@ impl RemoteFile {
     ) -> Result<usize, RequestError> {
         let range = offset..offset + into.len() as u64;
         let mut reply = self.request(client, range.clone())?;
+        let host = reply.url.host();
         let (count, len) = match reply.status {
             _ if reply.is_partial() => check_range(&reply, &range)?,
             200 if range == (0..self.len) => {
@@ -235,12 +234,7 @@ impl RemoteFile {
             }
             416 => (0, 0),
             // A cache may do this once, for a file that it does not have yet.
-            _ => {
-                return Err(RequestError::temporary(format!(
-                    "{} ignores ranges",
-                    reply.url.host()
-                )));
-            }
+            _ => return Err(RequestError::temporary(format!("{host} ignores ranges"))),
         };
         let is_another = match &self.server {
             Server::Plain(_, first) => !first.are_confirmed_by(&Validators::of(&reply)),
@@ -304,11 +298,7 @@ impl RemoteFile {
                 if signed.url.as_ref() == Some(&url) {
                     *signed = Signed { url: None, has_been_refused: true };
                 }
-                Err(RequestError::temporary(format!(
-                    "{} answered {}",
-                    reply.url.host(),
-                    reply.status
-                )))
+                Err(RequestError::temporary(reply.summary()))
             }
             other => other,
         }
@@ -317,6 +307,7 @@ impl RemoteFile {
 
 /// How many of the bytes that were asked for a partial reply has, and the length of the whole file.
 fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestError> {
+    let host = reply.url.host();
     let parse = || {
         let (span, len) = reply.header("content-range")?.strip_prefix("bytes ")?.split_once('/')?;
         let (first, last) = span.split_once('-')?;
@@ -325,16 +316,13 @@ fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestE
         is_right.then(|| Some((last? + 1 - asked.start, len?)))?
     };
     if reply.header("content-encoding").is_some_and(|encoding| encoding != "identity") {
-        return Err(RequestError::Permanent(format!(
-            "{} compresses what it sends",
-            reply.url.host()
-        )));
+        return Err(RequestError::Permanent(format!("{host} compresses what it sends")));
     }
     // A body of another length than the range may well be the whole file.
     let body_len = reply.header("content-length").and_then(|len| len.parse::<u64>().ok());
     parse()
         .filter(|&(count, _)| body_len.is_none_or(|len| len == count))
-        .ok_or_else(|| wrong_range(reply.url.host()))
+        .ok_or_else(|| wrong_range(host))
 }
 
 fn wrong_range(host: &str) -> RequestError {

@@ -4,7 +4,7 @@
 //! receives the body, and the run can stop without waiting for it.
 
 use std::io::{self, Cursor, Read};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
 use super::url::Url;
@@ -25,6 +25,11 @@ pub(crate) struct Reply {
 impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|header| header.0 == name).map(|header| header.1.trim())
+    }
+
+    /// Who answered what, for a message.
+    pub fn summary(&self) -> String {
+        format!("{} answered {}", self.url.host(), self.status)
     }
 
     /// Whether it holds a range of a file. ModelScope says so by the header alone, with status 200.
@@ -93,40 +98,32 @@ pub(super) struct Body {
     has_ended: bool,
 }
 
-pub(super) struct BodySender(SyncSender<io::Result<Vec<u8>>>);
-
 #[cfg_attr(not(feature = "network"), allow(dead_code))]
-impl BodySender {
-    pub fn new() -> (Self, Body) {
-        let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
-        (Self(sender), Body { blocks, current: Cursor::default(), has_ended: false })
-    }
-
-    /// Returns when `source` ends or fails, or when the [`Body`] has been dropped.
-    pub fn send_all(self, mut source: impl Read) {
-        let mut buffer = vec![0; BLOCK_LEN];
-        loop {
-            let block = match source.read(&mut buffer) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                read => read.map(|count| buffer[..count].to_vec()),
-            };
-            let has_more = block.as_ref().is_ok_and(|block| !block.is_empty());
-            if self.0.send(block).is_err() || !has_more {
-                return;
-            }
-        }
-    }
-}
-
 impl Body {
-    pub fn reader<'r>(&'r mut self, observer: &'r dyn Observer) -> impl Read + 'r {
-        BodyReader { body: self, observer }
+    /// Also returns the work of the thread that receives it. That ends when `source` ends or fails,
+    /// or when the body has been dropped.
+    pub fn of(mut source: impl Read) -> (Self, impl FnOnce()) {
+        let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
+        let receive = move || {
+            let mut buffer = vec![0; BLOCK_LEN];
+            loop {
+                let block = match source.read(&mut buffer) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    read => read.map(|count| buffer[..count].to_vec()),
+                };
+                let has_more = block.as_ref().is_ok_and(|block| !block.is_empty());
+                if sender.send(block).is_err() || !has_more {
+                    return;
+                }
+            }
+        };
+        (Self { blocks, current: Cursor::default(), has_ended: false }, receive)
     }
 }
 
-struct BodyReader<'r> {
-    body: &'r mut Body,
-    observer: &'r dyn Observer,
+pub(super) struct BodyReader<'r> {
+    pub body: &'r mut Body,
+    pub observer: &'r dyn Observer,
 }
 
 impl Read for BodyReader<'_> {

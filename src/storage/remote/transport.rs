@@ -7,7 +7,7 @@ use std::time::Duration;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error, Proxy};
 
-use super::reply::{BodySender, PendingReply, Reply, RequestError};
+use super::reply::{Body, PendingReply, Reply, RequestError};
 use super::url::Url;
 use crate::storage::env_var;
 
@@ -47,11 +47,11 @@ impl Transport {
             };
             let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
             let headers = head.headers.iter().map(|(n, v)| (n.to_string(), text(v.as_bytes())));
-            let (body_sender, body) = BodySender::new();
+            let (body, receive_body) = Body::of(source.into_reader());
             let reply =
                 Reply { url, status: head.status.as_u16(), headers: headers.collect(), body };
             if sender.send(Ok(reply)).is_ok() {
-                body_sender.send_all(source.into_reader());
+                receive_body();
             }
         };
         std::thread::Builder::new().spawn(exchange).map_err(RequestError::temporary)?;
