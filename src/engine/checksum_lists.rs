@@ -20,7 +20,7 @@ use crate::pass::Pass;
 use crate::progress::{Phase, stop_if_cancelled};
 use crate::record::OwnFile;
 use crate::source::{DirCache, MemberName};
-use crate::storage::{FileSystem, Lock, LockKind, folder_of};
+use crate::storage::{FileKind, FileSystem, Lock, LockKind, folder_of};
 use crate::{Code, Error, Finding};
 
 /// The list for outputs with these paths and hashes. Names are relative to their folder.
@@ -228,6 +228,11 @@ fn remove_lock_file(engine: Engine<'_>, path: &Path) -> Result<()> {
 }
 
 fn check_renewable(fs: &dyn FileSystem, list: &Path) -> Result<()> {
+    // A new file in the place of a link would no longer be the list that others share.
+    if fs.entry(list)?.is_some_and(|entry| entry.kind != FileKind::File) {
+        let problem = Finding::about(list, Code::NotEditable, "is a link, so it cannot be renewed");
+        return Err(problem.hint("replace the link with a copy of the file").into());
+    }
     let allowed = claim(fs, list, Access::Renew).and_then(|_| {
         let writable = fs.check_writable(list).and_then(|()| fs.check_writable(folder_of(list)));
         writable.or_cannot("renew", list)

@@ -12,7 +12,7 @@ use crate::model::edits::StoredRecord;
 use crate::plan::{Pieces, Side};
 use crate::record::log::{START_LEN, frame, start_of_log};
 use crate::record::repair_journal::{self, RecordVisitor};
-use crate::record::{kept, old_repair, signature};
+use crate::record::{kept, old, signature};
 use crate::source::{HubAddress, MemberName, OllamaName, paths_on_page};
 use crate::storage::remote::Url;
 use crate::storage::{InMemory, is_address};
@@ -71,8 +71,7 @@ pub fn edit_record(bytes: &[u8]) {
 /// The bytes are a log. They are also one record, which is sealed here so that its fields are reached.
 pub fn repair_journal(bytes: &[u8]) {
     let Some((&kind, content)) = bytes.split_first() else { return };
-    for (version, sealed) in
-        [(1, old_repair::frame(kind, content)), (2, frame(kind, content, START_LEN))]
+    for (version, sealed) in [(1, old::frame(kind, content)), (2, frame(kind, content, START_LEN))]
     {
         for records in [bytes, &sealed] {
             let log = [&start_of_log(signature::REPAIR_JOURNAL, version)[..], records].concat();

@@ -167,10 +167,6 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
             .detail(format!("{how} on the file removes that mark"));
         return Err(problem.hint("remove the mark, if you want to change this file").into());
     }
-    if access == Access::Renew && entry.kind != FileKind::File {
-        let problem = Finding::about(path, Code::NotEditable, "is a link, so it cannot be renewed");
-        return Err(problem.hint("replace the link with a copy of the file").into());
-    }
     if !access.writes_into_file() {
         // In a sticky folder such as `/tmp`, a user can remove only their own files.
         let folder = folder_of(path);

@@ -7,7 +7,9 @@ use super::journal::{PathSet, absolute};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::edits::{EditPaths, StoredRecord, explain_edit};
-use crate::record::{Choices, Kept, OldFile, OwnFile, RepairRequest, Stored, repair_journal};
+use crate::record::{
+    Choices, KeptContents, OldFile, OwnFile, RepairRequest, Stored, repair_journal,
+};
 use crate::remedy::{Flag, Invocation, Remedy, phrase};
 use crate::source::MemberName;
 use crate::storage::{FileSystem, folder_of, if_exists};
@@ -54,7 +56,7 @@ impl InPlaceJob {
                 );
                 Some((explanation, job.is_committed))
             }),
-            OwnFile::UndoJournal => Kept::read(fs, journal).map(|kept| {
+            OwnFile::UndoJournal => KeptContents::read(fs, journal).map(|kept| {
                 let kept = kept.filter(|kept| kept.len > 0)?;
                 names.extend(kept.renamed.keys().chain(&kept.added).cloned());
                 Some((explain_undo(journal, kept.verb()), true))

@@ -7,6 +7,7 @@ mod find;
 mod found;
 mod in_place_jobs;
 pub(crate) mod journal;
+mod journal_names;
 mod metadata;
 mod space;
 mod writable;
@@ -23,6 +24,7 @@ pub(crate) use journal::{
     JournalPointer, Layout, Mode, NOT_READ, RecordedChecksum, Times, Verb, is_same_place,
     journal_path, partial_path, remove_pointers, write_pointers,
 };
+pub(crate) use journal_names::file_with_journal;
 pub(crate) use metadata::Metadata;
 pub(crate) use space::{SpaceNeeds, excess_of_length, lack_of_space};
 pub(crate) use writable::{

@@ -228,7 +228,7 @@ fn hash_tensors<'m>(
             let name = tensor.entry.name();
             names.extend(name);
             name_lens.push(name.len() as u32);
-            digests.extend(read.tensor_digests.get(name).unwrap_or(&of_nothing));
+            digests.extend(read.tensor_digests.get(tensor).unwrap_or(&of_nothing));
         }
         hashes.model = read.model_digest;
     }

@@ -8,7 +8,6 @@ mod edit;
 mod extract;
 mod hash;
 mod inspect;
-mod journal_names;
 mod merge;
 pub(crate) mod open;
 mod repair;

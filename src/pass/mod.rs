@@ -10,6 +10,6 @@ mod schedule;
 mod stage;
 
 pub(crate) use chunk::{Chunk, TensorPart, tensors_in, with_bytes};
-pub(crate) use hashes::{ChecksumCheck, FileDigest, ModelDigest, TensorDigests};
+pub(crate) use hashes::{ChecksumCheck, DigestTable, FileDigest, ModelDigest, TensorDigests};
 pub(crate) use schedule::{Pass, cores};
 pub(crate) use stage::{Alarm, Lane, OnAlarm, SharedStage, Stage, Substitute};

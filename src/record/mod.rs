@@ -9,10 +9,8 @@ pub(crate) mod old;
 pub(crate) mod repair_journal;
 
 pub(crate) use codec::{Decoder, Encoder};
-pub(crate) use kept::{Fingerprint, KeptContents, KeptContents as Kept, KeptRecord, OldRange};
+pub(crate) use kept::{Fingerprint, KeptContents, KeptRecord, OldRange};
 pub(crate) use names::{OwnFile, is_remnant_of, is_text, signature};
-#[cfg(any(test, fuzzing))]
-pub(crate) use old as old_repair;
 pub(crate) use old::upgrade_job_plan;
 pub(crate) use repair_journal::{
     Choices, JournalFormat, OldFile, RepairRecord, RepairRequest, Replacement, Stored,

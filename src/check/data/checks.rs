@@ -128,7 +128,7 @@ impl<'m> DataChecks<'m> {
 
     fn judge_checksums(
         &self,
-        read: &DataReport<'_>,
+        read: &DataReport,
         by_manifest: Option<Vec<Finding>>,
         was_read: bool,
     ) -> Check {
@@ -188,7 +188,7 @@ impl<'m> DataChecks<'m> {
         &self,
         other: &Model,
         comparison: Option<&Comparison<'_>>,
-        read: &DataReport<'_>,
+        read: &DataReport,
         was_read: bool,
     ) -> Check {
         let mut findings: Vec<_> =
@@ -259,16 +259,17 @@ fn manifest_mismatches(
     model: &Model,
     manifest: &Manifest,
     claims: &Claims<'_>,
-    read: &DataReport<'_>,
+    read: &DataReport,
 ) -> Vec<Finding> {
     let (list, algorithm) = (Escaped::path(&manifest.path), manifest.algorithm);
     let empty = algorithm.digest_of_nothing();
     let mut wrong = Shortlist::default();
     for tensor in model.placed_tensors() {
         let name = tensor.entry.name();
-        let actual = read.tensor_digests.get(name).or((tensor.slot.bytes() == 0).then_some(&empty));
+        let actual =
+            read.tensor_digests.get(tensor).or((tensor.slot.bytes() == 0).then_some(&empty));
         if let (Some(actual), Some(listed)) = (actual, claims.tensors.get(name))
-            && !listed.contains(&&actual[..])
+            && !listed.contains(&actual)
         {
             let (name, algorithm) = (Escaped::name(name), algorithm.name());
             let predicate =

@@ -1,6 +1,5 @@
 //! The passes that only read a model: which lanes they have, and which stages.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use super::compare_data::DataComparison;
@@ -13,7 +12,7 @@ use crate::hashing::{Algorithm, Hasher};
 use crate::model::edits::VersionHasher;
 use crate::model::{Model, Shard};
 use crate::pass::{
-    ChecksumCheck, Chunk, FileDigest, Lane, ModelDigest, Pass, Stage, TensorDigests,
+    ChecksumCheck, Chunk, DigestTable, FileDigest, Lane, ModelDigest, Pass, Stage, TensorDigests,
 };
 use crate::progress::{Observer, Phase};
 use crate::storage::FileSystem;
@@ -33,7 +32,7 @@ pub(crate) struct WantedStages<'m> {
 }
 
 #[derive(Default)]
-pub(crate) struct DataReport<'m> {
+pub(crate) struct DataReport {
     /// What the scan found, before any checksum has been taken into account.
     pub damage: Vec<Finding>,
     pub checksum_mismatches: Vec<Finding>,
@@ -44,8 +43,7 @@ pub(crate) struct DataReport<'m> {
     pub differences: Vec<Finding>,
     /// The files that could not be read to the end. Nothing else is said about them.
     pub unread: Vec<Finding>,
-    /// The digest of each tensor by its name. Empty tensors have none.
-    pub tensor_digests: HashMap<&'m [u8], Vec<u8>>,
+    pub tensor_digests: DigestTable,
     pub model_digest: Option<Vec<u8>>,
 }
 
@@ -63,17 +61,13 @@ struct LaneStages<'m> {
     scan: Option<DamageScan<'m>>,
     checksums: Option<ChecksumCheck<'m>>,
     comparison: Option<DataComparison<'m>>,
-    tensor_digests: Option<TensorDigests<'m>>,
+    tensor_digests: Option<TensorDigests>,
     model_digest: Option<ModelDigest>,
 }
 
 impl<'m> Reader<'m> {
     /// `shards` must each be whole and without overlaps. This fails only if it is cancelled.
-    pub fn examine(
-        self,
-        shards: &[&'m Shard],
-        wanted: &WantedStages<'m>,
-    ) -> Result<DataReport<'m>> {
+    pub fn examine(self, shards: &[&'m Shard], wanted: &WantedStages<'m>) -> Result<DataReport> {
         let pass = Pass::reading(self.fs, self.observer, &self.model.files);
         let work_on = |shards: &[&'m Shard]| LaneStages {
             ranges: shards.iter().map(|&shard| (shard, 0..shard.len)).collect(),
@@ -178,7 +172,7 @@ impl<'m> LaneStages<'m> {
         lane_over(model, &self.ranges, stages)
     }
 
-    fn add_to(self, report: &mut DataReport<'m>) {
+    fn add_to(self, report: &mut DataReport) {
         if let Some(scan) = self.scan {
             report.damage.extend(scan.findings);
         }

@@ -33,8 +33,10 @@ pub(crate) struct Undo<'a> {
     /// The files of the model, which may lie in several folders.
     places: Vec<PathBuf>,
     locks: Vec<Lock>,
-    /// The files that `check` has claimed, by their paths.
-    claimed: BTreeMap<PathBuf, Writable<'a>>,
+    /// The files that `check` has claimed to write old bytes into, by their names in `kept`.
+    to_mend: Vec<(OsString, Writable<'a>)>,
+    /// The files that `check` has claimed to rename, by their paths.
+    to_rename: BTreeMap<PathBuf, Writable<'a>>,
 }
 
 impl<'a> Undo<'a> {
@@ -76,7 +78,8 @@ impl<'a> Undo<'a> {
             return Err(problem.hint(hint).into());
         }
         let (places, locks) = (places.into(), Vec::from_iter(lock));
-        Ok(Some(Self { engine, path, journal, kept, places, locks, claimed: BTreeMap::new() }))
+        let (to_mend, to_rename) = Default::default();
+        Ok(Some(Self { engine, path, journal, kept, places, locks, to_mend, to_rename }))
     }
 
     pub fn has_begun(&self) -> bool {
@@ -114,8 +117,15 @@ impl<'a> Undo<'a> {
             claims.push((path, Access::Delete));
         }
         claims.push((self.path.clone(), Access::Delete));
+        let mut names_to_mend = kept.ranges.keys();
         for (path, access) in &claims {
-            self.claimed.insert(path.clone(), claimant.claim(path, *access)?.without_lock());
+            let file = claimant.claim(path, *access)?.without_lock();
+            // The claims begin with one for each of these names.
+            if let Some(name) = names_to_mend.next() {
+                self.to_mend.push((name.clone(), file));
+            } else {
+                self.to_rename.insert(path.clone(), file);
+            }
         }
         self.check_is_as_left()?;
         // An edit takes its own lock, and the undo file is locked already.
@@ -206,10 +216,9 @@ impl<'a> Undo<'a> {
 
     /// Writes the old bytes over those that a repair has written.
     pub fn restore_bytes(&self) -> Result<()> {
-        for name in self.kept.ranges.keys() {
-            let path = &behind_links(self.engine.fs, &self.place_of(name));
-            let sink = self.claimed[path].open(IoMode::Buffered)?;
-            self.restore_file(name, path, &*sink)?;
+        assert_eq!(self.to_mend.len(), self.kept.ranges.len(), "`check` comes first");
+        for (name, file) in &self.to_mend {
+            self.restore_file(name, file.path(), &*file.open(IoMode::Buffered)?)?;
         }
         Ok(())
     }
@@ -267,7 +276,7 @@ impl<'a> Undo<'a> {
         // All new files go before any old one comes, so that no loader finds both versions together.
         let added = Vec::from_iter(self.kept.added.iter().map(|name| self.place_of(name)));
         for new in added.into_iter().chain(to_restore.iter().map(|(_, place)| place.clone())) {
-            if let Some(mut file) = self.claimed.remove(&new)
+            if let Some(mut file) = self.to_rename.remove(&new)
                 && fs.exists(&new)?
             {
                 let aside = first_free_name(fs, OwnFile::AfterUpdate, &new)?;

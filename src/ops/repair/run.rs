@@ -10,9 +10,8 @@ use crate::engine::{
     Restoration, Tuning,
 };
 use crate::error::Result;
-use crate::job::{self, Claimant};
+use crate::job::{self, Claimant, file_with_journal};
 use crate::model::Model;
-use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
 use crate::plan::SourceModel;
 use crate::progress::{Event, Observer};

@@ -10,10 +10,10 @@ use crate::engine::{
 use crate::error::Result;
 use crate::format::Header;
 use crate::job::explain_undo;
+use crate::job::file_with_journal;
 use crate::model::edits::EditRecord;
 use crate::ops::Outcome;
 use crate::ops::edit::{HeaderUpdate, Padding, renew_samples};
-use crate::ops::journal_names::file_with_journal;
 use crate::record::OwnFile;
 use crate::{Code, Finding};
 

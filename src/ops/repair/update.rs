@@ -16,9 +16,9 @@ use crate::engine::{
     surviving_files,
 };
 use crate::error::Result;
+use crate::job::file_with_journal;
 use crate::model::{Model, ModelKind};
 use crate::ops::edit::{HeaderUpdate, Padding};
-use crate::ops::journal_names::file_with_journal;
 use crate::ops::report::Outcome;
 use crate::plan::{NewFiles, SourceModel, TargetFile, choose_replacement};
 use crate::progress::Observer;

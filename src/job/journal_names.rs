@@ -11,7 +11,7 @@ use crate::{Code, Finding};
 
 /// The file among the arguments' models that has a journal of this kind. Such a file may not
 /// open, and may even be absent, so this goes by names alone. `job` names the work in a message.
-pub(super) fn file_with_journal(
+pub(crate) fn file_with_journal(
     fs: &dyn FileSystem,
     arguments: &[PathBuf],
     kind: OwnFile,
