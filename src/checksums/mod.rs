@@ -30,7 +30,7 @@ pub(crate) use lines::split_into_lines;
 pub(crate) use list::ChecksumList;
 pub(crate) use list_files::is_list_name;
 pub(crate) use manifest::{Claims, Manifest, format_manifest_line};
-pub(crate) use published::{DAMAGED_OR_CHANGED, Published};
+pub(crate) use published::{Published, advice_if_damaged_or_changed};
 pub(crate) use rewrite::{ListChanges, renewed_list};
 
 pub(crate) use crate::source::Sha256;

@@ -11,26 +11,22 @@ use crate::source::{Sha256, StoreChecksum};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
-/// The text before and after the flag that gives a list of checksums.
-pub(crate) struct AroundFlag(&'static str, &'static str);
-
-impl From<AroundFlag> for Phrase {
-    fn from(AroundFlag(before, after): AroundFlag) -> Self {
-        phrase![before, Flag::Checksums, after]
-    }
+/// A checksum cannot tell damage from a change that the user made, so this advice covers both.
+pub(crate) fn advice_if_damaged_or_changed() -> Phrase {
+    phrase![
+        "if you did not change the file, delete it and download it again. If you did, a download \
+         replaces your change: give the new checksum with ",
+        Flag::Checksums
+    ]
 }
 
-/// A checksum cannot tell damage from a change that the user made, so this advice covers both.
-pub(crate) const DAMAGED_OR_CHANGED: AroundFlag = AroundFlag(
-    "if you did not change the file, delete it and download it again. If you did, a download \
-     replaces your change: give the new checksum with ",
-    "",
-);
-
-const PROBABLY_CHANGED: AroundFlag = AroundFlag(
-    "if you changed the file on purpose, keep it, and give its new checksum with ",
-    ". If not, delete it and download it again; that replaces any change",
-);
+fn advice_if_probably_changed() -> Phrase {
+    phrase![
+        "if you changed the file on purpose, keep it, and give its new checksum with ",
+        Flag::Checksums,
+        ". If not, delete it and download it again; that replaces any change"
+    ]
+}
 
 const ON_A_SERVER: &str = "run the command again. If the result is the same, the checksum or the \
     file on the server is wrong: tell the publisher";
@@ -171,13 +167,13 @@ impl Published {
                     verb("edit"),
                     ", put the model's .undo file beside it again"
                 ])
-                .hint(PROBABLY_CHANGED);
+                .hint(advice_if_probably_changed());
         }
         if self.predates_file {
             let sign = "the file is newer than that record, so it may have been edited";
-            return problem.detail(sign).hint(PROBABLY_CHANGED);
+            return problem.detail(sign).hint(advice_if_probably_changed());
         }
-        problem.hint(DAMAGED_OR_CHANGED)
+        problem.hint(advice_if_damaged_or_changed())
     }
 
     pub fn describe(&self) -> String {

@@ -26,7 +26,7 @@ pub(crate) use store::{
 };
 pub(crate) use stores::{
     adapt_to_server, adapt_to_stored_copy, display_name, is_blob, is_in_store, list_models,
-    mount_all, recorded_checksums, store_of, stored_repo as cached_repo,
+    mount_all, recorded_checksums, store_of, stored_repo,
 };
 pub(crate) use web::FailedDownload;
 #[cfg(any(test, fuzzing))]

@@ -10,7 +10,7 @@ use super::rebuild::compare_with_published;
 use crate::check::compare::{self, Comparison};
 use crate::check::result::Shortlist;
 use crate::check::{Check, CheckKind, layers};
-use crate::checksums::{Checksums, Claims, DAMAGED_OR_CHANGED, Manifest};
+use crate::checksums::{Checksums, Claims, Manifest, advice_if_damaged_or_changed};
 use crate::display::{Count, Escaped};
 use crate::model::{Model, Shard};
 use crate::{Code, Error, Finding};
@@ -275,7 +275,7 @@ fn manifest_mismatches(
             let predicate =
                 format!("has tensor {name} with a different {algorithm} than in {list}");
             let problem = tensor.fault(model, tensor.slot.start, Code::ChecksumMismatch, predicate);
-            wrong.add(problem.hint(DAMAGED_OR_CHANGED));
+            wrong.add(problem.hint(advice_if_damaged_or_changed()));
         }
     }
     let mut findings = wrong.take("more tensor");
@@ -288,7 +288,9 @@ fn manifest_mismatches(
             format!("has a different {} over its {tensors} than in {list}", algorithm.name());
         let problem = Finding::about(&model.label, Code::ChecksumMismatch, predicate);
         findings.push(
-            problem.detail(format!("found {}", hex::encode(actual))).hint(DAMAGED_OR_CHANGED),
+            problem
+                .detail(format!("found {}", hex::encode(actual)))
+                .hint(advice_if_damaged_or_changed()),
         );
     }
     findings

@@ -7,7 +7,7 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::job::{Access, check_not_in_use, claim};
 use crate::remedy::{Flag, Phrase, phrase};
-use crate::source::cached_repo;
+use crate::source::stored_repo;
 use crate::storage::{Backing, FileSystem, Usage, Volume, folder_of};
 use crate::{Code, Error, Finding};
 
@@ -22,7 +22,7 @@ pub(crate) fn check_movable(fs: &dyn FileSystem, input: &InputFile, volume: &Vol
     match claim(fs, path, Access::Move) {
         // No job has begun yet, so a copy is still possible.
         Err(error) if input.is_link => {
-            let is_in_cache = fs.canonical(folder).is_ok_and(|real| cached_repo(&real).is_some());
+            let is_in_cache = fs.canonical(folder).is_ok_and(|real| stored_repo(&real).is_some());
             let hint = if is_in_cache {
                 phrase![
                     "these are links into the Hugging Face cache; run the command without ",

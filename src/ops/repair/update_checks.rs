@@ -11,7 +11,7 @@ use crate::model::Model;
 use crate::model::edits::{EditPaths, StoredRecord};
 use crate::ops::edit::check_undo_file;
 use crate::remedy::{Flag, Invocation, phrase};
-use crate::source::{DirCache, cached_repo, is_in_store, without_gguf_extension};
+use crate::source::{DirCache, is_in_store, stored_repo, without_gguf_extension};
 use crate::storage::FileSystem;
 use crate::{Code, Error, Finding};
 
@@ -24,7 +24,7 @@ pub(super) fn check_is_updatable(
     for file in &model.files {
         let path = &file.path;
         let (reason, hint) = if is_in_store(&fs.canonical(path).or_cannot("check", path)?)
-            || cached_repo(path).is_some()
+            || stored_repo(path).is_some()
         {
             (
                 "it is in the cache of Hugging Face or Ollama, which knows the file by its checksum",

@@ -13,7 +13,7 @@ use crate::model::{Model, is_about_bad_merge, leftovers};
 use crate::ops::choose;
 use crate::ops::report::ModelSummary;
 use crate::remedy::{Flag, phrase, verb};
-use crate::source::{DirCache, cached_repo};
+use crate::source::{DirCache, stored_repo};
 use crate::storage::FileKind;
 use crate::{Code, Finding};
 
@@ -49,7 +49,7 @@ pub(crate) fn open(
     reporter.report.model = Some(ModelSummary::of(&model));
     reporter.report.leftovers = leftovers(&dirs, &model);
     let first_hops = model.files.iter().take(1).flat_map(|file| dirs.hops(&file.path));
-    reporter.report.cached_repo = first_hops.into_iter().find_map(|hop| cached_repo(&hop));
+    reporter.report.stored_repo = first_hops.into_iter().find_map(|hop| stored_repo(&hop));
 
     let list = read_given_list(command, reporter);
     let (mut checksums, mut checks) =
@@ -90,7 +90,7 @@ fn without_advice_to_merge(finding: Finding) -> Finding {
     if finding.is_error() || !is_about_bad_merge(&finding) {
         return finding;
     }
-    Finding { hint: None, details: vec!["the output will be correct".into()], ..finding }
+    Finding { details: vec!["the output will be correct".into()], ..finding.without_hint() }
 }
 
 /// A copy that is used in the place of a damaged file will be gone, so it cannot be moved there.
