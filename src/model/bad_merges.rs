@@ -13,9 +13,9 @@ use super::{Model, ModelKind, Shard};
 use crate::discover::{DOWNLOAD_AGAIN, find_next_header, joined, member_name};
 use crate::display::Count;
 use crate::format::{DataEnd, Header, HeaderBudget, MAGIC, ReadError, SplitKeys};
-use crate::remedy::{Flag, ShellCommand, phrase, verb};
+use crate::remedy::{Flag, Invocation, Phrase, ShellCommand, phrase, verb};
 use crate::source::without_gguf_extension;
-use crate::storage::{Capabilities, FileSystem, Source, SourceReader, for_a_shell, with_suffix};
+use crate::storage::{Capabilities, FileSystem, Source, SourceReader, with_suffix};
 use crate::{Code, Finding};
 
 /// A bad merge looks like one shard whose siblings are missing, so this replaces those errors.
@@ -232,13 +232,13 @@ fn missing_shards(model: &Model) -> Option<Finding> {
     Some(problem)
 }
 
-fn merge_command(path: &Path) -> String {
+fn merge_command(path: &Path) -> Phrase {
     let mut output = with_suffix(&without_gguf_extension(path), "-merged.gguf");
     if !Capabilities::of(path).can_change {
         output = output.file_name().unwrap_or_default().into();
     }
-    let (path, output) = (for_a_shell(path), for_a_shell(&output));
-    format!("to get a correct file, run: gguf merge {path} -o {output}")
+    let merge = Invocation::new("merge", [path]).path(Flag::Output, Some(&output));
+    phrase!["to get a correct file, run: ", ShellCommand::Gguf(merge)]
 }
 
 impl Model {
