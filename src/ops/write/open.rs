@@ -49,7 +49,7 @@ pub(crate) fn open(
     reporter.report.model = Some(ModelSummary::of(&model));
     reporter.report.leftovers = leftovers(&dirs, &model);
     let first_hops = model.files.iter().take(1).flat_map(|file| dirs.hops(&file.path));
-    reporter.report.stored_repo = first_hops.into_iter().find_map(|hop| stored_repo(&hop));
+    reporter.report.cached_repo = first_hops.into_iter().find_map(|hop| stored_repo(&hop));
 
     let list = read_given_list(command, reporter);
     let (mut checksums, mut checks) =

@@ -49,6 +49,19 @@ fn a_file_that_matches_a_checksum_of_its_own_is_never_changed() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_download_record_that_is_a_link_is_replaced_and_its_target_stays() {
+    let (sandbox, hub, _) = serving_with_copy(&random_model(1));
+    record_checksums(&sandbox);
+    sandbox.shell(&format!("mv {RECORD} shared && ln -s $PWD/shared {RECORD}")).ok();
+    let shared = sandbox.read("shared");
+    upload(&sandbox, &hub, &with_new_template(random_model(1)), &[2, 2, 2]);
+    sandbox.gguf(UPDATE).ok();
+    assert_ne!(sandbox.read(RECORD), shared);
+    assert_eq!(sandbox.read("shared"), shared);
+}
+
 #[test]
 fn trained_rows_and_a_good_bit_come_back() {
     let (sandbox, _, _) = serving_with_copy(&random_model(1));
