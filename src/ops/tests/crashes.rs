@@ -8,13 +8,13 @@ use crate::job::journal::{Contents, JobStage, Mode};
 use crate::ops::Change;
 use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
 
-struct Job {
+struct CrashCase {
     scenario: Scenario,
     before: Files,
     after: Files,
 }
 
-impl Job {
+impl CrashCase {
     fn assert_nothing_passes_for_whole(&self, disk: &Disk) {
         for (path, right) in self.scenario.inputs.iter().chain(&self.scenario.outputs) {
             for name in [path.clone(), crate::job::journal::partial_path(path)] {
@@ -38,7 +38,7 @@ impl Job {
     }
 }
 
-impl Subject for Job {
+impl Subject for CrashCase {
     fn run(&self, fs: &SimulatedFileSystem, way: Way) -> bool {
         self.scenario.run_on(fs, way, &()).is_ok()
     }
@@ -63,7 +63,7 @@ impl Subject for Job {
         let synced = SimulatedFileSystem::new(disk.after_power_cut(all));
         let contents = journal.and_then(|path| Contents::read(&synced, path).unwrap());
         let is_committed =
-            matches!(contents, Some(Contents::Job(_, p)) if p.stage == JobStage::Committed);
+            matches!(contents, Some(Contents::CrashCase(_, p)) if p.stage == JobStage::Committed);
         let when = format!("of {:?}", disk.files());
         let result = self.scenario.run_on(fs, way, &());
         if files(&disk) == self.after {
@@ -84,7 +84,7 @@ impl Subject for Job {
 
 fn explore(scenario: Scenario) {
     let (start, before, after) = (scenario.start.clone(), files(&scenario.start), scenario.end());
-    explorer::explore(&Job { scenario, before, after }, &start);
+    explorer::explore(&CrashCase { scenario, before, after }, &start);
 }
 
 #[test]

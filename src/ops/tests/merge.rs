@@ -17,36 +17,36 @@ const PARTIAL: &str = "/out/new/tiny.gguf.partial";
 
 /// A state of the disk before a merge that deletes its inputs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Start {
+enum DiskState {
     NoFolderYet,
     Leftover,
     OldOutput,
     AlreadyMerged,
 }
 
-const STARTS: [Start; 4] =
-    [Start::NoFolderYet, Start::Leftover, Start::OldOutput, Start::AlreadyMerged];
+const STARTS: [DiskState; 4] =
+    [DiskState::NoFolderYet, DiskState::Leftover, DiskState::OldOutput, DiskState::AlreadyMerged];
 
-fn disk(start: Start) -> Disk {
+fn disk(start: DiskState) -> Disk {
     let mut disk = Disk::default();
     SHARDS.iter().for_each(|(path, data)| disk.put(path, data));
     disk.put("/in/SHA256SUMS", SUMS);
-    disk.put(if start == Start::NoFolderYet { "/out/other" } else { "/out/new/other" }, b"");
+    disk.put(if start == DiskState::NoFolderYet { "/out/other" } else { "/out/new/other" }, b"");
     match start {
-        Start::NoFolderYet => {}
-        Start::Leftover => disk.put(PARTIAL, &[0; 5000]),
-        Start::OldOutput => disk.put(OUTPUT, OLD),
-        Start::AlreadyMerged => disk.put_unsynced(OUTPUT, WHOLE),
+        DiskState::NoFolderYet => {}
+        DiskState::Leftover => disk.put(PARTIAL, &[0; 5000]),
+        DiskState::OldOutput => disk.put(OUTPUT, OLD),
+        DiskState::AlreadyMerged => disk.put_unsynced(OUTPUT, WHOLE),
     }
     disk
 }
 
-fn options(start: Start) -> MergeOptions {
+fn options(start: DiskState) -> MergeOptions {
     let mut options = MergeOptions::new(["/in"]);
     options.output = MergeOutput::Path("/out/new/".into());
     options.write.delete_inputs = true;
-    options.write.write_checksum = start == Start::Leftover;
-    options.write.force = start == Start::OldOutput;
+    options.write.write_checksum = start == DiskState::Leftover;
+    options.write.force = start == DiskState::OldOutput;
     options
 }
 
@@ -63,13 +63,13 @@ fn merge_with(
     (fs.disk(), result)
 }
 
-fn merge(start: Start, fault: Fault, threads: usize) -> (Disk, Result<WriteReport, Error>) {
+fn merge(start: DiskState, fault: Fault, threads: usize) -> (Disk, Result<WriteReport, Error>) {
     let mut disk = disk(start);
     disk.fault = fault;
     merge_with(disk, &options(start), threads, &())
 }
 
-fn calls(start: Start) -> Vec<&'static str> {
+fn calls(start: DiskState) -> Vec<&'static str> {
     let (disk, result) = merge(start, Fault::None, 1);
     assert_eq!(result.unwrap().checksums.matched, 3);
     assert_eq!(disk.get(OUTPUT), Some(WHOLE));
@@ -89,12 +89,12 @@ fn inputs_are_whole(disk: &Disk) -> bool {
 
 /// The model exists in one form or the other, and nothing wrong passes for it.
 #[track_caller]
-fn assert_safe(disk: &Disk, start: Start, when: &str) {
+fn assert_safe(disk: &Disk, start: DiskState, when: &str) {
     let output = disk.get(OUTPUT);
     assert!(inputs_are_whole(disk) || output == Some(WHOLE), "the model is lost: {when}");
-    let allowed = if start == Start::OldOutput { Some(OLD) } else { None };
+    let allowed = if start == DiskState::OldOutput { Some(OLD) } else { None };
     // That start has an unsynced file of someone else's, which a power cut may leave in any state.
-    if start != Start::AlreadyMerged {
+    if start != DiskState::AlreadyMerged {
         assert!(output == Some(WHOLE) || output == allowed, "a bad output has the name: {when}");
     }
     if let Some(partial) = disk.get(PARTIAL).filter(|partial| partial.starts_with(b"GGUF")) {
@@ -129,17 +129,18 @@ fn any_failed_call_is_reported_and_loses_nothing() {
 
 #[test]
 fn a_failure_in_one_thread_stops_the_others() {
-    for number in 0..calls(Start::Leftover).len() {
-        let (disk, _) = merge(Start::Leftover, Fault::FailCall(number, ErrorKind::Other), 3);
-        assert_safe(&disk, Start::Leftover, &format!("call {number}"));
+    for number in 0..calls(DiskState::Leftover).len() {
+        let (disk, _) = merge(DiskState::Leftover, Fault::FailCall(number, ErrorKind::Other), 3);
+        assert_safe(&disk, DiskState::Leftover, &format!("call {number}"));
     }
 }
 
 #[test]
 fn a_failed_sync_is_never_tried_again() {
-    let calls = calls(Start::Leftover);
+    let calls = calls(DiskState::Leftover);
     for number in (0..calls.len()).filter(|&number| calls[number] == "sync") {
-        let (disk, result) = merge(Start::Leftover, Fault::FailCall(number, ErrorKind::Other), 1);
+        let (disk, result) =
+            merge(DiskState::Leftover, Fault::FailCall(number, ErrorKind::Other), 1);
         assert!(result.is_err());
         assert!(!disk.calls[number + 1..].contains(&"sync"));
     }
@@ -159,7 +160,7 @@ fn a_power_cut_at_any_moment_leaves_the_model() {
 
 #[test]
 fn a_spoiled_byte_in_any_write_is_caught() {
-    let start = Start::Leftover;
+    let start = DiskState::Leftover;
     let writes = calls(start).iter().filter(|&&call| call == "write").count();
     assert!(writes > 7, "the data, the magic and the checksum file are all covered");
     for write in 0..writes {
@@ -176,7 +177,7 @@ fn a_spoiled_byte_in_any_write_is_caught() {
 #[test]
 fn an_input_that_changes_at_any_moment_is_not_deleted() {
     let change: fn(&mut Disk) = |disk| disk.edit(SHARDS[2].0, |data| data[2000] ^= 1);
-    for start in [Start::NoFolderYet, Start::AlreadyMerged] {
+    for start in [DiskState::NoFolderYet, DiskState::AlreadyMerged] {
         let calls = calls(start);
         // Once the last shard has been renamed aside, no program finds it by its name.
         let last_rename = calls.iter().rposition(|&call| call == "rename").unwrap();
@@ -195,10 +196,10 @@ fn an_input_that_changes_at_any_moment_is_not_deleted() {
 
 #[test]
 fn a_partial_is_kept_when_an_input_has_lost_data() {
-    let calls = calls(Start::NoFolderYet);
+    let calls = calls(DiskState::NoFolderYet);
     let reserve = calls.iter().position(|&call| call == "reserve").unwrap();
     let shrink = Fault::Meddle(reserve, |disk| disk.edit(SHARDS[0].0, Vec::clear));
-    let (disk, result) = merge(Start::NoFolderYet, shrink, 1);
+    let (disk, result) = merge(DiskState::NoFolderYet, shrink, 1);
     assert_eq!(result.unwrap_err().code(), Code::InputChanged);
     assert!(disk.get(PARTIAL).is_some());
 }
@@ -209,7 +210,7 @@ fn an_output_that_is_replaced_before_the_deleting_stops_it() {
         let path = if disk.get(PARTIAL).is_some() { PARTIAL } else { OUTPUT };
         disk.put(path, OLD);
     };
-    for start in [Start::NoFolderYet, Start::AlreadyMerged] {
+    for start in [DiskState::NoFolderYet, DiskState::AlreadyMerged] {
         let calls = calls(start);
         let first_read_back = calls.iter().position(|&call| call == "read_back").unwrap();
         for number in first_read_back..first_deletion(&calls) {
@@ -227,9 +228,9 @@ fn an_output_that_is_replaced_before_the_deleting_stops_it() {
 
 #[test]
 fn a_file_that_appears_at_the_output_is_not_overwritten() {
-    let rename = calls(Start::NoFolderYet).iter().position(|&call| call == "rename").unwrap();
+    let rename = calls(DiskState::NoFolderYet).iter().position(|&call| call == "rename").unwrap();
     let (disk, result) =
-        merge(Start::NoFolderYet, Fault::Meddle(rename, |disk| disk.put(OUTPUT, OLD)), 1);
+        merge(DiskState::NoFolderYet, Fault::Meddle(rename, |disk| disk.put(OUTPUT, OLD)), 1);
     assert_eq!(result.unwrap_err().code(), Code::OutputExists);
     assert_eq!((disk.get(OUTPUT), inputs_are_whole(&disk)), (Some(OLD), true));
 }
@@ -242,7 +243,7 @@ fn a_job_cancelled_at_any_poll_is_finished_by_the_same_command() {
             self.0.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1)).is_err()
         }
     }
-    let start = Start::NoFolderYet;
+    let start = DiskState::NoFolderYet;
     let polls = (0..).take_while(|&polls| {
         let (after, result) =
             merge_with(disk(start), &options(start), 1, &CancelAfter(polls.into()));
@@ -263,7 +264,7 @@ fn a_job_cancelled_at_any_poll_is_finished_by_the_same_command() {
 
 #[test]
 fn the_space_check_is_exact() {
-    let start = Start::NoFolderYet;
+    let start = DiskState::NoFolderYet;
     let used: usize = SUMS.len() + SHARDS.iter().map(|shard| shard.1.len()).sum::<usize>();
     let with_room = |room: usize| {
         let mut disk = disk(start);
@@ -280,18 +281,18 @@ fn the_space_check_is_exact() {
 
 #[test]
 fn a_disk_that_fills_before_anything_is_verified_gets_its_space_back() {
-    let first_sync = calls(Start::NoFolderYet).iter().position(|&call| call == "sync").unwrap();
+    let first_sync = calls(DiskState::NoFolderYet).iter().position(|&call| call == "sync").unwrap();
     let fill = Fault::Meddle(first_sync, |disk| disk.capacity = Some(0));
-    let (after, result) = merge(Start::NoFolderYet, fill, 1);
+    let (after, result) = merge(DiskState::NoFolderYet, fill, 1);
     assert_eq!(result.unwrap_err().code(), Code::NoSpace);
-    assert_eq!(after.files(), disk(Start::NoFolderYet).files());
+    assert_eq!(after.files(), disk(DiskState::NoFolderYet).files());
 }
 
 #[test]
 fn a_file_too_large_for_fat32_is_refused_first() {
-    let mut disk = disk(Start::NoFolderYet);
+    let mut disk = disk(DiskState::NoFolderYet);
     disk.longest_file = Some((WHOLE.len() as u64 - 1, SizeLimit::Fat32));
-    let (disk, result) = merge_with(disk, &options(Start::NoFolderYet), 1, &());
+    let (disk, result) = merge_with(disk, &options(DiskState::NoFolderYet), 1, &());
     let error = result.unwrap_err();
     assert_eq!(error.code(), Code::FileTooLarge);
     assert_eq!(error.principal().file.as_deref(), Some(Path::new(OUTPUT)));
@@ -325,7 +326,7 @@ fn a_tensor_that_the_plan_discards_by_name_does_not_keep_the_inputs() {
     };
 
     // The mover could not bring the dropped bytes back, so it does not begin.
-    let fs = SimulatedFileSystem::new(disk(Start::NoFolderYet));
+    let fs = SimulatedFileSystem::new(disk(DiskState::NoFolderYet));
     assert!(run(&fs, &WriteOptions { in_place: true, ..WriteOptions::default() }).is_err());
     let report =
         run(&fs, &WriteOptions { delete_inputs: true, ..WriteOptions::default() }).unwrap();

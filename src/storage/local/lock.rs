@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::lock_file::LockFiles;
-use super::os::{self, Access};
+use super::os::{self, OpenFor};
 use crate::storage::{Lock, LockKind, if_exists};
 
 struct LockedFile(File);
@@ -20,8 +20,8 @@ impl Drop for LockedFile {
 pub(super) fn take(path: &Path, kind: LockKind) -> io::Result<Lock> {
     let is_shared = kind == LockKind::Shared;
     let file = match kind {
-        LockKind::Creating => os::options(Access::Write).create(true).open(path),
-        _ => os::open(path, Access::Read),
+        LockKind::Creating => os::options(OpenFor::Write).create(true).open(path),
+        _ => os::open(path, OpenFor::Read),
     }?;
     let (file, is_locked) = ask_system(file, path, is_shared)?;
     let (stat, traits) = (os::stat_of(&file.0)?, os::traits(&file.0)?);
@@ -47,7 +47,7 @@ pub(super) fn take(path: &Path, kind: LockKind) -> io::Result<Lock> {
 fn ask_system(mut file: File, path: &Path, is_shared: bool) -> io::Result<(LockedFile, bool)> {
     let mut answer = os::try_lock(&file, is_shared);
     if answer.as_ref().is_err_and(os::lock_needs_writing) {
-        if let Ok(writable) = os::canonical(path).and_then(|real| os::open(&real, Access::Write)) {
+        if let Ok(writable) = os::canonical(path).and_then(|real| os::open(&real, OpenFor::Write)) {
             file = writable;
             answer = os::try_lock(&file, is_shared);
         } else {

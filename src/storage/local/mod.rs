@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use os::Access;
+use os::OpenFor;
 
 use super::{
     Attributes, FileSystem, IoMode, Lock, LockKind, Open, Sink, Source, Stat, Usage, Volume,
@@ -119,7 +119,7 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn stored_ranges(&self, path: &Path) -> io::Result<Vec<Range<u64>>> {
-        os::stored_ranges(&os::open(path, Access::Read)?)
+        os::stored_ranges(&os::open(path, OpenFor::Read)?)
     }
 
     fn attributes(&self, path: &Path) -> io::Result<Attributes> {

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::os::{self, Access};
+use super::os::{self, OpenFor};
 use super::positioned::{self, BLOCK};
 use crate::storage::{Attributes, Buffer, IoMode, Open, Permissions, Sink, Traits};
 
@@ -26,13 +26,13 @@ pub(super) struct FileSink {
 impl FileSink {
     pub fn open(path: &Path, how: Open, mode: IoMode) -> io::Result<Self> {
         let file = match how {
-            Open::Create => os::options(Access::Write).create_new(true).open(path),
+            Open::Create => os::options(OpenFor::Write).create_new(true).open(path),
             Open::CreatePrivate => {
-                os::private(os::options(Access::Write)).create_new(true).open(path)
+                os::private(os::options(OpenFor::Write)).create_new(true).open(path)
             }
-            Open::Update => os::open(path, Access::Write),
+            Open::Update => os::open(path, OpenFor::Write),
             Open::UpdateReadOnly => open_despite_mode(path),
-            Open::ReadOnly => os::open(path, Access::Sync),
+            Open::ReadOnly => os::open(path, OpenFor::Sync),
         }?;
         let direct = positioned::reopen_direct(&file, path, how != Open::ReadOnly);
         let traits = os::traits(&file)?;
@@ -67,7 +67,7 @@ impl FileSink {
 
 /// A mode counts only while a file is being opened, so the file has its old mode back at once.
 fn open_despite_mode(path: &Path) -> io::Result<File> {
-    let refusal = match os::open(path, Access::Write) {
+    let refusal = match os::open(path, OpenFor::Write) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => error,
         opened => return opened,
     };
@@ -79,7 +79,7 @@ fn open_despite_mode(path: &Path) -> io::Result<File> {
     #[allow(clippy::permissions_set_readonly_false, reason = "only Unix has modes to widen")]
     writable.set_readonly(false);
     fs::set_permissions(path, writable).map_err(|_| refusal)?;
-    let opened = os::open(path, Access::Write);
+    let opened = os::open(path, OpenFor::Write);
     fs::set_permissions(path, read_only)?;
     opened
 }
@@ -113,7 +113,7 @@ impl Sink for FileSink {
     }
 
     fn clone_range(&self, offset: u64, source: &Path, range: Range<u64>) -> io::Result<()> {
-        os::clone_range(&self.file, offset, &os::open(source, Access::Read)?, range)
+        os::clone_range(&self.file, offset, &os::open(source, OpenFor::Read)?, range)
     }
 
     fn set_modified(&self, time: SystemTime) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use super::os::{self, Access, Mapping};
+use super::os::{self, Mapping, OpenFor};
 use super::positioned;
 use crate::storage::{Buffer, IoMode, Source, Window};
 
@@ -17,7 +17,7 @@ pub(super) struct FileSource {
 
 impl FileSource {
     pub fn open(path: &Path, mode: IoMode) -> io::Result<Self> {
-        let file = os::open(path, Access::Read)?;
+        let file = os::open(path, OpenFor::Read)?;
         let len = file.metadata()?.len();
         let mapped = match mode {
             IoMode::Auto => os::traits(&file)?.maps_well,

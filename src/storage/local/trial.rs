@@ -6,7 +6,7 @@
 use std::io;
 use std::path::Path;
 
-use super::os::{self, Access};
+use super::os::{self, OpenFor};
 
 pub(super) fn shift(folder: &Path, block: u64) -> io::Result<()> {
     if !os::volume(folder)?.traits.may_shift {
@@ -20,7 +20,7 @@ pub(super) fn shift(folder: &Path, block: u64) -> io::Result<()> {
 }
 
 pub(super) fn clone(source: &Path, folder: &Path, block: u64) -> io::Result<()> {
-    let source = os::open(source, Access::Read)?;
+    let source = os::open(source, OpenFor::Read)?;
     // The last block of a file may be cloned although it is not full.
     let len = block.min(source.metadata()?.len());
     // A real output has its length before anything is cloned into it. On OpenZFS, that fixes the size

@@ -45,7 +45,7 @@ pub(crate) struct Survivors {
 }
 
 #[derive(Clone)]
-enum Change {
+enum DiskChange {
     Write(usize, Vec<u8>),
     SetLen(usize),
 }
@@ -58,7 +58,7 @@ pub(super) struct Inode {
     is_stored: Vec<bool>,
     stored: u64,
     pub synced: Vec<u8>,
-    unsynced: Vec<Change>,
+    unsynced: Vec<DiskChange>,
     /// The file before a shift that is not synced yet, where that shift was, and how far it went.
     unsynced_shift: Option<(Box<Inode>, usize, isize)>,
     /// Stands in for the time of the last change.
@@ -84,12 +84,12 @@ impl Inode {
         self.stored += self.growth(start, end, has_holes);
         self.is_stored[start..end].fill(true);
         self.data[start..end].copy_from_slice(bytes);
-        self.unsynced.push(Change::Write(start, bytes.into()));
+        self.unsynced.push(DiskChange::Write(start, bytes.into()));
     }
 
     pub fn set_len(&mut self, len: usize, has_holes: bool) {
         self.resize(len, has_holes);
-        self.unsynced.push(Change::SetLen(len));
+        self.unsynced.push(DiskChange::SetLen(len));
     }
 
     fn resize(&mut self, len: usize, has_holes: bool) {
@@ -158,7 +158,7 @@ impl Inode {
 
     /// As Linux does when a sync fails: the data stays in the cache, and is never written.
     pub fn drop_unsynced_writes(&mut self) {
-        self.unsynced.retain(|change| matches!(change, Change::SetLen(_)));
+        self.unsynced.retain(|change| matches!(change, DiskChange::SetLen(_)));
     }
 
     fn durable(&self, writes: &mut Kept, lengths: &mut Kept) -> Vec<u8> {
@@ -169,9 +169,9 @@ impl Inode {
         let keeps_length = lengths.throw(2) == 0;
         for change in &self.unsynced {
             match change {
-                Change::SetLen(len) if keeps_length => data.resize(*len, 0),
-                Change::SetLen(_) => {}
-                Change::Write(start, bytes) => {
+                DiskChange::SetLen(len) if keeps_length => data.resize(*len, 0),
+                DiskChange::SetLen(_) => {}
+                DiskChange::Write(start, bytes) => {
                     data.resize(data.len().max(start + bytes.len()), 0);
                     for (old, new) in data[*start..].chunks_mut(SECTOR).zip(bytes.chunks(SECTOR)) {
                         match writes.throw(3) {

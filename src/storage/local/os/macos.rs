@@ -15,7 +15,7 @@ pub(crate) use super::fallback::{
     sync_volume, watch, write_back,
 };
 pub(crate) use super::unix::*;
-use super::{Access, fallback};
+use super::{OpenFor, fallback};
 use crate::storage::{Traits, Usage, Volume};
 
 /// F_NOCACHE keeps pages out of the cache, but does not go past one that is there already. So no
@@ -88,7 +88,7 @@ pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn reopen_direct(path: &Path, write: bool) -> Option<File> {
-    let direct = open(path, if write { Access::Write } else { Access::Read }).ok()?;
+    let direct = open(path, if write { OpenFor::Write } else { OpenFor::Read }).ok()?;
     rustix::fs::fcntl_nocache(&direct, true).ok().map(|()| direct)
 }
 

@@ -19,7 +19,7 @@ pub(crate) use unix_lock::*;
 
 /// What a file is opened for. No open waits on a pipe, and none for writing follows a link.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+pub(crate) enum OpenFor {
     Read,
     /// Reading, and syncing what others have written.
     Sync,

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::Access;
+use super::OpenFor;
 use crate::storage::permissions::{OWNER_ONLY, STICKY};
 use crate::storage::{Backing, FileKind, Permissions, SizeLimit, Stat, Traits, Volume};
 
@@ -25,8 +25,8 @@ pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path)
 }
 
-pub(crate) fn options(access: Access) -> OpenOptions {
-    let (mut options, writes) = (OpenOptions::new(), access == Access::Write);
+pub(crate) fn options(access: OpenFor) -> OpenOptions {
+    let (mut options, writes) = (OpenOptions::new(), access == OpenFor::Write);
     let flags = libc::O_NONBLOCK | if writes { libc::O_NOFOLLOW } else { 0 };
     options.read(true).write(writes).custom_flags(flags);
     options
@@ -54,11 +54,11 @@ pub(crate) fn set_permissions(file: &File, wanted: Permissions) -> io::Result<()
     Ok(())
 }
 
-pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
+pub(crate) fn open(path: &Path, access: OpenFor) -> io::Result<File> {
     match options(access).open(path) {
         // A file server or another run holds a lease on it, and has now been asked to let go.
         Err(error) if error.kind() == io::ErrorKind::WouldBlock && path.is_file() => {
-            let flags = if access == Access::Write { libc::O_NOFOLLOW } else { 0 };
+            let flags = if access == OpenFor::Write { libc::O_NOFOLLOW } else { 0 };
             options(access).custom_flags(flags).open(path)
         }
         opened => opened,
@@ -104,7 +104,7 @@ pub(crate) fn stdout() -> io::Result<File> {
 }
 
 pub(crate) fn check_writable(path: &Path) -> io::Result<()> {
-    use rustix::fs::Access as May;
+    use rustix::fs::OpenFor as May;
     let search = if path.is_dir() { May::EXEC_OK } else { May::empty() };
     Ok(rustix::fs::accessat(CWD, path, May::WRITE_OK | search, AtFlags::EACCESS)?)
 }

@@ -20,7 +20,7 @@ use windows_sys::Win32::Storage::FileSystem as win;
 use windows_sys::Win32::System::IO::{DeviceIoControl, OVERLAPPED};
 use windows_sys::Win32::System::Ioctl::FSCTL_SET_SPARSE;
 
-use super::Access;
+use super::OpenFor;
 pub(crate) use super::fallback::{
     Mapping, allocate, attributes, clone_range, collapse_range, evict, false_sync, insert_range,
     is_immutable, is_in_lower_layer, remove_access_list, set_attributes, shares_blocks,
@@ -84,9 +84,9 @@ fn verbatim(path: &Path) -> io::Result<PathBuf> {
         .or_else(|e| if path.exists() { std::path::absolute(path) } else { Err(e) })
 }
 
-pub(crate) fn options(access: Access) -> OpenOptions {
+pub(crate) fn options(access: OpenFor) -> OpenOptions {
     let mut options = OpenOptions::new();
-    options.read(true).write(access != Access::Read);
+    options.read(true).write(access != OpenFor::Read);
     options
 }
 
@@ -99,14 +99,14 @@ pub(crate) fn set_permissions(_file: &File, _wanted: Permissions) -> io::Result<
     Ok(())
 }
 
-pub(crate) fn open(path: &Path, access: Access) -> io::Result<File> {
+pub(crate) fn open(path: &Path, access: OpenFor) -> io::Result<File> {
     // The flag against following would open the link itself, or the stub of a deduplicated file.
-    if access == Access::Write && path.is_symlink() {
+    if access == OpenFor::Write && path.is_symlink() {
         return Err(io::Error::other("it is a link"));
     }
     match options(access).open(path) {
         // Syncing takes the right to write. Without it, only a sync fails, not the reading.
-        Err(_) if access == Access::Sync => options(Access::Read).open(path),
+        Err(_) if access == OpenFor::Sync => options(OpenFor::Read).open(path),
         opened => opened,
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::extents::for_each_extent;
 use super::{open, volume};
-use crate::storage::local::os::Access;
+use crate::storage::local::os::OpenFor;
 
 /// `struct file_dedupe_range` of linux/fs.h, with one `struct file_dedupe_range_info`.
 #[repr(C)]
@@ -26,7 +26,7 @@ struct DedupeRequest {
 /// An overlay does not say which layer a file is in, but it refuses to deduplicate a lower one
 /// before it looks at the request. This request is of one byte with itself, so it changes nothing.
 pub(crate) fn is_in_lower_layer(path: &Path) -> bool {
-    let Ok(file) = open(path, Access::Read) else { return false };
+    let Ok(file) = open(path, OpenFor::Read) else { return false };
     // A user who may not write to the file is refused in any layer.
     if !volume::is_overlay(&file) || super::check_writable(path).is_err() {
         return false;
@@ -45,6 +45,6 @@ pub(crate) fn shares_blocks(path: &Path) -> io::Result<bool> {
     let mut is_shared = false;
     // A file system that does not list its extents does not share them either.
     let _ =
-        for_each_extent(&open(path, Access::Read)?, 0, |extent| is_shared |= extent.is_shared());
+        for_each_extent(&open(path, OpenFor::Read)?, 0, |extent| is_shared |= extent.is_shared());
     Ok(is_shared)
 }

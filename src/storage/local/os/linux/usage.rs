@@ -11,7 +11,7 @@ use rustix::fs::makedev;
 
 use super::{open, volume};
 use crate::storage::Usage;
-use crate::storage::local::os::Access;
+use crate::storage::local::os::OpenFor;
 
 const F_SETSIG: libc::c_int = 10;
 /// The kernel gives the namespace that holds every process this fixed inode number.
@@ -30,7 +30,7 @@ pub(crate) fn usage(path: &Path) -> io::Result<Usage> {
 }
 
 fn look_once(path: &Path) -> io::Result<Usage> {
-    let file = open(path, Access::Read)?;
+    let file = open(path, OpenFor::Read)?;
     let traits = volume::traits(&file)?;
     // A network file system refuses every lease that its server has not granted already.
     let by_lease = if traits.is_networked { Usage::Unknown } else { ask_for_lease(&file) };
