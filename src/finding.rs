@@ -283,11 +283,6 @@ impl Finding {
         Self { stops_llama_cpp: true, ..self }
     }
 
-    /// Whether llama.cpp would refuse the model because of this, even if its download is perfect.
-    pub(crate) fn stops_llama_cpp(&self) -> bool {
-        self.stops_llama_cpp
-    }
-
     /// Whether the severity is [`Severity::Error`].
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error

@@ -117,6 +117,52 @@ fn a_message_names_options_as_the_library_does() {
     assert_eq!(refusal(&options), "inputs cannot be deleted with `stdout`");
 }
 
+/// What looks like a flag of `gguf` below the command line, and is none.
+const NOT_FLAGS: [(&str, &[&str]); 9] = [
+    // Journals and edit records store these words.
+    ("src/model/edits/record.rs", &["--from", "--no-padding", "--undo", "--abort"]),
+    ("src/ops/changes/change.rs", &["--set", "--remove", "--chat-template", "--token"]),
+    // These are the flags of other programs.
+    ("src/check/data/checks.rs", &["--no-layer"]),
+    ("src/discover/not_gguf.rs", &["--modelfile"]),
+    ("src/storage/local/os/linux/durability.rs", &["-o"]),
+    ("src/code.rs", &["-f"]),
+    ("src/finding/io_advice.rs", &["-f", "-n"]),
+    ("src/job/space.rs", &["-f"]),
+    ("src/storage/metadata.rs", &["-f"]),
+];
+
+/// The flags that the code in this file or folder names, outside comments and tests.
+fn flags_named_in(path: &Path) -> Vec<(PathBuf, String)> {
+    if path == Path::new("src/cli") || path.file_stem() == Some("tests".as_ref()) {
+        return Vec::new();
+    }
+    if path.is_dir() {
+        let entries = fs::read_dir(path).unwrap();
+        return entries.flat_map(|entry| flags_named_in(&entry.unwrap().path())).collect();
+    }
+    let is_flag = |word: &&str| match word.strip_prefix("--") {
+        Some(name) => name.starts_with(char::is_lowercase),
+        None => ["-c", "-f", "-n", "-o", "-q", "-r"].contains(word),
+    };
+    let text = fs::read_to_string(path).unwrap();
+    let lines = text.lines().take_while(|line| *line != "mod tests {");
+    let code = lines.filter(|line| !line.trim_start().starts_with("//"));
+    let words = code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '-'));
+    words.filter(is_flag).map(|flag| (path.to_owned(), flag.to_owned())).collect()
+}
+
+#[test]
+fn only_the_command_line_names_flags() {
+    let is_known = |(path, word): &(PathBuf, String)| {
+        NOT_FLAGS.iter().any(|(file, words)| path == Path::new(file) && words.contains(&&**word))
+    };
+    let (known, named): (Vec<_>, Vec<_>) =
+        flags_named_in("src".as_ref()).into_iter().partition(is_known);
+    assert!(!known.is_empty(), "the search finds nothing");
+    assert!(named.is_empty(), "use `Flag` for these: {named:?}");
+}
+
 #[test]
 fn a_wrong_name_gets_a_suggestion() {
     let model = Model::open(WHOLE).unwrap();

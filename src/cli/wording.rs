@@ -1,8 +1,11 @@
 //! Words the remedies of a finding: spells flags, and writes commands for a shell.
 
+use std::path::Path;
+
 use crate::Finding;
+use crate::display::path_text;
+use crate::ops::text_for_a_shell;
 use crate::remedy::{Flag, Invocation, Phrase, Remedy, ShellCommand, Term, phrase};
-use crate::storage::{for_a_shell, text_for_a_shell};
 
 /// A detail or a hint, as it is shown.
 #[derive(PartialEq, Eq)]
@@ -94,6 +97,18 @@ pub fn command(command: &ShellCommand) -> String {
             format!("hf download --force-download {}", for_a_shell(address))
         }
     }
+}
+
+/// The path as an argument of a command: quoted if need be, and safe for a terminal.
+fn for_a_shell(path: &Path) -> String {
+    if !cfg!(windows) {
+        return text_for_a_shell(path);
+    }
+    let text = path_text(path);
+    let quoted = text_for_a_shell(Path::new(&*text));
+    // The PowerShell that comes with Windows would pass `\"` on as a quote inside the argument. A
+    // second backslash prevents that, and does no harm at the end of a folder's path.
+    if quoted.ends_with("\\\"") { text_for_a_shell(format!("{text}\\").as_ref()) } else { quoted }
 }
 
 fn flag(flag: Flag) -> &'static str {

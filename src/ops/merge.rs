@@ -136,11 +136,8 @@ fn plan_merge(
         if destination.is_some() || plan.keeps_order() {
             return Ok(plan);
         }
-        let predicate = phrase![
-            "holds its shards in the wrong order, so it cannot be merged with ",
-            Flag::Output,
-            " -"
-        ];
+        let why = "holds its shards in the wrong order, so it cannot be merged with ";
+        let predicate = phrase![why, Flag::Stdout];
         let problem = Finding::about(&model.files[0].path, Code::Usage, predicate);
         Err(problem.hint(phrase!["write to a file with ", Flag::Output, " FILE"]))
     });

@@ -30,6 +30,7 @@ pub use crate::model::{Leftover, ModelKind};
 pub use crate::storage::IoMode;
 pub use batch::{Unchecked, UncheckedReason};
 pub use changes::Change;
+pub(crate) use changes::text_for_a_shell;
 pub(crate) use choose::take_positional_output;
 pub use diff::{ChecksumVerdict, DiffOptions, DiffReport, diff};
 pub use edit::{EditOptions, EditReport, edit};

@@ -205,6 +205,15 @@ pub(crate) enum Usage {
     Unknown,
 }
 
+/// How to stop a program that has a model open, and how to find it first.
+pub(crate) const STOP_THAT_PROGRAM: &str = if cfg!(windows) {
+    "stop that program (Resource Monitor names it, under Associated Handles)"
+} else if cfg!(target_os = "macos") {
+    "stop that program (`lsof` on the file names it)"
+} else {
+    "stop that program (`fuser -v` on the file names it)"
+};
+
 /// Tells when another process writes to some files.
 pub(crate) trait WriteWatch: Send + Sync {
     /// Whether one may have written since the watch began, or since the last call.

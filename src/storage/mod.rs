@@ -11,7 +11,6 @@ mod metadata;
 mod paths;
 mod permissions;
 pub(crate) mod remote;
-mod shell;
 #[cfg(test)]
 pub(crate) mod simulated;
 
@@ -30,11 +29,11 @@ pub(crate) use capabilities::{
 pub(crate) use joined::Joined;
 pub(crate) use local::{LocalFileSystem, name_from_bytes};
 pub(crate) use metadata::{
-    Backing, FalseSync, FileKind, SizeLimit, Stat, Traits, Usage, Volume, WriteWatch,
+    Backing, FalseSync, FileKind, STOP_THAT_PROGRAM, SizeLimit, Stat, Traits, Usage, Volume,
+    WriteWatch,
 };
 pub(crate) use paths::{folder_of, if_exists, with_forward_slashes, with_suffix};
 pub(crate) use permissions::{Attributes, Permissions};
-pub(crate) use shell::{STOP_THAT_PROGRAM, for_a_shell, text_for_a_shell};
 
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::quoting::text_for_a_shell;
 use crate::display::Escaped;
 use crate::model::edits::ChangeFlags;
 use crate::source::without_secrets;
-use crate::storage::{Capabilities, text_for_a_shell};
+use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
 /// A change to a model's keys. Removals are made first, whatever the order.

@@ -3,6 +3,7 @@
 mod change;
 mod given;
 mod pasted;
+mod quoting;
 mod resolve;
 mod review;
 mod templates;
@@ -10,5 +11,6 @@ mod tokens;
 
 pub use change::Change;
 pub(super) use change::spell;
+pub(crate) use quoting::text_for_a_shell;
 pub(super) use resolve::resolve;
 pub(super) use tokens::with_token_texts;

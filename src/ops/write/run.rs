@@ -157,7 +157,7 @@ fn find_changes(
         .map_err(|error| error.and(std::mem::take(&mut reporter.problems)))?;
     let must_load = options.mode() != Mode::Keep && !options.allow_unloadable;
     for warning in warnings {
-        if must_load && warning.stops_llama_cpp() {
+        if must_load && warning.stops_llama_cpp {
             let problem = Finding { code: Code::WouldNotLoad, ..warning.into_error() }
                 .detail("llama.cpp would refuse the output, and the inputs would be gone");
             reporter.note([problem

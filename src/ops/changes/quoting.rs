@@ -1,32 +1,14 @@
-//! Commands that are printed for the user to run: for a POSIX shell, or on Windows for PowerShell.
+//! Quotes an argument for a POSIX shell, or on Windows for PowerShell.
 
 use std::fmt::Write;
 use std::path::Path;
 
-use crate::display::{needs_escape, path_text};
+use crate::display::needs_escape;
 
-/// How to stop a program that has a model open, and how to find it first.
-pub(crate) const STOP_THAT_PROGRAM: &str = if cfg!(windows) {
-    "stop that program (Resource Monitor names it, under Associated Handles)"
-} else if cfg!(target_os = "macos") {
-    "stop that program (`lsof` on the file names it)"
-} else {
-    "stop that program (`fuser -v` on the file names it)"
-};
-
-/// The path as an argument of a command: quoted if need be, and safe for a terminal.
-pub(crate) fn for_a_shell(path: &Path) -> String {
-    if !cfg!(windows) {
-        return for_posix(path);
-    }
-    let text = path_text(path);
-    let quoted = for_powershell(&text);
-    // The PowerShell that comes with Windows would pass `\"` on as a quote inside the argument. A
-    // second backslash prevents that, and does no harm at the end of a folder's path.
-    if quoted.ends_with("\\\"") { for_powershell(&format!("{text}\\")) } else { quoted }
-}
-
-/// The same for an argument that is not a path, and in which every slash must stay as it is.
+/// The argument, quoted if need be, and safe for a terminal. Every slash stays as it is.
+///
+/// This is part of a stored format: journals and edit records know their changes again by this
+/// text, so its bytes must not change. The command line quotes with it too.
 pub(crate) fn text_for_a_shell(text: &Path) -> String {
     if cfg!(windows) { for_powershell(&text.to_string_lossy()) } else { for_posix(text) }
 }
