@@ -18,9 +18,9 @@ SOURCE = Path(__file__).resolve().parent.parent / "src"
 # From the top down. Any module may use the shared ones, which must use none of these.
 LAYERS = (
     "main cli ops engine check job pass plan checksums model discover source "
-    "record remedy format storage"
+    "record format storage"
 ).split()
-SHARED = "code display error finding hashing json progress threads".split()
+SHARED = "code display error finding hashing json progress remedy threads".split()
 
 # The shared types have methods that name each other, so they are not layered among themselves.
 RANK = {name: rank for rank, name in enumerate(LAYERS)} | dict.fromkeys(SHARED, len(LAYERS))

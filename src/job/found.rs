@@ -16,7 +16,7 @@ use crate::{Code, Finding};
 pub(crate) struct Found {
     pub job: Job,
     /// The error is what is wrong with the journal after its plan.
-    pub progress: std::result::Result<JobProgress, Finding>,
+    pub progress: Result<JobProgress, Finding>,
     /// Whether the arguments name its inputs, and every folder that those are in.
     pub has_these_inputs: bool,
     /// Whether they name any of its files, or the folder of one.
@@ -113,9 +113,8 @@ impl Nearby {
                 "{} looks like a copy of an input that this job had shortened",
                 Escaped::path(&paths[0])
             );
-            let mut explanation = found.explain(fs);
-            explanation.hint = Some(format!("{remark}; finish or undo the job where it began"));
-            *findings = vec![explanation];
+            let hint = format!("{remark}; finish or undo the job where it began");
+            *findings = vec![found.explain(fs).hint(hint)];
             return;
         }
         self.add_explanations(fs, jobs, is_cause, findings);
