@@ -63,7 +63,7 @@ impl Subject for CrashCase {
         let synced = SimulatedFileSystem::new(disk.after_power_cut(all));
         let contents = journal.and_then(|path| Contents::read(&synced, path).unwrap());
         let is_committed =
-            matches!(contents, Some(Contents::CrashCase(_, p)) if p.stage == JobStage::Committed);
+            matches!(contents, Some(Contents::Job(_, p)) if p.stage == JobStage::Committed);
         let when = format!("of {:?}", disk.files());
         let result = self.scenario.run_on(fs, way, &());
         if files(&disk) == self.after {

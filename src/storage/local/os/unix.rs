@@ -104,7 +104,7 @@ pub(crate) fn stdout() -> io::Result<File> {
 }
 
 pub(crate) fn check_writable(path: &Path) -> io::Result<()> {
-    use rustix::fs::OpenFor as May;
+    use rustix::fs::Access as May;
     let search = if path.is_dir() { May::EXEC_OK } else { May::empty() };
     Ok(rustix::fs::accessat(CWD, path, May::WRITE_OK | search, AtFlags::EACCESS)?)
 }
