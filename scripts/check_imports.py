@@ -17,8 +17,7 @@ SOURCE = Path(__file__).resolve().parent.parent / "src"
 
 # From the top down. Any module may use the shared ones, which must use none of these.
 LAYERS = (
-    "main cli ops engine check job pass plan checksums model discover source "
-    "record format storage"
+    "main cli ops engine check job pass plan checksums model discover source record format storage"
 ).split()
 SHARED = "code display error finding hashing json progress remedy threads".split()
 

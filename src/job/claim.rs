@@ -1,4 +1,5 @@
-//! Whether a run may change a file. Every hazard to a user's bytes has its check in `check_hazards`.
+//! Whether a run may change a file. `check_hazards` has every reason that lies in the file itself, and
+//! the rest of this file asks who else is using it.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -64,7 +65,7 @@ impl<'a> Claimant<'a> {
     pub fn check_output(&self, path: &Path, may_replace: bool) -> Result<()> {
         self.check_no_job_needs(path)?;
         let reason = if OwnFile::named(path).is_some() {
-            "gguf uses that ending for its journals and undo files"
+            "gguf uses that suffix for its journals and undo files"
         } else if is_blob(&absolute(self.fs, path).or_cannot("check", path)?) {
             STORE
         } else if may_replace {
@@ -149,7 +150,7 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
     let follows_link = matches!(access, Access::Overwrite | Access::Mend);
     let real = if follows_link { fs.canonical(path) } else { absolute(fs, path) };
     let real = real.or_cannot("check", path)?;
-    let leave_it = "leave that file to `hf` or `ollama`, and write to another folder";
+    let leave_it = "let only `hf` or `ollama` change that file, and write to another folder";
     match access {
         Access::Overwrite if is_in_store(&real) => {
             return refuse(STORE, "copy the file to another folder, and change the copy".into());
@@ -161,7 +162,11 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
     }
 
     if fs.is_immutable(path) {
-        let how = if cfg!(target_os = "macos") { "`chflags nouchg`" } else { "`chattr -i -a`" };
+        let how = if cfg!(target_os = "macos") {
+            "`sudo chflags nouchg,nouappnd,noschg,nosappnd`"
+        } else {
+            "`sudo chattr -i -a`"
+        };
         let predicate = format!("cannot be {participle}: it is marked as immutable or append-only");
         let problem = Finding::about(path, Code::PermissionDenied, predicate)
             .detail(format!("{how} on the file removes that mark"));
@@ -186,7 +191,7 @@ fn check_hazards(fs: &dyn FileSystem, path: &Path, entry: &Stat, access: Access)
         let hint = if is_move {
             "replace the link with the file that it points to"
         } else {
-            "give the file that it leads to"
+            "use the path of the link's target"
         };
         return refuse("it is a symbolic link, and other programs may use its target", hint.into());
     }

@@ -33,7 +33,7 @@ pub(super) fn check_is_updatable(
         } else if file.is_link {
             (
                 "it is a symbolic link, and other programs may use its target",
-                "give the file that it leads to",
+                "use the path of the link's target",
             )
         } else {
             continue;
