@@ -2,8 +2,8 @@
 
 pub(crate) use super::fallback::{
     Mapping, allocate, attributes, clone_range, collapse_range, evict, false_sync, insert_range,
-    is_in_lower_layer, prepare_to_grow, remove_access_list, rename_new, reopen_direct,
-    set_attributes, shares_blocks, stored_ranges, sync, sync_volume, traits, usage, watch,
-    write_back,
+    is_immutable, is_in_lower_layer, prepare_to_grow, remove_access_list, rename_new,
+    reopen_direct, set_attributes, shares_blocks, stored_ranges, sync, sync_volume, traits, usage,
+    watch, write_back,
 };
 pub(crate) use super::unix::{posix_volume as volume, *};
