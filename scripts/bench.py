@@ -262,7 +262,7 @@ def reshard() -> list[Contestant]:
 
 
 def memory() -> list[Contestant]:
-    """A file with a million tiny tensors, whose header has 49 MB."""
+    """A file with a million tiny tensors, whose header has 39 MB."""
     maker = PROJECT / "scripts/make_many_tensors.py"
     subprocess.run([sys.executable, maker, "1000000", "million.gguf", "8"], check=True)
     shards = "gguf split -q million.gguf --shards 10 -o out/set/"
