@@ -157,7 +157,7 @@ def repair() -> list[Contestant]:
 def update() -> list[Contestant]:
     """The user has merged an older version, which had a different chat template."""
     Path("old.jinja").write_text("{{ messages[0].content }}\n")
-    # With its undo file, the template would count as an edit of the user, and an update keeps those.
+    # With its undo file, the template would be the user's edit, which an update keeps.
     old = "gguf merge -q set -o out/m.gguf --chat-template old.jinja && rm out/m.gguf.undo"
     return [
         download_and_merge(),

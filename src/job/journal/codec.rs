@@ -103,10 +103,6 @@ pub(super) fn encode(job: &Job, ways: &[PathBuf], list: Option<&Path>) -> Vec<u8
         choices.iter().position(|choice| *choice == chosen).expect("every choice is listed") as u8
     }
     let (out, request) = (&mut Encoder::default(), &job.request);
-    if job.is_in_place() {
-        // A buffer that grows header by header would hold most of them twice while it moves.
-        out.0.reserve(job.inputs().iter().map(|file| file.header.len()).sum::<usize>() * 5 / 4);
-    }
     let (verb, mode) = (index_in(&VERBS, request.verb), index_in(&MODES, request.mode));
     let kind = index_in(&KINDS, job.plan.kind);
     out.raw(&[verb, mode, request.force.into(), request.write_checksum.into(), kind]);
