@@ -4,6 +4,7 @@
 
 mod dir_cache;
 mod hub;
+pub(crate) mod machine;
 mod member_names;
 mod ollama;
 mod overlay;

@@ -26,6 +26,7 @@ mod inspecting;
 mod interruption;
 
 mod layouts;
+mod listing;
 mod leftovers;
 mod loader;
 mod long_lists;

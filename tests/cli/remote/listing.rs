@@ -1,0 +1,1 @@
+//! `gguf list` on a repository.

@@ -1,0 +1,1 @@
+//! Servers that stall, refuse for a while, or send something else than the file.

@@ -1,0 +1,1 @@
+//! Chat templates that are taken from a repository.

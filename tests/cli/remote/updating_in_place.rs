@@ -1,0 +1,1 @@
+//! `gguf update --in-place`.
