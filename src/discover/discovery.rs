@@ -17,7 +17,7 @@ use crate::display::Escaped;
 use crate::format::{HeaderBudget, SplitKeys};
 use crate::record::OwnFile;
 use crate::source::{
-    DirCache, has_gguf_extension, has_model_name, is_named_as_blob, meant_address,
+    BlobIndex, DirCache, has_gguf_extension, has_model_name, is_named_as_blob, meant_address,
 };
 use crate::storage::{FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
@@ -54,6 +54,7 @@ impl Discovery {
                 Err(error) => found.findings.push(cannot_open(&path, &error)),
             }
         }
+        found.take_sets_of_blobs(&dirs, &mut files);
         found.add_files(fs, files);
         found.candidates.sort_by_cached_key(|candidate| {
             let named = candidate.paths.iter().flat_map(|path| [path, folder_of(path)]);
@@ -99,6 +100,25 @@ impl Discovery {
         }
         let here = sets.into_iter().chain(singles.into_iter().map(Candidate::single));
         self.candidates.extend(here.map(|candidate| Candidate { from_folder: true, ..candidate }));
+    }
+
+    /// Adds the sets that blobs among `files` belong to, and removes those blobs. Only Ollama's
+    /// manifests say which of its blobs are the shards of one model.
+    fn take_sets_of_blobs(&mut self, dirs: &DirCache<'_>, files: &mut Vec<PathBuf>) {
+        let mut seen = HashSet::new();
+        files.retain(|file| {
+            let Some(name) = file.file_name().filter(|_| is_named_as_blob(file)) else {
+                return true;
+            };
+            let index = BlobIndex::of(dirs, folder_of(file));
+            for (number, set) in index.sets_with(name) {
+                if seen.insert((folder_of(file).to_owned(), number)) {
+                    let paths = set.iter().map(|name| file.with_file_name(name));
+                    self.candidates.push(Candidate::set(paths.collect()));
+                }
+            }
+            index.sets_with(name).next().is_none()
+        });
     }
 
     fn add_files(&mut self, fs: &dyn FileSystem, mut files: Vec<PathBuf>) {

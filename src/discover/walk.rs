@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::name_additions::is_download_in_progress;
 use crate::Finding;
 use crate::progress::Observer;
-use crate::source::{has_model_name, sha256_in_name};
+use crate::source::{BlobIndex, DirCache, has_model_name, sha256_in_name};
 use crate::storage::{FileKind, FileSystem};
 
 /// Folders whose files may be named like models and are never models of the user's: Git's own
@@ -68,8 +68,24 @@ impl Folder {
         self.files.iter().any(|name| has_gguf_in_name(name) && is_unfinished(Path::new(name)))
     }
 
+    /// The files of the models in a store's folder of blobs, and what is wrong with its manifests.
+    /// A blob whose first bytes are damaged is known to be a model only from those.
+    pub fn stored_models(&self, fs: &dyn FileSystem) -> (Vec<PathBuf>, Vec<Finding>) {
+        let has_blobs = self.files.iter().any(|name| sha256_in_name(Path::new(name)).is_some());
+        if !has_blobs && !self.path.ends_with("blobs") {
+            return Default::default();
+        }
+        let index = BlobIndex::of(&DirCache::new(fs), &self.path);
+        let mut files = self.blob_models(fs);
+        files.retain(|path| !index.has(path.file_name().unwrap_or_default()));
+        files.extend(index.models.iter().flatten().map(|name| self.path.join(name)));
+        files.sort();
+        files.dedup();
+        (files, index.problems.clone())
+    }
+
     /// The models among a store's blobs. They have no extension, and lie among templates and licences.
-    pub fn blob_models(&self, fs: &dyn FileSystem) -> Vec<PathBuf> {
+    fn blob_models(&self, fs: &dyn FileSystem) -> Vec<PathBuf> {
         // A blob that cannot be read may be a model, and opening it will report the cause.
         let may_be_gguf = |path: &PathBuf| starts_like_gguf(fs, path).unwrap_or(true);
         let blobs = self.files.iter().filter(|name| sha256_in_name(Path::new(name)).is_some());

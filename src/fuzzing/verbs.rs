@@ -93,7 +93,8 @@ pub fn download_record(bytes: &[u8]) {
 
     write(&folder, "manifests/registry.ollama.ai/library/m/latest", bytes);
     let store = OllamaFolder::at(&LocalFileSystem, folder.path());
-    for blob in store.blobs_of(&OllamaName::parse("m").unwrap()).into_iter().flatten() {
+    let model = store.model(&OllamaName::parse("m").unwrap()).unwrap();
+    for blob in model.components().flat_map(|component| &component.blobs) {
         assert_eq!(blob.path.parent(), Some(&*folder.path().join("blobs")));
     }
 }

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use super::{Model, ModelKind};
 use crate::discover::{Candidate, member_name, original_path, shard_name_within};
 use crate::display::Escaped;
-use crate::source::{DirCache, NameStyle, usual_shard_name, without_gguf_extension};
+use crate::source::{
+    DirCache, NameStyle, is_named_as_blob, usual_shard_name, without_gguf_extension,
+};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
@@ -83,6 +85,8 @@ impl Model {
         if self.kind != ModelKind::Shards
             || self.expected_files < 2
             || is_lone
+            // Ollama makes links with the right names when it runs the model.
+            || self.files.iter().any(|file| is_named_as_blob(&file.path))
             || self.findings.iter().any(explains_names)
         {
             return Vec::new();

@@ -140,19 +140,27 @@ impl Finder<'_, '_> {
     fn add_all_at(&mut self, argument: &PathBuf) {
         match list_models(self.fs, argument) {
             Err(error) => self.add_failure(argument, error),
-            Ok(Listing::Addresses(addresses)) => {
-                addresses.iter().for_each(|one| self.add_all_at(one))
-            }
+            Ok(Listing::Addresses(addresses, others)) => self.add_models(&addresses, others),
             Ok(Listing::OneAtMost) => {
-                let paths = self.mount(argument);
-                let side_files =
-                    paths.iter().flat_map(|path| store_of(path).side_files(self.fs, path));
-                let side_files: Vec<_> = side_files.collect();
-                self.targets.paths.extend(paths.into_iter().chain(side_files));
+                let others = store_of(argument).other_files(self.fs, argument);
+                self.add_models(std::slice::from_ref(argument), others);
             }
             // One at a time, so that incomplete sets in two folders are not taken for one set.
             Ok(Listing::Files(models)) => {
                 models.iter().for_each(|files| self.add(Discovery::of(self.fs, &files[..1])));
+            }
+        }
+    }
+
+    fn add_models(&mut self, arguments: &[PathBuf], others: Vec<Result<PathBuf, Finding>>) {
+        for argument in arguments {
+            let paths = self.mount(argument);
+            self.targets.paths.extend(paths);
+        }
+        for other in others {
+            match other {
+                Ok(path) => self.targets.paths.push(path),
+                Err(problem) => self.targets.failures.push(problem),
             }
         }
     }
@@ -199,9 +207,10 @@ impl Finder<'_, '_> {
             known.extend(found.candidates.iter().flat_map(|model| model.paths.clone()));
             self.add(found);
         }
-        let mut blobs = folder.blob_models(self.fs);
+        let (mut blobs, problems) = folder.stored_models(self.fs);
         blobs.retain(|blob| !known.contains(blob));
         self.add(Discovery::of(self.fs, &blobs));
+        self.targets.failures.extend(problems);
         let has_found_nothing = before == (self.targets.models.len(), self.targets.failures.len());
         if has_found_nothing && folder.has_model(self.fs) {
             let path = folder.path.join("");

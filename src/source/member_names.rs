@@ -134,6 +134,13 @@ pub(crate) fn without_gguf_extension(path: &Path) -> PathBuf {
     name_from_bytes(strip_suffix(bytes, EXTENSION).unwrap_or(bytes)).into()
 }
 
+/// The name of the model that a file belongs to, without a shard's number and without `.gguf`.
+pub(super) fn stem_of_model(path: &Path) -> Vec<u8> {
+    let whole = MemberName::of(path).map(|name| name.family.merged_name());
+    let name = whole.as_deref().or(path.file_name()).unwrap_or_default().as_encoded_bytes();
+    strip_suffix(name, EXTENSION).unwrap_or(name).to_vec()
+}
+
 fn shard(name: &[u8]) -> Option<MemberName> {
     let (rest, total) = split_tail(strip_suffix(name, EXTENSION)?, u8::is_ascii_digit);
     let (before, index) = split_tail(strip_suffix(rest, b"-of-")?, u8::is_ascii_digit);

@@ -2,12 +2,17 @@
 //!
 //! No room above this one asks which store a model is in. It asks [`store_of`] for what it needs.
 
+#![allow(dead_code, reason = "for download and list")]
+
 mod dir_cache;
+mod held_copies;
 mod hub;
 pub(crate) mod machine;
 mod member_names;
 mod ollama;
 mod overlay;
+mod plain_path;
+mod projector;
 mod store;
 mod stores;
 mod web;
@@ -20,7 +25,9 @@ pub(crate) use member_names::{
     EXTENSION, Family, MemberName, NameStyle, has_gguf_extension, has_model_name, split_tail,
     strip_suffix, usual_shard_name, without_gguf_extension,
 };
-pub(crate) use ollama::{is_named_as_blob, model_blob, sha256_in_name};
+pub(crate) use ollama::blob::{is_named_as_blob, sha256_in_name};
+pub(crate) use ollama::index::BlobIndex;
+pub(crate) use ollama::manifest::model_blob;
 pub(crate) use overlay::Overlay;
 pub(crate) use store::{
     Attempt, Listing, Mounted, Pin, Sha256, StoreChecksum, parse_sha256, without_secrets,
@@ -30,9 +37,13 @@ pub(crate) use stores::{
     mount_all, recorded_checksums, store_of, stored_repo,
 };
 pub(crate) use web::FailedDownload;
-#[cfg(any(test, fuzzing))]
+#[allow(unused_imports, reason = "for download and list")]
 pub(crate) use {
-    hub::address::HubAddress,
-    hub::listing::paths_on_page,
-    ollama::{OllamaFolder, OllamaName},
+    held_copies::{UnfinishedCopy, unfinished_copies},
+    hub::cache::cache_roots,
+    ollama::{folder::OllamaFolder, manifest::Role as OllamaRole, name::OllamaName},
+    projector::choose_projector,
+    stores::mount_companions,
 };
+#[cfg(any(test, fuzzing))]
+pub(crate) use {hub::address::HubAddress, hub::listing::paths_on_page};

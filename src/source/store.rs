@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::dir_cache::DirCache;
 use super::overlay::Overlay;
+use super::plain_path::{is_plain_name, unsafe_path};
 use crate::error::Result;
 use crate::remedy::{Flag, Phrase, phrase};
-use crate::storage::remote::Url;
+use crate::storage::remote::{Url, decode};
 use crate::storage::{FileSystem, OLLAMA_SCHEME, Stat, folder_of, has_scheme, is_address};
 use crate::{Code, Finding};
 
@@ -41,6 +42,33 @@ pub(crate) trait Store {
     /// The local GGUF files that the model has besides its weights, such as a projector.
     fn side_files(&self, _fs: &dyn FileSystem, _address: &Path) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// What a check of everything at the address has to cover besides the weights: a local file of
+    /// each other model there, or the reason why it cannot be found.
+    fn other_files(&self, _fs: &dyn FileSystem, _address: &Path) -> Vec<Result<PathBuf, Finding>> {
+        Vec::new()
+    }
+
+    /// Mounts the files that a runtime loads together with the model, such as its projector, and
+    /// returns the files of each. `mounted` is what [`Store::resolve`] gave for the address.
+    fn companions(
+        &self,
+        _fs: &Overlay<'_>,
+        _address: &Path,
+        _mounted: &[PathBuf],
+    ) -> Result<Vec<Vec<PathBuf>>> {
+        Ok(Vec::new())
+    }
+
+    /// Where a mounted file of the address goes, inside the folder of a download. It is an error
+    /// if the path could lead outside that folder.
+    fn path_in_download(&self, _address: &Path, mounted: &Path) -> Result<PathBuf> {
+        let name = decode(&mounted.file_name().unwrap_or_default().to_string_lossy());
+        if !is_plain_name(&name) {
+            return Err(unsafe_path(mounted, &name).into());
+        }
+        Ok(name.into())
     }
 
     /// What to call a local copy of the model that has this name in the store.
@@ -113,8 +141,8 @@ pub(crate) struct Mounted {
 pub(crate) enum Listing {
     /// The address is no folder of models, so [`Store::resolve`] says what it is.
     OneAtMost,
-    /// The address of each, which is still to be resolved.
-    Addresses(Vec<PathBuf>),
+    /// The address of each, which is still to be resolved, and all their [`Store::other_files`].
+    Addresses(Vec<PathBuf>, Vec<Result<PathBuf, Finding>>),
     /// The files of each, which have been mounted.
     Files(Vec<Vec<PathBuf>>),
 }

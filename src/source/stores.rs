@@ -8,6 +8,7 @@ use super::hub::HubStore;
 use super::hub::cache::origin_of;
 use super::ollama::OllamaStore;
 use super::overlay::Overlay;
+use super::plain_path::unsafe_path;
 use super::store::{Attempt, FILES_AT_ONCE, Listing, Mounted, Pin, Store, StoreChecksum, is_hash};
 use super::web::WebStore;
 use crate::display::Escaped;
@@ -49,6 +50,12 @@ impl Store for FolderStore {
         false
     }
 
+    /// The name of a local file is valid on this system, whatever it holds.
+    fn path_in_download(&self, _: &Path, file: &Path) -> Result<PathBuf> {
+        let name = file.file_name().ok_or_else(|| unsafe_path(file, &file.to_string_lossy()))?;
+        Ok(name.into())
+    }
+
     fn refusal(&self, _: &Path, _: Attempt) -> Option<Finding> {
         None
     }
@@ -79,6 +86,17 @@ pub(crate) fn list_models(fs: &Overlay<'_>, address: &Path) -> Result<Listing> {
         fetch_headers(fs, &models.concat())?;
     }
     Ok(listing)
+}
+
+/// The [`Store::companions`] of a model, with their headers fetched.
+pub(crate) fn mount_companions(
+    fs: &Overlay<'_>,
+    address: &Path,
+    mounted: &[PathBuf],
+) -> Result<Vec<Vec<PathBuf>>> {
+    let companions = store_of(address).companions(fs, address, mounted)?;
+    fetch_headers(fs, &companions.concat())?;
+    Ok(companions)
 }
 
 fn fetch_headers(fs: &Overlay<'_>, files: &[PathBuf]) -> Result<()> {

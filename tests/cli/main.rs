@@ -26,8 +26,8 @@ mod inspecting;
 mod interruption;
 
 mod layouts;
-mod listing;
 mod leftovers;
+mod listing;
 mod loader;
 mod long_lists;
 mod looking_inside;

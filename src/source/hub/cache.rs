@@ -11,6 +11,16 @@ use crate::source::dir_cache::DirCache;
 use crate::source::store::{Sha256, is_hash, parse_sha256};
 use crate::storage::{FileKind, FileSystem, env_path, folder_of, if_exists, leads_to};
 
+/// The cache of Hugging Face's client, and llama.cpp's if that has one of its own.
+pub(crate) fn cache_roots() -> Vec<PathBuf> {
+    let of_client = env_path("HF_HUB_CACHE")
+        .or_else(|| env_path("HUGGINGFACE_HUB_CACHE"))
+        .or_else(|| Some(hub_home()?.join("hub")));
+    let mut roots: Vec<_> = of_client.into_iter().chain(env_path("LLAMA_CACHE")).collect();
+    roots.dedup();
+    roots
+}
+
 /// One repository in the cache.
 pub(super) struct RepoCache<'a> {
     fs: &'a dyn FileSystem,
@@ -20,11 +30,8 @@ pub(super) struct RepoCache<'a> {
 
 impl<'a> RepoCache<'a> {
     pub fn of(fs: &'a dyn FileSystem, repo: &Repo) -> Self {
-        let of_client = env_path("HF_HUB_CACHE")
-            .or_else(|| env_path("HUGGINGFACE_HUB_CACHE"))
-            .or_else(|| Some(hub_home()?.join("hub")));
         let name = format!("{}--{}", repo.kind, repo.id.replace('/', "--"));
-        let roots = of_client.into_iter().chain(env_path("LLAMA_CACHE"));
+        let roots = cache_roots().into_iter();
         let folders = roots.map(|root| root.join(&name)).filter(|path| fs.stat(path).is_ok());
         Self { fs, folders: folders.collect() }
     }

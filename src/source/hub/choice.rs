@@ -4,19 +4,62 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::address::HubAddress;
+use super::tags::TagMatch;
 use crate::display::{Count, Escaped, Size};
 use crate::error::Result;
 use crate::remedy::{phrase, verb};
 use crate::source::member_names::{group_by_name, has_model_name, set_of_file};
 use crate::source::overlay::Overlay;
+use crate::source::plain_path::unsafe_path;
 use crate::storage::FileSystem;
 use crate::{Code, Error, Finding};
 
 /// The most models that an error lists by name.
 const MOST_MODELS_SHOWN: usize = 200;
 
+/// A folder of a repository, with all that is below it.
+pub(super) struct MountedFolder {
+    pub commit: String,
+    pub listed: Vec<Arc<Path>>,
+    /// The listed paths that could lead outside the repository. They are not mounted.
+    pub unsafe_paths: Vec<String>,
+}
+
 /// The files of the one model that the address means, in order.
 pub(super) fn choose_model(
+    fs: &Overlay<'_>,
+    address: &HubAddress,
+    folder: &MountedFolder,
+) -> Result<Vec<PathBuf>> {
+    let root = address.repo.root();
+    let mut unsafe_models = folder.unsafe_paths.iter().filter(|path| has_model_name(path.as_ref()));
+    let files = choose_among(fs, address, &folder.listed).map_err(|error| {
+        let has_tag = |path: &&String| {
+            address.quant.as_ref().is_none_or(|tag| TagMatch::of(last_name(path), tag).is_some())
+        };
+        match unsafe_models.clone().find(has_tag) {
+            Some(path) if error.code() != Code::AmbiguousModel => unsafe_path(&root, path).into(),
+            _ => error,
+        }
+    })?;
+    let first_name = Path::new(files[0].file_name().unwrap_or_default());
+    let is_of_model = |path: &&String| set_of_file(last_name(path)) == set_of_file(first_name);
+    if let Some(path) = unsafe_models.clone().find(is_of_model) {
+        return Err(unsafe_path(&root, path).into());
+    }
+    if let Some(path) = unsafe_models.next() {
+        let warning = unsafe_path(&root, path).in_file(&files[0]);
+        fs.warn(warning.hint("that file is not part of this model, and gguf leaves it out"));
+    }
+    Ok(files)
+}
+
+/// The file's own name in a path that may be written for any system.
+fn last_name(path: &str) -> &Path {
+    Path::new(path.rsplit(['/', '\\', ':']).next().unwrap_or(path))
+}
+
+fn choose_among(
     fs: &Overlay<'_>,
     address: &HubAddress,
     listed: &[Arc<Path>],
@@ -38,19 +81,22 @@ pub(super) fn choose_model(
     if models.is_empty() {
         return Err(no_gguf_files(named, listed));
     }
-    let text = |files: &[&Path]| {
-        files[0].strip_prefix(root).unwrap_or(files[0]).to_string_lossy().to_lowercase()
-    };
     let quant = address.quant.as_deref().map(str::to_lowercase);
+    let tag_match = |files: &[&Path]| match &quant {
+        Some(tag) => TagMatch::of(files[0].strip_prefix(root).unwrap_or(files[0]), tag),
+        None => Some(TagMatch::Exact),
+    };
     let role = |files: &[&Path]| FileRole::of(files[0], quant.as_deref());
     let has_main_model = models.iter().any(|files| role(files) != FileRole::SideFile);
     let mut fitting: Vec<_> = (models.iter())
         .filter(|files| !(has_main_model && role(files) == FileRole::SideFile))
-        .filter(|files| quant.as_ref().is_none_or(|quant| holds_word(&text(files), quant)))
+        .filter(|files| tag_match(files).is_some())
         .collect();
     if fitting.iter().any(|files| role(files) == FileRole::Model) {
         fitting.retain(|files| role(files) == FileRole::Model);
     }
+    let best = fitting.iter().filter_map(|files| tag_match(files)).max();
+    fitting.retain(|files| tag_match(files) == best);
     let (code, predicate, shown) = match &fitting[..] {
         [only] => return Ok(owned(only)),
         [] => (Code::NoSuchPath, "has no model of that quantization", models.iter().collect()),
@@ -64,14 +110,6 @@ pub(super) fn choose_model(
         problem = problem.detail(format!("and {}", more.of("more model")));
     }
     Err(problem.hint("give one of them, its folder, or the repository with :QUANT").into())
-}
-
-/// `f16` is not in `bf16`, nor `q4_k` in `q4_k_m`.
-pub(super) fn holds_word(text: &str, word: &str) -> bool {
-    text.match_indices(word).any(|(at, _)| {
-        !text[..at].ends_with(char::is_alphanumeric)
-            && !text[at + word.len()..].starts_with(|c: char| c.is_alphanumeric() || c == '_')
-    })
 }
 
 fn describe(fs: &Overlay<'_>, files: &[&Path]) -> String {

@@ -130,7 +130,7 @@ struct ListingPage {
 }
 
 pub(super) struct HubFile {
-    /// Its path in the repository.
+    /// Its path in the repository, as the server gave it. So it may lead anywhere.
     pub path: String,
     pub len: u64,
     pub sha256: Option<Sha256>,
@@ -155,26 +155,19 @@ struct LargeFile {
 }
 
 impl PageEntry {
-    /// `None` for a folder, and for a file that cannot be mounted.
+    /// `None` for a folder, and for a file without a path or a size.
     fn into_file(self) -> Option<HubFile> {
         if self.kind.as_deref() != Some("file") {
             return None;
         }
         let lfs = self.lfs.unwrap_or_default();
         Some(HubFile {
-            path: self.path.filter(|path| stays_inside(path))?,
+            path: self.path?,
             len: lfs.size.or(self.size)?,
             sha256: lfs.oid.and_then(|oid| parse_sha256(oid.as_bytes())),
             cached: None,
         })
     }
-}
-
-/// Whether a listed path stays inside its repository, on any system.
-fn stays_inside(path: &str) -> bool {
-    let is_name = |name: &str| !["", ".", ".."].contains(&name) && !name.contains(['\0', '\\']);
-    // On Windows, a colon makes a drive or a stream of a name.
-    path.split('/').all(is_name) && !path.contains(':')
 }
 
 // A derived `Vec<Entry>` would keep every entry, at forty times the size of a `{}` on the page.
@@ -201,9 +194,10 @@ impl<'de> Visitor<'de> for ListingPage {
     }
 }
 
-/// The paths that a page gives, for the fuzzer.
+/// The paths of a page that would be mounted, for the fuzzer.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn paths_on_page(json: &[u8]) -> Vec<String> {
     let page = read_json::<ListingPage>(json, 1 << 20);
-    page.into_iter().flat_map(|page| page.files).map(|file| file.path).collect()
+    let paths = page.into_iter().flat_map(|page| page.files).map(|file| file.path);
+    paths.filter(|path| crate::source::plain_path::is_plain_path(path)).collect()
 }

@@ -6,27 +6,32 @@ pub(super) mod cache;
 mod choice;
 pub(super) mod listing;
 pub(super) mod records;
+mod tags;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::dir_cache::DirCache;
+use super::held_copies::copies_by_checksum;
 use super::member_names::{group_by_name, has_model_name, set_of_file};
 use super::overlay::Overlay;
+use super::plain_path::{is_plain_path, plain_path, unsafe_path};
+use super::projector::choose_projector;
 use super::store::{
     ADDRESS_FORMS, Listing, Mounted, Pin, Store, StoreChecksum, malformed, text_of,
 };
 use crate::error::{IoContext, Result};
 use crate::remedy::{Phrase, ShellCommand, phrase};
-use crate::storage::Stat;
 use crate::storage::remote::{RemoteFile, ServedFolder};
+use crate::storage::{FileSystem, Stat};
 use crate::{Code, Finding};
 use account::{hub_endpoint, is_offline};
 use address::{HubAddress, is_in_bucket};
 use cache::{InSnapshot, RepoCache};
-use choice::{choose_model, holds_word};
+use choice::{MountedFolder, choose_model};
 use listing::{CHECK_THE_ENDPOINT, list_on_server};
 use records::checksums_of;
+use tags::TagMatch;
 
 pub(super) struct HubStore;
 
@@ -57,7 +62,12 @@ impl Store for HubStore {
         let cached =
             is_offline().then(|| RepoCache::of(fs, repo).commits(repo.revision.as_deref()));
         let commit = cached.and_then(|commits| commits.into_iter().next());
-        let (_, listed) = mount_around(fs, &address, commit.as_deref())?;
+        let MountedFolder { listed, unsafe_paths, .. } =
+            mount_around(fs, &address, commit.as_deref())?;
+        // A check of every model must not pass while one of them cannot be read.
+        if let Some(path) = unsafe_paths.iter().find(|path| has_model_name(Path::new(path))) {
+            return Err(unsafe_path(&repo.root(), path).into());
+        }
         let is_model_below =
             |file: &&Path| has_model_name(file) && file.starts_with(&named) && *file != named;
         let models = group_by_name(listed.iter().map(|file| &**file).filter(is_model_below));
@@ -71,9 +81,38 @@ impl Store for HubStore {
     fn can_mean(&self, address: &Path, mounted: &Path) -> bool {
         let Some(address) = HubAddress::of(address) else { return false };
         let (named, quant) = (address.named(), address.quant);
-        let inside = mounted.strip_prefix(&named).map(|way| way.to_string_lossy().to_lowercase());
-        inside.is_ok_and(|way| quant.is_none_or(|quant| holds_word(&way, &quant.to_lowercase())))
-            || set_of_file(&named) == set_of_file(mounted)
+        let in_repo = mounted.strip_prefix(address.repo.root()).unwrap_or(mounted);
+        let has_tag = quant.is_none_or(|quant| TagMatch::of(in_repo, &quant).is_some());
+        (mounted.starts_with(&named) && has_tag) || set_of_file(&named) == set_of_file(mounted)
+    }
+
+    /// Only `:QUANT` brings a projector, as it does in llama.cpp.
+    fn companions(
+        &self,
+        fs: &Overlay<'_>,
+        address: &Path,
+        mounted: &[PathBuf],
+    ) -> Result<Vec<Vec<PathBuf>>> {
+        let address = HubAddress::of(address).filter(|address| address.quant.is_some());
+        let (Some(address), Some(model)) = (address, mounted.first()) else {
+            return Ok(Vec::new());
+        };
+        let (root, mut nearby) = (address.repo.root(), Vec::new());
+        for folder in model.ancestors().skip(1).take_while(|folder| folder.starts_with(&root)) {
+            let names = fs.list(folder).or_cannot("list", folder)?;
+            let paths = names.iter().map(|name| folder.join(name));
+            nearby.extend(paths.filter(|path| fs.file(path).is_ok()));
+        }
+        let nearby = || nearby.iter().map(PathBuf::as_path);
+        let Some(projector) = choose_projector(model, nearby()) else { return Ok(Vec::new()) };
+        let sets = group_by_name(nearby().filter(|p| set_of_file(p) == set_of_file(projector)));
+        Ok(sets.into_iter().map(|files| files.into_iter().map(PathBuf::from).collect()).collect())
+    }
+
+    fn path_in_download(&self, address: &Path, mounted: &Path) -> Result<PathBuf> {
+        let address = HubAddress::of(address).ok_or_else(|| malformed(address, ADDRESS_FORMS))?;
+        let in_repo = mounted.strip_prefix(address.repo.root()).unwrap_or(mounted);
+        plain_path(mounted, &text_of(in_repo).unwrap_or_default())
     }
 
     fn advice_if_missing(&self) -> Option<&'static str> {
@@ -113,8 +152,9 @@ fn mount_model(
 ) -> Result<(String, Vec<PathBuf>)> {
     let (repo, root) = (&address.repo, address.repo.root());
     let at = |commit: Option<&str>| {
-        let (commit, listed) = mount_around(fs, address, commit)?;
-        Result::<_>::Ok((commit, choose_model(fs, address, &listed)?))
+        let folder = mount_around(fs, address, commit)?;
+        let files = choose_model(fs, address, &folder)?;
+        Result::<_>::Ok((folder.commit, files))
     };
     for pin in pins.iter().filter(|pin| pin.first_file.starts_with(&root)) {
         match at(Some(&pin.commit)) {
@@ -152,15 +192,18 @@ fn mount_model(
 }
 
 /// Mounts the folder above the address's path, as of `commit` or else of the address's revision.
-/// The path may be a shard, whose siblings are needed too, and the Hub cannot list a file. Returns
-/// the commit, and the paths of the files.
+/// The path may be a shard, whose siblings are needed too, and the Hub cannot list a file.
 fn mount_around(
     fs: &Overlay<'_>,
     address: &HubAddress,
     commit: Option<&str>,
-) -> Result<(String, Vec<Arc<Path>>)> {
+) -> Result<MountedFolder> {
     let (repo, root, named) = (&address.repo, address.repo.root(), address.named());
-    let folder = address.path.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let folder = match address.path.rsplit_once('/') {
+        // The projector of a quantization may be in any folder above it.
+        Some((folder, _)) if address.quant.is_none() => folder,
+        _ => "",
+    };
     let failure = |predicate, hint| Finding::about(&root, Code::Network, predicate).hint(hint);
     let hub = hub_endpoint().ok_or_else(|| {
         failure("cannot be fetched: the address of the Hub is not valid", CHECK_THE_ENDPOINT)
@@ -178,16 +221,23 @@ fn mount_around(
 
     let url = hub.below(&format!("{}/resolve/{commit}", repo.prefixed_id()));
     let (served, is_offline) = (Arc::new(ServedFolder { root, url }), is_offline());
+    let (listed, left_out): (Vec<_>, Vec<_>) =
+        listed.into_iter().partition(|file| is_plain_path(&file.path));
+    let uses_copies = !is_offline && !fs.ignores_cache();
+    let of_models = listed.iter().filter(|file| uses_copies && has_model_name(file.path.as_ref()));
+    let held = copies_by_checksum(fs, of_models.filter_map(|file| Some((file.sha256?, file.len))));
     let files = listed.into_iter().map(|listed| {
         let file = RemoteFile::in_folder(&served, &listed.path, listed.len, listed.sha256);
         Arc::new(if is_offline {
             file.with_stored_copy(listed.cached).without_server()
-        } else if fs.ignores_cache() {
-            file
+        } else if uses_copies {
+            let elsewhere = || held.get(&(listed.sha256?, listed.len)).cloned();
+            file.with_stored_copy(cache.copy_of(&commit, &listed).or_else(elsewhere))
         } else {
-            file.with_stored_copy(cache.copy_of(&commit, &listed))
+            file
         })
     });
-    let paths = fs.mount_folder(&served.root.join(folder), files.collect());
-    Ok((commit, paths))
+    let listed = fs.mount_folder(&served.root.join(folder), files.collect());
+    let unsafe_paths = left_out.into_iter().map(|file| file.path).collect();
+    Ok(MountedFolder { commit, listed, unsafe_paths })
 }
