@@ -5,10 +5,35 @@
 #[path = "../tests/cli/support/hub.rs"]
 mod hub;
 
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Arguments {
+    /// The files of the repository
+    folder: PathBuf,
+    /// Send at most this many bytes a second on each connection
+    #[arg(long, value_name = "BYTES")]
+    rate_per_connection: Option<NonZeroU64>,
+    /// Answer 429 while this many requests for files are being answered
+    #[arg(long, value_name = "N")]
+    most_transfers: Option<usize>,
+    /// Let a signed address expire after this many requests
+    #[arg(long, value_name = "N")]
+    uses_per_signature: Option<usize>,
+}
+
 fn main() {
-    let folder = std::env::args_os().nth(1).expect("usage: mock_hub FOLDER");
+    let arguments = Arguments::parse();
     let hub = hub::Hub::start();
-    hub.publish(folder.as_ref());
+    hub.publish(&arguments.folder);
+    hub.state().rate_per_connection = arguments.rate_per_connection.map(u64::from);
+    hub.state().most_transfers = arguments.most_transfers;
+    hub.state().uses_per_signature = arguments.uses_per_signature;
+    // aria2c changes its range after a redirect, and gives up each connection that is refused.
+    hub.state().signs_every_range = true;
     println!("{}", hub.url);
     for _ in std::io::stdin().lines().map_while(Result::ok) {
         println!("{}", hub.state().bytes_sent);

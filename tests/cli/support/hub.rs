@@ -8,6 +8,7 @@ use std::net::{TcpListener, TcpStream};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -36,6 +37,7 @@ impl Request {
 }
 
 #[derive(Clone)]
+#[allow(dead_code, reason = "not every fault is played")]
 pub enum Fault {
     /// With these header lines.
     Status(u16, String),
@@ -59,7 +61,29 @@ pub enum Fault {
     FlipLastByte,
     /// Sends these header lines in place of the usual `ETag`.
     Validators(String),
+    /// Answers 200 with a long web page, as the login page of a hotel's network does.
+    Page,
+    /// Sends a web page with status 206, and with the length and the headers of the true range.
+    PageAsRange,
 }
+
+#[allow(dead_code, reason = "not every fault is played")]
+impl Fault {
+    /// Answers 429, and asks for a wait of this many seconds.
+    pub fn retry_after(seconds: u64) -> Self {
+        Self::Status(429, format!("Retry-After: {seconds}\r\n"))
+    }
+
+    /// Answers 503, and names the time that is this many seconds from now.
+    pub fn retry_at_date(seconds: u64) -> Self {
+        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(seconds));
+        Self::Status(503, format!("Retry-After: {date}\r\n"))
+    }
+}
+
+const PAGE_START: &str = "\n<!DOCTYPE html>\n<html><body>Please log in.</body></html>";
+const PAGE_LEN: u64 = 200_000;
+const HTML: &str = "Content-Type: text/html; charset=utf-8\r\n";
 
 #[derive(Clone)]
 struct Stored {
@@ -82,10 +106,21 @@ pub struct State {
     pub token: Option<String>,
     /// Added to every listing.
     pub extra_entries: Vec<Value>,
-    /// An address that has been signed serves this many requests.
+    /// An address that has been signed serves this many requests, and then expires.
     pub uses_per_signature: Option<usize>,
     /// Addresses that were signed for HEAD are refused for GET.
     pub binds_method: bool,
+    /// An address that was signed for one range serves other ranges too, unlike the Hub's.
+    pub signs_every_range: bool,
+    /// Each connection sends at most this many bytes of files in a second.
+    pub rate_per_connection: Option<u64>,
+    /// A request for a file gets 429 while this many others are being answered.
+    pub most_transfers: Option<usize>,
+    /// How many connections the file server has accepted.
+    pub connections: usize,
+    /// The most requests for files that were being answered at one time.
+    pub peak_transfers: usize,
+    transfers: usize,
     signatures: Vec<(Request, usize)>,
 }
 
@@ -101,6 +136,7 @@ enum Answer {
     Empty(u16, String),
     Json(Value, String),
     Text(Arc<str>),
+    Page,
     Content(Stored),
 }
 
@@ -168,10 +204,12 @@ impl Hub {
         let mut state = self.state();
         state.script = Some(Box::new(script));
         (state.bytes_sent, state.requests) = (0, Vec::new());
+        (state.connections, state.peak_transfers) = (0, 0);
     }
 
     fn serve(&self, mut stream: &TcpStream, mut is_for_files: bool) -> io::Result<()> {
         stream.set_nodelay(true)?;
+        self.state().connections += usize::from(is_for_files);
         let mut lines = BufReader::new(stream).lines();
         while let Some(first) = lines.next().transpose()? {
             let [method, target, _] = first.split(' ').collect::<Vec<_>>()[..] else { break };
@@ -201,11 +239,17 @@ impl Hub {
                 }
                 Some(Fault::Status(status, headers)) => Answer::Empty(*status, headers.clone()),
                 Some(Fault::Body(text)) => Answer::Text(text.clone()),
+                Some(Fault::Page) => Answer::Page,
                 _ if is_for_files => state.answer_for_files(&request),
                 _ => state.answer_for_hub(&request, self),
             };
+            let is_transfer = usize::from(matches!(answer, Answer::Content(_)));
+            state.transfers += is_transfer;
+            state.peak_transfers = state.peak_transfers.max(state.transfers);
             drop(state);
-            self.send(stream, &request, answer, fault)?;
+            let outcome = self.send(stream, &request, answer, fault);
+            self.state().transfers -= is_transfer;
+            outcome?;
         }
         Ok(())
     }
@@ -217,15 +261,20 @@ impl Hub {
         answer: Answer,
         fault: Option<Fault>,
     ) -> io::Result<()> {
-        let (status, headers, len, body): (_, _, _, Box<dyn Read>) = match answer {
-            Answer::Empty(status, headers) => (status, headers, 0, Box::new(io::empty())),
+        let page = || Body::Other(Box::new(PAGE_START.as_bytes().chain(io::repeat(b' '))));
+        let text = |text: Arc<str>| Body::Other(Box::new(io::Cursor::new(Arc::<[u8]>::from(text))));
+        let (status, headers, len, mut body) = match answer {
+            Answer::Empty(status, headers) => (status, headers, 0, text("".into())),
             Answer::Json(json, headers) => {
-                let text = json.to_string();
-                (200, headers, text.len() as u64, Box::new(io::Cursor::new(text)))
+                let json = json.to_string();
+                (200, headers, json.len() as u64, text(json.into()))
             }
-            Answer::Text(text) => {
-                let len = text.len() as u64;
-                (200, String::new(), len, Box::new(io::Cursor::new(Arc::<[u8]>::from(text))))
+            Answer::Text(body) => (200, String::new(), body.len() as u64, text(body)),
+            Answer::Page => (200, HTML.into(), PAGE_LEN, page()),
+            Answer::Content(Stored { len, .. })
+                if request.range().is_some_and(|range| range.start >= len) =>
+            {
+                (416, format!("Content-Range: bytes */{len}\r\n"), 0, text("".into()))
             }
             Answer::Content(Stored { path, len, sha256 }) => {
                 let asked = request.range().filter(|_| !matches!(fault, Some(Fault::IgnoreRange)));
@@ -249,7 +298,12 @@ impl Hub {
                 };
                 let mut file = File::open(path)?;
                 file.seek(SeekFrom::Start(range.start))?;
-                (status, headers, range.end - range.start, Box::new(file))
+                match fault {
+                    Some(Fault::PageAsRange) => {
+                        (status, headers + HTML, range.end - range.start, page())
+                    }
+                    _ => (status, headers, range.end - range.start, Body::File(file)),
+                }
             }
         };
         let length = match fault {
@@ -262,12 +316,17 @@ impl Hub {
             Some(Fault::DropAfter(count) | Fault::StallAfter(count)) => count.min(len),
             _ => len,
         };
-        self.state().bytes_sent += sent * u64::from(request.is_for_files);
-        let mut body = BufReader::with_capacity(1 << 20, body);
         let flips = matches!(fault, Some(Fault::FlipLastByte)) && sent > 0;
-        io::copy(&mut body.by_ref().take(sent - u64::from(flips)), &mut to)?;
+        if request.is_for_files {
+            self.send_counted(to, &mut body, sent - u64::from(flips))?;
+        } else {
+            body.send(to, sent - u64::from(flips))?;
+        }
         if flips {
-            to.write_all(&[!body.fill_buf()?[0]])?;
+            let mut last = [0];
+            body.reader().read_exact(&mut last)?;
+            self.state().bytes_sent += u64::from(request.is_for_files);
+            to.write_all(&[!last[0]])?;
         } else if sent < len {
             // A stall lasts until the client gives up.
             if matches!(fault, Some(Fault::StallAfter(_))) {
@@ -276,6 +335,58 @@ impl Hub {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         Ok(())
+    }
+
+    /// Bytes are counted before they are sent, so a client never has more than the count.
+    fn send_counted(&self, to: &TcpStream, body: &mut Body, len: u64) -> io::Result<()> {
+        let rate = self.state().rate_per_connection;
+        let step = rate.map_or(len, |rate| (rate / 100).clamp(1, 256 << 10));
+        let (start, mut sent) = (Instant::now(), 0);
+        while sent < len {
+            let count = step.min(len - sent);
+            sent += count;
+            if let Some(rate) = rate {
+                let due = Duration::from_secs_f64(sent as f64 / rate as f64);
+                std::thread::sleep(due.saturating_sub(start.elapsed()));
+            }
+            self.state().bytes_sent += count;
+            body.send(to, count)?;
+        }
+        Ok(())
+    }
+}
+
+enum Body {
+    File(File),
+    Other(Box<dyn Read>),
+}
+
+impl Body {
+    fn reader(&mut self) -> &mut dyn Read {
+        match self {
+            Self::File(file) => file,
+            Self::Other(reader) => reader,
+        }
+    }
+
+    /// Sends the next `len` bytes.
+    fn send(&mut self, mut to: &TcpStream, len: u64) -> io::Result<()> {
+        // A benchmark shares its cores with the mock, which should use little of them.
+        #[cfg(target_os = "linux")]
+        if let Self::File(file) = self {
+            let mut left = len;
+            while left > 0 {
+                match rustix::fs::sendfile(to, &*file, None, left.min(1 << 30) as usize) {
+                    Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                    Ok(count) => left -= count as u64,
+                    Err(rustix::io::Errno::INTR) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            return Ok(());
+        }
+        let mut part = BufReader::with_capacity(256 << 10, self.reader().take(len));
+        io::copy(&mut part, &mut to).map(drop)
     }
 }
 
@@ -346,6 +457,9 @@ impl State {
     }
 
     fn answer_for_files(&mut self, request: &Request) -> Answer {
+        if self.most_transfers.is_some_and(|most| self.transfers >= most) {
+            return Answer::Empty(429, String::new());
+        }
         if let Some(name) = request.path.strip_prefix("/plain/") {
             let file = self.commits.last().and_then(|files| files.get(name));
             return file.cloned().map_or(Answer::Empty(404, String::new()), Answer::Content);
@@ -353,8 +467,9 @@ impl State {
         let (signed_for, uses) =
             &mut self.signatures[request.parameter("signature").unwrap().parse::<usize>().unwrap()];
         *uses += 1;
+        let signed_range = signed_for.range().filter(|_| !self.signs_every_range);
         if self.uses_per_signature.is_some_and(|most| *uses > most)
-            || signed_for.range().is_some_and(|range| Some(range) != request.range())
+            || signed_range.is_some_and(|range| Some(range) != request.range())
             || self.binds_method && signed_for.method != request.method
         {
             return Answer::Empty(403, String::new());
