@@ -3,12 +3,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use sha2::Digest as _;
-
 use crate::checksums::Sha256;
 use crate::engine::context::Engine;
 use crate::engine::workspace::{InputPass, Inputs, TransferSummary};
 use crate::error::{IoContext, Result};
+use crate::hashing::Sha256Hasher;
 use crate::pass::{Alarm, Chunk, OnAlarm, Stage};
 use crate::plan::{Pieces, Plan, Position};
 use crate::progress::Phase;
@@ -82,7 +81,7 @@ impl<C: Consumer> Stage<'_> for OutputOrder<'_, C> {
 /// Hashes the outputs while they are written.
 #[derive(Default)]
 pub(super) struct OutputHashes {
-    current: sha2::Sha256,
+    current: Sha256Hasher,
     pub finished: Vec<Sha256>,
 }
 
@@ -93,7 +92,7 @@ impl Consumer for OutputHashes {
     }
 
     fn end_output(&mut self) -> Result<()> {
-        self.finished.push(self.current.finalize_reset().into());
+        self.finished.push(self.current.finish());
         Ok(())
     }
 }
