@@ -1,5 +1,6 @@
 //! What a GGUF file is for. Only a language model is held to a language model's rules.
 
+use crate::format::Header;
 use crate::model::Model;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,19 +35,26 @@ const DIFFUSION_PARTS: [&str; 13] = [
 
 impl FilePurpose {
     pub fn of(model: &Model) -> Self {
-        let text = |key: &str| model.get(key).and_then(|value| value.as_str());
-        let has_tokens = model.get("tokenizer.ggml.tokens").is_some();
-        let has_tokenizer = has_tokens || model.get("tokenizer.ggml.model").is_some();
+        Self::of_headers(&Vec::from_iter(model.shards.iter().map(|shard| &shard.header)))
+    }
+
+    /// The same from the headers of a model's shards.
+    pub fn of_headers(headers: &[&Header]) -> Self {
+        let get = |key: &str| headers.iter().find_map(|header| header.get(key));
+        let text = |key: &str| get(key).and_then(|value| value.as_str());
+        let has_tensors = headers.iter().any(|header| header.tensors().len() > 0);
+        let has_tokens = get("tokenizer.ggml.tokens").is_some();
+        let has_tokenizer = has_tokens || get("tokenizer.ggml.model").is_some();
         match (text("general.type"), text("general.architecture")) {
             (Some("adapter"), _) => Self::Adapter,
             (Some("imatrix"), _) => Self::ImportanceMatrix,
             (Some("mmproj"), _) | (_, Some("clip")) => Self::Projector,
             (_, Some("controlvector")) => Self::ControlVector,
-            _ if model.tensor_count() == 0 && has_tokens => Self::Vocabulary,
-            _ if model.tensor_count() == 0 => Self::Unstated,
+            _ if !has_tensors && has_tokens => Self::Vocabulary,
+            _ if !has_tensors => Self::Unstated,
             _ if has_tokenizer => Self::LanguageModel,
-            _ if any_tensor_has(model, &[".lora_a", ".lora_A", ".lora_down"]) => Self::Adapter,
-            _ if any_tensor_has(model, &DIFFUSION_PARTS) => Self::DiffusionModel,
+            _ if any_tensor_has(headers, &[".lora_a", ".lora_A", ".lora_down"]) => Self::Adapter,
+            _ if any_tensor_has(headers, &DIFFUSION_PARTS) => Self::DiffusionModel,
             (_, Some(_)) => Self::LanguageModel,
             (_, None) => Self::Unstated,
         }
@@ -67,7 +75,8 @@ impl FilePurpose {
     }
 }
 
-fn any_tensor_has(model: &Model, parts: &[&str]) -> bool {
-    let mut names = model.tensors().filter_map(|tensor| str::from_utf8(tensor.name()).ok());
+fn any_tensor_has(headers: &[&Header], parts: &[&str]) -> bool {
+    let tensors = headers.iter().flat_map(|header| header.tensors());
+    let mut names = tensors.filter_map(|tensor| str::from_utf8(tensor.name()).ok());
     names.any(|name| parts.iter().any(|part| name.contains(part)))
 }
