@@ -12,6 +12,7 @@ mod lines;
 mod list;
 mod list_files;
 mod manifest;
+mod origin;
 mod path_index;
 mod placement;
 mod published;
@@ -30,6 +31,10 @@ pub(crate) use lines::split_into_lines;
 pub(crate) use list::ChecksumList;
 pub(crate) use list_files::is_list_name;
 pub(crate) use manifest::{Claims, Manifest, format_manifest_line};
+pub(crate) use origin::{
+    HeaderState, Likeness, LongKeys, Origin, Outline, PublishedPrefix, ShardOutline, header_digest,
+    lasting_address, read_origin, recipes_for,
+};
 pub(crate) use published::{Published, advice_if_damaged_or_changed};
 pub(crate) use rewrite::{ListChanges, renewed_list};
 

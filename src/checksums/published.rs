@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use crate::discover::InputFile;
 use crate::display::{Count, Escaped};
 use crate::model::edits::EditRecord;
+use crate::record::RecordedChecksum;
 use crate::remedy::{Flag, Invocation, Phrase, phrase, verb};
 use crate::source::{Sha256, StoreChecksum};
 use crate::storage::Capabilities;
@@ -68,6 +69,25 @@ impl From<StoreChecksum> for Published {
         let StoreChecksum { sha256, origin, len, may_be_git_id, predates_file } = record;
         let of_publisher = Self { is_from_publisher: true, ..Self::default() };
         Self { sha256, origin, len, may_be_git_id, predates_file, ..of_publisher }
+    }
+}
+
+impl From<&Published> for RecordedChecksum {
+    fn from(&Published { sha256, may_be_git_id, is_from_publisher, .. }: &Published) -> Self {
+        Self { sha256, may_be_git_id, is_from_publisher }
+    }
+}
+
+impl RecordedChecksum {
+    /// The checksum for a later run, which has it from this file.
+    pub fn stored_in(self, file: &Path) -> Published {
+        let Self { sha256, may_be_git_id, is_from_publisher } = self;
+        Published { may_be_git_id, is_from_publisher, ..Published::new(sha256, file) }
+    }
+
+    /// The same for the journal of an unfinished job.
+    pub fn recall(self, journal: &Path) -> Published {
+        Published { is_from_journal: true, ..self.stored_in(journal) }
     }
 }
 

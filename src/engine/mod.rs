@@ -9,6 +9,8 @@ mod copy;
 mod export;
 pub(crate) mod fetch;
 mod in_place;
+#[allow(dead_code)]
+mod origin;
 mod patch;
 mod transfer;
 mod workspace;
@@ -26,6 +28,13 @@ pub(crate) use fetch::{
     PublishedFile, RepairJournal, Restoration, Undo, UpdatedFile, behind_links,
     check_records_renewable, checksum_after_undo, renew_undo_file, restore_checksums,
     surviving_files, use_local_checksums,
+};
+#[expect(unused_imports)]
+pub(crate) use origin::JobOrigin;
+#[expect(unused_imports, reason = "the verbs that fetch do not call these yet")]
+pub(crate) use origin::{
+    OriginSource, record_origin, record_origin_of_repair, record_origin_of_update,
+    restore_origin_before_update,
 };
 pub(crate) use patch::{EditJournal, FileLayout};
 pub use transfer::{Deletion, Space};

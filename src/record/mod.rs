@@ -6,12 +6,17 @@ pub(crate) mod kept;
 pub(crate) mod log;
 mod names;
 pub(crate) mod old;
+mod origin;
 pub(crate) mod repair_journal;
 
 pub(crate) use codec::{Decoder, Encoder};
 pub(crate) use kept::{Fingerprint, KeptContents, KeptRecord, OldRange};
 pub(crate) use names::{OwnFile, is_remnant_of, is_text, signature};
 pub(crate) use old::upgrade_job_plan;
+pub(crate) use origin::{
+    LONGEST_ORIGIN, LONGEST_SAMPLE, MOST_SAMPLES, OriginFault, OriginFile, OriginRecord,
+    PrefixPart, Recipe, RecordedChecksum, RecordedShard, Run, TensorSample,
+};
 pub(crate) use repair_journal::{
     Choices, JournalFormat, OldFile, RepairRecord, RepairRequest, Replacement, Stored,
 };

@@ -30,6 +30,8 @@ pub(crate) enum OwnFile {
     BeforeUpdate,
     /// A file of the new version, which the undoing of an update has kept.
     AfterUpdate,
+    /// Where a model came from. It is named after the first file.
+    Origin,
     /// This stands in for a lock, on a file system that has none.
     Lock,
     /// This empty file is locked in the place of a checksum list, because Windows cannot replace a
@@ -37,7 +39,7 @@ pub(crate) enum OwnFile {
     ListLock,
 }
 
-const SUFFIXES: [(OwnFile, &str); 17] = [
+const SUFFIXES: [(OwnFile, &str); 18] = [
     (OwnFile::Partial, ".partial"),
     (OwnFile::Journal, ".journal"),
     (OwnFile::Reserve, ".reserve"),
@@ -53,6 +55,7 @@ const SUFFIXES: [(OwnFile, &str); 17] = [
     (OwnFile::UndoJournal, ".undo-journal"),
     (OwnFile::BeforeUpdate, ".before-update"),
     (OwnFile::AfterUpdate, ".after-update"),
+    (OwnFile::Origin, ".origin"),
     (OwnFile::Lock, ".gguf-lock"),
     (OwnFile::ListLock, ".renewal-lock"),
 ];
@@ -65,6 +68,7 @@ pub(crate) mod signature {
     pub const REPAIR_JOURNAL: &[u8; 12] = b"gguf-repair\0";
     /// The undo file of a repair or an update.
     pub const KEPT: &[u8; 12] = b"gguf-kept\0\0\0";
+    pub const ORIGIN: &[u8; 12] = b"gguf-origin\0";
     pub const RESERVE: &[u8] = b"gguf reserve\n";
 }
 

@@ -4,9 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::job::{
-    Checks, InputRecord, Job, JobRequest, Layout, Mode, RecordedChecksum, Times, Verb,
-};
+use super::job::{Checks, InputRecord, Job, JobRequest, Layout, Mode, Times, Verb};
 use super::paths::{follow, to_bytes};
 use crate::format::MAX_SHARDS;
 use crate::model::ModelKind;
@@ -14,7 +12,7 @@ use crate::model::edits::{ChangeFlags, decode_changes, encode_changes};
 use crate::plan::{
     Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Sides, Span, digest_of_header,
 };
-use crate::record::{Decoder, Encoder};
+use crate::record::{Decoder, Encoder, RecordedChecksum};
 use crate::storage::{Capabilities, Permissions, name_from_bytes};
 
 const VERBS: [Verb; 4] = [Verb::Merge, Verb::Split, Verb::Edit, Verb::Rewrite];

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::paths::{pointer_path, with_short_stem};
-use crate::checksums::{Checksums, Published};
+use crate::checksums::Checksums;
 use crate::model::Model;
 use crate::model::edits::{ChangeFlags, KeyChange};
 use crate::plan::{Digest, Plan, PlanFile};
-use crate::record::OwnFile;
+use crate::record::{OwnFile, RecordedChecksum};
 use crate::storage::{Permissions, Stat, folder_of};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +77,7 @@ impl Job {
         let records =
             model.files.iter().zip(&checksums.per_file).map(|(file, checksum)| InputRecord {
                 times: Times::of(&file.stat),
-                checksum: checksum.as_ref().map(RecordedChecksum::of),
+                checksum: checksum.as_ref().map(RecordedChecksum::from),
                 permissions: file.stat.permissions,
             });
         Self {
@@ -89,7 +89,7 @@ impl Job {
             records: records.collect(),
             merged_name: model.merged_name.clone(),
             vouched_for: checksums.covered(),
-            joined_checksum: checksums.joined.as_ref().map(RecordedChecksum::of),
+            joined_checksum: checksums.joined.as_ref().map(RecordedChecksum::from),
             new_folders: 0,
             former_pointer: None,
         }
@@ -233,25 +233,4 @@ pub(crate) struct Checks {
     pub skips_scan: bool,
     /// The user gave checksums to a job that may clone, so it has to read what it clones.
     pub reads_cloned_bytes: bool,
-}
-
-/// A SHA-256 that a file had to match when the job began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct RecordedChecksum {
-    pub sha256: [u8; 32],
-    pub may_be_git_id: bool,
-    pub is_from_publisher: bool,
-}
-
-impl RecordedChecksum {
-    pub fn of(&Published { sha256, may_be_git_id, is_from_publisher, .. }: &Published) -> Self {
-        Self { sha256, may_be_git_id, is_from_publisher }
-    }
-
-    /// The checksum for a later run, which has it from this journal.
-    pub fn recall(self, journal: &Path) -> Published {
-        let Self { sha256, may_be_git_id, is_from_publisher } = self;
-        let published = Published::new(sha256, journal);
-        Published { may_be_git_id, is_from_publisher, is_from_journal: true, ..published }
-    }
 }

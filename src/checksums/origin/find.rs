@@ -1,0 +1,179 @@
+//! Finds and reads the origin record of a model.
+
+use std::collections::HashSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::likeness::{HeaderState, Likeness, Outline};
+use crate::discover::member_name;
+use crate::display::{Escaped, Size};
+use crate::model::Model;
+use crate::record::{LONGEST_ORIGIN, OriginFault, OriginRecord, OwnFile, signature};
+use crate::source::{DirCache, MemberName, without_secrets};
+use crate::storage::{
+    Capabilities, FileKind, FileSystem, OLLAMA_SCHEME, folder_of, has_scheme, if_exists, is_address,
+};
+use crate::{Code, Finding};
+
+/// The origin record of a model.
+pub(crate) struct Origin {
+    pub path: PathBuf,
+    pub record: OriginRecord,
+    pub headers: HeaderState,
+}
+
+/// The address as a record may hold it: on a server, and without a login or a query. It is `None` for
+/// anything on this machine, which a record from someone's folder must not make us read.
+pub(crate) fn lasting_address(path: &Path) -> Option<PathBuf> {
+    let address = without_secrets(path);
+    let text = address.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
+    (is_address(&address) && !has_scheme(&address, OLLAMA_SCHEME)).then(|| text.into())
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read_origin(
+    fs: &dyn FileSystem,
+    path: &Path,
+) -> io::Result<Option<Result<OriginRecord, OriginFault>>> {
+    let stat = match if_exists(fs.stat_link(path)) {
+        // The model's own name may leave no room for a suffix.
+        Err(error) if error.kind() == ErrorKind::InvalidFilename => None,
+        other => other?,
+    };
+    let Some(stat) = stat else { return Ok(None) };
+    let signature_len = signature::ORIGIN.len() as u64;
+    if stat.kind != FileKind::File || fs.read_start(path, signature_len)? != signature::ORIGIN {
+        return Ok(Some(Err(OriginFault::Foreign)));
+    }
+    if stat.len > LONGEST_ORIGIN {
+        return Ok(Some(Err(OriginFault::TooLong)));
+    }
+    Ok(Some(OriginRecord::decode(&fs.read_start(path, LONGEST_ORIGIN)?)))
+}
+
+impl Origin {
+    /// It fails with a warning if the model has a record that cannot be used, or is of another model.
+    pub fn find(dirs: &DirCache<'_>, model: &Model) -> Result<Option<Self>, Finding> {
+        let Some(first) = model.files.first() else { return Ok(None) };
+        let outline = || Outline::of(model);
+        let likeness = |outline: &Outline, record: &OriginRecord| {
+            outline.likeness_on_disk(dirs.fs, model, record)
+        };
+        Self::find_with(dirs, &first.path, outline, likeness)
+    }
+
+    /// The same for a model that need not exist any more. `file` is the first of its files.
+    pub fn find_with(
+        dirs: &DirCache<'_>,
+        file: &Path,
+        outline: impl FnOnce() -> Outline,
+        likeness: impl Fn(&Outline, &OriginRecord) -> Likeness,
+    ) -> Result<Option<Self>, Finding> {
+        if !Capabilities::of(file).has_neighbours {
+            return Ok(None);
+        }
+        let named = Self::named_after(dirs, file);
+        let orphans = dirs.remember(folder_of(file), || Orphans::in_folder(dirs, folder_of(file)));
+        if orphans.0.is_empty() && !matches!(named, Ok(Some(_))) {
+            return named.map(|_| None);
+        }
+        let outline = outline();
+        let accept = |path, record| Self { headers: outline.header_state(&record), path, record };
+        let otherwise = match named {
+            Ok(Some((path, record))) if likeness(&outline, &record) != Likeness::Another => {
+                return Ok(Some(accept(path, record)));
+            }
+            Ok(Some((path, _))) => Err(of_another_model(&path, file)),
+            other => other.map(|_| None),
+        };
+        // The user may have renamed the model, and not its record.
+        for path in &orphans.0 {
+            if let Ok(Some(Ok(record))) = read_origin(dirs.fs, path)
+                && outline.shards.iter().any(Option::is_some)
+                && !matches!(outline.header_state(&record), HeaderState::Changed(_))
+                && likeness(&outline, &record) == Likeness::Same
+            {
+                return Ok(Some(accept(path.clone(), record)));
+            }
+        }
+        otherwise
+    }
+
+    /// The record that is named after this file or after the first of its set, whatever it is about.
+    pub fn named_after(
+        dirs: &DirCache<'_>,
+        file: &Path,
+    ) -> Result<Option<(PathBuf, OriginRecord)>, Finding> {
+        let mut names = vec![file.to_owned()];
+        if dirs.fs.stat_link(file).is_ok_and(|stat| stat.kind == FileKind::Symlink) {
+            names.extend(dirs.hops(file));
+        }
+        for name in names {
+            // Parts count from 0 or from 1.
+            let firsts = member_name(&name).map(|own| [0, 1].map(|index| own.sibling(index)));
+            let firsts = firsts.into_iter().flatten().map(|first| name.with_file_name(first));
+            for path in [name.clone()].into_iter().chain(firsts).map(|f| OwnFile::Origin.of(&f)) {
+                match read_origin(dirs.fs, &path) {
+                    Ok(None | Some(Err(OriginFault::Foreign))) => {}
+                    Ok(Some(Ok(record))) => return Ok(Some((path, record))),
+                    Ok(Some(Err(fault))) => return Err(unusable(&path, fault)),
+                    Err(error) => {
+                        let warning = Finding::io("read", &path, &error).into_warning();
+                        return Err(warning.detail(NOT_USED));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The records in a folder that no file is left for.
+struct Orphans(Vec<PathBuf>);
+
+impl Orphans {
+    fn in_folder(dirs: &DirCache<'_>, folder: &Path) -> Self {
+        let names = dirs.names_in(folder);
+        let paths = names.iter().map(|name| folder.join(name));
+        let mut records: Vec<_> =
+            paths.filter(|path| OwnFile::named(path) == Some(OwnFile::Origin)).collect();
+        records.retain(|record| !dirs.has_name(&record.with_extension("")));
+        if !records.is_empty() {
+            let merged_name = |path: &Path| Some(MemberName::of(path)?.family.merged_name());
+            let sets: HashSet<_> = names.iter().filter_map(|n| merged_name(n.as_ref())).collect();
+            records.retain(|record| {
+                merged_name(&record.with_extension("")).is_none_or(|set| !sets.contains(&set))
+            });
+        }
+        Self(records)
+    }
+}
+
+const NOT_USED: &str = "its checksums and its address are not used";
+
+fn unusable(path: &Path, fault: OriginFault) -> Finding {
+    let (predicate, hint) = match fault {
+        OriginFault::FromLaterVersion => {
+            ("was written by a later version of gguf".into(), "update gguf")
+        }
+        OriginFault::TooLong => {
+            (format!("is too long for an origin record: over {}", Size(LONGEST_ORIGIN)), DELETE_IT)
+        }
+        OriginFault::Damaged | OriginFault::Foreign => ("is damaged".into(), DELETE_IT),
+    };
+    Finding::about(path, Code::BadChecksumList, predicate)
+        .detail(NOT_USED)
+        .hint(hint)
+        .into_warning()
+}
+
+const DELETE_IT: &str = "put another copy of this file here, or delete it";
+
+pub(in crate::checksums) fn of_another_model(path: &Path, file: &Path) -> Finding {
+    let name = Escaped::path(file.file_name().unwrap_or_default());
+    Finding::about(path, Code::BadChecksumList, "is the record of another model")
+        .detail(format!("{name} is not the file that it was written for"))
+        .detail(NOT_USED)
+        .hint("if you replaced the model, delete this record")
+        .into_warning()
+}

@@ -1,0 +1,14 @@
+//! What the origin record beside a model says of it.
+//!
+//! `find` looks for the record, and `likeness` decides whether it is about this model. If the local
+//! files are not the published ones, `rebuilt` puts those together again from their `prefixes`.
+
+mod find;
+mod likeness;
+mod prefixes;
+mod rebuilt;
+
+pub(crate) use find::{Origin, lasting_address, read_origin};
+pub(crate) use likeness::{HeaderState, Likeness, Outline, ShardOutline, header_digest};
+pub(crate) use prefixes::{LongKeys, PublishedPrefix};
+pub(crate) use rebuilt::recipes_for;

@@ -1,0 +1,15 @@
+//! Writes the origin record of a model. A record is never worth a job, so every failure is a warning.
+//!
+//! `draft` turns published files and local ones into a record, and `store` puts that on the disk.
+//! `after_fetch` and `after_job` are what the verbs call.
+
+mod after_fetch;
+mod after_job;
+mod draft;
+mod store;
+
+pub(crate) use after_fetch::{
+    OriginSource, record_origin, record_origin_of_repair, record_origin_of_update,
+    restore_origin_before_update,
+};
+pub(crate) use after_job::JobOrigin;
