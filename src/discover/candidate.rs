@@ -23,6 +23,8 @@ pub(crate) struct Candidate {
     pub is_stray: bool,
     /// Whether the user named every file, so that no others were looked for.
     pub listed: bool,
+    /// Whether a manifest gave the files and their order, so that their places are their numbers.
+    pub from_manifest: bool,
     /// A warning about each file that is left out because another file holds the same shard.
     pub unused: Vec<Finding>,
     /// The files whose names could also be those of another model's shards.
@@ -33,13 +35,14 @@ impl Candidate {
     pub(super) fn set(mut paths: Vec<PathBuf>) -> Self {
         paths.sort_by_cached_key(|path| member_name(path).map_or(u64::MAX, |name| name.index));
         Self {
-            label: paths[0].clone(),
+            label: store_of(&paths[0]).address_of_set(&paths[0]).unwrap_or(paths[0].clone()),
             naming: member_name(&paths[0]),
             paths,
             is_set: true,
             from_folder: false,
             is_stray: false,
             listed: false,
+            from_manifest: false,
             unused: Vec::new(),
             guessed: Vec::new(),
         }

@@ -54,7 +54,7 @@ impl Discovery {
                 Err(error) => found.findings.push(cannot_open(&path, &error)),
             }
         }
-        found.take_sets_of_blobs(&dirs, &mut files);
+        found.take_blobs(&dirs, &mut files);
         found.add_files(fs, files);
         found.candidates.sort_by_cached_key(|candidate| {
             let named = candidate.paths.iter().flat_map(|path| [path, folder_of(path)]);
@@ -102,22 +102,30 @@ impl Discovery {
         self.candidates.extend(here.map(|candidate| Candidate { from_folder: true, ..candidate }));
     }
 
-    /// Adds the sets that blobs among `files` belong to, and removes those blobs. Only Ollama's
-    /// manifests say which of its blobs are the shards of one model.
-    fn take_sets_of_blobs(&mut self, dirs: &DirCache<'_>, files: &mut Vec<PathBuf>) {
-        let mut seen = HashSet::new();
+    /// Adds the models that Ollama's manifests make of the blobs among `files`, and removes those
+    /// blobs. Nothing else says which blobs are the shards of one model.
+    fn take_blobs(&mut self, dirs: &DirCache<'_>, files: &mut Vec<PathBuf>) {
+        let (mut seen, has_one_file) = (HashSet::new(), files.len() == 1);
         files.retain(|file| {
             let Some(name) = file.file_name().filter(|_| is_named_as_blob(file)) else {
                 return true;
             };
             let index = BlobIndex::of(dirs, folder_of(file));
-            for (number, set) in index.sets_with(name) {
+            let mut is_taken = false;
+            for (number, names) in index.models_with(name) {
+                // A file that is given alone is opened like any other, which may show a bad merge.
+                if names.len() == 1 && has_one_file {
+                    continue;
+                }
+                is_taken = true;
                 if seen.insert((folder_of(file).to_owned(), number)) {
-                    let paths = set.iter().map(|name| file.with_file_name(name));
-                    self.candidates.push(Candidate::set(paths.collect()));
+                    let paths = names.iter().map(|name| file.with_file_name(name));
+                    let is_set = names.len() > 1;
+                    let model = Candidate::set(paths.collect());
+                    self.candidates.push(Candidate { is_set, from_manifest: is_set, ..model });
                 }
             }
-            index.sets_with(name).next().is_none()
+            !is_taken
         });
     }
 

@@ -14,7 +14,7 @@ use crate::discover::{DOWNLOAD_AGAIN, find_next_header, joined, member_name};
 use crate::display::Count;
 use crate::format::{DataEnd, Header, HeaderBudget, MAGIC, ReadError, SplitKeys};
 use crate::remedy::{Flag, Invocation, Phrase, ShellCommand, phrase, verb};
-use crate::source::without_gguf_extension;
+use crate::source::{is_named_as_blob, without_gguf_extension};
 use crate::storage::{Capabilities, FileSystem, Source, SourceReader, with_suffix};
 use crate::{Code, Finding};
 
@@ -234,7 +234,8 @@ fn missing_shards(model: &Model) -> Option<Finding> {
 
 fn merge_command(path: &Path) -> Phrase {
     let mut output = with_suffix(&without_gguf_extension(path), "-merged.gguf");
-    if !Capabilities::of(path).can_change {
+    // Ollama deletes any other file among its blobs.
+    if !Capabilities::of(path).can_change || is_named_as_blob(path) {
         output = output.file_name().unwrap_or_default().into();
     }
     let merge = Invocation::new("merge", [path]).path(Flag::Output, Some(&output));

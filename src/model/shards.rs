@@ -23,8 +23,9 @@ struct UnplacedShard {
 
 pub(super) fn assemble_shards(model: &mut Model, candidate: &Candidate, probes: Vec<Probe>) {
     let (mut members, mut accounted_for) = (Vec::new(), HashSet::new());
-    for probe in probes {
-        let named = member_name(&probe.path).map(|name| name.index);
+    for (place, probe) in (1..).zip(probes) {
+        let by_place = candidate.from_manifest.then_some(place);
+        let named = member_name(&probe.path).map(|name| name.index).or(by_place);
         accounted_for.extend(named);
         let file = model.files.len();
         model.files.extend(probe.file);

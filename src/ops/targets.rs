@@ -105,7 +105,8 @@ impl Finder<'_, '_> {
         self.forget_unchecked_among(entered.iter().map(PathBuf::as_path));
         self.drop_repeated_models();
         let mut seen = HashSet::new();
-        self.targets.failures.retain(|failure| seen.insert((failure.code, failure.file.clone())));
+        let key = |failure: &Finding| (failure.code, failure.file.clone(), failure.details.clone());
+        self.targets.failures.retain(|failure| seen.insert(key(failure)));
         self.targets.paths.extend(roots.iter().cloned());
         self.targets.roots = roots;
     }

@@ -36,6 +36,12 @@ pub(crate) trait Store {
         Ok(Listing::OneAtMost)
     }
 
+    /// Mounts the file or the folder that the address names, whatever it holds, and returns its
+    /// path. It is `None` if the address can only mean a model.
+    fn mount_place(&self, fs: &Overlay<'_>, address: &Path) -> Result<Option<PathBuf>> {
+        Ok(self.resolve(fs, address, &[])?.paths.into_iter().next())
+    }
+
     /// Whether the address can mean the model that has this mounted file. No server is asked.
     fn can_mean(&self, address: &Path, mounted: &Path) -> bool;
 
@@ -74,6 +80,11 @@ pub(crate) trait Store {
     /// What to call a local copy of the model that has this name in the store.
     fn name_of_copy(&self, name: OsString) -> OsString {
         name
+    }
+
+    /// The address of the whole set, if the store made up the names of its files.
+    fn address_of_set(&self, _first_file: &Path) -> Option<PathBuf> {
+        None
     }
 
     /// What messages call the record that has the checksum of a mounted file.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::dir_cache::DirCache;
 use super::hub::HubStore;
 use super::hub::cache::origin_of;
-use super::ollama::OllamaStore;
+use super::ollama::{OllamaStore, advice};
 use super::overlay::Overlay;
 use super::plain_path::unsafe_path;
 use super::store::{Attempt, FILES_AT_ONCE, Listing, Mounted, Pin, Store, StoreChecksum, is_hash};
@@ -125,7 +125,7 @@ fn skip_damaged_copy(fs: &Overlay<'_>, path: &Path) -> bool {
     let predicate = "was read from the server, because its copy in the cache is damaged";
     let warning = Finding::about(path, Code::StoredCopy, predicate)
         .detail(format!("that copy is {}", Escaped::path(&copy)));
-    fs.warn(with_advice(warning, path));
+    fs.warn(with_advice(warning, path, &copy));
     true
 }
 
@@ -203,26 +203,39 @@ pub(crate) fn adapt_to_server(finding: &mut Finding) {
 
 /// Damage to an address is not the server's if its bytes were read from a store on this machine.
 pub(crate) fn adapt_to_stored_copy(fs: &Overlay<'_>, mut finding: Finding) -> Finding {
-    let Some(file) = finding.file.as_deref().filter(|_| finding.is_error()) else { return finding };
-    if finding.code == Code::ShardMissing
-        && let Some(hint) = store_of(file).advice_if_missing()
+    let Some(file) = finding.file.clone() else { return finding };
+    let is_damage = finding.is_error()
+        && (WRONG_CONTENT.contains(&finding.code)
+            || matches!(finding.code, Code::ChecksumMismatch | Code::ZeroRun | Code::NotFinite));
+    let needs_download =
+        is_damage && !finding.needs_no_download && finding.code != Code::DownloadUnfinished;
+    let copy = fs.stored_copy(&file).filter(|_| is_damage);
+    if let Some(copy) = &copy {
+        finding = finding.detail(format!("it was read from {}", Escaped::path(copy)));
+    }
+    if advice::is_of_ollama(&file) {
+        return advice::adapt(finding, &file, needs_download);
+    }
+    if finding.is_error()
+        && finding.code == Code::ShardMissing
+        && let Some(hint) = store_of(&file).advice_if_missing()
     {
         return finding.hint(hint);
     }
-    let is_damage = WRONG_CONTENT.contains(&finding.code)
-        || matches!(finding.code, Code::ChecksumMismatch | Code::ZeroRun | Code::NotFinite);
-    let needs_download =
-        is_damage && !finding.needs_no_download && finding.code != Code::DownloadUnfinished;
-    if needs_download && let Some(address) = origin_of(&DirCache::new(fs), file) {
-        return with_advice(finding, &address);
+    if needs_download && let Some(address) = origin_of(&DirCache::new(fs), &file) {
+        return with_advice(finding, &address, &file);
     }
-    let Some(copy) = fs.stored_copy(file).filter(|_| is_damage) else { return finding };
-    let address = file.to_owned();
-    finding = finding.detail(format!("it was read from {}", Escaped::path(&copy)));
-    with_advice(finding, &address)
+    match copy {
+        Some(copy) => with_advice(finding, &file, &copy),
+        None => finding,
+    }
 }
 
-fn with_advice(damage: Finding, address: &Path) -> Finding {
+/// `copy` is the damaged file on this machine that stands for `address`.
+fn with_advice(damage: Finding, address: &Path, copy: &Path) -> Finding {
+    if advice::is_of_ollama(copy) {
+        return damage.hint(advice::how_to_replace(copy));
+    }
     match store_of(address).advice_if_damaged(address) {
         Some(hint) => damage.hint(hint),
         None => damage,

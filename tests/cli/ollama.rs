@@ -1,5 +1,7 @@
 //! Models in Ollama's store, by their names.
 
+mod layouts;
+
 use serde_json::json;
 
 use crate::support::{Sandbox, assert_mentions, sha256, whole};

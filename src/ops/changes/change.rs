@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::quoting::text_for_a_shell;
 use crate::display::Escaped;
 use crate::model::edits::ChangeFlags;
-use crate::source::without_secrets;
+use crate::source::{has_model_name, without_secrets};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
@@ -34,7 +34,8 @@ pub enum Change {
     },
     /// Removes the key with this name, or the keys that match this glob.
     Remove(String),
-    /// Takes the chat templates from a Jinja file, a JSON file or another model.
+    /// Takes the chat templates from a Jinja file, a JSON file, another model, or the folder or
+    /// the address of a repository.
     ChatTemplate(PathBuf),
     /// Chooses a special token.
     Token {
@@ -105,7 +106,13 @@ pub(crate) fn spell(changes: &[Change]) -> ChangeFlags {
         }
         std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
     };
-    let only_name = |path: &Path| whole_path(path).file_name().unwrap_or_default().into();
+    // A local file may have moved. The template files of all repositories have the same names.
+    let only_name = |path: &Path| {
+        let path = whole_path(path);
+        let name = PathBuf::from(path.file_name().unwrap_or_default());
+        let names_a_model = has_model_name(&name) || name.to_string_lossy().contains(':');
+        if Capabilities::of(&path).can_change || names_a_model { name } else { path }
+    };
     ChangeFlags {
         for_a_shell: changes.iter().map(|change| change.spell(whole_path)).collect(),
         identity: changes.iter().map(|change| change.spell(only_name)).collect(),

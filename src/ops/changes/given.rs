@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::pasted::{self, Pasted};
-use super::templates::{as_text, how_to_store_as_it_is};
+use super::templates::how_to_store_as_it_is;
+use super::text::as_text;
 use crate::check::{TEMPLATE_KEY, is_template_key};
 use crate::display::{Count, Escaped};
 use crate::format::{

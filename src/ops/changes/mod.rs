@@ -6,7 +6,9 @@ mod pasted;
 mod quoting;
 mod resolve;
 mod review;
+mod template_files;
 mod templates;
+mod text;
 mod tokens;
 
 pub use change::Change;

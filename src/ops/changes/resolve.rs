@@ -8,7 +8,8 @@ use globset::GlobBuilder;
 use super::change::Change;
 use super::given::{EditedArray, Given, split_indices, two_values};
 use super::review::review;
-use super::templates::{NAMES_KEY, Templates, read_content, read_templates};
+use super::templates::{NAMES_KEY, Templates, read_templates};
+use super::text::read_content;
 use super::tokens::{TOKEN_TYPES, TOKENS, id_of_token, key_of_token, with_token_texts};
 use crate::check::{
     TEMPLATE_KEY, is_template_key, missing_key, near_keys, standard_types, template_name,
@@ -24,7 +25,7 @@ use crate::model::edits::padding::is_padding;
 use crate::progress::Observer;
 use crate::remedy::{Flag, Term, phrase, verb};
 use crate::source::Overlay;
-use crate::storage::FileSystem;
+use crate::storage::{Capabilities, FileSystem};
 use crate::{Code, Error, Finding};
 
 /// The keys of the sound `model` that differ afterwards, and warnings. An error has every problem.
@@ -320,10 +321,16 @@ impl Resolver<'_> {
     }
 
     fn set_templates(&mut self, source: &Path) -> Result<()> {
-        let hint = "give the path of a .jinja file, a JSON file or a model, without @. A name such \
-                    as chatml, or the template's text, does not work here";
+        let hint = "give a .jinja file, a JSON file, a folder, a model or hf://USER/REPO, without \
+                    @. A name such as chatml, or the template's text, does not work here";
         let Templates { templates, is_whole_set } =
-            read_templates(&self.fs, source).map_err(|error| with_hint_if_missing(error, hint))?;
+            read_templates(&self.fs, source, &mut self.warnings).map_err(|error| {
+                if Capabilities::of(source).can_change {
+                    with_hint_if_missing(error, hint)
+                } else {
+                    error
+                }
+            })?;
         for (key, text) in templates {
             self.set(&key, &OwnedValue::String(text))?;
         }

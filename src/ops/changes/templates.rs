@@ -1,19 +1,20 @@
-//! Reads the chat templates of a Jinja file, a JSON file or a model, and the text of any other value.
+//! Reads the chat templates of a Jinja file, a JSON file, a repository or a model.
 
-use std::io::Read;
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
 use super::pasted::{self, Pasted, has_tags};
+use super::template_files::{
+    BY_PRECEDENCE, DEFAULT_TEMPLATE, NAMED_TEMPLATES, named_template_files, template_files,
+};
+use super::text::read_text;
 use crate::check::{TEMPLATE_KEY, is_template_key, template_name};
 use crate::error::{IoContext, Result};
-use crate::format::{Literal, MAGIC, MAX_VALUE_BYTES, Value};
+use crate::format::{Literal, MAGIC, Value};
 use crate::model::Model;
 use crate::ops::choose;
 use crate::remedy::{Flag, Phrase, Term, phrase};
-use crate::source::{MemberName, Overlay};
-use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
+use crate::source::{Overlay, has_model_name, store_of, without_secrets};
+use crate::storage::{Capabilities, FileKind, FileSystem, folder_of};
 use crate::{Code, Error, Finding};
 
 /// The array with the names of the other templates.
@@ -37,11 +38,72 @@ fn key_of_template(name: &str) -> Vec<u8> {
     }
 }
 
-pub(super) fn read_templates(fs: &Overlay<'_>, source: &Path) -> Result<Templates> {
-    if is_model(fs, source)? {
+/// `source` is a path or an address, as the user gave it.
+pub(super) fn read_templates(
+    fs: &Overlay<'_>,
+    source: &Path,
+    warnings: &mut Vec<Finding>,
+) -> Result<Templates> {
+    let of_the_model = || {
         let templates = of_model(&choose::open_one(fs, &[source.to_owned()])?.0)?;
-        return Ok(Templates { templates, is_whole_set: true });
+        Ok(Templates { templates, is_whole_set: true })
+    };
+    if has_model_name(&without_secrets(source)) {
+        return of_the_model();
     }
+    let Some(place) = store_of(source).mount_place(fs, source)? else { return of_the_model() };
+    if fs.stat(&place).or_cannot("read", &place)?.kind == FileKind::Folder {
+        let found = of_folder(fs, &place)?;
+        warnings.extend(warn_of_unused_templates(fs, &place)?);
+        return found.map_or_else(|| of_the_model().map_err(|e| explain_folder(e, &place)), Ok);
+    }
+    if starts_like_a_model(fs, &place)? {
+        return of_the_model();
+    }
+    of_file(fs, &place)?.ok_or_else(|| {
+        let hint = "many models have their template in the file chat_template.jinja; give that \
+                    file, or its folder";
+        Finding::about(&place, Code::Usage, "has no chat_template").hint(hint).into()
+    })
+}
+
+/// A file that cannot be used is an error, because the next one may have an older template.
+fn of_folder(fs: &Overlay<'_>, folder: &Path) -> Result<Option<Templates>> {
+    for file in template_files(fs, folder)? {
+        if let Some(found) = of_file(fs, &file)? {
+            // A repository has no other templates than these.
+            return Ok(Some(Templates { is_whole_set: true, ..found }));
+        }
+    }
+    Ok(None)
+}
+
+/// llama.cpp's converter reads the named templates only together with the default one.
+fn warn_of_unused_templates(fs: &dyn FileSystem, folder: &Path) -> Result<Option<Finding>> {
+    let has_default = fs.stat(&folder.join(DEFAULT_TEMPLATE)).is_ok();
+    if has_default || named_template_files(fs, folder)?.is_empty() {
+        return Ok(None);
+    }
+    let predicate = format!("is not used, because there is no {DEFAULT_TEMPLATE} beside it");
+    let warning = Finding::about(&folder.join(NAMED_TEMPLATES), Code::ChangeOverridden, predicate);
+    Ok(Some(warning.into_warning()))
+}
+
+/// Says where else gguf has looked, when the model in a folder gave no template either.
+fn explain_folder(error: Error, folder: &Path) -> Error {
+    let looked_in = format!("no template is in {}", BY_PRECEDENCE.join(", "));
+    if error.code() != Code::NoModel {
+        return error.map(|problem| problem.detail(&looked_in));
+    }
+    Finding::about(folder, Code::Usage, "has no chat template")
+        .detail(looked_in)
+        .detail("it has no GGUF model either")
+        .hint("give the repository or the folder of the chat model, or a .jinja file")
+        .into()
+}
+
+/// It is `None` for a JSON file that has no template.
+fn of_file(fs: &Overlay<'_>, source: &Path) -> Result<Option<Templates>> {
     let text = read_text(fs, source)?;
     check_is_no_document(source, &text)?;
     let is_named_json = source.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
@@ -57,53 +119,44 @@ pub(super) fn read_templates(fs: &Overlay<'_>, source: &Path) -> Result<Template
         }
     };
     if !has_tags(&template) {
-        let predicate = "is not a Jinja template: it has no {{ and no {%";
-        let problem = Finding::about(source, Code::Usage, predicate);
-        return Err(problem.hint(how_to_store_as_it_is(TEMPLATE_KEY, source)).into());
+        return Err(not_jinja(source).hint(how_to_store_as_it_is(TEMPLATE_KEY, source)).into());
     }
     let mut templates = vec![(TEMPLATE_KEY.into(), template.into_bytes())];
-    templates.extend(additional_templates(fs, source)?);
-    Ok(Templates { is_whole_set: templates.len() > 1, templates })
+    if source.ends_with(DEFAULT_TEMPLATE) {
+        for (name, file) in named_template_files(fs, folder_of(source))? {
+            let text = read_text(fs, &file)?;
+            check_is_no_document(&file, &text)?;
+            if !has_tags(&text) {
+                return Err(not_jinja(&file).hint("correct the file, or download it again").into());
+            }
+            templates.push((key_of_template(&name), text.into()));
+        }
+    }
+    Ok(Some(Templates { is_whole_set: templates.len() > 1, templates }))
+}
+
+fn not_jinja(file: &Path) -> Finding {
+    Finding::about(file, Code::Usage, "is not a Jinja template: it has no {{ and no {%")
 }
 
 pub(super) fn how_to_store_as_it_is(key: &str, source: &Path) -> Phrase {
+    if !Capabilities::of(source).can_change {
+        let setting = Flag::Set.with(Term::Argument(format!("{key}:string=@FILE")));
+        return phrase!["only if the file is right as it is, download it and use ", setting];
+    }
     let setting = Term::Argument(format!("{key}:string=@{}", source.display()));
     phrase!["only if the file is right as it is: ", Flag::Set.with(setting)]
 }
 
-/// A repository on the Hub has its named templates in a folder beside `chat_template.jinja`.
-fn additional_templates(fs: &dyn FileSystem, source: &Path) -> Result<Vec<Template>> {
-    if !source.ends_with("chat_template.jinja") {
-        return Ok(Vec::new());
+fn starts_like_a_model(fs: &dyn FileSystem, file: &Path) -> Result<bool> {
+    let is_named_as_text = file.extension().is_some_and(|end| end == "jinja" || end == "json");
+    // A pipe can be read only once, and a server need not be asked twice.
+    if fs.stat(file).or_cannot("read", file)?.kind != FileKind::File
+        || (is_named_as_text && Capabilities::of(file).has_costly_reads)
+    {
+        return Ok(false);
     }
-    let folder = source.with_file_name("additional_chat_templates");
-    let mut files = if_exists(fs.list(&folder)).or_cannot("read", &folder)?.unwrap_or_default();
-    files.sort();
-    let mut templates = Vec::new();
-    for file in files {
-        // macOS leaves a hidden `._NAME` beside each file on some disks.
-        let name = file.to_str().and_then(|file| file.strip_suffix(".jinja"));
-        if let Some(name) = name.filter(|name| !name.starts_with('.')) {
-            templates.push((key_of_template(name), read_text(fs, &folder.join(&file))?.into()));
-        }
-    }
-    Ok(templates)
-}
-
-fn is_model(fs: &dyn FileSystem, source: &Path) -> Result<bool> {
-    let is_named_as_model =
-        source.extension().is_some_and(|end| end == "gguf") || MemberName::of(source).is_some();
-    if is_named_as_model || !Capabilities::of(source).can_change {
-        return Ok(true);
-    }
-    Ok(match fs.stat(source).or_cannot("read", source)?.kind {
-        FileKind::Folder => true,
-        FileKind::File => {
-            fs.read_start(source, MAGIC.len() as u64).or_cannot("read", source)? == MAGIC
-        }
-        // A pipe can be read only once.
-        _ => false,
-    })
+    Ok(fs.read_start(file, MAGIC.len() as u64).or_cannot("read", file)? == MAGIC)
 }
 
 /// Only the header of the first shard is needed, so the rest of the model may be missing.
@@ -128,7 +181,7 @@ fn of_model(model: &Model) -> Result<Vec<Template>> {
 }
 
 /// `chat_template` is one text, a list of names with texts, or an object with a text for each name.
-fn of_json(path: &Path, text: &str) -> Result<Templates, Finding> {
+fn of_json(path: &Path, text: &str) -> Result<Option<Templates>, Finding> {
     let json = Literal::parse(text).map_err(|cause| {
         Finding::about(path, Code::Usage, format!("is not valid JSON: {cause}"))
             .hint("correct the file, or download it again")
@@ -147,9 +200,7 @@ fn of_json(path: &Path, text: &str) -> Result<Templates, Finding> {
         only => vec![(Some(&b"default"[..]), only)],
     };
     if named.is_empty() {
-        return Err(Finding::about(path, Code::Usage, "has no chat_template").hint(
-            "many models have their template in the file chat_template.jinja; give that file",
-        ));
+        return Ok(None);
     }
     let mut templates = Vec::new();
     for (name, text) in named {
@@ -161,7 +212,7 @@ fn of_json(path: &Path, text: &str) -> Result<Templates, Finding> {
         };
         templates.push((key_of_template(&String::from_utf8_lossy(name)), text.into()));
     }
-    Ok(Templates { templates, is_whole_set: from_inspect.is_none() })
+    Ok(Some(Templates { templates, is_whole_set: from_inspect.is_none() }))
 }
 
 /// A failed download must not become a model's template.
@@ -180,32 +231,4 @@ fn check_is_no_document(path: &Path, text: &str) -> Result<(), Finding> {
         return Ok(());
     };
     Err(Finding::about(path, Code::Usage, predicate).hint(hint))
-}
-
-/// The bytes of the file. A byte order mark is not part of them, and UTF-16 becomes UTF-8.
-pub(super) fn read_content(fs: &dyn FileSystem, path: &Path) -> Result<Vec<u8>> {
-    let source = fs.open_stream(path).or_cannot("read", path)?;
-    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    let mut bytes = Vec::new();
-    decoder.take(MAX_VALUE_BYTES + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
-    if bytes.len() as u64 > MAX_VALUE_BYTES {
-        let problem =
-            Finding::about(path, Code::Usage, "is too large for a value: the limit is 128 MiB");
-        return Err(problem.hint("check that it is the right file").into());
-    }
-    Ok(bytes)
-}
-
-pub(super) fn as_text<'b>(bytes: &'b [u8], path: &Path) -> Result<&'b str, Finding> {
-    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Finding::about(path, Code::Usage, "is not text in the encoding UTF-8")
-            .hint("save it as UTF-8, and run the command again")
-    })
-}
-
-/// The text as it would be if it had been saved on Unix, in UTF-8.
-pub(super) fn read_text(fs: &dyn FileSystem, path: &Path) -> Result<String> {
-    let bytes = read_content(fs, path)?;
-    // Jinja takes CRLF and CR for LF, so this does not change what a template means.
-    Ok(as_text(&bytes, path)?.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -59,11 +59,7 @@ impl Store for HubStore {
             return Ok(Listing::OneAtMost);
         };
         let (repo, named) = (&address.repo, address.named());
-        let cached =
-            is_offline().then(|| RepoCache::of(fs, repo).commits(repo.revision.as_deref()));
-        let commit = cached.and_then(|commits| commits.into_iter().next());
-        let MountedFolder { listed, unsafe_paths, .. } =
-            mount_around(fs, &address, commit.as_deref())?;
+        let MountedFolder { listed, unsafe_paths, .. } = mount_newest(fs, &address)?;
         // A check of every model must not pass while one of them cannot be read.
         if let Some(path) = unsafe_paths.iter().find(|path| has_model_name(Path::new(path))) {
             return Err(unsafe_path(&repo.root(), path).into());
@@ -76,6 +72,15 @@ impl Store for HubStore {
         }
         let owned = |files: Vec<&Path>| files.into_iter().map(PathBuf::from).collect();
         Ok(Listing::Files(models.into_iter().map(owned).collect()))
+    }
+
+    fn mount_place(&self, fs: &Overlay<'_>, address: &Path) -> Result<Option<PathBuf>> {
+        let Some(address) = HubAddress::of(address).filter(|address| address.quant.is_none())
+        else {
+            return Ok(None);
+        };
+        mount_newest(fs, &address)?;
+        Ok(Some(address.named()).filter(|named| fs.stat(named).is_ok()))
     }
 
     fn can_mean(&self, address: &Path, mounted: &Path) -> bool {
@@ -189,6 +194,13 @@ fn mount_model(
         outcome = outcome.map_err(|error| error.map(|problem| problem.detail(others)));
     }
     outcome
+}
+
+/// Mounts the address's revision as it is on the Hub, or offline as it was last cached.
+fn mount_newest(fs: &Overlay<'_>, address: &HubAddress) -> Result<MountedFolder> {
+    let repo = &address.repo;
+    let cached = is_offline().then(|| RepoCache::of(fs, repo).commits(repo.revision.as_deref()));
+    mount_around(fs, address, cached.unwrap_or_default().first().map(String::as_str))
 }
 
 /// Mounts the folder above the address's path, as of `commit` or else of the address's revision.

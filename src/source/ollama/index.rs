@@ -67,10 +67,9 @@ impl BlobIndex {
         self.models.push(files);
     }
 
-    /// The sets of shards that have this blob, each with its index among the models.
-    pub fn sets_with(&self, blob: &OsStr) -> impl Iterator<Item = (usize, &[OsString])> {
-        let users = self.users.get(blob).into_iter().flatten();
-        users.map(|&index| (index, &self.models[index][..])).filter(|(_, files)| files.len() > 1)
+    /// The [`models`](Self::models) that have this blob, each with its index.
+    pub fn models_with(&self, blob: &OsStr) -> impl Iterator<Item = (usize, &[OsString])> {
+        self.users.get(blob).into_iter().flatten().map(|&index| (index, &self.models[index][..]))
     }
 
     /// Whether a manifest names the blob as a GGUF file.

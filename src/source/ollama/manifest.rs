@@ -243,8 +243,9 @@ impl ManifestReader<'_> {
     }
 
     fn damaged(&self, path: &Path) -> Finding {
-        Finding::about(path, Code::NoModel, "is not a valid Ollama manifest")
-            .detail(format!("it belongs to {}", Escaped::path(&self.name.address())))
+        let predicate = "has a file that is not a valid Ollama manifest";
+        Finding::about(&self.name.address(), Code::NoModel, predicate)
+            .detail(format!("that file is {}", Escaped::path(path)))
             .instead_of_download(self.name.advice_to_pull())
     }
 

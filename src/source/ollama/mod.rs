@@ -3,6 +3,7 @@
 //! Weights in one blob are mounted at `ollama://NAME:TAG`. Shards and the model's other files are
 //! mounted below that address, under the names that llama.cpp expects.
 
+pub(super) mod advice;
 pub(super) mod blob;
 pub(super) mod folder;
 pub(super) mod index;
@@ -14,12 +15,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::dir_cache::DirCache;
+use super::member_names::MemberName;
 use super::overlay::Overlay;
 use super::plain_path::plain_path;
 use super::store::{Attempt, Listing, Mounted, Pin, Store, StoreChecksum, malformed};
 use crate::display::Escaped;
 use crate::error::Result;
-use crate::remedy::{Flag, Phrase, phrase, verb};
+use crate::remedy::{Flag, phrase, verb};
 use crate::storage::remote::RemoteFile;
 use crate::storage::{FileSystem, OLLAMA_SCHEME, Stat, folder_of};
 use crate::{Code, Finding};
@@ -64,6 +66,10 @@ impl Store for OllamaStore {
             return Err(problem.hint(hint).into());
         }
         Ok(Listing::Addresses(addresses, others))
+    }
+
+    fn mount_place(&self, _: &Overlay<'_>, _: &Path) -> Result<Option<PathBuf>> {
+        Ok(None)
     }
 
     fn can_mean(&self, address: &Path, mounted: &Path) -> bool {
@@ -112,6 +118,12 @@ impl Store for OllamaStore {
         }
     }
 
+    fn address_of_set(&self, first_file: &Path) -> Option<PathBuf> {
+        let (name, _) = OllamaName::in_address(first_file)?;
+        let is_of_weights = MemberName::of(first_file)?.family.stem() == name.stem().as_bytes();
+        is_of_weights.then(|| name.address())
+    }
+
     fn origin_of_checksum<'p>(&self, address: &'p Path) -> &'p Path {
         address
     }
@@ -131,10 +143,6 @@ impl Store for OllamaStore {
             )
             .hint("leave that flag out; `ollama rm` deletes a model"),
         })
-    }
-
-    fn advice_if_damaged(&self, _: &Path) -> Option<Phrase> {
-        Some("delete that file, and run `ollama pull` for the model again".into())
     }
 
     fn checksums(&self, _: &DirCache<'_>, file: &Path, _: &Stat) -> Vec<StoreChecksum> {

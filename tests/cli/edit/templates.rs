@@ -160,3 +160,39 @@ fn pasted_text_whose_template_cannot_be_told_is_refused() {
         assert_mentions(&sandbox.refuses("edit m.gguf --chat-template t.jinja", 2, "usage"), words);
     }
 }
+
+#[test]
+fn a_folder_gives_its_templates_in_the_order_of_the_hub() {
+    let (sandbox, _) = with_llama();
+    let value = |name: &str| value_of(&sandbox, "m.gguf", &format!("{KEY}{name}"));
+    let edit = || sandbox.gguf("edit m.gguf --chat-template repo");
+    sandbox.write("repo/tokenizer_config.json", "{}");
+    edit().exits(2).says("has no chat template").says("chat_template.jinja");
+    sandbox.write("repo/other.gguf", llama().with_key(KEY, "{{ 0 }}").bytes());
+    edit().ok();
+    assert_eq!(value(""), "{{ 0 }}");
+
+    let named = json!({ "default": "{{ 1 }}", "rag": "{{ 2 }}" });
+    sandbox.write("repo/tokenizer_config.json", json!({ "chat_template": named }).to_string());
+    sandbox.write("repo/chat_template.json", "{}");
+    edit().ok();
+    assert_eq!([value(""), value(".rag")], ["{{ 1 }}", "{{ 2 }}"]);
+
+    sandbox.write("repo/chat_template.jinja", "{{ 3 }}");
+    edit().ok();
+    assert_eq!([value(""), value(".rag")], [json!("{{ 3 }}"), json!(null)]);
+    sandbox.write("repo/additional_chat_templates/tool_use.jinja", "{{ 4 }}");
+    edit().ok();
+    assert_eq!([value(""), value(".tool_use")], ["{{ 3 }}", "{{ 4 }}"]);
+
+    // A damaged file must not make way for an older template.
+    for name in ["additional_chat_templates/tool_use.jinja", "chat_template.jinja"] {
+        sandbox.write(format!("repo/{name}"), "");
+        let json = sandbox.refuses_first("edit m.gguf --chat-template repo", 2, "usage");
+        assert_mentions(&json, "is empty");
+    }
+    sandbox.remove("repo/chat_template.jinja");
+    sandbox.write("repo/chat_template.json", json!({ "chat_template": "{{ 5 }}" }).to_string());
+    edit().ok().says("additional_chat_templates is not used");
+    assert_eq!([value(""), value(".tool_use")], [json!("{{ 5 }}"), json!(null)]);
+}

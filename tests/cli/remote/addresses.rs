@@ -182,3 +182,71 @@ fn every_command_in_the_readme_works() {
         sandbox.shell(&command.replacen("gguf", "$GGUF", 1)).ok();
     }
 }
+
+#[test]
+fn a_tag_matches_as_in_llama_cpp_and_an_exact_one_wins() {
+    let names = [
+        "m-BF16.gguf",
+        "m-F16-Q4_0.gguf",
+        "m-F16.gguf",
+        "m-Q4_K_M.gguf",
+        "m-UD-Q4_K_M.gguf",
+        "UD-Q4_K_XL/m-UD-Q4_K_XL.gguf",
+        "m.i1-IQ2_M.gguf",
+        "m-IQ3_S-imat.gguf",
+        "m_Q5_0.gguf",
+        "Q6_K/other.gguf",
+        "m-Q6_K.gguf",
+        "Q5_K/other.gguf",
+        "q2_k.gguf",
+        "a-Q8_0.gguf",
+        "b-Q8_0.gguf",
+        "mmproj-F16.gguf",
+    ];
+    let (sandbox, _) = serving(|sandbox| {
+        for name in names {
+            let model = Model::of(1).with_key("general.name", name);
+            sandbox.write(format!("hub/{name}"), model.bytes());
+        }
+    });
+    for (tag, expected) in [
+        ("f16", "m-F16.gguf"),
+        ("BF16", "m-BF16.gguf"),
+        ("Q4_K_M", "m-Q4_K_M.gguf"),
+        ("UD-Q4_K_M", "m-UD-Q4_K_M.gguf"),
+        ("Q4_K_XL", "UD-Q4_K_XL/m-UD-Q4_K_XL.gguf"),
+        ("IQ2_M", "m.i1-IQ2_M.gguf"),
+        ("IQ3_S", "m-IQ3_S-imat.gguf"),
+        ("Q6_K", "m-Q6_K.gguf"),
+        ("Q5_K", "Q5_K/other.gguf"),
+        ("Q2_K", "q2_k.gguf"),
+        ("a-Q8_0.gguf", "a-Q8_0.gguf"),
+    ] {
+        let run = sandbox.gguf(&format!("inspect hf://user/repo:{tag} --get general.name")).ok();
+        assert_eq!(run.stdout().trim(), expected, "{tag}");
+    }
+    for tag in ["Q4_K", "K_XL", "XL", "Q2_M", "Q5_0", "16"] {
+        sandbox.refuses(&format!("inspect hf://user/repo:{tag}"), 3, "no-such-path");
+    }
+    let json = sandbox.refuses("inspect hf://user/repo:Q8_0", 2, "ambiguous-model");
+    assert_eq!(json["findings"][0]["details"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn an_unsafe_path_is_refused_for_the_chosen_model_and_named_for_another() {
+    let (sandbox, hub) = serving_tiny();
+    let list = |path: &str| {
+        let entry = serde_json::json!({ "type": "file", "path": path, "size": 100 });
+        hub.state().extra_entries = vec![entry];
+    };
+    for folder in ["../", "/tmp/", "a//", "..\\", "c:", "Q8_0/../../"] {
+        list(&format!("{folder}tiny-00002-of-00003.gguf"));
+        let before = sandbox.state();
+        sandbox.gguf("merge hf://user/repo").exits(1).says("unsafe path").says("tiny-00002");
+        assert_eq!(sandbox.state(), before);
+    }
+    list("../m-F16.gguf");
+    sandbox.gguf("inspect hf://user/repo:F16").exits(1).says("unsafe path ../m-F16.gguf");
+    sandbox.gguf("verify -r hf://user/repo").exits(1).says("unsafe path");
+    sandbox.gguf("inspect hf://user/repo:Q8_0").ok().says("unsafe path");
+}

@@ -205,3 +205,25 @@ fn a_damaged_file_in_the_cache_is_replaced_and_not_deleted() {
         }
     }
 }
+
+#[test]
+fn what_ollama_or_another_repository_holds_is_not_fetched() {
+    let (sandbox, hub, expected) = serving_large(100_000);
+    let hold = |number: usize, start: &str| {
+        let bytes = sandbox.read(format!("hub/m-0000{number}-of-00003.gguf"));
+        let path = format!("{start}{}", sha256(&bytes));
+        sandbox.write(&path, bytes);
+        path
+    };
+    let of_ollama = hold(1, "ollama/blobs/sha256-");
+    let of_other = hold(3, "no-home/hub/models--other--name/blobs/");
+    assert_fetches(&sandbox, &hub, &expected, &[2]);
+    sandbox.edit(&of_other, |bytes| bytes.truncate(1000));
+    assert_fetches(&sandbox, &hub, &expected, &[2, 3]);
+
+    sandbox.corrupt(&of_ollama);
+    let run = sandbox.gguf("verify hf://user/repo").exits(1).says(&of_ollama);
+    run.says("ollama pull").never_says("hf download");
+    sandbox.gguf("merge hf://user/repo").ok();
+    assert!(sandbox.read("m.gguf") == expected);
+}
