@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::dir_cache::DirCache;
 use super::overlay::Overlay;
@@ -44,6 +45,12 @@ pub(crate) trait Store {
 
     /// Whether the address can mean the model that has this mounted file. No server is asked.
     fn can_mean(&self, address: &Path, mounted: &Path) -> bool;
+
+    /// Which of these mounted models [`Store::resolve`] would take for the address, if it would take
+    /// one. Each is given by its first file. No server is asked.
+    fn choose(&self, _fs: &Overlay<'_>, _address: &Path, _models: &[Arc<Path>]) -> Option<PathBuf> {
+        None
+    }
 
     /// The local GGUF files that the model has besides its weights, such as a projector.
     fn side_files(&self, _fs: &dyn FileSystem, _address: &Path) -> Vec<PathBuf> {

@@ -59,7 +59,7 @@ fn last_name(path: &str) -> &Path {
     Path::new(path.rsplit(['/', '\\', ':']).next().unwrap_or(path))
 }
 
-fn choose_among(
+pub(super) fn choose_among(
     fs: &Overlay<'_>,
     address: &HubAddress,
     listed: &[Arc<Path>],

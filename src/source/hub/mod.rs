@@ -28,7 +28,7 @@ use crate::{Code, Finding};
 use account::{hub_endpoint, is_offline};
 use address::{HubAddress, is_in_bucket};
 use cache::{InSnapshot, RepoCache};
-use choice::{MountedFolder, choose_model};
+use choice::{MountedFolder, choose_among, choose_model};
 use listing::{CHECK_THE_ENDPOINT, list_on_server};
 use records::checksums_of;
 use tags::TagMatch;
@@ -89,6 +89,10 @@ impl Store for HubStore {
         let in_repo = mounted.strip_prefix(address.repo.root()).unwrap_or(mounted);
         let has_tag = quant.is_none_or(|quant| TagMatch::of(in_repo, &quant).is_some());
         (mounted.starts_with(&named) && has_tag) || set_of_file(&named) == set_of_file(mounted)
+    }
+
+    fn choose(&self, fs: &Overlay<'_>, address: &Path, models: &[Arc<Path>]) -> Option<PathBuf> {
+        choose_among(fs, &HubAddress::of(address)?, models).ok()?.into_iter().next()
     }
 
     /// Only `:QUANT` brings a projector, as it does in llama.cpp.
