@@ -60,6 +60,11 @@ impl Folder {
             || !self.blob_models(fs).is_empty()
     }
 
+    /// Whether any file starts as a GGUF file does, whatever its name is.
+    pub fn has_model_by_content(&self, fs: &dyn FileSystem) -> bool {
+        self.files.iter().any(|name| starts_like_gguf(fs, &self.path.join(name)).unwrap_or(false))
+    }
+
     /// Whether a download, a merge or a split has begun to write a model here.
     pub fn has_unfinished_model(&self) -> bool {
         let is_unfinished = |name: &Path| {

@@ -9,7 +9,7 @@ use crate::discover::{Candidate, Discovery, Folder, Reach, Walk, is_hidden};
 use crate::progress::{Observer, stop_if_cancelled};
 use crate::remedy::{Flag, phrase};
 use crate::source::{
-    DirCache, Listing, Overlay, list_models, mount_all, store_of, without_secrets,
+    DirCache, Listing, Overlay, holds_manifests, list_models, mount_all, store_of, without_secrets,
 };
 use crate::storage::{Capabilities, FileKind, FileSystem, folder_of};
 use crate::{Code, Error, Finding};
@@ -197,6 +197,10 @@ impl Finder<'_, '_> {
     }
 
     fn add_folder(&mut self, folder: &Folder) {
+        // These are read together with the store's blobs.
+        if holds_manifests(self.fs, &folder.path) && !folder.has_model_by_content(self.fs) {
+            return;
+        }
         let before = (self.targets.models.len(), self.targets.failures.len());
         let mut known = HashSet::new();
         if folder.may_hold_models() {

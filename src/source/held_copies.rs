@@ -102,3 +102,41 @@ pub(crate) fn unfinished_copies(dirs: &DirCache<'_>, mounted: &Path) -> Vec<Unfi
     copies.sort_by_key(|copy| Reverse(copy.bytes()));
     copies
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::Overlay;
+    use crate::storage::remote::RemoteFile;
+    use crate::storage::simulated::{Disk, SimulatedFileSystem};
+    use crate::storage::with_suffix;
+
+    #[test]
+    fn unfinished_downloads_are_found_in_every_store_with_what_they_hold() {
+        let (sha256, mut disk) = ([7; 32], Disk::default());
+        let cached = |repo: &str, ending: &str| {
+            cache_roots()[0].join(format!("models--{repo}/blobs/{}{ending}", hex::encode(sha256)))
+        };
+        disk.put(cached("a--b", ".incomplete"), &[1; 10]);
+        disk.put(cached("a--b", ".0a1b2c3d.incomplete"), &[1; 20]);
+        disk.put(cached("c--d", ".downloadInProgress"), &[1; 30]);
+        disk.put(cached("too--long", ".incomplete"), &[1; 101]);
+        disk.put(cached("a--b", ".lock"), &[1; 5]);
+        let empty = SimulatedFileSystem::new(Disk::default());
+        let partial = OllamaFolder::all(&empty)[0].blob(sha256).partial_path();
+        disk.put(&partial, &[1; 100]);
+        let parts = [(0, 25, 25), (25, 25, 10), (50, 25, 26), (75, 50, 40)];
+        for (n, (offset, size, done)) in parts.into_iter().enumerate() {
+            let text = format!(r#"{{"N":{n},"Offset":{offset},"Size":{size},"Completed":{done}}}"#);
+            disk.put(with_suffix(&partial, &format!("-{n}")), text.as_bytes());
+        }
+        disk.put(with_suffix(&partial, "-4"), b"{");
+
+        let (local, mounted) = (SimulatedFileSystem::new(disk), Path::new("hf://a/b/m.gguf"));
+        let fs = Overlay::new(&local, &());
+        fs.mount(RemoteFile::in_store(mounted.into(), "/absent".into(), 100, sha256));
+        let copies = unfinished_copies(&DirCache::new(&fs), mounted);
+        assert_eq!(Vec::from_iter(copies.iter().map(UnfinishedCopy::bytes)), [60, 30, 20, 10]);
+        assert_eq!(copies[0], UnfinishedCopy { path: partial, ranges: vec![0..35, 75..100] });
+    }
+}

@@ -107,7 +107,12 @@ fn of_file(fs: &Overlay<'_>, source: &Path) -> Result<Option<Templates>> {
     let text = read_text(fs, source)?;
     check_is_no_document(source, &text)?;
     let is_named_json = source.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
-    let template = match pasted::unwrap(&text) {
+    // Nobody has pasted the Jinja file of a server, so it is taken as its publisher wrote it.
+    let is_published = !Capabilities::of(source).can_change
+        && source.extension().is_some_and(|end| end == "jinja");
+    let found =
+        if is_published { Ok(Pasted::Template(text.clone())) } else { pasted::unwrap(&text) };
+    let template = match found {
         Ok(Pasted::Template(template)) if is_named_json && template == text => {
             return Ok(of_json(source, &text)?);
         }

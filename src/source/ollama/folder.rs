@@ -78,7 +78,9 @@ impl<'a> OllamaFolder<'a> {
     /// The user's own store comes before that of the Linux service.
     pub fn all(fs: &'a dyn FileSystem) -> Vec<Self> {
         if let Some(root) = env_path("OLLAMA_MODELS") {
-            return vec![Self { fs, root }];
+            // As Ollama does, because Windows keeps the quotes of `set NAME="VALUE"`.
+            let bare = root.to_str().map(|text| text.trim().trim_matches(['"', '\'']).into());
+            return vec![Self { fs, root: bare.unwrap_or(root) }];
         }
         let own = std::env::home_dir().map(|home| home.join(".ollama/models"));
         let of_service = cfg!(target_os = "linux").then(|| PathBuf::from(SERVICE_STORE));
@@ -172,4 +174,11 @@ impl<'a> OllamaFolder<'a> {
         let visible = names.filter(|name| !name.as_encoded_bytes().starts_with(b"."));
         Ok(visible.map(|name| folder.join(name)).collect())
     }
+}
+
+/// Whether this folder holds the manifests of one model. They are named by their tags, and a tag
+/// may end in `.gguf`.
+pub(crate) fn holds_manifests(fs: &dyn FileSystem, folder: &Path) -> bool {
+    let Some(tree) = folder.ancestors().nth(3) else { return false };
+    TREES.iter().any(|name| tree.ends_with(name)) && fs.stat(&tree.with_file_name("blobs")).is_ok()
 }

@@ -112,9 +112,9 @@ impl Store for OllamaStore {
 
     /// Only `NAME:TAG` has a colon. The files below it have their final names already.
     fn name_of_copy(&self, name: OsString) -> OsString {
-        match name.to_string_lossy() {
-            text if text.contains(':') => format!("{}.gguf", text.replace(':', "-")).into(),
-            _ => name,
+        match name.to_str().filter(|text| text.contains(':')).and_then(OllamaName::parse) {
+            Some(model) => format!("{}.gguf", model.stem()).into(),
+            None => name,
         }
     }
 

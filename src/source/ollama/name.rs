@@ -59,9 +59,11 @@ impl OllamaName {
         format!("{OLLAMA_SCHEME}{self}").into()
     }
 
-    /// What the names of the model's files have in common.
+    /// What the names of the model's files have in common. The tag of a model from the Hub may be
+    /// the name of a file.
     pub(super) fn stem(&self) -> String {
-        format!("{}-{}", self.0[2], self.0[3]).replace(':', "-")
+        let [.., model, tag] = &self.0;
+        format!("{model}-{}", tag.strip_suffix(".gguf").unwrap_or(tag)).replace(':', "-")
     }
 
     /// Ollama compares names without regard to letter case.

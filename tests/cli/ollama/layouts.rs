@@ -243,3 +243,15 @@ fn the_advice_for_a_wrong_key_edits_a_copy_of_the_blob() {
     sandbox.gguf("verify edited.gguf --strict").ok();
     assert!(sandbox.read(blob_path(&faulty)) == faulty);
 }
+
+#[test]
+fn a_tag_may_be_the_name_of_a_file() {
+    let sandbox = Sandbox::new();
+    let text = manifest(&sandbox, &[("model", &whole())]).to_string();
+    sandbox.write("ollama/manifests-v2/hf.co/us/repo/m-F16.gguf", text);
+    for walk in WALKS {
+        sandbox.gguf(walk).ok().says("ollama://hf.co/us/repo:m-F16.gguf");
+    }
+    sandbox.shell("OLLAMA_MODELS='\"ollama\"' $GGUF merge ollama://hf.co/us/repo:m-F16.gguf").ok();
+    assert!(sandbox.read("repo-m-F16.gguf") == whole());
+}

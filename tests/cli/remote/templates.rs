@@ -60,6 +60,16 @@ fn merge_and_split_take_a_repository_too() {
 }
 
 #[test]
+fn a_published_template_is_not_taken_for_pasted_text() {
+    let text = "- {{ first }}\n- {{ second }}\n- {{ 1 &lt; 2 }}\n";
+    let (sandbox, _hub) = serving(|sandbox| sandbox.write("hub/chat_template.jinja", text));
+    sandbox.write("m.gguf", whole());
+    sandbox.refuses_first("edit m.gguf --chat-template hub", 2, "usage");
+    sandbox.gguf("edit m.gguf --chat-template hf://user/repo").ok();
+    assert_eq!(value_of(&sandbox, "m.gguf", KEY), text);
+}
+
+#[test]
 fn a_template_that_arrives_damaged_is_not_stored() {
     let (sandbox, hub) = serving_templates();
     hub.play(|request| request.is_for_files.then_some(Fault::FlipLastByte));
