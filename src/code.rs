@@ -61,6 +61,7 @@ codes! {
     ChecksumMismatch "checksum-mismatch" 1 "A file does not match its published SHA-256. As a warning: it matches only without its edit.",
     ChecksumMissing "checksum-missing" 1 "Checksums are required, and a file has none.",
     BadChecksumList "bad-checksum-list" 1 "A checksum list is malformed or covers no file.",
+    UnsafePath "unsafe-path" 1 "A server gives a file a path that could lead outside its folder.",
     StoredCopy "stored-copy" 1 "The copy in the Hub's cache or Ollama's store is damaged, old, or has more files. Only a warning.",
     StaleSplitKeys "stale-split-keys" 1 "A merged file still has `split.*` keys.",
     ShardsConcatenated "shards-concatenated" 1 "Shards were joined end to end, as by `cat`.",

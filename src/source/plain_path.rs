@@ -26,7 +26,7 @@ pub(super) fn plain_path(origin: &Path, path: &str) -> Result<PathBuf> {
 
 pub(super) fn unsafe_path(origin: &Path, path: &str) -> Finding {
     let predicate = format!("has a file with the unsafe path {}", Escaped::new(path.as_bytes()));
-    Finding::about(origin, Code::NoModel, predicate)
+    Finding::about(origin, Code::UnsafePath, predicate)
         .detail("such a path could lead outside the folder that the file is saved in")
         .instead_of_download("check the address and the server, or tell the publisher")
 }

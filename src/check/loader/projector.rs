@@ -10,7 +10,7 @@ use crate::check::purpose::FilePurpose;
 use crate::discover::Candidate;
 use crate::display::{Count, Escaped};
 use crate::model::Model;
-use crate::source::DirCache;
+use crate::source::{DirCache, is_named_as_blob};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
 
@@ -101,6 +101,10 @@ impl LanguageModels {
             let (candidate, model) = &self.models[index];
             model.get_or_init(|| LanguageModel::of(&Model::open(dirs, candidate))).as_ref()
         };
+        // All of Ollama's blobs are in one folder, and its models may be given by their names.
+        if is_named_as_blob(&projector.paths[0]) {
+            return (0..self.models.len()).filter_map(model).collect();
+        }
         let by_folder = self.by_folder.get_or_init(|| self.index());
         let nearby = by_folder.get(folder_of(&projector.paths[0])).into_iter().flatten();
         let found: Vec<_> = nearby.filter_map(|&index| model(index)).collect();

@@ -144,11 +144,11 @@ pub struct ChangeArgs {
     /// Remove a key, or all keys that match a pattern such as 'general.base_model.*'
     #[arg(long, value_name = "KEY")]
     remove: Vec<String>,
-    /// Take the chat template from a .jinja file, a JSON file or another model
+    /// Take the chat template from a .jinja file, a JSON file, a repository or another model
     ///
-    /// A JSON file is a tokenizer_config.json or a chat_template.json. A model may be an address,
-    /// and then only its headers are fetched. A JSON file or a model replaces all templates;
-    /// a .jinja file replaces only the default one.
+    /// A JSON file is a tokenizer_config.json or a chat_template.json. A repository is a folder or
+    /// hf://USER/REPO. Any of them may be an address, and then only the templates or the headers are
+    /// fetched. A .jinja file replaces only the default template; the others replace all.
     #[arg(long, value_name = "SOURCE")]
     chat_template: Option<PathBuf>,
     /// Choose a special token by its text or its id: eos='<|im_end|>'

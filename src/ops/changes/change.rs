@@ -69,6 +69,12 @@ impl Change {
         Ok(Self::Token { name: name.to_owned(), text: text.to_owned() })
     }
 
+    /// Whether its value comes from an address. A job that is resumed does not ask for that again,
+    /// because the server may be gone, or may have another version by now.
+    pub(crate) fn is_from_an_address(&self) -> bool {
+        matches!(self, Self::ChatTemplate(source) if !Capabilities::of(source).can_change)
+    }
+
     fn spell(&self, name_file: impl Fn(&Path) -> PathBuf) -> String {
         let set = |key: &str, value_type: &Option<String>, value: &str| match value_type {
             Some(value_type) => format!("{key}:{value_type}={value}"),

@@ -82,7 +82,11 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
 /// After an edit has been resumed, this finds nothing to do, unless a file with a value has changed.
 fn change(editor: &mut Editor<'_>, model: &Model, was_resumed: bool) -> Result<()> {
     let (Engine { fs, observer, tuning }, options) = (editor.engine, editor.options);
-    let (changes, warnings) = match resolve(fs, observer, model, &options.write.changes) {
+    let mut asked_for = options.write.changes.clone();
+    if was_resumed {
+        asked_for.retain(|change| !change.is_from_an_address());
+    }
+    let (changes, warnings) = match resolve(fs, observer, model, &asked_for) {
         // The journal had the values, so the files that they came from were not needed.
         Err(_) if was_resumed => return Ok(()),
         other => other?,

@@ -201,6 +201,7 @@ fn short_form_of(code: Code) -> Option<ShortForm> {
         }
 
         NoModel => OfModel("no model was found"),
+        UnsafePath => OfModel("a file has an unsafe path"),
         AmbiguousModel => OfModel("there is more than one model"),
         ShardDuplicate => OfModel("two files hold the same part of the model"),
         CountMismatch => OfModel("the counts of shards or tensors disagree"),

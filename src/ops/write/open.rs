@@ -10,8 +10,8 @@ use crate::checksums::{Checksums, GivenList};
 use crate::error::Result;
 use crate::job::{Checks, JobRequest, Mode, Verb};
 use crate::model::{Model, is_about_bad_merge, leftovers};
-use crate::ops::choose;
 use crate::ops::report::ModelSummary;
+use crate::ops::{Change, choose};
 use crate::remedy::{Flag, phrase, verb};
 use crate::source::{DirCache, stored_repo};
 use crate::storage::FileKind;
@@ -56,7 +56,9 @@ pub(crate) fn open(
         (Checksums::find(&dirs, &model, list.as_ref()), own_checks(command));
     let (mut has_inherited_checks, mut resumed) = (false, None);
     if let Some(job) = earlier_job(command, start, &model)? {
-        resumed = command.options.resume.then(|| job.request.clone());
+        let repeats_a_fetch = command.options.changes.iter().any(Change::is_from_an_address)
+            && job.request.change_flags == *command.output.change_flags;
+        resumed = (command.options.resume || repeats_a_fetch).then(|| job.request.clone());
         has_inherited_checks =
             inherit_checks(fs, reporter, job, &model, (&mut checksums, &mut checks))?;
     }

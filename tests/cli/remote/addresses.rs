@@ -241,9 +241,8 @@ fn an_unsafe_path_is_refused_for_the_chosen_model_and_named_for_another() {
     };
     for folder in ["../", "/tmp/", "a//", "..\\", "c:", "Q8_0/../../"] {
         list(&format!("{folder}tiny-00002-of-00003.gguf"));
-        let before = sandbox.state();
-        sandbox.gguf("merge hf://user/repo").exits(1).says("unsafe path").says("tiny-00002");
-        assert_eq!(sandbox.state(), before);
+        let json = sandbox.refuses_first("merge hf://user/repo", 1, "unsafe-path");
+        assert_mentions(&json, "tiny-00002");
     }
     list("../m-F16.gguf");
     sandbox.gguf("inspect hf://user/repo:F16").exits(1).says("unsafe path ../m-F16.gguf");

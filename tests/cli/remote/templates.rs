@@ -75,3 +75,30 @@ fn a_template_that_arrives_damaged_is_not_stored() {
     hub.play(|request| request.is_for_files.then_some(Fault::FlipLastByte));
     sandbox.refuses_first("edit m.gguf --chat-template hf://user/repo", 1, "checksum-mismatch");
 }
+
+#[test]
+fn a_resumed_job_keeps_its_template_and_does_not_ask_for_it_again() {
+    let (sandbox, hub) = serving_templates();
+    let merge = |repo: &str| {
+        let source = format!("hf://{repo}/old/chat_template.json");
+        sandbox.gguf(&format!("merge hf://user/repo:F16 -o n.gguf --chat-template {source}"))
+    };
+    let is_for_model = |request: &Request| request.range().is_some_and(|range| range.end > 1000);
+    hub.play(move |request| is_for_model(request).then_some(Fault::FlipLastByte));
+    merge("user/repo").exits(1);
+    assert!(sandbox.exists("n.gguf.journal"));
+
+    sandbox.write("hub/old/chat_template.json", json!({ "chat_template": "{{ 6 }}" }).to_string());
+    hub.publish(&sandbox.path("hub"));
+    hub.play(|_| None);
+    merge("user/repo").ok();
+    assert!(hub.state().requests.iter().all(|request| !request.path.contains("old")));
+    assert_eq!(templates(&sandbox, "n.gguf"), json!(["{{ 4 }}", null]));
+
+    // A file of the same name in another repository is another change.
+    sandbox.shell("rm n.gguf*").ok();
+    hub.play(move |request| is_for_model(request).then_some(Fault::FlipLastByte));
+    merge("user/repo").exits(1);
+    hub.play(|_| None);
+    merge("other/repo").exits(3).says("hf://other/repo does not exist");
+}
