@@ -1,5 +1,7 @@
 //! How a long operation reports its progress and learns that it should stop.
 
+use std::num::NonZeroU64;
+
 use crate::error::Result;
 use crate::{Code, Finding};
 
@@ -25,7 +27,8 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// A warning, as soon as it is known. The report lists it again.
+    /// A warning, as soon as it is known. The report lists it again, unless it is about a wait for a
+    /// server.
     Warning(&'a Finding),
     /// An interrupted job is taken up again.
     Resumed {
@@ -43,6 +46,9 @@ pub enum Event<'a> {
     },
     /// This many more bytes of the pass are done.
     Advanced(u64),
+    /// This many bytes of a file have come from a server, or with 0, some have been asked for. In a
+    /// pass, `Advanced` counts them later, when their whole chunk is done.
+    Downloaded(u64),
     /// The pass is over, done or not.
     Ended,
 }
@@ -52,9 +58,15 @@ pub trait Observer: Sync {
     /// Receives each event.
     fn on_event(&self, _event: Event<'_>) {}
 
-    /// Polled once for each chunk, and never once the output is being committed.
+    /// Polled for each chunk and during a download, and never once the output is being committed.
     fn is_cancelled(&self) -> bool {
         false
+    }
+
+    /// The most bytes a second that the operation may download, over all its connections. This is
+    /// asked once, before the first request.
+    fn rate_limit(&self) -> Option<NonZeroU64> {
+        None
     }
 }
 

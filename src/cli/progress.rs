@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
 use super::console::Console;
 use super::figures::duration;
@@ -14,6 +14,9 @@ use crate::display::Size;
 use crate::progress::{Event, Observer, Phase};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+const TIME_TO_KNOW_RATE: Duration = Duration::from_secs(1);
+/// A pass may download more than it counts, such as the other model of a comparison.
+const MOST_AHEAD: u64 = 128 << 20;
 
 pub struct Progress<'a> {
     console: &'a Console,
@@ -28,6 +31,33 @@ struct Meter {
     /// Hidden off a terminal, where it still keeps the count and the rate.
     bar: ProgressBar,
     last_logged: Instant,
+    /// The bar shows these downloaded bytes already, although their chunks are not done.
+    ahead: u64,
+    is_downloading: bool,
+}
+
+impl Meter {
+    /// Returns how far the bar moves.
+    fn count(&mut self, event: Event<'_>) -> u64 {
+        match event {
+            Event::Downloaded(bytes) => {
+                if !std::mem::replace(&mut self.is_downloading, true) {
+                    // The speed of the disk so far says nothing about the line.
+                    self.bar.reset_elapsed();
+                    self.bar.set_prefix("downloading");
+                }
+                let shown = bytes.min(MOST_AHEAD - self.ahead);
+                self.ahead += shown;
+                shown
+            }
+            Event::Advanced(bytes) => {
+                let shown = bytes.min(self.ahead);
+                self.ahead -= shown;
+                bytes - shown
+            }
+            _ => 0,
+        }
+    }
 }
 
 impl<'a> Progress<'a> {
@@ -44,28 +74,29 @@ impl<'a> Progress<'a> {
     }
 
     fn start(&self, phase: Phase, bytes: u64) -> Meter {
-        let bar = if std::io::stderr().is_terminal() {
-            ProgressBar::new(bytes)
+        let target = if std::io::stderr().is_terminal() {
+            ProgressDrawTarget::stderr()
         } else {
-            ProgressBar::hidden()
+            ProgressDrawTarget::hidden()
         };
         let figures = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
             let total = state.len().unwrap_or(0);
-            let _ = out.write_str(&figures(state.pos(), total, state.per_sec(), state.eta()));
+            let rate = known_rate(state.per_sec(), state.elapsed());
+            let _ = out.write_str(&figures(state.pos(), total, rate));
         };
         let style = ProgressStyle::with_template("{prefix} {wide_bar} {figures}")
             .expect("the template is valid")
             .with_key("figures", figures);
-        bar.set_style(style);
-        bar.set_length(bytes);
-        bar.set_prefix(match phase {
+        // Nothing is drawn yet, because only the first bytes show whether this is a download.
+        let bar = ProgressBar::with_draw_target(Some(bytes), target).with_style(style);
+        let bar = bar.with_prefix(match phase {
             Phase::Comparing => "comparing",
             Phase::Checking => "checking",
             Phase::Restoring => "restoring",
             Phase::Fetching => "fetching",
             Phase::Writing | Phase::Reading => self.activity,
         });
-        Meter { bar, last_logged: Instant::now() }
+        Meter { bar, last_logged: Instant::now(), ahead: 0, is_downloading: false }
     }
 }
 
@@ -83,10 +114,15 @@ impl Observer for Progress<'_> {
         {
             return held.push(warning.clone());
         }
-        self.print_held_warnings();
+        if !matches!(event, Event::Downloaded(_)) {
+            self.print_held_warnings();
+        }
         let Ok(mut meter) = self.meter.lock() else { return };
         match (event, &mut *meter) {
-            (Event::Warning(warning), _) => self.console.findings(std::slice::from_ref(warning)),
+            (Event::Warning(warning), Some(Meter { bar, .. })) => {
+                bar.suspend(|| self.console.findings(std::slice::from_ref(warning)));
+            }
+            (Event::Warning(warning), None) => self.console.findings(std::slice::from_ref(warning)),
             (Event::Resumed { done, bytes }, _) if !self.console.quiet => {
                 let (done, bytes) = (Size(done).decimal(), Size(bytes).decimal());
                 self.console.eprint(&format!("resuming: {done} of {bytes} is written already\n"));
@@ -94,20 +130,22 @@ impl Observer for Progress<'_> {
             (Event::Started { phase, bytes }, _) if !self.console.quiet => {
                 *meter = Some(self.start(phase, bytes));
             }
-            (Event::Advanced(bytes), Some(Meter { bar, last_logged })) => {
+            (Event::Advanced(_) | Event::Downloaded(_), Some(meter)) => {
+                let bytes = meter.count(event);
+                let Meter { bar, last_logged, .. } = meter;
                 bar.inc(bytes);
-                if bar.is_hidden() && last_logged.elapsed() >= LOG_INTERVAL {
+                if bytes > 0 && bar.is_hidden() && last_logged.elapsed() >= LOG_INTERVAL {
                     *last_logged = Instant::now();
-                    let figures = figures(
-                        bar.position(),
-                        bar.length().unwrap_or(0),
-                        bar.per_sec(),
-                        bar.eta(),
-                    );
+                    let rate = known_rate(bar.per_sec(), bar.elapsed());
+                    let figures = figures(bar.position(), bar.length().unwrap_or(0), rate);
                     self.console.eprint(&format!("{} {figures}\n", bar.prefix()));
                 }
             }
-            (Event::Ended, Some(Meter { bar, .. })) => bar.finish_and_clear(),
+            (Event::Ended, meter) => {
+                if let Some(Meter { bar, .. }) = meter.take() {
+                    bar.finish_and_clear();
+                }
+            }
             _ => {}
         }
     }
@@ -117,11 +155,22 @@ impl Observer for Progress<'_> {
     }
 }
 
-fn figures(done: u64, total: u64, per_second: f64, left: Duration) -> String {
+/// The first moments say little about the bytes a second.
+fn known_rate(per_second: f64, elapsed: Duration) -> Option<u64> {
+    Some(per_second as u64).filter(|&rate| rate > 0 && elapsed >= TIME_TO_KNOW_RATE)
+}
+
+fn figures(done: u64, total: u64, rate: Option<u64>) -> String {
+    let done = done.min(total);
     let percent = u128::from(done) * 100 / u128::from(total.max(1));
-    let (done, total, rate) = (Size(done), Size(total), Size(per_second as u64));
-    let (done, total, rate) = (done.decimal(), total.decimal(), rate.decimal());
-    format!("{percent:>3}%  {done} of {total}  {rate}/s  {} left", duration(left))
+    let amount = format!("{percent:>3}%  {} of {}", Size(done).decimal(), Size(total).decimal());
+    let Some(rate) = rate else { return amount };
+    let left = Duration::try_from_secs_f64((total - done) as f64 / rate as f64);
+    format!(
+        "{amount}  {}/s  {} left",
+        Size(rate).decimal(),
+        duration(left.unwrap_or(Duration::MAX))
+    )
 }
 
 #[cfg(test)]
@@ -130,7 +179,26 @@ mod tests {
 
     #[test]
     fn a_progress_line_has_share_rate_and_time_left() {
-        let line = figures(423_400_000_000, 432_100_000_000, 690e6, Duration::from_secs(626));
-        assert_eq!(line, " 97%  423.4 GB of 432.1 GB  690.0 MB/s  10 min 26 s left");
+        let line = figures(423_400_000_000, 432_100_000_000, Some(13_890_000));
+        assert_eq!(line, " 97%  423.4 GB of 432.1 GB  13.9 MB/s  10 min 26 s left");
+    }
+
+    #[test]
+    fn no_rate_or_time_is_shown_until_there_is_a_rate() {
+        for (per_second, millis) in [(0.0, 5000), (f64::NAN, 5000), (9e9, 3)] {
+            let rate = known_rate(per_second, Duration::from_millis(millis));
+            assert_eq!(figures(0, 2000, rate), "  0%  0 bytes of 2.0 kB");
+        }
+    }
+
+    #[test]
+    fn downloaded_bytes_move_the_bar_once() {
+        use Event::{Advanced, Downloaded};
+        let console = Console::new(Default::default());
+        let mut meter = Progress::new(&console, "splitting").start(Phase::Writing, 300);
+        assert_eq!((meter.count(Advanced(100)), meter.bar.prefix()), (100, "splitting".into()));
+        let events = [Downloaded(70), Downloaded(60), Advanced(100), Downloaded(50), Advanced(100)];
+        assert_eq!(events.map(|event| meter.count(event)), [70, 60, 0, 50, 20]);
+        assert_eq!(meter.bar.prefix(), "downloading");
     }
 }

@@ -162,7 +162,8 @@ fn hash_files(
     algorithm: Algorithm,
     hashes: &mut ModelHashes,
 ) -> Result<()> {
-    let digests = data::hash_files(Pass::reading(fs, observer, &model.files), algorithm)?;
+    let pass = Pass::reading(fs, observer, &model.files).with_threads_for_download();
+    let digests = data::hash_files(pass, algorithm)?;
     // A file that may not be opened has been reported already.
     let reported: HashSet<_> = hashes.findings.iter().map(|f| (f.code, f.file.clone())).collect();
     let is_new = |problem: &Finding| !reported.contains(&(problem.code, problem.file.clone()));

@@ -11,5 +11,5 @@ mod stage;
 
 pub(crate) use chunk::{Chunk, TensorPart, tensors_in, with_bytes};
 pub(crate) use hashes::{ChecksumCheck, DigestTable, FileDigest, ModelDigest, TensorDigests};
-pub(crate) use schedule::{Pass, cores};
+pub(crate) use schedule::{DOWNLOAD_CHUNK_LEN, DOWNLOAD_THREADS, Pass, cores};
 pub(crate) use stage::{Alarm, Lane, OnAlarm, SharedStage, Stage, Substitute};

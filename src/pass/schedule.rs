@@ -8,9 +8,13 @@ use super::stage::{Alarm, Lane, OnAlarm, SharedStage, Stage, Substitute};
 use crate::discover::InputFile;
 use crate::error::{IoContext, Result};
 use crate::progress::{Event, Observer, Phase, in_phase, stop_if_cancelled};
-use crate::storage::{Buffer, FileSystem, IoMode, Window};
+use crate::storage::{Buffer, Capabilities, FileSystem, IoMode, Window};
 use crate::threads::{Turnstile, lock, run_on_threads};
 use crate::{Code, Error, Finding};
+
+/// Each thread of a download can use one connection, and holds one chunk. Together those are 100 MB.
+pub(crate) const DOWNLOAD_THREADS: usize = 24;
+pub(crate) const DOWNLOAD_CHUNK_LEN: usize = 4 << 20;
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -59,6 +63,18 @@ impl<'a> Pass<'a> {
             alarm: &IGNORED,
             fails_as_one: false,
         }
+    }
+
+    /// Gives the pass a thread for each connection, if some of its files have to be downloaded.
+    pub fn with_threads_for_download(self) -> Self {
+        let is_downloaded = |file: &InputFile| {
+            Capabilities::of(&file.path).has_costly_reads
+                && self.fs.stored_copy(&file.path).is_none()
+        };
+        if self.files.iter().any(is_downloaded) {
+            return Self { threads: DOWNLOAD_THREADS, ..self };
+        }
+        self
     }
 
     /// Returns how each lane ended, unless the whole pass failed or was cancelled. The stages of a
@@ -150,7 +166,7 @@ impl<'a, 's, 'm: 's> Scheduler<'a, 's, 'm> {
                     self.lanes[task.lane].close();
                 }
             }
-            self.follow_up(&mut spare)?;
+            self.follow_up(&mut buffer)?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::overlay::Overlay;
 use super::store::{ADDRESS_FORMS, FILES_AT_ONCE, Mounted, Pin, Store, malformed, text_of};
 use crate::error::Result;
 use crate::format::{DataEnd, Header, MAX_SHARDS, SplitKeys};
-use crate::storage::remote::{RemoteFile, Url, decode};
+use crate::storage::remote::{RemoteFile, Url, decode, starts_like_web_page};
 use crate::storage::{FileSystem, SourceReader, folder_of};
 use crate::threads::try_each;
 use crate::{Code, Finding};
@@ -67,6 +67,8 @@ fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
         match mount_url(fs, &url.sibling(&name.sibling(index).to_string_lossy())) {
             // Some servers will not say that a file is not there.
             Err(e) if matches!(e.code(), Code::NoSuchPath | Code::PermissionDenied) => Ok(false),
+            // Others answer every name with a page, and this name was only a guess.
+            Err(e) if e.code() == Code::NotGguf && name.family.total.is_none() => Ok(false),
             outcome => outcome.map(|_| true),
         }
     };
@@ -81,7 +83,7 @@ fn mount_with_siblings(fs: &Overlay<'_>, url: &Url) -> Result<Vec<PathBuf>> {
         files
     };
     if name.family.total.is_none() {
-        // Some servers answer every name with a page, so the header says when there are enough.
+        // Some servers have an answer for every name, so the header says when there are enough.
         let len_of = |path: &Path| fs.stat(path).map_or(0, |stat| stat.len);
         let holds_data = |path: &Path| {
             fs.read_start(path, 1024).is_ok_and(|start| FailedDownload::of(&start).is_none())
@@ -133,7 +135,7 @@ impl FailedDownload {
             let size =
                 text.lines().find_map(|line| line.strip_prefix("size ")?.trim().parse().ok());
             Some(Self::LfsPointer(size))
-        } else if ["<!doctype", "<html", "<head", "<?xml"].iter().any(|tag| text.starts_with(tag)) {
+        } else if starts_like_web_page(start) {
             Some(Self::Page)
         } else {
             None

@@ -68,6 +68,14 @@ pub(crate) trait Source: Send + Sync {
     /// Fills `into`, or fails with `UnexpectedEof`.
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
 
+    /// Fills the start of `into`, and returns how many bytes that was: at least one, unless `into` is
+    /// empty. A server's bytes are returned even if the run is cancelled or the line fails after
+    /// them. The next call then gives the error.
+    #[allow(dead_code, reason = "it is for an engine that keeps a part of a chunk")]
+    fn read_some_at(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
+        self.read_at(offset, into).map(|()| into.len())
+    }
+
     /// Lends `len` bytes, without a copy if the source can. A thread holds one window at a time.
     fn window<'a>(&self, offset: u64, len: usize, spare: &'a mut Buffer) -> io::Result<Window<'a>> {
         let into = spare.first(len)?;

@@ -86,6 +86,9 @@ pub(crate) fn compare_with_existing<'a>(
     Ok((FinishedJob::without_journal(&files, job, summary, verified), compared.unrecorded))
 }
 
+/// A download has many threads, so each reads an output in short steps, which take little memory.
+const READ_LEN: usize = 512 << 10;
+
 /// Spares a download, by reading the pieces that are here already from the outputs.
 pub(crate) struct FromOutputs<'a> {
     pub files: &'a JobFiles<'a>,
@@ -110,12 +113,16 @@ impl Substitute for FromOutputs<'_> {
             fetch(filled_to..piece.at.input.offset, into)?;
             let output = &self.files.path(Side::Output, piece.at.output.file);
             let sink = fs.open_read_only(output, IoMode::Buffered).or_cannot("open", output)?;
-            let bytes = sink.read_back(piece.at.output.offset, piece.len as usize, spare);
-            let bytes = bytes.or_cannot("read", output)?;
+            let bytes = &mut into[chunk.indexes_of(piece.range(Side::Input))];
+            let offsets = (piece.at.output.offset..).step_by(READ_LEN);
+            for (offset, part) in offsets.zip(bytes.chunks_mut(READ_LEN)) {
+                let on_disk =
+                    sink.read_back(offset, part.len(), spare).or_cannot("read", output)?;
+                part.copy_from_slice(on_disk);
+            }
             if expected.is_some_and(|expected| expected != digest(bytes)) {
                 return Err(Finding::read_back_mismatch(output).at(piece.at.output.offset).into());
             }
-            into[chunk.indexes_of(piece.range(Side::Input))].copy_from_slice(bytes);
             filled_to = piece.end(Side::Input);
         }
         fetch(filled_to..chunk.range().end, into)

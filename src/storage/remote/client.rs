@@ -1,36 +1,29 @@
-//! Sends requests: follows redirects, and has the one loop that tries again after a failure.
+//! Sends requests: waits for a connection, follows redirects, and sorts the replies.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
-use super::reply::{BodyReader, Reply, RequestError, wait_for};
+use super::account::Account;
+use super::body::BodyReader;
+use super::outage::{DEFAULT_TIMEOUT, Outage};
+use super::rate_limit::RateLimit;
+use super::reply::{Reply, RequestError};
+use super::retry::{LONGEST_ASKED_WAIT, Requests, Retry};
+use super::server::Server;
 use super::transport::Transport;
 use super::url::Url;
-use crate::display::Escaped;
-use crate::progress::{Event, Observer, stop_if_cancelled};
+use super::web_page::{SAMPLE_LEN, is_web_page};
+use crate::Finding;
+use crate::progress::{Event, Observer};
 use crate::storage::env_var;
-use crate::{Code, Finding};
+use crate::threads::lock;
 
 const MOST_REDIRECTS: usize = 10;
-const MOST_TRIES: u32 = 9;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// The user's account with a service: who may have its token, and what a refusal means for it.
-pub(crate) trait Account: Send + Sync {
-    /// The value of the `Authorization` header, if this server may have the token.
-    fn authorization_for(&self, url: &Url) -> Option<&str>;
-    /// Whether a redirect leads to a file's bytes. Any other only hands the same request on, and
-    /// then the next server may get the token too, if the request `uses_token`.
-    fn follow(&self, redirect: &Reply, to: &Url, uses_token: bool) -> bool;
-    /// Hides the token in text from a server, which may repeat what it was sent.
-    fn without_token(&self, text: &str) -> String;
-    fn refusal(&self, subject: &Path, reply: &Reply) -> Finding;
-    /// The reason why a second signed address was refused, if a third would be refused too.
-    fn lasting_refusal(&self, file: &Path, len: u64, reply: &Reply) -> Option<Finding>;
-}
 
 #[derive(Clone, Default)]
 pub(crate) struct RequestOptions {
@@ -46,8 +39,11 @@ pub(crate) struct Client<'a> {
     observer: &'a dyn Observer,
     transport: Transport,
     pub(super) account: Box<dyn Account>,
-    first_wait: Duration,
-    has_had_a_reply: AtomicBool,
+    /// Each is known by its host and port.
+    servers: Mutex<HashMap<String, Arc<Server>>>,
+    outage: Outage<'a>,
+    requests: Requests,
+    rate_limit: Option<RateLimit>,
     /// How many bytes of files' starts are being kept.
     pub(super) bytes_kept: AtomicU64,
     /// How many bytes of files have arrived.
@@ -65,8 +61,10 @@ impl<'a> Client<'a> {
             observer,
             transport: Transport::new(timeout),
             account,
-            first_wait: timeout.min(DEFAULT_TIMEOUT) / 80,
-            has_had_a_reply: false.into(),
+            servers: Mutex::default(),
+            outage: Outage::new(observer, timeout),
+            requests: Requests::default(),
+            rate_limit: observer.rate_limit().map(RateLimit::new),
             bytes_kept: 0.into(),
             bytes_fetched: 0.into(),
             is_frugal: false.into(),
@@ -75,6 +73,28 @@ impl<'a> Client<'a> {
 
     /// One try. A reply that is returned is a success, a 416, or a redirect that was asked for.
     pub fn send(&self, url: &Url, request: &RequestOptions) -> Result<Reply, RequestError> {
+        // A network that wants a login again shows its own page, or its own certificate.
+        let server = self.server(url);
+        let has_served = server.has_served.load(Relaxed);
+        let mut reply = match self.follow_redirects(url, request) {
+            Err(RequestError::Untrusted(cause)) if has_served => {
+                return Err(RequestError::temporary(cause));
+            }
+            other => other?,
+        };
+        if (200..300).contains(&reply.status) && !request.is_head {
+            let (host, content_type) = (reply.url.host(), reply.header("content-type"));
+            let (host, content_type) = (host.to_owned(), content_type.map(String::from));
+            let start = reply.body.peek(SAMPLE_LEN, &self.outage, &host);
+            if is_web_page(content_type.as_deref(), start) {
+                return Err(RequestError::WebPage { host, has_served });
+            }
+            server.has_served.store(true, Relaxed);
+        }
+        Ok(reply)
+    }
+
+    fn follow_redirects(&self, url: &Url, request: &RequestOptions) -> Result<Reply, RequestError> {
         let range = request.range.as_ref().map(|r| format!("bytes={}-{}", r.start, r.end - 1));
         let mut url = url.clone();
         for _ in 0..=MOST_REDIRECTS {
@@ -83,18 +103,16 @@ impl<'a> Client<'a> {
             let token = self.account.authorization_for(&url).filter(|_| request.uses_token);
             let login = url.basic_authorization();
             headers.extend(token.or(login.as_deref()).map(|value| ("authorization", value)));
-            let pending = self.transport.send(request.is_head, &url, &headers)?;
-            let reply = wait_for(&pending, self.observer)
-                .ok_or_else(|| RequestError::temporary("the request was stopped"))??;
-            self.has_had_a_reply.store(true, Relaxed);
+            let mut reply = self.exchange(request.is_head, &url, &headers)?;
             match reply.status {
                 200..=299 | 416 => return Ok(reply),
                 301..=303 | 307 | 308 => {}
-                status @ (408 | 429 | 500..) => {
-                    let cause = format!("the server answered {status}");
-                    return Err(RequestError::Temporary(cause, reply.asked_wait()));
+                408 | 429 | 500.. => return Err(self.back_off(&reply)),
+                _ => {
+                    // The caller may send another request while it holds this reply.
+                    reply.body.turn = None;
+                    return Err(RequestError::Refused(reply.into()));
                 }
-                _ => return Err(RequestError::Refused(reply.into())),
             }
             let next = reply.header("location").and_then(|location| url.join(location));
             let next =
@@ -112,9 +130,59 @@ impl<'a> Client<'a> {
         Err(RequestError::Permanent("it redirects in a loop".into()))
     }
 
+    fn server(&self, url: &Url) -> Arc<Server> {
+        let rate_limit = self.rate_limit.as_ref().map(|limit| limit.bytes_per_second);
+        let mut servers = lock(&self.servers);
+        servers.entry(url.host().into()).or_insert_with(|| Server::new(rate_limit).into()).clone()
+    }
+
+    /// The reply keeps its turn on the server's connections until it is dropped.
+    fn exchange(
+        &self,
+        is_head: bool,
+        url: &Url,
+        headers: &[(&str, &str)],
+    ) -> Result<Reply, RequestError> {
+        let stopped = || RequestError::temporary("the request was stopped");
+        let should_stop = || self.observer.is_cancelled() || self.requests.have_given_up();
+        let turn = self.server(url).wait_for_turn(should_stop).ok_or_else(stopped)?;
+        let pending = self.transport.send(is_head, url, headers)?;
+        let reply = self.outage.wait_for(&pending, url.host(), Duration::MAX);
+        let mut reply = reply.ok_or_else(stopped)??;
+        turn.note_reply();
+        reply.body.turn = Some(turn);
+        Ok(reply)
+    }
+
+    /// The error for a reply which says that the server cannot answer now.
+    fn back_off(&self, reply: &Reply) -> RequestError {
+        let asked = reply.asked_wait(SystemTime::now());
+        let is_busy = matches!(reply.status, 429 | 503) || asked.is_some();
+        if let Some(turn) = reply.body.turn.as_ref().filter(|_| is_busy) {
+            // A longer wait than we obey ends the requests, and must not hold up later ones.
+            let obeyed = asked.filter(|&wait| wait <= LONGEST_ASKED_WAIT);
+            turn.back_off(obeyed.unwrap_or_default().max(self.outage.next_wait()));
+        }
+        RequestError::Temporary(format!("the server answered {}", reply.status), asked)
+    }
+
     /// The reply's body. A read that has to wait fails when the run is cancelled.
     pub fn body<'r>(&'r self, reply: &'r mut Reply) -> impl Read + 'r {
-        BodyReader { body: &mut reply.body, observer: self.observer }
+        let (outage, rate_limit) = (&self.outage, self.rate_limit.as_ref());
+        BodyReader { body: &mut reply.body, host: reply.url.host(), outage, rate_limit }
+    }
+
+    pub(super) fn longest_request(&self) -> u64 {
+        self.rate_limit.as_ref().map_or(u64::MAX, RateLimit::longest_request)
+    }
+
+    /// Tells the observer that bytes of a file have been asked for, or that `count` have arrived.
+    pub(super) fn note_download(&self, count: usize) {
+        if count > 0 {
+            self.outage.note_success();
+            self.bytes_fetched.fetch_add(count as u64, Relaxed);
+        }
+        self.observer.on_event(Event::Downloaded(count as u64));
     }
 
     /// Reading a short body to its end lets the connection be used again.
@@ -126,56 +194,8 @@ impl<'a> Client<'a> {
     pub fn with_retries<T>(
         &self,
         subject: &Path,
-        mut attempt: impl FnMut() -> Result<T, RequestError>,
+        attempt: impl FnMut() -> Result<T, RequestError>,
     ) -> Result<T, Finding> {
-        let mut tries = 0;
-        let failure = |cause: &str, hint: &str| {
-            let cause =
-                self.account.without_token(cause.split(" (os error").next().unwrap_or_default());
-            let cause = Escaped::name(cause.as_bytes());
-            let message = format!("cannot fetch {}: {cause}", Escaped::path(subject));
-            Finding::error(Code::Network, message).in_file(subject).hint(hint)
-        };
-        loop {
-            stop_if_cancelled(self.observer).map_err(|e| e.principal().clone())?;
-            let wait = self.first_wait * (1 << tries.min(5));
-            tries += 1;
-            let (cause, asked, most) = match attempt() {
-                Ok(done) => return Ok(done),
-                Err(RequestError::Temporary(cause, asked)) => (cause, asked, MOST_TRIES),
-                Err(RequestError::Unreachable(cause)) => {
-                    (cause, None, if self.has_had_a_reply.load(Relaxed) { MOST_TRIES } else { 2 })
-                }
-                Err(RequestError::Permanent(cause)) => {
-                    return Err(failure(&cause, "check the address and the network's settings"));
-                }
-                Err(RequestError::Untrusted(cause)) => {
-                    let hint = "if your network has its own certificate authority, set \
-                                SSL_CERT_FILE to a file with its certificate";
-                    return Err(failure(&cause, hint));
-                }
-                Err(RequestError::Refused(reply)) => {
-                    return Err(self.account.refusal(subject, &reply));
-                }
-                Err(RequestError::Diagnosed(finding)) => return Err(*finding),
-            };
-            if self.observer.is_cancelled() {
-                continue;
-            }
-            if tries >= most {
-                let problem = failure(&cause, "check the connection, then run the command again");
-                return Err(problem.detail(format!("tried {tries} times")));
-            } else if let Some(long) = asked.filter(|wait| wait.as_secs() >= 5) {
-                let warning = failure(&cause, "let it wait, or stop it and run it again later");
-                let warning = warning.detail(format!("waiting {} s, as it asks", long.as_secs()));
-                self.observer.on_event(Event::Warning(&warning.into_warning()));
-            }
-            let until = Instant::now() + asked.unwrap_or(wait);
-            while let Some(left) = until.checked_duration_since(Instant::now())
-                && !self.observer.is_cancelled()
-            {
-                std::thread::sleep(left.min(Duration::from_millis(100)));
-            }
-        }
+        Retry::new(subject, &*self.account, &self.outage, &self.requests).run(attempt)
     }
 }

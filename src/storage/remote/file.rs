@@ -161,7 +161,10 @@ impl RemoteFile {
         let (path, range) = (url.public(), 0..FIRST_FETCH);
         let request = RequestOptions { range: Some(range.clone()), ..RequestOptions::default() };
         let (len, validators, start) = client.with_retries(&path, || {
-            let mut reply = client.send(url, &request)?;
+            let mut reply = client.send(url, &request).map_err(|error| match error {
+                RequestError::WebPage { .. } => RequestError::Diagnosed(web_page(&path).into()),
+                other => other,
+            })?;
             let (validators, mut start) = (Validators::of(&reply), Vec::new());
             let (expected, len) = match reply.status {
                 416 => return Ok((0, validators, start)),
@@ -209,15 +212,21 @@ impl RemoteFile {
     /// Whatever arrives counts, so a connection that drops or stalls costs no byte twice.
     fn fetch(&self, client: &Client<'_>, mut offset: u64, mut into: &mut [u8]) -> io::Result<()> {
         while !into.is_empty() {
-            let count = client.with_retries(&self.path, || self.fetch_some(client, offset, into));
-            let count = count.map_err(Finding::into_io)?;
-            client.bytes_fetched.fetch_add(count as u64, Relaxed);
+            let count = self.fetch_some(client, offset, into)?;
             (offset, into) = (offset + count as u64, &mut into[count..]);
         }
         Ok(())
     }
 
-    fn fetch_some(
+    /// Returns the count of bytes that the first useful reply gave. `into` must not be empty.
+    fn fetch_some(&self, client: &Client<'_>, offset: u64, into: &mut [u8]) -> io::Result<usize> {
+        let len = client.longest_request().min(into.len() as u64) as usize;
+        client.note_download(0);
+        let attempt = || self.try_to_fetch(client, offset, &mut into[..len]);
+        client.with_retries(&self.path, attempt).map_err(Finding::into_io)
+    }
+
+    fn try_to_fetch(
         &self,
         client: &Client<'_>,
         offset: u64,
@@ -234,7 +243,7 @@ impl RemoteFile {
             }
             416 => (0, 0),
             // A cache may do this once, for a file that it does not have yet.
-            _ => return Err(RequestError::temporary(format!("{host} ignores ranges"))),
+            _ => return Err(RequestError::WrongAnswer(format!("{host} ignores ranges"))),
         };
         let is_another = match &self.server {
             Server::Plain(_, first) => !first.are_confirmed_by(&Validators::of(&reply)),
@@ -250,14 +259,21 @@ impl RemoteFile {
         let mut filled = 0;
         while filled < count as usize {
             match client.body(&mut reply).read(&mut into[filled..count as usize]) {
-                Ok(read @ 1..) => filled += read,
+                Ok(read @ 1..) if is_unproven => filled += read,
+                Ok(read @ 1..) => {
+                    filled += read;
+                    client.note_download(read);
+                }
                 _ if filled > 0 && !is_unproven => return Ok(filled),
                 Ok(_) => return Err(RequestError::temporary("the connection was closed")),
-                Err(_) => return Err(RequestError::temporary("the connection dropped or stalled")),
+                Err(error) => return Err(RequestError::temporary(error)),
             }
         }
-        if is_unproven && !matches!(client.body(&mut reply).read(&mut [0]), Ok(0)) {
-            return Err(wrong_range(reply.url.host()));
+        if is_unproven {
+            if !matches!(client.body(&mut reply).read(&mut [0]), Ok(0)) {
+                return Err(wrong_range(reply.url.host()));
+            }
+            client.note_download(filled);
         }
         client.discard(reply);
         Ok(filled)
@@ -298,7 +314,18 @@ impl RemoteFile {
                 if signed.url.as_ref() == Some(&url) {
                     *signed = Signed { url: None, has_been_refused: true };
                 }
-                Err(RequestError::temporary(reply.summary()))
+                Err(RequestError::WrongAnswer(reply.summary()))
+            }
+            // A network's login may have answered in the Hub's place, with the address of its page.
+            Err(RequestError::WebPage { host, has_served }) => {
+                lock(signed).url.take_if(|known| *known == url);
+                let has_served = has_served || client.bytes_fetched.load(Relaxed) > 0;
+                Err(RequestError::WebPage { host, has_served })
+            }
+            // The Hub may know of another server by now.
+            Err(error @ (RequestError::Unreachable(_) | RequestError::Silent)) => {
+                lock(signed).url.take_if(|known| *known == url);
+                Err(error)
             }
             other => other,
         }
@@ -326,7 +353,16 @@ fn check_range(reply: &Reply, asked: &Range<u64>) -> Result<(u64, u64), RequestE
 }
 
 fn wrong_range(host: &str) -> RequestError {
-    RequestError::temporary(format!("{host} sends the wrong range"))
+    RequestError::WrongAnswer(format!("{host} sends the wrong range"))
+}
+
+fn web_page(path: &Path) -> Finding {
+    let hint = if path.iter().any(|name| name == "blob") {
+        "use the address of the file itself, which has /resolve/ or /raw/ and not /blob/"
+    } else {
+        "use the address of the file itself; log in first if the site or your network asks for that"
+    };
+    Finding::about(path, Code::NotGguf, "is a web page (HTML), and not a file").hint(hint)
 }
 
 fn no_ranges(path: &Path, host: &str) -> Finding {
@@ -366,5 +402,20 @@ impl Source for RemoteSource<'_> {
         here.copy_from_slice(&known[..here.len()]);
         drop(start);
         file.fetch(client, offset + here.len() as u64, rest)
+    }
+
+    fn read_some_at(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
+        if self.keeps_start
+            || into.is_empty()
+            || into.len() as u64 > self.len().saturating_sub(offset)
+        {
+            return self.read_at(offset, into).map(|()| into.len());
+        }
+        let kept = (lock(&self.file.start).len() as u64).saturating_sub(offset);
+        if kept > 0 {
+            let count = kept.min(into.len() as u64) as usize;
+            return self.read_at(offset, &mut into[..count]).map(|()| count);
+        }
+        self.file.fetch_some(self.client, offset, into)
     }
 }

@@ -1,18 +1,11 @@
 //! What comes back from one request: a reply with its body, or the reason why it failed.
-//!
-//! A read from a stalled connection cannot be interrupted. So a thread of the connection's own
-//! receives the body, and the run can stop without waiting for it.
 
-use std::io::{self, Cursor, Read};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::time::Duration;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, SystemTime};
 
+use super::body::Body;
 use super::url::Url;
 use crate::Finding;
-use crate::progress::Observer;
-
-/// The Hub counts requests over five minutes.
-const LONGEST_WAIT: Duration = Duration::from_secs(330);
 
 pub(crate) struct Reply {
     pub url: Url,
@@ -38,14 +31,29 @@ impl Reply {
     }
 
     /// How long the server asks us to wait before the next try.
-    pub fn asked_wait(&self) -> Option<Duration> {
-        let field = |name: &str| {
-            let mut fields = self.header("ratelimit")?.split([';', ',']);
-            fields.find_map(|field| field.trim().strip_prefix(name)?.parse().ok())
+    pub fn asked_wait(&self, now: SystemTime) -> Option<Duration> {
+        let wait = self.until_quota_is_renewed().max(self.retry_after(now))?;
+        Some(wait.min(Duration::from_secs(u32::MAX.into())) + Duration::from_millis(200))
+    }
+
+    /// The Hub's `RateLimit` has, for each quota, what remains of it and the seconds to its renewal.
+    fn until_quota_is_renewed(&self) -> Option<Duration> {
+        let until_renewed = |quota: &str| {
+            let field = |name: &str| {
+                quota.split(';').find_map(|field| field.trim().strip_prefix(name)?.parse().ok())
+            };
+            field("t=").filter(|_| field("r=") == Some(0)).map(Duration::from_secs)
         };
-        let until_reset = field("t=").filter(|_| field("r=") == Some(0));
-        let seconds: u64 = until_reset.or_else(|| self.header("retry-after")?.parse().ok())?;
-        Some(Duration::from_secs(seconds).min(LONGEST_WAIT) + Duration::from_millis(200))
+        self.header("ratelimit")?.split(',').filter_map(until_renewed).max()
+    }
+
+    fn retry_after(&self, now: SystemTime) -> Option<Duration> {
+        if let Ok(seconds) = self.header("retry-after")?.parse::<f64>() {
+            return Duration::try_from_secs_f64(seconds.clamp(0.0, u32::MAX.into())).ok();
+        }
+        let date = |name| httpdate::parse_http_date(self.header(name)?).ok();
+        // The date is by the server's clock, and ours may be wrong.
+        Some(date("retry-after")?.duration_since(date("date").unwrap_or(now)).unwrap_or_default())
     }
 }
 
@@ -54,8 +62,15 @@ pub(super) type PendingReply = Receiver<Result<Reply, RequestError>>;
 
 /// Why one try of a request failed.
 pub(crate) enum RequestError {
-    /// Another try may work. The duration is the wait that the server asked for.
+    /// The line or the server is down for now. The duration is the wait that the server asked for.
     Temporary(String, Option<Duration>),
+    /// No reply came in time.
+    #[cfg_attr(not(feature = "network"), allow(dead_code))]
+    Silent,
+    /// The server works, but did not give what was asked for. A few more tries may cure that.
+    WrongAnswer(String),
+    /// A web page came instead. That may pass if the server has given true answers before.
+    WebPage { host: String, has_served: bool },
     /// No connection was made. That is worth waiting for only if the network has worked before.
     #[cfg_attr(not(feature = "network"), allow(dead_code))]
     Unreachable(String),
@@ -76,65 +91,36 @@ impl RequestError {
     }
 }
 
-const BLOCK_LEN: usize = 128 << 10;
-const BLOCKS_AHEAD: usize = 2;
-const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// `None` if the run has been cancelled, or the sender is gone.
-pub(super) fn wait_for<T>(receiver: &Receiver<T>, observer: &dyn Observer) -> Option<T> {
-    loop {
-        match receiver.recv_timeout(CHECK_INTERVAL) {
-            Ok(value) => return Some(value),
-            Err(RecvTimeoutError::Timeout) if !observer.is_cancelled() => {}
-            Err(_) => return None,
+    #[test]
+    fn a_wait_is_read_in_each_of_its_forms() {
+        let now = httpdate::parse_http_date("Mon, 05 Jan 2026 10:00:00 GMT").unwrap();
+        for (headers, seconds) in [
+            ("retry-after: 3600", Some(3600)),
+            ("retry-after: 1.5", Some(1)),
+            ("retry-after: 99999999999999999999999", Some(u32::MAX.into())),
+            ("retry-after: Mon, 05 Jan 2026 10:02:00 GMT", Some(120)),
+            ("retry-after: Monday, 05-Jan-26 09:00:00 GMT", Some(0)),
+            (
+                "retry-after: Mon Jan  5 08:00:30 2026\ndate: Mon, 05 Jan 2026 08:00:00 GMT",
+                Some(30),
+            ),
+            ("retry-after: soon", None),
+            ("retry-after: NaN", None),
+            ("ratelimit: \"api\";r=7;t=10, \"resolvers\";r=0;t=280\nretry-after: 5", Some(280)),
+            ("ratelimit: \"api\";r=7;t=10", None),
+        ] {
+            let pairs = headers.lines().filter_map(|line| line.split_once(": "));
+            let reply = Reply {
+                url: Url::parse("http://host").unwrap(),
+                status: 429,
+                headers: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
+                body: Body::of(std::io::empty()).0,
+            };
+            assert_eq!(reply.asked_wait(now).map(|wait| wait.as_secs()), seconds, "{headers}");
         }
-    }
-}
-
-pub(super) struct Body {
-    /// An empty block marks the end, so that a body which breaks off cannot pass for a whole one.
-    blocks: Receiver<io::Result<Vec<u8>>>,
-    current: Cursor<Vec<u8>>,
-    has_ended: bool,
-}
-
-#[cfg_attr(not(feature = "network"), allow(dead_code))]
-impl Body {
-    /// Also returns the work of the thread that receives it. That ends when `source` ends or fails,
-    /// or when the body has been dropped.
-    pub fn of(mut source: impl Read) -> (Self, impl FnOnce()) {
-        let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
-        let receive = move || {
-            let mut buffer = vec![0; BLOCK_LEN];
-            loop {
-                let block = match source.read(&mut buffer) {
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                    read => read.map(|count| buffer[..count].to_vec()),
-                };
-                let has_more = block.as_ref().is_ok_and(|block| !block.is_empty());
-                if sender.send(block).is_err() || !has_more {
-                    return;
-                }
-            }
-        };
-        (Self { blocks, current: Cursor::default(), has_ended: false }, receive)
-    }
-}
-
-pub(super) struct BodyReader<'r> {
-    pub body: &'r mut Body,
-    pub observer: &'r dyn Observer,
-}
-
-impl Read for BodyReader<'_> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let Body { blocks, current, has_ended } = self.body;
-        if !*has_ended && current.position() == current.get_ref().len() as u64 {
-            let block =
-                wait_for(blocks, self.observer).ok_or(io::ErrorKind::ConnectionAborted)??;
-            *has_ended = block.is_empty();
-            *current = Cursor::new(block);
-        }
-        current.read(into)
     }
 }

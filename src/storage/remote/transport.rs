@@ -7,11 +7,12 @@ use std::time::Duration;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error, Proxy};
 
-use super::reply::{Body, PendingReply, Reply, RequestError};
+use super::body::Body;
+use super::reply::{PendingReply, Reply, RequestError};
+use super::tuner::MOST_CONNECTIONS;
 use super::url::Url;
 use crate::storage::env_var;
 
-const MOST_IDLE_CONNECTIONS: usize = 64;
 const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 pub(super) struct Transport {
@@ -75,14 +76,13 @@ impl Transport {
             .proxy(proxy(url)?)
             .http_status_as_error(false)
             .max_redirects(0)
-            .max_idle_connections(MOST_IDLE_CONNECTIONS)
-            .max_idle_connections_per_host(MOST_IDLE_CONNECTIONS)
+            .max_idle_connections(2 * MOST_CONNECTIONS)
+            .max_idle_connections_per_host(MOST_CONNECTIONS)
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
             .timeout_send_request(timeout)
             .timeout_recv_response(timeout)
-            // For the whole body. One that is merely slow is asked for again from where it got.
-            .timeout_recv_body(timeout);
+            .timeout_per_read(timeout);
         Ok(config.build().into())
     }
 }
@@ -173,7 +173,7 @@ fn classify(error: Error) -> RequestError {
         Error::ConnectProxyFailed(cause) if cause.contains("407") => {
             RequestError::Permanent("the proxy wants a login".into())
         }
-        Error::Timeout(_) => RequestError::temporary("the server did not answer in time"),
+        Error::Timeout(_) => RequestError::Silent,
         Error::HostNotFound => RequestError::Unreachable("its name is not known".into()),
         Error::Io(cause)
             if matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable)
