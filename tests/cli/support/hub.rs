@@ -37,7 +37,6 @@ impl Request {
 }
 
 #[derive(Clone)]
-#[allow(dead_code, reason = "not every fault is played")]
 pub enum Fault {
     /// With these header lines.
     Status(u16, String),
@@ -67,7 +66,6 @@ pub enum Fault {
     PageAsRange,
 }
 
-#[allow(dead_code, reason = "not every fault is played")]
 impl Fault {
     /// Answers 429, and asks for a wait of this many seconds.
     pub fn retry_after(seconds: u64) -> Self {
