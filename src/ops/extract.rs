@@ -14,7 +14,6 @@ use crate::engine::Export;
 use crate::error::Result;
 use crate::format::TensorType;
 use crate::model::TensorRef;
-use crate::pass::{Chunk, Stage};
 use crate::progress::Observer;
 use crate::remedy::{Flag, Term, phrase};
 use crate::source::{Overlay, adapt_to_stored_copy};
@@ -116,7 +115,7 @@ pub fn extract(options: &ExtractOptions, observer: &dyn Observer) -> Result<Extr
         if !options.raw {
             writer.write(&npy_header(&shape))?;
         }
-        slices.stream(tensor, &mut writer)
+        slices.stream(tensor, |slice| writer.write_slice(slice))
     });
     let bytes = bytes.map_err(|error| error.map(|problem| adapt_to_stored_copy(fs, problem)))?;
     Ok(ExtractReport { tensor_type: tensor.entry.tensor_type(), shape, bytes, warnings })
@@ -210,10 +209,8 @@ impl TensorWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.out.write_all(bytes).map_err(|error| Export::failure(self.path, &error))
     }
-}
 
-impl Stage<'_> for TensorWriter<'_> {
-    fn feed(&mut self, _: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
+    fn write_slice(&mut self, bytes: &[u8]) -> Result<()> {
         let Some(tensor) = self.decodes else { return self.write(bytes) };
         decode(tensor, bytes, &mut self.values);
         let mut floats = vec![0; 4 * self.values.len()];

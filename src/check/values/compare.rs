@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::distance::Distance;
-use super::slices::{Slices, decode, is_decodable};
+use super::slices::{Slice, Slices, decode, is_decodable};
 use crate::check::data::Reader;
 use crate::discover::check_unchanged;
 use crate::error::Result;
@@ -31,32 +31,21 @@ pub(crate) fn compare_values<'m>(
     let is_costly = a.model.has_costly_reads() || b.model.has_costly_reads();
     let (ours, theirs) = (Slices::new(a, is_costly), Slices::new(b, is_costly));
     let results = Mutex::new(Vec::from_iter(pairs.iter().map(|_| DataDifference::default())));
-    let pool = Pool::<(Vec<u8>, Vec<f32>, Vec<f32>)>::default();
+    let pool = Pool::<(Vec<u8>, [Vec<f32>; 2])>::default();
     let wanted: Vec<_> = pairs.iter().map(|&(tensor, _)| (tensor, ours.all_of(tensor))).collect();
-    ours.visit(&wanted, |index, slice, our_bytes| {
-        pool.with(|(their_bytes, our_values, their_values)| {
-            let (our_tensor, their_tensor) = pairs[index];
-            theirs.read(their_tensor, slice, their_bytes)?;
-            let form =
-                |t: TensorRef<'_>| (t.entry.tensor_type(), t.shard.header.encoding().endian());
-            let has_same_form = form(our_tensor) == form(their_tensor);
-            if has_same_form && are_equal_but_for_padding(our_bytes, their_bytes) {
-                push_joined(&mut lock(&results)[index].equal_slices, slice..slice + 1);
-                return Ok(());
-            }
-            if !is_decodable(our_tensor) || !is_decodable(their_tensor) {
-                lock(&results)[index].differs = true;
-                return Ok(());
-            }
-            decode(our_tensor, our_bytes, our_values);
-            decode(their_tensor, their_bytes, their_values);
-            let distance = Distance::between(our_values, their_values);
-            let result = &mut lock(&results)[index];
-            result.differs |= has_same_form || !distance.is_zero();
-            result.distance.get_or_insert_default().add(&distance);
-            Ok(())
-        })
-    })?;
+    ours.visit_chunks(
+        &wanted,
+        |index| pairs[index].1,
+        |our_slices| {
+            let counterparts = our_slices.iter().map(|slice| (pairs[slice.index].1, slice.number));
+            pool.with(|(memory, values)| {
+                theirs.read(counterparts, memory, |at, their_bytes| {
+                    let slice = &our_slices[at];
+                    compare_slice(pairs[slice.index], slice, their_bytes, values, &results);
+                })
+            })
+        },
+    )?;
 
     // The equal parts of a tensor that differs count towards its length. One side is enough for that.
     let uses_theirs = a.model.has_costly_reads();
@@ -67,17 +56,45 @@ pub(crate) fn compare_values<'m>(
         owners.resize(wanted.len(), index);
     }
     if !wanted.is_empty() {
-        (if uses_theirs { theirs } else { ours }).visit(&wanted, |index, _, bytes| {
-            let distance = pool.with(|(_, values, _)| {
-                decode(wanted[index].0, bytes, values);
-                Distance::between(values, values)
-            });
-            lock(&results)[owners[index]].distance.get_or_insert_default().add(&distance);
-            Ok(())
-        })?;
+        (if uses_theirs { theirs } else { ours }).visit(
+            &wanted,
+            |&Slice { index, bytes, .. }| {
+                let distance = pool.with(|(_, [values, _])| {
+                    decode(wanted[index].0, bytes, values);
+                    Distance::between(values, values)
+                });
+                lock(&results)[owners[index]].distance.get_or_insert_default().add(&distance);
+            },
+        )?;
     }
     check_unchanged(b.fs, &b.model.files)?;
     Ok(std::mem::take(&mut *lock(&results)))
+}
+
+/// Adds what one slice shows to the result of its pair of tensors.
+fn compare_slice(
+    (ours, theirs): (TensorRef<'_>, TensorRef<'_>),
+    &Slice { index, number, bytes: our_bytes }: &Slice<'_>,
+    their_bytes: &[u8],
+    [our_values, their_values]: &mut [Vec<f32>; 2],
+    results: &Mutex<Vec<DataDifference>>,
+) {
+    let form = |t: TensorRef<'_>| (t.entry.tensor_type(), t.shard.header.encoding().endian());
+    let has_same_form = form(ours) == form(theirs);
+    if has_same_form && are_equal_but_for_padding(our_bytes, their_bytes) {
+        push_joined(&mut lock(results)[index].equal_slices, number..number + 1);
+        return;
+    }
+    if !is_decodable(ours) || !is_decodable(theirs) {
+        lock(results)[index].differs = true;
+        return;
+    }
+    decode(ours, our_bytes, our_values);
+    decode(theirs, their_bytes, their_values);
+    let distance = Distance::between(our_values, their_values);
+    let result = &mut lock(results)[index];
+    result.differs |= has_same_form || !distance.is_zero();
+    result.distance.get_or_insert_default().add(&distance);
 }
 
 /// The size of an unknown type includes its padding, which may be longer on one side.

@@ -1,4 +1,6 @@
 //! Cuts tensors into slices of whole blocks, which a pass can decode on every core.
+//!
+//! A chunk is one slice. In a download it is all the neighbouring slices that fit into one request.
 
 use std::ops::Range;
 
@@ -7,16 +9,17 @@ use crate::discover::{check_unchanged, joined};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::model::{Model, Shard, TensorRef};
-use crate::pass::{Chunk, Lane, Pass, SharedStage, Stage, Substitute, cores};
+use crate::pass::{
+    Chunk, DOWNLOAD_CHUNK_LEN, DOWNLOAD_THREADS, Lane, Pass, SharedStage, Stage, Substitute, cores,
+};
 use crate::storage::{Buffer, IoMode, Source};
 use crate::{Code, Finding};
 
 /// The values of such a slice fit into a core's cache. The length of every block divides it.
 const SLICE_ELEMENTS: u64 = 1 << 17;
-/// Each slice of a download costs a request, so those are longer.
-const DOWNLOADED_SLICE_ELEMENTS: u64 = 1 << 19;
 const MOST_THREADS: usize = 32;
-const CONNECTIONS: usize = 6;
+/// Tensors with no more than this between them are fetched by one request.
+const LONGEST_PADDING: u64 = 4096;
 
 /// Forks give some mainline ids to other types, so the tensor must also have the size of its type.
 pub(crate) fn is_decodable(tensor: TensorRef<'_>) -> bool {
@@ -38,10 +41,53 @@ pub(crate) fn decode(tensor: TensorRef<'_>, bytes: &[u8], values: &mut Vec<f32>)
     kind.decode(bytes, endian, values).expect("a slice is whole blocks of a known type");
 }
 
+/// One slice of a chunk.
+pub(crate) struct Slice<'b> {
+    /// The index of its tensor among those that are wanted.
+    pub index: usize,
+    /// Its number in that tensor.
+    pub number: u64,
+    pub bytes: &'b [u8],
+}
+
+/// Whole slices of a shard that are read at once.
+struct Stretch<'m> {
+    shard: &'m Shard,
+    range: Range<u64>,
+}
+
+impl<'m> Stretch<'m> {
+    fn of(tensor: TensorRef<'m>, slice: u64) -> Self {
+        Self { shard: tensor.shard, range: range_of(tensor, slice..slice + 1) }
+    }
+
+    fn len(&self) -> usize {
+        (self.range.end - self.range.start) as usize
+    }
+
+    fn is_followed_by(&self, next: &Self) -> bool {
+        let gap = next.range.start.checked_sub(self.range.end);
+        std::ptr::eq(self.shard, next.shard) && gap.is_some_and(|gap| gap <= LONGEST_PADDING)
+    }
+}
+
+fn slice_len(tensor: TensorRef<'_>) -> u64 {
+    let of_type = tensor.entry.tensor_type().row_bytes(SLICE_ELEMENTS);
+    of_type.filter(|_| is_decodable(tensor)).unwrap_or(SLICE_ELEMENTS)
+}
+
+/// Where these slices are in the tensor's shard.
+fn range_of(tensor: TensorRef<'_>, slices: Range<u64>) -> Range<u64> {
+    let data = tensor.slot.data();
+    let start_of = |slice: u64| (data.start + slice * slice_len(tensor)).min(data.end);
+    start_of(slices.start)..start_of(slices.end)
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Slices<'m> {
     pub reader: Reader<'m>,
-    elements: u64,
+    /// Slices are joined to a chunk of up to this length.
+    chunk_len: usize,
     threads: usize,
 }
 
@@ -49,33 +95,38 @@ impl<'m> Slices<'m> {
     /// `is_costly` says whether this model, or one that is read beside it, has to be downloaded.
     pub fn new(reader: Reader<'m>, is_costly: bool) -> Self {
         if is_costly {
-            return Self { reader, elements: DOWNLOADED_SLICE_ELEMENTS, threads: CONNECTIONS };
+            // A thread may hold a chunk of each of two models.
+            return Self { reader, chunk_len: DOWNLOAD_CHUNK_LEN, threads: DOWNLOAD_THREADS / 2 };
         }
         // The threads beyond the cores wait for the disk.
-        Self { reader, elements: SLICE_ELEMENTS, threads: (cores() + 2).min(MOST_THREADS) }
-    }
-
-    fn slice_len(&self, tensor: TensorRef<'_>) -> u64 {
-        let of_type = tensor.entry.tensor_type().row_bytes(self.elements);
-        of_type.filter(|_| is_decodable(tensor)).unwrap_or(self.elements)
+        Self { reader, chunk_len: 0, threads: (cores() + 2).min(MOST_THREADS) }
     }
 
     pub fn all_of(&self, tensor: TensorRef<'_>) -> Range<u64> {
-        0..tensor.slot.bytes().div_ceil(self.slice_len(tensor))
+        0..tensor.slot.bytes().div_ceil(slice_len(tensor))
     }
 
-    /// Where these slices are in the tensor's shard.
-    pub fn range_of(&self, tensor: TensorRef<'_>, slices: Range<u64>) -> Range<u64> {
-        let data = tensor.slot.data();
-        let start_of = |slice: u64| (data.start + slice * self.slice_len(tensor)).min(data.end);
-        start_of(slices.start)..start_of(slices.end)
-    }
-
-    /// Reads one slice outside the lanes.
-    pub fn read(&self, tensor: TensorRef<'_>, slice: u64, into: &mut Vec<u8>) -> Result<()> {
-        let range = self.range_of(tensor, slice..slice + 1);
-        into.resize((range.end - range.start) as usize, 0);
-        self.read_at(tensor.shard, range.start, into)
+    /// Reads slices outside the lanes, with one read for those that follow each other. `visit` is
+    /// given the index of each in `wanted`.
+    pub fn read(
+        &self,
+        wanted: impl Iterator<Item = (TensorRef<'m>, u64)>,
+        memory: &mut Vec<u8>,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        let stretches = wanted.map(|(tensor, slice)| Stretch::of(tensor, slice));
+        let mut stretches: Vec<_> = stretches.enumerate().collect();
+        stretches.sort_by_key(|(_, s)| (s.shard.files.start, s.shard.start, s.range.start));
+        for run in stretches.chunk_by(|(_, first), (_, next)| first.is_followed_by(next)) {
+            let (first, last) = (&run[0].1, &run[run.len() - 1].1);
+            memory.resize((last.range.end - first.range.start) as usize, 0);
+            self.read_at(first.shard, first.range.start, memory)?;
+            for (index, slice) in run {
+                let start = (slice.range.start - first.range.start) as usize;
+                visit(*index, &memory[start..][..slice.len()]);
+            }
+        }
+        Ok(())
     }
 
     /// The cache is used, because this checks no disk, and a user often looks at one model several times.
@@ -91,55 +142,102 @@ impl<'m> Slices<'m> {
         outcome.or_cannot("read", &first.path)
     }
 
-    /// Shows `visit` each slice, on all threads at once and in any order. It is given the index of
-    /// the entry in `wanted`, and the number of the slice in its tensor.
+    /// Shows `visit` each slice, on all threads at once and in any order.
     pub fn visit(
         &self,
         wanted: &[(TensorRef<'m>, Range<u64>)],
-        visit: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
+        visit: impl Fn(&Slice<'_>) + Sync,
+    ) -> Result<()> {
+        self.visit_chunks(
+            wanted,
+            |index| wanted[index].0,
+            |slices| {
+                slices.iter().for_each(&visit);
+                Ok(())
+            },
+        )
+    }
+
+    /// Shows `visit` the slices of each chunk together. A chunk is so short that the same slices of
+    /// the tensors `beside` the wanted ones would fit into a chunk too.
+    pub fn visit_chunks(
+        &self,
+        wanted: &[(TensorRef<'m>, Range<u64>)],
+        beside: impl Fn(usize) -> TensorRef<'m> + Sync,
+        visit: impl Fn(&[Slice<'_>]) -> Result<()> + Sync,
     ) -> Result<()> {
         let place_of = |index: usize| {
             let (tensor, slices) = &wanted[index];
-            (
-                tensor.shard.files.start,
-                tensor.shard.start,
-                self.range_of(*tensor, slices.clone()).start,
-            )
+            (tensor.shard.files.start, tensor.shard.start, range_of(*tensor, slices.clone()).start)
         };
         let mut order: Vec<_> = (0..wanted.len()).filter(|&i| !wanted[i].1.is_empty()).collect();
         order.sort_by_key(|&index| place_of(index));
         let feed = SliceVisitor(|chunk: &Chunk<'_>, bytes: &[u8]| {
-            let shard = chunk.shard.expect("a slice is in a shard");
-            let place = (shard.files.start, shard.start, chunk.shard_offset);
-            let index = order[order.partition_point(|&index| place_of(index) <= place) - 1];
-            let tensor = wanted[index].0;
-            visit(index, (chunk.shard_offset - tensor.slot.start) / self.slice_len(tensor), bytes)
+            let (shard, whole) =
+                (chunk.shard.expect("a slice is in a shard"), chunk.range_in_shard());
+            let before = |offset: u64| {
+                let place = (shard.files.start, shard.start, offset);
+                order.partition_point(|&index| place_of(index) < place)
+            };
+            let mut slices = Vec::new();
+            for &index in &order[before(whole.start + 1) - 1..before(whole.end)] {
+                let (tensor, numbers) = wanted[index].clone();
+                let first = whole.start.saturating_sub(tensor.slot.start) / slice_len(tensor);
+                for number in first.max(numbers.start)..numbers.end {
+                    let range = range_of(tensor, number..number + 1);
+                    if range.start < whole.start || range.end > whole.end {
+                        break;
+                    }
+                    let (start, end) = (range.start - whole.start, range.end - whole.start);
+                    slices.push(Slice {
+                        index,
+                        number,
+                        bytes: &bytes[start as usize..end as usize],
+                    });
+                }
+            }
+            visit(&slices)
         });
-        let in_order = order.iter().map(|&index| wanted[index].clone());
+        let in_order = order.iter().map(|&index| (wanted[index].clone(), beside(index)));
         self.run(in_order, Some(&feed), Vec::new())
     }
 
-    /// Shows the stage the slices of one tensor, in order.
-    pub fn stream(&self, tensor: TensorRef<'m>, stage: &mut dyn Stage<'m>) -> Result<()> {
-        self.run([(tensor, self.all_of(tensor))].into_iter(), None, vec![stage])
+    /// Shows `visit` the slices of one tensor, in order.
+    pub fn stream(
+        &self,
+        tensor: TensorRef<'m>,
+        visit: impl FnMut(&[u8]) -> Result<()> + Send,
+    ) -> Result<()> {
+        let mut stage = SlicesInOrder { slice_len: slice_len(tensor) as usize, visit };
+        self.run([((tensor, self.all_of(tensor)), tensor)].into_iter(), None, vec![&mut stage])
     }
 
+    /// Each item of `wanted` is some slices of a tensor, and the tensor that is read beside it.
     fn run<'s>(
         &'s self,
-        wanted: impl Iterator<Item = (TensorRef<'m>, Range<u64>)> + Clone + Send + 's,
+        wanted: impl Iterator<Item = ((TensorRef<'m>, Range<u64>), TensorRef<'m>)> + Clone + Send + 's,
         shared: Option<&dyn SharedStage>,
         stages: Vec<&'s mut dyn Stage<'m>>,
     ) -> Result<()> {
         let Reader { fs, observer, model } = self.reader;
-        let ranges = wanted.clone().map(|(tensor, slices)| self.range_of(tensor, slices));
+        let ranges = wanted.clone().map(|((tensor, slices), _)| range_of(tensor, slices));
         let bytes = ranges.map(|range| range.end - range.start).sum();
-        let chunks = wanted.flat_map(move |(tensor, slices)| {
-            slices.map(move |slice| {
-                let range = self.range_of(tensor, slice..slice + 1);
-                let (file, offset) = model.locate(tensor.shard, range.start);
-                let len = (range.end - range.start) as usize;
-                Chunk { file, offset, len, shard: Some(tensor.shard), shard_offset: range.start }
-            })
+        let slices = wanted.flat_map(|((tensor, slices), beside)| {
+            slices.map(move |slice| (Stretch::of(tensor, slice), Stretch::of(beside, slice).len()))
+        });
+        let mut slices = slices.peekable();
+        let chunks = std::iter::from_fn(move || {
+            let (mut whole, mut len_beside) = slices.next()?;
+            while let Some((next, more)) = slices.next_if(|(next, more)| {
+                whole.is_followed_by(next)
+                    && next.range.end - whole.range.start <= self.chunk_len as u64
+                    && len_beside + more <= self.chunk_len
+            }) {
+                (whole.range.end, len_beside) = (next.range.end, len_beside + more);
+            }
+            let (shard, shard_offset) = (Some(whole.shard), whole.range.start);
+            let (file, offset) = model.locate(whole.shard, shard_offset);
+            Some(Chunk { file, offset, len: whole.len(), shard, shard_offset })
         });
         let (substitute, threads) = (Some(self as &dyn Substitute), self.threads);
         let pass = Pass::reading(fs, observer, &model.files);
@@ -162,5 +260,16 @@ struct SliceVisitor<F>(F);
 impl<F: Fn(&Chunk<'_>, &[u8]) -> Result<()> + Sync> SharedStage for SliceVisitor<F> {
     fn feed(&self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
         self.0(chunk, bytes)
+    }
+}
+
+struct SlicesInOrder<F> {
+    slice_len: usize,
+    visit: F,
+}
+
+impl<F: FnMut(&[u8]) -> Result<()> + Send> Stage<'_> for SlicesInOrder<F> {
+    fn feed(&mut self, _: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
+        bytes.chunks(self.slice_len).try_for_each(&mut self.visit)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::slices::{Slices, decode, is_decodable};
+use super::slices::{Slice, Slices, decode, is_decodable};
 use crate::check::data::Reader;
 use crate::error::Result;
 use crate::model::TensorRef;
@@ -143,7 +143,7 @@ pub(crate) fn tensor_stats<'m>(
     let blank = |&tensor: &TensorRef<'_>| is_decodable(tensor).then(TensorStats::default);
     let all = Mutex::new(Vec::from_iter(tensors.iter().map(blank)));
     let (pool, counted) = (Pool::<Vec<f32>>::default(), Mutex::new(Vec::new()));
-    slices.visit(&wanted, |index, _, bytes| {
+    slices.visit(&wanted, |&Slice { index, bytes, .. }| {
         pool.with(|values| {
             decode(tensors[index], bytes, values);
             let stats = TensorStats::of(values);
@@ -154,7 +154,6 @@ pub(crate) fn tensor_stats<'m>(
                 lock(&counted).push((f64::from(stats.min), f64::from(stats.max), counts));
             }
         });
-        Ok(())
     })?;
     let mut all = std::mem::take(&mut *lock(&all));
     if let [Some(stats)] = &mut all[..] {

@@ -189,6 +189,42 @@ fn a_signal_does_not_wait_for_a_stalled_server() {
 }
 
 #[test]
+fn values_are_fetched_in_long_ranges_and_come_out_as_from_a_local_file() {
+    let model = |changed: u64| {
+        let small = |n| Tensor::new(&format!("t{n}"), &[5001], 0, 4 * 5001);
+        let mut large = random_tensor("large", 1);
+        large.data = [large.data.repeat(9), random_tensor("end", changed).data].concat();
+        let large = Tensor { data: large.data, ..Tensor::new("large", &[10 * MIB / 4], 0, 0) };
+        Model::new((0..100).map(small).chain([large, random_tensor("last", changed)]).collect())
+    };
+    let (sandbox, hub) = serving(|sandbox| sandbox.write("hub/m.gguf", model(1).bytes()));
+    sandbox.write("other.gguf", model(2).bytes());
+    let address = "hf://user/repo/m.gguf";
+    for command in [
+        "inspect MODEL --stats --json",
+        "diff --data MODEL other.gguf --json",
+        "diff --data other.gguf MODEL --json",
+        "extract MODEL large -o -",
+    ] {
+        hub.play(|_| None);
+        let [local, remote] =
+            ["hub/m.gguf", address].map(|model| sandbox.gguf(&command.replace("MODEL", model)));
+        assert_eq!(local.0.status, remote.0.status, "{}", remote.stderr());
+        if command.ends_with("--json") {
+            let [local, remote] = [local, remote].map(|run| run.json()["tensors"].to_string());
+            assert!(local.contains("large"), "{local}");
+            assert_eq!(local, remote.replace(address, "hub/m.gguf"), "{command}");
+        } else {
+            assert!(local.ok().0.stdout == remote.0.stdout);
+        }
+        let state = hub.state();
+        let requests = state.requests.iter().filter(|request| is_for_data(request)).count();
+        assert!((3..=4).contains(&requests), "{command}: {requests} requests");
+        assert!(state.bytes_sent < model(1).bytes().len() as u64 + HEADERS, "{command}");
+    }
+}
+
+#[test]
 fn a_comparison_fetches_long_ranges_and_each_byte_once() {
     let tensor = |number| Tensor::new(&format!("t{number}"), &[25_001], 0, 4 * 25_001);
     let bytes = Model::new((0..200).map(tensor).collect()).bytes();
