@@ -167,7 +167,10 @@ impl<'a> OllamaFolder<'a> {
     }
 
     fn visible_in(&self, folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-        if if_exists(self.fs.stat(folder))?.is_none_or(|stat| stat.kind != FileKind::Folder) {
+        // A link that leads nowhere is an error: it may have led to a disk with more models.
+        if if_exists(self.fs.stat_link(folder))?.is_none()
+            || self.fs.stat(folder)?.kind != FileKind::Folder
+        {
             return Ok(Vec::new());
         }
         let names = self.fs.list(folder)?.into_iter();

@@ -255,3 +255,15 @@ fn a_tag_may_be_the_name_of_a_file() {
     sandbox.shell("OLLAMA_MODELS='\"ollama\"' $GGUF merge ollama://hf.co/us/repo:m-F16.gguf").ok();
     assert!(sandbox.read("repo-m-F16.gguf") == whole());
 }
+
+#[test]
+#[cfg(unix)]
+fn a_folder_of_manifests_that_cannot_be_read_fails_and_the_others_are_checked() {
+    let sandbox = Sandbox::new();
+    name(&sandbox, "m", &manifest(&sandbox, &[("model", &whole())]));
+    sandbox.symlink("ollama/manifests/hf.co", "on-another-disk");
+    for walk in WALKS {
+        sandbox.gguf(walk).exits(3).says("manifests/hf.co").says("1 passed");
+    }
+    sandbox.gguf("verify ollama://M").ok();
+}
