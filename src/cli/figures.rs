@@ -1,4 +1,4 @@
-//! Figures as text and as JSON.
+//! Figures as text and as JSON, and as a user types them.
 
 use std::time::Duration;
 
@@ -7,6 +7,32 @@ use crate::display::Count;
 /// `and 3 more keys`, if there are more than the `most` that are shown.
 pub fn and_more(count: usize, most: usize, noun: &str) -> Option<String> {
     (count > most).then(|| format!("and {}", Count::from(count - most).of(&format!("more {noun}"))))
+}
+
+/// A number of tokens. As on model cards, `32k` is 32 times 1,024, and `1m` is 1,024k.
+pub fn parse_context(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = if let Some(number) = text.strip_suffix(['k', 'K']) {
+        (number, 1 << 10)
+    } else if let Some(number) = text.strip_suffix(['m', 'M']) {
+        (number, 1 << 20)
+    } else {
+        (text, 1)
+    };
+    let tokens = number.parse::<u64>().ok().and_then(|number| number.checked_mul(unit));
+    tokens.filter(|&tokens| tokens > 0).ok_or("give a number of tokens, such as 32768 or 32k")
+}
+
+/// A large number as the names of models have it: `754.0 B`.
+pub fn abbreviated(count: u64) -> String {
+    let units = [(1e12, "T"), (1e9, "B"), (1e6, "M")];
+    match units.into_iter().find(|(unit, _)| count as f64 >= unit * 0.99995) {
+        Some((unit, letter)) => format!("{:.1} {letter}", count as f64 / unit),
+        None => Count(count).to_string(),
+    }
+}
+
+pub fn parameters(count: u64) -> String {
+    format!("{} parameter{}", abbreviated(count), if count == 1 { "" } else { "s" })
 }
 
 pub fn duration(time: Duration) -> String {

@@ -10,6 +10,7 @@ mod hash;
 mod inspect;
 mod json;
 mod key_changes;
+mod list;
 mod manual;
 mod numbered;
 mod page;
@@ -33,6 +34,7 @@ use write::{edit, merge, split};
 
 const EXAMPLES: &str = "\
 Examples:
+  gguf list hf://USER/REPO --ctx 32k      Which quantization fits?
   gguf inspect UD-Q4_K_XL/                What is in this model?
   gguf verify UD-Q4_K_XL/                 Is the download whole?
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
@@ -59,6 +61,7 @@ enum VerbArgs {
     Edit(edit::EditArgs),
     Repair(repair::RepairArgs),
     Update(repair::UpdateArgs),
+    List(list::ListArgs),
     Inspect(inspect::InspectArgs),
     Diff(diff::DiffArgs),
     Extract(extract::ExtractArgs),
@@ -98,6 +101,7 @@ fn run_verb(verb: VerbArgs, console: &Console) -> anyhow::Result<Exit> {
         VerbArgs::Merge(arguments) => merge::run(arguments, console),
         VerbArgs::Split(arguments) => split::run(arguments, console),
         VerbArgs::Edit(arguments) => edit::run(arguments, console),
+        VerbArgs::List(arguments) => list::run(arguments, console),
         VerbArgs::Inspect(arguments) => inspect::run(arguments, console),
         VerbArgs::Diff(arguments) => diff::run(arguments, console),
         VerbArgs::Extract(arguments) => extract::run(arguments, console),

@@ -57,8 +57,9 @@ fn print_as_clap_does(error: &clap::Error, console: &Console) -> Exit {
     Exit::from_code(Some(Code::Usage))
 }
 
-const OTHER_NAMES: [(&str, &[&str]); 9] = [
-    ("inspect", &["info", "dump", "show", "list", "ls", "view", "metadata", "stats", "get"]),
+const OTHER_NAMES: [(&str, &[&str]); 10] = [
+    ("inspect", &["info", "dump", "show", "view", "metadata", "stats", "get"]),
+    ("list", &["ls", "models", "scan"]),
     ("verify", &["check", "validate", "test", "lint"]),
     ("merge", &["join", "combine", "cat", "download", "pull"]),
     ("split", &["shard"]),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::format::TensorType;
+use crate::check::memory::CacheSettings;
 use crate::ops::{self, Change, Depth, EditOptions, InspectOptions, NameFilter, VerifyOptions};
 use crate::source::{OllamaFolder, OllamaName};
 use crate::storage::LocalFileSystem;
@@ -52,8 +52,10 @@ pub fn model(bytes: &[u8]) {
     let mut options = InspectOptions::new([&path]);
     options.stats = Some(NameFilter::default());
     if let Ok(inspection) = ops::inspect(&options, &()) {
-        let _ = black_box((inspection.summary(), inspection.memory(None, TensorType::F16)));
+        let memory = inspection.memory(CacheSettings::for_context(None));
+        let _ = black_box((inspection.summary(), memory));
     }
+    let _ = black_box(ops::list(&ops::ListOptions::new(&path), &()));
 }
 
 /// Any text can be given to `--set`, `--token`, `--remove`, `--expect`, `--get` and `--match`.

@@ -1,5 +1,7 @@
 //! `inspect`: what a model's headers say, as far as they exist.
 
+mod projector;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +9,7 @@ use globset::{Glob, GlobMatcher};
 
 use super::{ModelSummary, choose};
 use crate::check::data::Reader;
-use crate::check::memory::MemoryNeeds;
+use crate::check::memory::{CacheSettings, MemoryNeeds};
 use crate::check::values::{TensorStats, tensor_stats};
 use crate::check::{ContentErrors, missing_key};
 use crate::display::{Count, Escaped};
@@ -26,18 +28,21 @@ pub struct InspectOptions {
     pub model: Vec<PathBuf>,
     /// Read the data of the tensors that this accepts, for [`Inspection::stats`].
     pub stats: Option<NameFilter>,
+    /// Open the model's projector too, to count its weights.
+    pub(crate) finds_projector: bool,
 }
 
 impl InspectOptions {
     /// Inspects the model that these paths point at.
     pub fn new(model: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self { model: model.into_iter().map(Into::into).collect(), stats: None }
+        Self { model: model.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 }
 
 /// The headers of a model, seen as one. At least one of them could be read.
 pub struct Inspection {
     pub(crate) model: Model,
+    projector: Option<Model>,
     warnings: Vec<Finding>,
     unreadable: Option<Error>,
     stats: HashMap<Vec<u8>, TensorStats>,
@@ -83,7 +88,12 @@ impl<'a> PlacedTensor<'a> {
 /// ```
 pub fn inspect(options: &InspectOptions, observer: &dyn Observer) -> Result<Inspection, Error> {
     let fs = &Overlay::new(&LocalFileSystem, observer);
-    let (model, mut warnings) = choose::open_one(fs, &options.model)?;
+    let (model, projector, mut warnings) = if options.finds_projector {
+        projector::open_with_projector(fs, &options.model)?
+    } else {
+        let (model, warnings) = choose::open_one(fs, &options.model)?;
+        (model, None, warnings)
+    };
     let model = model.look_past_bad_merge();
     let is_fatal = |finding: &Finding| {
         finding.is_error() && (model.shards.is_empty() || is_unreadable_header(&model, finding))
@@ -98,7 +108,7 @@ pub fn inspect(options: &InspectOptions, observer: &dyn Observer) -> Result<Insp
         Some(filter) => read_stats(Reader { fs, observer, model: &model }, filter)?,
         None => HashMap::new(),
     };
-    Ok(Inspection { model, warnings, unreadable, stats })
+    Ok(Inspection { model, projector, warnings, unreadable, stats })
 }
 
 fn read_stats(
@@ -167,13 +177,9 @@ impl Inspection {
         self.stats.get(tensor.as_ref())
     }
 
-    /// The memory that llama.cpp needs for this many tokens, or else for the model's own context
-    /// length. It is an error if a header is missing, because the weights would then be too low.
-    pub(crate) fn memory(
-        &self,
-        context: Option<u64>,
-        cache_type: TensorType,
-    ) -> Result<MemoryNeeds, Error> {
+    /// The memory that llama.cpp needs with these settings. It is an error if a header is missing,
+    /// because the weights would then be too low.
+    pub(crate) fn memory(&self, settings: CacheSettings) -> Result<MemoryNeeds, Error> {
         if !self.model.has_every_header() {
             let predicate = "lacks a shard, so its memory needs are not known";
             let problem = Finding::about(&self.model.label, Code::ShardMissing, predicate);
@@ -181,7 +187,7 @@ impl Inspection {
                 .hint("give the model's address instead: only its headers are fetched")
                 .into());
         }
-        Ok(MemoryNeeds::of(&self.model, context, cache_type))
+        Ok(MemoryNeeds::of(&self.model, self.projector.as_ref(), settings))
     }
 
     /// Every tensor, in the order of the shards and their tables.

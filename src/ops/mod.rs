@@ -8,6 +8,7 @@ mod edit;
 mod extract;
 mod hash;
 mod inspect;
+mod list;
 mod merge;
 pub(crate) mod open;
 mod repair;
@@ -27,6 +28,7 @@ pub use crate::engine::{Cloning, Deletion, Space};
 pub use crate::hashing::Algorithm;
 pub use crate::model::edits::{EditMethod, KeyChange};
 pub use crate::model::{Leftover, ModelKind};
+pub use crate::source::machine::Location;
 pub use crate::storage::IoMode;
 pub use batch::{Unchecked, UncheckedReason};
 pub use changes::Change;
@@ -37,6 +39,9 @@ pub use edit::{EditOptions, EditReport, edit};
 pub use extract::{ExtractOptions, ExtractReport, extract};
 pub use hash::{HashOptions, Hashing, ModelHashes, TensorHashes, hash};
 pub use inspect::{InspectOptions, Inspection, NameFilter, PlacedTensor, inspect};
+pub use list::{
+    Duplicate, ListOptions, ListReport, ListedKind, ListedModel, LocalCopy, UnfinishedFile, list,
+};
 pub use merge::{MergeOptions, MergeOutput, merge};
 pub use repair::{FileRepair, RepairOptions, RepairReport, UpdateOptions, repair, update};
 pub use report::{ChecksumSummary, ModelSummary, Outcome, OutputFile, ReadBack, WriteReport};

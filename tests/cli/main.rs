@@ -45,8 +45,8 @@ mod random_walk;
 mod recovery_advice;
 mod reflink;
 mod refusing;
-#[cfg(feature = "network")]
 mod released;
+#[cfg(feature = "network")]
 mod remote;
 mod renamed_shards;
 mod reports;

@@ -1,13 +1,12 @@
-//! Adds up the buffers that llama.cpp makes for one sequence, layer by layer.
+//! Adds up the buffers that llama.cpp makes for its cache, layer by layer.
 
 use super::architectures::{
     CacheLayout, Indexer, RecurrentLayers, RecurrentState, Sharing, SlidingWindow, WindowLayers,
     WindowLength, layout_of,
 };
-use crate::check::metadata::natural;
+use super::keys::{Hyperparameters, OrUnknown};
 use crate::format::{TensorType, Value};
-use crate::model::Model;
-use crate::remedy::{Flag, Phrase, phrase};
+use crate::remedy::{Flag, phrase};
 
 /// A cache has room for a multiple of this many tokens.
 const TOKEN_STEP: u64 = 256;
@@ -17,12 +16,43 @@ const BATCH: u64 = 512;
 const WINDOW: &str = "attention.sliding_window";
 const PATTERN: &str = "attention.sliding_window_pattern";
 
+/// The settings of llama.cpp that the size of its cache depends on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CacheSettings {
+    /// The tokens of all slots together. `None` stands for the model's own context length.
+    pub context: Option<u64>,
+    pub kind: TensorType,
+    /// How many sequences the server works on at the same time. It is at least 1.
+    pub slots: u64,
+    /// Whether the slots share one buffer. Otherwise each has an equal part of the context.
+    pub is_unified: bool,
+}
+
+impl CacheSettings {
+    /// One sequence, in F16.
+    pub fn for_context(context: Option<u64>) -> Self {
+        Self { context, kind: TensorType::F16, slots: 1, is_unified: false }
+    }
+
+    /// How many tokens one slot has room for.
+    pub fn tokens_per_slot(&self) -> OrUnknown<u64> {
+        let context = (self.context.filter(|&tokens| tokens > 0))
+            .ok_or(phrase!["the model has no context length; give one with ", Flag::Context])?;
+        let all = context.checked_next_multiple_of(TOKEN_STEP).ok_or("the context is too long")?;
+        Ok((all / self.buffers()).next_multiple_of(TOKEN_STEP))
+    }
+
+    fn buffers(&self) -> u64 {
+        if self.is_unified { 1 } else { self.slots }
+    }
+}
+
 /// The buffers in which llama.cpp keeps what it knows of earlier tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CacheSize {
     /// The keys and values of the attention layers.
     pub attention: u64,
-    /// The state of the recurrent layers, which does not grow with the context.
+    /// The state of the recurrent layers, which each slot has. It does not grow with the context.
     pub recurrent: u64,
     /// How much one more token adds, once any sliding window is full.
     pub per_token: u64,
@@ -37,8 +67,7 @@ impl CacheSize {
 
 pub(super) fn cache_size(
     keys: &Hyperparameters<'_>,
-    context: Option<u64>,
-    kind: TensorType,
+    settings: &CacheSettings,
 ) -> OrUnknown<CacheSize> {
     let name = Value::String(keys.architecture.as_bytes());
     let unknown = || format!("gguf does not know how llama.cpp keeps the cache of {name}");
@@ -51,13 +80,15 @@ pub(super) fn cache_size(
     if is_encoder && layout.recurrent.is_some() {
         return Err(unknown().into());
     }
-    let context = context
-        .filter(|&tokens| tokens > 0)
-        .ok_or(phrase!["the model has no context length; give one with ", Flag::Context])?;
-    let tokens = context.checked_next_multiple_of(TOKEN_STEP).ok_or("the context is too long")?;
+    let (kind, tokens) = (settings.kind, settings.tokens_per_slot()?);
     let layers = Layers::of(keys, layout)?;
+    if kind == TensorType::F8_E4M3 && layers.is_latent()? {
+        return Err(format!("llama.cpp cannot use an {kind} cache with latent attention").into());
+    }
     let (window, has_window) = layers.window()?;
-    let window_tokens = tokens.min(window + BATCH).next_multiple_of(TOKEN_STEP);
+    // A buffer holds a window for each slot that uses it.
+    let windows = window * (settings.slots / settings.buffers());
+    let window_tokens = tokens.min(windows + BATCH).next_multiple_of(TOKEN_STEP);
     let (has_attention, has_state) = layers.kinds()?;
     let (has_own_cache, has_indexer) = (layers.own_caches()?, layers.indexers()?);
 
@@ -87,15 +118,17 @@ pub(super) fn cache_size(
         *(if has_window[layer] { &mut in_windows } else { &mut per_token }) += bytes;
     }
     let loops = u128::from(if layout.loops { keys.number_or("num_loops", 1)? } else { 1 });
-    let state_count = has_state.iter().filter(|&&has| has).count() as u128;
+    let recurrent_layers = has_state.iter().filter(|&&has| has).count() as u128;
+    let state_count = recurrent_layers * u128::from(settings.slots);
     let in_64_bits = |bytes: Option<u128>| {
         bytes
             .and_then(|bytes| u64::try_from(bytes).ok())
             .ok_or("the cache is larger than any memory")
     };
     let attention = || {
-        let full = per_token.checked_mul(tokens.into())?.checked_add(rotations)?;
-        full.checked_add(in_windows.checked_mul(window_tokens.into())?)?.checked_mul(loops)
+        let full = per_token.checked_mul(tokens.into())?;
+        let buffer = full.checked_add(in_windows.checked_mul(window_tokens.into())?)?;
+        buffer.checked_mul(settings.buffers().into())?.checked_add(rotations)?.checked_mul(loops)
     };
     Ok(CacheSize {
         attention: in_64_bits(attention())?,
@@ -299,72 +332,4 @@ impl<'k> Layers<'k> {
             }
         })
     }
-}
-
-/// llama.cpp refuses a model with more.
-const MOST_LAYERS: u64 = 512;
-
-/// An error is the reason why a size is not known.
-type OrUnknown<T> = Result<T, Phrase>;
-
-/// The keys of a model's architecture.
-pub(super) struct Hyperparameters<'m> {
-    model: &'m Model,
-    pub architecture: &'m str,
-    /// This counts the layers for predicting several tokens too.
-    pub all_layers: usize,
-}
-
-impl<'m> Hyperparameters<'m> {
-    pub fn of(model: &'m Model) -> OrUnknown<Self> {
-        let architecture = model.get("general.architecture").and_then(|value| value.as_str());
-        let architecture = architecture.ok_or("the model names no architecture")?;
-        let mut keys = Self { model, architecture, all_layers: 0 };
-        let layers = keys.number("block_count")?;
-        if !(1..=MOST_LAYERS).contains(&layers) {
-            return Err(keys.unusable("block_count"));
-        }
-        keys.all_layers = layers as usize;
-        Ok(keys)
-    }
-
-    pub fn get(&self, name: &str) -> Option<Value<'m>> {
-        self.model.get(format!("{}.{name}", self.architecture))
-    }
-
-    pub fn unusable(&self, name: &str) -> Phrase {
-        let key = format!("{}.{name}", self.architecture);
-        let key = Value::String(key.as_bytes());
-        format!("the key {key} is missing, or has a value that cannot be used").into()
-    }
-
-    pub fn number(&self, name: &str) -> OrUnknown<u64> {
-        self.get(name).and_then(as_number).ok_or_else(|| self.unusable(name))
-    }
-
-    pub fn number_or(&self, name: &str, default: u64) -> OrUnknown<u64> {
-        if self.get(name).is_some() { self.number(name) } else { Ok(default) }
-    }
-
-    /// One number for each layer, from an array or from one number for all. An array that is too
-    /// short is filled with zeros. It is `None` if the model lacks the key.
-    pub fn per_layer(&self, name: &str) -> OrUnknown<Option<Vec<u64>>> {
-        let Some(value) = self.get(name) else { return Ok(None) };
-        let numbers = match value.as_array() {
-            Some(array) => array.iter().take(self.all_layers).map(as_number).collect(),
-            None => as_number(value).map(|number| vec![number; self.all_layers]),
-        };
-        let mut numbers: Vec<_> = numbers.ok_or_else(|| self.unusable(name))?;
-        numbers.resize(self.all_layers, 0);
-        Ok(Some(numbers))
-    }
-
-    pub fn flags(&self, name: &str) -> OrUnknown<Option<Vec<bool>>> {
-        Ok(self.per_layer(name)?.map(|numbers| numbers.iter().map(|&number| number != 0).collect()))
-    }
-}
-
-/// llama.cpp keeps these in 32 bits, so a product of three cannot overflow 128.
-fn as_number(value: Value<'_>) -> Option<u64> {
-    natural(value).filter(|&number| number <= u32::MAX.into())
 }

@@ -44,15 +44,17 @@ pub fn inspection<'a>(selection: &'a Selection<'a>, error: Option<&'a Error>) ->
 }
 
 fn memory(needs: &MemoryNeeds) -> impl Serialize {
-    let cache = needs.cache.as_ref().ok();
+    let (cache, settings) = (needs.cache.size.as_ref().ok(), needs.cache.settings);
     object! {
         weights: needs.weights,
         experts: needs.experts,
         cache: cache.map(CacheSize::bytes),
-        context: needs.context,
+        context: settings.context,
         recurrent: cache.map(|cache| cache.recurrent),
         per_token: cache.map(|cache| cache.per_token),
-        why_not_known: needs.cache.as_ref().err().map(wording::text),
+        why_not_known: needs.cache.size.as_ref().err().map(wording::text),
+        parallel: settings.slots,
+        projector: needs.projector.as_ref().map(|(path, bytes)| json::file(path, *bytes)),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod fold;
 mod json;
+mod memory;
 mod overview;
 mod selection;
 mod tables;
@@ -13,9 +14,11 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::console::{Console, Exit};
+use super::figures::parse_context;
 use super::page::Page;
 use super::progress::Progress;
 use super::wildcards;
+use crate::check::memory::CacheSettings;
 use crate::check::names_for_hugging_face;
 use crate::display::Escaped;
 use crate::format::{Lines, TensorType, Value, starts_with_byte_order_mark};
@@ -69,14 +72,25 @@ pub struct InspectArgs {
     #[arg(long)]
     stats: bool,
     /// Show how much memory llama.cpp needs for the weights and the cache
+    ///
+    /// A projector is counted too if it is given as well, is in the folder, or comes with the address.
     #[arg(long)]
     memory: bool,
-    /// With --memory: the number of tokens [default: the model's context length]
+    /// With --memory: the number of tokens, such as 8192 or 32k [default: the model's context length]
     #[arg(long, value_name = "N", requires = "memory", value_parser = parse_context)]
     ctx: Option<u64>,
     /// With --memory: the type of the KV cache, as llama.cpp's -ctk and -ctv take it [default: f16]
     #[arg(long, value_name = "TYPE", requires = "memory", value_parser = parse_cache_type)]
     cache_type: Option<TensorType>,
+    /// With --memory: the number of llama-server's slots, which divide the context [default: 1]
+    #[arg(long, value_name = "N", requires = "memory")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_SLOTS))]
+    parallel: Option<u64>,
+    /// With --memory: the slots share one buffer, as with llama-server's flag of this name
+    ///
+    /// Without any flag, llama-server runs as with --parallel 4 --kv-unified.
+    #[arg(long, requires = "memory")]
+    kv_unified: bool,
     /// Do not shorten long strings and arrays
     #[arg(long)]
     full: bool,
@@ -89,9 +103,12 @@ fn parse_type(text: &str) -> Result<TensorType, &'static str> {
         .ok_or("give a tensor type such as F16 or Q4_K, or its id")
 }
 
+/// llama.cpp refuses more sequences than this.
+const MOST_SLOTS: u64 = 256;
+
 /// The types that llama.cpp's --cache-type-k takes.
-const CACHE_TYPES: [&str; 9] =
-    ["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"];
+const CACHE_TYPES: [&str; 10] =
+    ["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"];
 
 fn parse_cache_type(text: &str) -> Result<TensorType, String> {
     let is_allowed = CACHE_TYPES.iter().any(|name| name.eq_ignore_ascii_case(text));
@@ -100,19 +117,21 @@ fn parse_cache_type(text: &str) -> Result<TensorType, String> {
         .ok_or(format!("give one of {}", CACHE_TYPES.join(", ")))
 }
 
-fn parse_context(text: &str) -> Result<u64, &'static str> {
-    text.parse().ok().filter(|&tokens| tokens > 0).ok_or("give a number of tokens, such as 32768")
-}
-
 pub fn run(arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
     let names = &arguments.patterns;
     let filter = if arguments.exact { NameFilter::exact(names) } else { NameFilter::new(names) };
     let filter = filter.with_types(arguments.types.iter().copied());
     let stats = arguments.stats.then(|| filter.clone());
-    let options = InspectOptions { model: wildcards::expand(arguments.model.clone()), stats };
+    let model = wildcards::expand(arguments.model.clone());
+    let options = InspectOptions { model, stats, finds_projector: arguments.memory };
     let inspection = ops::inspect(&options, &Progress::new(console, "reading"))?;
-    let cache_type = arguments.cache_type.unwrap_or(TensorType::F16);
-    let memory = arguments.memory.then(|| inspection.memory(arguments.ctx, cache_type));
+    let settings = CacheSettings {
+        context: arguments.ctx,
+        kind: arguments.cache_type.unwrap_or(TensorType::F16),
+        slots: arguments.parallel.unwrap_or(1),
+        is_unified: arguments.kv_unified,
+    };
+    let memory = arguments.memory.then(|| inspection.memory(settings));
     let found = arguments.get.as_ref().map(|name| inspection.look_up(name.as_encoded_bytes()));
     let mut keys = inspection.keys();
     match &found {
@@ -141,22 +160,17 @@ pub fn run(arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
         _ if console.json => {}
         Some(value) => console.stream(|out| write_bare(out, value)),
         None if found.is_some() => {}
-        None => show(&arguments, &selection, cache_type, console),
+        None => show(&arguments, &selection, console),
     }
     Ok(console.end(error))
 }
 
-fn show(
-    arguments: &InspectArgs,
-    selection: &Selection<'_>,
-    cache_type: TensorType,
-    console: &Console,
-) {
+fn show(arguments: &InspectArgs, selection: &Selection<'_>, console: &Console) {
     let mut page = Page::new(console);
     let is_filtered = !arguments.patterns.is_empty() || !arguments.types.is_empty();
     let names_a_list = arguments.metadata || arguments.tensors || arguments.stats;
     if let Some(needs) = selection.memory {
-        tables::memory(&mut page, needs, cache_type);
+        memory::show(&mut page, needs);
     }
     if !names_a_list && !is_filtered {
         if !arguments.memory {

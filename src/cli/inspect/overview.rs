@@ -6,6 +6,7 @@ use super::fold::{self, TensorRow};
 use super::selection::{self, Selection, string};
 use crate::check::is_template_key;
 use crate::cli::console::LABEL;
+use crate::cli::figures;
 use crate::cli::numbered::{Series, fold_by_number};
 use crate::cli::page::{Cell, Page, column_widths};
 use crate::display::{Count, Escaped, Size};
@@ -58,18 +59,10 @@ fn headline(page: &mut Page<'_>, model: &Model, is_complete: bool) {
     if let Some(bits) = selection::bits_per_weight(model) {
         line += &format!(
             ", {}, {bits:.2} bits per weight",
-            in_words(selection::parameter_count(model))
+            figures::parameters(selection::parameter_count(model))
         );
     }
     page.line(&(line + ". Only the headers were read."));
-}
-
-fn in_words(parameters: u64) -> String {
-    let units = [(1e12, "T"), (1e9, "B"), (1e6, "M")];
-    match units.into_iter().find(|(unit, _)| parameters as f64 >= unit * 0.99995) {
-        Some((unit, letter)) => format!("{:.1} {letter} parameters", parameters as f64 / unit),
-        None => Count(parameters).of("parameter"),
-    }
 }
 
 fn file_type(model: &Model) -> Option<String> {

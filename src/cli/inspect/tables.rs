@@ -1,15 +1,12 @@
-//! The screens that a flag asks for: keys and tensors one to a row, statistics, and memory.
+//! The screens that a flag asks for: keys and tensors one to a row, and statistics.
 
 use super::fold::shape;
 use super::selection::Selection;
-use crate::check::memory::MemoryNeeds;
-use crate::cli::console::LABEL;
 use crate::cli::figures::{percent, short};
 use crate::cli::numbered::{Series, fold_by_number, with_counts};
 use crate::cli::page::{Cell, Page};
-use crate::cli::wording;
 use crate::display::{Count, Escaped, Size};
-use crate::format::{Key, TensorType, Value};
+use crate::format::{Key, Value};
 use crate::ops::{ModelKind, PlacedTensor, TensorStats};
 
 fn type_of(value: Value<'_>) -> String {
@@ -156,44 +153,4 @@ fn histogram(page: &mut Page<'_>, stats: &TensorStats) {
         &[0, 1, 2],
         true,
     );
-}
-
-const LABEL_WIDTH: usize = 11;
-
-pub fn memory(page: &mut Page<'_>, needs: &MemoryNeeds, cache_type: TensorType) {
-    let mut line = |label: &str, text: &str| {
-        page.styled(LABEL, &format!("{label:<LABEL_WIDTH$}"), text, LABEL_WIDTH)
-    };
-    let mut weights = Size(needs.weights).to_string();
-    if needs.experts > 0 {
-        weights += &format!(", of which experts {}", Size(needs.experts).decimal());
-    }
-    line("weights", &weights);
-    let extra = "llama.cpp's compute buffers, which depend on its build and flags";
-    let cache = match &needs.cache {
-        Ok(cache) => cache,
-        Err(reason) => {
-            line("KV cache", &format!("not known: {}", wording::text(reason)));
-            return line("total", &format!("not known; it is the weights, the cache, and {extra}"));
-        }
-    };
-    if cache.attention == 0 {
-        line("KV cache", "none; this model needs none");
-    } else {
-        let tokens = Count(needs.context.unwrap_or(0)).of("token");
-        let mut text = format!("{} for {tokens} in {cache_type}", Size(cache.attention));
-        if cache.per_token > 0 {
-            text +=
-                &format!("; {} more per token, in steps of 256", Size(cache.per_token).decimal());
-        }
-        line("KV cache", &text);
-    }
-    if cache.recurrent > 0 {
-        line(
-            "state",
-            &format!("{} for the recurrent layers, whatever the context is", Size(cache.recurrent)),
-        );
-    }
-    line("total", &format!("{}, plus {extra}", Size(needs.weights.saturating_add(cache.bytes()))));
-    page.line("This is for one sequence, with flash attention, and without --swa-full.");
 }
