@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::error::Result;
 use crate::job::{self, SpaceNeeds};
-use crate::pass::cores;
+use crate::pass::{DOWNLOAD_CHUNK_LEN, DOWNLOAD_THREADS, cores};
 use crate::progress::Observer;
 use crate::storage::{FileSystem, IoMode, Lock, LockKind};
 
@@ -41,9 +41,25 @@ impl Default for Tuning {
 }
 
 impl Tuning {
-    /// Each thread has a connection, and a smaller batch leaves less to fetch again after a kill.
+    /// Each thread can use a connection, and a smaller batch leaves less to fetch again after a kill.
     pub fn for_download(self) -> Self {
-        Self { threads: 8, chunks_per_batch: self.chunks_per_batch.min(8), ..self }
+        let chunk = self.chunk.min(DOWNLOAD_CHUNK_LEN);
+        Self {
+            threads: DOWNLOAD_THREADS,
+            chunk,
+            chunks_per_batch: self.chunks_per_batch.min(16),
+            ..self
+        }
+    }
+
+    /// The same for a download that may have begun. Earlier releases cut one into pieces of the usual
+    /// length, and only a plan with the same pieces can keep what they have fetched.
+    pub fn for_download_in_pieces_of(self, piece_len: Option<u64>) -> Self {
+        let tuning = self.for_download();
+        if piece_len != Some(self.chunk as u64) {
+            return tuning;
+        }
+        Self { chunk: self.chunk, threads: tuning.threads * tuning.chunk / self.chunk, ..tuning }
     }
 
     pub(super) fn batch_len(&self) -> u64 {

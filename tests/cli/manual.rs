@@ -56,8 +56,8 @@ fn each_verb_has_a_page_with_all_its_flags() {
         let options = usage.lines().filter(|line| line.trim_start().starts_with('-'));
         let flags = options.filter_map(|line| line.split(' ').find(|word| word.starts_with("--")));
         // The flags that every verb has are on the page about scripting.
-        for flag in flags.filter(|flag| !["--help", "--json", "--quiet", "--color"].contains(flag))
-        {
+        let common = ["--help", "--json", "--quiet", "--color", "--limit-rate"];
+        for flag in flags.filter(|flag| !common.contains(flag)) {
             assert!(page.contains(&format!("`{flag}")), "docs/verbs/{verb}.md lacks {flag}");
         }
     }

@@ -68,7 +68,8 @@ struct LaneStages<'m> {
 impl<'m> Reader<'m> {
     /// `shards` must each be whole and without overlaps. This fails only if it is cancelled.
     pub fn examine(self, shards: &[&'m Shard], wanted: &WantedStages<'m>) -> Result<DataReport> {
-        let pass = Pass::reading(self.fs, self.observer, &self.model.files);
+        let pass =
+            Pass::reading(self.fs, self.observer, &self.model.files).with_threads_for_download();
         let work_on = |shards: &[&'m Shard]| LaneStages {
             ranges: shards.iter().map(|&shard| (shard, 0..shard.len)).collect(),
             scan: wanted.scan.then(|| DamageScan::new(self.model)),

@@ -81,7 +81,7 @@ pub fn run(arguments: SplitArgs, console: &Console) -> anyhow::Result<Exit> {
 }
 
 /// `G` and `GB` are decimal, as in llama.cpp; `GiB` is binary. No floats: `4.35G` is exact.
-fn parse_size(text: &str) -> Result<NonZeroU64, &'static str> {
+pub fn parse_size(text: &str) -> Result<NonZeroU64, &'static str> {
     const FORM: &str = "expected a size such as 50G, 1.9GB or 4GiB";
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) =

@@ -23,6 +23,8 @@ use crate::{Code, Finding};
 /// Differences are kept in whole blocks of this length.
 const BLOCK: usize = 256;
 const SHORTEST_CHUNK: u64 = 64 << 10;
+/// What has been fetched ahead is wasted when a comparison stops early.
+const MOST_CHUNKS_AHEAD: usize = 8;
 
 /// What a comparison does when it finds a difference.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +72,8 @@ impl Comparer<'_, '_> {
             }
         }
         let alarm = Alarm::new(OnAlarm::Stop);
-        let pass = Pass { alarm: &alarm, ..fetcher.pass(Phase::Fetching, fetcher) };
+        let pass = fetcher.pass(Phase::Fetching, fetcher);
+        let pass = Pass { alarm: &alarm, threads: pass.threads.min(MOST_CHUNKS_AHEAD), ..pass };
         let (mut ours, mut spare) = (Vec::new(), Buffer::default());
         let (mut read, mut has_differed) = (0, false);
         fetcher.for_each_chunk(pass, short_ranges, |chunk, theirs| {

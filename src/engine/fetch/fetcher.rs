@@ -7,16 +7,17 @@ use std::sync::Mutex;
 
 use super::files::read_range;
 use crate::checksums::Published;
+use crate::discover::joined;
 use crate::display::Escaped;
 use crate::engine::context::Engine;
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::model::Model;
 use crate::model::edits::EditRecord;
 use crate::pass::{Chunk, Lane, Pass, Stage, Substitute, with_bytes};
 use crate::plan::{Ranges, Side, SourceModel, Span, TargetFile};
 use crate::progress::{Phase, stop_if_cancelled};
-use crate::storage::{Buffer, IoMode};
+use crate::storage::{Buffer, IoMode, Source};
 use crate::threads::{lock, try_each};
 use crate::{Code, Finding};
 
@@ -116,7 +117,9 @@ impl<'a> Fetcher<'a> {
     pub(super) fn pass<'p>(&'p self, phase: Phase, bytes: &'p dyn Substitute) -> Pass<'p> {
         let Engine { fs, observer, tuning } = self.engine;
         let pass = Pass::reading(fs, observer, &self.source.model.files);
-        let (substitute, threads) = (Some(bytes), tuning.threads);
+        // The many threads of a download would only cost memory where the disk is read.
+        let most_threads = if phase == Phase::Fetching { usize::MAX } else { 8 };
+        let (substitute, threads) = (Some(bytes), tuning.threads.min(most_threads));
         Pass { phase, substitute, threads, io: IoMode::Buffered, fails_as_one: true, ..pass }
     }
 
@@ -132,8 +135,15 @@ impl<'a> Fetcher<'a> {
 
     fn read(&self, offset: u64, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
         let ((shard, start), len) = (self.source.locate(offset), into.len() as u64);
-        let copy = |bytes: &[u8]| into.copy_from_slice(bytes);
-        with_bytes(self.engine.fs, (self.source.model, shard), start..start + len, spare, copy)?;
+        let (fs, model) = (self.engine.fs, self.source.model);
+        if self.is_costly {
+            // A second buffer for each connection would double the memory.
+            let files = joined(fs, &model.files[shard.files.clone()]);
+            files.read_at(shard.start + start, into).or_cannot("read", model.path_of(shard))?;
+        } else {
+            let copy = |bytes: &[u8]| into.copy_from_slice(bytes);
+            with_bytes(fs, (model, shard), start..start + len, spare, copy)?;
+        }
         lock(&self.read).push(offset..offset + len);
         Ok(())
     }

@@ -6,9 +6,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use crate::format::Header;
+use crate::hashing::Sha256Hasher;
 use crate::record::{Decoder, Encoder};
 
 /// A prefix, stored as its differences from the original one. A header can have tens of megabytes,
@@ -111,14 +110,14 @@ fn entries(prefix: &Arc<Vec<u8>>) -> Vec<Range<usize>> {
 
 /// Takes the SHA-256 that a file would have with another prefix, as its own bytes go by.
 pub(crate) struct VersionHasher {
-    hasher: Sha256,
+    hasher: Sha256Hasher,
     to_skip: u64,
 }
 
 impl VersionHasher {
     /// The hash begins with `start`, which takes the place of the file's first `to_skip` bytes.
     pub fn new<'a>(start: impl IntoIterator<Item = &'a [u8]>, to_skip: u64) -> Self {
-        let mut hasher = Sha256::new();
+        let mut hasher = Sha256Hasher::default();
         start.into_iter().for_each(|bytes| hasher.update(bytes));
         Self { hasher, to_skip }
     }
@@ -129,7 +128,7 @@ impl VersionHasher {
         self.hasher.update(&bytes[skipped as usize..]);
     }
 
-    pub fn finish(self) -> [u8; 32] {
-        self.hasher.finalize().into()
+    pub fn finish(mut self) -> [u8; 32] {
+        self.hasher.finish()
     }
 }

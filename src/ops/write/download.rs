@@ -47,6 +47,7 @@ pub(super) fn mount(
         // Undoing needs no server, which may be the very thing that has gone wrong.
         return Ok(job.inputs().iter().map(|file| file.path.clone()).collect());
     }
+    let piece_len = jobs.first().map(|job| job.plan.piece_len);
     let pin = |job: &Job| Pin {
         first_file: job.inputs()[0].path.clone(),
         commit: job.request.commit.clone(),
@@ -65,7 +66,7 @@ pub(super) fn mount(
         }
     }
     reporter.report.commit = mounted.commit;
-    let tuning = command.engine.tuning.for_download();
+    let tuning = command.engine.tuning.for_download_in_pieces_of(piece_len);
     let threads = command.options.threads.map_or(tuning.threads, usize::from);
     command.engine.tuning = Tuning { threads, ..tuning };
     Ok(mounted.paths)

@@ -43,6 +43,22 @@ fn stop_after_it_says(sandbox: &Sandbox, arguments: &str, text: &str) -> String 
 }
 
 #[test]
+fn a_slow_server_gets_many_connections_and_they_are_used_again() {
+    let (sandbox, hub, expected) = serving_large(11_000_000);
+    hub.state().rate_per_connection = Some(3_000_000);
+    assert_merges(&sandbox, MERGE, &expected);
+    let state = hub.state();
+    assert!(state.peak_transfers >= 16, "{}", state.peak_transfers);
+    assert!(state.connections <= 24 && state.requests.len() > 33, "{}", state.connections);
+    drop(state);
+
+    hub.play(|_| None);
+    hub.state().rate_per_connection = None;
+    assert_merges(&sandbox, &format!("{MERGE} --threads 2"), &expected);
+    assert!(hub.state().connections <= 3);
+}
+
+#[test]
 fn a_server_that_allows_few_connections_gets_few() {
     let (mut sandbox, hub, expected) = serving_large(6_000_000);
     sandbox.set_env("HF_HUB_DOWNLOAD_TIMEOUT", "5");
