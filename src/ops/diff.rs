@@ -94,7 +94,8 @@ impl DiffReport {
 /// ```
 pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<DiffReport> {
     // Each model has its own mounts, because two URLs may differ only in their queries.
-    let [fs_a, fs_b] = &[(); 2].map(|()| Overlay::new(&LocalFileSystem, observer));
+    let fs_a = &Overlay::new(&LocalFileSystem, observer);
+    let fs_b = &fs_a.sibling();
     let mut warnings = Vec::new();
     let (a, b) = (&open(fs_a, &options.a, &mut warnings)?, &open(fs_b, &options.b, &mut warnings)?);
     let filter = &options.filter;

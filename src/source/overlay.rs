@@ -28,7 +28,7 @@ const DEVICE: u64 = u64::MAX;
 pub(crate) struct Overlay<'a> {
     local: &'a dyn FileSystem,
     observer: &'a dyn Observer,
-    client: OnceLock<Client<'a>>,
+    client: Arc<OnceLock<Client<'a>>>,
     files: Mutex<BTreeMap<Arc<Path>, Arc<RemoteFile>>>,
     ignores_cache: AtomicBool,
     /// What mounting has found that the user should know, each about one file.
@@ -39,6 +39,11 @@ impl<'a> Overlay<'a> {
     pub fn new(local: &'a dyn FileSystem, observer: &'a dyn Observer) -> Self {
         let (client, files, ignores_cache, warnings) = Default::default();
         Self { local, observer, client, files, ignores_cache, warnings }
+    }
+
+    /// Another overlay with no files mounted. The two share their connections and their rate limit.
+    pub fn sibling(&self) -> Self {
+        Self { client: self.client.clone(), ..Self::new(self.local, self.observer) }
     }
 
     pub(super) fn client(&self) -> &Client<'a> {
