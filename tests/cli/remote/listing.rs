@@ -195,7 +195,7 @@ fn a_model_that_cannot_be_read_gets_its_reason_and_fails_no_other() {
     let whole = model("llama", 6, 16);
     let (sandbox, hub) = serving(|sandbox| {
         sandbox.write("hub/m-F16.gguf", whole.bytes());
-        sandbox.write("hub/m-Q2_K.gguf", "<!DOCTYPE html>");
+        sandbox.write("hub/m-Q2_K.gguf", "some other file");
         sandbox.write("hub/m-Q3_K.gguf", &whole.bytes()[..100]);
         sandbox.write("hub/m-Q4_K.gguf", &whole.bytes()[..9000]);
         sandbox.remove(&write_set(sandbox, "hub/m-Q5_K", &whole, 3)[1]);
