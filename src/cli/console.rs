@@ -1,6 +1,7 @@
 //! Results to stdout, everything else to stderr, and no panic when either is closed.
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::num::NonZeroU64;
 use std::sync::OnceLock;
 
 use anstream::AutoStream;
@@ -9,6 +10,7 @@ use clap::ColorChoice;
 use serde::Serialize;
 
 use super::folded::Folded;
+use super::size::parse_rate;
 use super::{json, signals};
 use crate::{Code, Error, Failure, Finding};
 
@@ -35,6 +37,10 @@ pub struct OutputArgs {
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: clap::ColorChoice,
+    /// Download at most this many bytes a second, such as 500k or 2M
+    #[arg(long, global = true, value_name = "RATE", value_parser = parse_rate)]
+    #[arg(help_heading = "Network")]
+    pub limit_rate: Option<NonZeroU64>,
 }
 
 /// How a verb ended, once it has printed its results.
@@ -56,6 +62,8 @@ impl Exit {
 pub struct Console {
     pub json: bool,
     pub quiet: bool,
+    /// Every verb hands this to the library, by way of its progress display.
+    pub rate_limit: Option<NonZeroU64>,
     colour: anstream::ColorChoice,
     stdout_failure: OnceLock<io::Error>,
 }
@@ -70,6 +78,7 @@ impl Console {
         Self {
             json: arguments.json,
             quiet: arguments.quiet,
+            rate_limit: arguments.limit_rate,
             colour,
             stdout_failure: OnceLock::new(),
         }

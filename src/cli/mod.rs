@@ -17,6 +17,7 @@ mod page;
 mod progress;
 mod repair;
 mod signals;
+mod size;
 mod unchecked;
 mod usage;
 mod verify;

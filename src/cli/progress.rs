@@ -1,6 +1,7 @@
 //! A bar for a terminal, and a plain line now and then for a log.
 
 use std::io::IsTerminal;
+use std::num::NonZeroU64;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -152,6 +153,10 @@ impl Observer for Progress<'_> {
 
     fn is_cancelled(&self) -> bool {
         signals::received().is_some()
+    }
+
+    fn rate_limit(&self) -> Option<NonZeroU64> {
+        self.console.rate_limit
     }
 }
 

@@ -123,6 +123,42 @@ fn a_slow_reply_is_not_cut_off_by_the_timeout() {
 }
 
 #[test]
+fn a_rate_limit_takes_few_connections_and_short_ranges_and_trips_no_timeout() {
+    let (sandbox, hub, expected) = serving_large(100_000);
+    let start = std::time::Instant::now();
+    let said = assert_merges(&sandbox, &format!("{MERGE} --limit-rate 400k"), &expected);
+    // A busy machine can only make it take longer.
+    assert!(start.elapsed().as_secs_f64() > 2.8 && !said.contains("silent"), "{said}");
+    let state = hub.state();
+    let lens = state.requests.iter().filter_map(Request::range).map(|r| r.end - r.start);
+    assert_eq!(lens.max(), Some(100_000));
+    assert!(state.connections <= 8, "{}", state.connections);
+    assert!(state.bytes_sent < expected.len() as u64 + 1000);
+}
+
+#[test]
+fn every_verb_keeps_to_a_rate_limit() {
+    let (sandbox, hub, _) = serving_large(300_000);
+    for command in [
+        "verify hf://user/repo",
+        "hash hf://user/repo",
+        "inspect hf://user/repo --stats",
+        "extract hf://user/repo a -o a.npy",
+        "diff hub hf://user/repo --data",
+        "split hf://user/repo --max-tensors 1 -o shard.gguf",
+    ] {
+        hub.play(|_| None);
+        sandbox.gguf(&format!("--limit-rate 4MB/s {command}")).ok();
+        let requests = hub.state().requests.clone();
+        let lens = requests.iter().filter_map(Request::range).map(|r| r.end - r.start);
+        assert_eq!(lens.max(), Some(1_000_000), "{command}");
+    }
+    for rate in ["0", "0k", "fast", "-5", "2X", "8Mb/s", ""] {
+        sandbox.refuses(&format!("{MERGE} --limit-rate={rate}"), 2, "usage");
+    }
+}
+
+#[test]
 fn signed_addresses_may_expire_again_and_again() {
     let (sandbox, hub, expected) = serving_large(9_000_000);
     hub.state().uses_per_signature = Some(1);
