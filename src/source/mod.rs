@@ -2,8 +2,6 @@
 //!
 //! No room above this one asks which store a model is in. It asks [`store_of`] for what it needs.
 
-#![allow(dead_code, reason = "for download and list")]
-
 mod dir_cache;
 mod held_copies;
 mod hub;
@@ -18,6 +16,7 @@ mod stores;
 mod web;
 
 pub(crate) use dir_cache::{DirCache, DirMemory};
+pub(crate) use held_copies::unfinished_copies;
 pub(crate) use hub::address::meant_address;
 pub(crate) use hub::cache::origin_of;
 pub(crate) use hub::records::{download_record_of, staging_folders, staging_places};
@@ -26,25 +25,18 @@ pub(crate) use member_names::{
     strip_suffix, usual_shard_name, without_gguf_extension,
 };
 pub(crate) use ollama::blob::{is_named_as_blob, sha256_in_name};
-pub(crate) use ollama::folder::holds_manifests;
+pub(crate) use ollama::folder::{OllamaFolder, holds_manifests};
 pub(crate) use ollama::index::BlobIndex;
 pub(crate) use ollama::manifest::model_blob;
 pub(crate) use overlay::Overlay;
+pub(crate) use projector::choose_projector;
 pub(crate) use store::{
     Attempt, Listing, Mounted, Pin, Sha256, StoreChecksum, parse_sha256, without_secrets,
 };
 pub(crate) use stores::{
     adapt_to_server, adapt_to_stored_copy, display_name, is_blob, is_in_store, list_models,
-    mount_all, recorded_checksums, store_of, stored_repo,
+    mount_all, mount_companions, recorded_checksums, store_of, stored_repo,
 };
 pub(crate) use web::FailedDownload;
-#[allow(unused_imports, reason = "for download and list")]
-pub(crate) use {
-    held_copies::{UnfinishedCopy, unfinished_copies},
-    hub::cache::cache_roots,
-    ollama::{folder::OllamaFolder, manifest::Role as OllamaRole, name::OllamaName},
-    projector::choose_projector,
-    stores::mount_companions,
-};
 #[cfg(any(test, fuzzing))]
-pub(crate) use {hub::address::HubAddress, hub::listing::paths_on_page};
+pub(crate) use {hub::address::HubAddress, hub::listing::paths_on_page, ollama::name::OllamaName};
