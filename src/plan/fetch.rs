@@ -288,6 +288,11 @@ impl<'s> Holdings<'s> {
         Self::new(self.source, plan)
     }
 
+    /// The bytes of the source that a span has.
+    pub fn range_of(&self, span: &Span) -> Range<u64> {
+        self.source.range_of(span)
+    }
+
     pub fn held(&self) -> Ranges {
         self.source.bytes_of(&self.plan.spans)
     }

@@ -1,6 +1,5 @@
 //! Writes the verified pieces into the files, over the bytes that are there.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
@@ -9,28 +8,19 @@ use super::diagnose::{FileRepair, Restoration};
 use super::files::window_len;
 use super::keeper::Keeper;
 use super::settle::Proof;
+use super::unsynced::Unsynced;
 use super::writes::Writes;
-use crate::Finding;
 use crate::discover::{self, REPAIR_MARK};
 use crate::display::Size;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::job::SpaceNeeds;
-use crate::plan::{Digest, Ranges, Span, digest};
+use crate::plan::{Ranges, digest};
 use crate::progress::{Event, Phase, in_phase, stop_if_cancelled};
 use crate::record::{OwnFile, RepairRecord};
 use crate::remedy::{Flag, phrase};
 use crate::storage::identity::check_unchanged;
 use crate::storage::{Buffer, IoMode, LockKind, Sink, folder_of, write_verified};
-
-const MOST_OPEN_FILES: usize = 16;
-
-/// Writes that have not been synced and read back yet.
-#[derive(Default)]
-struct Unsynced {
-    sinks: BTreeMap<usize, Box<dyn Sink>>,
-    written: Vec<(Span, Digest)>,
-}
 
 impl<'r> Restoration<'r, '_> {
     /// Makes the files as they were verified, and gives the new ones their names. Without a `keeper`,
@@ -200,7 +190,8 @@ impl<'r> Restoration<'r, '_> {
     }
 
     fn write_pieces(&mut self, writes: &Writes, must_cut_journal: bool) -> Result<()> {
-        let (engine, mut batch, mut batch_len) = (self.fetcher.engine, Unsynced::default(), 0);
+        let (engine, files, mut buffer) = (self.fetcher.engine, &self.files, Buffer::default());
+        let (mut batch, mut batch_len) = (Unsynced::default(), 0);
         let longest_batch =
             if must_cut_journal { window_len(engine) } else { engine.tuning.batch_len() };
         for (number, (piece, places)) in (1..).zip(&writes.pieces) {
@@ -208,43 +199,27 @@ impl<'r> Restoration<'r, '_> {
             for place in places {
                 let (at, part) = (place.at.output, self.share_of(piece, place, &bytes));
                 // One piece may belong into any number of small files.
-                if batch.sinks.len() >= MOST_OPEN_FILES {
-                    self.sync_and_read_back(&std::mem::take(&mut batch))?;
+                if batch.is_full(u64::MAX) {
+                    std::mem::take(&mut batch).sync_and_read_back(&mut buffer)?;
                 }
-                if let Entry::Vacant(entry) = batch.sinks.entry(at.file) {
-                    entry.insert(self.open(at.file)?);
-                }
-                batch.sinks[&at.file]
-                    .write_at(at.offset, part)
-                    .or_cannot("write", self.path(at.file))?;
-                batch.written.push((*place, digest(part)));
+                let sink = match batch.sink_of(at.file) {
+                    Some(sink) => sink,
+                    None => self.open(at.file)?.into(),
+                };
+                let path = &files[at.file].path;
+                sink.write_at(at.offset, part).or_cannot("write", path)?;
+                batch.add((&sink, path), *place, digest(part));
             }
             engine.observer.on_event(Event::Advanced(bytes.len() as u64));
             batch_len += bytes.len() as u64;
             if batch_len >= longest_batch || number == writes.pieces.len() {
-                self.sync_and_read_back(&std::mem::take(&mut batch))?;
+                std::mem::take(&mut batch).sync_and_read_back(&mut buffer)?;
                 batch_len = 0;
                 if must_cut_journal {
                     self.journal.cut_before(piece)?;
                     let folder = folder_of(&self.journal.path);
                     engine.fs.reclaim_space(folder, Duration::ZERO).or_cannot("sync", folder)?;
                 }
-            }
-        }
-        Ok(())
-    }
-
-    fn sync_and_read_back(&self, batch: &Unsynced) -> Result<()> {
-        for (&index, sink) in &batch.sinks {
-            sink.sync().or_cannot("sync", self.path(index))?;
-        }
-        let mut buffer = Buffer::default();
-        for (place, expected) in &batch.written {
-            let (at, path) = (place.at.output, self.path(place.at.output.file));
-            let found = batch.sinks[&at.file].read_back(at.offset, place.len as usize, &mut buffer);
-            if digest(found.or_cannot("read back", path)?) != *expected {
-                let hint = "suspect the disk, its cable or the memory; then run the command again";
-                return Err(Finding::read_back_mismatch(path).hint(hint).into());
             }
         }
         Ok(())

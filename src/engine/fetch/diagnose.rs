@@ -86,6 +86,8 @@ pub(crate) struct Restoration<'r, 'j> {
     pub published: Vec<PublishedFile<'r>>,
     /// The others, which lie in old files that have just been read and stay as they are.
     pub unchanged: Vec<PublishedFile<'r>>,
+    /// Those that look whole, and are hashed only while the missing files are downloaded.
+    pub(super) put_off: Vec<PublishedFile<'r>>,
     /// The bytes that are known to be absent or wrong, and were not yet fetched when this run began.
     pub needed: Ranges,
     /// The bytes that may have to be compared with the source, because nothing shows what is wrong.
@@ -99,7 +101,13 @@ pub(crate) struct Restoration<'r, 'j> {
 
 impl<'r, 'j> Restoration<'r, 'j> {
     /// Finds out what is wrong with the old files, and fetches no more than a few samples for that.
-    pub fn diagnose(job: &'r mut FetchJob<'j>, plan: &'r Plan, policy: Policy<'r>) -> Result<Self> {
+    /// A dry run reads all that it needs for a whole answer, since no later step will.
+    pub fn diagnose(
+        job: &'r mut FetchJob<'j>,
+        plan: &'r Plan,
+        policy: Policy<'r>,
+        is_dry_run: bool,
+    ) -> Result<Self> {
         let FetchJob { fetcher, journal, published, claimant, places } = job;
         let (fs, source) = (fetcher.engine.fs, fetcher.source);
         let planned = Holdings::new(source, plan.clone());
@@ -128,7 +136,10 @@ impl<'r, 'j> Restoration<'r, 'j> {
         old_files.retain(|old| files.iter().all(|file| file.path != old.path));
         let is_unchanged =
             |file: &PublishedFile<'_>| file.evidence.is_some() && !file.has_any_of(&open);
-        let (unchanged, published) = published.iter().cloned().partition(is_unchanged);
+        let (unchanged, mut published): (_, Vec<_>) =
+            published.iter().cloned().partition(is_unchanged);
+        // What has been found in the old files says nothing about their copies.
+        published.iter_mut().for_each(|file| file.evidence = None);
         let mut run = Self {
             fetcher,
             journal,
@@ -142,12 +153,16 @@ impl<'r, 'j> Restoration<'r, 'j> {
             reusable,
             published,
             unchanged,
+            put_off: Vec::new(),
             needed: Ranges::default(),
             in_doubt: Ranges::default(),
             faults: Vec::new(),
             changed: Vec::new(),
             deleted: Vec::new(),
         };
+        if run.is_mending() && !is_dry_run {
+            run.put_off_hashing()?;
+        }
         run.examine_files()?;
         // With no room for a copy of an unfinished download, that file itself becomes the shard.
         if run.files.iter().any(|file| file.download.is_some())
@@ -158,6 +173,16 @@ impl<'r, 'j> Restoration<'r, 'j> {
         }
         run.faults = run.list_faults();
         Ok(run)
+    }
+
+    /// For a run that has begun to fetch, and has then found more that is wrong.
+    pub(super) fn diagnose_again(&mut self) -> Result<()> {
+        for file in self.files.iter_mut().filter(|file| file.is_new) {
+            file.stat = self.fetcher.engine.fs.target(&file.path)?;
+        }
+        self.examine_files()?;
+        self.faults = self.list_faults();
+        self.preflight()
     }
 
     /// What the files hold now.
@@ -187,9 +212,12 @@ impl<'r, 'j> Restoration<'r, 'j> {
         // A new file is read when it is complete.
         let unread = absent.or(&self.bytes_of(|file| file.is_new));
         let rebuilt = Rebuilt { fetcher, holdings, journal: self.journal };
-        let examined = rebuilt.examine(&self.published, &unread)?;
+        let is_unproved = |index: &usize| self.published[*index].evidence.is_none();
+        let indexes = Vec::from_iter((0..self.published.len()).filter(is_unproved));
+        let examined = rebuilt.examine(indexes.iter().map(|&i| &self.published[i]), &unread)?;
+        let examined = Vec::from_iter(indexes.into_iter().zip(examined));
         let local = holdings.held().without(&unread).without(&fetched);
-        for (index, examined) in examined.iter().enumerate() {
+        for &(index, ref examined) in &examined {
             let file = &self.published[index];
             if examined.matches(file) && self.list_hides_gap(file, examined, &local)? {
                 self.published[index].checksum = None;
@@ -201,8 +229,8 @@ impl<'r, 'j> Restoration<'r, 'j> {
         self.recognise_files(&open)?;
 
         let (suspect, mut damage) = (local.and(&open), Ranges::default());
-        for (file, examined) in self.published.iter().zip(&examined) {
-            let suspect = suspect.within(file.range.clone()).collect();
+        for (index, examined) in &examined {
+            let suspect = suspect.within(self.published[*index].range.clone()).collect();
             damage = damage.or(&examined.likely_damage(fetcher, &suspect)?);
         }
         self.needed = absent.without(&self.reusable.held()).or(&damage);
@@ -231,7 +259,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
         Ok(true)
     }
 
-    fn recognise_files(&self, open: &Ranges) -> Result<()> {
+    pub(super) fn recognise_files(&self, open: &Ranges) -> Result<()> {
         let known = self.published_bytes(|file| file.is_known_version);
         for file in self.files.iter().filter(|file| !file.is_new) {
             let (target, bytes) = (&file.target, file.target.bytes());
@@ -249,7 +277,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
     }
 
     /// `patched` are the local bytes that pieces replace.
-    fn find_doubt(&self, examined: &[Examined], patched: &Ranges) -> Ranges {
+    fn find_doubt(&self, examined: &[(usize, Examined)], patched: &Ranges) -> Ranges {
         let is_overwritten = |file: &WorkFile<'_>| {
             !file.is_new && (file.has_wrong_prefix || file.len() > file.target.len)
         };
@@ -257,7 +285,8 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let is_incomplete = |file: &WorkFile<'_>| file.is_new || file.len() < file.target.len;
         let has_known_fault = !overwritten.is_empty() || self.files.iter().any(is_incomplete);
         let mut doubt = Vec::new();
-        for (file, examined) in self.published.iter().zip(examined) {
+        for (index, examined) in examined {
+            let file = &self.published[*index];
             let is_in_doubt = if file.checksum.is_some() {
                 examined.sha256.is_some() && !file.has_any_of(&self.needed)
             } else {
@@ -331,7 +360,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
             if !file.has_right_form() || !file.target.bytes().and(&likely_wrong).is_empty() {
                 file.claim(engine.fs, self.claimant)?;
             }
-            if let lacking @ 1.. = file.target.len.saturating_sub(file.len()) {
+            if let lacking @ 1.. = file.lacking_len() {
                 // Without holes, a file takes its whole length as soon as its end is written.
                 let grows_at_once =
                     file.is_new || !engine.fs.volume_at(folder_of(&file.path))?.traits.has_holes;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::files::read_range;
 use crate::checksums::Published;
@@ -16,7 +16,7 @@ use crate::model::Model;
 use crate::model::edits::EditRecord;
 use crate::pass::{Chunk, Lane, Pass, Stage, Substitute, with_bytes};
 use crate::plan::{Ranges, Side, SourceModel, Span, TargetFile};
-use crate::progress::{Phase, stop_if_cancelled};
+use crate::progress::{Observer, Phase, stop_if_cancelled};
 use crate::storage::{Buffer, IoMode, Source};
 use crate::threads::{lock, try_each};
 use crate::{Code, Finding};
@@ -77,12 +77,18 @@ pub(crate) struct Fetcher<'a> {
     pub source: &'a SourceModel<'a>,
     /// Whether the source's bytes have to be downloaded.
     pub is_costly: bool,
-    read: Mutex<Vec<Range<u64>>>,
+    read: Arc<Mutex<Vec<Range<u64>>>>,
 }
 
 impl<'a> Fetcher<'a> {
     pub fn new(engine: Engine<'a>, source: &'a SourceModel<'a>, is_costly: bool) -> Self {
-        Self { engine, source, is_costly, read: Mutex::default() }
+        Self { engine, source, is_costly, read: Arc::default() }
+    }
+
+    /// The same fetcher, whose passes report to another observer.
+    pub(super) fn observed_by<'o>(&'o self, observer: &'o dyn Observer) -> Fetcher<'o> {
+        let (engine, read) = (Engine { observer, ..self.engine }, self.read.clone());
+        Fetcher { engine, source: self.source, is_costly: self.is_costly, read }
     }
 
     /// What has been read of the source, apart from its headers.
@@ -104,11 +110,34 @@ impl<'a> Fetcher<'a> {
         ranges: Vec<Range<u64>>,
         stages: Vec<&'s mut dyn Stage<'a>>,
     ) -> Lane<'s, 'a> {
+        let len = self.chunk_len();
+        self.lane_cut_by(ranges, stages, move |_, offset| offset + len)
+    }
+
+    /// The same with chunks that end at the same places in every run, whatever the ranges are.
+    pub(super) fn aligned_lane<'s>(
+        &'s self,
+        ranges: Vec<Range<u64>>,
+        stages: Vec<&'s mut dyn Stage<'a>>,
+    ) -> Lane<'s, 'a> {
+        // A small download has short chunks, so that every connection has work until its end.
+        let bytes: u64 = self.source.model.files.iter().map(|file| file.stat.len).sum();
+        let for_download = (bytes / 128).next_power_of_two().max(256 << 10);
+        let len = self.chunk_len().min(if self.is_costly { for_download } else { u64::MAX });
+        self.lane_cut_by(ranges, stages, move |_, offset| (offset + 1).next_multiple_of(len))
+    }
+
+    fn lane_cut_by<'s>(
+        &'s self,
+        ranges: Vec<Range<u64>>,
+        stages: Vec<&'s mut dyn Stage<'a>>,
+        choose_end: impl Fn(usize, u64) -> u64 + Copy + Send + 's,
+    ) -> Lane<'s, 'a> {
         let bytes = ranges.iter().map(|range| range.end - range.start).sum();
-        let chunks = ranges.into_iter().flat_map(|range| {
-            let ((shard, start), len) = (self.source.locate(range.start), self.chunk_len());
+        let chunks = ranges.into_iter().flat_map(move |range| {
+            let (shard, start) = self.source.locate(range.start);
             let in_shard = start..start + (range.end - range.start);
-            Chunk::cut_shard(self.source.model, shard, in_shard, move |_, offset| offset + len)
+            Chunk::cut_shard(self.source.model, shard, in_shard, choose_end)
         });
         Lane { bytes, chunks: Box::new(chunks), stages }
     }
@@ -146,6 +175,29 @@ impl<'a> Fetcher<'a> {
         }
         lock(&self.read).push(offset..offset + len);
         Ok(())
+    }
+
+    /// Reads a range of one file, and hands each part to `keep` as soon as it has arrived, with its
+    /// offset. Returns how many bytes were kept, even after a failure.
+    pub(super) fn read_in_parts(
+        &self,
+        offset: u64,
+        into: &mut [u8],
+        keep: impl Fn(u64, &[u8]) -> Result<()>,
+    ) -> (usize, Result<()>) {
+        let (at, len, mut kept) = (self.source.position_of(offset), into.len() as u64, 0);
+        let path = &self.source.model.files[at.file].path;
+        let mut read = || {
+            let source = self.engine.fs.open(path, IoMode::Buffered).or_cannot("open", path)?;
+            source.read_at(at.offset, into).or_cannot("read", path)?;
+            keep(offset, into)?;
+            kept = into.len();
+            source.forget(at.offset, len);
+            Ok(())
+        };
+        let outcome = read();
+        lock(&self.read).push(offset..offset + kept as u64);
+        (kept, outcome)
     }
 
     /// The runs of zeros in the middle of which the source has something else.

@@ -1,26 +1,19 @@
 //! Gets the right bytes for every published file, by the cheapest way first. No byte that the user had
 //! is changed here.
 
-use std::ops::Range;
-
 use super::compare::{Comparer, OnDifference, damaged_source};
 use super::diagnose::{Policy, Restoration};
 use super::examine::Rebuilt;
-use super::fetcher::{Fetcher, FileEvidence, PublishedFile};
+use super::fetcher::{FileEvidence, PublishedFile};
 use super::job::blames_the_data;
 use super::other_weights::OtherWeights;
 use super::writes::Writes;
-use crate::check::data::read_rebuilt;
-use crate::discover::REPAIR_MARK;
-use crate::error::{IoContext, Result};
-use crate::format::MAGIC;
-use crate::job::{Evidence, Metadata, Verified, own_file};
-use crate::pass::{Chunk, Substitute};
-use crate::plan::{Holdings, Position, Ranges, Side, Span, digest};
+use crate::error::Result;
+use crate::job::{Evidence, Verified, own_file};
+use crate::plan::{Holdings, Ranges, Span};
 use crate::progress::Phase;
 use crate::record::RepairRecord;
 use crate::remedy::{Flag, phrase};
-use crate::storage::{Buffer, IoMode};
 use crate::{Code, Error, Finding};
 
 /// Only `Restoration::fetch` gives one.
@@ -62,15 +55,18 @@ impl Restoration<'_, '_> {
         if self.is_mending() && !self.old_files.is_empty() {
             self.claim_old_files()?;
         }
+        let new_files = Vec::from_iter((0..self.files.len()).filter(|&i| self.files[i].is_new));
+        if !self.put_off.is_empty() {
+            self.fill_while_hashing(&new_files)?;
+            if self.published.iter().all(|file| file.evidence.is_some()) {
+                return Ok(());
+            }
+        }
         let of_new_files = self.bytes_of(|file| file.is_new);
         self.fetch_pieces(&self.needed.without(&of_new_files))?;
         // The old files go first, since they may still turn out to be of another version.
         self.settle(|file| !file.has_any_of(&of_new_files))?;
-        for index in 0..self.files.len() {
-            if self.files[index].is_new {
-                self.fill(index)?;
-            }
-        }
+        self.fill(&new_files)?;
         self.settle(|_| true)
     }
 
@@ -84,64 +80,6 @@ impl Restoration<'_, '_> {
             journal.append(RepairRecord::Piece(fetcher.range_of(chunk).start, bytes))
         })?;
         journal.sync()
-    }
-
-    /// Writes a new file from where it ends, with local bytes where there are any. Its bytes are
-    /// checked afterwards, like those of any file.
-    fn fill(&mut self, index: usize) -> Result<()> {
-        let (fetcher, fs, file) = (self.fetcher, self.fetcher.engine.fs, &self.files[index]);
-        let (path, target) = (&file.path, &file.target);
-        // It inherits from the file that it replaces, or else from the first one that is there.
-        let mut like = file.destination.iter().chain(self.places);
-        let like = like.find(|path| fs.stat(path).is_ok()).unwrap_or(&self.places[0]);
-        let metadata = &Metadata::of_replaced(fs, like)?;
-        let journal = &mut *self.journal;
-        journal.begin()?;
-        let new = own_file(fs, path);
-        let sink =
-            if file.stat.is_some() { new.open(IoMode::Buffered)? } else { new.create(metadata)? };
-        fetcher.engine.fs.sync_folder_of(path)?;
-        // This makes room for the prefix. No loader may take the file for a model until it is whole.
-        let mut prefix = target.prefix.to_vec();
-        if prefix.starts_with(&MAGIC) {
-            prefix[..MAGIC.len()].copy_from_slice(&REPAIR_MARK);
-        }
-        sink.write_at(0, &prefix).or_cannot("write", path)?;
-
-        let bytes =
-            &LocalOrFetched { fetcher, reusable: &self.reusable, local: self.reusable.held() };
-        let mut ranges = Vec::new();
-        for span in target.spans_in(file.len()..target.len) {
-            let (whole, first) = (Ranges::from(fetcher.source.range_of(&span)), ranges.len());
-            ranges.extend(whole.and(&bytes.local).into_iter().chain(whole.without(&bytes.local)));
-            ranges[first..].sort_by_key(|range| range.start);
-        }
-        let is_all_local = ranges.iter().all(|range| bytes.is_local(range));
-        let pass = fetcher.pass(if is_all_local { Phase::Writing } else { Phase::Fetching }, bytes);
-        let sync = |synced_len: u64| {
-            // After a failure the cache may show bytes that the disk lacks. No run must trust those.
-            sink.sync().inspect_err(|_| drop(sink.set_len(synced_len))).or_cannot("sync", path)
-        };
-        let (planned, mut synced_len) = (&self.planned, file.len());
-        fetcher.for_each_chunk(pass, ranges, |chunk, data| {
-            let range = fetcher.range_of(chunk);
-            let place = planned.within(range.clone()).next().expect("the chunk is part of a span");
-            sink.write_at(place.at.output.offset, data).or_cannot("write", path)?;
-            if !bytes.is_local(&range) {
-                journal.append(RepairRecord::Seen(range, digest(data)))?;
-            }
-            if place.end(Side::Output) - synced_len >= fetcher.engine.tuning.batch_len() {
-                sync(synced_len)?;
-                synced_len = place.end(Side::Output);
-                journal.sync()?;
-            }
-            Ok(())
-        })?;
-        sink.set_len(target.len).or_cannot("write", path)?;
-        sync(synced_len)?;
-        journal.sync()?;
-        self.files[index].stat = Some(fs.stat(path).or_cannot("check", path)?);
-        Ok(())
     }
 
     fn settle(&mut self, is_due: impl Fn(&PublishedFile<'_>) -> bool + Copy) -> Result<()> {
@@ -308,29 +246,5 @@ impl Restoration<'_, '_> {
             }
         }
         Ok(())
-    }
-}
-
-/// The bytes of a new file: the local ones where there are any, and otherwise the source's.
-struct LocalOrFetched<'f> {
-    fetcher: &'f Fetcher<'f>,
-    reusable: &'f Holdings<'f>,
-    local: Ranges,
-}
-
-impl LocalOrFetched<'_> {
-    /// Each range is wholly local or not at all, so its first byte decides.
-    fn is_local(&self, range: &Range<u64>) -> bool {
-        self.local.within(range.start..range.start + 1).next().is_some()
-    }
-}
-
-impl Substitute for LocalOrFetched<'_> {
-    fn fill(&self, chunk: &Chunk<'_>, into: &mut [u8], spare: &mut Buffer) -> Result<()> {
-        if !self.is_local(&self.fetcher.range_of(chunk)) {
-            return self.fetcher.fill(chunk, into, spare);
-        }
-        let at = Position { file: chunk.file, offset: chunk.offset };
-        read_rebuilt(self.fetcher.engine.fs, self.reusable, at, into, spare)
     }
 }

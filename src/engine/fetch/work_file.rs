@@ -144,6 +144,12 @@ impl<'p> WorkFile<'p> {
         self.stat.map_or(0, |stat| stat.len)
     }
 
+    /// How much more space it takes when it is whole. An unfinished new file may have holes.
+    pub fn lacking_len(&self) -> u64 {
+        let stored = self.stat.map_or(0, |stat| stat.len.min(stat.allocated));
+        self.target.len.saturating_sub(if self.is_new { stored } else { self.len() })
+    }
+
     pub fn has_right_form(&self) -> bool {
         !self.has_wrong_prefix && self.len() == self.target.len
     }

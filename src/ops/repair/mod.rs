@@ -139,7 +139,7 @@ fn mend(
 ) -> Result<()> {
     let (fs, places, edits) = (run.engine.fs, job.places, layout.edits.as_ref());
     let policy = Policy::Mend { edits, keeps_keys: options.keep_keys };
-    let work = &mut Restoration::diagnose(job, &layout.plan, policy)?;
+    let work = &mut Restoration::diagnose(job, &layout.plan, policy, run.dry_run)?;
     run.note_diagnosis(work);
     run.report.doubtful_bytes = work.in_doubt.bytes();
     if run.dry_run {

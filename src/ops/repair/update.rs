@@ -223,7 +223,7 @@ fn replace_files(
     keeper: &mut Keeper<'_>,
 ) -> Result<Vec<UpdatedFile>> {
     let mut keeper = job.must_keep_old_version(keeper)?.then_some(keeper);
-    let work = &mut Restoration::diagnose(job, &new.plan, policy)?;
+    let work = &mut Restoration::diagnose(job, &new.plan, policy, run.dry_run)?;
     run.note_diagnosis(work);
     run.report.doubtful_bytes = 0;
     work.preflight()?;
