@@ -287,6 +287,11 @@ impl Finding {
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
+
+    /// An error of a check is a missing block or a wrong shape, which no loader accepts.
+    pub(crate) fn prevents_loading(&self) -> bool {
+        self.stops_llama_cpp || self.is_error()
+    }
 }
 
 impl Display for Finding {

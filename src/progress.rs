@@ -37,6 +37,20 @@ pub enum Event<'a> {
         /// How many it has to write in all.
         bytes: u64,
     },
+    /// A download also takes this file, which a runtime loads together with the model.
+    Companion {
+        /// Where it goes.
+        path: &'a std::path::Path,
+        /// Its length.
+        bytes: u64,
+    },
+    /// A download need not fetch everything.
+    AlreadyHere {
+        /// How many bytes are on this machine.
+        here: u64,
+        /// How many the files have in all.
+        bytes: u64,
+    },
     /// A pass begins.
     Started {
         /// Which pass.

@@ -25,3 +25,10 @@ pub(crate) use readable::ContentErrors;
 pub use result::{Check, CheckKind, CheckStatus};
 pub(crate) use standard_types::standard_types;
 pub(crate) use suggestions::{missing_key, missing_tensor, names_for_hugging_face, near_keys};
+
+/// All that the headers show about whether llama.cpp would load the model, and run it rightly.
+pub(crate) fn load_faults(model: &crate::model::Model) -> Vec<crate::Finding> {
+    let [layers, loader] = layers_and_loader(model, Vec::new);
+    let in_structure = structure::llama_cpp_refusals(model);
+    loader.findings.into_iter().chain(layers.findings).chain(in_structure).collect()
+}

@@ -3,6 +3,7 @@
 mod console;
 mod diff;
 mod differences;
+mod download;
 mod extract;
 mod figures;
 mod folded;
@@ -36,6 +37,7 @@ use write::{edit, merge, split};
 const EXAMPLES: &str = "\
 Examples:
   gguf list hf://USER/REPO --ctx 32k      Which quantization fits?
+  gguf download hf://USER/REPO:Q4_K_M     Get a model, and check every byte
   gguf inspect UD-Q4_K_XL/                What is in this model?
   gguf verify UD-Q4_K_XL/                 Is the download whole?
   gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
@@ -57,6 +59,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum VerbArgs {
+    Download(download::DownloadArgs),
     Merge(merge::MergeArgs),
     Split(split::SplitArgs),
     Edit(edit::EditArgs),
@@ -99,6 +102,7 @@ fn with_code(error: anyhow::Error) -> Error {
 /// An error is one that the verb has not printed.
 fn run_verb(verb: VerbArgs, console: &Console) -> anyhow::Result<Exit> {
     match verb {
+        VerbArgs::Download(arguments) => download::run(arguments, console),
         VerbArgs::Merge(arguments) => merge::run(arguments, console),
         VerbArgs::Split(arguments) => split::run(arguments, console),
         VerbArgs::Edit(arguments) => edit::run(arguments, console),

@@ -128,6 +128,16 @@ impl Observer for Progress<'_> {
                 let (done, bytes) = (Size(done).decimal(), Size(bytes).decimal());
                 self.console.eprint(&format!("resuming: {done} of {bytes} is written already\n"));
             }
+            (Event::Companion { path, bytes }, _) if !self.console.quiet => {
+                let (path, size) = (crate::display::Escaped::path(path), Size(bytes).decimal());
+                self.console.eprint(&format!(
+                    "the download includes the projector {path} ({size})\n  --no-projector leaves it out\n"
+                ));
+            }
+            (Event::AlreadyHere { here, bytes }, _) if !self.console.quiet => {
+                let (here, bytes) = (Size(here).decimal(), Size(bytes).decimal());
+                self.console.eprint(&format!("{here} of {bytes} is on this machine already\n"));
+            }
             (Event::Started { phase, bytes }, _) if !self.console.quiet => {
                 *meter = Some(self.start(phase, bytes));
             }

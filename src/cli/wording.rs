@@ -137,6 +137,7 @@ fn flag(flag: Flag) -> &'static str {
         Flag::MaxTensors => "--max-tensors",
         Flag::Metadata => "--metadata",
         Flag::NoPadding => "--no-padding",
+        Flag::NoProjector => "--no-projector",
         Flag::NoScan => "--no-scan",
         Flag::NoTensorFirstSplit => "--no-tensor-first-split",
         Flag::NoUndo => "--no-undo",

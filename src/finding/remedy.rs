@@ -50,6 +50,7 @@ pub(crate) enum Flag {
     MaxTensors,
     Metadata,
     NoPadding,
+    NoProjector,
     NoScan,
     NoTensorFirstSplit,
     NoUndo,

@@ -1,5 +1,5 @@
-//! The unfinished jobs that change a model where it is: an edit, a repair, an update, or the undoing
-//! of one. Each has its journal beside the model's first file.
+//! The unfinished jobs that change a model where it is: an edit, a download, a repair, an update, or
+//! the undoing of one. Each has its journal beside the model's first file.
 
 use std::path::{Path, PathBuf};
 
@@ -42,20 +42,23 @@ impl InPlaceJob {
         let mut names = Vec::new();
         let state = match kind {
             OwnFile::EditJournal => read_edit(fs, journal),
-            OwnFile::RepairJournal => repair_journal::read(fs, journal, None).map(|stored| {
-                let Stored::Job(job) = stored else { return None };
-                if let Some(replacement) = &job.request.replacement {
-                    names.extend(replacement.old_files.iter().map(|old| old.name.clone()));
-                    names.extend(replacement.new_names.iter().cloned());
-                }
-                let explanation = explain_repair(
-                    fs,
-                    journal,
-                    (&job.first_request, &job.request),
-                    job.is_committed,
-                );
-                Some((explanation, job.is_committed))
-            }),
+            OwnFile::RepairJournal | OwnFile::DownloadJournal => {
+                repair_journal::read(fs, journal, None).map(|stored| {
+                    let Stored::Job(job) = stored else { return None };
+                    if let Some(replacement) = &job.request.replacement {
+                        names.extend(replacement.old_files.iter().map(|old| old.name.clone()));
+                        names.extend(replacement.new_names.iter().cloned());
+                    }
+                    names.extend(job.request.download.iter().flat_map(|new| new.names.clone()));
+                    let explanation = explain_repair(
+                        fs,
+                        journal,
+                        (&job.first_request, &job.request),
+                        job.is_committed,
+                    );
+                    Some((explanation, job.is_committed))
+                })
+            }
             OwnFile::UndoJournal => KeptContents::read(fs, journal).map(|kept| {
                 let kept = kept.filter(|kept| kept.len > 0)?;
                 names.extend(kept.renamed.keys().chain(&kept.added).cloned());
@@ -131,7 +134,7 @@ fn read_edit(fs: &dyn FileSystem, journal: &Path) -> Result<Option<(Finding, boo
     Ok(Some((explain_edit(&journal.with_extension(""), &record.flags, &changes, None), true)))
 }
 
-/// Says that a repair or an update is unfinished, and gives the commands that end it.
+/// Says that a download, a repair or an update is unfinished, and gives the commands that end it.
 pub(crate) fn explain_repair(
     fs: &dyn FileSystem,
     journal: &Path,
@@ -140,13 +143,26 @@ pub(crate) fn explain_repair(
 ) -> Finding {
     let (verb, first) = (request.verb(), journal.with_extension(""));
     let message = format!("the {verb} of {} is unfinished", Escaped::path(&first));
-    let invocation = Invocation::new(verb, [&*first]);
-    let Choices { keep_keys, no_undo, force, pad, .. } = request.choices;
-    let finish = (invocation.clone().path(Flag::From, Some(&request.source)))
-        .flag_if(Flag::KeepKeys, keep_keys)
-        .flag_if(Flag::NoUndo, no_undo)
-        .flag_if(Flag::Force, force)
-        .flag_if(Flag::Pad, pad);
+    let (invocation, finish) = match &request.download {
+        Some(download) => {
+            let folder = folder_above(journal, download.depth + 1);
+            let is_here = folder.as_os_str().is_empty();
+            let invocation = Invocation::new(verb, [&*request.source])
+                .path(Flag::Output, (!is_here).then_some(&folder));
+            (invocation.clone(), invocation.flag_if(Flag::NoProjector, download.no_projector))
+        }
+        None => {
+            let invocation = Invocation::new(verb, [&*first]);
+            let Choices { keep_keys, no_undo, force, pad, in_place, .. } = request.choices;
+            let finish = (invocation.clone().path(Flag::From, Some(&request.source)))
+                .flag_if(Flag::KeepKeys, keep_keys)
+                .flag_if(Flag::NoUndo, no_undo)
+                .flag_if(Flag::Force, force)
+                .flag_if(Flag::Pad, pad)
+                .flag_if(Flag::InPlace, in_place);
+            (invocation, finish)
+        }
+    };
     let finish = Remedy::Finish(finish);
     let finding = Finding::error(Code::UnfinishedJob, message).in_file(journal);
     if !is_committed && may_have_new_header(fs, &first, first_request) {
@@ -165,6 +181,19 @@ pub(crate) fn explain_repair(
         None => "it was writing to the model, so do not use the model yet",
     };
     finding.detail(state).remedy(finish)
+}
+
+/// Goes up from a path, which may be relative and have fewer parts than that.
+fn folder_above(path: &Path, levels: usize) -> PathBuf {
+    let mut folder = path.to_owned();
+    for _ in 0..levels {
+        if folder.file_name().is_some() {
+            folder.pop();
+        } else {
+            folder.push("..");
+        }
+    }
+    folder
 }
 
 /// An update of keys alone has no commit. Its edit has a journal of its own, and then a changed file.

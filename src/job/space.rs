@@ -47,6 +47,15 @@ pub(crate) fn excess_of_length(
     Some(Finding::about(path, Code::FileTooLarge, predicate).detail(figures).hint(hint))
 }
 
+/// The folder of a file. If that is still to be made, it is the nearest one above it that exists.
+pub(crate) fn nearest_folder<'p>(fs: &dyn FileSystem, file: &'p Path) -> Result<&'p Path> {
+    let mut folder = folder_of(file);
+    while folder.file_name().is_some() && fs.target(folder)?.is_none() {
+        folder = folder_of(folder);
+    }
+    Ok(folder)
+}
+
 /// Bytes that are still to be written, by the file system that gets them.
 pub(crate) struct SpaceNeeds<'a> {
     fs: &'a dyn FileSystem,
@@ -65,13 +74,18 @@ impl<'a> SpaceNeeds<'a> {
         if bytes == 0 {
             return Ok(());
         }
-        let volume = self.fs.volume_at(folder_of(file))?;
+        let volume = self.fs.volume_at(nearest_folder(self.fs, file)?)?;
         if let Some(problem) = excess_of_length(&volume, file, len, "it needs") {
             return Err(problem.hint("move the model to another file system").into());
         }
         let bytes = bytes.next_multiple_of(volume.block.max(1));
         self.by_device.entry(volume.device).or_insert((volume, self.slack)).1 += bytes;
         Ok(())
+    }
+
+    /// What has been added, on all file systems together.
+    pub fn bytes(&self) -> u64 {
+        self.by_device.values().map(|(_, needed)| needed - self.slack).sum()
     }
 
     pub fn check(&self) -> Result<()> {

@@ -188,7 +188,7 @@ pub(crate) struct OwnWritable<'a>(Writable<'a>);
 pub(crate) fn own_file<'a>(fs: &'a dyn FileSystem, path: &Path) -> OwnWritable<'a> {
     let access = match OwnFile::named(path).expect("a user's file has to be claimed") {
         // It has the mode of the file that it is to replace, which may be read-only.
-        OwnFile::RepairOutput => Access::Mend,
+        OwnFile::RepairOutput | OwnFile::DownloadOutput => Access::Mend,
         _ => Access::Overwrite,
     };
     OwnWritable(Writable::new(fs, path, access))

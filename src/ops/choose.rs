@@ -37,13 +37,21 @@ pub(super) fn open_pinned(
     pins: &[Pin],
 ) -> Result<(Model, Vec<Finding>, Option<String>)> {
     let Mounted { paths: arguments, commit } = mount_all(fs, arguments, pins)?;
-    let nearby = jobs_near(fs, &arguments);
-    let (candidate, mut warnings) = one_model(fs, &arguments, false, &nearby)?;
+    open_mounted(fs, &arguments).map(|(model, warnings)| (model, warnings, commit))
+}
+
+/// The same for arguments that have been mounted.
+pub(super) fn open_mounted(
+    fs: &Overlay<'_>,
+    arguments: &[PathBuf],
+) -> Result<(Model, Vec<Finding>)> {
+    let nearby = jobs_near(fs, arguments);
+    let (candidate, mut warnings) = one_model(fs, arguments, false, &nearby)?;
     let mut model = Model::open(&DirCache::new(fs), &candidate);
     nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     model.findings = model.findings.into_iter().map(|f| adapt_to_stored_copy(fs, f)).collect();
     warnings.extend(fs.take_warnings(|path| model.has_file(path)));
-    Ok((model, warnings, commit))
+    Ok((model, warnings))
 }
 
 /// The one candidate, and warnings. With `sets_only`, single files and stray shards in a folder do

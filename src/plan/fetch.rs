@@ -101,6 +101,19 @@ impl<'m> SourceModel<'m> {
         (has_each_once && self.tensor_data().without(&placed).is_empty()).then_some(plan)
     }
 
+    /// The plan that gives each file of the source an exact copy at its place.
+    pub fn plan_of_copies(&self, places: &[PathBuf]) -> Option<Plan> {
+        let copy = |shard: &Shard| {
+            let lens = self.model.files[shard.files.clone()].iter().map(|file| file.stat.len);
+            let files = places.get(shard.files.clone())?.iter().cloned().zip(lens).collect();
+            Some((ShardPlan::exact_copy(shard), files))
+        };
+        if self.model.has_joined_shards() {
+            return None;
+        }
+        self.plan(self.model.shards.iter().map(copy).collect::<Option<_>>()?)
+    }
+
     /// A fetch cuts its own chunks, so each span is one piece.
     fn plan_without_spans(&self, output: impl IntoIterator<Item = (PathBuf, u64)>) -> Plan {
         let output = files_of_shard(&Arc::default(), output);

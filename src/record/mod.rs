@@ -18,5 +18,5 @@ pub(crate) use origin::{
     PrefixPart, Recipe, RecordedChecksum, RecordedShard, Run, TensorSample,
 };
 pub(crate) use repair_journal::{
-    Choices, JournalFormat, OldFile, RepairRecord, RepairRequest, Replacement, Stored,
+    Choices, Download, JournalFormat, OldFile, RepairRecord, RepairRequest, Replacement, Stored,
 };

@@ -23,6 +23,9 @@ pub(crate) enum OwnFile {
     RepairJournal,
     RepairOutput,
     RepairUndo,
+    /// The journal of a download, which has the format of a repair's, and each of its unfinished files.
+    DownloadJournal,
+    DownloadOutput,
     UpdateUndo,
     /// One of the two above, while it is being undone.
     UndoJournal,
@@ -39,7 +42,7 @@ pub(crate) enum OwnFile {
     ListLock,
 }
 
-const SUFFIXES: [(OwnFile, &str); 18] = [
+const SUFFIXES: [(OwnFile, &str); 20] = [
     (OwnFile::Partial, ".partial"),
     (OwnFile::Journal, ".journal"),
     (OwnFile::Reserve, ".reserve"),
@@ -51,6 +54,8 @@ const SUFFIXES: [(OwnFile, &str); 18] = [
     (OwnFile::RepairJournal, ".repair-journal"),
     (OwnFile::RepairOutput, ".repair-output"),
     (OwnFile::RepairUndo, ".repair-undo"),
+    (OwnFile::DownloadJournal, ".download-journal"),
+    (OwnFile::DownloadOutput, ".download-part"),
     (OwnFile::UpdateUndo, ".update-undo"),
     (OwnFile::UndoJournal, ".undo-journal"),
     (OwnFile::BeforeUpdate, ".before-update"),

@@ -1,4 +1,4 @@
-//! The journal of a repair or an update as bytes.
+//! The journal of a download, a repair or an update as bytes.
 
 use std::ffi::OsString;
 use std::io;
@@ -39,7 +39,20 @@ pub(crate) struct RepairRequest {
     pub identity: u128,
     /// Only an update has this.
     pub replacement: Option<Replacement>,
+    /// Only a download has this.
+    pub download: Option<Download>,
     pub choices: Choices,
+}
+
+/// The files that a download makes. They are stored so that it can be given up without its server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Download {
+    pub names: Vec<OsString>,
+    /// How many folders lie between the folder that the user gave and the journal.
+    pub depth: usize,
+    /// How many of the folders above the journal the job has made.
+    pub new_folders: usize,
+    pub no_projector: bool,
 }
 
 /// What the user has asked for beyond the source. Version 1 has none of it.
@@ -52,6 +65,7 @@ pub(crate) struct Choices {
     pub no_undo: bool,
     pub force: bool,
     pub pad: bool,
+    pub in_place: bool,
 }
 
 /// The files that an update makes. This is stored because it cannot be worked out again once the
@@ -75,7 +89,20 @@ pub(crate) struct OldFile {
 
 impl RepairRequest {
     pub fn verb(&self) -> &'static str {
-        if self.replacement.is_some() { "update" } else { "repair" }
+        match (&self.download, &self.replacement) {
+            (Some(_), _) => "download",
+            (None, Some(_)) => "update",
+            (None, None) => "repair",
+        }
+    }
+
+    pub fn journal_kind(&self) -> OwnFile {
+        if self.download.is_some() { OwnFile::DownloadJournal } else { OwnFile::RepairJournal }
+    }
+
+    /// The kind that a new file is until it has been verified.
+    pub fn output_kind(&self) -> OwnFile {
+        if self.download.is_some() { OwnFile::DownloadOutput } else { OwnFile::RepairOutput }
     }
 }
 
@@ -332,10 +359,23 @@ pub(crate) fn replay(
 
 fn has_outputs(fs: &dyn FileSystem, journal: &Path) -> Result<bool> {
     let names = fs.list(folder_of(journal)).or_cannot("list", folder_of(journal))?;
+    // Other downloads may be going on in the same folder, so only the first file of this one counts.
+    if OwnFile::named(journal) == Some(OwnFile::DownloadJournal) {
+        return fs.exists(&OwnFile::DownloadOutput.of(&journal.with_extension("")));
+    }
     Ok(names.iter().any(|name| OwnFile::named(name.as_ref()) == Some(OwnFile::RepairOutput)))
 }
 
 fn damaged(journal: &Path) -> Finding {
+    if OwnFile::named(journal) == Some(OwnFile::DownloadJournal) {
+        let hint = "delete it, change the ending .download-part of its files to .part, and run the command again";
+        return Finding::about(
+            journal,
+            Code::BadJournal,
+            "is damaged, so its download cannot go on",
+        )
+        .hint(hint);
+    }
     Finding::about(journal, Code::BadJournal, "is damaged, so its repair or update cannot go on")
         .detail("nothing was changed; the model may now be a mix of two versions")
         .hint("move the journal and any .repair-output files away, and run the command again")
@@ -356,10 +396,21 @@ fn encode_request(request: &RepairRequest, out: &mut Encoder) {
         out.number(replacement.keeps_split_keys.into());
         out.bytes(&replacement.edited_prefix);
     });
-    if request.choices != Choices::default() {
-        let Choices { checksums, keep_keys, no_undo, force, pad } = &request.choices;
+    // Each of the two last parts is left out if it has only defaults, and nothing follows it.
+    let Choices { checksums, keep_keys, no_undo, force, pad, in_place } = &request.choices;
+    let has_last_part = *in_place || request.download.is_some();
+    if request.choices != Choices::default() || has_last_part {
         out.list(checksums, |out, sha256| out.bytes(sha256.as_ref().map_or(&[], |sha256| sha256)));
         [keep_keys, no_undo, force, pad].into_iter().for_each(|&flag| out.number(flag.into()));
+    }
+    if has_last_part {
+        out.number((*in_place).into());
+        out.list(request.download.as_slice(), |out, download| {
+            out.list(&download.names, |out, name| out.name(name));
+            out.number(download.depth as u64);
+            out.number(download.new_folders as u64);
+            out.number(download.no_projector.into());
+        });
     }
 }
 
@@ -385,6 +436,15 @@ fn decode_request(from: &mut Decoder<'_>) -> Option<RepairRequest> {
             *flag = from.number()? == 1;
         }
     }
-    let replacement = replacements.pop();
-    Some(RepairRequest { source, first_file, commit, identity, replacement, choices })
+    let mut downloads = Vec::new();
+    if !from.0.is_empty() {
+        choices.in_place = from.number()? == 1;
+        downloads = from.list(|from| {
+            let names = from.list(Decoder::plain_name)?;
+            let (depth, new_folders) = (from.up_to(4096)? as usize, from.up_to(4096)? as usize);
+            Some(Download { names, depth, new_folders, no_projector: from.number()? == 1 })
+        })?;
+    }
+    let (replacement, download) = (replacements.pop(), downloads.pop());
+    Some(RepairRequest { source, first_file, commit, identity, replacement, download, choices })
 }

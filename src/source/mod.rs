@@ -34,8 +34,8 @@ pub(crate) use store::{
     Attempt, Listing, Mounted, Pin, Sha256, StoreChecksum, parse_sha256, without_secrets,
 };
 pub(crate) use stores::{
-    adapt_to_server, adapt_to_stored_copy, display_name, is_blob, is_in_store, list_models,
-    mount_all, mount_companions, recorded_checksums, store_of, stored_repo,
+    adapt_to_server, adapt_to_stored_copy, display_name, fetch_headers, is_blob, is_in_store,
+    list_models, mount_all, mount_companions, recorded_checksums, store_of, stored_repo,
 };
 pub(crate) use web::FailedDownload;
 #[cfg(any(test, fuzzing))]

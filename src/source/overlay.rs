@@ -30,6 +30,8 @@ pub(crate) struct Overlay<'a> {
     observer: &'a dyn Observer,
     client: Arc<OnceLock<Client<'a>>>,
     files: Mutex<BTreeMap<Arc<Path>, Arc<RemoteFile>>>,
+    /// Local files that have been shown to equal mounted ones, by the paths of those.
+    verified_copies: Mutex<BTreeMap<PathBuf, PathBuf>>,
     ignores_cache: AtomicBool,
     /// What mounting has found that the user should know, each about one file.
     warnings: Mutex<Vec<Finding>>,
@@ -37,8 +39,8 @@ pub(crate) struct Overlay<'a> {
 
 impl<'a> Overlay<'a> {
     pub fn new(local: &'a dyn FileSystem, observer: &'a dyn Observer) -> Self {
-        let (client, files, ignores_cache, warnings) = Default::default();
-        Self { local, observer, client, files, ignores_cache, warnings }
+        let (client, files, verified_copies, ignores_cache, warnings) = Default::default();
+        Self { local, observer, client, files, verified_copies, ignores_cache, warnings }
     }
 
     /// Another overlay with no files mounted. The two share their connections and their rate limit.
@@ -75,6 +77,11 @@ impl<'a> Overlay<'a> {
     /// Files that are mounted from now on are read from their server, if one may be asked.
     pub fn ignore_cache(&self) {
         self.ignores_cache.store(true, Relaxed);
+    }
+
+    /// A mounted file is read from now on from a local one, which has just matched its checksum.
+    pub fn use_copy(&self, mounted: &Path, copy: &Path) {
+        lock(&self.verified_copies).insert(mounted.into(), copy.into());
     }
 
     /// Headers are fetched from now on with few of the bytes that follow them.
@@ -262,6 +269,9 @@ impl FileSystem for Overlay<'_> {
     }
 
     fn stored_copy(&self, path: &Path) -> Option<PathBuf> {
+        if let Some(copy) = lock(&self.verified_copies).get(path) {
+            return Some(copy.clone());
+        }
         let file = self.file(path).ok().filter(|file| !file.skips_copy.load(Relaxed))?;
         file.stored_copy.as_deref().map(Path::to_owned)
     }

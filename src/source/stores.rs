@@ -99,7 +99,7 @@ pub(crate) fn mount_companions(
     Ok(companions)
 }
 
-fn fetch_headers(fs: &Overlay<'_>, files: &[PathBuf]) -> Result<()> {
+pub(crate) fn fetch_headers(fs: &Overlay<'_>, files: &[PathBuf]) -> Result<()> {
     try_each(FILES_AT_ONCE, files, |file, (): &mut ()| fetch_header(fs, file))
 }
 

@@ -92,6 +92,13 @@ pub struct UpdateArgs {
     /// gguf pads a published file only if there is no room to write it again.
     #[arg(long)]
     pad: bool,
+
+    /// Replace a set one file at a time, for a disk that has room for only one more shard
+    ///
+    /// Each old file is deleted when its successor matches the publisher's checksum. From then on the
+    /// old version is gone, and the model cannot be loaded until the update has finished.
+    #[arg(long, conflicts_with = "undo")]
+    in_place: bool,
 }
 
 pub fn repair(arguments: RepairArgs, console: &Console) -> anyhow::Result<Exit> {
@@ -106,10 +113,11 @@ pub fn repair(arguments: RepairArgs, console: &Console) -> anyhow::Result<Exit> 
 }
 
 pub fn update(arguments: UpdateArgs, console: &Console) -> anyhow::Result<Exit> {
-    let UpdateArgs { shared, force, pad } = arguments;
+    let UpdateArgs { shared, force, pad, in_place } = arguments;
     let SharedArgs { model, from: source, dry_run, abort, undo, checksums } = shared;
     let model = wildcards::expand(model);
-    let options = UpdateOptions { model, source, dry_run, abort, undo, pad, force, checksums };
+    let options =
+        UpdateOptions { model, source, dry_run, abort, undo, pad, in_place, force, checksums };
     signals::stop_cleanly_on_signals()?;
     let result = ops::update(&options, &Progress::new(console, "writing"));
     Ok(show(console, result, RepairVerb::Update, dry_run, undo))

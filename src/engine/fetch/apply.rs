@@ -35,7 +35,7 @@ impl<'r> Restoration<'r, '_> {
         discover::check_unchanged(engine.fs, &self.fetcher.source.model.files)?;
         // A repair replaces only error pages, and an update overwrites only its own new files.
         let (for_bytes, for_files) =
-            if self.is_mending() { (keeper, None) } else { (None, keeper) };
+            if self.is_replacing() { (None, keeper) } else { (keeper, None) };
         self.apply(writes, for_bytes)?;
         self.note_writes(writes);
         self.swap(verified, for_files)
@@ -49,7 +49,7 @@ impl<'r> Restoration<'r, '_> {
         Keeper::open(engine, OwnFile::RepairUndo, &places[0], places, was_begun)
     }
 
-    fn apply(&mut self, writes: &Writes, keeper: Option<&mut Keeper<'_>>) -> Result<()> {
+    pub(super) fn apply(&mut self, writes: &Writes, keeper: Option<&mut Keeper<'_>>) -> Result<()> {
         let engine = self.fetcher.engine;
         let changing: Vec<_> = writes.wrong_bytes.keys().copied().collect();
         let to_mark: BTreeSet<_> = (changing.iter())
@@ -65,8 +65,10 @@ impl<'r> Restoration<'r, '_> {
         let first = self.files.iter().find(|file| !file.is_new).filter(|_| !changing.is_empty());
         let _lock = first.map(|first| engine.lock(&first.path, LockKind::Exclusive)).transpose()?;
         for file in &self.files {
-            let stat = file.stat.as_ref().expect("every file is there now");
-            check_unchanged(engine.fs, &file.path, stat)?;
+            // An update that goes one file at a time has not made the later ones yet.
+            if let Some(stat) = &file.stat {
+                check_unchanged(engine.fs, &file.path, stat)?;
+            }
         }
         if changing.is_empty() {
             return Ok(());
@@ -79,7 +81,9 @@ impl<'r> Restoration<'r, '_> {
         } else {
             self.record_commit()?;
         }
-        let must_cut_journal = self.space_for(writes)?.check().is_err();
+        // The journal is cut from its end, which is possible only if all its pieces are written now.
+        let has_all_pieces = writes.pieces.len() == self.journal.pieces().count();
+        let must_cut_journal = has_all_pieces && self.space_for(writes)?.check().is_err();
         for &index in &to_mark {
             write_verified(&*self.open(index)?, self.path(index), 0, &REPAIR_MARK)?;
         }
@@ -103,14 +107,14 @@ impl<'r> Restoration<'r, '_> {
         for &index in &to_mark {
             write_verified(&*self.open(index)?, self.path(index), 0, &MAGIC)?;
         }
-        self.journal.clear_pieces();
+        writes.pieces.iter().for_each(|(piece, _)| self.journal.forget_piece(piece));
         Ok(())
     }
 
     /// From here on, `--abort` is refused. An update writes only to new files here, and commits later.
     fn record_commit(&mut self) -> Result<()> {
         self.journal.begin()?;
-        if self.is_mending() {
+        if !self.is_replacing() {
             self.journal.append(RepairRecord::Commit)?;
         }
         self.journal.sync()

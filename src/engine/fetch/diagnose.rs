@@ -1,26 +1,23 @@
-//! Finds out what the local files lack, and whether there is room and permission to give them that.
+//! Finds out what the local files lack.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::examine::{Examined, Rebuilt};
 use super::fetcher::{Fetcher, FileEvidence, PublishedFile, not_a_copy};
-use super::files::window_len;
 use super::job::FetchJob;
 use super::journal::RepairJournal;
-use super::records::check_records_renewable;
 use super::work_file::{WorkFile, surviving_files};
 use crate::discover::InputFile;
 use crate::display::{Escaped, Size};
 use crate::error::Result;
-use crate::job::{Access, Claimant, Writable};
-use crate::model::edits::{EditPaths, EditRecord};
+use crate::job::{Claimant, Writable};
+use crate::model::edits::EditRecord;
 use crate::plan::{Holdings, Plan, Ranges};
 use crate::progress::Event;
 use crate::record::Replacement;
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
-use crate::storage::folder_of;
 use crate::{Code, Finding};
 
 /// What becomes of a local byte that disagrees with the source.
@@ -34,7 +31,14 @@ pub(crate) enum Policy<'p> {
         keeps_keys: bool,
     },
     /// It is of the old version, so its file stays whole until a new one has been verified.
-    Replace { replacement: &'p Replacement, reusable: &'p Holdings<'p> },
+    Replace {
+        replacement: &'p Replacement,
+        reusable: &'p Holdings<'p>,
+        /// Where the old version has the tensors of the new one, if it is to go one file at a time.
+        namesakes: Option<&'p Holdings<'p>>,
+    },
+    /// It may be of another version, so the run stops. Only missing bytes and gaps are filled.
+    Complete,
 }
 
 /// What was wrong with one local file.
@@ -92,6 +96,8 @@ pub(crate) struct Restoration<'r, 'j> {
     pub needed: Ranges,
     /// The bytes that may have to be compared with the source, because nothing shows what is wrong.
     pub in_doubt: Ranges,
+    /// The space that the run needs after this job, for files beside these.
+    pub room_for_later: u64,
     /// What is wrong with the files. Until the commit, these are guesses.
     pub faults: Vec<FileRepair>,
     /// The files that the commit has changed or made, and the old ones that it has deleted.
@@ -113,7 +119,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let planned = Holdings::new(source, plan.clone());
         let (mut files, mut old_files) = (Vec::new(), Vec::new());
         let reusable = match policy {
-            Policy::Mend { .. } => {
+            Policy::Mend { .. } | Policy::Complete => {
                 let dirs = &DirCache::new(fs);
                 for target in source.targets(plan) {
                     files.push(WorkFile::to_mend(fetcher, journal, dirs, target, &mut old_files)?);
@@ -121,7 +127,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
                 let downloads = files.iter().map(|file| file.download.clone().unwrap_or_default());
                 planned.in_files(downloads)
             }
-            Policy::Replace { replacement, reusable } => {
+            Policy::Replace { replacement, reusable, .. } => {
                 old_files = surviving_files(fs, replacement, &journal.path)?;
                 let data = &source.tensor_data();
                 for target in source.targets(plan) {
@@ -156,17 +162,21 @@ impl<'r, 'j> Restoration<'r, 'j> {
             put_off: Vec::new(),
             needed: Ranges::default(),
             in_doubt: Ranges::default(),
+            room_for_later: 0,
             faults: Vec::new(),
             changed: Vec::new(),
             deleted: Vec::new(),
         };
-        if run.is_mending() && !is_dry_run {
+        if run.only_completes() {
+            run.check_forms_agree()?;
+        }
+        if !run.is_replacing() && !is_dry_run {
             run.put_off_hashing()?;
         }
         run.examine_files()?;
         // With no room for a copy of an unfinished download, that file itself becomes the shard.
         if run.files.iter().any(|file| file.download.is_some())
-            && run.check_access_and_room().is_err_and(|error| error.code() == Code::NoSpace)
+            && run.space_needs()?.check().is_err_and(|error| error.code() == Code::NoSpace)
         {
             run.files.iter_mut().try_for_each(|file| file.take_over_download(fs))?;
             run.examine_files()?;
@@ -236,6 +246,9 @@ impl<'r, 'j> Restoration<'r, 'j> {
         self.needed = absent.without(&self.reusable.held()).or(&damage);
         let patched = damage.or(&fetched).and(&holdings.held());
         self.in_doubt = self.find_doubt(&examined, &patched).and(&suspect).without(&damage);
+        if self.only_completes() {
+            self.check_checksums_agree()?;
+        }
         Ok(())
     }
 
@@ -291,7 +304,8 @@ impl<'r, 'j> Restoration<'r, 'j> {
                 examined.sha256.is_some() && !file.has_any_of(&self.needed)
             } else {
                 // To download a whole model only to compare it is the last resort.
-                !self.fetcher.is_costly || !has_known_fault || file.has_any_of(&overwritten)
+                let is_last_resort = !has_known_fault && !self.only_completes();
+                !self.fetcher.is_costly || is_last_resort || file.has_any_of(&overwritten)
             };
             doubt.extend(is_in_doubt.then(|| file.range.clone()));
         }
@@ -308,7 +322,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
             let is_replaced = |old: &InputFile| Some(&old.path) == file.destination.as_ref();
             let fault = FileRepair {
                 is_new: file.destination.is_some(),
-                is_not_gguf: self.is_mending() && self.old_files.iter().any(is_replaced),
+                is_not_gguf: !self.is_replacing() && self.old_files.iter().any(is_replaced),
                 has_wrong_header: is_old && file.has_damaged_header,
                 missing_bytes: if is_old { target.len.saturating_sub(file.len()) } else { 0 },
                 extra_bytes: file.len().saturating_sub(target.len),
@@ -326,48 +340,12 @@ impl<'r, 'j> Restoration<'r, 'j> {
         faults
     }
 
-    pub(super) fn is_mending(&self) -> bool {
-        matches!(self.policy, Policy::Mend { .. })
+    pub(super) fn is_replacing(&self) -> bool {
+        matches!(self.policy, Policy::Replace { .. })
     }
 
-    /// Fails unless the files that are likely to change may be written, and all that is needed fits.
-    pub fn preflight(&self) -> Result<()> {
-        if self.is_mending() {
-            return self.check_access_and_room();
-        }
-        self.claim_old_files()?;
-        let new: Vec<_> = self.files.iter().map(|file| file.target.path.to_owned()).collect();
-        check_records_renewable(self.fetcher.engine, &[&new, self.places].concat())?;
-        self.claimant.claim(&EditPaths::of(&self.places[0]).undo, Access::Delete)?;
-        let detail = "the old model is kept until the new files have been verified";
-        self.check_access_and_room().map_err(|error| error.map(|problem| problem.detail(detail)))
-    }
-
-    fn check_access_and_room(&self) -> Result<()> {
-        let Fetcher { engine, is_costly, .. } = *self.fetcher;
-        // A local source without a checksum is compared with every file, and that costs no download.
-        let to_compare = self.published_bytes(|file| file.checksum.is_some() || is_costly);
-        let likely_wrong = self.in_doubt.and(&to_compare).or(&self.needed).or(&self.journal.held());
-        let mut needs = engine.space_needs();
-        let new_files = self.files.iter().filter(|file| file.is_new);
-        let for_journal = self.needed.without(&new_files.flat_map(WorkFile::absent).collect());
-        // Pieces are moved from the journal to the files, so only a few are in both at once. An
-        // interrupted run may have taken that room already.
-        let most_in_both = if self.journal.is_resumed { 0 } else { 2 * window_len(engine) };
-        let in_both = for_journal.bytes().min(most_in_both);
-        needs.add(&self.journal.path, for_journal.bytes() + in_both, 0)?;
-        for file in &self.files {
-            if !file.has_right_form() || !file.target.bytes().and(&likely_wrong).is_empty() {
-                file.claim(engine.fs, self.claimant)?;
-            }
-            if let lacking @ 1.. = file.lacking_len() {
-                // Without holes, a file takes its whole length as soon as its end is written.
-                let grows_at_once =
-                    file.is_new || !engine.fs.volume_at(folder_of(&file.path))?.traits.has_holes;
-                needs.add(&file.path, if grows_at_once { lacking } else { 1 }, file.target.len)?;
-            }
-        }
-        needs.check()
+    pub(super) fn only_completes(&self) -> bool {
+        matches!(self.policy, Policy::Complete)
     }
 
     pub fn warn_of_comparison(&self) -> Option<Finding> {

@@ -88,9 +88,10 @@ impl Restoration<'_, '_> {
         outcome?;
 
         for &index in indexes {
-            let WorkFile { path, target, stat, .. } = &mut self.files[index];
+            let WorkFile { path, target, stat, is_filled, .. } = &mut self.files[index];
             own_file(fs, path).open_after(target.len)?.sync().or_cannot("sync", path)?;
             *stat = Some(fs.stat(path).or_cannot("check", path)?);
+            *is_filled = true;
         }
         for (number, _, hash) in work {
             let file = &mut self.published[number];

@@ -13,8 +13,9 @@ use crate::error::Result;
 use crate::job::{Claimant, may_have_new_header, own_file};
 use crate::model::edits::EditRecord;
 use crate::record::{OwnFile, RepairRequest};
+use crate::remedy::{Flag, phrase};
 use crate::storage::{Capabilities, FileSystem, folder_of};
-use crate::{Code, Error};
+use crate::{Code, Error, Finding};
 
 /// What a run has, whichever plan it makes.
 pub(crate) struct FetchJob<'f> {
@@ -40,6 +41,37 @@ impl FetchJob<'_> {
         let may_not_last = volume.false_sync().is_some_and(|reason| !reason.loses_every_file());
         let lacks_checksum = self.published.iter().any(|file| file.checksum.is_none());
         Ok(keeper.exists() || may_not_last || lacks_checksum)
+    }
+
+    /// Fails unless old files may be deleted before the whole new version is there.
+    pub fn check_old_version_may_go(&self, keeper: &Keeper<'_>) -> Result<()> {
+        let first = &self.places[0];
+        let refusal = |code, reason: &str| {
+            let problem =
+                Finding::about(first, code, format!("cannot be updated in place: {reason}"));
+            problem.hint(phrase!["leave out ", Flag::InPlace, ", so that the old version is kept"])
+        };
+        if self.published.iter().any(|file| !file.is_trusted) {
+            let problem =
+                refusal(Code::ChecksumMissing, "the source gives no checksum of its publisher");
+            let hint = phrase![
+                "give the publisher's list with ",
+                Flag::Checksums,
+                ", or leave out ",
+                Flag::InPlace
+            ];
+            return Err(problem.hint(hint).into());
+        }
+        if keeper.exists() {
+            return Err(
+                refusal(Code::JobConflict, "this update has begun to keep the old files").into()
+            );
+        }
+        if self.must_keep_old_version(keeper)? {
+            let reason = "its file system may lose new files in a power cut, even after a sync";
+            return Err(refusal(Code::OutputInMemory, reason).into());
+        }
+        Ok(())
     }
 
     /// Keeps the journal after a failure only if a later run can use it. `has_changed_model` says
@@ -88,22 +120,23 @@ impl<'a> RepairJournal<'a> {
         request: RepairRequest,
         places: &[PathBuf],
     ) -> Result<Self> {
-        let mut journal = Self::new(engine, &OwnFile::RepairJournal.of(&places[0]), request);
+        let mut journal = Self::new(engine, &request.journal_kind().of(&places[0]), request);
         journal.metadata = metadata_for_records(engine.fs, places)?;
-        for destination in journal.destinations(places) {
-            if is_foreign_output(engine.fs, &destination, false)? {
-                return Err(in_the_way(&OwnFile::RepairOutput.of(&destination)));
+        for output in journal.outputs(places) {
+            if is_foreign_output(engine.fs, &output, false)? {
+                return Err(in_the_way(&output));
             }
         }
         Ok(journal)
     }
 
-    /// The names that the job's new files may take.
-    fn destinations(&self, places: &[PathBuf]) -> Vec<PathBuf> {
-        match &self.request.replacement {
+    /// The names that the job's new files may have until they are verified.
+    fn outputs(&self, places: &[PathBuf]) -> Vec<PathBuf> {
+        let destinations: Vec<_> = match &self.request.replacement {
             Some(new) => new.new_names.iter().map(|name| self.path.with_file_name(name)).collect(),
             None => places.iter().map(|place| behind_links(self.engine.fs, place)).collect(),
-        }
+        };
+        destinations.iter().map(|path| self.request.output_kind().of(path)).collect()
     }
 
     /// Whether the job can only be finished.
@@ -122,11 +155,10 @@ impl<'a> RepairJournal<'a> {
         if !self.exists() {
             return Ok(());
         }
-        for destination in self.destinations(places) {
-            if is_foreign_output(self.engine.fs, &destination, true)? {
+        for output in self.outputs(places) {
+            if is_foreign_output(self.engine.fs, &output, true)? {
                 continue;
             }
-            let output = OwnFile::RepairOutput.of(&destination);
             if self.is_resumed || self.engine.fs.exists(&output)? {
                 own_file(self.engine.fs, &output).remove_durably()?;
             }

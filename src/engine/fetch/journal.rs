@@ -209,9 +209,9 @@ impl<'a> RepairJournal<'a> {
         self.sync()
     }
 
-    /// Called when the pieces are in their files, where later passes will read them.
-    pub(super) fn clear_pieces(&mut self) {
-        self.pieces.clear();
+    /// Called when a piece is in its file, where later passes will read it.
+    pub(super) fn forget_piece(&mut self, piece: &Piece) {
+        self.pieces.remove(&piece.source.start);
     }
 
     /// For a dry run with another source, which could use none of it.

@@ -33,12 +33,18 @@ impl Evidence for Vec<PublishedFile<'_>> {
 impl Restoration<'_, '_> {
     /// Fetches until every published file is right with the journal laid over it.
     pub fn fetch(&mut self) -> Result<Proof> {
+        if let Some(steps) = self.steps() {
+            self.replace_one_by_one(steps)?;
+        }
         if let Err(error) = self.settle_all() {
             let unproved =
                 self.published_bytes(|file| file.evidence != Some(FileEvidence::Checksum));
             return Err(self.reject(&unproved, error));
         }
-        let writes = self.find_writes()?;
+        let writes = self.find_writes(|_| true)?;
+        if self.only_completes() {
+            self.check_nothing_is_overwritten(&writes)?;
+        }
         if let Policy::Mend { edits, keeps_keys } = self.policy
             && let Err(error) = self.check_own_checksums(&writes, edits, keeps_keys)
         {
@@ -52,22 +58,25 @@ impl Restoration<'_, '_> {
     }
 
     fn settle_all(&mut self) -> Result<()> {
-        if self.is_mending() && !self.old_files.is_empty() {
+        if !self.is_replacing() && !self.old_files.is_empty() {
             self.claim_old_files()?;
         }
-        let new_files = Vec::from_iter((0..self.files.len()).filter(|&i| self.files[i].is_new));
         if !self.put_off.is_empty() {
-            self.fill_while_hashing(&new_files)?;
-            if self.published.iter().all(|file| file.evidence.is_some()) {
-                return Ok(());
-            }
+            self.fill_while_hashing(&self.unfilled())?;
         }
         let of_new_files = self.bytes_of(|file| file.is_new);
         self.fetch_pieces(&self.needed.without(&of_new_files))?;
         // The old files go first, since they may still turn out to be of another version.
         self.settle(|file| !file.has_any_of(&of_new_files))?;
-        self.fill(&new_files)?;
+        self.fill(&self.unfilled())?;
         self.settle(|_| true)
+    }
+
+    /// The indexes of the new files that this run has not completed yet.
+    fn unfilled(&self) -> Vec<usize> {
+        (0..self.files.len())
+            .filter(|&i| self.files[i].is_new && !self.files[i].is_filled)
+            .collect()
     }
 
     fn fetch_pieces(&mut self, ranges: &Ranges) -> Result<()> {
@@ -82,7 +91,10 @@ impl Restoration<'_, '_> {
         journal.sync()
     }
 
-    fn settle(&mut self, is_due: impl Fn(&PublishedFile<'_>) -> bool + Copy) -> Result<()> {
+    pub(super) fn settle(
+        &mut self,
+        is_due: impl Fn(&PublishedFile<'_>) -> bool + Copy,
+    ) -> Result<()> {
         let (holdings, published) = (&self.holdings(), self.published.clone());
         let due = published
             .iter()
@@ -192,10 +204,8 @@ impl Restoration<'_, '_> {
                 let predicate = "does not match its SHA-256";
                 let problem = Finding::about(file.path, Code::ChecksumMismatch, predicate)
                     .detail(format!("expected {}", checksum.describe()))
-                    .detail(format!("found    {found}"))
-                    .detail("the source has sent wrong bytes, so the local model was not changed")
-                    .hint(phrase!["try again later, or give another source with ", Flag::From]);
-                return Err(problem.into());
+                    .detail(format!("found    {found}"));
+                return Err(advice_on_bad_source(problem, self.policy).into());
             }
             least = (2 * least).max(fetcher.chunk_len());
         }
@@ -217,7 +227,7 @@ impl Restoration<'_, '_> {
     }
 
     /// Drops all that was fetched of these ranges, if `error` shows that the source is bad.
-    fn reject(&mut self, ranges: &Ranges, error: Error) -> Error {
+    pub(super) fn reject(&mut self, ranges: &Ranges, error: Error) -> Error {
         if !blames_the_data(&error) {
             return error;
         }
@@ -246,5 +256,20 @@ impl Restoration<'_, '_> {
             }
         }
         Ok(())
+    }
+}
+
+fn advice_on_bad_source(problem: Finding, policy: Policy<'_>) -> Finding {
+    let other_source = phrase!["try again later, or give another source with ", Flag::From];
+    match policy {
+        Policy::Complete => problem
+            .detail("the source has sent wrong bytes, so gguf has not kept this file")
+            .hint("try again later, or use another server"),
+        Policy::Replace { namesakes: Some(_), .. } => problem
+            .detail("the source has sent wrong bytes, so the old file was kept")
+            .hint(other_source),
+        _ => problem
+            .detail("the source has sent wrong bytes, so the local model was not changed")
+            .hint(other_source),
     }
 }

@@ -21,7 +21,7 @@ impl<'r> Restoration<'r, '_> {
         &self,
     ) -> Result<(BTreeMap<PathBuf, Writable<'r>>, Option<Lock>)> {
         let fs = self.fetcher.engine.fs;
-        let access = if self.is_mending() { Access::Refill } else { Access::Replace };
+        let access = if self.is_replacing() { Access::Replace } else { Access::Refill };
         let destinations = self.files.iter().filter_map(|file| file.destination.as_deref());
         for destination in destinations {
             self.claimant.check_no_job_needs(destination)?;
@@ -73,7 +73,7 @@ impl<'r> Restoration<'r, '_> {
         }
         let (mut claimed, _lock) = self.claim_old_files()?;
         check_unchanged(fs, &self.old_files)?;
-        if !self.is_mending() && !self.journal.is_committed {
+        if self.is_replacing() && !self.journal.is_committed {
             self.journal.append(RepairRecord::Commit)?;
         }
         self.journal.sync()?;

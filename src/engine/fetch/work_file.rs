@@ -1,6 +1,7 @@
 //! The file in which a target is put together: the old one, or a new one beside it. The policy of a
 //! fetch chooses between the two.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use super::fetcher::Fetcher;
@@ -8,11 +9,11 @@ use super::files::{agrees_with, behind_links, in_the_way, input_file};
 use super::journal::RepairJournal;
 use crate::discover::{InputFile, REPAIR_MARK, is_error_page};
 use crate::error::{IoContext, Result};
-use crate::job::{Access, Claimant, Writable, own_file};
+use crate::job::{Access, Claimant, Writable, nearest_folder, own_file};
 use crate::model::unfinished_download_of;
 use crate::plan::{Holdings, Ranges, TargetFile};
-use crate::record::{OwnFile, Replacement, is_text};
-use crate::source::{DirCache, MemberName};
+use crate::record::{Replacement, is_text};
+use crate::source::{DirCache, MemberName, unfinished_copies};
 use crate::storage::{FileKind, FileSystem, IoMode, Stat, folder_of};
 
 pub(super) struct WorkFile<'p> {
@@ -22,6 +23,8 @@ pub(super) struct WorkFile<'p> {
     pub stat: Option<Stat>,
     /// Whether this job has made the file, so that it holds none of the user's bytes.
     pub is_new: bool,
+    /// Whether it is new, and this run has given it all its bytes.
+    pub is_filled: bool,
     /// If the file is to be renamed, this is the name that it gets.
     pub destination: Option<PathBuf>,
     /// Whether its start is anything else than the target's prefix.
@@ -58,6 +61,7 @@ impl<'p> WorkFile<'p> {
             path,
             stat,
             is_new: false,
+            is_filled: false,
             destination: None,
             is_marked,
             download: None,
@@ -70,8 +74,8 @@ impl<'p> WorkFile<'p> {
         target: TargetFile<'p>,
         destination: PathBuf,
     ) -> Result<Self> {
-        let (fs, path) = (journal.engine.fs, OwnFile::RepairOutput.of(&destination));
-        if is_foreign_output(fs, &destination, journal.is_resumed)? {
+        let (fs, path) = (journal.engine.fs, journal.request.output_kind().of(&destination));
+        if is_foreign_output(fs, &path, journal.is_resumed)? {
             return Err(in_the_way(&path));
         }
         let file = Self::existing(fs, target, path)?;
@@ -98,11 +102,21 @@ impl<'p> WorkFile<'p> {
             old_files.push(input_file(path, stat));
         }
         let mut new = Self::new(journal, target, existing.path)?;
-        if let Some((path, stat)) = unfinished_download_of(dirs, target.path)
-            && (target.prefix.len() as u64 + 1..=target.len).contains(&stat.len)
-            && fetcher.recognises(&target, &path, stat.len)?
-        {
-            new.download = Some((path, stat.len));
+        let published = target.spans.first().map(|span| span.at.input.file);
+        let published = published.map(|index| &fetcher.source.model.files[index]);
+        let in_stores = (published.filter(|file| file.stat.len == target.len).into_iter())
+            .flat_map(|file| unfinished_copies(dirs, &file.path))
+            .filter_map(|copy| dirs.regular_file(&copy.path).map(|stat| (copy.path, stat)));
+        let mut candidates =
+            Vec::from_iter(unfinished_download_of(dirs, target.path).into_iter().chain(in_stores));
+        candidates.sort_by_key(|(_, stat)| Reverse(stat.len.min(stat.allocated)));
+        for (path, stat) in candidates {
+            if (target.prefix.len() as u64 + 1..=target.len).contains(&stat.len)
+                && fetcher.recognises(&target, &path, stat.len)?
+            {
+                new.download = Some((path, stat.len));
+                break;
+            }
         }
         Ok(new)
     }
@@ -132,7 +146,9 @@ impl<'p> WorkFile<'p> {
 
     /// Lets an unfinished download itself become the target, if no copy of it has been begun.
     pub fn take_over_download(&mut self, fs: &dyn FileSystem) -> Result<()> {
-        if let (Some((path, _)), None) = (&self.download, self.stat) {
+        if let (Some((path, _)), None) = (&self.download, self.stat)
+            && can_be_renamed_to(fs, path, &self.path)?
+        {
             let file = Self::existing(fs, self.target, path.clone())?;
             let (destination, download) = (self.destination.take(), self.download.take());
             *self = Self { destination, download, ..file };
@@ -168,20 +184,28 @@ impl<'p> WorkFile<'p> {
         if !self.is_new {
             return Ok(claimant.claim(&self.path, Access::Mend)?.without_lock());
         }
-        let folder = folder_of(&self.path);
+        let folder = nearest_folder(fs, &self.path)?;
         fs.check_writable(folder).or_cannot("write to", folder)?;
         Ok(own_file(fs, &self.path).into())
     }
 }
 
-/// Whether the name that a new file for `destination` has until it is verified belongs to some other
-/// file. A job begins only if all those names are free, so only a job that has begun can own one.
+/// A store keeps its unfinished downloads, and so does a folder on another file system.
+fn can_be_renamed_to(fs: &dyn FileSystem, download: &Path, path: &Path) -> Result<bool> {
+    let device_of = |path| Result::<_>::Ok(fs.target(path)?.map(|stat| stat.device));
+    let is_of_a_store =
+        folder_of(download).ends_with("blobs") && folder_of(download) != folder_of(path);
+    Ok(!is_of_a_store && device_of(download)? == device_of(nearest_folder(fs, path)?)?)
+}
+
+/// Whether the name that a new file has until it is verified belongs to some other file. A job begins
+/// only if all those names are free, so only a job that has begun can own one.
 pub(super) fn is_foreign_output(
     fs: &dyn FileSystem,
-    destination: &Path,
+    path: &Path,
     has_journal: bool,
 ) -> Result<bool> {
-    let path = &OwnFile::RepairOutput.of(destination);
+    let destination = &path.with_extension("");
     let Some(entry) = fs.entry(path)? else {
         return Ok(false);
     };

@@ -27,10 +27,15 @@ pub(super) struct Writes {
 }
 
 impl Restoration<'_, '_> {
-    pub(super) fn find_writes(&self) -> Result<Writes> {
+    /// `is_due` chooses among the files by their indexes.
+    pub(super) fn find_writes(&self, is_due: impl Fn(usize) -> bool) -> Result<Writes> {
         let (fs, chunk) = (self.fetcher.engine.fs, self.fetcher.engine.tuning.chunk);
         let mut writes = Writes::default();
         for piece in self.journal.pieces() {
+            if !self.planned.within(piece.source.clone()).all(|place| is_due(place.at.output.file))
+            {
+                continue;
+            }
             let mut needed = Vec::new();
             for place in self.planned.within(piece.source.clone()) {
                 let (index, range) = (place.at.output.file, place.range(Side::Output));
@@ -50,7 +55,7 @@ impl Restoration<'_, '_> {
             writes.pieces.push((piece.clone(), needed));
         }
         writes.pieces.sort_by_key(|(piece, _)| std::cmp::Reverse(piece.record_at));
-        for (index, file) in self.files.iter().enumerate() {
+        for (index, file) in self.files.iter().enumerate().filter(|&(index, _)| is_due(index)) {
             let prefix = file.target.prefix;
             // An earlier run may have stopped between writing the magic and syncing it.
             let start = &prefix[..prefix.len().min(MAGIC.len())];

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::check::{layers_and_loader, lost_architecture, structure};
+use crate::check::{load_faults, lost_architecture};
 use crate::display::Escaped;
 use crate::format::Header;
 use crate::model::Model;
@@ -23,9 +23,9 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
             .hint("use shorter values")
     })?;
     let changed = model.with_first_header(header);
-    let old_faults = faults(model);
+    let old_faults = load_faults(model);
     let known: HashSet<_> = old_faults.iter().map(|fault| &fault.message).collect();
-    let mut new_faults = faults(&changed);
+    let mut new_faults = load_faults(&changed);
     new_faults.retain(|fault| !known.contains(&fault.message));
     new_faults.extend(lost_architecture(model, &changed));
 
@@ -34,30 +34,19 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
     Ok(warnings.chain(copies).collect())
 }
 
-fn faults(model: &Model) -> Vec<Finding> {
-    let [layers, loader] = layers_and_loader(model, Vec::new);
-    let in_structure = structure::llama_cpp_refusals(model);
-    loader.findings.into_iter().chain(layers.findings).chain(in_structure).collect()
-}
-
-/// An error of the `layers` check is a missing block or a wrong shape, which no loader accepts.
-fn prevents_loading(fault: &Finding) -> bool {
-    fault.stops_llama_cpp || fault.is_error()
-}
-
 /// The result stops llama.cpp only if the change is to blame for that.
 fn as_result_of_change(fault: Finding, old_faults: &[Finding]) -> Finding {
     // A tensor that did not fit before has the same fault, even if the numbers in the message differ.
     let was_there = fault.tensor.is_some()
         && old_faults.iter().any(|old| {
-            prevents_loading(old) && old.code == fault.code && old.tensor == fault.tensor
+            old.prevents_loading() && old.code == fault.code && old.tensor == fault.tensor
         });
-    let hint = if prevents_loading(&fault) {
+    let hint = if fault.prevents_loading() {
         "llama.cpp will refuse the model; check that this is the change that you want"
     } else {
         "the model may not work; check that this is the change that you want"
     };
-    let stops_llama_cpp = prevents_loading(&fault) && !was_there;
+    let stops_llama_cpp = fault.prevents_loading() && !was_there;
     let message = format!("with this change, {}", fault.message);
     Finding { message, named_tensor: None, stops_llama_cpp, ..fault }.hint(hint).into_warning()
 }

@@ -14,7 +14,7 @@ mod update_checks;
 use std::path::Path;
 
 use self::local::{LocalModel, check_is_local};
-use self::run::{FetchRun, with_report};
+use self::run::with_report;
 use self::undo::undo;
 use super::edit::renew_samples;
 use crate::discover::aria2_control_of;
@@ -36,6 +36,8 @@ use crate::{Code, Error, Failure, Finding};
 pub use crate::engine::fetch::FileRepair;
 pub(super) use advice::{repair_command, suggest_repair};
 pub use options::{RepairOptions, RepairReport, UpdateOptions};
+pub(super) use run::FetchRun;
+pub(super) use source::OpenSource;
 pub use update::update;
 #[cfg(test)]
 pub(super) use update::update_on;
@@ -184,7 +186,7 @@ fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source
     })
 }
 
-fn warn_of_aria2(fs: &dyn FileSystem, file: &Path) -> Option<Finding> {
+pub(super) fn warn_of_aria2(fs: &dyn FileSystem, file: &Path) -> Option<Finding> {
     let control = aria2_control_of(file);
     let predicate = format!("still says that {} is being downloaded", Escaped::path(file));
     let warning = Finding::about(&control, Code::DownloadUnfinished, predicate);

@@ -54,6 +54,9 @@ pub struct UpdateOptions {
     /// Pad a new header so that the data can stay in place, even if there is room for the publisher's
     /// exact file.
     pub pad: bool,
+    /// Delete each old file as soon as its successor matches the publisher's checksum, so that a set
+    /// needs room for only one more file. The model cannot be loaded until the update has finished.
+    pub in_place: bool,
     /// Replace the model even if the source seems to be another model or quantization.
     pub force: bool,
     /// A list with the SHA-256 checksums of the source's files.

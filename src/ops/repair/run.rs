@@ -1,4 +1,4 @@
-//! What a run of `repair` and a run of `update` share: their source, their journal and their report.
+//! What the runs of `download`, `repair` and `update` share: their source, their journal and their report.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -21,7 +21,7 @@ use crate::source::{Overlay, adapt_to_stored_copy};
 use crate::storage::FileSystem;
 use crate::{Code, Failure, Finding};
 
-pub(super) struct FetchRun<'a> {
+pub(in crate::ops) struct FetchRun<'a> {
     pub engine: Engine<'a>,
     pub overlay: &'a Overlay<'a>,
     pub dry_run: bool,
@@ -36,8 +36,7 @@ pub(super) fn with_report(
     steps: impl FnOnce(&mut FetchRun<'_>) -> Result<()>,
 ) -> Result<RepairReport, Failure<RepairReport>> {
     let overlay = &Overlay::new(fs, observer);
-    let (engine, report) = (Engine { fs: overlay, observer, tuning }, RepairReport::default());
-    let mut run = FetchRun { engine, overlay, dry_run, report, interrupted_at: None };
+    let mut run = FetchRun::new(overlay, observer, tuning, dry_run);
     let outcome = steps(&mut run);
     let mut report = run.report;
     report.fetched_bytes = report.fetched_bytes.max(overlay.bytes_fetched());
@@ -51,6 +50,16 @@ pub(super) fn with_report(
 }
 
 impl<'a> FetchRun<'a> {
+    pub fn new(
+        overlay: &'a Overlay<'a>,
+        observer: &'a dyn Observer,
+        tuning: Tuning,
+        dry_run: bool,
+    ) -> Self {
+        let (engine, report) = (Engine { fs: overlay, observer, tuning }, RepairReport::default());
+        Self { engine, overlay, dry_run, report, interrupted_at: None }
+    }
+
     pub fn warn(&mut self, warnings: impl IntoIterator<Item = Finding>) {
         for warning in warnings.into_iter().map(Finding::into_warning) {
             self.engine.observer.on_event(Event::Warning(&warning));
@@ -114,6 +123,11 @@ impl<'a> FetchRun<'a> {
             return Err(Finding::about(&local.label, Code::Usage, predicate).hint(hint).into());
         };
         let source = OpenSource::open(self.overlay, argument, list, local, earlier)?;
+        self.use_source(&source);
+        Ok(source)
+    }
+
+    pub fn use_source(&mut self, source: &OpenSource) {
         self.report.source = Some(source.model.label.clone());
         self.report.commit = source.commit.clone();
         self.report.source_bytes = source.model.files.iter().map(|file| file.stat.len).sum();
@@ -121,7 +135,6 @@ impl<'a> FetchRun<'a> {
         if self.is_costly(&source.model) {
             self.engine.tuning = self.engine.tuning.for_download();
         }
-        Ok(source)
     }
 
     fn is_costly(&self, source: &Model) -> bool {

@@ -12,11 +12,11 @@ use crate::ops::choose;
 use crate::plan::{Digest, Digester, SourceModel};
 use crate::record::{Choices, RepairRequest};
 use crate::remedy::{Flag, phrase};
-use crate::source::{DirCache, MemberName, Overlay, Pin, without_secrets};
-use crate::storage::{FileKind, FileSystem};
+use crate::source::{DirCache, MemberName, Overlay, Pin, fetch_headers, without_secrets};
+use crate::storage::{FileKind, FileSystem, is_address};
 use crate::{Code, Error, Finding};
 
-pub(super) struct OpenSource {
+pub(in crate::ops) struct OpenSource {
     pub model: Model,
     pub checksums: Checksums,
     pub has_given_list: bool,
@@ -55,10 +55,6 @@ impl OpenSource {
             }
             other => other?,
         };
-        let errors = model.findings.iter().filter(|finding| finding.is_error());
-        let unusable =
-            |finding: &Finding| finding.clone().detail("the source must be a whole model");
-        Error::unless_empty(errors.map(unusable).collect())?;
         for file in &model.files {
             if let Some(same) = local.files.iter().find(|own| own.stat.is_same_file(&file.stat)) {
                 let predicate = format!("is the same file as {}", Escaped::path(&file.path));
@@ -68,6 +64,36 @@ impl OpenSource {
                     .into());
             }
         }
+        Self::of_model(fs, (model, warnings), (shown, commit), list, earlier)
+    }
+
+    /// The model that has these files, which the address has been resolved to at this commit.
+    pub fn of_mounted(
+        fs: &Overlay<'_>,
+        files: &[PathBuf],
+        (address, commit): (&Path, Option<String>),
+        list: Option<&Path>,
+        earlier: Option<&RepairRequest>,
+    ) -> Result<Self> {
+        if is_address(address) {
+            fetch_headers(fs, files)?;
+        }
+        let opened =
+            choose::open_mounted(fs, if is_address(address) { &files[..1] } else { files })?;
+        Self::of_model(fs, opened, (without_secrets(address), commit), list, earlier)
+    }
+
+    fn of_model(
+        fs: &Overlay<'_>,
+        (model, warnings): (Model, Vec<Finding>),
+        (shown, commit): (PathBuf, Option<String>),
+        list: Option<&Path>,
+        earlier: Option<&RepairRequest>,
+    ) -> Result<Self> {
+        let errors = model.findings.iter().filter(|finding| finding.is_error());
+        let unusable =
+            |finding: &Finding| finding.clone().detail("the source must be a whole model");
+        Error::unless_empty(errors.map(unusable).collect())?;
         let list = list.map(|path| GivenList::read(fs, path)).transpose()?;
         let mut checksums = Checksums::find(&DirCache::new(fs), &model, list.as_ref());
         let (errors, more): (_, Vec<_>) = checksums.findings.drain(..).partition(Finding::is_error);
@@ -130,6 +156,7 @@ impl OpenSource {
             commit: self.commit.clone().unwrap_or_default(),
             identity: self.identity(),
             replacement: None,
+            download: None,
         }
     }
 

@@ -7,7 +7,7 @@ use super::run::{FetchRun, with_report};
 use super::undo::undo;
 use super::update_checks::{
     check_has_not_edited, check_is_no_relative, check_is_same_model, check_is_updatable,
-    note_differences, records_agree,
+    note_differences, old_version_will_go, records_agree,
 };
 use crate::Failure;
 use crate::discover::{Discovery, check_unchanged};
@@ -20,7 +20,7 @@ use crate::job::file_with_journal;
 use crate::model::{Model, ModelKind};
 use crate::ops::edit::{HeaderUpdate, Padding};
 use crate::ops::report::Outcome;
-use crate::plan::{NewFiles, SourceModel, TargetFile, choose_replacement};
+use crate::plan::{Holdings, NewFiles, SourceModel, TargetFile, choose_replacement};
 use crate::progress::Observer;
 use crate::record::{Choices, OwnFile, RepairRequest, Replacement};
 use crate::source::DirCache;
@@ -124,11 +124,15 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
         return Ok(());
     }
 
-    let choices = Choices { force: options.force, pad: options.pad, ..Choices::default() };
+    // A job that has begun to delete old files may have no room to go on in any other way.
+    let in_place = options.in_place || committed.is_some_and(|job| job.request.choices.in_place);
+    let choices =
+        Choices { force: options.force, pad: options.pad, in_place, ..Choices::default() };
     let request =
         RepairRequest { replacement: Some(replacement.clone()), ..opened.request(choices) };
     let journal = run.choose_journal(earlier, request, places)?;
     let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
+    let options = &UpdateOptions { in_place, ..options.clone() };
     let outcome = give_new_version(run, job, model, &replacement, &header_update, options);
     run.end(job, outcome)
 }
@@ -195,7 +199,10 @@ fn give_new_version(
             check_is_no_relative(model, source.model, &run.report.differences)?;
         }
         let new = NewFiles::plan(source, replacement, &job.journal.path)?;
-        replace_files(run, job, &new, Policy::Replace { replacement, reusable }, keeper)?
+        let namesakes =
+            options.in_place.then(|| Holdings::of_namesakes(source, model, |_, _| true));
+        let policy = Policy::Replace { replacement, reusable, namesakes: namesakes.as_ref() };
+        replace_files(run, job, &new, policy, keeper)?
     };
     let RepairReport { files: faults, changed, deleted, doubtful_bytes, .. } = &run.report;
     let has_work = !faults.is_empty() || !changed.is_empty() || !deleted.is_empty();
@@ -222,15 +229,23 @@ fn replace_files(
     policy: Policy<'_>,
     keeper: &mut Keeper<'_>,
 ) -> Result<Vec<UpdatedFile>> {
+    let is_in_place = matches!(policy, Policy::Replace { namesakes: Some(_), .. });
+    if is_in_place {
+        job.check_old_version_may_go(keeper)?;
+    }
     let mut keeper = job.must_keep_old_version(keeper)?.then_some(keeper);
+    let first = &job.places[0];
     let work = &mut Restoration::diagnose(job, &new.plan, policy, run.dry_run)?;
     run.note_diagnosis(work);
     run.report.doubtful_bytes = 0;
     work.preflight()?;
+    if work.goes_one_by_one() {
+        run.warn([old_version_will_go(first)]);
+    }
     if run.dry_run {
         return Ok(Vec::new());
     }
-    let proof = work.fetch()?;
+    let proof = work.fetch().inspect_err(|_| run.report.deleted.append(&mut work.deleted))?;
     run.commit(work, &proof, keeper.as_deref_mut())?;
     run.report.changed.sort();
     run.report.changed.dedup();

@@ -211,3 +211,13 @@ pub(super) fn records_agree(
         && local.files.len() == published.len()
         && local.files.iter().zip(published).all(agrees)
 }
+
+pub(super) fn old_version_will_go(first: &std::path::Path) -> Finding {
+    let message = "the old version will be gone, because each old file is deleted as soon as its successor has been verified";
+    Finding::error(Code::OldVersionGoes, message)
+        .in_file(first)
+        .detail(
+            "from the first deletion on, the model cannot be loaded until the update has finished",
+        )
+        .hint("if the update is interrupted, run the same command again")
+}

@@ -1,0 +1,82 @@
+//! A download only adds bytes. These checks stop it at a local file that has any other bytes than the
+//! published one, as early as that can be seen.
+
+use std::path::Path;
+
+use super::diagnose::Restoration;
+use super::fetcher::not_a_copy;
+use super::files::in_the_way;
+use super::work_file::WorkFile;
+use super::writes::Writes;
+use crate::Error;
+use crate::display::Size;
+use crate::error::{IoContext, Result};
+use crate::storage::{FileSystem, IoMode, READ_BACK_LEN};
+
+impl Restoration<'_, '_> {
+    /// What names, lengths and headers show.
+    pub(super) fn check_forms_agree(&self) -> Result<()> {
+        let fs = self.fetcher.engine.fs;
+        let mut problems = Vec::new();
+        for old in self.old_files.iter().filter(|old| old.stat.len > 0) {
+            problems.push(self.disagreement(&old.path, "it is not a GGUF file".into()));
+        }
+        for file in &self.files {
+            let (path, len) = (file.target.path, file.target.len);
+            if fs.exists(path)? && fs.target(path)?.is_none() {
+                // This link leads to nothing, and it may lead out of the folder.
+                return Err(in_the_way(path));
+            } else if file.is_new {
+                continue;
+            } else if file.len() > len {
+                let reason = format!("it has {}, and not {}", Size(file.len()), Size(len));
+                problems.push(self.disagreement(path, reason));
+            } else if file.has_damaged_header && has_other_header(fs, file)? {
+                problems.push(self.disagreement(path, "it has another header".into()));
+            }
+        }
+        Error::unless_empty(problems.into_iter().flat_map(Error::into_problems).collect())
+    }
+
+    /// A file that fails its checksum although it lacks nothing is not compared with the source,
+    /// because a download could do nothing about what that finds.
+    pub(super) fn check_checksums_agree(&self) -> Result<()> {
+        let failed = self.in_doubt.and(&self.published_bytes(|file| file.checksum.is_some()));
+        let has_failed = |file: &&WorkFile<'_>| {
+            !file.is_new && file.has_right_form() && !file.target.bytes().and(&failed).is_empty()
+        };
+        match self.files.iter().find(has_failed) {
+            Some(file) => Err(self.disagreement(&file.path, "it has another SHA-256".into())),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_nothing_is_overwritten(&self, writes: &Writes) -> Result<()> {
+        match writes.losses.iter().find(|(_, losses)| !losses.data().is_empty()) {
+            Some((&index, _)) => {
+                Err(self.disagreement(&self.files[index].path, "some of its data differs".into()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn disagreement(&self, path: &Path, reason: String) -> Error {
+        not_a_copy(path, self.fetcher.source.model, reason).into()
+    }
+}
+
+/// Zeros do not count, because a downloader may not have reached that part of the header yet.
+fn has_other_header(fs: &dyn FileSystem, file: &WorkFile<'_>) -> Result<bool> {
+    let (path, prefix) = (&file.path, file.target.prefix);
+    let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
+    let start = if file.is_marked { crate::format::MAGIC.len() } else { 0 };
+    let end = file.len().min(prefix.len() as u64) as usize;
+    for at in (start..end).step_by(READ_BACK_LEN) {
+        let mut ours = vec![0; READ_BACK_LEN.min(end - at)];
+        source.read_at(at as u64, &mut ours).or_cannot("read", path)?;
+        if ours.iter().zip(&prefix[at..]).any(|(&ours, &theirs)| ours != 0 && ours != theirs) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,63 @@
+//! Finds the journals of unfinished downloads in a folder, with no help from a server.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::Result;
+use crate::record::{OwnFile, RepairRequest, Stored, repair_journal};
+use crate::source::{store_of, without_secrets};
+use crate::storage::{FileKind, FileSystem};
+
+/// The folder of a download may be a home folder with millions of files, so a search has limits.
+const DEEPEST: usize = 8;
+const MOST_ENTRIES: usize = 200_000;
+
+/// The journals in this very folder whose downloads the address can mean.
+pub(super) fn journals_in(
+    fs: &dyn FileSystem,
+    folder: &Path,
+    address: &Path,
+) -> Result<Vec<(PathBuf, RepairRequest)>> {
+    let mut found = Vec::new();
+    for path in entries_of(fs, folder) {
+        if OwnFile::named(&path) == Some(OwnFile::DownloadJournal)
+            && let Stored::Job(job) = repair_journal::read(fs, &path, None)?
+            && (job.request.source == without_secrets(address)
+                || store_of(address).can_mean(address, &job.request.first_file))
+        {
+            found.push((path, job.request));
+        }
+    }
+    Ok(found)
+}
+
+/// The same for the folder and those below it, the nearest first. It ends at the first level that has any.
+pub(super) fn journals_below(
+    fs: &dyn FileSystem,
+    folder: &Path,
+    address: &Path,
+) -> Result<Vec<(PathBuf, RepairRequest)>> {
+    let (mut level, mut found, mut entries) = (vec![folder.to_owned()], Vec::new(), 0);
+    for _ in 0..DEEPEST {
+        for folder in &level {
+            found.extend(journals_in(fs, folder, address)?);
+        }
+        if !found.is_empty() || entries > MOST_ENTRIES {
+            break;
+        }
+        let is_hidden = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        };
+        level = level.iter().flat_map(|folder| entries_of(fs, folder)).collect();
+        entries += level.len();
+        level.retain(|path| {
+            !is_hidden(path) && fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)
+        });
+    }
+    Ok(found)
+}
+
+/// A folder that cannot be read holds no download of this user's. The empty path is the current folder.
+fn entries_of(fs: &dyn FileSystem, folder: &Path) -> Vec<PathBuf> {
+    let listed = fs.list(if folder.as_os_str().is_empty() { ".".as_ref() } else { folder });
+    listed.unwrap_or_default().into_iter().map(|name| folder.join(name)).collect()
+}
