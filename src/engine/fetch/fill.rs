@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -46,7 +45,7 @@ impl Restoration<'_, '_> {
         let fs = fetcher.engine.fs;
         self.journal.begin()?;
         for &index in indexes {
-            begin_file(fetcher, &self.files[index], self.places)?;
+            self.begin_file(&self.files[index])?;
         }
         let wanted: Ranges = indexes.iter().flat_map(|&i| self.files[i].target.bytes()).collect();
         let elsewhere = self.planned.held().without(&wanted).or(&self.journal.held());
@@ -103,30 +102,34 @@ impl Restoration<'_, '_> {
         }
         self.journal.sync()
     }
-}
 
-/// Makes the file if need be. It starts with a mark, so that no loader takes it for a model.
-fn begin_file(fetcher: &Fetcher<'_>, file: &WorkFile<'_>, places: &[PathBuf]) -> Result<()> {
-    let (fs, path) = (fetcher.engine.fs, &file.path);
-    let sink = if file.stat.is_some() {
-        own_file(fs, path).open(IoMode::Buffered)?
-    } else {
-        // It inherits from the file that it replaces, or else from the first one that is there.
-        let like = file.destination.iter().chain(places).find(|path| fs.stat(path).is_ok());
-        own_file(fs, path).create(&Metadata::of_replaced(fs, like.unwrap_or(&places[0]))?)?
-    };
-    fs.sync_folder_of(path)?;
-    let (start, rest) = match file.target.prefix.strip_prefix(&MAGIC) {
-        Some(rest) => (&REPAIR_MARK[..], rest),
-        None => (&[][..], file.target.prefix),
-    };
-    sink.write_at(0, start).or_cannot("write", path)?;
-    sink.write_at(start.len() as u64, rest).or_cannot("write", path)?;
-    if file.stat.is_some() {
-        // What an earlier run has written is read from the device, so it has to be there.
-        sink.sync().or_cannot("sync", path)?;
+    /// Makes the file if need be. It starts with a mark, so that no loader takes it for a model.
+    fn begin_file(&self, file: &WorkFile<'_>) -> Result<()> {
+        let (fs, path) = (self.fetcher.engine.fs, &file.path);
+        let sink = if file.stat.is_some() {
+            own_file(fs, path).open(IoMode::Buffered)?
+        } else {
+            // It inherits from the file that it replaces, or else from the first one that is there.
+            let mut like = file.destination.iter().chain(self.places);
+            let metadata = match like.find(|path| fs.stat(path).is_ok()) {
+                Some(like) => Metadata::of_replaced(fs, like)?,
+                None => self.journal.metadata.clone(),
+            };
+            own_file(fs, path).create(&metadata)?
+        };
+        fs.sync_folder_of(path)?;
+        let (start, rest) = match file.target.prefix.strip_prefix(&MAGIC) {
+            Some(rest) => (&REPAIR_MARK[..], rest),
+            None => (&[][..], file.target.prefix),
+        };
+        sink.write_at(0, start).or_cannot("write", path)?;
+        sink.write_at(start.len() as u64, rest).or_cannot("write", path)?;
+        if file.stat.is_some() {
+            // What an earlier run has written is read from the device, so it has to be there.
+            sink.sync().or_cannot("sync", path)?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// The ranges of a published file that the pass reads, in order. Each has one place in one new file,

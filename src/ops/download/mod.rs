@@ -12,9 +12,11 @@ use super::repair::{FetchRun, OpenSource, warn_of_aria2};
 use super::report::Outcome;
 use crate::check::load_faults;
 use crate::display::Escaped;
-use crate::engine::{FetchJob, Policy, RepairJournal, Restoration, Tuning};
+use crate::engine::{
+    FetchJob, OriginSource, Policy, RepairJournal, Restoration, Tuning, record_origin,
+};
 use crate::error::Result;
-use crate::job::{create_folders, remove_empty_folders};
+use crate::job::{Metadata, create_folders, remove_empty_folders};
 use crate::model::Model;
 use crate::plan::SourceModel;
 use crate::progress::{Event, Observer};
@@ -82,6 +84,8 @@ struct Downloader<'a> {
 /// The model or one of its companions, with its headers read.
 struct Part<'a> {
     wanted: WantedModel,
+    /// What a later `repair` or `update` of these files has to ask for.
+    address: PathBuf,
     source: OpenSource,
     earlier: Option<RepairJournal<'a>>,
     is_complete: bool,
@@ -140,12 +144,12 @@ impl<'a> Downloader<'a> {
             self.fetch_with_fallback(model, first_file, goal, room_for_companions)?;
         }
         if !self.run.dry_run {
-            self.finish(model)?;
+            self.finish(model);
             for companion in companions {
                 if !companion.is_complete {
                     self.fetch_with_fallback(companion, first_file, goal, 0)?;
                 }
-                self.finish(companion)?;
+                self.finish(companion);
             }
         }
         self.run.conclude(self.report.files.iter().any(|file| !file.was_complete));
@@ -188,7 +192,8 @@ impl<'a> Downloader<'a> {
                 engine.observer.on_event(Event::Companion { path: place, bytes: file.stat.len });
             }
         }
-        Ok(Part { wanted, source, earlier, is_complete })
+        let address = if is_companion { &wanted.mounted[0] } else { &self.options.source }.clone();
+        Ok(Part { wanted, address, source, earlier, is_complete })
     }
 
     fn warn_of_missing_checksums(&self) -> Option<Finding> {
@@ -254,7 +259,12 @@ impl<'a> Downloader<'a> {
         let dry_run = std::mem::replace(&mut self.run.dry_run, is_diagnosis);
         let journal = self.run.choose_journal(part.earlier.take(), request, places);
         self.run.dry_run = dry_run;
-        let journal = journal?;
+        let mut journal = journal?;
+        if places.iter().all(|place| engine.fs.stat(place).is_err()) {
+            // A copy of a private model must be private too.
+            let files = source.model.files.iter().map(|file| (&*file.path, file.stat.permissions));
+            journal.metadata = Metadata::of_sources(engine.fs, files)?;
+        }
         let path = journal.path.clone();
         let claimant = self.run.claimant(places, Some(path.clone()))?;
         let (fetcher, published) = (self.run.fetcher(source), part.source.published_files(source));
@@ -326,10 +336,16 @@ impl<'a> Downloader<'a> {
     }
 
     /// What follows once the files of a part have been verified.
-    fn finish(&mut self, part: &Part<'_>) -> Result<()> {
+    fn finish(&mut self, part: &Part<'_>) {
         let (fs, places) = (self.run.engine.fs, &part.wanted.places);
+        let OpenSource { model, checksums, commit, .. } = &part.source;
+        let (address, commit) = (part.address.as_path(), commit.as_deref());
+        self.run.warn(record_origin(
+            fs,
+            OriginSource { model, checksums, address, commit },
+            places,
+        ));
         self.run.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
-        Ok(())
     }
 
     /// Says what the user can do about a local file that is not the published one.

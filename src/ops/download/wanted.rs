@@ -37,8 +37,8 @@ pub(super) fn find_wanted(
         let problem = Finding::error(Code::Usage, "a download cannot go to a server");
         return Err(problem.hint(phrase!["give ", Flag::Output, " a local folder"]).into());
     }
-    if fs.target(&folder.join("."))?.is_none() && fs.exists(folder)? {
-        let problem = Finding::about(folder, Code::OutputExists, "is not a folder");
+    if fs.target(folder)?.is_some_and(|stat| stat.kind != FileKind::Folder) {
+        let problem = Finding::about(folder, Code::NotAFile, "is not a folder");
         return Err(problem.hint(phrase!["give ", Flag::Output, " a folder"]).into());
     }
     let newest = wanted_at(fs, options, folder, &[]);

@@ -1,4 +1,4 @@
-//! Repairs and updates in the crash explorer.
+//! Downloads, repairs and updates in the crash explorer.
 
 use std::path::Path;
 
@@ -10,9 +10,12 @@ use super::worst_power_cut;
 use crate::discover::REPAIR_MARK;
 use crate::engine::Tuning;
 use crate::format::{Header, HeaderWriter, TensorType, Value};
+use crate::ops::download::download_on;
 use crate::ops::edit::edit_on;
 use crate::ops::repair::{repair_on, update_on};
-use crate::ops::{Change, EditOptions, RepairOptions, RepairReport, UpdateOptions};
+use crate::ops::{
+    Change, DownloadOptions, EditOptions, RepairOptions, RepairReport, UpdateOptions,
+};
 use crate::record::OwnFile;
 use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
 use crate::{Code, Error};
@@ -60,24 +63,42 @@ fn disk_with(local: &[Vec<u8>], source: &[Vec<u8>], has_checksums: bool) -> Disk
     disk
 }
 
-fn run(fs: &SimulatedFileSystem, is_update: bool, way: Way) -> Result<RepairReport, Error> {
-    let (source, abort) = (Some("/source".into()), way == Way::Abort);
-    let outcome = if is_update {
-        update_on(
-            fs,
-            tuning(),
-            &UpdateOptions { source, abort, ..UpdateOptions::new(["/in"]) },
-            &(),
-        )
-    } else {
-        repair_on(
-            fs,
-            tuning(),
-            &RepairOptions { source, abort, ..RepairOptions::new(["/in"]) },
-            &(),
-        )
+#[derive(Clone, Copy, PartialEq)]
+enum Verb {
+    Download,
+    Repair,
+    Update,
+    UpdateInPlace,
+}
+use Verb::{Download, Repair, Update, UpdateInPlace};
+
+impl Verb {
+    fn is_update(self) -> bool {
+        matches!(self, Update | UpdateInPlace)
+    }
+}
+
+fn run(fs: &SimulatedFileSystem, verb: Verb, way: Way) -> Result<(), Error> {
+    let (source, abort, in_place) =
+        (Some("/source".into()), way == Way::Abort, verb == UpdateInPlace);
+    let outcome = match verb {
+        Download => {
+            let folder = Some("/in".into());
+            let options = DownloadOptions { folder, abort, ..DownloadOptions::new("/source") };
+            return download_on(fs, tuning(), &options, &())
+                .map(drop)
+                .map_err(|failed| failed.error);
+        }
+        Repair => {
+            let options = RepairOptions { source, abort, ..RepairOptions::new(["/in"]) };
+            repair_on(fs, tuning(), &options, &())
+        }
+        Update | UpdateInPlace => {
+            let options = UpdateOptions { source, abort, in_place, ..UpdateOptions::new(["/in"]) };
+            update_on(fs, tuning(), &options, &())
+        }
     };
-    outcome.map_err(|failure| failure.error)
+    outcome.map(drop).map_err(|failure| failure.error)
 }
 
 fn local_files(disk: &Disk) -> Files {
@@ -94,8 +115,8 @@ fn without_undo_files(mut all: Files) -> Files {
     all
 }
 
-fn undo(fs: &SimulatedFileSystem, is_update: bool) -> Result<RepairReport, Error> {
-    let outcome = if is_update {
+fn undo(fs: &SimulatedFileSystem, verb: Verb) -> Result<RepairReport, Error> {
+    let outcome = if verb.is_update() {
         update_on(fs, tuning(), &UpdateOptions { undo: true, ..UpdateOptions::new(["/in"]) }, &())
     } else {
         repair_on(fs, tuning(), &RepairOptions { undo: true, ..RepairOptions::new(["/in"]) }, &())
@@ -109,7 +130,7 @@ fn models(mut all: Files) -> Files {
 }
 
 struct Fetching {
-    is_update: bool,
+    verb: Verb,
     before: Files,
     after: Files,
     /// The models that `--undo` gives, if the job keeps anything.
@@ -118,9 +139,9 @@ struct Fetching {
 
 impl Fetching {
     #[track_caller]
-    fn new(start: &Disk, is_update: bool, source: &[Vec<u8>]) -> Self {
+    fn new(start: &Disk, verb: Verb, source: &[Vec<u8>]) -> Self {
         let fs = SimulatedFileSystem::new(start.clone());
-        run(&fs, is_update, Way::Finish).unwrap_or_else(|error| panic!("{:#?}", error.problems()));
+        run(&fs, verb, Way::Finish).unwrap_or_else(|error| panic!("{:#?}", error.problems()));
         let (before, after) = (local_files(start), local_files(&fs.disk()));
         let data =
             |file: &Vec<u8>| file[Header::parse(file).unwrap().data_start() as usize..].to_vec();
@@ -128,10 +149,10 @@ impl Fetching {
         assert!(before != after);
         let keeps = without_undo_files(after.clone()) != after;
         let undone = keeps.then(|| {
-            undo(&fs, is_update).unwrap_or_else(|error| panic!("{:#?}", error.problems()));
+            undo(&fs, verb).unwrap_or_else(|error| panic!("{:#?}", error.problems()));
             models(local_files(&fs.disk()))
         });
-        Self { is_update, before, after: without_undo_files(after), undone }
+        Self { verb, before, after: without_undo_files(after), undone }
     }
 
     /// Each file that a loader would take is an old or a new one. A whole set is never a mixture.
@@ -144,7 +165,17 @@ impl Fetching {
             assert!(is_of(&self.before, path) || is_of(&self.after, path), "{path:?}");
         }
         let (before, after) = (models(self.before.clone()), models(self.after.clone()));
-        if self.is_update && before.keys().eq(after.keys()) && loadable.len() == after.len() {
+        if self.verb == UpdateInPlace {
+            // An old shard is given up only for its successor, under whichever name that is.
+            let data = |file: &[u8]| file[file.len().saturating_sub(3072)..].to_vec();
+            let present = Vec::from_iter(local_files(disk).values().map(|file| data(file)));
+            for (old, new) in before.values().zip(after.values()) {
+                let has_one = present.contains(&data(old)) || present.contains(&data(new));
+                assert!(has_one, "{:?}", disk.files());
+            }
+        }
+        if self.verb.is_update() && before.keys().eq(after.keys()) && loadable.len() == after.len()
+        {
             assert!(loadable == before || loadable == after, "{:?}", disk.files());
         }
     }
@@ -152,7 +183,7 @@ impl Fetching {
 
 impl Subject for Fetching {
     fn run(&self, fs: &SimulatedFileSystem, way: Way) -> bool {
-        run(fs, self.is_update, way).is_ok()
+        run(fs, self.verb, way).is_ok()
     }
 
     fn assert_ended(&self, disk: &Disk, way: Way, when: &str) {
@@ -164,15 +195,15 @@ impl Subject for Fetching {
                 .keys()
                 .any(|path| OwnFile::named(path) == Some(OwnFile::RepairJournal))
             {
-                run(&fs, self.is_update, Way::Finish).unwrap();
+                run(&fs, self.verb, Way::Finish).unwrap();
             }
-            undo(&fs, self.is_update).unwrap_or_else(|e| panic!("{when}: {:#?}", e.problems()));
+            undo(&fs, self.verb).unwrap_or_else(|e| panic!("{when}: {:#?}", e.problems()));
             assert!(models(local_files(&fs.disk())) == *undone, "the undo {when} is wrong");
         }
         let is_right = if way == Way::Finish {
             let durable = models(local_files(&worst_power_cut(disk)));
             found == self.after && durable == models(found.clone())
-        } else if self.is_update {
+        } else if self.verb.is_update() {
             found == self.before || found == self.after
         } else {
             // A file that has been repaired stays so.
@@ -187,11 +218,11 @@ impl Subject for Fetching {
     fn assert_recovers(&self, fs: &SimulatedFileSystem, mut way: Way) {
         let disk = fs.disk();
         self.assert_nothing_is_half_done(&disk);
-        let mut result = run(fs, self.is_update, way);
+        let mut result = run(fs, self.verb, way);
         // A job that has begun to write can only be finished.
         if way == Way::Abort && result.as_ref().is_err_and(|e| e.code() == Code::JobConflict) {
             way = Way::Finish;
-            result = run(fs, self.is_update, way);
+            result = run(fs, self.verb, way);
         }
         let when = format!("of {:?}", disk.files());
         if let Err(error) = result {
@@ -202,8 +233,8 @@ impl Subject for Fetching {
 }
 
 #[track_caller]
-fn explore_job(start: &Disk, is_update: bool, source: &[Vec<u8>]) {
-    explore(&Fetching::new(start, is_update, source), start);
+fn explore_job(start: &Disk, verb: Verb, source: &[Vec<u8>]) {
+    explore(&Fetching::new(start, verb, source), start);
 }
 
 fn damaged(source: &[Vec<u8>]) -> Vec<Vec<u8>> {
@@ -217,13 +248,13 @@ fn damaged(source: &[Vec<u8>]) -> Vec<Vec<u8>> {
 #[test]
 fn a_repair_of_a_header_a_gap_and_a_bit() {
     let source = set("m", &[1, 2]);
-    explore_job(&disk_with(&damaged(&source), &source, true), false, &source);
+    explore_job(&disk_with(&damaged(&source), &source, true), Repair, &source);
 }
 
 #[test]
 fn a_repair_of_a_missing_shard_without_checksums() {
     let source = set("m", &[1, 2]);
-    explore_job(&disk_with(&[Vec::new(), source[1].clone()], &source, false), false, &source);
+    explore_job(&disk_with(&[Vec::new(), source[1].clone()], &source, false), Repair, &source);
 }
 
 #[test]
@@ -232,13 +263,42 @@ fn a_repair_of_a_tail_on_a_full_disk() {
     let mut start = disk_with(&[source[0].clone(), source[1][..300].to_vec()], &source, true);
     // There is no room for the tail in the journal and in the file at once.
     start.capacity = Some(start.used() + 5000);
-    explore_job(&start, false, &source);
+    explore_job(&start, Repair, &source);
+}
+
+#[test]
+fn a_download() {
+    let source = set("m", &[1, 2]);
+    explore_job(&disk_with(&[], &source, true), Download, &source);
+}
+
+#[test]
+fn a_download_of_a_tail_and_a_shard_without_checksums() {
+    let source = set("m", &[1, 2]);
+    let local = [source[0][..2000].to_vec(), Vec::new()];
+    explore_job(&disk_with(&local, &source, false), Download, &source);
+}
+
+#[test]
+fn an_update_in_place_with_room_for_one_shard() {
+    let source = set("new", &[4, 5, 6]);
+    let mut start = edited(disk_with(&set("m", &[1, 2, 3]), &source, true));
+    start.capacity = Some(start.used() + 6500);
+    let refusal = run(&SimulatedFileSystem::new(start.clone()), Update, Way::Finish).unwrap_err();
+    assert_eq!(refusal.code(), Code::NoSpace);
+    explore_job(&start, UpdateInPlace, &source);
+}
+
+#[test]
+fn an_update_in_place_to_more_shards() {
+    let source = set("m", &[1, 5, 3]);
+    explore_job(&disk_with(&set("m", &[1, 2]), &source, true), UpdateInPlace, &source);
 }
 
 #[test]
 fn an_update_of_a_header() {
     let source = set(&"n".repeat(100), &[1, 2]);
-    explore_job(&disk_with(&set("m", &[1, 2]), &source, true), true, &source);
+    explore_job(&disk_with(&set("m", &[1, 2]), &source, true), Update, &source);
 }
 
 fn edited(disk: Disk) -> Disk {
@@ -251,31 +311,31 @@ fn edited(disk: Disk) -> Disk {
 #[test]
 fn an_update_of_an_edited_header() {
     let source = set(&"n".repeat(100), &[1, 2]);
-    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, true)), true, &source);
+    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, true)), Update, &source);
 }
 
 #[test]
 fn an_update_of_two_shards_of_an_edited_model() {
     let source = set("new", &[1, 5]);
-    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, true)), true, &source);
+    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, true)), Update, &source);
 }
 
 #[test]
 fn an_update_to_more_shards() {
     let source = set("m", &[1, 2, 3]);
-    explore_job(&disk_with(&set("m", &[1, 2]), &source, true), true, &source);
+    explore_job(&disk_with(&set("m", &[1, 2]), &source, true), Update, &source);
 }
 
 #[test]
 fn an_update_that_keeps_the_old_version() {
     let source = set("new", &[1, 5]);
-    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, false)), true, &source);
+    explore_job(&edited(disk_with(&set("m", &[1, 2]), &source, false)), Update, &source);
 }
 
 #[test]
 fn an_update_that_keeps_the_old_header() {
     let source = set("new", &[1, 2]);
-    explore_job(&disk_with(&set("m", &[1, 2]), &source, false), true, &source);
+    explore_job(&disk_with(&set("m", &[1, 2]), &source, false), Update, &source);
 }
 
 /// The undoing of a job. It has no `--abort`, so both ways finish it.
@@ -283,7 +343,7 @@ struct Undoing(Fetching);
 
 impl Subject for Undoing {
     fn run(&self, fs: &SimulatedFileSystem, _: Way) -> bool {
-        undo(fs, self.0.is_update).is_ok()
+        undo(fs, self.0.verb).is_ok()
     }
 
     fn assert_ended(&self, disk: &Disk, _: Way, when: &str) {
@@ -296,15 +356,15 @@ impl Subject for Undoing {
     fn assert_recovers(&self, fs: &SimulatedFileSystem, way: Way) {
         let when = format!("of {:?}", fs.disk().files());
         self.0.assert_nothing_is_half_done(&fs.disk());
-        undo(fs, self.0.is_update).unwrap_or_else(|e| panic!("{when}: {:#?}", e.problems()));
+        undo(fs, self.0.verb).unwrap_or_else(|e| panic!("{when}: {:#?}", e.problems()));
         self.assert_ended(&fs.disk(), way, &when);
     }
 }
 
-fn explore_undo(start: &Disk, is_update: bool, source: &[Vec<u8>]) {
+fn explore_undo(start: &Disk, verb: Verb, source: &[Vec<u8>]) {
     let fs = SimulatedFileSystem::new(start.clone());
-    run(&fs, is_update, Way::Finish).unwrap();
-    explore(&Undoing(Fetching::new(start, is_update, source)), &fs.disk().after_kill());
+    run(&fs, verb, Way::Finish).unwrap();
+    explore(&Undoing(Fetching::new(start, verb, source)), &fs.disk().after_kill());
 }
 
 #[test]
@@ -312,7 +372,7 @@ fn the_undoing_of_a_repair() {
     let source = set("m", &[1, 2]);
     let mut local = damaged(&source);
     local[1].extend([7; 100]);
-    explore_undo(&disk_with(&local, &source, true), false, &source);
+    explore_undo(&disk_with(&local, &source, true), Repair, &source);
 }
 
 #[test]
@@ -322,9 +382,9 @@ fn an_undo_that_is_resumed_writes_into_no_other_file() {
     without_magic[0][1] ^= 1;
     for local in [damaged(&source), without_magic] {
         let fs = SimulatedFileSystem::new(disk_with(&local, &source, true));
-        run(&fs, false, Way::Finish).unwrap();
+        run(&fs, Repair, Way::Finish).unwrap();
         let fs = SimulatedFileSystem::with_history(fs.disk().after_kill());
-        undo(&fs, false).unwrap();
+        undo(&fs, Repair).unwrap();
         let is_marked = |disk: &Disk| files(disk)[Path::new(first)].starts_with(&REPAIR_MARK);
         let interrupted = fs.history().into_iter().find(is_marked).unwrap().after_kill();
         let mut other_model = set("m", &[7, 2]).swap_remove(0);
@@ -333,7 +393,7 @@ fn an_undo_that_is_resumed_writes_into_no_other_file() {
             let mut disk = interrupted.clone();
             disk.put(first, &other);
             let fs = SimulatedFileSystem::new(disk.clone());
-            assert_eq!(undo(&fs, false).unwrap_err().code(), Code::InputChanged);
+            assert_eq!(undo(&fs, Repair).unwrap_err().code(), Code::InputChanged);
             assert!(files(&fs.disk()) == files(&disk));
         }
     }
@@ -342,9 +402,9 @@ fn an_undo_that_is_resumed_writes_into_no_other_file() {
 #[test]
 fn the_undoing_of_an_update() {
     let source = set("new", &[4, 5, 6]);
-    explore_undo(&edited(disk_with(&set("m", &[1, 2]), &source, false)), true, &source);
+    explore_undo(&edited(disk_with(&set("m", &[1, 2]), &source, false)), Update, &source);
     let source = set(&"n".repeat(100), &[1, 2]);
-    explore_undo(&disk_with(&set("m", &[1, 2]), &source, false), true, &source);
+    explore_undo(&disk_with(&set("m", &[1, 2]), &source, false), Update, &source);
 }
 
 #[test]
@@ -352,8 +412,8 @@ fn no_damage_to_the_journal_of_an_update_costs_a_version() {
     let source = set("new", &[4, 5, 6]);
     let start = disk_with(&set("m", &[1, 2, 3]), &source, true);
     let (job, fs) =
-        (Fetching::new(&start, true, &source), SimulatedFileSystem::with_history(start));
-    run(&fs, true, Way::Finish).unwrap();
+        (Fetching::new(&start, Update, &source), SimulatedFileSystem::with_history(start));
+    run(&fs, Update, Way::Finish).unwrap();
     let is_replacing = |disk: &Disk| models(local_files(disk)).len() == 2;
     let disk = fs.history().into_iter().rfind(is_replacing).unwrap().after_kill();
     let path = Path::new("/in/m-00001-of-00003.gguf.repair-journal");
@@ -363,10 +423,10 @@ fn no_damage_to_the_journal_of_an_update_costs_a_version() {
         damaged[at] ^= 0x10;
         disk.put(path, &damaged);
         let fs = SimulatedFileSystem::new(disk.clone());
-        assert!(run(&fs, true, Way::Abort).is_err() && files(&fs.disk()) == files(&disk), "{at}");
+        assert!(run(&fs, Update, Way::Abort).is_err() && files(&fs.disk()) == files(&disk), "{at}");
         // Only damage to the number of the version leaves no way to read the journal.
         if (12..16).contains(&at) {
-            assert_eq!(run(&fs, true, Way::Finish).unwrap_err().code(), Code::BadJournal);
+            assert_eq!(run(&fs, Update, Way::Finish).unwrap_err().code(), Code::BadJournal);
         } else {
             job.assert_recovers(&fs, Way::Finish);
         }
@@ -376,9 +436,14 @@ fn no_damage_to_the_journal_of_an_update_costs_a_version() {
 #[test]
 fn a_spoiled_write_never_passes() {
     let source = set("m", &[1, 2]);
-    for (local, is_update) in [(damaged(&source), false), (set("old", &[1, 7]), true)] {
+    for (local, verb) in [
+        (damaged(&source), Repair),
+        (set("old", &[1, 7]), Update),
+        (set("old", &[6, 7]), UpdateInPlace),
+        (Vec::new(), Download),
+    ] {
         let start = disk_with(&local, &source, true);
-        let job = Fetching::new(&start, is_update, &source);
+        let job = Fetching::new(&start, verb, &source);
         let fs = SimulatedFileSystem::new(start.clone());
         job.run(&fs, Way::Finish);
         for write in 0..fs.disk().calls.iter().filter(|&&call| call == "write").count() {
@@ -400,7 +465,7 @@ fn an_edited_header_is_not_put_before_the_data_of_a_source_that_has_changed() {
         &set("new", &[4, 5]),
         true,
     )));
-    run(&fs, true, Way::Finish).unwrap();
+    run(&fs, Update, Way::Finish).unwrap();
     let lacks_a_shard = |disk: &Disk| models(local_files(disk)).len() == 1;
     let mut disk = fs.history().into_iter().find(lacks_a_shard).unwrap().after_kill();
     let mut changed = set("new", &[4, 5]);
@@ -408,6 +473,6 @@ fn an_edited_header_is_not_put_before_the_data_of_a_source_that_has_changed() {
     changed[0][name_at] = b'u';
     files(&disk_with(&[], &changed, true)).iter().for_each(|(path, bytes)| disk.put(path, bytes));
     let fs = SimulatedFileSystem::new(disk.clone());
-    assert_eq!(run(&fs, true, Way::Finish).unwrap_err().code(), Code::NotEditable);
+    assert_eq!(run(&fs, Update, Way::Finish).unwrap_err().code(), Code::NotEditable);
     assert!(models(local_files(&fs.disk())) == models(local_files(&disk)));
 }

@@ -11,7 +11,7 @@ use super::{Dice, flip_a_bit, places_to_damage};
 use crate::support::sha256;
 
 /// The endings of the files that exist while a job is unfinished.
-const OF_A_JOB: [&str; 13] = [
+const OF_A_JOB: [&str; 15] = [
     ".partial",
     ".journal",
     ".reserve",
@@ -23,6 +23,8 @@ const OF_A_JOB: [&str; 13] = [
     ".edit-output",
     ".repair-journal",
     ".repair-output",
+    ".download-journal",
+    ".download-part",
     ".undo-journal",
     ".renewal-lock",
 ];

@@ -102,7 +102,8 @@ pub fn killed(setting: Setting<'_>, dice: &mut Dice) {
 
 /// Every other verb leaves a killed job alone, and prints commands for it that work.
 pub fn other_verbs_after_a_kill(setting: Setting<'_>, dice: &mut Dice) {
-    if setting.row.output == Output::Copy && setting.shards > 1 {
+    let output = setting.row.output;
+    if output == Output::Folder || output == Output::Copy && setting.shards > 1 {
         // A plain copy into another folder writes nothing beside the model, so no verb can see it.
         return;
     }

@@ -29,13 +29,15 @@ pub enum Output {
     TwoShards,
     /// A file for a single file, and a folder for a set.
     Copy,
+    /// A folder, with files that have the names of the model's.
+    Folder,
     /// The bytes of the tensor `t1`.
     Tensor,
 }
 
 #[derive(Clone, Copy)]
 pub struct Row {
-    /// `MODEL` and `OUTPUT` stand for paths, and `LONG` for a text that is longer than a disk block.
+    /// `MODEL`, its `FOLDER`, `OUTPUT` and `SOURCE` stand for paths, and `LONG` for a text that is longer than a disk block.
     pub command: &'static str,
     pub effect: Effect,
     pub output: Output,
@@ -69,7 +71,7 @@ impl Row {
 
 pub const ROWS: &[Row] = {
     use Effect::*;
-    use Output::{Copy, File, None, Tensor, TwoShards};
+    use Output::{Copy, File, Folder, None, Tensor, TwoShards};
     &[
         row(Reads, File(".bin"), "merge MODEL -o OUTPUT --force"),
         row(Deletes, File(".gguf"), "merge MODEL -o OUTPUT --delete-splits"),
@@ -93,11 +95,14 @@ pub const ROWS: &[Row] = {
         row(Lists, None, "edit MODEL --write-checksum")
             .after(edit)
             .gives(|model| model.set("general.name", &long_text())),
+        row(Reads, Folder, "download MODEL -o OUTPUT"),
+        row(Repairs, None, "download SOURCE -o FOLDER").after(cut_off_the_end),
         row(Repairs, None, "repair MODEL --from ../../first").after(damage_files),
         row(Repairs, None, "repair MODEL --from ../../first-unlisted").after(cut_off_the_end),
         row(Repairs, None, "repair MODEL --undo").after(damage_and_repair).gives(damage),
         row(Updates, None, "update MODEL --from ../../keys").gives(change_keys),
         row(Updates, None, "update MODEL --from ../../tensors").gives(change_tensors),
+        row(Updates, None, "update MODEL --from ../../tensors --in-place").gives(change_tensors),
         row(Updates, None, "update MODEL --from ../../tensors-unlisted").after(edit).gives(
             |model| {
                 change_tensors(model);
@@ -118,7 +123,7 @@ pub fn long_text() -> String {
     "long".repeat(1_100)
 }
 
-/// Writes the sources that the rows name. Each is a set of three shards.
+/// Writes the sources that the rows name. Each is a set of three shards, except the last.
 pub fn publish(sandbox: &Sandbox) {
     let publish = |folder: &str, change: fn(&mut Contents)| {
         let mut model = Contents::first_version(TENSOR_LEN);
@@ -129,6 +134,7 @@ pub fn publish(sandbox: &Sandbox) {
     publish("first", |_| {});
     publish("keys", change_keys);
     publish("tensors", change_tensors);
+    Contents::first_version(TENSOR_LEN).write_with_list(&sandbox.path("first-file"), 1);
 }
 
 fn change_keys(model: &mut Contents) {

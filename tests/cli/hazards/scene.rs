@@ -88,6 +88,9 @@ impl<'a> Scene<'a> {
 
     /// Makes a command line of the command of a row.
     pub fn expand(&self, command: &str) -> String {
+        let source = if self.shards == 1 { "../../first-file" } else { "../../first" };
+        let folder = self.model_files[0].rsplit_once('/').unwrap().0;
+        let command = command.replace("SOURCE", source).replace("FOLDER", folder);
         let command =
             command.replace("MODEL", &self.model_files[0]).replace("OUTPUT", &self.output);
         format!("gguf {}", command.replace("LONG", &long_text()))
@@ -119,7 +122,9 @@ pub fn output_of(row: Row, stem: &str, shards: usize) -> (String, Vec<String>) {
         Output::Tensor => one_file(".bin"),
         Output::TwoShards => (stem.into(), file_names(stem, 2)),
         Output::Copy if shards == 1 => one_file(".gguf"),
-        Output::Copy => (format!("{stem}/"), file_names(&format!("{stem}/m"), shards)),
+        Output::Copy | Output::Folder => {
+            (format!("{stem}/"), file_names(&format!("{stem}/m"), shards))
+        }
     }
 }
 
