@@ -61,6 +61,8 @@ impl IoMode {
     }
 }
 
+pub(crate) type OnPart<'f> = &'f mut dyn FnMut(&[u8]);
+
 /// Bytes that can be read at any offset, from any thread.
 pub(crate) trait Source: Send + Sync {
     fn len(&self) -> u64;
@@ -68,12 +70,10 @@ pub(crate) trait Source: Send + Sync {
     /// Fills `into`, or fails with `UnexpectedEof`.
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
 
-    /// Fills the start of `into`, and returns how many bytes that was: at least one, unless `into` is
-    /// empty. A server's bytes are returned even if the run is cancelled or the line fails after
-    /// them. The next call then gives the error.
-    #[allow(dead_code, reason = "it is for an engine that keeps a part of a chunk")]
-    fn read_some_at(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
-        self.read_at(offset, into).map(|()| into.len())
+    /// Like `read_at`, and shows `on_part` the bytes as they arrive, in order. So a caller can keep
+    /// what a server has sent, even if the line fails or the process is killed before the end.
+    fn read_in_parts(&self, offset: u64, into: &mut [u8], on_part: OnPart<'_>) -> io::Result<()> {
+        self.read_at(offset, into).map(|()| on_part(into))
     }
 
     /// Lends `len` bytes, without a copy if the source can. A thread holds one window at a time.
@@ -148,6 +148,11 @@ pub(crate) trait Sink: Send + Sync {
     fn reserve(&self, len: u64) -> io::Result<()>;
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// The same for many short writes that a sync will follow soon. It leaves all the work to that.
+    fn write_to_cache(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_at(offset, bytes)
+    }
 
     /// Cuts the file short, or extends it with zeros.
     fn set_len(&self, len: u64) -> io::Result<()>;

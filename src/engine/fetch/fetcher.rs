@@ -187,15 +187,18 @@ impl<'a> Fetcher<'a> {
     ) -> (usize, Result<()>) {
         let (at, len, mut kept) = (self.source.position_of(offset), into.len() as u64, 0);
         let path = &self.source.model.files[at.file].path;
-        let mut read = || {
-            let source = self.engine.fs.open(path, IoMode::Buffered).or_cannot("open", path)?;
-            source.read_at(at.offset, into).or_cannot("read", path)?;
-            keep(offset, into)?;
-            kept = into.len();
+        let mut keeping = Ok(());
+        let mut on_part = |part: &[u8]| {
+            if keeping.is_ok() && !part.is_empty() {
+                keeping = keep(offset + kept as u64, part).map(|()| kept += part.len());
+            }
+        };
+        let reading = self.engine.fs.open(path, IoMode::Buffered).and_then(|source| {
+            source.read_in_parts(at.offset, into, &mut on_part)?;
             source.forget(at.offset, len);
             Ok(())
-        };
-        let outcome = read();
+        });
+        let outcome = keeping.and(reading.or_cannot("read", path));
         lock(&self.read).push(offset..offset + kept as u64);
         (kept, outcome)
     }

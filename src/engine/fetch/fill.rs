@@ -186,7 +186,8 @@ impl Substitute for Filler<'_, '_> {
         }
         lock(&self.unproved).insert((at.file, at.offset));
         let write = |start: u64, bytes: &[u8]| {
-            sink.write_at(at.offset + (start - range.start), bytes).or_cannot("write", &file.path)
+            sink.write_to_cache(at.offset + (start - range.start), bytes)
+                .or_cannot("write", &file.path)
         };
         if self.local.within(range.clone()).next().is_some() {
             read_rebuilt(fs, self.reusable, in_source, into, spare)?;

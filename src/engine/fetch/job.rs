@@ -36,42 +36,38 @@ impl FetchJob<'_> {
     /// The old version is given up only for one that matches a checksum, and that is known to be on
     /// the disk.
     pub fn must_keep_old_version(&self, keeper: &Keeper<'_>) -> Result<bool> {
-        let folder = folder_of(&self.journal.path);
-        let volume = self.fetcher.engine.fs.volume_at(folder)?;
-        let may_not_last = volume.false_sync().is_some_and(|reason| !reason.loses_every_file());
         let lacks_checksum = self.published.iter().any(|file| file.checksum.is_none());
-        Ok(keeper.exists() || may_not_last || lacks_checksum)
+        Ok(keeper.exists() || self.may_lose_synced_files()? || lacks_checksum)
     }
 
     /// Fails unless old files may be deleted before the whole new version is there.
-    pub fn check_old_version_may_go(&self, keeper: &Keeper<'_>) -> Result<()> {
+    pub fn check_can_update_in_place(&self) -> Result<()> {
         let first = &self.places[0];
         let refusal = |code, reason: &str| {
-            let problem =
-                Finding::about(first, code, format!("cannot be updated in place: {reason}"));
-            problem.hint(phrase!["leave out ", Flag::InPlace, ", so that the old version is kept"])
+            Finding::about(first, code, format!("cannot be updated in place: {reason}"))
         };
-        if self.published.iter().any(|file| !file.is_trusted) {
-            let problem =
-                refusal(Code::ChecksumMissing, "the source gives no checksum of its publisher");
+        if self.published.iter().any(|file| file.checksum.is_none()) {
             let hint = phrase![
                 "give the publisher's list with ",
                 Flag::Checksums,
                 ", or leave out ",
                 Flag::InPlace
             ];
-            return Err(problem.hint(hint).into());
+            return Err(refusal(Code::ChecksumMissing, "the source has no checksums")
+                .hint(hint)
+                .into());
         }
-        if keeper.exists() {
-            return Err(
-                refusal(Code::JobConflict, "this update has begun to keep the old files").into()
-            );
-        }
-        if self.must_keep_old_version(keeper)? {
+        if self.may_lose_synced_files()? {
             let reason = "its file system may lose new files in a power cut, even after a sync";
-            return Err(refusal(Code::OutputInMemory, reason).into());
+            let hint = phrase!["leave out ", Flag::InPlace, ", so that the old version is kept"];
+            return Err(refusal(Code::OutputInMemory, reason).hint(hint).into());
         }
         Ok(())
+    }
+
+    fn may_lose_synced_files(&self) -> Result<bool> {
+        let volume = self.fetcher.engine.fs.volume_at(folder_of(&self.journal.path))?;
+        Ok(volume.false_sync().is_some_and(|reason| !reason.loses_every_file()))
     }
 
     /// Keeps the journal after a failure only if a later run can use it. `has_changed_model` says

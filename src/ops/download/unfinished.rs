@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
+use crate::job::journal::unless_out_of_reach;
 use crate::record::{OwnFile, RepairRequest, Stored, repair_journal};
 use crate::source::{store_of, without_secrets};
 use crate::storage::{FileKind, FileSystem};
@@ -18,7 +19,7 @@ pub(super) fn journals_in(
     address: &Path,
 ) -> Result<Vec<(PathBuf, RepairRequest)>> {
     let mut found = Vec::new();
-    for path in entries_of(fs, folder) {
+    for path in entries_of(fs, folder)? {
         if OwnFile::named(&path) == Some(OwnFile::DownloadJournal)
             && let Stored::Job(job) = repair_journal::read(fs, &path, None)?
             && (job.request.source == without_secrets(address)
@@ -47,17 +48,21 @@ pub(super) fn journals_below(
         let is_hidden = |path: &PathBuf| {
             path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
         };
-        level = level.iter().flat_map(|folder| entries_of(fs, folder)).collect();
-        entries += level.len();
-        level.retain(|path| {
-            !is_hidden(path) && fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder)
-        });
+        for folder in std::mem::take(&mut level) {
+            for path in entries_of(fs, &folder)?.into_iter().filter(|path| !is_hidden(path)) {
+                entries += 1;
+                let stat = unless_out_of_reach(fs.stat(&path), &path)?;
+                level
+                    .extend(stat.is_some_and(|stat| stat.kind == FileKind::Folder).then_some(path));
+            }
+        }
     }
     Ok(found)
 }
 
-/// A folder that cannot be read holds no download of this user's. The empty path is the current folder.
-fn entries_of(fs: &dyn FileSystem, folder: &Path) -> Vec<PathBuf> {
+/// The empty path is the current folder.
+fn entries_of(fs: &dyn FileSystem, folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = fs.list(if folder.as_os_str().is_empty() { ".".as_ref() } else { folder });
-    listed.unwrap_or_default().into_iter().map(|name| folder.join(name)).collect()
+    let names = unless_out_of_reach(listed, folder)?.unwrap_or_default();
+    Ok(names.into_iter().map(|name| folder.join(name)).collect())
 }

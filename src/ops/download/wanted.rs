@@ -13,7 +13,7 @@ use crate::pass::{Alarm, Chunk, Lane, OnAlarm, Pass, Stage};
 use crate::progress::{Observer, Phase};
 use crate::record::RepairRequest;
 use crate::remedy::{Flag, phrase};
-use crate::source::{Mounted, Overlay, Pin, Sha256, store_of};
+use crate::source::{Mounted, Overlay, Pin, Sha256, is_named_as_blob, store_of};
 use crate::storage::{FileKind, FileSystem, holds_addresses, is_address};
 use crate::{Code, Finding};
 
@@ -79,7 +79,11 @@ fn wanted_at(
     for mounted in [paths].into_iter().chain(companions) {
         let (mut places, mut depth) = (Vec::new(), 0);
         for file in &mounted {
-            let way = store.path_in_download(address, file)?;
+            let mut way = store.path_in_download(address, file)?;
+            if is_named_as_blob(&way) {
+                // Every program would take a file of that name for a part of Ollama's store.
+                way.set_file_name(usual_name(places.len() + 1, mounted.len()));
+            }
             if !taken.insert(way.clone()) {
                 let predicate = "has the name of another file of this model";
                 let problem = Finding::about(file, Code::ShardDuplicate, predicate);
@@ -91,6 +95,10 @@ fn wanted_at(
         models.push(WantedModel { mounted, places, depth });
     }
     Ok((models, commit))
+}
+
+fn usual_name(number: usize, count: usize) -> String {
+    if count == 1 { "model.gguf".into() } else { format!("model-{number:05}-of-{count:05}.gguf") }
 }
 
 impl WantedModel {

@@ -123,7 +123,7 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
     let places = &Vec::from_iter(targets.iter().map(|target| target.path.to_owned()));
     let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
     let request = opened.request(Choices { keep_keys, no_undo, ..Choices::default() });
-    let journal = run.choose_journal(earlier, request, places)?;
+    let journal = run.choose_journal(earlier, request, places, run.dry_run)?;
     let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
     let outcome = mend(run, job, layout, options).map_err(point_to_update);
     run.end(job, outcome)?;

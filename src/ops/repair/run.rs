@@ -155,6 +155,7 @@ impl<'a> FetchRun<'a> {
         earlier: Option<RepairJournal<'a>>,
         request: RepairRequest,
         places: &[PathBuf],
+        is_dry_run: bool,
     ) -> Result<RepairJournal<'a>> {
         let Some(mut journal) = earlier else {
             return RepairJournal::of_new_job(self.engine, request, places);
@@ -178,7 +179,7 @@ impl<'a> FetchRun<'a> {
                 "is from a run with another source or version, so what it has fetched is dropped";
             self.warn([Finding::about(&journal.path, Code::InputChanged, predicate)]);
         }
-        if self.dry_run {
+        if is_dry_run {
             return Ok(if is_same_work { journal } else { journal.without_fetched_data() });
         }
         // A job that cannot be given up any more must be able to end with whatever source is left.

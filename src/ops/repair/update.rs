@@ -130,7 +130,7 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
         Choices { force: options.force, pad: options.pad, in_place, ..Choices::default() };
     let request =
         RepairRequest { replacement: Some(replacement.clone()), ..opened.request(choices) };
-    let journal = run.choose_journal(earlier, request, places)?;
+    let journal = run.choose_journal(earlier, request, places, run.dry_run)?;
     let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
     let options = &UpdateOptions { in_place, ..options.clone() };
     let outcome = give_new_version(run, job, model, &replacement, &header_update, options);
@@ -166,6 +166,9 @@ fn give_new_version(
     options: &UpdateOptions,
 ) -> Result<()> {
     let (source, is_resumed) = (job.fetcher.source, run.report.resumed);
+    if options.in_place {
+        job.check_can_update_in_place()?;
+    }
     let (reusable, in_doubt) = &job.find_reusable(model, !run.dry_run)?;
     check_unchanged(run.engine.fs, &model.files)?;
     run.report.doubtful_bytes = in_doubt.bytes();
@@ -199,8 +202,9 @@ fn give_new_version(
             check_is_no_relative(model, source.model, &run.report.differences)?;
         }
         let new = NewFiles::plan(source, replacement, &job.journal.path)?;
-        let namesakes =
-            options.in_place.then(|| Holdings::of_namesakes(source, model, |_, _| true));
+        // An earlier run that has begun to keep the old files had room for both versions.
+        let goes_in_place = options.in_place && !keeper.exists();
+        let namesakes = goes_in_place.then(|| Holdings::of_namesakes(source, model, |_, _| true));
         let policy = Policy::Replace { replacement, reusable, namesakes: namesakes.as_ref() };
         replace_files(run, job, &new, policy, keeper)?
     };
@@ -229,10 +233,6 @@ fn replace_files(
     policy: Policy<'_>,
     keeper: &mut Keeper<'_>,
 ) -> Result<Vec<UpdatedFile>> {
-    let is_in_place = matches!(policy, Policy::Replace { namesakes: Some(_), .. });
-    if is_in_place {
-        job.check_old_version_may_go(keeper)?;
-    }
     let mut keeper = job.must_keep_old_version(keeper)?.then_some(keeper);
     let first = &job.places[0];
     let work = &mut Restoration::diagnose(job, &new.plan, policy, run.dry_run)?;

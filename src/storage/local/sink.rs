@@ -97,6 +97,10 @@ impl Sink for FileSink {
         Ok(())
     }
 
+    fn write_to_cache(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        positioned::write_all(&self.file, offset, bytes)
+    }
+
     fn set_len(&self, len: u64) -> io::Result<()> {
         if self.traits.has_holes && len > self.file.metadata()?.len() {
             os::prepare_to_grow(&self.file)?;

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_128;
 use super::client::{Client, RequestOptions};
 use super::reply::{Reply, RequestError};
 use super::url::{Url, encode};
-use crate::storage::Source;
+use crate::storage::{OnPart, Source};
 use crate::threads::lock;
 use crate::{Code, Finding};
 
@@ -210,27 +210,30 @@ impl RemoteFile {
     }
 
     /// Whatever arrives counts, so a connection that drops or stalls costs no byte twice.
-    fn fetch(&self, client: &Client<'_>, mut offset: u64, mut into: &mut [u8]) -> io::Result<()> {
+    fn fetch(
+        &self,
+        client: &Client<'_>,
+        mut offset: u64,
+        mut into: &mut [u8],
+        on_part: OnPart<'_>,
+    ) -> io::Result<()> {
         while !into.is_empty() {
-            let count = self.fetch_some(client, offset, into)?;
+            let len = client.longest_request().min(into.len() as u64) as usize;
+            client.note_download(0);
+            let attempt = || self.try_to_fetch(client, offset, &mut into[..len], on_part);
+            let count = client.with_retries(&self.path, attempt).map_err(Finding::into_io)?;
             (offset, into) = (offset + count as u64, &mut into[count..]);
         }
         Ok(())
     }
 
-    /// Returns the count of bytes that the first useful reply gave. `into` must not be empty.
-    fn fetch_some(&self, client: &Client<'_>, offset: u64, into: &mut [u8]) -> io::Result<usize> {
-        let len = client.longest_request().min(into.len() as u64) as usize;
-        client.note_download(0);
-        let attempt = || self.try_to_fetch(client, offset, &mut into[..len]);
-        client.with_retries(&self.path, attempt).map_err(Finding::into_io)
-    }
-
+    /// Returns how many bytes the reply gave. After an error, `on_part` has seen none.
     fn try_to_fetch(
         &self,
         client: &Client<'_>,
         offset: u64,
         into: &mut [u8],
+        on_part: OnPart<'_>,
     ) -> Result<usize, RequestError> {
         let range = offset..offset + into.len() as u64;
         let mut reply = self.request(client, range.clone())?;
@@ -261,6 +264,7 @@ impl RemoteFile {
             match client.body(&mut reply).read(&mut into[filled..count as usize]) {
                 Ok(read @ 1..) if is_unproven => filled += read,
                 Ok(read @ 1..) => {
+                    on_part(&into[filled..filled + read]);
                     filled += read;
                     client.note_download(read);
                 }
@@ -273,6 +277,7 @@ impl RemoteFile {
             if !matches!(client.body(&mut reply).read(&mut [0]), Ok(0)) {
                 return Err(wrong_range(reply.url.host()));
             }
+            on_part(&into[..filled]);
             client.note_download(filled);
         }
         client.discard(reply);
@@ -382,6 +387,10 @@ impl Source for RemoteSource<'_> {
     }
 
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.read_in_parts(offset, into, &mut |_| {})
+    }
+
+    fn read_in_parts(&self, offset: u64, into: &mut [u8], on_part: OnPart<'_>) -> io::Result<()> {
         let Self { client, file, .. } = self;
         let end = offset.checked_add(into.len() as u64).filter(|&end| end <= file.len);
         let end = end.ok_or(ErrorKind::UnexpectedEof)?;
@@ -392,7 +401,7 @@ impl Source for RemoteSource<'_> {
             let step = if client.is_frugal.load(Relaxed) { 512 << 10 } else { had.max(4 << 20) };
             let ahead = (had * 16).min(had + step).max(FIRST_FETCH);
             let mut more = vec![0; (ahead.max(end).min(file.len) - had) as usize];
-            file.fetch(client, had, &mut more)?;
+            file.fetch(client, had, &mut more, &mut |_| {})?;
             client.bytes_kept.fetch_add(more.len() as u64, Relaxed);
             start.reserve_exact(more.len());
             start.extend(more);
@@ -401,21 +410,7 @@ impl Source for RemoteSource<'_> {
         let (here, rest) = into.split_at_mut(known.len().min(into.len()));
         here.copy_from_slice(&known[..here.len()]);
         drop(start);
-        file.fetch(client, offset + here.len() as u64, rest)
-    }
-
-    fn read_some_at(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
-        if self.keeps_start
-            || into.is_empty()
-            || into.len() as u64 > self.len().saturating_sub(offset)
-        {
-            return self.read_at(offset, into).map(|()| into.len());
-        }
-        let kept = (lock(&self.file.start).len() as u64).saturating_sub(offset);
-        if kept > 0 {
-            let count = kept.min(into.len() as u64) as usize;
-            return self.read_at(offset, &mut into[..count]).map(|()| count);
-        }
-        self.file.fetch_some(self.client, offset, into)
+        on_part(here);
+        file.fetch(client, offset + here.len() as u64, rest, on_part)
     }
 }

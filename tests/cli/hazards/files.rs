@@ -164,6 +164,9 @@ pub fn blob_of_ollama(scene: &mut Scene<'_>) -> Outcome {
     }
     let blob = move_into_ollama(scene, &scene.model_files[0]);
     scene.model_files = vec![blob];
+    if scene.row.output == Output::Folder {
+        scene.output_files = vec![format!("{}model.gguf", scene.output)];
+    }
     scene.user.shell("rm models/SHA256SUMS");
     match scene.row.effect {
         Effect::Reads => Works,
@@ -389,6 +392,7 @@ fn check_foreign_files(setting: Setting<'_>, content: &[u8]) {
             let start = if replaces_gguf { start.trim_end_matches(".gguf") } else { start };
             let name = format!("{start}{suffix}");
             if !scene.user.path(&name).exists() {
+                fs::create_dir_all(scene.user.path(&name).parent().unwrap()).unwrap();
                 fs::write(scene.user.path(&name), content).unwrap();
                 foreign.push(name);
             }

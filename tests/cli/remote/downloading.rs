@@ -145,7 +145,7 @@ fn a_signal_or_a_kill_loses_nothing_that_has_arrived() {
     const PART: u64 = 150_000;
     for signal in ["INT", "KILL"] {
         let (mut sandbox, hub, shards) = serving_set();
-        sandbox.set_env("HF_HUB_DOWNLOAD_TIMEOUT", "600");
+        sandbox.set_env("HF_HUB_DOWNLOAD_TIMEOUT", "60");
         hub.play(|request| is_for_data(request).then_some(Fault::StallAfter(PART)));
         let mut command = sandbox.command(GGUF);
         let mut child = command.args(DOWNLOAD.split(' ')).stderr(Stdio::null()).spawn().unwrap();
@@ -153,8 +153,10 @@ fn a_signal_or_a_kill_loses_nothing_that_has_arrived() {
             let count = sandbox.shell("cat set/*.download-part | tr -d '\\000' | wc -c");
             count.stdout().trim().parse().unwrap()
         };
+        // A run that kept its bytes in memory would time out, and then ask for more ranges.
         while stored() < HEADERS + 4 * PART {
-            assert!(child.try_wait().unwrap().is_none());
+            let requests = hub.state().requests.iter().filter(|it| is_for_data(it)).count();
+            assert!(requests <= 24 && child.try_wait().unwrap().is_none());
         }
         let had = stored();
         sandbox.shell(&format!("kill -{signal} {}", child.id())).ok();

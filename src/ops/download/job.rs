@@ -1,0 +1,179 @@
+//! The job of one model of a download, on the fetch engine.
+
+use std::path::PathBuf;
+
+use super::wanted::WantedModel;
+use super::{DownloadedFile, Downloader, Part};
+use crate::display::Escaped;
+use crate::engine::{FetchJob, Policy, RepairJournal, Restoration};
+use crate::error::Result;
+use crate::job::{Metadata, create_folders, remove_empty_folders};
+use crate::model::Model;
+use crate::plan::SourceModel;
+use crate::progress::Event;
+use crate::record::{Choices, Download, OwnFile, RepairRequest};
+use crate::remedy::{Flag, Invocation, phrase, verb};
+use crate::storage::{FileSystem, folder_of};
+use crate::{Code, Error, Finding};
+
+/// How far [`Downloader::fetch`] goes.
+#[derive(Clone, Copy)]
+pub(super) enum Goal {
+    /// It only finds out what is needed, and whether anything forbids that.
+    Diagnose,
+    Fetch,
+}
+
+impl<'a> Downloader<'a> {
+    /// Other programs do not check what they store. If such a copy is damaged, the server is asked.
+    pub(super) fn fetch_with_fallback(
+        &mut self,
+        part: &mut Part<'a>,
+        goal: Goal,
+        room_for_later: u64,
+    ) -> Result<()> {
+        let overlay = self.run.overlay;
+        loop {
+            let Err(error) = self.fetch(part, goal, room_for_later) else {
+                return Ok(());
+            };
+            let problem = error.principal();
+            let file = problem.file.as_deref().filter(|_| problem.code == Code::ChecksumMismatch);
+            let Some((file, copy)) = file.and_then(|file| Some((file, overlay.stored_copy(file)?)))
+            else {
+                return Err(error);
+            };
+            if !overlay.turn_to_server(file) {
+                return Err(error);
+            }
+            let predicate = "is damaged, so gguf downloads that file from the server";
+            self.run.warn([Finding::about(&copy, Code::StoredCopy, predicate)]);
+            self.run.engine.tuning = self.run.engine.tuning.for_download();
+            let journal = OwnFile::DownloadJournal.of(&part.wanted.places[0]);
+            part.earlier = RepairJournal::open(self.run.engine, &journal, false)?;
+        }
+    }
+
+    /// Runs the job of one part, and returns the room that it needs.
+    pub(super) fn fetch(
+        &mut self,
+        part: &mut Part<'a>,
+        goal: Goal,
+        room_for_later: u64,
+    ) -> Result<u64> {
+        let (engine, places) = (self.run.engine, &part.wanted.places);
+        let source = &SourceModel::new(&part.source.model);
+        let plan = &source.plan_of_copies(places).ok_or_else(|| {
+            let problem = Finding::about(&source.model.label, Code::NotSplit, "cannot be copied");
+            problem.hint(phrase!["make one file of it with ", verb("merge")])
+        })?;
+        let download = self.download_of(part)?;
+        let new_folders = download.new_folders;
+        let request = RepairRequest {
+            first_file: self.first_file.clone(),
+            download: Some(download),
+            ..part.source.request(Choices::default())
+        };
+        let is_diagnosis = matches!(goal, Goal::Diagnose);
+        let mut journal =
+            self.run.choose_journal(part.earlier.take(), request, places, is_diagnosis)?;
+        if places.iter().all(|place| engine.fs.stat(place).is_err()) {
+            // A copy of a private model must be private too.
+            let files = source.model.files.iter().map(|file| (&*file.path, file.stat.permissions));
+            journal.metadata = Metadata::of_sources(engine.fs, files)?;
+        }
+        let path = journal.path.clone();
+        let claimant = self.run.claimant(places, Some(path.clone()))?;
+        let (fetcher, published) = (self.run.fetcher(source), part.source.published_files(source));
+        let mut job = FetchJob { fetcher, journal, published, claimant, places };
+
+        let mut steps = || {
+            let work = &mut Restoration::diagnose(&mut job, plan, Policy::Complete, is_diagnosis)?;
+            work.room_for_later = room_for_later;
+            self.note_diagnosis(work, source.model, places);
+            work.preflight()?;
+            let room = work.room_needed()?;
+            if !is_diagnosis {
+                self.announce(places);
+                create_folders(engine.fs, folder_of(&path))?;
+                let proof = work.fetch()?;
+                self.run.commit(work, &proof, None)?;
+                job.journal.discard(places)?;
+            }
+            Ok(room)
+        };
+        let mut outcome = steps();
+        if is_diagnosis {
+            drop(job);
+            part.earlier = RepairJournal::open(engine, &path, true)?;
+        } else if let Err(error) = outcome {
+            outcome = Err(job.give_up(error, false));
+            remove_empty_folders(engine.fs, folder_of(&path), new_folders);
+        }
+        outcome.map_err(|error| self.explain_other_file(error, places))
+    }
+
+    fn download_of(&self, part: &Part<'_>) -> Result<Download> {
+        let WantedModel { places, depth, .. } = &part.wanted;
+        let earlier = part.earlier.as_ref().and_then(|journal| journal.request.download.as_ref());
+        let mut new_folders = earlier.map_or(0, |download| download.new_folders);
+        for folder in places[0].ancestors().skip(1).filter(|folder| folder.file_name().is_some()) {
+            new_folders += usize::from(self.run.engine.fs.target(folder)?.is_none());
+        }
+        let names =
+            places.iter().map(|place| place.file_name().unwrap_or_default().into()).collect();
+        Ok(Download { names, depth: *depth, new_folders, no_projector: self.options.no_projector })
+    }
+
+    fn note_diagnosis(&mut self, work: &Restoration<'_, '_>, source: &Model, places: &[PathBuf]) {
+        let files = self.report.files.iter_mut().skip_while(|file| file.path != places[0]);
+        for (file, published) in files.zip(&source.files) {
+            let fault = work.faults.iter().find(|fault| fault.path == file.path);
+            file.was_complete = fault.is_none();
+            let Some(fault) = fault else { continue };
+            file.stored_copy = self.run.overlay.stored_copy(&published.path);
+            file.needed_bytes = if file.stored_copy.is_none() { fault.fetched_bytes } else { 0 };
+            file.unfinished_download = fault.unfinished_download.clone();
+        }
+    }
+
+    /// Says how much of these files need not be fetched, if that is more than their headers.
+    fn announce(&self, places: &[PathBuf]) {
+        let files = self.report.files.iter().skip_while(|file| file.path != places[0]);
+        let files = Vec::from_iter(files.take(places.len()));
+        let is_begun = |file: &&DownloadedFile| {
+            let has_name = self.run.engine.fs.exists(&file.path).unwrap_or(false);
+            has_name || file.stored_copy.is_some() || file.unfinished_download.is_some()
+        };
+        if self.report.resumed || files.iter().any(is_begun) {
+            let bytes: u64 = files.iter().map(|file| file.bytes).sum();
+            let needed: u64 = files.iter().map(|file| file.needed_bytes).sum();
+            self.run.engine.observer.on_event(Event::AlreadyHere { here: bytes - needed, bytes });
+        }
+    }
+
+    /// Says what the user can do about a local file that is not the published one.
+    fn explain_other_file(&self, error: Error, places: &[PathBuf]) -> Error {
+        let source = &self.report.source;
+        let there = places.iter().find(|place| self.run.engine.fs.exists(place).unwrap_or(false));
+        let command = |verb| {
+            Invocation::new(verb, there.map(|place| &**place)).path(Flag::From, Some(source))
+        };
+        error.map(|problem| {
+            let Some(file) = problem.file.as_deref().filter(|_| problem.code == Code::ModelsDiffer)
+            else {
+                return problem;
+            };
+            let predicate =
+                format!("is there already, and differs from the file in {}", Escaped::path(source));
+            let details = problem.details.clone();
+            Finding { details, ..Finding::about(file, Code::OutputExists, predicate) }
+                .command("if it is an older version:", command("update"))
+                .command("if it is damaged:         ", command("repair"))
+                .hint(phrase![
+                    "gguf has not changed it; to keep both, give another folder with ",
+                    Flag::Output
+                ])
+        })
+    }
+}
