@@ -1,6 +1,6 @@
 """Time gguf beside its peers, from a cold cache, taking turns. Run it through scripts/bench.
 
-It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk, and fio.
+It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk, fio and aria2c.
 The races edit and reflink-* mount file system images, so they need root. edit needs 60 GB more.
 """
 
@@ -22,6 +22,8 @@ from unittest import mock
 
 PROJECT = Path(__file__).resolve().parent.parent
 FIRST = "GLM-5-00001-of-00010.gguf"
+# Without a short least size, aria2c would not use all its connections on a small file.
+ARIA2 = "aria2c -q -x16 -s16 -k1M -j1 --file-allocation=none"
 
 
 @dataclass
@@ -114,8 +116,29 @@ def download_and_merge() -> Contestant:
     )
 
 
+def downloads_of(folder: str) -> list[Contestant]:
+    """Three ways to get the files of the repository that has this folder's model."""
+    names = sorted(path.name for path in Path(folder).iterdir())
+    urls = "".join(
+        f"{os.environ['HF_ENDPOINT']}/user/repo/resolve/main/{n}\n  out={n}\n" for n in names
+    )
+    Path("urls").write_text(urls)
+    proof = " && ".join(f"cmp out/got/{name} {folder}/{name}" for name in names)
+    aria2 = f"{ARIA2} -i urls -d out/got"
+    return [
+        Contestant(
+            "hf download, then sync",
+            "hf download user/repo --local-dir out/got && sync out/got/*",
+            proof=proof,
+        ),
+        Contestant("aria2c -x16, then sha256sum", f"{aria2} && sha256sum out/got/*", proof=proof),
+        Contestant("gguf download", "gguf download hf://user/repo -o out/got", proof=proof),
+    ]
+
+
 def download() -> list[Contestant]:
     return [
+        *downloads_of("set"),
         download_and_merge(),
         Contestant(
             "gguf merge hf://user/repo",
@@ -147,9 +170,29 @@ def repair() -> list[Contestant]:
     ours = "gguf repair out/set --from hf://user/repo"
     return [
         theirs,
+        Contestant("gguf repair, no damage: only the hashing", ours, setup=copy),
         *(
             Contestant(f"gguf repair, {what}", ours, setup=f"{copy} && {how}", proof=proof)
             for what, how in damage.items()
+        ),
+    ]
+
+
+def slow_repair() -> list[Contestant]:
+    """On a line where fetching a shard takes about as long as hashing the nine others."""
+    name = "GLM-5-00004-of-00010.gguf"
+    copy, ours = "cp -a set out/set", "gguf repair out/set --from hf://user/repo"
+    return [
+        Contestant("only hashing: gguf repair, no damage", ours, setup=copy),
+        Contestant(
+            "only fetching: aria2c -x16 of that shard",
+            f"{ARIA2} -d out $HF_ENDPOINT/user/repo/resolve/main/{name}",
+        ),
+        Contestant(
+            "gguf repair, a missing shard",
+            ours,
+            setup=f"{copy} && rm out/set/{name}",
+            proof=f"cmp out/set/{name} set/{name}",
         ),
     ]
 
@@ -351,7 +394,10 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
     "split": split,
     "download": download,
+    "limited-file": lambda: downloads_of("one"),
+    "limited-set": lambda: downloads_of("set"),
     "repair": repair,
+    "limited-repair": slow_repair,
     "update": update,
     "dry-run": dry_run,
     "inspect": inspect,
@@ -375,7 +421,15 @@ IMAGES = {"edit": ("ext4", "xfs", "btrfs"), "reflink-xfs": ("xfs",), "reflink-bt
 HEADERS_ONLY = ("dry-run", "inspect")
 SETTLING_SECONDS = 60
 
-WITH_SERVER = ("download", "repair", "update")
+# The folder that the server of a race has, and the bytes a second that it sends on each connection.
+WITH_SERVER = {
+    "download": ("set", None),
+    "limited-file": ("one", 10_000_000),
+    "limited-set": ("set", 10_000_000),
+    "repair": ("set", None),
+    "limited-repair": ("set", 10_000_000),
+    "update": ("set", None),
+}
 
 
 def make_inputs() -> None:
@@ -394,17 +448,20 @@ def make_inputs() -> None:
         check=True,
         capture_output=True,
     )
+    Path("one").mkdir()
+    maker = PROJECT / "scripts/make_many_tensors.py"
+    subprocess.run([sys.executable, maker, "100", "one/m.gguf", "1100000"], check=True)
 
 
 @contextmanager
-def mock_hub() -> Iterator[Callable[[], int]]:
-    """Serves the set on loopback, and gives a function that counts the bytes sent so far.
+def mock_hub(folder: str, rate: int | None) -> Iterator[Callable[[], int]]:
+    """Serves a folder on loopback, and gives a function that counts the bytes sent so far.
 
     It reads from the same disk, and from a cold cache too.
     """
     server = PROJECT / "target/release/examples/mock_hub"
-    pipe = subprocess.PIPE
-    with subprocess.Popen([server, "set"], stdin=pipe, stdout=pipe, text=True) as process:
+    limit, pipe = [f"--rate-per-connection={rate}"] if rate else [], subprocess.PIPE
+    with subprocess.Popen([server, folder, *limit], stdin=pipe, stdout=pipe, text=True) as process:
 
         def bytes_sent() -> int:
             assert process.stdout is not None
@@ -521,7 +578,8 @@ def main() -> None:
             with ExitStack() as resources:
                 for kind in IMAGES.get(title, ()):
                     resources.enter_context(mounted(kind))
-                bytes_sent = resources.enter_context(mock_hub()) if title in WITH_SERVER else None
+                server = WITH_SERVER.get(title)
+                bytes_sent = resources.enter_context(mock_hub(*server)) if server else None
                 contestants = [one for one in RACES[title]() if re.search(options.match, one.name)]
                 if title in HEADERS_ONLY:
                     time.sleep(SETTLING_SECONDS)

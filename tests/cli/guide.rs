@@ -35,6 +35,7 @@ fn prepare(disk: &Disk, heading: &str) {
     let sandbox = &disk.sandbox;
     run_ok(sandbox, "rm -rf ./*");
     match heading {
+        "Choose a model and download it" => {}
         "Is my download whole?" | "Use it from a script or from Rust" => {
             run_ok(sandbox, WITH_SHARDS);
         }

@@ -33,6 +33,36 @@ fn a_real_model_cut_by_llama_cpp_merges_to_the_original_and_runs() {
     assert_eq!(sandbox.shell(&format!("python -c \"{count}\"")).ok().stdout(), "272\n");
 }
 
+/// The mock stands in for the Hub, and the real model for the publisher's.
+#[test]
+#[cfg(feature = "network")]
+#[ignore = "needs llama.cpp and hf"]
+fn the_first_line_of_the_readme_gives_a_model_that_runs_and_that_hf_accepts() {
+    let readme = std::fs::read_to_string(fixture("../README.md")).unwrap();
+    let line = readme.lines().find(|line| line.starts_with("gguf ")).unwrap();
+    let repo = line.split("hf://").nth(1).unwrap().split(':').next().unwrap();
+    let name = line.rsplit(' ').next().unwrap();
+    let (mut sandbox, hub) = (with_real_model(), crate::support::hub::Hub::start());
+    sandbox.shell(&format!("mkdir -p hub/set && mv q4.gguf hub/{name}")).ok();
+    sandbox.shell("llama-gguf-split --split-max-size 100M $GGUF_REAL_MODEL hub/set/smol-F16").ok();
+    hub.publish(&sandbox.path("hub"));
+    sandbox.set_env("HF_ENDPOINT", &hub.url);
+
+    let line = line.replace(repo, "user/repo").replacen("gguf ", "$GGUF ", 1);
+    let chat = "--single-turn --temp 0 -n 24 -p 'What is the capital of France?' </dev/null";
+    sandbox.shell(&format!("{line} {chat}")).ok().says("Paris").never_says("warning: hf:");
+    sandbox.gguf("download hf://user/repo:F16").ok();
+    sandbox.shell(&format!("{COMPLETE} set/smol-F16-00001-*")).ok().says("Paris");
+
+    hub.play(|_| None);
+    sandbox.shell("hf download user/repo --local-dir .").ok();
+    assert_eq!(hub.state().bytes_sent, 0);
+    sandbox.shell("rm -r set && hf download user/repo --include 'set/*' --local-dir .").ok();
+    hub.play(|_| None);
+    sandbox.gguf("download hf://user/repo:F16").ok().says("was complete already");
+    assert_eq!(hub.state().bytes_sent, 0);
+}
+
 #[test]
 #[ignore = "needs llama.cpp"]
 fn keeping_the_split_keys_gives_llama_cpps_bytes_for_every_way_of_cutting() {

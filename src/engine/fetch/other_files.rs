@@ -51,7 +51,7 @@ impl Restoration<'_, '_> {
         }
     }
 
-    pub(super) fn check_nothing_is_overwritten(&self, writes: &Writes) -> Result<()> {
+    pub(super) fn check_has_no_losses(&self, writes: &Writes) -> Result<()> {
         match writes.losses.iter().find(|(_, losses)| !losses.data().is_empty()) {
             Some((&index, _)) => {
                 Err(self.disagreement(&self.files[index].path, "some of its data differs".into()))

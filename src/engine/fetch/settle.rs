@@ -43,7 +43,7 @@ impl Restoration<'_, '_> {
         }
         let writes = self.find_writes(|_| true)?;
         if self.only_completes() {
-            self.check_nothing_is_overwritten(&writes)?;
+            self.check_has_no_losses(&writes)?;
         }
         if let Policy::Mend { edits, keeps_keys } = self.policy
             && let Err(error) = self.check_own_checksums(&writes, edits, keeps_keys)
@@ -68,6 +68,9 @@ impl Restoration<'_, '_> {
         self.fetch_pieces(&self.needed.without(&of_new_files))?;
         // The old files go first, since they may still turn out to be of another version.
         self.settle(|file| !file.has_any_of(&of_new_files))?;
+        if self.only_completes() {
+            self.check_has_no_losses(&self.find_writes(|index| !self.files[index].is_new)?)?;
+        }
         self.fill(&self.unfilled())?;
         self.settle(|_| true)
     }

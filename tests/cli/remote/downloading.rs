@@ -375,3 +375,18 @@ fn a_disk_without_room_for_the_model_and_its_projector_is_refused_first() {
     assert!(hub.state().bytes_sent < MIB);
     sandbox.gguf("download hf://user/repo:Q8_0 -o disk/new --no-projector").ok();
 }
+
+#[test]
+fn the_stored_journals_are_finished() {
+    for (job, command) in [("download", "download tiny -o set"), ("update-in-place", "update set")]
+    {
+        let sandbox = Sandbox::new();
+        let (job, source) = (fixture(&format!("repair-v2/{job}")), fixture("tiny"));
+        let copy = format!("cp -r '{}' set && cp -r '{}' tiny", job.display(), source.display());
+        // An update knows the old files by their times, which Git does not keep.
+        sandbox.shell(&format!("{copy} && touch -d @1700000000 set/*")).ok();
+        let json = sandbox.gguf(&format!("{command} --json")).ok().json();
+        assert!(json["resumed"] == true && json["needed_bytes"] == 0, "{json:#}");
+        sandbox.shell("diff -r -x SHA256SUMS -x '*.origin' set tiny").ok();
+    }
+}
