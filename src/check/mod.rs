@@ -5,6 +5,7 @@ pub(crate) mod data;
 pub(crate) mod diff;
 pub(crate) mod expect;
 mod layers;
+mod load_faults;
 mod loader;
 pub(crate) mod memory;
 mod metadata;
@@ -17,6 +18,7 @@ mod suggestions;
 pub(crate) mod values;
 
 pub(crate) use layers::layers_and_loader;
+pub(crate) use load_faults::load_faults;
 pub(crate) use loader::{
     LanguageModels, TEMPLATE_KEY, is_template_key, lost_architecture, template_name,
 };
@@ -25,10 +27,3 @@ pub(crate) use readable::ContentErrors;
 pub use result::{Check, CheckKind, CheckStatus};
 pub(crate) use standard_types::standard_types;
 pub(crate) use suggestions::{missing_key, missing_tensor, names_for_hugging_face, near_keys};
-
-/// All that the headers show about whether llama.cpp would load the model, and run it rightly.
-pub(crate) fn load_faults(model: &crate::model::Model) -> Vec<crate::Finding> {
-    let [layers, loader] = layers_and_loader(model, Vec::new);
-    let in_structure = structure::llama_cpp_refusals(model);
-    loader.findings.into_iter().chain(layers.findings).chain(in_structure).collect()
-}

@@ -57,11 +57,12 @@ fn print_as_clap_does(error: &clap::Error, console: &Console) -> Exit {
     Exit::from_code(Some(Code::Usage))
 }
 
-const OTHER_NAMES: [(&str, &[&str]); 10] = [
+const OTHER_NAMES: [(&str, &[&str]); 11] = [
     ("inspect", &["info", "dump", "show", "view", "metadata", "stats", "get"]),
     ("list", &["ls", "models", "scan"]),
     ("verify", &["check", "validate", "test", "lint"]),
-    ("merge", &["join", "combine", "cat", "download", "pull"]),
+    ("download", &["pull", "fetch"]),
+    ("merge", &["join", "combine", "cat"]),
     ("split", &["shard"]),
     ("edit", &["set", "patch", "set-metadata"]),
     ("repair", &["fix"]),

@@ -40,7 +40,7 @@ pub(crate) struct RepairRequest {
     /// Only an update has this.
     pub replacement: Option<Replacement>,
     /// Only a download has this.
-    pub download: Option<Download>,
+    pub download: Option<Box<Download>>,
     pub choices: Choices,
 }
 
@@ -445,6 +445,6 @@ fn decode_request(from: &mut Decoder<'_>) -> Option<RepairRequest> {
             Some(Download { names, depth, new_folders, no_projector: from.number()? == 1 })
         })?;
     }
-    let (replacement, download) = (replacements.pop(), downloads.pop());
+    let (replacement, download) = (replacements.pop(), downloads.pop().map(Box::new));
     Some(RepairRequest { source, first_file, commit, identity, replacement, download, choices })
 }

@@ -2,19 +2,39 @@
 
 use std::path::PathBuf;
 
+use super::options::{DownloadOptions, DownloadReport, DownloadedFile};
 use super::wanted::WantedModel;
-use super::{DownloadedFile, Downloader, Part};
 use crate::display::Escaped;
 use crate::engine::{FetchJob, Policy, RepairJournal, Restoration};
 use crate::error::Result;
 use crate::job::{Metadata, create_folders, remove_empty_folders};
 use crate::model::Model;
+use crate::ops::repair::{FetchRun, OpenSource};
 use crate::plan::SourceModel;
 use crate::progress::Event;
 use crate::record::{Choices, Download, OwnFile, RepairRequest};
 use crate::remedy::{Flag, Invocation, phrase, verb};
 use crate::storage::{FileSystem, folder_of};
 use crate::{Code, Error, Finding};
+
+/// One run of `download`.
+pub(super) struct Downloader<'a> {
+    pub run: FetchRun<'a>,
+    pub options: &'a DownloadOptions,
+    pub report: DownloadReport,
+    /// The model's first file at the source. The job of a companion is known by it too.
+    pub first_file: PathBuf,
+}
+
+/// The model or one of its companions, with its headers read.
+pub(super) struct Part<'a> {
+    pub wanted: WantedModel,
+    /// What a later `repair` or `update` of these files has to ask for.
+    pub address: PathBuf,
+    pub source: OpenSource,
+    pub earlier: Option<RepairJournal<'a>>,
+    pub is_complete: bool,
+}
 
 /// How far [`Downloader::fetch`] goes.
 #[derive(Clone, Copy)]
@@ -71,7 +91,7 @@ impl<'a> Downloader<'a> {
         let new_folders = download.new_folders;
         let request = RepairRequest {
             first_file: self.first_file.clone(),
-            download: Some(download),
+            download: Some(download.into()),
             ..part.source.request(Choices::default())
         };
         let is_diagnosis = matches!(goal, Goal::Diagnose);

@@ -7,7 +7,7 @@ mod wanted;
 
 use std::path::{Path, PathBuf};
 
-use self::job::Goal;
+use self::job::{Downloader, Goal, Part};
 use self::unfinished::journals_below;
 use self::wanted::{WantedModel, find_wanted};
 use super::repair::{FetchRun, OpenSource, warn_of_aria2};
@@ -73,24 +73,6 @@ pub(crate) fn download_on(
     }
 }
 
-struct Downloader<'a> {
-    run: FetchRun<'a>,
-    options: &'a DownloadOptions,
-    report: DownloadReport,
-    /// The model's first file at the source. The job of a companion is known by it too.
-    first_file: PathBuf,
-}
-
-/// The model or one of its companions, with its headers read.
-struct Part<'a> {
-    wanted: WantedModel,
-    /// What a later `repair` or `update` of these files has to ask for.
-    address: PathBuf,
-    source: OpenSource,
-    earlier: Option<RepairJournal<'a>>,
-    is_complete: bool,
-}
-
 impl<'a> Downloader<'a> {
     /// The empty path stands for the current folder, so that reports have short paths.
     fn folder(&self) -> &'a Path {
@@ -102,7 +84,7 @@ impl<'a> Downloader<'a> {
         self.report.outcome = Outcome::NothingToUndo;
         for (path, request) in journals_below(engine.fs, folder, &self.options.source)? {
             let journal = RepairJournal::open(engine, &path, self.run.dry_run)?;
-            let Download { names, new_folders, .. } = request.download.unwrap_or_default();
+            let Download { names, new_folders, .. } = *request.download.unwrap_or_default();
             let places = Vec::from_iter(names.iter().map(|name| path.with_file_name(name)));
             self.run.abort(journal, &places)?;
             self.report.outcome = self.run.report.outcome;
