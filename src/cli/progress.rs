@@ -16,6 +16,7 @@ use crate::progress::{Event, Observer, Phase};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const TIME_TO_KNOW_RATE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A pass may download more than it counts, such as the other model of a comparison.
 const MOST_AHEAD: u64 = 128 << 20;
 
@@ -34,7 +35,7 @@ struct Meter {
     last_logged: Instant,
     /// The bar shows these downloaded bytes already, although their chunks are not done.
     ahead: u64,
-    is_downloading: bool,
+    last_download: Option<Instant>,
 }
 
 impl Meter {
@@ -42,8 +43,9 @@ impl Meter {
     fn count(&mut self, event: Event<'_>) -> u64 {
         match event {
             Event::Downloaded(bytes) => {
-                if !std::mem::replace(&mut self.is_downloading, true) {
-                    // The speed of the disk so far says nothing about the line.
+                let last = self.last_download.replace(Instant::now());
+                if last.is_none_or(|last| last.elapsed() > LONGEST_PAUSE) {
+                    // Neither the speed of the disk so far nor an outage says how fast the line is.
                     self.bar.reset_elapsed();
                     self.bar.set_prefix("downloading");
                 }
@@ -97,7 +99,7 @@ impl<'a> Progress<'a> {
             Phase::Fetching => "fetching",
             Phase::Writing | Phase::Reading => self.activity,
         });
-        Meter { bar, last_logged: Instant::now(), ahead: 0, is_downloading: false }
+        Meter { bar, last_logged: Instant::now(), ahead: 0, last_download: None }
     }
 }
 

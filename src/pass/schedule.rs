@@ -67,14 +67,14 @@ impl<'a> Pass<'a> {
 
     /// Gives the pass a thread for each connection, if some of its files have to be downloaded.
     pub fn with_threads_for_download(self) -> Self {
-        let is_downloaded = |file: &InputFile| {
+        if self.has_files_on_server() { Self { threads: DOWNLOAD_THREADS, ..self } } else { self }
+    }
+
+    fn has_files_on_server(&self) -> bool {
+        self.files.iter().any(|file| {
             Capabilities::of(&file.path).has_costly_reads
                 && self.fs.stored_copy(&file.path).is_none()
-        };
-        if self.files.iter().any(is_downloaded) {
-            return Self { threads: DOWNLOAD_THREADS, ..self };
-        }
-        self
+        })
     }
 
     /// Returns how each lane ended, unless the whole pass failed or was cancelled. The stages of a
@@ -83,6 +83,10 @@ impl<'a> Pass<'a> {
         let bytes = lanes.iter().map(|lane| lane.bytes).fold(0, u64::saturating_add);
         let scheduler = Scheduler::new(self, lanes);
         in_phase(self.observer, self.phase, bytes, || {
+            // The first chunk may be a header that has been fetched already.
+            if self.substitute.is_none() && self.has_files_on_server() {
+                self.observer.on_event(Event::Downloaded(0));
+            }
             scheduler.on_every_thread(|| scheduler.feed_chunks());
             if let Some(shared) = self.shared.filter(|_| scheduler.is_running()) {
                 shared.flush().unwrap_or_else(|error| scheduler.stop(error));

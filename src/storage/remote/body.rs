@@ -12,7 +12,7 @@ use super::rate_limit::RateLimit;
 use super::server::Turn;
 
 const BLOCK_LEN: usize = 128 << 10;
-const BLOCKS_AHEAD: usize = 2;
+const BLOCKS_AHEAD: usize = 1;
 /// A connection that gives fewer bytes than this within the timeout counts as stalled.
 const FEWEST_BYTES: usize = 4096;
 

@@ -13,6 +13,7 @@ mod server;
 mod transport;
 mod tuner;
 mod url;
+mod validators;
 mod web_page;
 
 pub(crate) use account::Account;

@@ -13,6 +13,8 @@ use super::tuner::MOST_CONNECTIONS;
 use super::url::Url;
 use crate::storage::env_var;
 
+/// Each connection has this buffer, and sends only the head of a request through it.
+const OUTPUT_BUFFER_LEN: usize = 32 << 10;
 const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 pub(super) struct Transport {
@@ -78,6 +80,7 @@ impl Transport {
             .max_redirects(0)
             .max_idle_connections(2 * MOST_CONNECTIONS)
             .max_idle_connections_per_host(MOST_CONNECTIONS)
+            .output_buffer_size(OUTPUT_BUFFER_LEN)
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
             .timeout_send_request(timeout)

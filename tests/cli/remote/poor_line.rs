@@ -1,10 +1,11 @@
 //! Servers that stall, refuse for a while, or send something else than the file.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::pty;
 
 use super::*;
 use crate::support::GGUF;
@@ -156,6 +157,26 @@ fn every_verb_keeps_to_a_rate_limit() {
     for rate in ["0", "0k", "fast", "-5", "2X", "8Mb/s", ""] {
         sandbox.refuses(&format!("{MERGE} --limit-rate={rate}"), 2, "usage");
     }
+}
+
+#[test]
+fn the_bar_says_downloading_from_its_first_frame() {
+    let (sandbox, _hub, _) = serving_large(100_000);
+    let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
+    let terminal = pty::openpt(flags).unwrap();
+    pty::unlockpt(&terminal).unwrap();
+    let mut run = (sandbox.command(GGUF).env("TERM", "xterm"))
+        .args("split hf://user/repo --max-tensors 1 -o shard.gguf".split(' '))
+        .stdout(Stdio::null())
+        .stderr(pty::ioctl_tiocgptpeer(&terminal, flags).unwrap())
+        .spawn()
+        .unwrap();
+    let mut screen = Vec::new();
+    // A terminal that has been closed gives an error instead of an end.
+    let _ = std::fs::File::from(terminal).read_to_end(&mut screen);
+    let screen = String::from_utf8_lossy(&screen);
+    assert!(run.wait().unwrap().success(), "{screen}");
+    assert!(screen.contains("downloading") && !screen.contains("splitting"), "{screen}");
 }
 
 #[test]
