@@ -12,8 +12,9 @@ use crate::storage::{Buffer, Capabilities, FileSystem, IoMode, Window};
 use crate::threads::{Turnstile, lock, run_on_threads};
 use crate::{Code, Error, Finding};
 
-/// Each thread of a download can use one connection, and holds one chunk. Together those are 100 MB.
-pub(crate) const DOWNLOAD_THREADS: usize = 24;
+/// Each thread of a download can use one connection, and holds one chunk. With these figures, a
+/// download of a model with a header of 10 MB stays under 150 MB of memory.
+pub(crate) const DOWNLOAD_THREADS: usize = 22;
 pub(crate) const DOWNLOAD_CHUNK_LEN: usize = 4 << 20;
 
 pub(crate) fn cores() -> usize {

@@ -76,14 +76,18 @@ fn passing_faults_are_ridden_out() {
 fn a_stall_costs_no_byte_twice_and_signatures_are_renewed() {
     let (sandbox, hub, expected) = serving_large(3_000_000);
     (hub.state().uses_per_signature, hub.state().binds_method) = (Some(2), true);
-    let mut has_stalled = false;
-    hub.play(move |request| {
-        let is_long = request.range().is_some_and(|range| range.end - range.start > 4 * MIB);
-        (is_long && !std::mem::replace(&mut has_stalled, true)).then_some(Fault::StallAfter(MIB))
+    hub.play(|request| {
+        let is_long = request.range().is_some_and(|range| range.end - range.start > 3 * MIB);
+        is_long.then_some(Fault::StallAfter(MIB))
     });
     sandbox.gguf("merge hf://user/repo").ok();
     assert!(sandbox.read("m.gguf") == expected);
-    assert!(hub.state().bytes_sent < expected.len() as u64 + 1000);
+    let state = hub.state();
+    assert!(state.bytes_sent < expected.len() as u64 + 1000);
+    let ranges: Vec<_> = state.requests.iter().filter_map(Request::range).collect();
+    let is_rest_of_another =
+        |rest: &std::ops::Range<u64>| ranges.contains(&(rest.start.saturating_sub(MIB)..rest.end));
+    assert!(ranges.iter().filter(|range| range.start > MIB).any(is_rest_of_another));
 }
 
 #[test]

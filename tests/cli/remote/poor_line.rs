@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty;
@@ -50,7 +51,7 @@ fn a_slow_server_gets_many_connections_and_they_are_used_again() {
     assert_merges(&sandbox, MERGE, &expected);
     let state = hub.state();
     assert!(state.peak_transfers >= 16, "{}", state.peak_transfers);
-    assert!(state.connections <= 24 && state.requests.len() > 33, "{}", state.connections);
+    assert!(state.connections <= 23 && state.requests.len() > 33, "{}", state.connections);
     drop(state);
 
     hub.play(|_| None);
@@ -71,7 +72,7 @@ fn a_server_that_allows_few_connections_gets_few() {
 }
 
 #[test]
-fn a_long_wait_is_obeyed_by_all_threads_and_announced_once() {
+fn a_long_wait_is_announced_once_and_ends_at_a_signal() {
     let (sandbox, hub, _) = serving_large(9_000_000);
     let quota = Fault::Status(429, "RateLimit: \"resolvers\";r=0;t=290\r\n".into());
     for (fault, wait) in [
@@ -87,6 +88,25 @@ fn a_long_wait_is_obeyed_by_all_threads_and_announced_once() {
     hub.play(|_| Some(Fault::retry_after(1_000_000)));
     assert_mentions(&sandbox.refuses("inspect hf://user/repo", 3, "network-error"), "than a day");
     assert_eq!(hub.state().requests.len(), 1);
+}
+
+#[test]
+fn one_request_to_wait_pauses_every_connection() {
+    let (sandbox, hub, _) = serving_large(9_000_000);
+    hub.state().rate_per_connection = Some(3_000_000);
+    play_at_first(&hub, 1, is_for_data, Fault::retry_after(3600));
+    let mut command = sandbox.command(GGUF);
+    let mut run = command.args(MERGE.split(' ')).stderr(Stdio::null()).spawn().unwrap();
+    let asked = || hub.state().requests.iter().filter(|request| is_for_data(request)).count();
+    while asked() == 0 && run.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    // The ranges that were under way end in this time, and threads are waiting to ask for more.
+    std::thread::sleep(Duration::from_secs(4));
+    let has_waited = run.try_wait().unwrap().is_none();
+    run.kill().unwrap();
+    run.wait().unwrap();
+    assert!(has_waited && asked() <= 16, "{} requests", asked());
 }
 
 #[test]
@@ -126,7 +146,7 @@ fn a_slow_reply_is_not_cut_off_by_the_timeout() {
 #[test]
 fn a_rate_limit_takes_few_connections_and_short_ranges_and_trips_no_timeout() {
     let (sandbox, hub, expected) = serving_large(100_000);
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     let said = assert_merges(&sandbox, &format!("{MERGE} --limit-rate 400k"), &expected);
     // A busy machine can only make it take longer.
     assert!(start.elapsed().as_secs_f64() > 2.8 && !said.contains("silent"), "{said}");
