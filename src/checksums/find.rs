@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::given::GivenList;
+use super::origin::{OriginClaims, Rebuilt};
 use super::published::Published;
 use super::search::{Search, publisher_records};
 use crate::discover::{InputFile, NamePrefix, shard_name_within};
@@ -20,6 +21,8 @@ pub(crate) struct Checksums {
     pub per_file: Vec<Option<Published>>,
     /// Of the file that raw parts were cut from.
     pub joined: Option<Published>,
+    /// The published files that the model was made from, if it is not those files themselves.
+    pub rebuilt: Option<Rebuilt>,
     pub findings: Vec<Finding>,
 }
 
@@ -41,7 +44,8 @@ impl Checksums {
         let at_fault: HashSet<_> =
             model.findings.iter().filter_map(|f| f.file.as_deref()).collect();
         let published_paths = model.published_paths(dirs);
-        let mut per_file = Vec::new();
+        let mut origin = OriginClaims::about(dirs, model);
+        let (mut per_file, mut are_all_given) = (Vec::new(), true);
         for (index, file) in model.files.iter().enumerate() {
             let edits = model.edits_of(index);
             let mut hops = dirs.hops(&file.path);
@@ -53,9 +57,16 @@ impl Checksums {
                 names.iter().find_map(|name| search.in_list(list, name, is_one_file))
             });
             let is_given = from_given.is_some();
+            are_all_given &= is_given;
+            let of_origin = origin.per_file.get_mut(index).and_then(Option::take);
+            let is_known_by_number = of_origin.is_some() && !is_given;
             let mut published = match from_given {
-                Some(own) => Some(own.confirmed_by(&publisher_records(&quiet_dirs, file, &hops))),
-                None => search.near_file(file, &hops, edits),
+                Some(own) => {
+                    let mut records = publisher_records(&quiet_dirs, file, &hops);
+                    records.extend(of_origin);
+                    Some(own.confirmed_by(&records))
+                }
+                None => search.near_file(file, &hops, edits, of_origin),
             };
             // A checksum under the file's own name shows that it is whole, but not whose shard it is.
             if model.guessed.contains(&file.path)
@@ -64,6 +75,7 @@ impl Checksums {
                 published = Some(Published { is_under_name_of_set: true, ..proper });
             }
             if let Some(published) = &mut published {
+                published.is_under_name_of_set |= is_known_by_number;
                 if let Some(user) = user.filter(|_| is_given && edits.is_some()) {
                     published.is_about_present_bytes = user.is_about_present_bytes;
                     published.is_in_distant_list =
@@ -84,7 +96,11 @@ impl Checksums {
         search.report_unused(model, given.filter(|_| !is_shared));
 
         let is_list_in_use = is_shared || per_file.iter().any(Option::is_some);
-        let mut checksums = Self { per_file, joined, findings: search.findings };
+        let mut checksums = Self { per_file, joined, rebuilt: None, findings: search.findings };
+        if !are_all_given {
+            checksums.rebuilt = origin.rebuilt;
+            checksums.findings.extend(origin.findings);
+        }
         if let Some(user) = user.filter(|_| is_list_in_use && !has_manifest) {
             let predicate = format!("is not in {}", Escaped::path(&user.list.path));
             for file in checksums.files_not_covered(model) {
@@ -98,7 +114,12 @@ impl Checksums {
 
     /// For a check that is to use no file's checksum.
     pub fn none(model: &Model) -> Self {
-        Self { per_file: vec![None; model.files.len()], joined: None, findings: Vec::new() }
+        Self {
+            per_file: vec![None; model.files.len()],
+            joined: None,
+            rebuilt: None,
+            findings: Vec::new(),
+        }
     }
 
     /// The checksums of a file in the lists beside and above it.
@@ -142,7 +163,9 @@ impl Checksums {
     /// The files that the checksums came from, each once.
     pub fn origins(&self) -> Vec<&Path> {
         let published = self.per_file.iter().chain([&self.joined]).flatten();
-        BTreeSet::from_iter(published.map(|published| &*published.origin)).into_iter().collect()
+        let mut origins = BTreeSet::from_iter(published.map(|published| &*published.origin));
+        origins.extend(self.rebuilt.as_ref().map(|rebuilt| &*rebuilt.path));
+        origins.into_iter().collect()
     }
 
     pub fn require_all(&self, model: &Model) -> Vec<Finding> {
@@ -160,6 +183,9 @@ impl Checksums {
     }
 
     pub fn files_not_covered<'m>(&self, model: &'m Model) -> Vec<&'m Path> {
+        if self.rebuilt.as_ref().is_some_and(Rebuilt::covers_all) {
+            return Vec::new();
+        }
         let files = model.files.iter().zip(&self.per_file);
         let not_covered = files.filter(|(_, own)| own.is_none() && self.joined.is_none());
         not_covered.map(|(file, _)| &*file.path).collect()

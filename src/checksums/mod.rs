@@ -3,6 +3,7 @@
 //! A list's text goes through `lines` and `entries` into a `list`, or into a `manifest` if it is about
 //! tensors. `find` chooses each file's checksum, from the user's list (`given`) or by a `search` near
 //! the file. `checker` holds the bytes against it, and `rewrite` renews a list after a change.
+//! `origin` has the checksums that gguf itself has recorded beside a model.
 
 mod checker;
 mod entries;
@@ -32,8 +33,8 @@ pub(crate) use list::ChecksumList;
 pub(crate) use list_files::is_list_name;
 pub(crate) use manifest::{Claims, Manifest, format_manifest_line};
 pub(crate) use origin::{
-    HeaderState, Likeness, LongKeys, Origin, Outline, PublishedPrefix, ShardOutline, header_digest,
-    lasting_address, read_origin, recipes_for,
+    HeaderState, Likeness, LongKeys, Origin, Outline, PublishedPrefix, Rebuilt, RebuiltChecker,
+    ShardOutline, header_digest, lasting_address, read_origin, recipes_for,
 };
 pub(crate) use published::{Published, advice_if_damaged_or_changed};
 pub(crate) use rewrite::{ListChanges, renewed_list};

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use crate::discover::InputFile;
 use crate::display::{Count, Escaped};
 use crate::model::edits::EditRecord;
-use crate::record::RecordedChecksum;
+use crate::record::{OwnFile, RecordedChecksum};
 use crate::remedy::{Flag, Invocation, Phrase, phrase, verb};
 use crate::source::{Sha256, StoreChecksum};
 use crate::storage::Capabilities;
@@ -103,6 +103,12 @@ impl Published {
         self
     }
 
+    /// Whether the file was written after the list that has this checksum.
+    pub(super) fn is_older_than(&self, file: &InputFile) -> bool {
+        let later = self.recorded.and_then(|time| file.stat.modified.duration_since(time).ok());
+        later > Some(TIME_SLACK)
+    }
+
     /// Notes the signs that the file was changed on purpose. Fails if it has the wrong length.
     pub(super) fn compare_with(
         &mut self,
@@ -114,8 +120,7 @@ impl Published {
             self.file_has_edit_record = true;
             self.len.take_if(|len| *len == record.file_len(&record.original_prefix()));
         }
-        let later = self.recorded.and_then(|time| file.stat.modified.duration_since(time).ok());
-        self.predates_file |= later > Some(TIME_SLACK);
+        self.predates_file |= self.is_older_than(file);
         let len = self.len.filter(|&len| len != file.stat.len)?;
         self.file_was_rewritten = has_sound_header;
         let (has, origin) = (Count(file.stat.len).of("byte"), Escaped::path(&self.origin));
@@ -155,7 +160,7 @@ impl Published {
         let predicate =
             format!("was edited, so it matches the SHA-256 in {origin} only without the edit");
         let mut warning = Finding::about(file, Code::ChecksumMismatch, predicate).into_warning();
-        if !self.is_from_publisher {
+        if !self.is_from_publisher && OwnFile::named(&self.origin).is_none() {
             warning = with_renewal_command(warning, file);
         }
         with_undo_command(warning, file)

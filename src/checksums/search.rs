@@ -35,8 +35,16 @@ impl<'a> Search<'a> {
         file: &InputFile,
         hops: &[PathBuf],
         edits: Option<&EditRecord>,
+        of_origin: Option<Published>,
     ) -> Option<Published> {
         let mut found = publisher_records(self.dirs, file, hops);
+        if let Some(of_origin) = of_origin {
+            if !of_origin.is_older_than(file) {
+                // Another downloader has left these for an earlier file of the same name.
+                found.retain(|record| !record.predates_file || record.sha256 == of_origin.sha256);
+            }
+            found.push(of_origin);
+        }
         for hop in hops {
             found.extend(self.beside(hop));
         }
@@ -60,7 +68,7 @@ impl<'a> Search<'a> {
             let name = hops.first().unwrap_or(path);
             let renamed = InputFile { path: path.clone(), ..file.clone() };
             let from_given = given.and_then(|list| quiet.in_list(list, name, false));
-            from_given.or_else(|| quiet.near_file(&renamed, &hops, None))
+            from_given.or_else(|| quiet.near_file(&renamed, &hops, None, None))
         })
     }
 

@@ -9,7 +9,6 @@ mod copy;
 mod export;
 pub(crate) mod fetch;
 mod in_place;
-#[allow(dead_code)]
 mod origin;
 mod patch;
 mod transfer;
@@ -29,12 +28,9 @@ pub(crate) use fetch::{
     check_records_renewable, checksum_after_undo, renew_undo_file, restore_checksums,
     surviving_files, use_local_checksums,
 };
-#[expect(unused_imports)]
-pub(crate) use origin::JobOrigin;
-#[expect(unused_imports, reason = "the verbs that fetch do not call these yet")]
 pub(crate) use origin::{
-    OriginSource, record_origin, record_origin_of_repair, record_origin_of_update,
-    restore_origin_before_update,
+    JobOrigin, OriginSource, is_of_failing_disk, record_origin, record_origin_of_repair,
+    record_origin_of_update, remove_stale_origin, restore_origin_before_update, warn_of_origin,
 };
 pub(crate) use patch::{EditJournal, FileLayout};
 pub use transfer::{Deletion, Space};

@@ -33,7 +33,7 @@ pub(crate) struct OriginRecord {
     /// The digests of first headers that have keys of the user's.
     pub edited_headers: Vec<u128>,
     pub samples: Vec<TensorSample>,
-    /// After an update, this is the stored record of the old version, or empty if that had none.
+    /// After an update, this is the stored record of the old version.
     pub before_update: Option<Vec<u8>>,
 }
 
@@ -122,6 +122,17 @@ pub(crate) enum OriginFault {
 impl OriginRecord {
     pub fn has_checksums(&self) -> bool {
         self.files.iter().any(|file| file.checksum.is_some())
+    }
+
+    /// Whether both have the same SHA-256 for each file, or none.
+    pub fn has_checksums_of(&self, other: &Self) -> bool {
+        let sha256 = |file: &OriginFile| file.checksum.map(|checksum| checksum.sha256);
+        self.files.iter().map(sha256).eq(other.files.iter().map(sha256))
+    }
+
+    /// Whether it has nothing that is worth a file.
+    pub fn is_blank(&self) -> bool {
+        self.address.is_none() && !self.has_checksums() && self.before_update.is_none()
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -54,7 +54,7 @@ fn every_verb_works_in_place() {
     sandbox.shell("$GGUF merge set -o - | split -d -b 5000 - tiny.gguf.part; rm -r set").ok();
     sandbox.gguf("merge tiny.gguf.part00 --in-place").ok();
     assert!(sandbox.read("tiny.gguf") == whole());
-    assert_files(&sandbox, "tiny.gguf tiny.gguf.sha256");
+    assert_files(&sandbox, "tiny.gguf tiny.gguf.origin tiny.gguf.sha256");
 }
 
 #[test]

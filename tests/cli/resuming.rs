@@ -29,7 +29,7 @@ fn the_same_command_carries_on_and_may_add_deleting() {
     assert!(sandbox.read("m.gguf") == expected);
     assert_eq!(
         sandbox.shell("find . -type f | sort | xargs").stdout(),
-        "./m.gguf ./set/SHA256SUMS\n"
+        "./m.gguf ./m.gguf.origin ./set/SHA256SUMS\n"
     );
 }
 

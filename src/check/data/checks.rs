@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::damage::Vouchers;
 use super::finite::can_scan;
+use super::origin::describe_match;
 use super::reader::{DataReport, Reader, WantedStages};
 use super::rebuild::compare_with_published;
 use crate::check::compare::{self, Comparison};
@@ -46,7 +47,9 @@ impl<'m> DataChecks<'m> {
                 .filter(|(_, claims)| needed(claims))
                 .map(|(manifest, _)| manifest.algorithm)
         };
+        let rebuilt = self.checksums.rebuilt.as_ref();
         let wanted = WantedStages {
+            rebuilt: rebuilt.filter(|_| shards.len() == model.shards.len()),
             scan: self.scan,
             checksums: Some(self.checksums).filter(|checksums| checksums.covered() > 0),
             comparison: comparison.as_ref().filter(|_| self.published.is_none()),
@@ -67,9 +70,11 @@ impl<'m> DataChecks<'m> {
         });
         let matches_manifest =
             read.unread.is_empty() && by_manifest.as_ref().is_some_and(Vec::is_empty);
-        let vouchers = Vouchers::new(model, self.checksums, &read.matched_files, matches_manifest);
+        let vouchers = Vouchers::new(model, self.checksums, &read.matched_files, matches_manifest)
+            .with_rebuilt(rebuilt, read.matched_rebuilt);
         // The publisher's checksum says nothing for keys that the user has changed.
-        let is_as_published = vouchers.all_are_published() && model.edits.is_none();
+        let is_edited = model.edits.is_some() || rebuilt.is_some_and(|rebuilt| rebuilt.is_edited);
+        let is_as_published = vouchers.all_are_published() && !is_edited;
         for check in checks.iter_mut() {
             if check.kind == CheckKind::Layers && is_as_published {
                 layers::excuse(check);
@@ -142,7 +147,8 @@ impl<'m> DataChecks<'m> {
         }
         let mut passed = Vec::new();
         if let matched @ 1.. = read.matched_files.len() {
-            let origins = checksums.origins();
+            let mut origins = checksums.origins();
+            origins.retain(|&origin| checksums.rebuilt.as_ref().is_none_or(|r| r.path != origin));
             let (place, here) = (common_folder(&origins), self.reader.fs.canonical(Path::new(".")));
             let below_here = here.ok().and_then(|here| place.strip_prefix(here).ok());
             let place =
@@ -158,6 +164,8 @@ impl<'m> DataChecks<'m> {
                 Count::from(model.expected_files)
             ));
         }
+        let rebuilt = checksums.rebuilt.as_ref().filter(|_| read.matched_rebuilt > 0);
+        passed.extend(rebuilt.map(|rebuilt| describe_match(rebuilt, read.matched_rebuilt)));
         let is_required = self.require_checksums;
         let manifest_covers_all = by_manifest.as_ref().is_some_and(Vec::is_empty);
         if let (Some(of_manifest), Some(manifest)) = (by_manifest, self.manifest) {
@@ -172,7 +180,7 @@ impl<'m> DataChecks<'m> {
             findings.extend(checksums.require_all(model));
         }
         if passed.is_empty() && !findings.iter().any(Finding::is_error) {
-            let has_any = checksums.covered() > 0 || self.manifest.is_some();
+            let has_any = !checksums.origins().is_empty() || self.manifest.is_some();
             let reason = match (has_any, model.is_sound()) {
                 (false, _) => "none was found",
                 (true, false) => INCOMPLETE,
@@ -180,7 +188,9 @@ impl<'m> DataChecks<'m> {
             };
             return Check { findings, ..Check::skipped(CheckKind::Checksums, reason) };
         }
-        let covered_all = manifest_covers_all || read.matched_files.len() == model.expected_files;
+        let covered_all = manifest_covers_all
+            || read.matched_files.len() == model.expected_files
+            || rebuilt.is_some_and(|rebuilt| read.matched_rebuilt == rebuilt.files.len());
         Check::made(CheckKind::Checksums, findings, passed.join("; ")).partial_unless(covered_all)
     }
 

@@ -8,7 +8,7 @@ use memchr::memmem;
 use super::finite::FiniteScan;
 use super::zeros::ZeroScan;
 use crate::check::result::Shortlist;
-use crate::checksums::Checksums;
+use crate::checksums::{Checksums, Rebuilt};
 use crate::display::Count;
 use crate::error::Result;
 use crate::model::{Model, ModelKind, TensorRef};
@@ -112,6 +112,16 @@ impl<'m> Vouchers<'m> {
             vouchers.fill(weakest);
         }
         Self(model.files.iter().map(|file| &*file.path).zip(vouchers).collect())
+    }
+
+    /// Notes how many of the published files that the model was made from have matched.
+    pub fn with_rebuilt(mut self, rebuilt: Option<&Rebuilt>, matched: usize) -> Self {
+        if let Some(rebuilt) = rebuilt.filter(|rebuilt| matched == rebuilt.files.len()) {
+            let least =
+                if rebuilt.is_from_publisher() { Voucher::Publisher } else { Voucher::List };
+            self.0.values_mut().for_each(|voucher| *voucher = least.max(*voucher));
+        }
+        self
     }
 
     fn of(&self, finding: &Finding) -> Voucher {

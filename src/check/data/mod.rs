@@ -4,6 +4,7 @@ mod checks;
 mod compare_data;
 mod damage;
 mod finite;
+mod origin;
 mod reader;
 mod rebuild;
 mod zeros;

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::compare_data::DataComparison;
 use super::damage::DamageScan;
+use super::origin::{PaddingCheck, padding_of};
 use crate::check::compare::Comparison;
-use crate::checksums::Checksums;
+use crate::checksums::{Checksums, Rebuilt, RebuiltChecker};
 use crate::discover::check_unchanged;
 use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
@@ -25,6 +26,8 @@ const CHUNK_LEN: u64 = 4 << 20;
 pub(crate) struct WantedStages<'m> {
     pub scan: bool,
     pub checksums: Option<&'m Checksums>,
+    /// This needs all the shards of the model.
+    pub rebuilt: Option<&'m Rebuilt>,
     pub comparison: Option<&'m Comparison<'m>>,
     pub tensor_digests: Option<Algorithm>,
     /// The digest of all tensors' bytes, end to end in the order of the tables.
@@ -40,6 +43,8 @@ pub(crate) struct DataReport {
     pub matched_files: Vec<usize>,
     /// Those of them that match only as they were before an edit.
     pub matched_before_edit: Vec<usize>,
+    /// How many published files match their checksums, when they are put together again.
+    pub matched_rebuilt: usize,
     pub differences: Vec<Finding>,
     /// The files that could not be read to the end. Nothing else is said about them.
     pub unread: Vec<Finding>,
@@ -60,6 +65,8 @@ struct LaneStages<'m> {
     ranges: Vec<(&'m Shard, Range<u64>)>,
     scan: Option<DamageScan<'m>>,
     checksums: Option<ChecksumCheck<'m>>,
+    rebuilt: Option<RebuiltChecker<'m>>,
+    padding: Option<PaddingCheck<'m>>,
     comparison: Option<DataComparison<'m>>,
     tensor_digests: Option<TensorDigests>,
     model_digest: Option<ModelDigest>,
@@ -70,12 +77,16 @@ impl<'m> Reader<'m> {
     pub fn examine(self, shards: &[&'m Shard], wanted: &WantedStages<'m>) -> Result<DataReport> {
         let pass =
             Pass::reading(self.fs, self.observer, &self.model.files).with_threads_for_download();
+        let model = self.model;
+        let padding = wanted.rebuilt.map(|rebuilt| padding_of(model, rebuilt));
         let work_on = |shards: &[&'m Shard]| LaneStages {
             ranges: shards.iter().map(|&shard| (shard, 0..shard.len)).collect(),
             scan: wanted.scan.then(|| DamageScan::new(self.model)),
             checksums: wanted
                 .checksums
                 .map(|sums| ChecksumCheck::new(self.model, sums, pass.alarm)),
+            rebuilt: None,
+            padding: padding.as_ref().map(|padding| PaddingCheck { model, padding, found: None }),
             comparison: wanted.comparison.map(|c| DataComparison::new(self.fs, self.model, c)),
             tensor_digests: wanted.tensor_digests.map(TensorDigests::new),
             model_digest: None,
@@ -83,7 +94,13 @@ impl<'m> Reader<'m> {
         let model_digest = wanted.model_digest.map(|algorithm| ModelDigest(Hasher::new(algorithm)));
         let is_in_table_order = |shard: &&Shard| shard.has_data_in_table_order();
         let mut works = Vec::new();
-        if model_digest.is_none() {
+        let in_one_pass = wanted.rebuilt.filter(|r| r.is_in_order() && model_digest.is_none());
+        if let Some(rebuilt) = in_one_pass {
+            for group in rebuilt.groups(shards.len()) {
+                let rebuilt = Some(RebuiltChecker::new(model, rebuilt, group.files));
+                works.push(LaneStages { rebuilt, ..work_on(&shards[group.shards]) });
+            }
+        } else if model_digest.is_none() {
             works.extend(shards.chunks(1).map(work_on));
         } else if shards.iter().all(is_in_table_order) {
             works.push(LaneStages { model_digest, ..work_on(shards) });
@@ -92,6 +109,12 @@ impl<'m> Reader<'m> {
             let ranges = self.model.placed_tensors().map(|t| (t.shard, t.slot.data())).collect();
             works.extend(shards.chunks(1).map(work_on));
             works.push(LaneStages { ranges, model_digest, ..LaneStages::default() });
+        }
+        if let Some(rebuilt) = wanted.rebuilt.filter(|_| in_one_pass.is_none()) {
+            // The published files have the data in another order, so they need a read of their own.
+            let ranges = rebuilt.runs().map(|run| (shards[run.shard], run.local_range())).collect();
+            let rebuilt = Some(RebuiltChecker::new(model, rebuilt, 0..rebuilt.files.len()));
+            works.push(LaneStages { ranges, rebuilt, ..LaneStages::default() });
         }
 
         let endings = pass.run(works.iter_mut().map(|work| work.lane(self.model)).collect())?;
@@ -166,6 +189,8 @@ impl<'m> LaneStages<'m> {
         let stages: Vec<&mut dyn Stage<'m>> = vec![
             &mut self.scan,
             &mut self.checksums,
+            &mut self.rebuilt,
+            &mut self.padding,
             &mut self.comparison,
             &mut self.tensor_digests,
             &mut self.model_digest,
@@ -182,6 +207,13 @@ impl<'m> LaneStages<'m> {
             report.matched_before_edit.extend(checker.matched_before_edit);
             report.checksum_mismatches.extend(checker.mismatches);
         }
+        if let Some(mut checker) = self.rebuilt {
+            // Files without any data are in no chunk.
+            checker.next_run();
+            report.matched_rebuilt += checker.matched;
+            report.checksum_mismatches.extend(checker.mismatches);
+        }
+        report.checksum_mismatches.extend(self.padding.and_then(|padding| padding.found));
         if let Some(mut comparison) = self.comparison {
             report.differences.extend(comparison.found.take("more tensor"));
         }
@@ -206,9 +238,14 @@ pub(crate) fn hash_first_file(
     let pass = Pass { phase: Phase::Checking, ..Pass::reading(fs, observer, &model.files) };
     let mut check = ChecksumCheck::new(model, checksums, pass.alarm);
     let ranges = [(&model.shards[0], 0..model.shards[0].len)];
-    let endings = pass.run(vec![lane_over(model, &ranges, vec![&mut check, &mut hasher])])?;
+    // The other shards of a set are not read, so its last published file may stay unfinished.
+    let rebuilt = checksums.rebuilt.as_ref().filter(|rebuilt| rebuilt.is_in_order());
+    let mut rebuilt = rebuilt.map(|all| RebuiltChecker::new(model, all, 0..all.files.len()));
+    let stages: Vec<&mut dyn Stage<'_>> = vec![&mut check, &mut rebuilt, &mut hasher];
+    let endings = pass.run(vec![lane_over(model, &ranges, stages)])?;
     check_unchanged(fs, &model.files[..1])?;
     endings.into_iter().collect::<Result<()>>()?;
     Error::unless_empty(check.checker.mismatches)?;
+    Error::unless_empty(rebuilt.map_or(Vec::new(), |checker| checker.mismatches))?;
     Ok(hasher.finish())
 }

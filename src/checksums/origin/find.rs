@@ -1,10 +1,11 @@
 //! Finds and reads the origin record of a model.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::likeness::{HeaderState, Likeness, Outline};
+use super::likeness::{HeaderState, Likeness, Outline, header_digest};
 use crate::discover::member_name;
 use crate::display::{Escaped, Size};
 use crate::model::Model;
@@ -53,6 +54,7 @@ pub(crate) fn read_origin(
 
 impl Origin {
     /// It fails with a warning if the model has a record that cannot be used, or is of another model.
+    /// Only a failing disk causes an error.
     pub fn find(dirs: &DirCache<'_>, model: &Model) -> Result<Option<Self>, Finding> {
         let Some(first) = model.files.first() else { return Ok(None) };
         let outline = || Outline::of(model);
@@ -73,7 +75,9 @@ impl Origin {
             return Ok(None);
         }
         let named = Self::named_after(dirs, file);
-        let orphans = dirs.remember(folder_of(file), || Orphans::in_folder(dirs, folder_of(file)));
+        let folder =
+            dirs.absolute(file).map_or(folder_of(file).into(), |f| folder_of(&f).to_owned());
+        let orphans = dirs.remember(&folder, || Orphans::in_folder(dirs, &folder));
         if orphans.0.is_empty() && !matches!(named, Ok(Some(_))) {
             return named.map(|_| None);
         }
@@ -87,13 +91,16 @@ impl Origin {
             other => other.map(|_| None),
         };
         // The user may have renamed the model, and not its record.
-        for path in &orphans.0 {
-            if let Ok(Some(Ok(record))) = read_origin(dirs.fs, path)
-                && outline.shards.iter().any(Option::is_some)
-                && !matches!(outline.header_state(&record), HeaderState::Changed(_))
+        let headers =
+            outline.shard(0).map(|first| &first.header).into_iter().chain(&outline.unedited);
+        let digests = Vec::from_iter(headers.map(header_digest));
+        for (name, known) in &orphans.0 {
+            let path = file.with_file_name(name);
+            if known.iter().any(|digest| digests.contains(digest))
+                && let Some(Some(Ok(record))) = dirs.optional(&path, read_origin(dirs.fs, &path))
                 && likeness(&outline, &record) == Likeness::Same
             {
-                return Ok(Some(accept(path.clone(), record)));
+                return Ok(Some(accept(path, record)));
             }
         }
         otherwise
@@ -105,7 +112,10 @@ impl Origin {
         file: &Path,
     ) -> Result<Option<(PathBuf, OriginRecord)>, Finding> {
         let mut names = vec![file.to_owned()];
-        if dirs.fs.stat_link(file).is_ok_and(|stat| stat.kind == FileKind::Symlink) {
+        if dirs
+            .optional(file, dirs.fs.stat_link(file))
+            .is_some_and(|stat| stat.kind == FileKind::Symlink)
+        {
             names.extend(dirs.hops(file));
         }
         for name in names {
@@ -117,10 +127,11 @@ impl Origin {
                     Ok(None | Some(Err(OriginFault::Foreign))) => {}
                     Ok(Some(Ok(record))) => return Ok(Some((path, record))),
                     Ok(Some(Err(fault))) => return Err(unusable(&path, fault)),
-                    Err(error) => {
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                         let warning = Finding::io("read", &path, &error).into_warning();
                         return Err(warning.detail(NOT_USED));
                     }
+                    Err(error) => return Err(Finding::io("read", &path, &error)),
                 }
             }
         }
@@ -128,8 +139,9 @@ impl Origin {
     }
 }
 
-/// The records in a folder that no file is left for.
-struct Orphans(Vec<PathBuf>);
+/// The records in a folder that no file is left for. Each has its name, and the digests of the first
+/// headers that it knows.
+struct Orphans(Vec<(OsString, Vec<u128>)>);
 
 impl Orphans {
     fn in_folder(dirs: &DirCache<'_>, folder: &Path) -> Self {
@@ -145,7 +157,12 @@ impl Orphans {
                 merged_name(&record.with_extension("")).is_none_or(|set| !sets.contains(&set))
             });
         }
-        Self(records)
+        let with_digests = |path: PathBuf| {
+            let record = dirs.optional(&path, read_origin(dirs.fs, &path))??.ok()?;
+            let digests = [vec![record.shards[0].header], record.edited_headers].concat();
+            Some((path.file_name()?.to_owned(), digests))
+        };
+        Self(records.into_iter().filter_map(with_digests).collect())
     }
 }
 
@@ -169,7 +186,7 @@ fn unusable(path: &Path, fault: OriginFault) -> Finding {
 
 const DELETE_IT: &str = "put another copy of this file here, or delete it";
 
-pub(in crate::checksums) fn of_another_model(path: &Path, file: &Path) -> Finding {
+pub(super) fn of_another_model(path: &Path, file: &Path) -> Finding {
     let name = Escaped::path(file.file_name().unwrap_or_default());
     Finding::about(path, Code::BadChecksumList, "is the record of another model")
         .detail(format!("{name} is not the file that it was written for"))

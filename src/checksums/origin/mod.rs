@@ -2,13 +2,16 @@
 //!
 //! `find` looks for the record, and `likeness` decides whether it is about this model. If the local
 //! files are not the published ones, `rebuilt` puts those together again from their `prefixes`.
+//! `claims` is what comes of all that for the search for checksums.
 
+mod claims;
 mod find;
 mod likeness;
 mod prefixes;
 mod rebuilt;
 
+pub(super) use claims::OriginClaims;
 pub(crate) use find::{Origin, lasting_address, read_origin};
 pub(crate) use likeness::{HeaderState, Likeness, Outline, ShardOutline, header_digest};
 pub(crate) use prefixes::{LongKeys, PublishedPrefix};
-pub(crate) use rebuilt::recipes_for;
+pub(crate) use rebuilt::{Rebuilt, RebuiltChecker, recipes_for};

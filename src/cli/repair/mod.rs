@@ -55,7 +55,8 @@ struct SharedArgs {
 /// The model may be shards, raw parts, or a file that you have merged or split. If the source has
 /// checksums, nothing is overwritten until the result matches them. A file that matches a checksum of
 /// its own is never changed. Overwritten bytes are kept, except runs of zeros, and --undo restores them.
-/// Changes that you made with `gguf edit` are kept. A model in Hugging Face's cache needs no --from.
+/// Changes that you made with `gguf edit` are kept. A model that gguf has downloaded needs no
+/// --from, and neither does one in Hugging Face's cache.
 /// After an interruption, run the same command again.
 #[derive(Args)]
 #[command(after_help = REPAIR_EXAMPLES)]

@@ -53,6 +53,12 @@ impl RepairScreen<'_> {
             Outcome::Unfinished if !self.dry_run => return,
             _ => {}
         }
+        if let (Some(source), Some(record)) = (&report.source, &report.source_record) {
+            page.unwrapped(0, &format!("source: {}", Escaped::path(source)));
+            let commit = report.commit.as_deref().and_then(|commit| commit.get(..7));
+            let at = commit.map_or(String::new(), |commit| format!("at commit {commit}; "));
+            page.line(&format!("  {at}the address is from {}", Escaped::path(record)));
+        }
         differences::show(&mut page, &report.differences, None);
         for file in report.files.iter().take(MOST_FILES) {
             let name = Escaped::path(file.path.file_name().map_or(&*file.path, Path::new));

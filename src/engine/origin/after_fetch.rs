@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::{Draft, PublishedInputs};
-use super::store::{as_warning, open_model, remove, store, stored_record};
+use super::store::{fits, open_model, remove, store, stored_record, warn_of_origin};
 use crate::Finding;
 use crate::check::diff::key_differences;
-use crate::checksums::{Checksums, HeaderState, Likeness, Origin, Outline, lasting_address};
+use crate::checksums::{Checksums, lasting_address};
+use crate::discover::Discovery;
 use crate::error::{IoContext, Result};
 use crate::model::Model;
 use crate::plan::{Holdings, Side, SourceModel};
-use crate::record::{OriginRecord, OwnFile, RecordedChecksum};
-use crate::source::DirCache;
+use crate::record::{OriginFile, OriginRecord, OwnFile, RecordedChecksum};
 use crate::storage::{FileSystem, IoMode, first_nonzero};
 
 /// A sound model that local files have been fetched from.
@@ -31,48 +31,46 @@ pub(crate) fn record_origin(
     source: OriginSource<'_>,
     files: &[PathBuf],
 ) -> Option<Finding> {
-    let local = open_model(fs, files)?;
-    as_warning(describe(fs, source, &local).and_then(|record| {
-        let old = stored_record(fs, &files[0]);
-        let has_only_history = |old: &OriginRecord| {
-            record.as_ref() == Some(&OriginRecord { before_update: None, ..old.clone() })
-        };
-        if old.as_ref().is_some_and(has_only_history) {
-            return Ok(());
+    warn_of_origin(describe(fs, source, files).and_then(|mut new| {
+        if let Some(new) = &mut new {
+            let old = stored_record(fs, &files[0])?.filter(|old| has_same_version(old, new));
+            new.before_update = old.and_then(|old| old.before_update);
         }
-        store(fs, &files[0], record.as_ref())
+        store(fs, &files[0], new.as_ref())
     }))
 }
 
-/// A repair does not change which model this is, so a record that still fits is replaced only by one
-/// that knows more. Its source may be a mirror, or a copy on another disk.
+/// A repair does not change which model this is, and its source may be a mirror or a backup. So it
+/// makes no record, and replaces one only if that no longer fits, or if the source knows more.
 pub(crate) fn record_origin_of_repair(
     fs: &dyn FileSystem,
     source: OriginSource<'_>,
     files: &[PathBuf],
 ) -> Option<Finding> {
-    let local = open_model(fs, files)?;
-    let old = Origin::find(&DirCache::new(fs), &local).ok().flatten();
-    if let Some(old) = old.as_ref().filter(|old| !matches!(old.headers, HeaderState::Changed(_))) {
-        let has_checksums = source.checksums.covered() > 0;
-        let adds_checksums = has_checksums && !old.record.has_checksums();
-        let adds_address = has_checksums
-            && old.record.address.is_none()
-            && lasting_address(source.address).is_some();
-        if !adds_checksums && !adds_address {
-            return None;
+    let steps = || {
+        let Some(old) = stored_record(fs, &files[0])? else { return Ok(()) };
+        let Some(local) = open_model(fs, files)? else { return Ok(()) };
+        // A list may have been made from the very damage that has been repaired now.
+        let is_of_publisher =
+            |file: &OriginFile| file.checksum.is_some_and(|c| c.is_from_publisher);
+        let adds_checksums = !old.files.iter().any(is_of_publisher);
+        let adds_address = old.address.is_none() && lasting_address(source.address).is_some();
+        let knows_more = source.checksums.covered() > 0 && (adds_checksums || adds_address);
+        if fits(fs, &old, &local) && !knows_more {
+            return Ok(());
         }
-    }
-    as_warning(describe(fs, source, &local).and_then(|mut record| {
-        if let (Some(new), Some(old)) = (&mut record, old) {
-            new.before_update = old.record.before_update;
+        let mut new = describe_model(fs, source, &local)?;
+        if new.address.is_none() && new.has_checksums() && new.has_checksums_of(&old) {
+            (new.address, new.commit, new.files) = (old.address, old.commit, old.files);
         }
-        store(fs, &files[0], record.as_ref())
-    }))
+        new.before_update = old.before_update;
+        store(fs, &files[0], Some(&new))
+    };
+    warn_of_origin(steps())
 }
 
-/// The same as [`record_origin`] for a new version, whose first file may have had another name. The
-/// new record holds the old one, for [`restore_origin_before_update`]. A rerun may repeat this.
+/// Renews any record for a new version, whose first file may have had another name. The new record
+/// holds the old one, for [`restore_origin_before_update`]. A rerun may repeat this.
 pub(crate) fn record_origin_of_update(
     fs: &dyn FileSystem,
     source: OriginSource<'_>,
@@ -80,68 +78,85 @@ pub(crate) fn record_origin_of_update(
     files: &[PathBuf],
 ) -> Option<Finding> {
     let steps = || {
-        let local = open_model(fs, files);
-        let mut new = local.map(|local| describe(fs, source, &local)).transpose()?.flatten();
-        let old = stored_record(fs, old_first).or_else(|| stored_record(fs, &files[0]));
-        let (history, old) = match old {
-            Some(mut old) => (old.before_update.take(), Some(old)),
-            None => (None, None),
+        let old = stored_record(fs, old_first)?.or(stored_record(fs, &files[0])?);
+        let Some(old) = old else { return Ok(()) };
+        // Without its new record, the model is better off with none than with the old one.
+        let (new, outcome) = match describe(fs, source, files) {
+            Ok(new) => (new.map(|new| with_history(new, old)), Ok(())),
+            Err(error) => (None, Err(error)),
         };
-        if let Some(new) = &mut new {
-            let is_same_version = old.as_ref().is_some_and(|old| has_same_version(old, new));
-            let stored = || old.as_ref().map_or(Vec::new(), OriginRecord::encode);
-            new.before_update = if is_same_version { history } else { Some(stored()) };
-        }
         store(fs, &files[0], new.as_ref())?;
         if old_first != files[0] && !fs.exists(old_first)? {
             remove(fs, &OwnFile::Origin.of(old_first))?;
         }
-        Result::<()>::Ok(())
+        outcome
     };
-    as_warning(steps())
+    warn_of_origin(steps())
+}
+
+fn with_history(new: OriginRecord, mut old: OriginRecord) -> OriginRecord {
+    if !has_same_version(&old, &new) {
+        old.before_update = None;
+        return OriginRecord { before_update: Some(old.encode()), ..new };
+    }
+    // A local copy of the same version says nothing against the recorded address.
+    if new.address.is_none() && old.shards == new.shards {
+        return old;
+    }
+    OriginRecord { before_update: old.before_update, ..new }
 }
 
 /// A new commit may leave the model as it was.
 fn has_same_version(old: &OriginRecord, new: &OriginRecord) -> bool {
-    let checksums = |record: &OriginRecord| {
-        Vec::from_iter(record.files.iter().map(|file| file.checksum.map(|known| known.sha256)))
+    let digests = |record: &OriginRecord| {
+        Vec::from_iter(record.samples.iter().map(|sample| sample.places.map(|place| place.1)))
     };
-    checksums(old) == checksums(new) && old.shards[0].header == new.shards[0].header
+    old.has_checksums_of(new)
+        && old.shards[0].header == new.shards[0].header
+        && digests(old) == digests(new)
 }
 
-/// After an update has been undone, this gives the restored `files` the record that they had, or none.
-/// `updated_first` was the first file of the new version. A rerun may repeat this.
+/// After an update has been undone, this gives the model that starts with `first` again the record
+/// that it had, or none. `updated_first` was the first file of the new version. A rerun may repeat this.
 pub(crate) fn restore_origin_before_update(
     fs: &dyn FileSystem,
     updated_first: &Path,
-    files: &[PathBuf],
+    first: &Path,
 ) -> Option<Finding> {
-    let present = stored_record(fs, updated_first)?;
-    let earlier = match present.before_update {
-        Some(stored) => OriginRecord::decode(&stored).ok(),
-        None => Some(present),
-    };
-    // Only one version is remembered, and the user may go back further than that.
-    let fits = |record: &OriginRecord| {
-        // The old version may have been damaged, and then it needs its record all the more.
-        let Some(local) = open_model(fs, files) else { return true };
-        let outline = Outline::of(&local);
-        !matches!(outline.header_state(record), HeaderState::Changed(_))
-            && outline.likeness_on_disk(fs, &local, record) == Likeness::Same
-    };
-    as_warning(store(fs, &files[0], earlier.filter(fits).as_ref()).and_then(|()| {
-        if updated_first == files[0] {
-            return Ok(());
+    let steps = || {
+        let Some(present) = stored_record(fs, updated_first)? else { return Ok(()) };
+        let earlier = match present.before_update {
+            Some(stored) => OriginRecord::decode(&stored).ok(),
+            None => Some(present),
+        };
+        // Only one version is remembered, and the user may go back further than that. An old version
+        // that is not whole needs its record all the more.
+        let set = Discovery::of(fs, &[first.into()]).candidates.pop();
+        let local = open_model(fs, &set.map_or(vec![first.into()], |set| set.paths))?;
+        let earlier = earlier.filter(|old| local.is_none_or(|local| fits(fs, old, &local)));
+        store(fs, first, earlier.as_ref())?;
+        if updated_first != first {
+            remove(fs, &OwnFile::Origin.of(updated_first))?;
         }
-        remove(fs, &OwnFile::Origin.of(updated_first))
-    }))
+        Ok(())
+    };
+    warn_of_origin(steps())
 }
 
+/// It is `None` unless the files are a whole model.
 fn describe(
+    fs: &dyn FileSystem,
+    source: OriginSource<'_>,
+    files: &[PathBuf],
+) -> Result<Option<OriginRecord>> {
+    open_model(fs, files)?.map(|local| describe_model(fs, source, &local)).transpose()
+}
+
+fn describe_model(
     fs: &dyn FileSystem,
     OriginSource { model, checksums, address, commit }: OriginSource<'_>,
     local: &Model,
-) -> Result<Option<OriginRecord>> {
+) -> Result<OriginRecord> {
     let source = &SourceModel::new(model);
     let holdings =
         Holdings::of_namesakes(source, local, |ours, theirs| ours.describes_same(theirs));

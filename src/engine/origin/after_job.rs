@@ -6,20 +6,20 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::{Draft, PublishedInputs, joined_header};
-use super::store::{as_warning, open_model, remove, store, stored_record};
-use crate::Finding;
+use super::store::{fits, open_model, remove, store, stored, stored_record};
 use crate::checksums::{
     HeaderState, Origin, Outline, ShardOutline, header_digest, lasting_address, recipes_for,
 };
 use crate::error::Result;
 use crate::format::Header;
-use crate::job::Job;
+use crate::job::{Job, Verb};
 use crate::model::ModelKind;
 use crate::model::edits::EditRecord;
-use crate::plan::{Pieces, Plan, Position, Side, Span, digest_of_header};
-use crate::record::{OriginFile, OriginRecord, OwnFile};
+use crate::plan::{Pieces, Plan, PlanFile, Position, Side, Span, digest_of_header};
+use crate::record::{OriginFault, OriginFile, OriginRecord, OwnFile};
 use crate::source::{DirCache, origin_of};
 use crate::storage::{FileSystem, IoMode};
+use crate::{Code, Error, Finding};
 
 /// Hands what is known of the inputs of a job on to its outputs, which have their names.
 pub(crate) struct JobOrigin<'a> {
@@ -27,78 +27,117 @@ pub(crate) struct JobOrigin<'a> {
     pub job: &'a Job,
     /// The record of the edits of the first input.
     pub edits: Option<&'a EditRecord>,
-    /// Whether the inputs have bytes that are neither in the outputs nor in the plan's headers.
-    pub has_bytes_left_out: bool,
+    /// Whether the outputs and the plan's headers have all that the checksums of the inputs cover.
+    pub can_be_rebuilt: bool,
     /// Whether the outputs were there before this job.
     pub were_present: bool,
 }
 
 impl JobOrigin<'_> {
-    /// Returns any warning.
-    pub fn write(&self) -> Option<Finding> {
-        // A copy that has deleted inputs no longer has their headers, and wrote its record before.
-        self.outline()?;
-        let files = Vec::from_iter(self.job.outputs().iter().map(|file| file.path.clone()));
-        as_warning(self.describe(&files).and_then(|record| {
-            if self.were_present && record.as_ref().is_none_or(|new| self.knows_more(new)) {
-                return Ok(());
+    pub fn write(&self) -> Result<()> {
+        // An edit in place keeps the name of its file, and so its record. A copy that has deleted
+        // inputs no longer has their headers, and wrote its record before.
+        if self.job.request.verb == Verb::Rewrite || !self.has_headers() {
+            return Ok(());
+        }
+        let (fs, files) = (self.fs, self.job.outputs().iter().map(|file| file.path.clone()));
+        let files = &Vec::from_iter(files);
+        let old = stored(fs, &files[0])?;
+        // The record and the undo file of the inputs go with them, so a second draft would know less.
+        if let Some(Ok(old)) = &old
+            && !self.has_every_input()?
+            && open_model(fs, files)?.is_some_and(|model| fits(fs, old, &model))
+        {
+            return Ok(());
+        }
+        let new = match self.describe(files) {
+            Ok(new) => new,
+            Err(error) if self.were_present => return Err(error),
+            // The model is better off with no record than with that of the one it has replaced.
+            Err(error) => return store(fs, &files[0], None).and(Err(error)),
+        };
+        let adds_nothing = match (&old, &new) {
+            (_, None) | (Some(Err(OriginFault::FromLaterVersion)), _) => true,
+            (Some(Ok(old)), Some(new)) => {
+                let is_of_same_files = (&old.shards, &old.samples) == (&new.shards, &new.samples);
+                is_of_same_files && old.address.is_some() && new.address.is_none()
             }
-            store(self.fs, &files[0], record.as_ref())
-        }))
+            _ => false,
+        };
+        if self.were_present && adds_nothing {
+            return Ok(());
+        }
+        store(fs, &files[0], new.as_ref())
     }
 
-    /// Whether the outputs have a record already that says more of the same files than this one.
-    fn knows_more(&self, new: &OriginRecord) -> bool {
-        stored_record(self.fs, &self.job.outputs()[0].path).is_some_and(|old| {
-            (&old.shards, &old.samples) == (&new.shards, &new.samples)
-                && old.address.is_some()
-                && new.address.is_none()
-        })
+    fn has_every_input(&self) -> Result<bool> {
+        for input in self.job.inputs() {
+            if !self.fs.exists(&input.path)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Removes the record of inputs that have been deleted, if the outputs have taken its place.
-    pub fn remove_record_of_inputs(&self) -> Option<Finding> {
-        let (fs, first) = (self.fs, &self.job.inputs()[0]);
-        let new = stored_record(fs, &self.job.outputs()[0].path)?;
-        let has_same_files = |old: &OriginRecord| old.files == new.files;
-        let path = match self.outline() {
-            Some(_) => self.origin_of_inputs().map(|origin| origin.path),
-            None => None,
-        };
-        let named = || {
-            stored_record(fs, &first.path).filter(has_same_files)?;
-            Some(OwnFile::Origin.of(&first.path))
-        };
-        let path = path.or_else(named)?;
-        // The input may have been a link to a model that is still there.
-        if !matches!(fs.exists(&path.with_extension("")), Ok(false)) {
-            return None;
+    pub fn remove_record_of_inputs(&self) -> Result<()> {
+        let (fs, first) = (self.fs, &self.job.inputs()[0].path);
+        if self.job.request.verb == Verb::Rewrite {
+            return Ok(());
         }
-        remove(fs, &path).err().map(|error| error.principal().clone().into_warning())
+        let Some(new) = stored_record(fs, &self.job.outputs()[0].path)? else { return Ok(()) };
+        let path = if let Some(origin) = self.origin_of_inputs()? {
+            origin.path
+        } else if stored_record(fs, first)?.is_some_and(|old| old.files == new.files) {
+            OwnFile::Origin.of(first)
+        } else {
+            return Ok(());
+        };
+        // The input may have been a link to a model that is still there.
+        if fs.exists(&path.with_extension(""))? {
+            return Ok(());
+        }
+        remove(fs, &path)
     }
 
     fn describe(&self, files: &[PathBuf]) -> Result<Option<OriginRecord>> {
-        let Some(local) = open_model(self.fs, files) else { return Ok(None) };
         let (job, plan) = (self.job, &*self.job.plan);
-        let origin = self.origin_of_inputs();
+        let origin = self.origin_of_inputs()?;
         let mut draft = match origin {
             Some(origin) if !origin.record.recipes.is_empty() || !origin.record.has_checksums() => {
                 self.hand_on(origin).unwrap_or_else(|| self.of_inputs(None))
             }
             origin => self.of_inputs(origin),
         };
+        if draft.address.is_none()
+            && let Some((address, commit)) = address_in_cache(self.fs, &job.inputs()[0].path)?
+        {
+            (draft.address, draft.commit) = (Some(address), Some(commit));
+        }
+        if draft.address.is_none() && draft.files.iter().all(|file| file.checksum.is_none()) {
+            return Ok(None);
+        }
+        let Some(local) = open_model(self.fs, files)? else {
+            let predicate = "is not taken for a whole model under this name";
+            return Err(Finding::about(&files[0], Code::NoModel, predicate).into());
+        };
+        // The digest of a header that was read wrongly would make the model fail from now on.
+        let found = local.shards.iter().map(|shard| digest_of_header(shard.header.as_bytes()));
+        if !found.eq(job.outputs().iter().map(|file| file.header_digest)) {
+            return Err(Finding::read_back_mismatch(&files[0]).into());
+        }
         let is_copy = |span: &Span| span.at.input == span.at.output;
         let is_of_inputs = draft.files.iter().map(|f| f.len).eq(job.inputs().iter().map(|f| f.len));
         if is_of_inputs && plan.spans.iter().all(is_copy) && draft.is_copied_by(plan, &local) {
             draft.recipes.clear();
         }
         draft.follow(plan, &local);
-        draft.finish(self.fs, &local)
+        draft.finish(self.fs, &local).map(Some)
     }
 
     /// For inputs that have been made from published files themselves.
     fn hand_on(&self, Origin { mut record, headers, .. }: Origin) -> Option<Draft> {
-        let outline = self.outline()?;
+        let outline = self.outline();
         let has_own_checksums = self.job.vouched_for > 0;
         if matches!(headers, HeaderState::Changed(_)) {
             return None;
@@ -132,21 +171,22 @@ impl JobOrigin<'_> {
         if let Some(record) = origin.map(|origin| origin.record).filter(has_same_checksums) {
             (draft.address, draft.commit, draft.files) =
                 (record.address, record.commit, record.files);
-        } else if let Some((address, commit)) = address_in_cache(self.fs, first) {
-            (draft.address, draft.commit) = (Some(address), Some(commit));
         } else {
             draft.address = lasting_address(first);
             draft.commit = Some(job.request.commit.clone()).filter(|commit| !commit.is_empty());
         }
-        if self.has_bytes_left_out {
+        if !self.can_be_rebuilt {
             draft.give_up_checksums();
         }
         draft
     }
 
     /// The data of the inputs is read from the outputs, which have all of it.
-    fn origin_of_inputs(&self) -> Option<Origin> {
-        let (plan, outline) = (&*self.job.plan, self.outline()?);
+    fn origin_of_inputs(&self) -> Result<Option<Origin>> {
+        let plan = &*self.job.plan;
+        if !self.has_headers() {
+            return Ok(None);
+        }
         let likeness = |outline: &Outline, record: &OriginRecord| {
             let pieces = Pieces::of(plan);
             outline.likeness(record, |shard, offset, into| {
@@ -154,7 +194,16 @@ impl JobOrigin<'_> {
             })
         };
         let first = &self.job.inputs()[0].path;
-        Origin::find_with(&DirCache::new(self.fs), first, || outline, likeness).ok()?
+        let dirs = &DirCache::new(self.fs);
+        let found = Origin::find_with(dirs, first, || self.outline(), likeness);
+        // A warning about the record was given when the job began.
+        let mut problems = dirs.take_problems();
+        let origin = found.unwrap_or_else(|problem| {
+            problems.push(problem);
+            None
+        });
+        problems.retain(Finding::is_error);
+        Error::unless_empty(problems).map(|()| origin)
     }
 
     fn read_input(&self, pieces: &Pieces, at: Position, into: &mut [u8]) -> bool {
@@ -168,20 +217,30 @@ impl JobOrigin<'_> {
             && plan.read_at(pieces, (Side::Input, at), into, read).is_ok()
     }
 
-    /// It is `None` if the plan was read from a journal that lacks the headers.
-    fn outline(&self) -> Option<Outline> {
+    /// A plan that was read from the journal of a copy lacks the headers of its inputs.
+    fn has_headers(&self) -> bool {
+        self.job.inputs().iter().all(|file| file.header.len() as u64 == file.header_len)
+    }
+
+    fn outline(&self) -> Outline {
         let (plan, inputs) = (&self.job.plan, self.job.inputs());
-        if inputs.iter().any(|file| digest_of_header(&file.header) != file.header_digest) {
-            return None;
-        }
-        let mut shards = Vec::new();
-        for files in inputs.chunks(if plan.kind == ModelKind::Parts { inputs.len() } else { 1 }) {
+        let of_shard = |files: &[PlanFile]| {
             let header = Header::parse_shared(joined_header(files)).ok()?;
             let len = files.iter().map(|file| file.len).sum();
-            shards.push(Some(ShardOutline { header, len, is_whole: true }));
-        }
-        Some(Outline { shards, unedited: self.edits.and_then(EditRecord::original_header) })
+            Some(ShardOutline { header, len, is_whole: true })
+        };
+        let shards = inputs.chunks(if plan.kind == ModelKind::Parts { inputs.len() } else { 1 });
+        let unedited = self.edits.and_then(EditRecord::original_header);
+        Outline { shards: shards.map(of_shard).collect(), unedited }
     }
+}
+
+/// Removes the record of a model that the outputs have replaced.
+pub(crate) fn remove_stale_origin(fs: &dyn FileSystem, job: &Job) -> Result<()> {
+    if job.request.verb == Verb::Rewrite {
+        return Ok(());
+    }
+    store(fs, &job.outputs()[0].path, None)
 }
 
 fn position_in_inputs(plan: &Plan, shard: usize, offset: u64) -> Position {
@@ -196,9 +255,13 @@ fn position_in_inputs(plan: &Plan, shard: usize, offset: u64) -> Position {
 }
 
 /// The address of a file in the Hub's cache, and its commit. An update goes by the address alone.
-fn address_in_cache(fs: &dyn FileSystem, file: &Path) -> Option<(PathBuf, String)> {
-    let pinned = origin_of(&DirCache::new(fs), file)?;
-    let (repo, rest) = pinned.to_str()?.split_once('@')?;
-    let (commit, path) = rest.split_once('/')?;
-    Some((format!("{repo}/{path}").into(), commit.into()))
+fn address_in_cache(fs: &dyn FileSystem, file: &Path) -> Result<Option<(PathBuf, String)>> {
+    let take_commit_out = |pinned: PathBuf| {
+        let (repo, rest) = pinned.to_str()?.split_once('@')?;
+        let (commit, path) = rest.split_once('/')?;
+        Some((format!("{repo}/{path}").into(), commit.into()))
+    };
+    let dirs = &DirCache::new(fs);
+    let found = origin_of(dirs, file).and_then(take_commit_out);
+    Error::unless_empty(dirs.take_problems()).map(|()| found)
 }

@@ -153,13 +153,10 @@ impl Draft {
             .all(has_same_header)
     }
 
-    /// It is `None` if there is nothing to remember. Without recipes, the local files are copies.
-    pub fn finish(self, fs: &dyn FileSystem, local: &Model) -> Result<Option<OriginRecord>> {
+    /// Without recipes, the local files are copies.
+    pub fn finish(self, fs: &dyn FileSystem, local: &Model) -> Result<OriginRecord> {
         let Self { address, commit, files, recipes, has_other_keys } = self;
         let mut record = OriginRecord { address, commit, files, ..OriginRecord::default() };
-        if record.address.is_none() && !record.has_checksums() {
-            return Ok(None);
-        }
         let first = &local.shards[0].header;
         let unedited = local.edits.as_ref().and_then(|edits| edits.original_header());
         if record.has_checksums() {
@@ -181,7 +178,7 @@ impl Draft {
             record.edited_headers.push(std::mem::take(&mut record.shards[0].header));
         }
         record.samples = take_samples(fs, local)?;
-        Ok(Some(record))
+        Ok(record)
     }
 }
 

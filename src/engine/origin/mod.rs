@@ -1,4 +1,4 @@
-//! Writes the origin record of a model. A record is never worth a job, so every failure is a warning.
+//! Writes the origin record of a model. No job depends on it, so a full disk causes only a warning.
 //!
 //! `draft` turns published files and local ones into a record, and `store` puts that on the disk.
 //! `after_fetch` and `after_job` are what the verbs call.
@@ -12,4 +12,5 @@ pub(crate) use after_fetch::{
     OriginSource, record_origin, record_origin_of_repair, record_origin_of_update,
     restore_origin_before_update,
 };
-pub(crate) use after_job::JobOrigin;
+pub(crate) use after_job::{JobOrigin, remove_stale_origin};
+pub(crate) use store::{is_of_failing_disk, warn_of_origin};

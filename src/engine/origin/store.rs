@@ -1,9 +1,10 @@
 //! Puts an origin record on the disk, or removes it. A file that is not ours is never touched.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::checksums::read_origin;
-use crate::discover::Discovery;
+use crate::checksums::{Likeness, Outline, read_origin};
+use crate::discover::{Candidate, member_name};
 use crate::display::Size;
 use crate::error::{IoContext, Result};
 use crate::job::{Metadata, own_file};
@@ -11,20 +12,48 @@ use crate::model::Model;
 use crate::record::{LONGEST_ORIGIN, OriginFault, OriginRecord, OwnFile, signature};
 use crate::source::{DirCache, is_in_store};
 use crate::storage::{FileSystem, if_exists};
-use crate::{Code, Finding};
+use crate::{Code, Error, Finding};
 
-/// The model that these files are, in order. It is `None` unless they are a whole one.
-pub(super) fn open_model(fs: &dyn FileSystem, files: &[PathBuf]) -> Option<Model> {
-    let candidate = Discovery::of(fs, files).candidates.pop()?;
-    let model = Model::open(&DirCache::new(fs), &candidate);
-    let has_all = model.has_every_header() && model.files.len() == files.len();
+/// The model that these files are, in their order. It is `None` unless it is whole.
+pub(super) fn open_model(fs: &dyn FileSystem, files: &[PathBuf]) -> Result<Option<Model>> {
+    let is_set = files.len() > 1;
+    let candidate = Candidate {
+        paths: files.into(),
+        label: files[0].clone(),
+        naming: member_name(&files[0]).filter(|_| is_set),
+        is_set,
+        from_folder: false,
+        is_stray: false,
+        from_manifest: false,
+        listed: true,
+        unused: Vec::new(),
+        guessed: Vec::new(),
+    };
+    let dirs = &DirCache::new(fs);
+    let model = Model::open(dirs, &candidate);
+    let mut failures = [dirs.take_problems(), model.findings.clone()].concat();
+    failures.retain(|finding| finding.is_error() && finding.code == Code::Io);
+    Error::unless_empty(failures)?;
     let is_whole = model.shards.iter().all(|shard| shard.len >= shard.least_len);
-    (has_all && is_whole).then_some(model)
+    Ok((is_whole && model.has_every_header() && model.files.len() == files.len()).then_some(model))
 }
 
-/// The record that is named after this file, if there is one that can be read.
-pub(super) fn stored_record(fs: &dyn FileSystem, first: &Path) -> Option<OriginRecord> {
-    read_origin(fs, &OwnFile::Origin.of(first)).ok()??.ok()
+/// Whether the headers and the samples show that the record was written for this very model.
+pub(super) fn fits(fs: &dyn FileSystem, record: &OriginRecord, model: &Model) -> bool {
+    Outline::of(model).likeness_on_disk(fs, model, record) == Likeness::Same
+}
+
+/// Whatever has the name of the record of the model with this first file.
+pub(super) fn stored(
+    fs: &dyn FileSystem,
+    first: &Path,
+) -> Result<Option<Result<OriginRecord, OriginFault>>> {
+    let path = &OwnFile::Origin.of(first);
+    read_origin(fs, path).or_cannot("read", path)
+}
+
+pub(super) fn stored_record(fs: &dyn FileSystem, first: &Path) -> Result<Option<OriginRecord>> {
+    Ok(stored(fs, first)?.and_then(Result::ok))
 }
 
 /// Gives the model with this first file the record, or none.
@@ -35,19 +64,19 @@ pub(super) fn store(
 ) -> Result<()> {
     let path = &OwnFile::Origin.of(first);
     // A store knows where its own files came from, and its folders are not ours to add to.
-    let Some(record) = record.filter(|_| !is_in_store(first)) else { return remove(fs, path) };
-    match read_origin(fs, path).or_cannot("read", path)? {
-        Some(Ok(old)) if old == *record => {
-            // The run that wrote it may have been killed before it synced the name.
-            return fs.sync_folder_of(path);
-        }
+    let Some(record) = record.filter(|record| !record.is_blank() && !is_in_store(first)) else {
+        return remove(fs, path);
+    };
+    match stored(fs, first)? {
+        // The run that wrote it may have been killed before it synced the name.
+        Some(Ok(old)) if old == *record => return fs.sync_folder_of(path),
         Some(Err(OriginFault::Foreign)) => {
             return Err(Finding::in_the_way(path).hint("move it away").into());
         }
         _ => {}
     }
     let written = write(fs, first, &record.encode());
-    if written.is_err() && stored_record(fs, first).is_some_and(|old| old != *record) {
+    if written.is_err() && stored_record(fs, first)?.is_some_and(|old| old != *record) {
         // The old record would make the new model look damaged.
         remove(fs, path)?;
     }
@@ -81,7 +110,15 @@ fn remove_partial(fs: &dyn FileSystem, record: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn as_warning<T>(outcome: Result<T>) -> Option<Finding> {
+/// Whether the error puts the disk itself in doubt, and with it any model that has been written there.
+pub(crate) fn is_of_failing_disk(error: &Error) -> bool {
+    let kind = error.principal().io_cause.as_ref().map(|cause| cause.error().kind());
+    matches!(error.code(), Code::Io | Code::ReadBackMismatch)
+        && kind != Some(ErrorKind::InvalidFilename)
+}
+
+/// The warning, if a record could not be written.
+pub(crate) fn warn_of_origin(outcome: Result<()>) -> Option<Finding> {
     let warning = outcome.err()?.principal().clone().into_warning();
     Some(warning.detail("the model is complete, but gguf cannot remember where it came from"))
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::check::data::{DamageScan, Vouchers};
-use crate::checksums::{Checksums, Sha256};
+use crate::checksums::{Checksums, RebuiltChecker, Sha256};
 use crate::discover::check_unchanged;
 use crate::display::Count;
 use crate::engine::context::Engine;
@@ -33,6 +33,8 @@ pub(crate) struct Inputs<'a> {
 pub(crate) struct InputReport {
     /// The indexes of the inputs that match a checksum, in order.
     matched: Vec<usize>,
+    /// How many inputs have matched the checksums of the published files that they were made from.
+    matched_as_rebuilt: usize,
     was_scanned: bool,
     pub warnings: Vec<Finding>,
 }
@@ -56,7 +58,7 @@ impl InputReport {
 
 /// The warnings that forbid deleting any input, as errors.
 pub(crate) fn reasons_to_keep_inputs(inputs: Inputs<'_>, warnings: &[Finding]) -> Vec<Finding> {
-    let all_vouched_for = inputs.checksums.covered() == inputs.model.files.len();
+    let all_vouched_for = inputs.checksums.files_not_covered(inputs.model).is_empty();
     let reason = |warning: &Finding| {
         let (predicate, hint) = match warning.code {
             Code::BytesOmitted => {
@@ -97,6 +99,7 @@ struct LaneWork<'a> {
     plan_check: PlanCheck<'a>,
     scan: Option<DamageScan<'a>>,
     checksums: Option<ChecksumCheck<'a>>,
+    rebuilt: Option<RebuiltChecker<'a>>,
 }
 
 impl<'a> InputPass<'a> {
@@ -108,6 +111,7 @@ impl<'a> InputPass<'a> {
         let has_several_lanes = self.allows_several_lanes
             && last_stage.is_none()
             && self.inputs.checksums.covered() > 0
+            && self.inputs.checksums.rebuilt.is_none()
             && !model.has_joined_shards();
         let lanes = if has_several_lanes { MOST_LANES } else { 1 };
         let groups = model.shards.chunks(model.shards.len().div_ceil(lanes));
@@ -151,7 +155,7 @@ impl<'a> InputPass<'a> {
         outcome?;
         let omitted = plan_check.omitted.into_iter();
         let warnings = omitted.map(|(input, at)| self.omission(input, at, false)).collect();
-        Ok(InputReport { matched: Vec::new(), was_scanned: false, warnings })
+        Ok(InputReport { matched: Vec::new(), matched_as_rebuilt: 0, was_scanned: false, warnings })
     }
 
     fn pass(&self) -> Pass<'a> {
@@ -185,16 +189,26 @@ impl<'a> InputPass<'a> {
         let Inputs { model, checksums, scan } = self.inputs;
         let has_checksums =
             checksums.joined.is_some() || checksums.per_file.iter().any(Option::is_some);
+        let rebuilt = checksums
+            .rebuilt
+            .as_ref()
+            .map(|rebuilt| RebuiltChecker::new(model, rebuilt, 0..rebuilt.files.len()));
         let mut scan = scan.then(|| DamageScan::new(model).only_for_damage());
         // A checksum could still excuse the damage. Without any, there is no use in writing on.
-        if let Some(scan) = scan.as_mut().filter(|_| !has_checksums) {
+        if let Some(scan) = scan.as_mut().filter(|_| !has_checksums && rebuilt.is_none()) {
             scan.alarm = Some(self.alarm);
         }
         let checksums = has_checksums.then(|| ChecksumCheck::new(model, checksums, self.alarm));
         // A file's checksum needs its bytes in order, and `cat` may have joined shards in any order.
         let mut shards: Vec<_> = shards.iter().collect();
         shards.sort_by_key(|shard| shard.start);
-        LaneWork { shards, plan_check: PlanCheck::new(self.plan, self.pieces), scan, checksums }
+        LaneWork {
+            shards,
+            plan_check: PlanCheck::new(self.plan, self.pieces),
+            scan,
+            checksums,
+            rebuilt,
+        }
     }
 
     fn lane<'s>(
@@ -207,7 +221,7 @@ impl<'a> InputPass<'a> {
         let chunks = (work.shards.iter())
             .flat_map(move |shard| Chunk::cut_shard(model, shard, 0..shard.len, choose_end));
         let mut stages: Vec<&mut dyn Stage<'a>> =
-            vec![&mut work.plan_check, &mut work.scan, &mut work.checksums];
+            vec![&mut work.plan_check, &mut work.scan, &mut work.checksums, &mut work.rebuilt];
         if let Some(last) = last {
             stages.push(last);
         }
@@ -218,7 +232,12 @@ impl<'a> InputPass<'a> {
     fn report(&self, works: Vec<LaneWork<'a>>, failure: Option<Error>) -> Result<InputReport> {
         let Inputs { model, checksums, scan } = self.inputs;
         let (mut matched, mut problems, mut damage, mut omitted) = (vec![], vec![], vec![], vec![]);
+        let mut matched_rebuilt = 0;
         for work in works {
+            if let Some(checker) = work.rebuilt {
+                matched_rebuilt += checker.matched;
+                problems.extend(checker.mismatches);
+            }
             if let Some(ChecksumCheck { checker, .. }) = work.checksums {
                 matched.extend(checker.matched);
                 problems.extend(checker.mismatches);
@@ -232,7 +251,9 @@ impl<'a> InputPass<'a> {
         // A file that fails its checksum is named once. The scan has nothing to add to that.
         Error::unless_empty(problems)?;
 
-        let vouchers = Vouchers::new(model, checksums, &matched, false);
+        let rebuilt = checksums.rebuilt.as_ref();
+        let vouchers =
+            Vouchers::new(model, checksums, &matched, false).with_rebuilt(rebuilt, matched_rebuilt);
         let (damage, mut warnings): (Vec<_>, Vec<_>) =
             damage.into_iter().map(|finding| vouchers.judge(finding)).partition(Finding::is_error);
         let hint = phrase![
@@ -245,7 +266,10 @@ impl<'a> InputPass<'a> {
         for (input, at) in omitted {
             warnings.push(self.omission(input, at, matched.binary_search(&input).is_ok()));
         }
-        Ok(InputReport { matched, was_scanned: scan, warnings })
+        let is_rebuilt_whole =
+            rebuilt.is_some_and(|rebuilt| matched_rebuilt == rebuilt.files.len());
+        let matched_as_rebuilt = if is_rebuilt_whole { model.files.len() } else { 0 };
+        Ok(InputReport { matched, matched_as_rebuilt, was_scanned: scan, warnings })
     }
 
     fn omission(&self, input: usize, at: u64, matches_checksum: bool) -> Finding {
@@ -283,7 +307,8 @@ pub(crate) struct TransferSummary {
 
 impl TransferSummary {
     pub fn of(inputs: InputReport) -> Self {
-        let (inputs_matched, was_scanned) = (inputs.matched().len(), inputs.was_scanned());
+        let (inputs_matched, was_scanned) =
+            (inputs.matched().len().max(inputs.matched_as_rebuilt), inputs.was_scanned());
         Self { inputs_matched, was_scanned, warnings: inputs.warnings, ..Self::default() }
     }
 }

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use super::recorded_source::{RecordedSource, Version};
 use crate::Failure;
+use crate::discover::Discovery;
+use crate::model::Model;
 use crate::ops::report::WriteReport;
 use crate::ops::verify::bad_download;
 use crate::remedy::{Flag, Invocation, ShellCommand};
@@ -26,9 +29,19 @@ pub(crate) fn suggest_repair(
     Failure { error, report }
 }
 
-/// Only the Hub's cache records where a model came from. Elsewhere the user has to fill that in.
+/// The Hub's cache and an origin record say where a model came from. Elsewhere the user has to fill that in.
 pub(in crate::ops) fn repair_command(fs: &dyn FileSystem, model: &Path) -> ShellCommand {
     let is_cached = origin_of(&DirCache::new(fs), model).is_some();
-    let source = (!is_cached).then_some(Path::new("hf://USER/REPO"));
+    let source =
+        (!is_cached && !has_recorded_source(fs, model)).then_some(Path::new("hf://USER/REPO"));
     Invocation::new("repair", [model]).path(Flag::From, source).into()
+}
+
+fn has_recorded_source(fs: &dyn FileSystem, model: &Path) -> bool {
+    let has_address = |candidate| {
+        let model = Model::open(&DirCache::new(fs), candidate);
+        let recorded = RecordedSource::of(fs, &model, Version::Recorded);
+        matches!(recorded, Ok(Some(recorded)) if recorded.address().is_some())
+    };
+    Discovery::of(fs, &[model.into()]).candidates.iter().any(has_address)
 }

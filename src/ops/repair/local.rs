@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::recorded_source::places_of_lost_model;
 use crate::checksums::Checksums;
 use crate::error::{IoContext, Result};
 use crate::model::edits::EditPaths;
-use crate::model::{Model, is_about_bad_merge};
+use crate::model::{Model, ModelKind, is_about_bad_merge};
 use crate::ops::choose;
 use crate::ops::edit::{check_form, check_undo_file};
 use crate::remedy::{Flag, phrase};
@@ -28,6 +29,14 @@ pub(super) fn check_is_local(arguments: &[PathBuf]) -> Result<()> {
 
 impl LocalModel {
     pub fn open(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Result<Self> {
+        if let [only] = arguments
+            && let Some(places) = places_of_lost_model(fs, only)
+        {
+            let first = &places[0];
+            let name = first.file_name().unwrap_or_default().to_owned();
+            let model = Model::of_files(ModelKind::Single, first.clone(), name, Vec::new());
+            return Ok(Self { model, places });
+        }
         let mut arguments = arguments.to_vec();
         if let [only] = &mut arguments[..]
             && let Some(sibling) = sibling_of_missing(fs, only)?

@@ -5,6 +5,7 @@ mod advice;
 mod local;
 mod new_header;
 mod options;
+mod recorded_source;
 mod run;
 mod source;
 mod undo;
@@ -14,14 +15,15 @@ mod update_checks;
 use std::path::Path;
 
 use self::local::{LocalModel, check_is_local};
+use self::recorded_source::Version;
 use self::run::with_report;
 use self::undo::undo;
 use super::edit::renew_samples;
 use crate::discover::aria2_control_of;
 use crate::display::Escaped;
 use crate::engine::{
-    FetchJob, LayoutFinder, LocalLayout, Policy, PublishedFile, Restoration, Tuning, behind_links,
-    use_local_checksums,
+    FetchJob, LayoutFinder, LocalLayout, OriginSource, Policy, PublishedFile, Restoration, Tuning,
+    behind_links, record_origin_of_repair, use_local_checksums,
 };
 use crate::error::Result;
 use crate::model::Model;
@@ -99,7 +101,7 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
     let (argument, list) =
         (options.source.as_deref().or(in_cache.as_deref()), options.checksums.as_deref());
     let LocalModel { model: local, places } = &local;
-    let opened = run.open_source(argument, list, local, earlier.as_ref())?;
+    let opened = run.open_source(argument, list, local, earlier.as_ref(), Version::Recorded)?;
     let source = &SourceModel::new(&opened.model);
     let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
 
@@ -125,7 +127,7 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
     let request = opened.request(Choices { keep_keys, no_undo, ..Choices::default() });
     let journal = run.choose_journal(earlier, request, places, run.dry_run)?;
     let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
-    let outcome = mend(run, job, layout, options).map_err(point_to_update);
+    let outcome = mend(run, job, layout, opened.origin(), options).map_err(point_to_update);
     run.end(job, outcome)?;
     if !run.dry_run {
         run.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
@@ -137,6 +139,7 @@ fn mend(
     run: &mut FetchRun<'_>,
     job: &mut FetchJob<'_>,
     layout: &LocalLayout,
+    origin: OriginSource<'_>,
     options: &RepairOptions,
 ) -> Result<()> {
     let (fs, places, edits) = (run.engine.fs, job.places, layout.edits.as_ref());
@@ -159,6 +162,7 @@ fn mend(
     if let Some(edits) = edits {
         renew_samples(fs, &behind_links(fs, &places[0]), edits)?;
     }
+    run.warn(record_origin_of_repair(fs, origin, places));
     job.journal.discard(places)?;
     run.conclude(!run.report.changed.is_empty());
     Ok(())

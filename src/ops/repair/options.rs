@@ -14,7 +14,8 @@ use crate::ops::report::Outcome;
 pub struct RepairOptions {
     /// A file, any one shard or raw part, their folder, or all of them in any order.
     pub model: Vec<PathBuf>,
-    /// A Hub address, a URL or another local copy. A model in the Hub's cache needs none.
+    /// A Hub address, a URL or another local copy. A model with an origin record, or in the Hub's
+    /// cache, needs none.
     pub source: Option<PathBuf>,
     /// Only find out what would be fetched.
     pub dry_run: bool,
@@ -43,7 +44,7 @@ impl RepairOptions {
 pub struct UpdateOptions {
     /// A file, any one shard or raw part, their folder, or all of them in any order.
     pub model: Vec<PathBuf>,
-    /// The new version: a Hub address, a URL or a local model. Only `abort` and `undo` need none.
+    /// The new version: a Hub address, a URL or a local model. A model with an origin record needs none.
     pub source: Option<PathBuf>,
     /// Only find out what has changed.
     pub dry_run: bool,
@@ -78,6 +79,8 @@ pub struct RepairReport {
     pub model: Option<PathBuf>,
     /// The folder or first file of the source.
     pub source: Option<PathBuf>,
+    /// The origin record that named the source, if none was given.
+    pub source_record: Option<PathBuf>,
     /// The commit of a source on the Hub.
     pub commit: Option<String>,
     /// `AlreadyThere` means that the model matched the source.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::options::RepairReport;
+use super::recorded_source::{RecordedSource, Version};
 use super::source::OpenSource;
 use crate::engine::{
     Engine, FetchJob, Fetcher, FileEvidence, Keeper, Proof, PublishedFile, RepairJournal,
@@ -28,6 +29,13 @@ pub(in crate::ops) struct FetchRun<'a> {
     pub report: RepairReport,
     /// When an earlier run last wrote to the journal.
     interrupted_at: Option<SystemTime>,
+}
+
+fn no_source(local: &Model) -> Finding {
+    let predicate = "has no record of where it was downloaded from";
+    let hint =
+        phrase!["give the source with ", Flag::From, ", such as ", Flag::From, " hf://USER/REPO"];
+    Finding::about(&local.label, Code::Usage, predicate).hint(hint)
 }
 
 pub(super) fn with_report(
@@ -102,27 +110,36 @@ impl<'a> FetchRun<'a> {
         Ok(claimant)
     }
 
-    /// Without an `argument`, an earlier job goes on with its own source.
-    pub fn open_source(
+    /// Without an `argument`, an earlier job goes on with its own source, and a new one takes that of
+    /// the model's origin record.
+    pub(super) fn open_source(
         &mut self,
         argument: Option<&Path>,
         list: Option<&Path>,
         local: &Model,
         earlier: Option<&RepairJournal<'_>>,
+        version: Version,
     ) -> Result<OpenSource> {
         let earlier = earlier.map(|journal| &journal.request);
-        let Some(argument) = argument.or(earlier.map(|request| &*request.source)) else {
-            let predicate = "has no record of where it was downloaded from";
-            let hint = phrase![
-                "give the source with ",
-                Flag::From,
-                ", such as ",
-                Flag::From,
-                " hf://USER/REPO"
-            ];
-            return Err(Finding::about(&local.label, Code::Usage, predicate).hint(hint).into());
+        let recorded = match RecordedSource::of(self.engine.fs, local, version) {
+            Err(problem) if problem.is_error() => return Err(problem.into()),
+            Err(warning) => {
+                self.warn([warning]);
+                None
+            }
+            Ok(recorded) => recorded,
         };
-        let source = OpenSource::open(self.overlay, argument, list, local, earlier)?;
+        let mut source = match (argument.or(earlier.map(|request| &*request.source)), &recorded) {
+            (Some(argument), _) => OpenSource::open(self.overlay, argument, list, local, earlier)?,
+            (None, Some(recorded)) if recorded.address().is_some() => {
+                self.report.source_record = Some(recorded.path.clone());
+                recorded.open(self.overlay, list, local)?
+            }
+            (None, _) => return Err(no_source(local).into()),
+        };
+        if let Some(recorded) = &recorded {
+            recorded.check_version(local, &mut source)?;
+        }
         self.use_source(&source);
         Ok(source)
     }

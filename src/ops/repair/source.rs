@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::checksums::{Checksums, GivenList, Published};
 use crate::display::Escaped;
-use crate::engine::PublishedFile;
+use crate::engine::{OriginSource, PublishedFile};
 use crate::error::Result;
 use crate::model::{Model, ModelKind};
 use crate::ops::choose;
@@ -26,6 +26,14 @@ pub(in crate::ops) struct OpenSource {
     pub warnings: Vec<Finding>,
 }
 
+/// Which model an address is to mean.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    /// The name that it would have as one file. This chooses among several.
+    pub name: &'a OsStr,
+    pub pins: &'a [Pin],
+}
+
 impl OpenSource {
     /// The name of the `local` model chooses among several. An `earlier` job goes on with the commit
     /// that it began with.
@@ -36,7 +44,6 @@ impl OpenSource {
         local: &Model,
         earlier: Option<&RepairRequest>,
     ) -> Result<Self> {
-        fs.fetch_frugally();
         let shown = without_secrets(argument);
         let pinned = earlier.filter(|job| job.source == shown && !job.commit.is_empty());
         let pin = |job: &RepairRequest| Pin {
@@ -44,12 +51,26 @@ impl OpenSource {
             commit: job.commit.clone(),
         };
         let pins = Vec::from_iter(pinned.map(pin));
-        let open = |path: &Path| choose::open_pinned(fs, &[path.to_owned()], &pins);
+        let wanted = Wanted { name: &local.merged_name, pins: &pins };
+        Self::open_wanted(fs, argument, wanted, list, local, earlier)
+    }
+
+    pub(super) fn open_wanted(
+        fs: &Overlay<'_>,
+        argument: &Path,
+        wanted: Wanted<'_>,
+        list: Option<&Path>,
+        local: &Model,
+        earlier: Option<&RepairRequest>,
+    ) -> Result<Self> {
+        fs.fetch_frugally();
+        let shown = without_secrets(argument);
+        let open = |path: &Path| choose::open_pinned(fs, &[path.to_owned()], wanted.pins);
         let (model, warnings, commit) = match open(argument) {
             Err(error) if error.code() == Code::AmbiguousModel => {
                 let folder = error.principal().file.clone().unwrap_or(argument.into());
                 let mut found = Vec::new();
-                find_namesakes(fs, &folder, &local.merged_name, DEEPEST, &mut found);
+                find_namesakes(fs, &folder, wanted.name, DEEPEST, &mut found);
                 let [only] = &found[..] else { return Err(error) };
                 open(only)?
             }
@@ -141,6 +162,11 @@ impl OpenSource {
             }
         }
         files
+    }
+
+    pub fn origin(&self) -> OriginSource<'_> {
+        let Self { model, checksums, shown, commit, .. } = self;
+        OriginSource { model, checksums, address: shown, commit: commit.as_deref() }
     }
 
     /// The first record of a journal for this source.

@@ -6,6 +6,7 @@ use super::local::LocalModel;
 use super::run::FetchRun;
 use crate::engine::{
     Undo, behind_links, check_records_renewable, checksum_after_undo, restore_checksums,
+    restore_origin_before_update,
 };
 use crate::error::Result;
 use crate::format::Header;
@@ -123,6 +124,10 @@ fn restore<'a>(
             listed.push((path, sha256));
         }
         run.report.renewed_lists = restore_checksums(engine, &undo.kept, first, &restored, listed)?;
+        // The old version may have had other names.
+        let old_first =
+            if fs.exists(first)? { Some(first) } else { restored.first().map(|p| &**p) };
+        run.warn(old_first.and_then(|old| restore_origin_before_update(fs, first, old)));
     }
     if let Some(record) = &edits {
         renew_samples(fs, &behind_links(fs, first), record)?;

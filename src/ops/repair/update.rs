@@ -3,6 +3,7 @@
 use super::local::{LocalModel, check_is_local};
 use super::new_header::NewHeader;
 use super::options::{RepairReport, UpdateOptions};
+use super::recorded_source::Version;
 use super::run::{FetchRun, with_report};
 use super::undo::undo;
 use super::update_checks::{
@@ -12,8 +13,8 @@ use super::update_checks::{
 use crate::Failure;
 use crate::discover::{Discovery, check_unchanged};
 use crate::engine::{
-    FetchJob, Keeper, Policy, RepairJournal, Restoration, Tuning, UpdatedFile, renew_undo_file,
-    surviving_files,
+    FetchJob, Keeper, OriginSource, Policy, RepairJournal, Restoration, Tuning, UpdatedFile,
+    record_origin_of_update, renew_undo_file, surviving_files,
 };
 use crate::error::Result;
 use crate::job::file_with_journal;
@@ -103,9 +104,10 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
     if begun.is_none() {
         local.check_is_curable(fs)?;
     }
-    check_is_updatable(fs, &local, begun.is_some())?;
+    check_is_updatable(fs, &local, options.source.as_deref(), begun.is_some())?;
     let list = options.checksums.as_deref();
-    let opened = run.open_source(argument.as_deref(), list, model, earlier.as_ref())?;
+    let opened =
+        run.open_source(argument.as_deref(), list, model, earlier.as_ref(), Version::Newest)?;
     let source = &SourceModel::new(&opened.model);
     let published = opened.published_files(source);
     run.report.source_files = published.len();
@@ -133,7 +135,8 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
     let journal = run.choose_journal(earlier, request, places, run.dry_run)?;
     let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
     let options = &UpdateOptions { in_place, ..options.clone() };
-    let outcome = give_new_version(run, job, model, &replacement, &header_update, options);
+    let outcome =
+        give_new_version(run, job, model, &replacement, &header_update, opened.origin(), options);
     run.end(job, outcome)
 }
 
@@ -163,6 +166,7 @@ fn give_new_version(
     model: &Model,
     replacement: &Replacement,
     header_update: &HeaderUpdate<'_>,
+    origin: OriginSource<'_>,
     options: &UpdateOptions,
 ) -> Result<()> {
     let (source, is_resumed) = (job.fetcher.source, run.report.resumed);
@@ -220,6 +224,14 @@ fn give_new_version(
     run.report.renewed_lists = renewed;
     run.warn(warnings);
     let files: Vec<_> = files.into_iter().map(|file| (file.path, file.prefix_len)).collect();
+    let mut paths: Vec<_> = files.iter().map(|(path, _)| path.clone()).collect();
+    if are_current_parts {
+        paths = model.files.iter().map(|file| file.path.clone()).collect();
+    }
+    // A model that the user has renamed has its record under its old name.
+    let named = run.report.source_record.as_ref().map(|record| record.with_extension(""));
+    let old_first = named.as_deref().unwrap_or(&job.places[0]);
+    run.warn(record_origin_of_update(run.engine.fs, origin, old_first, &paths));
     run.finish_keeping(keeper, &files)?;
     job.journal.discard(job.places)?;
     run.conclude(has_work || !run.report.kept.is_empty());

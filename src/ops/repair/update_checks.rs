@@ -1,6 +1,9 @@
 //! What an update finds out from headers and records alone.
 
+use std::path::Path;
+
 use super::local::LocalModel;
+use super::recorded_source::{RecordedSource, Version};
 use super::run::FetchRun;
 use crate::check::diff::{Differences, TensorDifference};
 use crate::checksums::Checksums;
@@ -15,9 +18,13 @@ use crate::source::{DirCache, is_in_store, stored_repo, without_gguf_extension};
 use crate::storage::FileSystem;
 use crate::{Code, Error, Finding};
 
+const NO_FIRST_HEADER: &str = "is missing, or its header cannot be read";
+
+/// `source` is the one that the user has given, if any.
 pub(super) fn check_is_updatable(
     fs: &dyn FileSystem,
     local: &LocalModel,
+    source: Option<&Path>,
     is_committed: bool,
 ) -> Result<()> {
     let model = &local.model;
@@ -45,22 +52,31 @@ pub(super) fn check_is_updatable(
         return Ok(());
     }
     let first = &local.places[0];
-    if model.shards.first().is_none_or(|shard| shard.number != 1) {
-        let repair = Invocation::new("repair", [&*model.label]).flag(Flag::From).flag("SOURCE");
-        let problem =
-            Finding::about(first, Code::BadHeader, "is missing, or its header cannot be read")
-                .detail("without it, gguf cannot tell which model this is")
-                .command("repair it first:", repair);
-        return Err(problem
-            .hint("SOURCE is the version that you downloaded, such as hf://USER/REPO@COMMIT")
-            .into());
-    }
     let undo = &EditPaths::of(first).undo;
     let may_have_edits = match StoredRecord::read(fs, undo).or_cannot("read", undo)? {
         None | Some(StoredRecord::Foreign) => false,
         Some(StoredRecord::Whole(record)) => !record.user_changes().is_empty(),
         Some(_) => true,
     };
+    if model.shards.first().is_none_or(|shard| shard.number != 1) {
+        let recorded = RecordedSource::of(fs, model, Version::Newest).ok().flatten();
+        if recorded.is_some_and(|recorded| recorded.address().is_some()) {
+            // Only a repair can put the user's edits back, and only the record says which model it is.
+            if source.is_none() && !may_have_edits {
+                return Ok(());
+            }
+            let problem = Finding::about(first, Code::BadHeader, NO_FIRST_HEADER);
+            let repair = Invocation::new("repair", [&*model.label]);
+            return Err(problem.command("repair it first:", repair).into());
+        }
+        let repair = Invocation::new("repair", [&*model.label]).flag(Flag::From).flag("SOURCE");
+        let problem = Finding::about(first, Code::BadHeader, NO_FIRST_HEADER)
+            .detail("without it, gguf cannot tell which model this is")
+            .command("repair it first:", repair);
+        return Err(problem
+            .hint("SOURCE is the version that you downloaded, such as hf://USER/REPO@COMMIT")
+            .into());
+    }
     if !may_have_edits {
         return Ok(());
     }
@@ -206,10 +222,15 @@ pub(super) fn records_agree(
         let pair = Checksums::recorded_for(&dirs, file).zip(theirs.checksum.as_ref());
         pair.is_some_and(|(ours, theirs)| ours.sha256 == theirs.sha256)
     };
+    let has_own_records =
+        || local.files.len() == published.len() && local.files.iter().zip(published).all(agrees);
+    let has_origin_record = || {
+        let recorded = RecordedSource::of(run.engine.fs, local, Version::Newest);
+        matches!(recorded, Ok(Some(recorded)) if recorded.has_checksums_of(published))
+    };
     local.is_sound()
         && run.report.differences.is_empty()
-        && local.files.len() == published.len()
-        && local.files.iter().zip(published).all(agrees)
+        && (has_own_records() || has_origin_record())
 }
 
 pub(super) fn old_version_will_go(first: &std::path::Path) -> Finding {

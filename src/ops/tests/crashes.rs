@@ -6,6 +6,7 @@ use super::{OLD, worst_power_cut};
 use crate::Code;
 use crate::job::journal::{Contents, JobStage, Mode};
 use crate::ops::Change;
+use crate::record::OwnFile;
 use crate::storage::simulated::{Disk, Fault, Kept, SimulatedFileSystem, Survivors};
 
 struct CrashCase {
@@ -34,7 +35,11 @@ impl CrashCase {
     }
 
     fn has_outputs(&self, disk: &Disk) -> bool {
-        self.scenario.outputs.iter().all(|(path, right)| disk.get(path) == Some(right))
+        let mut outputs = self.scenario.outputs.iter();
+        // The origin record comes after the model has its name.
+        outputs.all(|(path, right)| {
+            disk.get(path) == Some(right) || OwnFile::named(path) == Some(OwnFile::Origin)
+        })
     }
 }
 
@@ -95,6 +100,16 @@ fn a_merge() {
 #[test]
 fn a_merge_that_deletes() {
     explore(Scenario::merge(Mode::Delete));
+}
+
+#[test]
+fn a_merge_that_deletes_and_leaves_an_origin_record() {
+    explore(Scenario::merge(Mode::Delete).with_checksums());
+}
+
+#[test]
+fn a_merge_in_place_that_leaves_an_origin_record() {
+    explore(Scenario::merge(Mode::InPlace).with_checksums());
 }
 
 #[test]

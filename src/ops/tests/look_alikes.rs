@@ -9,6 +9,9 @@ use super::{every_power_cut, worst_power_cut};
 use crate::Code;
 use crate::format::{Encoding, HeaderWriter, TensorType, pad};
 use crate::job::journal::Mode;
+use crate::ops::verify::verify_on;
+use crate::ops::{Depth, VerifyOptions};
+use crate::record::OwnFile;
 use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
 
 /// Every state that a kill can leave of the job.
@@ -170,7 +173,21 @@ fn a_checksum_that_matches_is_of_the_bytes_that_were_written() {
             let mut disk = scenario.start.clone();
             disk.fault = Fault::SpoilRead(number);
             let (disk, result) = scenario.run(disk, Way::Finish);
-            assert!(result.is_err() || files(&disk) == files(&expected), "{mode:?}, call {number}");
+            if result.is_err() {
+                continue;
+            }
+            // A sample in the origin record may be spoiled, but the record must still vouch.
+            let [found, wanted] = [&disk, &expected].map(|disk| {
+                let mut all = files(disk);
+                all.retain(|path, _| OwnFile::named(path) != Some(OwnFile::Origin));
+                all
+            });
+            assert!(found == wanted, "{mode:?}, call {number}");
+            let mut options = VerifyOptions::new(["/out"]);
+            (options.depth, options.require_checksums) = (Depth::ChecksumsOnly, true);
+            let fs = SimulatedFileSystem::new(disk);
+            let verdict = verify_on(&fs, &options, &()).unwrap().next().unwrap();
+            assert_eq!(verdict.failure(), None, "{mode:?}, call {number}");
         }
     }
 }

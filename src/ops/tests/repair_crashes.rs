@@ -18,7 +18,7 @@ use crate::ops::{
 };
 use crate::record::OwnFile;
 use crate::storage::simulated::{Disk, Fault, SimulatedFileSystem};
-use crate::{Code, Error};
+use crate::{Code, Error, Finding};
 
 fn tuning() -> Tuning {
     Tuning { threads: 1, chunk: 1024, chunks_per_batch: 2, slack: 48, ..Tuning::default() }
@@ -85,9 +85,12 @@ fn run(fs: &SimulatedFileSystem, verb: Verb, way: Way) -> Result<(), Error> {
         Download => {
             let folder = Some("/in".into());
             let options = DownloadOptions { folder, abort, ..DownloadOptions::new("/source") };
-            return download_on(fs, tuning(), &options, &())
-                .map(drop)
-                .map_err(|failed| failed.error);
+            let report = download_on(fs, tuning(), &options, &()).map_err(|failed| failed.error)?;
+            // An origin record that could not be written is a warning, and the next run must write it.
+            let has_failed = |warning: &Finding| warning.code.exit_status() == 3;
+            return Error::unless_empty(
+                report.warnings.into_iter().filter(has_failed).map(Finding::into_error).collect(),
+            );
         }
         Repair => {
             let options = RepairOptions { source, abort, ..RepairOptions::new(["/in"]) };

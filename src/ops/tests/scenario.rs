@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
+
 use crate::engine::Tuning;
 use crate::format::{Encoding, HeaderWriter, TensorType, Value, pad};
 use crate::ops::merge::merge_on;
 use crate::ops::split::split_on;
 use crate::ops::{MergeOptions, MergeOutput, SplitOptions, WriteOptions, WriteReport};
 use crate::progress::Observer;
+use crate::record::OwnFile;
 use crate::storage::simulated::{Disk, SimulatedFileSystem};
+use crate::storage::with_suffix;
 use crate::{Error, job::journal::Mode};
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
@@ -113,6 +117,18 @@ impl Scenario {
         let undo =
             disk.files().into_iter().find(|path| path.extension().is_some_and(|end| end == "undo"));
         self.outputs.extend(undo.map(|path| (path.to_owned(), disk.get(path).unwrap().to_vec())));
+        self
+    }
+
+    /// The inputs get a list, and so the outputs get an origin record.
+    pub fn with_checksums(mut self) -> Self {
+        for (path, data) in &self.inputs {
+            let list = hex::encode(Sha256::digest(data));
+            self.start.put(with_suffix(path, ".sha256"), list.as_bytes());
+        }
+        let record = OwnFile::Origin.of(self.outputs.keys().next().unwrap());
+        let bytes = self.run(self.start.clone(), Way::Finish).0.get(&record).unwrap().to_vec();
+        self.outputs.insert(record, bytes);
         self
     }
 

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use super::command::{Command, Reporter};
 use super::open::Opened;
+use super::origin::InputFacts;
 use super::undo_files::{
     check_name_of_undo_file, remove_undo_file_of_input, unedited_header, write_undo_file,
 };
 use crate::engine::{
     self, Cloning, Destination, FinishedJob, Inputs, Intent, Transfer, hash_outputs,
-    write_checksum_list,
+    is_of_failing_disk, warn_of_origin, write_checksum_list,
 };
 use crate::error::Result;
 use crate::job::{Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path};
+use crate::model::Model;
 use crate::ops::report::{Outcome, ReadBack, WriteReport};
 use crate::plan::Plan;
 use crate::remedy::{Flag, phrase};
@@ -107,7 +109,7 @@ pub(super) fn execute(
     let transfer = Transfer { engine, inputs, has_inherited_checks: opened.has_inherited_checks };
     let finished = transfer.run(job, &mut preflight)?;
     let objections = engine::reasons_to_keep_inputs(inputs, &finished.summary.warnings);
-    finish(command, reporter, finished, objections)
+    finish(command, reporter, finished, Some(model), objections)
 }
 
 fn job_request(
@@ -168,11 +170,13 @@ pub(super) fn claim_files(command: &Command<'_>, job: &Job) -> Result<Vec<Findin
     }
 }
 
-/// All that follows the commit. `objections` are the reasons not to release the inputs.
+/// All that follows the commit. `objections` are the reasons not to release the inputs. There is
+/// no `model` if the job has been taken up from its journal.
 pub(super) fn finish(
     command: &Command<'_>,
     reporter: &mut Reporter<'_>,
     finished: FinishedJob<'_>,
+    model: Option<&Model>,
     objections: Vec<Finding>,
 ) -> Result<()> {
     let FinishedJob { job, summary, .. } = &finished;
@@ -186,14 +190,29 @@ pub(super) fn finish(
     reporter.report.read_back = summary.was_read_back.then_some(how);
 
     let fs = command.engine.fs;
-    let mut outcome = write_undo_file(fs, reporter, job)
-        .and_then(|()| write_checksums(command, reporter, &finished));
     // Only a job that was to delete has checked that deleting loses nothing.
-    if outcome.is_ok() && job.releases_inputs() && command.options.mode() != Mode::Keep {
-        outcome = Error::unless_empty(objections)
-            .and_then(|()| finished.release_inputs(&mut reporter.report.deleted))
-            .and_then(|()| remove_undo_file_of_input(fs, job));
-    }
+    let releases = job.releases_inputs() && command.options.mode() != Mode::Keep;
+    let steps = || {
+        write_undo_file(fs, reporter, job)?;
+        let facts = InputFacts::of(fs, &finished, model)?;
+        let origin = facts.origin(fs, &finished);
+        let mut recorded = match origin.write() {
+            Err(error) if releases && is_of_failing_disk(&error) => return Err(error),
+            other => other,
+        };
+        write_checksums(command, reporter, &finished)?;
+        if releases {
+            Error::unless_empty(objections)?;
+            finished.release_inputs(&mut reporter.report.deleted)?;
+            // A disk that was too full for the record may have room now.
+            recorded = recorded.or_else(|_| origin.write());
+            origin.remove_record_of_inputs()?;
+            remove_undo_file_of_input(fs, job)?;
+        }
+        reporter.note(warn_of_origin(recorded));
+        Ok(())
+    };
+    let outcome = steps();
     let folder = job.folder().to_owned();
     let outcome = finished.end(outcome);
     // This is only for the report, so a failure here changes nothing.

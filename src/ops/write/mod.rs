@@ -5,6 +5,7 @@ mod download;
 mod earlier_outputs;
 mod execute;
 mod open;
+mod origin;
 mod resumed_checks;
 mod run;
 mod undo_files;

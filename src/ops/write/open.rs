@@ -54,6 +54,8 @@ pub(crate) fn open(
     let list = read_given_list(command, reporter);
     let (mut checksums, mut checks) =
         (Checksums::find(&dirs, &model, list.as_ref()), own_checks(command));
+    // A job reads its inputs in their order. The record is handed on all the same, for a later check.
+    checksums.rebuilt.take_if(|rebuilt| !rebuilt.is_in_order());
     let (mut has_inherited_checks, mut resumed) = (false, None);
     if let Some(job) = earlier_job(command, start, &model)? {
         let repeats_a_fetch = command.options.changes.iter().any(Change::is_from_an_address)
@@ -64,7 +66,7 @@ pub(crate) fn open(
     }
     reporter.report.checksums.origins =
         checksums.origins().into_iter().map(Path::to_owned).collect();
-    reporter.report.checksums.known = checksums.covered();
+    reporter.report.checksums.known = model.files.len() - checksums.files_not_covered(&model).len();
 
     reporter.note(warnings);
     let releases_inputs = command.options.mode() != Mode::Keep;

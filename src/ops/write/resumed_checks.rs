@@ -1,6 +1,7 @@
 //! A job finishes under the checks that it began with, and any that are known since.
 
 use super::command::{Command, Reporter, Start};
+use super::origin::is_about_first_input;
 use crate::checksums::{Checksums, GivenList, Published};
 use crate::discover::InputFile;
 use crate::display::Count;
@@ -9,7 +10,6 @@ use crate::error::{IoContext, Result};
 use crate::job::{Checks, Job, is_same_place};
 use crate::model::Model;
 use crate::model::edits::EditRecord;
-use crate::plan::digest_of_header;
 use crate::record::RecordedChecksum;
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
@@ -129,7 +129,8 @@ pub(super) fn find_late_checksums(
     } else {
         usize::from(options.checksums.is_some())
     };
-    if job.vouched_for < least {
+    // A job that began with that check may have passed it by an origin record.
+    if job.vouched_for < least && !job.request.checks.require_checksums {
         let predicate = "belongs to a job that began without those checksums";
         let problem = Finding::about(&job.journal, Code::ChecksumMissing, predicate);
         return Err(problem
@@ -183,12 +184,7 @@ fn inputs_as_they_were(fs: &dyn FileSystem, job: &Job) -> Result<Model> {
     let first = &job.inputs()[0];
     let mut model =
         Model::of_files(job.plan.kind, first.path.clone(), job.merged_name.clone(), files);
-    let is_current = |record: &EditRecord| {
-        let prefix = record.bytes_of(&record.after);
-        let header = prefix.get(..first.header_len as usize);
-        Ok(record.file_len(&record.after) == first.len
-            && header.map(digest_of_header) == Some(first.header_digest))
-    };
+    let is_current = |record: &EditRecord| Ok(is_about_first_input(record, job));
     model.edits =
         EditRecord::beside(fs, &first.path, is_current, &mut model.findings)?.map(Box::new);
     Ok(model)

@@ -4,13 +4,14 @@
 use std::collections::HashSet;
 
 use super::command::Reporter;
+use super::origin::is_about_first_input;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, Key};
 use crate::job::{Job, Metadata, Verb, own_file, set_aside_undo_file};
 use crate::model::Model;
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, Prefix, StoredRecord, is_padding};
 use crate::ops::edit::check_undo_file;
-use crate::plan::{Plan, digest_of_header, header_with_keys};
+use crate::plan::{Plan, header_with_keys};
 use crate::record::{Decoder, Encoder, OwnFile};
 use crate::storage::{FileSystem, if_exists};
 use crate::{Code, Finding};
@@ -162,10 +163,6 @@ pub(super) fn remove_undo_file_of_input(fs: &dyn FileSystem, job: &Job) -> Resul
         return Ok(());
     }
     let Some(record) = EditRecord::read(fs, undo)? else { return Ok(()) };
-    let header =
-        record.bytes_of(&record.after).get(..input.header_len as usize).map(digest_of_header);
-    let is_about_input =
-        record.file_len(&record.after) == input.len && header == Some(input.header_digest);
     let edits = record.user_changes();
 
     let is_handed_on = match EditRecord::read(fs, &EditPaths::of(&job.outputs()[0].path).undo)? {
@@ -174,7 +171,7 @@ pub(super) fn remove_undo_file_of_input(fs: &dyn FileSystem, job: &Job) -> Resul
         }),
         None => edits.is_empty(),
     };
-    if is_about_input && is_handed_on {
+    if is_about_first_input(&record, job) && is_handed_on {
         own_file(fs, undo).remove_durably()?;
     }
     Ok(())

@@ -7,7 +7,7 @@ use super::execute::finish;
 use super::resumed_checks::find_late_checksums;
 use super::undo_files::write_undo_file;
 use crate::check::expect;
-use crate::engine::{Goal, Recovered, Recovery};
+use crate::engine::{Goal, Recovered, Recovery, remove_stale_origin};
 use crate::error::Result;
 use crate::job::{self, Found, Job, Nearby};
 use crate::ops::report::{ModelSummary, Outcome, WriteReport};
@@ -69,9 +69,13 @@ fn recover(command: &Command<'_>, reporter: &mut Reporter<'_>, job: &Job) -> Res
         return Ok(true);
     }
     // Without its undo file, an output would hide that it has the user's edits.
-    let when_named = &mut |job: &Job| write_undo_file(command.engine.fs, reporter, job);
+    let when_named = &mut |job: &Job| {
+        // The ordinary run that follows writes the new record.
+        remove_stale_origin(command.engine.fs, job)?;
+        write_undo_file(command.engine.fs, reporter, job)
+    };
     match recovery.run(when_named)? {
-        Recovered::Finished(finished) => finish(command, reporter, *finished, Vec::new())?,
+        Recovered::Finished(finished) => finish(command, reporter, *finished, None, Vec::new())?,
         Recovered::Cleared(_) if goal == Goal::Finish => return Ok(false),
         Recovered::Cleared(undone) => {
             (reporter.report.outcome, reporter.report.restored) =

@@ -35,8 +35,9 @@ fn every_form_of_address_gives_the_model() {
             sandbox.read(name) == whole() && json["checksums"]["matched"] == checksums,
             "{address}"
         );
-        assert_only(&sandbox, name);
+        assert_only(&sandbox, &format!("{name} {name}.origin"));
         sandbox.remove(name);
+        sandbox.remove(&format!("{name}.origin"));
     }
     let json = sandbox.refuses("inspect hf://user/repo", 2, "ambiguous-model");
     assert_mentions(
@@ -134,7 +135,7 @@ fn names_in_a_listing_cannot_lead_out_of_the_folder() {
     let entry = |path| serde_json::json!({ "type": "file", "path": path, "size": 100 });
     hub.state().extra_entries = names.map(entry).into();
     sandbox.gguf("merge hf://user/repo").ok();
-    assert_only(&sandbox, "tiny.gguf");
+    assert_only(&sandbox, "tiny.gguf tiny.gguf.origin");
 
     sandbox.write("hub/x/y/up.gguf", whole());
     hub.publish(&sandbox.path("hub"));

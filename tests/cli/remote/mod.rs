@@ -12,6 +12,7 @@ mod listings;
 mod loader;
 mod origins;
 mod poor_line;
+mod recorded_sources;
 mod repairing;
 mod resuming;
 mod servers;

@@ -61,7 +61,7 @@ fn a_download_resumes_at_its_own_commit_without_fetching_verified_data_again() {
     );
     assert!(sandbox.read("m.gguf") == expected);
     assert!(hub.state().bytes_sent < expected.len() as u64 - 63 * MIB);
-    assert_only(&sandbox, "m.gguf");
+    assert_only(&sandbox, "m.gguf m.gguf.origin");
 
     // The output is held against the checksums, and so is known to be of another commit.
     hub.play(|_| None);
@@ -88,6 +88,7 @@ fn a_plain_download_resumes_only_while_the_server_has_the_same_file() {
     sandbox.gguf(&format!("merge {address}")).ok().says("has changed");
     assert!(sandbox.read("m.gguf") == newer_whole);
     sandbox.remove("m.gguf");
+    sandbox.remove("m.gguf.origin");
 
     interrupt(&sandbox, &hub, "hf://user/repo");
     sandbox.gguf("merge hf://user/repo --abort").ok();

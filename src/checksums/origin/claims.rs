@@ -1,0 +1,135 @@
+//! The checksums that an origin record gives a model.
+
+use std::path::Path;
+
+use super::find::{Origin, of_another_model};
+use super::likeness::{HeaderState, Outline};
+use super::rebuilt::{IF_ON_PURPOSE, Rebuilt, recipes_for};
+use crate::checksums::published::Published;
+use crate::checksums::search::{Search, publisher_records};
+use crate::display::Escaped;
+use crate::model::{Model, ModelKind};
+use crate::remedy::{phrase, verb};
+use crate::source::DirCache;
+use crate::{Code, Finding};
+
+#[derive(Default)]
+pub(in crate::checksums) struct OriginClaims {
+    /// One for each of [`Model::files`] if those are the published files, and otherwise none.
+    pub per_file: Vec<Option<Published>>,
+    pub rebuilt: Option<Rebuilt>,
+    pub findings: Vec<Finding>,
+}
+
+impl OriginClaims {
+    pub fn about(dirs: &DirCache<'_>, model: &Model) -> Self {
+        // Without a header, nothing shows whether a record is about this model.
+        if model.shards.is_empty() {
+            return Self::default();
+        }
+        let origin = match Origin::find(dirs, model) {
+            Ok(Some(origin)) if origin.record.has_checksums() => origin,
+            Ok(_) => return Self::default(),
+            Err(problem) => return Self::only(problem),
+        };
+        let per_file = checksums_of_copies(dirs, model, &origin);
+        // The search for the other checksums reports their problems.
+        if let Some(file) = replaced_file(&dirs.with_own_problems(), model, &origin, &per_file) {
+            return Self::only(of_another_model(&origin.path, file));
+        }
+        if origin.record.recipes.is_empty() {
+            return Self { per_file, ..Self::default() };
+        }
+        if !model.is_sound() || model.shards.len() < origin.record.shards.len() {
+            return Self::default();
+        }
+        match rebuild(model, origin) {
+            Ok(rebuilt) => Self { rebuilt: Some(rebuilt), ..Self::default() },
+            Err(problem) => Self::only(problem),
+        }
+    }
+
+    fn only(finding: Finding) -> Self {
+        Self { findings: vec![finding], ..Self::default() }
+    }
+}
+
+/// Shards are matched by their numbers, so that they keep their checksums under any name.
+fn checksums_of_copies(
+    dirs: &DirCache<'_>,
+    model: &Model,
+    origin: &Origin,
+) -> Vec<Option<Published>> {
+    let (files, mut per_file) = (&origin.record.files, vec![None; model.files.len()]);
+    if !origin.record.recipes.is_empty() {
+        return per_file;
+    }
+    let recorded = dirs.regular_file(&origin.path).map(|stat| stat.modified);
+    let checksum = |index: usize| {
+        let file = files.get(index)?;
+        let published = file.checksum?.stored_in(&origin.path);
+        Some(Published { len: Some(file.len), recorded, ..published })
+    };
+    if model.kind == ModelKind::Parts {
+        if model.files.len() == files.len() {
+            return (0..files.len()).map(checksum).collect();
+        }
+    } else if files.len() == origin.record.shards.len() {
+        for shard in model.shards.iter().filter(|shard| shard.start == 0) {
+            per_file[shard.files.start] = checksum(shard.number.saturating_sub(1) as usize);
+        }
+    }
+    per_file
+}
+
+/// A file that has come with a checksum of its own since the record was written. A new version may
+/// have the tensors of the old one, so the samples do not show that.
+fn replaced_file<'m>(
+    dirs: &DirCache<'_>,
+    model: &'m Model,
+    origin: &Origin,
+    per_file: &[Option<Published>],
+) -> Option<&'m Path> {
+    let has_new_header = matches!(origin.headers, HeaderState::Changed(_));
+    for (file, ours) in model.files.iter().zip(per_file) {
+        let hops = dirs.hops(&file.path);
+        let mut others = publisher_records(dirs, file, &hops);
+        if has_new_header {
+            others.extend(hops.iter().flat_map(|hop| Search::new(dirs).beside(hop)));
+        } else {
+            others.retain(|other| !other.predates_file);
+        }
+        let contradicts = |other: &Published| match ours {
+            Some(ours) => !other.may_be_git_id && other.sha256 != ours.sha256,
+            None => has_new_header,
+        };
+        if others.iter().any(contradicts) {
+            return Some(&file.path);
+        }
+    }
+    None
+}
+
+fn rebuild(
+    model: &Model,
+    Origin { path, mut record, headers }: Origin,
+) -> Result<Rebuilt, Finding> {
+    let outline = Outline::of(model);
+    let differs = |index: usize, what: &str| {
+        let (file, record) = (model.path_of(&model.shards[index]), Escaped::path(&path));
+        let predicate = format!("has another {what} than {record} records");
+        Finding::about(file, Code::ChecksumMismatch, predicate).hint(IF_ON_PURPOSE)
+    };
+    if let HeaderState::Changed(index) = headers {
+        return Err(differs(index, "header").detail(phrase![
+            "if you used ",
+            verb("edit"),
+            ", put the model's .undo file beside it again"
+        ]));
+    }
+    if let Some(index) = (0..model.shards.len()).find(|&i| outline.has_other_length(&record, i)) {
+        return Err(differs(index, "length"));
+    }
+    let recipes = recipes_for(&mut record, &outline).ok_or_else(|| differs(0, "header"))?;
+    Ok(Rebuilt { path, files: record.files, recipes, is_edited: headers == HeaderState::Edited })
+}
