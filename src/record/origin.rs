@@ -18,8 +18,10 @@ const START: [u8; START_LEN as usize] = start_of_log(signature::ORIGIN, 1);
 pub(crate) const LONGEST_ORIGIN: u64 = 256 << 20;
 pub(crate) const MOST_SAMPLES: usize = 32;
 pub(crate) const LONGEST_SAMPLE: u64 = 64;
-/// Published files are longer than the local ones by their headers and their padding at most.
-const MOST_EXTRA_BYTES: u64 = 2 << 30;
+/// Published files have more data than the local ones only by their padding.
+const MOST_EXTRA_DATA: u64 = 64 << 20;
+/// A set has at most 1 GiB of headers, and the first may be here twice.
+const MOST_PREFIX_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct OriginRecord {
@@ -184,7 +186,7 @@ impl OriginRecord {
     }
 
     /// A record may have come with someone's folder, so it must cause no panic and no endless work.
-    fn is_consistent(&self) -> bool {
+    pub fn is_consistent(&self) -> bool {
         let is_in_shard = |shard: usize, offset: u64, len: u64| {
             self.shards.get(shard).is_some_and(|shard| len > 0 && offset + len <= shard.len)
         };
@@ -202,23 +204,25 @@ impl OriginRecord {
             !recipe.prefixes.is_empty() && reached <= recipe.data_len
         };
         let local_len = self.shards.iter().map(|shard| shard.len).fold(0, u64::saturating_add);
-        let rebuilt_len = self.recipes.iter().map(Recipe::most_len).fold(0, u64::saturating_add);
+        let data_len =
+            self.recipes.iter().map(|recipe| recipe.data_len).fold(0, u64::saturating_add);
+        let parts = self.recipes.iter().flat_map(|recipe| recipe.prefixes.iter().flatten());
         !self.files.is_empty()
             && !self.shards.is_empty()
             && (self.recipes.is_empty() || self.recipes.len() == self.files.len())
             && self.samples.iter().all(is_sound_sample)
             && self.recipes.iter().all(is_sound_recipe)
-            && rebuilt_len <= local_len.saturating_mul(2).saturating_add(MOST_EXTRA_BYTES)
+            && data_len <= local_len.saturating_mul(2).saturating_add(MOST_EXTRA_DATA)
+            && parts.map(PrefixPart::len).fold(0, u64::saturating_add) <= MOST_PREFIX_BYTES
     }
 }
 
-impl Recipe {
-    fn most_len(&self) -> u64 {
-        let len_of = |part: &PrefixPart| match part {
-            PrefixPart::Bytes(bytes) => bytes.len() as u64,
-            PrefixPart::Key { len, .. } => *len,
-        };
-        self.prefixes.iter().flatten().map(len_of).fold(self.data_len, u64::saturating_add)
+impl PrefixPart {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Key { len, .. } => *len,
+        }
     }
 }
 

@@ -178,6 +178,11 @@ impl Draft {
             record.edited_headers.push(std::mem::take(&mut record.shards[0].header));
         }
         record.samples = take_samples(fs, local)?;
+        if !record.is_consistent() {
+            // The published files have more zeros than a reader of the record would hash.
+            record.recipes.clear();
+            record.files.iter_mut().for_each(|file| file.checksum = None);
+        }
         Ok(record)
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn open_model(fs: &dyn FileSystem, files: &[PathBuf]) -> Result<Optio
     let dirs = &DirCache::new(fs);
     let model = Model::open(dirs, &candidate);
     let mut failures = [dirs.take_problems(), model.findings.clone()].concat();
-    failures.retain(|finding| finding.is_error() && finding.code == Code::Io);
+    failures.retain(|finding| finding.io_cause.is_some() && finding.code != Code::NoSuchPath);
     Error::unless_empty(failures)?;
     let is_whole = model.shards.iter().all(|shard| shard.len >= shard.least_len);
     Ok((is_whole && model.has_every_header() && model.files.len() == files.len()).then_some(model))

@@ -304,6 +304,22 @@ fn a_record_that_cannot_be_used_is_a_warning() {
 }
 
 #[test]
+fn no_changed_record_causes_a_panic_or_vouches_for_damage() {
+    let (sandbox, _hub) = merged(&small_model(1));
+    sandbox.corrupt("m.gguf");
+    let good = sandbox.read(RECORD);
+    let mut options = VerifyOptions::new([sandbox.path("m.gguf")]);
+    options.require_checksums = true;
+    for byte in 16..good.len() - 16 {
+        let mut record = good[..good.len() - 16].to_vec();
+        record[byte] ^= 1 << (byte % 3);
+        record.extend(twox_hash::XxHash3_128::oneshot(&record).to_le_bytes());
+        sandbox.write(RECORD, record);
+        assert!(verify(&options, &()).unwrap().all(|v| v.failure().is_some()), "byte {byte}");
+    }
+}
+
+#[test]
 fn a_file_of_the_user_is_kept_and_costs_no_job() {
     let sandbox = listed_set(&small_model(1));
     sandbox.write(RECORD, "my notes");
