@@ -9,6 +9,7 @@ use crate::display::{Count, Escaped};
 use crate::model::Model;
 use crate::model::edits::VersionHasher;
 use crate::record::{OriginFile, OriginRecord, Recipe, Run};
+use crate::remedy::Invocation;
 use crate::source::Sha256;
 use crate::{Code, Finding};
 
@@ -94,14 +95,19 @@ impl Rebuilt {
         let name = Escaped::path(file.path.file_name().unwrap_or_default());
         let first = runs.iter().map(|run| run.shard).min().unwrap_or(0);
         let last = runs.iter().map(|run| run.shard).max().unwrap_or(0);
-        let predicate = format!("has different data than was published in {name}");
-        let mut problem =
-            Finding::about(model.path_of(&model.shards[first]), Code::ChecksumMismatch, predicate);
-        if last > first {
+        let what = format!("different data than was published in {name}");
+        let problem = if first == last {
+            let file = model.path_of(&model.shards[first]);
+            Finding::about(file, Code::ChecksumMismatch, format!("has {what}"))
+        } else {
+            // A checksum does not show which of them is at fault, so no file is blamed.
             let (first, last) = (Count::from(first + 1), Count::from(last + 1));
-            let cause = format!("the damage may be in any of the shards {first} to {last}");
-            problem = problem.detail(cause);
-        }
+            let label = Escaped::path(&model.label);
+            let message = format!("the shards {first} to {last} of {label} have {what}");
+            let repair = Invocation::new("repair", [&*model.label]);
+            Finding::error(Code::ChecksumMismatch, message)
+                .command("to fetch only the bytes that are wrong:", repair)
+        };
         let expected = file.checksum.expect("only a file with a checksum is hashed");
         problem
             .detail(format!("expected {}", expected.stored_in(&self.path).describe()))

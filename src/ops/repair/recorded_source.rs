@@ -125,7 +125,7 @@ impl RecordedSource {
         } else {
             std::slice::from_mut(&mut checksums.joined)
         };
-        let mut is_other_version = false;
+        let (mut is_other_version, mut matched) = (false, 0);
         for (OriginFile { checksum, .. }, theirs) in files.iter().zip(theirs) {
             let Some(ours) = checksum.filter(|ours| !ours.may_be_git_id) else { continue };
             match theirs {
@@ -136,10 +136,12 @@ impl RecordedSource {
                 }
                 Some(_) => {}
             }
+            matched += usize::from(ours.is_from_publisher);
         }
         if is_other_version {
             return Err(self.other_version(local, source));
         }
+        source.is_recorded_version = matched == files.len();
         Ok(())
     }
 

@@ -20,6 +20,8 @@ pub(in crate::ops) struct OpenSource {
     pub model: Model,
     pub checksums: Checksums,
     pub has_given_list: bool,
+    /// Whether the origin record of a model that is to be repaired has the checksums of this source.
+    pub is_recorded_version: bool,
     /// The argument, without any login or query.
     pub shown: PathBuf,
     pub commit: Option<String>,
@@ -124,7 +126,15 @@ impl OpenSource {
             has_given_list = recall_checksums(earlier, &shown, &mut checksums);
         }
         let warnings = [warnings, more].concat();
-        Ok(Self { model, checksums, has_given_list, shown, commit, warnings })
+        Ok(Self {
+            model,
+            checksums,
+            has_given_list,
+            is_recorded_version: false,
+            shown,
+            commit,
+            warnings,
+        })
     }
 
     /// The published files, each with the checksum that it has to match.
@@ -143,7 +153,7 @@ impl OpenSource {
         let published = |path, range, checksum: Option<Published>| {
             let is_trusted =
                 checksum.as_ref().is_some_and(|sum| sum.is_from_publisher || self.has_given_list);
-            let (is_known_version, evidence) = (false, None);
+            let (is_known_version, evidence) = (self.is_recorded_version, None);
             PublishedFile { path, range, checksum, is_trusted, is_known_version, evidence }
         };
         let mut files = Vec::new();

@@ -100,6 +100,10 @@ fn the_record_is_handed_on_and_none_is_left_behind() {
         let first = "m-00001-of-00002.gguf";
         assert_eq!(sandbox.files(), format!("{first} {first}.origin m-00002-of-00002.gguf"));
         assert_vouched_for(&sandbox, "m-00002-of-00002.gguf");
+        // The middle of the three listed files is in both shards.
+        sandbox.corrupt(first);
+        sandbox.gguf("verify .").exits(1).says("shards 1 to 2").never_says("shard 1 of 2");
+        sandbox.corrupt(first);
         sandbox.gguf(&format!("merge {first} -o n.gguf {of_merge}")).ok();
         assert_eq!(sandbox.files(), "n.gguf n.gguf.origin");
         assert_vouched_for(&sandbox, "n.gguf");

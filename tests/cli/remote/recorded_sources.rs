@@ -43,6 +43,17 @@ fn a_repair_takes_the_recorded_commit_whatever_is_left_of_the_file() {
 }
 
 #[test]
+fn the_record_shows_that_a_tensor_with_other_weights_is_damage() {
+    let (sandbox, _hub) = merged(&small_model(1));
+    let other = with_other_tensor(small_model(1)).bytes();
+    sandbox.write("m.gguf", &other);
+    sandbox.gguf("repair m.gguf").ok();
+    assert!(sandbox.read("m.gguf") == small_model(1).bytes());
+    sandbox.gguf("repair m.gguf --undo").ok();
+    assert!(sandbox.read("m.gguf") == other);
+}
+
+#[test]
 fn a_download_is_verified_repaired_updated_and_merged_by_its_record() {
     let shards = files(&small_model(1).split(&[2, 2, 2]));
     let (sandbox, hub) = serving(|sandbox| put(sandbox, "hub", &shards));
