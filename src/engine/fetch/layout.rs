@@ -11,7 +11,7 @@ use super::files::{agrees_with, behind_links};
 use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
 use crate::Error;
 use crate::check::diff::key_differences;
-use crate::checksums::Checksums;
+use crate::checksums::{Checksums, Origin};
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC, ReadError, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, Tensor};
@@ -156,8 +156,12 @@ impl LayoutFinder<'_> {
     fn is_known_version(&self, path: &Path) -> bool {
         let file = self.local.files.iter().find(|file| file.path == path);
         let record = file.and_then(|file| Checksums::recorded_for(self.dirs, file));
-        let mut theirs = self.source_checksums.per_file.iter().flatten();
-        record.is_some_and(|ours| theirs.any(|theirs| theirs.sha256 == ours.sha256))
+        let mut ours = Vec::from_iter(record.map(|record| record.sha256));
+        if let Ok(Some(origin)) = Origin::find(self.dirs, self.local) {
+            let checksums = origin.record.files.iter().filter_map(|file| file.checksum);
+            ours.extend(checksums.filter(|sum| sum.is_from_publisher).map(|sum| sum.sha256));
+        }
+        self.source_checksums.per_file.iter().flatten().any(|theirs| ours.contains(&theirs.sha256))
     }
 
     /// Whether each local shard is meant to have the tensors of the source's shard with its number.

@@ -32,6 +32,8 @@ fn a_repair_takes_the_recorded_commit_whatever_is_left_of_the_file() {
         ("truncate -s 100 m.gguf", "m.gguf"),
         ("dd if=/dev/zero of=m.gguf bs=500 count=1 conv=notrunc", "m.gguf"),
         ("sed -i s/a.model.for/A\\ model\\ for/ m.gguf", "m.gguf"),
+        ("sed -i s/second.line/second\\ lime/ m.gguf", "m.gguf"),
+        ("sed -i s/tests/TESTS/ m.gguf", "m.gguf"),
         ("rm m.gguf", "m.gguf"),
         ("rm m.gguf", "."),
     ] {
