@@ -148,6 +148,11 @@ impl<'a> Downloader<'a> {
         let address = (&*self.options.source, self.report.commit.clone());
         let request = earlier.as_ref().map(|journal| &journal.request);
         let source = OpenSource::of_mounted(overlay, &wanted.mounted, address, list, request)?;
+        // Such a file is not fetched anyway, but its server cannot be trusted with the user's folder.
+        if let Some(warning) = source.warnings.iter().find(|it| it.code == Code::UnsafePath) {
+            let hint = "check the address and the server, or tell the publisher";
+            return Err(warning.clone().into_error().hint(hint).into());
+        }
         self.run.use_source(&source);
 
         let checksums = &source.checksums.per_file;

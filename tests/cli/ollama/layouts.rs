@@ -267,3 +267,19 @@ fn a_folder_of_manifests_that_cannot_be_read_fails_and_the_others_are_checked() 
     }
     sandbox.gguf("verify ollama://M").ok();
 }
+
+#[test]
+fn a_download_copies_the_shards_and_the_projector_under_names_that_llama_cpp_takes() {
+    let (sandbox, (shards, whole)) = (Sandbox::new(), shards("a"));
+    let projector = [Model::of(1).with_key("general.architecture", "clip").bytes()];
+    name(&sandbox, "m", &of_shards(&sandbox, &[("model", &shards), ("projector", &projector)]));
+    let json = sandbox.gguf("download ollama://m -o out --json").ok().json();
+    assert_eq!((json["changed"].as_array().unwrap().len(), &json["fetched_bytes"]), (4, &0.into()));
+    assert!(sandbox.read("out/mmproj-m-latest.gguf") == projector[0]);
+    sandbox.gguf("merge out/m-latest-00001-of-00003.gguf -o m.gguf --require-checksums").ok();
+    assert!(sandbox.read("m.gguf") == whole);
+
+    sandbox.corrupt(&blob_path(&shards[1]));
+    let run = sandbox.gguf("download ollama://m -o bad").exits(1).says("ollama pull");
+    assert!(!sandbox.exists("bad/m-latest-00002-of-00003.gguf"), "{}", run.stderr());
+}

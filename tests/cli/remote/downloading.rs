@@ -101,7 +101,18 @@ fn what_the_listing_and_the_headers_show_is_refused_first() {
     sandbox.refuses_first(DOWNLOAD, 3, "output-exists");
     sandbox.shell("rm -r set").ok();
 
-    sandbox.remove("hub/m-00002-of-00003.gguf");
+    hub.state().extra_entries = vec![json!({"type": "file", "path": "../x.gguf", "size": 100})];
+    sandbox.refuses_first("download hf://user/repo/m-00001-of-00003.gguf", 1, "unsafe-path");
+    hub.state().extra_entries.clear();
+    sandbox.write("hub/sub/m.gguf", whole());
+    hub.publish(&sandbox.path("hub"));
+    sandbox.refuses_first(
+        &format!("download {}/plain/sub%2Fm.gguf", hub.files_url),
+        1,
+        "unsafe-path",
+    );
+
+    sandbox.shell("rm -r hub/sub hub/m-00002-of-00003.gguf").ok();
     hub.publish(&sandbox.path("hub"));
     sandbox.refuses_first(DOWNLOAD, 1, "shard-missing");
     for path in ["../x-Q2_K.gguf", "/tmp/x-Q2_K.gguf", "a/../../x-Q2_K.gguf", "a\\..\\x-Q2_K.gguf"]
