@@ -141,7 +141,7 @@ impl Observer for Progress<'_> {
                 self.console.eprint(&format!("{here} of {bytes} is on this machine already\n"));
             }
             (Event::Started { phase, bytes }, _) if !self.console.quiet => {
-                *meter = Some(self.start(phase, bytes));
+                *meter = (bytes > 0).then(|| self.start(phase, bytes));
             }
             (Event::Advanced(_) | Event::Downloaded(_), Some(meter)) => {
                 let bytes = meter.count(event);

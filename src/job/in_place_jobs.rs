@@ -101,7 +101,8 @@ impl InPlaceJob {
     }
 
     /// A job that has begun to change the model takes the place of what else is wrong with it. The
-    /// usual advice to download a file again would then give a mix of two versions.
+    /// usual advice to download a file again would then give a mix of two versions. A download
+    /// takes the place of the files that it has not brought yet.
     pub(super) fn add_to(&self, findings: &mut Vec<Finding>) {
         // A model explains its own edit when it is opened, if the journal can be read.
         if self.kind == OwnFile::EditJournal && self.explanation.code == Code::UnfinishedJob {
@@ -112,7 +113,14 @@ impl InPlaceJob {
             let name = finding.file.as_ref().and_then(|journal| journal.file_stem());
             finding.code == Code::UnfinishedJob && name == self.journal.file_stem()
         };
-        if self.may_have_changed_model {
+        let is_lack = |finding: &Finding| {
+            use Code::{NoModel, NoSuchPath, ShardMissing, Truncated};
+            matches!(finding.code, NoModel | NoSuchPath | ShardMissing | Truncated)
+        };
+        let mut errors = findings.iter().filter(|finding| finding.is_error()).peekable();
+        let explains_all_errors =
+            self.kind == OwnFile::DownloadJournal && errors.peek().is_some() && errors.all(is_lack);
+        if self.may_have_changed_model || explains_all_errors {
             findings.retain(|finding| finding.is_error() && finding.code == Code::PermissionDenied);
             findings.push(self.explanation.clone());
         } else if !findings.iter().any(is_about_this_job) {

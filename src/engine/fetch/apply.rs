@@ -203,7 +203,7 @@ impl<'r> Restoration<'r, '_> {
             for place in places {
                 let (at, part) = (place.at.output, self.share_of(piece, place, &bytes));
                 // One piece may belong into any number of small files.
-                if batch.is_full(u64::MAX) {
+                if batch.has_too_many_files() {
                     std::mem::take(&mut batch).sync_and_read_back(&mut buffer)?;
                 }
                 let sink = match batch.sink_of(at.file) {

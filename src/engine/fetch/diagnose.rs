@@ -189,6 +189,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
     pub(super) fn diagnose_again(&mut self) -> Result<()> {
         for file in self.files.iter_mut().filter(|file| file.is_new) {
             file.stat = self.fetcher.engine.fs.target(&file.path)?;
+            file.find_holes(self.fetcher.engine.fs);
         }
         self.examine_files()?;
         self.faults = self.list_faults();
@@ -326,7 +327,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
                 has_wrong_header: is_old && file.has_damaged_header,
                 missing_bytes: if is_old { target.len.saturating_sub(file.len()) } else { 0 },
                 extra_bytes: file.len().saturating_sub(target.len),
-                damaged_bytes: target.bytes_in(0..file.len()).and(&self.needed).bytes(),
+                damaged_bytes: whole.without(&file.absent()).and(&self.needed).bytes(),
                 is_in_doubt: !whole.and(&self.in_doubt).is_empty(),
                 unfinished_download: file.download.as_ref().map(|(path, _)| path.clone()),
                 fetched_bytes: whole.and(&self.needed).bytes(),

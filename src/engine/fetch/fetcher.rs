@@ -114,17 +114,21 @@ impl<'a> Fetcher<'a> {
         self.lane_cut_by(ranges, stages, move |_, offset| offset + len)
     }
 
-    /// The same with chunks that end at the same places in every run, whatever the ranges are.
+    /// The same with chunks of this length, which end at the same places whatever the ranges are.
     pub(super) fn aligned_lane<'s>(
         &'s self,
         ranges: Vec<Range<u64>>,
+        len: u64,
         stages: Vec<&'s mut dyn Stage<'a>>,
     ) -> Lane<'s, 'a> {
-        // A small download has short chunks, so that every connection has work until its end.
+        self.lane_cut_by(ranges, stages, move |_, offset| (offset + 1).next_multiple_of(len))
+    }
+
+    /// A small download has short chunks, so that every connection has work until its end.
+    pub(super) fn len_of_written_chunks(&self) -> u64 {
         let bytes: u64 = self.source.model.files.iter().map(|file| file.stat.len).sum();
         let for_download = (bytes / 128).next_power_of_two().max(256 << 10);
-        let len = self.chunk_len().min(if self.is_costly { for_download } else { u64::MAX });
-        self.lane_cut_by(ranges, stages, move |_, offset| (offset + 1).next_multiple_of(len))
+        self.chunk_len().min(if self.is_costly { for_download } else { u64::MAX })
     }
 
     fn lane_cut_by<'s>(

@@ -24,6 +24,12 @@ pub(super) struct Piece {
     digest: Digest,
 }
 
+struct Seen {
+    end: u64,
+    digest: Digest,
+    record_at: u64,
+}
+
 /// The file is made only when there is something to put into it.
 pub(crate) struct RepairJournal<'a> {
     pub engine: Engine<'a>,
@@ -39,8 +45,8 @@ pub(crate) struct RepairJournal<'a> {
     pub is_committed: bool,
     /// These are sorted by their place in the source, and never overlap.
     pieces: BTreeMap<u64, Piece>,
-    /// The end and the digest of each range that has been read from the source, by its start.
-    seen: BTreeMap<u64, (u64, Digest)>,
+    /// Each range that has been read from the source, by its start.
+    seen: BTreeMap<u64, Seen>,
     sink: Option<Box<dyn Sink>>,
     len: u64,
     unsynced: u64,
@@ -99,7 +105,7 @@ impl<'a> RepairJournal<'a> {
                 self.pieces.insert(offset, Piece { source, record_at, digest: digest(bytes) });
             }
             RepairRecord::Seen(range, digest) => {
-                self.seen.insert(range.start, (range.end, digest));
+                self.seen.insert(range.start, Seen { end: range.end, digest, record_at });
             }
             RepairRecord::Forget(range) => {
                 self.drop_pieces(&range);
@@ -257,8 +263,18 @@ impl<'a> RepairJournal<'a> {
     }
 
     pub(super) fn seen_in(&self, range: &Range<u64>) -> Vec<(Range<u64>, Digest)> {
-        let inside = self.seen.range(range.clone()).filter(|(_, (end, _))| *end <= range.end);
-        inside.map(|(&start, &(end, digest))| (start..end, digest)).collect()
+        let inside = self.seen.range(range.clone()).filter(|(_, seen)| seen.end <= range.end);
+        inside.map(|(&start, seen)| (start..seen.end, seen.digest)).collect()
+    }
+
+    /// The ranges that were followed by so many others that they must have been synced. If a power cut
+    /// has spoiled one even so, its file fails its checksum, and the digests then show the range.
+    pub(super) fn seen_long_ago(&self) -> Ranges {
+        let mut all = Vec::from_iter(&self.seen);
+        all.sort_by_key(|(_, seen)| seen.record_at);
+        let tuning = self.engine.tuning;
+        all.truncate(all.len().saturating_sub(2 * (tuning.threads + tuning.chunks_per_batch)));
+        all.into_iter().map(|(&start, seen)| start..seen.end).collect()
     }
 
     /// Copies what the journal has into `into`, which stands for the source from `start` on.

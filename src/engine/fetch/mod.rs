@@ -17,6 +17,7 @@ mod examine;
 mod fetcher;
 mod files;
 mod fill;
+mod filler;
 mod header_damage;
 mod job;
 mod journal;

@@ -1,17 +1,20 @@
-//! Hashes the files that are there while the missing ones are downloaded, so that a run takes as long
-//! as the slower of the two, and not as long as both.
+//! Hashes files while others are downloaded, so that a run takes as long as the slower of the two, and
+//! not as long as both.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::diagnose::Restoration;
 use super::examine::Rebuilt;
-use super::fetcher::{FileEvidence, PublishedFile};
+use super::fetcher::{Fetcher, FileEvidence, PublishedFile};
 use super::journal::RepairJournal;
 use crate::error::Result;
+use crate::plan::Ranges;
 use crate::progress::{Event, Observer, Phase, in_phase};
 use crate::record::RepairRequest;
 use crate::threads::lock;
+use crate::{Code, Error};
 
 impl Restoration<'_, '_> {
     /// Takes the published files whose local copies look whole out of the diagnosis, if hashing them
@@ -41,49 +44,61 @@ impl Restoration<'_, '_> {
         let (fetcher, holdings) = (self.fetcher, &self.holdings());
         let mut put_off = std::mem::take(&mut self.put_off);
         let bytes = put_off.iter().map(|file| file.range.end - file.range.start).sum();
-        let outer = fetcher.engine.observer;
-        let (hashing, filling) = (&Shared::hidden(outer), &Shared::shown(outer));
         let blank =
             &RepairJournal::new(fetcher.engine, &self.journal.path, RepairRequest::default());
-        let (filled, hashed) = std::thread::scope(|scope| {
-            let hasher = scope.spawn(|| {
-                let fetcher = &fetcher.observed_by(hashing);
-                let rebuilt = Rebuilt { fetcher, holdings, journal: blank };
-                let examined = rebuilt.examine(&put_off, &Default::default());
-                let matches = examined.map(|all| {
-                    Vec::from_iter(
-                        all.iter().zip(&put_off).map(|(found, file)| found.matches(file)),
-                    )
-                });
-                if !matches.as_ref().is_ok_and(|matches| matches.iter().all(|&is_right| is_right)) {
-                    filling.is_stopped.store(true, SeqCst);
-                }
-                matches
-            });
-            let filled = self.fill_by(&fetcher.observed_by(filling), new_files);
-            // Only a failure of the download's own makes the hashes useless.
-            if filled.is_err() && !filling.is_stopped.load(SeqCst) {
-                hashing.is_stopped.store(true, SeqCst);
-            }
-            let hashed = in_phase(outer, Phase::Checking, bytes, || {
-                hashing.show();
-                hasher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
-            (filled, hashed)
-        });
-        if hashing.is_stopped.load(SeqCst) {
-            return filled;
-        }
-        for (file, is_right) in put_off.iter_mut().zip(hashed?) {
+        let hash = |fetcher: &Fetcher<'_>| {
+            let rebuilt = Rebuilt { fetcher, holdings, journal: blank };
+            let examined = rebuilt.examine(&put_off, &Ranges::default())?;
+            Ok(Vec::from_iter(
+                examined.iter().zip(&put_off).map(|(found, file)| found.matches(file)),
+            ))
+        };
+        let fill = |fetcher: &Fetcher<'_>| self.fill_by(fetcher, new_files);
+        let matches = alongside(fetcher, fill, (bytes, hash), |matches| matches.contains(&false))?;
+        for (file, is_right) in put_off.iter_mut().zip(&matches) {
             file.evidence = is_right.then_some(FileEvidence::Checksum);
         }
         self.published.append(&mut put_off);
         self.published.sort_by_key(|file| file.range.start);
-        if filling.is_stopped.load(SeqCst) {
+        if matches.contains(&false) {
             self.diagnose_again()?;
         }
         Ok(())
     }
+}
+
+/// Runs `fill` while another thread runs `hash`, which reads this many `bytes`. A failure of either
+/// stops the other. So does a result of the hash that `ends_fill`, and the fill may then be unfinished.
+pub(super) fn alongside<T: Send>(
+    fetcher: &Fetcher<'_>,
+    fill: impl FnOnce(&Fetcher<'_>) -> Result<()>,
+    (bytes, hash): (u64, impl FnOnce(&Fetcher<'_>) -> Result<T> + Send),
+    ends_fill: impl FnOnce(&T) -> bool + Send,
+) -> Result<T> {
+    if fetcher.engine.tuning.threads == 1 || bytes == 0 {
+        return fill(fetcher).and_then(|()| hash(fetcher));
+    }
+    let outer = fetcher.engine.observer;
+    let (hashing, filling) = (&Shared::hidden(outer), &Shared::shown(outer));
+    std::thread::scope(|scope| {
+        let hasher = scope.spawn(|| {
+            let hashed = hash(&fetcher.observed_by(hashing));
+            filling.is_stopped.store(hashed.as_ref().map_or(true, ends_fill), SeqCst);
+            hashed
+        });
+        // The hash may wait for the fill, so it has to be stopped after a panic too.
+        let filled = catch_unwind(AssertUnwindSafe(|| fill(&fetcher.observed_by(filling))));
+        let was_stopped =
+            |error: &Error| error.code() == Code::Interrupted && filling.is_stopped.load(SeqCst);
+        if !filled.as_ref().is_ok_and(|filled| filled.as_ref().err().is_none_or(was_stopped)) {
+            hashing.is_stopped.store(true, SeqCst);
+            filled.unwrap_or_else(|panic| resume_unwind(panic))?;
+        }
+        in_phase(outer, Phase::Checking, bytes, || {
+            hashing.show();
+            hasher.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    })
 }
 
 /// The observer of one of two passes that run at the same time. Only one can have the progress bar.

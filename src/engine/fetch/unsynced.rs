@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::Finding;
 use crate::error::{IoContext, Result};
-use crate::plan::{Digest, Position, Span, digest};
+use crate::plan::{Digest, Span, digest};
 use crate::storage::{Buffer, Sink};
 
 const MOST_OPEN_FILES: usize = 16;
@@ -16,7 +16,6 @@ pub(super) struct Unsynced<'p> {
     /// The files that have been written to, by their indexes.
     files: BTreeMap<usize, (Arc<dyn Sink>, &'p Path)>,
     written: Vec<(Span, Digest)>,
-    len: u64,
 }
 
 impl<'p> Unsynced<'p> {
@@ -28,15 +27,10 @@ impl<'p> Unsynced<'p> {
     pub fn add(&mut self, (sink, path): (&Arc<dyn Sink>, &'p Path), place: Span, digest: Digest) {
         self.files.entry(place.at.output.file).or_insert_with(|| (sink.clone(), path));
         self.written.push((place, digest));
-        self.len += place.len;
     }
 
-    pub fn is_full(&self, longest: u64) -> bool {
-        self.len >= longest || self.files.len() >= MOST_OPEN_FILES
-    }
-
-    pub fn places(&self) -> impl Iterator<Item = Position> {
-        self.written.iter().map(|(place, _)| place.at.output)
+    pub fn has_too_many_files(&self) -> bool {
+        self.files.len() >= MOST_OPEN_FILES
     }
 
     pub fn sync_and_read_back(&self, buffer: &mut Buffer) -> Result<()> {

@@ -23,6 +23,8 @@ pub(super) struct WorkFile<'p> {
     pub stat: Option<Stat>,
     /// Whether this job has made the file, so that it holds none of the user's bytes.
     pub is_new: bool,
+    /// The parts of a new file that an earlier run has not written, as far as the file system shows.
+    pub holes: Ranges,
     /// Whether it is new, and this run has given it all its bytes.
     pub is_filled: bool,
     /// If the file is to be renamed, this is the name that it gets.
@@ -61,6 +63,7 @@ impl<'p> WorkFile<'p> {
             path,
             stat,
             is_new: false,
+            holes: Ranges::default(),
             is_filled: false,
             destination: None,
             is_marked,
@@ -79,7 +82,17 @@ impl<'p> WorkFile<'p> {
             return Err(in_the_way(&path));
         }
         let file = Self::existing(fs, target, path)?;
-        Ok(Self { is_new: true, destination: Some(destination), has_wrong_prefix: true, ..file })
+        let mut new =
+            Self { is_new: true, destination: Some(destination), has_wrong_prefix: true, ..file };
+        new.find_holes(fs);
+        Ok(new)
+    }
+
+    /// They only make the estimates better, so a file system that cannot show them has none.
+    pub fn find_holes(&mut self, fs: &dyn FileSystem) {
+        if let Some(Ok(stored)) = self.stat.map(|_| fs.stored_ranges(&self.path)) {
+            self.holes = Ranges::from(0..self.len()).without(&stored.into_iter().collect());
+        }
     }
 
     /// The target's own file, unless that is missing or holds only what a server sent in place of the
@@ -170,9 +183,10 @@ impl<'p> WorkFile<'p> {
         !self.has_wrong_prefix && self.len() == self.target.len
     }
 
-    /// The bytes of the source that belong after its present end.
+    /// The bytes of the source that belong after its present end, or into its holes.
     pub fn absent(&self) -> Ranges {
-        self.target.bytes_in(self.len()..self.target.len)
+        let lacking = self.holes.iter().chain([self.len()..self.target.len]);
+        lacking.flat_map(|range| self.target.bytes_in(range)).collect()
     }
 
     /// Fails unless the file may be written. This process must not have it open.

@@ -147,12 +147,17 @@ impl<'a> Downloader<'a> {
 
     fn note_diagnosis(&mut self, work: &Restoration<'_, '_>, source: &Model, places: &[PathBuf]) {
         let files = self.report.files.iter_mut().skip_while(|file| file.path != places[0]);
-        for (file, published) in files.zip(&source.files) {
+        for (file, (index, published)) in files.zip(source.files.iter().enumerate()) {
             let fault = work.faults.iter().find(|fault| fault.path == file.path);
             file.was_complete = fault.is_none();
             let Some(fault) = fault else { continue };
             file.stored_copy = self.run.overlay.stored_copy(&published.path);
-            file.needed_bytes = if file.stored_copy.is_none() { fault.fetched_bytes } else { 0 };
+            // The engine has the header already, but a user thinks of it as a part of the download.
+            let header = source.shards.iter().find(|shard| shard.files.start == index);
+            let is_untouched = fault.is_new && fault.reused_bytes == 0 && !self.report.resumed;
+            let header_len = header.filter(|_| is_untouched).map_or(0, |shard| shard.header_len());
+            let needed = (fault.fetched_bytes + header_len).min(file.bytes);
+            file.needed_bytes = if file.stored_copy.is_none() { needed } else { 0 };
             file.unfinished_download = fault.unfinished_download.clone();
         }
     }

@@ -45,12 +45,18 @@ fn possible_tags(file: &Path) -> Vec<String> {
     let word = |number: usize| {
         stem[starts[number]..].split(['-', '.']).next().unwrap_or_default().to_lowercase()
     };
-    let mut first = (0..starts.len()).rfind(|&number| is_quantization(&word(number))).unwrap_or(0);
+    let quantization = (0..starts.len()).rfind(|&number| is_quantization(&word(number)));
+    let mut first = quantization.unwrap_or(0);
     if first > 0 && VARIANT_WORDS.contains(&&*word(first - 1)) {
         first -= 1;
     }
     let ends = starts[..=first].iter().rev().map(|&start| stem[start..].to_owned());
     let folder = file.parent().and_then(Path::file_name).map(|name| name.to_string_lossy().into());
+    let is_tag = |name: &String| name.to_lowercase().split(['-', '.']).any(is_quantization);
+    // Some publishers write the quantization only into the name of the folder.
+    if quantization.is_none() && folder.as_ref().is_some_and(is_tag) {
+        return folder.into_iter().chain(ends).collect();
+    }
     ends.chain(folder).collect()
 }
 
@@ -99,6 +105,7 @@ mod tests {
             ("big/m-UD-IQ2_M-00001-of-00006.gguf", "UD-IQ2_M m-UD-IQ2_M big"),
             ("m.i1-Q6_K.gguf.part1of2", "i1-Q6_K m.i1-Q6_K"),
             ("m-f16-imat.gguf", "f16-imat m-f16-imat"),
+            ("UD-Q4_K_XL/GLM-5-00001-of-00010.gguf", "UD-Q4_K_XL GLM-5"),
             ("my-model.gguf", "my-model"),
             ("é-.gguf", "é-"),
         ] {

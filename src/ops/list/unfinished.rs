@@ -37,7 +37,12 @@ fn measure_of(fs: &dyn FileSystem, folder: &Folder, path: &Path) -> Option<fn(&S
     }
     if matches!(
         OwnFile::named(path),
-        Some(OwnFile::Partial | OwnFile::RepairOutput | OwnFile::EditOutput)
+        Some(
+            OwnFile::Partial
+                | OwnFile::DownloadOutput
+                | OwnFile::RepairOutput
+                | OwnFile::EditOutput
+        )
     ) {
         return is_named_as_gguf(&path.with_extension("")).then_some(written_bytes);
     }

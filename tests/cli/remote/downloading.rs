@@ -140,7 +140,9 @@ fn an_interrupted_download_goes_on_at_its_commit_and_fetches_no_byte_twice() {
     let (sandbox, hub, shards) = serving_set();
     let first = interrupt(&sandbox, &hub, DOWNLOAD, 3 * MIB);
     assert!(first > 2 * MIB && !sandbox.shell("ls set/*.gguf").0.status.success());
-    sandbox.gguf("verify set").exits(1).says("gguf download hf://user/repo -o set");
+    let verify = sandbox.gguf("verify set").exits(1).never_says("holds no");
+    verify.says("gguf download hf://user/repo -o set");
+    sandbox.gguf("list set").ok().says("download-part");
     upload(&sandbox, &hub, &with_new_tensor(random_model(1)), &[3, 3]);
 
     hub.play(|_| None);
@@ -400,4 +402,26 @@ fn the_stored_journals_are_finished() {
         assert!(json["resumed"] == true && json["needed_bytes"] == 0, "{json:#}");
         sandbox.shell("diff -r -x SHA256SUMS -x '*.origin' set tiny").ok();
     }
+}
+
+/// One range never comes. The run would give up on it only after minutes.
+#[test]
+fn a_connection_that_stalls_holds_up_no_other() {
+    let (mut sandbox, hub, _) = serving_large(3_000_000);
+    sandbox.set_env("HF_HUB_DOWNLOAD_TIMEOUT", "60");
+    let mut stalls = Some(Fault::Stall);
+    hub.play(move |request| stalls.take_if(|_| is_for_data(request)));
+    let mut command = sandbox.command(GGUF);
+    let mut child = command.args(DOWNLOAD.split(' ')).stderr(Stdio::null()).spawn().unwrap();
+    while hub.state().bytes_sent < 35_000_000 {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let requests = hub.state().requests.clone();
+    let mut asked = Vec::from_iter(requests.iter().filter(|it| is_for_data(it)));
+    let stalled = asked.remove(0);
+    let is_repeat = |it: &&Request| (&it.path, it.range()) == (&stalled.path, stalled.range());
+    assert!(!asked.iter().any(is_repeat), "the others went on only after the timeout");
 }
