@@ -99,6 +99,16 @@ impl NewFiles {
         beside: &Path,
     ) -> Result<Self> {
         let unfit = || cannot_replace(beside, "the files of the source cannot be put in its form");
+        let (names, files) = (replacement.new_names.len(), source.model.files.len());
+        if names != 1 && names != files {
+            let predicate =
+                format!("is for a version of {names} files, but the source now has {files}");
+            let problem = Finding::about(beside, Code::NotEditable, predicate)
+                .detail("if that version is gone, download the new one into another folder");
+            return Err(problem
+                .hint(phrase!["give the version that the update began with, after ", Flag::From])
+                .into());
+        }
         let mut shards = shard_plans(source.model, replacement).ok_or_else(unfit)?;
         let mut original = None;
         if !replacement.edited_prefix.is_empty() {

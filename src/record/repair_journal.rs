@@ -113,7 +113,7 @@ impl Replacement {
         &self,
         fs: &dyn FileSystem,
         journal: &Path,
-        has_bad_record: bool,
+        is_any_output_enough: bool,
     ) -> Result<bool> {
         let mut is_old_version_whole = true;
         for old in &self.old_files {
@@ -128,7 +128,7 @@ impl Replacement {
             let start = if_exists(fs.read_start(output, MAGIC.len() as u64));
             if start
                 .or_cannot("read", output)?
-                .is_some_and(|start| start == MAGIC || has_bad_record)
+                .is_some_and(|start| start == MAGIC || is_any_output_enough)
             {
                 return Ok(true);
             }
@@ -312,7 +312,9 @@ pub(crate) fn read(
         return Ok(Stored::Remnant);
     };
     if let (Some(replacement), false) = (&job.request.replacement, job.is_committed) {
-        job.is_committed = replacement.looks_begun(fs, path, has_bad_record)?;
+        // In place, any of the new files may be the only copy that is left, whatever it starts with.
+        let is_any_output_enough = has_bad_record || job.request.choices.in_place;
+        job.is_committed = replacement.looks_begun(fs, path, is_any_output_enough)?;
     }
     Ok(Stored::Job(Box::new(job)))
 }

@@ -82,8 +82,11 @@ impl<'r> Restoration<'r, '_> {
             self.record_commit()?;
         }
         // The journal is cut from its end, which is possible only if all its pieces are written now.
+        // An update that has deleted old files must never lose the record of its commit in that way.
         let has_all_pieces = writes.pieces.len() == self.journal.pieces().count();
-        let must_cut_journal = has_all_pieces && self.space_for(writes)?.check().is_err();
+        let needs_its_commit = self.is_replacing() && self.journal.is_committed;
+        let must_cut_journal =
+            has_all_pieces && !needs_its_commit && self.space_for(writes)?.check().is_err();
         for &index in &to_mark {
             write_verified(&*self.open(index)?, self.path(index), 0, &REPAIR_MARK)?;
         }
@@ -232,7 +235,10 @@ impl<'r> Restoration<'r, '_> {
     /// Replaces the guesses of the diagnosis with what was really wrong.
     fn note_writes(&mut self, writes: &Writes) {
         let (guesses, read) = (std::mem::take(&mut self.faults), self.fetcher.read_so_far());
-        for (&index, &damaged_bytes) in &writes.wrong_bytes {
+        // An update in place has completed its new files earlier.
+        let new_files = (0..self.files.len()).filter(|&index| self.files[index].is_new);
+        for index in BTreeSet::from_iter(new_files.chain(writes.wrong_bytes.keys().copied())) {
+            let damaged_bytes = writes.wrong_bytes.get(&index).copied().unwrap_or(0);
             let (file, path) = (&self.files[index], self.files[index].target.path);
             let guess = guesses.iter().find(|guess| guess.path == path).cloned();
             self.faults.push(FileRepair {

@@ -97,7 +97,12 @@ impl FetchJob<'_> {
             return journal.has_fetched_data() || !blames_the_data(error);
         }
         let is_of_any_use = match error.code() {
-            Code::ModelsDiffer => false,
+            // A download can use its new files once the user has moved the other file away.
+            Code::ModelsDiffer => {
+                let has_outputs =
+                    || journal.outputs(self.places).iter().any(|it| fs.stat(it).is_ok());
+                journal.request.download.is_some() && has_outputs()
+            }
             // Reading a local source again costs little, and a job that is left would block other verbs.
             Code::NotEditable | Code::PermissionDenied | Code::InUse => {
                 Capabilities::of(&journal.request.source).has_costly_reads

@@ -13,7 +13,7 @@ use crate::record::log::START_LEN;
 use crate::record::{JournalFormat, RepairRecord, RepairRequest, Stored, repair_journal};
 use crate::remedy::Phrase;
 use crate::storage::{Lock, LockKind, Sink, is_on_device, write_verified};
-use crate::{Error, Finding};
+use crate::{Code, Error, Finding};
 
 /// Bytes of the source that are in the journal.
 #[derive(Clone)]
@@ -152,7 +152,13 @@ impl<'a> RepairJournal<'a> {
         let sink = if self.exists() {
             own_file(fs, path).open_after(self.len)?
         } else {
-            let sink = own_file(fs, path).create(&self.metadata)?;
+            let sink = match own_file(fs, path).create(&self.metadata) {
+                // The name was free when this run began, so another run has just taken it.
+                Err(error) if error.code() == Code::OutputExists => {
+                    return Err(Finding::locked(path).into());
+                }
+                created => created?,
+            };
             self.lock = self.engine.lock(path, LockKind::Exclusive)?;
             sink
         };

@@ -105,6 +105,7 @@ impl Restoration<'_, '_> {
         self.claimed.clear();
         let file = &mut self.files[index];
         file.stat = self.fetcher.engine.fs.target(&file.path)?;
+        file.has_wrong_prefix = false;
         Ok(verified)
     }
 

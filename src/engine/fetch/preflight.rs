@@ -12,6 +12,9 @@ use crate::remedy::{Flag, phrase};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
 
+/// About this much is added to the journal for each chunk that is fetched.
+const SEEN_RECORD_LEN: u64 = 80;
+
 impl Restoration<'_, '_> {
     /// Fails unless the files that are likely to change may be written, and all that is needed fits.
     pub fn preflight(&self) -> Result<()> {
@@ -51,7 +54,9 @@ impl Restoration<'_, '_> {
         // interrupted run may have taken that room already.
         let most_in_both = if self.journal.is_resumed { 0 } else { 2 * window_len(engine) };
         let in_both = for_journal.bytes().min(most_in_both);
-        needs.add(&self.journal.path, for_journal.bytes() + in_both + self.room_for_later, 0)?;
+        let records = self.needed.bytes() / self.fetcher.len_of_written_chunks() * SEEN_RECORD_LEN;
+        let beside_files = for_journal.bytes() + in_both + records + self.room_for_later;
+        needs.add(&self.journal.path, beside_files, 0)?;
         for file in self.files.iter().filter(|file| file.lacking_len() > 0) {
             // Without holes, a file takes its whole length as soon as its end is written.
             let grows_at_once =

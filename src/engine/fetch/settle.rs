@@ -37,9 +37,7 @@ impl Restoration<'_, '_> {
             self.replace_one_by_one(steps)?;
         }
         if let Err(error) = self.settle_all() {
-            let unproved =
-                self.published_bytes(|file| file.evidence != Some(FileEvidence::Checksum));
-            return Err(self.reject(&unproved, error));
+            return Err(self.reject(&self.blamed_by(&error), error));
         }
         let writes = self.find_writes(|_| true)?;
         if self.only_completes() {
@@ -51,6 +49,19 @@ impl Restoration<'_, '_> {
             return Err(self.reject(&self.published_bytes(|_| true), error));
         }
         Ok(Proof { verified: Verified::by(&self.published)?, writes })
+    }
+
+    /// The bytes of the source that are in doubt after this failure.
+    fn blamed_by(&self, error: &Error) -> Ranges {
+        let is_unproved = |file: &PublishedFile<'_>| file.evidence != Some(FileEvidence::Checksum);
+        if !self.only_completes() {
+            return self.published_bytes(is_unproved);
+        }
+        // A download keeps all its other files. If a local file is at fault, that is every one.
+        let is_named = |file: &PublishedFile<'_>| {
+            error.problems().iter().any(|problem| problem.file.as_deref() == Some(file.path))
+        };
+        self.published_bytes(|file| is_unproved(file) && is_named(file))
     }
 
     pub(super) fn rebuilt<'s>(&'s self, holdings: &'s Holdings<'s>) -> Rebuilt<'s> {

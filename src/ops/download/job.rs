@@ -13,7 +13,7 @@ use crate::ops::repair::{FetchRun, OpenSource};
 use crate::plan::SourceModel;
 use crate::progress::Event;
 use crate::record::{Choices, Download, OwnFile, RepairRequest};
-use crate::remedy::{Flag, Invocation, phrase, verb};
+use crate::remedy::{Flag, Invocation, Remedy, phrase, verb};
 use crate::storage::{FileSystem, folder_of};
 use crate::{Code, Error, Finding};
 
@@ -87,13 +87,8 @@ impl<'a> Downloader<'a> {
             let problem = Finding::about(&source.model.label, Code::NotSplit, "cannot be copied");
             problem.hint(phrase!["make one file of it with ", verb("merge")])
         })?;
-        let download = self.download_of(part)?;
-        let new_folders = download.new_folders;
-        let request = RepairRequest {
-            first_file: self.first_file.clone(),
-            download: Some(download.into()),
-            ..part.source.request(Choices::default())
-        };
+        let request = self.request_for(part)?;
+        let new_folders = request.download.as_ref().map_or(0, |download| download.new_folders);
         let is_diagnosis = matches!(goal, Goal::Diagnose);
         let mut journal =
             self.run.choose_journal(part.earlier.take(), request, places, is_diagnosis)?;
@@ -131,6 +126,30 @@ impl<'a> Downloader<'a> {
             remove_empty_folders(engine.fs, folder_of(&path), new_folders);
         }
         outcome.map_err(|error| self.explain_other_file(error, places))
+    }
+
+    /// It fails if the job would drop what another source has sent.
+    fn request_for(&self, part: &Part<'_>) -> Result<RepairRequest> {
+        let mut request = RepairRequest {
+            first_file: self.first_file.clone(),
+            download: Some(self.download_of(part)?.into()),
+            ..part.source.request(Choices::default())
+        };
+        let Some(earlier) = &part.earlier else { return Ok(request) };
+        // The source is the same if the user has only added a list of checksums.
+        if earlier.request.identity == part.source.identity(false) {
+            request.identity = earlier.request.identity;
+        }
+        let is_other_work = earlier.request.identity != request.identity
+            && earlier.request.source != request.source;
+        if is_other_work && earlier.has_fetched_data() {
+            let hint = phrase![
+                "finish it or give it up first, or give another folder with ",
+                Flag::Output
+            ];
+            return Err(earlier.conflict(hint));
+        }
+        Ok(request)
     }
 
     fn download_of(&self, part: &Part<'_>) -> Result<Download> {
@@ -184,21 +203,34 @@ impl<'a> Downloader<'a> {
         let command = |verb| {
             Invocation::new(verb, there.map(|place| &**place)).path(Flag::From, Some(source))
         };
-        error.map(|problem| {
-            let Some(file) = problem.file.as_deref().filter(|_| problem.code == Code::ModelsDiffer)
-            else {
-                return problem;
-            };
-            let predicate =
-                format!("is there already, and differs from the file in {}", Escaped::path(source));
-            let details = problem.details.clone();
-            Finding { details, ..Finding::about(file, Code::OutputExists, predicate) }
-                .command("if it is an older version:", command("update"))
-                .command("if it is damaged:         ", command("repair"))
-                .hint(phrase![
-                    "gguf has not changed it; to keep both, give another folder with ",
-                    Flag::Output
-                ])
+        let is_unfinished = error.problems().iter().any(|it| it.code == Code::UnfinishedJob);
+        let move_it = "move that file away, and run the same command again";
+        error.map(|problem| match (problem.code, &problem.file) {
+            (Code::ModelsDiffer, Some(file)) => {
+                let source = Escaped::path(source);
+                let predicate = format!("is there already, and differs from the file in {source}");
+                let details = problem.details.clone();
+                let problem =
+                    Finding { details, ..Finding::about(file, Code::OutputExists, predicate) };
+                if is_unfinished {
+                    let others = phrase![
+                        verb("update"),
+                        " and ",
+                        verb("repair"),
+                        " can change it only when the download is given up"
+                    ];
+                    return problem.remedy(Remedy::Detail(others)).hint(move_it);
+                }
+                problem
+                    .command("if it is an older version:", command("update"))
+                    .command("if it is damaged:", command("repair"))
+                    .hint(phrase![
+                        "gguf has not changed it; to keep both, give another folder with ",
+                        Flag::Output
+                    ])
+            }
+            (Code::OutputExists, Some(file)) if places.contains(file) => problem.hint(move_it),
+            _ => problem,
         })
     }
 }

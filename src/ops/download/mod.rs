@@ -81,17 +81,21 @@ impl<'a> Downloader<'a> {
 
     fn abort(&mut self) -> Result<()> {
         let (engine, folder) = (self.run.engine, self.folder());
-        self.report.outcome = Outcome::NothingToUndo;
+        let mut outcome = Outcome::NothingToUndo;
         for (path, request) in journals_below(engine.fs, folder, &self.options.source)? {
-            let journal = RepairJournal::open(engine, &path, self.run.dry_run)?;
+            // This removes a journal that was cut off before it said what it is for.
+            let Some(journal) = RepairJournal::open(engine, &path, self.run.dry_run)? else {
+                continue;
+            };
             let Download { names, new_folders, .. } = *request.download.unwrap_or_default();
             let places = Vec::from_iter(names.iter().map(|name| path.with_file_name(name)));
-            self.run.abort(journal, &places)?;
-            self.report.outcome = self.run.report.outcome;
-            if self.report.outcome == Outcome::Undone {
+            self.run.abort(Some(journal), &places)?;
+            outcome = self.run.report.outcome;
+            if outcome == Outcome::Undone {
                 remove_empty_folders(engine.fs, folder_of(&path), new_folders);
             }
         }
+        self.report.outcome = outcome;
         Ok(())
     }
 

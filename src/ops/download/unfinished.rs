@@ -12,20 +12,27 @@ use crate::storage::{FileKind, FileSystem};
 const DEEPEST: usize = 8;
 const MOST_ENTRIES: usize = 200_000;
 
-/// The journals in this very folder whose downloads the address can mean.
+/// The journals in this very folder whose downloads the address can mean. The folder lies `depth`
+/// levels below the one that the user gave. A journal that has no request yet gets an empty one.
 pub(super) fn journals_in(
     fs: &dyn FileSystem,
-    folder: &Path,
+    (folder, depth): (&Path, usize),
     address: &Path,
 ) -> Result<Vec<(PathBuf, RepairRequest)>> {
+    let is_meant = |request: &RepairRequest| {
+        let has_address = request.source == without_secrets(address)
+            || store_of(address).can_mean(address, &request.first_file);
+        has_address && request.download.as_ref().is_some_and(|download| download.depth == depth)
+    };
     let mut found = Vec::new();
     for path in entries_of(fs, folder)? {
-        if OwnFile::named(&path) == Some(OwnFile::DownloadJournal)
-            && let Stored::Job(job) = repair_journal::read(fs, &path, None)?
-            && (job.request.source == without_secrets(address)
-                || store_of(address).can_mean(address, &job.request.first_file))
-        {
-            found.push((path, job.request));
+        if OwnFile::named(&path) != Some(OwnFile::DownloadJournal) {
+            continue;
+        }
+        match repair_journal::read(fs, &path, None)? {
+            Stored::Job(job) if is_meant(&job.request) => found.push((path, job.request)),
+            Stored::Remnant => found.push((path, RepairRequest::default())),
+            _ => {}
         }
     }
     Ok(found)
@@ -38,11 +45,11 @@ pub(super) fn journals_below(
     address: &Path,
 ) -> Result<Vec<(PathBuf, RepairRequest)>> {
     let (mut level, mut found, mut entries) = (vec![folder.to_owned()], Vec::new(), 0);
-    for _ in 0..DEEPEST {
+    for depth in 0..DEEPEST {
         for folder in &level {
-            found.extend(journals_in(fs, folder, address)?);
+            found.extend(journals_in(fs, (folder, depth), address)?);
         }
-        if !found.is_empty() || entries > MOST_ENTRIES {
+        if found.iter().any(|(_, request)| request.download.is_some()) || entries > MOST_ENTRIES {
             break;
         }
         let is_hidden = |path: &PathBuf| {

@@ -46,7 +46,8 @@ pub(super) fn find_wanted(
     let mut unfinished = Vec::new();
     match &newest {
         Ok((models, _)) => {
-            for inner in models[0].places[0].ancestors().skip(1).take(models[0].depth + 1) {
+            let folders = models[0].places[0].ancestors().skip(1);
+            for inner in folders.zip((0..=models[0].depth).rev()) {
                 unfinished.extend(journals_in(fs, inner, &options.source)?);
             }
         }

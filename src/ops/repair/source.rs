@@ -78,7 +78,8 @@ impl OpenSource {
             }
             other => other?,
         };
-        for file in &model.files {
+        let source = Self::of_model(fs, (model, warnings), (shown, commit), list, earlier)?;
+        for file in &source.model.files {
             if let Some(same) = local.files.iter().find(|own| own.stat.is_same_file(&file.stat)) {
                 let predicate = format!("is the same file as {}", Escaped::path(&file.path));
                 let problem = Finding::about(&same.path, Code::SameFile, predicate);
@@ -87,7 +88,7 @@ impl OpenSource {
                     .into());
             }
         }
-        Self::of_model(fs, (model, warnings), (shown, commit), list, earlier)
+        Ok(source)
     }
 
     /// The model that has these files, which the address has been resolved to at this commit.
@@ -190,18 +191,19 @@ impl OpenSource {
             source: self.shown.clone(),
             first_file: self.model.files[0].path.clone(),
             commit: self.commit.clone().unwrap_or_default(),
-            identity: self.identity(),
+            identity: self.identity(true),
             replacement: None,
             download: None,
         }
     }
 
-    fn identity(&self) -> Digest {
+    /// Unless it `uses_checksums`, this is what a run had that knew none.
+    pub fn identity(&self, uses_checksums: bool) -> Digest {
         let mut digester = Digester::new();
         self.model.shards.iter().for_each(|shard| digester.write(shard.header.as_bytes()));
         for (file, checksum) in self.model.files.iter().zip(&self.checksums.per_file) {
             digester.write(&file.stat.len.to_le_bytes());
-            match checksum.as_ref().or(self.checksums.joined.as_ref()) {
+            match checksum.as_ref().or(self.checksums.joined.as_ref()).filter(|_| uses_checksums) {
                 Some(checksum) => digester.write(&checksum.sha256),
                 None => digester.write(&file.stat.changed.to_le_bytes()),
             }

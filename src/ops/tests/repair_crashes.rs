@@ -286,7 +286,7 @@ fn a_download_of_a_tail_and_a_shard_without_checksums() {
 fn an_update_in_place_with_room_for_one_shard() {
     let source = set("new", &[4, 5, 6]);
     let mut start = edited(disk_with(&set("m", &[1, 2, 3]), &source, true));
-    start.capacity = Some(start.used() + 6500);
+    start.capacity = Some(start.used() + 7500);
     let refusal = run(&SimulatedFileSystem::new(start.clone()), Update, Way::Finish).unwrap_err();
     assert_eq!(refusal.code(), Code::NoSpace);
     explore_job(&start, UpdateInPlace, &source);
@@ -478,4 +478,31 @@ fn an_edited_header_is_not_put_before_the_data_of_a_source_that_has_changed() {
     let fs = SimulatedFileSystem::new(disk.clone());
     assert_eq!(run(&fs, Update, Way::Finish).unwrap_err().code(), Code::NotEditable);
     assert!(models(local_files(&fs.disk())) == models(local_files(&disk)));
+}
+
+/// A journal can lose its end, and the new files can have their marks, at the same time.
+#[test]
+fn an_update_in_place_that_has_deleted_a_shard_cannot_be_given_up_even_without_its_commit() {
+    let start = disk_with(&set("m", &[1, 2, 3]), &set("new", &[4, 5, 6]), true);
+    let fs = SimulatedFileSystem::with_history(start);
+    run(&fs, UpdateInPlace, Way::Finish).unwrap();
+    let journal = Path::new("/in/m-00001-of-00003.gguf.repair-journal");
+    let has_output = |disk: &Disk| {
+        files(disk).keys().any(|path| OwnFile::named(path) == Some(OwnFile::RepairOutput))
+    };
+    let without_commit =
+        files(&fs.history().into_iter().find(has_output).unwrap())[journal].clone();
+    let has_one_left = |disk: &Disk| models(local_files(disk)).len() == 1;
+    let mut disk = fs.history().into_iter().find(has_one_left).unwrap().after_kill();
+    disk.put(journal, &without_commit);
+    for (path, mut bytes) in files(&disk) {
+        if OwnFile::named(&path) == Some(OwnFile::RepairOutput) {
+            bytes[..REPAIR_MARK.len()].copy_from_slice(&REPAIR_MARK);
+            disk.put(path, &bytes);
+        }
+    }
+    let fs = SimulatedFileSystem::new(disk.clone());
+    assert_eq!(run(&fs, UpdateInPlace, Way::Abort).unwrap_err().code(), Code::JobConflict);
+    assert!(files(&fs.disk()) == files(&disk));
+    run(&fs, UpdateInPlace, Way::Finish).unwrap();
 }

@@ -170,15 +170,14 @@ fn parts_are_asked_for_only_until_the_header_has_its_length() {
 
 #[test]
 fn every_command_in_the_readme_works() {
-    let (_, from_block) = include_str!("../../../README.md").split_once("```sh\n").unwrap();
-    let commands: Vec<_> = from_block.lines().take_while(|&line| line != "```").collect();
+    // The line at the top needs llama.cpp, so it is tested with the peers.
+    let (_, usage) = include_str!("../../../README.md").split_once("## Use\n\n```sh\n").unwrap();
+    let commands: Vec<_> = usage.lines().take_while(|&line| line != "```").collect();
     assert!(commands.len() >= 5);
+    let (sandbox, _) = serving(|sandbox| drop(sandbox.add_set("hub/UD-Q4_K_XL")));
+    sandbox.write("GLM-5.gguf", whole());
+    sandbox.write("fixed.jinja", crate::edit::template(100));
     for command in commands {
-        let (sandbox, _) = serving(|sandbox| drop(sandbox.add_set("hub/UD-Q4_K_XL")));
-        sandbox.add_set("UD-Q4_K_XL");
-        sandbox.add_set("models/UD-Q4_K_XL");
-        sandbox.write("GLM-5.gguf", whole());
-        sandbox.write("fixed.jinja", crate::edit::template(100));
         let command = command.replace("unsloth/GLM-5-GGUF", "user/repo");
         sandbox.shell(&command.replacen("gguf", "$GGUF", 1)).ok();
     }

@@ -369,7 +369,10 @@ fn a_missing_shard_is_fetched_while_the_others_are_hashed() {
     }
     sandbox.remove(&shard(2));
     sandbox.edit(&shard(3), |bytes| bytes[1_000_001] ^= 1);
-    sandbox.refuses(DOWNLOAD, 3, "output-exists");
+    let damaged = sandbox.read(shard(3));
+    sandbox.gguf(DOWNLOAD).exits(3).says("another SHA-256");
+    sandbox.gguf(&format!("{DOWNLOAD} --abort")).ok();
+    assert!(sandbox.read(shard(3)) == damaged && !sandbox.exists(&shard(2)));
     let json = sandbox.gguf(&format!("{repair} --no-undo --json")).ok().json();
     assert_eq!(json["changed"], json!([shard(2), shard(3)]));
     assert_downloaded(&sandbox, &shards);
@@ -424,4 +427,38 @@ fn a_connection_that_stalls_holds_up_no_other() {
     let stalled = asked.remove(0);
     let is_repeat = |it: &&Request| (&it.path, it.range()) == (&stalled.path, stalled.range());
     assert!(!asked.iter().any(is_repeat), "the others went on only after the timeout");
+}
+
+#[test]
+fn nothing_that_was_fetched_is_dropped_for_the_fault_of_something_else() {
+    let (sandbox, hub, shards) = serving_set();
+    sandbox.write(shard(3), &shards[2][..MIB as usize]);
+    let first = interrupt(&sandbox, &hub, DOWNLOAD, 4 * MIB);
+    hub.play(|_| None);
+    put(&sandbox, "other", &files(&random_model(2).split(&[2, 2, 2])));
+    assert_mentions(&sandbox.refuses_first("download other -o set", 3, "job-conflict"), "--abort");
+    sandbox.gguf("download hf://user/repo --abort").ok().says("there is no unfinished");
+
+    sandbox.edit(&shard(3), |bytes| bytes[200_001] ^= 1);
+    sandbox.gguf(DOWNLOAD).exits(3).says("move that file away");
+    sandbox.rename(&shard(3), "moved");
+    fetching(&sandbox, &hub, DOWNLOAD, total(&shards) - first + 2 * MIB);
+    assert_downloaded(&sandbox, &shards);
+}
+
+#[test]
+fn a_url_keeps_its_good_files_when_one_is_bad_and_when_a_list_is_added() {
+    let (sandbox, hub, shards) = serving_set();
+    let download = format!("download {}/plain/m-00001-of-00003.gguf -o set", hub.files_url);
+    let first = interrupt(&sandbox, &hub, &download, 3 * MIB);
+    sandbox.shell("cd hub && sha256sum * >../SUMS").ok();
+    fetching(&sandbox, &hub, &format!("{download} --checksums SUMS"), total(&shards) - first);
+    assert_downloaded(&sandbox, &shards);
+
+    sandbox.shell("rm -r set").ok();
+    sandbox.edit("hub/m-00003-of-00003.gguf", |bytes| bytes[100_000..900_000].fill(0));
+    hub.publish(&sandbox.path("hub"));
+    sandbox.gguf(&download).exits(1).says("zeros");
+    sandbox.shell("cd hub && sha256sum * >../SUMS").ok();
+    fetching(&sandbox, &hub, &format!("{download} --checksums SUMS"), shards[2].len() as u64);
 }

@@ -90,3 +90,22 @@ fn a_set_needs_room_for_one_shard_and_one_file_for_all_of_itself() {
     sandbox.gguf(UPDATE).ok();
     assert_models_are(&sandbox, &new);
 }
+
+#[test]
+fn a_job_that_has_deleted_shards_takes_no_source_that_is_divided_in_another_way() {
+    let (sandbox, hub, _) = serving_with_copy(&random_model(1));
+    let new = upload(&sandbox, &hub, &retrained(), &[2, 2, 2]);
+    let last = sha256(&new[2]);
+    hub.play(move |request| {
+        (is_for_data(request) && request.path.ends_with(&last)).then_some(Fault::FlipLastByte)
+    });
+    sandbox.gguf(UPDATE).exits(1);
+    for (number, shard) in (1..).zip(files(&retrained().split(&[3, 3]))) {
+        sandbox.write(format!("two/m-0000{number}-of-00002.gguf"), shard);
+    }
+    sandbox.shell("cd two && sha256sum * >SHA256SUMS").ok();
+    sandbox.gguf("update set --from two --force").exits(3).says("the source now has 2");
+    hub.play(|_| None);
+    sandbox.gguf(&format!("{UPDATE} --force")).ok();
+    assert_models_are(&sandbox, &new);
+}
