@@ -59,7 +59,8 @@ impl<'r> Restoration<'r, '_> {
             .map(|(_, first)| first)
             .collect();
         for index in BTreeSet::from_iter(changing.iter().chain(&to_mark)) {
-            self.claimed.insert(*index, self.files[*index].claim(engine.fs, self.claimant)?);
+            self.claimed
+                .insert(*index, self.files[*index].claim(engine.fs, self.claimant, self.access())?);
         }
         // Every run locks the first file of a set. A lock on each could need too many open files.
         let first = self.files.iter().find(|file| !file.is_new).filter(|_| !changing.is_empty());

@@ -11,6 +11,7 @@ use super::writes::Writes;
 use crate::Error;
 use crate::display::Size;
 use crate::error::{IoContext, Result};
+use crate::format::MAGIC;
 use crate::storage::{FileSystem, IoMode, READ_BACK_LEN};
 
 impl Restoration<'_, '_> {
@@ -26,7 +27,7 @@ impl Restoration<'_, '_> {
             if fs.exists(path)? && fs.target(path)?.is_none() {
                 // This link leads to nothing, and it may lead out of the folder.
                 return Err(in_the_way(path));
-            } else if file.is_new {
+            } else if file.is_new || self.is_being_written(file)? {
                 continue;
             } else if file.len() > len {
                 let reason = format!("it has {}, and not {}", Size(file.len()), Size(len));
@@ -52,12 +53,23 @@ impl Restoration<'_, '_> {
     }
 
     pub(super) fn check_has_no_losses(&self, writes: &Writes) -> Result<()> {
-        match writes.losses.iter().find(|(_, losses)| !losses.data().is_empty()) {
-            Some((&index, _)) => {
-                Err(self.disagreement(&self.files[index].path, "some of its data differs".into()))
+        for (&index, losses) in &writes.losses {
+            let file = &self.files[index];
+            if !losses.data().is_empty() && !self.is_being_written(file)? {
+                return Err(self.disagreement(&file.path, "some of its data differs".into()));
             }
-            None => Ok(()),
         }
+        Ok(())
+    }
+
+    /// Whether an earlier run has verified the file, and was interrupted while it added the missing
+    /// bytes. Wrong bytes are then from a torn write. That run hid the magic before any other write.
+    fn is_being_written(&self, file: &WorkFile<'_>) -> Result<bool> {
+        let first = &self.files[file.target.first_of_shard];
+        if !self.journal.is_committed || first.is_new {
+            return Ok(false);
+        }
+        Ok(self.fetcher.engine.fs.start_of(&first.path, MAGIC.len() as u64)? != MAGIC)
     }
 
     fn disagreement(&self, path: &Path, reason: String) -> Error {
@@ -69,9 +81,8 @@ impl Restoration<'_, '_> {
 fn has_other_header(fs: &dyn FileSystem, file: &WorkFile<'_>) -> Result<bool> {
     let (path, prefix) = (&file.path, file.target.prefix);
     let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
-    let start = if file.is_marked { crate::format::MAGIC.len() } else { 0 };
     let end = file.len().min(prefix.len() as u64) as usize;
-    for at in (start..end).step_by(READ_BACK_LEN) {
+    for at in (0..end).step_by(READ_BACK_LEN) {
         let mut ours = vec![0; READ_BACK_LEN.min(end - at)];
         source.read_at(at as u64, &mut ours).or_cannot("read", path)?;
         if ours.iter().zip(&prefix[at..]).any(|(&ours, &theirs)| ours != 0 && ours != theirs) {

@@ -32,6 +32,11 @@ impl Restoration<'_, '_> {
         Ok(self.space_needs()?.bytes())
     }
 
+    /// Only a repair may write into a store's blob, since only it asks what the blob should hold.
+    pub(super) fn access(&self) -> Access {
+        if self.only_completes() { Access::Overwrite } else { Access::Mend }
+    }
+
     fn claim_likely_files(&self) -> Result<()> {
         let Fetcher { engine, is_costly, .. } = *self.fetcher;
         // A local source without a checksum is compared with every file, and that costs no download.
@@ -39,7 +44,7 @@ impl Restoration<'_, '_> {
         let likely_wrong = self.in_doubt.and(&to_compare).or(&self.needed).or(&self.journal.held());
         for file in &self.files {
             if !file.has_right_form() || !file.target.bytes().and(&likely_wrong).is_empty() {
-                file.claim(engine.fs, self.claimant)?;
+                file.claim(engine.fs, self.claimant, self.access())?;
             }
         }
         Ok(())

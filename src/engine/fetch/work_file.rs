@@ -194,9 +194,10 @@ impl<'p> WorkFile<'p> {
         &self,
         fs: &'a dyn FileSystem,
         claimant: &Claimant<'a>,
+        access: Access,
     ) -> Result<Writable<'a>> {
         if !self.is_new {
-            return Ok(claimant.claim(&self.path, Access::Mend)?.without_lock());
+            return Ok(claimant.claim(&self.path, access)?.without_lock());
         }
         let folder = nearest_folder(fs, &self.path)?;
         fs.check_writable(folder).or_cannot("write to", folder)?;

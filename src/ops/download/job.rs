@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use super::options::{DownloadOptions, DownloadReport, DownloadedFile};
 use super::wanted::WantedModel;
 use crate::display::Escaped;
-use crate::engine::{FetchJob, Policy, RepairJournal, Restoration};
+use crate::engine::{FetchJob, OriginSource, Policy, RepairJournal, Restoration, record_origin};
 use crate::error::Result;
 use crate::job::{Metadata, create_folders, remove_empty_folders};
 use crate::model::Model;
-use crate::ops::repair::{FetchRun, OpenSource};
+use crate::ops::repair::{FetchRun, OpenSource, warn_of_aria2};
 use crate::plan::SourceModel;
 use crate::progress::Event;
 use crate::record::{Choices, Download, OwnFile, RepairRequest};
@@ -49,12 +49,11 @@ impl<'a> Downloader<'a> {
     pub(super) fn fetch_with_fallback(
         &mut self,
         part: &mut Part<'a>,
-        goal: Goal,
         room_for_later: u64,
     ) -> Result<()> {
         let overlay = self.run.overlay;
         loop {
-            let Err(error) = self.fetch(part, goal, room_for_later) else {
+            let Err(error) = self.fetch(part, Goal::Fetch, room_for_later) else {
                 return Ok(());
             };
             let problem = error.principal();
@@ -113,6 +112,7 @@ impl<'a> Downloader<'a> {
                 create_folders(engine.fs, folder_of(&path))?;
                 let proof = work.fetch()?;
                 self.run.commit(work, &proof, None)?;
+                self.finish(part);
                 job.journal.discard(places)?;
             }
             Ok(room)
@@ -194,6 +194,14 @@ impl<'a> Downloader<'a> {
             let needed: u64 = files.iter().map(|file| file.needed_bytes).sum();
             self.run.engine.observer.on_event(Event::AlreadyHere { here: bytes - needed, bytes });
         }
+    }
+
+    /// What follows once the files of a part have been verified.
+    pub fn finish(&mut self, part: &Part<'_>) {
+        let (fs, places) = (self.run.engine.fs, &part.wanted.places);
+        let origin = OriginSource { address: &part.address, ..part.source.origin() };
+        self.run.warn(record_origin(fs, origin, places));
+        self.run.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
     }
 
     /// Says what the user can do about a local file that is not the published one.

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use self::job::{Downloader, Goal, Part};
 use self::unfinished::journals_below;
 use self::wanted::{WantedModel, find_wanted};
-use super::repair::{FetchRun, OpenSource, warn_of_aria2};
+use super::repair::{FetchRun, OpenSource};
 use super::report::Outcome;
 use crate::check::load_faults;
-use crate::engine::{OriginSource, RepairJournal, Tuning, record_origin};
+use crate::engine::{RepairJournal, Tuning};
 use crate::error::Result;
 use crate::job::remove_empty_folders;
 use crate::model::Model;
@@ -112,22 +112,19 @@ impl<'a> Downloader<'a> {
         self.run.warn(self.warn_of_missing_checksums());
 
         // Whatever forbids the download of a companion is found before the model takes hours.
-        let (model, companions) = parts.split_first_mut().expect("there is a model");
         let mut room_for_companions = 0;
-        for companion in companions.iter_mut().filter(|part| !part.is_complete) {
+        for companion in parts[1..].iter_mut().filter(|part| !part.is_complete) {
             room_for_companions += self.fetch(companion, Goal::Diagnose, 0)?;
         }
-        let goal = if self.run.dry_run { Goal::Diagnose } else { Goal::Fetch };
-        if !model.is_complete {
-            self.fetch_with_fallback(model, goal, room_for_companions)?;
+        if self.run.dry_run && !parts[0].is_complete {
+            self.fetch(&mut parts[0], Goal::Diagnose, room_for_companions)?;
         }
-        if !self.run.dry_run {
-            self.finish(model);
-            for companion in companions {
-                if !companion.is_complete {
-                    self.fetch_with_fallback(companion, goal, 0)?;
-                }
-                self.finish(companion);
+        for part in parts.iter_mut().filter(|_| !self.options.dry_run) {
+            let room_for_later = std::mem::take(&mut room_for_companions);
+            if part.is_complete {
+                self.finish(part);
+            } else {
+                self.fetch_with_fallback(part, room_for_later)?;
             }
         }
         self.run.conclude(self.report.files.iter().any(|file| !file.was_complete));
@@ -184,19 +181,6 @@ impl<'a> Downloader<'a> {
         let predicate = "gives no SHA-256, so a changed bit in the download cannot be noticed";
         let warning = Finding::about(&self.report.source, Code::ChecksumMissing, predicate);
         Some(warning.hint(phrase!["if the publisher has a list, give it with ", Flag::Checksums]))
-    }
-
-    /// What follows once the files of a part have been verified.
-    fn finish(&mut self, part: &Part<'_>) {
-        let (fs, places) = (self.run.engine.fs, &part.wanted.places);
-        let OpenSource { model, checksums, commit, .. } = &part.source;
-        let (address, commit) = (part.address.as_path(), commit.as_deref());
-        self.run.warn(record_origin(
-            fs,
-            OriginSource { model, checksums, address, commit },
-            places,
-        ));
-        self.run.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
     }
 }
 

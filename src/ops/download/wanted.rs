@@ -8,12 +8,13 @@ use super::unfinished::{journals_below, journals_in};
 use crate::discover::InputFile;
 use crate::error::{IoContext, Result};
 use crate::hashing::{Algorithm, Hasher};
+use crate::job::nearest_folder;
 use crate::ops::choose;
 use crate::pass::{Alarm, Chunk, Lane, OnAlarm, Pass, Stage};
 use crate::progress::{Observer, Phase};
 use crate::record::RepairRequest;
 use crate::remedy::{Flag, phrase};
-use crate::source::{Mounted, Overlay, Pin, Sha256, is_named_as_blob, store_of};
+use crate::source::{Mounted, Overlay, Pin, Sha256, is_in_store, is_named_as_blob, store_of};
 use crate::storage::{FileKind, FileSystem, holds_addresses, is_address};
 use crate::{Code, Finding};
 
@@ -93,9 +94,25 @@ fn wanted_at(
             depth = way.iter().count() - 1;
             places.push(folder.join(way));
         }
+        check_is_outside_stores(fs, &places[0])?;
         models.push(WantedModel { mounted, places, depth });
     }
     Ok((models, commit))
+}
+
+/// Ollama deletes other files among its blobs, and the Hub's clients believe a snapshot unread.
+fn check_is_outside_stores(fs: &dyn FileSystem, place: &Path) -> Result<()> {
+    let folder = nearest_folder(fs, place)?;
+    let folder = fs.canonical(folder).or_cannot("check", folder)?;
+    let has_sibling = |name| fs.stat(&folder.with_file_name(name)).is_ok();
+    let is_of_blobs = folder.ends_with("blobs")
+        && ["manifests", "manifests-v2", "snapshots"].into_iter().any(has_sibling);
+    if !is_of_blobs && !is_in_store(&folder.join(place.file_name().unwrap_or_default())) {
+        return Ok(());
+    }
+    let predicate = "cannot be an output: it is in the cache of Hugging Face or Ollama";
+    let problem = Finding::about(place, Code::NotEditable, predicate);
+    Err(problem.hint(phrase!["choose another folder with ", Flag::Output]).into())
 }
 
 fn usual_name(number: usize, count: usize) -> String {

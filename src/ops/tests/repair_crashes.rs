@@ -283,12 +283,14 @@ fn a_download_of_a_tail_and_a_shard_without_checksums() {
 }
 
 #[test]
-fn an_update_in_place_with_room_for_one_shard() {
+fn an_update_in_place_of_an_edited_model() {
     let source = set("new", &[4, 5, 6]);
-    let mut start = edited(disk_with(&set("m", &[1, 2, 3]), &source, true));
-    start.capacity = Some(start.used() + 7500);
-    let refusal = run(&SimulatedFileSystem::new(start.clone()), Update, Way::Finish).unwrap_err();
-    assert_eq!(refusal.code(), Code::NoSpace);
+    let start = edited(disk_with(&set("m", &[1, 2, 3]), &source, true));
+    let mut tight = start.clone();
+    tight.capacity = Some(start.used() + 6500);
+    let fs = SimulatedFileSystem::new(tight);
+    assert_eq!(run(&fs, Update, Way::Finish).unwrap_err().code(), Code::NoSpace);
+    run(&fs, UpdateInPlace, Way::Finish).unwrap();
     explore_job(&start, UpdateInPlace, &source);
 }
 
@@ -490,10 +492,11 @@ fn an_update_in_place_that_has_deleted_a_shard_cannot_be_given_up_even_without_i
     let has_output = |disk: &Disk| {
         files(disk).keys().any(|path| OwnFile::named(path) == Some(OwnFile::RepairOutput))
     };
+    let history = fs.history();
     let without_commit =
-        files(&fs.history().into_iter().find(has_output).unwrap())[journal].clone();
+        files(history.iter().find(|disk| has_output(disk)).unwrap())[journal].clone();
     let has_one_left = |disk: &Disk| models(local_files(disk)).len() == 1;
-    let mut disk = fs.history().into_iter().find(has_one_left).unwrap().after_kill();
+    let mut disk = history.into_iter().find(has_one_left).unwrap().after_kill();
     disk.put(journal, &without_commit);
     for (path, mut bytes) in files(&disk) {
         if OwnFile::named(&path) == Some(OwnFile::RepairOutput) {
