@@ -185,7 +185,7 @@ impl<'p> WorkFile<'p> {
 
     /// The bytes of the source that belong after its present end, or into its holes.
     pub fn absent(&self) -> Ranges {
-        let lacking = self.holes.iter().chain([self.len()..self.target.len]);
+        let lacking = self.holes.iter().chain(std::iter::once(self.len()..self.target.len));
         lacking.flat_map(|range| self.target.bytes_in(range)).collect()
     }
 
