@@ -1,6 +1,6 @@
 """Time gguf beside its peers, from a cold cache, taking turns. Run it through scripts/bench.
 
-It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk, fio and aria2c.
+It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk, fio, aria2c and QEMU.
 The races edit and reflink-* mount file system images, so they need root. edit needs 60 GB more.
 """
 
@@ -245,6 +245,18 @@ def checksums() -> list[Contestant]:
     ]
 
 
+def without_sha() -> list[Contestant]:
+    """QEMU plays two processors without SHA instructions: one has only SSSE3, and one has AVX2."""
+    return [
+        Contestant(
+            f"{program} {verb}, {cpu}",
+            f"qemu-x86_64 -cpu {cpu} $(command -v {program}) {verb} one/m.gguf",
+        )
+        for cpu in ("Nehalem", "Haswell")
+        for program, verb in (("openssl", "dgst -sha256"), ("gguf", "hash"))
+    ]
+
+
 def tensor_hashes() -> list[Contestant]:
     return [
         Contestant("llama-gguf-hash --sha256", "llama-gguf-hash --sha256 whole.gguf > theirs"),
@@ -403,6 +415,7 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "inspect": inspect,
     "verify": verify,
     "checksums": checksums,
+    "without-sha": without_sha,
     "tensor-hashes": tensor_hashes,
     "diff": diff,
     "scale": scale,
