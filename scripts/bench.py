@@ -1,6 +1,7 @@
 """Time gguf beside its peers, from a cold cache, taking turns. Run it through scripts/bench.
 
-It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk, fio, aria2c and QEMU.
+It makes its own 4 GB, 10-shard, 1,809-tensor set, and needs about 20 GB of disk.
+It also needs fio, aria2c and QEMU.
 The races edit and reflink-* mount file system images, so they need root. edit needs 60 GB more.
 """
 

@@ -124,11 +124,14 @@ impl<'a> Fetcher<'a> {
         self.lane_cut_by(ranges, stages, move |_, offset| (offset + 1).next_multiple_of(len))
     }
 
-    /// A small download has short chunks, so that every connection has work until its end.
+    /// Each connection holds one of these chunks in memory. A small download has still shorter ones, so
+    /// that every connection has work until its end.
     pub(super) fn len_of_written_chunks(&self) -> u64 {
+        if !self.is_costly {
+            return self.chunk_len();
+        }
         let bytes: u64 = self.source.model.files.iter().map(|file| file.stat.len).sum();
-        let for_download = (bytes / 128).next_power_of_two().max(256 << 10);
-        self.chunk_len().min(if self.is_costly { for_download } else { u64::MAX })
+        (bytes / 128).next_power_of_two().clamp(256 << 10, 2 << 20).min(self.chunk_len())
     }
 
     fn lane_cut_by<'s>(

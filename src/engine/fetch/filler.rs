@@ -16,7 +16,7 @@ use crate::check::data::read_rebuilt;
 use crate::error::{IoContext, Result};
 use crate::job::own_file;
 use crate::pass::{Chunk, SharedStage, Substitute};
-use crate::plan::{Holdings, Position, Ranges, digest};
+use crate::plan::{Holdings, Position, Ranges, Span, digest};
 use crate::progress::{Observer, stop_if_cancelled};
 use crate::record::RepairRecord;
 use crate::storage::{Buffer, IoMode, Sink};
@@ -58,7 +58,7 @@ impl Pending {
 #[derive(Default)]
 struct Batch {
     sinks: BTreeMap<usize, Arc<dyn Sink>>,
-    ranges: Vec<Range<u64>>,
+    places: Vec<Span>,
     len: u64,
 }
 
@@ -200,7 +200,7 @@ impl Substitute for Filler<'_, '_> {
         let mut batch = lock(&self.batch);
         batch.sinks.insert(at.file, sink);
         batch.len += place.len;
-        batch.ranges.push(range);
+        batch.places.push(place);
         if batch.len >= engine.tuning.batch_len() || batch.sinks.len() >= MOST_FILES_IN_A_BATCH {
             lock(&self.full_batches).push(std::mem::take(&mut batch));
         }
@@ -218,11 +218,18 @@ impl SharedStage for Filler<'_, '_> {
         let Some(batch) = lock(&self.full_batches).pop() else { return Ok(false) };
         for (&index, sink) in &batch.sinks {
             let synced = sink.sync().inspect_err(|_| self.has_sync_failed.store(true, SeqCst));
-            synced.or_cannot("sync", &self.files[index].path)?;
+            let path = &self.files[index].path;
+            synced.or_cannot("sync", path)?;
+            // A model is larger than the page cache, and would push everything else out of it.
+            let file =
+                self.fetcher.engine.fs.open(path, IoMode::Buffered).or_cannot("open", path)?;
+            for place in batch.places.iter().filter(|place| place.at.output.file == index) {
+                file.forget(place.at.output.offset, place.len);
+            }
         }
         // A system reports a failure to only one of two syncs, so the other proves nothing either.
         if !self.has_sync_failed.load(SeqCst) {
-            self.pending.remove(&batch.ranges.into_iter().collect());
+            self.pending.remove(&batch.places.iter().map(|it| self.planned.range_of(it)).collect());
         }
         lock(&self.journal).sync().map(|()| true)
     }

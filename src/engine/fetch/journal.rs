@@ -277,10 +277,14 @@ impl<'a> RepairJournal<'a> {
     /// has spoiled one even so, its file fails its checksum, and the digests then show the range.
     pub(super) fn seen_long_ago(&self) -> Ranges {
         let mut all = Vec::from_iter(&self.seen);
-        all.sort_by_key(|(_, seen)| seen.record_at);
-        let tuning = self.engine.tuning;
-        all.truncate(all.len().saturating_sub(2 * (tuning.threads + tuning.chunks_per_batch)));
-        all.into_iter().map(|(&start, seen)| start..seen.end).collect()
+        all.sort_by_key(|(_, seen)| std::cmp::Reverse(seen.record_at));
+        // One batch may be arriving, one filling up, and one on its way to the disk.
+        let (most_unsynced, mut later) = (3 * self.engine.tuning.batch_len(), 0);
+        let is_recent = |range: &Range<u64>| {
+            later += range.end - range.start;
+            later <= most_unsynced
+        };
+        all.into_iter().map(|(&start, seen)| start..seen.end).skip_while(is_recent).collect()
     }
 
     /// Copies what the journal has into `into`, which stands for the source from `start` on.

@@ -462,3 +462,14 @@ fn a_url_keeps_its_good_files_when_one_is_bad_and_when_a_list_is_added() {
     sandbox.shell("cd hub && sha256sum * >../SUMS").ok();
     fetching(&sandbox, &hub, &format!("{download} --checksums SUMS"), shards[2].len() as u64);
 }
+
+/// A run does not read again what the journal has had for long. The checksum then has to find the damage.
+#[test]
+fn damage_to_an_old_part_of_an_unfinished_file_costs_only_that_range() {
+    let (sandbox, hub, _) = serving_large(20_000_000);
+    let shards = Vec::from_iter((1..=3).map(|n| sandbox.read(format!("hub/{}", &shard(n)[4..]))));
+    let first = interrupt(&sandbox, &hub, DOWNLOAD, 215 * MIB);
+    sandbox.edit(&format!("{}.download-part", shard(1)), |bytes| bytes[300_001] ^= 1);
+    fetching(&sandbox, &hub, DOWNLOAD, total(&shards) - first + 2 * MIB);
+    assert_downloaded(&sandbox, &shards);
+}
