@@ -69,7 +69,10 @@ impl Restoration<'_, '_> {
                 fetcher.aligned_lane(ranges, fetcher.len_of_written_chunks(), Vec::new())
             });
             let lanes_at_once = pass.lanes_at_once.min(most_lanes);
-            let outcome = Pass { shared: Some(filler), lanes_at_once, ..pass }.run(lanes.collect());
+            // The chunks of a download are short here, so the memory allows some more connections.
+            let threads = pass.threads + if fetcher.is_costly { pass.threads / 4 } else { 0 };
+            let pass = Pass { shared: Some(filler), lanes_at_once, threads, ..pass };
+            let outcome = pass.run(lanes.collect());
             filler.cut_off_doubtful_bytes();
             outcome.map(drop)
         };

@@ -166,10 +166,10 @@ fn a_signal_or_a_kill_loses_nothing_that_has_arrived() {
             let count = sandbox.shell("cat set/*.download-part | tr -d '\\000' | wc -c");
             count.stdout().trim().parse().unwrap()
         };
-        // A run that kept its bytes in memory would time out, and then ask for more ranges.
+        // A run that kept its bytes in memory would time out, and ask again for one of the ranges.
         while stored() < HEADERS + 4 * PART {
             let requests = hub.state().requests.iter().filter(|it| is_for_data(it)).count();
-            assert!(requests <= 24 && child.try_wait().unwrap().is_none());
+            assert!(requests <= 3 * 9 && child.try_wait().unwrap().is_none());
         }
         let had = stored();
         sandbox.shell(&format!("kill -{signal} {}", child.id())).ok();
