@@ -176,7 +176,10 @@ fn matches_when_written(
         .zip(&mut hashes)
         .map(|(file, hash)| fetcher.aligned_lane(Vec::from([file.range.clone()]), len, vec![hash]));
     let pass = fetcher.pass(Phase::Checking, bytes);
-    Pass { lanes_at_once: pass.lanes_at_once.min(most_lanes), ..pass }.run(lanes.collect())?;
+    // Each lane has one thread that loads while another hashes.
+    let lanes_at_once = pass.lanes_at_once.min(most_lanes);
+    let threads = pass.threads.min(2 * lanes_at_once);
+    Pass { lanes_at_once, threads, ..pass }.run(lanes.collect())?;
     let matches = |(file, mut hash): (&&PublishedFile<'_>, FileDigest)| {
         file.checksum.as_ref().is_some_and(|expected| hash.0.finish() == expected.sha256)
     };
