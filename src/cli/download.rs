@@ -103,14 +103,14 @@ fn size(bytes: u64) -> String {
 fn show(page: &mut Page<'_>, report: &DownloadReport) {
     match report.outcome {
         Outcome::Undone => {
-            page.line("the unfinished download was given up, and its files were deleted")
+            page.line("the download was cancelled, and its unfinished files were deleted")
         }
         Outcome::WouldUndo => {
             page.line("dry run: the files of the unfinished download would be deleted")
         }
-        Outcome::NothingToUndo => {
-            page.line("there is no unfinished download of that model in this folder")
-        }
+        Outcome::NothingToUndo => page.line(
+            "there is no unfinished download of that model here; if it had -o, give the same -o",
+        ),
         Outcome::WouldWrite => show_plan(page, report),
         Outcome::Written | Outcome::AlreadyThere => show_result(page, report),
         _ => {}
@@ -163,14 +163,16 @@ fn show_result(page: &mut Page<'_>, report: &DownloadReport) {
         report.files.iter().filter(|f| f.stored_copy.is_some()).map(|f| f.bytes).sum();
     if copied > 0 {
         page.line(&format!(
-            "{} came from a cache on this machine, which still has it",
+            "{} was copied from the cache of Hugging Face or Ollama, so it is now on this machine twice",
             size(copied)
         ));
     }
     let leftovers = report.files.iter().filter_map(|file| file.unfinished_download.clone());
     let leftovers = Vec::from_iter(leftovers.filter(|path| path.exists()));
     if !leftovers.is_empty() {
-        page.line("gguf used what another program had downloaded, and has left that in its place");
+        page.line(
+            "gguf has copied another program's unfinished download, which is no longer needed",
+        );
         let command = wording::command(&ShellCommand::Delete(leftovers));
         page.unwrapped(0, &format!("to free that space: {command}"));
     }

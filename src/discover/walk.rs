@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::name_additions::is_download_in_progress;
 use crate::Finding;
 use crate::progress::Observer;
+use crate::record::OwnFile;
 use crate::source::{BlobIndex, DirCache, has_model_name, sha256_in_name};
 use crate::storage::{FileKind, FileSystem};
 
@@ -68,7 +69,9 @@ impl Folder {
     /// Whether a download, a merge or a split has begun to write a model here.
     pub fn has_unfinished_model(&self) -> bool {
         let is_unfinished = |name: &Path| {
-            is_download_in_progress(name) || name.extension().is_some_and(|end| end == "partial")
+            let kind = OwnFile::named(name);
+            is_download_in_progress(name)
+                || matches!(kind, Some(OwnFile::Partial | OwnFile::DownloadJournal))
         };
         self.files.iter().any(|name| has_gguf_in_name(name) && is_unfinished(Path::new(name)))
     }

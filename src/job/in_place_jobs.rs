@@ -139,7 +139,7 @@ fn read_edit(fs: &dyn FileSystem, journal: &Path) -> Result<Option<(Finding, boo
     }
     let Some(StoredRecord::Whole(record)) = stored else { return Ok(None) };
     let changes = record.changes_since(&record.before);
-    Ok(Some((explain_edit(&journal.with_extension(""), &record.flags, &changes, None), true)))
+    Ok(Some((explain_edit(fs, &journal.with_extension(""), &record.flags, &changes, None), true)))
 }
 
 /// Says that a download, a repair or an update is unfinished, and gives the commands that end it.
@@ -184,7 +184,7 @@ pub(crate) fn explain_repair(
     }
     let state = match request.replacement {
         Some(_) => {
-            "it was replacing files, so do not use the model, and do not download any of them"
+            "it was replacing files, so do not load the model or download its shards until it has finished"
         }
         None => "it was writing to the model, so do not use the model yet",
     };

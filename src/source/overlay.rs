@@ -98,15 +98,6 @@ impl<'a> Overlay<'a> {
         self.file(path).is_ok_and(|file| file.has_server())
     }
 
-    /// Makes later reads of the file go to its server. Returns `false` if it has none.
-    pub fn turn_to_server(&self, path: &Path) -> bool {
-        let Some(file) = self.file(path).ok().filter(|file| file.has_server()) else {
-            return false;
-        };
-        file.skips_copy.store(true, Relaxed);
-        true
-    }
-
     pub(super) fn warn(&self, warning: Finding) {
         lock(&self.warnings).push(warning.into_warning());
     }
@@ -274,6 +265,14 @@ impl FileSystem for Overlay<'_> {
         }
         let file = self.file(path).ok().filter(|file| !file.skips_copy.load(Relaxed))?;
         file.stored_copy.as_deref().map(Path::to_owned)
+    }
+
+    fn turn_to_server(&self, path: &Path) -> bool {
+        let Some(file) = self.file(path).ok().filter(|file| file.has_server()) else {
+            return false;
+        };
+        file.skips_copy.store(true, Relaxed);
+        true
     }
 
     fn attributes(&self, path: &Path) -> io::Result<Attributes> {

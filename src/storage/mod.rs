@@ -239,6 +239,11 @@ pub(crate) trait FileSystem: Sync {
     fn stored_copy(&self, _path: &Path) -> Option<PathBuf> {
         None
     }
+    /// Makes later reads of this address go to its server, and not to a stored copy. Returns `false` if
+    /// it has no server.
+    fn turn_to_server(&self, _path: &Path) -> bool {
+        false
+    }
     /// Fails unless this user may write to the file, or add and remove names in the folder.
     fn check_writable(&self, path: &Path) -> io::Result<()>;
     fn usage(&self, path: &Path) -> io::Result<Usage>;

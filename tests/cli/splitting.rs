@@ -182,7 +182,7 @@ fn any_shard_or_part_stands_for_the_whole_model() {
     sandbox.write("parts/tiny.gguf.sha256", sha256(&whole()));
     sandbox.gguf(&format!("split {} --shards 5 -o a/", SHARDS[0])).ok();
     sandbox.gguf("split parts --shards 5 -o b/ --require-checksums").ok().says("28 of 28 match");
-    sandbox.shell("rm b/tiny-00001-of-00005.gguf.origin && diff -r a b").ok();
+    sandbox.shell("rm b/.tiny-00001-of-00005.gguf.origin && diff -r a b").ok();
     assert!(sandbox.gguf("merge a -o -").ok().0.stdout == whole());
 
     sandbox.corrupt("parts/tiny.gguf.part9");

@@ -14,7 +14,7 @@ fn add_set(sandbox: &Sandbox) -> Vec<u8> {
 
 #[track_caller]
 fn assert_has_the_set(sandbox: &Sandbox) {
-    sandbox.shell("diff -r set disk/set").ok();
+    sandbox.shell("diff -r -x '.*.origin' set disk/set").ok();
 }
 
 fn every_verb_keeps_the_bytes(sandbox: &Sandbox) {

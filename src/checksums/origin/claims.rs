@@ -1,7 +1,5 @@
 //! The checksums that an origin record gives a model.
 
-use std::path::Path;
-
 use super::find::{Origin, of_another_model};
 use super::likeness::{HeaderState, Outline};
 use super::rebuilt::{IF_ON_PURPOSE, Rebuilt, recipes_for};
@@ -32,10 +30,18 @@ impl OriginClaims {
             Ok(_) => return Self::default(),
             Err(problem) => return Self::only(problem),
         };
-        let per_file = checksums_of_copies(dirs, model, &origin);
+        let mut per_file = checksums_of_copies(dirs, model, &origin);
         // The search for the other checksums reports their problems.
-        if let Some(file) = replaced_file(&dirs.with_own_problems(), model, &origin, &per_file) {
-            return Self::only(of_another_model(&origin.path, file));
+        let replaced = replaced_files(&dirs.with_own_problems(), model, &origin, &per_file);
+        if let Some(&first) = replaced.first() {
+            // A downloader may have replaced only some shards, and the others are still the recorded ones.
+            replaced.iter().for_each(|&index| per_file[index] = None);
+            let mut warning = of_another_model(&origin.path, &model.files[first].path);
+            if per_file.iter().any(Option::is_some) {
+                let mix = "only the other files are checked with it; the set may be a mix of two versions";
+                *warning.details.last_mut().expect("it says how the record is used") = mix.into();
+            }
+            return Self { per_file, ..Self::only(warning) };
         }
         if origin.record.recipes.is_empty() {
             return Self { per_file, ..Self::default() };
@@ -82,16 +88,18 @@ fn checksums_of_copies(
     per_file
 }
 
-/// A file that has come with a checksum of its own since the record was written. A new version may
+/// The indexes of the files that have come with checksums of their own since the record was written.
+/// A new version may
 /// have the tensors of the old one, so the samples do not show that.
-fn replaced_file<'m>(
+fn replaced_files(
     dirs: &DirCache<'_>,
-    model: &'m Model,
+    model: &Model,
     origin: &Origin,
     per_file: &[Option<Published>],
-) -> Option<&'m Path> {
+) -> Vec<usize> {
+    let mut replaced = Vec::new();
     let has_new_header = matches!(origin.headers, HeaderState::Changed(_));
-    for (file, ours) in model.files.iter().zip(per_file) {
+    for (index, (file, ours)) in model.files.iter().zip(per_file).enumerate() {
         let hops = dirs.hops(&file.path);
         let mut others = publisher_records(dirs, file, &hops);
         if has_new_header {
@@ -104,10 +112,10 @@ fn replaced_file<'m>(
             None => has_new_header,
         };
         if others.iter().any(contradicts) {
-            return Some(&file.path);
+            replaced.push(index);
         }
     }
-    None
+    replaced
 }
 
 fn rebuild(

@@ -12,7 +12,8 @@ use crate::model::Model;
 use crate::record::{LONGEST_ORIGIN, OriginFault, OriginRecord, OwnFile, signature};
 use crate::source::{DirCache, MemberName, without_secrets};
 use crate::storage::{
-    Capabilities, FileKind, FileSystem, OLLAMA_SCHEME, folder_of, has_scheme, if_exists, is_address,
+    Capabilities, FileKind, FileSystem, OLLAMA_SCHEME, folder_of, has_scheme, if_exists,
+    is_address, name_from_bytes,
 };
 use crate::{Code, Finding};
 
@@ -122,7 +123,7 @@ impl Origin {
             // Parts count from 0 or from 1.
             let firsts = member_name(&name).map(|own| [0, 1].map(|index| own.sibling(index)));
             let firsts = firsts.into_iter().flatten().map(|first| name.with_file_name(first));
-            for path in [name.clone()].into_iter().chain(firsts).map(|f| OwnFile::Origin.of(&f)) {
+            for path in [name.clone()].into_iter().chain(firsts).map(|f| origin_path(&f)) {
                 match read_origin(dirs.fs, &path) {
                     Ok(None | Some(Err(OriginFault::Foreign))) => {}
                     Ok(Some(Ok(record))) => return Ok(Some((path, record))),
@@ -149,12 +150,12 @@ impl Orphans {
         let paths = names.iter().map(|name| folder.join(name));
         let mut records: Vec<_> =
             paths.filter(|path| OwnFile::named(path) == Some(OwnFile::Origin)).collect();
-        records.retain(|record| !dirs.has_name(&record.with_extension("")));
+        records.retain(|record| !dirs.has_name(&first_file_of_origin(record)));
         if !records.is_empty() {
             let merged_name = |path: &Path| Some(MemberName::of(path)?.family.merged_name());
             let sets: HashSet<_> = names.iter().filter_map(|n| merged_name(n.as_ref())).collect();
             records.retain(|record| {
-                merged_name(&record.with_extension("")).is_none_or(|set| !sets.contains(&set))
+                merged_name(&first_file_of_origin(record)).is_none_or(|set| !sets.contains(&set))
             });
         }
         let with_digests = |path: PathBuf| {
@@ -193,4 +194,20 @@ pub(super) fn of_another_model(path: &Path, file: &Path) -> Finding {
         .detail(NOT_USED)
         .hint("if you replaced the model, delete this record")
         .into_warning()
+}
+
+/// Where the record of the model with this first file is. That of a set is hidden, because people name
+/// its files by patterns such as `X-00001-*` and `X.gguf.part*`, and those must not match the record.
+pub(crate) fn origin_path(first: &Path) -> PathBuf {
+    let mut name = OsString::from(if MemberName::of(first).is_some() { "." } else { "" });
+    name.push(first.file_name().unwrap_or_default());
+    OwnFile::Origin.of(&first.with_file_name(name))
+}
+
+/// The reverse of [`origin_path`].
+pub(crate) fn first_file_of_origin(record: &Path) -> PathBuf {
+    let first = record.with_extension("");
+    let name = first.file_name().unwrap_or_default().as_encoded_bytes();
+    let visible = name.strip_prefix(b".").map(|name| first.with_file_name(name_from_bytes(name)));
+    visible.filter(|visible| MemberName::of(visible).is_some()).unwrap_or(first)
 }

@@ -11,7 +11,7 @@ mod prefixes;
 mod rebuilt;
 
 pub(super) use claims::OriginClaims;
-pub(crate) use find::{Origin, lasting_address, read_origin};
+pub(crate) use find::{Origin, first_file_of_origin, lasting_address, origin_path, read_origin};
 pub(crate) use likeness::{HeaderState, Likeness, Outline, ShardOutline, header_digest};
 pub(crate) use prefixes::{LongKeys, PublishedPrefix};
 pub(crate) use rebuilt::{Rebuilt, RebuiltChecker, recipes_for};

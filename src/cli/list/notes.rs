@@ -43,7 +43,7 @@ fn copy_note(copy: &LocalCopy, all_files: usize) -> String {
     if copy.files == all_files {
         format!("in {place}")
     } else if copy.files == 0 {
-        format!("{begun} begun in {place}")
+        format!("{begun} downloaded so far in {place}")
     } else if copy.unfinished_bytes == 0 {
         format!("{files} in {place}")
     } else {

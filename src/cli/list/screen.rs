@@ -205,11 +205,11 @@ fn about_cache(models: &[&ListedModel]) -> Option<String> {
     Some(match (only(read().map(|model| model.cache)).flatten(), tokens) {
         (Some(0), _) => "It needs no cache.".into(),
         (Some(cache), Some(tokens)) => {
-            format!("The cache for {tokens} is {}.", Size(cache).decimal())
+            format!("The KV cache for {tokens} is {}.", Size(cache).decimal())
         }
-        (None, Some(tokens)) => format!("Each cache is for {tokens}."),
+        (None, Some(tokens)) => format!("Each KV cache is for {tokens}."),
         (_, None) => {
-            "Each cache is for the model's own context length; --ctx chooses another.".into()
+            "Each KV cache is for the model's own context length; --ctx chooses another.".into()
         }
     })
 }

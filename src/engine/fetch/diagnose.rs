@@ -103,6 +103,8 @@ pub(crate) struct Restoration<'r, 'j> {
     /// The files that the commit has changed or made, and the old ones that it has deleted.
     pub changed: Vec<PathBuf>,
     pub deleted: Vec<PathBuf>,
+    /// The observer has been told of these already.
+    pub warnings: Vec<Finding>,
 }
 
 impl<'r, 'j> Restoration<'r, 'j> {
@@ -166,11 +168,13 @@ impl<'r, 'j> Restoration<'r, 'j> {
             faults: Vec::new(),
             changed: Vec::new(),
             deleted: Vec::new(),
+            warnings: Vec::new(),
         };
         if run.only_completes() {
             run.check_forms_agree()?;
         }
-        if !run.is_replacing() && !is_dry_run {
+        // A download could not mend what a late hash finds, so it has to know that first.
+        if matches!(policy, Policy::Mend { .. }) && !is_dry_run {
             run.put_off_hashing()?;
         }
         run.examine_files()?;
@@ -212,8 +216,10 @@ impl<'r, 'j> Restoration<'r, 'j> {
         self.published.iter().filter(|file| is_chosen(file)).map(|f| f.range.clone()).collect()
     }
 
-    pub(super) fn warn(&self, warning: Finding) {
-        self.fetcher.engine.observer.on_event(Event::Warning(&warning.into_warning()));
+    pub(super) fn warn(&mut self, warning: Finding) {
+        let warning = warning.into_warning();
+        self.fetcher.engine.observer.on_event(Event::Warning(&warning));
+        self.warnings.push(warning);
     }
 
     fn examine_files(&mut self) -> Result<()> {
@@ -229,7 +235,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let examined = Vec::from_iter(indexes.into_iter().zip(examined));
         let local = holdings.held().without(&unread).without(&fetched);
         for &(index, ref examined) in &examined {
-            let file = &self.published[index];
+            let file = &self.published[index].clone();
             if examined.matches(file) && self.list_hides_gap(file, examined, &local)? {
                 self.published[index].checksum = None;
             }
@@ -242,7 +248,11 @@ impl<'r, 'j> Restoration<'r, 'j> {
         let (suspect, mut damage) = (local.and(&open), Ranges::default());
         for (index, examined) in &examined {
             let suspect = suspect.within(self.published[*index].range.clone()).collect();
-            damage = damage.or(&examined.likely_damage(fetcher, &suspect)?);
+            // A download may fill gaps, but it may not overwrite NaNs.
+            damage = damage.or(&match self.only_completes() {
+                true => examined.gaps(fetcher, &suspect)?,
+                false => examined.likely_damage(fetcher, &suspect)?,
+            });
         }
         self.needed = absent.without(&self.reusable.held()).or(&damage);
         let patched = damage.or(&fetched).and(&holdings.held());
@@ -256,7 +266,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
     /// Anyone may have made a list of checksums from a download that had a gap already. Such a
     /// checksum is dropped.
     fn list_hides_gap(
-        &self,
+        &mut self,
         file: &PublishedFile<'_>,
         examined: &Examined,
         local: &Ranges,

@@ -35,10 +35,15 @@ impl Examined {
         pair.is_some_and(|(found, expected)| *found == expected.sha256)
     }
 
+    /// The runs of zeros in `local` where the source has something else.
+    pub fn gaps(&self, fetcher: &Fetcher<'_>, local: &Ranges) -> Result<Ranges> {
+        // A run is found in whole blocks, so it may go on a little at each end.
+        Ok(widened(&fetcher.gaps_among(&self.zero_runs.and(local))?, PROBE_LEN).and(local))
+    }
+
     /// The suspects in `local` that are worth fetching before the whole file is compared.
     pub fn likely_damage(&self, fetcher: &Fetcher<'_>, local: &Ranges) -> Result<Ranges> {
-        // A run is found in whole blocks, so it may go on a little at each end.
-        let gaps = widened(&fetcher.gaps_among(&self.zero_runs.and(local))?, PROBE_LEN);
+        let gaps = self.gaps(fetcher, local)?;
         let nans = self.nan_areas.and(local);
         let clusters = widened(&nans, WIDEST_MARGIN);
         let count = clusters.iter().count() as u64;

@@ -96,7 +96,9 @@ impl FetchJob<'_> {
             // It may have new files with local data in them, unless the data is what is wrong.
             return journal.has_fetched_data() || !blames_the_data(error);
         }
+        let is_local_copy = journal.request.download.is_some() && !self.fetcher.is_costly;
         let is_of_any_use = match error.code() {
+            _ if is_local_copy && blames_the_data(error) => false,
             // A download can use its new files once the user has moved the other file away.
             Code::ModelsDiffer => {
                 let has_outputs =

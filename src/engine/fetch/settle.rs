@@ -151,14 +151,24 @@ impl Restoration<'_, '_> {
         file: &PublishedFile<'_>,
         holdings: &Holdings<'_>,
     ) -> Result<FileEvidence> {
-        let may_be_cured = self.fetcher.is_costly || self.journal.is_resumed;
-        match self.compare(file, holdings) {
-            Err(error) if error.code() == Code::ChecksumMismatch && may_be_cured => {}
+        let error = match self.compare(file, holdings) {
+            Err(error) if error.code() == Code::ChecksumMismatch => error,
             outcome => return outcome,
+        };
+        let fs = self.fetcher.engine.fs;
+        if let Some(copy) = fs.stored_copy(file.path)
+            && fs.turn_to_server(file.path)
+        {
+            // Other programs do not check what they store.
+            let warning = Finding::about(&copy, Code::StoredCopy, "is damaged");
+            self.warn(warning.hint("gguf is fetching that file from the server instead"));
+        } else if self.fetcher.is_costly || self.journal.is_resumed {
+            let warning =
+                Finding::about(file.path, Code::ChecksumMismatch, "was fetched with wrong bytes");
+            self.warn(warning.hint("gguf is fetching them once more"));
+        } else {
+            return Err(error);
         }
-        let warning =
-            Finding::about(file.path, Code::ChecksumMismatch, "was fetched with wrong bytes");
-        self.warn(warning.hint("gguf is fetching them once more"));
         self.journal.append(RepairRecord::Forget(file.range.clone()))?;
         self.compare(file, holdings)
     }

@@ -6,12 +6,12 @@ use super::draft::{Draft, PublishedInputs};
 use super::store::{fits, open_model, remove, store, stored_record, warn_of_origin};
 use crate::Finding;
 use crate::check::diff::key_differences;
-use crate::checksums::{Checksums, lasting_address};
+use crate::checksums::{Checksums, lasting_address, origin_path};
 use crate::discover::Discovery;
 use crate::error::{IoContext, Result};
 use crate::model::Model;
 use crate::plan::{Holdings, Side, SourceModel};
-use crate::record::{OriginFile, OriginRecord, OwnFile, RecordedChecksum};
+use crate::record::{OriginFile, OriginRecord, RecordedChecksum};
 use crate::storage::{FileSystem, IoMode, first_nonzero};
 
 /// A sound model that local files have been fetched from.
@@ -87,7 +87,7 @@ pub(crate) fn record_origin_of_update(
         };
         store(fs, &files[0], new.as_ref())?;
         if old_first != files[0] && !fs.exists(old_first)? {
-            remove(fs, &OwnFile::Origin.of(old_first))?;
+            remove(fs, &origin_path(old_first))?;
         }
         outcome
     };
@@ -136,7 +136,7 @@ pub(crate) fn restore_origin_before_update(
         let earlier = earlier.filter(|old| local.is_none_or(|local| fits(fs, old, &local)));
         store(fs, first, earlier.as_ref())?;
         if updated_first != first {
-            remove(fs, &OwnFile::Origin.of(updated_first))?;
+            remove(fs, &origin_path(updated_first))?;
         }
         Ok(())
     };

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use super::draft::{Draft, PublishedInputs, joined_header};
 use super::store::{fits, open_model, remove, store, stored, stored_record};
 use crate::checksums::{
-    HeaderState, Origin, Outline, ShardOutline, header_digest, lasting_address, recipes_for,
+    HeaderState, Origin, Outline, ShardOutline, first_file_of_origin, header_digest,
+    lasting_address, origin_path, recipes_for,
 };
 use crate::error::Result;
 use crate::format::Header;
@@ -16,7 +17,7 @@ use crate::job::{Job, Verb};
 use crate::model::ModelKind;
 use crate::model::edits::EditRecord;
 use crate::plan::{Pieces, Plan, PlanFile, Position, Side, Span, digest_of_header};
-use crate::record::{OriginFault, OriginFile, OriginRecord, OwnFile};
+use crate::record::{OriginFault, OriginFile, OriginRecord};
 use crate::source::{DirCache, origin_of};
 use crate::storage::{FileSystem, IoMode};
 use crate::{Code, Error, Finding};
@@ -89,12 +90,12 @@ impl JobOrigin<'_> {
         let path = if let Some(origin) = self.origin_of_inputs()? {
             origin.path
         } else if stored_record(fs, first)?.is_some_and(|old| old.files == new.files) {
-            OwnFile::Origin.of(first)
+            origin_path(first)
         } else {
             return Ok(());
         };
         // The input may have been a link to a model that is still there.
-        if fs.exists(&path.with_extension(""))? {
+        if fs.exists(&first_file_of_origin(&path))? {
             return Ok(());
         }
         remove(fs, &path)

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::checksums::{Likeness, Outline, read_origin};
+use crate::checksums::{Likeness, Outline, origin_path, read_origin};
 use crate::discover::{Candidate, member_name};
 use crate::display::Size;
 use crate::error::{IoContext, Result};
@@ -48,7 +48,7 @@ pub(super) fn stored(
     fs: &dyn FileSystem,
     first: &Path,
 ) -> Result<Option<Result<OriginRecord, OriginFault>>> {
-    let path = &OwnFile::Origin.of(first);
+    let path = &origin_path(first);
     read_origin(fs, path).or_cannot("read", path)
 }
 
@@ -62,7 +62,7 @@ pub(super) fn store(
     first: &Path,
     record: Option<&OriginRecord>,
 ) -> Result<()> {
-    let path = &OwnFile::Origin.of(first);
+    let path = &origin_path(first);
     // A store knows where its own files came from, and its folders are not ours to add to.
     let Some(record) = record.filter(|record| !record.is_blank() && !is_in_store(first)) else {
         return remove(fs, path);
@@ -84,7 +84,7 @@ pub(super) fn store(
 }
 
 fn write(fs: &dyn FileSystem, first: &Path, bytes: &[u8]) -> Result<()> {
-    let path = &OwnFile::Origin.of(first);
+    let path = &origin_path(first);
     if bytes.len() as u64 > LONGEST_ORIGIN {
         let predicate = format!("would have over {}", Size(LONGEST_ORIGIN));
         return Err(Finding::about(path, Code::LimitExceeded, predicate).into());

@@ -129,7 +129,13 @@ impl<'a> EditJournal<'a> {
 
     pub fn explain(&self) -> Finding {
         let Self { paths, record, .. } = self;
-        explain_edit(&paths.file, &record.flags, &record.changes_since(&record.before), None)
+        explain_edit(
+            self.engine.fs,
+            &paths.file,
+            &record.flags,
+            &record.changes_since(&record.before),
+            None,
+        )
     }
 
     pub fn file_is(&self, path: &Path, prefix: &Prefix) -> Result<bool> {

@@ -15,6 +15,7 @@ use crate::model::{Model, Shard};
 use crate::pass::{Alarm, ChecksumCheck, Chunk, Lane, Pass, SharedStage, Stage, Substitute};
 use crate::plan::{Pieces, Plan, Ranges, Side};
 use crate::progress::Phase;
+use crate::record::OwnFile;
 use crate::remedy::{Flag, phrase};
 use crate::{Code, Error, Finding};
 
@@ -63,6 +64,15 @@ pub(crate) fn reasons_to_keep_inputs(inputs: Inputs<'_>, warnings: &[Finding]) -
         let (predicate, hint) = match warning.code {
             Code::BytesOmitted => {
                 ("has bytes that the output lacks", "see the warning about it".into())
+            }
+            // Damage can make a model look like another one, and its checksums would then go unused.
+            Code::BadChecksumList
+                if warning.file.as_deref().and_then(OwnFile::named) == Some(OwnFile::Origin) =>
+            {
+                (
+                    "does not fit the model",
+                    "if the model is as you want it, delete that record".into(),
+                )
             }
             Code::LengthUnconfirmed if !all_vouched_for => (
                 "may be incomplete",

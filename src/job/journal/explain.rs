@@ -35,7 +35,13 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
         (_, false) => format!("{done} of {all} has been written to {partials} and verified"),
     };
     if job.request.verb == Verb::Rewrite {
-        return explain_edit(&job.inputs()[0].path, &job.request.change_flags, &[], Some(state));
+        return explain_edit(
+            fs,
+            &job.inputs()[0].path,
+            &job.request.change_flags,
+            &[],
+            Some(state),
+        );
     }
     let verb = job.request.verb.name();
     let (kind, name) =

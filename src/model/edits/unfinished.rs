@@ -6,12 +6,14 @@ use super::key_change::KeyChange;
 use super::record::{ChangeFlags, EditPaths, EditRecord};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
+use crate::record::OwnFile;
 use crate::remedy::{Flag, Invocation, Remedy};
 use crate::storage::{Capabilities, FileKind, FileSystem};
 use crate::{Code, Finding};
 
 /// `state` says how far the edit got, if more is known of that.
 pub(crate) fn explain_edit(
+    fs: &dyn FileSystem,
     file: &Path,
     flags: &ChangeFlags,
     changes: &[KeyChange],
@@ -26,7 +28,9 @@ pub(crate) fn explain_edit(
     let keep_journal = format!("do not delete {}: it is needed to finish", Escaped::path(&journal));
     if flags.are_of_update() {
         // Only the update's own journal shows whether it can still be given up.
-        return finding.detail(keep_journal).remedy(Remedy::Finish(invocation));
+        let is_undoing = fs.stat_link(&OwnFile::UndoJournal.of(file)).is_ok();
+        let finish = invocation.flag_if(Flag::Undo, is_undoing);
+        return finding.detail(keep_journal).remedy(Remedy::Finish(finish));
     }
     finding
         .detail(format!("{keep_journal} or undo the edit"))
@@ -96,5 +100,5 @@ fn unfinished_edit_of(fs: &dyn FileSystem, file: &Path) -> Result<Option<Finding
     let state =
         format!("do not delete {}: it is the only copy of the file", Escaped::path(&paths.output));
     let changes = record.changes_since(&record.before);
-    Ok(Some(explain_edit(&paths.file, &record.flags, &changes, has_only_copy.then_some(state))))
+    Ok(Some(explain_edit(fs, &paths.file, &record.flags, &changes, has_only_copy.then_some(state))))
 }

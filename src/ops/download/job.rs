@@ -7,13 +7,14 @@ use super::wanted::WantedModel;
 use crate::display::Escaped;
 use crate::engine::{FetchJob, OriginSource, Policy, RepairJournal, Restoration, record_origin};
 use crate::error::Result;
+use crate::format::MAGIC;
 use crate::job::{Metadata, create_folders, remove_empty_folders};
 use crate::model::Model;
 use crate::ops::repair::{FetchRun, OpenSource, warn_of_aria2};
 use crate::plan::SourceModel;
 use crate::progress::Event;
-use crate::record::{Choices, Download, OwnFile, RepairRequest};
-use crate::remedy::{Flag, Invocation, Remedy, phrase, verb};
+use crate::record::{Choices, Download, RepairRequest};
+use crate::remedy::{Flag, Invocation, phrase, verb};
 use crate::storage::{FileSystem, folder_of};
 use crate::{Code, Error, Finding};
 
@@ -45,34 +46,6 @@ pub(super) enum Goal {
 }
 
 impl<'a> Downloader<'a> {
-    /// Other programs do not check what they store. If such a copy is damaged, the server is asked.
-    pub(super) fn fetch_with_fallback(
-        &mut self,
-        part: &mut Part<'a>,
-        room_for_later: u64,
-    ) -> Result<()> {
-        let overlay = self.run.overlay;
-        loop {
-            let Err(error) = self.fetch(part, Goal::Fetch, room_for_later) else {
-                return Ok(());
-            };
-            let problem = error.principal();
-            let file = problem.file.as_deref().filter(|_| problem.code == Code::ChecksumMismatch);
-            let Some((file, copy)) = file.and_then(|file| Some((file, overlay.stored_copy(file)?)))
-            else {
-                return Err(error);
-            };
-            if !overlay.turn_to_server(file) {
-                return Err(error);
-            }
-            let predicate = "is damaged, so gguf downloads that file from the server";
-            self.run.warn([Finding::about(&copy, Code::StoredCopy, predicate)]);
-            self.run.engine.tuning = self.run.engine.tuning.for_download();
-            let journal = OwnFile::DownloadJournal.of(&part.wanted.places[0]);
-            part.earlier = RepairJournal::open(self.run.engine, &journal, false)?;
-        }
-    }
-
     /// Runs the job of one part, and returns the room that it needs.
     pub(super) fn fetch(
         &mut self,
@@ -221,21 +194,14 @@ impl<'a> Downloader<'a> {
                 let problem =
                     Finding { details, ..Finding::about(file, Code::OutputExists, predicate) };
                 if is_unfinished {
-                    let others = phrase![
-                        verb("update"),
-                        " and ",
-                        verb("repair"),
-                        " can change it only when the download is given up"
-                    ];
-                    return problem.remedy(Remedy::Detail(others)).hint(move_it);
+                    return problem.hint(move_it);
                 }
-                problem
-                    .command("if it is an older version:", command("update"))
-                    .command("if it is damaged:", command("repair"))
-                    .hint(phrase![
-                        "gguf has not changed it; to keep both, give another folder with ",
-                        Flag::Output
-                    ])
+                let is_gguf = self.run.engine.fs.start_of(file, 4).is_ok_and(|start| start == MAGIC);
+                let problem = if is_gguf { problem.command("if it is an older version:", command("update")) } else { problem };
+                problem.command("if it is damaged:", command("repair")).hint(phrase![
+                    "gguf has not changed it; to keep it, move it away, or give another folder with ",
+                    Flag::Output
+                ])
             }
             (Code::OutputExists, Some(file)) if places.contains(file) => problem.hint(move_it),
             _ => problem,

@@ -15,13 +15,13 @@ use super::report::Outcome;
 use crate::check::load_faults;
 use crate::engine::{RepairJournal, Tuning};
 use crate::error::Result;
-use crate::job::remove_empty_folders;
+use crate::job::{lock, remove_empty_folders};
 use crate::model::Model;
 use crate::progress::{Event, Observer};
 use crate::record::{Download, OwnFile};
 use crate::remedy::{Flag, phrase};
 use crate::source::{Overlay, adapt_to_stored_copy, without_secrets};
-use crate::storage::{FileSystem, LocalFileSystem, folder_of};
+use crate::storage::{FileSystem, LocalFileSystem, LockKind, folder_of};
 use crate::{Code, Failure, Finding};
 
 pub use options::{DownloadOptions, DownloadReport, DownloadedFile};
@@ -104,6 +104,8 @@ impl<'a> Downloader<'a> {
         let (wanted, commit) = find_wanted(self.run.overlay, self.options, self.folder())?;
         self.report.commit = commit;
         self.first_file = wanted[0].mounted[0].clone();
+        // This keeps other runs from deleting a source on this machine.
+        let _lock = lock(self.run.engine.fs, &self.first_file, LockKind::Shared)?;
         let mut parts = Vec::new();
         for model in wanted {
             parts.push(self.open(model, !parts.is_empty())?);
@@ -124,7 +126,7 @@ impl<'a> Downloader<'a> {
             if part.is_complete {
                 self.finish(part);
             } else {
-                self.fetch_with_fallback(part, room_for_later)?;
+                self.fetch(part, Goal::Fetch, room_for_later)?;
             }
         }
         self.run.conclude(self.report.files.iter().any(|file| !file.was_complete));

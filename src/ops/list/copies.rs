@@ -99,8 +99,9 @@ impl<'a> CopyFinder<'a> {
         if is_named_as_blob(path) {
             return None;
         }
+        let own = [OwnFile::DownloadOutput, OwnFile::Partial].map(|kind| kind.of(path));
         let written =
-            dirs.regular_file(&OwnFile::Partial.of(path)).map(|stat| written_bytes(&stat));
+            own.iter().find_map(|own| dirs.regular_file(own)).map(|it| written_bytes(&it));
         let bytes = written.or_else(|| Some(unfinished_download_of(dirs, path)?.1.len));
         bytes.filter(|&bytes| bytes > 0).map(Progress::Begun)
     }

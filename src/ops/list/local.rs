@@ -14,6 +14,7 @@ use crate::display::path_text;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::model::{Model, ModelKind};
+use crate::ops::choose::jobs_near;
 use crate::source::machine::Location;
 use crate::source::{
     DirCache, DirMemory, Listing, OllamaFolder, adapt_to_stored_copy, display_name, is_blob,
@@ -256,7 +257,12 @@ impl<'a> LocalModels<'a> {
 
     fn open(&self, found: &Found) -> LocalModel {
         let dirs = self.dirs();
-        let model = Model::open(&dirs, &found.candidate);
+        let mut model = Model::open(&dirs, &found.candidate);
+        if !model.is_sound() {
+            // If a job is the reason, the usual advice to download a shard would mix two versions.
+            let paths = &found.candidate.paths;
+            jobs_near(dirs.fs, paths).explain_model(dirs.fs, paths, &mut model.findings);
+        }
         let first_error = model.findings.iter().find(|finding| finding.is_error()).cloned();
         let mut row = ListedModel {
             name: found.name.clone(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::source::{OpenSource, Wanted};
-use crate::checksums::{Origin, lasting_address};
+use crate::checksums::{Origin, first_file_of_origin, lasting_address};
 use crate::discover::Discovery;
 use crate::display::Escaped;
 use crate::engine::PublishedFile;
@@ -170,10 +170,10 @@ pub(super) fn places_of_lost_model(fs: &dyn FileSystem, argument: &Path) -> Opti
         let mut records =
             names.iter().filter(|n| OwnFile::named(n.as_ref()) == Some(OwnFile::Origin));
         let (Some(only), None) = (records.next(), records.next()) else { return None };
-        file = argument.join(only).with_extension("");
+        file = first_file_of_origin(&argument.join(only));
     }
     let (path, record) = Origin::named_after(dirs, &file).ok()??;
-    let first = path.with_extension("");
+    let first = first_file_of_origin(&path);
     let count = if record.recipes.is_empty() { record.files.len() } else { record.shards.len() };
     let places = match MemberName::of(&first) {
         Some(name) => (name.index..name.index.saturating_add(count as u64))

@@ -216,7 +216,7 @@ impl<'a> FetchRun<'a> {
         self.report.outcome = match journal {
             None => Outcome::NothingToUndo,
             Some(journal) if journal.has_begun_to_write(places) => {
-                let hint = "it has begun to write the verified bytes, so it can only be finished";
+                let hint = "it has begun to change the model's files, so it can only be finished";
                 return Err(journal.conflict(hint));
             }
             Some(_) if self.dry_run => Outcome::WouldUndo,
@@ -242,6 +242,7 @@ impl<'a> FetchRun<'a> {
         self.report.files = work.faults.clone();
         self.report.changed.append(&mut work.changed);
         self.report.deleted.append(&mut work.deleted);
+        self.report.warnings.append(&mut work.warnings);
         outcome.map(|()| self.note_evidence(&work.published))
     }
 

@@ -7,10 +7,11 @@ use super::recorded_source::Version;
 use super::run::{FetchRun, with_report};
 use super::undo::undo;
 use super::update_checks::{
-    check_has_not_edited, check_is_no_relative, check_is_same_model, check_is_updatable,
-    note_differences, old_version_will_go, records_agree,
+    check_has_not_edited, check_is_as_recorded, check_is_no_relative, check_is_same_model,
+    check_is_updatable, note_differences, old_version_will_go, records_agree,
 };
 use crate::Failure;
+use crate::checksums::first_file_of_origin;
 use crate::discover::{Discovery, check_unchanged};
 use crate::engine::{
     FetchJob, Keeper, OriginSource, Policy, RepairJournal, Restoration, Tuning, UpdatedFile,
@@ -186,6 +187,13 @@ fn give_new_version(
         && model.is_sound()
         && model.kind == ModelKind::Parts;
 
+    let keeps_data = new_header.is_some() || are_current_parts;
+    // An old version that is kept can be had back, so its data need not be read once more.
+    let may_lose_data = !keeps_data && job.published.iter().all(|file| file.checksum.is_some());
+    if !options.force {
+        check_is_as_recorded(run, model, may_lose_data)?;
+    }
+
     // The undo file is named after the file that comes first when the update is over.
     let first = match new_header {
         Some(_) => job.places[0].clone(),
@@ -229,7 +237,7 @@ fn give_new_version(
         paths = model.files.iter().map(|file| file.path.clone()).collect();
     }
     // A model that the user has renamed has its record under its old name.
-    let named = run.report.source_record.as_ref().map(|record| record.with_extension(""));
+    let named = run.report.source_record.as_deref().map(first_file_of_origin);
     let old_first = named.as_deref().unwrap_or(&job.places[0]);
     run.warn(record_origin_of_update(run.engine.fs, origin, old_first, &paths));
     run.finish_keeping(keeper, &files)?;

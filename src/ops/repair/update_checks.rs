@@ -6,13 +6,15 @@ use super::local::LocalModel;
 use super::recorded_source::{RecordedSource, Version};
 use super::run::FetchRun;
 use crate::check::diff::{Differences, TensorDifference};
-use crate::checksums::Checksums;
+use crate::checksums::{Checksums, HeaderState, Origin};
 use crate::display::{Count, Escaped};
 use crate::engine::{PublishedFile, RepairJournal, surviving_files};
 use crate::error::{IoContext, Result};
 use crate::model::Model;
 use crate::model::edits::{EditPaths, StoredRecord};
 use crate::ops::edit::check_undo_file;
+use crate::ops::verify::{Depth, VerifyOptions, verify_on};
+use crate::progress::stop_if_cancelled;
 use crate::remedy::{Flag, Invocation, phrase};
 use crate::source::{DirCache, is_in_store, stored_repo, without_gguf_extension};
 use crate::storage::FileSystem;
@@ -61,8 +63,8 @@ pub(super) fn check_is_updatable(
     if model.shards.first().is_none_or(|shard| shard.number != 1) {
         let recorded = RecordedSource::of(fs, model, Version::Newest).ok().flatten();
         if recorded.is_some_and(|recorded| recorded.address().is_some()) {
-            // Only a repair can put the user's edits back, and only the record says which model it is.
-            if source.is_none() && !may_have_edits {
+            // Only a repair can put the user's edits back, or show that a file without a header is this model.
+            if source.is_none() && !may_have_edits && !fs.exists(first)? {
                 return Ok(());
             }
             let problem = Finding::about(first, Code::BadHeader, NO_FIRST_HEADER);
@@ -211,6 +213,39 @@ fn not_a_new_version(local: &Model, source: &Model, reason: String) -> Error {
         .into()
 }
 
+/// The user has named no source, so nothing says that they want to lose a file that they have changed.
+/// Unless the data `is_replaced`, only the headers have to be those of the record.
+pub(super) fn check_is_as_recorded(
+    run: &FetchRun<'_>,
+    local: &Model,
+    is_replaced: bool,
+) -> Result<()> {
+    let (fs, Some(record)) = (run.engine.fs, &run.report.source_record) else { return Ok(()) };
+    let origin = Origin::find(&DirCache::new(fs), local).ok().flatten();
+    let mut has_changed = origin.is_some_and(|it| matches!(it.headers, HeaderState::Changed(_)));
+    if is_replaced && !has_changed && !local.files.is_empty() {
+        let paths = local.files.iter().map(|file| &file.path);
+        let options = VerifyOptions { depth: Depth::ChecksumsOnly, ..VerifyOptions::new(paths) };
+        for verdict in verify_on(fs, &options, run.engine.observer)? {
+            stop_if_cancelled(run.engine.observer)?;
+            let is_fault = |it: &Finding| {
+                it.is_error() && ![Code::ShardMissing, Code::ChecksumMissing].contains(&it.code)
+            };
+            has_changed |= verdict.findings.iter().any(is_fault);
+        }
+    }
+    if !has_changed {
+        return Ok(());
+    }
+    let predicate = format!("is not as {} records it", Escaped::path(record));
+    let command = |verb| Invocation::new(verb, [&*local.label]);
+    let problem = Finding::about(&local.label, Code::ModelsDiffer, predicate)
+        .detail("it is damaged, or another program has changed it, and an update would delete those changes")
+        .command("if it is damaged:", command("repair"))
+        .command("to replace it anyway:", command("update").flag(Flag::Force));
+    Err(problem.hint("nothing was changed").into())
+}
+
 /// Whether each local file was downloaded with the checksum that the source has now.
 pub(super) fn records_agree(
     run: &FetchRun<'_>,
@@ -234,7 +269,7 @@ pub(super) fn records_agree(
 }
 
 pub(super) fn old_version_will_go(first: &std::path::Path) -> Finding {
-    let message = "the old version will be gone, because each old file is deleted as soon as its successor has been verified";
+    let message = "the old version will be gone: each old shard is deleted as soon as the new one is verified";
     Finding::error(Code::OldVersionGoes, message)
         .in_file(first)
         .detail(

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use crate::checksums::origin_path;
 use crate::engine::Tuning;
 use crate::format::{Encoding, HeaderWriter, TensorType, Value, pad};
 use crate::ops::merge::merge_on;
 use crate::ops::split::split_on;
 use crate::ops::{MergeOptions, MergeOutput, SplitOptions, WriteOptions, WriteReport};
 use crate::progress::Observer;
-use crate::record::OwnFile;
 use crate::storage::simulated::{Disk, SimulatedFileSystem};
 use crate::storage::with_suffix;
 use crate::{Error, job::journal::Mode};
@@ -126,7 +126,7 @@ impl Scenario {
             let list = hex::encode(Sha256::digest(data));
             self.start.put(with_suffix(path, ".sha256"), list.as_bytes());
         }
-        let record = OwnFile::Origin.of(self.outputs.keys().next().unwrap());
+        let record = origin_path(self.outputs.keys().next().unwrap());
         let bytes = self.run(self.start.clone(), Way::Finish).0.get(&record).unwrap().to_vec();
         self.outputs.insert(record, bytes);
         self

@@ -73,8 +73,8 @@ pub(super) fn choose_among(
     }
     if named != root && !paths().any(|path| path.starts_with(named)) {
         let problem = Finding::about(named, Code::NoSuchPath, "does not exist");
-        let inspect = verb("inspect").flag(Escaped::path(root));
-        return Err(problem.hint(phrase![inspect, " lists the models in the repository"]).into());
+        let list = verb("list").flag(Escaped::path(root));
+        return Err(problem.hint(phrase![list, " shows the models in the repository"]).into());
     }
     let models =
         group_by_name(paths().filter(|path| path.starts_with(named) && has_model_name(path)));
@@ -109,7 +109,9 @@ pub(super) fn choose_among(
         let more = Count::from(shown.len() - MOST_MODELS_SHOWN);
         problem = problem.detail(format!("and {}", more.of("more model")));
     }
-    Err(problem.hint("give one of them, its folder, or the repository with :QUANT").into())
+    let list = verb("list").flag(Escaped::path(root));
+    let hint = "give one of them, its folder, or the repository with :QUANT; ";
+    Err(problem.hint(phrase![hint, list, " shows each QUANT"]).into())
 }
 
 fn describe(fs: &Overlay<'_>, files: &[&Path]) -> String {

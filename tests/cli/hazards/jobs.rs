@@ -170,8 +170,10 @@ fn intrude(cell: &Cell<'_>, other: Row) -> Option<Vec<Advice>> {
         return Some(advice);
     }
     let is_its_own = |name: &str| match other.effect {
-        Effect::Reads => name.starts_with("models/second"),
+        Effect::Reads => name.starts_with("models/second") || name.starts_with("models/.second"),
         Effect::Lists => name == "models/SHA256SUMS",
+        // A download that finds its files complete notes only where they are from.
+        Effect::Repairs if other.verb() == "download" => name.ends_with(".origin"),
         _ => false,
     };
     assert_unchanged(cell, &before, is_its_own);
@@ -181,7 +183,11 @@ fn intrude(cell: &Cell<'_>, other: Row) -> Option<Vec<Advice>> {
         let is_whole = [had, expected].iter().any(|model| model.tensors == copy.tensors);
         assert!(is_whole, "it has copied a model that is not whole: {copy:?}");
     }
-    user.shell("rm -rf models/second*");
+    if other.effect == Effect::Repairs {
+        let made = user.snapshot().changes_since(&before);
+        made.iter().filter(|it| !before.has(it)).for_each(|it| user.shell(&format!("rm -f {it}")));
+    }
+    user.shell("rm -rf models/second* models/.second*");
     None
 }
 

@@ -25,7 +25,7 @@ fn total(shards: &[Vec<u8>]) -> u64 {
 /// The folder has the shards and the record of their origin, and nothing else.
 #[track_caller]
 fn assert_downloaded(sandbox: &Sandbox, shards: &[Vec<u8>]) {
-    let names = sandbox.shell("ls set | grep -vc '.origin$'").stdout();
+    let names = sandbox.shell("ls -A set | grep -vc '.origin$'").stdout();
     assert_eq!(names.trim(), "3", "{}", sandbox.files());
     for (number, expected) in (1..).zip(shards) {
         assert!(sandbox.read(shard(number)) == *expected, "shard {number} is wrong");
@@ -143,6 +143,7 @@ fn an_interrupted_download_goes_on_at_its_commit_and_fetches_no_byte_twice() {
     let verify = sandbox.gguf("verify set").exits(1).never_says("holds no");
     verify.says("gguf download hf://user/repo -o set");
     sandbox.gguf("list set").ok().says("download-part");
+    sandbox.shell("cd set && $GGUF list hf://user/repo").ok().says("downloaded so far");
     upload(&sandbox, &hub, &with_new_tensor(random_model(1)), &[3, 3]);
 
     hub.play(|_| None);
@@ -211,7 +212,7 @@ fn abort_needs_no_server_and_removes_only_what_the_download_has_made() {
     for folder in ["new/inner", "old"] {
         let abort = format!("download hf://user/repo:Q8_0 -o {folder} --abort");
         sandbox.gguf(&format!("{abort} -n")).ok().says("would be deleted");
-        sandbox.gguf(&abort).ok().says("was given up");
+        sandbox.gguf(&abort).ok().says("was cancelled");
     }
     assert_eq!((sandbox.state(), hub.state().requests.len()), (before, 0));
 }
@@ -278,6 +279,9 @@ fn the_stores_on_this_machine_are_used_and_checked() {
     assert!(findings(&json).iter().any(|(code, _)| *code == "stored-copy"), "{json:#}");
     assert_downloaded(&sandbox, &shards);
     assert!(sandbox.read(&blobs[1]) == damaged);
+    sandbox.remove(&shard(2));
+    sandbox.gguf("repair set").ok().says("from the server instead");
+    assert_downloaded(&sandbox, &shards);
 }
 
 #[test]
@@ -313,7 +317,8 @@ fn another_version_is_never_overwritten() {
     let (sandbox, hub, shards) = serving_set();
     let other = |model: Model| files(&model.split(&[2, 2, 2]));
     let new_weights = other(with_new_tensor(random_model(1))).swap_remove(1);
-    let mut one_bit = shards[1].clone();
+    let (mut one_bit, mut with_nans) = (shards[1].clone(), shards[1].clone());
+    with_nans[300_000..308_000].fill(0xFF);
     one_bit[200_001] ^= 1;
     for (number, bytes) in [
         (1, other(with_new_template(random_model(1))).swap_remove(0)),
@@ -321,6 +326,7 @@ fn another_version_is_never_overwritten() {
         (2, new_weights),
         (2, one_bit[..MIB as usize].to_vec()),
         (2, one_bit),
+        (2, with_nans),
         (3, [&shards[2][..], b"more"].concat()),
         (3, b"version https://git-lfs.github.com/spec/v1\n".to_vec()),
     ] {
@@ -332,7 +338,13 @@ fn another_version_is_never_overwritten() {
             sandbox.write(shard(number), &bytes);
             hub.play(|_| None);
             let json = sandbox.refuses(DOWNLOAD, 3, "output-exists");
-            assert_mentions(&json, "gguf update set/m-0000");
+            assert_eq!(
+                json.to_string().contains("gguf update set/m-0000"),
+                bytes.starts_with(b"GGUF")
+            );
+            if bytes.len() >= shards[number - 1].len() {
+                sandbox.refuses(&format!("{DOWNLOAD} -n"), 3, "output-exists");
+            }
             assert!(hub.state().bytes_sent < 4 * MIB);
         }
     }
@@ -369,10 +381,7 @@ fn a_missing_shard_is_fetched_while_the_others_are_hashed() {
     }
     sandbox.remove(&shard(2));
     sandbox.edit(&shard(3), |bytes| bytes[1_000_001] ^= 1);
-    let damaged = sandbox.read(shard(3));
-    sandbox.gguf(DOWNLOAD).exits(3).says("another SHA-256");
-    sandbox.gguf(&format!("{DOWNLOAD} --abort")).ok();
-    assert!(sandbox.read(shard(3)) == damaged && !sandbox.exists(&shard(2)));
+    sandbox.refuses_first(DOWNLOAD, 3, "output-exists");
     let json = sandbox.gguf(&format!("{repair} --no-undo --json")).ok().json();
     assert_eq!(json["changed"], json!([shard(2), shard(3)]));
     assert_downloaded(&sandbox, &shards);
@@ -472,4 +481,16 @@ fn damage_to_an_old_part_of_an_unfinished_file_costs_only_that_range() {
     sandbox.edit(&format!("{}.download-part", shard(1)), |bytes| bytes[300_001] ^= 1);
     fetching(&sandbox, &hub, DOWNLOAD, total(&shards) - first + 2 * MIB);
     assert_downloaded(&sandbox, &shards);
+}
+
+#[test]
+fn a_pattern_for_the_parts_of_a_download_matches_nothing_else() {
+    let (sandbox, _hub) = serving(|sandbox| {
+        sandbox.write("hub/m.gguf.part1of2", &whole()[..10_000]);
+        sandbox.write("hub/m.gguf.part2of2", &whole()[10_000..]);
+    });
+    sandbox.gguf("download hf://user/repo").ok();
+    assert!(sandbox.shell("cat m.gguf.part*").ok().0.stdout == whole());
+    sandbox.corrupt("m.gguf.part2of2");
+    sandbox.gguf("verify m.gguf.part1of2").exits(1).says("SHA-256");
 }

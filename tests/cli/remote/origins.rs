@@ -98,7 +98,7 @@ fn the_record_is_handed_on_and_none_is_left_behind() {
         assert_vouched_for(&sandbox, "m.gguf");
         sandbox.gguf(&format!("split m.gguf --shards 2 {of_split}")).ok().says("1 of 1 match");
         let first = "m-00001-of-00002.gguf";
-        assert_eq!(sandbox.files(), format!("{first} {first}.origin m-00002-of-00002.gguf"));
+        assert_eq!(sandbox.files(), format!(".{first}.origin {first} m-00002-of-00002.gguf"));
         assert_vouched_for(&sandbox, "m-00002-of-00002.gguf");
         // The middle of the three listed files is in both shards.
         sandbox.corrupt(first);
@@ -221,7 +221,7 @@ fn another_model_with_the_same_name_does_not_fail() {
         assert_eq!(verdict(&sandbox, "m.gguf"), UNUSED_RECORD);
         sandbox.gguf("verify m.gguf").says("is the record of another model");
         sandbox.gguf("split m.gguf --shards 2 -o two/ --force").ok();
-        assert!(!sandbox.exists("two/m-00001-of-00002.gguf.origin"));
+        assert!(!sandbox.exists("two/.m-00001-of-00002.gguf.origin"));
     }
     // A new version may have the same tensors, and then its own checksum shows what it is.
     let new_version = small_model(1).with_key("general.version", "2").bytes();
@@ -280,7 +280,7 @@ fn a_model_from_the_cache_remembers_its_repository() {
     sandbox.symlink(&link, sandbox.path(&blob));
     sandbox.gguf(&format!("split {link} --shards 2 -o two/")).ok();
     assert_vouched_for(&sandbox, "two/tiny-00002-of-00002.gguf");
-    let record = sandbox.read("two/tiny-00001-of-00002.gguf.origin");
+    let record = sandbox.read("two/.tiny-00001-of-00002.gguf.origin");
     let record = String::from_utf8_lossy(&record);
     assert!(record.contains("hf://user/repo/tiny.gguf") && record.contains(&commit_id(0)));
 }

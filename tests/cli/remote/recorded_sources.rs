@@ -107,7 +107,7 @@ fn an_update_takes_the_newest_commit_and_renews_the_record() {
         }
         assert_vouched_for(&sandbox, "m.gguf");
     }
-    assert_eq!(sandbox.shell("ls set/*.origin").stdout(), "set/m-00001-of-00004.gguf.origin\n");
+    assert_eq!(sandbox.shell("ls set/.*.origin").stdout(), "set/.m-00001-of-00004.gguf.origin\n");
     sandbox.remove("set/m-00001-of-00004.gguf");
     sandbox.remove("m.gguf");
     publish(&sandbox, &hub, &small_model(1), &[1, 1, 2, 2]);
@@ -164,4 +164,48 @@ fn a_recorded_server_gets_no_token() {
     sandbox.gguf("repair m.gguf").ok();
     assert!(sandbox.read("m.gguf") == whole());
     assert!(hub.state().requests.iter().all(|asked| !asked.headers.contains_key("authorization")));
+}
+
+#[test]
+fn an_update_that_is_given_no_source_replaces_nothing_that_the_user_has_changed() {
+    let model = small_model(1);
+    let mut without_header = small_model(2).bytes();
+    without_header[4] = 4;
+    let renamed = model.clone().with_key("general.name", "a model for the TESTS").bytes();
+    for has_new_version in [false, true] {
+        for (changed, code) in [
+            (with_other_tensor(model.clone()).bytes(), "models-differ"),
+            ([small_model(2).bytes(), vec![0; 32]].concat(), "models-differ"),
+            (renamed.clone(), "models-differ"),
+            (without_header.clone(), "bad-header"),
+        ] {
+            let (sandbox, hub) = serving(|sandbox| sandbox.write("hub/m.gguf", model.bytes()));
+            sandbox.gguf("download hf://user/repo").ok();
+            if has_new_version {
+                sandbox.write("hub2/m.gguf", small_model(3).bytes());
+                hub.publish(&sandbox.path("hub2"));
+            }
+            sandbox.write("m.gguf", &changed);
+            sandbox.refuses("update m.gguf", 1, code);
+            if code == "models-differ" {
+                sandbox.gguf("update m.gguf --force").ok();
+                assert_vouched_for(&sandbox, "m.gguf");
+            }
+        }
+    }
+}
+
+#[test]
+fn one_shard_of_a_newer_version_leaves_the_others_their_checksums() {
+    let shards = files(&small_model(1).split(&[2, 2, 2]));
+    let (sandbox, _hub) = serving(|sandbox| put(sandbox, "hub", &shards));
+    sandbox.gguf("download hf://user/repo -o set").ok();
+    let newer = files(&with_other_tensor(small_model(1)).split(&[2, 2, 2])).swap_remove(1);
+    let record = "set/.cache/huggingface/download/m-00002-of-00003.gguf.metadata";
+    sandbox.write(record, format!("{}\n{}\n99999999999.0\n", commit_id(1), sha256(&newer)));
+    sandbox.write(shard(2), newer);
+    sandbox.gguf("verify set").ok().says("a mix of two versions");
+    sandbox.refuses("merge set -o m.gguf --delete-splits", 1, "bad-checksum-list");
+    sandbox.corrupt(&shard(3));
+    sandbox.gguf("verify set").exits(1).says(&shard(3));
 }

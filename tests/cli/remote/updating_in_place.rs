@@ -12,12 +12,6 @@ fn retrained() -> Model {
     random_model(2)
 }
 
-#[track_caller]
-fn assert_models_are(sandbox: &Sandbox, shards: &[Vec<u8>]) {
-    sandbox.shell("rm -f set/*.origin").ok();
-    assert_set_is(sandbox, shards);
-}
-
 #[test]
 fn it_says_first_that_the_old_version_will_be_gone() {
     for counts in [&[2, 2, 2][..], &[3, 3], &[1, 1, 2, 2]] {
@@ -27,7 +21,7 @@ fn it_says_first_that_the_old_version_will_be_gone() {
         sandbox.gguf(&format!("{UPDATE} -n")).ok().says("the old version will be gone");
         assert_eq!(sandbox.state(), before);
         sandbox.gguf(UPDATE).ok().says("the old version will be gone").says("updated");
-        assert_models_are(&sandbox, &new);
+        assert_set_is(&sandbox, &new);
     }
 }
 
@@ -36,7 +30,7 @@ fn tensors_that_move_to_a_later_shard_are_not_fetched() {
     let (sandbox, hub, _) = serving_with_copy(&random_model(1));
     let new = upload(&sandbox, &hub, &with_new_tensor(random_model(1)), &[1, 2, 3]);
     fetching(&sandbox, &hub, UPDATE, 3 * MIB);
-    assert_models_are(&sandbox, &new);
+    assert_set_is(&sandbox, &new);
 }
 
 #[test]
@@ -51,12 +45,13 @@ fn an_old_shard_stays_until_its_successor_is_right_and_no_mix_can_be_loaded() {
     assert!(!sandbox.exists(&shard(1)));
     assert!(sandbox.read(shard(2)) == old[1] && sandbox.read(shard(3)) == old[2]);
     sandbox.gguf("verify set").exits(1).says("is unfinished");
+    sandbox.gguf("list set").ok().says("is unfinished").never_says("download it");
     sandbox.refuses("update set --abort", 3, "job-conflict");
 
     // The job goes on in place without being told, and keeps the shard that it has.
     let json = fetching(&sandbox, &hub, "update set", 4 * MIB);
     assert!(findings(&json).iter().any(|(code, _)| *code == "old-version-goes"), "{json:#}");
-    assert_models_are(&sandbox, &new);
+    assert_set_is(&sandbox, &new);
 }
 
 #[test]
@@ -88,7 +83,7 @@ fn a_set_needs_room_for_one_shard_and_one_file_for_all_of_itself() {
     assert_mentions(&sandbox.refuses_first(UPDATE, 3, "no-space"), "hard link");
     sandbox.shell("rm -r set/backup").ok();
     sandbox.gguf(UPDATE).ok();
-    assert_models_are(&sandbox, &new);
+    assert_set_is(&sandbox, &new);
 }
 
 #[test]
@@ -107,5 +102,5 @@ fn a_job_that_has_deleted_shards_takes_no_source_that_is_divided_in_another_way(
     sandbox.gguf("update set --from two --force").exits(3).says("the source now has 2");
     hub.play(|_| None);
     sandbox.gguf(&format!("{UPDATE} --force")).ok();
-    assert_models_are(&sandbox, &new);
+    assert_set_is(&sandbox, &new);
 }
