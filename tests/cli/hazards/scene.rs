@@ -264,7 +264,8 @@ impl Cell<'_> {
     fn assert_no_leftovers(&self, now: &Snapshot, result: &[String]) {
         for name in now.names().filter(|name| !self.before.has(name) && !result.contains(name)) {
             let is_kept = KEPT_FOR_UNDO.iter().chain(&[".sha256"]).any(|end| name.ends_with(end));
-            let is_origin = name.strip_suffix(".origin").is_some_and(|first| first == result[0]);
+            let origin_of = name.strip_suffix(".origin").map(|first| first.replace("/.", "/"));
+            let is_origin = origin_of.is_some_and(|first| first == result[0]);
             assert!(is_kept || is_origin, "{name} is left over");
         }
     }

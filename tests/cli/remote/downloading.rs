@@ -143,6 +143,7 @@ fn an_interrupted_download_goes_on_at_its_commit_and_fetches_no_byte_twice() {
     let verify = sandbox.gguf("verify set").exits(1).never_says("holds no");
     verify.says("gguf download hf://user/repo -o set");
     sandbox.gguf("list set").ok().says("download-part");
+    hub.play(|_| None);
     sandbox.shell("cd set && $GGUF list hf://user/repo").ok().says("downloaded so far");
     upload(&sandbox, &hub, &with_new_tensor(random_model(1)), &[3, 3]);
 

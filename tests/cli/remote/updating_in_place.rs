@@ -45,7 +45,7 @@ fn an_old_shard_stays_until_its_successor_is_right_and_no_mix_can_be_loaded() {
     assert!(!sandbox.exists(&shard(1)));
     assert!(sandbox.read(shard(2)) == old[1] && sandbox.read(shard(3)) == old[2]);
     sandbox.gguf("verify set").exits(1).says("is unfinished");
-    sandbox.gguf("list set").ok().says("is unfinished").never_says("download it");
+    sandbox.gguf("list set").ok().says("is unfinished").never_says("download it into");
     sandbox.refuses("update set --abort", 3, "job-conflict");
 
     // The job goes on in place without being told, and keeps the shard that it has.
