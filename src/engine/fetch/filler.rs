@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::fetcher::Fetcher;
 use super::journal::RepairJournal;
@@ -25,6 +25,8 @@ use crate::threads::lock;
 /// Holes are looked for in blocks of this length. A shorter one is left for the checksum to find.
 const HOLE_BLOCK: usize = 256;
 const MOST_FILES_IN_A_BATCH: usize = 16;
+/// A slow download syncs this often, so that a power cut costs little of its time.
+const LONGEST_WAIT_FOR_SYNC: Duration = Duration::from_secs(1);
 
 /// The bytes of the source that are still to be written and synced.
 pub(super) struct Pending {
@@ -72,6 +74,7 @@ pub(super) struct Filler<'f, 'j> {
     /// A file stays open only while a thread or a batch needs it, since a set may have thousands.
     sinks: Mutex<BTreeMap<usize, Weak<dyn Sink>>>,
     batch: Mutex<Batch>,
+    batch_began: Mutex<Instant>,
     full_batches: Mutex<Vec<Batch>>,
     /// Local bytes are read through these in turn. One for each thread would double the memory.
     spares: [Mutex<Buffer>; 4],
@@ -97,6 +100,7 @@ impl<'f, 'j> Filler<'f, 'j> {
             pending,
             sinks: Mutex::default(),
             batch: Mutex::default(),
+            batch_began: Instant::now().into(),
             full_batches: Mutex::default(),
             spares: Default::default(),
             local_reads: 0.into(),
@@ -201,7 +205,11 @@ impl Substitute for Filler<'_, '_> {
         batch.sinks.insert(at.file, sink);
         batch.len += place.len;
         batch.places.push(place);
-        if batch.len >= engine.tuning.batch_len() || batch.sinks.len() >= MOST_FILES_IN_A_BATCH {
+        let is_full =
+            batch.len >= engine.tuning.batch_len() || batch.sinks.len() >= MOST_FILES_IN_A_BATCH;
+        let mut began = lock(&self.batch_began);
+        if is_full || self.fetcher.is_costly && began.elapsed() >= LONGEST_WAIT_FOR_SYNC {
+            *began = Instant::now();
             lock(&self.full_batches).push(std::mem::take(&mut batch));
         }
         Ok(())
