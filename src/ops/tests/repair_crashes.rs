@@ -490,7 +490,7 @@ fn an_update_in_place_that_has_deleted_a_shard_cannot_be_given_up_even_without_i
     run(&fs, UpdateInPlace, Way::Finish).unwrap();
     let journal = Path::new("/in/m-00001-of-00003.gguf.repair-journal");
     let has_output = |disk: &Disk| {
-        let first = disk.get(&journal.with_extension("repair-output"));
+        let first = disk.get(journal.with_extension("repair-output"));
         first.is_some_and(|bytes| bytes.starts_with(b"GGUF"))
     };
     let history = fs.history();
