@@ -157,6 +157,9 @@ impl<'a> Downloader<'a> {
             return Err(warning.clone().into_error().hint(hint).into());
         }
         self.run.use_source(&source);
+        // A job on a local source may be the reason if that turns out to be damaged.
+        let jobs = source.model.findings.iter().filter(|it| it.code == Code::UnfinishedJob);
+        self.run.warn(jobs.cloned());
 
         let checksums = &source.checksums.per_file;
         for ((file, place), checksum) in

@@ -135,6 +135,8 @@ impl Sandbox {
                 let (path, kind) = (entry.path(), entry.file_type().unwrap());
                 let content = match fs::read_link(&path) {
                     Ok(target) => target.display().to_string(),
+                    // The system writes to a mounted image when it likes. Its files are compared by themselves.
+                    Err(_) if path == self.path("image") => String::new(),
                     Err(_) if kind.is_file() => sha256(&fs::read(&path).unwrap()),
                     Err(_) => String::new(),
                 };
