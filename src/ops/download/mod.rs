@@ -87,6 +87,8 @@ impl<'a> Downloader<'a> {
             let Some(journal) = RepairJournal::open(engine, &path, self.run.dry_run)? else {
                 continue;
             };
+            // Where locks are files, this removes the one that a killed run has left beside a local source.
+            drop(lock(engine.fs, &request.first_file, LockKind::Shared));
             let Download { names, new_folders, .. } = *request.download.unwrap_or_default();
             let places = Vec::from_iter(names.iter().map(|name| path.with_file_name(name)));
             self.run.abort(Some(journal), &places)?;
