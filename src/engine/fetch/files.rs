@@ -25,11 +25,21 @@ pub(super) fn read_range(fs: &dyn FileSystem, path: &Path, range: Range<u64>) ->
 /// Whether the file has the bytes of `prefix` from `from` on, as far as both go. A prefix can be long,
 /// so it is compared a part at a time.
 pub(super) fn agrees_with(file: &dyn Source, prefix: &[u8], from: usize) -> io::Result<bool> {
+    agrees_by(file, prefix, from, |ours, theirs| ours == theirs)
+}
+
+/// The same, where `agree` compares a part of the file with as much of the prefix.
+pub(super) fn agrees_by(
+    file: &dyn Source,
+    prefix: &[u8],
+    from: usize,
+    agree: impl Fn(&[u8], &[u8]) -> bool,
+) -> io::Result<bool> {
     let end = file.len().min(prefix.len() as u64) as usize;
     for at in (from..end).step_by(READ_BACK_LEN) {
         let mut part = vec![0; READ_BACK_LEN.min(end - at)];
         file.read_at(at as u64, &mut part)?;
-        if !prefix[at..].starts_with(&part) {
+        if !agree(&part, &prefix[at..at + part.len()]) {
             return Ok(false);
         }
     }

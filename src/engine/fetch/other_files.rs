@@ -5,14 +5,14 @@ use std::path::Path;
 
 use super::diagnose::Restoration;
 use super::fetcher::not_a_copy;
-use super::files::in_the_way;
+use super::files::{agrees_by, in_the_way};
 use super::work_file::WorkFile;
 use super::writes::Writes;
 use crate::Error;
 use crate::display::Size;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::storage::{FileSystem, IoMode, READ_BACK_LEN};
+use crate::storage::{FileSystem, IoMode};
 
 impl Restoration<'_, '_> {
     /// What names, lengths and headers show.
@@ -81,13 +81,8 @@ impl Restoration<'_, '_> {
 fn has_other_header(fs: &dyn FileSystem, file: &WorkFile<'_>) -> Result<bool> {
     let (path, prefix) = (&file.path, file.target.prefix);
     let source = fs.open(path, IoMode::Buffered).or_cannot("read", path)?;
-    let end = file.len().min(prefix.len() as u64) as usize;
-    for at in (0..end).step_by(READ_BACK_LEN) {
-        let mut ours = vec![0; READ_BACK_LEN.min(end - at)];
-        source.read_at(at as u64, &mut ours).or_cannot("read", path)?;
-        if ours.iter().zip(&prefix[at..]).any(|(&ours, &theirs)| ours != 0 && ours != theirs) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    let agree = |ours: &[u8], theirs: &[u8]| {
+        ours.iter().zip(theirs).all(|(&ours, &theirs)| ours == 0 || ours == theirs)
+    };
+    Ok(!agrees_by(&*source, prefix, 0, agree).or_cannot("read", path)?)
 }

@@ -1,6 +1,7 @@
 //! Decides which files an address means and where each of them goes, before any of them is read.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::options::DownloadOptions;
@@ -14,7 +15,9 @@ use crate::pass::{Alarm, Chunk, Lane, OnAlarm, Pass, Stage};
 use crate::progress::{Observer, Phase};
 use crate::record::RepairRequest;
 use crate::remedy::{Flag, phrase};
-use crate::source::{Mounted, Overlay, Pin, Sha256, is_in_store, is_named_as_blob, store_of};
+use crate::source::{
+    Mounted, Overlay, Pin, Sha256, is_in_store, is_named_as_blob, store_of, usual_shard_name,
+};
 use crate::storage::{FileKind, FileSystem, holds_addresses, is_address};
 use crate::{Code, Finding};
 
@@ -115,8 +118,12 @@ fn check_is_outside_stores(fs: &dyn FileSystem, place: &Path) -> Result<()> {
     Err(problem.hint(phrase!["choose another folder with ", Flag::Output]).into())
 }
 
-fn usual_name(number: usize, count: usize) -> String {
-    if count == 1 { "model.gguf".into() } else { format!("model-{number:05}-of-{count:05}.gguf") }
+fn usual_name(number: usize, count: usize) -> OsString {
+    if count == 1 {
+        "model.gguf".into()
+    } else {
+        usual_shard_name(b"model", number as u64, count as u64)
+    }
 }
 
 impl WantedModel {
