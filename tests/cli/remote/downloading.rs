@@ -368,7 +368,8 @@ fn a_url_without_a_checksum_is_said_to_be_one() {
     sandbox.refuses(&with_list, 3, "output-exists");
 }
 
-/// The shards that are there are large enough to be hashed while the missing one is fetched.
+/// The shards that are there are large enough for `repair` to hash them while it fetches the missing one.
+/// `download` hashes them first, so that it can refuse before it fetches.
 #[test]
 fn a_missing_shard_is_fetched_while_the_others_are_hashed() {
     let (shards, _) = large_set(9_000_000, 1);
