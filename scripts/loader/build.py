@@ -95,8 +95,8 @@ def build_library(llama: LlamaCpp) -> None:
         "-DCMAKE_C_FLAGS=-O1",
         "-DCMAKE_SUPPRESS_REGENERATION=ON",
         *(f"-DGGML_{option}=OFF" for option in ["NATIVE", "OPENMP"]),
-        *(f"-DLLAMA_BUILD_{part}=OFF" for part in ["SERVER", "EXAMPLES", "TOOLS"]),
-        "-DLLAMA_OPENSSL=OFF",
+        *(f"-DLLAMA_BUILD_{part}=OFF" for part in ["APP", "EXAMPLES"]),
+        *(f"-DLLAMA_{option}=OFF" for option in ["OPENSSL", "USE_PREBUILT_UI"]),
     ]
     commands: list[list[str | Path]] = [
         ["cmake", "-S", llama.source.resolve(), "-B", build, "-G", "Ninja", *settings],
@@ -106,6 +106,14 @@ def build_library(llama: LlamaCpp) -> None:
     (llama.folder / "models").mkdir(exist_ok=True)
     for command in commands:
         subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def tool(llama: LlamaCpp, name: str) -> Path:
+    """One of llama.cpp's own programs, such as llama-server, which is built when first needed."""
+    program = llama.folder / "build" / "bin" / name
+    if not program.exists():
+        subprocess.run(["ninja", "-C", llama.folder / "build", name], check=True, stdout=sys.stderr)
+    return program
 
 
 def build_probe(llama: LlamaCpp, probe_source: Path) -> None:

@@ -1,5 +1,6 @@
 //! From a model to findings: all that can be said of it beyond whether it opens.
 
+pub(crate) mod companions;
 mod compare;
 pub(crate) mod data;
 pub(crate) mod diff;

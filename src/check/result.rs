@@ -40,6 +40,12 @@ pub enum CheckKind {
     Checksums,
     /// The comparison with another model.
     Against,
+    /// Whether the chat template and the tokenizer work together.
+    Chat,
+    /// Whether the projectors, adapters and draft models that the caller names fit the model.
+    Companions,
+    /// Whether the runtime that the caller names would take the model.
+    Runtime,
 }
 
 /// How a check went.

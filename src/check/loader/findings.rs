@@ -16,12 +16,12 @@ const FAULT_OF_THE_ORIGINAL: &str = "the fault is probably in the original file,
     not help; look for a newer version, or convert the model again";
 
 /// A warning about a model that llama.cpp loads, but would run wrongly.
-pub(super) fn warning(model: &Model, code: Code, predicate: impl Display) -> Finding {
+pub(in crate::check) fn warning(model: &Model, code: Code, predicate: impl Display) -> Finding {
     Finding::about(&model.label, code, predicate).hint(FAULT_OF_THE_ORIGINAL).into_warning()
 }
 
 /// A warning about a model that llama.cpp refuses.
-pub(super) fn refusal(model: &Model, code: Code, predicate: impl Display) -> Finding {
+pub(in crate::check) fn refusal(model: &Model, code: Code, predicate: impl Display) -> Finding {
     warning(model, code, predicate).refused_by_llama_cpp()
 }
 
@@ -31,7 +31,7 @@ pub(super) fn folded_name(pattern: &str, blocks: &[u64]) -> String {
 }
 
 /// `a`, `a and b`, `a, b and c`, with this word in the place of "and".
-pub(super) fn listed(items: &[impl AsRef<str>], last_joint: &str) -> String {
+pub(in crate::check) fn listed(items: &[impl AsRef<str>], last_joint: &str) -> String {
     let items: Vec<_> = items.iter().map(AsRef::as_ref).collect();
     match items.split_last() {
         Some((last, others @ [_, ..])) => format!("{} {last_joint} {last}", others.join(", ")),
@@ -40,7 +40,7 @@ pub(super) fn listed(items: &[impl AsRef<str>], last_joint: &str) -> String {
 }
 
 /// Makes the command that corrects these keys the hint, if there are any. Each setting is an argument of `--set`.
-pub(super) fn with_edit(finding: Finding, model: &Model, settings: &[String]) -> Finding {
+pub(in crate::check) fn with_edit(finding: Finding, model: &Model, settings: &[String]) -> Finding {
     if settings.is_empty() {
         return finding;
     }

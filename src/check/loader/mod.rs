@@ -1,7 +1,7 @@
 //! The `loader` check: would llama.cpp load this model? It needs only the headers.
 
 mod expression;
-mod findings;
+pub(super) mod findings;
 mod header;
 mod keys;
 mod projector;

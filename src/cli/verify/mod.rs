@@ -51,6 +51,9 @@ pub struct VerifyArgs {
     /// Require the same keys and tensors as this model, however it is split
     #[arg(long, value_name = "MODEL")]
     against: Option<PathBuf>,
+    /// Require that this projector, LoRA adapter or draft model fits; may be repeated
+    #[arg(long = "with", value_name = "COMPANION")]
+    companions: Vec<PathBuf>,
     /// Require exactly N tensors
     #[arg(long, value_name = "N")]
     expect_tensors: Option<u64>,
@@ -79,6 +82,7 @@ pub fn run(arguments: VerifyArgs, console: &Console) -> anyhow::Result<Exit> {
         recursive: arguments.recursive,
         strict: arguments.strict,
         against: arguments.against,
+        companions: arguments.companions,
         expect_tensors: arguments.expect_tensors,
         expect: arguments.expect,
         checksums: arguments.checksums,

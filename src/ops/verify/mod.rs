@@ -15,7 +15,9 @@ use super::choose;
 use super::repair::repair_command;
 use super::targets::Targets;
 use crate::check::data::{DataChecks, Reader};
-use crate::check::{Check, CheckKind, LanguageModels, expect, layers_and_loader, structure};
+use crate::check::{
+    Check, CheckKind, LanguageModels, companions, expect, layers_and_loader, structure,
+};
 use crate::checksums::{Checksums, GivenList, ListedFile};
 use crate::discover::Candidate;
 use crate::model::Model;
@@ -32,7 +34,7 @@ pub(super) use verdict::bad_download;
 
 /// Verifies each model as the iterator reaches it. A path with no model gets a verdict too.
 ///
-/// It is an error only if the list of checksums or the model to compare with cannot be opened.
+/// It is an error only if the list of checksums, a companion or the model to compare with cannot be opened.
 ///
 /// ```
 /// use gguf_toolkit::ops::{VerifyOptions, verify};
@@ -73,6 +75,8 @@ pub(super) fn verify_on<'a>(
     overlay.ignore_cache();
     let open = |path| choose::open_one(&overlay, std::slice::from_ref(path));
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
+    let companions = options.companions.iter().map(|path| Ok(open(path)?.0));
+    let companions = companions.collect::<Result<_, Error>>()?;
     let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
     let language_models = LanguageModels::among(&models);
     let (own_dirs, mut names) = (DirCache::new(fs), HashMap::new());
@@ -85,6 +89,7 @@ pub(super) fn verify_on<'a>(
         observer,
         list,
         against,
+        companions,
         jobs,
         memory,
         language_models,
@@ -104,6 +109,7 @@ pub struct Verification<'a> {
     observer: &'a dyn Observer,
     list: Option<GivenList>,
     against: Option<Model>,
+    companions: Vec<Model>,
     jobs: NearbyJobs,
     memory: Arc<DirMemory>,
     language_models: LanguageModels,
@@ -231,6 +237,7 @@ impl Verification<'_> {
         }
         let mut checks = Vec::from(structure::check(model));
         checks.extend(layers_and_loader(model, || self.language_models.of(candidate, dirs)));
+        checks.extend(companions::check(model, &self.companions));
         checks.extend(expect::check(model, &self.options.expect, self.options.expect_tensors));
         checks
     }

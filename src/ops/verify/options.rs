@@ -19,6 +19,8 @@ pub struct VerifyOptions {
     pub strict: bool,
     /// A model that must hold the same keys and tensors.
     pub against: Option<PathBuf>,
+    /// Projectors, adapters and draft models that must fit each model.
+    pub companions: Vec<PathBuf>,
     /// The number of tensors that each model must have.
     pub expect_tensors: Option<u64>,
     /// Keys, and the values that they must have.
