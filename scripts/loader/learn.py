@@ -8,6 +8,7 @@ With architectures, it renews only their rules.
 import functools
 import gc
 import multiprocessing
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -117,6 +118,11 @@ def write(start: list[str], rules: dict[str, list[str]]) -> None:
     RULES.write_text("\n\n".join(start + paragraphs) + "\n")
 
 
+def version_of(llama: LlamaCpp) -> str:
+    settings = (llama.source / "CMakeLists.txt").read_text()
+    return ".".join(re.findall(r"set\(LLAMA_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)\)", settings))
+
+
 def common_paragraphs(llama: LlamaCpp, architectures: list[str]) -> list[str]:
     probe = Probe(llama.probe)
     texts = Texts(probe, llama.source)
@@ -126,7 +132,7 @@ def common_paragraphs(llama: LlamaCpp, architectures: list[str]) -> list[str]:
     assert plain is not None
     keys = plain.keys | {sampling.TOKENS: sampling.tokens(200)}
     lists = {"architectures": architectures, **texts.tokenizer_lists(keys)}
-    paragraphs = [PREFACE, f"commit {llama.commit}"]
+    paragraphs = [PREFACE, f"commit {llama.commit}", f"version {version_of(llama)}"]
     paragraphs += [f"list {name}\n{word_lines('has', words)}" for name, words in lists.items()]
     return paragraphs + [f"define {name} {meaning.text}" for name, meaning in DEFINITIONS.items()]
 

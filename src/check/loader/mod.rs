@@ -22,7 +22,7 @@ use findings::refusal;
 
 pub(super) use header::Loader;
 pub(crate) use projector::{LanguageModel, LanguageModels};
-pub(super) use rules::{Rules, types_of};
+pub(super) use rules::{Rules, architectures, llama_cpp, types_of};
 pub(super) use survey::{Standing, standing_of};
 pub(crate) use template::{TEMPLATE_KEY, is_template_key, template_name};
 
@@ -40,7 +40,7 @@ pub(super) fn check(header: &mut Loader<'_>) -> Check {
     } else {
         "would load it, but may run it wrongly"
     };
-    let mut detail = format!("llama.cpp ({}) {verdict}", rules::commit());
+    let mut detail = format!("{} {verdict}", llama_cpp());
     if not_checked > 0 {
         let count = Count::from(not_checked).of("chat template");
         detail += &format!("; {count} not checked, because of the limits on size and number");
@@ -50,20 +50,21 @@ pub(super) fn check(header: &mut Loader<'_>) -> Check {
 
 pub(super) fn without_rules(metadata: &ModelFacts<'_>) -> Check {
     if let Some(finding) = lacks_architecture(metadata.model) {
-        let detail = format!("llama.cpp ({}) would refuse this model", rules::commit());
+        let detail = format!("{} would refuse this model", llama_cpp());
         return Check::made(CheckKind::Loader, vec![finding], detail);
     }
     let architecture = Escaped::name(metadata.architecture.as_bytes());
     let reason = if is_known(metadata.architecture) {
         format!("there are no rules for the architecture {architecture}")
     } else {
-        format!("llama.cpp ({}) does not know the architecture {architecture}", rules::commit())
+        format!("{} does not know the architecture {architecture}", llama_cpp())
     };
     Check::skipped(CheckKind::Loader, reason)
 }
 
-fn is_known(architecture: &str) -> bool {
-    rules::list("architectures").any(|known| known == architecture)
+/// Whether llama.cpp knows the architecture.
+pub(super) fn is_known(architecture: &str) -> bool {
+    architectures().any(|known| known == architecture)
 }
 
 /// An unknown architecture is no fault in a published model, which may be newer than our rules. It

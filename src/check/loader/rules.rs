@@ -7,10 +7,15 @@ use super::expression::{self, Expression, NameId, Vocabulary};
 
 const RULES: &str = include_str!("rules.txt");
 
-/// The commit of llama.cpp that the rules describe.
-pub(super) fn commit() -> &'static str {
-    let mut paragraphs = RULES.split("\n\n");
-    paragraphs.find_map(|paragraph| paragraph.strip_prefix("commit ")).unwrap_or_default()
+/// The llama.cpp that the rules describe, as messages name it: "llama.cpp" and its version.
+pub(crate) fn llama_cpp() -> String {
+    let version = RULES.split("\n\n").find_map(|paragraph| paragraph.strip_prefix("version "));
+    format!("llama.cpp {}", version.unwrap_or_default())
+}
+
+/// The architectures that llama.cpp knows, with or without rules. `clip`, a projector's, is one.
+pub(crate) fn architectures() -> impl Iterator<Item = &'static str> {
+    list("architectures")
 }
 
 /// The words of a list, such as `pre-tokenizers`.
@@ -209,7 +214,7 @@ mod tests {
 
     #[test]
     fn the_manual_names_the_llama_cpp_that_the_rules_describe() {
-        assert!(!commit().is_empty());
-        assert!(include_str!("../../../docs/loader.md").contains(commit()));
+        assert!(llama_cpp().ends_with(|last: char| last.is_ascii_digit()));
+        assert!(include_str!("../../../docs/loader.md").contains(&llama_cpp()));
     }
 }

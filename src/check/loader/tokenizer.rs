@@ -99,7 +99,7 @@ impl<'h> Tokenizer<'h> {
             Some(pre) if !is_listed(pre, "pre-tokenizers") => {
                 let pre = Escaped::name(pre);
                 let predicate = format!("has {PRE} = {pre}, which llama.cpp does not know");
-                let hint = format!("a llama.cpp newer than {} may know it", rules::commit());
+                let hint = format!("a version newer than {} may know it", rules::llama_cpp());
                 self.findings.push(refusal(model, Code::BadTokenizer, predicate).hint(hint));
             }
             _ => {}
