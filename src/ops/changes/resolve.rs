@@ -8,8 +8,8 @@ use globset::GlobBuilder;
 use super::change::Change;
 use super::given::{EditedArray, Given, split_indices, two_values};
 use super::review::review;
-use super::templates::{NAMES_KEY, Templates, read_templates};
-use super::text::read_content;
+use super::sources::Sources;
+use super::templates::{NAMES_KEY, Templates};
 use super::tokens::{TOKEN_TYPES, TOKENS, id_of_token, key_of_token, with_token_texts};
 use crate::check::{
     TEMPLATE_KEY, is_template_key, missing_key, near_keys, standard_types, template_name,
@@ -34,9 +34,11 @@ pub(crate) fn resolve(
     observer: &dyn Observer,
     model: &Model,
     changes: &[Change],
+    sources: &Sources,
 ) -> Result<(Vec<KeyChange>, Vec<Finding>)> {
     let mut resolver = Resolver {
         fs: Overlay::new(fs, observer),
+        sources,
         model,
         keys: model.keys(),
         removed: Vec::new(),
@@ -83,6 +85,7 @@ enum ResolveStep {
 struct Resolver<'a> {
     /// The source of a template has an overlay of its own, as it may be in another repository.
     fs: Overlay<'a>,
+    sources: &'a Sources,
     model: &'a Model,
     keys: Vec<Key<'a>>,
     removed: Vec<Key<'a>>,
@@ -121,8 +124,10 @@ impl Resolver<'_> {
             Change::SetFromFile { key, value_type, path } => {
                 let hint = "a value that starts with @ names a file: check the path, or write @@ \
                             for a text that starts with @";
-                let bytes =
-                    read_content(&self.fs, path).map_err(|e| with_hint_if_missing(e, hint))?;
+                let bytes = self
+                    .sources
+                    .content(&self.fs, path)
+                    .map_err(|e| with_hint_if_missing(e, hint))?;
                 set(self, key, value_type.as_deref(), &Given { bytes: &bytes, file: Some(path) })
             }
             Change::ChatTemplate(source) => self.set_templates(source),
@@ -147,19 +152,8 @@ impl Resolver<'_> {
 
     fn remove(&mut self, pattern: &str) -> Result<()> {
         check_may_change(pattern.as_bytes())?;
-        let glob = GlobBuilder::new(pattern).build().ok().map(|glob| glob.compile_matcher());
-        let is_exact = self.model.get(pattern).is_some();
-        let matches = |key: &Key<'_>| {
-            let name = String::from_utf8_lossy(key.name());
-            key.name() == pattern.as_bytes()
-                || (!is_exact && glob.as_ref().is_some_and(|glob| glob.is_match(&*name)))
-        };
-        let found: Vec<_> = self
-            .keys
-            .iter()
-            .copied()
-            .filter(|key| matches(key) && !is_padding(key.name()))
-            .collect();
+        let found: Vec<_> =
+            self.keys.iter().copied().filter(matcher(self.model, pattern)).collect();
         for key in &found {
             check_may_change(key.name()).map_err(|problem| {
                 problem.hint(format!(
@@ -168,16 +162,7 @@ impl Resolver<'_> {
                 ))
             })?;
         }
-        // The same command must succeed a second time, because that is how an edit is resumed.
-        let was_removed_before = || {
-            let Some(record) = &self.model.edits else { return false };
-            let versions = [record.original_prefix(), record.before.clone()];
-            versions
-                .iter()
-                .filter_map(|prefix| record.header_of(prefix))
-                .any(|old| old.keys().any(|key| matches(&key)))
-        };
-        if found.is_empty() && !was_removed_before() {
+        if !can_remove(self.model, pattern) {
             let mut problem = missing_key(self.model, pattern.as_bytes());
             problem.code = Code::Usage;
             if pattern.contains(['*', '?', '[']) {
@@ -323,14 +308,15 @@ impl Resolver<'_> {
     fn set_templates(&mut self, source: &Path) -> Result<()> {
         let hint = "give a .jinja file, a JSON file, a folder, a model or hf://USER/REPO, without \
                     @. A name such as chatml, or the template's text, does not work here";
-        let Templates { templates, is_whole_set } =
-            read_templates(&self.fs, source, &mut self.warnings).map_err(|error| {
+        let (Templates { templates, is_whole_set }, warnings) =
+            self.sources.templates(&self.fs, source).map_err(|error| {
                 if Capabilities::of(source).can_change {
                     with_hint_if_missing(error, hint)
                 } else {
                     error
                 }
             })?;
+        self.warnings.extend(warnings);
         for (key, text) in templates {
             self.set(&key, &OwnedValue::String(text))?;
         }
@@ -376,6 +362,30 @@ impl Resolver<'_> {
         }
         Ok(())
     }
+}
+
+/// Says of a key whether a removal with this name or pattern means it.
+fn matcher<'p>(model: &Model, pattern: &'p str) -> impl Fn(&Key<'_>) -> bool + use<'p> {
+    let glob = GlobBuilder::new(pattern).build().ok().map(|glob| glob.compile_matcher());
+    let glob = glob.filter(|_| model.get(pattern).is_none());
+    move |key| {
+        let name = String::from_utf8_lossy(key.name());
+        let fits = glob.as_ref().is_some_and(|glob| glob.is_match(&*name));
+        (key.name() == pattern.as_bytes() || fits) && !is_padding(key.name())
+    }
+}
+
+/// Whether the model has such a key, or had one before an edit. The same command must succeed a
+/// second time, because that is how an edit is resumed.
+pub(crate) fn can_remove(model: &Model, pattern: &str) -> bool {
+    let matches = matcher(model, pattern);
+    if model.keys().iter().any(&matches) {
+        return true;
+    }
+    let Some(record) = &model.edits else { return false };
+    let versions = [record.original_prefix(), record.before.clone()];
+    let mut headers = versions.iter().filter_map(|prefix| record.header_of(prefix));
+    headers.any(|old| old.keys().any(|key| matches(&key)))
 }
 
 fn parse_type(type_name: &str, key: &str) -> Result<KeyType, Finding> {

@@ -23,6 +23,7 @@ pub(super) const NAMES_KEY: &str = "tokenizer.chat_templates";
 /// The key of a template, and its text.
 type Template = (Vec<u8>, Vec<u8>);
 
+#[derive(Clone)]
 pub(super) struct Templates {
     /// There is at least one.
     pub templates: Vec<Template>,

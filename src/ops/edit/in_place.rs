@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::format::Header;
 use crate::model::Model;
 use crate::model::edits::{changes_between, with_changes};
-use crate::ops::changes::{resolve, with_token_texts};
+use crate::ops::changes::{Sources, resolve, with_token_texts};
 use crate::ops::report::Outcome;
 use crate::plan::header_with_keys;
 use crate::source::{Attempt, store_of};
@@ -86,7 +86,7 @@ fn change(editor: &mut Editor<'_>, model: &Model, was_resumed: bool) -> Result<(
     if was_resumed {
         asked_for.retain(|change| !change.is_from_an_address());
     }
-    let (changes, warnings) = match resolve(fs, observer, model, &asked_for) {
+    let (changes, warnings) = match resolve(fs, observer, model, &asked_for, &Sources::default()) {
         // The journal had the values, so the files that they came from were not needed.
         Err(_) if was_resumed => return Ok(()),
         other => other?,

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::job::{Mode, Verb};
 use crate::model::Model;
 use crate::model::edits::KeyChange;
-use crate::ops::changes::resolve;
+use crate::ops::changes::{Sources, resolve};
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
 use crate::plan::PlanOptions;
@@ -153,8 +153,9 @@ fn find_changes(
     if options.abort || options.changes.is_empty() {
         return Ok(Vec::new());
     }
-    let (changes, warnings) = resolve(engine.fs, engine.observer, model, &options.changes)
-        .map_err(|error| error.and(std::mem::take(&mut reporter.problems)))?;
+    let (changes, warnings) =
+        resolve(engine.fs, engine.observer, model, &options.changes, &Sources::default())
+            .map_err(|error| error.and(std::mem::take(&mut reporter.problems)))?;
     let must_load = options.mode() != Mode::Keep && !options.allow_unloadable;
     for warning in warnings {
         if must_load && warning.stops_llama_cpp {
