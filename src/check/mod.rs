@@ -13,13 +13,14 @@ mod metadata;
 mod purpose;
 mod readable;
 mod result;
+pub(crate) mod runtime;
 mod standard_types;
 pub(crate) mod structure;
 mod suggestions;
 pub(crate) mod values;
 
 pub(crate) use layers::layers_and_loader;
-pub(crate) use load_faults::load_faults;
+pub(crate) use load_faults::{correct_loader_line, load_faults};
 pub(crate) use loader::{
     LanguageModels, TEMPLATE_KEY, is_template_key, lost_architecture, template_name,
 };

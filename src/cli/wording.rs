@@ -123,6 +123,7 @@ fn flag(flag: Flag) -> &'static str {
         Flag::DeleteSplits => "--delete-splits",
         Flag::DryRun => "-n",
         Flag::ExpectTensors => "--expect-tensors",
+        Flag::For => "--for",
         Flag::Force => "--force",
         Flag::From => "--from",
         Flag::Get => "--get",

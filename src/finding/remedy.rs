@@ -36,6 +36,7 @@ pub(crate) enum Flag {
     DeleteSplits,
     DryRun,
     ExpectTensors,
+    For,
     Force,
     From,
     Get,

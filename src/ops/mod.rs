@@ -23,6 +23,7 @@ mod write;
 mod write_options;
 
 pub use crate::check::diff::{Differences, TensorDifference, TensorForm};
+pub use crate::check::runtime::Runtime;
 pub use crate::check::values::{Distance, TensorStats};
 pub use crate::check::{Check, CheckKind, CheckStatus};
 pub use crate::engine::{Cloning, Deletion, Space};

@@ -52,6 +52,7 @@ mod renamed_shards;
 mod reports;
 mod resumed_checks;
 mod resuming;
+mod runtimes;
 mod scanning;
 mod scanning_first;
 mod sequences;

@@ -4,7 +4,7 @@ mod screen;
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::console::{Console, Exit};
@@ -13,13 +13,13 @@ use super::progress::Progress;
 use super::{key_changes, signals, unchecked, wildcards, wording};
 use crate::Finding;
 use crate::display::path_text;
-use crate::ops::{self, Depth, Verdict, VerifyOptions};
+use crate::ops::{self, Depth, Runtime, Verdict, VerifyOptions};
 use screen::ModelList;
 
 const EXAMPLES: &str = "\
 Examples:
   gguf verify UD-Q4_K_XL/                   Is the download complete?
-  gguf verify --quick hf://USER/REPO:Q8_0   Would llama.cpp load it? Ask before you download
+  gguf verify hf://USER/REPO --for ollama   Would it run? Ask before you download
   gguf verify -r models/                    Check every model below this folder
   gguf verify models/*.gguf -q --quick      Read only the headers; print only failures
   gguf verify X.gguf --against UD-Q4_K_XL/  Did another tool merge it correctly?
@@ -54,6 +54,11 @@ pub struct VerifyArgs {
     /// Require that this projector, LoRA adapter or draft model fits; may be repeated
     #[arg(long = "with", value_name = "COMPANION")]
     companions: Vec<PathBuf>,
+    /// Fail if this runtime would refuse the model, or crash in a chat
+    ///
+    /// Of a model on a server, only the headers are then read.
+    #[arg(long = "for", value_name = "RUNTIME", ignore_case = true)]
+    runtime: Option<RuntimeName>,
     /// Require exactly N tensors
     #[arg(long, value_name = "N")]
     expect_tensors: Option<u64>,
@@ -71,6 +76,28 @@ pub struct VerifyArgs {
     require_checksums: bool,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum RuntimeName {
+    #[value(name = "llama.cpp", aliases = ["llamacpp", "llama-cpp", "llama_cpp", "llama-server"])]
+    LlamaCpp,
+    Ollama,
+    Transformers,
+    Vllm,
+    Sglang,
+}
+
+impl From<RuntimeName> for Runtime {
+    fn from(name: RuntimeName) -> Self {
+        match name {
+            RuntimeName::LlamaCpp => Self::LlamaCpp,
+            RuntimeName::Ollama => Self::Ollama,
+            RuntimeName::Transformers => Self::Transformers,
+            RuntimeName::Vllm => Self::Vllm,
+            RuntimeName::Sglang => Self::Sglang,
+        }
+    }
+}
+
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
@@ -83,6 +110,7 @@ pub fn run(arguments: VerifyArgs, console: &Console) -> anyhow::Result<Exit> {
         strict: arguments.strict,
         against: arguments.against,
         companions: arguments.companions,
+        runtime: arguments.runtime.map(Runtime::from),
         expect_tensors: arguments.expect_tensors,
         expect: arguments.expect,
         checksums: arguments.checksums,
@@ -127,6 +155,11 @@ fn to_json(verdict: &Verdict) -> impl Serialize {
         path: path_text(&verdict.path),
         name: &verdict.name,
         ok: verdict.failure().is_none(),
+        runtime: verdict.runtime.map(|runtime| object! {
+            name: runtime.name(),
+            version: runtime.version(),
+            refuses: verdict.runtime_would_refuse(),
+        }),
         checks: json::list(&verdict.checks, |check| object! {
             name: screen::check_name(check.kind),
             status: check.status,

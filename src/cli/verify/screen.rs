@@ -30,10 +30,10 @@ pub fn show_one(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
     }
     show_downloads(&mut page, std::slice::from_ref(verdict));
 
-    // Scripts look for PASS, so other warnings do not change the word.
+    // Scripts look for PASS, so the word changes only for a warning that the model will not work.
     let (style, word) = if verdict.failure().is_some() {
         (BAD, "FAIL")
-    } else if verdict.llama_cpp_would_refuse() {
+    } else if verdict.llama_cpp_would_refuse() || verdict.sign_of_bad_output().is_some() {
         (CAUTION, "WARN")
     } else {
         (GOOD, "PASS")
@@ -111,6 +111,7 @@ impl<'c> ModelList<'c> {
             for (check, words) in [
                 (CheckKind::Checksums, ", checksums match"),
                 (CheckKind::Against, ", same as the other model"),
+                (CheckKind::Runtime, ", nothing known against it"),
             ] {
                 if verdict.status_of(check) == Some(CheckStatus::Ok) {
                     outcome += words;
@@ -152,6 +153,12 @@ impl<'c> ModelList<'c> {
         );
         if let refused @ 1.. = models.iter().filter(|v| v.llama_cpp_would_refuse()).count() {
             line += &format!("; llama.cpp would refuse {}", Count::from(refused));
+        }
+        if let Some(runtime) = models.iter().find_map(|verdict| verdict.runtime) {
+            line += &match models.iter().filter(|verdict| verdict.runtime_would_refuse()).count() {
+                0 => format!("; judged for {runtime}"),
+                refused => format!("; {runtime} would refuse {}", Count::from(refused)),
+            };
         }
         let has_passed = |verdict: &&Verdict| !verdict.is_model() && verdict.failure().is_none();
         let passed_files = verdicts.iter().filter(has_passed).count();
@@ -280,9 +287,8 @@ fn files_of(verdict: &Verdict) -> BTreeSet<&Path> {
     verdict.download_again().into_iter().filter(|file| !edited.contains(file)).collect()
 }
 
-/// The files to download again, and the commands that repair them instead.
+/// The commands that repair the models, and then the files to download again instead.
 fn show_downloads(page: &mut Page<'_>, verdicts: &[Verdict]) {
-    show_files(page, verdicts);
     let commands: Vec<_> = verdicts.iter().filter_map(|v| v.repair_command.as_ref()).collect();
     if !commands.is_empty() {
         page.heading("hint:", " to fetch only the bytes that are missing or wrong:");
@@ -290,9 +296,16 @@ fn show_downloads(page: &mut Page<'_>, verdicts: &[Verdict]) {
     for command in commands.iter().take(MOST_FILES) {
         page.unwrapped(2, &wording::command(command));
     }
+    if let more @ 1.. = commands.len().saturating_sub(MOST_FILES) {
+        page.line(&format!(
+            "  not shown: {}; --json lists all",
+            Count::from(more).of("more command")
+        ));
+    }
+    show_files(page, verdicts, if commands.is_empty() { "" } else { " or" });
 }
 
-fn show_files(page: &mut Page<'_>, verdicts: &[Verdict]) {
+fn show_files(page: &mut Page<'_>, verdicts: &[Verdict], start: &str) {
     let with_code = |code: Code| -> HashSet<_> {
         let findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
         findings.filter(|f| f.code == code).filter_map(|f| f.file.as_deref()).collect()
@@ -306,7 +319,7 @@ fn show_files(page: &mut Page<'_>, verdicts: &[Verdict]) {
         1 => ("this file".into(), "the damaged file"),
         count => (format!("these {} files", Count::from(count)), "each damaged file"),
     };
-    let mut text = format!(" download {these} again");
+    let mut text = format!("{start} download {these} again");
     let missing = with_code(Code::ShardMissing);
     let command_for =
         |file: &Path| verdicts.iter().find_map(|verdict| verdict.download_commands.get(file));

@@ -1,6 +1,7 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
 mod listed_files;
+mod model_config;
 mod options;
 mod summary;
 mod verdict;
@@ -16,21 +17,30 @@ use super::repair::repair_command;
 use super::targets::Targets;
 use crate::check::data::{DataChecks, Reader};
 use crate::check::{
-    Check, CheckKind, LanguageModels, companions, expect, layers_and_loader, structure,
+    Check, CheckKind, CheckStatus, LanguageModels, companions, correct_loader_line, expect,
+    layers_and_loader, runtime, structure,
 };
 use crate::checksums::{Checksums, GivenList, ListedFile};
 use crate::discover::Candidate;
 use crate::model::Model;
 use crate::progress::{Observer, stop_if_cancelled};
-use crate::remedy::{Flag, ShellCommand, phrase};
-use crate::source::{DirCache, DirMemory, Overlay, adapt_to_stored_copy, display_name, origin_of};
-use crate::storage::{FileSystem, LocalFileSystem};
+use crate::remedy::{Flag, Phrase, ShellCommand, phrase};
+use crate::source::{
+    DirCache, DirMemory, Overlay, adapt_to_stored_copy, display_name, origin_of, store_of,
+    without_secrets,
+};
+use crate::storage::{Capabilities, FileSystem, LocalFileSystem};
 use crate::{Code, Error, Finding};
 use listed_files::{judge_listed_file, note_files_of_found_lists, share_list};
+use model_config::ModelConfigs;
 
 pub use options::{Depth, VerifyOptions};
 pub use verdict::Verdict;
 pub(super) use verdict::bad_download;
+
+/// The data of a model that the runtime refuses is read only up to this size, which takes seconds.
+/// Damage may be the true cause, but the user is waiting for the answer.
+const WORTH_READING_IF_REFUSED: u64 = 8_000_000_000;
 
 /// Verifies each model as the iterator reaches it. A path with no model gets a verdict too.
 ///
@@ -93,6 +103,7 @@ pub(super) fn verify_on<'a>(
         jobs,
         memory,
         language_models,
+        configs: ModelConfigs::default(),
         failures: failures.into_iter(),
         models: models.into_iter(),
         listed_files: listed_files.into_iter(),
@@ -113,6 +124,7 @@ pub struct Verification<'a> {
     jobs: NearbyJobs,
     memory: Arc<DirMemory>,
     language_models: LanguageModels,
+    configs: ModelConfigs,
     failures: vec::IntoIter<Finding>,
     models: vec::IntoIter<Candidate>,
     listed_files: vec::IntoIter<ListedFile>,
@@ -190,12 +202,19 @@ impl Verification<'_> {
             return verdict;
         }
         let mut checks = self.check_headers(&around, candidate, &model);
+        if let Some(runtime) = self.options.runtime {
+            let named = self.files_named_by_user(&around, &model);
+            let config = || self.configs.of(&self.fs, &model);
+            verdict.merging = runtime::check(&model, runtime, &named, config, &mut checks);
+        }
+        correct_loader_line(&mut checks);
         if let Some(record) = model.edits.as_ref().filter(|_| !self.is_only_about_tensors(&model)) {
             verdict.edits = record.user_changes();
             checks.insert(1, structure::note_edits(&verdict.edits));
         }
-        if self.options.depth == Depth::Quick {
-            let skip = |kind| Check::skipped(kind, phrase![Flag::Quick, " reads headers only"]);
+        if let Some(reason) = self.reason_to_leave_data(&model, &checks) {
+            verdict.depth = Depth::Quick;
+            let skip = |kind| Check::skipped(kind, reason.clone());
             checks.extend([CheckKind::Data, CheckKind::Checksums].map(skip));
             verdict.add(checks);
             return verdict;
@@ -240,6 +259,41 @@ impl Verification<'_> {
         checks.extend(companions::check(model, &self.companions));
         checks.extend(expect::check(model, &self.options.expect, self.options.expect_tensors));
         checks
+    }
+
+    /// The model's files that are arguments themselves, and were not only found beside one.
+    fn files_named_by_user<'m>(&self, dirs: &DirCache<'_>, model: &'m Model) -> Vec<&'m Path> {
+        let mut named = Vec::new();
+        for argument in &self.options.models {
+            let shown = without_secrets(argument);
+            let is_local = Capabilities::of(argument).has_neighbours;
+            let listed = if is_local { dirs.as_listed(argument) } else { shown };
+            let is_meant = |file: &&Path| {
+                let has_its_name = file.file_name() == listed.file_name();
+                *file == listed || has_its_name && store_of(argument).can_mean(argument, file)
+            };
+            named.extend(model.files.iter().map(|file| &*file.path).find(is_meant));
+        }
+        named
+    }
+
+    /// Why only the headers of this model are read, if that is so.
+    fn reason_to_leave_data(&self, model: &Model, checks: &[Check]) -> Option<Phrase> {
+        if self.options.depth == Depth::Quick {
+            return Some(phrase![Flag::Quick, " reads headers only"]);
+        }
+        if self.options.runtime.is_none() || self.options.needs_data() {
+            return None;
+        }
+        // People ask whether a model would run before they download it.
+        if model.files.iter().any(|file| self.fs.has_server(&file.path)) {
+            return Some(phrase![Flag::For, " does not download the weights"]);
+        }
+        let is_refusal =
+            |c: &Check| c.kind == CheckKind::Runtime && c.status == CheckStatus::Failed;
+        let bytes = model.files.iter().map(|file| file.stat.len).fold(0, u64::saturating_add);
+        (checks.iter().any(is_refusal) && bytes > WORTH_READING_IF_REFUSED)
+            .then(|| "the model is large, and would be refused anyway".into())
     }
 
     fn check_data(&self, dirs: &DirCache<'_>, model: &Model, checks: &mut Vec<Check>) {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::check::runtime::Runtime;
 use crate::remedy::{Flag, phrase};
 use crate::{Code, Finding};
 
@@ -21,6 +22,9 @@ pub struct VerifyOptions {
     pub against: Option<PathBuf>,
     /// Projectors, adapters and draft models that must fit each model.
     pub companions: Vec<PathBuf>,
+    /// Fail a model that this runtime would refuse. Of a model on a server, only the headers are
+    /// then read, unless another option needs the data.
+    pub runtime: Option<Runtime>,
     /// The number of tensors that each model must have.
     pub expect_tensors: Option<u64>,
     /// Keys, and the values that they must have.
@@ -39,14 +43,24 @@ impl VerifyOptions {
         Self { models: models.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
+    /// Whether an option asks a question that only the data can answer.
+    pub(super) fn needs_data(&self) -> bool {
+        self.against.is_some() || self.wants_checksums()
+    }
+
+    fn wants_checksums(&self) -> bool {
+        self.checksums.is_some() || self.require_checksums
+    }
+
     pub(super) fn check_usage(&self) -> Result<(), Finding> {
-        let wants_checksums = self.checksums.is_some() || self.require_checksums;
         let message = if self.depth != Depth::Full && self.against.is_some() {
             let why = ", because it has to read the data";
             phrase![Flag::Against, " cannot be used with ", Flag::Quick, why]
-        } else if self.depth == Depth::Quick && wants_checksums {
+        } else if self.depth == Depth::Quick && self.wants_checksums() {
             let why = ", because that does not read the data";
             phrase!["checksums cannot be checked with ", Flag::Quick, why]
+        } else if self.depth == Depth::ChecksumsOnly && self.runtime.is_some() {
+            phrase![Flag::For, " cannot be used in a run that checks only checksums"]
         } else {
             return Ok(());
         };

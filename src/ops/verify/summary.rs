@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{Depth, Verdict};
+use crate::check::runtime::{Merging, Runtime, is_refusal};
 use crate::check::{CheckKind, CheckStatus, FilePurpose};
 use crate::display::{Count, Escaped, Size, ranges};
 use crate::model::ModelKind;
@@ -20,53 +21,101 @@ const ABOUT_LAYERS: [Code; 4] =
 impl Verdict {
     /// The main cause of a failure, or what a pass means: `shard 4 of 10 is missing`.
     pub fn summary(&self) -> String {
-        if let Some(main) = self.failure().filter(|failure| failure.is_error()) {
-            let cause = self.describe(main);
-            let other_kind = self.findings.iter().find(|f| f.is_error() && f.code != main.code);
-            // A second fault in the same file mostly has the same cause.
-            return match other_kind.filter(|other| other.file != main.file) {
+        let refusal = self.runtime.filter(|_| self.runtime_would_refuse());
+        match (self.describe_errors(), refusal) {
+            (Some(errors), Some(runtime)) => {
+                format!("{errors}; {}", self.describe_refusal(runtime))
+            }
+            (Some(errors), None) => errors,
+            (None, Some(runtime)) => self.describe_refusal(runtime),
+            (None, None) => self.describe_pass(),
+        }
+    }
+
+    /// The main cause among the errors, without the reasons for which the runtime refuses the model.
+    fn describe_errors(&self) -> Option<String> {
+        let is_damage = |finding: &&Finding| finding.is_error() && !self.is_refusal(finding);
+        let mut errors = self.findings.iter().filter(is_damage);
+        let main = errors.clone().rev().max_by_key(|error| error.code.exit_status())?;
+        let cause = self.describe(main);
+        // A second fault in the same file mostly has the same cause.
+        Some(
+            match errors
+                .find(|error| error.code != main.code)
+                .filter(|other| other.file != main.file)
+            {
                 Some(other) if self.describe(other) != cause => {
                     format!("{cause}, and {}", self.describe(other))
                 }
                 _ => cause,
-            };
+            },
+        )
+    }
+
+    fn is_refusal(&self, finding: &Finding) -> bool {
+        self.runtime_would_refuse()
+            && self.runtime.is_some_and(|runtime| is_refusal(runtime, finding))
+    }
+
+    fn describe_refusal(&self, runtime: Runtime) -> String {
+        let ending = match self.merging {
+            Some(Merging::Cures) => " until it is merged",
+            Some(Merging::DoesNotHelp) => ", and merging will not help",
+            None if runtime == Runtime::LlamaCpp => self.easy_cause_of_refusal(),
+            None => "",
+        };
+        format!("{runtime} would refuse it{ending}")
+    }
+
+    /// These causes are easy to cure, and should not make anyone give up on the model.
+    fn easy_cause_of_refusal(&self) -> &'static str {
+        let mut causes = self.findings.iter().filter(|finding| finding.stops_llama_cpp);
+        let is_about_later_shard = |finding: &Finding| {
+            finding.code == Code::RuntimeRefuses && finding.file.as_ref() != Some(&self.path)
+        };
+        if causes.clone().all(|finding| finding.code == Code::ShardMisnamed) {
+            " because of its file names"
+        } else if causes.clone().all(is_about_later_shard) {
+            " unless it is given the first shard"
+        } else if causes.all(|finding| finding.code == Code::BadTemplate) {
+            " because of its chat template"
+        } else {
+            ""
         }
+    }
+
+    /// For a model with no error.
+    fn describe_pass(&self) -> String {
         let state = match self.files.as_ref().and_then(|files| files.purpose) {
             None | Some(FilePurpose::LanguageModel | FilePurpose::Unstated) => {
                 self.what_is_known().into()
             }
             Some(other) => format!("{}; {}", other.description(), self.what_is_known()),
         };
+        let has_passed = |check| self.status_of(check) == Some(CheckStatus::Ok);
         if self.llama_cpp_would_refuse() {
-            let mut causes = self.findings.iter().filter(|finding| finding.stops_llama_cpp);
-            // These two are easy to cure, and should not make anyone give up on the model.
-            let why = if causes.clone().all(|finding| finding.code == Code::ShardMisnamed) {
-                " because of its file names"
-            } else if causes.all(|finding| finding.code == Code::BadTemplate) {
-                " because of its chat template"
-            } else {
-                ""
-            };
-            return format!("{state}, but llama.cpp would refuse it{why}");
+            return format!(
+                "{state}, but llama.cpp would refuse it{}",
+                self.easy_cause_of_refusal()
+            );
+        }
+        if let Some(warning) = self.sign_of_bad_output() {
+            let loads = if has_passed(CheckKind::Loader) { ", and it loads" } else { "" };
+            return format!("{state}{loads}, but {}", self.describe(warning));
         }
         if let Some(warning) = self.findings.first() {
-            // As a warning, this says that a checksum is from before an edit.
-            if warning.code == Code::ChecksumMismatch {
-                return match self.depth {
-                    Depth::ChecksumsOnly => {
-                        "it matches its checksums, except for the edited keys".into()
-                    }
-                    _ => {
-                        format!("{state}, and it matches its checksums, except for the edited keys")
-                    }
-                };
-            }
-            if ABOUT_LAYERS.contains(&warning.code) {
-                return format!("{state}, but its layers are unusual");
-            }
-            return format!("{state}, but {}", self.describe(warning));
+            return self.describe_warning(&state, warning);
         }
-        let has_passed = |check| self.status_of(check) == Some(CheckStatus::Ok);
+        if let Some(runtime) = self.runtime.filter(|_| has_passed(CheckKind::Runtime)) {
+            let answer = format!("nothing known against it in {runtime}");
+            return match self.depth {
+                Depth::Quick => format!("{answer}; the data was not read"),
+                _ => format!("{state}; {answer}"),
+            };
+        }
+        if let Some(runtime) = self.runtime.filter(|_| self.is_model()) {
+            return format!("{state}, but it was only partly judged for {runtime}");
+        }
         match self.depth {
             Depth::Quick => format!("{state}; the data was not read"),
             Depth::ChecksumsOnly => state,
@@ -78,6 +127,21 @@ impl Verdict {
             }
             _ => format!("{state}, but without checksums some damage cannot be detected"),
         }
+    }
+
+    fn describe_warning(&self, state: &str, warning: &Finding) -> String {
+        // As a warning, this says that a checksum is from before an edit.
+        if warning.code == Code::ChecksumMismatch {
+            let matches = "it matches its checksums, except for the edited keys";
+            return match self.depth {
+                Depth::ChecksumsOnly => matches.into(),
+                _ => format!("{state}, and {matches}"),
+            };
+        }
+        if ABOUT_LAYERS.contains(&warning.code) {
+            return format!("{state}, but its layers are unusual");
+        }
+        format!("{state}, but {}", self.describe(warning))
     }
 
     /// The files and their size, such as `10 shards, 432.1 GB`. `None` if the path led to no model.
@@ -232,6 +296,9 @@ fn short_form_of(code: Code) -> Option<ShortForm> {
         BadTokenizer => OfModel("the tokenizer has a fault"),
         BadTemplate => OfModel("a chat template has a syntax error"),
         ProjectorMismatch => OfModel("the projector does not fit the model"),
+        CompanionMismatch => OfModel("the adapter or draft model does not fit it"),
+        // As an error, this has a summary of its own.
+        RuntimeRefuses => OfModel("it needs another program than the usual server"),
         ModelsDiffer => OfModel("it differs from the other model"),
         SameFile => OfModel("it shares a file with the other model"),
         UnfinishedJob => OfModel("it has an unfinished job"),

@@ -1,9 +1,11 @@
 //! What `verify` says of one model.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::options::{Depth, VerifyOptions};
+use crate::check::runtime::{Merging, Runtime};
 use crate::check::{Check, CheckKind, CheckStatus, FilePurpose};
 use crate::model::edits::KeyChange;
 use crate::model::{Model, ModelKind};
@@ -25,12 +27,17 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// The keys that `edit` has changed, with the values that they had in the original.
     pub edits: Vec<KeyChange>,
+    /// The runtime that the model was judged for, if one was named.
+    pub runtime: Option<Runtime>,
     /// The command that fetches only what is missing or damaged, if anything is. Unless the model is
     /// in the Hub's cache, the user has to put its address in the place of `hf://USER/REPO`.
     pub(crate) repair_command: Option<ShellCommand>,
     /// The command that replaces each file to download again that lies in Hugging Face's cache.
     /// Deleting the file would not help there, because it is only a link.
     pub(crate) download_commands: HashMap<PathBuf, ShellCommand>,
+    pub(super) merging: Option<Merging>,
+    /// Where the findings of the `chat` check are in `findings`.
+    pub(super) about_chat: Range<usize>,
     pub(super) strict: bool,
     pub(super) depth: Depth,
     /// `None` if the path led to no model.
@@ -84,6 +91,9 @@ impl Verdict {
             edits: Vec::new(),
             repair_command: None,
             download_commands: HashMap::new(),
+            runtime: options.runtime,
+            merging: None,
+            about_chat: 0..0,
             strict: options.strict,
             depth: options.depth,
             files: None,
@@ -111,6 +121,17 @@ impl Verdict {
     pub fn llama_cpp_would_refuse(&self) -> bool {
         self.findings.iter().any(|finding| finding.stops_llama_cpp)
             && !self.findings.iter().any(Finding::is_error)
+    }
+
+    /// Whether the runtime that was named would refuse the model.
+    pub fn runtime_would_refuse(&self) -> bool {
+        self.status_of(CheckKind::Runtime) == Some(CheckStatus::Failed)
+    }
+
+    /// The warning that says most clearly that the model will work badly, if there is such a one.
+    pub(crate) fn sign_of_bad_output(&self) -> Option<&Finding> {
+        let outlier = self.findings.iter().find(|finding| finding.code == Code::OutlierWeight);
+        self.findings.get(self.about_chat.clone()).and_then(<[_]>::first).or(outlier)
     }
 
     /// How this check went, if it was part of the run.
@@ -154,6 +175,9 @@ impl Verdict {
 
     pub(super) fn add(&mut self, checks: impl IntoIterator<Item = Check>) {
         for mut check in checks {
+            if check.kind == CheckKind::Chat {
+                self.about_chat = self.findings.len()..self.findings.len() + check.findings.len();
+            }
             self.findings.append(&mut check.findings);
             self.checks.push(check);
         }

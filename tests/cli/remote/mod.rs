@@ -15,6 +15,7 @@ mod poor_line;
 mod recorded_sources;
 mod repairing;
 mod resuming;
+mod runtimes;
 mod servers;
 mod templates;
 mod trees;

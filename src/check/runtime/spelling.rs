@@ -1,0 +1,129 @@
+//! Finds the known architecture of which an unknown one is only another spelling, and the edit that
+//! gives the model that name.
+
+use std::collections::HashSet;
+
+use super::lists::usual_name_of_ollamas;
+use crate::Finding;
+use crate::check::load_faults::load_faults;
+use crate::check::loader::findings::with_edit;
+use crate::check::loader::{self, Rules};
+use crate::format::{Header, HeaderWriter, KeyType, Value};
+use crate::model::Model;
+
+const KEY: &str = "general.architecture";
+
+/// Adds a command only if the `loader` check accepts the model that the command would make.
+pub(super) fn with_advice_on_spelling(
+    refusal: Finding,
+    model: &Model,
+    architecture: &str,
+) -> Finding {
+    let meant = named_by_keys(model).or_else(|| spelled_alike(architecture));
+    let cure = meant.and_then(|meant| Some((meant, cure(model, architecture, meant)?)));
+    if let Some((meant, settings)) = cure {
+        let refusal = refusal.detail(format!("llama.cpp calls it {meant}"));
+        return with_edit(refusal, model, &settings);
+    }
+    match (usual_name_of_ollamas(architecture), meant) {
+        (Some(usual), _) => refusal
+            .detail(format!(
+                "this is Ollama's own form of {usual}, which differs in more than its name"
+            ))
+            .hint("run it with Ollama, or download a file that was made for llama.cpp"),
+        (None, Some(meant)) => refusal
+            .detail(format!("it may be {meant}, but another name alone may not make it load"))
+            .hint("look for a file that was made for llama.cpp, or convert the model again"),
+        (None, None) => refusal.hint(
+            "it may need a newer llama.cpp, a fork or another program; see the publisher's page",
+        ),
+    }
+}
+
+/// The one known architecture that the model has the keys of.
+fn named_by_keys(model: &Model) -> Option<&'static str> {
+    only(loader::architectures().filter(|name| model.get(format!("{name}.block_count")).is_some()))
+}
+
+/// A name that is merely similar is not enough: qwen4 is no spelling of qwen3, and might load as
+/// one and then write nonsense.
+fn spelled_alike(architecture: &str) -> Option<&'static str> {
+    let letters = bare_letters(architecture);
+    only(loader::architectures().filter(|known| bare_letters(known) == letters))
+}
+
+/// The name without what differs between spellings: case, separators and doubled letters.
+fn bare_letters(name: &str) -> Vec<char> {
+    let name = name.to_ascii_lowercase();
+    // transformers has this ending for the text part of a model that also sees images.
+    let name = name.strip_suffix("_text").unwrap_or(&name);
+    let mut letters: Vec<_> =
+        name.chars().filter(|&c| !"-_.".contains(c) && !c.is_whitespace()).collect();
+    letters.dedup_by(|a, b| a == b && a.is_alphabetic());
+    letters
+}
+
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
+}
+
+/// The arguments of `--set` that make the model one that loads as `meant`.
+fn cure(model: &Model, architecture: &str, meant: &str) -> Option<Vec<String>> {
+    // Without every tensor, or without rules, nothing shows that the new name fits.
+    Rules::of(meant).filter(|_| model.has_every_header())?;
+    let old = &model.shards.first()?.header;
+    let mut writer = HeaderWriter::new(old.encoding());
+    writer.add_key(KEY.as_bytes(), Value::String(meant.as_bytes())).ok()?;
+    let mut settings = vec![format!("{KEY}={meant}")];
+    for key in old.keys().filter(|key| key.name() != KEY.as_bytes()) {
+        writer.copy_key(key).ok()?;
+        let name = str::from_utf8(key.name()).unwrap_or_default();
+        let Some(ending) = name.strip_prefix(architecture).filter(|rest| rest.starts_with('.'))
+        else {
+            continue;
+        };
+        let new_name = format!("{meant}{ending}");
+        if model.get(&new_name).is_none() {
+            writer.add_key(new_name.as_bytes(), key.value()).ok()?;
+            settings.push(setting(&new_name, key.value())?);
+        }
+    }
+    old.tensors().try_for_each(|tensor| writer.copy_tensor(tensor, tensor.offset())).ok()?;
+    let renamed = model.with_first_header(Header::parse_shared(writer.finish().into()).ok()?);
+
+    // A fault that does not depend on the name is reported already, with its own cure.
+    let known: HashSet<_> = load_faults(model).into_iter().map(|fault| fault.message).collect();
+    let is_new_refusal =
+        |fault: &Finding| fault.prevents_loading() && !known.contains(&fault.message);
+    (!load_faults(&renamed).iter().any(is_new_refusal)).then_some(settings)
+}
+
+/// `None` for a key that a command line cannot set exactly.
+fn setting(name: &str, value: Value<'_>) -> Option<String> {
+    /// There is at most one item for each block.
+    const MOST_ITEMS: usize = 1024;
+    let text = match value {
+        Value::Array(array) if array.len() <= MOST_ITEMS => {
+            let items: Option<Vec<_>> = array.iter().map(scalar_text).collect();
+            let items = items.filter(|_| array.iter().all(|item| item.as_bytes().is_none()))?;
+            format!("[{}]", items.join(","))
+        }
+        scalar => scalar_text(scalar)?,
+    };
+    is_plain(name).then(|| format!("{name}:{}={text}", KeyType::of(value)))
+}
+
+fn scalar_text(value: Value<'_>) -> Option<String> {
+    match value {
+        Value::String(_) => value.as_str().filter(|text| is_plain(text)).map(String::from),
+        Value::F32(number) => number.is_finite().then(|| number.to_string()),
+        Value::F64(number) => number.is_finite().then(|| number.to_string()),
+        Value::Bool(truth) => Some(truth.to_string()),
+        other => Some(other.as_integer()?.to_string()),
+    }
+}
+
+/// Other characters may have a meaning in a setting, as `@` has for a file.
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
