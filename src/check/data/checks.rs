@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::damage::Vouchers;
-use super::finite::can_scan;
 use super::origin::describe_match;
 use super::reader::{DataReport, Reader, WantedStages};
 use super::rebuild::compare_with_published;
+use super::scales::can_scan;
 use crate::check::compare::{self, Comparison};
 use crate::check::result::Shortlist;
-use crate::check::{Check, CheckKind, layers};
+use crate::check::{Check, CheckKind, CheckStatus, layers};
 use crate::checksums::{Checksums, Claims, Manifest, advice_if_damaged_or_changed};
 use crate::display::{Count, Escaped};
 use crate::model::{Model, Shard};
@@ -23,7 +23,7 @@ const INCOMPLETE: &str = "the model is incomplete or damaged";
 
 pub(crate) struct DataChecks<'m> {
     pub reader: Reader<'m>,
-    /// Whether to look for NaN, Inf and zeros.
+    /// Whether to look for NaN, Inf, zeros and outliers.
     pub scan: bool,
     pub require_checksums: bool,
     pub checksums: &'m Checksums,
@@ -85,6 +85,15 @@ impl<'m> DataChecks<'m> {
         let was_read = read.unread.is_empty() && !shards.is_empty();
         let mut damage = std::mem::take(&mut read.unread);
         damage.extend(read.damage.drain(..).map(|finding| vouchers.judge(finding)));
+        let compared = (self.against)
+            .map(|other| self.judge_comparison(other, comparison.as_ref(), &read, was_read));
+        let has_published_tensors = self.published.is_some()
+            && compared.as_ref().is_some_and(|check| {
+                matches!(check.status, CheckStatus::Ok | CheckStatus::Warning)
+            });
+        if !has_published_tensors {
+            damage.extend(vouchers.outliers(model, std::mem::take(&mut read.peaks)));
+        }
         if shards.is_empty() && wanted.scan {
             checks.push(Check::skipped(CheckKind::Data, INCOMPLETE));
         } else if wanted.scan || !damage.is_empty() {
@@ -93,9 +102,7 @@ impl<'m> DataChecks<'m> {
             checks.push(Check::made(CheckKind::Data, damage, passed).partial_unless(scanned_all));
         }
         checks.push(self.judge_checksums(&read, by_manifest, was_read));
-        if let Some(other) = self.against {
-            checks.push(self.judge_comparison(other, comparison.as_ref(), &read, was_read));
-        }
+        checks.extend(compared);
     }
 
     /// Those whose tensors are all where their headers say.
@@ -133,7 +140,7 @@ impl<'m> DataChecks<'m> {
 
     fn judge_checksums(
         &self,
-        read: &DataReport,
+        read: &DataReport<'_>,
         by_manifest: Option<Vec<Finding>>,
         was_read: bool,
     ) -> Check {
@@ -198,7 +205,7 @@ impl<'m> DataChecks<'m> {
         &self,
         other: &Model,
         comparison: Option<&Comparison<'_>>,
-        read: &DataReport,
+        read: &DataReport<'_>,
         was_read: bool,
     ) -> Check {
         let mut findings: Vec<_> =
@@ -269,7 +276,7 @@ fn manifest_mismatches(
     model: &Model,
     manifest: &Manifest,
     claims: &Claims<'_>,
-    read: &DataReport,
+    read: &DataReport<'_>,
 ) -> Vec<Finding> {
     let (list, algorithm) = (Escaped::path(&manifest.path), manifest.algorithm);
     let empty = algorithm.digest_of_nothing();

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use memchr::memmem;
 
-use super::finite::FiniteScan;
+use super::finite::ScaleScan;
+use super::outliers::{Peak, find_outliers};
 use super::zeros::ZeroScan;
 use crate::check::result::Shortlist;
 use crate::checksums::{Checksums, Rebuilt};
@@ -15,10 +16,11 @@ use crate::model::{Model, ModelKind, TensorRef};
 use crate::pass::{Alarm, Chunk, Stage, tensors_in};
 use crate::{Code, Finding};
 
-/// Looks for NaN and Inf, runs of zeros and a second header. It must be given whole shards.
+/// Looks for NaN and Inf, runs of zeros and a second header, and notes the largest weights. It must
+/// be given whole shards.
 pub(crate) struct DamageScan<'m> {
     model: &'m Model,
-    finite: FiniteScan,
+    scales: ScaleScan<'m>,
     zeros: ZeroScan,
     zero_norms: Option<ZeroNormScan>,
     second_header: SecondHeaderScan,
@@ -32,7 +34,7 @@ impl<'m> DamageScan<'m> {
     pub fn new(model: &'m Model) -> Self {
         Self {
             model,
-            finite: FiniteScan::default(),
+            scales: ScaleScan::default(),
             zeros: ZeroScan::default(),
             zero_norms: Some(ZeroNormScan::default()),
             second_header: SecondHeaderScan::default(),
@@ -47,19 +49,24 @@ impl<'m> DamageScan<'m> {
         self.zero_norms = None;
         self
     }
+
+    /// What [`Vouchers::outliers`] needs. A tensor's peers may be in the shards of other scans.
+    pub fn take_peaks(&mut self) -> Vec<Peak<'m>> {
+        std::mem::take(&mut self.scales.peaks)
+    }
 }
 
 impl<'m> Stage<'m> for DamageScan<'m> {
     fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) -> Result<()> {
         self.second_header.feed(self.model, chunk, bytes);
-        self.finite.feed(self.model, chunk, bytes);
+        self.scales.feed(self.model, chunk, bytes);
         self.zeros.feed(self.model, chunk, bytes);
         if let Some(norms) = &mut self.zero_norms {
             norms.feed(self.model, chunk, bytes);
         }
         if chunk.ends_shard() {
             let mut found = Vec::from_iter(self.second_header.take());
-            found.extend(self.finite.take());
+            found.extend(self.scales.take());
             let runs = self.zeros.take();
             let norms = self.zero_norms.as_mut().map(ZeroNormScan::take).unwrap_or_default();
             // The norms that lie in a gap need no findings of their own.
@@ -136,6 +143,12 @@ impl<'m> Vouchers<'m> {
     /// Whether every file has matched a checksum of the publisher's.
     pub fn all_are_published(&self) -> bool {
         self.0.values().all(|&voucher| voucher == Voucher::Publisher)
+    }
+
+    /// Warns of weights that are far too large. In a file that is as it was published, they are true.
+    pub fn outliers(&self, model: &Model, peaks: Vec<Peak<'_>>) -> Vec<Finding> {
+        let is_in_doubt = |warning: &Finding| self.of(warning) != Voucher::Publisher;
+        find_outliers(model, peaks, |warning| is_in_doubt(&warning).then(|| self.judge(warning)))
     }
 
     /// Makes a finding of the scan a warning, if a checksum shows that the download did not cause it.

@@ -4,9 +4,12 @@ mod checks;
 mod compare_data;
 mod damage;
 mod finite;
+mod largest;
 mod origin;
+mod outliers;
 mod reader;
 mod rebuild;
+mod scales;
 mod zeros;
 
 pub(crate) use checks::DataChecks;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::compare_data::DataComparison;
 use super::damage::DamageScan;
 use super::origin::{PaddingCheck, padding_of};
+use super::outliers::Peak;
 use crate::check::compare::Comparison;
 use crate::checksums::{Checksums, Rebuilt, RebuiltChecker};
 use crate::discover::check_unchanged;
@@ -35,9 +36,10 @@ pub(crate) struct WantedStages<'m> {
 }
 
 #[derive(Default)]
-pub(crate) struct DataReport {
+pub(crate) struct DataReport<'m> {
     /// What the scan found, before any checksum has been taken into account.
     pub damage: Vec<Finding>,
+    pub peaks: Vec<Peak<'m>>,
     pub checksum_mismatches: Vec<Finding>,
     /// The indexes of the files that match a checksum.
     pub matched_files: Vec<usize>,
@@ -61,12 +63,12 @@ pub(crate) struct Reader<'m> {
 
 /// The ranges of shards that one lane reads, and its stages.
 #[derive(Default)]
-struct LaneStages<'m> {
+struct LaneStages<'m, 'p> {
     ranges: Vec<(&'m Shard, Range<u64>)>,
     scan: Option<DamageScan<'m>>,
     checksums: Option<ChecksumCheck<'m>>,
     rebuilt: Option<RebuiltChecker<'m>>,
-    padding: Option<PaddingCheck<'m>>,
+    padding: Option<PaddingCheck<'p>>,
     comparison: Option<DataComparison<'m>>,
     tensor_digests: Option<TensorDigests>,
     model_digest: Option<ModelDigest>,
@@ -74,7 +76,11 @@ struct LaneStages<'m> {
 
 impl<'m> Reader<'m> {
     /// `shards` must each be whole and without overlaps. This fails only if it is cancelled.
-    pub fn examine(self, shards: &[&'m Shard], wanted: &WantedStages<'m>) -> Result<DataReport> {
+    pub fn examine(
+        self,
+        shards: &[&'m Shard],
+        wanted: &WantedStages<'m>,
+    ) -> Result<DataReport<'m>> {
         let pass =
             Pass::reading(self.fs, self.observer, &self.model.files).with_threads_for_download();
         let model = self.model;
@@ -184,7 +190,7 @@ pub(super) fn lane_over<'s, 'm: 's>(
     Lane { bytes, chunks: Box::new(chunks), stages }
 }
 
-impl<'m> LaneStages<'m> {
+impl<'m> LaneStages<'m, '_> {
     fn lane(&mut self, model: &'m Model) -> Lane<'_, 'm> {
         let stages: Vec<&mut dyn Stage<'m>> = vec![
             &mut self.scan,
@@ -198,8 +204,9 @@ impl<'m> LaneStages<'m> {
         lane_over(model, &self.ranges, stages)
     }
 
-    fn add_to(self, report: &mut DataReport) {
-        if let Some(scan) = self.scan {
+    fn add_to(self, report: &mut DataReport<'m>) {
+        if let Some(mut scan) = self.scan {
+            report.peaks.extend(scan.take_peaks());
             report.damage.extend(scan.findings);
         }
         if let Some(ChecksumCheck { checker, .. }) = self.checksums {
