@@ -64,6 +64,19 @@ impl Display for Size {
     }
 }
 
+/// Three significant digits: `0.0213`, `-41.5`, `1.20e-7`.
+pub(crate) fn short(value: f64) -> String {
+    let size = value.abs();
+    if size == 0.0 {
+        "0".into()
+    } else if (0.001..100_000.0).contains(&size) {
+        let decimals = (2.0 - size.log10().floor()).max(0.0) as usize;
+        format!("{value:.decimals$}")
+    } else {
+        format!("{value:.2e}")
+    }
+}
+
 /// Ascending numbers as `0-2, 5, 7-9`. A long series with even steps is `3, 7, ..., 47`.
 pub(crate) fn ranges(numbers: &[u64], comma: &str) -> String {
     if let [first, second, _, _, .., last] = *numbers

@@ -7,12 +7,12 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
-use super::figures::{and_more, percent, rounded, short};
+use super::figures::{and_more, percent, rounded};
 use super::json::{self, ValueJson, object};
 use super::key_changes::{self, LONGEST_TEXT};
 use super::numbered::{Series, find_number, fold_by_number, with_counts};
 use super::page::{Cell, Page};
-use crate::display::{Count, Escaped, Quoted};
+use crate::display::{Count, Escaped, Quoted, short};
 use crate::format::{Array, Value};
 use crate::ops::{Differences, Distance, KeyChange, TensorDifference, TensorForm};
 

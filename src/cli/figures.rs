@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::display::Count;
+use crate::display::{Count, short};
 
 /// `and 3 more keys`, if there are more than the `most` that are shown.
 pub fn and_more(count: usize, most: usize, noun: &str) -> Option<String> {
@@ -41,19 +41,6 @@ pub fn duration(time: Duration) -> String {
         seconds @ ..60 => format!("{seconds} s"),
         seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
         seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-    }
-}
-
-/// Three significant digits: `0.0213`, `-41.5`, `1.20e-7`.
-pub fn short(value: f64) -> String {
-    let size = value.abs();
-    if size == 0.0 {
-        "0".into()
-    } else if (0.001..100_000.0).contains(&size) {
-        let decimals = (2.0 - size.log10().floor()).max(0.0) as usize;
-        format!("{value:.decimals$}")
-    } else {
-        format!("{value:.2e}")
     }
 }
 

@@ -37,6 +37,7 @@ mod mounts;
 mod odd_names;
 mod ollama;
 mod other_files;
+mod outliers;
 mod outputs;
 mod parts;
 mod peers;

@@ -9,7 +9,7 @@ const PASS: [&str; 0] = [];
 
 /// Type id, elements and bytes in a block, and the offsets of its f16 scales.
 #[rustfmt::skip]
-const HALF_SCALED: [(u32, u64, usize, &[usize]); 23] = [
+pub const HALF_SCALED: [(u32, u64, usize, &[usize]); 23] = [
     (2, 32, 18, &[0]), (3, 32, 20, &[0, 2]), (6, 32, 22, &[0]), (7, 32, 24, &[0, 2]),
     (8, 32, 34, &[0]), (9, 32, 36, &[0, 2]), (10, 256, 84, &[80, 82]), (11, 256, 110, &[108]),
     (12, 256, 144, &[0, 2]), (13, 256, 176, &[0, 2]), (14, 256, 210, &[208]), (16, 256, 66, &[0]),

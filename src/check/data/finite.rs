@@ -41,9 +41,9 @@ impl TensorScan {
     }
 }
 
-/// The stretches of a part that have NaN or Inf, to within a few KiB, and the scales that stand out
-/// in it. They are offsets in its bytes, in order.
-pub(crate) fn areas_with_nan(part: &TensorPart<'_, '_>) -> Vec<Range<usize>> {
+/// The stretches of a part that have NaN or Inf, or a weight that stands out in the part, to within a
+/// few KiB. They are offsets in its bytes.
+pub(crate) fn suspect_areas(part: &TensorPart<'_, '_>) -> Vec<Range<usize>> {
     let Some(scales) = Scales::of(&part.tensor) else { return Vec::new() };
     let block = scales.block_len;
     let into_block = ((part.start - part.tensor.slot.start) % block as u64) as usize;

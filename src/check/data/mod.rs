@@ -14,7 +14,7 @@ mod zeros;
 
 pub(crate) use checks::DataChecks;
 pub(crate) use damage::{DamageScan, Vouchers};
-pub(crate) use finite::areas_with_nan;
+pub(crate) use finite::suspect_areas;
 pub(crate) use reader::{
     Reader, WantedStages, hash_files, hash_first_file, hash_with_prefix, sha256_of_file,
 };

@@ -7,7 +7,7 @@ use super::largest::{Largest, Weight};
 use super::scales::Scales;
 use crate::check::purpose::FilePurpose;
 use crate::check::result::Shortlist;
-use crate::display::{Count, Escaped};
+use crate::display::{Count, Escaped, short};
 use crate::model::{Model, Shard, TensorRef};
 use crate::pass::tensors_in;
 use crate::remedy::{Flag, phrase, verb};
@@ -197,11 +197,8 @@ impl Peak<'_> {
 fn figure(value: f32) -> String {
     let sign = if value < 0.0 { "-" } else { "" };
     match value.abs() {
-        f32::INFINITY => format!("more than {:.1e}", f32::MAX),
-        size @ 100.0..1e9 => format!("{sign}{}", Count(size.round() as u64)),
-        10.0..100.0 => format!("{value:.1}"),
-        0.0 | 0.1..10.0 => format!("{value:.2}"),
-        0.001..0.1 => format!("{value:.4}"),
-        _ => format!("{value:.1e}"),
+        f32::INFINITY => format!("more than {}", short(f32::MAX.into())),
+        size @ 1000.0..1e9 => format!("{sign}{}", Count(size.round() as u64)),
+        _ => short(value.into()),
     }
 }

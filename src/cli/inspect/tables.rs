@@ -2,10 +2,10 @@
 
 use super::fold::shape;
 use super::selection::Selection;
-use crate::cli::figures::{percent, short};
+use crate::cli::figures::percent;
 use crate::cli::numbered::{Series, fold_by_number, with_counts};
 use crate::cli::page::{Cell, Page};
-use crate::display::{Count, Escaped, Size};
+use crate::display::{Count, Escaped, Size, short};
 use crate::format::{Key, Value};
 use crate::ops::{ModelKind, PlacedTensor, TensorStats};
 

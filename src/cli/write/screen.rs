@@ -303,8 +303,12 @@ fn input_checks(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSu
         _ => lines.caution("partly", "sources", text + "; none was found for the rest"),
     }
 
-    let is_damage =
-        |code| matches!(code, Code::ZeroRun | Code::NotFinite | Code::DownloadRestarted);
+    let is_damage = |code| {
+        matches!(
+            code,
+            Code::ZeroRun | Code::NotFinite | Code::DownloadRestarted | Code::OutlierWeight
+        )
+    };
     if !report.scanned {
         lines.caution("skipped", "data", "not scanned for runs of zeros and NaNs");
     } else if report.warnings.iter().any(|warning| is_damage(warning.code)) {

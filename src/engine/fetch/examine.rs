@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::fetcher::{Fetcher, PROBE_LEN, PublishedFile};
 use super::journal::RepairJournal;
 use crate::Finding;
-use crate::check::data::{DamageScan, areas_with_nan, read_rebuilt};
+use crate::check::data::{DamageScan, read_rebuilt, suspect_areas};
 use crate::error::Result;
 use crate::hashing::{Algorithm, Hasher};
 use crate::pass::{Chunk, FileDigest, Stage, Substitute};
@@ -26,7 +26,7 @@ pub(super) struct Examined {
     /// `None` if the file has no checksum, or is not complete.
     pub sha256: Option<Vec<u8>>,
     pub zero_runs: Ranges,
-    nan_areas: Ranges,
+    odd_values: Ranges,
 }
 
 impl Examined {
@@ -44,16 +44,16 @@ impl Examined {
     /// The suspects in `local` that are worth fetching before the whole file is compared.
     pub fn likely_damage(&self, fetcher: &Fetcher<'_>, local: &Ranges) -> Result<Ranges> {
         let gaps = self.gaps(fetcher, local)?;
-        let nans = self.nan_areas.and(local);
-        let clusters = widened(&nans, WIDEST_MARGIN);
+        let odd = self.odd_values.and(local);
+        let clusters = widened(&odd, WIDEST_MARGIN);
         let count = clusters.iter().count() as u64;
         let margin = (ALL_MARGINS / (2 * count).max(1)).min(WIDEST_MARGIN);
         let from_first_to_last = |cluster: Range<u64>| {
-            let inside: Vec<_> = nans.within(cluster).collect();
+            let inside: Vec<_> = odd.within(cluster).collect();
             inside[0].start..inside[inside.len() - 1].end
         };
-        let nans = widened(&clusters.iter().map(from_first_to_last).collect(), margin);
-        Ok(gaps.or(&nans).and(local))
+        let odd = widened(&clusters.iter().map(from_first_to_last).collect(), margin);
+        Ok(gaps.or(&odd).and(local))
     }
 }
 
@@ -93,7 +93,7 @@ impl Rebuilt<'_> {
             let present = Ranges::from(file.range.clone()).without(absent);
             let can_match = file.checksum.is_some() && present == file.range.clone().into();
             let hash = can_match.then(|| FileDigest(Hasher::new(Algorithm::Sha256)));
-            let scan = SuspectScan { fetcher, zero_runs: vec![], nan_areas: vec![] };
+            let scan = SuspectScan { fetcher, zero_runs: vec![], odd_values: vec![] };
             work.push((present, hash, scan));
         }
         if work.is_empty() {
@@ -105,7 +105,7 @@ impl Rebuilt<'_> {
         let results = work.into_iter().map(|(_, hash, scan)| Examined {
             sha256: hash.map(|mut hash| hash.0.finish()),
             zero_runs: scan.zero_runs.into_iter().collect(),
-            nan_areas: scan.nan_areas.into_iter().collect(),
+            odd_values: scan.odd_values.into_iter().collect(),
         });
         Ok(results.collect())
     }
@@ -152,11 +152,11 @@ impl Rebuilt<'_> {
     }
 }
 
-/// Finds zeros and NaNs. A good model may have both, so they are only suspects.
+/// Finds zeros, NaNs and very large weights. A good model may have them, so they are only suspects.
 struct SuspectScan<'c> {
     fetcher: &'c Fetcher<'c>,
     zero_runs: Vec<Range<u64>>,
-    nan_areas: Vec<Range<u64>>,
+    odd_values: Vec<Range<u64>>,
 }
 
 impl Stage<'_> for SuspectScan<'_> {
@@ -169,12 +169,12 @@ impl Stage<'_> for SuspectScan<'_> {
                 }
             }
         }
-        if self.nan_areas.len() < MOST_SUSPECTS {
+        if self.odd_values.len() < MOST_SUSPECTS {
             for part in chunk.tensor_parts(bytes) {
                 let start = start + (part.start - chunk.shard_offset);
-                for area in areas_with_nan(&part) {
+                for area in suspect_areas(&part) {
                     let area = start + area.start as u64..start + area.end as u64;
-                    push_joined(&mut self.nan_areas, area);
+                    push_joined(&mut self.odd_values, area);
                 }
             }
         }

@@ -242,7 +242,7 @@ impl<'a> InputPass<'a> {
     fn report(&self, works: Vec<LaneWork<'a>>, failure: Option<Error>) -> Result<InputReport> {
         let Inputs { model, checksums, scan } = self.inputs;
         let (mut matched, mut problems, mut damage, mut omitted) = (vec![], vec![], vec![], vec![]);
-        let mut matched_rebuilt = 0;
+        let (mut matched_rebuilt, mut peaks) = (0, Vec::new());
         for work in works {
             if let Some(checker) = work.rebuilt {
                 matched_rebuilt += checker.matched;
@@ -252,7 +252,10 @@ impl<'a> InputPass<'a> {
                 matched.extend(checker.matched);
                 problems.extend(checker.mismatches);
             }
-            damage.extend(work.scan.into_iter().flat_map(|scan| scan.findings));
+            if let Some(mut scan) = work.scan {
+                peaks.extend(scan.take_peaks());
+                damage.extend(scan.findings);
+            }
             omitted.extend(work.plan_check.omitted);
         }
         if let Some(error) = failure {
@@ -273,6 +276,7 @@ impl<'a> InputPass<'a> {
         let refusal =
             |finding: Finding| finding.detail("no input was changed or deleted").hint(hint.clone());
         Error::unless_empty(damage.into_iter().map(refusal).collect())?;
+        warnings.extend(vouchers.outliers(model, peaks));
         for (input, at) in omitted {
             warnings.push(self.omission(input, at, matched.binary_search(&input).is_ok()));
         }

@@ -258,6 +258,9 @@ fn short_form_of(code: Code) -> Option<ShortForm> {
         ChecksumMismatch => OfFiles("does not match its checksum", "do not match their checksums"),
         ChecksumMissing => OfFiles("is not covered by a checksum", "are not covered by a checksum"),
         NotFinite => OfFiles("has NaN or Inf values", "have NaN or Inf values"),
+        OutlierWeight => {
+            OfFiles("has a weight that is far too large", "have weights that are far too large")
+        }
         ZeroRun => OfFiles("has a long run of zeros", "have long runs of zeros"),
         InputChanged => OfFiles("changed while it was read", "changed while they were read"),
         PermissionDenied => {
