@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -17,7 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
 
@@ -41,6 +42,7 @@ class Contestant:
     # The mounted image that it writes to, if not to out/. Only free space shows what clones take.
     image: str = ""
     seconds: list[float] = field(default_factory=list)
+    user_seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     disk_bytes: int = 0
     cached_bytes: int = 0
@@ -238,6 +240,25 @@ def verify() -> list[Contestant]:
     ]
 
 
+def made_up_model(what: str) -> str:
+    path = f"{what}.gguf"
+    subprocess.run([sys.executable, PROJECT / "scripts/bench_models.py", what, path], check=True)
+    return path
+
+
+def scan() -> list[Contestant]:
+    """The disk sets the time of these, so the cost of the scan shows only in the column User."""
+    return [
+        Contestant(f"gguf verify, {kind}", f"gguf verify {made_up_model(kind)}")
+        for kind in ("F16", "Q8_0", "Q4_K")
+    ]
+
+
+def quick() -> list[Contestant]:
+    name = "gguf verify --quick, 150,000 tokens and a chat template"
+    return [Contestant(name, f"gguf verify --quick --strict {made_up_model('chat')}")]
+
+
 def checksums() -> list[Contestant]:
     return [
         Contestant("openssl dgst -sha256", "openssl dgst -sha256 set/*"),
@@ -415,6 +436,8 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
     "dry-run": dry_run,
     "inspect": inspect,
     "verify": verify,
+    "scan": scan,
+    "quick": quick,
     "checksums": checksums,
     "without-sha": without_sha,
     "tensor-hashes": tensor_hashes,
@@ -432,8 +455,11 @@ RACES: dict[str, Callable[[], list[Contestant]]] = {
 IMAGES = {"edit": ("ext4", "xfs", "btrfs"), "reflink-xfs": ("xfs",), "reflink-btrfs": ("btrfs",)}
 
 # After gigabytes of writes, a shared disk can stall every read for longer than these take in all.
-HEADERS_ONLY = ("dry-run", "inspect")
+HEADERS_ONLY = ("dry-run", "inspect", "quick")
 SETTLING_SECONDS = 60
+
+# These make their own inputs, and their tables also give the processor's time outside the kernel.
+SELF_CONTAINED = ("scan", "quick")
 
 # The folder that the server of a race has, and the bytes a second that it sends on each connection.
 WITH_SERVER = {
@@ -538,6 +564,7 @@ def run_once(contestant: Contestant, bytes_sent: Callable[[], int] | None) -> No
             sys.exit(f"{contestant.command} failed:\n{log.read().decode(errors='replace')}")
     if bytes_sent:
         contestant.fetched_bytes = bytes_sent() - sent_before
+    contestant.user_seconds.append(usage.ru_utime)
     contestant.peak_bytes = max(contestant.peak_bytes, usage.ru_maxrss * 1024)
     written = (path for path in Path("out").rglob("*") if path.is_file())
     contestant.disk_bytes = sum(path.stat().st_blocks * 512 for path in written)
@@ -556,7 +583,7 @@ def print_table(title: str, contestants: list[Contestant]) -> None:
     """Speed is relative to the first row."""
     baseline = statistics.median(contestants[0].seconds)
     columns = ["Median", "Range", "Speed", "Memory", "Cache", "Disk"]
-    columns += ["Fetched"] * (title in WITH_SERVER)
+    columns += ["Fetched"] * (title in WITH_SERVER) + ["User"] * (title in SELF_CONTAINED)
     print(f"\n| {title} | {' | '.join(columns)} |\n|---{'|--:' * len(columns)}|")
     for contestant in contestants:
         times = contestant.seconds
@@ -565,13 +592,27 @@ def print_table(title: str, contestants: list[Contestant]) -> None:
         disk = contestant.disk_bytes
         on_disk = f"{disk / 1e9:.1f} GB" if disk >= 5e7 else f"{disk / 1e6:.0f} MB"
         fetched = f" {contestant.fetched_bytes / 1e6:,.1f} MB |" if title in WITH_SERVER else ""
+        user_seconds = statistics.median(contestant.user_seconds)
+        user = f" {user_seconds:.3f} s |" if title in SELF_CONTAINED else ""
         print(
             f"| {contestant.name} | {median:.{digits}f} s "
             f"| {min(times):.{digits}f}-{max(times):.{digits}f} "
             f"| {baseline / median:.2f}x | {contestant.peak_bytes / 1e6:.0f} MB "
-            f"| {contestant.cached_bytes / 1e9:.1f} GB | {on_disk} |{fetched}",
+            f"| {contestant.cached_bytes / 1e9:.1f} GB | {on_disk} |{fetched}{user}",
             flush=True,
         )
+
+
+def with_earlier_build(contestants: list[Contestant], program: Path) -> list[Contestant]:
+    """Puts a row for that program before each row whose command starts with gguf."""
+    rows = []
+    for row in contestants:
+        if row.command.startswith("gguf "):
+            command = shlex.quote(str(program)) + row.command.removeprefix("gguf")
+            name = f"{row.name}, before"
+            rows.append(replace(row, name=name, command=command, seconds=[], user_seconds=[]))
+        rows.append(row)
+    return rows
 
 
 def main() -> None:
@@ -580,6 +621,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--dir", default=PROJECT / "target", help="a folder on the disk to test")
     parser.add_argument("--match", default="", help="only contestants with this regular expression")
+    parser.add_argument(
+        "--before", type=lambda path: Path(path).resolve(), help="an earlier gguf to time as well"
+    )
     options = parser.parse_args()
     if unknown := set(options.races) - set(RACES):
         parser.error(f"no such race: {', '.join(sorted(unknown))}")
@@ -587,7 +631,8 @@ def main() -> None:
     os.environ["PATH"] = f"{PROJECT / 'target/release'}{os.pathsep}{os.environ['PATH']}"
     with tempfile.TemporaryDirectory(prefix="bench-", dir=Path(options.dir).resolve()) as work:
         os.chdir(work)
-        make_inputs()
+        if set(options.races or RACES) - set(SELF_CONTAINED):
+            make_inputs()
         for title in options.races or RACES:
             with ExitStack() as resources:
                 for kind in IMAGES.get(title, ()):
@@ -595,6 +640,8 @@ def main() -> None:
                 server = WITH_SERVER.get(title)
                 bytes_sent = resources.enter_context(mock_hub(*server)) if server else None
                 contestants = [one for one in RACES[title]() if re.search(options.match, one.name)]
+                if options.before:
+                    contestants = with_earlier_build(contestants, options.before)
                 if title in HEADERS_ONLY:
                     time.sleep(SETTLING_SECONDS)
                 for turn in range(options.rounds):
