@@ -141,14 +141,17 @@ fn a_weight_must_stand_out_from_its_tensor_and_from_its_peers() {
 }
 
 #[test]
-fn norms_and_tensors_without_peers_get_a_wider_margin() {
-    for (name, dims) in [("token_embd.weight", &[64, 32][..]), ("blk.0.attn_norm.weight", &[2048])]
-    {
-        for (value, expected) in [(120.0, &PASS[..]), (140.0, &WARNS), (1.7e38, &WARNS)] {
-            let mut model = blocks(&[]);
+fn norms_and_small_tensors_without_peers_get_a_wider_margin() {
+    for (name, dims, limit) in [
+        ("token_embd.weight", &[64, 32][..], 16.0),
+        ("output.weight", &[64, 32], 16.0),
+        ("position_embd.weight", &[64, 32], 128.0),
+        ("blk.0.attn_norm.weight", &[2048], 128.0),
+    ] {
+        for (value, expected) in [(limit - 1.0, &PASS[..]), (limit + 1.0, &WARNS), (1e38, &WARNS)] {
             let norm = |n| weights(&format!("blk.{n}.attn_norm.weight"), &[2048], &[]);
-            model.tensors.extend((1..12).map(norm).chain([weights(name, dims, &[value])]));
-            assert_eq!(verdict_on(&model), expected, "{name}: {value}");
+            let tensors = (1..12).map(norm).chain([weights(name, dims, &[value])]);
+            assert_eq!(verdict_on(&Model::new(tensors.collect())), expected, "{name}: {value}");
         }
     }
 }

@@ -19,6 +19,8 @@ const MARGIN: f32 = 32.0;
 /// Norms and biases have larger true outliers, and less is known of a tensor with few peers.
 const WIDE_MARGIN: f32 = 256.0;
 const ENOUGH_PEERS: usize = 3;
+/// These have no peers, but their many rows are alike, so a true outlier is in more than a few.
+const TOKEN_MATRICES: [&[u8]; 2] = [b"token_embd.weight", b"output.weight"];
 /// Among values that are nearly zero, an ordinary one is no outlier.
 const SMALLEST_OUTLIER: f32 = 8.0;
 /// Fewer values than this do not show what is usual.
@@ -157,7 +159,8 @@ impl Peak<'_> {
     fn warning(&self, model: &Model, peers: &Peers) -> Option<Finding> {
         let tensor = tensors_in(self.shard, self.offset..self.offset + 1).next()?;
         let is_matrix = tensor.entry.dims().filter(|&dim| dim > 1).count() > 1;
-        let margin = if is_matrix && peers.count >= ENOUGH_PEERS { MARGIN } else { WIDE_MARGIN };
+        let is_well_known = peers.count >= ENOUGH_PEERS || TOKEN_MATRICES.contains(&self.name());
+        let margin = if is_matrix && is_well_known { MARGIN } else { WIDE_MARGIN };
         let of_peers = peers.highest_besides(self);
         if !stands_out(self.value, self.usual.max(of_peers), margin) {
             return None;
@@ -172,24 +175,18 @@ impl Peak<'_> {
             let others = Count(u64::from(self.suspects) - 1).of("more place");
             warning = warning.detail(format!("this tensor has very large weights in {others}"));
         }
-        let mut usual = format!("the rest of this tensor reaches {}", figure(self.rest));
+        warning = warning.detail(format!("the rest of this tensor reaches {}", figure(self.rest)));
         if peers.count > 0 {
-            let blocks = Count::from(peers.count).of("other block");
-            usual += &format!(", and the same tensor in {blocks} reaches {}", figure(of_peers));
+            let (blocks, size) = (Count::from(peers.count).of("other block"), figure(of_peers));
+            warning = warning.detail(format!("the same tensor in {blocks} reaches {size}"));
         }
         let hint = if Capabilities::of(&model.files[file].path).can_change {
-            phrase![
-                "compare the model with the published one: ",
-                verb("repair"),
-                " with ",
-                Flag::From,
-                " does that, and corrects what differs"
-            ]
+            phrase![verb("repair"), " with ", Flag::From, " corrects it from the published file"]
         } else {
-            "it is like this on the server: if the model answers badly, tell its publisher".into()
+            "it is like this on the server: tell its publisher".into()
         };
-        let cause = "one flipped bit can cause this, and the model may then write nonsense";
-        Some(warning.detail(usual).detail(cause).hint(hint).into_warning())
+        let cause = "one flipped bit can cause this, and can make the answers nonsense";
+        Some(warning.detail(cause).hint(hint).into_warning())
     }
 }
 
