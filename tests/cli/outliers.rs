@@ -210,6 +210,15 @@ fn a_scale_is_followed_across_chunks_and_raw_parts() {
     }
 }
 
+#[test]
+fn a_very_long_list_is_cut_and_says_so() {
+    let (sandbox, tensor) = (Sandbox::new(), |n| weights(&format!("t{n}"), &[32], &[1e9]));
+    sandbox.write("m.gguf", Model::new((0..10_005).map(tensor).collect()).bytes());
+    let found = outliers(&sandbox, "m.gguf");
+    assert_eq!(found.len(), 10_000);
+    assert!(found[9_999].to_string().contains("and 5 more tensors like it"));
+}
+
 fn set_with_outlier() -> (Sandbox, Model, Vec<String>) {
     let (sandbox, model) = (Sandbox::new(), blocks(&[&[], &[27_908.0]]));
     let names = sandbox.add_shards(&files(&model.split(&[1, 6, 5])));

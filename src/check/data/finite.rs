@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::largest::Largest;
-use super::outliers::{Peak, has_enough_values, suspects_among};
+use super::outliers::{Peak, Standing, has_enough_values};
 use super::scales::Scales;
 use crate::check::result::Shortlist;
 use crate::display::{Count, Escaped};
@@ -52,7 +52,8 @@ pub(crate) fn suspect_areas(part: &TensorPart<'_, '_>) -> Vec<Range<usize>> {
     let blocks = &blocks[..blocks.len() - blocks.len() % block];
     let mut whole = TensorScan::new(&part.tensor);
     whole.feed(scales, 0, blocks);
-    let suspects = whole.largest.map_or(Vec::new(), |largest| suspects_among(&largest, scales).0);
+    let suspects =
+        whole.largest.map_or(Vec::new(), |largest| Standing::of(&largest, scales).suspects);
     if whole.bad.is_none() && suspects.is_empty() {
         return Vec::new();
     }

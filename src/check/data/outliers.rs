@@ -16,7 +16,7 @@ use crate::{Code, Finding};
 
 /// An outlier in a matrix is more than this many times as large as what is usual.
 const MARGIN: f32 = 32.0;
-/// Norms and biases have larger true outliers, and less is known of a tensor with few peers.
+/// A few channels of a norm or a bias can be truly large, and less is known without peers.
 const WIDE_MARGIN: f32 = 256.0;
 const ENOUGH_PEERS: usize = 3;
 /// These have no peers, but their many rows are alike, so a true outlier is in more than a few.
@@ -31,33 +31,42 @@ pub(super) fn has_enough_values(tensor: &TensorRef<'_>) -> bool {
     tensor.entry.element_count() >= FEWEST_VALUES
 }
 
-/// What is kept of each tensor until all have been read. It is about as long as its entry in a header.
+/// What is kept of a tensor's [`Standing`] until all have been read. It is about as long as the
+/// tensor's entry in a header.
 pub(crate) struct Peak<'m> {
     shard: &'m Shard,
     /// The index in the shard's table.
     tensor: u32,
-    /// How many blocks stand out in their own tensor.
     suspects: u8,
-    /// The size of the largest weight in the other blocks.
     rest: f32,
-    /// See [`Largest::usual`].
     usual: f32,
-    /// The largest suspect. It means nothing if there is none.
+    /// The largest suspect, or 0 if there is none.
     value: f32,
     offset: u64,
 }
 
-/// The weights that stand out in their own tensor, from the largest down, and the size of the rest.
-pub(super) fn suspects_among(largest: &Largest, scales: Scales) -> (Vec<Weight>, f32, f32) {
-    let (peak, usual) = (largest.peak(scales), largest.usual(scales));
-    if !stands_out(peak, usual, MARGIN) {
-        return (Vec::new(), peak, usual);
+/// How one tensor looks without its peers.
+pub(super) struct Standing {
+    /// The weights that stand out in it, from the largest down.
+    pub suspects: Vec<Weight>,
+    /// The size of the largest weight besides those.
+    rest: f32,
+    /// See [`Largest::usual`].
+    usual: f32,
+}
+
+impl Standing {
+    pub fn of(largest: &Largest, scales: Scales) -> Self {
+        let (peak, usual) = (largest.peak(scales), largest.usual(scales));
+        if !stands_out(peak, usual, MARGIN) {
+            return Self { suspects: Vec::new(), rest: peak, usual };
+        }
+        let mut suspects = largest.weights(scales);
+        let count = suspects.partition_point(|weight| stands_out(weight.value, usual, MARGIN));
+        let rest = suspects.get(count).map_or(usual, |weight| weight.value.abs());
+        suspects.truncate(count);
+        Self { suspects, rest, usual }
     }
-    let mut weights = largest.weights(scales);
-    let count = weights.partition_point(|weight| stands_out(weight.value, usual, MARGIN));
-    let rest = weights.get(count).map_or(usual, |weight| weight.value.abs());
-    weights.truncate(count);
-    (weights, rest, usual)
 }
 
 fn stands_out(value: f32, usual: f32, margin: f32) -> bool {
@@ -66,9 +75,9 @@ fn stands_out(value: f32, usual: f32, margin: f32) -> bool {
 
 impl<'m> Peak<'m> {
     pub(super) fn new(tensor: TensorRef<'m>, largest: &Largest, scales: Scales) -> Self {
-        let (suspects, rest, usual) = suspects_among(largest, scales);
-        let Weight { value, offset } =
-            *suspects.first().unwrap_or(&Weight { value: 0.0, offset: 0 });
+        let Standing { suspects, rest, usual } = Standing::of(largest, scales);
+        let (value, offset) =
+            suspects.first().map_or((0.0, 0), |first| (first.value, first.offset));
         let (shard, suspects) = (tensor.shard, suspects.len() as u8);
         Self { shard, tensor: tensor.slot.tensor as u32, suspects, rest, usual, value, offset }
     }
@@ -109,9 +118,9 @@ pub(super) fn find_outliers(
     peaks.sort_unstable_by(|a, b| a.role().cmp(b.role()).then(a.place().cmp(&b.place())));
     let mut found = Shortlist::default();
     for group in peaks.chunk_by(|a, b| a.role().eq(b.role())) {
-        let suspects = || group.iter().filter(|peak| peak.suspects > 0);
+        let suspects = group.iter().filter(|peak| peak.suspects > 0);
         let peers = Peers::of(group);
-        let warnings = suspects().filter_map(|peak| peak.warning(model, &peers));
+        let warnings = suspects.filter_map(|peak| peak.warning(model, &peers));
         warnings.filter_map(&judge).for_each(|warning| found.add(warning));
     }
     found.take("more tensor")
@@ -131,8 +140,8 @@ impl Peers {
     fn of(group: &[Peak<'_>]) -> Self {
         // Two flipped bits must not excuse each other, but what many blocks have is no accident.
         let suspects = group.iter().filter(|peak| peak.suspects > 0).count();
-        let has_true_outliers =
-            suspects > 2 && suspects > group.len() / 4 || suspects == group.len();
+        let are_many = suspects > 2 && suspects > group.len() / 4;
+        let has_true_outliers = are_many || suspects == group.len();
         let mut peers = Self { count: group.len() - 1, highest: [0.0; 2], has_true_outliers };
         for peak in group {
             let (size, [first, second]) = (peers.size_of(peak), peers.highest);

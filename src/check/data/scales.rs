@@ -14,6 +14,8 @@ pub(super) type Levels = [Level; 2];
 
 const F16_INF: Level = 0x7C00;
 const F32_INF: Level = 0x7F80;
+/// Where the scale of [`Floats::Nibbles`] starts.
+const NIBBLES: usize = 48;
 
 /// Where a block has its floats.
 #[derive(Clone, Copy)]
@@ -157,8 +159,6 @@ impl Scales {
         }
     }
 }
-
-const NIBBLES: usize = 48;
 
 /// The level of a float of any width.
 fn level<const BIG: bool>(float: &[u8]) -> Level {
