@@ -38,8 +38,7 @@ OLLAMA = "ollama=0.24.0=cpu*"
 HOME = Path(os.environ["GGUF_PEERS"], "runtimes")
 
 
-@contextlib.contextmanager
-def llama_cpp() -> Iterator[Trial]:
+def llama_cpp() -> Trial:
     probe = Probe(build.prepare().probe)
 
     def trial(model: Path) -> None:
@@ -47,11 +46,10 @@ def llama_cpp() -> Iterator[Trial]:
         if not verdict.loads:
             raise RuntimeError(verdict.refusal)
 
-    yield trial
+    return trial
 
 
-@contextlib.contextmanager
-def transformers() -> Iterator[Trial]:
+def transformers() -> Trial:
     library, torch = importlib.import_module("transformers"), importlib.import_module("torch")
     library.logging.set_verbosity_error()
 
@@ -68,7 +66,7 @@ def transformers() -> Iterator[Trial]:
             loaded(torch.tensor([[1, 3]]))
             library.AutoTokenizer.from_pretrained(folder, gguf_file=model.name).encode("a")
 
-    yield trial
+    return trial
 
 
 def run_alone(package: Package, file: str, function: str, **names: object) -> Any:  # noqa: ANN401
@@ -88,61 +86,70 @@ def name_map_trial(name_map: Callable[[None, object], object]) -> Trial:
     return trial
 
 
-@contextlib.contextmanager
-def vllm() -> Iterator[Trial]:
+def vllm() -> Trial:
     file = "vllm_gguf_plugin/weights_adapter/default.py"
-    yield name_map_trial(run_alone(VLLM_PLUGIN, file, "build_name_map", logger=MagicMock()))
+    return name_map_trial(run_alone(VLLM_PLUGIN, file, "build_name_map", logger=MagicMock()))
 
 
-@contextlib.contextmanager
-def sglang() -> Iterator[Trial]:
+def sglang() -> Trial:
     # Its own maps are only for an architecture that is not among the samples.
     sys.modules["sglang.srt.model_loader.gguf_name_maps"] = MagicMock(GGUF_HF_NAME_MAP_BUILDERS={})
     file = "sglang/srt/model_loader/loader.py"
-    yield name_map_trial(run_alone(SGLANG, file, "_get_gguf_weights_map", copy=copy))
+    return name_map_trial(run_alone(SGLANG, file, "_get_gguf_weights_map", copy=copy))
 
 
-@contextlib.contextmanager
-def ollama() -> Iterator[Trial]:
+def ollama() -> Trial:
     program = HOME / "ollama" / "bin" / "ollama"
     if not program.exists():
         conda = shutil.which("micromamba") or "conda"
         create = [conda, "create", "--quiet", "--yes", "-c", "conda-forge", OLLAMA]
         subprocess.run([*create, "--prefix", HOME / "ollama"], check=True)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host = f"127.0.0.1:{free.getsockname()[1]}"
 
-    def ask(path: str, question: dict[str, object] | None = None) -> None:
-        body = json.dumps(question).encode() if question else None
-        try:
-            urllib.request.urlopen(f"http://{host}/api/{path}", body, timeout=120).read()
-        except urllib.error.HTTPError as error:
-            raise RuntimeError(error.read().decode()) from None
-
-    with tempfile.TemporaryDirectory() as home:
-        settings = {"HOME": home, "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
-        run: dict[str, Any] = {"env": os.environ | settings, "cwd": home}
-
-        def trial(model: Path) -> None:
-            Path(home, "Modelfile").write_text(f"FROM {model}\n")
-            created = subprocess.run([program, "create", "m"], capture_output=True, **run)
+    def trial(model: Path) -> None:
+        # Some models crash the server, so each gets its own.
+        with tempfile.TemporaryDirectory() as home, ollama_server(program, home) as environment:
+            shards = sorted(model.parent.glob("*.gguf"))
+            Path(home, "Modelfile").write_text("".join(f"FROM {shard}\n" for shard in shards))
+            create: list[str | Path] = [program, "create", "m"]
+            created = subprocess.run(create, capture_output=True, env=environment, cwd=home)
             if created.returncode != 0:
                 raise RuntimeError(created.stderr.decode().rpartition("Error: ")[2])
             options = {"num_predict": 1, "num_ctx": 256, "num_thread": 1}
             question = {"model": "m", "prompt": "a", "raw": True, "stream": False}
-            ask("generate", question | {"keep_alive": 0, "options": options})
+            ask_ollama(environment, "generate", question | {"keep_alive": 0, "options": options})
 
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen([program, "serve"], stdout=quiet, stderr=quiet, **run) as server:
-            try:
-                for _ in range(60):
-                    with contextlib.suppress(OSError):
-                        ask("version")
-                        break
-                    time.sleep(1)
-                yield trial
-            finally:
-                server.terminate()
+    return trial
+
+
+@contextlib.contextmanager
+def ollama_server(program: Path, home: str) -> Iterator[dict[str, str]]:
+    """Gives the environment for its clients."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        host = f"127.0.0.1:{free.getsockname()[1]}"
+    settings = {"HOME": home, "OLLAMA_MODELS": home, "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    environment, quiet = os.environ | settings, subprocess.DEVNULL
+    with subprocess.Popen(
+        [program, "serve"], stdout=quiet, stderr=quiet, env=environment
+    ) as server:
+        try:
+            for _ in range(300):
+                with contextlib.suppress(OSError):
+                    ask_ollama(environment, "version")
+                    break
+                time.sleep(0.2)
+            else:
+                sys.exit("Ollama's server does not answer")
+            yield environment
+        finally:
+            server.terminate()
+
+
+def ask_ollama(environment: dict[str, str], path: str, question: object = None) -> None:
+    body = json.dumps(question).encode() if question else None
+    try:
+        urllib.request.urlopen(f"http://{environment['OLLAMA_HOST']}/api/{path}", body, 120).read()
+    except urllib.error.HTTPError as error:
+        raise RuntimeError(error.read().decode()) from None
 
 
 RUNTIMES = {
@@ -165,20 +172,20 @@ def claimed_reason(model: Path, runtime: str) -> str | None:
 def measure(runtime: str, models: list[Path]) -> int:
     """Returns the number of false alarms."""
     counts: Counter[str] = Counter()
-    with RUNTIMES[runtime]() as trial:
-        for model in models:
-            claim, refusal = claimed_reason(model, runtime), None
-            try:
-                trial(model)
-            except Exception as error:
-                refusal = " ".join(f"{type(error).__name__}: {error}".split())[:160]
-            if claim:
-                outcome = "refusal found" if refusal else "FALSE ALARM"
-            else:
-                outcome = "refusal missed" if refusal else "runs"
-            counts[outcome] += 1
-            said = "; ".join(text for text in [refusal, claim and f"gguf: {claim}"] if text)
-            print(f"{runtime}: {model.parent.name}: {outcome}. {said}", flush=True)
+    trial = RUNTIMES[runtime]()
+    for model in models:
+        claim, refusal = claimed_reason(model, runtime), None
+        try:
+            trial(model)
+        except Exception as error:
+            refusal = " ".join(f"{type(error).__name__}: {error}".split())[:160]
+        if claim:
+            outcome = "refusal found" if refusal else "FALSE ALARM"
+        else:
+            outcome = "refusal missed" if refusal else "runs"
+        counts[outcome] += 1
+        said = "; ".join(text for text in [refusal, claim and f"gguf: {claim}"] if text)
+        print(f"{runtime}: {model.parent.name}: {outcome}. {said}", flush=True)
     print(f"== {runtime}: {len(models)} models: {dict(counts)}", flush=True)
     return counts["FALSE ALARM"]
 

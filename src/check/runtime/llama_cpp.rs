@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::lists::List;
 use super::reasons::Reasons;
-use super::spelling::with_advice_on_spelling;
+use super::spelling::refuse_unknown_architecture;
 use crate::check::loader;
 use crate::check::purpose::FilePurpose::{Adapter, ControlVector, ImportanceMatrix, Projector};
 use crate::display::Escaped;
@@ -17,6 +17,9 @@ pub(super) fn check(reasons: &mut Reasons<'_>, named: &[&Path]) {
     reasons.check_purpose(&[Adapter, ControlVector, ImportanceMatrix, Projector]);
     if reasons.is_language_model() {
         check_architecture(reasons);
+    } else if reasons.purpose == Some(Adapter) && !loader::is_known(reasons.architecture) {
+        // An adapter must have the architecture of its model.
+        refuse_unknown_architecture(reasons);
     }
     reasons.check_raw_parts();
     if !reasons.has_shards() {
@@ -38,8 +41,7 @@ fn check_architecture(reasons: &mut Reasons<'_>) {
         return;
     }
     if !loader::is_known(architecture) {
-        let refusal = reasons.refusal_of_architecture("does not know");
-        reasons.lasting.push(with_advice_on_spelling(refusal, reasons.model, architecture));
+        refuse_unknown_architecture(reasons);
     } else if List("llama.cpp unimplemented").has(architecture) {
         let refusal = reasons.refusal_of_architecture("has no code for");
         reasons.lasting.push(refusal.hint("use the program that the publisher names"));

@@ -39,18 +39,25 @@ pub(crate) fn is_refusal(runtime: Runtime, finding: &Finding) -> bool {
     finding.is_error() && (finding.code == Code::RuntimeRefuses || stops_it)
 }
 
-/// Adds the check to those of the headers, and adapts them to the runtime.
-///
-/// `named` is the files of the model that the user has named. `config` is called only if the
-/// runtime needs a `config.json`.
+/// What the user has asked about one model.
+pub(crate) struct Question<'m> {
+    pub runtime: Runtime,
+    /// The files of the model that the user has named.
+    pub named: Vec<&'m Path>,
+    /// Whether the run has other models too.
+    pub is_one_of_several: bool,
+}
+
+/// Adds the check to those of the headers, and adapts them to the runtime. `config` is called only
+/// if the runtime needs a `config.json`.
 pub(crate) fn check(
     model: &Model,
-    runtime: Runtime,
-    named: &[&Path],
+    question: &Question<'_>,
     config: impl FnOnce() -> ModelConfig,
     checks: &mut Vec<Check>,
 ) -> Option<Merging> {
-    let mut reasons = Reasons::new(model, runtime);
+    let runtime = question.runtime;
+    let mut reasons = Reasons::new(model, runtime, question.is_one_of_several);
     let mut of_loader = Vec::new();
     if runtime == Runtime::LlamaCpp {
         checks.iter_mut().for_each(fail_if_llama_cpp_stops);
@@ -61,7 +68,7 @@ pub(crate) fn check(
         reasons.others.extend(warn_of_tensors(model, &of_loader));
     }
     match runtime {
-        Runtime::LlamaCpp => llama_cpp::check(&mut reasons, named),
+        Runtime::LlamaCpp => llama_cpp::check(&mut reasons, &question.named),
         Runtime::Ollama => ollama::check(&mut reasons, of_loader),
         Runtime::Transformers => transformers::check(&mut reasons),
         Runtime::Vllm => servers::check_vllm(&mut reasons, &config()),
@@ -70,7 +77,17 @@ pub(crate) fn check(
     if runtime == Runtime::Ollama && ollama::adapts(reasons.architecture) {
         checks.iter_mut().for_each(allow_other_vocabulary_size);
     }
+    if reasons.is_unused {
+        checks
+            .push(Check::skipped(CheckKind::Runtime, format!("{runtime} does not use this file")));
+        return None;
+    }
+    conclude(reasons, checks)
+}
 
+/// Adds the check, whose line has to take the other checks into account.
+fn conclude(mut reasons: Reasons<'_>, checks: &mut Vec<Check>) -> Option<Merging> {
+    let runtime = reasons.runtime;
     let found_elsewhere = checks.iter().filter(|check| check.kind != CheckKind::Companions);
     let mut found_elsewhere = found_elsewhere.flat_map(|check| &check.findings);
     let is_refused_elsewhere = found_elsewhere.any(|finding| is_refusal(runtime, finding));

@@ -2,9 +2,12 @@
 
 use super::lists::List;
 use super::reasons::{Reasons, has_type_in};
-use super::spelling::with_advice_on_spelling;
+use super::spelling::refuse_unknown_architecture;
 use crate::check::loader;
 use crate::check::purpose::FilePurpose::{Adapter, Projector};
+use crate::model::Model;
+use crate::remedy::{phrase, verb};
+use crate::source::store_of;
 use crate::{Code, Finding};
 
 /// The faults of keys and tensors. Ollama has its own ways with templates and tokenizers.
@@ -35,7 +38,21 @@ pub(super) fn check(reasons: &mut Reasons<'_>, of_loader: Vec<Finding>) {
         let predicate =
             format!("is a projector in shards, which {} does not read", reasons.runtime);
         reasons.refuse_until_merged(predicate);
+    } else if reasons.has_shards() {
+        reasons.others.extend(warn_of_pulling(reasons.model));
     }
+}
+
+/// The Hub answers Ollama's request for a model in shards with an error.
+fn warn_of_pulling(model: &Model) -> Option<Finding> {
+    let first = &model.files.first()?.path;
+    let is_in_ollamas_store = store_of(first).address_of_set(first).is_some();
+    if !model.has_costly_reads() || is_in_ollamas_store {
+        return None;
+    }
+    let predicate = "has shards, which `ollama pull` cannot fetch";
+    let hint = phrase!["get them with ", verb("download"), ", and give them to `ollama create`"];
+    Some(Finding::about(&model.label, Code::RuntimeRefuses, predicate).hint(hint).into_warning())
 }
 
 fn check_language_model(reasons: &mut Reasons<'_>, of_loader: Vec<Finding>) {
@@ -44,8 +61,7 @@ fn check_language_model(reasons: &mut Reasons<'_>, of_loader: Vec<Finding>) {
         return;
     }
     if !loader::is_known(architecture) || List("llama.cpp unimplemented").has(architecture) {
-        let refusal = reasons.refusal_of_architecture("does not know");
-        return reasons.lasting.push(with_advice_on_spelling(refusal, reasons.model, architecture));
+        return refuse_unknown_architecture(reasons);
     }
     let cause =
         format!("{} loads the model with llama.cpp, and so refuses it too", reasons.runtime);

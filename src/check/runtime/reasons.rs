@@ -7,7 +7,9 @@ use super::lists::List;
 use super::name::Runtime;
 use crate::check::loader::findings::listed;
 use crate::check::metadata::ModelFacts;
-use crate::check::purpose::FilePurpose;
+use crate::check::purpose::FilePurpose::{
+    self, Adapter, ControlVector, ImportanceMatrix, Projector,
+};
 use crate::display::{Count, Escaped};
 use crate::format::{Endian, Tensor};
 use crate::model::{Model, ModelKind};
@@ -39,6 +41,8 @@ pub(super) struct Reasons<'m> {
     pub purpose: Option<FilePurpose>,
     /// Empty if the model names none.
     pub architecture: &'m str,
+    /// Whether the run has other models, so that this file may only have come along with them.
+    is_one_of_several: bool,
     /// The refusals that merging would not cure.
     pub lasting: Vec<Finding>,
     /// The refusal that merging would cure. It has no hint yet, because that depends on the others.
@@ -47,10 +51,12 @@ pub(super) struct Reasons<'m> {
     pub others: Vec<Finding>,
     /// What could not be judged.
     pub gap: Option<String>,
+    /// The runtime would never open this file, so that no reason counts.
+    pub is_unused: bool,
 }
 
 impl<'m> Reasons<'m> {
-    pub fn new(model: &'m Model, runtime: Runtime) -> Self {
+    pub fn new(model: &'m Model, runtime: Runtime, is_one_of_several: bool) -> Self {
         let architecture = ModelFacts::of(model).architecture;
         let purpose = match FilePurpose::of(model) {
             _ if DIFFUSION_ARCHITECTURES.contains(&architecture) => {
@@ -62,8 +68,19 @@ impl<'m> Reasons<'m> {
             FilePurpose::Vocabulary | FilePurpose::Unstated => Some(FilePurpose::LanguageModel),
             purpose => Some(purpose),
         };
-        let (lasting, until_merged, others, gap) = Default::default();
-        Self { model, runtime, purpose, architecture, lasting, until_merged, others, gap }
+        let (lasting, until_merged, others, gap, is_unused) = Default::default();
+        Self {
+            model,
+            runtime,
+            purpose,
+            architecture,
+            is_one_of_several,
+            lasting,
+            until_merged,
+            others,
+            gap,
+            is_unused,
+        }
     }
 
     pub fn is_language_model(&self) -> bool {
@@ -102,6 +119,13 @@ impl<'m> Reasons<'m> {
     pub fn check_purpose(&mut self, also_takes: &[FilePurpose]) {
         let Some(purpose) = self.purpose else { return };
         if self.is_language_model() || also_takes.contains(&purpose) {
+            return;
+        }
+        // A projector in a model's folder must not fail a model that runs without it.
+        let goes_with_a_model =
+            matches!(purpose, Adapter | ControlVector | ImportanceMatrix | Projector);
+        if goes_with_a_model && self.is_one_of_several {
+            self.is_unused = true;
             return;
         }
         let hint = match purpose {

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use super::lists::usual_name_of_ollamas;
+use super::reasons::Reasons;
 use crate::Finding;
 use crate::check::load_faults::load_faults;
 use crate::check::loader::findings::with_edit;
@@ -14,30 +15,26 @@ use crate::model::Model;
 const KEY: &str = "general.architecture";
 
 /// Adds a command only if the `loader` check accepts the model that the command would make.
-pub(super) fn with_advice_on_spelling(
-    refusal: Finding,
-    model: &Model,
-    architecture: &str,
-) -> Finding {
+pub(super) fn refuse_unknown_architecture(reasons: &mut Reasons<'_>) {
+    let (model, architecture) = (reasons.model, reasons.architecture);
+    let refusal = reasons.refusal_of_architecture("does not know");
     let meant = named_by_keys(model).or_else(|| spelled_alike(architecture));
-    let cure = meant.and_then(|meant| Some((meant, cure(model, architecture, meant)?)));
-    if let Some((meant, settings)) = cure {
-        let refusal = refusal.detail(format!("llama.cpp calls it {meant}"));
-        return with_edit(refusal, model, &settings);
-    }
-    match (usual_name_of_ollamas(architecture), meant) {
-        (Some(usual), _) => refusal
-            .detail(format!(
-                "this is Ollama's own form of {usual}, which differs in more than its name"
-            ))
+    let settings = meant.and_then(|meant| cure(model, architecture, meant));
+    let refusal = match (meant, settings, usual_name_of_ollamas(architecture)) {
+        (Some(meant), Some(settings), _) => {
+            with_edit(refusal.detail(format!("the usual name is {meant}")), model, &settings)
+        }
+        (_, _, Some(usual)) => refusal
+            .detail(format!("this is Ollama's own form of {usual}; more than the name differs"))
             .hint("run it with Ollama, or download a file that was made for llama.cpp"),
-        (None, Some(meant)) => refusal
-            .detail(format!("it may be {meant}, but another name alone may not make it load"))
-            .hint("look for a file that was made for llama.cpp, or convert the model again"),
-        (None, None) => refusal.hint(
-            "it may need a newer llama.cpp, a fork or another program; see the publisher's page",
-        ),
-    }
+        (Some(meant), _, None) => refusal
+            .detail(format!("it may be {meant}, but that name alone may not make it load"))
+            .hint("look for another file of this model, or convert the model again"),
+        (None, _, None) => {
+            refusal.hint("it may need a newer version or another program; see the publisher's page")
+        }
+    };
+    reasons.lasting.push(refusal);
 }
 
 /// The one known architecture that the model has the keys of.

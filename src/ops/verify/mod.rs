@@ -16,6 +16,7 @@ use super::choose;
 use super::repair::repair_command;
 use super::targets::Targets;
 use crate::check::data::{DataChecks, Reader};
+use crate::check::runtime::Question;
 use crate::check::{
     Check, CheckKind, CheckStatus, LanguageModels, companions, correct_loader_line, expect,
     layers_and_loader, runtime, structure,
@@ -104,6 +105,7 @@ pub(super) fn verify_on<'a>(
         memory,
         language_models,
         configs: ModelConfigs::default(),
+        has_several_models: models.len() > 1,
         failures: failures.into_iter(),
         models: models.into_iter(),
         listed_files: listed_files.into_iter(),
@@ -125,6 +127,7 @@ pub struct Verification<'a> {
     memory: Arc<DirMemory>,
     language_models: LanguageModels,
     configs: ModelConfigs,
+    has_several_models: bool,
     failures: vec::IntoIter<Finding>,
     models: vec::IntoIter<Candidate>,
     listed_files: vec::IntoIter<ListedFile>,
@@ -204,8 +207,9 @@ impl Verification<'_> {
         let mut checks = self.check_headers(&around, candidate, &model);
         if let Some(runtime) = self.options.runtime {
             let named = self.files_named_by_user(&around, &model);
+            let question = Question { runtime, named, is_one_of_several: self.has_several_models };
             let config = || self.configs.of(&self.fs, &model);
-            verdict.merging = runtime::check(&model, runtime, &named, config, &mut checks);
+            verdict.merging = runtime::check(&model, &question, config, &mut checks);
         }
         correct_loader_line(&mut checks);
         if let Some(record) = model.edits.as_ref().filter(|_| !self.is_only_about_tensors(&model)) {

@@ -113,7 +113,8 @@ impl Verdict {
                 _ => format!("{state}; {answer}"),
             };
         }
-        if let Some(runtime) = self.runtime.filter(|_| self.is_model()) {
+        let is_partial = self.status_of(CheckKind::Runtime) == Some(CheckStatus::Partial);
+        if let Some(runtime) = self.runtime.filter(|_| is_partial) {
             return format!("{state}, but it was only partly judged for {runtime}");
         }
         match self.depth {
@@ -301,7 +302,7 @@ fn short_form_of(code: Code) -> Option<ShortForm> {
         ProjectorMismatch => OfModel("the projector does not fit the model"),
         CompanionMismatch => OfModel("the adapter or draft model does not fit it"),
         // As an error, this has a summary of its own.
-        RuntimeRefuses => OfModel("it needs another program than the usual server"),
+        RuntimeRefuses => OfModel("it cannot be run in the usual way"),
         ModelsDiffer => OfModel("it differs from the other model"),
         SameFile => OfModel("it shares a file with the other model"),
         UnfinishedJob => OfModel("it has an unfinished job"),

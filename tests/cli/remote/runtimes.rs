@@ -56,3 +56,9 @@ fn the_config_for_vllm_is_at_the_top_of_the_repository() {
         verify(Some(r#"{"model_type": "mistral"}"#)).exits(1).says("model_type mistral");
     }
 }
+
+#[test]
+fn ollama_takes_the_shards_but_cannot_pull_them() {
+    let (sandbox, _hub) = serving_llama(None);
+    sandbox.gguf("verify hf://user/repo:Q8_0 --for ollama").ok().says("`ollama pull` cannot fetch");
+}

@@ -34,7 +34,10 @@ fn another_spelling_of_an_architecture_is_cured_by_the_printed_command() {
     for model in only_the_name.iter().chain(&with_keys) {
         let sandbox = sandbox_with(model);
         sandbox.gguf("verify m.gguf").ok();
-        follow_hint(&sandbox, &refused(&sandbox, "m.gguf", "llama.cpp").says("calls it llama"));
+        follow_hint(
+            &sandbox,
+            &refused(&sandbox, "m.gguf", "llama.cpp").says("the usual name is llama"),
+        );
         passed(&sandbox, "m.gguf", "llama.cpp").says("accepts");
         let epsilon = sandbox.gguf("inspect m.gguf --get llama.attention.layer_norm_rms_epsilon");
         assert_eq!(epsilon.ok().stdout().trim().parse(), Ok(1e-5_f32));
@@ -48,7 +51,7 @@ fn no_command_is_printed_that_would_not_cure() {
     for (model, advice) in [
         (incomplete, "it may be llama"),
         (llama().with_architecture("gptoss"), "Ollama's own form of gpt-oss"),
-        (llama().with_architecture("llama9"), "a newer llama.cpp"),
+        (llama().with_architecture("llama9"), "a newer version"),
         (llama().with_architecture("gptj"), "has no code for"),
     ] {
         refused(&sandbox_with(&model), "m.gguf", "llama.cpp").says(advice).never_says("gguf edit");
@@ -85,4 +88,11 @@ fn a_diffusion_model_is_told_that_it_is_for_another_program() {
 fn a_vocabulary_without_weights_is_refused() {
     let sandbox = sandbox_with(&Model { tensors: Vec::new(), ..llama() });
     refused(&sandbox, "m.gguf", "llama.cpp").says("a vocabulary with no weights");
+}
+
+#[test]
+fn an_adapter_for_an_unknown_architecture_is_refused() {
+    let halves = ["w.lora_a", "w.lora_b"].map(|name| Tensor::floats(name, 8));
+    let adapter = Model::new(halves.into()).with_key("general.type", "adapter");
+    refused(&sandbox_with(&adapter), "m.gguf", "llama.cpp").says("architecture made-up");
 }

@@ -149,3 +149,11 @@ fn ollama_takes_its_own_forms_of_models() {
     refused(&sandbox_with(&llama().with_architecture("made-up")), "m.gguf", "ollama")
         .says("made-up");
 }
+
+#[test]
+fn a_file_that_the_runtime_does_not_use_fails_only_if_it_is_asked_about_alone() {
+    let sandbox = sandbox_with(&llama());
+    sandbox.write("imatrix.gguf", Model::of(2).with_key("general.type", "imatrix").bytes());
+    passed(&sandbox, ".", "transformers").says("does not use this file");
+    refused(&sandbox, "imatrix.gguf", "transformers").says("is an importance matrix");
+}
