@@ -35,6 +35,8 @@ Trial = Callable[[Path], None]
 
 NEEDED_BY_TRANSFORMERS = ["accelerate==1.16.0", "psutil==7.2.2"]
 OLLAMA = "ollama=0.24.0=cpu*"
+# That is the newest on conda-forge. It passes over the types that 0.33 refuses for lack of a size.
+ONLY_IN_OLDER_OLLAMA = {"type-TQ1_0", "type-TQ2_0"}
 HOME = Path(os.environ["GGUF_PEERS"], "runtimes")
 
 
@@ -179,7 +181,9 @@ def measure(runtime: str, models: list[Path]) -> int:
             trial(model)
         except Exception as error:
             refusal = " ".join(f"{type(error).__name__}: {error}".split())[:160]
-        if claim:
+        if runtime == "ollama" and model.parent.name in ONLY_IN_OLDER_OLLAMA and not refusal:
+            outcome = "runs only in this older version"
+        elif claim:
             outcome = "refusal found" if refusal else "FALSE ALARM"
         else:
             outcome = "refusal missed" if refusal else "runs"

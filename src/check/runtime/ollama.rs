@@ -33,6 +33,7 @@ pub(super) fn check(reasons: &mut Reasons<'_>, of_loader: Vec<Finding>) {
     }
     reasons.check_types(has_type_in(List("ollama types")));
     reasons.check_encoding();
+    reasons.check_nested_arrays();
     reasons.check_raw_parts();
     if reasons.purpose == Some(Projector) && reasons.has_shards() {
         let predicate =

@@ -11,8 +11,9 @@ use crate::check::purpose::FilePurpose::{
     self, Adapter, ControlVector, ImportanceMatrix, Projector,
 };
 use crate::display::{Count, Escaped};
-use crate::format::{Endian, Tensor};
+use crate::format::{Endian, Key, Tensor, ValueType};
 use crate::model::{Model, ModelKind};
+use crate::remedy::{Flag, phrase, verb};
 use crate::{Code, Finding};
 
 /// What the image and video models of stable-diffusion.cpp and ComfyUI call their architectures.
@@ -202,6 +203,35 @@ impl<'m> Reasons<'m> {
             .detail(format!("the first is '{}'", Escaped::name(first.name())))
             .in_tensor(first.name());
         self.lasting.push(refusal.hint("choose another quantization, such as Q8_0"));
+    }
+
+    pub fn check_nested_arrays(&mut self) {
+        let is_nested = |key: &&Key<'_>| {
+            key.value().as_array().is_some_and(|array| array.item_type() == ValueType::Array)
+        };
+        if let Some(key) = self.model.keys().iter().find(is_nested) {
+            self.refuse_key(key, "a nested array");
+        }
+    }
+
+    pub fn refuse_key(&mut self, key: &Key<'_>, fault: &str) {
+        let (name, runtime) = (Escaped::name(key.name()), self.runtime);
+        let refusal =
+            self.refusal(format!("has {fault} in the key '{name}', which {runtime} does not read"));
+        self.lasting.push(refusal.hint(phrase!["change or remove that key with ", verb("edit")]));
+    }
+
+    /// For a runtime that takes the template from the file, and runs it in Python's Jinja.
+    /// `of_loader` has a template only if that is no valid Jinja at all.
+    pub fn check_template(&mut self, of_loader: &[Finding]) {
+        if of_loader.iter().any(|fault| fault.code == Code::BadTemplate && fault.stops_llama_cpp) {
+            let predicate = format!(
+                "has a chat template that is not valid Jinja, so {} cannot chat",
+                self.runtime
+            );
+            let hint = phrase!["to see the error and its cure, leave out ", Flag::For];
+            self.lasting.push(self.refusal(predicate).hint(hint));
+        }
     }
 
     /// Refuses a kind of tokenizer that is not in the list.

@@ -84,6 +84,7 @@ fn transformers_refuses_what_it_cannot_turn_into_python() {
         (llama().with_key("tokenizer.ggml.model", "rwkv"), "tokenizer of the kind rwkv"),
         (llama().with_key("my.note", nested), "a nested array in the key 'my.note'"),
         (llama().with_key("my.note", Value::String(vec![0xff])), "not UTF-8"),
+        (llama().with_key("tokenizer.chat_template", "{% if %}"), "not valid Jinja"),
     ] {
         refused(&sandbox_with(&model), "m.gguf", "transformers")
             .says(cause)
