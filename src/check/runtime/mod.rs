@@ -109,6 +109,8 @@ fn conclude(mut reasons: Reasons<'_>, checks: &mut Vec<Check>) -> Option<Merging
     } else if let Some(gap) = gap {
         let detail = format!("nothing known against it in {runtime}, but {gap}");
         (check.status, check.detail) = (CheckStatus::Partial, detail.into());
+    } else if check.status == CheckStatus::Warning {
+        check.detail = format!("nothing known against it in {runtime}, except the warning").into();
     }
     checks.push(check);
     merging

@@ -101,9 +101,11 @@ fn setting(name: &str, value: Value<'_>) -> Option<String> {
     const MOST_ITEMS: usize = 1024;
     let text = match value {
         Value::Array(array) if array.len() <= MOST_ITEMS => {
-            let items: Option<Vec<_>> = array.iter().map(scalar_text).collect();
-            let items = items.filter(|_| array.iter().all(|item| item.as_bytes().is_none()))?;
-            format!("[{}]", items.join(","))
+            let item_text = |item: Value<'_>| match item {
+                Value::String(_) => Some(format!("\"{}\"", scalar_text(item)?)),
+                _ => scalar_text(item),
+            };
+            format!("[{}]", array.iter().map(item_text).collect::<Option<Vec<_>>>()?.join(","))
         }
         scalar => scalar_text(scalar)?,
     };
@@ -113,8 +115,8 @@ fn setting(name: &str, value: Value<'_>) -> Option<String> {
 fn scalar_text(value: Value<'_>) -> Option<String> {
     match value {
         Value::String(_) => value.as_str().filter(|text| is_plain(text)).map(String::from),
-        Value::F32(number) => number.is_finite().then(|| number.to_string()),
-        Value::F64(number) => number.is_finite().then(|| number.to_string()),
+        Value::F32(number) => (!number.is_nan()).then(|| number.to_string()),
+        Value::F64(number) => (!number.is_nan()).then(|| number.to_string()),
         Value::Bool(truth) => Some(truth.to_string()),
         other => Some(other.as_integer()?.to_string()),
     }
@@ -122,5 +124,5 @@ fn scalar_text(value: Value<'_>) -> Option<String> {
 
 /// Other characters may have a meaning in a setting, as `@` has for a file.
 fn is_plain(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }

@@ -130,8 +130,10 @@ impl Verdict {
 
     /// The warning that says most clearly that the model will work badly, if there is such a one.
     pub(crate) fn sign_of_bad_output(&self) -> Option<&Finding> {
-        let outlier = self.findings.iter().find(|finding| finding.code == Code::OutlierWeight);
-        self.findings.get(self.about_chat.clone()).and_then(<[_]>::first).or(outlier)
+        let is_serious =
+            |f: &&Finding| matches!(f.code, Code::OutlierWeight | Code::RuntimeRefuses);
+        let other = self.findings.iter().find(is_serious);
+        self.findings.get(self.about_chat.clone()).and_then(<[_]>::first).or(other)
     }
 
     /// How this check went, if it was part of the run.

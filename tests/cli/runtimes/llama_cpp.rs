@@ -1,7 +1,7 @@
 //! `--for llama.cpp`.
 
 use super::*;
-use crate::support::llama::numbers;
+use crate::support::llama::{float, numbers, texts};
 
 #[test]
 fn a_warning_that_stops_llama_cpp_becomes_an_error_and_no_other_does() {
@@ -28,6 +28,8 @@ fn another_spelling_of_an_architecture_is_cured_by_the_printed_command() {
     let only_the_name = only_the_name.map(|name| llama().with_key("general.architecture", name));
     let with_array = llama()
         .with_key("llama.attention.head_count_kv", numbers(&[2, 2, 2]))
+        .with_key("llama.classifier.output_labels", texts(&["yes", "no"]))
+        .with_key("llama.kda.gate_lower_bound", float(f32::NEG_INFINITY))
         .with_key("llama.rope.scaling.type", "none");
     let with_keys =
         ["Llama", "lama", "l-lama"].map(|name| with_array.clone().with_architecture(name));
