@@ -1,7 +1,7 @@
 //! What the checks of the headers, taken together, say about llama.cpp.
 
 use super::layers::layers_and_loader;
-use super::{Check, CheckKind, CheckStatus, loader, structure};
+use super::{Check, CheckKind, CheckStatus, chat, loader, structure};
 use crate::Finding;
 use crate::model::Model;
 
@@ -9,7 +9,8 @@ use crate::model::Model;
 pub(crate) fn load_faults(model: &Model) -> Vec<Finding> {
     let [layers, loader] = layers_and_loader(model, Vec::new);
     let in_structure = structure::llama_cpp_refusals(model);
-    loader.findings.into_iter().chain(layers.findings).chain(in_structure).collect()
+    let in_model = loader.findings.into_iter().chain(layers.findings).chain(in_structure);
+    in_model.chain(chat::syntax_error(model)).collect()
 }
 
 /// The `loader` check looks only at keys, shapes and the tokenizer. Its line must not say that

@@ -1,5 +1,6 @@
 //! From a model to findings: all that can be said of it beyond whether it opens.
 
+pub(crate) mod chat;
 pub(crate) mod companions;
 mod compare;
 pub(crate) mod data;
@@ -19,11 +20,10 @@ pub(crate) mod structure;
 mod suggestions;
 pub(crate) mod values;
 
+pub(crate) use chat::{TEMPLATE_KEY, is_template_key, template_name};
 pub(crate) use layers::layers_and_loader;
 pub(crate) use load_faults::{correct_loader_line, load_faults};
-pub(crate) use loader::{
-    LanguageModels, TEMPLATE_KEY, is_template_key, lost_architecture, template_name,
-};
+pub(crate) use loader::{LanguageModels, lost_architecture};
 pub(crate) use purpose::FilePurpose;
 pub(crate) use readable::ContentErrors;
 pub use result::{Check, CheckKind, CheckStatus};

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use globset::{Glob, GlobMatcher};
 
 use super::{ModelSummary, choose};
+use crate::check::chat::{self, Preview};
 use crate::check::data::Reader;
 use crate::check::memory::{CacheSettings, MemoryNeeds};
 use crate::check::values::{TensorStats, tensor_stats};
@@ -30,6 +31,8 @@ pub struct InspectOptions {
     pub stats: Option<NameFilter>,
     /// Open the model's projector too, to count its weights.
     pub(crate) finds_projector: bool,
+    /// Add the findings of the `chat` check to the warnings.
+    pub(crate) checks_chat: bool,
 }
 
 impl InspectOptions {
@@ -100,6 +103,9 @@ pub fn inspect(options: &InspectOptions, observer: &dyn Observer) -> Result<Insp
     };
     let (problems, oddities): (Vec<_>, Vec<_>) = model.findings.iter().cloned().partition(is_fatal);
     warnings.extend(oddities.into_iter().map(Finding::into_warning));
+    if options.checks_chat {
+        warnings.extend(chat::check(&model).findings);
+    }
     let unreadable = match Error::unless_empty(problems) {
         Err(error) if model.shards.is_empty() => return Err(error),
         outcome => outcome.err(),
@@ -188,6 +194,11 @@ impl Inspection {
                 .into());
         }
         Ok(MemoryNeeds::of(&self.model, self.projector.as_ref(), settings))
+    }
+
+    /// Some conversations as the model would see them. It is an error if there is none to show.
+    pub(crate) fn chat(&self) -> Result<Preview<'_>, Error> {
+        Ok(chat::preview(&self.model)?)
     }
 
     /// Every tensor, in the order of the shards and their tables.

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::display::{Escaped, ranges};
 use crate::format::{Array, Value};
 use crate::model::{Model, ModelKind};
-use crate::remedy::{Flag, Invocation, ShellCommand};
+use crate::remedy::{Flag, Invocation, ShellCommand, Term};
 use crate::source::without_secrets;
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
@@ -41,7 +41,13 @@ pub(in crate::check) fn listed(items: &[impl AsRef<str>], last_joint: &str) -> S
 
 /// Makes the command that corrects these keys the hint, if there are any. Each setting is an argument of `--set`.
 pub(in crate::check) fn with_edit(finding: Finding, model: &Model, settings: &[String]) -> Finding {
-    if settings.is_empty() {
+    let set = |setting: &String| [Flag::Set.into(), Term::Argument(setting.clone())];
+    with_cure(finding, model, settings.iter().flat_map(set).collect())
+}
+
+/// The same for any changes, which are given as the arguments of `edit`.
+pub(in crate::check) fn with_cure(finding: Finding, model: &Model, changes: Vec<Term>) -> Finding {
+    if changes.is_empty() {
         return finding;
     }
     let first = &*model.files[0].path;
@@ -49,9 +55,7 @@ pub(in crate::check) fn with_edit(finding: Finding, model: &Model, settings: &[S
     let argument = if is_on_a_server { without_secrets(&model.label) } else { first.into() };
     let verb = if model.kind == ModelKind::Parts { "merge" } else { "edit" };
     let mut edit = Invocation::new(verb, [&*argument]);
-    for setting in settings {
-        edit = edit.path(Flag::Set, Some(Path::new(setting)));
-    }
+    edit.arguments.extend(changes);
     finding
         .hint(ShellCommand::Gguf(edit.path(Flag::Output, is_on_a_server.then_some(Path::new(".")))))
 }

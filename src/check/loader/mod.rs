@@ -7,14 +7,13 @@ mod keys;
 mod projector;
 mod rules;
 mod survey;
-mod template;
 mod tensors;
 mod tokenizer;
 
 use crate::check::metadata::ModelFacts;
 use crate::check::purpose::FilePurpose;
 use crate::check::{Check, CheckKind};
-use crate::display::{Count, Escaped};
+use crate::display::Escaped;
 use crate::format::Value;
 use crate::model::Model;
 use crate::{Code, Finding};
@@ -24,14 +23,12 @@ pub(super) use header::Loader;
 pub(crate) use projector::{LanguageModel, LanguageModels};
 pub(super) use rules::{Rules, architectures, llama_cpp, types_of};
 pub(super) use survey::{Standing, standing_of};
-pub(crate) use template::{TEMPLATE_KEY, is_template_key, template_name};
 
 /// Checks a language model. The loader can then be asked about single tensors.
 pub(super) fn check(header: &mut Loader<'_>) -> Check {
     let mut findings = keys::check(header);
     findings.extend(tensors::check(header));
     findings.extend(tokenizer::check(header));
-    let not_checked = template::check(header.metadata.model, &mut findings);
 
     let verdict = if findings.iter().any(|finding| finding.stops_llama_cpp) {
         "would refuse this model"
@@ -40,11 +37,7 @@ pub(super) fn check(header: &mut Loader<'_>) -> Check {
     } else {
         "would load it, but may run it wrongly"
     };
-    let mut detail = format!("{} {verdict}", llama_cpp());
-    if not_checked > 0 {
-        let count = Count::from(not_checked).of("chat template");
-        detail += &format!("; {count} not checked, because of the limits on size and number");
-    }
+    let detail = format!("{} {verdict}", llama_cpp());
     Check::made(CheckKind::Loader, findings, detail)
 }
 

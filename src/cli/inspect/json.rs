@@ -36,6 +36,8 @@ pub fn inspection<'a>(selection: &'a Selection<'a>, error: Option<&'a Error>) ->
         value: selection.value.map(|value| object! { value: ValueJson::in_full(value) }),
         #[serde(flatten)]
         memory: selection.memory.map(|needs| object! { memory: memory(needs) }),
+        #[serde(flatten)]
+        chat: selection.chat.map(|preview| object! { chat: super::chat::to_json(preview) }),
         metadata: metadata(selection),
         tensors: LazyList(|| selection.tensors().map(|placed| tensor(selection, placed))),
         findings: json::findings(error, inspection.warnings()),

@@ -1,5 +1,6 @@
 //! `gguf inspect`.
 
+mod chat;
 mod fold;
 mod json;
 mod memory;
@@ -32,6 +33,7 @@ Examples:
   gguf inspect X.gguf --match indexer            Keys and tensors with that word
   gguf inspect X.gguf --stats --match ffn_down   Find a layer with unusual values
   gguf inspect hf://USER/REPO:Q4_K_M --memory    Will it fit?
+  gguf inspect X.gguf --chat                     What does the model see of a chat?
   gguf inspect X.gguf --get tokenizer.chat_template > template.jinja";
 
 /// Show a model's keys and tensors, their statistics, or the memory that it needs
@@ -91,7 +93,11 @@ pub struct InspectArgs {
     /// Without any flag, llama-server runs as with --parallel 4 --kv-unified.
     #[arg(long, requires = "memory")]
     kv_unified: bool,
-    /// Do not shorten long strings and arrays
+    /// Show the special tokens, and a short conversation as the model would see it
+    #[arg(long)]
+    #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "get", "stats", "memory"])]
+    chat: bool,
+    /// Do not shorten long strings and arrays; with --chat, show a chat with tools too
     #[arg(long)]
     full: bool,
 }
@@ -123,7 +129,12 @@ pub fn run(arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
     let filter = filter.with_types(arguments.types.iter().copied());
     let stats = arguments.stats.then(|| filter.clone());
     let model = wildcards::expand(arguments.model.clone());
-    let options = InspectOptions { model, stats, finds_projector: arguments.memory };
+    let options = InspectOptions {
+        model,
+        stats,
+        finds_projector: arguments.memory,
+        checks_chat: arguments.chat,
+    };
     let inspection = ops::inspect(&options, &Progress::new(console, "reading"))?;
     let settings = CacheSettings {
         context: arguments.ctx,
@@ -132,26 +143,30 @@ pub fn run(arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
         is_unified: arguments.kv_unified,
     };
     let memory = arguments.memory.then(|| inspection.memory(settings));
+    let chat = arguments.chat.then(|| inspection.chat());
     let found = arguments.get.as_ref().map(|name| inspection.look_up(name.as_encoded_bytes()));
     let mut keys = inspection.keys();
     match &found {
         Some(found) => keys = found.iter().map(|&(key, _)| key).collect(),
+        None if arguments.chat => keys.clear(),
         None => keys.retain(|key| arguments.types.is_empty() && filter.matches(key.name())),
     }
     let selection = Selection {
         inspection: &inspection,
         model: &inspection.model,
         keys,
-        tensor_filter: if found.is_some() { None } else { Some(filter) },
+        tensor_filter: if found.is_some() || arguments.chat { None } else { Some(filter) },
         full: arguments.full || found.is_some(),
         value: found.as_ref().and_then(|found| Some(found.as_ref().ok()?.1)),
         has_stats: arguments.stats,
         memory: memory.as_ref().and_then(|memory| memory.as_ref().ok()),
+        chat: chat.as_ref().and_then(|chat| chat.as_ref().ok()),
     };
     let error = inspection
         .unreadable()
         .or(found.as_ref().and_then(|found| found.as_ref().err()))
-        .or(memory.as_ref().and_then(|memory| memory.as_ref().err()));
+        .or(memory.as_ref().and_then(|memory| memory.as_ref().err()))
+        .or(chat.as_ref().and_then(|chat| chat.as_ref().err()));
 
     // A warning says how far the screen can be trusted, so it comes first.
     console.warnings(inspection.warnings());
@@ -160,6 +175,9 @@ pub fn run(arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
         _ if console.json => {}
         Some(value) => console.stream(|out| write_bare(out, value)),
         None if found.is_some() => {}
+        None if arguments.chat => {
+            selection.chat.inspect(|preview| chat::show(console, preview, arguments.full));
+        }
         None => show(&arguments, &selection, console),
     }
     Ok(console.end(error))

@@ -1,5 +1,6 @@
 //! The part of a model that `inspect` shows, and what the screen and the JSON both say of the whole.
 
+use crate::check::chat::Preview;
 use crate::check::memory::MemoryNeeds;
 use crate::format::{Encoding, Key, Value, file_type_name};
 use crate::model::Model;
@@ -17,6 +18,7 @@ pub struct Selection<'a> {
     pub value: Option<Value<'a>>,
     pub has_stats: bool,
     pub memory: Option<&'a MemoryNeeds>,
+    pub chat: Option<&'a Preview<'a>>,
 }
 
 #[derive(Default, serde::Serialize)]

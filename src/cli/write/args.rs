@@ -151,6 +151,11 @@ pub struct ChangeArgs {
     /// fetched. A .jinja file replaces only the default template; the others replace all.
     #[arg(long, value_name = "SOURCE")]
     chat_template: Option<PathBuf>,
+    /// Correct what `gguf verify` has found in the chat template, where it says to use this
+    ///
+    /// That is a template with the escapes of a JSON string, a misspelled marker, or a second BOS.
+    #[arg(long, conflicts_with = "chat_template")]
+    fix_template: bool,
     /// Choose a special token by its text or its id: eos='<|im_end|>'
     #[arg(long, value_name = "NAME=TEXT")]
     #[arg(value_parser = |text: &str| Change::parse_token(text).map_err(|problem| problem.message))]
@@ -162,6 +167,7 @@ impl ChangeArgs {
         let mut changes: Vec<_> = self.remove.into_iter().map(Change::Remove).collect();
         changes.extend(self.set);
         changes.extend(self.chat_template.map(Change::ChatTemplate));
+        changes.extend(self.fix_template.then_some(Change::FixTemplate));
         changes.extend(self.token);
         changes
     }

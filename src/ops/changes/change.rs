@@ -37,6 +37,9 @@ pub enum Change {
     /// Takes the chat templates from a Jinja file, a JSON file, another model, or the folder or
     /// the address of a repository.
     ChatTemplate(PathBuf),
+    /// Corrects the faults of the model's chat templates that have only one cure: the escapes of a
+    /// JSON string, a misspelled marker, and a second BOS.
+    FixTemplate,
     /// Chooses a special token.
     Token {
         /// Which one, such as `eos`.
@@ -90,6 +93,7 @@ impl Change {
             }
             Self::Remove(pattern) => ("--remove", pattern.into()),
             Self::ChatTemplate(source) => ("--chat-template", name_file(source)),
+            Self::FixTemplate => return " --fix-template".into(),
             Self::Token { name, text } => ("--token", format!("{name}={text}").into()),
         };
         format!(" {flag} {}", text_for_a_shell(&argument))

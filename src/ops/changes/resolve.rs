@@ -12,7 +12,7 @@ use super::sources::Sources;
 use super::templates::{NAMES_KEY, Templates};
 use super::tokens::{TOKEN_TYPES, TOKENS, id_of_token, key_of_token, with_token_texts};
 use crate::check::{
-    TEMPLATE_KEY, is_template_key, missing_key, near_keys, standard_types, template_name,
+    TEMPLATE_KEY, chat, is_template_key, missing_key, near_keys, standard_types, template_name,
 };
 use crate::display::Escaped;
 use crate::error::Result;
@@ -105,7 +105,7 @@ impl Resolver<'_> {
                     key.ends_with(']') && key.contains('[') && self.model.get(key).is_none();
                 if is_item { ResolveStep::Items } else { ResolveStep::WholeKeys }
             }
-            Change::ChatTemplate(_) => ResolveStep::Templates,
+            Change::ChatTemplate(_) | Change::FixTemplate => ResolveStep::Templates,
             Change::Token { .. } => ResolveStep::Tokens,
         }
     }
@@ -131,6 +131,9 @@ impl Resolver<'_> {
                 set(self, key, value_type.as_deref(), &Given { bytes: &bytes, file: Some(path) })
             }
             Change::ChatTemplate(source) => self.set_templates(source),
+            Change::FixTemplate => chat::corrected_templates(self.model)
+                .into_iter()
+                .try_for_each(|(key, text)| self.set(&key, &OwnedValue::String(text.into()))),
             Change::Token { name, text } => {
                 let key = key_of_token(name)?;
                 let array = |key: &str| self.current(key)?.as_array();

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::check::{load_faults, lost_architecture};
+use crate::check::{chat, load_faults, lost_architecture};
 use crate::display::Escaped;
 use crate::format::Header;
 use crate::model::Model;
@@ -30,8 +30,26 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
     new_faults.extend(lost_architecture(model, &changed));
 
     let warnings = new_faults.into_iter().map(|fault| as_result_of_change(fault, &old_faults));
+    let warnings: Vec<_> = warnings.collect();
+    let of_chat = new_chat_findings(model, &changed, &warnings);
     let copies = changes.iter().filter_map(|change| copy_in_later_shard(model, change));
-    Ok(warnings.chain(copies).collect())
+    Ok(warnings.into_iter().chain(of_chat).chain(copies).collect())
+}
+
+/// These never refuse a change. The model still loads, and the next change may complete this one.
+fn new_chat_findings(model: &Model, changed: &Model, reported: &[Finding]) -> Vec<Finding> {
+    let mut findings = chat::check(changed).findings;
+    if !findings.is_empty() {
+        let old_findings = chat::check(model).findings;
+        findings.retain(|new| !old_findings.iter().any(|old| old.message == new.message));
+    }
+    let as_warning = |finding: Finding| {
+        let message = format!("with this change, {}", finding.message);
+        Finding { message, stops_llama_cpp: false, ..finding }
+            .hint("a chat may not work; check that this is the change that you want")
+    };
+    let is_new = |warning: &Finding| !reported.iter().any(|other| other.message == warning.message);
+    findings.into_iter().map(as_warning).filter(is_new).collect()
 }
 
 /// The result stops llama.cpp only if the change is to blame for that.

@@ -18,7 +18,7 @@ use super::targets::Targets;
 use crate::check::data::{DataChecks, Reader};
 use crate::check::runtime::Question;
 use crate::check::{
-    Check, CheckKind, CheckStatus, LanguageModels, companions, correct_loader_line, expect,
+    Check, CheckKind, CheckStatus, LanguageModels, chat, companions, correct_loader_line, expect,
     layers_and_loader, runtime, structure,
 };
 use crate::checksums::{Checksums, GivenList, ListedFile};
@@ -260,6 +260,7 @@ impl Verification<'_> {
         }
         let mut checks = Vec::from(structure::check(model));
         checks.extend(layers_and_loader(model, || self.language_models.of(candidate, dirs)));
+        checks.push(chat::check(model));
         checks.extend(companions::check(model, &self.companions));
         checks.extend(expect::check(model, &self.options.expect, self.options.expect_tensors));
         checks

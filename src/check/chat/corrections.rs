@@ -1,0 +1,105 @@
+//! The faults of a template that have only one cure. Each correction tries its own result, and gives
+//! `None` unless the template has that fault and no longer has it afterwards.
+
+use super::conversations::Conversation;
+use super::jinja::{Failure, without_unknown_escapes};
+use super::markers::misspelled_markers;
+use super::templates::{PLAIN, Trial};
+use super::vocabulary::Vocabulary;
+use crate::Finding;
+use crate::check::loader::findings::with_cure;
+use crate::remedy::Flag;
+
+/// Makes the command that applies these corrections the hint.
+pub(super) fn with_fix(finding: Finding, vocabulary: &Vocabulary<'_>) -> Finding {
+    with_cure(finding, vocabulary.keys.model, vec![Flag::FixTemplate.into()])
+}
+
+/// The text after all corrections, if there is any.
+pub(super) fn corrected(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
+    let mut result: Option<String> = None;
+    for correction in [unescaped, with_known_escapes, with_markers_respelled, with_one_bos] {
+        result = correction(result.as_deref().unwrap_or(text), vocabulary).or(result);
+    }
+    result
+}
+
+fn two_rounds(text: &str, vocabulary: &Vocabulary<'_>) -> Result<String, Failure> {
+    let mut trial = Trial::of(text, vocabulary, &[Conversation::TwoRounds])?;
+    trial.outcomes.remove(0).1
+}
+
+/// JSON as Go and Ollama write it has these escapes too.
+const HTML_ESCAPES: [(&str, &str); 3] = [("\\u003c", "<"), ("\\u003e", ">"), ("\\u0026", "&")];
+
+/// The template without the escapes, and perhaps the quotes, of a JSON string.
+pub(super) fn unescaped(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
+    let whole = text.trim();
+    let is_quoted = whole.starts_with('"') && whole.ends_with('"');
+    if !is_quoted && !whole.contains('\\') {
+        return None;
+    }
+    // A JSON string is one line. A template of several lines may show `\n` to its model on purpose.
+    let is_one_line = !whole.contains('\n');
+    let is_sound = |text: &str| match two_rounds(text, vocabulary) {
+        Ok(prompt) => {
+            let has_escape = prompt.contains("\\n") || prompt.contains("\\\"");
+            let has_quotes = is_quoted && prompt.starts_with('"');
+            !(prompt.contains("\\u003c") || is_one_line && (has_escape || has_quotes))
+        }
+        Err(failure) => !matches!(failure, Failure::Syntax { .. } | Failure::Unsupported { .. }),
+    };
+    if is_sound(text) {
+        return None;
+    }
+    let once = from_json_string(text);
+    let twice = once.as_deref().and_then(from_json_string);
+    let only_html = HTML_ESCAPES.iter().fold(text.to_owned(), |text, (a, b)| text.replace(a, b));
+    [once, twice, Some(only_html)].into_iter().flatten().find(|candidate| is_sound(candidate))
+}
+
+fn from_json_string(text: &str) -> Option<String> {
+    let text = text.trim_end_matches(['\r', '\n']);
+    serde_json::from_str(text).or_else(|_| serde_json::from_str(&format!("\"{text}\""))).ok()
+}
+
+/// The template with no escape in a string that Jinja knows and llama.cpp does not.
+pub(super) fn with_known_escapes(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
+    let candidate = without_unknown_escapes(text);
+    (candidate != text && Trial::of(&candidate, vocabulary, &[]).is_ok()).then_some(candidate)
+}
+
+pub(super) fn with_markers_respelled(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
+    let trial = Trial::of(text, vocabulary, &PLAIN).ok()?;
+    let misspelled = misspelled_markers(&trial, vocabulary);
+    if misspelled.is_empty() {
+        return None;
+    }
+    let respell =
+        |text: String, (wrong, token): &(&str, super::Token<'_>)| text.replace(wrong, token.text);
+    let candidate = misspelled.iter().fold(text.to_owned(), respell);
+    let trial = Trial::of(&candidate, vocabulary, &PLAIN).ok()?;
+    let is_cured =
+        trial.prompts().next().is_some() && misspelled_markers(&trial, vocabulary).is_empty();
+    is_cured.then_some(candidate)
+}
+
+/// The template with which a chat starts with one BOS, and not with two.
+pub(super) fn with_one_bos(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
+    let bos = vocabulary.with_role("bos")?.text;
+    let prompt = two_rounds(text, vocabulary).ok()?;
+    if vocabulary.bos_count(&prompt) < 2 {
+        return None;
+    }
+    let without_tag = text.find("bos_token").and_then(|name| {
+        let (start, end) = (text[..name].rfind("{{")?, name + text[name..].find("}}")? + 2);
+        Some([&text[..start], &text[end..]].concat())
+    });
+    let candidates =
+        [Some(text.trim_start().to_owned()), without_tag, Some(text.replacen(bos, "", 1))];
+    let rest_of = |prompt: &str| prompt.replace(bos, "").trim_start().to_owned();
+    candidates.into_iter().flatten().find(|candidate| {
+        two_rounds(candidate, vocabulary)
+            .is_ok_and(|new| vocabulary.bos_count(&new) == 1 && rest_of(&new) == rest_of(&prompt))
+    })
+}

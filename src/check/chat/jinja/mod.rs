@@ -1,0 +1,145 @@
+//! Runs a chat template as llama.cpp does. minijinja is the engine, and the files beside this one
+//! hold the points in which llama.cpp's own engine differs from Jinja.
+
+mod builtins;
+mod json;
+mod syntax;
+mod values;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::thread;
+
+use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, ast};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+
+pub(super) use builtins::strftime_now;
+pub(super) use syntax::{as_engine_reads, without_unknown_escapes};
+use values::Objection;
+
+/// minijinja's budget for one prompt: this many steps, or 64 bytes of data for each. No template in
+/// llama.cpp's source needs a twentieth of it.
+const FUEL: u64 = 300_000;
+/// The conversations are a few lines long, and the longest built-in system prompts have some kB.
+const LONGEST_PROMPT: usize = 256 << 10;
+/// The engine needs stack for each level of a nested value or expression. [`FUEL`] and the limits
+/// of `syntax` keep it below this, even in a build without optimization.
+const STACK: usize = 256 << 20;
+
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = builtins::environment();
+    environment.set_fuel(Some(FUEL));
+    environment
+});
+
+/// Why a template gave no prompt.
+#[derive(Clone, Debug)]
+pub(super) enum Failure {
+    /// The text is not valid Jinja.
+    Syntax { line: usize, cause: String },
+    /// It is valid Jinja, but llama.cpp cannot parse it.
+    Unsupported { line: usize, feature: String },
+    /// llama.cpp fails when it gets to this line.
+    Broken { line: usize, cause: String },
+    /// The template refuses the conversation, with this message.
+    Raised(String),
+    /// It needs more steps or memory than the limit allows.
+    Endless,
+    /// Our engine cannot go on, but llama.cpp's may. So nothing is known.
+    Unsure(String),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let line = error.line().unwrap_or(1);
+        let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+        let objection = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
+        match (objection, error.kind()) {
+            (Some(Objection::OfTemplate), _) => Self::Raised(cause),
+            (Some(Objection::OfEngine), _) => Self::Broken { line, cause },
+            (_, ErrorKind::SyntaxError | ErrorKind::BadEscape) => Self::Syntax { line, cause },
+            (_, ErrorKind::UnknownFunction) => {
+                Self::Broken { line, cause: format!("the function {cause}") }
+            }
+            (_, ErrorKind::UnknownTest | ErrorKind::CannotUnpack) => Self::Broken { line, cause },
+            (_, ErrorKind::OutOfFuel) => Self::Endless,
+            _ => Self::Unsure(format!("gguf cannot run line {line}: {cause}")),
+        }
+    }
+}
+
+/// What to say if [`with_enough_stack`] gives nothing.
+pub(super) const ENGINE_STOPPED: &str = "gguf's template engine has failed";
+
+/// Templates may be compiled, rendered and dropped only inside `work`. It gives `None` if no thread
+/// can be started, or if the engine panics.
+pub(super) fn with_enough_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+    let builder = thread::Builder::new().stack_size(STACK);
+    thread::scope(|scope| builder.spawn_scoped(scope, work).ok()?.join().ok())
+}
+
+/// `source` has to come from [`as_engine_reads`].
+pub(super) fn check_syntax(source: &str) -> Result<(), Failure> {
+    parse(source).map(drop)
+}
+
+fn parse(source: &str) -> Result<ast::Stmt<'_>, Failure> {
+    let settings = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
+    syntax::check_size(source)?;
+    let tree = machinery::parse(source, "", settings)?;
+    syntax::check_features(source)?;
+    Ok(tree)
+}
+
+/// A template that llama.cpp can parse.
+pub(super) struct Template<'s>(Instructions<'s>);
+
+impl<'s> Template<'s> {
+    /// `source` has to come from [`as_engine_reads`].
+    pub fn compile(source: &'s str) -> Result<Self, Failure> {
+        let tree = parse(source)?;
+        let mut generator = CodeGenerator::new("", source);
+        generator.compile_stmt(&tree);
+        let (mut instructions, _) = generator.finish();
+        let mut index = 0;
+        while let Some(instruction) = instructions.get_mut(index) {
+            if let Some(call) = as_method_call(instruction) {
+                *instruction = call;
+            }
+            index += 1;
+        }
+        Ok(Self(instructions))
+    }
+
+    pub fn render(&self, variables: Value) -> Result<String, Failure> {
+        let (mut prompt, blocks) = (String::new(), BTreeMap::new());
+        let mut output = machinery::make_string_output(&mut prompt);
+        machinery::eval(&ENVIRONMENT, &self.0, variables, &blocks, &mut output, AutoEscape::None)?;
+        if prompt.len() > LONGEST_PROMPT {
+            return Err(Failure::Endless);
+        }
+        Ok(prompt)
+    }
+}
+
+/// In llama.cpp a filter is a method of its value, and the operators take other types than Jinja's.
+/// As calls of methods, all of them reach the one callback of `builtins`.
+fn as_method_call<'s>(instruction: &Instruction<'s>) -> Option<Instruction<'s>> {
+    let operator = match instruction {
+        Instruction::ApplyFilter(name, count, _) => {
+            return Some(Instruction::CallMethod(name, *count));
+        }
+        Instruction::Add => "+",
+        Instruction::StringConcat => "~",
+        Instruction::Sub => "-",
+        Instruction::IntDiv => "//",
+        Instruction::In => "in",
+        Instruction::Lt => "<",
+        Instruction::Lte => "<=",
+        Instruction::Gt => ">",
+        Instruction::Gte => ">=",
+        _ => return None,
+    };
+    Some(Instruction::CallMethod(operator, Some(2)))
+}

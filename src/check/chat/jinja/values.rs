@@ -1,0 +1,142 @@
+//! How llama.cpp prints and combines the values of a template.
+
+use minijinja::value::ValueKind;
+use minijinja::{Error, ErrorKind, Output, State, Value};
+
+/// llama.cpp refuses values that are nested more deeply than this.
+const DEEPEST: usize = 128;
+
+/// The source of an error that llama.cpp would certainly have too.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Objection {
+    #[error("the template raised an exception")]
+    OfTemplate,
+    #[error("llama.cpp's engine refuses this")]
+    OfEngine,
+}
+
+pub(super) fn refuse<T>(cause: String) -> Result<T, Error> {
+    Err(Error::new(ErrorKind::InvalidOperation, cause).with_source(Objection::OfEngine))
+}
+
+/// Pays for one step of a walk through a value. A namespace can hold itself, and a list can hold
+/// another many times, so such a walk need not end.
+pub(super) fn step_into(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<(), Error> {
+    if depth > DEEPEST {
+        return refuse(format!("a value is nested more than {DEEPEST} levels deep"));
+    }
+    state.consume_fuel(1 + value.as_str().map_or(0, str::len) as u64 / 64)
+}
+
+pub(super) fn is_list(value: &Value) -> bool {
+    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
+}
+
+pub(super) fn is_null(value: &Value) -> bool {
+    value.is_undefined() || value.is_none()
+}
+
+/// The type of a value, for a message.
+pub(super) fn type_name(value: &Value) -> &'static str {
+    match value.kind() {
+        ValueKind::Undefined => "an undefined value",
+        ValueKind::None => "none",
+        ValueKind::Bool => "a truth value",
+        ValueKind::Number => "a number",
+        ValueKind::String => "a string",
+        ValueKind::Seq | ValueKind::Iterable => "a list",
+        _ => "an object",
+    }
+}
+
+/// The text of a value, as Python's `str` gives it.
+pub(super) fn text_of(state: &mut State<'_, '_>, value: &Value) -> Result<Value, Error> {
+    match value.kind() {
+        ValueKind::None => Ok("None".into()),
+        ValueKind::Bool if value.is_true() => Ok("True".into()),
+        ValueKind::Bool => Ok("False".into()),
+        _ => state.apply_filter("string", std::slice::from_ref(value)),
+    }
+}
+
+/// llama.cpp prints the items of a list one after another, and prints nothing for none or an object.
+pub(super) fn print(
+    output: &mut Output<'_>,
+    state: &mut State<'_, '_>,
+    value: &Value,
+    depth: usize,
+) -> Result<(), Error> {
+    step_into(state, value, depth)?;
+    if is_list(value) {
+        return value.try_iter()?.try_for_each(|item| print(output, state, &item, depth + 1));
+    }
+    if matches!(value.kind(), ValueKind::String | ValueKind::Number | ValueKind::Bool) {
+        write!(output, "{}", text_of(state, value)?)?;
+    }
+    Ok(())
+}
+
+pub(super) const OPERATORS: [&str; 9] = ["+", "~", "-", "//", "in", "<", "<=", ">", ">="];
+
+/// Applies one of [`OPERATORS`].
+pub(super) fn operate(
+    state: &mut State<'_, '_>,
+    left: &Value,
+    operator: &str,
+    right: &Value,
+) -> Result<Value, Error> {
+    let is_string = |value: &Value| value.kind() == ValueKind::String;
+    let are_numbers = left.is_number() && right.is_number();
+    let are_ordered = are_numbers || is_string(left) && is_string(right);
+    let result = match operator {
+        "+" | "~" if is_string(left) || is_string(right) => Some(concatenate(state, left, right)?),
+        "+" if is_list(left) && is_list(right) => {
+            state.consume_fuel((left.len().unwrap_or(0) + right.len().unwrap_or(0)) as u64 / 2)?;
+            Some(left.try_iter()?.chain(right.try_iter()?).collect())
+        }
+        "+" | "-" | "//" if are_numbers => Some(calculate(left, operator, right)?),
+        "in" if right.is_undefined() => Some(false.into()),
+        "in" if can_be_in(left, right) => {
+            Some(state.perform_test("in", &[left.clone(), right.clone()])?.into())
+        }
+        "<" if are_ordered => Some((left < right).into()),
+        "<=" if are_ordered => Some((left <= right).into()),
+        ">" if are_ordered => Some((left > right).into()),
+        ">=" if are_ordered => Some((left >= right).into()),
+        _ => None,
+    };
+    result.map_or_else(
+        || refuse(format!("'{operator}' cannot take {} and {}", type_name(left), type_name(right))),
+        Ok,
+    )
+}
+
+fn can_be_in(item: &Value, collection: &Value) -> bool {
+    match collection.kind() {
+        ValueKind::String => item.kind() == ValueKind::String,
+        ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => !item.is_undefined(),
+        _ => false,
+    }
+}
+
+fn concatenate(state: &mut State<'_, '_>, left: &Value, right: &Value) -> Result<Value, Error> {
+    let mut text = String::new();
+    for part in [left, right].into_iter().filter(|part| !is_null(part)) {
+        step_into(state, part, 0)?;
+        text += text_of(state, part)?.as_str().unwrap_or_default();
+    }
+    Ok(text.into())
+}
+
+/// llama.cpp too calculates with 64-bit floats, and turns the result into an integer afterwards.
+fn calculate(left: &Value, operator: &str, right: &Value) -> Result<Value, Error> {
+    let are_integers = left.is_integer() && right.is_integer();
+    let (a, b) = (f64::try_from(left.clone())?, f64::try_from(right.clone())?);
+    let result = match operator {
+        "+" => a + b,
+        "-" => a - b,
+        _ if are_integers && b == 0.0 => return refuse("a number is divided by zero".into()),
+        _ => (a / b).floor(),
+    };
+    Ok(if are_integers { (result as i64).into() } else { result.into() })
+}

@@ -1,0 +1,159 @@
+//! The findings about a prompt and a vocabulary that do not go together.
+
+use super::conversations::Conversation;
+use super::corrections::{self, with_fix};
+use super::markers::{
+    TurnEnd, markers_of, misspelled_markers, split_markers, turn_end, unused_family,
+};
+use super::template_faults::how_to_replace;
+use super::templates::{Source, Trial};
+use super::tokenizer_faults::token_change;
+use super::vocabulary::{
+    CONTROL, Marker, TOKEN_TYPES, Token, USER_DEFINED, Vocabulary, has_stop_text,
+};
+use crate::check::loader::findings::{listed, warning, with_cure, with_edit};
+use crate::display::{Count, Escaped};
+use crate::{Code, Finding};
+
+/// A message names this many markers, and counts the others.
+const MOST_NAMES: usize = 4;
+
+fn names_of<'a>(texts: impl Iterator<Item = &'a str>) -> String {
+    let mut names: Vec<_> = texts.map(|text| Escaped::name(text.as_bytes()).to_string()).collect();
+    if names.len() > MOST_NAMES {
+        let more = Count::from(names.len() - MOST_NAMES).of("more marker");
+        names.splice(MOST_NAMES.., [more]);
+    }
+    listed(&names, "and")
+}
+
+/// The template for a chat without tools, and its prompts.
+pub(super) struct Prompts<'a> {
+    pub source: &'a Source<'a>,
+    pub vocabulary: &'a Vocabulary<'a>,
+    pub plain: &'a Trial,
+    pub with_tools: &'a Trial,
+}
+
+impl Prompts<'_> {
+    fn warning(&self, code: Code, predicate: String) -> Finding {
+        warning(self.vocabulary.keys.model, code, predicate)
+    }
+
+    pub fn faults(&self) -> Vec<Finding> {
+        let end = turn_end(self.plain, self.vocabulary);
+        // Where a marker is missing, a stop token would not cure the model.
+        let of_end = self.missing_markers(&end).or_else(|| self.missing_stop(&end));
+        [self.split_markers(), of_end, self.double_bos()].into_iter().flatten().collect()
+    }
+
+    fn split_markers(&self) -> Option<Finding> {
+        let prompts = self.plain.prompts().chain(self.with_tools.prompts());
+        let tokens = split_markers(&markers_of(prompts, self.vocabulary), self.vocabulary);
+        let (markers, them) = match tokens.len() {
+            0 => return None,
+            1 => ("the marker", "it"),
+            _ => ("the markers", "them"),
+        };
+        let names = names_of(tokens.iter().map(|token| token.text));
+        let predicate = format!("has {markers} {names} with a type that is not special");
+        let finding = self.warning(Code::MarkerSplit, predicate).detail(format!(
+            "the chat template uses {them}, and llama.cpp would split {them} into plain tokens"
+        ));
+        if self.vocabulary.keys.length(TOKEN_TYPES) < Some(self.vocabulary.len()) {
+            return Some(finding);
+        }
+        let setting =
+            |token: &Token<'_>| format!("{TOKEN_TYPES}[{}]={}", token.id, right_type(token));
+        let settings: Vec<_> = tokens.iter().map(setting).collect();
+        Some(with_edit(finding, self.vocabulary.keys.model, &settings))
+    }
+
+    /// Markers in plain text are normal in some families, so this needs evidence.
+    fn missing_markers(&self, end: &TurnEnd<'_>) -> Option<Finding> {
+        let finding = |texts: &mut dyn Iterator<Item = &str>| {
+            let predicate = format!("lacks {}, which its chat template uses", names_of(texts));
+            self.warning(Code::MarkerMissing, predicate).hint(how_to_replace())
+        };
+        let markers = markers_of(self.plain.prompts(), self.vocabulary);
+        let lacking = || markers.iter().filter(|m| m.token.is_none()).map(|marker| marker.text);
+        let misspelled = misspelled_markers(self.plain, self.vocabulary);
+        let is_misspelled = |text: &str| misspelled.iter().any(|(wrong, _)| *wrong == text);
+        let lacking_end = match end {
+            TurnEnd::GoesOn(Marker { text, token: None }) => Some(*text),
+            _ => None,
+        };
+        let family = unused_family(self.plain, self.vocabulary);
+        let is_only_misspelled = lacking_end.is_none_or(is_misspelled)
+            && family.is_none_or(|start| misspelled.iter().any(|(_, token)| *token == start));
+        if !is_only_misspelled {
+            let mut finding = finding(&mut lacking());
+            if let Some(end) = lacking_end {
+                let end = Escaped::name(end.as_bytes());
+                finding = finding
+                    .detail(format!("{end} ends a turn, but llama.cpp can stop only at a token"));
+            }
+            return Some(finding.detail(match family {
+                Some(start) => format!(
+                    "the template is probably another model's: it never uses {}",
+                    start.text
+                ),
+                None => "the template is probably another model's".into(),
+            }));
+        }
+        if misspelled.is_empty() {
+            return None;
+        }
+        let right = names_of(misspelled.iter().map(|(_, token)| token.text));
+        let finding = finding(&mut misspelled.iter().map(|(wrong, _)| *wrong))
+            .detail(format!("the vocabulary has another spelling: {right}"));
+        match corrections::with_markers_respelled(&self.source.text, self.vocabulary) {
+            Some(_) => Some(with_fix(finding, self.vocabulary)),
+            None => Some(finding),
+        }
+    }
+
+    fn missing_stop(&self, end: &TurnEnd<'_>) -> Option<Finding> {
+        let TurnEnd::GoesOn(Marker { token: Some(token), .. }) = end else { return None };
+        let (text, id) = (Escaped::name(token.text.as_bytes()), token.id);
+        let predicate =
+            format!("ends a turn with {text} (token {id}), but llama.cpp does not stop there");
+        let finding = self.warning(Code::StopMissing, predicate);
+        let finding = finding.detail("the model will go on, and write the next turns too");
+        // llama.cpp never stops at this text in a vocabulary that has those for the other channels.
+        if has_stop_text(token) {
+            return Some(finding);
+        }
+        // A role is free if llama.cpp would stop at its present token anyway.
+        let is_free =
+            |role: &&str| self.vocabulary.with_role(role).is_none_or(|old| has_stop_text(&old));
+        let role = ["eot", "eom"].into_iter().find(is_free).unwrap_or("eos");
+        Some(with_cure(finding, self.vocabulary.keys.model, token_change(role, token)))
+    }
+
+    fn double_bos(&self) -> Option<Finding> {
+        let prompt = self.plain.prompt(Conversation::FirstMessage)?;
+        if self.vocabulary.bos_count(prompt) < 2 {
+            return None;
+        }
+        let bos = Escaped::name(self.vocabulary.text_of_role("bos").as_bytes());
+        let cause = if self.vocabulary.adds_bos {
+            "llama.cpp adds one, and removes the template's only from the very start of the prompt"
+        } else {
+            "the chat template writes it twice"
+        };
+        let predicate = format!("starts each chat with its BOS token {bos} twice");
+        let finding = self.warning(Code::DoubleBos, predicate).detail(cause);
+        match corrections::with_one_bos(&self.source.text, self.vocabulary) {
+            Some(_) => Some(with_fix(finding, self.vocabulary)),
+            None => Some(finding.hint(how_to_replace())),
+        }
+    }
+}
+
+/// llama.cpp leaves control tokens out of an answer. So the markers that a client has to see in the
+/// answer get the other special type, as they do from llama.cpp's converter.
+fn right_type(token: &Token<'_>) -> u64 {
+    let is_in_answers = ["think", "tool"].iter().any(|word| token.text.contains(word));
+    if is_in_answers && !token.text.starts_with("<|") { USER_DEFINED } else { CONTROL }
+}
