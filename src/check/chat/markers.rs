@@ -117,12 +117,15 @@ fn are_nearly_equal(a: &str, b: &str) -> bool {
     a == b || is_long_word(a) && is_long_word(b) && strsim::damerau_levenshtein(a, b) == 1
 }
 
-/// The first marker of a prompt, apart from a BOS before it.
+/// The marker with which a prompt starts. BOS counts only if no other marker follows it directly,
+/// because some models use it to start each turn.
 fn opening_marker<'a>(trial: &'a Trial, vocabulary: &Vocabulary<'a>) -> Option<Marker<'a>> {
+    let at_start = |text: &'a str| {
+        let first = *vocabulary.markers_in(text).first()?;
+        text.trim_start().starts_with(first.text).then_some(first)
+    };
     let (before, _) = Message::Question.split(trial.prompt(Conversation::FirstMessage)?)?;
-    let markers = vocabulary.markers_in(before);
-    let bos = vocabulary.text_of_role("bos");
-    markers.iter().find(|marker| marker.text != bos).or(markers.first()).copied()
+    before.strip_prefix(vocabulary.text_of_role("bos")).and_then(at_start).or(at_start(before))
 }
 
 /// If the template is another family's, the token with which the model's own family starts a turn.

@@ -39,6 +39,9 @@ pub(crate) fn preview(model: &Model) -> Result<Preview<'_>, Finding> {
     }
     let text = source.as_ref().map_or(CHATML, |source| &source.text);
     let outcomes = with_enough_stack(|| {
+        if source.as_ref().is_some_and(Source::needs_special_messages) {
+            return Err(Failure::Unsure("llama.cpp has special code for this template".into()));
+        }
         let mut outcomes = Trial::of(text, &vocabulary, &SHOWN)?.outcomes;
         if let Some(source) = Source::at(model, TOOL_USE_KEY)
             && let Ok(trial) = Trial::of(&source.text, &vocabulary, &[Conversation::WithTools])
@@ -48,7 +51,7 @@ pub(crate) fn preview(model: &Model) -> Result<Preview<'_>, Finding> {
         }
         Ok(outcomes)
     });
-    let (mut prompts, mut why_not_shown) = (Vec::new(), "the warning says why".to_owned());
+    let (mut prompts, mut why_not_shown) = (Vec::new(), None);
     let outcomes = outcomes.unwrap_or_else(|| Err(Failure::Unsure(ENGINE_STOPPED.into())));
     for (conversation, outcome) in outcomes.unwrap_or_else(|failure| vec![(SHOWN[0], Err(failure))])
     {
@@ -56,18 +59,15 @@ pub(crate) fn preview(model: &Model) -> Result<Preview<'_>, Finding> {
             Ok(output) => {
                 prompts.push((conversation, vocabulary.without_added(&output).to_owned()))
             }
-            Err(Failure::Unsure(reason)) => why_not_shown = reason,
+            Err(Failure::Unsure(reason)) => why_not_shown = Some(reason),
             Err(_) => {}
         }
     }
     if prompts.is_empty() {
-        let problem = Finding::about(
-            &model.label,
-            Code::BadTemplate,
-            "has a chat template that gives no prompt",
-        );
-        let hint = phrase!["to read the template, use ", Flag::Get.with(TEMPLATE_KEY)];
-        return Err(problem.detail(Escaped::name(why_not_shown.as_bytes())).hint(hint));
+        let predicate = "has a chat template for which gguf can show no prompt";
+        let mut problem = Finding::about(&model.label, Code::BadTemplate, predicate);
+        problem.details.extend(why_not_shown.map(|why| Escaped::name(why.as_bytes()).to_string()));
+        return Err(problem.hint(phrase!["to read it, use ", Flag::Get.with(TEMPLATE_KEY)]));
     }
     let markers = markers_of(prompts.iter().map(|(_, prompt)| &**prompt), &vocabulary);
     let used = markers.iter().filter_map(|marker| vocabulary.find(marker.text));

@@ -7,7 +7,8 @@ use minijinja_contrib::pycompat::unknown_method_callback as python_method;
 
 use super::json::to_json;
 use super::values::{
-    OPERATORS, Objection, is_list, is_null, operate, print, refuse, text_of, type_name,
+    LOOP_OVER, OPERATORS, Objection, is_list, is_null, loop_over, operate, print, refuse, text_of,
+    type_name,
 };
 
 const OF_A_STRING: &str = "capitalize default endswith float format indent int length lower lstrip \
@@ -98,6 +99,7 @@ fn call_method(
         return operate(state, value, written_name, right);
     }
     let name = match written_name {
+        LOOP_OVER => return loop_over(value),
         "count" if arguments.is_empty() => "length",
         "d" => "default",
         "trim" => "strip",

@@ -1,6 +1,6 @@
 //! The filter `tojson`, with the options and the spaces of Python's `json.dumps`.
 
-use minijinja::value::{Kwargs, Rest, ValueKind, from_args};
+use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Error, State, Value};
 
 use super::values::{is_list, step_into, text_of};
@@ -8,8 +8,9 @@ use super::values::{is_list, step_into, text_of};
 pub(super) fn to_json(
     state: &mut State<'_, '_>,
     value: &Value,
-    arguments: Rest<Value>,
+    arguments: Rest<ValueOrKwargs>,
 ) -> Result<String, Error> {
+    let arguments = arguments.into_values();
     let (by_place, by_name): (&[Value], Kwargs) = from_args(&arguments)?;
     let option = |place: usize, name: &str| {
         by_name.peek::<Value>(name).ok().or(by_place.get(place).cloned()).unwrap_or_default()

@@ -16,7 +16,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
 pub(super) use builtins::strftime_now;
 pub(super) use syntax::{as_engine_reads, without_unknown_escapes};
-use values::Objection;
+use values::{LOOP_OVER, Objection};
 
 /// minijinja's budget for one prompt: this many steps, or 64 bytes of data for each. No template in
 /// llama.cpp's source needs a twentieth of it.
@@ -64,6 +64,8 @@ impl From<Error> for Failure {
             }
             (_, ErrorKind::UnknownTest | ErrorKind::CannotUnpack) => Self::Broken { line, cause },
             (_, ErrorKind::OutOfFuel) => Self::Endless,
+            // minijinja has no kind of error for this. It allows more levels than real templates use.
+            _ if cause == "recursion limit exceeded" => Self::Endless,
             _ => Self::Unsure(format!("gguf cannot run line {line}: {cause}")),
         }
     }
@@ -109,6 +111,7 @@ impl<'s> Template<'s> {
             }
             index += 1;
         }
+        check_each_loop(&mut instructions);
         Ok(Self(instructions))
     }
 
@@ -142,4 +145,20 @@ fn as_method_call<'s>(instruction: &Instruction<'s>) -> Option<Instruction<'s>> 
         _ => return None,
     };
     Some(Instruction::CallMethod(operator, Some(2)))
+}
+
+/// Jinja loops over none and over the letters of a string, and llama.cpp fails there. So each loop
+/// gets a detour through a check of its value. The detours follow the end, so that no jump moves.
+fn check_each_loop(instructions: &mut Instructions<'_>) {
+    let end = instructions.add(Instruction::Jump(u32::MAX));
+    for index in 0..end {
+        let Some(&Instruction::PushLoop(flags)) = instructions.get(index) else { continue };
+        let line = instructions.get_line(index).unwrap_or(1).try_into().unwrap_or(u16::MAX);
+        let detour = instructions.add_with_line(Instruction::CallMethod(LOOP_OVER, Some(1)), line);
+        instructions.add(Instruction::PushLoop(flags));
+        instructions.add(Instruction::Jump(index + 1));
+        if let Some(start) = instructions.get_mut(index) {
+            *start = Instruction::Jump(detour);
+        }
+    }
 }

@@ -76,6 +76,16 @@ pub(super) fn print(
     Ok(())
 }
 
+/// The name under which a loop asks for [`loop_over`]. No template can write it.
+pub(super) const LOOP_OVER: &str = "loop over";
+
+pub(super) fn loop_over(value: &Value) -> Result<Value, Error> {
+    if is_list(value) || matches!(value.kind(), ValueKind::Map | ValueKind::Undefined) {
+        return Ok(value.clone());
+    }
+    refuse(format!("a loop cannot go over {}", type_name(value)))
+}
+
 pub(super) const OPERATORS: [&str; 9] = ["+", "~", "-", "//", "in", "<", "<=", ">", ">="];
 
 /// Applies one of [`OPERATORS`].
