@@ -19,7 +19,7 @@ fn set_token(model: &mut Model, id: usize, text: &str) {
 
 fn use_bpe(model: &mut Model) {
     model.set("tokenizer.ggml.model", "gpt2");
-    model.set("tokenizer.ggml.pre", "llama-bpe");
+    model.set("tokenizer.ggml.pre", "gemma4");
     model.set("tokenizer.ggml.merges", texts(&["a b"]));
 }
 
@@ -149,11 +149,6 @@ pub const RUN_WRONGLY: &[Fault] = &[
         "bad-tokenizer",
         &["tokenizer.ggml.pre"],
     ),
-    (
-        |m| m.set("tokenizer.chat_template.rag", "{{ 1 + }}"),
-        "bad-template",
-        &["line 1 of tokenizer.chat_template.rag"],
-    ),
 ];
 
 pub const HARMLESS: &[fn(&mut Model)] = &[
@@ -258,30 +253,6 @@ fn token_arrays_need_their_types() {
     );
     let short = llama().with_key("tokenizer.ggml.scores", Value::Array(F32, vec![float(0.0); 9]));
     assert_eq!(verdict_on(&short), ["vocabulary-mismatch", "warning key-type"]);
-}
-
-#[test]
-fn a_template_that_does_not_parse_is_shown_with_its_line() {
-    let broken = "{% for m in messages %}{%- generation -%}\n{{ m.content }}\n{% endfxr %}";
-    let report = report_on(&llama().with_key("tokenizer.chat_template", broken));
-    let finding = &report["findings"][0];
-    assert!(finding["code"] == "bad-template" && finding["stops_llama_cpp"] == true);
-    assert!(finding.to_string().contains("line 3 is: {% endfxr %}"), "{finding:#}");
-
-    let long_sum = format!("{{{{ a{} }}}}", "+a".repeat(130_000));
-    let long_chain = format!("{{{{ a{} }}}}", ".a".repeat(130_000));
-    for good in [
-        "chatml",
-        "{% for m in messages %}{% if m %}{% break %}{% else %}{% continue %}{% endif %}{% endfor %}",
-        "{% generation %}a{% endgeneration %}{%- generation -%}{%+endgeneration%}",
-        "{% set generation = 1 %}{% macro f(a) %}{{ a | from_json }}{% endmacro %}{{ f(1)[::-1] }}",
-        &long_sum,
-        &long_chain,
-    ] {
-        assert_eq!(verdict_on(&llama().with_key("tokenizer.chat_template", good)), PASS);
-    }
-    let too_long = report_on(&llama().with_key("tokenizer.chat_template", &*"{".repeat(300_000)));
-    assert!(loader_check(&too_long).1.contains("1 chat template not checked"));
 }
 
 #[test]

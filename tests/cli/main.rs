@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 
 mod bad_merges;
+mod chat;
 mod checksum_lists;
 mod checksums;
 mod completeness;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::conversations::{Conversation, Message};
 use super::templates::Trial;
-use super::vocabulary::{Marker, Token, Vocabulary};
+use super::vocabulary::{Marker, Token, Vocabulary, is_in_brackets};
 
 /// A prompt has about a dozen different markers. Each of them costs a search of the vocabulary.
 const MOST_MARKERS: usize = 32;
@@ -79,27 +79,20 @@ pub(super) fn misspelled_markers<'a>(
     vocabulary: &Vocabulary<'a>,
 ) -> Vec<(&'a str, Token<'a>)> {
     let markers = markers_of(trial.prompts(), vocabulary);
-    let lacking: Vec<_> =
-        markers.iter().filter(|marker| marker.token.is_none()).take(MOST_MARKERS).collect();
     let used: HashSet<_> = markers.iter().map(|marker| marker.text).collect();
-    let mut pairs = Vec::new();
-    if lacking.is_empty() {
-        return pairs;
-    }
-    let lacking: Vec<_> =
-        lacking.iter().map(|marker| (marker.text, letters_of(marker.text))).collect();
-    for token in vocabulary.tokens.iter().filter(|token| token.is_special) {
-        if used.contains(token.text) || !token.text.starts_with(['<', '[']) {
-            continue;
-        }
-        let letters = letters_of(token.text);
-        for (text, _) in lacking.iter().filter(|(_, others)| are_nearly_equal(&letters, others)) {
-            if !pairs.iter().any(|(earlier, _)| earlier == text) {
-                pairs.push((*text, *token));
-            }
-        }
-    }
-    pairs
+    let is_unused = |token: &&Token<'_>| {
+        token.is_special && is_in_brackets(token.text) && !used.contains(token.text)
+    };
+    let with_token = |marker: &Marker<'a>| {
+        let letters = letters_of(marker.text);
+        let mut unused = vocabulary.tokens.iter().filter(is_unused);
+        Some((
+            marker.text,
+            *unused.find(|token| are_nearly_equal(&letters_of(token.text), &letters))?,
+        ))
+    };
+    let lacking = markers.iter().filter(|marker| marker.token.is_none());
+    lacking.take(MOST_MARKERS).filter_map(with_token).collect()
 }
 
 /// The kinds of bar and of space are what goes wrong when a marker is copied. A slash has a meaning.

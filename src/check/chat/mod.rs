@@ -39,16 +39,19 @@ pub(crate) fn check(model: &Model) -> Check {
     let skipped = |reason: &str| Check::skipped(CheckKind::Chat, reason);
     let vocabulary = Vocabulary::of(model);
     let purpose = FilePurpose::of(model);
-    let has_keys = vocabulary.len() > 0 || Source::all(model).next().is_some();
-    if !has_keys && !model.has_every_header() {
+    let has_template = Source::all(model).next().is_some();
+    let nothing_to_check = vocabulary.why_not_usable().filter(|_| !has_template);
+    if nothing_to_check.is_some() && !model.has_every_header() {
         return skipped(why_headers_are_lacking(model));
     }
     use FilePurpose::{LanguageModel, Unstated, Vocabulary as OnlyVocabulary};
     if !matches!(purpose, LanguageModel | OnlyVocabulary | Unstated) {
         return skipped(&format!("this is {}", purpose.description()));
     }
-    if !has_keys {
-        return skipped("it has no vocabulary");
+    if let Some(reason) = nothing_to_check
+        && !vocabulary.is_for_reranking()
+    {
+        return skipped(reason);
     }
     let judge = || Report::on(&vocabulary).into_check();
     with_enough_stack(judge).unwrap_or_else(|| skipped(jinja::ENGINE_STOPPED))
@@ -119,7 +122,7 @@ impl Report {
             |other: &Source<'_>| is_for_chat(other) || other.key == TOOL_USE_KEY.as_bytes();
         report.parse_others(Source::all(model).filter(|other| !is_tried(other)), vocabulary);
 
-        if vocabulary.len() > 0 {
+        if vocabulary.why_not_usable().is_none() {
             report.check_tokenizer(vocabulary, source.as_ref(), &plain);
         }
         report.findings.extend(tokenizer_faults::reranker_faults(vocabulary));
@@ -224,21 +227,19 @@ impl Report {
         let Prompts { source, vocabulary, plain, .. } = *prompts;
         self.findings.extend(Faults { source, vocabulary, is_for_chat: true }.lost_message(plain));
         let Some(first) = plain.prompt(Conversation::FirstMessage) else { return };
-        if vocabulary.len() == 0 {
-            return self.gaps.push("the markers (it has no vocabulary)".into());
+        if let Some(reason) = vocabulary.why_not_usable() {
+            return self.gaps.push(format!("the markers ({reason})"));
         }
         self.findings.extend(prompts.faults());
-        if self.findings.is_empty() {
-            self.notes.push(match turn_end(plain, vocabulary) {
-                TurnEnd::Stops(token) => {
-                    format!(
-                        "the template works, and a turn stops at {}",
-                        Escaped::name(token.text.as_bytes())
-                    )
-                }
-                _ => "the template works; it writes no token at the end of a turn".into(),
-            });
-        }
+        self.notes.push(match turn_end(plain, vocabulary) {
+            TurnEnd::Stops(token) => {
+                format!(
+                    "the template works, and a turn stops at {}",
+                    Escaped::name(token.text.as_bytes())
+                )
+            }
+            _ => "the template works; it writes no token at the end of a turn".into(),
+        });
         let refuses_system = |(conversation, outcome): &(_, Result<_, _>)| {
             *conversation == Conversation::WithSystem && matches!(outcome, Err(Failure::Raised(_)))
         };
@@ -254,9 +255,9 @@ impl Report {
 
     fn into_check(mut self) -> Check {
         if self.findings.iter().any(|finding| finding.stops_llama_cpp) {
-            self.notes.insert(0, "a chat in llama.cpp would fail".into());
+            self.notes = vec!["a chat in llama.cpp would fail".into()];
         } else if !self.findings.is_empty() {
-            self.notes.insert(0, "the model may answer badly".into());
+            self.notes = vec!["the model may answer badly".into()];
         }
         if !self.gaps.is_empty() {
             self.notes.push(format!("not checked: {}", self.gaps.join(", ")));

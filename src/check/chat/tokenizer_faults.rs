@@ -169,7 +169,10 @@ const PRE_WITHOUT_BYTES: [&str; 7] = [
 /// GPT-2's BPE has one character for each byte. The bytes that cannot be printed get the characters
 /// from U+0100 on, in their order.
 fn missing_byte_characters(vocabulary: &Vocabulary<'_>) -> Option<Finding> {
-    if PRE_WITHOUT_BYTES.contains(&vocabulary.keys.text("tokenizer.ggml.pre")) {
+    let (keys, pre) = (&vocabulary.keys, vocabulary.keys.text("tokenizer.ggml.pre"));
+    // Without these keys, it is not known how the bytes are spelled. The `loader` check reports that.
+    let lacks_a_key = pre.is_empty() || keys.value("tokenizer.ggml.merges").is_none();
+    if lacks_a_key || PRE_WITHOUT_BYTES.contains(&pre) {
         return None;
     }
     let mut is_there = [false; 0x144];
@@ -199,13 +202,10 @@ fn missing_byte_characters(vocabulary: &Vocabulary<'_>) -> Option<Finding> {
     Some(finding.detail("llama.cpp leaves such a byte out of the prompt, without a word"))
 }
 
-/// The value of `pooling_type` that makes a model a reranker.
-const RANK: u64 = 4;
-
 pub(super) fn reranker_faults(vocabulary: &Vocabulary<'_>) -> Vec<Finding> {
     let (keys, model) = (&vocabulary.keys, vocabulary.keys.model);
     let mut findings = Vec::new();
-    if keys.number(".pooling_type") != Some(RANK) {
+    if !vocabulary.is_for_reranking() {
         return findings;
     }
     let has_head =

@@ -238,11 +238,28 @@ impl<'m> Vocabulary<'m> {
         Some(self.tokens[index])
     }
 
+    /// Why no text can be judged by this vocabulary. Every tokenizer for a language has a special
+    /// token, or at least one in brackets. A model that was made for a test often has only a list of
+    /// numbered names.
+    pub fn why_not_usable(&self) -> Option<&'static str> {
+        if self.len() == 0 {
+            return Some("it has no vocabulary");
+        }
+        let has_markers =
+            self.tokens.iter().any(|token| token.is_special || is_in_brackets(token.text));
+        (!has_markers).then_some("it has no special tokens")
+    }
+
     /// Whether the model writes text. An encoder, an embedding model and a reranker do not.
     pub fn is_for_writing(&self) -> bool {
         self.kind != "bert"
             && self.keys.number(".pooling_type").unwrap_or(0) == 0
             && self.keys.number(".attention.causal") != Some(0)
+    }
+
+    pub fn is_for_reranking(&self) -> bool {
+        const RANK: u64 = 4;
+        self.keys.number(".pooling_type") == Some(RANK)
     }
 
     /// Whether a template's output starts with the BOS that the tokenizer adds.

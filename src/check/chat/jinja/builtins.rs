@@ -68,12 +68,13 @@ fn raise_exception(message: Rest<Value>) -> Result<Value, Error> {
 }
 
 /// llama.cpp makes the whole list, however long it is.
-fn range(first: i32, second: Option<i32>, step: Option<i32>) -> Result<Value, Error> {
+fn range(first: i64, second: Option<i64>, step: Option<i64>) -> Result<Value, Error> {
     if step == Some(0) {
         return refuse("range() has a step of 0".into());
     }
-    let widen = |number: i32| number as isize;
-    functions::range(widen(first), second.map(widen), step.map(widen))
+    // No sum of two such numbers overflows, and a range that reaches one is too long in any case.
+    let narrow = |number: i64| number.clamp(-1 << 29, 1 << 29) as isize;
+    functions::range(narrow(first), second.map(narrow), step.map(narrow))
         .map_err(|_| ErrorKind::OutOfFuel.into())
 }
 
