@@ -22,8 +22,10 @@ from header import Keys, Value
 
 SNIPPETS = Path("tests/cli/chat/snippets.txt")
 MARKER = re.compile(r"<[^<>\s'\"{}]*[^\W\d_][^<>\s'\"{}]*>|\[/?[A-Z_]{3,}\]|\[e~\[|\]~!?b[\[\]]")
-QUESTION, ANSWER, NEXT = ({"role": role, "content": text} for role, text in [
-    ("user", "Question"), ("assistant", "Answer"), ("user", "Next")])
+QUESTION, ANSWER, NEXT = (
+    {"role": role, "content": text}
+    for role, text in [("user", "Question"), ("assistant", "Answer"), ("user", "Next")]
+)
 
 # The vocabularies of llama.cpp's source, with the starts of the names of the templates that were
 # published with the same markers.
@@ -90,7 +92,9 @@ class Campaign:
                 two_rounds = server.prompt({"messages": [QUESTION, ANSWER, NEXT]}) or ""
             for request, theirs in zip(requests, prompts, strict=True):
                 kind = "with tools" if request["tools"] else "without tools"
-                own = next((c["prompt"] for c in ours if c["messages"] == request["messages"]), None)
+                own = next(
+                    (c["prompt"] for c in ours if c["messages"] == request["messages"]), None
+                )
                 outcome = "equal" if own == theirs else "different" if own else "not rendered"
                 counts[f"prompts {kind}, {outcome}"] += 1
                 if own != theirs:
@@ -150,7 +154,11 @@ class Campaign:
             model = self.model(vocabulary_with([]), template)
             with serve(build.tool(self.llama, "llama-server"), model) as server:
                 prompt = server and server.prompt({"messages": [QUESTION]})
-            outcome = "fails" if prompt is None else json.dumps(prompt.partition("=")[2], ensure_ascii=False)
+            outcome = (
+                "fails"
+                if prompt is None
+                else json.dumps(prompt.partition("=")[2], ensure_ascii=False)
+            )
             counts["as expected" if outcome == expected else "not as expected"] += 1
             if outcome != expected:
                 self.failures += 1

@@ -65,7 +65,9 @@ class Server:
             return None
 
     def prompt(self, conversation: dict[str, Any]) -> str | None:
-        body = {name: conversation[name] for name in ["messages", "tools"] if conversation.get(name)}
+        body = {
+            name: conversation[name] for name in ["messages", "tools"] if conversation.get(name)
+        }
         reply = self.ask("/apply-template", body)
         return None if reply is None else str(reply["prompt"])
 

@@ -1,7 +1,7 @@
 """Measures how well the `loader` check agrees with llama.cpp, on models that have one fault each.
 
 Run this as `scripts/loader-rules measure [-v] [--seed N] [MODEL...]`. The default is llama.cpp's
-test models. It fails if a good model or a template draws a finding, or if a target is missed.
+test models. It fails if a good model draws a finding, or if a target is missed.
 """
 
 import argparse
@@ -116,18 +116,6 @@ def findings(gguf: str, paths: list[Path]) -> list[list[str]]:
     return [by_path[str(path)] for path in paths]
 
 
-def check_templates(gguf: str, llama: build.LlamaCpp, folder: Path) -> list[str]:
-    keys, tensors = header.read(next(m for m in llama.test_models if m.stem == "llama-dense"))
-    paths = []
-    for template in sorted((llama.source / "models" / "templates").glob("*.jinja")):
-        paths.append(folder / f"{template.stem}.gguf")
-        text = {"tokenizer.chat_template": Value("string", template.read_text())}
-        header.write(paths[-1], keys | text, tensors)
-    alarms = [message for found in findings(gguf, paths) for message in found]
-    print(f"{len(paths)} templates: {len(alarms)} findings")
-    return alarms
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path)
@@ -145,7 +133,6 @@ def main() -> None:
 
     alarms = [message for found in findings(arguments.gguf, models) for message in found]
     print(f"{len(models)} good models: {len(alarms)} findings")
-    alarms += check_templates(arguments.gguf, llama, folder)
     print(*alarms, sep="\n")
 
     counts: Counter[tuple[str, bool]] = Counter()

@@ -225,11 +225,11 @@ impl Report {
 
     fn check_prompts(&mut self, prompts: &Prompts<'_>) {
         let Prompts { source, vocabulary, plain, .. } = *prompts;
-        self.findings.extend(Faults { source, vocabulary, is_for_chat: true }.lost_message(plain));
         let Some(first) = plain.prompt(Conversation::FirstMessage) else { return };
         if let Some(reason) = vocabulary.why_not_usable() {
-            return self.gaps.push(format!("the markers ({reason})"));
+            return self.gaps.push(format!("its prompts ({reason})"));
         }
+        self.findings.extend(Faults { source, vocabulary, is_for_chat: true }.lost_message(plain));
         self.findings.extend(prompts.faults());
         self.notes.push(match turn_end(plain, vocabulary) {
             TurnEnd::Stops(token) => {
