@@ -161,7 +161,7 @@ pub const HARMLESS: &[fn(&mut Model)] = &[
     |m| m.put("output_norm.weight", &[32, 1]),
     |m| m.set("llama.attention.head_count_kv", numbers(&[2; 3])),
     |m| m.set("llama.ssm.state_size", "not read for this architecture"),
-    |m| m.set("tokenizer.ggml.eos_token_id", 262),
+    |m| m.set("tokenizer.ggml.padding_token_id", 262),
     |m| (260..262).for_each(|id| set_token(m, id, "")),
     |m| {
         ["attn_q", "attn_k", "attn_v"].into_iter().for_each(|name| m.remove_tensors(name));

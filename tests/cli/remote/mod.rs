@@ -72,7 +72,7 @@ fn random_model(seed: u64) -> Model {
     let tensors = (0..6).map(|n| random_tensor(&format!("blk.{n}.w"), seed * 100 + n));
     Model::new(tensors.collect()).with_key("general.name", "a model for the tests").with_key(
         "tokenizer.chat_template",
-        "{{ first line }}\n{{ a second line, long enough to be shown by lines }}",
+        "{{ first_line }}\n{{ a_second_line_that_is_long_enough_to_be_shown_alone }}",
     )
 }
 

@@ -10,7 +10,7 @@ const UPDATE: &str = "update set --from hf://user/repo";
 const TEMPLATE: &str = "tokenizer.chat_template";
 
 pub(super) fn with_new_template(model: Model) -> Model {
-    model.with_key(TEMPLATE, &*format!("{{{{ first line }}}}\n{}", "{{ more }}".repeat(20)))
+    model.with_key(TEMPLATE, &*format!("{{{{ first_line }}}}\n{}", "{{ more }}".repeat(20)))
 }
 
 pub(super) fn with_new_tensor(mut model: Model) -> Model {
