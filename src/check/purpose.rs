@@ -1,5 +1,6 @@
 //! What a GGUF file is for. Only a language model is held to a language model's rules.
 
+use super::metadata::ModelFacts;
 use crate::format::Header;
 use crate::model::Model;
 
@@ -73,6 +74,51 @@ impl FilePurpose {
             Self::Unstated => "a file with no architecture or no tensors",
         }
     }
+}
+
+/// How a language model would guess the next tokens for a larger one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DraftKind {
+    /// A whole model, which runs by itself.
+    Plain,
+    /// A whole model that has MTP (multi-token prediction) blocks too.
+    PlainOrMtp,
+    /// MTP blocks alone. This kind and the next two work on the inner values of their model.
+    Mtp,
+    Eagle3,
+    DFlash,
+}
+
+impl DraftKind {
+    pub fn of(metadata: &ModelFacts<'_>) -> Self {
+        let last = metadata.number(".block_count").unwrap_or(0).saturating_sub(1);
+        // This is the tensor by which llama.cpp knows an MTP draft.
+        let has_mtp = metadata.tensor(&format!("blk.{last}.nextn.eh_proj.weight")).is_some();
+        let has_trunk = || last > 0 && metadata.tensor_names().any(|n| n.starts_with("blk.0."));
+        match metadata.architecture {
+            "eagle3" => Self::Eagle3,
+            "dflash" => Self::DFlash,
+            "gemma4-assistant" => Self::Mtp,
+            _ if !has_mtp => Self::Plain,
+            _ if has_trunk() => Self::PlainOrMtp,
+            _ => Self::Mtp,
+        }
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Plain | Self::PlainOrMtp => "a draft model",
+            Self::Mtp => "an MTP draft",
+            Self::Eagle3 => "an EAGLE-3 draft",
+            Self::DFlash => "a DFlash draft",
+        }
+    }
+}
+
+/// Whether this is a language model that runs by itself, and so can have companions.
+pub(super) fn runs_alone(model: &Model) -> bool {
+    FilePurpose::of(model) == FilePurpose::LanguageModel
+        && matches!(DraftKind::of(&ModelFacts::of(model)), DraftKind::Plain | DraftKind::PlainOrMtp)
 }
 
 fn any_tensor_has(headers: &[&Header], parts: &[&str]) -> bool {

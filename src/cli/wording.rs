@@ -160,6 +160,7 @@ fn flag(flag: Flag) -> &'static str {
         Flag::Tensors => "--tensors",
         Flag::Token => "--token",
         Flag::Undo => "--undo",
+        Flag::With => "--with",
         Flag::WriteChecksum => "--write-checksum",
     }
 }

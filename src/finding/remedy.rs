@@ -74,6 +74,7 @@ pub(crate) enum Flag {
     Tensors,
     Token,
     Undo,
+    With,
     WriteChecksum,
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use crate::companions::projectors::projector;
 use crate::support::llama::{F32, TOKENS, float, llama, mixtral, numbers, tensor, texts};
 use crate::support::model::{I32, Model, Value, files};
 use crate::support::{Sandbox, verdict, verdict_on};
@@ -261,11 +262,12 @@ fn other_files_are_named_and_not_judged() {
         tensors: names.iter().map(|name| tensor(name, &[2])).collect(),
         ..llama()
     };
+    let adapter = with_tensors(&["a.lora_a", "a.lora_b"]).with_key("general.type", "adapter");
     let diffusion = Model::new(vec![tensor("double_blocks.0.img_mod.lin.weight", &[2])]);
     for (model, words) in [
         (llama().with_architecture("brand-new"), "does not know the architecture brand-new"),
         (with_tensors(&[]), "a vocabulary with no weights"),
-        (with_tensors(&["a.lora_a", "a.lora_b"]).with_key("general.type", "adapter"), "an adapter"),
+        (adapter.with_architecture("flux"), "an adapter"),
         (
             with_tensors(&["a.in_sum2", "a.counts"]).with_key("general.type", "imatrix"),
             "importance",
@@ -281,25 +283,16 @@ fn other_files_are_named_and_not_judged() {
     }
 }
 
-fn projector(stated: u32, width: u64) -> Vec<u8> {
-    let tensors = [tensor("v.blk.0.attn_q.weight", &[32, 32]), tensor("mm.2.weight", &[32, width])];
-    Model::new(tensors.into())
-        .with_architecture("clip")
-        .with_key("clip.vision.block_count", 1)
-        .with_key("clip.vision.projection_dim", stated)
-        .bytes()
-}
-
 #[test]
 fn a_projector_must_fit_a_model_that_is_verified_with_it() {
     const MISFIT: [&str; 1] = ["warning projector-mismatch"];
     let sandbox = Sandbox::new();
     sandbox.write("a/m.gguf", llama().bytes());
-    sandbox.write("a/mmproj.gguf", projector(48, 48));
+    sandbox.write("a/mmproj.gguf", projector(48).bytes());
     assert_eq!(verdict(&sandbox, "a"), MISFIT);
     sandbox.gguf("verify a").says("of length 48").says("a/m.gguf needs length 32");
     sandbox.gguf("verify a/mmproj.gguf").ok().says("together with its model");
-    sandbox.write("b/mmproj.gguf", projector(48, 48));
+    sandbox.write("b/mmproj.gguf", projector(48).bytes());
     assert_eq!(verdict(&sandbox, "a/m.gguf b/mmproj.gguf"), MISFIT);
     assert_eq!(verdict(&sandbox, "-r ."), MISFIT, "b has no model for its projector");
 
@@ -308,13 +301,28 @@ fn a_projector_must_fit_a_model_that_is_verified_with_it() {
     sandbox.write("a/wide.gguf", Model { tensors: vec![tensor("t", &[2])], ..wider }.bytes());
     assert_eq!(verdict(&sandbox, "a"), PASS);
 
-    // Older projectors state the size of their encoder. Repositories keep models in subfolders.
+    // Repositories keep models in subfolders.
     sandbox.write("b/Q8/m.gguf", llama().bytes());
     assert_eq!(verdict(&sandbox, "-r b"), MISFIT);
-    sandbox.write("b/mmproj.gguf", projector(768, 32));
+    sandbox.write("b/mmproj.gguf", projector(32).bytes());
     assert_eq!(verdict(&sandbox, "-r b"), PASS);
-    sandbox.write("b/mmproj.gguf", projector(768, 48));
-    assert_eq!(verdict(&sandbox, "-r b"), MISFIT);
+}
+
+#[test]
+fn the_width_of_a_projector_of_an_unknown_type_is_guessed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", llama().bytes());
+    // Older projectors state the size of their encoder.
+    for (stated, width, fits) in
+        [(32, 32, true), (48, 48, false), (768, 32, true), (768, 48, false)]
+    {
+        let mut projector = projector(width).with_key("clip.projector_type", "brand-new");
+        projector.set("clip.vision.projection_dim", stated);
+        projector.put("mm.input_projection.weight", &[16, width]);
+        sandbox.write("mmproj.gguf", projector.bytes());
+        let expected = ["warning key-value", "warning projector-mismatch"];
+        assert_eq!(verdict(&sandbox, "."), expected[..if fits { 1 } else { 2 }]);
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod bad_merges;
 mod chat;
 mod checksum_lists;
 mod checksums;
+mod companions;
 mod completeness;
 mod containers;
 mod damaged_downloads;

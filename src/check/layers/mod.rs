@@ -41,6 +41,8 @@ pub(crate) fn layers_and_loader<'p>(
 
     let mut layers = Completeness::default();
     match purpose {
+        // The loader has named the half of a pair that is missing.
+        FilePurpose::Adapter if report.findings.iter().any(|f| f.code == Code::TensorMissing) => {}
         // These name a model's tensors, but only some of them, and in other shapes.
         FilePurpose::Adapter | FilePurpose::ImportanceMatrix => {
             missing_tensors::check_pairs(&metadata, &mut layers);

@@ -1,10 +1,12 @@
 //! The `loader` check: would llama.cpp load this model? It needs only the headers.
 
+pub(super) mod adapter;
 mod expression;
 pub(super) mod findings;
 mod header;
 mod keys;
-mod projector;
+mod one_file;
+pub(super) mod projector;
 mod rules;
 mod survey;
 mod tensors;
@@ -21,7 +23,7 @@ use findings::refusal;
 
 pub(super) use header::Loader;
 pub(crate) use projector::{LanguageModel, LanguageModels};
-pub(super) use rules::{Rules, architectures, llama_cpp, types_of};
+pub(super) use rules::{RuleText, Rules, architectures, llama_cpp, types_of};
 pub(super) use survey::{Standing, standing_of};
 
 /// Checks a language model. The loader can then be asked about single tensors.
@@ -99,18 +101,18 @@ pub(super) fn check_other_file<'p>(
     language_models: impl FnOnce() -> Vec<&'p LanguageModel>,
 ) -> Check {
     let this_is = format!("this is {}", purpose.description());
-    if purpose != FilePurpose::Projector {
-        return Check::skipped(CheckKind::Loader, this_is);
-    }
-    let language_models = language_models();
-    let (findings, fit) = match projector::check(metadata.model, &language_models) {
-        Some(Ok(fit)) => (Vec::new(), fit),
-        Some(Err(finding)) => (vec![finding], "it does not fit the model".into()),
-        None if language_models.is_empty() => {
-            let reason = format!("{this_is}; verify it together with its model");
-            return Check::skipped(CheckKind::Loader, reason);
+    let (findings, outcome) = match purpose {
+        FilePurpose::Projector => projector::check(metadata.model, &language_models()),
+        FilePurpose::Adapter if adapter::is_for_llama_cpp(metadata) => {
+            let findings = adapter::faults(metadata.model);
+            (findings, "its fit to a model was not checked".into())
         }
-        None => return Check::skipped(CheckKind::Loader, this_is),
+        _ => return Check::skipped(CheckKind::Loader, this_is),
     };
-    Check::made(CheckKind::Loader, findings, format!("{this_is}, and {fit}"))
+    let detail = if findings.iter().any(|finding| finding.stops_llama_cpp) {
+        format!("{this_is}, and {} would refuse it", llama_cpp())
+    } else {
+        format!("{this_is} with the keys and tensors that {} needs; {outcome}", llama_cpp())
+    };
+    Check::made(CheckKind::Loader, findings, detail)
 }

@@ -20,7 +20,7 @@ pub(crate) fn architectures() -> impl Iterator<Item = &'static str> {
 
 /// The words of a list, such as `pre-tokenizers`.
 pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
-    let mut paragraphs = RULES.split("\n\n").map(RuleText::of);
+    let mut paragraphs = RuleText::all_in(RULES);
     let found = paragraphs.find(|paragraph| paragraph.kind == "list" && paragraph.subject == name);
     found.into_iter().flat_map(|paragraph| paragraph.words("has"))
 }
@@ -28,13 +28,19 @@ pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
 /// The types that the loader takes for a key: as a single value, and as the items of an array. A
 /// leading dot stands for the architecture. Another architecture's rule is used if this one has none.
 pub(in crate::check) fn types_of(key: &str, architecture: &str) -> Option<[Vec<&'static str>; 2]> {
-    let paragraphs = RULES.split("\n\n").map(RuleText::of);
+    let paragraphs = RuleText::all_in(RULES);
     let has_types =
         |rule: &RuleText| rule.words("scalar").chain(rule.words("items")).next().is_some();
     let rules =
         paragraphs.filter(|rule| rule.kind == "key" && rule.subject == key).filter(has_types);
     let rule = rules.min_by_key(|rule| !rule.is_for(architecture))?;
     Some(["scalar", "items"].map(|field| rule.words(field).collect()))
+}
+
+/// Whether the loader reads this key in a model of this architecture.
+pub(super) fn reads_key(key: &str, architecture: &str) -> bool {
+    RuleText::all_in(RULES)
+        .any(|rule| rule.kind == "key" && rule.subject == key && rule.is_for(architecture))
 }
 
 /// The rules of one architecture.
@@ -85,7 +91,7 @@ impl Rules {
     /// `None` for an architecture that has no rules.
     pub fn of(architecture: &str) -> Option<Self> {
         let mut rules = Self::default();
-        for paragraph in RULES.split("\n\n").map(RuleText::of) {
+        for paragraph in RuleText::all_in(RULES) {
             if paragraph.kind == "define" {
                 rules.definitions.push(paragraph.subject.split_once(' ')?);
             } else if paragraph.is_for(architecture) {
@@ -97,7 +103,7 @@ impl Rules {
 
     fn add(&mut self, paragraph: RuleText) -> Option<()> {
         let mut condition = |name: &'static str, default: &'static str| {
-            expression::parse(paragraph.fields(name).next().unwrap_or(default), self)
+            expression::parse(paragraph.field(name).unwrap_or(default), self)
         };
         match paragraph.kind {
             "key" => {
@@ -119,8 +125,8 @@ impl Rules {
                     dims: self.expressions(paragraph, "dim")?,
                     pattern: paragraph.subject,
                     id: self.tensor(paragraph.subject),
-                    may_be_reshaped: paragraph.fields("may-be-reshaped").next().is_some(),
-                    is_unchecked: paragraph.fields("unchecked").next().is_some(),
+                    may_be_reshaped: paragraph.field("may-be-reshaped").is_some(),
+                    is_unchecked: paragraph.field("unchecked").is_some(),
                 };
                 self.tensors.push(rule);
             }
@@ -166,22 +172,32 @@ fn id_in(names: &mut Vec<&'static str>, name: &'static str) -> NameId {
 
 /// A line `KIND SUBJECT`, and then indented lines `FIELD TEXT`.
 #[derive(Clone, Copy)]
-struct RuleText {
-    kind: &'static str,
-    subject: &'static str,
+pub(in crate::check) struct RuleText {
+    pub kind: &'static str,
+    pub subject: &'static str,
     body: &'static str,
 }
 
 impl RuleText {
+    /// The paragraphs of a file of rules.
+    pub fn all_in(file: &'static str) -> impl Iterator<Item = Self> {
+        file.split("\n\n").map(Self::of)
+    }
+
     fn of(text: &'static str) -> Self {
         let (head, body) = text.split_once('\n').unwrap_or((text, ""));
         let (kind, subject) = head.split_once(' ').unwrap_or((head, ""));
         Self { kind, subject, body }
     }
 
-    fn is_for(self, architecture: &str) -> bool {
+    pub fn is_for(self, architecture: &str) -> bool {
         // Most paragraphs are for other architectures, and one search rules those out quickly.
         self.body.contains(architecture) && self.words("in").any(|name| name == architecture)
+    }
+
+    /// The text of the first line with this field. It is empty for a field that stands alone.
+    pub fn field(self, name: &'static str) -> Option<&'static str> {
+        self.fields(name).next()
     }
 
     fn fields(self, name: &'static str) -> impl Iterator<Item = &'static str> {
@@ -191,7 +207,7 @@ impl RuleText {
         })
     }
 
-    fn words(self, field: &'static str) -> impl Iterator<Item = &'static str> {
+    pub fn words(self, field: &'static str) -> impl Iterator<Item = &'static str> {
         self.fields(field).flat_map(|text| text.split(' '))
     }
 }
@@ -204,7 +220,7 @@ mod tests {
 
     #[test]
     fn every_rule_of_every_architecture_parses() {
-        let paragraphs = RULES.split("\n\n").map(RuleText::of);
+        let paragraphs = RuleText::all_in(RULES);
         let with_rules: BTreeSet<_> = paragraphs.flat_map(|rule| rule.words("in")).collect();
         assert!(with_rules.len() > 140, "{with_rules:?}");
         for architecture in with_rules {

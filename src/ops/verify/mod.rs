@@ -261,7 +261,8 @@ impl Verification<'_> {
         let mut checks = Vec::from(structure::check(model));
         checks.extend(layers_and_loader(model, || self.language_models.of(candidate, dirs)));
         checks.push(chat::check(model));
-        checks.extend(companions::check(model, &self.companions));
+        let has_other_model = || self.language_models.has_other_than(candidate, dirs);
+        checks.extend(companions::check(model, &self.companions, has_other_model));
         checks.extend(expect::check(model, &self.options.expect, self.options.expect_tensors));
         checks
     }

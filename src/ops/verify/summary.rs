@@ -307,7 +307,7 @@ fn short_form_of(code: Code) -> Option<ShortForm> {
         DoubleBos => OfModel("each chat starts with two BOS tokens"),
         RerankerHeadMissing => OfModel("its scores will mean nothing"),
         ProjectorMismatch => OfModel("the projector does not fit the model"),
-        CompanionMismatch => OfModel("the adapter or draft model does not fit it"),
+        CompanionMismatch => OfModel("a companion cannot be used with it"),
         // As an error, this has a summary of its own.
         RuntimeRefuses => OfModel("it cannot be run in the usual way"),
         ModelsDiffer => OfModel("it differs from the other model"),
