@@ -35,7 +35,7 @@ PROJECTORS: dict[str, dict[str, Any]] = {
     "qwen3_5": {"vision_config": QWEN | {"num_position_embeddings": 64}},
     "glm4v": {"vision_config": QWEN | {"image_size": 64}},
     "lfm2_vl": {
-        "vision_config": VIT | {"num_patches": 64, "patch_size": 16},
+        "vision_config": VIT | {"num_patches": 64, "patch_size": 16, "vision_use_head": False},
         "projector_hidden_size": 40,
     },
     "gemma4": {"vision_config": VIT | {"head_dim": 16, "num_key_value_heads": 2}},

@@ -34,6 +34,8 @@ const DIFFUSION_PARTS: [&str; 13] = [
     "adaLN_modulation.",
 ];
 
+const ENCODER_FLAGS: [&str; 2] = ["clip.has_vision_encoder", "clip.has_audio_encoder"];
+
 impl FilePurpose {
     pub fn of(model: &Model) -> Self {
         Self::of_headers(&Vec::from_iter(model.shards.iter().map(|shard| &shard.header)))
@@ -54,6 +56,9 @@ impl FilePurpose {
             _ if !has_tensors && has_tokens => Self::Vocabulary,
             _ if !has_tensors => Self::Unstated,
             _ if has_tokenizer => Self::LanguageModel,
+            // llama.cpp does not ask these two for an architecture.
+            (_, None) if ENCODER_FLAGS.iter().any(|key| get(key).is_some()) => Self::Projector,
+            (_, None) if any_tensor_has(headers, &["direction."]) => Self::ControlVector,
             _ if any_tensor_has(headers, &[".lora_a", ".lora_A", ".lora_down"]) => Self::Adapter,
             _ if any_tensor_has(headers, &DIFFUSION_PARTS) => Self::DiffusionModel,
             (_, Some(_)) => Self::LanguageModel,

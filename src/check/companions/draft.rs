@@ -14,14 +14,13 @@ use crate::{Code, Finding};
 
 const ANOTHER_MODEL: &str =
     "this draft belongs to another model; get the one that was made for yours";
+const NOT_TESTED: &str = "llama.cpp does not test this, but the draft is unlikely to work";
 
 pub(super) fn fit(model: &ModelFacts<'_>, draft: &ModelFacts<'_>) -> Outcome {
     let mut outcome = match DraftKind::of(draft) {
         DraftKind::Plain => plain(model, draft),
         DraftKind::PlainOrMtp => plain_or_mtp(model, draft),
-        kind @ DraftKind::Mtp => {
-            head(model, draft, kind, mtp_width(model, draft).into_iter().collect())
-        }
+        DraftKind::Mtp => mtp(model, draft),
         kind @ DraftKind::Eagle3 => head(model, draft, kind, eagle3(model, draft)),
         kind @ DraftKind::DFlash => head(model, draft, kind, dflash(model, draft)),
     };
@@ -64,6 +63,18 @@ fn plain_or_mtp(model: &ModelFacts<'_>, draft: &ModelFacts<'_>) -> Outcome {
     outcome
 }
 
+fn mtp(model: &ModelFacts<'_>, draft: &ModelFacts<'_>) -> Outcome {
+    let mut outcome = head(model, draft, DraftKind::Mtp, Vec::from_iter(mtp_width(model, draft)));
+    let family = draft.architecture.strip_suffix("-assistant").unwrap_or(draft.architecture);
+    if outcome.findings.is_empty() && family != model.architecture {
+        let [theirs, ours] = [family, model.architecture].map(|it| Escaped::name(it.as_bytes()));
+        let is_for = format!("is for the architecture {theirs}");
+        let finding = differs(draft, is_for, model, format!("has the architecture {ours}"));
+        outcome.findings.push(finding.detail(NOT_TESTED).hint(ANOTHER_MODEL).into_warning());
+    }
+    outcome
+}
+
 /// The outcome for a kind that reads the model's inner values.
 fn head(
     model: &ModelFacts<'_>,
@@ -75,8 +86,7 @@ fn head(
     if findings.is_empty()
         && let Some(finding) = vocabulary::different_tokens(model, draft)
     {
-        let remark = "llama.cpp does not test this for such a draft, but its guesses may be poor";
-        findings.push(finding.detail(remark).hint(ANOTHER_MODEL).into_warning());
+        findings.push(finding.detail(NOT_TESTED).hint(ANOTHER_MODEL).into_warning());
     }
     Outcome { findings, passed: format!("fits as {}, with the model's width", kind.description()) }
 }

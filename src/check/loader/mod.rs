@@ -112,7 +112,7 @@ pub(super) fn check_other_file<'p>(
     let detail = if findings.iter().any(|finding| finding.stops_llama_cpp) {
         format!("{this_is}, and {} would refuse it", llama_cpp())
     } else {
-        format!("{this_is} with the keys and tensors that {} needs; {outcome}", llama_cpp())
+        format!("{this_is}, with no known reason for {} to refuse it; {outcome}", llama_cpp())
     };
     Check::made(CheckKind::Loader, findings, detail)
 }

@@ -145,5 +145,6 @@ fn a_control_vector_needs_the_models_width_and_blocks() {
     for &(change, words) in faults {
         assert_misfit(&llama(), &changed(control_vector(), change), MISFIT, words);
     }
+    assert_fits(&llama(), &changed(control_vector(), |m| m.unset("general.architecture")));
     assert_fits(&llama(), &changed(control_vector(), |m| m.put("direction.3", &[32])));
 }

@@ -133,7 +133,11 @@ fn an_mtp_draft_needs_the_models_width() {
         let draft = head("qwen35", width, &["blk.1.nextn.eh_proj.weight", more]);
         draft.with_key("qwen35.block_count", 2).with_key("qwen35.nextn_predict_layers", 1)
     };
-    assert_eq!(about_fit(&llama(), &mtp(32, "output.weight")), PASS);
+    assert_eq!(about_fit(&llama().with_architecture("qwen35"), &mtp(32, "output.weight")), PASS);
+    assert_eq!(
+        about_fit(&llama(), &mtp(32, "output.weight")),
+        ["warning c.gguf is for the architecture qwen35, but m.gguf has the architecture llama"]
+    );
     assert_eq!(about_fit(&llama(), &mtp(16, "output.weight")), [format!("error {TOO_NARROW}")]);
     // With its own trunk, it is a good plain draft, if llama.cpp is told to use it as one.
     assert_eq!(about_fit(&llama(), &mtp(16, "blk.0.x")), [format!("warning {TOO_NARROW}")]);
@@ -142,7 +146,7 @@ fn an_mtp_draft_needs_the_models_width() {
         let draft = head("gemma4-assistant", 8, &["token_embd.weight"]);
         draft.with_key("gemma4-assistant.embedding_length_out", width)
     };
-    assert_eq!(about_fit(&llama(), &assistant(32)), PASS);
+    assert_eq!(about_fit(&llama().with_architecture("gemma4"), &assistant(32)), PASS);
     assert_eq!(about_fit(&llama(), &assistant(16)), [format!("error {TOO_NARROW}")]);
 }
 

@@ -5,8 +5,8 @@ use super::*;
 /// Whether llama-server starts with the pair, and takes the companion.
 fn llama_cpp_takes(companion: &Model, flags: &str) -> bool {
     let script = format!(
-        "GGML_NO_BACKTRACE=1 timeout 60 llama-server -m m.gguf {flags} c.gguf --host ./socket.sock -c 256 -t 1 \
-           --no-warmup --fit off >log 2>&1 &
+        "GGML_NO_BACKTRACE=1 timeout 60 llama-server -m m.gguf {flags} c.gguf \
+           --host ./socket.sock -c 256 -t 1 --no-warmup --fit off >log 2>&1 &
          while kill -0 $! 2>/dev/null && ! grep -q 'server is listening' log; do sleep 0.02; done
          kill $! 2>/dev/null; wait; cat log"
     );

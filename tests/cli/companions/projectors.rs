@@ -74,6 +74,7 @@ pub(super) const REFUSED: &[Fault] = &[
 pub(super) const HARMLESS: &[fn(&mut Model)] = &[
     |_| (),
     |m| m.set("clip.vision.projection_dim", 768),
+    |m| m.unset("general.architecture"),
     |m| m.put("mm.unused.weight", &[48]),
     |m| m.set("clip.has_audio_encoder", truth(false)),
     |m| m.set("clip.audio.projector_type", "ultravox"),
