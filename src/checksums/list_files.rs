@@ -16,7 +16,7 @@ use crate::source::{DirCache, MemberName};
 use crate::storage::{FileSystem, folder_of, name_from_bytes};
 
 /// Whether the list's name says that it is for its whole folder, as `SHA256SUMS` does.
-pub(super) fn is_folder_list(list: &Path) -> bool {
+pub(crate) fn is_folder_list(list: &Path) -> bool {
     let name = list.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     matches!(name.trim_end_matches(".txt"), "sha256sums" | "sha256sum" | "sha256")
 }

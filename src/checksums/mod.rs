@@ -30,7 +30,7 @@ pub(crate) use lines::read_lines;
 #[cfg(any(test, fuzzing))]
 pub(crate) use lines::split_into_lines;
 pub(crate) use list::ChecksumList;
-pub(crate) use list_files::is_list_name;
+pub(crate) use list_files::{is_folder_list, is_list_name};
 pub(crate) use manifest::{Claims, Manifest, format_manifest_line};
 pub(crate) use origin::{
     HeaderState, Likeness, LongKeys, Origin, Outline, PublishedPrefix, Rebuilt, RebuiltChecker,

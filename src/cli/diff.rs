@@ -20,6 +20,7 @@ Examples:
   gguf diff X.gguf hf://USER/REPO:Q4_K_M                What has the publisher changed?
   gguf diff F16.gguf Q4_K_M.gguf --data                 How much did this quantization lose?
   gguf diff F16.gguf Q4_K_M.gguf --data --match blk.7.  Only the tensors of one block
+  gguf diff old.gguf new.gguf --tensors --data          Are the weights the same, whatever the keys?
 
 Exit status: 0 if the models are the same, 1 if they differ or one is incomplete";
 
@@ -37,6 +38,9 @@ pub struct DiffArgs {
     /// Compare the tensors' data too, and say how far the values of B are from those of A
     #[arg(long)]
     data: bool,
+    /// Compare only the tensors, and ignore the keys; add --data to compare their values
+    #[arg(long, alias = "tensors-only")]
+    tensors: bool,
     /// Only keys and tensors that match this glob or contain this text; repeatable
     #[arg(long = "match", value_name = "PATTERN")]
     patterns: Vec<String>,
@@ -44,13 +48,15 @@ pub struct DiffArgs {
 
 pub fn run(arguments: DiffArgs, console: &Console) -> anyhow::Result<Exit> {
     let [a, b] = [arguments.a, arguments.b].map(wildcards::expand_to_one);
+    let filter = NameFilter::new(&arguments.patterns);
     let options =
-        DiffOptions { a, b, data: arguments.data, filter: NameFilter::new(&arguments.patterns) };
+        DiffOptions { a, b, data: arguments.data, tensors_only: arguments.tensors, filter };
     let report = ops::diff(&options, &Progress::new(console, "comparing"))?;
     // A slip in a pattern must not pass for two equal models.
     if !arguments.patterns.is_empty() && report.key_count + report.tensor_count == 0 {
+        let what = if options.tensors_only { "tensor" } else { "key or tensor" };
         let message =
-            "no key or tensor matches; a pattern with wildcards must cover the whole name";
+            format!("no {what} matches; a pattern with wildcards must cover the whole name");
         bail!(Error::from(Finding::error(Code::Usage, message)));
     }
     let [a, b] = [0, 1].map(|side| Escaped::path(&report.models[side]));
@@ -59,7 +65,7 @@ pub fn run(arguments: DiffArgs, console: &Console) -> anyhow::Result<Exit> {
     console.warnings(&report.warnings);
     console.report(
         || json::output(failure.as_ref(), to_json(&report)),
-        || show(&mut Page::new(console), &report, !arguments.patterns.is_empty()),
+        || show(&mut Page::new(console), &report, &options),
     );
     Ok(Exit::from_code(failure.map(|failure| failure.code)))
 }
@@ -82,19 +88,19 @@ fn to_json(report: &DiffReport) -> impl Serialize {
     }
 }
 
-fn show(page: &mut Page<'_>, report: &DiffReport, is_filtered: bool) {
+fn show(page: &mut Page<'_>, report: &DiffReport, options: &DiffOptions) {
     let [a, b] = report.encodings;
-    if a != b {
+    if a != b && (!options.tensors_only || a.endian() != b.endian()) {
         page.heading("format", &format!(": {a} -> {b}"));
     }
     differences::show(page, &report.differences, Some(report.tensor_count));
     let (keys, tensors) =
         (Count(report.key_count).of("key"), Count(report.tensor_count).of("tensor"));
-    let scope = if is_filtered { " that match" } else { "" };
+    let scope = if options.filter.accepts_all() { "" } else { " that match" };
+    let all = if options.tensors_only { tensors.clone() } else { format!("{keys} and {tensors}") };
     match (report.differences.is_empty(), report.data_compared) {
-        (true, true) => page
-            .line(&format!("No difference in the {keys} and {tensors}{scope}, or in their data.")),
-        (true, false) => page.line(&format!("No difference in the {keys} and {tensors}{scope}.")),
+        (true, true) => page.line(&format!("No difference in the {all}{scope}, or in their data.")),
+        (true, false) => page.line(&format!("No difference in the {all}{scope}.")),
         (false, true) if report.differences.tensors.is_empty() => {
             page.line(&format!("The data of the {tensors}{scope} is the same."))
         }
@@ -111,6 +117,9 @@ fn show(page: &mut Page<'_>, report: &DiffReport, is_filtered: bool) {
             page.line(&format!("The checksum is the same in {}. For the others, the checksums do not show whether the data differs.", files(same)));
         }
         None => {}
+    }
+    if options.tensors_only {
+        page.line("The keys were not compared.");
     }
     if !report.data_compared {
         page.line("Only the headers were read; --data compares the tensors' data too.");

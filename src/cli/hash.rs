@@ -19,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   gguf hash UD-Q4_K_XL/                       Hash each file, as sha256sum does
   gguf hash -r . > SHA256SUMS                 Record every model below this folder
+  gguf hash -r . --all-files > SHA256SUMS     The README and all other files too
   gguf hash UD-Q4_K_XL/ --tensors > manifest  Hash each tensor, as llama-gguf-hash does
   gguf hash X.gguf --check manifest           Check that a merge kept every tensor";
 
@@ -35,6 +36,12 @@ pub struct HashArgs {
     /// Also take the models in all subfolders, except hidden ones
     #[arg(short, long)]
     recursive: bool,
+    /// Also hash the files that are not models, such as a README
+    ///
+    /// This leaves out hidden folders, gguf's own files such as FILE.undo, and the list that is
+    /// being written.
+    #[arg(short, long, alias = "all", conflicts_with_all = ["tensors", "check"])]
+    all_files: bool,
     /// Hash each tensor, and all of them together, as llama-gguf-hash does
     #[arg(long)]
     tensors: bool,
@@ -56,7 +63,8 @@ enum Function {
 }
 
 pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Exit> {
-    let HashArgs { recursive, tensors, ignore_missing, check: checksums, .. } = arguments;
+    let HashArgs { recursive, all_files, tensors, ignore_missing, check: checksums, .. } =
+        arguments;
     let models = wildcards::expand(arguments.models);
     if checksums.is_some() {
         let (depth, rest) = (Depth::ChecksumsOnly, VerifyOptions::new(models));
@@ -67,7 +75,7 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Exit> {
         Function::Sha256 => Algorithm::Sha256,
         Function::Xxh64 => Algorithm::Xxh64,
     };
-    let options = HashOptions { models, recursive, tensors, algorithm };
+    let options = HashOptions { models, recursive, tensors, all_files, algorithm };
     signals::stop_cleanly_on_signals()?;
     let show = |hashes: &ModelHashes| {
         if !console.json {
@@ -87,9 +95,11 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Exit> {
         all.iter().flat_map(|hashes| &hashes.findings).filter(|finding| finding.is_error());
     let failure = errors.rev().max_by_key(|finding| finding.code.exit_status());
     console.json(|| {
-        let (algorithm, models) = (options.algorithm.name(), json::list(&all, to_json));
+        let (models, others) = all.split_at(all.partition_point(|hashes| !hashes.is_other_file));
+        let (models, other_files) = (json::list(models, to_json), json::list(others, to_json));
+        let algorithm = options.algorithm.name();
         let not_checked = unchecked::to_json(hashing.unchecked());
-        json::output(failure, object! { algorithm, models, not_checked })
+        json::output(failure, object! { algorithm, models, not_checked, other_files })
     });
     Ok(Exit::from_code(failure.map(|finding| finding.code)))
 }

@@ -9,7 +9,7 @@ use crate::format::{Difference, Value, value_name};
 use crate::ops::KeyChange;
 
 /// A pattern can remove thousands of keys. The JSON has them all.
-const MOST_LINES: usize = 50;
+pub const MOST_LINES: usize = 50;
 /// A text that is longer than this is shown only by its length.
 pub const LONGEST_TEXT: usize = 60;
 

@@ -38,6 +38,8 @@ fn describe(item: &Unchecked, done: &str) -> String {
         UncheckedReason::OnlyListed => {
             "it is in a list of checksums; every line of a list that you name is checked with -r"
         }
+        UncheckedReason::OwnFile => "it is one of gguf's own files",
+        UncheckedReason::OwnList => "a list cannot have its own checksum",
         UncheckedReason::TooLarge => "it may have models, but it is too large for a quick search",
         UncheckedReason::SameAs(other) => {
             return format!(

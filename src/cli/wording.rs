@@ -126,6 +126,7 @@ fn flag(flag: Flag) -> &'static str {
         Flag::ExpectTensors => "--expect-tensors",
         Flag::FixTemplate => "--fix-template",
         Flag::For => "--for",
+        Flag::Finalize => "--finalize",
         Flag::Force => "--force",
         Flag::From => "--from",
         Flag::Get => "--get",

@@ -2,6 +2,7 @@
 //!
 //! Many models may share one list, so a run holds the list's lock from reading it to replacing it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,11 +11,12 @@ use std::time::{Duration, Instant};
 use super::context::Engine;
 use crate::check::data::hash_files;
 use crate::checksums::{
-    ChecksumList, Checksums, ListChanges, Sha256, format_line, read_lines, renewed_list,
+    ChecksumList, Checksums, ListChanges, Sha256, format_line, is_folder_list, read_lines,
+    renewed_list,
 };
 use crate::discover::InputFile;
 use crate::error::{IoContext, Result};
-use crate::hashing::Algorithm;
+use crate::hashing::{Algorithm, Hasher};
 use crate::job::{Access, Job, Metadata, claim, output_exists, own_file};
 use crate::pass::Pass;
 use crate::progress::{Phase, stop_if_cancelled};
@@ -94,13 +96,38 @@ pub(crate) fn renew_lists(
     now: &[(PathBuf, Sha256)],
     gone: &[PathBuf],
 ) -> Result<Vec<PathBuf>> {
-    let mut changed = Vec::new();
-    for (list, changes) in changes_by_list(engine.fs, now, gone)? {
-        if renew_list(engine, &list, &changes)? {
-            changed.push(list);
+    // The list of a whole folder may have the checksums of other lists, so it is renewed after them.
+    let mut lists = Vec::from_iter(changes_by_list(engine.fs, now, gone)?);
+    lists.sort_by_key(|(list, _)| (Reverse(list.components().count()), is_folder_list(list)));
+    let (mut rest, mut changed) = (&mut lists[..], Vec::new());
+    while let Some((list, changes)) = rest.split_off_first_mut() {
+        if renew_list(engine, list, changes)? {
+            changed.push(list.clone());
+        }
+        if !rest.is_empty() {
+            pass_checksum_on(engine.fs, list, rest)?;
         }
     }
+    changed.sort();
     Ok(changed)
+}
+
+/// Gives the checksum of `list` to those of the `others` that name it.
+fn pass_checksum_on(
+    fs: &dyn FileSystem,
+    list: &Path,
+    others: &mut [(PathBuf, ListChanges)],
+) -> Result<()> {
+    for (outer, name) in Checksums::lists_naming(&DirCache::new(fs), list)? {
+        if let Some((_, changes)) = others.iter_mut().find(|(other, _)| *other == outer) {
+            let mut hasher = Hasher::new(Algorithm::Sha256);
+            hasher.update(&fs.start_of(list, u64::MAX)?);
+            changes
+                .listed
+                .push((name, hasher.finish().try_into().expect("a SHA-256 has 32 bytes")));
+        }
+    }
+    Ok(())
 }
 
 /// Fails if a list that names one of these files could not be read or replaced.

@@ -39,6 +39,7 @@ pub(crate) enum Flag {
     ExpectTensors,
     FixTemplate,
     For,
+    Finalize,
     Force,
     From,
     Get,

@@ -44,6 +44,10 @@ pub enum UncheckedReason {
     NotFound,
     /// A list of checksums has this file, but it belongs to none of the models that were read.
     OnlyListed,
+    /// gguf keeps this file beside a model, as it does an undo file.
+    OwnFile,
+    /// This is the list of checksums that is being made, or the one that it will replace.
+    OwnList,
 }
 
 impl Unchecked {
@@ -65,6 +69,8 @@ impl UncheckedReason {
             Self::SameAs(_) => "duplicate",
             Self::NotFound => "not-found",
             Self::OnlyListed => "only-listed",
+            Self::OwnFile => "own-file",
+            Self::OwnList => "own-list",
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct DiffOptions {
     pub b: PathBuf,
     /// Read the tensors' data too.
     pub data: bool,
+    /// Compare only the tensors, so that keys do not count.
+    pub tensors_only: bool,
     /// Only the keys and tensors that this accepts are compared.
     pub filter: NameFilter,
 }
@@ -100,7 +102,8 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<DiffReport
     let (a, b) = (&open(fs_a, &options.a, &mut warnings)?, &open(fs_b, &options.b, &mut warnings)?);
     let filter = &options.filter;
     let mut differences = Differences::between(a, b);
-    differences.keys.retain(|key| filter.matches(key.name()));
+    let compares_key = |name: &[u8]| !options.tensors_only && filter.matches(name);
+    differences.keys.retain(|key| compares_key(key.name()));
     differences.tensors.retain(|tensor| filter.matches(&tensor.name));
     let mut checksums = None;
     if options.data {
@@ -116,7 +119,7 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<DiffReport
     Ok(DiffReport {
         models: [a, b].map(|model| model.label.clone()),
         encodings: [a, b].map(|model| model.shards[0].header.encoding()),
-        key_count: (keys_of_a.filter(|key| filter.matches(key.name())).count() + added_keys) as u64,
+        key_count: (keys_of_a.filter(|key| compares_key(key.name())).count() + added_keys) as u64,
         tensor_count: (a.tensors().filter(|t| filter.matches(t.name())).count() + added_tensors)
             as u64,
         differences,

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::vec;
 
 use super::batch::NearbyJobs;
+use super::other_files::find_with_other_files;
 use super::targets::Targets;
 use super::{Algorithm, Unchecked};
 use crate::check::data::{self, Reader, WantedStages};
 use crate::checksums::Checksums;
 use crate::discover::{Candidate, InputFile};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::model::Model;
 use crate::pass::Pass;
 use crate::progress::Observer;
@@ -29,6 +30,9 @@ pub struct HashOptions {
     pub recursive: bool,
     /// Hash each tensor and all of them together, instead of each file.
     pub tensors: bool,
+    /// Also hash the files of the folders that belong to no model. This leaves out gguf's own files,
+    /// the `SHA256SUMS` of a folder that was given, and the file that standard output goes to.
+    pub all_files: bool,
     /// The hash function.
     pub algorithm: Algorithm,
 }
@@ -54,6 +58,8 @@ pub struct ModelHashes {
     pub model: Option<Vec<u8>>,
     /// What is wrong with the model, or kept it from being read.
     pub findings: Vec<Finding>,
+    /// This is not a model, but one of the files that [`HashOptions::all_files`] adds.
+    pub is_other_file: bool,
 }
 
 /// The names and digests of tensors. They are stored end to end, because there may be a million.
@@ -86,14 +92,19 @@ impl TensorHashes {
 /// ```
 pub fn hash<'a>(options: &'a HashOptions, observer: &'a dyn Observer) -> Hashing<'a> {
     let fs = Overlay::new(&LocalFileSystem, observer);
-    let Targets { models, failures, unchecked, paths, .. } =
-        Targets::find(&fs, observer, &options.models, options.recursive);
-    let (failures, models) = (failures.into_iter(), models.into_iter());
+    let (Targets { models, failures, unchecked, paths, .. }, others) = if options.all_files {
+        find_with_other_files(&fs, observer, &options.models, options.recursive)
+    } else {
+        (Targets::find(&fs, observer, &options.models, options.recursive), Vec::new())
+    };
+    let (failures, models, others) = (failures.into_iter(), models.into_iter(), others.into_iter());
+    let memory = Arc::default();
     let jobs = NearbyJobs::find(&fs, &paths, options.recursive);
-    Hashing { fs, options, observer, jobs, memory: Arc::default(), failures, models, unchecked }
+    Hashing { fs, options, observer, jobs, memory, failures, models, others, unchecked }
 }
 
-/// The results of [`hash`]. Those for paths that lead to no model come first.
+/// The results of [`hash`]. Those for paths that lead to no model come first, and
+/// those for other files last.
 pub struct Hashing<'a> {
     fs: Overlay<'a>,
     options: &'a HashOptions,
@@ -102,6 +113,7 @@ pub struct Hashing<'a> {
     memory: Arc<DirMemory>,
     failures: vec::IntoIter<Finding>,
     models: vec::IntoIter<Candidate>,
+    others: vec::IntoIter<PathBuf>,
     unchecked: Vec<Unchecked>,
 }
 
@@ -109,6 +121,26 @@ impl Hashing<'_> {
     /// What is not hashed, such as a subfolder with models in a run that is not recursive.
     pub fn unchecked(&self) -> &[Unchecked] {
         &self.unchecked
+    }
+
+    fn next_other_file(&mut self) -> Option<ModelHashes> {
+        let path = self.others.next()?;
+        let digest = self.fs.stat(&path).or_cannot("read", &path).and_then(|stat| {
+            let files = [InputFile { path: path.clone(), stat, is_link: false }];
+            let pass = Pass::reading(&self.fs, self.observer, &files);
+            data::hash_files(pass, self.options.algorithm)?.swap_remove(0)
+        });
+        let mut hashes = ModelHashes { path, is_other_file: true, ..ModelHashes::default() };
+        match digest {
+            Ok(digest) => hashes.files.push((hashes.path.clone(), digest)),
+            Err(error) => {
+                if error.code() == Code::Interrupted {
+                    self.others = Vec::new().into_iter();
+                }
+                hashes.findings = error.into_problems();
+            }
+        }
+        Some(hashes)
     }
 }
 
@@ -124,7 +156,7 @@ impl Iterator for Hashing<'_> {
             self.jobs.explain_failure(&self.fs, &path, &mut findings);
             return Some(blank(path, findings));
         }
-        let candidate = self.models.next()?;
+        let Some(candidate) = self.models.next() else { return self.next_other_file() };
         let dirs = DirCache::sharing(&self.fs, &self.memory);
         let mut model = Model::open(&dirs, &candidate);
         // The digests of tensors must not take in a shard of another model, or a damaged copy that
@@ -149,7 +181,7 @@ impl Iterator for Hashing<'_> {
         // A pass fails as a whole only if it is cancelled.
         if let Err(error) = outcome {
             hashes.findings.extend(error.into_problems());
-            self.models = Vec::new().into_iter();
+            (self.models, self.others) = Default::default();
         }
         let adapt = |finding| adapt_to_stored_copy(&self.fs, finding);
         hashes.findings = hashes.findings.into_iter().map(adapt).collect();

@@ -1,4 +1,4 @@
-//! Finds every model that the arguments of `verify` or `hash` mean, and what they leave out.
+//! Finds every model that the arguments of `verify`, `hash` or `edit` mean, and what they leave out.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -26,6 +26,8 @@ pub(super) struct Targets {
     pub roots: Vec<PathBuf>,
     /// The folders in and below the roots that have a list of checksums.
     pub folders_with_lists: BTreeSet<PathBuf>,
+    /// The folders that were searched, each with the names of its files.
+    pub folders: Vec<Folder>,
 }
 
 impl Targets {
@@ -61,8 +63,9 @@ impl Finder<'_, '_> {
         let mut with_models_below = HashSet::new();
         for &folder in &folders {
             let earlier = self.targets.unchecked.len();
-            for subfolder in Walk::of(self.fs, self.observer, folder, Reach::ONE_FOLDER).not_reached
-            {
+            let walk = Walk::of(self.fs, self.observer, folder, Reach::ONE_FOLDER);
+            self.targets.folders.extend(walk.folders);
+            for subfolder in walk.not_reached {
                 self.glance_into(folder, &subfolder);
             }
             if self.targets.unchecked[earlier..]
@@ -98,10 +101,11 @@ impl Finder<'_, '_> {
             self.add_all_at(argument);
         }
         self.add(Discovery::of(self.fs, &self.targets.paths));
-        let mut entered = Vec::new();
         for root in &roots {
-            entered.extend(self.add_tree(root));
+            self.add_tree(root);
         }
+        let entered: Vec<_> =
+            self.targets.folders.iter().map(|folder| folder.path.clone()).collect();
         self.forget_unchecked_among(entered.iter().map(PathBuf::as_path));
         self.drop_repeated_models();
         let mut seen = HashSet::new();
@@ -166,8 +170,7 @@ impl Finder<'_, '_> {
         }
     }
 
-    /// Returns the folders that it has read.
-    fn add_tree(&mut self, root: &Path) -> Vec<PathBuf> {
+    fn add_tree(&mut self, root: &Path) {
         let walk = Walk::of(self.fs, self.observer, root, Reach::VISIBLE_TREE);
         let before = (self.targets.models.len(), self.targets.failures.len());
         self.targets.failures.extend(walk.unreadable);
@@ -193,7 +196,7 @@ impl Finder<'_, '_> {
                 .failures
                 .push(problem.hint("give a folder that has models, or a model's file"));
         }
-        walk.folders.into_iter().map(|folder| folder.path).collect()
+        self.targets.folders.extend(walk.folders);
     }
 
     fn add_folder(&mut self, folder: &Folder) {

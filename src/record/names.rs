@@ -91,6 +91,18 @@ impl OwnFile {
         SUFFIXES.iter().find(fits).map(|&(kind, _)| kind)
     }
 
+    /// Like [`named`](Self::named), but only if the rest of the name is that of a model or a list.
+    /// So a user's `train.journal` is not taken for ours.
+    pub fn beside_a_model(path: &Path) -> Option<Self> {
+        let kind = Self::named(path)?;
+        let stem = path.file_stem()?.to_string_lossy().to_ascii_lowercase();
+        let has_common_suffix = matches!(
+            kind,
+            Self::Partial | Self::Journal | Self::Reserve | Self::EditUndo | Self::Origin
+        );
+        (!has_common_suffix || stem.contains(".gguf") || stem.contains("sha256")).then_some(kind)
+    }
+
     pub fn suffix(self) -> &'static str {
         SUFFIXES.iter().find(|(kind, _)| *kind == self).expect("every kind is in the table").1
     }

@@ -19,7 +19,9 @@ pub(crate) use dir_cache::{DirCache, DirMemory};
 pub(crate) use held_copies::unfinished_copies;
 pub(crate) use hub::address::meant_address;
 pub(crate) use hub::cache::origin_of;
-pub(crate) use hub::records::{download_record_of, staging_folders, staging_places};
+pub(crate) use hub::records::{
+    WITHDRAWN_RECORD, download_record_of, staging_folders, staging_places,
+};
 pub(crate) use member_names::{
     EXTENSION, Family, MemberName, NameStyle, has_gguf_extension, has_model_name, split_tail,
     strip_suffix, usual_shard_name, without_gguf_extension,

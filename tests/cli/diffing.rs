@@ -148,3 +148,16 @@ fn checksums_show_what_headers_cannot() {
     sandbox.shell(list).ok();
     sandbox.gguf("diff set copy").exits(1).says("The data differs");
 }
+
+#[test]
+fn keys_do_not_count_when_only_the_tensors_are_compared() {
+    let sandbox = with_pair(&Model::of(3).with_key("a", 1), &Model::of(3).with_key("b", 2));
+    sandbox.gguf("diff a.gguf b.gguf --data").exits(1);
+    let json = sandbox.gguf("diff a.gguf b.gguf --tensors --data --json").ok().json();
+    assert_eq!((&json["keys"], &json["key_count"]), (&json!([]), &json!(0)));
+    sandbox.corrupt("b.gguf");
+    sandbox.gguf("diff a.gguf b.gguf --tensors").ok().says("No difference in the 3 tensors.");
+    sandbox.gguf("diff a.gguf b.gguf --tensors --data").exits(1).says("keys were not compared");
+    sandbox.write("b.gguf", Model::of(4).bytes());
+    sandbox.gguf("diff a.gguf b.gguf --tensors").exits(1);
+}

@@ -159,3 +159,25 @@ fn raw_parts_are_checked_one_by_one_and_as_a_whole() {
     sandbox.gguf("hash set --check parts").exits(1).says("part2of3 does not match");
     assert_eq!(verdict(&sandbox, "set --checksums whole"), ["checksum-mismatch"]);
 }
+
+#[test]
+fn all_files_of_a_tree_are_listed_except_ours_and_the_list_itself() {
+    let sandbox = Sandbox::with_set();
+    let listed = [".gitattributes", "README.md", "docs/a b.txt", "docs/empty", "train.journal"];
+    for name in listed.into_iter().chain([".git/config", ".cache/huggingface/x", "SHA256SUMS"]) {
+        sandbox.write(name, if name.ends_with("empty") { "" } else { name });
+    }
+    sandbox.shell("mkfifo pipe && $GGUF edit set --set general.name=x").ok();
+    let run = sandbox.shell("$GGUF hash -r . --all-files > sums").ok();
+    run.says("gguf.undo was not hashed").says("SHA256SUMS was not hashed");
+    let list = String::from_utf8(sandbox.read("sums")).unwrap();
+    let names = Vec::from_iter(list.lines().map(|line| line[66..].trim_start_matches("./")));
+    assert_eq!(names, [&SHARDS[..], &listed[..2], &listed[4..], &listed[2..4]].concat());
+    sandbox.shell("sha256sum --strict -c sums && $GGUF hash -r . --check sums").ok();
+    sandbox.write("README.md", "another text");
+    sandbox.gguf("hash -r . --check sums").exits(1).says("README.md");
+
+    let json = sandbox.gguf("hash docs README.md --all-files --json").ok().json();
+    assert_eq!(json["other_files"][0]["files"][0]["hash"], sha256(b"another text"));
+    assert_eq!(json["other_files"].as_array().unwrap().len(), 3);
+}

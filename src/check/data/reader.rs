@@ -33,6 +33,8 @@ pub(crate) struct WantedStages<'m> {
     pub tensor_digests: Option<Algorithm>,
     /// The digest of all tensors' bytes, end to end in the order of the tables.
     pub model_digest: Option<Algorithm>,
+    /// The SHA-256 of the first file as it is. That file must hold the first shard and nothing else.
+    pub first_file_sha256: bool,
 }
 
 #[derive(Default)]
@@ -52,6 +54,7 @@ pub(crate) struct DataReport<'m> {
     pub unread: Vec<Finding>,
     pub tensor_digests: DigestTable,
     pub model_digest: Option<Vec<u8>>,
+    pub first_file_sha256: Option<[u8; 32]>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +75,19 @@ struct LaneStages<'m, 'p> {
     comparison: Option<DataComparison<'m>>,
     tensor_digests: Option<TensorDigests>,
     model_digest: Option<ModelDigest>,
+    first_file: Option<FirstFileDigest>,
+}
+
+/// Its lane may go on through other files.
+struct FirstFileDigest(VersionHasher);
+
+impl Stage<'_> for FirstFileDigest {
+    fn feed(&mut self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
+        if chunk.file == 0 {
+            self.0.update(bytes);
+        }
+        Ok(())
+    }
 }
 
 impl<'m> Reader<'m> {
@@ -96,6 +112,8 @@ impl<'m> Reader<'m> {
             comparison: wanted.comparison.map(|c| DataComparison::new(self.fs, self.model, c)),
             tensor_digests: wanted.tensor_digests.map(TensorDigests::new),
             model_digest: None,
+            first_file: (wanted.first_file_sha256 && shards.iter().any(|s| s.files.start == 0))
+                .then(|| FirstFileDigest(VersionHasher::new([], 0))),
         };
         let model_digest = wanted.model_digest.map(|algorithm| ModelDigest(Hasher::new(algorithm)));
         let is_in_table_order = |shard: &&Shard| shard.has_data_in_table_order();
@@ -200,6 +218,7 @@ impl<'m> LaneStages<'m, '_> {
             &mut self.comparison,
             &mut self.tensor_digests,
             &mut self.model_digest,
+            &mut self.first_file,
         ];
         lane_over(model, &self.ranges, stages)
     }
@@ -226,6 +245,9 @@ impl<'m> LaneStages<'m, '_> {
         }
         if let Some(digests) = self.tensor_digests {
             report.tensor_digests.extend(digests.finished);
+        }
+        if let Some(FirstFileDigest(hasher)) = self.first_file {
+            report.first_file_sha256 = Some(hasher.finish());
         }
         if let Some(mut digest) = self.model_digest {
             report.model_digest = Some(digest.0.finish());

@@ -1,20 +1,22 @@
 //! `gguf edit`.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use serde::Serialize;
 
 use super::args::{ChangeArgs, ReadArgs};
-use super::json;
 use super::screen::{Product, WriteScreen};
+use super::{edit_all, json};
 use crate::cli::console::{CAUTION, Console, Exit};
 use crate::cli::figures::duration;
-use crate::cli::json::{object, paths};
+use crate::cli::json::{findings, list, object, output, paths};
 use crate::cli::progress::Progress;
-use crate::cli::{key_changes, signals, wildcards, wording};
+use crate::cli::{key_changes, signals, unchecked, wildcards, wording};
 use crate::display::{Escaped, Size, path_text};
-use crate::ops::{self, EditMethod, EditOptions, EditReport, Outcome, WriteOptions};
+use crate::ops::{self, EditAllReport, EditMethod, EditOptions, EditReport, Outcome, WriteOptions};
 use crate::remedy::{Flag, Invocation};
 use crate::{Code, Error};
 
@@ -25,20 +27,25 @@ Examples:
   gguf edit X.gguf --set llama.context_length=8192 -n Show the change, and write nothing
   gguf edit X.gguf --remove 'general.base_model.*'    Remove several keys
   gguf edit X.gguf --set general.name=Mine -o Y.gguf  Leave the original as it is
-  gguf edit X.gguf --undo                             Restore the original bytes";
+  gguf edit X.gguf --undo                             Restore the original bytes
+  gguf edit -r . --chat-template fixed.jinja          Every model below this folder
+  gguf edit -r . --finalize                           Keep the edits, and get ready to upload";
 
 /// Change a chat template, a token or any other key, usually without copying the model
 ///
 /// On ext4, XFS and btrfs, only the header is written. On other file systems, a header that no
 /// longer fits makes gguf write the file again. In a set, only the first shard changes. The
-/// original header is kept beside the file, in FILE.undo. After an interruption, run the same
-/// command again.
+/// original header is kept beside the file, in FILE.undo. Several models are all checked before
+/// any is changed. After an interruption, run the same command again.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct EditArgs {
-    /// A file, any one shard, or their folder; with -o, an address too
+    /// Files, shards or folders; with -o, one model, which may be an address
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
+    /// Also take the models in all subfolders, except hidden ones
+    #[arg(short, long)]
+    recursive: bool,
     /// Write an edited copy, and leave the model as it is; a set needs a folder
     #[arg(short, long, value_name = "FILE|DIR")]
     output: Option<PathBuf>,
@@ -48,6 +55,12 @@ pub struct EditArgs {
     /// Undo all edits: restore the exact bytes that the file had before the first one
     #[arg(long)]
     undo: bool,
+    /// Make the edits final: check the data, renew the checksum lists, and remove FILE.undo
+    ///
+    /// Use this before you upload the folder. It works alone, or together with changes. Afterwards,
+    /// the edits cannot be undone.
+    #[arg(long, alias = "finalise")]
+    finalize: bool,
     /// Undo only an edit that was interrupted, and keep the earlier ones
     #[arg(long)]
     abort: bool,
@@ -76,7 +89,9 @@ pub struct EditArgs {
 pub fn run(arguments: EditArgs, console: &Console) -> anyhow::Result<Exit> {
     let mut options = EditOptions::new(wildcards::expand(arguments.model));
     options.output = arguments.output;
+    options.recursive = arguments.recursive;
     options.undo = arguments.undo;
+    options.finalize = arguments.finalize;
     options.no_padding = arguments.no_padding;
     options.write = WriteOptions {
         dry_run: arguments.dry_run,
@@ -91,21 +106,102 @@ pub fn run(arguments: EditArgs, console: &Console) -> anyhow::Result<Exit> {
 
     signals::stop_cleanly_on_signals()?;
     let started = Instant::now();
-    let result = ops::edit(&options, &Progress::new(console, "writing"));
-    Ok(console.conclude(result, |report, error| {
-        let own = object! {
-            changed: paths(&report.changed),
-            written_bytes: report.written_bytes,
-            method: report.method.map(EditMethod::name),
-            undo_file: report.undo_file.as_deref().map(path_text),
-            renewed_lists: paths(&report.renewed_lists),
-            outdated_lists: paths(&report.outdated_lists),
-        };
-        let write = WriteOptions { in_place: options.output.is_none(), ..options.write.clone() };
-        let screen =
-            || console.print(&render(report, error.map(Error::code), &options, started.elapsed()));
-        console.report(|| json::report(&report.write, error, &write, own), screen);
-    }))
+    let result = ops::edit_all(&options, &Progress::new(console, "writing"));
+    let mut last_line = None;
+    let ending = console.conclude(result, |all, error| {
+        let took = started.elapsed();
+        if all.is_one_model {
+            show_one(console, all, error, &options, took);
+        } else {
+            let screen = || print(console, edit_all::render(all, error.is_some(), &options, took));
+            console.report(|| to_json_of_all(all, error, &options), screen);
+            last_line = error.map(|_| edit_all::state_after_failure(all));
+        }
+        if !console.quiet {
+            for line in unchecked::lines(&all.unchecked, "edited") {
+                console.eprint(&format!("note: {line}\n"));
+            }
+        }
+    });
+    if let Some(line) = last_line.filter(|_| !console.quiet) {
+        console.eprint(&format!("{line}\n"));
+    }
+    Ok(ending)
+}
+
+fn print(console: &Console, lines: Vec<String>) {
+    console.print(&String::from_iter(lines.into_iter().map(|line| line + "\n")));
+}
+
+fn show_one(
+    console: &Console,
+    all: &EditAllReport,
+    error: Option<&Error>,
+    options: &EditOptions,
+    took: Duration,
+) {
+    let nothing = EditReport::default();
+    let report = all.models.first().map_or(&nothing, |model| &model.report);
+    let object = || {
+        let other_own_files = paths(&all.other_own_files);
+        to_json(report, error, options, object! { other_own_files })
+    };
+    console.report(object, || {
+        console.print(&render(report, error.map(Error::code), options, took));
+        if options.finalize && !(error.is_some() && options.write.dry_run) {
+            print(console, edit_all::final_lines(all, error.is_some(), options));
+        }
+    });
+}
+
+fn to_json<'a>(
+    report: &'a EditReport,
+    error: Option<&'a Error>,
+    options: &EditOptions,
+    more: impl Serialize,
+) -> impl Serialize {
+    let own = object! {
+        changed: paths(&report.changed),
+        written_bytes: report.written_bytes,
+        method: report.method.map(EditMethod::name),
+        undo_file: report.undo_file.as_deref().map(path_text),
+        renewed_lists: paths(&report.renewed_lists),
+        outdated_lists: paths(&report.outdated_lists),
+        removed_files: paths(&report.removed_files),
+        withdrawn_record: report.withdrawn_record.as_deref().map(path_text),
+        #[serde(flatten)]
+        more,
+    };
+    let write = WriteOptions { in_place: options.output.is_none(), ..options.write.clone() };
+    json::report(&report.write, error, &write, own)
+}
+
+fn to_json_of_all<'a>(
+    all: &'a EditAllReport,
+    error: Option<&'a Error>,
+    options: &'a EditOptions,
+) -> impl Serialize {
+    let of_all = |field: fn(&EditReport) -> &Vec<PathBuf>| {
+        let mut seen = HashSet::new();
+        let paths = all.models.iter().flat_map(|model| field(&model.report));
+        Vec::from_iter(paths.filter(|path| seen.insert(*path)).map(|path| path_text(path)))
+    };
+    let fields = object! {
+        changed: of_all(|report| &report.changed),
+        written_bytes: all.models.iter().map(|model| model.report.written_bytes).sum::<u64>(),
+        renewed_lists: of_all(|report| &report.renewed_lists),
+        outdated_lists: of_all(|report| &report.outdated_lists),
+        removed_files: of_all(|report| &report.removed_files),
+        other_own_files: paths(&all.other_own_files),
+        dry_run: options.write.dry_run,
+        models: list(&all.models, move |model| {
+            let (path, passed_over) = (path_text(&model.path), model.report.is_passed_over);
+            to_json(&model.report, model.error.as_ref(), options, object! { path, passed_over })
+        }),
+        not_checked: unchecked::to_json(&all.unchecked),
+        findings: findings(error, &all.warnings),
+    };
+    output(error.map(Error::principal), fields)
 }
 
 /// `failure` is the code that the run ended with, if it failed.
@@ -132,7 +228,10 @@ fn render(
         return lines.into_iter().map(|line| line + "\n").collect();
     }
     lines.extend(result(report, options, took));
-    for list in &report.renewed_lists {
+    if options.finalize && failure.is_none() {
+        return lines.into_iter().map(|line| line + "\n").collect();
+    }
+    for list in report.renewed_lists.iter().filter(|_| !options.finalize) {
         lines.push(format!("{} now has the SHA-256 of this file", Escaped::path(list)));
     }
     for list in &report.outdated_lists {
@@ -185,7 +284,9 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
                 "nothing to undo: {file}.undo does not exist. If you moved or renamed the model, do the same with that file"
             )
         }
-        Outcome::AlreadyThere if only_renews && !options.write.dry_run => return None,
+        Outcome::AlreadyThere if only_renews && (options.finalize || !options.write.dry_run) => {
+            return None;
+        }
         Outcome::AlreadyThere if only_renews => {
             format!("dry run: nothing was changed, and {file} was not read")
         }

@@ -9,12 +9,12 @@ use crate::display::path_text;
 use crate::ops::{Outcome, ReadBack, Space, WriteOptions, WriteReport};
 
 /// `own` has the fields that only one verb has.
-pub fn report<'a>(
+pub fn report<'a, Own: Serialize>(
     report: &'a WriteReport,
     error: Option<&'a Error>,
     options: &WriteOptions,
-    own: impl Serialize,
-) -> impl Serialize {
+    own: Own,
+) -> impl Serialize + use<'a, Own> {
     let inputs = report.model.as_ref().map_or(&[][..], |model| &model.files);
     let space = report.space.as_ref();
     let fields = object! {

@@ -2,6 +2,7 @@
 
 mod args;
 pub mod edit;
+mod edit_all;
 mod json;
 pub mod merge;
 mod screen;

@@ -15,6 +15,6 @@ mod tokens;
 pub use change::Change;
 pub(super) use change::spell;
 pub(crate) use quoting::text_for_a_shell;
-pub(super) use resolve::resolve;
+pub(super) use resolve::{can_remove, resolve};
 pub(super) use sources::Sources;
 pub(super) use tokens::with_token_texts;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::checks::check_form;
 use super::options::{EditOptions, EditReport};
 use super::rewrite;
+use super::room::{Cost, Room};
+use super::shared::Shared;
 use crate::engine::{EditJournal, Engine};
 use crate::error::{IoContext, Result};
 use crate::job::{self, Access, Claimant, Writable, file_with_journal, journal_path};
@@ -27,6 +29,11 @@ pub(super) struct Editor<'a> {
     /// This has the part of the report that every verb which writes has.
     pub reporter: Reporter<'a>,
     pub report: EditReport,
+    /// This is set if the edit is a part of a run that checks everything first.
+    pub shared: Option<&'a Shared>,
+    /// In the rehearsal of such a run: what the edits before this one take, and what this one does.
+    pub room: Option<&'a Room>,
+    pub cost: Option<Cost>,
 }
 
 impl<'a> Editor<'a> {
@@ -37,7 +44,8 @@ impl<'a> Editor<'a> {
         work: impl FnOnce(&mut Self) -> T,
     ) -> (T, EditReport) {
         let (reporter, report) = (Reporter::new(engine.observer), EditReport::default());
-        let mut editor = Self { engine, options, reporter, report };
+        let mut editor =
+            Self { engine, options, reporter, report, shared: None, room: None, cost: None };
         (work(&mut editor), EditReport { write: editor.reporter.report, ..editor.report })
     }
 
@@ -250,6 +258,12 @@ fn settle(editor: &mut Editor<'_>, journal: EditJournal<'_>) -> Result<Earlier> 
         editor.reporter.report.resumed = Some(0);
     }
     if options.write.dry_run {
+        if let Some(shared) = editor.shared {
+            shared.note_removals(&options.write.changes);
+            if engine.fs.exists(file)? {
+                editor.claim(file).map_err(|error| journal.leave(error))?;
+            }
+        }
         editor.reporter.note([journal.explain().into_warning()]);
         editor.reporter.report.outcome = editor.outcome(Outcome::WouldWrite, Outcome::WouldUndo);
         return Ok(Earlier::Described);

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use super::checks::{check_set_stays_one, check_undo_file};
-use super::checksum_lists::{outdated_lists, renew_lists};
+use super::checksum_lists::{
+    check_can_renew_for_original, check_can_write_checksum, outdated_lists, renew_lists,
+};
 use super::editor::{Earlier, Editor, open_model, take_up_edit};
 use super::new_prefix::replace_prefix;
-use crate::engine::{Engine, check_lists_renewable};
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::Header;
 use crate::model::Model;
 use crate::model::edits::{changes_between, with_changes};
-use crate::ops::changes::{Sources, resolve, with_token_texts};
+use crate::ops::changes::{Change, Sources, resolve, with_token_texts};
 use crate::ops::report::Outcome;
 use crate::plan::header_with_keys;
 use crate::source::{Attempt, store_of};
@@ -49,15 +51,27 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
         editor.report.unused_undo_file = check_undo_file(editor.engine.fs, &model)?;
         fixed_prefix = model.edits.as_ref().map(|record| record.original.clone());
     }
-    if options.write.write_checksum {
-        check_lists_renewable(editor.engine, std::slice::from_ref(&model.files[0].path))?;
+    let mut asked_for = options.write.changes.clone();
+    if let Some(shared) = editor.shared {
+        (asked_for, editor.report.other_kind) = shared.changes_for(&model, &asked_for);
+        editor.report.is_passed_over =
+            editor.report.other_kind.is_some() && asked_for.is_empty() && !options.no_padding;
+    }
+    // Edits that become final have their lists renewed in a later step.
+    let writes_checksum =
+        options.write.write_checksum && !options.finalize && !editor.report.is_passed_over;
+    if writes_checksum {
+        check_can_write_checksum(editor, &model)?;
+    } else if options.undo && editor.shared.is_some() {
+        check_can_renew_for_original(editor, &model)?;
     }
     let resumed = with_token_texts(&model, std::mem::take(&mut editor.reporter.report.changes));
     let outcome = match fixed_prefix {
         Some(prefix) => restore(editor, &model, prefix),
         None if options.undo || options.write.resume => Ok(()),
         None => {
-            change(editor, &model, matches!(earlier, Earlier::Finished { has_same_sources: true }))
+            let was_resumed = matches!(earlier, Earlier::Finished { has_same_sources: true });
+            change(editor, &model, asked_for, was_resumed)
         }
     };
     editor.reporter.report.changes.splice(..0, resumed);
@@ -69,7 +83,7 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     if options.write.dry_run {
         return Ok(());
     }
-    if options.write.write_checksum {
+    if writes_checksum {
         let model = open_model(editor, &arguments)?;
         return renew_lists(editor, &model);
     }
@@ -80,13 +94,20 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
 }
 
 /// After an edit has been resumed, this finds nothing to do, unless a file with a value has changed.
-fn change(editor: &mut Editor<'_>, model: &Model, was_resumed: bool) -> Result<()> {
+fn change(
+    editor: &mut Editor<'_>,
+    model: &Model,
+    mut asked_for: Vec<Change>,
+    was_resumed: bool,
+) -> Result<()> {
     let (Engine { fs, observer, tuning }, options) = (editor.engine, editor.options);
-    let mut asked_for = options.write.changes.clone();
-    if was_resumed {
+    // The other models of a run need the source anyway, and all must get the same version of it.
+    if was_resumed && !editor.shared.is_some_and(|shared| shared.has_several_models) {
         asked_for.retain(|change| !change.is_from_an_address());
     }
-    let (changes, warnings) = match resolve(fs, observer, model, &asked_for, &Sources::default()) {
+    let own_sources = Sources::default();
+    let sources = editor.shared.map_or(&own_sources, |shared| &shared.sources);
+    let (changes, warnings) = match resolve(fs, observer, model, &asked_for, sources) {
         // The journal had the values, so the files that they came from were not needed.
         Err(_) if was_resumed => return Ok(()),
         other => other?,

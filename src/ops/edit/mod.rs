@@ -1,18 +1,24 @@
-//! `edit`: other keys for a model, in its own file or in a copy.
+//! `edit`: other keys for a model, in its own file or in a copy; or for several models at once.
 
+mod alike;
 mod checks;
 mod checksum_lists;
 mod editor;
+mod finalize;
 mod for_update;
 mod in_place;
+mod models;
 mod new_prefix;
 mod options;
 mod rewrite;
+mod room;
 mod run;
+mod shared;
+mod together;
 
 pub(super) use checks::{check_form, check_undo_file, renew_samples};
 pub(super) use for_update::{HeaderUpdate, Padding};
-pub use options::{EditOptions, EditReport};
-pub use run::edit;
+pub use options::{EditAllReport, EditOptions, EditReport, ModelEdit};
+pub use run::{edit, edit_all};
 #[cfg(test)]
-pub(super) use run::edit_on;
+pub(super) use run::{edit_all_on, edit_on};

@@ -7,6 +7,7 @@ use super::checksum_lists::{known_checksums, renew_for_original};
 use super::editor::{Editor, is_unsupported, open_model};
 use super::options::EditOptions;
 use super::rewrite::{self, RewriteGoal};
+use super::room::Cost;
 use crate::discover::check_unchanged;
 use crate::display::{Escaped, Size};
 use crate::engine::{EditJournal, FileLayout, Space};
@@ -59,7 +60,7 @@ fn try_to_replace_prefix(
     };
     editor.warn_if_it_may_be_in_use(&writable);
     check_unchanged(fs, [file])?;
-    let journal_len = check_space(&paths, &record, &volume)?;
+    let journal_len = check_space(editor, &paths, &record, &volume)?;
 
     if record.method.makes_new_file() {
         claimant.claim(path, Access::Delete)?;
@@ -147,11 +148,21 @@ fn new_record(
 }
 
 /// Returns the space that the journal takes.
-fn check_space(paths: &EditPaths, record: &EditRecord, volume: &Volume) -> Result<u64> {
+fn check_space(
+    editor: &mut Editor<'_>,
+    paths: &EditPaths,
+    record: &EditRecord,
+    volume: &Volume,
+) -> Result<u64> {
     let journal_len = (record.encode().len() as u64).next_multiple_of(record.block);
     // A file system with snapshots writes the new header to new blocks before it frees the old ones.
     let reused = if volume.traits.has_snapshots { 0 } else { record.before.len() };
     let needed = journal_len + record.after.len().saturating_sub(reused);
+    // The journal takes the place of any earlier undo file, and an undo leaves none.
+    let old_undo = editor.engine.fs.entry(&paths.undo)?.map_or(0, |stat| stat.len);
+    let returned = old_undo + if record.restores_original() { journal_len } else { 0 };
+    let afterwards = needed.saturating_sub(returned);
+    editor.cost = Some(Cost { volume: volume.clone(), at_peak: needed, afterwards });
     check_room(paths, volume, needed).map(|()| journal_len)
 }
 
@@ -174,12 +185,16 @@ fn rehearse(
     if fs.stat_link(&paths.output).is_ok() {
         return Err(Finding::in_the_way(&paths.output).hint("move it away").into());
     }
+    let (engine, options, cost) = (editor.engine, editor.options, &mut editor.cost);
     let run = |record: &EditRecord| {
-        rewrite::run_job(editor.engine, editor.options, paths, record, RewriteGoal::Rehearse)
+        rewrite::run_job(engine, options, paths, record, RewriteGoal::Rehearse)
     };
+    let taken = editor.room.map_or(0, |room| room.taken_on(volume));
     // The job knows nothing of the edit's own journal, which will be there when it runs.
-    let check_room = |record: &EditRecord| match run(record)?.space {
+    let mut check_room = |record: &EditRecord| match run(record)?.space {
         Some(Space { needed, available, .. }) => {
+            cost.iter_mut().for_each(|cost| cost.at_peak = needed + journal_len);
+            let available = available.map(|free| free.saturating_sub(taken));
             check_room(paths, &Volume { available, ..volume.clone() }, needed + journal_len)
         }
         None => Ok(()),

@@ -3,19 +3,30 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::Finding;
+use crate::error::{Error, Result};
 use crate::model::edits::{ChangeFlags, EditMethod};
+use crate::ops::Unchecked;
 use crate::ops::changes::spell;
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::{WriteOptions, conflict, misuse};
 use crate::remedy::{Flag, phrase, verb};
 
+pub(super) const ONE_COPY_AT_A_TIME: &str =
+    "give one model at a time; or copy the folder, and edit the models in the copy";
+
 /// What to edit, and how.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EditOptions {
-    /// A file, any one shard, their folder, or all of them in any order.
+    /// A file, any one shard, their folder, or all of them in any order. For
+    /// [`edit_all`](super::edit_all), any number of models.
     pub model: Vec<PathBuf>,
+    /// For [`edit_all`](super::edit_all): take the models in all subfolders too, except hidden ones.
+    pub recursive: bool,
+    /// Make these changes and all earlier edits final. The model is checked, its checksum lists are
+    /// renewed, and its undo file is removed.
+    pub finalize: bool,
     /// A file or a folder for an edited copy. Without it, the model itself is changed.
     pub output: Option<PathBuf>,
     /// Give the file the bytes back that it had before its first edit.
@@ -44,7 +55,7 @@ impl EditOptions {
     }
 
     pub(super) fn check_usage(&self) -> Result<()> {
-        let Self { output, undo, no_padding, write, .. } = self;
+        let Self { output, undo, no_padding, finalize, recursive, write, .. } = self;
         write.check_resume()?;
         let has_changes = !write.changes.is_empty() || *no_padding || write.resume;
         if write.reflink || write.in_place || write.delete_inputs {
@@ -55,7 +66,18 @@ impl EditOptions {
         } else if *undo && (has_changes || output.is_some() || write.abort) {
             let others = phrase!["changes, ", Flag::Output, " or ", Flag::Abort];
             conflict(Flag::Undo, others, "undo first, and then run another command")
-        } else if !has_changes && !undo && !write.abort && !write.write_checksum {
+        } else if *finalize && (*undo || write.abort) {
+            let others = phrase![Flag::Undo, " or ", Flag::Abort];
+            conflict(Flag::Finalize, others, "an edit can be kept or undone, but not both")
+        } else if *finalize && output.is_some() {
+            let hint = phrase![
+                "write the copy first, and then give it to ",
+                verb("edit").flag(Flag::Finalize)
+            ];
+            conflict(Flag::Finalize, Flag::Output, hint)
+        } else if *recursive && output.is_some() {
+            conflict(Flag::Recursive, Flag::Output, ONE_COPY_AT_A_TIME)
+        } else if !has_changes && !undo && !finalize && !write.abort && !write.write_checksum {
             let changes = phrase![
                 Flag::Set,
                 ", ",
@@ -126,4 +148,46 @@ pub struct EditReport {
     pub renewed_lists: Vec<PathBuf>,
     /// The lists that `gguf` still accepts, but that `sha256sum -c` no longer does.
     pub outdated_lists: Vec<PathBuf>,
+    /// The undo file and the origin record, if the edits were made final or a dry run would do that.
+    pub removed_files: Vec<PathBuf>,
+    /// Likewise, the record of `hf download` that has lost its checksum of the old file.
+    pub withdrawn_record: Option<PathBuf>,
+    /// Whether the data was read, and has passed, in order to make the edits final.
+    pub was_checked: bool,
+    /// Whether a file whose edits were made final still has the padding key.
+    pub has_padding: bool,
+    /// Among several models: what this file is, such as "an adapter", if some changes do not apply to it.
+    pub other_kind: Option<&'static str>,
+    /// Whether none of the changes applies to such a file.
+    pub is_passed_over: bool,
+}
+
+/// The report of [`edit_all`](super::edit_all). After a failure it holds as much as was known by then.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EditAllReport {
+    /// One for each model, in the order in which they are edited.
+    pub models: Vec<ModelEdit>,
+    /// Whether the arguments mean only one model, which was edited as by [`edit`](super::edit).
+    pub is_one_model: bool,
+    /// Whether several models have passed all the checks that come before any change.
+    pub has_begun: bool,
+    /// What was left out, such as a subfolder with models in a run that is not recursive.
+    pub unchecked: Vec<Unchecked>,
+    /// After edits were made final: gguf's own files that are still there, such as those of a repair.
+    pub other_own_files: Vec<PathBuf>,
+    /// The warnings of all the models. One that several of them share is here only once.
+    pub warnings: Vec<Finding>,
+}
+
+/// What has happened to one of several models.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ModelEdit {
+    /// Its first file.
+    pub path: PathBuf,
+    /// Its changes, and how far they got.
+    pub report: EditReport,
+    /// Why this model was refused, or why its edit has failed.
+    pub error: Option<Error>,
 }

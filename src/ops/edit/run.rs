@@ -1,19 +1,23 @@
-//! The entry to `edit`, and the edit that writes a copy: an ordinary job, which clones where it can.
+//! The entries to `edit`, and the edit that writes a copy: an ordinary job, which clones where it can.
 
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::checks::{check_form, check_set_stays_one};
 use super::editor::Editor;
 use super::in_place::edit_in_place;
-use super::options::{EditOptions, EditReport};
+use super::models::{FoundModels, Target};
+use super::options::{EditAllReport, EditOptions, EditReport, ModelEdit, ONE_COPY_AT_A_TIME};
+use super::together::edit_together;
+use crate::display::Count;
 use crate::engine::{Engine, Tuning, clone_block};
 use crate::error::Result;
 use crate::job::{Layout, Verb};
 use crate::model::{Model, ModelKind};
 use crate::ops::report::{Outcome, WriteReport};
 use crate::ops::write::{self, Destination, OutputRequest, Planned, is_folder};
+use crate::ops::write_options::misuse;
 use crate::plan::{self, PlanOptions};
 use crate::progress::Observer;
 use crate::remedy::{Flag, phrase, verb};
@@ -50,20 +54,117 @@ pub(crate) fn edit_on(
     options: &EditOptions,
     observer: &dyn Observer,
 ) -> Result<EditReport, Failure<EditReport>> {
-    options.check_usage().map_err(|error| Failure { error, report: Box::default() })?;
-    let threads = options.write.threads.map_or(tuning.threads, NonZeroUsize::get);
-    let engine = Engine { fs, observer, tuning: Tuning { threads, ..tuning } };
-    if let Some(output) = &options.output {
-        return edit_copy(engine, options, output);
+    let mut usage = options.check_usage();
+    if options.recursive {
+        usage = misuse("`edit` takes one model, and no tree of folders", "use `edit_all`");
     }
-    let (outcome, report) = Editor::run(engine, options, edit_in_place);
+    usage.map_err(|error| Failure { error, report: Box::default() })?;
+    let mut all = EditAllReport::default();
+    let outcome =
+        edit_one(engine_for(fs, tuning, options, observer), options, Vec::new(), &mut all);
+    with_report(outcome, all.models.pop().unwrap_or_default().report)
+}
+
+/// Makes the same changes to every model that the arguments mean, and checks all before it changes any.
+///
+/// A projector, an adapter or an importance matrix among several models gets no template or token.
+///
+/// ```
+/// use gguf_toolkit::ops::{Change, EditOptions, edit_all};
+///
+/// let folder = tempfile::tempdir()?;
+/// for name in ["a.gguf", "b.gguf"] {
+///     std::fs::copy("fixtures/whole/tiny.gguf", folder.path().join(name))?;
+/// }
+/// let mut options = EditOptions::new([folder.path()]);
+/// options.write.changes.push(Change::parse_set("general.name=mine").unwrap());
+/// options.finalize = true;
+/// assert_eq!(edit_all(&options, &())?.models.len(), 2);
+/// assert_eq!(std::fs::read_dir(folder.path())?.count(), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn edit_all(
+    options: &EditOptions,
+    observer: &dyn Observer,
+) -> Result<EditAllReport, Failure<EditAllReport>> {
+    edit_all_on(&LocalFileSystem, Tuning::default(), options, observer)
+}
+
+pub(crate) fn edit_all_on(
+    fs: &dyn FileSystem,
+    tuning: Tuning,
+    options: &EditOptions,
+    observer: &dyn Observer,
+) -> Result<EditAllReport, Failure<EditAllReport>> {
+    let mut report = EditAllReport { is_one_model: !options.recursive, ..EditAllReport::default() };
+    let outcome = options.check_usage().and_then(|()| {
+        let engine = engine_for(fs, tuning, options, observer);
+        let mut found = FoundModels::of(engine, options);
+        report.unchecked = std::mem::take(&mut found.unchecked);
+        // Several addresses may be the shards of one model, which only a copy can be made of.
+        let in_place = if options.output.is_some() { 0 } else { found.targets.len() };
+        let count = found.candidates.len().max(in_place);
+        if count <= 1 && !options.recursive {
+            return edit_one(engine, options, found.folders, &mut report);
+        }
+        report.is_one_model = false;
+        if options.output.is_some() {
+            let models = Count::from(count).of("model");
+            let message =
+                phrase![Flag::Output, " takes one model, but the arguments hold ", models];
+            return Err(Finding::error(Code::AmbiguousModel, message)
+                .hint(ONE_COPY_AT_A_TIME)
+                .into());
+        }
+        edit_together(engine, options, found, &mut report)
+    });
+    with_report(outcome, report)
+}
+
+fn engine_for<'a>(
+    fs: &'a dyn FileSystem,
+    tuning: Tuning,
+    options: &EditOptions,
+    observer: &'a dyn Observer,
+) -> Engine<'a> {
+    let threads = options.write.threads.map_or(tuning.threads, NonZeroUsize::get);
+    Engine { fs, observer, tuning: Tuning { threads, ..tuning } }
+}
+
+fn with_report<Report>(outcome: Result<()>, report: Report) -> Result<Report, Failure<Report>> {
     match outcome {
         Ok(()) => Ok(report),
         Err(error) => Err(Failure { error, report: Box::new(report) }),
     }
 }
 
-pub(super) fn edit_copy(
+/// `folders` are those among the arguments.
+fn edit_one(
+    engine: Engine<'_>,
+    options: &EditOptions,
+    folders: Vec<PathBuf>,
+    all: &mut EditAllReport,
+) -> Result<()> {
+    all.is_one_model = true;
+    if options.finalize && !options.model.is_empty() {
+        let targets = vec![Target { paths: options.model.clone(), links: Vec::new() }];
+        let found = FoundModels { targets, folders, ..FoundModels::default() };
+        return edit_together(engine, options, found, all);
+    }
+    let (outcome, report) = match &options.output {
+        Some(output) => match edit_copy(engine, options, output) {
+            Ok(report) => (Ok(()), report),
+            Err(Failure { error, report }) => (Err(error), *report),
+        },
+        None => Editor::run(engine, options, edit_in_place),
+    };
+    let path = report.file.clone().unwrap_or_default();
+    all.warnings = report.write.warnings.clone();
+    all.models.push(ModelEdit { path, report, error: outcome.clone().err() });
+    outcome
+}
+
+fn edit_copy(
     Engine { fs, observer, tuning }: Engine<'_>,
     options: &EditOptions,
     output: &Path,

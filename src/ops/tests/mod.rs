@@ -3,6 +3,7 @@
 mod crashes;
 mod edit_crashes;
 mod explorer;
+mod finalize_crashes;
 mod look_alikes;
 mod merge;
 mod repair_crashes;

@@ -21,6 +21,10 @@ use crate::storage::{FileKind, Stat, folder_of, with_suffix};
 
 const LARGEST_SIDECAR: u64 = 4096;
 
+/// The sidecar of a file that its user has changed for good. Without any sidecar, a saved listing
+/// would still give the old checksum. `hf` ignores this one, because its time is before the file's.
+pub(crate) const WITHDRAWN_RECORD: &[u8] = b"0000000000000000000000000000000000000000\nedited\n0\n";
+
 /// A file's place in a downloaded repository.
 struct RepoFile {
     /// `.cache/huggingface` under a `--local-dir`, or `models--*` in the shared cache.
@@ -71,17 +75,20 @@ impl RepoFile {
         if let Some(commit) = &self.commit {
             return self.in_tree(dirs, commit);
         }
-        self.in_sidecar(dirs, file).or_else(|| self.in_newest_tree(dirs, file))
-    }
-
-    fn in_sidecar(&self, dirs: &DirCache<'_>, file: &Stat) -> Option<StoreChecksum> {
-        let path = self.sidecar();
-        let text = dirs.read_record(&path, LARGEST_SIDECAR, |source| {
+        let sidecar = dirs.read_record(&self.sidecar(), LARGEST_SIDECAR, |source| {
             let mut text = Vec::new();
             source.read_to_end(&mut text)?;
             Ok(text)
-        })?;
-        let text = String::from_utf8_lossy(&text);
+        });
+        if sidecar.as_deref() == Some(WITHDRAWN_RECORD) {
+            return None;
+        }
+        let in_sidecar = sidecar.and_then(|text| self.in_sidecar(&text, file));
+        in_sidecar.or_else(|| self.in_newest_tree(dirs, file))
+    }
+
+    fn in_sidecar(&self, text: &[u8], file: &Stat) -> Option<StoreChecksum> {
+        let (path, text) = (self.sidecar(), String::from_utf8_lossy(text));
         let mut lines = text.lines().map(str::trim);
         let (commit, etag, time) = (lines.next()?, lines.next()?, lines.next());
         let since_epoch =

@@ -3,10 +3,12 @@
 mod changes;
 mod checksums;
 mod files;
+mod finalizing;
 mod hints;
 mod interruption;
 mod mounts;
 mod peers;
+mod several;
 mod templates;
 
 use serde_json::Value as Json;

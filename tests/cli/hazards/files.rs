@@ -342,6 +342,7 @@ pub fn list_of_another_user(scene: &mut Scene<'_>) -> Outcome {
     match scene.row.effect {
         Effect::Lists => Refuses,
         Effect::Updates => Either,
+        _ if scene.row.has("--finalize") => Refuses,
         _ => Works,
     }
 }

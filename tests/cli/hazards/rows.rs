@@ -15,7 +15,7 @@ pub enum Effect {
     Edits,
     Repairs,
     Updates,
-    /// It changes only the checksum list.
+    /// It changes only the checksum list, and any undo file.
     Lists,
 }
 
@@ -95,6 +95,11 @@ pub const ROWS: &[Row] = {
         row(Lists, None, "edit MODEL --write-checksum")
             .after(edit)
             .gives(|model| model.set("general.name", &long_text())),
+        row(Lists, None, "edit MODEL --finalize")
+            .after(edit)
+            .gives(|model| model.set("general.name", &long_text())),
+        row(Edits, None, "edit MODEL --set general.name=final --finalize")
+            .gives(|model| model.set("general.name", "final")),
         row(Reads, Folder, "download MODEL -o OUTPUT"),
         row(Repairs, None, "download SOURCE -o FOLDER").after(cut_off_the_end),
         row(Repairs, None, "repair MODEL --from ../../first").after(damage_files),

@@ -233,6 +233,11 @@ impl Cell<'_> {
         let is_damaged_again = row.effect == Effect::Repairs && row.has("--undo");
         let verify = format!("gguf verify {}", self.result_files()[0]);
         self.user().run(&verify).exits(is_damaged_again.into()).never_says("unfinished");
+        // The command that finishes an interrupted edit does not make that edit final.
+        if row.effect == Effect::Lists && row.has("--finalize") {
+            let undo = format!("{}.undo", self.scene.model_files[0]);
+            assert!(!self.user().path(&undo).exists(), "the undo file is left");
+        }
         if row.effect == Effect::Lists && self.before.has(LIST) {
             self.user().shell("cd models && sha256sum --check --quiet SHA256SUMS");
         }

@@ -1,0 +1,143 @@
+//! What the edits of one run have in common: their sources, and which changes each model gets.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use super::options::EditOptions;
+use crate::check::{FilePurpose, standard_types};
+use crate::checksums::GivenList;
+use crate::discover::Candidate;
+use crate::display::Escaped;
+use crate::error::Result;
+use crate::model::Model;
+use crate::ops::changes::{Change, Sources, can_remove};
+use crate::remedy::{Flag, phrase};
+use crate::source::DirCache;
+use crate::storage::FileSystem;
+use crate::{Code, Finding};
+
+const ARCHITECTURE_KEY: &str = "general.architecture";
+/// These say what kind of file it is, so a value for the models would be false of their companions.
+const KEYS_OF_THE_KIND: [&str; 3] = [ARCHITECTURE_KEY, "general.type", "general.file_type"];
+
+#[derive(Default)]
+pub(super) struct Shared {
+    pub sources: Sources,
+    pub given_list: Option<GivenList>,
+    /// If not, the user has chosen one file, and that gets every change.
+    pub has_several_models: bool,
+    /// Those of the language models.
+    architectures: HashSet<String>,
+    /// The names and patterns of the removals that have fitted a model so far.
+    used_removals: RefCell<HashSet<String>>,
+}
+
+impl Shared {
+    pub fn new(
+        fs: &dyn FileSystem,
+        options: &EditOptions,
+        models: &[Candidate],
+        has_several_models: bool,
+    ) -> Result<Self> {
+        let mut shared = Self { has_several_models, ..Self::default() };
+        if let Some(path) = &options.write.checksums {
+            shared.given_list.insert(GivenList::read(fs, path)?).share_among(models);
+        }
+        let has_type = |change: &Change| key_to_set(change).is_some_and(|(_, has_type)| has_type);
+        if has_several_models && options.write.changes.iter().any(has_type) {
+            for model in models.iter().map(|model| Model::open(&DirCache::new(fs), model)) {
+                let name = model.get(ARCHITECTURE_KEY).and_then(|name| name.as_str());
+                let name = name.filter(|_| is_meant_for_text(FilePurpose::of(&model)));
+                shared.architectures.extend(name.map(String::from));
+            }
+        }
+        Ok(shared)
+    }
+
+    /// The changes that apply to this model. If some do not because of the kind of file that it is,
+    /// this also returns the words for that kind.
+    pub fn changes_for(
+        &self,
+        model: &Model,
+        all: &[Change],
+    ) -> (Vec<Change>, Option<&'static str>) {
+        if !self.has_several_models {
+            return (all.to_vec(), None);
+        }
+        let (purpose, mut changes, mut kind) = (FilePurpose::of(model), Vec::new(), None);
+        for change in all {
+            if let Change::Remove(pattern) = change {
+                // Quantizations differ in their keys, so it is enough that one of them has this one.
+                if can_remove(model, pattern) {
+                    self.note_removals(std::slice::from_ref(change));
+                    changes.push(change.clone());
+                }
+            } else if is_meant_for_text(purpose) || self.suits_other_file(model, change) {
+                changes.push(change.clone());
+            } else {
+                kind = Some(purpose.description());
+            }
+        }
+        (changes, kind)
+    }
+
+    /// A projector or an adapter can have a licence, but no template, token or context length.
+    fn suits_other_file(&self, model: &Model, change: &Change) -> bool {
+        let Some((key, has_type)) = key_to_set(change) else { return false };
+        if key.starts_with("tokenizer.") || KEYS_OF_THE_KIND.contains(&key) {
+            return false;
+        }
+        let name = key.split('[').next().unwrap_or(key);
+        if model.get(key).is_some() || model.get(name).is_some() {
+            return true;
+        }
+        let group = key.split('.').next().unwrap_or(key);
+        let own_architecture = model.get(ARCHITECTURE_KEY).and_then(|name| name.as_str());
+        let is_adapter = FilePurpose::of(model) == FilePurpose::Adapter;
+        if self.architectures.contains(group) || is_adapter && own_architecture == Some(group) {
+            return false;
+        }
+        has_type || !standard_types(model, key).is_empty()
+    }
+
+    /// Notes that the removals among these changes have fitted a model.
+    pub fn note_removals(&self, changes: &[Change]) {
+        self.used_removals.borrow_mut().extend(removals(changes).cloned());
+    }
+
+    /// The errors for removals that have fitted no model, which are probably slips.
+    pub fn unused_removals(&self, options: &EditOptions) -> Vec<Finding> {
+        let used = self.used_removals.borrow();
+        let refuse = |pattern: &String| {
+            let pattern = Escaped::name(pattern.as_bytes());
+            let message = format!("none of the models has a key that matches '{pattern}'");
+            let hint =
+                phrase!["check the name; if the key is gone already, leave out ", Flag::Remove];
+            Finding::error(Code::Usage, message).hint(hint)
+        };
+        let all = removals(&options.write.changes).filter(|_| self.has_several_models);
+        all.filter(|pattern| !used.contains(*pattern)).map(refuse).collect()
+    }
+}
+
+/// A file that does not say what it is may be a language model.
+fn is_meant_for_text(purpose: FilePurpose) -> bool {
+    matches!(purpose, FilePurpose::LanguageModel | FilePurpose::Vocabulary | FilePurpose::Unstated)
+}
+
+/// The key, and whether the user has named its type.
+fn key_to_set(change: &Change) -> Option<(&str, bool)> {
+    match change {
+        Change::Set { key, value_type, .. } | Change::SetFromFile { key, value_type, .. } => {
+            Some((key, value_type.is_some()))
+        }
+        _ => None,
+    }
+}
+
+fn removals(changes: &[Change]) -> impl Iterator<Item = &String> {
+    changes.iter().filter_map(|change| match change {
+        Change::Remove(pattern) => Some(pattern),
+        _ => None,
+    })
+}
