@@ -20,7 +20,7 @@ from header import Value
 from learn import RULES, word_lines
 
 PROJECTORS = RULES.parent / "projector" / "projectors.txt"
-TOKENIZERS = RULES.parents[1] / "companions" / "tokenizers.txt"
+TOKENIZERS = RULES.parents[1] / "tokenizers.txt"
 PREFACE = """\
 # {}. scripts/loader-rules writes this file; do not
 # edit it. docs/contributing/loader-rules.md describes it."""

@@ -5,6 +5,7 @@ use super::vocabulary::{
     key_of_role,
 };
 use crate::check::loader::findings::{refusal, warning, with_cure, with_edit};
+use crate::check::loader::is_known_pre_tokenizer;
 use crate::display::{Count, Escaped};
 use crate::remedy::{Flag, Term};
 use crate::{Code, Finding};
@@ -170,9 +171,9 @@ const PRE_WITHOUT_BYTES: [&str; 7] = [
 /// from U+0100 on, in their order.
 fn missing_byte_characters(vocabulary: &Vocabulary<'_>) -> Option<Finding> {
     let (keys, pre) = (&vocabulary.keys, vocabulary.keys.text("tokenizer.ggml.pre"));
-    // Without these keys, it is not known how the bytes are spelled. The `loader` check reports that.
-    let lacks_a_key = pre.is_empty() || keys.value("tokenizer.ggml.merges").is_none();
-    if lacks_a_key || PRE_WITHOUT_BYTES.contains(&pre) {
+    // The `loader` check reports a tokenizer of which it is not known how it spells bytes.
+    let is_known = is_known_pre_tokenizer(pre) && keys.value("tokenizer.ggml.merges").is_some();
+    if !is_known || PRE_WITHOUT_BYTES.contains(&pre) {
         return None;
     }
     let mut is_there = [false; 0x144];

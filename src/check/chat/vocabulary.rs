@@ -1,6 +1,7 @@
 //! A vocabulary as llama.cpp sees it: which tokens are special, and at which generation stops.
 
 use crate::check::metadata::ModelFacts;
+use crate::check::tokenizer::{BOS, EOS, KIND, Tokenizer};
 use crate::format::{Array, Value};
 use crate::model::Model;
 
@@ -58,12 +59,6 @@ pub(super) const STOP_ROLES: [(&str, &[&str]); 6] = [
     ("fim_sep", &["<|file_sep|>", "<|plamo:file_separator|>"]),
 ];
 
-/// The pre-tokenizers for which llama.cpp adds BOS if no key says otherwise.
-const PRE_WITH_BOS: &str = "chameleon falcon-h1 falcon3 jina-v5-nano lfm2 llama-bpe llama-v3 llama3 \
-    midm-2.0 nemotron-3.5-embed pixtral tekken tekken-num3";
-/// The pre-tokenizers that have no default id for BOS.
-const PRE_WITHOUT_BOS: &str = "chatglm-bpe glm4 glm5 inkling2";
-
 /// A token that a template may write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Token<'m> {
@@ -89,6 +84,8 @@ pub(super) struct Vocabulary<'m> {
     pub kind: &'m str,
     /// The special tokens, those in brackets and those with a role, sorted by text.
     pub tokens: Vec<Token<'m>>,
+    bos: Option<u32>,
+    eos: Option<u32>,
     pub adds_bos: bool,
     pub adds_eos: bool,
 }
@@ -122,14 +119,18 @@ fn marker_at_start(text: &str) -> Option<&str> {
 impl<'m> Vocabulary<'m> {
     pub fn of(model: &'m Model) -> Self {
         let keys = ModelFacts::of(model);
-        let (kind, pre) = (keys.text("tokenizer.ggml.model"), keys.text("tokenizer.ggml.pre"));
-        let flag = |key: &str| keys.value(key).and_then(|value| value.as_bool());
-        let has_bos_by_default = matches!(kind, "llama" | "bert")
-            || kind == "gpt2" && PRE_WITH_BOS.split_ascii_whitespace().any(|name| name == pre);
-        let is_gemma4 = kind == "gemma4" || kind == "gpt2" && pre == "gemma4";
-        let adds_bos = is_gemma4 || flag(ADD_BOS).unwrap_or(has_bos_by_default);
-        let adds_eos = flag("tokenizer.ggml.add_eos_token").unwrap_or(kind == "t5");
-        let mut vocabulary = Self { keys, kind, tokens: Vec::new(), adds_bos, adds_eos };
+        let tokenizer = Tokenizer::of(&keys);
+        let id = |end| tokenizer.as_ref()?.id(end)?.try_into().ok();
+        let is_added = |end| tokenizer.as_ref().is_some_and(|known| known.added(end).is_some());
+        let mut vocabulary = Self {
+            kind: keys.text(KIND),
+            tokens: Vec::new(),
+            bos: id(BOS),
+            eos: id(EOS),
+            adds_bos: is_added(BOS),
+            adds_eos: is_added(EOS),
+            keys,
+        };
         vocabulary.tokens = vocabulary.read_tokens();
         vocabulary.tokens.sort_unstable_by_key(|token| token.text);
         vocabulary.apply_exceptions();
@@ -210,16 +211,12 @@ impl<'m> Vocabulary<'m> {
 
     /// The same, or else the id that llama.cpp assumes for this kind of tokenizer.
     fn id_of(&self, role: &str) -> Option<u32> {
-        let pre = self.keys.text("tokenizer.ggml.pre");
-        let default = match (self.kind, role) {
-            ("llama" | "plamo2" | "plamo3", "bos") | ("t5", "eos") => Some(1),
-            ("llama" | "plamo2" | "plamo3", "eos") => Some(2),
-            ("bert", "bos") => Some(101),
-            ("gpt2", "bos") if PRE_WITHOUT_BOS.split(' ').any(|name| name == pre) => None,
-            ("gpt2" | "hybriddna" | "whitespace", "bos" | "eos") => Some(11),
+        let assumed = match role {
+            "bos" => self.bos,
+            "eos" => self.eos,
             _ => None,
         };
-        self.stated_id_of(role).or(default.filter(|&id| u64::from(id) < self.len()))
+        self.stated_id_of(role).or(assumed)
     }
 
     /// The token with the role `bos`, or with one of [`STOP_ROLES`].

@@ -81,6 +81,10 @@ pub(crate) fn lost_architecture(before: &Model, after: &Model) -> Option<Finding
     Some(refusal(after, Code::KeyValue, predicate))
 }
 
+pub(super) fn is_known_pre_tokenizer(name: &str) -> bool {
+    rules::list("pre-tokenizers").any(|known| known == name)
+}
+
 fn lacks_architecture(model: &Model) -> Option<Finding> {
     const KEY: &str = "general.architecture";
     match model.get(KEY) {

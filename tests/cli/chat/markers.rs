@@ -11,29 +11,29 @@ const ZEPHYR: &str = "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}{{
                       {% if add_generation_prompt %}<|assistant|>{% endif %}";
 
 #[test]
-fn a_marker_that_would_be_split_is_cured() {
+fn a_marker_that_would_be_split_after_its_cure() {
     for kind in [NORMAL, UNUSED] {
         // llama.cpp knows the end marker by its text, whatever its type.
         let model = with_tokens(&[("<|im_start|>", kind), ("<|im_end|>", kind)], &chatml());
         let judged = judge(&model).finds("marker-split", &["the marker <|im_start|> with"]);
-        let types = judged.stops_llama_cpp(false).is_cured().value("token_type[263]");
+        let types = judged.stops_llama_cpp(false).after_its_cure().value("token_type[263]");
         assert_eq!(types, "3\n");
     }
     // A client has to see this one in the answer, so it does not become a control token.
     let tokens = [("<|im_start|>", CONTROL), ("<|im_end|>", CONTROL), ("<tool_call>", NORMAL)];
     let model = with_tokens(&tokens, &(chatml() + "{% if tools %}<tool_call>{% endif %}"));
-    let judged = judge(&model).finds("marker-split", &["<tool_call>"]).is_cured();
+    let judged = judge(&model).finds("marker-split", &["<tool_call>"]).after_its_cure();
     assert_eq!(judged.value("token_type[265]"), "4\n");
 }
 
 #[test]
-fn a_normal_token_that_the_tokenizer_can_build_is_sound() {
+fn a_normal_token_that_the_tokenizer_can_build_passes() {
     let tokens = [("<|im_end|>", CONTROL), ("<br", NORMAL), (">", NORMAL), ("<br>", NORMAL)];
     let model = with_tokens(&tokens, &template("<br>", "<|im_end|>"));
-    judge(&model).is_sound();
+    judge(&model).passes();
     let bpe =
         model.with_key("tokenizer.ggml.model", "gpt2").with_key("tokenizer.ggml.pre", "mmbert");
-    judge(&bpe.clone().with_key("tokenizer.ggml.merges", texts(&["<br >"]))).is_sound();
+    judge(&bpe.clone().with_key("tokenizer.ggml.merges", texts(&["<br >"]))).passes();
     judge(&bpe.with_key("tokenizer.ggml.merges", texts(&["a b"]))).finds("marker-split", &["<br>"]);
 }
 
@@ -51,13 +51,15 @@ fn a_template_of_another_family_is_found() {
 }
 
 #[test]
-fn a_misspelled_marker_is_cured() {
+fn a_misspelled_marker_after_its_cure() {
     let tokens = [("<｜User｜>", CONTROL), ("<｜end▁of▁sentence｜>", CONTROL)];
     let model = with_tokens(&tokens, &template("<|User|>", "<|end_of_sentence|>"));
-    let judged = judge(&model).finds("marker-missing", &["<|User|>", "<｜User｜>"]).is_cured();
+    let judged =
+        judge(&model).finds("marker-missing", &["<|User|>", "<｜User｜>"]).after_its_cure();
     assert_eq!(judged.value(TEMPLATE), template(tokens[0].0, tokens[1].0));
     let model = with_template(&template("<|im_strat|>", "<im_end>"));
-    let judged = judge(&model).finds("marker-missing", &["<|im_strat|> and <im_end>"]).is_cured();
+    let judged =
+        judge(&model).finds("marker-missing", &["<|im_strat|> and <im_end>"]).after_its_cure();
     assert_eq!(judged.value(TEMPLATE), chatml());
 }
 
@@ -71,14 +73,14 @@ fn markers_in_plain_text_are_sound() {
     // A base model's vocabulary often has the tokens of a family that a fine-tune does not use.
     let unused = [("<|im_start|>", CONTROL), ("<|im_end|>", CONTROL), ("<extra_id_1>", CONTROL)];
     for template in [ZEPHYR, llama2, with_no_end, alpaca, &template("<extra_id_2>", "</s>")] {
-        judge(&with_tokens(&[], template)).is_sound();
-        judge(&with_tokens(&unused, template)).is_sound();
+        judge(&with_tokens(&[], template)).passes();
+        judge(&with_tokens(&unused, template)).passes();
     }
-    judge(&with_tokens(&[("<|im_end|>", CONTROL)], &chatml())).is_sound();
+    judge(&with_tokens(&[("<|im_end|>", CONTROL)], &chatml())).passes();
 }
 
 #[test]
-fn a_turn_that_does_not_stop_is_cured() {
+fn a_turn_that_does_not_stop_after_its_cure() {
     let tokens = [("<|go|>", CONTROL), ("<|over|>", CONTROL), ("</answer>", CONTROL)];
     let usual = template("<|go|>", "<|over|>");
     let always_prompts = usual.replace("add_generation_prompt", "true");
@@ -89,13 +91,16 @@ fn a_turn_that_does_not_stop_is_cured() {
         for bos in [1, FIRST_ADDED] {
             let model = with_tokens(&tokens, template).with_key("tokenizer.ggml.bos_token_id", bos);
             let judged = judge(&model).finds("stop-missing", &["<|over|> (token 264)"]);
-            assert_eq!(judged.stops_llama_cpp(false).is_cured().value("eot_token_id"), "264\n");
+            assert_eq!(
+                judged.stops_llama_cpp(false).after_its_cure().value("eot_token_id"),
+                "264\n"
+            );
         }
     }
     // The cure takes no role from a token that has to stop too.
     let model =
         with_tokens(&tokens, &usual).with_key("tokenizer.ggml.eot_token_id", FIRST_ADDED + 2);
-    let judged = judge(&model).finds("stop-missing", &[]).is_cured();
+    let judged = judge(&model).finds("stop-missing", &[]).after_its_cure();
     assert_eq!([judged.value("eot_token_id"), judged.value("eom_token_id")], ["265\n", "264\n"]);
 }
 
@@ -103,34 +108,34 @@ fn a_turn_that_does_not_stop_is_cured() {
 fn a_turn_that_ends_with_the_next_start_needs_a_stop_only_in_glm() {
     let template = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}";
     let tokens = [("<|user|>", CONTROL), ("<|assistant|>", CONTROL), ("<|observation|>", CONTROL)];
-    judge(&with_tokens(&tokens[..2], template)).is_sound();
-    judge(&with_tokens(&tokens, template)).finds("stop-missing", &["<|user|>"]).is_cured();
+    judge(&with_tokens(&tokens[..2], template)).passes();
+    judge(&with_tokens(&tokens, template)).finds("stop-missing", &["<|user|>"]).after_its_cure();
 }
 
 #[test]
 fn the_end_of_a_harmony_turn_is_its_return_token() {
     let tokens = ["<|start|>", "<|end|>", "<|return|>", "<|call|>"].map(|text| (text, NORMAL));
     let never_returns = template("<|start|>", "<|end|>");
-    judge(&with_tokens(&tokens[..2], &never_returns)).is_sound();
+    judge(&with_tokens(&tokens[..2], &never_returns)).passes();
     judge(&with_tokens(&tokens, &never_returns)).finds("stop-missing", &["<|end|>"]);
     let returns = never_returns.replace("{% endif %}", "{% else %}<|return|>{% endif %}");
-    judge(&with_tokens(&tokens, &returns)).is_sound().notes("stops at <|return|>");
+    judge(&with_tokens(&tokens, &returns)).passes().notes("stops at <|return|>");
 }
 
 #[test]
 fn a_second_bos_is_a_note_if_a_chat_removes_it_and_else_a_warning() {
     let starting = |start: &str| with_template(&format!("{start}{}", chatml()));
-    judge(&starting("{{ bos_token }}")).is_sound().notes("BOS");
+    judge(&starting("{{ bos_token }}")).passes().notes("BOS");
     let not_added = |start| {
         starting(start).with_key("tokenizer.ggml.add_bos_token", super::Value::Number(7, 0))
     };
-    judge(&not_added(" {{ bos_token }}")).is_sound();
+    judge(&not_added(" {{ bos_token }}")).passes();
     for model in [
         starting(" {{ bos_token }}"),
         starting("{{ '\\n' }}<s>"),
         starting("{{ bos_token }}{{- bos_token -}}"),
         not_added("{{ bos_token }}<s>"),
     ] {
-        judge(&model).finds("double-bos", &["<s> twice"]).stops_llama_cpp(false).is_cured();
+        judge(&model).finds("double-bos", &["<s> twice"]).stops_llama_cpp(false).after_its_cure();
     }
 }

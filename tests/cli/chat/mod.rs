@@ -82,7 +82,7 @@ impl Judged {
     }
 
     #[track_caller]
-    fn is_sound(self) -> Self {
+    fn passes(self) -> Self {
         assert_eq!(self.report["findings"], Json::Array(Vec::new()));
         assert_eq!(self.check()["status"], "ok", "{:#}", self.check());
         self
@@ -117,11 +117,11 @@ impl Judged {
 
     /// Pastes the hint into a shell. The model has to be sound afterwards.
     #[track_caller]
-    fn is_cured(self) -> Self {
+    fn after_its_cure(self) -> Self {
         let hint = self.report["findings"][0]["hint"].as_str().unwrap();
         let arguments = hint.strip_prefix("gguf edit ").unwrap_or_else(|| panic!("{hint}"));
         self.sandbox.shell(&format!("$GGUF edit {arguments}")).ok().never_says("warning");
-        Self::in_sandbox(self.sandbox).is_sound()
+        Self::in_sandbox(self.sandbox).passes()
     }
 
     /// What `inspect --chat` gives.
@@ -136,7 +136,7 @@ impl Judged {
 
 #[test]
 fn an_edit_says_which_findings_it_would_bring_and_is_not_refused() {
-    let sandbox = judge(&with_template(&chatml())).is_sound().sandbox;
+    let sandbox = judge(&with_template(&chatml())).passes().sandbox;
     sandbox.write("other.jinja", template("<|speaker|>", "<|done|>"));
     sandbox.write("broken.jinja", chatml().replace("turn.content", "tidy(turn.content)"));
     for (change, words) in [

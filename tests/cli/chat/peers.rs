@@ -27,7 +27,7 @@ fn a_fault_changes_the_chat_and_its_cure_gives_the_sound_one_again() {
     ] {
         sandbox.shell(&format!("rm m.gguf* && $GGUF edit q4.gguf -o m.gguf {fault}")).ok();
         assert_ne!(sandbox.shell(CHAT).stdout(), sound, "{fault}");
-        sandbox = Judged::in_sandbox(sandbox).finds(code, &[]).is_cured().sandbox;
+        sandbox = Judged::in_sandbox(sandbox).finds(code, &[]).after_its_cure().sandbox;
         assert_eq!(sandbox.shell(CHAT).ok().stdout(), sound, "{fault}");
     }
 }

@@ -14,7 +14,7 @@ fn each_snippet_has_the_outcome_that_it_has_in_llama_cpp() {
         if expected == "fails" {
             assert_eq!(judged.report["findings"][0]["stops_llama_cpp"], true, "{snippet}");
         } else {
-            let chat = judged.is_sound().chat();
+            let chat = judged.passes().chat();
             let (_, output) =
                 chat["conversations"][0]["prompt"].as_str().unwrap().split_once('=').unwrap();
             assert_eq!(output, serde_json::from_str::<String>(expected).unwrap(), "{snippet}");
@@ -51,12 +51,12 @@ fn a_fault_that_only_tools_or_other_tasks_meet_does_not_stop_a_chat() {
     ] {
         judge(&model).finds("bad-template", words).stops_llama_cpp(false);
     }
-    judge(&named("rerank", "{{query} {document}")).is_sound();
-    judge(&named("rag", "{{ documents | first }}")).is_sound();
+    judge(&named("rerank", "{{query} {document}")).passes();
+    judge(&named("rag", "{{ documents | first }}")).passes();
 }
 
 #[test]
-fn an_escaped_template_is_called_so_and_is_cured() {
+fn an_escaped_template_is_called_so_and_after_its_cure() {
     let quoted = |text: &str| serde_json::to_string(text).unwrap();
     let escaped = |text: &str| quoted(text).trim_matches('"').to_owned();
     let as_go_writes = |text: &str| text.replace('<', "\\u003c").replace('>', "\\u003e");
@@ -72,12 +72,12 @@ fn an_escaped_template_is_called_so_and_is_cured() {
         (plain, as_go_writes(plain), false),
     ] {
         let judged = judge(&with_template(&broken)).finds("bad-template", &["escaped"]);
-        assert_eq!(judged.stops_llama_cpp(stops).is_cured().value(TEMPLATE), sound);
+        assert_eq!(judged.stops_llama_cpp(stops).after_its_cure().value(TEMPLATE), sound);
     }
     let accent = chatml() + "{{ 'caf\\u00e9\\'s\\n' }}";
     let judged = judge(&with_template(&accent)).finds("bad-template", &["escape \\u00e9"]);
-    assert_eq!(judged.is_cured().value(TEMPLATE), chatml() + "{{ 'café\\'s\\n' }}");
-    judge(&with_template(&format!("Write \\n for a new line.\n{}", chatml()))).is_sound();
+    assert_eq!(judged.after_its_cure().value(TEMPLATE), chatml() + "{{ 'café\\'s\\n' }}");
+    judge(&with_template(&format!("Write \\n for a new line.\n{}", chatml()))).passes();
 }
 
 #[test]
@@ -98,14 +98,14 @@ fn a_dropped_message_is_named() {
 }
 
 #[test]
-fn what_llama_server_adapts_to_is_sound() {
+fn what_llama_server_adapts_to_passes() {
     let before = |check: &str| chatml().replacen('\n', check, 1);
     let no_system = "{% if turn.role == 'system' %}{{ raise_exception('no') }}{% endif %}";
-    let judged = judge(&with_template(&before(no_system))).is_sound();
+    let judged = judge(&with_template(&before(no_system))).passes();
     let prompt = judged.chat()["conversations"][0]["prompt"].to_string();
     assert!(prompt.contains("user\\nAnswer in a few words.\\nWhat is"), "{prompt}");
     let reads_first = format!("{{% set text = turn.content %}}{no_system}");
-    judge(&with_template(&before(&reads_first))).is_sound().notes("takes no system message");
+    judge(&with_template(&before(&reads_first))).passes().notes("takes no system message");
     for template in [
         before("{% if turn.role == 'tool' %}{{ raise_exception('no') }}{% endif %}"),
         before(
@@ -116,9 +116,9 @@ fn what_llama_server_adapts_to_is_sound() {
         chatml().replace('\n', "\r\n"),
         "chatml".into(),
     ] {
-        judge(&with_template(&template)).is_sound();
+        judge(&with_template(&template)).passes();
     }
-    judge(&with_template("")).is_sound().notes("no chat template");
+    judge(&with_template("")).passes().notes("no chat template");
 }
 
 #[test]

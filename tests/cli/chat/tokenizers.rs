@@ -18,55 +18,57 @@ fn bpe_without(lacking: &str) -> Model {
 }
 
 #[test]
-fn a_stop_token_that_is_ordinary_text_is_cured() {
+fn a_stop_token_that_is_ordinary_text_after_its_cure() {
     let ab = 261;
     let model = with_template(&chatml()).with_key("tokenizer.ggml.eos_token_id", ab);
     let judged = judge(&model).finds("stop-is-text", &["'ab' (token 261)"]).stops_llama_cpp(false);
-    assert_eq!(judged.is_cured().value("eos_token_id"), "264\n");
+    assert_eq!(judged.after_its_cure().value("eos_token_id"), "264\n");
     let base_model = with_tokens(&[], "").with_key("tokenizer.ggml.eos_token_id", ab);
     assert_eq!(
-        judge(&base_model).finds("stop-is-text", &[]).is_cured().value("eos_token_id"),
+        judge(&base_model).finds("stop-is-text", &[]).after_its_cure().value("eos_token_id"),
         "2\n"
     );
     for key in ["tokenizer.ggml.eot_token_id", "tokenizer.ggml.fim_pad_token_id"] {
-        judge(&with_template(&chatml()).with_key(key, ab)).finds("stop-is-text", &[key]).is_cured();
+        judge(&with_template(&chatml()).with_key(key, ab))
+            .finds("stop-is-text", &[key])
+            .after_its_cure();
     }
     let of_type_normal = with_tokens(&[("<|stop|>", NORMAL)], "");
-    judge(&of_type_normal.with_key("tokenizer.ggml.eos_token_id", FIRST_ADDED)).is_sound();
+    judge(&of_type_normal.with_key("tokenizer.ggml.eos_token_id", FIRST_ADDED)).passes();
 }
 
 #[test]
-fn a_bos_with_no_id_is_cured() {
+fn a_bos_with_no_id_after_its_cure() {
     let adding = |model: Model| model.with_key("tokenizer.ggml.add_bos_token", TRUE);
     let glm = bpe_without("").with_key("tokenizer.ggml.pre", "glm4");
-    judge(&glm).is_sound();
+    judge(&glm).passes();
     let judged =
         judge(&adding(glm)).finds("bad-tokenizer", &["BOS", "crashes"]).stops_llama_cpp(true);
-    assert_eq!(judged.is_cured().value("bos_token_id"), "1\n");
+    assert_eq!(judged.after_its_cure().value("bos_token_id"), "1\n");
 
     // llama.cpp assumes token 11 for this tokenizer, which is a comma in GPT-2's vocabulary.
     let mut gpt2 = bpe_without("");
     items(&mut gpt2, "tokenizer.ggml.tokens")[11] = "word".into();
     items(&mut gpt2, "tokenizer.ggml.tokens")[1] = "<first>".into();
-    judge(&gpt2).is_sound();
+    judge(&gpt2).passes();
     let judged =
         judge(&adding(gpt2)).finds("bad-tokenizer", &["BOS", "'word'"]).stops_llama_cpp(false);
-    assert_eq!(judged.is_cured().value("add_bos_token"), "false\n");
+    assert_eq!(judged.after_its_cure().value("add_bos_token"), "false\n");
 }
 
 #[test]
 fn a_byte_that_cannot_be_spelled_is_found() {
     let mut model = with_tokens(&[], "");
     items(&mut model, "tokenizer.ggml.tokens")[3 + 0xE2] = "<0xe2>".into();
-    judge(&model).finds("bad-tokenizer", &["the byte 0xE2"]).stops_llama_cpp(true).is_cured();
+    judge(&model).finds("bad-tokenizer", &["the byte 0xE2"]).stops_llama_cpp(true).after_its_cure();
     // The letter itself is a token, and UTF-8 never has the other byte.
     let mut model = with_tokens(&[], "");
     items(&mut model, "tokenizer.ggml.tokens")[3 + 0x61] = "other".into();
     items(&mut model, "tokenizer.ggml.tokens")[3 + 0xFF] = "another".into();
-    judge(&model).is_sound();
+    judge(&model).passes();
 
     judge(&bpe_without("Ċ~")).finds("bad-tokenizer", &["2 bytes", "0x0A"]).stops_llama_cpp(false);
-    judge(&bpe_without("ĄĆÀÁõÿ")).is_sound();
+    judge(&bpe_without("ĄĆÀÁõÿ")).passes();
 }
 
 #[test]
@@ -76,5 +78,5 @@ fn a_reranker_needs_its_head_and_no_chat() {
     judge(&model).finds("reranker-head-missing", &["cls.output.weight"]).stops_llama_cpp(false);
     model = model.with_architecture("unheard-of");
     model.put("cls.output.weight", &[32, 1]);
-    judge(&model).is_sound().notes("not for chat");
+    judge(&model).passes().notes("not for chat");
 }
