@@ -5,7 +5,7 @@ use super::conversations::Conversation;
 use super::jinja::{Failure, without_unknown_escapes};
 use super::markers::misspelled_markers;
 use super::templates::{PLAIN, Trial};
-use super::vocabulary::Vocabulary;
+use super::vocabulary::{Token, Vocabulary};
 use crate::Finding;
 use crate::check::loader::findings::with_cure;
 use crate::remedy::Flag;
@@ -76,7 +76,7 @@ pub(super) fn with_markers_respelled(text: &str, vocabulary: &Vocabulary<'_>) ->
         return None;
     }
     let respell =
-        |text: String, (wrong, token): &(&str, super::Token<'_>)| text.replace(wrong, token.text);
+        |text: String, (wrong, token): &(&str, Token<'_>)| text.replace(wrong, token.text);
     let candidate = misspelled.iter().fold(text.to_owned(), respell);
     let trial = Trial::of(&candidate, vocabulary, &PLAIN).ok()?;
     let is_cured =

@@ -1,5 +1,7 @@
 //! The templates of a model, and what each makes of the conversations.
 
+use std::borrow::Cow;
+
 use super::conversations::{Conversation, Renderer};
 use super::jinja::{Failure, Template, as_engine_reads};
 use super::vocabulary::Vocabulary;
@@ -9,6 +11,9 @@ use crate::model::Model;
 pub(crate) const TEMPLATE_KEY: &str = "tokenizer.chat_template";
 /// llama.cpp uses this one for a chat with tools.
 pub(super) const TOOL_USE_KEY: &str = "tokenizer.chat_template.tool_use";
+
+/// Real models have up to four templates.
+pub(super) const MOST_TEMPLATES: usize = 100;
 
 /// What llama.cpp uses if a model has no template, or has only the word `chatml`.
 pub(super) const CHATML: &str = "\
@@ -27,7 +32,7 @@ pub(crate) fn is_template_key(key: &[u8]) -> bool {
 /// A template and its key.
 pub(super) struct Source<'m> {
     pub key: &'m [u8],
-    pub text: std::borrow::Cow<'m, str>,
+    pub text: Cow<'m, str>,
 }
 
 impl<'m> Source<'m> {

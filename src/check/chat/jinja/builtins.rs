@@ -5,10 +5,10 @@ use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, functions};
 use minijinja_contrib::pycompat::unknown_method_callback as python_method;
 
+use super::failure::{Objection, refuse};
 use super::json::to_json;
 use super::values::{
-    LOOP_OVER, OPERATORS, Objection, is_list, is_null, loop_over, operate, print, refuse, text_of,
-    type_name,
+    LOOP_OVER, OPERATORS, is_list, is_null, loop_over, operate, print, text_of, type_name,
 };
 
 const OF_A_STRING: &str = "capitalize default endswith float format indent int length lower lstrip \
@@ -78,7 +78,7 @@ fn range(first: i64, second: Option<i64>, step: Option<i64>) -> Result<Value, Er
         .map_err(|_| ErrorKind::OutOfFuel.into())
 }
 
-pub(in crate::check::chat) fn strftime_now(format: &str) -> Result<String, Error> {
+pub fn strftime_now(format: &str) -> Result<String, Error> {
     let unsure = |cause: String| Error::new(ErrorKind::InvalidOperation, cause);
     // A long format could ask for any amount of padding. llama.cpp has room for 100 bytes.
     if format.len() > 100 {

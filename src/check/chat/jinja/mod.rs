@@ -2,6 +2,7 @@
 //! hold the points in which llama.cpp's own engine differs from Jinja.
 
 mod builtins;
+mod failure;
 mod json;
 mod syntax;
 mod values;
@@ -12,11 +13,12 @@ use std::thread;
 
 use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, ast};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+use minijinja::{AutoEscape, Environment, Value};
 
 pub(super) use builtins::strftime_now;
+pub(super) use failure::Failure;
 pub(super) use syntax::{as_engine_reads, without_unknown_escapes};
-use values::{LOOP_OVER, Objection};
+use values::LOOP_OVER;
 
 /// minijinja's budget for one prompt: this many steps, or 64 bytes of data for each. No template in
 /// llama.cpp's source needs a twentieth of it.
@@ -32,44 +34,6 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_fuel(Some(FUEL));
     environment
 });
-
-/// Why a template gave no prompt.
-#[derive(Clone, Debug)]
-pub(super) enum Failure {
-    /// The text is not valid Jinja.
-    Syntax { line: usize, cause: String },
-    /// It is valid Jinja, but llama.cpp cannot parse it.
-    Unsupported { line: usize, feature: String },
-    /// llama.cpp fails when it gets to this line.
-    Broken { line: usize, cause: String },
-    /// The template refuses the conversation, with this message.
-    Raised(String),
-    /// It needs more steps or memory than the limit allows.
-    Endless,
-    /// Our engine cannot go on, but llama.cpp's may. So nothing is known.
-    Unsure(String),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let line = error.line().unwrap_or(1);
-        let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
-        let objection = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
-        match (objection, error.kind()) {
-            (Some(Objection::OfTemplate), _) => Self::Raised(cause),
-            (Some(Objection::OfEngine), _) => Self::Broken { line, cause },
-            (_, ErrorKind::SyntaxError | ErrorKind::BadEscape) => Self::Syntax { line, cause },
-            (_, ErrorKind::UnknownFunction) => {
-                Self::Broken { line, cause: format!("the function {cause}") }
-            }
-            (_, ErrorKind::UnknownTest | ErrorKind::CannotUnpack) => Self::Broken { line, cause },
-            (_, ErrorKind::OutOfFuel) => Self::Endless,
-            // minijinja has no kind of error for this. It allows more levels than real templates use.
-            _ if cause == "recursion limit exceeded" => Self::Endless,
-            _ => Self::Unsure(format!("gguf cannot run line {line}: {cause}")),
-        }
-    }
-}
 
 /// What to say if [`with_enough_stack`] gives nothing.
 pub(super) const ENGINE_STOPPED: &str = "gguf's template engine has failed";

@@ -5,7 +5,7 @@ use std::ops::Range;
 use minijinja::machinery::{self, Span, Token};
 use minijinja::syntax::SyntaxConfig;
 
-use super::Failure;
+use super::failure::Failure;
 
 /// Real chat templates have up to about 30 kB.
 const LONGEST: usize = 256 << 10;
@@ -21,7 +21,7 @@ const KEYWORDS: [&str; 7] = ["and", "elif", "else", "if", "in", "not", "or"];
 /// The text with the line ends that llama.cpp uses, and without the tag `generation`. Hugging Face
 /// adds that tag to Jinja, and llama.cpp passes over it. Each becomes a statement that does nothing,
 /// so that the lines keep their numbers.
-pub(in crate::check::chat) fn as_engine_reads(source: &str) -> String {
+pub fn as_engine_reads(source: &str) -> String {
     let replace = |after_opening: &str| {
         let statement =
             after_opening.trim_start_matches(|c: char| "+-".contains(c) || c.is_whitespace());
@@ -157,7 +157,7 @@ fn unknown_escape(string: &str) -> Option<String> {
 }
 
 /// Writes each string that has an escape which llama.cpp does not know with those that it knows.
-pub(in crate::check::chat) fn without_unknown_escapes(source: &str) -> String {
+pub fn without_unknown_escapes(source: &str) -> String {
     let (mut result, mut end) = (String::new(), 0);
     for (token, span) in tokens(source) {
         let (Token::String(value), range) = (token, range_of(span)) else { continue };

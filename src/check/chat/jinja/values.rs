@@ -1,23 +1,12 @@
 //! How llama.cpp prints and combines the values of a template.
 
 use minijinja::value::ValueKind;
-use minijinja::{Error, ErrorKind, Output, State, Value};
+use minijinja::{Error, Output, State, Value};
+
+use super::failure::refuse;
 
 /// llama.cpp refuses values that are nested more deeply than this.
 const DEEPEST: usize = 128;
-
-/// The source of an error that llama.cpp would certainly have too.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Objection {
-    #[error("the template raised an exception")]
-    OfTemplate,
-    #[error("llama.cpp's engine refuses this")]
-    OfEngine,
-}
-
-pub(super) fn refuse<T>(cause: String) -> Result<T, Error> {
-    Err(Error::new(ErrorKind::InvalidOperation, cause).with_source(Objection::OfEngine))
-}
 
 /// Pays for one step of a walk through a value. A namespace can hold itself, and a list can hold
 /// another many times, so such a walk need not end.
