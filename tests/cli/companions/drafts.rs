@@ -45,7 +45,15 @@ fn add_tokens(draft: &mut Model, count: u64) {
     draft.put("output.weight", &[16, TOKENS + count]);
 }
 
-fn with_bpe(model: Model, pre: &str) -> Model {
+fn with_bpe(mut model: Model, pre: &str) -> Model {
+    // BPE spells a printable byte as itself, and the others as the characters from 256 on.
+    let characters = (33..=126).chain(161..=172).chain(174..324).filter_map(char::from_u32);
+    let tokens = characters.map(String::from).chain(["aa", "bb", "ab", "cc"].map(String::from));
+    for (id, text) in (3..).zip(tokens) {
+        set_token(&mut model, id, &text);
+        items(&mut model, "tokenizer.ggml.token_type")[id] = Value::Number(I32, 1);
+    }
+    model.set("tokenizer.ggml.bos_token_id", 1);
     let model = model.with_key("tokenizer.ggml.model", "gpt2").with_key("tokenizer.ggml.pre", pre);
     model.with_key("tokenizer.ggml.merges", texts(&["a b"]))
 }
@@ -89,11 +97,17 @@ fn a_plain_draft_needs_the_models_vocabulary() {
 #[test]
 fn an_absent_key_counts_as_what_llama_cpp_assumes_for_that_tokenizer() {
     let (adding, silent) = (with_bpe(llama(), "llama-bpe"), with_bpe(narrow(), "qwen2"));
-    assert_misfit(&adding, &silent, MISFIT, &["adds no BOS", "token 11 as BOS"]);
+    assert_misfit(&adding, &silent, MISFIT, &["adds no BOS", "token 1 as BOS"]);
     assert_fits(&adding, &silent.clone().with_key("tokenizer.ggml.add_bos_token", truth(true)));
     assert_fits(&with_bpe(llama(), "smollm"), &silent);
 
-    let gemma = |model| with_bpe(model, "gemma4").with_key("tokenizer.ggml.model", "gemma4");
+    let gemma = |model: Model| {
+        let model = model
+            .with_key("tokenizer.ggml.model", "gemma4")
+            .with_key("tokenizer.ggml.pre", "gemma4");
+        let model = model.with_key("tokenizer.ggml.bos_token_id", 1);
+        model.with_key("tokenizer.ggml.merges", texts(&["a b"]))
+    };
     let refusing = gemma(narrow()).with_key("tokenizer.ggml.add_bos_token", truth(false));
     assert_fits(&gemma(llama()), &refusing);
 }
