@@ -70,9 +70,9 @@ pub(crate) fn check(
     match runtime {
         Runtime::LlamaCpp => llama_cpp::check(&mut reasons, &question.named),
         Runtime::Ollama => ollama::check(&mut reasons, of_loader),
-        Runtime::Transformers => transformers::check(&mut reasons, &of_loader),
+        Runtime::Transformers => transformers::check(&mut reasons),
         Runtime::Vllm => servers::check_vllm(&mut reasons, &config()),
-        Runtime::Sglang => servers::check_sglang(&mut reasons, &config(), &of_loader),
+        Runtime::Sglang => servers::check_sglang(&mut reasons, &config()),
     }
     if runtime == Runtime::Ollama && ollama::adapts(reasons.architecture) {
         checks.iter_mut().for_each(allow_other_vocabulary_size);

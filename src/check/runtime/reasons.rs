@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use super::lists::List;
 use super::name::Runtime;
+use crate::check::chat;
 use crate::check::loader::findings::listed;
 use crate::check::metadata::ModelFacts;
 use crate::check::purpose::FilePurpose::{
@@ -222,9 +223,8 @@ impl<'m> Reasons<'m> {
     }
 
     /// For a runtime that takes the template from the file, and runs it in Python's Jinja.
-    /// `of_loader` has a template only if that is no valid Jinja at all.
-    pub fn check_template(&mut self, of_loader: &[Finding]) {
-        if of_loader.iter().any(|fault| fault.code == Code::BadTemplate && fault.stops_llama_cpp) {
+    pub fn check_template(&mut self) {
+        if chat::syntax_error(self.model).is_some() {
             let predicate = format!(
                 "has a chat template that is not valid Jinja, so {} cannot chat",
                 self.runtime

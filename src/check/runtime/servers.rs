@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::lists::List;
 use super::reasons::{Reasons, USE_ORIGINAL_WEIGHTS, has_type_in};
-use crate::Finding;
 use crate::check::metadata::ModelFacts;
 use crate::check::purpose::FilePurpose::{DiffusionModel, Projector};
 use crate::display::Escaped;
@@ -55,8 +54,7 @@ pub(super) fn check_vllm(reasons: &mut Reasons<'_>, config: &ModelConfig) {
     }
 }
 
-/// `of_loader` is the findings of the `loader` check.
-pub(super) fn check_sglang(reasons: &mut Reasons<'_>, config: &ModelConfig, of_loader: &[Finding]) {
+pub(super) fn check_sglang(reasons: &mut Reasons<'_>, config: &ModelConfig) {
     let architecture = reasons.architecture;
     if reasons.purpose == Some(DiffusionModel)
         || List("sglang architectures-with-other-loaders").has(architecture)
@@ -71,7 +69,7 @@ pub(super) fn check_sglang(reasons: &mut Reasons<'_>, config: &ModelConfig, of_l
             ModelConfig::Absent if !needs_config => {
                 let hint = "copy the tokenizer's files from the original repository into the model's folder";
                 reasons.check_tokenizer(List("sglang tokenizers"), hint);
-                reasons.check_template(of_loader);
+                reasons.check_template();
             }
             ModelConfig::Absent if architectures.has(architecture) => {
                 let refusal = reasons.refusal_of_architecture("reads only with a config.json");

@@ -2,11 +2,9 @@
 
 use super::lists::List;
 use super::reasons::{Reasons, has_type_in};
-use crate::Finding;
 use crate::format::{Key, Value};
 
-/// `of_loader` is the findings of the `loader` check.
-pub(super) fn check(reasons: &mut Reasons<'_>, of_loader: &[Finding]) {
+pub(super) fn check(reasons: &mut Reasons<'_>) {
     let architecture = reasons.architecture;
     reasons.check_purpose(&[]);
     if reasons.is_language_model() {
@@ -19,7 +17,7 @@ pub(super) fn check(reasons: &mut Reasons<'_>, of_loader: &[Finding]) {
         }
         let hint = "load the tokenizer from the original repository, and not from this file";
         reasons.check_tokenizer(List("transformers tokenizers"), hint);
-        reasons.check_template(of_loader);
+        reasons.check_template();
     }
     let types = if List("transformers new-reader-architectures").has(architecture) {
         List("transformers new-reader-types")
