@@ -2,7 +2,7 @@
 //! `None` unless the template has that fault and no longer has it afterwards.
 
 use super::conversations::Conversation;
-use super::jinja::{Failure, without_unknown_escapes};
+use super::jinja::{Failure, text_outside_tags, without_unknown_escapes};
 use super::markers::misspelled_markers;
 use super::templates::{PLAIN, Trial};
 use super::vocabulary::{Token, Vocabulary};
@@ -39,14 +39,19 @@ pub(super) fn unescaped(text: &str, vocabulary: &Vocabulary<'_>) -> Option<Strin
     if !is_quoted && !whole.contains('\\') {
         return None;
     }
-    // A JSON string is one line. A template of several lines may show `\n` to its model on purpose.
-    let is_one_line = !whole.contains('\n');
+    // Such a writer of JSON leaves no plain bracket.
+    let has_html_escapes = whole.contains("\\u003c") && !whole.contains('<');
+    let has_escape = |text: &str| text.contains("\\n") || text.contains("\\\"");
+    // A JSON string is one line. A sound template may show `\n` to its model on purpose, but it
+    // then has real line ends too.
+    let has_json_escapes = |text: &str, prompt: &str| {
+        let is_in_prompt = has_escape(prompt) && !prompt.contains('\n');
+        let has_quotes = is_quoted && prompt.starts_with('"');
+        !whole.contains('\n') && (is_in_prompt || has_quotes || text_outside_tags(text).any(has_escape))
+    };
     let is_sound = |text: &str| match two_rounds(text, vocabulary) {
-        Ok(prompt) => {
-            let has_escape = prompt.contains("\\n") || prompt.contains("\\\"");
-            let has_quotes = is_quoted && prompt.starts_with('"');
-            !(prompt.contains("\\u003c") || is_one_line && (has_escape || has_quotes))
-        }
+        Ok(prompt) if has_html_escapes && prompt.contains("\\u003c") => false,
+        Ok(prompt) => !has_json_escapes(text, &prompt),
         Err(failure) => !matches!(failure, Failure::Syntax { .. } | Failure::Unsupported { .. }),
     };
     if is_sound(text) {
@@ -54,8 +59,9 @@ pub(super) fn unescaped(text: &str, vocabulary: &Vocabulary<'_>) -> Option<Strin
     }
     let once = from_json_string(text);
     let twice = once.as_deref().and_then(from_json_string);
-    let only_html = HTML_ESCAPES.iter().fold(text.to_owned(), |text, (a, b)| text.replace(a, b));
-    [once, twice, Some(only_html)].into_iter().flatten().find(|candidate| is_sound(candidate))
+    let replace = |text: String, (escape, plain): &(&str, &str)| text.replace(escape, plain);
+    let only_html = has_html_escapes.then(|| HTML_ESCAPES.iter().fold(text.to_owned(), replace));
+    [once, twice, only_html].into_iter().flatten().find(|candidate| is_sound(candidate))
 }
 
 fn from_json_string(text: &str) -> Option<String> {
@@ -84,22 +90,26 @@ pub(super) fn with_markers_respelled(text: &str, vocabulary: &Vocabulary<'_>) ->
     is_cured.then_some(candidate)
 }
 
-/// The template with which a chat starts with one BOS, and not with two.
+/// The template with which a chat starts with one BOS, and not with two. Nothing else may change in
+/// any prompt.
 pub(super) fn with_one_bos(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
     let bos = vocabulary.with_role("bos")?.text;
-    let prompt = two_rounds(text, vocabulary).ok()?;
-    if vocabulary.bos_count(&prompt) < 2 {
+    let try_all = |text: &str| Trial::of(text, vocabulary, &[&PLAIN[..], &[Conversation::WithTools]].concat()).ok();
+    let old = try_all(text)?;
+    if !old.prompts().any(|prompt| vocabulary.bos_count(prompt) > 1) {
         return None;
     }
-    let without_tag = text.find("bos_token").and_then(|name| {
+    let without_tag = |(name, _): (usize, &str)| {
         let (start, end) = (text[..name].rfind("{{")?, name + text[name..].find("}}")? + 2);
-        Some([&text[..start], &text[end..]].concat())
-    });
-    let candidates =
-        [Some(text.trim_start().to_owned()), without_tag, Some(text.replacen(bos, "", 1))];
-    let rest_of = |prompt: &str| prompt.replace(bos, "").trim_start().to_owned();
-    candidates.into_iter().flatten().find(|candidate| {
-        two_rounds(candidate, vocabulary)
-            .is_ok_and(|new| vocabulary.bos_count(&new) == 1 && rest_of(&new) == rest_of(&prompt))
+        let is_only_bos = text[start..end].trim_matches(['{', '}', '-', ' ']) == "bos_token";
+        is_only_bos.then(|| [&text[..start], &text[end..]].concat())
+    };
+    let mut candidates = vec![text.trim_start().to_owned(), text.replacen(bos, "", 1)];
+    candidates.extend(text.match_indices("bos_token").take(2).filter_map(without_tag));
+    let old_rests: Vec<_> = old.prompts().map(|prompt| vocabulary.after_bos(prompt).1).collect();
+    candidates.into_iter().find(|candidate| {
+        let Some(new) = try_all(candidate) else { return false };
+        new.prompts().all(|prompt| vocabulary.bos_count(prompt) == 1)
+            && new.prompts().map(|prompt| vocabulary.after_bos(prompt).1).eq(old_rests.iter().copied())
     })
 }

@@ -91,7 +91,11 @@ pub(super) fn misspelled_markers<'a>(
             *unused.find(|token| are_nearly_equal(&letters_of(token.text), &letters))?,
         ))
     };
-    let lacking = markers.iter().filter(|marker| marker.token.is_none());
+    // A built-in system prompt may have any text in brackets. It comes before the first question.
+    let turns = trial.prompts().filter_map(|prompt| Some(Message::Question.split(prompt)?.1));
+    let mut of_turns = Vec::from_iter(trial.prompts().filter_map(|prompt| opening_marker(prompt, vocabulary)));
+    of_turns.extend(markers_of(turns, vocabulary));
+    let lacking = markers.iter().filter(|marker| marker.token.is_none() && of_turns.contains(marker));
     lacking.take(MOST_MARKERS).filter_map(with_token).collect()
 }
 
@@ -112,12 +116,12 @@ fn are_nearly_equal(a: &str, b: &str) -> bool {
 
 /// The marker with which a prompt starts. BOS counts only if no other marker follows it directly,
 /// because some models use it to start each turn.
-fn opening_marker<'a>(trial: &'a Trial, vocabulary: &Vocabulary<'a>) -> Option<Marker<'a>> {
+fn opening_marker<'a>(prompt: &'a str, vocabulary: &Vocabulary<'a>) -> Option<Marker<'a>> {
     let at_start = |text: &'a str| {
         let first = *vocabulary.markers_in(text).first()?;
         text.trim_start().starts_with(first.text).then_some(first)
     };
-    let (before, _) = Message::Question.split(trial.prompt(Conversation::FirstMessage)?)?;
+    let (before, _) = Message::Question.split(prompt)?;
     before.strip_prefix(vocabulary.text_of_role("bos")).and_then(at_start).or(at_start(before))
 }
 
@@ -129,7 +133,7 @@ pub(super) fn unused_family<'a>(
     trial: &'a Trial,
     vocabulary: &Vocabulary<'a>,
 ) -> Option<Token<'a>> {
-    if opening_marker(trial, vocabulary)?.token.is_some() {
+    if opening_marker(trial.prompt(Conversation::FirstMessage)?, vocabulary)?.token.is_some() {
         return None;
     }
     let (start, _) = FAMILIES.iter().find(|(_, end)| *end == vocabulary.text_of_role("eos"))?;
@@ -162,7 +166,7 @@ pub(super) fn turn_end<'a>(trial: &'a Trial, vocabulary: &Vocabulary<'a>) -> Tur
         return TurnEnd::GoesOn(first);
     }
     // What follows the answer whether or not the chat goes on is its end, and not the next start.
-    let opening = opening_marker(trial, vocabulary);
+    let opening = trial.prompt(Conversation::FirstMessage).and_then(|prompt| opening_marker(prompt, vocabulary));
     let shared = between.iter().zip(&at_end).take_while(|(a, b)| a == b && Some(**a) != opening);
     let is_named_as_end =
         ["end", "eot", "eos"].iter().any(|word| letters_of(first.text).contains(word));

@@ -157,7 +157,7 @@ impl Report {
         let Prompts { source, vocabulary, plain, .. } = *prompts;
         let Some(first) = plain.prompt(Conversation::FirstMessage) else { return };
         if let Some(reason) = vocabulary.why_not_usable() {
-            return self.gaps.push(format!("its prompts ({reason})"));
+            return self.gaps.push(format!("whether the template fits the tokenizer ({reason})"));
         }
         self.findings.extend(Faults { source, vocabulary, is_for_chat: true }.lost_message(plain));
         self.findings.extend(prompts.faults());

@@ -273,12 +273,16 @@ impl<'m> Vocabulary<'m> {
 
     /// With how many BOS tokens a chat starts, if this is the template's output.
     pub fn bos_count(&self, output: &str) -> usize {
-        let Some(bos) = self.with_role("bos").filter(|bos| !bos.text.is_empty()) else { return 0 };
-        let (mut rest, mut count) = (self.without_added(output), usize::from(self.adds_bos));
-        while let Some(after) = rest.trim_start().strip_prefix(bos.text) {
-            (rest, count) = (after, count + 1);
+        usize::from(self.adds_bos) + self.after_bos(self.without_added(output)).0
+    }
+
+    /// The number of BOS tokens at the start of a text, and what follows them and any spaces.
+    pub fn after_bos<'a>(&self, text: &'a str) -> (usize, &'a str) {
+        let (bos, mut count, mut rest) = (self.text_of_role("bos"), 0, text.trim_start());
+        while let Some(after) = rest.strip_prefix(bos).filter(|_| !bos.is_empty()) {
+            (count, rest) = (count + 1, after.trim_start());
         }
-        count
+        (count, rest)
     }
 
     /// The longest special token with which the text starts.

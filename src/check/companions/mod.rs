@@ -154,8 +154,8 @@ fn fit_projector(model: &Model, companion: &Model) -> Outcome {
     }
 }
 
-/// The reasons for which llama.cpp would not load the draft. It never uses a draft's chat template.
+/// The reasons for which llama.cpp would not load the draft.
 fn faults_of_draft(draft: &Model) -> Vec<Finding> {
     let findings = layers_and_loader(draft, Vec::new).into_iter().flat_map(|check| check.findings);
-    findings.filter(|it| it.prevents_loading() && it.code != Code::BadTemplate).collect()
+    findings.filter(Finding::prevents_loading).collect()
 }

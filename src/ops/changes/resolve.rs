@@ -131,9 +131,7 @@ impl Resolver<'_> {
                 set(self, key, value_type.as_deref(), &Given { bytes: &bytes, file: Some(path) })
             }
             Change::ChatTemplate(source) => self.set_templates(source),
-            Change::FixTemplate => chat::corrected_templates(self.model)
-                .into_iter()
-                .try_for_each(|(key, text)| self.set(&key, &OwnedValue::String(text.into()))),
+            Change::FixTemplate => self.fix_templates(),
             Change::Token { name, text } => {
                 let key = key_of_token(name)?;
                 let array = |key: &str| self.current(key)?.as_array();
@@ -335,6 +333,16 @@ impl Resolver<'_> {
         let names: Vec<_> = names.map(|name| OwnedValue::String(name.into())).collect();
         if !names.is_empty() && self.current(NAMES_KEY).is_none() {
             self.set(NAMES_KEY.as_bytes(), &OwnedValue::Array(ValueType::String, names))?;
+        }
+        Ok(())
+    }
+
+    /// A template that another change removes or replaces needs no correction.
+    fn fix_templates(&mut self) -> Result<()> {
+        for (key, text) in chat::corrected_templates(self.model) {
+            if self.current(&key) == self.model.get(&key) {
+                self.set(key.as_bytes(), &OwnedValue::String(text.into()))?;
+            }
         }
         Ok(())
     }

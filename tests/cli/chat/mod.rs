@@ -158,3 +158,24 @@ fn fixing_a_sound_template_changes_nothing() {
     sandbox.gguf("edit m.gguf --fix-template").ok();
     assert_eq!(sandbox.state(), before);
 }
+
+#[test]
+fn fixing_a_template_changes_no_prose_and_loses_no_part_of_a_prompt() {
+    let tokens = [("<|im_start|>", CONTROL), ("<|im_end|>", CONTROL), ("<filename>", CONTROL)];
+    let one_line = chatml().replace('\n', "");
+    for template in [
+        format!("Save it as <file_name>.\n{}", chatml()),
+        format!("In JSON, write < as \\u003c.\n{}", chatml()),
+        format!("{{{{ 'Write \\\\n for a new line.' }}}}{}", one_line.replace('"', "'")),
+        format!("{{{{ bos_token ~ (tools | tojson if tools else '') }}}}{{{{ bos_token ~ '' }}}}{one_line}"),
+        one_line.replacen("%}", "%}{{ bos_token }}{{ bos_token if loop.first }}", 1),
+    ] {
+        let sandbox = judge(&with_tokens(&tokens, &template)).sandbox;
+        let before = sandbox.state();
+        sandbox.gguf("edit m.gguf --fix-template").ok();
+        assert_eq!(sandbox.state(), before, "{template}");
+    }
+    let sandbox = judge(&with_template(&format!(" {{{{ bos_token }}}}{one_line}"))).sandbox;
+    sandbox.gguf("edit m.gguf --fix-template --remove tokenizer.chat_template").ok();
+    sandbox.refuses("inspect m.gguf --get chat_template", 1, "key-missing");
+}

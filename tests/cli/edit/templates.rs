@@ -65,6 +65,7 @@ fn a_template_that_does_not_parse_draws_a_warning() {
 
 #[test]
 fn a_config_or_a_model_gives_the_whole_set_and_a_jinja_file_only_the_default() {
+    const SHORTEST: &str = "{{ messages | map(attribute='content') }}";
     let model = llama()
         .with_key(KEY, "{{ 0 }}")
         .with_key("tokenizer.chat_template.tool_use", "{{ 1 }}")
@@ -76,10 +77,10 @@ fn a_config_or_a_model_gives_the_whole_set_and_a_jinja_file_only_the_default() {
     assert_eq!([value(""), value(".tool_use")], [TEXT, "{{ 1 }}"]);
 
     let named = |name, template| json!({ "name": name, "template": template });
-    let list = [named("default", "{{ 2 }}"), named("tool_use", "{{ 3 }}"), named("rag", "{{ 4 }}")];
+    let list = [named("default", SHORTEST), named("tool_use", "{{ 3 }}"), named("rag", "{{ 4 }}")];
     sandbox.write("c.json", json!({ "chat_template": list }).to_string());
     sandbox.gguf("edit m.gguf --chat-template c.json").ok().never_says("warning");
-    assert_eq!([value(""), value(".tool_use"), value(".rag")], ["{{ 2 }}", "{{ 3 }}", "{{ 4 }}"]);
+    assert_eq!([value(""), value(".tool_use"), value(".rag")], [SHORTEST, "{{ 3 }}", "{{ 4 }}"]);
     assert_eq!(value("s"), json!(["tool_use", "rag"]));
 
     let source = llama().with_key(KEY, TEXT).with_key("tokenizer.chat_template.rag", "{{ 5 }}");

@@ -17,7 +17,7 @@ use minijinja::{AutoEscape, Environment, Value};
 
 pub(super) use builtins::strftime_now;
 pub(super) use failure::Failure;
-pub(super) use syntax::{as_engine_reads, without_unknown_escapes};
+pub(super) use syntax::{as_engine_reads, text_outside_tags, without_unknown_escapes};
 use values::LOOP_OVER;
 
 /// minijinja's budget for one prompt: this many steps, or 64 bytes of data for each. No template in

@@ -42,6 +42,14 @@ fn tokens(source: &str) -> impl Iterator<Item = (Token<'_>, Span)> {
     machinery::tokenize(source, false, SyntaxConfig::default()).map_while(Result::ok)
 }
 
+/// The parts of a template that reach the prompt as they are written.
+pub fn text_outside_tags(source: &str) -> impl Iterator<Item = &str> {
+    tokens(source).filter_map(|(token, _)| match token {
+        Token::TemplateData(text) => Some(text),
+        _ => None,
+    })
+}
+
 fn range_of(span: Span) -> Range<usize> {
     span.start_offset as usize..span.end_offset as usize
 }
