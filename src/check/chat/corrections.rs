@@ -47,7 +47,8 @@ pub(super) fn unescaped(text: &str, vocabulary: &Vocabulary<'_>) -> Option<Strin
     let has_json_escapes = |text: &str, prompt: &str| {
         let is_in_prompt = has_escape(prompt) && !prompt.contains('\n');
         let has_quotes = is_quoted && prompt.starts_with('"');
-        !whole.contains('\n') && (is_in_prompt || has_quotes || text_outside_tags(text).any(has_escape))
+        !whole.contains('\n')
+            && (is_in_prompt || has_quotes || text_outside_tags(text).any(has_escape))
     };
     let is_sound = |text: &str| match two_rounds(text, vocabulary) {
         Ok(prompt) if has_html_escapes && prompt.contains("\\u003c") => false,
@@ -94,7 +95,9 @@ pub(super) fn with_markers_respelled(text: &str, vocabulary: &Vocabulary<'_>) ->
 /// any prompt.
 pub(super) fn with_one_bos(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
     let bos = vocabulary.with_role("bos")?.text;
-    let try_all = |text: &str| Trial::of(text, vocabulary, &[&PLAIN[..], &[Conversation::WithTools]].concat()).ok();
+    let try_all = |text: &str| {
+        Trial::of(text, vocabulary, &[&PLAIN[..], &[Conversation::WithTools]].concat()).ok()
+    };
     let old = try_all(text)?;
     if !old.prompts().any(|prompt| vocabulary.bos_count(prompt) > 1) {
         return None;
@@ -110,6 +113,9 @@ pub(super) fn with_one_bos(text: &str, vocabulary: &Vocabulary<'_>) -> Option<St
     candidates.into_iter().find(|candidate| {
         let Some(new) = try_all(candidate) else { return false };
         new.prompts().all(|prompt| vocabulary.bos_count(prompt) == 1)
-            && new.prompts().map(|prompt| vocabulary.after_bos(prompt).1).eq(old_rests.iter().copied())
+            && new
+                .prompts()
+                .map(|prompt| vocabulary.after_bos(prompt).1)
+                .eq(old_rests.iter().copied())
     })
 }

@@ -93,9 +93,11 @@ pub(super) fn misspelled_markers<'a>(
     };
     // A built-in system prompt may have any text in brackets. It comes before the first question.
     let turns = trial.prompts().filter_map(|prompt| Some(Message::Question.split(prompt)?.1));
-    let mut of_turns = Vec::from_iter(trial.prompts().filter_map(|prompt| opening_marker(prompt, vocabulary)));
+    let mut of_turns =
+        Vec::from_iter(trial.prompts().filter_map(|prompt| opening_marker(prompt, vocabulary)));
     of_turns.extend(markers_of(turns, vocabulary));
-    let lacking = markers.iter().filter(|marker| marker.token.is_none() && of_turns.contains(marker));
+    let lacking =
+        markers.iter().filter(|marker| marker.token.is_none() && of_turns.contains(marker));
     lacking.take(MOST_MARKERS).filter_map(with_token).collect()
 }
 
@@ -166,7 +168,9 @@ pub(super) fn turn_end<'a>(trial: &'a Trial, vocabulary: &Vocabulary<'a>) -> Tur
         return TurnEnd::GoesOn(first);
     }
     // What follows the answer whether or not the chat goes on is its end, and not the next start.
-    let opening = trial.prompt(Conversation::FirstMessage).and_then(|prompt| opening_marker(prompt, vocabulary));
+    let opening = trial
+        .prompt(Conversation::FirstMessage)
+        .and_then(|prompt| opening_marker(prompt, vocabulary));
     let shared = between.iter().zip(&at_end).take_while(|(a, b)| a == b && Some(**a) != opening);
     let is_named_as_end =
         ["end", "eot", "eos"].iter().any(|word| letters_of(first.text).contains(word));

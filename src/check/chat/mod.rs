@@ -73,7 +73,10 @@ pub(crate) fn corrected_templates(model: &Model) -> Vec<(String, String)> {
     // A template that is not valid UTF-8 would lose those bytes.
     let sources = Source::all(model).filter(|source| matches!(source.text, Cow::Borrowed(_)));
     let correct = |source: Source<'_>| {
-        Some((str::from_utf8(source.key).ok()?.to_owned(), corrections::corrected(&source.text, &vocabulary)?))
+        Some((
+            str::from_utf8(source.key).ok()?.to_owned(),
+            corrections::corrected(&source.text, &vocabulary)?,
+        ))
     };
     let sources: Vec<_> = sources.take(MOST_TEMPLATES).collect();
     with_enough_stack(|| sources.into_iter().filter_map(correct).collect()).unwrap_or_default()

@@ -167,7 +167,9 @@ fn fixing_a_template_changes_no_prose_and_loses_no_part_of_a_prompt() {
         format!("Save it as <file_name>.\n{}", chatml()),
         format!("In JSON, write < as \\u003c.\n{}", chatml()),
         format!("{{{{ 'Write \\\\n for a new line.' }}}}{}", one_line.replace('"', "'")),
-        format!("{{{{ bos_token ~ (tools | tojson if tools else '') }}}}{{{{ bos_token ~ '' }}}}{one_line}"),
+        format!(
+            "{{{{ bos_token ~ (tools | tojson if tools else '') }}}}{{{{ bos_token ~ '' }}}}{one_line}"
+        ),
         one_line.replacen("%}", "%}{{ bos_token }}{{ bos_token if loop.first }}", 1),
     ] {
         let sandbox = judge(&with_tokens(&tokens, &template)).sandbox;
