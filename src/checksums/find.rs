@@ -128,25 +128,25 @@ impl Checksums {
         dirs.hops(file).iter().flat_map(|hop| search.beside(hop)).collect()
     }
 
-    /// Each list that has a checksum of the file, with the absolute path that it knows the file by.
+    /// Each checksum that a list has of the file, with the absolute path that it knows the file by.
     /// It fails if a disk fails, because a list may then have been missed.
-    pub fn lists_naming(dirs: &DirCache<'_>, file: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
+    pub fn lists_naming(dirs: &DirCache<'_>, file: &Path) -> Result<Vec<(Published, PathBuf)>> {
         let (mut search, mut lists) = (Search::new(dirs), Vec::new());
         for hop in dirs.hops(file) {
-            lists.extend(search.beside(&hop).into_iter().map(|line| (line.origin, hop.clone())));
+            lists.extend(search.beside(&hop).into_iter().map(|line| (line, hop.clone())));
         }
         let mut failures = [search.findings, dirs.take_problems()].concat();
         failures.retain(|problem| problem.is_error() && problem.code != Code::BadChecksumList);
         Error::unless_empty(failures).map(|()| lists)
     }
 
-    /// The errors about lists that should have this file's checksum, but cannot be read for it.
+    /// The findings about lists that may have this file's checksum, but cannot be read for it.
     pub fn flaws_of_lists(dirs: &DirCache<'_>, file: &Path) -> Vec<Finding> {
         let mut search = Search::new(dirs);
         for hop in dirs.hops(file) {
             search.beside(&hop);
         }
-        search.findings.into_iter().filter(Finding::is_error).collect()
+        search.findings
     }
 
     /// What the Hub or Ollama recorded when this file was downloaded.

@@ -3,12 +3,14 @@
 //! A list's text goes through `lines` and `entries` into a `list`, or into a `manifest` if it is about
 //! tensors. `find` chooses each file's checksum, from the user's list (`given`) or by a `search` near
 //! the file. `checker` holds the bytes against it, and `rewrite` renews a list after a change.
+//! `line_paths` says which lines such a change is about.
 //! `origin` has the checksums that gguf itself has recorded beside a model.
 
 mod checker;
 mod entries;
 mod find;
 mod given;
+mod line_paths;
 mod lines;
 mod list;
 mod list_files;
@@ -26,6 +28,7 @@ pub(crate) use checker::Checker;
 pub(crate) use entries::format_line;
 pub(crate) use find::Checksums;
 pub(crate) use given::{FilesOfRun, GivenList, ListedFile, OtherFile};
+pub(crate) use line_paths::{lines_about_copies, names_in_lists};
 pub(crate) use lines::read_lines;
 #[cfg(any(test, fuzzing))]
 pub(crate) use lines::split_into_lines;

@@ -40,6 +40,9 @@ fn describe(item: &Unchecked, done: &str) -> String {
         }
         UncheckedReason::OwnFile => "it is one of gguf's own files",
         UncheckedReason::OwnList => "a list cannot have its own checksum",
+        UncheckedReason::OtherFolder => "it is a subfolder; add -r to include it",
+        UncheckedReason::FolderLink => "it is a link to a folder that has another path",
+        UncheckedReason::Outside => "a link leads out of the folders that you gave",
         UncheckedReason::TooLarge => "it may have models, but it is too large for a quick search",
         UncheckedReason::SameAs(other) => {
             return format!(

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use super::context::Engine;
 use crate::check::data::hash_files;
 use crate::checksums::{
-    ChecksumList, Checksums, ListChanges, Sha256, format_line, is_folder_list, read_lines,
-    renewed_list,
+    ChecksumList, Checksums, ListChanges, Published, Sha256, format_line, is_folder_list,
+    read_lines, renewed_list,
 };
 use crate::discover::InputFile;
 use crate::error::{IoContext, Result};
@@ -96,38 +96,45 @@ pub(crate) fn renew_lists(
     now: &[(PathBuf, Sha256)],
     gone: &[PathBuf],
 ) -> Result<Vec<PathBuf>> {
-    // The list of a whole folder may have the checksums of other lists, so it is renewed after them.
+    // The list of a whole folder may have the checksums of other lists, which depend on their changes.
     let mut lists = Vec::from_iter(changes_by_list(engine.fs, now, gone)?);
     lists.sort_by_key(|(list, _)| (Reverse(list.components().count()), is_folder_list(list)));
-    let (mut rest, mut changed) = (&mut lists[..], Vec::new());
-    while let Some((list, changes)) = rest.split_off_first_mut() {
+    for next in 1..lists.len() {
+        let (inner, outer) = lists.split_at_mut(next);
+        pass_checksum_on(engine.fs, &inner[next - 1], outer)?;
+    }
+    // The outer lists go first, because only the old text of a list can show that its line was true.
+    let mut changed = Vec::new();
+    for (list, changes) in lists.iter().rev() {
         if renew_list(engine, list, changes)? {
             changed.push(list.clone());
-        }
-        if !rest.is_empty() {
-            pass_checksum_on(engine.fs, list, rest)?;
         }
     }
     changed.sort();
     Ok(changed)
 }
 
-/// Gives the checksum of `list` to those of the `others` that name it.
+/// Gives the checksum that `list` will have to those of the `others` that have its present one.
 fn pass_checksum_on(
     fs: &dyn FileSystem,
-    list: &Path,
+    (list, changes): &(PathBuf, ListChanges),
     others: &mut [(PathBuf, ListChanges)],
 ) -> Result<()> {
-    for (outer, name) in Checksums::lists_naming(&DirCache::new(fs), list)? {
-        if let Some((_, changes)) = others.iter_mut().find(|(other, _)| *other == outer) {
-            let mut hasher = Hasher::new(Algorithm::Sha256);
-            hasher.update(&fs.start_of(list, u64::MAX)?);
-            changes
-                .listed
-                .push((name, hasher.finish().try_into().expect("a SHA-256 has 32 bytes")));
+    for (line, name) in Checksums::lists_naming(&DirCache::new(fs), list)? {
+        if let Some((_, outer)) = others.iter_mut().find(|(other, _)| *other == line.origin) {
+            let text = fs.start_of(list, u64::MAX)?;
+            if sha256_of(&text) == line.sha256 {
+                outer.listed.push((name, sha256_of(&renewed_list(list, &text, changes)?)));
+            }
         }
     }
     Ok(())
+}
+
+fn sha256_of(text: &[u8]) -> Sha256 {
+    let mut hasher = Hasher::new(Algorithm::Sha256);
+    hasher.update(text);
+    hasher.finish().try_into().expect("a SHA-256 has 32 bytes")
 }
 
 /// Fails if a list that names one of these files could not be read or replaced.
@@ -138,7 +145,7 @@ pub(crate) fn check_lists_renewable(engine: Engine<'_>, files: &[PathBuf]) -> Re
         // A list that is named for a file has rightly lost its line when that file is gone.
         if engine.fs.stat(file).is_ok() {
             for flaw in Checksums::flaws_of_lists(&dirs, file) {
-                if !problems.contains(&flaw) {
+                if flaw.is_error() && !problems.contains(&flaw) {
                     problems.push(flaw);
                 }
             }
@@ -162,7 +169,7 @@ fn changes_by_list(
     let mut lists_of_files = Vec::new();
     for (file, sha256) in now {
         let mut lists = HashSet::new();
-        for (list, name) in Checksums::lists_naming(&dirs, file)? {
+        for (Published { origin: list, .. }, name) in Checksums::lists_naming(&dirs, file)? {
             lists.insert(list.clone());
             by_list.entry(list).or_default().listed.push((name, *sha256));
         }
@@ -170,7 +177,7 @@ fn changes_by_list(
     }
     let present: HashSet<_> = now.iter().map(|(file, _)| file).collect();
     for file in gone.iter().filter(|file| !present.contains(file)) {
-        for (list, name) in Checksums::lists_naming(&dirs, file)? {
+        for (Published { origin: list, .. }, name) in Checksums::lists_naming(&dirs, file)? {
             // The list of one shard says nothing of any other file, and is true again after an undo.
             if MemberName::of(file).is_some() && list.file_stem() == file.file_name() {
                 continue;

@@ -48,6 +48,12 @@ pub enum UncheckedReason {
     OwnFile,
     /// This is the list of checksums that is being made, or the one that it will replace.
     OwnList,
+    /// This subfolder has no model, but its files would be listed if the run were recursive.
+    OtherFolder,
+    /// This link leads to a folder that is read by another path, or that lies above the link.
+    FolderLink,
+    /// A link leads to this model, which lies outside all the paths that were given.
+    Outside,
 }
 
 impl Unchecked {
@@ -71,6 +77,9 @@ impl UncheckedReason {
             Self::OnlyListed => "only-listed",
             Self::OwnFile => "own-file",
             Self::OwnList => "own-list",
+            Self::OtherFolder => "other-folder",
+            Self::FolderLink => "folder-link",
+            Self::Outside => "outside",
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::batch::{Unchecked, UncheckedReason};
 use super::targets::Targets;
 use crate::checksums::is_folder_list;
-use crate::discover::{is_named_as_gguf, is_named_as_member};
+use crate::discover::{is_hidden, is_named_as_gguf, is_named_as_member};
 use crate::format::MAGIC;
 use crate::progress::Observer;
 use crate::record::{OwnFile, signature};
@@ -45,13 +45,11 @@ pub(super) fn find_with_other_files(
         }
     }
 
-    let place =
-        |file: &Path| (fs.canonical(folder_of(file)).ok(), file.file_name().map(PathBuf::from));
     let of_models = targets.models.iter().flat_map(|model| &model.paths);
-    let mut seen: HashSet<_> = of_models.map(|file| place(file)).collect();
+    let mut seen: HashSet<_> = of_models.map(|file| place(fs, file)).collect();
     let stdout = fs.stdout().ok().map(|(_, stat)| stat);
     let mut others = Vec::new();
-    for path in paths.into_iter().filter(|path| seen.insert(place(path))) {
+    for path in paths.into_iter().filter(|path| seen.insert(place(fs, path))) {
         // A file that cannot be checked stays, so that reading it reports the cause.
         let stat = fs.stat(&path).ok();
         let is_special = stat.as_ref().is_some_and(|stat| stat.kind != FileKind::File);
@@ -69,7 +67,43 @@ pub(super) fn find_with_other_files(
             others.push(path);
         }
     }
+    targets.unchecked.extend(not_entered(fs, &targets, recursive));
     (targets, others)
+}
+
+/// The visible subfolders and links that the search has passed over without a note, because it has
+/// looked only for models.
+fn not_entered(fs: &dyn FileSystem, targets: &Targets, recursive: bool) -> Vec<Unchecked> {
+    let entered = targets.folders.iter().map(|folder| &folder.path);
+    let real_folders: HashSet<_> = entered.clone().flat_map(|path| fs.canonical(path)).collect();
+    let noted = targets.unchecked.iter().map(|left_out| &left_out.path);
+    let failed = targets.failures.iter().flat_map(|failure| &failure.file);
+    let mut seen: HashSet<_> = entered.chain(noted).chain(failed).map(|p| place(fs, p)).collect();
+    let mut notes = Vec::new();
+    for folder in &targets.folders {
+        let files: HashSet<_> = folder.files.iter().collect();
+        // The search has reported a folder that cannot be listed.
+        for name in fs.list(&folder.path).unwrap_or_default() {
+            let path = folder.path.join(&name);
+            if files.contains(&name) || is_hidden(&name) || !seen.insert(place(fs, &path)) {
+                continue;
+            }
+            let is_link = fs.stat_link(&path).is_ok_and(|stat| stat.kind == FileKind::Symlink);
+            let reason = match fs.canonical(&path).map(|real| real_folders.contains(&real)) {
+                Ok(true) if !is_link => continue,
+                Ok(false) if !recursive => UncheckedReason::OtherFolder,
+                Ok(_) => UncheckedReason::FolderLink,
+                Err(_) => UncheckedReason::BrokenLink,
+            };
+            notes.push(Unchecked::new(&path, reason));
+        }
+    }
+    notes
+}
+
+/// This is the same for all the ways to write a path, but differs between a link and its target.
+fn place(fs: &dyn FileSystem, path: &Path) -> (Option<PathBuf>, Option<PathBuf>) {
+    (fs.canonical(folder_of(path)).ok(), path.file_name().map(PathBuf::from))
 }
 
 /// A shell's `*` gives such files together with the models.

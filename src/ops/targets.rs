@@ -37,6 +37,21 @@ impl Targets {
         arguments: &[PathBuf],
         recursive: bool,
     ) -> Self {
+        let targets = Self::find_with_repeats(fs, observer, arguments, recursive);
+        let mut finder = Finder { fs, observer, targets };
+        if recursive {
+            finder.drop_repeated_models();
+        }
+        finder.targets
+    }
+
+    /// A model is among these once for each path that leads to it.
+    pub fn find_with_repeats(
+        fs: &Overlay<'_>,
+        observer: &dyn Observer,
+        arguments: &[PathBuf],
+        recursive: bool,
+    ) -> Self {
         let mut finder = Finder { fs, observer, targets: Self::default() };
         if recursive {
             finder.find_recursively(arguments);
@@ -107,7 +122,6 @@ impl Finder<'_, '_> {
         let entered: Vec<_> =
             self.targets.folders.iter().map(|folder| folder.path.clone()).collect();
         self.forget_unchecked_among(entered.iter().map(PathBuf::as_path));
-        self.drop_repeated_models();
         let mut seen = HashSet::new();
         let key = |failure: &Finding| (failure.code, failure.file.clone(), failure.details.clone());
         self.targets.failures.retain(|failure| seen.insert(key(failure)));

@@ -20,7 +20,7 @@ pub(crate) use held_copies::unfinished_copies;
 pub(crate) use hub::address::meant_address;
 pub(crate) use hub::cache::origin_of;
 pub(crate) use hub::records::{
-    WITHDRAWN_RECORD, download_record_of, staging_folders, staging_places,
+    WITHDRAWN_RECORD, download_record_of, download_records_against, staging_folders, staging_places,
 };
 pub(crate) use member_names::{
     EXTENSION, Family, MemberName, NameStyle, has_gguf_extension, has_model_name, split_tail,

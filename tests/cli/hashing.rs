@@ -181,3 +181,20 @@ fn all_files_of_a_tree_are_listed_except_ours_and_the_list_itself() {
     assert_eq!(json["other_files"][0]["files"][0]["hash"], sha256(b"another text"));
     assert_eq!(json["other_files"].as_array().unwrap().len(), 3);
 }
+
+#[test]
+fn each_folder_and_link_that_all_files_leaves_out_has_a_note() {
+    let sandbox = Sandbox::new();
+    sandbox.write("docs/a.txt", "a");
+    sandbox.shell("mkdir .git && ln -s docs latest && ln -s nothing broken").ok();
+    for (arguments, expected) in [
+        (".", "broken-link other-folder other-folder"),
+        (". docs", "broken-link folder-link"),
+        ("-r .", "broken-link folder-link"),
+    ] {
+        let json = sandbox.gguf(&format!("hash -a {arguments} --json")).ok().json();
+        let notes = json["not_checked"].as_array().unwrap().iter();
+        let reasons = Vec::from_iter(notes.map(|note| note["reason"].as_str().unwrap()));
+        assert_eq!(reasons.join(" "), expected, "{arguments}");
+    }
+}

@@ -95,11 +95,18 @@ impl Origin {
         let headers =
             outline.shard(0).map(|first| &first.header).into_iter().chain(&outline.unedited);
         let digests = Vec::from_iter(headers.map(header_digest));
+        // Without its undo file, an edited copy of a published file could only fail its checksum.
+        let can_match = |record: &OriginRecord| {
+            outline.unedited.is_some()
+                || !record.recipes.is_empty()
+                || outline.header_state(record) != HeaderState::Edited
+        };
         for (name, known) in &orphans.0 {
             let path = file.with_file_name(name);
             if known.iter().any(|digest| digests.contains(digest))
                 && let Some(Some(Ok(record))) = dirs.optional(&path, read_origin(dirs.fs, &path))
                 && likeness(&outline, &record) == Likeness::Same
+                && can_match(&record)
             {
                 return Ok(Some(accept(path, record)));
             }

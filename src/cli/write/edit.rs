@@ -168,7 +168,7 @@ fn to_json<'a>(
         renewed_lists: paths(&report.renewed_lists),
         outdated_lists: paths(&report.outdated_lists),
         removed_files: paths(&report.removed_files),
-        withdrawn_record: report.withdrawn_record.as_deref().map(path_text),
+        withdrawn_records: paths(&report.withdrawn_records),
         #[serde(flatten)]
         more,
     };

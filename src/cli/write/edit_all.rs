@@ -157,7 +157,7 @@ pub fn final_lines(all: &EditAllReport, has_failed: bool, options: &EditOptions)
     if let Some(lists) = name_lists(&distinct(reports().map(|report| &report.renewed_lists))) {
         lines.push(format!("{} the checksums in {lists}", did("renewed", "renew")));
     }
-    if let count @ 1.. = reports().filter(|report| report.withdrawn_record.is_some()).count() {
+    if let count @ 1.. = distinct(reports().map(|report| &report.withdrawn_records)).len() {
         let checksums = Count::from(count).of("old checksum");
         lines.push(format!("{} {checksums} of `hf download`", did("withdrew", "withdraw")));
     }

@@ -16,5 +16,6 @@ pub use change::Change;
 pub(super) use change::spell;
 pub(crate) use quoting::text_for_a_shell;
 pub(super) use resolve::{can_remove, resolve};
+pub(super) use review::brings_chat_finding;
 pub(super) use sources::Sources;
 pub(super) use tokens::with_token_texts;

@@ -16,13 +16,7 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    let old = &model.shards[0].header;
-    let bytes = header_with_keys(old, &with_changes(old.keys(), changes)).finish();
-    let header = Header::parse_shared(bytes.into()).map_err(|error| {
-        Finding::about(&model.label, Code::Usage, format!("cannot take these changes: {error}"))
-            .hint("use shorter values")
-    })?;
-    let changed = model.with_first_header(header);
+    let changed = after_changes(model, changes)?;
     let old_faults = load_faults(model);
     let known: HashSet<_> = old_faults.iter().map(|fault| &fault.message).collect();
     let mut new_faults = load_faults(&changed);
@@ -34,6 +28,24 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
     let of_chat = new_chat_findings(model, &changed, &warnings);
     let copies = changes.iter().filter_map(|change| copy_in_later_shard(model, change));
     Ok(warnings.into_iter().chain(of_chat).chain(copies).collect())
+}
+
+/// Whether the `chat` check would find anything after these changes that it does not find now.
+pub(crate) fn brings_chat_finding(model: &Model, changes: &[KeyChange]) -> Result<bool, Finding> {
+    if changes.is_empty() {
+        return Ok(false);
+    }
+    Ok(!new_chat_findings(model, &after_changes(model, changes)?, &[]).is_empty())
+}
+
+fn after_changes(model: &Model, changes: &[KeyChange]) -> Result<Model, Finding> {
+    let old = &model.shards[0].header;
+    let bytes = header_with_keys(old, &with_changes(old.keys(), changes)).finish();
+    let header = Header::parse_shared(bytes.into()).map_err(|error| {
+        Finding::about(&model.label, Code::Usage, format!("cannot take these changes: {error}"))
+            .hint("use shorter values")
+    })?;
+    Ok(model.with_first_header(header))
 }
 
 /// These never refuse a change. The model still loads, and the next change may complete this one.

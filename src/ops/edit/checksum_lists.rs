@@ -1,10 +1,18 @@
-//! The checksum lists that name an edited file.
+//! The checksum lists that name an edited file, by its own name or by that of a link.
+//!
+//! A new checksum must not vouch for damage, so a line gets one only if the file has matched the old
+//! value of that line in this run.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::editor::Editor;
 use crate::check::data::hash_first_file;
-use crate::checksums::{Checksums, GivenList, Published, Sha256};
+use crate::checksums::{
+    Checksums, GivenList, Published, Sha256, is_list_name, lines_about_copies, names_in_lists,
+};
+use crate::discover::InputFile;
+use crate::display::Escaped;
 use crate::engine::{self, Engine, check_lists_renewable, checksum_list, renew_text};
 use crate::error::{IoContext, Result};
 use crate::model::Model;
@@ -13,36 +21,72 @@ use crate::source::DirCache;
 use crate::storage::{FileSystem, folder_of, with_suffix};
 use crate::{Code, Error, Finding};
 
-fn listed(fs: &dyn FileSystem, file: &Path) -> Vec<Published> {
-    Checksums::listed_for(&DirCache::new(fs), file)
+/// All the known paths that lead to the first file. Its own comes first.
+pub(super) fn names_of(editor: &Editor<'_>, model: &Model) -> Vec<PathBuf> {
+    names_in_lists(&DirCache::new(editor.engine.fs), &model.files[0].path, &editor.links)
+}
+
+fn listed(fs: &dyn FileSystem, names: &[PathBuf]) -> Vec<Published> {
+    let dirs = DirCache::new(fs);
+    names.iter().flat_map(|name| Checksums::listed_for(&dirs, name)).collect()
+}
+
+/// What the lists say of the first file, and what a downloader has recorded for a link to it.
+fn under_all_names(fs: &dyn FileSystem, model: &Model, names: &[PathBuf]) -> Vec<Published> {
+    let (dirs, first) = (DirCache::new(fs), &model.files[0]);
+    let recorded = |link: &PathBuf| {
+        Checksums::recorded_for(&dirs, &InputFile { path: link.clone(), ..first.clone() })
+    };
+    let mut all = listed(fs, names);
+    all.extend(names[1..].iter().filter_map(recorded));
+    all.iter_mut().for_each(|published| published.file_has_edit_record = model.edits.is_some());
+    all
 }
 
 /// From the publisher's records, and from the lists near the first file.
-pub(super) fn known_checksums(fs: &dyn FileSystem, model: &Model) -> Vec<Sha256> {
+pub(super) fn known_checksums(editor: &Editor<'_>, model: &Model) -> Vec<Sha256> {
+    let fs = editor.engine.fs;
     let first = Checksums::find(&DirCache::new(fs), model, None).per_file.swap_remove(0);
-    let all = first.into_iter().chain(listed(fs, &model.files[0].path));
+    let all = first.into_iter().chain(under_all_names(fs, model, &names_of(editor, model)));
     all.map(|published| published.sha256).collect()
 }
 
 /// The lists that have a checksum from before the edit.
-pub(super) fn outdated_lists(fs: &dyn FileSystem, file: &Path) -> Vec<PathBuf> {
-    listed(fs, file).into_iter().map(|published| as_shown(fs, &published.origin)).collect()
+pub(super) fn outdated_lists(fs: &dyn FileSystem, names: &[PathBuf]) -> Vec<PathBuf> {
+    let (dirs, mut seen, mut lines) = (DirCache::new(fs), HashSet::new(), listed(fs, names));
+    lines.retain(|line| seen.insert(dirs.absolute(&line.origin)));
+    lines.iter().map(|line| as_shown(fs, &line.origin)).collect()
+}
+
+/// Fails unless each line that is used for the file may get a new checksum.
+pub(super) fn check_can_renew(engine: Engine<'_>, names: &[PathBuf]) -> Result<()> {
+    check_lists_renewable(engine, names)?;
+    let dirs = DirCache::new(engine.fs);
+    let Some((list, path)) = names.iter().flat_map(|name| lines_about_copies(&dirs, name)).next()
+    else {
+        return Ok(());
+    };
+    let predicate = "cannot be renewed: it may be about another copy of the model";
+    let problem = Finding::about(&as_shown(engine.fs, &list), Code::NotEditable, predicate)
+        .detail(format!("it has a line for {}", Escaped::path(&path)))
+        .hint("if that line means the model here, correct its path; if not, move the list away");
+    Err(problem.into())
 }
 
 /// Fails if the lists of the first file could not be renewed, or if none could be made for it.
 pub(super) fn check_can_write_checksum(editor: &Editor<'_>, model: &Model) -> Result<()> {
-    let (engine, file) = (editor.engine, &model.files[0].path);
-    check_lists_renewable(engine, std::slice::from_ref(file))?;
+    let (engine, names) = (editor.engine, &names_of(editor, model));
+    check_can_renew(engine, names)?;
     // An edit of one model goes ahead, and is kept even if its checksum then cannot be written.
     if editor.shared.is_none() {
         return Ok(());
     }
-    if listed(engine.fs, file).is_empty() {
-        let folder = folder_of(file);
+    if listed(engine.fs, names).is_empty() {
+        let folder = folder_of(&names[0]);
         engine.fs.check_writable(folder).or_cannot("write to", folder)?;
-        name_of_new_list(engine.fs, file)?;
+        name_of_new_list(engine.fs, &names[0])?;
     }
-    checksums_of(editor, model).map(drop)
+    checksums_of(editor, model, names).map(drop)
 }
 
 fn name_of_new_list(fs: &dyn FileSystem, file: &Path) -> Result<PathBuf> {
@@ -55,30 +99,28 @@ fn name_of_new_list(fs: &dyn FileSystem, file: &Path) -> Result<PathBuf> {
 
 /// `--write-checksum`. Every list gets the checksum of the file as it is now, or a list is made.
 pub(super) fn renew_lists(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
-    let file = &model.files[0].path;
-    check_lists_renewable(editor.engine, std::slice::from_ref(file))?;
-    let sha256 = checked_hash(editor, model, VersionHasher::new([], 0))?;
-    put_into_lists(editor, file, Some(sha256), &[], &[])
+    let names = &names_of(editor, model);
+    check_can_renew(editor.engine, names)?;
+    let sha256 = checked_hash(editor, model, names, VersionHasher::new([], 0))?;
+    put_into_lists(editor, names, Some(sha256), &[])
 }
 
-/// Gives the file and the `links` to it any new checksum, and drops the lines of files that are to go.
+/// Gives all the names of the file any new checksum, and drops the lines of files that are to go.
 pub(super) fn put_into_lists(
     editor: &mut Editor<'_>,
-    file: &Path,
+    names: &[PathBuf],
     sha256: Option<Sha256>,
-    links: &[PathBuf],
     to_go: &[PathBuf],
 ) -> Result<()> {
     let engine = editor.engine;
     let Some(sha256) = sha256 else { return engine::renew_lists(engine, &[], to_go).map(drop) };
-    let lists = outdated_lists(engine.fs, file);
+    let lists = outdated_lists(engine.fs, names);
     if lists.is_empty() && editor.options.write.write_checksum {
-        let path = name_of_new_list(engine.fs, file)?;
-        renew_text(engine, &path, &checksum_list([(file, sha256)].into_iter()))?;
+        let path = name_of_new_list(engine.fs, &names[0])?;
+        renew_text(engine, &path, &checksum_list([(&*names[0], sha256)].into_iter()))?;
         editor.report.renewed_lists.push(path);
     }
-    let names = [file.to_owned()].into_iter().chain(links.iter().cloned());
-    engine::renew_lists(engine, &Vec::from_iter(names.map(|name| (name, sha256))), to_go)?;
+    engine::renew_lists(engine, &each_with(names, sha256), to_go)?;
     editor.report.renewed_lists.extend(lists);
     if let Some(output) = editor.reporter.report.outputs.first_mut() {
         output.sha256 = Some(sha256);
@@ -87,15 +129,19 @@ pub(super) fn put_into_lists(
     Ok(())
 }
 
+fn each_with(names: &[PathBuf], sha256: Sha256) -> Vec<(PathBuf, Sha256)> {
+    names.iter().map(|name| (name.clone(), sha256)).collect()
+}
+
 /// Whether a list has a checksum that may be from after an edit.
-fn has_renewed_list(fs: &dyn FileSystem, record: &EditRecord, file: &Path) -> bool {
-    listed(fs, file).iter().any(|published| record.versions_for(&published.sha256).len() > 1)
+fn has_renewed_list(fs: &dyn FileSystem, record: &EditRecord, names: &[PathBuf]) -> bool {
+    listed(fs, names).iter().any(|published| record.versions_for(&published.sha256).len() > 1)
 }
 
 pub(super) fn check_can_renew_for_original(editor: &Editor<'_>, model: &Model) -> Result<()> {
-    let (engine, file) = (editor.engine, &model.files[0].path);
-    if model.edits.as_ref().is_some_and(|record| has_renewed_list(engine.fs, record, file)) {
-        check_lists_renewable(engine, std::slice::from_ref(file))?;
+    let (engine, names) = (editor.engine, &names_of(editor, model));
+    if model.edits.as_ref().is_some_and(|record| has_renewed_list(engine.fs, record, names)) {
+        check_lists_renewable(engine, names)?;
     }
     Ok(())
 }
@@ -103,12 +149,13 @@ pub(super) fn check_can_renew_for_original(editor: &Editor<'_>, model: &Model) -
 /// Gives the original's checksum back to the lists that were renewed. This comes before the undo,
 /// because an edited file is accepted with either checksum, and the original only with its own.
 pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
-    let (engine, file) = (editor.engine, &model.files[0].path);
+    let (engine, names) = (editor.engine, &names_of(editor, model));
     let Some(record) = &model.edits else { return Ok(()) };
-    if !has_renewed_list(engine.fs, record, file) {
+    if !has_renewed_list(engine.fs, record, names) {
         return Ok(());
     }
-    let sha256 = match checked_hash(editor, model, hasher_of_original(record)) {
+    let hasher = VersionHasher::new([&record.original[..]], record.after.len());
+    let sha256 = match checked_hash(editor, model, names, hasher) {
         // The undo is still right for a damaged file. Only its lists cannot be renewed.
         Err(error) if error.code() == Code::ChecksumMismatch => {
             editor.reporter.note(error.into_problems().into_iter().map(Finding::into_warning));
@@ -116,35 +163,101 @@ pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Resu
         }
         other => other?,
     };
-    for list in engine::renew_lists(engine, &[(file.clone(), sha256)], &[])? {
+    for list in engine::renew_lists(engine, &each_with(names, sha256), &[])? {
         editor.report.renewed_lists.push(as_shown(engine.fs, &list));
     }
     Ok(())
 }
 
-fn hasher_of_original(record: &EditRecord) -> VersionHasher {
-    VersionHasher::new([&record.original[..]], record.after.len())
-}
-
 /// The checksums that the model has to match. It fails if they cannot be used.
-pub(super) fn checksums_of(editor: &Editor<'_>, model: &Model) -> Result<Checksums> {
+pub(super) fn checksums_of(
+    editor: &Editor<'_>,
+    model: &Model,
+    names: &[PathBuf],
+) -> Result<Checksums> {
     let (fs, options) = (editor.engine.fs, &editor.options.write);
     let path = options.checksums.as_deref().filter(|_| editor.shared.is_none());
     let own_list = path.map(|path| GivenList::read(fs, path)).transpose()?;
     let given = own_list.as_ref().or(editor.shared.and_then(|shared| shared.given_list.as_ref()));
-    let checksums = Checksums::find(&DirCache::new(fs), model, given);
-    let mut errors: Vec<_> = checksums.findings.iter().filter(|f| f.is_error()).cloned().collect();
+    let dirs = DirCache::new(fs);
+    let mut checksums = Checksums::find(&dirs, model, given);
+    if checksums.per_file[0].is_none() {
+        checksums.per_file[0] = under_all_names(fs, model, names).into_iter().next();
+    }
+    let mut findings = std::mem::take(&mut checksums.findings);
+    if !is_given(editor, &checksums) {
+        for flaw in names[1..].iter().flat_map(|link| Checksums::flaws_of_lists(&dirs, link)) {
+            if !findings.contains(&flaw) {
+                findings.push(flaw);
+            }
+        }
+    }
+
+    // A checksum that could not be read may be the only sign of damage, and would stay outdated.
+    let is_unchecked = checksums.files_not_covered(model).contains(&&*names[0]);
+    let needs_all = editor.options.finalize || options.write_checksum && is_unchecked;
+    findings.retain(|finding| finding.is_error() || needs_all && may_hide_a_checksum(finding));
+    let mut errors = Vec::from_iter(findings.into_iter().map(Finding::into_error));
     if options.require_checksums {
         errors.extend(checksums.require_all(model));
     }
     Error::unless_empty(errors).map(|()| checksums)
 }
 
-/// A new checksum must not vouch for damage, so the file has to match its old one in the same pass.
-fn checked_hash(editor: &Editor<'_>, model: &Model, hasher: VersionHasher) -> Result<Sha256> {
+/// A warning about the text of a list means that the list is about other files.
+fn may_hide_a_checksum(warning: &Finding) -> bool {
+    match warning.code {
+        Code::ChecksumMissing => false,
+        Code::BadChecksumList => {
+            !warning.file.as_deref().and_then(Path::file_name).is_some_and(is_list_name)
+        }
+        _ => true,
+    }
+}
+
+/// Whether the checksum of the first file is from the user's own list, which has the last word.
+pub(super) fn is_given(editor: &Editor<'_>, checksums: &Checksums) -> bool {
+    let given = editor.options.write.checksums.as_ref();
+    checksums.per_file[0].as_ref().is_some_and(|published| given == Some(&published.origin))
+}
+
+/// The first file has matched `checksums`, and some version of it has the hash `computed`. This reads
+/// it again for each other checksum that it has, such as one from between two edits.
+pub(super) fn check_other_checksums(
+    editor: &Editor<'_>,
+    model: &Model,
+    names: &[PathBuf],
+    checksums: &Checksums,
+    computed: Sha256,
+) -> Result<()> {
+    if is_given(editor, checksums) {
+        return Ok(());
+    }
     let Engine { fs, observer, .. } = editor.engine;
-    let outcome = checksums_of(editor, model)
-        .and_then(|checksums| hash_first_file(fs, observer, model, &checksums, hasher));
+    let mut matched = HashSet::from([computed]);
+    matched.extend(checksums.per_file[0].iter().map(|published| published.sha256));
+    for other in under_all_names(fs, model, names) {
+        if matched.insert(other.sha256) {
+            let mut only = Checksums::none(model);
+            only.per_file[0] = Some(other);
+            hash_first_file(fs, observer, model, &only, VersionHasher::new([], 0))?;
+        }
+    }
+    Ok(())
+}
+
+/// Hashes the first file, and fails unless it matches all its old checksums.
+fn checked_hash(
+    editor: &Editor<'_>,
+    model: &Model,
+    names: &[PathBuf],
+    hasher: VersionHasher,
+) -> Result<Sha256> {
+    let Engine { fs, observer, .. } = editor.engine;
+    let outcome = checksums_of(editor, model, names).and_then(|checksums| {
+        let sha256 = hash_first_file(fs, observer, model, &checksums, hasher)?;
+        check_other_checksums(editor, model, names, &checksums, sha256).map(|()| sha256)
+    });
     outcome.map_err(|error| error.map(|problem| problem.detail("no checksum list was changed")))
 }
 

@@ -31,6 +31,8 @@ pub(super) struct Editor<'a> {
     pub report: EditReport,
     /// This is set if the edit is a part of a run that checks everything first.
     pub shared: Option<&'a Shared>,
+    /// The other paths by which such a run has come to the first file.
+    pub links: Vec<PathBuf>,
     /// In the rehearsal of such a run: what the edits before this one take, and what this one does.
     pub room: Option<&'a Room>,
     pub cost: Option<Cost>,
@@ -44,8 +46,8 @@ impl<'a> Editor<'a> {
         work: impl FnOnce(&mut Self) -> T,
     ) -> (T, EditReport) {
         let (reporter, report) = (Reporter::new(engine.observer), EditReport::default());
-        let mut editor =
-            Self { engine, options, reporter, report, shared: None, room: None, cost: None };
+        let (shared, links, room, cost) = Default::default();
+        let mut editor = Self { engine, options, reporter, report, shared, links, room, cost };
         (work(&mut editor), EditReport { write: editor.reporter.report, ..editor.report })
     }
 

@@ -8,11 +8,13 @@
 //! While the undo file is there, the model passes with its old checksum and with its new one. That
 //! file goes last, so the model passes after a crash at any step, and a rerun takes the steps again.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::checks::check_undo_file;
 use super::checksum_lists::{
-    check_can_write_checksum, checksums_of, outdated_lists, put_into_lists,
+    check_can_renew, check_can_write_checksum, check_other_checksums, checksums_of, is_given,
+    names_of, outdated_lists, put_into_lists,
 };
 use super::editor::Editor;
 use crate::check::data::{Reader, Vouchers, WantedStages};
@@ -23,11 +25,10 @@ use crate::error::{IoContext, Result};
 use crate::job::{self, Access, Claimant, Evidence, Verified, create_folders, nearest_folder};
 use crate::model::Model;
 use crate::model::edits::{EditPaths, EditRecord, PADDING_KEY};
+use crate::ops::changes::brings_chat_finding;
 use crate::remedy::{Flag, phrase};
-use crate::source::{
-    DirCache, WITHDRAWN_RECORD, download_record_of, is_in_store, recorded_checksums,
-};
-use crate::storage::{FileSystem, Lock, LockKind, folder_of};
+use crate::source::{DirCache, WITHDRAWN_RECORD, download_records_against, is_in_store};
+use crate::storage::{FileSystem, Lock, LockKind, folder_of, leads_to};
 use crate::{Code, Error, Finding};
 
 /// What has to change beside a model.
@@ -35,8 +36,9 @@ use crate::{Code, Error, Finding};
 struct SideFiles {
     /// They are in the order of their removal.
     to_remove: Vec<PathBuf>,
-    /// `hf download` has recorded a checksum, and this file can take that back.
-    download_record: Option<PathBuf>,
+    /// `hf download` has recorded a checksum, and these files can take that back.
+    download_records: BTreeSet<PathBuf>,
+    kept_origin: Option<PathBuf>,
     /// This keeps other runs away from the model.
     _lock: Option<Lock>,
 }
@@ -46,6 +48,10 @@ pub(super) struct Checked {
     verified: Verified,
     /// The files as they were when they were read.
     files: Vec<InputFile>,
+    /// The names of the first file, whose checksums it has matched.
+    names: Vec<PathBuf>,
+    /// Its checksum in the user's own list.
+    given: Option<Sha256>,
     /// Of the first file. It is computed only if a list or a record has a use for it.
     sha256: Option<Sha256>,
 }
@@ -62,24 +68,31 @@ impl Evidence for Faults {
 /// Makes every check that needs no data, and reports what would be done. It returns whether there is
 /// anything to do. `will_change` says that the model is still to be edited.
 pub(super) fn rehearse(editor: &mut Editor<'_>, model: &Model, will_change: bool) -> Result<bool> {
-    check_stays_loadable(editor, model)?;
-    let files = side_files(editor, model, will_change, None)?;
+    check_still_works(editor, model)?;
+    let names = &names_of(editor, model);
+    let files = side_files(editor, model, names, will_change, None)?;
     let is_edited = will_change || model.edits.is_some();
     if is_edited || editor.options.write.write_checksum {
-        checksums_of(editor, model)?;
-        editor.report.renewed_lists = outdated_lists(editor.engine.fs, &model.files[0].path);
+        checksums_of(editor, model, names)?;
+        editor.report.renewed_lists = outdated_lists(editor.engine.fs, names);
     }
     editor.report.removed_files = files.to_remove;
-    editor.report.withdrawn_record = files.download_record;
+    editor.report.withdrawn_records = Vec::from_iter(files.download_records);
+    editor.report.kept_origin = files.kept_origin;
     Ok(!editor.report.removed_files.is_empty() || editor.options.write.write_checksum)
 }
 
 /// The user would read the warning only when it is too late to undo the edit.
-fn check_stays_loadable(editor: &Editor<'_>, model: &Model) -> Result<(), Finding> {
-    if !editor.reporter.report.warnings.iter().any(|warning| warning.stops_llama_cpp) {
+fn check_still_works(editor: &Editor<'_>, model: &Model) -> Result<(), Finding> {
+    let report = &editor.reporter.report;
+    let harm = if report.warnings.iter().any(|warning| warning.stops_llama_cpp) {
+        "would no longer work in llama.cpp"
+    } else if brings_chat_finding(model, &report.changes)? {
+        "may no longer work in a chat"
+    } else {
         return Ok(());
-    }
-    let predicate = "would no longer work in llama.cpp, and the edit could not be undone";
+    };
+    let predicate = format!("{harm}, and the edit could not be undone");
     let hint = phrase!["if you want this edit, make it without ", Flag::Finalize, " first"];
     Err(Finding::about(&model.label, Code::WouldNotLoad, predicate).hint(hint))
 }
@@ -89,6 +102,7 @@ fn check_stays_loadable(editor: &Editor<'_>, model: &Model) -> Result<(), Findin
 fn side_files(
     editor: &Editor<'_>,
     model: &Model,
+    names: &[PathBuf],
     will_change: bool,
     sha256: Option<Sha256>,
 ) -> Result<SideFiles> {
@@ -109,10 +123,19 @@ fn side_files(
     let _lock = job::lock(fs, &first.path, LockKind::Exclusive)?;
     let mut files = SideFiles { _lock, ..SideFiles::default() };
     if is_edited {
-        files.to_remove.extend(outdated_origin(dirs, model, will_change)?);
-        let recorded = recorded_checksums(dirs, &first.path, &first.stat, &dirs.hops(&first.path));
-        if recorded.iter().any(|record| Some(record.sha256) != sha256) {
-            files.download_record = download_record_of(dirs, &first.path);
+        check_can_renew(engine, names)?;
+        if let Some(origin) = outdated_origin(dirs, model, will_change)? {
+            // A record under another name may have the only checksums of another copy.
+            let named = Origin::named_after(dirs, &first.path);
+            if matches!(named, Ok(Some((own, _))) if own == origin) {
+                files.to_remove.push(origin);
+            } else {
+                files.kept_origin = Some(origin);
+            }
+        }
+        for hop in names.iter().flat_map(|name| dirs.hops(name)) {
+            let records = download_records_against(dirs, &hop, &first.stat, sha256);
+            files.download_records.extend(records);
         }
         // A record that could not be read would stay, and would later call the model damaged.
         Error::unless_harmless(&dirs.take_problems())?;
@@ -122,13 +145,13 @@ fn side_files(
     let claimant = Claimant::near(fs, std::slice::from_ref(&first.path), &[])?;
     claimant.check_no_job_needs(&first.path)?;
     let removals = files.to_remove.iter().map(|path| (path, Access::Delete));
-    for (path, access) in removals.chain(files.download_record.iter().map(|p| (p, Access::Renew))) {
+    for (path, access) in removals.chain(files.download_records.iter().map(|p| (p, Access::Renew)))
+    {
         claimant.claim(path, access)?;
         let folder = nearest_folder(fs, path)?;
         fs.check_writable(folder).or_cannot("write to", folder)?;
     }
-    let listed = is_edited.then(|| first.path.clone()).into_iter();
-    check_lists_renewable(engine, &Vec::from_iter(listed.chain(files.to_remove.iter().cloned())))?;
+    check_lists_renewable(engine, &files.to_remove)?;
     Ok(files)
 }
 
@@ -179,7 +202,8 @@ pub(super) fn check_data(
     earlier: Option<&Checked>,
 ) -> Result<Checked> {
     let (Engine { fs, observer, .. }, options) = (editor.engine, &editor.options.write);
-    let checksums = checksums_of(editor, model)?;
+    let names = earlier.map_or_else(|| names_of(editor, model), |earlier| earlier.names.clone());
+    let checksums = checksums_of(editor, model, &names)?;
     let mut shards: Vec<_> = model.shards.iter().collect();
     if let Some(earlier) = earlier {
         check_unchanged(fs, &earlier.files[1..])?;
@@ -202,6 +226,9 @@ pub(super) fn check_data(
     Error::unless_empty(faults.0.clone())?;
 
     if earlier.is_none() {
+        if let Some(sha256) = read.first_file_sha256 {
+            check_other_checksums(editor, model, &names, &checksums, sha256)?;
+        }
         let report = &mut editor.reporter.report;
         let matched = model.files.len() - checksums.files_not_covered(model).len();
         (report.checksums.known, report.checksums.matched) = (matched, matched);
@@ -209,38 +236,31 @@ pub(super) fn check_data(
         editor.report.was_checked = true;
     }
     let (verified, files) = (Verified::by(&faults)?, model.files.clone());
-    Ok(Checked { verified, files, sha256: read.first_file_sha256 })
+    let given = checksums.per_file[0].as_ref().filter(|_| is_given(editor, &checksums));
+    let given = given.map(|published| published.sha256);
+    Ok(Checked { verified, files, names, given, sha256: read.first_file_sha256 })
 }
 
-/// `links` lead to the first file, and a list may know it by their names too.
-pub(super) fn finalize(
-    editor: &mut Editor<'_>,
-    model: &Model,
-    checked: &Checked,
-    links: &[PathBuf],
-) -> Result<()> {
-    let (engine, fs, first) = (editor.engine, editor.engine.fs, &model.files[0]);
-    let files = side_files(editor, model, false, checked.sha256)?;
+pub(super) fn finalize(editor: &mut Editor<'_>, model: &Model, checked: &Checked) -> Result<()> {
+    let (engine, fs, options) = (editor.engine, editor.engine.fs, &editor.options.write);
+    let files = side_files(editor, model, &checked.names, false, checked.sha256)?;
     check_unchanged(fs, &checked.files)?;
 
-    let needs_new_sum = model.edits.is_some() || editor.options.write.write_checksum;
-    let sha256 = checked.sha256.filter(|_| needs_new_sum);
-    let given = checksums_of(editor, model)?.per_file.swap_remove(0);
-    put_into_lists(editor, &first.path, sha256, links, &files.to_remove)?;
+    let sha256 = checked.sha256.filter(|_| model.edits.is_some() || options.write_checksum);
+    put_into_lists(editor, &checked.names, sha256, &files.to_remove)?;
     // gguf does not change a list that it was only given, since that may be about another copy.
-    let is_renewed =
-        |list: &Path| editor.report.renewed_lists.iter().any(|it| is_same(fs, it, list));
-    let outdated = given.filter(|given| {
-        editor.options.write.checksums.as_ref() == Some(&given.origin)
-            && sha256.is_some_and(|new| new != given.sha256)
-            && !is_renewed(&given.origin)
-    });
-    editor.report.outdated_lists = Vec::from_iter(outdated.map(|given| given.origin));
+    let renewed = editor.report.renewed_lists.iter().filter_map(|list| fs.stat(list).ok());
+    let renewed = Vec::from_iter(renewed);
+    let is_outdated = |given: &&PathBuf| {
+        checked.given.zip(sha256).is_some_and(|(old, new)| old != new)
+            && !renewed.iter().any(|list| leads_to(fs, given, list))
+    };
+    editor.report.outdated_lists = options.checksums.iter().filter(is_outdated).cloned().collect();
 
-    if let Some(record) = &files.download_record {
+    for record in &files.download_records {
         create_folders(fs, folder_of(record))?;
         renew_text(engine, record, WITHDRAWN_RECORD)?;
-        editor.report.withdrawn_record = Some(record.clone());
+        editor.report.withdrawn_records.push(record.clone());
     }
     for path in &files.to_remove {
         job::release(&checked.verified, &job::claim(fs, path, Access::Delete)?, path)?;
@@ -250,8 +270,4 @@ pub(super) fn finalize(
     editor.report.undo_file = None;
     editor.report.has_padding = model.shards[0].header.get(PADDING_KEY).is_some();
     Ok(())
-}
-
-fn is_same(fs: &dyn FileSystem, one: &Path, other: &Path) -> bool {
-    fs.stat(one).is_ok_and(|one| fs.stat(other).is_ok_and(|other| one.is_same_file(&other)))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::checks::{check_set_stays_one, check_undo_file};
 use super::checksum_lists::{
-    check_can_renew_for_original, check_can_write_checksum, outdated_lists, renew_lists,
+    check_can_renew_for_original, check_can_write_checksum, names_of, outdated_lists, renew_lists,
 };
 use super::editor::{Earlier, Editor, open_model, take_up_edit};
 use super::new_prefix::replace_prefix;
@@ -88,7 +88,7 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
         return renew_lists(editor, &model);
     }
     if editor.report.undo_file.is_some() {
-        editor.report.outdated_lists = outdated_lists(editor.engine.fs, &model.files[0].path);
+        editor.report.outdated_lists = outdated_lists(editor.engine.fs, &names_of(editor, &model));
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use crate::{Code, Finding};
 pub(super) struct Target {
     /// What an edit of this model alone would be given.
     pub paths: Vec<PathBuf>,
-    /// The symbolic links to its first file that are among the arguments.
+    /// The other paths to its first file that the arguments mean, such as symbolic links.
     pub links: Vec<PathBuf>,
 }
 
@@ -39,18 +39,36 @@ impl FoundModels {
         let (local, addresses): (Vec<_>, Vec<_>) =
             options.model.iter().cloned().partition(is_local);
         let Targets { models, mut failures, mut unchecked, folders, .. } =
-            Targets::find(&Overlay::new(fs, observer), observer, &local, options.recursive);
-        let folders: Vec<_> = folders.into_iter().map(|folder| folder.path).collect();
+            Targets::find_with_repeats(
+                &Overlay::new(fs, observer),
+                observer,
+                &local,
+                options.recursive,
+            );
+        let mut folders: Vec<_> = folders.into_iter().map(|folder| folder.path).collect();
         let mut targets = without_repeats(fs, &models);
-        unchecked.retain(|left_out| {
-            let UncheckedReason::SameAs(first) = &left_out.reason else { return true };
-            let real = fs.canonical(first).ok();
-            let is_it = |target: &&mut Target| fs.canonical(&target.paths[0]).ok() == real;
-            if let Some(target) = targets.iter_mut().find(is_it) {
-                target.links.push(left_out.path.clone());
+
+        // The user has not named what a link in a folder leads to, so that must not change.
+        let places: Vec<_> = local.iter().filter_map(|path| fs.canonical(path).ok()).collect();
+        let is_outside = |path: &Path| {
+            let is_named = |real: PathBuf| places.iter().any(|place| real.starts_with(place));
+            local.iter().any(|folder| path.starts_with(folder))
+                && fs.canonical(path).is_ok_and(|real| !is_named(real))
+        };
+        if options.recursive || models.len() > 1 {
+            folders.retain(|folder| !is_outside(folder));
+            failures.retain(|failure| !failure.file.as_deref().is_some_and(is_outside));
+            for target in targets.extract_if(.., |it| it.paths.iter().all(|p| is_outside(p))) {
+                unchecked.push(Unchecked::new(&target.paths[0], UncheckedReason::Outside));
             }
-            false
-        });
+            if let Some(model) = models.first().filter(|_| targets.is_empty()) {
+                let predicate = "is reached through a link, and so is every other model here";
+                let problem = Finding::about(&model.paths[0], Code::NotEditable, predicate);
+                failures.push(
+                    problem.hint("give the real files, or copy the models and edit the copies"),
+                );
+            }
+        }
 
         for file in absent_files(fs, options, &folders) {
             let is_about_it = |path: &Path| file == path || file.starts_with(path);
@@ -87,12 +105,11 @@ fn without_repeats(fs: &dyn FileSystem, models: &[Candidate]) -> Vec<Target> {
             targets.push(Target { paths: paths.clone(), links: Vec::new() });
             continue;
         };
-        if is_link(&paths[0]) {
-            target.links.push(paths[0].clone());
-        } else if is_link(&target.paths[0]) {
-            target.links.push(target.paths[0].clone());
-            target.paths = paths.clone();
+        let mut other = paths.clone();
+        if is_link(&target.paths[0]) && !is_link(&paths[0]) {
+            std::mem::swap(&mut target.paths, &mut other);
         }
+        target.links.push(other.swap_remove(0));
     }
     targets
 }

@@ -120,7 +120,7 @@ fn new_record(
         (None, Some(earlier)) => (earlier.after.clone(), earlier.checksums.clone()),
         _ => (Prefix::of(&old_prefix, &original), Vec::new()),
     };
-    for sha256 in known_checksums(fs, model) {
+    for sha256 in known_checksums(editor, model) {
         // The checksums of an old version must not pass for those of the new one.
         if new_original.is_none() && !checksums.iter().any(|(known, _)| *known == sha256) {
             checksums.push((sha256, before.clone()));

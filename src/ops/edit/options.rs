@@ -150,8 +150,10 @@ pub struct EditReport {
     pub outdated_lists: Vec<PathBuf>,
     /// The undo file and the origin record, if the edits were made final or a dry run would do that.
     pub removed_files: Vec<PathBuf>,
-    /// Likewise, the record of `hf download` that has lost its checksum of the old file.
-    pub withdrawn_record: Option<PathBuf>,
+    /// Likewise, the records of `hf download` that have lost their checksum of the old file.
+    pub withdrawn_records: Vec<PathBuf>,
+    /// An origin record that fits the model, and stays because it is named after another file.
+    pub(super) kept_origin: Option<PathBuf>,
     /// Whether the data was read, and has passed, in order to make the edits final.
     pub was_checked: bool,
     /// Whether a file whose edits were made final still has the padding key.

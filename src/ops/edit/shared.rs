@@ -1,15 +1,18 @@
 //! What the edits of one run have in common: their sources, and which changes each model gets.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+
+use globset::Glob;
 
 use super::options::EditOptions;
-use crate::check::{FilePurpose, standard_types};
+use crate::check::{FilePurpose, TEMPLATE_KEY, standard_types};
 use crate::checksums::GivenList;
 use crate::discover::Candidate;
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::model::Model;
+use crate::model::edits::PADDING_KEY;
 use crate::ops::changes::{Change, Sources, can_remove};
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
@@ -47,7 +50,7 @@ impl Shared {
         if has_several_models && options.write.changes.iter().any(has_type) {
             for model in models.iter().map(|model| Model::open(&DirCache::new(fs), model)) {
                 let name = model.get(ARCHITECTURE_KEY).and_then(|name| name.as_str());
-                let name = name.filter(|_| is_meant_for_text(FilePurpose::of(&model)));
+                let name = name.filter(|_| other_kind(&model).is_none());
                 shared.architectures.extend(name.map(String::from));
             }
         }
@@ -64,21 +67,25 @@ impl Shared {
         if !self.has_several_models {
             return (all.to_vec(), None);
         }
-        let (purpose, mut changes, mut kind) = (FilePurpose::of(model), Vec::new(), None);
-        for change in all {
+        // Quantizations differ in their keys, so it is enough that one of them has a key to remove.
+        let fits = |change: &&Change| match change {
+            Change::Remove(pattern) => can_remove(model, pattern),
+            _ => true,
+        };
+        let fitting: Vec<_> = all.iter().filter(fits).cloned().collect();
+        self.note_removals(&fitting);
+        let Some(kind) = other_kind(model) else { return (fitting, None) };
+
+        let mut changes = Vec::new();
+        for change in &fitting {
             if let Change::Remove(pattern) = change {
-                // Quantizations differ in their keys, so it is enough that one of them has this one.
-                if can_remove(model, pattern) {
-                    self.note_removals(std::slice::from_ref(change));
-                    changes.push(change.clone());
-                }
-            } else if is_meant_for_text(purpose) || self.suits_other_file(model, change) {
+                changes.extend(removals_that_keep_the_kind(model, pattern));
+            } else if self.suits_other_file(model, change) {
                 changes.push(change.clone());
-            } else {
-                kind = Some(purpose.description());
             }
         }
-        (changes, kind)
+        let has_all = changes == fitting;
+        (changes, (!has_all).then_some(kind))
     }
 
     /// A projector or an adapter can have a licence, but no template, token or context length.
@@ -93,8 +100,13 @@ impl Shared {
         }
         let group = key.split('.').next().unwrap_or(key);
         let own_architecture = model.get(ARCHITECTURE_KEY).and_then(|name| name.as_str());
-        let is_adapter = FilePurpose::of(model) == FilePurpose::Adapter;
-        if self.architectures.contains(group) || is_adapter && own_architecture == Some(group) {
+        // An adapter names the architecture of the model that it is for.
+        let is_for_other_models = if own_architecture == Some(group) {
+            FilePurpose::of(model) == FilePurpose::Adapter
+        } else {
+            self.architectures.contains(group)
+        };
+        if is_for_other_models {
             return false;
         }
         has_type || !standard_types(model, key).is_empty()
@@ -120,9 +132,33 @@ impl Shared {
     }
 }
 
-/// A file that does not say what it is may be a language model.
-fn is_meant_for_text(purpose: FilePurpose) -> bool {
-    matches!(purpose, FilePurpose::LanguageModel | FilePurpose::Vocabulary | FilePurpose::Unstated)
+/// What the file is, unless it is a language model. Speech models and others name an architecture too,
+/// so only tokens or a template show that it is one.
+fn other_kind(model: &Model) -> Option<&'static str> {
+    let has_text = ["tokenizer.ggml.tokens", TEMPLATE_KEY].iter().any(|k| model.get(k).is_some());
+    match FilePurpose::of(model) {
+        FilePurpose::LanguageModel | FilePurpose::Vocabulary | FilePurpose::Unstated => {
+            (!has_text).then_some("a file with no tokens and no chat template")
+        }
+        purpose => Some(purpose.description()),
+    }
+}
+
+/// A pattern that takes in a key of the kind is replaced by the names of its other keys.
+fn removals_that_keep_the_kind(model: &Model, pattern: &str) -> Vec<Change> {
+    let glob = Glob::new(pattern).ok().map(|glob| glob.compile_matcher());
+    let matches = |name: &str| glob.as_ref().is_some_and(|glob| glob.is_match(name));
+    if !KEYS_OF_THE_KIND.iter().any(|key| matches(key) && model.get(key).is_some()) {
+        return vec![Change::Remove(pattern.into())];
+    }
+    // The keys that an earlier run has removed count, so that this run takes the same steps.
+    let original = model.edits.as_ref().and_then(|edits| edits.original_header());
+    let keys = model.keys().into_iter().chain(original.iter().flat_map(|header| header.keys()));
+    let mut names = BTreeSet::from_iter(keys.map(|key| String::from_utf8_lossy(key.name())));
+    names.retain(|name| {
+        matches(name) && name != PADDING_KEY && !KEYS_OF_THE_KIND.contains(&&**name)
+    });
+    names.into_iter().map(|name| Change::Remove(name.into())).collect()
 }
 
 /// The key, and whether the user has named its type.

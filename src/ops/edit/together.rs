@@ -36,7 +36,6 @@ struct Member {
     will_change: bool,
     is_unfinished: bool,
     needs_finalizing: bool,
-    has_lost_a_key: bool,
     checked: Option<Checked>,
     /// The warnings that the user has been told.
     announced: Vec<Finding>,
@@ -65,7 +64,6 @@ pub(super) fn edit_together(
         will_change: false,
         is_unfinished: false,
         needs_finalizing: false,
-        has_lost_a_key: false,
         checked: None,
         announced: Vec::new(),
     };
@@ -104,12 +102,7 @@ impl Together<'_> {
         self.for_each(|_| true, edit)?;
         let have_changed = |member: &Member| member.needs_finalizing && member.will_change;
         self.for_each(have_changed, check_data)?;
-
-        // A removal must fit some model, and only an undo file shows that it once did. So the models
-        // that have lost a key go last, and the same command is accepted until all is done.
-        let has_lost_a_key = |member: &Member| member.has_lost_a_key;
-        self.for_each(|member| !has_lost_a_key(member), make_final)?;
-        self.for_each(has_lost_a_key, make_final)
+        self.for_each(|_| true, make_final)
     }
 
     /// Returns the problems that are not those of any one model.
@@ -124,6 +117,7 @@ impl Together<'_> {
             options.write.dry_run = true;
             let ((outcome, cost), report) = Editor::run(engine, &options, |editor| {
                 (editor.shared, editor.room) = (Some(self.shared), Some(&room));
+                editor.links = member.target.links.clone();
                 (rehearse(editor, member), editor.cost.take())
             });
             (member.edit.error, member.edit.report) = (outcome.err(), report);
@@ -140,7 +134,15 @@ impl Together<'_> {
         }
         if self.members.iter().all(|member| member.edit.error.is_none()) && !self.members.is_empty()
         {
-            problems.extend(self.shared.unused_removals(self.options));
+            for unused in self.shared.unused_removals(self.options) {
+                // Only an undo file shows that a removal once did fit, and an interrupted run may have
+                // removed that file. The same command must still finish the rest.
+                if self.options.finalize {
+                    self.warn(unused.into_warning());
+                } else {
+                    problems.push(unused);
+                }
+            }
             let is_passed_over = |member: &Member| member.edit.report.is_passed_over;
             if self.members.iter().all(is_passed_over) {
                 let message = "the changes apply to none of these files: none is a language model";
@@ -167,7 +169,7 @@ impl Together<'_> {
             }
             let options = options_for(self.options, member);
             let (outcome, report) = Editor::run(engine, &options, |editor| {
-                editor.shared = Some(self.shared);
+                (editor.shared, editor.links) = (Some(self.shared), member.target.links.clone());
                 editor.report = std::mem::take(&mut member.edit.report);
                 editor.reporter.report = std::mem::take(&mut editor.report.write);
                 step(editor, member)
@@ -194,8 +196,7 @@ impl Together<'_> {
                 .map(|w| (first_file(member), w))
         });
         for warning in alike::fold(new_warnings, everything) {
-            self.engine.observer.on_event(Event::Warning(&warning));
-            self.warnings.push(warning);
+            self.warn(warning);
         }
         let errors = self.members.iter().flat_map(|member| {
             let all = member.edit.error.iter().flat_map(Error::problems);
@@ -206,6 +207,11 @@ impl Together<'_> {
             member.announced = member.edit.report.write.warnings.clone();
         }
         Error::unless_empty(problems)
+    }
+
+    fn warn(&mut self, warning: Finding) {
+        self.engine.observer.on_event(Event::Warning(&warning));
+        self.warnings.push(warning);
     }
 }
 
@@ -223,8 +229,8 @@ fn forget_intentions(report: &mut EditReport) {
         report.write.outcome = Outcome::Unfinished;
     }
     report.write.warnings.retain(|warning| warning.code != Code::UnfinishedJob);
-    (report.method, report.withdrawn_record) = (None, None);
-    (report.renewed_lists, report.removed_files) = Default::default();
+    report.method = None;
+    (report.renewed_lists, report.removed_files, report.withdrawn_records) = Default::default();
 }
 
 fn rehearse(editor: &mut Editor<'_>, member: &mut Member) -> Result<()> {
@@ -245,8 +251,6 @@ fn rehearse(editor: &mut Editor<'_>, member: &mut Member) -> Result<()> {
 fn check_data(editor: &mut Editor<'_>, member: &mut Member) -> Result<()> {
     let model = open_model(editor, &paths_now(editor, member))?;
     member.checked = Some(finalize::check_data(editor, &model, member.checked.as_ref())?);
-    let edits = model.edits.as_ref().map_or(Vec::new(), |record| record.user_changes());
-    member.has_lost_a_key = edits.iter().any(|change| change.new_value().is_none());
     Ok(())
 }
 
@@ -263,7 +267,7 @@ fn edit(editor: &mut Editor<'_>, member: &mut Member) -> Result<()> {
 fn make_final(editor: &mut Editor<'_>, member: &mut Member) -> Result<()> {
     let Some(checked) = &member.checked else { return Ok(()) };
     let model = open_model(editor, &paths_now(editor, member))?;
-    finalize::finalize(editor, &model, checked, &member.target.links)
+    finalize::finalize(editor, &model, checked)
 }
 
 /// The first file of an unfinished edit may have been absent when the models were found.
@@ -278,7 +282,7 @@ fn paths_now(editor: &Editor<'_>, member: &Member) -> Vec<PathBuf> {
 fn other_own_files(fs: &dyn FileSystem, folders: &[PathBuf], models: &[ModelEdit]) -> Vec<PathBuf> {
     // The run has listed each of these folders, and it is no failure if it cannot do so again.
     let in_folder = |folder: &Path| fs.list(folder).unwrap_or_default();
-    let mut paths = Vec::new();
+    let mut paths = Vec::from_iter(models.iter().flat_map(|m| m.report.kept_origin.clone()));
     for folder in folders {
         paths.extend(in_folder(folder).iter().map(|name| folder.join(name)));
     }

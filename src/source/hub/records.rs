@@ -164,7 +164,24 @@ pub(crate) fn staging_folders(dirs: &DirCache<'_>, path: &Path) -> Vec<(PathBuf,
 /// The file in which `hf download --local-dir` records the commit and the checksum of this one.
 pub(crate) fn download_record_of(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
     let repos = RepoFile::containing(dirs, &dirs.absolute(path)?);
-    repos.iter().find(|repo| repo.commit.is_none()).map(RepoFile::sidecar)
+    let places = repos.iter().filter(|repo| repo.commit.is_none()).map(RepoFile::sidecar);
+    // Downloads may lie in each other, and the nearest one need not know this file.
+    places.min_by_key(|place| dirs.regular_file(place).is_none())
+}
+
+/// Where [`WITHDRAWN_RECORD`] has to be, so that no download which this absolute path is part of has
+/// any checksum for it but `sha256`.
+pub(crate) fn download_records_against(
+    dirs: &DirCache<'_>,
+    path: &Path,
+    stat: &Stat,
+    sha256: Option<Sha256>,
+) -> Vec<PathBuf> {
+    let differs = |repo: &&RepoFile| {
+        repo.commit.is_none()
+            && repo.published(dirs, stat).is_some_and(|record| Some(record.sha256) != sha256)
+    };
+    RepoFile::containing(dirs, path).iter().filter(differs).map(RepoFile::sidecar).collect()
 }
 
 /// The folders at or above `folder` that were the `--local-dir` of a download.

@@ -7,6 +7,7 @@ use super::{value_of, with_llama};
 use crate::support::{SHARDS, Sandbox, sha256, verdict};
 
 const PASS: [&str; 0] = [];
+const SOUND_TEMPLATE: &str = "{% for m in messages %}{{ m.content }}</s>{% endfor %}";
 
 fn listed_repository() -> Sandbox {
     let sandbox = repository();
@@ -19,6 +20,7 @@ fn the_folder_ends_with_its_own_files_and_a_true_list() {
     let edit = "edit -r r --chat-template t.jinja";
     for is_one_command in [false, true] {
         let sandbox = listed_repository();
+        sandbox.write("t.jinja", SOUND_TEMPLATE);
         let (files, mut command) = (sandbox.files(), format!("{edit} --finalize"));
         if !is_one_command {
             sandbox.gguf(edit).ok().says("gguf edit -r r --finalize");
@@ -53,6 +55,82 @@ fn a_change_that_breaks_the_model_is_not_made_final_in_one_step() {
     sandbox.refuses_first("edit m.gguf --set llama.block_count=4 --finalize", 3, "would-not-load");
     sandbox.gguf("edit m.gguf --set llama.block_count=4").ok();
     sandbox.gguf("edit m.gguf --finalize").ok();
+}
+
+#[test]
+fn a_change_that_harms_the_chat_is_not_made_final_in_one_step() {
+    let sandbox = repository();
+    sandbox.refuses_first("edit -r r --chat-template t.jinja --finalize", 3, "would-not-load");
+    sandbox.gguf("edit -r r --chat-template t.jinja").ok().says("a chat may not work");
+    sandbox.gguf("edit -r r --set general.name=x --finalize").ok();
+}
+
+#[test]
+fn the_same_removals_finish_after_one_model_has_become_final() {
+    let sandbox = repository();
+    sandbox.gguf("edit r/Q2.gguf --set x.a:u8=1 --finalize").ok();
+    let edit = "edit r --remove x.a --remove quantize.*";
+    sandbox.shell(&format!("set -f; $GGUF {edit} && $GGUF edit r/Q2.gguf --finalize")).ok();
+    sandbox.gguf(&format!("{edit} --finalize")).ok().says("warning: none of the models has");
+    assert!(!sandbox.files().contains("undo"));
+}
+
+/// `a.gguf` has its checksums only in its origin record.
+fn merged(flags: &str) -> Sandbox {
+    let sandbox = Sandbox::with_set();
+    let merge = format!("$GGUF merge set -o a.gguf {flags}");
+    sandbox.shell(&format!("sha256sum set/* > set/SHA256SUMS && {merge} && rm -r set")).ok();
+    sandbox
+}
+
+#[test]
+fn an_origin_record_under_another_name_stays() {
+    for (flags, change) in [("", "--set general.name=x"), ("--set general.name=x", "")] {
+        let sandbox = merged(flags);
+        sandbox.shell("cp a.gguf b.gguf; mv a.gguf c.gguf; mv a.gguf.undo c.gguf.undo");
+        let json =
+            sandbox.shell(&format!("$GGUF edit c.gguf --finalize --json {change}")).ok().json();
+        assert_eq!(json["other_own_files"], json!(["a.gguf.origin"]));
+        assert_eq!(verdict(&sandbox, "c.gguf"), PASS);
+        assert_eq!(verdict(&sandbox, "b.gguf --require-checksums"), PASS);
+    }
+}
+
+#[test]
+fn a_damaged_origin_record_is_not_passed_over() {
+    let sandbox = merged("");
+    sandbox.edit("a.gguf.origin", |bytes| bytes.truncate(bytes.len() - 9));
+    sandbox.refuses_first("edit a.gguf --set general.name=x --finalize", 1, "bad-checksum-list");
+    sandbox.refuses("edit a.gguf --write-checksum", 1, "bad-checksum-list");
+    sandbox.remove("a.gguf.origin");
+    sandbox.write("SHA256SUMS", format!("{}  other.gguf\n", sha256(b"")));
+    sandbox.gguf("edit a.gguf --set general.name=x --finalize").ok();
+}
+
+#[test]
+fn a_list_that_may_not_be_read_is_not_passed_over() {
+    let (sandbox, _) = with_llama();
+    let script = "sha256sum m.gguf > SHA256SUMS; chmod 0 SHA256SUMS; cp $GGUF gguf
+        chmod 777 .; chmod 666 m.gguf
+        [ $(id -u) = 0 ] && user='setpriv --reuid 4242 --regid 4242 --clear-groups'
+        $user ./gguf edit m.gguf --set general.name=x --finalize --write-checksum";
+    sandbox.shell(script).exits(3).says("SHA256SUMS");
+    assert_eq!(sandbox.files(), "SHA256SUMS gguf m.gguf");
+}
+
+#[test]
+fn each_download_that_has_a_record_loses_it() {
+    for has_inner_record in [false, true] {
+        let (sandbox, bytes) = with_llama();
+        sandbox.shell("mkdir -p q/.cache/huggingface/download && mv m.gguf q").ok();
+        let record = format!("{}\n{}\n9999999999\n", "c".repeat(40), sha256(&bytes));
+        sandbox.write(".cache/huggingface/download/q/m.gguf.metadata", &record);
+        if has_inner_record {
+            sandbox.write("q/.cache/huggingface/download/m.gguf.metadata", &record);
+        }
+        sandbox.gguf("edit q --set general.name=x --finalize").ok();
+        assert_eq!(verdict(&sandbox, "q"), PASS);
+    }
 }
 
 #[test]

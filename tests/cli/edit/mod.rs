@@ -6,6 +6,7 @@ mod files;
 mod finalizing;
 mod hints;
 mod interruption;
+mod links;
 mod mounts;
 mod peers;
 mod several;

@@ -73,7 +73,7 @@ fn every_refusal_comes_at_once_and_nothing_is_written() {
         sandbox.write(format!("r/{name}.gguf"), &model);
     }
     sandbox.write("r/short.gguf", &model[..model.len() - 500]);
-    sandbox.write("r/bare.gguf", Model::of(2).bytes());
+    sandbox.write("r/bare.gguf", Model::of(2).with_key(KEY, "{{ 1 }}").bytes());
     let unfinished = fixture("edit-v1/unfinished");
     sandbox.shell(&format!("ln r/linked*.gguf . && cp '{}'/* r", unfinished.display())).ok();
     let _open = std::fs::File::open(sandbox.path("r/open.gguf")).unwrap();
@@ -117,6 +117,26 @@ fn a_companion_gets_only_the_changes_that_apply_to_it() {
     }
     assert_eq!(value_of(&sandbox, "r/mmproj.gguf", "general.architecture"), "clip");
     sandbox.refuses_first("edit r/mmproj.gguf r/lora.gguf --chat-template t.jinja", 2, "usage");
+}
+
+#[test]
+fn a_companion_keeps_the_keys_that_say_what_it_is() {
+    let sandbox = repository();
+    sandbox.gguf("edit r --set general.tag:u8=1").ok();
+    for removal in ["general.type", "general.t*", "general.t*"] {
+        sandbox.gguf(&format!("edit r --remove {removal}")).ok().says("r/mmproj.gguf: it is a");
+        assert_eq!(value_of(&sandbox, "r/mmproj.gguf", "general.type"), "mmproj");
+    }
+    assert_eq!(value_of(&sandbox, "r/mmproj.gguf", "general.tag"), Json::Null);
+}
+
+#[test]
+fn a_file_without_tokens_gets_no_template() {
+    let sandbox = repository();
+    sandbox.write("r/bare.gguf", Model::of(1).bytes());
+    sandbox.write("r/whisper.gguf", other_file("whisper", "model"));
+    let run = sandbox.gguf("edit r --chat-template t.jinja --token bos=<s>").ok();
+    run.says("edited 2 models").says("passed over r/bare.gguf").says("passed over r/whisper.gguf");
 }
 
 #[test]
