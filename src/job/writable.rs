@@ -95,13 +95,6 @@ impl<'a> Writable<'a> {
         Self { lock: None, ..self }
     }
 
-    /// Removes a downloader's record that can no longer be true. It holds no byte of a model.
-    pub fn withdraw(&self) -> Result<()> {
-        assert!(self.access == Access::Renew, "only a release removes a user's file");
-        if_exists(self.unlink()).or_cannot("remove", &self.path)?;
-        self.fs.sync_folder_of(&self.path)
-    }
-
     /// The path must not exist. A failure leaves no file.
     pub fn create(&self, metadata: &Metadata) -> Result<Box<dyn Sink>> {
         let sink = self.open_sink(metadata.way_to_create(), IoMode::Buffered);

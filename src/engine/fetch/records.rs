@@ -21,7 +21,7 @@ use crate::plan::NewFiles;
 use crate::progress::Phase;
 use crate::record::KeptContents;
 use crate::remedy::{phrase, verb};
-use crate::source::{DirCache, download_record_of};
+use crate::source::{DirCache, WITHDRAWN_RECORD, download_record_of};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
 
@@ -114,8 +114,8 @@ impl FetchJob<'_> {
         Ok((renewed, warnings))
     }
 
-    /// `hf download` believes a record without reading the file, so one that cannot be made true goes.
-    /// Returns the record if it is still there.
+    /// `hf download` believes a record without reading the file, so one that cannot be made true is
+    /// withdrawn. Returns the record if it still has a checksum.
     fn renew_download_record(
         &self,
         place: PathBuf,
@@ -124,7 +124,7 @@ impl FetchJob<'_> {
         let (engine, commit) = (self.fetcher.engine, &self.journal.request.commit);
         // That record stands for the publisher, so it gets no checksum from anyone else.
         let Some(new) = new.filter(|new| new.is_from_publisher && !commit.is_empty()) else {
-            return claim(engine.fs, &place, Access::Renew)?.withdraw().map(|()| None);
+            return renew_text(engine, &place, WITHDRAWN_RECORD).map(|()| None);
         };
         // These are the three lines that `hf download --local-dir` keeps for each file.
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();

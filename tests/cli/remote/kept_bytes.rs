@@ -11,6 +11,10 @@ use crate::support::sha256;
 const UPDATE: &str = "update set --from hf://user/repo";
 const RECORD: &str = "set/.cache/huggingface/download/m-00001-of-00003.gguf.metadata";
 
+fn is_withdrawn(sandbox: &Sandbox) -> bool {
+    sandbox.read(RECORD).ends_with(b"\nedited\n0\n")
+}
+
 /// Runs the command that a report gives after this label.
 #[track_caller]
 fn run_printed(sandbox: &Sandbox, report: &str, label: &str) {
@@ -166,8 +170,12 @@ fn a_new_header_gives_the_publishers_bytes_unless_padding_is_asked_for() {
     assert!(String::from_utf8(sandbox.read(RECORD)).unwrap().contains(&sha256(&shards[0])));
 
     sandbox.shell("rm -r set && mv first set").ok();
+    let entry = json!({"lfs_sha256": sha256(&sandbox.read(shard(1)))});
+    let tree = json!({"format_version": 1, "files": {&shard(1)[4..]: entry}});
+    sandbox.write(format!("set/.cache/huggingface/trees/{}.json", commit_id(0)), tree.to_string());
     sandbox.gguf(&format!("{UPDATE} --pad")).ok().says("the header is padded");
-    assert!(sandbox.read(shard(1)) != shards[0] && !sandbox.exists(RECORD));
+    sandbox.gguf("verify set --strict").ok();
+    assert!(sandbox.read(shard(1)) != shards[0] && is_withdrawn(&sandbox));
     sandbox.shell("$GGUF verify set --strict; cd set && sha256sum -c SHA256SUMS").ok();
     assert_eq!(fetching(&sandbox, &hub, &format!("{UPDATE} --pad"), 0)["up_to_date"], true);
     assert_eq!(fetching(&sandbox, &hub, UPDATE, 0)["changed"], json!([shard(1)]));
@@ -205,7 +213,7 @@ fn a_new_header_is_padded_if_there_is_no_room_for_the_publishers_file() {
         &[2, 2, 2],
     );
     sandbox.gguf(UPDATE).ok().says("the header is padded");
-    assert!(!sandbox.exists(RECORD));
+    assert!(is_withdrawn(&sandbox));
     sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
     sandbox.gguf(UPDATE).ok().says("up to date");
 }
