@@ -1,12 +1,8 @@
 //! The conversations with which a template is tried, and how llama-server passes them to it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use minijinja::value::{Enumerator, Object};
 use minijinja::{Value, context};
 
-use super::jinja::{Failure, Template, strftime_now};
+use super::jinja::{Failure, Template, Watched, strftime_now};
 use super::vocabulary::Vocabulary;
 
 /// A message with a text that no template has, so that it can be found in the prompt.
@@ -141,24 +137,6 @@ struct Form {
     has_json_text: bool,
 }
 
-/// Notes whether the template reads the content of the system message.
-#[derive(Debug)]
-struct WatchedMessage {
-    fields: Value,
-    is_read: AtomicBool,
-}
-
-impl Object for WatchedMessage {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.is_read.fetch_or(key.as_str() == Some("content"), Ordering::Relaxed);
-        self.fields.get_item(key).ok().filter(|value| !value.is_undefined())
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Str(&["role", "content"])
-    }
-}
-
 /// A template with the tokens of its model.
 pub(super) struct Renderer<'a> {
     pub template: &'a Template<'a>,
@@ -166,37 +144,38 @@ pub(super) struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
-    /// The template's output, in the first form in which it loses no message. If there is no such
-    /// form, it is the outcome of the usual one.
+    /// The template's output in the first form in which it loses no message, or else in the first
+    /// in which the engine does not fail. Otherwise it is the outcome of the usual form.
     pub fn render(&self, conversation: Conversation) -> Result<String, Failure> {
         let is_whole = |outcome: &Result<String, Failure>| {
             outcome.as_ref().is_ok_and(|prompt| lost_message(conversation, prompt).is_none())
         };
-        let usual = self.render_in(conversation, Form::default());
-        if is_whole(&usual) || matches!(usual, Err(Failure::Endless)) {
-            return usual;
-        }
-        let others = [
+        let mut best = self.render_in(conversation, Form::default());
+        for form in [
             Form { has_parts: true, ..Form::default() },
             Form { has_reasoning: true, ..Form::default() },
             Form { has_json_text: true, ..Form::default() },
-        ];
-        others
-            .into_iter()
-            .map(|form| self.render_in(conversation, form))
-            .find(is_whole)
-            .unwrap_or(usual)
+        ] {
+            if is_whole(&best) || matches!(best, Err(Failure::Endless)) {
+                break;
+            }
+            let outcome = self.render_in(conversation, form);
+            let is_better = outcome.is_ok() && matches!(best, Err(Failure::Broken { .. }));
+            if is_whole(&outcome) || is_better {
+                best = outcome;
+            }
+        }
+        best
     }
 
     fn render_in(&self, conversation: Conversation, form: Form) -> Result<String, Failure> {
         let value_of = |message: &Message| message.to_value(message.text(), form);
         let mut messages: Vec<_> = conversation.messages().iter().map(value_of).collect();
         if let [Message::System, first, ..] = conversation.messages() {
-            let fields = messages[0].clone();
-            let system = Arc::new(WatchedMessage { fields, is_read: AtomicBool::new(false) });
+            let system = Watched::new(messages[0].clone());
             messages[0] = Value::from_dyn_object(system.clone());
             let outcome = self.template.render(self.variables(conversation, &messages));
-            if system.is_read.load(Ordering::Relaxed) {
+            if system.is_read() {
                 return outcome;
             }
             // llama-server then puts the system message at the start of the user's first one.

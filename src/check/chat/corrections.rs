@@ -5,7 +5,7 @@ use super::conversations::Conversation;
 use super::jinja::{Failure, text_outside_tags, without_unknown_escapes};
 use super::markers::misspelled_markers;
 use super::templates::{PLAIN, Trial};
-use super::vocabulary::{Token, Vocabulary};
+use super::vocabulary::{Token, Vocabulary, without_leading_blanks};
 use crate::Finding;
 use crate::check::loader::findings::with_cure;
 use crate::remedy::Flag;
@@ -34,7 +34,7 @@ const HTML_ESCAPES: [(&str, &str); 3] = [("\\u003c", "<"), ("\\u003e", ">"), ("\
 
 /// The template without the escapes, and perhaps the quotes, of a JSON string.
 pub(super) fn unescaped(text: &str, vocabulary: &Vocabulary<'_>) -> Option<String> {
-    let whole = text.trim();
+    let whole = text.trim().trim_end_matches(',');
     let is_quoted = whole.starts_with('"') && whole.ends_with('"');
     if !is_quoted && !whole.contains('\\') {
         return None;
@@ -67,7 +67,8 @@ pub(super) fn unescaped(text: &str, vocabulary: &Vocabulary<'_>) -> Option<Strin
 
 fn from_json_string(text: &str) -> Option<String> {
     let text = text.trim_end_matches(['\r', '\n']);
-    serde_json::from_str(text).or_else(|_| serde_json::from_str(&format!("\"{text}\""))).ok()
+    let with_quotes = serde_json::from_str(text.trim_end_matches(','));
+    with_quotes.or_else(|_| serde_json::from_str(&format!("\"{text}\""))).ok()
 }
 
 /// The template with no escape in a string that Jinja knows and llama.cpp does not.
@@ -107,7 +108,11 @@ pub(super) fn with_one_bos(text: &str, vocabulary: &Vocabulary<'_>) -> Option<St
         let is_only_bos = text[start..end].trim_matches(['{', '}', '-', ' ']) == "bos_token";
         is_only_bos.then(|| [&text[..start], &text[end..]].concat())
     };
-    let mut candidates = vec![text.trim_start().to_owned(), text.replacen(bos, "", 1)];
+    let mut candidates = vec![
+        without_leading_blanks(text).to_owned(),
+        text.replacen("{{ bos_token", "{{- bos_token", 1),
+        text.replacen(bos, "", 1),
+    ];
     candidates.extend(text.match_indices("bos_token").take(2).filter_map(without_tag));
     let old_rests: Vec<_> = old.prompts().map(|prompt| vocabulary.after_bos(prompt).1).collect();
     candidates.into_iter().find(|candidate| {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::conversations::{Conversation, Message};
 use super::templates::Trial;
-use super::vocabulary::{Marker, Token, Vocabulary, is_in_brackets};
+use super::vocabulary::{BYTE, Marker, Token, Vocabulary};
 
 /// A prompt has about a dozen different markers. Each of them costs a search of the vocabulary.
 const MOST_MARKERS: usize = 32;
@@ -30,16 +30,37 @@ pub(super) fn markers_of<'a>(
     all.filter(|marker| seen.insert(marker.text)).collect()
 }
 
+/// The markers that start and end the turns. A built-in system prompt may have any other text in
+/// brackets, but that comes before the first question.
+fn markers_of_turns<'a>(prompts: &[&'a str], vocabulary: &Vocabulary<'a>) -> HashSet<&'a str> {
+    let turns = prompts.iter().filter_map(|prompt| Some(Message::Question.split(prompt)?.1));
+    let mut markers = markers_of(turns, vocabulary);
+    markers.extend(prompts.iter().filter_map(|prompt| opening_marker(prompt, vocabulary)));
+    markers.iter().map(|marker| marker.text).collect()
+}
+
+/// Whether the marker could be a tag of HTML or a word of prose, such as `<table>` or `[name]`.
+fn is_one_word(marker: &str) -> bool {
+    marker
+        .trim_matches(['<', '/', '>', '[', ']'])
+        .bytes()
+        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
+}
+
 /// The markers that are in the vocabulary, and that llama.cpp would split all the same.
 pub(super) fn split_markers<'a>(
-    markers: &[Marker<'a>],
+    prompts: &[&'a str],
     vocabulary: &Vocabulary<'a>,
 ) -> Vec<Token<'a>> {
     // The other tokenizers look for the longest token, and so find such a marker.
     if !matches!(vocabulary.kind, "llama" | "gpt2" | "gemma4") {
         return Vec::new();
     }
-    let normal = markers.iter().filter_map(|marker| marker.token).filter(|token| !token.is_special);
+    let of_turns = markers_of_turns(prompts, vocabulary);
+    let mut markers = markers_of(prompts.iter().copied(), vocabulary);
+    markers.retain(|marker| !is_one_word(marker.text) || of_turns.contains(marker.text));
+    let tokens = markers.iter().filter_map(|marker| marker.token);
+    let normal = tokens.filter(|token| !token.is_special && token.kind != BYTE);
     let mut tokens: Vec<_> = normal.take(MOST_MARKERS).collect();
     if !tokens.is_empty() {
         let merged = merged_texts(&tokens, vocabulary);
@@ -72,33 +93,36 @@ fn merged_texts<'a>(tokens: &[Token<'a>], vocabulary: &Vocabulary<'a>) -> HashSe
         .collect()
 }
 
-/// The markers that the vocabulary lacks, each with a special token that has nearly its text and
-/// that the template never uses.
+/// The markers that the vocabulary lacks, each with a special token that has nearly its text.
 pub(super) fn misspelled_markers<'a>(
     trial: &'a Trial,
     vocabulary: &Vocabulary<'a>,
 ) -> Vec<(&'a str, Token<'a>)> {
-    let markers = markers_of(trial.prompts(), vocabulary);
-    let used: HashSet<_> = markers.iter().map(|marker| marker.text).collect();
-    let is_unused = |token: &&Token<'_>| {
-        token.is_special && is_in_brackets(token.text) && !used.contains(token.text)
-    };
+    let prompts: Vec<_> = trial.prompts().collect();
+    let of_turns = markers_of_turns(&prompts, vocabulary);
     let with_token = |marker: &Marker<'a>| {
         let letters = letters_of(marker.text);
-        let mut unused = vocabulary.tokens.iter().filter(is_unused);
-        Some((
-            marker.text,
-            *unused.find(|token| are_nearly_equal(&letters_of(token.text), &letters))?,
-        ))
+        let has_bar = |text: &str| text.contains(['|', '｜']);
+        // A template may have `<tool_call>` as text beside the token `<|tool_call|>`.
+        let is_free = |token: &Token<'_>| {
+            has_bar(marker.text) || !prompts.iter().any(|prompt| prompt.contains(token.text))
+        };
+        let token = vocabulary.tokens.iter().find(|token| {
+            token.is_special
+                && token.text.starts_with(&marker.text[..1])
+                && are_nearly_equal(&letters_of(token.text), &letters)
+                && is_free(token)
+        })?;
+        Some((marker.text, *token))
     };
-    // A built-in system prompt may have any text in brackets. It comes before the first question.
-    let turns = trial.prompts().filter_map(|prompt| Some(Message::Question.split(prompt)?.1));
-    let mut of_turns =
-        Vec::from_iter(trial.prompts().filter_map(|prompt| opening_marker(prompt, vocabulary)));
-    of_turns.extend(markers_of(turns, vocabulary));
-    let lacking =
-        markers.iter().filter(|marker| marker.token.is_none() && of_turns.contains(marker));
-    lacking.take(MOST_MARKERS).filter_map(with_token).collect()
+    let mut lacking = markers_of(prompts.iter().copied(), vocabulary);
+    lacking.retain(|marker| marker.token.is_none() && !is_one_word(marker.text));
+    lacking
+        .iter()
+        .take(MOST_MARKERS)
+        .filter(|marker| of_turns.contains(marker.text))
+        .filter_map(with_token)
+        .collect()
 }
 
 /// The kinds of bar and of space are what goes wrong when a marker is copied. A slash has a meaning.
@@ -139,7 +163,9 @@ pub(super) fn unused_family<'a>(
         return None;
     }
     let (start, _) = FAMILIES.iter().find(|(_, end)| *end == vocabulary.text_of_role("eos"))?;
-    let is_used = trial.prompts().any(|prompt| prompt.contains(start));
+    // This leaves out the start of the prompt, where the same token may be BOS.
+    let (_, before_answer) = Message::Question.split(trial.prompt(Conversation::FirstMessage)?)?;
+    let is_used = before_answer.contains(start);
     vocabulary.find(start).filter(|_| !is_used)
 }
 
@@ -172,12 +198,27 @@ pub(super) fn turn_end<'a>(trial: &'a Trial, vocabulary: &Vocabulary<'a>) -> Tur
         .prompt(Conversation::FirstMessage)
         .and_then(|prompt| opening_marker(prompt, vocabulary));
     let shared = between.iter().zip(&at_end).take_while(|(a, b)| a == b && Some(**a) != opening);
-    let is_named_as_end =
-        ["end", "eot", "eos"].iter().any(|word| letters_of(first.text).contains(word));
-    match shared.last() {
-        Some((last, _)) => TurnEnd::GoesOn(*last),
+    let shared: Vec<_> = shared.map(|(marker, _)| *marker).collect();
+    let is_named_as_end = |marker: &&Marker<'_>| {
+        ["end", "eom", "eos", "eot"].iter().any(|word| letters_of(marker.text).contains(word))
+    };
+    let end = shared
+        .iter()
+        .rfind(is_named_as_end)
+        .or(shared.iter().find(|marker| !marker.text.starts_with("</")))
+        .or(shared.last())
         // Some templates leave the last answer open, so that the model can continue it.
-        None if is_named_as_end && Some(first) != opening => TurnEnd::GoesOn(first),
+        .or(Some(&first).filter(|first| is_named_as_end(first) && Some(**first) != opening));
+    match end {
+        // ERNIE has this marker in its history, but has learned to write its EOS instead.
+        Some(end)
+            if end.text == "<|end_of_sentence|>"
+                && end.token.is_some()
+                && vocabulary.text_of_role("eos") == "</s>" =>
+        {
+            TurnEnd::Unknown
+        }
+        Some(end) => TurnEnd::GoesOn(*end),
         None => TurnEnd::Unknown,
     }
 }

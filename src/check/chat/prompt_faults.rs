@@ -49,7 +49,7 @@ impl Prompts<'_> {
 
     fn split_markers(&self) -> Option<Finding> {
         let prompts = self.plain.prompts().chain(self.with_tools.prompts());
-        let tokens = split_markers(&markers_of(prompts, self.vocabulary), self.vocabulary);
+        let tokens = split_markers(&Vec::from_iter(prompts), self.vocabulary);
         let (markers, them) = match tokens.len() {
             0 => return None,
             1 => ("the marker", "it"),
@@ -95,7 +95,7 @@ impl Prompts<'_> {
             }
             return Some(finding.detail(match family {
                 Some(start) => format!(
-                    "the template is probably another model's: it never uses {}",
+                    "the template is probably another model's: it starts no turn with {}",
                     start.text
                 ),
                 None => "the template is probably another model's".into(),

@@ -57,7 +57,9 @@ impl Report {
         }
         report.findings.extend(tokenizer_faults::reranker_faults(vocabulary));
         match &source {
-            _ if !vocabulary.is_for_writing() => {
+            _ if !vocabulary.is_for_writing()
+                || source.as_ref().is_some_and(Source::is_for_ranking) =>
+            {
                 report.notes.push("this model is not for chat".into())
             }
             None => {
@@ -141,7 +143,7 @@ impl Report {
         plain: &Trial,
     ) {
         let writes_bos = source.is_some_and(|source| source.text.contains("bos_token"));
-        self.findings.extend(tokenizer_faults::bos_without_id(vocabulary, writes_bos));
+        self.findings.extend(tokenizer_faults::wrong_bos(vocabulary, writes_bos));
         self.findings.extend(tokenizer_faults::missing_bytes(vocabulary));
         if vocabulary.is_for_writing() {
             let end = match turn_end(plain, vocabulary) {
@@ -161,6 +163,7 @@ impl Report {
         }
         self.findings.extend(Faults { source, vocabulary, is_for_chat: true }.lost_message(plain));
         self.findings.extend(prompts.faults());
+        self.findings.extend(tokenizer_faults::added_eos(vocabulary));
         self.notes.push(match turn_end(plain, vocabulary) {
             TurnEnd::Stops(token) => {
                 format!(

@@ -62,6 +62,14 @@ impl<'m> Source<'m> {
         }
     }
 
+    /// Whether it takes messages with the roles of a reranker.
+    pub fn is_for_ranking(&self) -> bool {
+        let has_word = |word| {
+            ['"', '\''].iter().any(|quote| self.text.contains(&format!("{quote}{word}{quote}")))
+        };
+        has_word("query") && has_word("document") && !has_word("user")
+    }
+
     /// Whether llama.cpp has code of its own for this template, which rewrites the messages.
     pub fn needs_special_messages(&self) -> bool {
         self.text.contains("[source_lang_code]") && self.text.contains("[target_lang_code]")

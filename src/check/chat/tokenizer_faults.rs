@@ -1,11 +1,12 @@
 //! The findings about a tokenizer that need no template.
 
 use super::vocabulary::{
-    ADD_BOS, BYTE, STOP_ROLES, TOKENS, Token, Vocabulary, has_stop_text, is_in_brackets,
+    ADD_BOS, BYTE, CONTROL, STOP_ROLES, TOKENS, Token, Vocabulary, has_stop_text, is_in_brackets,
     key_of_role,
 };
 use crate::check::loader::findings::{refusal, warning, with_cure, with_edit};
 use crate::check::loader::is_known_pre_tokenizer;
+use crate::check::tokenizer::EOS;
 use crate::display::{Count, Escaped};
 use crate::remedy::{Flag, Term};
 use crate::{Code, Finding};
@@ -34,7 +35,7 @@ fn is_ordinary_text(token: &Token<'_>) -> bool {
     let text = token.text.trim_start_matches('▁');
     let is_like_a_marker =
         text.starts_with(['<', '[']) && text.ends_with(['>', ']']) && text.len() > 2;
-    !token.is_special && !is_like_a_marker
+    !token.is_special && (!is_like_a_marker || token.kind == BYTE)
 }
 
 /// Stop tokens that a model writes in ordinary answers. `turn_end` ends a turn in its template.
@@ -46,7 +47,13 @@ pub(super) fn ordinary_stops(
     if vocabulary.kind == "rwkv" {
         return Vec::new();
     }
-    let by_text = || vocabulary.tokens.iter().copied().filter(|t| t.stops && has_stop_text(t));
+    let by_text = || {
+        vocabulary
+            .tokens
+            .iter()
+            .copied()
+            .filter(|t| t.stops && t.kind == CONTROL && has_stop_text(t))
+    };
     let first_by_text = by_text().min_by_key(|token| token.id);
     let mut findings = Vec::new();
     for (role, _) in STOP_ROLES {
@@ -70,28 +77,45 @@ pub(super) fn ordinary_stops(
 }
 
 /// `is_in_template` says that the chat template writes `bos_token`.
-pub(super) fn bos_without_id(vocabulary: &Vocabulary<'_>, is_in_template: bool) -> Option<Finding> {
-    if vocabulary.stated_id_of("bos").is_some() {
-        return None;
-    }
+pub(super) fn wrong_bos(vocabulary: &Vocabulary<'_>, is_in_template: bool) -> Option<Finding> {
     let (model, key) = (vocabulary.keys.model, key_of_role("bos"));
-    let predicate = format!("asks for a BOS token, but {key} names none");
+    let is_stated = vocabulary.stated_id_of("bos").is_some();
+    let without_id = format!("asks for a BOS token, but {key} names none");
     let finding = match vocabulary.with_role("bos") {
-        None if vocabulary.adds_bos => refusal(model, Code::BadTokenizer, predicate)
+        None if vocabulary.adds_bos && !is_stated => refusal(model, Code::BadTokenizer, without_id)
             .detail("llama.cpp crashes on the first prompt"),
-        Some(token) if is_ordinary_text(&token) && (vocabulary.adds_bos || is_in_template) => {
+        Some(token)
+            if is_ordinary_text(&token)
+                && (vocabulary.adds_bos || is_in_template && !is_stated) =>
+        {
+            let predicate =
+                if is_stated { "has a BOS token that is ordinary text".into() } else { without_id };
             let (text, id) = (Escaped::name(token.text.as_bytes()), token.id);
-            let detail =
-                format!("llama.cpp assumes token {id}, and starts each prompt with '{text}'");
+            let detail = format!("llama.cpp starts each prompt with '{text}' (token {id})");
             warning(model, Code::BadTokenizer, predicate).detail(detail)
         }
         _ => return None,
     };
-    Some(match BOS_TEXTS.iter().find_map(|text| vocabulary.find(text)) {
+    // Qwen's vocabulary has `<s>` as a normal token.
+    let by_text = |text: &&str| vocabulary.find(text).filter(|token| token.kind == CONTROL);
+    Some(match BOS_TEXTS.iter().find_map(by_text) {
         Some(token) => with_cure(finding, model, token_change("bos", &token)),
         None if vocabulary.adds_bos => with_edit(finding, model, &[format!("{ADD_BOS}=false")]),
         None => finding,
     })
+}
+
+/// A tokenizer for training or for embeddings adds EOS. In a chat, that ends the answer before it starts.
+pub(super) fn added_eos(vocabulary: &Vocabulary<'_>) -> Option<Finding> {
+    let (model, eos) = (vocabulary.keys.model, vocabulary.with_role("eos")?);
+    if !vocabulary.adds_eos || vocabulary.kind == "t5" {
+        return None;
+    }
+    let text = Escaped::name(eos.text.as_bytes());
+    let predicate =
+        format!("adds its EOS token {text} to each prompt, just where its answer should start");
+    let setting = format!("{}=false", EOS.flag);
+    Some(with_edit(warning(model, Code::BadTokenizer, predicate), model, &[setting]))
 }
 
 pub(super) fn missing_bytes(vocabulary: &Vocabulary<'_>) -> Option<Finding> {

@@ -64,6 +64,8 @@ pub(super) const STOP_ROLES: [(&str, &[&str]); 6] = [
 pub(crate) struct Token<'m> {
     pub id: u32,
     pub text: &'m str,
+    /// Its value in `token_type`.
+    pub kind: u64,
     /// Whether llama.cpp takes this text in a prompt as one token, before it splits the rest.
     pub is_special: bool,
     /// Whether generation ends at it.
@@ -102,6 +104,11 @@ pub(super) fn has_stop_text(token: &Token<'_>) -> bool {
 /// Whether the text is written as special tokens are: `<|im_end|>`, `</s>`, `[INST]`.
 pub(super) fn is_in_brackets(text: &str) -> bool {
     marker_at_start(text) == Some(text)
+}
+
+/// A byte order mark is as blank as a space.
+pub(super) fn without_leading_blanks(text: &str) -> &str {
+    text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{FEFF}')
 }
 
 fn marker_at_start(text: &str) -> Option<&str> {
@@ -179,7 +186,7 @@ impl<'m> Vocabulary<'m> {
             let is_special = has_special_type || has_stop_text || SPECIAL_TEXTS.contains(&text);
             if is_special || has_role || is_in_brackets(text) {
                 let stops = has_stop_text || stop_ids.contains(&id);
-                tokens.push(Token { id, text, is_special, stops });
+                tokens.push(Token { id, text, kind, is_special, stops });
             }
         }
         tokens
@@ -278,9 +285,10 @@ impl<'m> Vocabulary<'m> {
 
     /// The number of BOS tokens at the start of a text, and what follows them and any spaces.
     pub fn after_bos<'a>(&self, text: &'a str) -> (usize, &'a str) {
-        let (bos, mut count, mut rest) = (self.text_of_role("bos"), 0, text.trim_start());
+        let (bos, mut count, mut rest) =
+            (self.text_of_role("bos"), 0, without_leading_blanks(text));
         while let Some(after) = rest.strip_prefix(bos).filter(|_| !bos.is_empty()) {
-            (count, rest) = (count + 1, after.trim_start());
+            (count, rest) = (count + 1, without_leading_blanks(after));
         }
         (count, rest)
     }

@@ -41,9 +41,14 @@ fn a_normal_token_that_the_tokenizer_can_build_passes() {
 fn a_template_of_another_family_is_found() {
     let llama3 = template("<|start_header_id|>", "<|eot_id|>");
     for (model, words) in [
-        (with_template(&llama3), &["<|eot_id|> ends a turn", "never uses <|im_start|>"][..]),
+        (with_template(&llama3), &["<|eot_id|> ends a turn", "no turn with <|im_start|>"][..]),
         (with_tokens(&[], &llama3), &["lacks <|start_header_id|> and <|eot_id|>"]),
-        (with_template(ZEPHYR), &["lacks <|user|>", "never uses <|im_start|>"]),
+        (with_template(ZEPHYR), &["lacks <|user|>", "no turn with <|im_start|>"]),
+        (
+            with_template(&format!("<|im_start|>{ZEPHYR}"))
+                .with_key("tokenizer.ggml.bos_token_id", FIRST_ADDED),
+            &["<|user|>"],
+        ),
         (with_template(&template("<|speaker|>", "<|im_end|>")), &["lacks <|speaker|>,"]),
     ] {
         judge(&model).finds("marker-missing", words).stops_llama_cpp(false);
@@ -61,6 +66,12 @@ fn a_misspelled_marker_after_its_cure() {
     let judged =
         judge(&model).finds("marker-missing", &["<|im_strat|> and <im_end>"]).after_its_cure();
     assert_eq!(judged.value(TEMPLATE), chatml());
+    let only_once =
+        with_template(&chatml().replace("<|im_start|>assistant", "<|im_start>assistant"));
+    assert_eq!(
+        judge(&only_once).finds("marker-missing", &[]).after_its_cure().value(TEMPLATE),
+        chatml()
+    );
 }
 
 #[test]
@@ -77,6 +88,8 @@ fn markers_in_plain_text_are_sound() {
         judge(&with_tokens(&unused, template)).passes();
     }
     judge(&with_tokens(&[("<|im_end|>", CONTROL)], &chatml())).passes();
+    let others = [("<|im_end|>", CONTROL), ("<|think|>", CONTROL), ("<table>", NORMAL)];
+    judge(&with_tokens(&others, &format!("Use <table>.{}<think>", chatml()))).passes();
 }
 
 #[test]
@@ -132,6 +145,8 @@ fn a_second_bos_is_a_note_if_a_chat_removes_it_and_else_a_warning() {
     judge(&not_added(" {{ bos_token }}")).passes();
     for model in [
         starting(" {{ bos_token }}"),
+        starting("\u{FEFF}{{ bos_token }}"),
+        starting("{# note #}\n\n{{ bos_token }}"),
         starting("{{ '\\n' }}<s>"),
         starting("{{ bos_token }}{{- bos_token -}}"),
         not_added("{{ bos_token }}<s>"),

@@ -82,6 +82,8 @@ fn an_escaped_template_is_called_so_and_after_its_cure() {
 
 #[test]
 fn a_dropped_message_is_named() {
+    let parts_only_from_the_user = "{% for m in messages if m.role == 'user' %}\
+        {% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}";
     let only =
         |condition: &str| chatml().replace("in messages", &format!("in messages if {condition}"));
     for (template, words) in [
@@ -91,6 +93,7 @@ fn a_dropped_message_is_named() {
         (only("turn.content and turn.role != 'system'"), "the system message"),
         (chatml().replace("in messages", "in messages[-1:]"), "earlier messages"),
         (chatml().replace("in messages", "in messages[:2]"), "second message"),
+        (parts_only_from_the_user.into(), "earlier answers"),
         ("mistral-v7".into(), "the user's message"),
     ] {
         judge(&with_template(&template)).finds("message-dropped", &[words]).stops_llama_cpp(false);
@@ -141,6 +144,11 @@ fn a_template_that_loops_or_grows_is_stopped() {
         repeated("{% set n.l = [n.l, n.l] %}{{ n.l }}"),
         repeated("{% set n.l = [n.l, n.l] %}{% set _ = n.l | tojson %}"),
         repeated("{% set n.l = [n.l, n.l] %}{% set _ = n.l | string %}"),
+        repeated("{% set n.l = [n.l, n.l] %}{{ n.l == [n.l] }}"),
+        repeated("{% set n.a = 'a' * 200000 %}{{ n.a.strip(n.a) }}"),
+        "{% set a, b = [1] * 90000000 %}".into(),
+        "{{ [1] * 90000000 == [1] * 90000000 }}".into(),
+        "{{ ('a ' * 9000000).split(' ') }}".into(),
         repeated("0123456789"),
     ] {
         judge(&with_template(&(chatml() + &endless))).finds("bad-template", &["does not end"]);
@@ -153,6 +161,9 @@ fn what_gguf_cannot_run_is_reported_as_not_checked() {
         chatml() + "{% set list = [] %}{% set _ = list.append(1) %}",
         format!("{{{{ a{} }}}}", "+a".repeat(130_000)),
         format!("{{{{ a{} }}}}", ".a".repeat(130_000)),
+        chatml() + "{% set n = namespace() %}{% set n.a = [n] %}{{ n | string }}",
+        chatml() + "{{ +1 }}",
+        chatml() + "{{ messages[] }}",
         "{".repeat(300_000),
     ] {
         let judged = judge(&with_template(&template)).notes("not checked");

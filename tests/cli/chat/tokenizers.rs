@@ -33,6 +33,8 @@ fn a_stop_token_that_is_ordinary_text_after_its_cure() {
             .finds("stop-is-text", &[key])
             .after_its_cure();
     }
+    let line_end = with_template(&chatml()).with_key("tokenizer.ggml.eos_token_id", 3 + 0x0A);
+    judge(&line_end).finds("stop-is-text", &["<0x0A>"]).after_its_cure();
     let of_type_normal = with_tokens(&[("<|stop|>", NORMAL)], "");
     judge(&of_type_normal.with_key("tokenizer.ggml.eos_token_id", FIRST_ADDED)).passes();
 }
@@ -54,6 +56,15 @@ fn a_bos_with_no_id_after_its_cure() {
     let judged =
         judge(&adding(gpt2)).finds("bad-tokenizer", &["BOS", "'word'"]).stops_llama_cpp(false);
     assert_eq!(judged.after_its_cure().value("add_bos_token"), "false\n");
+}
+
+#[test]
+fn a_bos_that_is_text_and_an_eos_after_each_prompt_are_cured() {
+    let model = with_template(&chatml());
+    let text_as_bos = model.clone().with_key("tokenizer.ggml.bos_token_id", 261);
+    judge(&text_as_bos).finds("bad-tokenizer", &["BOS", "'ab'"]).after_its_cure();
+    let adds_eos = model.with_key("tokenizer.ggml.add_eos_token", TRUE);
+    judge(&adds_eos).finds("bad-tokenizer", &["adds its EOS"]).after_its_cure();
 }
 
 #[test]

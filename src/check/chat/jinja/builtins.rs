@@ -5,10 +5,12 @@ use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, functions};
 use minijinja_contrib::pycompat::unknown_method_callback as python_method;
 
+use super::budget::{FUEL, PAY, STORE, pay, store};
 use super::failure::{Objection, refuse};
 use super::json::to_json;
+use super::syntax::ONE;
 use super::values::{
-    LOOP_OVER, OPERATORS, is_list, is_null, loop_over, operate, print, text_of, type_name,
+    LOOP_OVER, OPERATORS, format, is_list, is_null, loop_over, operate, print, text_of, type_name,
 };
 
 const OF_A_STRING: &str = "capitalize default endswith float format indent int length lower lstrip \
@@ -28,7 +30,7 @@ const OF_ANY_TEXT: &str = "capitalize lower replace strip title upper";
 /// These give an empty list for none and for an undefined value.
 const LIST_MAKERS: &str = "items list map reject rejectattr reverse select selectattr sort unique";
 /// These are Python's methods, and not Jinja's filters.
-const OF_PYTHON: &str = "endswith format get keys lstrip rstrip split startswith strip values";
+const OF_PYTHON: &str = "endswith get keys lstrip rstrip split startswith strip values";
 
 const TESTS_ONLY_IN_JINJA: &str =
     "!= < <= == > >= endingwith escaped filter int le safe startingwith";
@@ -40,10 +42,15 @@ fn has(names: &str, name: &str) -> bool {
 pub(super) fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
-    environment.set_formatter(|output, state, value| print(output, state, value, 0));
+    environment.set_formatter(print);
     environment.set_unknown_method_callback(call_method);
+    environment.set_fuel(Some(FUEL));
     environment.add_filter("tojson", to_json);
+    environment.add_filter(LOOP_OVER, loop_over);
+    environment.add_filter(PAY, pay);
+    environment.add_filter(STORE, store);
 
+    environment.add_global(ONE, 1);
     environment.remove_global("debug");
     environment.add_function("tojson", to_json);
     environment.add_function("raise_exception", raise_exception);
@@ -100,7 +107,6 @@ fn call_method(
         return operate(state, value, written_name, right);
     }
     let name = match written_name {
-        LOOP_OVER => return loop_over(value),
         "count" if arguments.is_empty() => "length",
         "d" => "default",
         "trim" => "strip",
@@ -146,17 +152,19 @@ fn apply(
         "append" | "pop" | "rsplit" | "slice" => {
             Err(Error::new(ErrorKind::InvalidOperation, format!("it has no '{name}'")))
         }
-        _ => {
-            let result = if has(OF_PYTHON, name) {
-                python_method(state, value, name, arguments)?
-            } else {
-                state.apply_filter(name, &[std::slice::from_ref(value), arguments].concat())?
-            };
-            // Some results are lazy in minijinja, and have no length. In llama.cpp all are lists.
-            if result.kind() == ValueKind::Iterable {
-                return state.apply_filter("list", &[result]);
-            }
-            Ok(result)
+        "format" => format(state, value.as_str().unwrap_or_default(), arguments),
+        "map" if arguments.first().is_some_and(|first| first.as_str().is_some()) => {
+            let (filter, rest) = (arguments[0].as_str().unwrap_or_default(), &arguments[1..]);
+            let apply_to =
+                |item| call_method(state, &item, filter, rest).and_then(|new| pay(state, new));
+            value.try_iter()?.map(apply_to).collect::<Result<Vec<_>, _>>().map(Value::from)
         }
+        _ if has(OF_PYTHON, name) => {
+            // `strip` compares each letter of the text with each letter of its argument.
+            let len = |value: &Value| value.as_str().map_or(0, str::len) as u64;
+            state.consume_fuel(len(value) * arguments.first().map_or(0, len) / 256)?;
+            python_method(state, value, name, arguments)
+        }
+        _ => state.apply_filter(name, &[std::slice::from_ref(value), arguments].concat()),
     }
 }

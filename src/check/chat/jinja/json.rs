@@ -3,7 +3,7 @@
 use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Error, State, Value};
 
-use super::values::{is_list, step_into, text_of};
+use super::values::{is_list, text_of};
 
 pub(super) fn to_json(
     state: &mut State<'_, '_>,
@@ -46,7 +46,6 @@ impl JsonWriter {
         value: &Value,
         depth: usize,
     ) -> Result<(), Error> {
-        step_into(state, value, depth)?;
         let is_map = value.kind() == ValueKind::Map;
         if !is_map && !is_list(value) {
             let text = serde_json::to_string(value).unwrap_or_default();

@@ -1,39 +1,33 @@
 //! Runs a chat template as llama.cpp does. minijinja is the engine, and the files beside this one
 //! hold the points in which llama.cpp's own engine differs from Jinja.
 
+mod budget;
 mod builtins;
 mod failure;
 mod json;
+mod program;
 mod syntax;
 mod values;
+mod watched;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::thread;
 
-use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, ast};
+use minijinja::machinery::{self, CodeGenerator, Instructions, ast};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Value};
 
 pub(super) use builtins::strftime_now;
 pub(super) use failure::Failure;
 pub(super) use syntax::{as_engine_reads, text_outside_tags, without_unknown_escapes};
-use values::LOOP_OVER;
+pub(super) use watched::Watched;
 
-/// minijinja's budget for one prompt: this many steps, or 64 bytes of data for each. No template in
-/// llama.cpp's source needs a twentieth of it.
-const FUEL: u64 = 300_000;
-/// The conversations are a few lines long, and the longest built-in system prompts have some kB.
-const LONGEST_PROMPT: usize = 256 << 10;
-/// The engine needs stack for each level of a nested value or expression. [`FUEL`] and the limits
-/// of `syntax` keep it below this, even in a build without optimization.
+/// The parser needs stack for each level of an expression, and for each `elif`. The limits of `syntax`
+/// keep it below this, even in a build without optimization.
 const STACK: usize = 256 << 20;
 
-static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut environment = builtins::environment();
-    environment.set_fuel(Some(FUEL));
-    environment
-});
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(builtins::environment);
 
 /// What to say if [`with_enough_stack`] gives nothing.
 pub(super) const ENGINE_STOPPED: &str = "gguf's template engine has failed";
@@ -53,7 +47,8 @@ pub(super) fn check_syntax(source: &str) -> Result<(), Failure> {
 fn parse(source: &str) -> Result<ast::Stmt<'_>, Failure> {
     let settings = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
     syntax::check_size(source)?;
-    let tree = machinery::parse(source, "", settings)?;
+    let tree =
+        machinery::parse(source, "", settings).map_err(|error| syntax::explain(source, error))?;
     syntax::check_features(source)?;
     Ok(tree)
 }
@@ -68,14 +63,7 @@ impl<'s> Template<'s> {
         let mut generator = CodeGenerator::new("", source);
         generator.compile_stmt(&tree);
         let (mut instructions, _) = generator.finish();
-        let mut index = 0;
-        while let Some(instruction) = instructions.get_mut(index) {
-            if let Some(call) = as_method_call(instruction) {
-                *instruction = call;
-            }
-            index += 1;
-        }
-        check_each_loop(&mut instructions);
+        program::adapt(&mut instructions);
         Ok(Self(instructions))
     }
 
@@ -83,46 +71,9 @@ impl<'s> Template<'s> {
         let (mut prompt, blocks) = (String::new(), BTreeMap::new());
         let mut output = machinery::make_string_output(&mut prompt);
         machinery::eval(&ENVIRONMENT, &self.0, variables, &blocks, &mut output, AutoEscape::None)?;
-        if prompt.len() > LONGEST_PROMPT {
+        if prompt.len() > budget::LONGEST_TEXT {
             return Err(Failure::Endless);
         }
         Ok(prompt)
-    }
-}
-
-/// In llama.cpp a filter is a method of its value, and the operators take other types than Jinja's.
-/// As calls of methods, all of them reach the one callback of `builtins`.
-fn as_method_call<'s>(instruction: &Instruction<'s>) -> Option<Instruction<'s>> {
-    let operator = match instruction {
-        Instruction::ApplyFilter(name, count, _) => {
-            return Some(Instruction::CallMethod(name, *count));
-        }
-        Instruction::Add => "+",
-        Instruction::StringConcat => "~",
-        Instruction::Sub => "-",
-        Instruction::IntDiv => "//",
-        Instruction::In => "in",
-        Instruction::Lt => "<",
-        Instruction::Lte => "<=",
-        Instruction::Gt => ">",
-        Instruction::Gte => ">=",
-        _ => return None,
-    };
-    Some(Instruction::CallMethod(operator, Some(2)))
-}
-
-/// Jinja loops over none and over the letters of a string, and llama.cpp fails there. So each loop
-/// gets a detour through a check of its value. The detours follow the end, so that no jump moves.
-fn check_each_loop(instructions: &mut Instructions<'_>) {
-    let end = instructions.add(Instruction::Jump(u32::MAX));
-    for index in 0..end {
-        let Some(&Instruction::PushLoop(flags)) = instructions.get(index) else { continue };
-        let line = instructions.get_line(index).unwrap_or(1).try_into().unwrap_or(u16::MAX);
-        let detour = instructions.add_with_line(Instruction::CallMethod(LOOP_OVER, Some(1)), line);
-        instructions.add(Instruction::PushLoop(flags));
-        instructions.add(Instruction::Jump(index + 1));
-        if let Some(start) = instructions.get_mut(index) {
-            *start = Instruction::Jump(detour);
-        }
     }
 }

@@ -34,7 +34,24 @@ pub fn as_engine_reads(source: &str) -> String {
         }
     };
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
-    source.split("{%").map(replace).collect::<Vec<_>>().join("{%")
+    with_no_constant_product(&source.split("{%").map(replace).collect::<Vec<_>>().join("{%"))
+}
+
+/// The name of a variable whose value is 1.
+pub(super) const ONE: &str = "__one";
+
+/// minijinja works out a constant such as `[1] * 10000000000 == ...` as it compiles, and has no budget
+/// for that. With a variable as one more factor, the product is left until the template runs.
+fn with_no_constant_product(source: &str) -> String {
+    let (mut result, mut end, mut is_after_value) = (String::new(), 0, false);
+    for (token, span) in tokens(source) {
+        if matches!(token, Token::Mul) && is_after_value {
+            result += &format!("{} {ONE} *", &source[end..range_of(span).end]);
+            end = range_of(span).end;
+        }
+        is_after_value = !matches!(token, Token::Comma | Token::ParenOpen);
+    }
+    result + &source[end..]
 }
 
 /// The tokens up to the first error.
@@ -73,6 +90,23 @@ pub(super) fn check_size(source: &str) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+/// Jinja and llama.cpp both take `a[]` and `+1`, which minijinja does not.
+pub(super) fn explain(source: &str, error: minijinja::Error) -> Failure {
+    use Token::*;
+    let line = error.line().unwrap_or(1);
+    let in_line = tokens(source).filter(|(_, span)| usize::from(span.start_line) == line);
+    let in_line: Vec<_> = in_line.map(|(token, _)| token).collect();
+    let is_valid_elsewhere = |tokens: &[Token<'_>]| match tokens {
+        [value, BracketOpen, BracketClose] => can_be_called(value),
+        [VariableStart | Assign | Comma | ParenOpen, Plus, Int(_) | Float(_) | Ident(_)] => true,
+        _ => false,
+    };
+    if in_line.windows(3).any(is_valid_elsewhere) {
+        return Failure::Unsure(format!("gguf cannot parse line {line}"));
+    }
+    error.into()
 }
 
 /// Finds the first feature of Jinja that llama.cpp cannot parse. `source` must be valid Jinja.

@@ -5,18 +5,6 @@ use minijinja::{Error, Output, State, Value};
 
 use super::failure::refuse;
 
-/// llama.cpp refuses values that are nested more deeply than this.
-const DEEPEST: usize = 128;
-
-/// Pays for one step of a walk through a value. A namespace can hold itself, and a list can hold
-/// another many times, so such a walk need not end.
-pub(super) fn step_into(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<(), Error> {
-    if depth > DEEPEST {
-        return refuse(format!("a value is nested more than {DEEPEST} levels deep"));
-    }
-    state.consume_fuel(1 + value.as_str().map_or(0, str::len) as u64 / 64)
-}
-
 pub(super) fn is_list(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
 }
@@ -53,11 +41,9 @@ pub(super) fn print(
     output: &mut Output<'_>,
     state: &mut State<'_, '_>,
     value: &Value,
-    depth: usize,
 ) -> Result<(), Error> {
-    step_into(state, value, depth)?;
     if is_list(value) {
-        return value.try_iter()?.try_for_each(|item| print(output, state, &item, depth + 1));
+        return value.try_iter()?.try_for_each(|item| print(output, state, &item));
     }
     if matches!(value.kind(), ValueKind::String | ValueKind::Number | ValueKind::Bool) {
         write!(output, "{}", text_of(state, value)?)?;
@@ -65,14 +51,33 @@ pub(super) fn print(
     Ok(())
 }
 
-/// The name under which a loop asks for [`loop_over`]. No template can write it.
-pub(super) const LOOP_OVER: &str = "loop over";
+/// The name of the filter [`loop_over`]. No template can write it.
+pub(super) const LOOP_OVER: &str = "(loop)";
 
+/// Jinja loops over none and over the letters of a string, and llama.cpp fails there.
 pub(super) fn loop_over(value: &Value) -> Result<Value, Error> {
     if is_list(value) || matches!(value.kind(), ValueKind::Map | ValueKind::Undefined) {
         return Ok(value.clone());
     }
     refuse(format!("a loop cannot go over {}", type_name(value)))
+}
+
+/// llama.cpp's `format` knows only empty braces.
+pub(super) fn format(
+    state: &mut State<'_, '_>,
+    text: &str,
+    arguments: &[Value],
+) -> Result<Value, Error> {
+    let parts: Vec<_> = text.split("{}").collect();
+    if parts.iter().any(|part| part.contains('{')) || parts.len() > arguments.len() + 1 {
+        return refuse("llama.cpp's 'format' takes only {}, with one argument for each".into());
+    }
+    let mut result = parts[0].to_owned();
+    for (argument, part) in arguments.iter().zip(&parts[1..]) {
+        result += text_of(state, argument)?.as_str().unwrap_or_default();
+        result += part;
+    }
+    Ok(result.into())
 }
 
 pub(super) const OPERATORS: [&str; 9] = ["+", "~", "-", "//", "in", "<", "<=", ">", ">="];
@@ -90,7 +95,6 @@ pub(super) fn operate(
     let result = match operator {
         "+" | "~" if is_string(left) || is_string(right) => Some(concatenate(state, left, right)?),
         "+" if is_list(left) && is_list(right) => {
-            state.consume_fuel((left.len().unwrap_or(0) + right.len().unwrap_or(0)) as u64 / 2)?;
             Some(left.try_iter()?.chain(right.try_iter()?).collect())
         }
         "+" | "-" | "//" if are_numbers => Some(calculate(left, operator, right)?),
@@ -121,7 +125,6 @@ fn can_be_in(item: &Value, collection: &Value) -> bool {
 fn concatenate(state: &mut State<'_, '_>, left: &Value, right: &Value) -> Result<Value, Error> {
     let mut text = String::new();
     for part in [left, right].into_iter().filter(|part| !is_null(part)) {
-        step_into(state, part, 0)?;
         text += text_of(state, part)?.as_str().unwrap_or_default();
     }
     Ok(text.into())
