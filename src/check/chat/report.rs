@@ -62,9 +62,9 @@ impl Report {
             {
                 report.notes.push("this model is not for chat".into())
             }
-            None => {
-                report.notes.push("it has no chat template, as is normal for a base model".into())
-            }
+            None => report.notes.push(
+                "it has no chat template, like a base model; llama.cpp would use ChatML".into(),
+            ),
             Some(source) => report.check_prompts(&Prompts {
                 source,
                 vocabulary,

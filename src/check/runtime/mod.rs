@@ -106,6 +106,8 @@ fn conclude(mut reasons: Reasons<'_>, checks: &mut Vec<Check>) -> Option<Merging
     } else if has_failed(CheckKind::Layers) {
         let detail = format!("{runtime} may refuse it because of its layers");
         (check.status, check.detail) = (CheckStatus::Partial, detail.into());
+    } else if has_failed(CheckKind::Companions) {
+        check.detail = format!("nothing known against the model alone in {runtime}").into();
     } else if let Some(gap) = gap {
         let detail = format!("nothing known against it in {runtime}, but {gap}");
         (check.status, check.detail) = (CheckStatus::Partial, detail.into());

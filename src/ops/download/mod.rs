@@ -12,14 +12,14 @@ use self::unfinished::journals_below;
 use self::wanted::{WantedModel, find_wanted};
 use super::repair::{FetchRun, OpenSource};
 use super::report::Outcome;
-use crate::check::load_faults;
+use crate::check::{chat, load_faults};
 use crate::engine::{RepairJournal, Tuning};
 use crate::error::Result;
 use crate::job::{lock, remove_empty_folders};
 use crate::model::Model;
 use crate::progress::{Event, Observer};
 use crate::record::{Download, OwnFile};
-use crate::remedy::{Flag, phrase};
+use crate::remedy::{Flag, phrase, verb};
 use crate::source::{Overlay, adapt_to_stored_copy, without_secrets};
 use crate::storage::{FileSystem, LocalFileSystem, LockKind, folder_of};
 use crate::{Code, Failure, Finding};
@@ -112,7 +112,7 @@ impl<'a> Downloader<'a> {
         for model in wanted {
             parts.push(self.open(model, !parts.is_empty())?);
         }
-        self.run.warn(refusals_of_llama_cpp(&parts[0].source.model));
+        self.run.warn(reasons_not_to_download(&parts[0].source.model));
         self.run.warn(self.warn_of_missing_checksums());
 
         // Whatever forbids the download of a companion is found before the model takes hours.
@@ -191,10 +191,15 @@ impl<'a> Downloader<'a> {
     }
 }
 
-/// The reasons why llama.cpp would refuse the model, as far as its headers show them.
-fn refusals_of_llama_cpp(model: &Model) -> impl Iterator<Item = Finding> {
-    let refusals = load_faults(model).into_iter().filter(Finding::prevents_loading);
-    refusals.map(|fault| {
-        fault.hint("llama.cpp will refuse this model; press Ctrl-C if you do not want it")
-    })
+/// The reasons why llama.cpp would refuse the model or chat badly, as far as its headers show them.
+fn reasons_not_to_download(model: &Model) -> Vec<Finding> {
+    let mut refusals = load_faults(model);
+    refusals.retain(Finding::prevents_loading);
+    let mut of_chat = chat::check(model).findings;
+    of_chat.retain(|fault| !refusals.contains(fault));
+    let refused = "llama.cpp will refuse this model; press Ctrl-C if you do not want it";
+    let may_be_cured =
+        phrase!["after the download, ", verb("verify"), " says whether there is a cure"];
+    let refusals = refusals.into_iter().map(|fault| fault.hint(refused));
+    refusals.chain(of_chat.into_iter().map(|fault| fault.hint(may_be_cured.clone()))).collect()
 }

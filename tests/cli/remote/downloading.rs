@@ -129,10 +129,12 @@ fn a_model_that_llama_cpp_would_refuse_gets_a_warning_before_its_data() {
     let (sandbox, _hub) = serving(|sandbox| {
         sandbox.write("hub/good.gguf", llama().bytes());
         sandbox.write("hub/bad.gguf", broken.bytes());
+        sandbox.write("hub/mute.gguf", llama().with_key("tokenizer.chat_template", "Hi").bytes());
     });
     sandbox.gguf("download hf://user/repo/good.gguf").ok().never_says("warning");
     sandbox.gguf("download hf://user/repo/bad.gguf -n").ok().says("llama.cpp will refuse");
     sandbox.gguf("download hf://user/repo/bad.gguf").ok().says("ffn_up");
+    sandbox.gguf("download hf://user/repo/mute.gguf -n").ok().says("drops the user's message");
 }
 
 #[test]

@@ -9,7 +9,8 @@ use minijinja::{Error, ErrorKind, State, Value};
 
 use super::watched::Watched;
 
-/// The budget for one prompt: this many steps, or 64 bytes of data for each.
+/// The budget for one prompt: this many steps, or 64 bytes of data for each. Real templates need
+/// up to a fiftieth of it.
 pub(super) const FUEL: u64 = 500_000;
 /// The limit for a prompt, and for each string on the way to it. The conversations are a few lines
 /// long, and the longest built-in system prompts have some kB.
