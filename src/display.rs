@@ -77,6 +77,15 @@ pub(crate) fn short(value: f64) -> String {
     }
 }
 
+/// `a`, `a and b`, `a, b and c`, with this word in the place of "and".
+pub(crate) fn listed(items: &[impl AsRef<str>], last_joint: &str) -> String {
+    let items: Vec<_> = items.iter().map(AsRef::as_ref).collect();
+    match items.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} {last_joint} {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
 /// Ascending numbers as `0-2, 5, 7-9`. A long series with even steps is `3, 7, ..., 47`.
 pub(crate) fn ranges(numbers: &[u64], comma: &str) -> String {
     if let [first, second, _, _, .., last] = *numbers

@@ -121,7 +121,10 @@ fn a_message_names_options_as_the_library_does() {
 const NOT_FLAGS: [(&str, &[&str]); 9] = [
     // Journals and edit records store these words.
     ("src/model/edits/record.rs", &["--from", "--no-padding", "--undo", "--abort"]),
-    ("src/ops/changes/change.rs", &["--set", "--remove", "--chat-template", "--token"]),
+    (
+        "src/ops/changes/change.rs",
+        &["--set", "--remove", "--chat-template", "--fix-template", "--token"],
+    ),
     // These are the flags of other programs.
     ("src/check/data/checks.rs", &["--no-layer"]),
     ("src/discover/not_gguf.rs", &["--modelfile"]),

@@ -153,7 +153,7 @@ class Campaign:
             template = "{{ messages[-1].content }}=" + snippet
             model = self.model(vocabulary_with([]), template)
             with serve(build.tool(self.llama, "llama-server"), model) as server:
-                prompt = server and server.prompt({"messages": [QUESTION]})
+                prompt = server.prompt({"messages": [QUESTION]}) if server else None
             outcome = (
                 "fails"
                 if prompt is None

@@ -21,6 +21,7 @@ fn set_token(model: &mut Model, id: usize, text: &str) {
 fn use_bpe(model: &mut Model) {
     model.set("tokenizer.ggml.model", "gpt2");
     model.set("tokenizer.ggml.pre", "gemma4");
+    model.set("tokenizer.ggml.bos_token_id", 1);
     model.set("tokenizer.ggml.merges", texts(&["a b"]));
 }
 

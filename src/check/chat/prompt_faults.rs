@@ -11,8 +11,8 @@ use super::tokenizer_faults::token_change;
 use super::vocabulary::{
     CONTROL, Marker, TOKEN_TYPES, Token, USER_DEFINED, Vocabulary, has_stop_text,
 };
-use crate::check::loader::findings::{listed, warning, with_cure, with_edit};
-use crate::display::{Count, Escaped};
+use crate::check::loader::findings::{warning, with_cure, with_edit};
+use crate::display::{Count, Escaped, listed};
 use crate::{Code, Finding};
 
 /// A message names this many markers, and counts the others.
@@ -90,8 +90,9 @@ impl Prompts<'_> {
             let mut finding = finding(&mut lacking());
             if let Some(end) = lacking_end {
                 let end = Escaped::name(end.as_bytes());
-                finding = finding
-                    .detail(format!("{end} ends a turn, but llama.cpp can stop only at a token"));
+                finding = finding.detail(format!(
+                    "{end} ends a turn, but it is no token, so llama.cpp cannot stop there"
+                ));
             }
             return Some(finding.detail(match family {
                 Some(start) => format!(

@@ -7,7 +7,8 @@ use crate::check::metadata::ModelFacts;
 use crate::display::{Count, Escaped};
 use crate::format::Tensor;
 
-const ANOTHER_BASE: &str = "this adapter was made for another model; its page should name that one";
+const ANOTHER_BASE: &str =
+    "this adapter was made for another model; its model card should name that one";
 
 pub(super) fn fit(model: &ModelFacts<'_>, adapter: &ModelFacts<'_>) -> Outcome {
     let refusal = |finding: Finding| finding.hint(ANOTHER_BASE).refused_by_llama_cpp();
@@ -50,8 +51,8 @@ fn misshapen(model: &ModelFacts<'_>, adapter: &ModelFacts<'_>) -> Option<Finding
         Some((pair, shape, Vec::from_iter(weight.dims())))
     });
     let (pair, theirs, ours) = misfits.next()?;
-    let is_for = format!("is for {} with shape {theirs:?}", Escaped::name(pair.name));
-    let finding = differs(adapter, is_for, model, format!("has it with shape {ours:?}"));
+    let expects = format!("expects {} with shape {theirs:?}", Escaped::name(pair.name));
+    let finding = differs(adapter, expects, model, format!("has it with shape {ours:?}"));
     Some(finding.in_tensor(pair.name).detail(pair.describe()).and_more(misfits.count() as u64))
 }
 

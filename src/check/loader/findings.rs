@@ -30,15 +30,6 @@ pub(super) fn folded_name(pattern: &str, blocks: &[u64]) -> String {
     Escaped::name(pattern.replacen('#', &ranges(blocks, ","), 1).as_bytes()).to_string()
 }
 
-/// `a`, `a and b`, `a, b and c`, with this word in the place of "and".
-pub(in crate::check) fn listed(items: &[impl AsRef<str>], last_joint: &str) -> String {
-    let items: Vec<_> = items.iter().map(AsRef::as_ref).collect();
-    match items.split_last() {
-        Some((last, others @ [_, ..])) => format!("{} {last_joint} {last}", others.join(", ")),
-        _ => items.concat(),
-    }
-}
-
 /// Makes the command that corrects these keys the hint, if there are any. Each setting is an argument of `--set`.
 pub(in crate::check) fn with_edit(finding: Finding, model: &Model, settings: &[String]) -> Finding {
     let set = |setting: &String| [Flag::Set.into(), Term::Argument(setting.clone())];

@@ -1,11 +1,11 @@
 //! The keys that the loader reads: their presence, their types, and values that cannot work.
 
 use super::expression::apart_from_brackets;
-use super::findings::{listed, refusal, resized, retyped, warning, with_edit};
+use super::findings::{refusal, resized, retyped, warning, with_edit};
 use super::header::{Loader, Setting};
 use super::rules::{KeyRule, Refusal};
 use super::survey::value_of_missing;
-use crate::display::Count;
+use crate::display::{Count, listed};
 use crate::format::Value;
 use crate::model::Model;
 use crate::{Code, Finding};

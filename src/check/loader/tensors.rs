@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::expression::Expression;
-use super::findings::{folded_name, listed, refusal, with_edit};
+use super::findings::{folded_name, refusal, with_edit};
 use super::header::{Loader, Others};
 use super::survey::{Group, TensorSurvey, fitting_values};
-use crate::display::Count;
+use crate::display::{Count, listed};
 use crate::{Code, Finding};
 
 pub(super) fn check(header: &mut Loader<'_>) -> Vec<Finding> {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use twox_hash::XxHash64;
 
-use super::findings::{listed, refusal, warning};
+use super::findings::{refusal, warning};
 use super::header::{Loader, Setting, TOKENS};
 use super::keys::wrong_type;
 use super::rules;
-use crate::display::{Count, Escaped};
+use crate::display::{Count, Escaped, listed};
 use crate::format::{Array, Value};
 use crate::{Code, Finding};
 

@@ -144,7 +144,7 @@ fn with_advice_on_merging(
                 .push(refusal.detail("merging would cure this").hint(ShellCommand::Gguf(merge)));
             merging = Some(Merging::Cures);
         } else {
-            findings.push(refusal.detail("merging would cure only this"));
+            findings.push(refusal.detail("merging would cure this, but not the other errors"));
             merging = Some(Merging::DoesNotHelp);
         }
     }

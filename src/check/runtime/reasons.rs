@@ -6,12 +6,11 @@ use std::fmt::Display;
 use super::lists::List;
 use super::name::Runtime;
 use crate::check::chat;
-use crate::check::loader::findings::listed;
 use crate::check::metadata::ModelFacts;
 use crate::check::purpose::FilePurpose::{
     self, Adapter, ControlVector, ImportanceMatrix, Projector,
 };
-use crate::display::{Count, Escaped};
+use crate::display::{Count, Escaped, listed};
 use crate::format::{Endian, Key, Tensor, ValueType};
 use crate::model::{Model, ModelKind};
 use crate::remedy::{Flag, phrase, verb};

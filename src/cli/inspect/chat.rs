@@ -21,6 +21,8 @@ pub fn show(console: &Console, preview: &Preview<'_>, shows_tools: bool) {
     others.retain(|token| token.stops);
 
     let mut line = |label: &str, text: &str| page.styled(LABEL, label, &format!(" {text}"), 2);
+    let stops =
+        if used.iter().any(|token| token.stops) { "other stop tokens:" } else { "stop tokens:" };
     let with_stop = |token: &&Token<'_>| name(token) + if token.stops { " (stops)" } else { "" };
     let used: Vec<_> = used.iter().map(with_stop).collect();
     let used = if used.is_empty() { "none in this chat".into() } else { used.join(", ") };
@@ -28,15 +30,18 @@ pub fn show(console: &Console, preview: &Preview<'_>, shows_tools: bool) {
         preview.added_bos.as_ref().map_or("No BOS".into(), |bos| format!("BOS {}", name(bos)));
     line("special tokens:", &format!("{used}. {bos} is added."));
     if !others.is_empty() {
-        line("other stop tokens:", &Vec::from_iter(others.into_iter().map(name)).join(", "));
+        line(stops, &Vec::from_iter(others.into_iter().map(name)).join(", "));
     }
     if !preview.has_template {
         let note = "The model has no chat template, so llama.cpp uses ChatML.";
         page.styled(Style::new(), "", note, 0);
     }
     let text_of = |token: Option<Token<'_>>| token.map_or(String::new(), |token| token.text.into());
-    for prompt in prompts {
+    for (index, prompt) in prompts.into_iter().enumerate() {
         page.line("");
+        if index > 0 {
+            page.styled(LABEL, "with a tool:", "", 0);
+        }
         let prompt = text_of(preview.added_bos) + prompt + &text_of(preview.added_eos);
         for line in prompt.split_terminator('\n') {
             page.unwrapped(0, &Escaped::new(line.as_bytes()).to_string());

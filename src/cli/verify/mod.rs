@@ -20,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   gguf verify UD-Q4_K_XL/                   Is the download complete?
   gguf verify hf://USER/REPO --for ollama   Would it run? Ask before you download
+  gguf verify X.gguf --with mmproj.gguf     Does this projector fit?
   gguf verify -r models/                    Check every model below this folder
   gguf verify models/*.gguf -q --quick      Read only the headers; print only failures
   gguf verify X.gguf --against UD-Q4_K_XL/  Did another tool merge it correctly?
@@ -29,7 +30,7 @@ Examples:
 ///
 /// It checks the files, the tensor table, the blocks and shapes that the metadata declares, the data
 /// (NaN, Inf, runs of zeros), and any published SHA-256 that can be found. From the headers alone, it
-/// also says whether llama.cpp would load the model.
+/// also says whether llama.cpp would load the model, and whether a chat with it would work.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct VerifyArgs {

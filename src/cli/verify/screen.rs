@@ -10,7 +10,7 @@ use crate::cli::console::{BAD, CAUTION, Console, GOOD, LABEL};
 use crate::cli::folded::Folded;
 use crate::cli::page::Page;
 use crate::cli::{unchecked, wording};
-use crate::display::{Count, Escaped};
+use crate::display::{Count, Escaped, listed};
 use crate::ops::{Check, CheckKind, CheckStatus, Unchecked, UncheckedReason, Verdict};
 use crate::{Code, Finding};
 
@@ -209,7 +209,7 @@ fn what_was_not_checked(verdict: &Verdict) -> Option<String> {
         let names: Vec<_> = same_reason.iter().map(|check| check_name(check.kind)).collect();
         reasons.push(format!(
             "{} ({})",
-            names.join(" and "),
+            listed(&names, "and"),
             wording::text(&same_reason[0].detail)
         ));
     }

@@ -153,7 +153,8 @@ pub struct ChangeArgs {
     chat_template: Option<PathBuf>,
     /// Correct what `gguf verify` has found in the chat template, where it says to use this
     ///
-    /// That is a template with the escapes of a JSON string, a misspelled marker, or a second BOS.
+    /// That is a template with the escapes of a JSON string, a misspelled marker, or a second BOS
+    /// that stays in a chat.
     #[arg(long, conflicts_with = "chat_template")]
     fix_template: bool,
     /// Choose a special token by its text or its id: eos='<|im_end|>'

@@ -16,7 +16,9 @@ use crate::cli::json::{findings, list, object, output, paths};
 use crate::cli::progress::Progress;
 use crate::cli::{key_changes, signals, unchecked, wildcards, wording};
 use crate::display::{Escaped, Size, path_text};
-use crate::ops::{self, EditAllReport, EditMethod, EditOptions, EditReport, Outcome, WriteOptions};
+use crate::ops::{
+    self, Change, EditAllReport, EditMethod, EditOptions, EditReport, Outcome, WriteOptions,
+};
 use crate::remedy::{Flag, Invocation};
 use crate::{Code, Error};
 
@@ -292,6 +294,9 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
         }
         Outcome::AlreadyThere if options.write.changes.is_empty() => {
             format!("nothing to change: {file} has no padding key")
+        }
+        Outcome::AlreadyThere if options.write.changes == [Change::FixTemplate] => {
+            format!("nothing to change: {file} has no fault that --fix-template corrects")
         }
         Outcome::AlreadyThere => format!("nothing to change: {file} has these values already"),
         _ => match report.method {

@@ -133,9 +133,9 @@ fn left_alone(all: &EditAllReport, changed: usize, options: &EditOptions) -> Vec
     let describe = |model: &ModelEdit| {
         let (path, kind) = (Escaped::path(&model.path), model.report.other_kind?);
         Some(if model.report.is_passed_over {
-            format!("passed over {path}: it is {kind}")
+            format!("skipped {path}: it is {kind}")
         } else {
-            format!("passed over some of the changes for {path}: it is {kind}")
+            format!("skipped some of the changes for {path}: it is {kind}")
         })
     };
     let others: Vec<_> = all.models.iter().filter_map(describe).collect();

@@ -86,7 +86,7 @@ pub(super) fn verify_on<'a>(
     overlay.ignore_cache();
     let open = |path| choose::open_one(&overlay, std::slice::from_ref(path));
     let against = options.against.as_ref().map(open).transpose()?.map(|(model, _)| model);
-    let companions = options.companions.iter().map(|path| Ok(open(path)?.0));
+    let companions = options.companions.iter().map(|path| open_companion(&overlay, path));
     let companions = companions.collect::<Result<_, Error>>()?;
     let jobs = NearbyJobs::find(&overlay, &paths, options.recursive);
     let language_models = LanguageModels::among(&models);
@@ -112,6 +112,16 @@ pub(super) fn verify_on<'a>(
         names,
         unchecked,
     })
+}
+
+fn open_companion(fs: &Overlay<'_>, path: &PathBuf) -> Result<Model, Error> {
+    let explain = |problem: Finding| match problem.code {
+        Code::AmbiguousModel => problem.hint(phrase!["give each companion its own ", Flag::With]),
+        _ => problem,
+    };
+    let (model, _) =
+        choose::open_one(fs, std::slice::from_ref(path)).map_err(|error| error.map(explain))?;
+    Ok(model)
 }
 
 /// The verdicts of [`verify`]. Those on paths that lead to no model come first. Those on the other

@@ -76,7 +76,7 @@ impl Verdict {
         if causes.clone().all(|finding| finding.code == Code::ShardMisnamed) {
             " because of its file names"
         } else if causes.clone().all(is_about_later_shard) {
-            " unless it is given the first shard"
+            " if it is given a later shard"
         } else if causes.all(|finding| finding.code == Code::BadTemplate) {
             " because of its chat template"
         } else {
@@ -306,7 +306,7 @@ fn short_form_of(code: Code) -> Option<ShortForm> {
         StopIsText => OfModel("its answers will stop too early"),
         DoubleBos => OfModel("each chat starts with two BOS tokens"),
         RerankerHeadMissing => OfModel("its scores will mean nothing"),
-        ProjectorMismatch => OfModel("the projector does not fit the model"),
+        ProjectorMismatch => OfModel("the projector cannot be used with the model"),
         CompanionMismatch => OfModel("a companion cannot be used with it"),
         // As an error, this has a summary of its own.
         RuntimeRefuses => OfModel("it cannot be run in the usual way"),

@@ -155,7 +155,7 @@ fn an_edit_says_which_findings_it_would_bring_and_is_not_refused() {
 fn fixing_a_sound_template_changes_nothing() {
     let sandbox = judge(&with_template(&chatml())).sandbox;
     let before = sandbox.state();
-    sandbox.gguf("edit m.gguf --fix-template").ok();
+    sandbox.gguf("edit m.gguf --fix-template").ok().says("no fault that --fix-template corrects");
     assert_eq!(sandbox.state(), before);
 }
 

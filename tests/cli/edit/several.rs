@@ -38,7 +38,7 @@ fn a_tree_is_edited_and_undone_and_the_change_is_said_once() {
     assert_eq!(sandbox.state(), before);
     let run =
         sandbox.gguf(edit).ok().says("edited 3 models").says("to undo: gguf edit -r r --undo");
-    let run = run.says("passed over r/mmproj.gguf: it is a multimodal projector");
+    let run = run.says("skipped r/mmproj.gguf: it is a multimodal projector");
     assert_eq!(run.stdout().matches(KEY).count(), 1);
     for model in MODELS {
         assert_eq!(value_of(&sandbox, model, KEY), template(5000));
@@ -136,7 +136,7 @@ fn a_file_without_tokens_gets_no_template() {
     sandbox.write("r/bare.gguf", Model::of(1).bytes());
     sandbox.write("r/whisper.gguf", other_file("whisper", "model"));
     let run = sandbox.gguf("edit r --chat-template t.jinja --token bos=<s>").ok();
-    run.says("edited 2 models").says("passed over r/bare.gguf").says("passed over r/whisper.gguf");
+    run.says("edited 2 models").says("skipped r/bare.gguf").says("skipped r/whisper.gguf");
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a_later_shard_is_refused_with_the_path_of_the_first() {
     let [first, second, third] = [1, 2, 3].map(|n| format!("set/m-0000{n}-of-00003.gguf"));
     sandbox.gguf(&format!("verify {second}")).ok();
     let run = refused(&sandbox, &second, "llama.cpp").says("is shard 2 of 3");
-    run.says(&format!("give it {first}")).says("unless it is given the first shard");
+    run.says(&format!("give it {first}")).says("if it is given a later shard");
     for path in [first.clone(), "set".into(), format!("{first} {second} {third}")] {
         passed(&sandbox, &path, "llama.cpp");
     }

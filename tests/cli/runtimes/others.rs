@@ -21,7 +21,8 @@ fn a_merge_is_advised_only_if_it_would_cure_everything() {
 
         let sandbox = sandbox_with_shards(&llama().with_architecture("glm-dsa"));
         let run = refused(&sandbox, "set", runtime).says("architecture glm-dsa").says("3 shards");
-        let run = run.says("would cure only this").says("merging will not help");
+        let run =
+            run.says("would cure this, but not the other errors").says("merging will not help");
         run.never_says("gguf merge").never_says("llama.cpp");
 
         // The answer must come before the missing shard is downloaded.

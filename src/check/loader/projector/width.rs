@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::rules::{Encoder, applies, has_tensor};
-use crate::check::loader::findings::{listed, refusal};
+use crate::check::loader::findings::refusal;
 use crate::check::loader::rules::reads_key;
 use crate::check::metadata::ModelFacts;
 use crate::check::purpose::runs_alone;
-use crate::display::{Count, Escaped};
+use crate::display::{Count, Escaped, listed};
 use crate::model::Model;
 use crate::{Code, Finding};
 
