@@ -29,6 +29,7 @@ fn the_targets_that_run_verbs_accept_their_seeds() {
     model(include_bytes!("../../fixtures/whole/tiny.gguf"));
     argument(b"my.list:[[u8]]=[[1,2],[]]");
     text_file(br#"{"chat_template":[{"name":"default","template":"{{ x }}"}]}"#);
+    chat_template(b"{% for m in messages %}<|im_start|>{{ m.content | trim }}{% endfor %}");
     download_record(br#"{"format_version":1,"files":{}}"#);
     file_names(b"a-00001-of-00003 (1).gguf\na-2-of-3.gguf.1\nCopy of a-00003-of-00003.gguf");
 }

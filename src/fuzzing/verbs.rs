@@ -58,6 +58,21 @@ pub fn model(bytes: &[u8]) {
     let _ = black_box(ops::list(&ops::ListOptions::new(&path), &()));
 }
 
+/// Any text can be a chat template. The plan of an edit runs the `chat` check on its result.
+pub fn chat_template(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    let folder = TempDir::new().unwrap();
+    let mut options = EditOptions::new([write(&folder, "m.gguf", WHOLE)]);
+    let settings = [
+        "tokenizer.ggml.tokens[1]=<|im_start|>",
+        "tokenizer.ggml.tokens[2]=<|im_end|>",
+        &format!("tokenizer.chat_template:string= {text}"),
+    ];
+    options.write.changes = settings.map(|setting| Change::parse_set(setting).unwrap()).into();
+    options.write.dry_run = true;
+    let _ = black_box(ops::edit(&options, &()));
+}
+
 /// Any text can be given to `--set`, `--token`, `--remove`, `--expect`, `--get` and `--match`.
 pub fn argument(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };

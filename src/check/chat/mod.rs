@@ -22,7 +22,7 @@ use super::structure::why_headers_are_lacking;
 use super::{Check, CheckKind};
 use crate::Finding;
 use crate::model::Model;
-use jinja::{Failure, as_engine_reads, check_syntax, with_enough_stack};
+use jinja::{Failure, check_syntax, with_enough_stack};
 use report::Report;
 use template_faults::Faults;
 use templates::{MOST_TEMPLATES, Source};
@@ -59,7 +59,7 @@ pub(crate) fn check(model: &Model) -> Check {
 pub(super) fn syntax_error(model: &Model) -> Option<Finding> {
     let source = Source::at(model, TEMPLATE_KEY)?;
     let find = || {
-        let failure = check_syntax(&as_engine_reads(&source.text)).err()?;
+        let failure = check_syntax(&source.text).err()?;
         let faults =
             Faults { source: &source, vocabulary: &Vocabulary::of(model), is_for_chat: true };
         faults.of_parsing(&failure).filter(|_| matches!(failure, Failure::Syntax { .. }))

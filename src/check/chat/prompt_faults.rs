@@ -42,9 +42,13 @@ impl Prompts<'_> {
 
     pub fn faults(&self) -> Vec<Finding> {
         let end = turn_end(self.plain, self.vocabulary);
-        // Where a marker is missing, a stop token would not cure the model.
-        let of_end = self.missing_markers(&end).or_else(|| self.missing_stop(&end));
-        [self.split_markers(), of_end, self.double_bos()].into_iter().flatten().collect()
+        let misspelled = misspelled_markers(self.plain, self.vocabulary);
+        // Each of these faults would also look like the ones after it.
+        let of_markers = self
+            .foreign_template(&end, &misspelled)
+            .or_else(|| self.misspelled_markers(&misspelled))
+            .or_else(|| self.missing_stop(&end));
+        [self.split_markers(), of_markers, self.double_bos()].into_iter().flatten().collect()
     }
 
     fn split_markers(&self) -> Option<Finding> {
@@ -69,45 +73,52 @@ impl Prompts<'_> {
         Some(with_edit(finding, self.vocabulary.keys.model, &settings))
     }
 
-    /// Markers in plain text are normal in some families, so this needs evidence.
-    fn missing_markers(&self, end: &TurnEnd<'_>) -> Option<Finding> {
-        let finding = |texts: &mut dyn Iterator<Item = &str>| {
-            let predicate = format!("lacks {}, which its chat template uses", names_of(texts));
-            self.warning(Code::MarkerMissing, predicate).hint(how_to_replace())
-        };
-        let markers = markers_of(self.plain.prompts(), self.vocabulary);
-        let lacking = || markers.iter().filter(|m| m.token.is_none()).map(|marker| marker.text);
-        let misspelled = misspelled_markers(self.plain, self.vocabulary);
-        let is_misspelled = |text: &str| misspelled.iter().any(|(wrong, _)| *wrong == text);
-        let lacking_end = match end {
-            TurnEnd::GoesOn(Marker { text, token: None }) => Some(*text),
-            _ => None,
-        };
-        let family = unused_family(self.plain, self.vocabulary);
-        let is_only_misspelled = lacking_end.is_none_or(is_misspelled)
-            && family.is_none_or(|start| misspelled.iter().any(|(_, token)| *token == start));
-        if !is_only_misspelled {
-            let mut finding = finding(&mut lacking());
-            if let Some(end) = lacking_end {
-                let end = Escaped::name(end.as_bytes());
-                finding = finding.detail(format!(
-                    "{end} ends a turn, but it is no token, so llama.cpp cannot stop there"
-                ));
-            }
-            return Some(finding.detail(match family {
-                Some(start) => format!(
-                    "the template is probably another model's: it starts no turn with {}",
-                    start.text
-                ),
-                None => "the template is probably another model's".into(),
-            }));
+    fn lacks<'t>(&self, markers: impl Iterator<Item = &'t str>) -> Finding {
+        let predicate = format!("lacks {}, which its chat template uses", names_of(markers));
+        self.warning(Code::MarkerMissing, predicate).hint(how_to_replace())
+    }
+
+    /// Markers in plain text are normal in some families, so this needs evidence that a wrong spelling
+    /// does not explain.
+    fn foreign_template(
+        &self,
+        end: &TurnEnd<'_>,
+        misspelled: &[(&str, Token<'_>)],
+    ) -> Option<Finding> {
+        let mut evidence = Vec::new();
+        if let TurnEnd::GoesOn(Marker { text, token: None }) = end
+            && !misspelled.iter().any(|(wrong, _)| wrong == text)
+        {
+            let end = Escaped::name(text.as_bytes());
+            evidence.push(format!(
+                "{end} ends a turn, but it is no token, so llama.cpp cannot stop there"
+            ));
         }
+        if let Some(start) = unused_family(self.plain, self.vocabulary)
+            && !misspelled.iter().any(|(_, right)| *right == start)
+        {
+            evidence.push(format!(
+                "the model has {} to start a turn, but no turn starts with it",
+                start.text
+            ));
+        }
+        if evidence.is_empty() {
+            return None;
+        }
+        let markers = markers_of(self.plain.prompts(), self.vocabulary);
+        let lacking = markers.iter().filter(|marker| marker.token.is_none());
+        let mut finding = self.lacks(lacking.map(|marker| marker.text));
+        finding.details = evidence;
+        Some(finding.detail("the template is probably another model's"))
+    }
+
+    fn misspelled_markers(&self, misspelled: &[(&str, Token<'_>)]) -> Option<Finding> {
         if misspelled.is_empty() {
             return None;
         }
         let right = names_of(misspelled.iter().map(|(_, token)| token.text));
-        let finding = finding(&mut misspelled.iter().map(|(wrong, _)| *wrong))
-            .detail(format!("the vocabulary has another spelling: {right}"));
+        let finding = self.lacks(misspelled.iter().map(|(wrong, _)| *wrong));
+        let finding = finding.detail(format!("the vocabulary has another spelling: {right}"));
         match corrections::with_markers_respelled(&self.source.text, self.vocabulary) {
             Some(_) => Some(with_fix(finding, self.vocabulary)),
             None => Some(finding),

@@ -1,11 +1,11 @@
 //! Tries the templates of a model, and gathers the findings and the notes.
 
 use super::conversations::Conversation;
-use super::jinja::{Failure, as_engine_reads, check_syntax};
+use super::jinja::{Failure, check_syntax};
 use super::markers::{TurnEnd, turn_end};
 use super::prompt_faults::Prompts;
 use super::template_faults::Faults;
-use super::templates::{MOST_TEMPLATES, PLAIN, Source, TOOL_USE_KEY, Trial};
+use super::templates::{MOST_TEMPLATES, PLAIN, Source, TEMPLATE_KEY, TOOL_USE_KEY, Trial};
 use super::tokenizer_faults;
 use super::vocabulary::Vocabulary;
 use crate::Finding;
@@ -23,56 +23,51 @@ pub(super) struct Report {
 
 impl Report {
     pub fn on(vocabulary: &Vocabulary<'_>) -> Self {
-        let (mut report, model) = (Self::default(), vocabulary.keys.model);
-        let source = Source::for_chat(model);
-        let plain = match &source {
-            Some(source) => report.try_template(source, vocabulary, true, &PLAIN),
-            None => Trial::default(),
-        };
-        let for_tools = Source::at(model, TOOL_USE_KEY);
-        let is_for_chat =
-            |other: &Source<'_>| source.as_ref().is_some_and(|own| own.key == other.key);
-        let with_tools = match for_tools.as_ref().or(source.as_ref()) {
-            // The same template would show the same fault again.
-            Some(same)
-                if is_for_chat(same)
-                    && (plain.outcomes.is_empty() || !report.findings.is_empty()) =>
-            {
-                Trial::default()
-            }
-            Some(other) => report.try_template(
-                other,
-                vocabulary,
-                is_for_chat(other),
-                &[Conversation::WithTools],
-            ),
-            None => Trial::default(),
+        let mut report = Self::default();
+        let source = Source::for_chat(vocabulary.keys.model);
+        let (plain, with_tools) = match &source {
+            Some(source) => report.try_chat_templates(source, vocabulary),
+            None => Default::default(),
         };
         let is_tried =
-            |other: &Source<'_>| is_for_chat(other) || other.key == TOOL_USE_KEY.as_bytes();
-        report.parse_others(Source::all(model).filter(|other| !is_tried(other)), vocabulary);
-
+            |key: &[u8]| key == TOOL_USE_KEY.as_bytes() || key == TEMPLATE_KEY.as_bytes();
+        let others = Source::all(vocabulary.keys.model).filter(|other| !is_tried(other.key));
+        report.parse_others(others, vocabulary);
         if vocabulary.why_not_usable().is_none() {
             report.check_tokenizer(vocabulary, source.as_ref(), &plain);
         }
         report.findings.extend(tokenizer_faults::reranker_faults(vocabulary));
-        match &source {
-            _ if !vocabulary.is_for_writing()
-                || source.as_ref().is_some_and(Source::is_for_ranking) =>
-            {
-                report.notes.push("this model is not for chat".into())
-            }
-            None => report.notes.push(
-                "it has no chat template, like a base model; llama.cpp would use ChatML".into(),
-            ),
-            Some(source) => report.check_prompts(&Prompts {
-                source,
-                vocabulary,
-                plain: &plain,
-                with_tools: &with_tools,
-            }),
+
+        if !vocabulary.is_for_writing() || source.as_ref().is_some_and(Source::is_for_ranking) {
+            report.notes.push("this model is not for chat".into());
+        } else if let Some(source) = &source {
+            let (plain, with_tools) = (&plain, &with_tools);
+            report.check_prompts(&Prompts { source, vocabulary, plain, with_tools });
+        } else {
+            let note = "it has no chat template, like a base model; llama.cpp would use ChatML";
+            report.notes.push(note.into());
         }
         report
+    }
+
+    /// The trial without tools, and the one with tools, for which a model may have another template.
+    fn try_chat_templates(
+        &mut self,
+        source: &Source<'_>,
+        vocabulary: &Vocabulary<'_>,
+    ) -> (Trial, Trial) {
+        const WITH_TOOLS: &[Conversation] = &[Conversation::WithTools];
+        let plain = self.try_template(source, vocabulary, true, &PLAIN);
+        let for_tools = Source::at(vocabulary.keys.model, TOOL_USE_KEY);
+        let with_tools = if let Some(other) = for_tools.filter(|other| other.key != source.key) {
+            self.try_template(&other, vocabulary, false, WITH_TOOLS)
+        } else if self.findings.is_empty() && self.gaps.is_empty() {
+            self.try_template(source, vocabulary, true, WITH_TOOLS)
+        } else {
+            // The same template would only show the same fault again.
+            Trial::default()
+        };
+        (plain, with_tools)
     }
 
     /// The trial is empty if the template cannot be used at all.
@@ -124,7 +119,7 @@ impl Report {
         vocabulary: &Vocabulary<'_>,
     ) {
         for source in others.by_ref().take(MOST_TEMPLATES) {
-            if let Err(failure) = check_syntax(&as_engine_reads(&source.text)) {
+            if let Err(failure) = check_syntax(&source.text) {
                 self.add_parsing_failure(
                     &Faults { source: &source, vocabulary, is_for_chat: false },
                     &failure,

@@ -97,7 +97,7 @@ impl Trial {
         vocabulary: &Vocabulary<'_>,
         conversations: &[Conversation],
     ) -> Result<Self, Failure> {
-        let text = as_engine_reads(text);
+        let text = as_engine_reads(text)?;
         let renderer = Renderer { template: &Template::compile(&text)?, vocabulary };
         let mut outcomes = Vec::new();
         for &conversation in conversations {

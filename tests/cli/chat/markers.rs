@@ -41,9 +41,9 @@ fn a_normal_token_that_the_tokenizer_can_build_passes() {
 fn a_template_of_another_family_is_found() {
     let llama3 = template("<|start_header_id|>", "<|eot_id|>");
     for (model, words) in [
-        (with_template(&llama3), &["<|eot_id|> ends a turn", "no turn with <|im_start|>"][..]),
+        (with_template(&llama3), &["<|eot_id|> ends a turn", "<|im_start|> to start a turn"][..]),
         (with_tokens(&[], &llama3), &["lacks <|start_header_id|> and <|eot_id|>"]),
-        (with_template(ZEPHYR), &["lacks <|user|>", "no turn with <|im_start|>"]),
+        (with_template(ZEPHYR), &["lacks <|user|>", "<|im_start|> to start a turn"]),
         (
             with_template(&format!("<|im_start|>{ZEPHYR}"))
                 .with_key("tokenizer.ggml.bos_token_id", FIRST_ADDED),

@@ -39,14 +39,13 @@ pub(super) fn with_enough_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Opt
     thread::scope(|scope| builder.spawn_scoped(scope, work).ok()?.join().ok())
 }
 
-/// `source` has to come from [`as_engine_reads`].
-pub(super) fn check_syntax(source: &str) -> Result<(), Failure> {
-    parse(source).map(drop)
+pub(super) fn check_syntax(text: &str) -> Result<(), Failure> {
+    parse(&as_engine_reads(text)?).map(drop)
 }
 
 fn parse(source: &str) -> Result<ast::Stmt<'_>, Failure> {
     let settings = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
-    syntax::check_size(source)?;
+    syntax::check_expression_lengths(source)?;
     let tree =
         machinery::parse(source, "", settings).map_err(|error| syntax::explain(source, error))?;
     syntax::check_features(source)?;

@@ -21,7 +21,10 @@ const KEYWORDS: [&str; 7] = ["and", "elif", "else", "if", "in", "not", "or"];
 /// The text with the line ends that llama.cpp uses, and without the tag `generation`. Hugging Face
 /// adds that tag to Jinja, and llama.cpp passes over it. Each becomes a statement that does nothing,
 /// so that the lines keep their numbers.
-pub fn as_engine_reads(source: &str) -> String {
+pub fn as_engine_reads(source: &str) -> Result<String, Failure> {
+    if source.len() > LONGEST {
+        return Err(Failure::Unsure("it is longer than 256 KiB".into()));
+    }
     let replace = |after_opening: &str| {
         let statement =
             after_opening.trim_start_matches(|c: char| "+-".contains(c) || c.is_whitespace());
@@ -34,7 +37,8 @@ pub fn as_engine_reads(source: &str) -> String {
         }
     };
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
-    with_no_constant_product(&source.split("{%").map(replace).collect::<Vec<_>>().join("{%"))
+    let source = source.split("{%").map(replace).collect::<Vec<_>>().join("{%");
+    Ok(with_no_constant_product(&source))
 }
 
 /// The name of a variable whose value is 1.
@@ -71,10 +75,7 @@ fn range_of(span: Span) -> Range<usize> {
     span.start_offset as usize..span.end_offset as usize
 }
 
-pub(super) fn check_size(source: &str) -> Result<(), Failure> {
-    if source.len() > LONGEST {
-        return Err(Failure::Unsure("it is longer than 256 KiB".into()));
-    }
+pub(super) fn check_expression_lengths(source: &str) -> Result<(), Failure> {
     let (mut work, mut operators_in_tag) = (0, 0);
     for (token, _) in tokens(source) {
         match token {
