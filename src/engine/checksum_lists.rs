@@ -98,7 +98,14 @@ pub(crate) fn renew_lists(
 ) -> Result<Vec<PathBuf>> {
     // The list of a whole folder may have the checksums of other lists, which depend on their changes.
     let mut lists = Vec::from_iter(changes_by_list(engine.fs, now, gone)?);
-    lists.sort_by_key(|(list, _)| (Reverse(list.components().count()), is_folder_list(list)));
+    let (dirs, mut outer_lists) = (DirCache::new(engine.fs), HashSet::new());
+    for (list, _) in &lists {
+        let naming = Checksums::lists_naming(&dirs, list)?.into_iter().map(|(line, _)| line.origin);
+        outer_lists.extend(naming.filter(|other| other != list));
+    }
+    lists.sort_by_key(|(list, _)| {
+        (Reverse(list.components().count()), outer_lists.contains(list), is_folder_list(list))
+    });
     for next in 1..lists.len() {
         let (inner, outer) = lists.split_at_mut(next);
         pass_checksum_on(engine.fs, &inner[next - 1], outer)?;

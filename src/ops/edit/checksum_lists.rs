@@ -7,9 +7,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::editor::Editor;
-use crate::check::data::hash_first_file;
+use crate::check::data::{Reader, WantedStages, hash_first_file};
 use crate::checksums::{
-    Checksums, GivenList, Published, Sha256, is_list_name, lines_about_copies, names_in_lists,
+    Checksums, GivenList, Origin, Published, Sha256, is_list_name, lines_about_copies,
+    names_in_lists,
 };
 use crate::discover::InputFile;
 use crate::display::Escaped;
@@ -141,7 +142,7 @@ fn has_renewed_list(fs: &dyn FileSystem, record: &EditRecord, names: &[PathBuf])
 pub(super) fn check_can_renew_for_original(editor: &Editor<'_>, model: &Model) -> Result<()> {
     let (engine, names) = (editor.engine, &names_of(editor, model));
     if model.edits.as_ref().is_some_and(|record| has_renewed_list(engine.fs, record, names)) {
-        check_lists_renewable(engine, names)?;
+        check_can_renew(engine, names)?;
     }
     Ok(())
 }
@@ -155,18 +156,44 @@ pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Resu
         return Ok(());
     }
     let hasher = VersionHasher::new([&record.original[..]], record.after.len());
-    let sha256 = match checked_hash(editor, model, names, hasher) {
-        // The undo is still right for a damaged file. Only its lists cannot be renewed.
-        Err(error) if error.code() == Code::ChecksumMismatch => {
-            editor.reporter.note(error.into_problems().into_iter().map(Finding::into_warning));
-            return Ok(());
-        }
-        other => other?,
+    let Some(sha256) = unless_mismatch(checked_hash(editor, model, &names[..1], hasher), editor)?
+    else {
+        return Ok(());
     };
-    for list in engine::renew_lists(engine, &each_with(names, sha256), &[])? {
+    // A link may have led to another file when its line was written. That must not hold up the others.
+    let mut matching = names[..1].to_vec();
+    for link in &names[1..] {
+        let (both, none) = ([names[0].clone(), link.clone()], Checksums::none(model));
+        let outcome = check_other_checksums(editor, model, &both, &none, sha256);
+        matching.extend(unless_mismatch(outcome, editor)?.map(|()| link.clone()));
+    }
+    for list in engine::renew_lists(engine, &each_with(&matching, sha256), &[])? {
         editor.report.renewed_lists.push(as_shown(engine.fs, &list));
     }
     Ok(())
+}
+
+/// An undo is still right for a file that fails a checksum. Only that list cannot be renewed.
+fn unless_mismatch<T>(outcome: Result<T>, editor: &mut Editor<'_>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.code() == Code::ChecksumMismatch => {
+            editor.reporter.note(error.into_problems().into_iter().map(Finding::into_warning));
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+/// A record beside a link has checksums that the model's own path does not lead to.
+fn record_beside_a_link(dirs: &DirCache<'_>, names: &[PathBuf]) -> Option<Finding> {
+    let record_of = |name| Some(Origin::named_after(dirs, name).ok()??.0);
+    let place_of = |record: &Path| dirs.fs.canonical(record).ok();
+    let own = record_of(&names[0]).and_then(|record| place_of(&record));
+    let mut records = names[1..].iter().filter_map(|link| record_of(link));
+    let record = records.find(|record| place_of(record) != own)?;
+    let predicate = format!("lies beside a link, and not beside {}", Escaped::path(&names[0]));
+    let hint = "it may have the only checksums of the model; move it there, under the model's name";
+    Some(Finding::about(&record, Code::NotEditable, predicate).hint(hint))
 }
 
 /// The checksums that the model has to match. It fails if they cannot be used.
@@ -198,6 +225,9 @@ pub(super) fn checksums_of(
     let needs_all = editor.options.finalize || options.write_checksum && is_unchecked;
     findings.retain(|finding| finding.is_error() || needs_all && may_hide_a_checksum(finding));
     let mut errors = Vec::from_iter(findings.into_iter().map(Finding::into_error));
+    if editor.options.finalize || options.write_checksum {
+        errors.extend(record_beside_a_link(&dirs, names));
+    }
     if options.require_checksums {
         errors.extend(checksums.require_all(model));
     }
@@ -255,10 +285,23 @@ fn checked_hash(
 ) -> Result<Sha256> {
     let Engine { fs, observer, .. } = editor.engine;
     let outcome = checksums_of(editor, model, names).and_then(|checksums| {
+        check_resharded_set(Reader { fs, observer, model }, &checksums)?;
         let sha256 = hash_first_file(fs, observer, model, &checksums, hasher)?;
         check_other_checksums(editor, model, names, &checksums, sha256).map(|()| sha256)
     });
     outcome.map_err(|error| error.map(|problem| problem.detail("no checksum list was changed")))
+}
+
+/// If the first shard has no checksum of its own, its bytes may belong to a published file that goes
+/// on in later shards. Only the whole set can then show that they are right.
+fn check_resharded_set(reader: Reader<'_>, checksums: &Checksums) -> Result<()> {
+    let shards: Vec<_> = reader.model.shards.iter().collect();
+    let rebuilt = checksums.rebuilt.as_ref();
+    if shards.len() == 1 || checksums.per_file[0].is_some() || rebuilt.is_none() {
+        return Ok(());
+    }
+    let read = reader.examine(&shards, &WantedStages { rebuilt, ..WantedStages::default() })?;
+    Error::unless_empty([read.unread, read.checksum_mismatches].concat())
 }
 
 /// Lists are found by their whole paths.

@@ -62,7 +62,7 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
         options.write.write_checksum && !options.finalize && !editor.report.is_passed_over;
     if writes_checksum {
         check_can_write_checksum(editor, &model)?;
-    } else if options.undo && editor.shared.is_some() {
+    } else if options.undo {
         check_can_renew_for_original(editor, &model)?;
     }
     let resumed = with_token_texts(&model, std::mem::take(&mut editor.reporter.report.changes));

@@ -1,7 +1,7 @@
 //! Lists and folders that lead to a model by another path, and lines that must keep their checksum.
 
 use super::with_llama;
-use crate::support::{Sandbox, sha256};
+use crate::support::{Sandbox, sha256, whole};
 
 const EDIT: &str = "edit -r . --set general.name=x";
 
@@ -95,4 +95,63 @@ fn a_line_about_a_copy_elsewhere_is_not_renewed() {
     }
     sandbox.write("orig.sha256", line("m.gguf"));
     sandbox.shell(&format!("$GGUF {EDIT} --finalize && sha256sum -c orig.sha256")).ok();
+}
+
+#[test]
+fn an_origin_record_beside_a_link_is_not_passed_over() {
+    let sandbox = Sandbox::new();
+    sandbox.add_set("a");
+    sandbox.shell("cd a && sha256sum *.gguf > SHA256SUMS").ok();
+    sandbox.gguf("merge a -o a/m.gguf --delete-splits").ok();
+    sandbox.shell("rm -f a/SHA256SUMS && mkdir b && mv a/m.gguf b && ln -s ../b/m.gguf a").ok();
+    sandbox.corrupt("b/m.gguf");
+    for flag in ["--finalize", "--write-checksum"] {
+        sandbox.refuses_first(&format!("edit -r . --set general.name=x {flag}"), 3, "not-editable");
+    }
+}
+
+#[test]
+fn an_undo_renews_the_line_of_the_file_although_a_link_has_a_wrong_one() {
+    let (sandbox, _) = with_llama();
+    sandbox.write("old.gguf", whole());
+    sandbox.shell("ln -s old.gguf latest.gguf && sha256sum *.gguf > SHA256SUMS").ok();
+    let before = sandbox.read("SHA256SUMS");
+    sandbox.gguf("edit m.gguf --set general.name=x --write-checksum").ok();
+    sandbox.shell("ln -sf m.gguf latest.gguf").ok();
+    sandbox.gguf("edit m.gguf --undo").ok().says("warning");
+    assert_eq!(sandbox.read("SHA256SUMS"), before);
+}
+
+#[test]
+fn an_undo_does_not_renew_a_line_about_a_copy() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a/m.gguf", whole());
+    sandbox.gguf("edit a/m.gguf --set general.name=x").ok();
+    sandbox
+        .shell("mkdir usb && cp a/m.gguf usb && sha256sum $PWD/usb/m.gguf > a/backup.sha256")
+        .ok();
+    sandbox.refuses_first("edit a/m.gguf --undo", 3, "not-editable");
+}
+
+#[test]
+fn a_list_that_names_another_is_renewed_whatever_their_names() {
+    let (sandbox, _) = with_llama();
+    sandbox.shell("sha256sum m.gguf > m.gguf.sha256 && sha256sum * > all.sha256").ok();
+    sandbox.gguf("edit m.gguf --set general.name=x --finalize").ok();
+    sandbox.shell("sha256sum -c all.sha256").ok();
+}
+
+#[test]
+fn a_first_shard_gets_no_checksum_unless_its_set_matches_the_origin_record() {
+    for is_damaged in [false, true] {
+        let sandbox = Sandbox::new();
+        sandbox.write("m.gguf", whole());
+        sandbox.shell("sha256sum m.gguf > m.gguf.sha256").ok();
+        sandbox.gguf("split m.gguf --max-tensors 8 -o set/").ok();
+        if is_damaged {
+            sandbox.corrupt("set/m-00001-of-00003.gguf");
+        }
+        sandbox.gguf("edit set --set general.name=x --write-checksum").exits(is_damaged.into());
+        assert_eq!(sandbox.exists("set/m-00001-of-00003.gguf.sha256"), !is_damaged);
+    }
 }
