@@ -89,11 +89,11 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "arcee": ("arcee", {}),
 }
 
-# Published models, for the families that are not in the list above. A tokenizer of each kind is
-# taken from the first two, because the converter accepts only tokenizers that it knows.
+# The tokenizers of the checkpoints come from these two, because the converter accepts only those
+# that it knows. The published models are of families that are not in the list above.
 BPE, SENTENCEPIECE = "openai-community/gpt2", "google-t5/t5-small"
-PUBLISHED = [BPE, SENTENCEPIECE, "sentence-transformers/all-MiniLM-L6-v2"]
-PUBLISHED += ["HuggingFaceTB/SmolLM2-135M-Instruct"]
+PUBLISHED = [SENTENCEPIECE, "sentence-transformers/all-MiniLM-L6-v2"]
+PUBLISHED += ["HuggingFaceTB/SmolLM2-135M-Instruct", "cross-encoder/ms-marco-MiniLM-L6-v2"]
 WITH_SENTENCEPIECE = {"gemma", "gemma2", "gemma3", "phi3", "ernie4_5", "nemotron", "qwen2"}
 # The converter expects blocks that predict further tokens in these, and transformers makes none.
 WITHOUT_NEXTN = {"qwen3next", "qwen35", "glm4moe", "glm-dsa"}
@@ -104,11 +104,22 @@ def download(name: str, patterns: list[str]) -> Path:
     return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=["onnx/*"]))
 
 
+def pieces_with_bytes() -> bytes:
+    """T5's tokenizer, with what those families have besides. Otherwise llama.cpp could not chat."""
+    model = importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto()
+    model.ParseFromString((download(SENTENCEPIECE, ["spiece.model"]) / "spiece.model").read_bytes())
+    model.trainer_spec.byte_fallback = True
+    for byte, piece in enumerate(model.pieces[-256:]):
+        piece.piece, piece.type = f"<0x{byte:02X}>", piece.BYTE
+    # The converter assumes this id for Gemma.
+    model.pieces[107].piece, model.pieces[107].type = "<end_of_turn>", model.pieces[0].CONTROL
+    return bytes(model.SerializeToString())
+
+
 def make_checkpoint(family: str, folder: Path) -> None:
     transformers = importlib.import_module("transformers")
     if family in WITH_SENTENCEPIECE:
-        pieces = download(SENTENCEPIECE, ["spiece.model"]) / "spiece.model"
-        (folder / "tokenizer.model").write_bytes(pieces.read_bytes())
+        (folder / "tokenizer.model").write_bytes(pieces_with_bytes())
         vocabulary = 32_000
     else:
         tokenizer = transformers.AutoTokenizer.from_pretrained(BPE)
