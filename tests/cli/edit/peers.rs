@@ -1,6 +1,5 @@
 //! Edited models, read by llama.cpp and gguf-py.
 
-use super::template;
 use crate::peers::{COMPLETE, with_real_model};
 
 #[test]
@@ -9,7 +8,8 @@ fn llama_cpp_gives_the_same_text_and_gguf_py_reads_the_new_keys() {
     let sandbox = with_real_model();
     sandbox.shell("mkdir set && llama-gguf-split --split-max-size 30M q4.gguf set/smol").ok();
     let text = sandbox.shell(&format!("{COMPLETE} q4.gguf")).ok().says("Paris").stdout();
-    sandbox.write("t.jinja", template(30_000));
+    let own = sandbox.gguf("inspect q4.gguf --get chat_template").ok().stdout();
+    sandbox.write("t.jinja", format!("{own}{{#{}#}}", "x".repeat(30_000 - own.len() - 4)));
     let before = sandbox.state();
     for model in ["q4.gguf", "set/smol-00001-*.gguf"] {
         let flags =

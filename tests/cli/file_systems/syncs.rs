@@ -96,8 +96,9 @@ fn an_overlay_that_ignores_syncs_takes_no_only_copy_from_outside() {
 fn rclone_takes_no_only_copy() {
     let sandbox = Sandbox::with_set();
     sandbox.shell("mkdir cloud drive").ok();
-    let arguments =
-        "mount cloud drive --vfs-cache-mode writes --cache-dir cache --config /dev/null";
+    // An upload gives a file another time, and so does a stale attribute. Neither may happen meanwhile.
+    let arguments = "mount cloud drive --vfs-cache-mode writes --cache-dir cache --config /dev/null \
+                     --vfs-write-back 1h --attr-timeout 0s";
     let mut rclone = sandbox.command("rclone").args(arguments.split(' ')).spawn().unwrap();
     while !sandbox.shell("mountpoint -q drive").0.status.success() {
         assert!(rclone.try_wait().unwrap().is_none(), "rclone has ended");
