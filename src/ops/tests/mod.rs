@@ -3,10 +3,10 @@
 mod crashes;
 mod edit_crashes;
 mod explorer;
+mod fetch_crashes;
 mod finalize_crashes;
 mod look_alikes;
 mod merge;
-mod repair_crashes;
 mod scenario;
 mod second_run;
 mod split;

@@ -19,6 +19,7 @@ mod runtimes;
 mod servers;
 mod templates;
 mod trees;
+mod undoing;
 mod updating;
 mod updating_in_place;
 
