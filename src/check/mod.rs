@@ -18,7 +18,7 @@ pub(crate) mod runtime;
 mod standard_types;
 pub(crate) mod structure;
 mod suggestions;
-mod tokenizer;
+pub(crate) mod tokenizer;
 pub(crate) mod values;
 
 pub(crate) use chat::{TEMPLATE_KEY, is_template_key, template_name};

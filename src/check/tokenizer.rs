@@ -1,4 +1,5 @@
-//! Which tokens llama.cpp takes for BOS and EOS, and whether it adds them to a prompt.
+//! The keys of a tokenizer, the tokens that llama.cpp takes for BOS and EOS, and whether it adds them
+//! to a prompt.
 
 use super::loader::RuleText;
 use super::metadata::ModelFacts;
@@ -8,9 +9,18 @@ use crate::format::Array;
 const TOKENIZERS: &str = include_str!("tokenizers.txt");
 
 pub(super) const KIND: &str = "tokenizer.ggml.model";
+pub(crate) const TOKENS: &str = "tokenizer.ggml.tokens";
+pub(crate) const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";
+
+/// The values of `token_type`.
+pub(super) const NORMAL: u64 = 1;
+pub(super) const UNKNOWN: u64 = 2;
+pub(crate) const CONTROL: u64 = 3;
+pub(super) const USER_DEFINED: u64 = 4;
+pub(super) const BYTE: u64 = 6;
 
 pub(super) fn tokens_of<'m>(file: &ModelFacts<'m>) -> Option<Array<'m>> {
-    file.value("tokenizer.ggml.tokens")?.as_array()
+    file.value(TOKENS)?.as_array()
 }
 
 /// A token that may be added at one end of a text.

@@ -16,7 +16,7 @@ use crate::checksums::{
 };
 use crate::discover::InputFile;
 use crate::error::{IoContext, Result};
-use crate::hashing::{Algorithm, Hasher};
+use crate::hashing::{Algorithm, Sha256Hasher};
 use crate::job::{Access, Job, Metadata, claim, output_exists, own_file};
 use crate::pass::Pass;
 use crate::progress::{Phase, stop_if_cancelled};
@@ -96,7 +96,7 @@ pub(crate) fn renew_lists(
     now: &[(PathBuf, Sha256)],
     gone: &[PathBuf],
 ) -> Result<Vec<PathBuf>> {
-    // The list of a whole folder may have the checksums of other lists, which depend on their changes.
+    // A list may have the checksum of another list, which depends on the changes to that one.
     let mut lists = Vec::from_iter(changes_by_list(engine.fs, now, gone)?);
     let (dirs, mut outer_lists) = (DirCache::new(engine.fs), HashSet::new());
     for (list, _) in &lists {
@@ -139,9 +139,9 @@ fn pass_checksum_on(
 }
 
 fn sha256_of(text: &[u8]) -> Sha256 {
-    let mut hasher = Hasher::new(Algorithm::Sha256);
+    let mut hasher = Sha256Hasher::default();
     hasher.update(text);
-    hasher.finish().try_into().expect("a SHA-256 has 32 bytes")
+    hasher.finish()
 }
 
 /// Fails if a list that names one of these files could not be read or replaced.

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::conversations::{Conversation, Message};
 use super::templates::Trial;
-use super::vocabulary::{BYTE, Marker, Token, Vocabulary};
+use super::vocabulary::{Marker, Token, Vocabulary};
+use crate::check::tokenizer::BYTE;
 
 /// A prompt has about a dozen different markers. Each of them costs a search of the vocabulary.
 const MOST_MARKERS: usize = 32;

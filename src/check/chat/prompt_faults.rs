@@ -8,10 +8,9 @@ use super::markers::{
 use super::template_faults::how_to_replace;
 use super::templates::{Source, Trial};
 use super::tokenizer_faults::token_change;
-use super::vocabulary::{
-    CONTROL, Marker, TOKEN_TYPES, Token, USER_DEFINED, Vocabulary, has_stop_text,
-};
+use super::vocabulary::{Marker, Token, Vocabulary, has_stop_text};
 use crate::check::loader::findings::{warning, with_cure, with_edit};
+use crate::check::tokenizer::{CONTROL, TOKEN_TYPES, USER_DEFINED};
 use crate::display::{Count, Escaped, listed};
 use crate::{Code, Finding};
 

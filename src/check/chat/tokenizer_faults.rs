@@ -1,12 +1,11 @@
 //! The findings about a tokenizer that need no template.
 
 use super::vocabulary::{
-    ADD_BOS, BYTE, CONTROL, STOP_ROLES, TOKENS, Token, Vocabulary, has_stop_text, is_in_brackets,
-    key_of_role,
+    STOP_ROLES, Token, Vocabulary, has_stop_text, is_in_brackets, key_of_role,
 };
 use crate::check::loader::findings::{refusal, warning, with_cure, with_edit};
 use crate::check::loader::is_known_pre_tokenizer;
-use crate::check::tokenizer::EOS;
+use crate::check::tokenizer::{BOS, BYTE, CONTROL, EOS, TOKENS};
 use crate::display::{Count, Escaped};
 use crate::remedy::{Flag, Term};
 use crate::{Code, Finding};
@@ -100,7 +99,7 @@ pub(super) fn wrong_bos(vocabulary: &Vocabulary<'_>, is_in_template: bool) -> Op
     let by_text = |text: &&str| vocabulary.find(text).filter(|token| token.kind == CONTROL);
     Some(match BOS_TEXTS.iter().find_map(by_text) {
         Some(token) => with_cure(finding, model, token_change("bos", &token)),
-        None if vocabulary.adds_bos => with_edit(finding, model, &[format!("{ADD_BOS}=false")]),
+        None if vocabulary.adds_bos => with_edit(finding, model, &[format!("{}=false", BOS.flag)]),
         None => finding,
     })
 }

@@ -1,19 +1,11 @@
 //! A vocabulary as llama.cpp sees it: which tokens are special, and at which generation stops.
 
 use crate::check::metadata::ModelFacts;
-use crate::check::tokenizer::{BOS, EOS, KIND, Tokenizer};
+use crate::check::tokenizer::{
+    BOS, CONTROL, EOS, KIND, NORMAL, TOKEN_TYPES, TOKENS, Tokenizer, UNKNOWN, USER_DEFINED,
+};
 use crate::format::{Array, Value};
 use crate::model::Model;
-
-pub(super) const TOKENS: &str = "tokenizer.ggml.tokens";
-pub(super) const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";
-pub(super) const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
-
-/// The values of `token_type`.
-pub(super) const UNKNOWN: u64 = 2;
-pub(super) const CONTROL: u64 = 3;
-pub(super) const USER_DEFINED: u64 = 4;
-pub(super) const BYTE: u64 = 6;
 
 /// A longer special token is not looked for in a prompt. Real ones have up to about 40 bytes.
 const LONGEST_MARKER: usize = 128;
@@ -155,7 +147,7 @@ impl<'m> Vocabulary<'m> {
         let mut types = items(TOKEN_TYPES).into_iter().flatten();
         let texts = items(TOKENS).into_iter().flat_map(|texts: Array<'m>| (0..).zip(texts));
         texts.map(move |(id, text): (u32, Value<'m>)| {
-            let kind = types.next().and_then(|kind| kind.as_u64()).unwrap_or(1);
+            let kind = types.next().and_then(|kind| kind.as_u64()).unwrap_or(NORMAL);
             (id, text.as_bytes().unwrap_or_default(), kind)
         })
     }

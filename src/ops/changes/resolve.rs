@@ -10,7 +10,8 @@ use super::given::{EditedArray, Given, split_indices, two_values};
 use super::review::review;
 use super::sources::Sources;
 use super::templates::{NAMES_KEY, Templates};
-use super::tokens::{TOKEN_TYPES, TOKENS, id_of_token, key_of_token, with_token_texts};
+use super::tokens::{id_of_token, key_of_token, with_token_texts};
+use crate::check::tokenizer::{TOKEN_TYPES, TOKENS};
 use crate::check::{
     TEMPLATE_KEY, chat, is_template_key, missing_key, near_keys, standard_types, template_name,
 };

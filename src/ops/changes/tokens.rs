@@ -1,5 +1,6 @@
 //! `--token`: the keys of the special tokens, and the id of a token by its text.
 
+use crate::check::tokenizer::{CONTROL, TOKENS};
 use crate::display::{Count, Escaped};
 use crate::format::{Array, Value};
 use crate::model::Model;
@@ -7,10 +8,6 @@ use crate::model::edits::KeyChange;
 use crate::remedy::{Flag, phrase};
 use crate::{Code, Finding};
 
-pub(super) const TOKENS: &str = "tokenizer.ggml.tokens";
-pub(super) const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";
-/// The value in `token_type` of a special token.
-const CONTROL: u64 = 3;
 const MOST_SUGGESTIONS: usize = 5;
 
 /// What the user calls a token, and what its key does. The format misspells "separator".

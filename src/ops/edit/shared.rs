@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use globset::Glob;
 
 use super::options::EditOptions;
+use crate::check::tokenizer::TOKENS;
 use crate::check::{FilePurpose, TEMPLATE_KEY, standard_types};
 use crate::checksums::GivenList;
 use crate::discover::Candidate;
@@ -135,7 +136,7 @@ impl Shared {
 /// What the file is, unless it is a language model. Speech models and others name an architecture too,
 /// so only tokens or a template show that it is one.
 fn other_kind(model: &Model) -> Option<&'static str> {
-    let has_text = ["tokenizer.ggml.tokens", TEMPLATE_KEY].iter().any(|k| model.get(k).is_some());
+    let has_text = [TOKENS, TEMPLATE_KEY].iter().any(|k| model.get(k).is_some());
     match FilePurpose::of(model) {
         FilePurpose::LanguageModel | FilePurpose::Vocabulary | FilePurpose::Unstated => {
             (!has_text).then_some("a file with no tokens and no chat template")
