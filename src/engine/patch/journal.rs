@@ -2,17 +2,21 @@
 
 use std::path::Path;
 
-use crate::display::Escaped;
+use super::write::Patch;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{Metadata, journal_path, own_file};
+use crate::job::{
+    Access, CommitStep, Evidence, Metadata, NewName, Verified, claim, commit, journal_path,
+    own_file,
+};
 use crate::model::edits::{
-    DRAFT_START, EditPaths, EditRecord, PADDING_KEY, Prefix, RECORD_START, StoredRecord,
-    explain_edit,
+    DRAFT_START, EditPaths, EditRecord, PADDING_KEY, RECORD_START, StoredRecord, explain_edit,
 };
 use crate::record::log::{SIGNATURE_LEN, START_LEN};
-use crate::storage::{IoMode, Lock, LockKind, Sink, if_exists, is_on_device, write_verified};
+use crate::storage::{
+    IoMode, Lock, LockKind, Sink, Stat, identity, if_exists, is_on_device, write_verified,
+};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct EditJournal<'a> {
@@ -138,19 +142,36 @@ impl<'a> EditJournal<'a> {
         )
     }
 
-    pub fn file_is(&self, path: &Path, prefix: &Prefix) -> Result<bool> {
-        self.record.is_on_disk(self.engine.fs, path, prefix).or_cannot("read", path)
+    pub fn patch(&self) -> Patch<'_> {
+        let EditPaths { file, journal, .. } = &self.paths;
+        Patch { engine: self.engine, file, journal, record: &self.record }
     }
 
-    /// The error for a file that is not in any state that this edit can have left it in.
-    pub fn not_our_file(&self, path: &Path) -> Error {
-        let journal = Escaped::path(&self.paths.journal);
-        Finding::about(path, Code::DataLost, "is not as its unfinished edit left it, so gguf did not change it")
-            .detail("it was replaced or damaged; or it was copied while its data was being shifted")
-            .hint(format!(
-                "if this is a copy, finish the edit where it began. If you have replaced the file, delete {journal}"
-            ))
-            .into()
+    /// A job has written and verified the output. `cloned_from` is the old file as it was before
+    /// that job, if the output shares its blocks. Otherwise the job has deleted the old file.
+    pub fn replace_file(&self, cloned_from: Option<&Stat>) -> Result<()> {
+        let (fs, EditPaths { file, journal, output, .. }) = (self.engine.fs, &self.paths);
+        let samples = SampledVersion(self.patch().is_version(output, &self.record.after)?);
+        let verified = Verified::by(&samples).map_err(|_| self.patch().not_our_file(output))?;
+        let new_file = own_file(fs, output);
+        let sink = new_file.open(IoMode::Buffered)?;
+        Metadata::of_replaced(fs, journal)?.give_to(&*sink, output)?;
+        sink.sync().or_cannot("sync", output)?;
+        drop(sink);
+        let _lock = self.engine.lock(file, LockKind::Exclusive)?;
+        let name = claim(fs, file, Access::Delete)?;
+        let new_name = NewName { file: new_file.into(), name, replaces: cloned_from.is_some() };
+        commit(&verified, &[new_name], |step| match (step, cloned_from) {
+            (CommitStep::BeforeRename(_), Some(before)) => {
+                identity::check_unchanged(fs, file, before)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// An earlier run may have renamed or removed a file, and then been killed.
+    pub fn sync_names(&self) -> Result<()> {
+        self.engine.fs.sync_folder_of(&self.paths.file)
     }
 
     /// An undo file may be replaced or removed only if this record has the same original. An update
@@ -186,4 +207,17 @@ fn check_edit_has_not_begun(Engine { fs, .. }: Engine<'_>, paths: &EditPaths) ->
         return Ok(());
     }
     Err(StoredRecord::Broken.fault_of_journal(paths).expect("a broken journal is a fault").into())
+}
+
+/// Whether a new file, which its job has verified, still has the header and the samples of the record.
+struct SampledVersion(bool);
+
+impl Evidence for SampledVersion {
+    fn allows_commit(&self) -> bool {
+        self.0
+    }
+
+    fn allows_release(&self) -> bool {
+        false
+    }
 }

@@ -16,3 +16,4 @@ mod write;
 
 pub(crate) use journal::EditJournal;
 pub(crate) use method::FileLayout;
+pub(crate) use write::Patch;

@@ -2,25 +2,34 @@
 
 use std::path::Path;
 
-use super::journal::EditJournal;
 use super::locate::{DataPlace, locate};
-use crate::Finding;
+use crate::display::Escaped;
+use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{
-    Access, CommitStep, Evidence, Metadata, NewName, Verified, Writable, claim, commit, own_file,
-};
-use crate::model::edits::{EditPaths, Prefix, samples_match};
+use crate::job::Writable;
+use crate::model::edits::{EditRecord, Prefix, samples_match};
 use crate::record::is_text;
-use crate::storage::{IoMode, LockKind, Sink, Stat, identity, is_on_device, write_verified};
+use crate::storage::{IoMode, Sink, is_on_device, write_verified};
+use crate::{Code, Error, Finding};
 
 /// This stands in the place of the magic while a file is being patched.
 const PATCHING_MARK: [u8; MAGIC.len()] = *b"EDIT";
 
-impl EditJournal<'_> {
+/// The change of one file's header. The record must be durable before the file is touched.
+#[derive(Clone, Copy)]
+pub(crate) struct Patch<'a> {
+    pub engine: Engine<'a>,
+    pub file: &'a Path,
+    /// The file that has the record. It is only named in messages.
+    pub journal: &'a Path,
+    pub record: &'a EditRecord,
+}
+
+impl Patch<'_> {
     /// `target` is the record's `before` or `after`.
     pub fn patch_to(&self, file: &Writable<'_>, target: &Prefix) -> Result<()> {
-        let (fs, path) = (self.engine.fs, &*self.paths.file);
+        let (fs, path) = (self.engine.fs, self.file);
         let sink = &*file.open(IoMode::Buffered)?;
         sink.sync().or_cannot("sync", path)?;
         let (start, place) = self.survey()?;
@@ -65,7 +74,7 @@ impl EditJournal<'_> {
 
     /// Returns the first bytes of the file and the place of its data, if this patch can have left it so.
     fn survey(&self) -> Result<(Vec<u8>, DataPlace)> {
-        let (fs, path, record) = (self.engine.fs, &self.paths.file, &self.record);
+        let (fs, path, record) = (self.engine.fs, self.file, self.record);
         let start = fs.start_of(path, 64)?;
         if is_text(&start) && !start.starts_with(&PATCHING_MARK) {
             return Err(self.not_our_file(path));
@@ -87,7 +96,7 @@ impl EditJournal<'_> {
 
     /// The survey has shown that the gap is a hole, so no data is removed with it.
     fn close_gap(&self, sink: &dyn Sink, place: &DataPlace) -> Result<()> {
-        let (Some(gap), path) = (&place.gap, &self.paths.file) else { return Ok(()) };
+        let (Some(gap), path) = (&place.gap, self.file) else { return Ok(()) };
         let data_end = place.start + self.record.data_len;
         if gap.start >= data_end {
             sink.set_len(data_end).or_cannot("shorten", path)?;
@@ -104,31 +113,19 @@ impl EditJournal<'_> {
             && samples_match(self.engine.fs, path, &self.record.samples, |at| prefix.len() + at)?)
     }
 
-    /// A job has written and verified the output. `cloned_from` is the old file as it was before
-    /// that job, if the output shares its blocks. Otherwise the job has deleted the old file.
-    pub fn replace_file(&self, cloned_from: Option<&Stat>) -> Result<()> {
-        let (fs, EditPaths { file, journal, output, .. }) = (self.engine.fs, &self.paths);
-        let samples = SampledVersion(self.is_version(output, &self.record.after)?);
-        let verified = Verified::by(&samples).map_err(|_| self.not_our_file(output))?;
-        let new_file = own_file(fs, output);
-        let sink = new_file.open(IoMode::Buffered)?;
-        Metadata::of_replaced(fs, journal)?.give_to(&*sink, output)?;
-        sink.sync().or_cannot("sync", output)?;
-        drop(sink);
-        let _lock = self.engine.lock(file, LockKind::Exclusive)?;
-        let name = claim(fs, file, Access::Delete)?;
-        let new_name = NewName { file: new_file.into(), name, replaces: cloned_from.is_some() };
-        commit(&verified, &[new_name], |step| match (step, cloned_from) {
-            (CommitStep::BeforeRename(_), Some(before)) => {
-                identity::check_unchanged(fs, file, before)
-            }
-            _ => Ok(()),
-        })
+    pub fn file_is(&self, path: &Path, prefix: &Prefix) -> Result<bool> {
+        self.record.is_on_disk(self.engine.fs, path, prefix).or_cannot("read", path)
     }
 
-    /// An earlier run may have renamed or removed a file, and then been killed.
-    pub fn sync_names(&self) -> Result<()> {
-        self.engine.fs.sync_folder_of(&self.paths.file)
+    /// The error for a file that is not in any state that this edit can have left it in.
+    pub fn not_our_file(&self, path: &Path) -> Error {
+        let journal = Escaped::path(self.journal);
+        Finding::about(path, Code::DataLost, "is not as its unfinished edit left it, so gguf did not change it")
+            .detail("it was replaced or damaged; or it was copied while its data was being shifted")
+            .hint(format!(
+                "if this is a copy, finish the edit where it began. If you have replaced the file, delete {journal}"
+            ))
+            .into()
     }
 }
 
@@ -149,17 +146,4 @@ fn shift(sink: &dyn Sink, path: &Path, from: u64, to: u64, data_len: u64) -> Res
         sink.collapse_range(0, from - to).or_cannot("shift the data of", path)?;
     }
     sink.sync().or_cannot("sync", path)
-}
-
-/// Whether a new file, which its job has verified, still has the header and the samples of the record.
-struct SampledVersion(bool);
-
-impl Evidence for SampledVersion {
-    fn allows_commit(&self) -> bool {
-        self.0
-    }
-
-    fn allows_release(&self) -> bool {
-        false
-    }
 }

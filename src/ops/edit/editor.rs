@@ -8,7 +8,7 @@ use super::options::{EditOptions, EditReport};
 use super::rewrite;
 use super::room::{Cost, Room};
 use super::shared::Shared;
-use crate::engine::{EditJournal, Engine};
+use crate::engine::{EditJournal, Engine, Patch};
 use crate::error::{IoContext, Result};
 use crate::job::{self, Access, Claimant, Writable, file_with_journal, journal_path};
 use crate::model::Model;
@@ -118,8 +118,8 @@ impl<'a> Editor<'a> {
                 Err(error) => return Err(give_up_rewrite(journal, error)),
             }
         } else {
-            let file = file.as_ref().ok_or_else(|| journal.leave(missing(&journal)))?;
-            if let Err(error) = journal.patch_to(file, &record.after) {
+            let file = file.as_ref().ok_or_else(|| journal.leave(missing(journal.patch())))?;
+            if let Err(error) = journal.patch().patch_to(file, &record.after) {
                 return Err(give_up_patch(journal, file, error));
             }
             let volume = self.engine.fs.volume(&journal.paths.file);
@@ -158,9 +158,9 @@ impl<'a> Editor<'a> {
             *file = None;
             rewrite::roll_back(journal, self.options)
         } else if let Some(file) = file {
-            journal.patch_to(file, &journal.record.before).map(|()| true)
+            journal.patch().patch_to(file, &journal.record.before).map(|()| true)
         } else {
-            Err(missing(journal))
+            Err(missing(journal.patch()))
         };
         outcome.map_err(|error| journal.leave(error))
     }
@@ -170,8 +170,8 @@ impl<'a> Editor<'a> {
     }
 }
 
-fn missing(journal: &EditJournal<'_>) -> Error {
-    Finding::io("open", &journal.paths.file, &std::io::ErrorKind::NotFound.into()).into()
+fn missing(patch: Patch<'_>) -> Error {
+    Finding::io("open", patch.file, &std::io::ErrorKind::NotFound.into()).into()
 }
 
 /// A patch that the file system refuses cannot be finished, so the model is made usable again.
@@ -181,7 +181,7 @@ fn give_up_patch(journal: EditJournal<'_>, file: &Writable<'_>, error: Error) ->
     if !is_refused || has_only_original {
         return journal.leave(error);
     }
-    if journal.patch_to(file, &journal.record.before).is_err() {
+    if journal.patch().patch_to(file, &journal.record.before).is_err() {
         return journal.leave(error);
     }
     discard(journal, error)
@@ -193,7 +193,7 @@ fn give_up_rewrite(journal: EditJournal<'_>, error: Error) -> Error {
     let is_untouched = || -> Result<bool> {
         Ok(!journal.has_output()?
             && !rewrite::has_job(&journal)?
-            && journal.is_version(&paths.file, &record.before)?)
+            && journal.patch().is_version(&paths.file, &record.before)?)
     };
     if is_untouched().unwrap_or(false) { discard(journal, error) } else { journal.leave(error) }
 }
@@ -280,7 +280,7 @@ fn settle(editor: &mut Editor<'_>, journal: EditJournal<'_>) -> Result<Earlier> 
     let original = record.original_prefix();
     let is_new_download = ![&record.before, &record.after].contains(&&original)
         && !rewrite::has_job(&journal)?
-        && journal.is_version(file, &original)?;
+        && journal.patch().is_version(file, &original)?;
     if is_new_download {
         editor.reporter.report.changes.clear();
         if journal.has_output()? {

@@ -85,12 +85,12 @@ pub(super) fn finish(
 ) -> Result<Option<WriteReport>> {
     let EditJournal { engine, paths, record, .. } = journal;
     let has_job = has_job(journal)?;
-    if !has_job && journal.is_version(&paths.file, &record.after)? {
+    if !has_job && journal.patch().is_version(&paths.file, &record.after)? {
         return journal.sync_names().map(|()| None);
     }
     let old_file = engine.fs.entry(&paths.file)?;
-    if !has_job && old_file.is_some() && !journal.is_version(&paths.file, &record.before)? {
-        return Err(journal.not_our_file(&paths.file));
+    if !has_job && old_file.is_some() && !journal.patch().is_version(&paths.file, &record.before)? {
+        return Err(journal.patch().not_our_file(&paths.file));
     }
     let mut report = None;
     if has_job || old_file.is_some() {
@@ -111,7 +111,7 @@ pub(super) fn roll_back(journal: &EditJournal<'_>, options: &EditOptions) -> Res
     }
     // A finished output is never removed. The file with the old name may be a new download, and
     // then the output is the only copy that is known to be good.
-    if journal.has_output()? || !journal.is_version(&paths.file, &record.before)? {
+    if journal.has_output()? || !journal.patch().is_version(&paths.file, &record.before)? {
         return Ok(false);
     }
     journal.sync_names().map(|()| true)
