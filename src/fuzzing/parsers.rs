@@ -63,8 +63,10 @@ pub fn edit_record(bytes: &[u8]) {
     let content = &bytes[..bytes.len().saturating_sub(16)];
     let sealed = [content, &XxHash3_128::oneshot(content).to_le_bytes()].concat();
     let StoredRecord::Whole(record) = StoredRecord::from_bytes(&sealed) else { return };
-    black_box(record.changes_since(&record.before));
-    assert_eq!(record.bytes_of(&record.after).len() as u64, record.after.len());
+    for (_, record) in record.records() {
+        black_box(record.changes_since(&record.before));
+        assert_eq!(record.bytes_of(&record.after).len() as u64, record.after.len());
+    }
     assert_eq!(record.encode(), sealed);
 }
 

@@ -138,6 +138,7 @@ fn read_edit(fs: &dyn FileSystem, journal: &Path) -> Result<Option<(Finding, boo
         return Err(fault.into());
     }
     let Some(StoredRecord::Whole(record)) = stored else { return Ok(None) };
+    let record = record.first;
     let changes = record.changes_since(&record.before);
     Ok(Some((explain_edit(fs, &journal.with_extension(""), &record.flags, &changes, None), true)))
 }

@@ -19,7 +19,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use edits::EditRecord;
+use edits::{EditRecord, Edits};
 
 use crate::discover::InputFile;
 use crate::format::{Header, Tensor, Value};
@@ -70,8 +70,8 @@ pub(crate) struct Model {
     pub findings: Vec<Finding>,
     /// The files that were taken for shards although their names could be another model's.
     pub guessed: Vec<PathBuf>,
-    /// The record of the last edit of its first file, if that file is still as the edit left it.
-    pub edits: Option<Box<EditRecord>>,
+    /// The record of each file that differs from its original, and is still as its last edit left it.
+    pub edits: Edits,
     /// Whether giving its shards their proper names would replace other files.
     has_taken_names: bool,
     /// If its one file is a whole set that was joined with `cat`, this is that set.
@@ -283,7 +283,7 @@ impl Model {
             declared_tensors: None,
             findings: Vec::new(),
             guessed: Vec::new(),
-            edits: None,
+            edits: Edits::new(),
             has_taken_names: false,
             inner: None,
             by_name: Vec::new(),
@@ -294,7 +294,7 @@ impl Model {
     pub fn has_sound_edited_shard(&self) -> bool {
         let is_about_another_file =
             |error: &Finding| error.file.as_ref().is_some_and(|file| *file != self.files[0].path);
-        self.edits.is_some()
+        self.edits_of(0).is_some()
             && self.shards[0].files.start == 0
             && self.findings.iter().filter(|f| f.is_error()).all(is_about_another_file)
     }
@@ -303,6 +303,7 @@ impl Model {
     pub fn into_first_shard(mut self) -> Self {
         self.files.truncate(1);
         self.shards.truncate(1);
+        self.edits.retain(|&file, _| file == 0);
         self.by_name.retain(|tensor| tensor.shard == 0);
         let (kind, findings, guessed) = (ModelKind::Single, Vec::new(), Vec::new());
         Self { kind, expected_files: 1, declared_tensors: None, findings, guessed, ..self }
@@ -319,7 +320,12 @@ impl Model {
 
     /// The record of the edits of the file with this index, if it has any.
     pub fn edits_of(&self, file: usize) -> Option<&EditRecord> {
-        self.edits.as_deref().filter(|_| file == 0)
+        self.edits.get(&file)
+    }
+
+    /// Whether any of its files has edits.
+    pub fn is_edited(&self) -> bool {
+        !self.edits.is_empty()
     }
 
     pub fn has_file(&self, path: &Path) -> bool {

@@ -3,7 +3,7 @@
 use super::alignment::resolve_alignment;
 use super::bad_merges::{detect_bad_merge, detect_second_headers};
 use super::copies::explain_similar_names;
-use super::edits::{EditRecord, explain_unfinished_edits};
+use super::edits::{EditRecord, Edits, behind_link, current_edits, explain_unfinished_edits};
 use super::entries::{check_keys, index_tensors};
 use super::parts::{are_raw_parts, assemble_parts, check_part_lengths};
 use super::shards::assemble_shards;
@@ -12,7 +12,7 @@ use super::unfinished_downloads::find_unfinished;
 use super::{Model, ModelKind};
 use crate::Finding;
 use crate::discover::{Candidate, Probe};
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::format::HeaderBudget;
 use crate::source::{DirCache, adapt_to_server};
 use crate::storage::{Capabilities, FileSystem};
@@ -47,8 +47,8 @@ impl Model {
         findings.extend(candidate.unused.iter().cloned());
         let first = model.files.first();
         explain_unfinished_edits(fs, first.map(|file| &*file.path), &mut findings);
-        match current_edits(fs, &model, &mut findings) {
-            Ok(record) => model.edits = record.map(Box::new),
+        match find_edits(fs, &model, candidate, &mut findings) {
+            Ok(edits) => model.edits = edits,
             Err(error) => findings.extend(error.into_problems()),
         }
         model.findings = findings;
@@ -58,24 +58,40 @@ impl Model {
     }
 }
 
-/// A record that does not describe the file is ignored: the file may have been downloaded again.
-fn current_edits(
+/// A record that does not describe its file is ignored: the file may have been downloaded again.
+fn find_edits(
     fs: &dyn FileSystem,
     model: &Model,
+    candidate: &Candidate,
     findings: &mut Vec<Finding>,
-) -> Result<Option<EditRecord>> {
-    let (Some(file), Some(shard)) = (model.files.first(), model.shards.first()) else {
-        return Ok(None);
+) -> Result<Edits> {
+    let Some(lowest) = model.shards.first() else { return Ok(Edits::new()) };
+    let shard_at = |index: usize| {
+        let place = model.shards.binary_search_by_key(&(index as u64 + 1), |shard| shard.number);
+        place.ok().map(|place| &model.shards[place])
     };
-    let mut path = file.path.clone();
-    if file.is_link {
-        path = fs.canonical(&path).or_cannot("follow", &path)?;
+    // The first shard may be missing or unreadable, while its undo file still describes the others.
+    let first = match shard_at(0) {
+        Some(shard) => model.path_of(shard).to_owned(),
+        None => candidate.sibling(1).unwrap_or_else(|| model.files[0].path.clone()),
+    };
+    let first = behind_link(fs, &first);
+    let is_current = |index: usize, record: &EditRecord| match shard_at(index) {
+        Some(shard) => record.is_on_disk(fs, model.path_of(shard), &record.after),
+        None => Ok(false),
+    };
+    let mut by_place = current_edits(fs, &first, is_current, findings)?;
+    if lowest.number == 1 && !by_place.contains_key(&0) && Capabilities::of(&first).has_neighbours {
+        let rewritten = EditRecord::beside_rewritten(fs, &first, &lowest.header)?;
+        by_place.extend(rewritten.map(|record| (0, record)));
     }
-    let is_current = |record: &EditRecord| record.is_on_disk(fs, &path, &record.after);
-    let mut record = EditRecord::beside(fs, &path, is_current, findings)?;
-    if record.is_none() && Capabilities::of(&path).has_neighbours {
-        record = EditRecord::beside_rewritten(fs, &path, &shard.header)?;
+
+    let mut by_file = Edits::new();
+    for (index, record) in by_place {
+        let shard = shard_at(index).expect("a current record has a shard");
+        if !record.restores_original() && record.changes_only_keys_and_names(&shard.header) {
+            by_file.insert(shard.files.start, record);
+        }
     }
-    Ok(record
-        .filter(|record| !record.restores_original() && record.changes_only_keys(&shard.header)))
+    Ok(by_file)
 }

@@ -174,7 +174,7 @@ fn compare_checksums(models: [(&Overlay<'_>, &Model); 2]) -> Option<ChecksumVerd
     let [a, b] = models.map(|(fs, model)| {
         let checksums = Checksums::find(&DirCache::new(fs), model, None);
         // The checksum of an edited file is not about the file as it is now.
-        let is_current = model.edits.is_none() && !checksums.findings.iter().any(Finding::is_error);
+        let is_current = !model.is_edited() && !checksums.findings.iter().any(Finding::is_error);
         let all: Option<Vec<_>> =
             checksums.per_file.iter().map(|own| Some(own.as_ref()?.sha256)).collect();
         all.filter(|_| is_current)

@@ -51,7 +51,7 @@ pub(crate) fn choose_replacement(
         keeps_split_keys: model.kind == ModelKind::Single && model.get(SPLIT_COUNT).is_some(),
         edited_prefix: Vec::new(),
     };
-    let Some(record) = &model.edits else { return Ok(replacement) };
+    let Some(record) = model.edits_of(0) else { return Ok(replacement) };
     let first = shard_plans(source, &replacement).map(|mut shards| shards.swap_remove(0));
     let header = first.and_then(|first| Header::parse_shared(first.prefix).ok());
     let header = header.filter(|new| new.encoding() == model.shards[0].header.encoding());

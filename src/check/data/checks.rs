@@ -74,7 +74,7 @@ impl<'m> DataChecks<'m> {
         let vouchers = Vouchers::new(model, self.checksums, &read.matched_files, matches_manifest)
             .with_rebuilt(rebuilt, read.matched_rebuilt);
         // The publisher's checksum says nothing for keys that the user has changed.
-        let is_edited = model.edits.is_some() || rebuilt.is_some_and(|rebuilt| rebuilt.is_edited);
+        let is_edited = model.is_edited() || rebuilt.is_some_and(|rebuilt| rebuilt.is_edited);
         let is_as_published = vouchers.all_are_published() && !is_edited;
         for check in checks.iter_mut() {
             if check.kind == CheckKind::Layers && is_as_published {

@@ -65,7 +65,7 @@ impl Outline {
             let (header, is_whole) = (shard.header.clone(), shard.len >= shard.least_len);
             shards[index] = Some(ShardOutline { header, len: shard.len, is_whole });
         }
-        Self { shards, unedited: model.edits.as_ref().and_then(|edits| edits.original_header()) }
+        Self { shards, unedited: model.edits_of(0).and_then(|edits| edits.original_header()) }
     }
 
     pub fn shard(&self, index: usize) -> Option<&ShardOutline> {

@@ -255,7 +255,7 @@ impl LayoutFinder<'_> {
         else {
             return Ok(None);
         };
-        if is_closer_to_original || !record.changes_only_keys(&edited) {
+        if is_closer_to_original || !record.changes_only_keys_and_names(&edited) {
             return Ok(None);
         }
         let first = &self.source.shards[0];

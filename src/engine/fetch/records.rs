@@ -54,7 +54,8 @@ impl FetchJob<'_> {
         let (dirs, mut unedited) = (&DirCache::new(engine.fs), None);
         // A list may have the checksum of an edited file, whose padding no undo brings back. If the
         // file matches that, its checksum without the edits is kept in the place of it.
-        if let (Some(edits), Some(line)) = (&model.edits, Checksums::listed_for(dirs, path).first())
+        if let (Some(edits), Some(line)) =
+            (model.edits_of(0), Checksums::listed_for(dirs, path).first())
         {
             let as_listed = edits.bytes_of(edits.first_seen(&line.sha256));
             if hash_of_version(engine, model, &as_listed)? == line.sha256 {
@@ -141,7 +142,7 @@ pub(crate) fn checksum_after_undo(
     model: &Model,
     old: Sha256,
 ) -> Result<Sha256> {
-    if let Some(edits) = model.edits.as_ref().filter(|_| !model.shards.is_empty())
+    if let Some(edits) = model.edits_of(0).filter(|_| !model.shards.is_empty())
         && hash_of_version(engine, model, &edits.original)? == old
     {
         return hash_of(engine, &model.files[0]);
@@ -203,7 +204,7 @@ pub(crate) fn renew_undo_file(
     if let Some(record) = &new {
         let is_there_already = match StoredRecord::read(fs, &undo).or_cannot("read", &undo)? {
             None => false,
-            Some(StoredRecord::Whole(present)) => *present == *record,
+            Some(StoredRecord::Whole(present)) => present.first == *record,
             Some(_) => return Err(in_the_way(&undo)),
         };
         if undo != old_undo && !is_there_already && fs.exists(&undo)? {

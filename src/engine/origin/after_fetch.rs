@@ -166,7 +166,7 @@ fn describe_model(
         plan,
         checksums: checksums.per_file.iter().map(|own| own.as_ref().map(Into::into)).collect(),
         joined: checksums.joined.as_ref().map(|sum| (&**joined_name, RecordedChecksum::from(sum))),
-        edits: model.edits.as_deref(),
+        edits: model.edits_of(0),
     });
     draft.address = lasting_address(address);
     draft.commit = commit.filter(|_| draft.address.is_some()).map(String::from);
@@ -178,7 +178,7 @@ fn describe_model(
         draft.give_up_checksums();
     }
     let [ours, theirs] = [local, model].map(|model| {
-        let unedited = model.edits.as_ref().and_then(|edits| edits.original_header());
+        let unedited = model.edits_of(0).and_then(|edits| edits.original_header());
         unedited.unwrap_or_else(|| model.shards[0].header.clone())
     });
     draft.has_other_keys = !key_differences(ours.keys(), theirs.keys()).is_empty();

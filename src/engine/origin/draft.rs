@@ -131,7 +131,7 @@ impl Draft {
     pub fn is_copied_by(&self, plan: &Plan, local: &Model) -> bool {
         let inputs = &plan.files.input;
         let lens = local.files.iter().map(|file| file.stat.len);
-        if local.edits.is_some() || !lens.eq(self.files.iter().map(|file| file.len)) {
+        if local.is_edited() || !lens.eq(self.files.iter().map(|file| file.len)) {
             return false;
         }
         let has_same_header = |(recipe, header): (&Recipe<PublishedPrefix>, &[u8])| {
@@ -158,7 +158,7 @@ impl Draft {
         let Self { address, commit, files, recipes, has_other_keys } = self;
         let mut record = OriginRecord { address, commit, files, ..OriginRecord::default() };
         let first = &local.shards[0].header;
-        let unedited = local.edits.as_ref().and_then(|edits| edits.original_header());
+        let unedited = local.edits_of(0).and_then(|edits| edits.original_header());
         if record.has_checksums() {
             let keys = LongKeys::in_both(first, unedited.as_ref());
             for Recipe { prefixes, data_len, runs } in recipes {

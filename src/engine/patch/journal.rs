@@ -11,7 +11,7 @@ use crate::job::{
     own_file,
 };
 use crate::model::edits::{
-    DRAFT_START, EditPaths, EditRecord, PADDING_KEY, RECORD_START, StoredRecord, explain_edit,
+    DRAFT_START, EditPaths, EditRecord, PADDING_KEY, SetRecord, StoredRecord, explain_edit,
 };
 use crate::record::log::{SIGNATURE_LEN, START_LEN};
 use crate::storage::{
@@ -37,7 +37,7 @@ impl<'a> EditJournal<'a> {
             // The signature is synced on its own, so that a torn journal can be shown to be ours.
             write_verified(&*sink, path, 0, DRAFT_START)?;
             write_verified(&*sink, path, START_LEN, &record.encode()[START_LEN as usize..])?;
-            write_version(&*sink, path)?;
+            write_version(&*sink, path, &record.clone().into())?;
             fs.sync_folder_of(path).map(|()| lock)
         })?;
         Ok(Self { engine, paths, record, _lock: lock })
@@ -60,12 +60,12 @@ impl<'a> EditJournal<'a> {
                     // After a kill, the journal may so far be only in the cache.
                     let sink = own_file(fs, path).open(IoMode::Buffered)?;
                     sink.sync().or_cannot("sync", path)?;
-                    if !is_on_device(&*sink, RECORD_START) {
-                        write_version(&*sink, path)?;
+                    if !is_on_device(&*sink, record.start()) {
+                        write_version(&*sink, path, &record)?;
                     }
                     engine.fs.sync_folder_of(path)?;
                 }
-                return Ok(Some(Self { engine, paths, record: *record, _lock: lock }));
+                return Ok(Some(Self { engine, paths, record: record.first, _lock: lock }));
             }
             StoredRecord::Draft => {}
             _ => return Err(Finding::in_the_way(path).hint("move it away").into()),
@@ -180,8 +180,9 @@ impl<'a> EditJournal<'a> {
         let undo = &self.paths.undo;
         Ok(match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
             None => true,
-            Some(StoredRecord::Whole(old)) if old.original == self.record.original => true,
+            Some(StoredRecord::Whole(old)) if old.first.original == self.record.original => true,
             Some(StoredRecord::Whole(old)) => {
+                let old = old.first;
                 let before = self.record.bytes_of(&self.record.before);
                 let was_current = old.bytes_of(&old.after) == before || old.original == before;
                 self.record.flags.are_of_update() && was_current
@@ -192,8 +193,8 @@ impl<'a> EditJournal<'a> {
 }
 
 /// Turns a draft that is complete into a journal.
-fn write_version(sink: &dyn Sink, journal: &Path) -> Result<()> {
-    write_verified(sink, journal, SIGNATURE_LEN as u64, &RECORD_START[SIGNATURE_LEN..])
+fn write_version(sink: &dyn Sink, journal: &Path, record: &SetRecord) -> Result<()> {
+    write_verified(sink, journal, SIGNATURE_LEN as u64, &record.start()[SIGNATURE_LEN..])
 }
 
 /// An edit touches nothing until its journal is whole. So a draft beside a file that has been

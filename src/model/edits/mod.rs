@@ -6,6 +6,7 @@ mod prefix;
 mod record;
 mod record_file;
 mod samples;
+mod set_record;
 mod unfinished;
 
 pub use key_change::KeyChange;
@@ -16,6 +17,7 @@ pub(crate) use padding::{
 pub(crate) use prefix::{Prefix, VersionHasher};
 pub use record::EditMethod;
 pub(crate) use record::{ChangeFlags, EditPaths, EditRecord};
-pub(crate) use record_file::{DRAFT_START, RECORD_START, StoredRecord};
+pub(crate) use record_file::{DRAFT_START, StoredRecord, current_edits};
 pub(crate) use samples::{samples_match, take_samples};
-pub(crate) use unfinished::{explain_edit, explain_unfinished_edits, name_changes};
+pub(crate) use set_record::{Edits, SetRecord};
+pub(crate) use unfinished::{behind_link, explain_edit, explain_unfinished_edits, name_changes};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::key_change::{KeyChange, changes_between};
 use super::prefix::Prefix;
-use crate::format::Header;
+use crate::format::{Header, Tensor};
 use crate::record::OwnFile;
 
 /// How an edit gets the new header into the file. They are listed from the cheapest.
@@ -156,11 +156,17 @@ impl EditRecord {
         versions
     }
 
-    /// An edit changes only keys. A record that came with a download must not excuse more than that.
-    pub fn changes_only_keys(&self, edited: &Header) -> bool {
+    /// An edit changes only keys and the names of tensors. A record that came with a download must not
+    /// excuse other types, shapes or offsets.
+    pub fn changes_only_keys_and_names(&self, edited: &Header) -> bool {
+        let is_same = |(old, new): (Tensor<'_>, Tensor<'_>)| {
+            (old.tensor_type(), old.offset()) == (new.tensor_type(), new.offset())
+                && old.dims().eq(new.dims())
+        };
         self.original_header().is_some_and(|original| {
             (original.encoding(), original.alignment()) == (edited.encoding(), edited.alignment())
-                && original.has_table_of(edited)
+                && original.tensors().len() == edited.tensors().len()
+                && original.tensors().zip(edited.tensors()).all(is_same)
         }) && (edited.data_start() == self.after.len() || self.data_len == 0)
     }
 

@@ -11,17 +11,20 @@ use twox_hash::XxHash3_128;
 use super::key_change::changes_between;
 use super::prefix::Prefix;
 use super::record::{ChangeFlags, EditMethod, EditPaths, EditRecord, Sample};
+use super::set_record::{Edits, LaterShard, SetRecord};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::format::{Header, MAGIC};
+use crate::format::{Header, MAGIC, MAX_SHARDS};
 use crate::record::log::{SIGNATURE_LEN, start_of_log};
 use crate::record::{Decoder, Encoder, is_remnant_of, signature};
 use crate::remedy::{phrase, verb};
 use crate::storage::{Capabilities, FileKind, FileSystem, if_exists};
 use crate::{Code, Finding};
 
-/// A signature, and then the version of the format.
-pub(crate) const RECORD_START: &[u8; 16] = &start_of_log(signature::EDIT, 1);
+/// A signature, and then the version of the format. This is for the record of one file.
+const RECORD_START: &[u8; 16] = &start_of_log(signature::EDIT, 1);
+/// This is for the records of several shards.
+const SET_START: &[u8; 16] = &start_of_log(signature::EDIT, 2);
 /// A journal starts like this until all of it is on the disk. So a record with the real start that
 /// cannot be read has been damaged, and was not merely cut off by a crash.
 pub(crate) const DRAFT_START: &[u8; 16] = &start_of_log(signature::EDIT, 0);
@@ -39,7 +42,7 @@ const METHODS: [EditMethod; 5] = [
 
 /// What a file with the name of a record holds.
 pub(crate) enum StoredRecord {
-    Whole(Box<EditRecord>),
+    Whole(Box<SetRecord>),
     /// It was not written to its end, so its edit has not touched the model.
     Draft,
     Broken,
@@ -68,7 +71,7 @@ impl StoredRecord {
 
     pub fn from_bytes<'b>(bytes: impl Into<Cow<'b, [u8]>>) -> Self {
         let bytes = bytes.into();
-        if is_remnant_of(&bytes, DRAFT_START) || *bytes == *RECORD_START {
+        if is_remnant_of(&bytes, DRAFT_START) || *bytes == *RECORD_START || *bytes == *SET_START {
             Self::Draft
         } else if !bytes.starts_with(&RECORD_START[..SIGNATURE_LEN]) {
             Self::Foreign
@@ -77,10 +80,12 @@ impl StoredRecord {
             let mut original = bytes.into_owned();
             original.truncate(place.end);
             original.drain(..place.start);
-            Self::Whole(Box::new(EditRecord { original: original.into(), ..record }))
+            Self::Whole(Box::new(EditRecord { original: original.into(), ..record }.into()))
+        } else if let Some(set) = decode_set(&bytes) {
+            Self::Whole(Box::new(set))
         } else if bytes.starts_with(DRAFT_START) {
             Self::Draft
-        } else if bytes.starts_with(RECORD_START) {
+        } else if bytes.starts_with(RECORD_START) || bytes.starts_with(SET_START) {
             Self::Broken
         } else {
             Self::FromLaterVersion
@@ -123,42 +128,68 @@ impl StoredRecord {
     }
 }
 
-impl EditRecord {
+/// The records beside a model's `first` file that `is_current` accepts, given the place of their file.
+/// An unfinished edit may have changed a file already, so its journal counts too.
+///
+/// An undo file that cannot be used is a warning in `findings`. Without that, the user would not
+/// know why the model no longer matches its checksums.
+pub(crate) fn current_edits(
+    fs: &dyn FileSystem,
+    first: &Path,
+    is_current: impl Fn(usize, &EditRecord) -> io::Result<bool>,
+    findings: &mut Vec<Finding>,
+) -> Result<Edits> {
+    let mut edits = Edits::new();
+    if !Capabilities::of(first).has_neighbours {
+        return Ok(edits);
+    }
+    let EditPaths { journal, undo, .. } = EditPaths::of(first);
+    // Where both describe a file, the undo file has the last word.
+    for path in [&journal, &undo] {
+        match StoredRecord::read(fs, path).or_cannot("read", path)? {
+            Some(StoredRecord::Whole(set)) => {
+                edits.extend(set.into_edits(&is_current).or_cannot("read", first)?);
+            }
+            Some(stored) if *path == undo => findings.extend(stored.why_unusable(path)),
+            _ => {}
+        }
+    }
+    Ok(edits)
+}
+
+impl SetRecord {
     /// `None` unless the file at `path` is a whole record.
     pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
         match StoredRecord::read(fs, path).or_cannot("read", path)? {
-            Some(StoredRecord::Whole(record)) => Ok(Some(*record)),
+            Some(StoredRecord::Whole(set)) => Ok(Some(*set)),
             _ => Ok(None),
         }
     }
 
-    /// The record beside a file that `is_current` accepts. An unfinished edit may have changed the
-    /// file already, so its journal counts too.
-    ///
-    /// An undo file that cannot be used is a warning in `findings`. Without that, the user would not
-    /// know why the file no longer matches its checksum.
-    pub fn beside(
-        fs: &dyn FileSystem,
-        file: &Path,
-        is_current: impl Fn(&Self) -> io::Result<bool>,
-        findings: &mut Vec<Finding>,
-    ) -> Result<Option<Self>> {
-        if !Capabilities::of(file).has_neighbours {
-            return Ok(None);
+    /// The signature and the version. Earlier releases can read the record of one file.
+    pub fn start(&self) -> &'static [u8; 16] {
+        if self.later.is_empty() { RECORD_START } else { SET_START }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        if self.later.is_empty() {
+            return self.first.encode();
         }
-        let EditPaths { journal, undo, .. } = EditPaths::of(file);
-        for path in [&undo, &journal] {
-            match StoredRecord::read(fs, path).or_cannot("read", path)? {
-                Some(StoredRecord::Whole(record))
-                    if is_current(&record).or_cannot("read", file)? =>
-                {
-                    return Ok(Some(*record));
-                }
-                Some(stored) if *path == undo => findings.extend(stored.why_unusable(path)),
-                _ => {}
-            }
-        }
-        Ok(None)
+        let mut out = Encoder(SET_START.to_vec());
+        out.bytes(&self.first.encode());
+        out.list(&self.later, |out, LaterShard { index, name, record }| {
+            out.number(*index as u64);
+            out.name(name);
+            out.bytes(&record.encode());
+        });
+        sealed(out)
+    }
+}
+
+impl EditRecord {
+    /// The record of the first file. It is `None` unless the file at `path` is a whole record.
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> Result<Option<Self>> {
+        Ok(SetRecord::read(fs, path)?.map(|set| set.first))
     }
 
     /// The undo file beside a file that has the keys and the data of its last edit, but other padding.
@@ -169,10 +200,10 @@ impl EditRecord {
         header: &Header,
     ) -> Result<Option<Self>> {
         let Some(record) = Self::read(fs, &EditPaths::of(file).undo)? else { return Ok(None) };
-        let has_its_keys = record
-            .header_of(&record.after)
-            .is_some_and(|edited| changes_between(&edited, header).is_empty());
-        if !has_its_keys || !record.has_data_of(fs, file, header.data_start())? {
+        let is_alike = record.header_of(&record.after).is_some_and(|edited| {
+            changes_between(&edited, header).is_empty() && edited.has_table_of(header)
+        });
+        if !is_alike || !record.has_data_of(fs, file, header.data_start())? {
             return Ok(None);
         }
         let prefix = fs.start_of(file, header.data_start())?.into();
@@ -212,28 +243,53 @@ impl EditRecord {
             out.bytes(sha256);
             prefix.encode(out);
         });
-        let digest = XxHash3_128::oneshot(&out.0);
-        out.0.extend(digest.to_le_bytes());
-        out.0
+        sealed(out)
     }
+
+    /// `None` unless the bytes are what [`encode`](Self::encode) gives.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (record, place) = decode(bytes).filter(|_| bytes.starts_with(RECORD_START))?;
+        Some(Self { original: bytes[place].to_vec().into(), ..record })
+    }
+}
+
+fn sealed(Encoder(mut bytes): Encoder) -> Vec<u8> {
+    let digest = XxHash3_128::oneshot(&bytes);
+    bytes.extend(digest.to_le_bytes());
+    bytes
+}
+
+/// The fields of a file that was sealed with this start. The digest covers the version, so it also
+/// vouches for a record whose version was being written.
+fn unsealed<'b>(bytes: &'b [u8], start: &[u8]) -> Option<&'b [u8]> {
+    let (content, digest) = bytes.split_last_chunk()?;
+    let (mut hasher, fields) = (XxHash3_128::new(), content.get(start.len()..)?);
+    hasher.write(start);
+    hasher.write(fields);
+    (hasher.finish_128().to_le_bytes() == *digest).then_some(fields)
+}
+
+fn decode_set(bytes: &[u8]) -> Option<SetRecord> {
+    let from = &mut Decoder(unsealed(bytes, SET_START)?);
+    let first = EditRecord::decode(from.bytes()?)?;
+    let later = from.list(|from| {
+        let (index, name) = (from.up_to(MAX_SHARDS)? as usize, from.plain_name()?);
+        Some(LaterShard { index, name, record: EditRecord::decode(from.bytes()?)? })
+    })?;
+    let set = SetRecord { first, later };
+    let is_in_order = set.records().is_sorted_by(|(one, _), (next, _)| one < next);
+    (from.0.is_empty() && !set.later.is_empty() && is_in_order).then_some(set)
 }
 
 /// Returns the record without its original, and where that lies in `bytes`.
 fn decode(bytes: &[u8]) -> Option<(EditRecord, Range<usize>)> {
-    let (content, digest) = bytes.split_last_chunk()?;
-    // The digest covers the version, so it also vouches for a record whose version was being written.
-    let (mut hasher, fields) = (XxHash3_128::new(), content.get(RECORD_START.len()..)?);
-    hasher.write(RECORD_START);
-    hasher.write(fields);
-    if hasher.finish_128().to_le_bytes() != *digest {
-        return None;
-    }
+    let fields = unsealed(bytes, RECORD_START)?;
     let from = &mut Decoder(fields);
     let method = *METHODS.get(from.number()? as usize)?;
     let (data_len, block) = (from.number()?, from.number()?);
     let flags = ChangeFlags { for_a_shell: from.text()?, identity: from.text()? };
     let original = from.bytes()?;
-    let end = content.len() - from.0.len();
+    let end = RECORD_START.len() + fields.len() - from.0.len();
     let (before, after) = (Prefix::decode(from, original)?, Prefix::decode(from, original)?);
     let samples = from.list(|from| {
         let range = from.range()?;

@@ -73,7 +73,7 @@ pub(crate) fn explain_unfinished_edits(
 }
 
 /// The journal of an edit lies beside the file itself, and not beside a link to it.
-fn behind_link(fs: &dyn FileSystem, file: &Path) -> PathBuf {
+pub(crate) fn behind_link(fs: &dyn FileSystem, file: &Path) -> PathBuf {
     let is_link = Capabilities::of(file).has_neighbours
         && fs.stat_link(file).is_ok_and(|stat| stat.kind == FileKind::Symlink);
     if is_link && let Ok(target) = fs.canonical(file) {

@@ -394,7 +394,7 @@ pub(crate) fn can_remove(model: &Model, pattern: &str) -> bool {
     if model.keys().iter().any(&matches) {
         return true;
     }
-    let Some(record) = &model.edits else { return false };
+    let Some(record) = model.edits_of(0) else { return false };
     let versions = [record.original_prefix(), record.before.clone()];
     let mut headers = versions.iter().filter_map(|prefix| record.header_of(prefix));
     headers.any(|old| old.keys().any(|key| matches(&key)))

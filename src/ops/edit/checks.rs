@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::job::{Metadata, own_file};
-use crate::model::edits::{EditPaths, EditRecord, KeyChange, StoredRecord, take_samples};
+use crate::model::edits::{
+    EditPaths, EditRecord, KeyChange, SetRecord, StoredRecord, take_samples,
+};
 use crate::model::{Model, ModelKind};
 use crate::remedy::{Flag, phrase, verb};
 use crate::storage::FileSystem;
@@ -52,7 +54,7 @@ pub(super) fn check_set_stays_one(model: &Model, changes: &[KeyChange]) -> Resul
 pub(crate) fn check_undo_file(fs: &dyn FileSystem, model: &Model) -> Result<Option<PathBuf>> {
     let EditPaths { file, undo, .. } = EditPaths::of(&model.files[0].path);
     let shown = Escaped::path(&file);
-    let stored = match &model.edits {
+    let stored = match model.edits_of(0) {
         Some(record) if record.has_data_of(fs, &file, record.after.len())? => return Ok(None),
         Some(_) => {
             let predicate = format!(
@@ -70,7 +72,8 @@ pub(crate) fn check_undo_file(fs: &dyn FileSystem, model: &Model) -> Result<Opti
     };
     let (code, predicate) = match stored {
         None => return Ok(None),
-        Some(StoredRecord::Whole(record)) => {
+        Some(StoredRecord::Whole(set)) => {
+            let record = set.first;
             if record.is_on_disk(fs, &file, &record.original_prefix()).or_cannot("read", &file)? {
                 return Ok(Some(undo));
             }
@@ -102,6 +105,7 @@ pub(crate) fn renew_samples(fs: &dyn FileSystem, file: &Path, record: &EditRecor
     }
     let (undo, prefix) = (&EditPaths::of(file).undo, record.bytes_of(&record.after));
     let samples = take_samples(fs, file, &prefix, record.data_len, record.block)?;
-    let renewed = EditRecord { samples, ..record.clone() };
+    let mut renewed = SetRecord::read(fs, undo)?.unwrap_or_else(|| record.clone().into());
+    renewed.first.samples = samples;
     own_file(fs, undo).replace_with(&renewed.encode(), &Metadata::of_replaced(fs, undo)?)
 }

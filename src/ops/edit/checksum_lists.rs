@@ -40,7 +40,7 @@ fn under_all_names(fs: &dyn FileSystem, model: &Model, names: &[PathBuf]) -> Vec
     };
     let mut all = listed(fs, names);
     all.extend(names[1..].iter().filter_map(recorded));
-    all.iter_mut().for_each(|published| published.file_has_edit_record = model.edits.is_some());
+    all.iter_mut().for_each(|published| published.file_has_edit_record = model.is_edited());
     all
 }
 
@@ -141,7 +141,7 @@ fn has_renewed_list(fs: &dyn FileSystem, record: &EditRecord, names: &[PathBuf])
 
 pub(super) fn check_can_renew_for_original(editor: &Editor<'_>, model: &Model) -> Result<()> {
     let (engine, names) = (editor.engine, &names_of(editor, model));
-    if model.edits.as_ref().is_some_and(|record| has_renewed_list(engine.fs, record, names)) {
+    if model.edits_of(0).is_some_and(|record| has_renewed_list(engine.fs, record, names)) {
         check_can_renew(engine, names)?;
     }
     Ok(())
@@ -151,7 +151,7 @@ pub(super) fn check_can_renew_for_original(editor: &Editor<'_>, model: &Model) -
 /// because an edited file is accepted with either checksum, and the original only with its own.
 pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
     let (engine, names) = (editor.engine, &names_of(editor, model));
-    let Some(record) = &model.edits else { return Ok(()) };
+    let Some(record) = model.edits_of(0) else { return Ok(()) };
     if !has_renewed_list(engine.fs, record, names) {
         return Ok(());
     }

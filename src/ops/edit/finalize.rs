@@ -71,7 +71,7 @@ pub(super) fn rehearse(editor: &mut Editor<'_>, model: &Model, will_change: bool
     check_still_works(editor, model)?;
     let names = &names_of(editor, model);
     let files = side_files(editor, model, names, will_change, None)?;
-    let is_edited = will_change || model.edits.is_some();
+    let is_edited = will_change || model.is_edited();
     if is_edited || editor.options.write.write_checksum {
         checksums_of(editor, model, names)?;
         editor.report.renewed_lists = outdated_lists(editor.engine.fs, names);
@@ -108,7 +108,7 @@ fn side_files(
 ) -> Result<SideFiles> {
     let (engine, first) = (editor.engine, &model.files[0]);
     let (fs, dirs, undo) = (engine.fs, &DirCache::new(engine.fs), EditPaths::of(&first.path).undo);
-    let is_edited = will_change || model.edits.is_some();
+    let is_edited = will_change || model.is_edited();
     if is_edited {
         check_is_own_file(fs, first)?;
     }
@@ -246,7 +246,7 @@ pub(super) fn finalize(editor: &mut Editor<'_>, model: &Model, checked: &Checked
     let files = side_files(editor, model, &checked.names, false, checked.sha256)?;
     check_unchanged(fs, &checked.files)?;
 
-    let sha256 = checked.sha256.filter(|_| model.edits.is_some() || options.write_checksum);
+    let sha256 = checked.sha256.filter(|_| model.is_edited() || options.write_checksum);
     put_into_lists(editor, &checked.names, sha256, &files.to_remove)?;
     // gguf does not change a list that it was only given, since that may be about another copy.
     let renewed = editor.report.renewed_lists.iter().filter_map(|list| fs.stat(list).ok());

@@ -49,7 +49,7 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     let model = open_model(editor, &arguments)?;
     if options.undo {
         editor.report.unused_undo_file = check_undo_file(editor.engine.fs, &model)?;
-        fixed_prefix = model.edits.as_ref().map(|record| record.original.clone());
+        fixed_prefix = model.edits_of(0).map(|record| record.original.clone());
     }
     let mut asked_for = options.write.changes.clone();
     if let Some(shared) = editor.shared {

@@ -92,7 +92,7 @@ fn new_record(
     new_prefix: NewPrefix<'_>,
 ) -> Result<Option<EditRecord>> {
     let FileLayout { fs, path, prefix_len, data_len, block, .. } = *layout;
-    let (new_original, earlier) = (editor.options.new_original.as_ref(), model.edits.as_ref());
+    let (new_original, earlier) = (editor.options.new_original.as_ref(), model.edits_of(0));
     let read_prefix = || fs.start_of(path, prefix_len).map(Arc::new);
     let original = match (new_original, earlier) {
         (Some(new), _) => new.prefix.clone(),

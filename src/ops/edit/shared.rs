@@ -153,7 +153,7 @@ fn removals_that_keep_the_kind(model: &Model, pattern: &str) -> Vec<Change> {
         return vec![Change::Remove(pattern.into())];
     }
     // The keys that an earlier run has removed count, so that this run takes the same steps.
-    let original = model.edits.as_ref().and_then(|edits| edits.original_header());
+    let original = model.edits_of(0).and_then(|edits| edits.original_header());
     let keys = model.keys().into_iter().chain(original.iter().flat_map(|header| header.keys()));
     let mut names = BTreeSet::from_iter(keys.map(|key| String::from_utf8_lossy(key.name())));
     names.retain(|name| {

@@ -67,7 +67,7 @@ impl NewHeader {
     ) -> Result<Vec<UpdatedFile>> {
         let (fs, report) = (run.engine.fs, &mut run.report);
         let (path, shard) = (&model.files[0].path, &model.shards[0]);
-        let old_prefix = match &model.edits {
+        let old_prefix = match model.edits_of(0) {
             Some(edits) => edits.original.clone(),
             None => fs.start_of(path, shard.data_start())?.into(),
         };
@@ -80,8 +80,7 @@ impl NewHeader {
         // No checksum was ever published for a merged file, so exact bytes would gain nothing there.
         let padding = if self.is_published { padding } else { Padding::IfItSavesWork };
         let edits = &report.kept_edits;
-        let is_only_padded =
-            model.edits.is_some() && edits.is_empty() && old_prefix == self.header.raw;
+        let is_only_padded = model.is_edited() && edits.is_empty() && old_prefix == self.header.raw;
         let fault =
             FileRepair { path: path.clone(), has_wrong_header: true, ..FileRepair::default() };
         if !is_current || is_only_padded && padding == Padding::IfThereIsNoRoom {

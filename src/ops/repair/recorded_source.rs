@@ -114,7 +114,7 @@ impl RecordedSource {
     pub fn check_version(&self, local: &Model, source: &mut OpenSource) -> Result<()> {
         let is_comparable = self.version == Version::Recorded
             && !source.has_given_list
-            && source.model.edits.is_none()
+            && !source.model.is_edited()
             && self.is_divided_as(source);
         if !is_comparable {
             return Ok(());

@@ -96,7 +96,7 @@ fn restore<'a>(
             let problem = Finding::about(first, Code::BadJournal, predicate);
             return Err(problem.hint("that file is from another model, so move it away").into());
         };
-        let edits = local.model.edits.as_ref().map_or(Vec::new(), |edits| edits.user_changes());
+        let edits = local.model.edits_of(0).map_or(Vec::new(), |edits| edits.user_changes());
         update.replace(&local.model, &header, &edits, Padding::IfThereIsNoRoom).map(drop)
     };
     // The edit is rehearsed, so that a refusal comes while nothing has begun.

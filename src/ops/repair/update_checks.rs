@@ -57,7 +57,7 @@ pub(super) fn check_is_updatable(
     let undo = &EditPaths::of(first).undo;
     let may_have_edits = match StoredRecord::read(fs, undo).or_cannot("read", undo)? {
         None | Some(StoredRecord::Foreign) => false,
-        Some(StoredRecord::Whole(record)) => !record.user_changes().is_empty(),
+        Some(StoredRecord::Whole(record)) => !record.first.user_changes().is_empty(),
         Some(_) => true,
     };
     if model.shards.first().is_none_or(|shard| shard.number != 1) {
@@ -113,11 +113,11 @@ pub(super) fn check_has_not_edited(fs: &dyn FileSystem, journal: &RepairJournal<
 
 /// Compares the source with the local model as it was before the user's edits.
 pub(super) fn note_differences(run: &mut FetchRun<'_>, local: &Model, source: &Model) {
-    let original = local.edits.as_ref().and_then(|edits| edits.original_header());
+    let original = local.edits_of(0).and_then(|edits| edits.original_header());
     let unedited = original.map(|header| local.with_first_header(header));
     let report = &mut run.report;
     report.differences = Differences::between(unedited.as_ref().unwrap_or(local), source);
-    if let Some(edits) = &local.edits {
+    if let Some(edits) = local.edits_of(0) {
         report.kept_edits = edits.user_changes();
     }
     let extra_bytes = local.findings.iter().filter(|finding| finding.code == Code::TrailingBytes);

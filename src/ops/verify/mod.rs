@@ -222,7 +222,7 @@ impl Verification<'_> {
             verdict.merging = runtime::check(&model, &question, config, &mut checks);
         }
         correct_loader_line(&mut checks);
-        if let Some(record) = model.edits.as_ref().filter(|_| !self.is_only_about_tensors(&model)) {
+        if let Some(record) = model.edits_of(0).filter(|_| !self.is_only_about_tensors(&model)) {
             verdict.edits = record.user_changes();
             checks.insert(1, structure::note_edits(&verdict.edits));
         }

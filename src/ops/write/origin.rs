@@ -1,12 +1,11 @@
 //! Gives the outputs of a job their origin record, and removes that of inputs which it has deleted.
 
+use super::undo_files::is_about_input;
 use crate::Code;
 use crate::engine::{FinishedJob, JobOrigin};
 use crate::error::Result;
-use crate::job::Job;
 use crate::model::Model;
 use crate::model::edits::{EditPaths, EditRecord};
-use crate::plan::digest_of_header;
 use crate::storage::FileSystem;
 
 /// What a job's plan does not say of its inputs.
@@ -26,11 +25,11 @@ impl InputFacts {
             let warnings = &finished.summary.warnings;
             let has_bytes_left_out = warnings.iter().any(|w| w.code == Code::BytesOmitted);
             let can_be_rebuilt = !has_bytes_left_out && !model.has_joined_shards();
-            return Ok(Self { edits: model.edits.as_deref().cloned(), can_be_rebuilt });
+            return Ok(Self { edits: model.edits_of(0).cloned(), can_be_rebuilt });
         }
         let undo = EditPaths::of(&finished.job.inputs()[0].path).undo;
         Ok(match EditRecord::read(fs, &undo)?.filter(|record| !record.restores_original()) {
-            Some(record) if is_about_first_input(&record, &finished.job) => {
+            Some(record) if is_about_input(&record, &finished.job, 0) => {
                 Self { edits: Some(record), can_be_rebuilt: true }
             }
             // The first input may have matched its checksum with another header than it had.
@@ -55,12 +54,4 @@ impl InputFacts {
             were_present: finished.summary.was_present,
         }
     }
-}
-
-/// Whether the job's first input was as this edit had left it. The input itself may be gone.
-pub(super) fn is_about_first_input(record: &EditRecord, job: &Job) -> bool {
-    let (input, prefix) = (&job.inputs()[0], record.bytes_of(&record.after));
-    let header = prefix.get(..input.header_len as usize);
-    record.file_len(&record.after) == input.len
-        && header.map(digest_of_header) == Some(input.header_digest)
 }

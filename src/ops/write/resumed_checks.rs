@@ -1,7 +1,7 @@
 //! A job finishes under the checks that it began with, and any that are known since.
 
 use super::command::{Command, Reporter, Start};
-use super::origin::is_about_first_input;
+use super::undo_files::is_about_input;
 use crate::checksums::{Checksums, GivenList, Published};
 use crate::discover::InputFile;
 use crate::display::Count;
@@ -9,7 +9,7 @@ use crate::engine::LateChecksums;
 use crate::error::{IoContext, Result};
 use crate::job::{Checks, Job, is_same_place};
 use crate::model::Model;
-use crate::model::edits::EditRecord;
+use crate::model::edits::{EditRecord, current_edits};
 use crate::record::RecordedChecksum;
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
@@ -184,8 +184,7 @@ fn inputs_as_they_were(fs: &dyn FileSystem, job: &Job) -> Result<Model> {
     let first = &job.inputs()[0];
     let mut model =
         Model::of_files(job.plan.kind, first.path.clone(), job.merged_name.clone(), files);
-    let is_current = |record: &EditRecord| Ok(is_about_first_input(record, job));
-    model.edits =
-        EditRecord::beside(fs, &first.path, is_current, &mut model.findings)?.map(Box::new);
+    let is_current = |index: usize, record: &EditRecord| Ok(is_about_input(record, job, index));
+    model.edits = current_edits(fs, &first.path, is_current, &mut model.findings)?;
     Ok(model)
 }

@@ -4,14 +4,13 @@
 use std::collections::HashSet;
 
 use super::command::Reporter;
-use super::origin::is_about_first_input;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, Key};
 use crate::job::{Job, Metadata, Verb, own_file, set_aside_undo_file};
 use crate::model::Model;
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, Prefix, StoredRecord, is_padding};
 use crate::ops::edit::check_undo_file;
-use crate::plan::{Plan, header_with_keys};
+use crate::plan::{Plan, digest_of_header, header_with_keys};
 use crate::record::{Decoder, Encoder, OwnFile};
 use crate::storage::{FileSystem, if_exists};
 use crate::{Code, Finding};
@@ -25,7 +24,7 @@ pub(super) fn unedited_header(
     changes: &[KeyChange],
 ) -> Result<Vec<u8>> {
     let mut earlier = None;
-    if let Some(record) = &model.edits
+    if let Some(record) = model.edits_of(0)
         && record.has_data_of(fs, &model.files[0].path, record.after.len())?
     {
         earlier = Some(record);
@@ -65,7 +64,7 @@ pub(super) fn doubts_about_undo_files(
     releases_inputs: bool,
 ) -> Result<Vec<Finding>> {
     let (first, mut doubts) = (&model.files[0].path, Vec::new());
-    if model.edits.is_some()
+    if model.is_edited()
         && let Err(error) = check_undo_file(fs, model)
     {
         if error.code() != Code::ModelsDiffer {
@@ -171,8 +170,17 @@ pub(super) fn remove_undo_file_of_input(fs: &dyn FileSystem, job: &Job) -> Resul
         }),
         None => edits.is_empty(),
     };
-    if is_about_first_input(&record, job) && is_handed_on {
+    if is_about_input(&record, job, 0) && is_handed_on {
         own_file(fs, undo).remove_durably()?;
     }
     Ok(())
+}
+
+/// Whether the job's input with this index was as this edit had left it. The input itself may be gone.
+pub(super) fn is_about_input(record: &EditRecord, job: &Job, index: usize) -> bool {
+    let Some(input) = job.inputs().get(index) else { return false };
+    let prefix = record.bytes_of(&record.after);
+    let header = prefix.get(..input.header_len as usize);
+    record.file_len(&record.after) == input.len
+        && header.map(digest_of_header) == Some(input.header_digest)
 }
