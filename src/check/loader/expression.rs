@@ -4,10 +4,10 @@
 use std::iter::Peekable;
 
 /// An index into the keys or tensor patterns that an architecture's rules mention.
-pub(super) type NameId = usize;
+pub(in crate::check) type NameId = usize;
 
 #[derive(Clone, Debug)]
-pub(super) enum Expression {
+pub(in crate::check) enum Expression {
     Number(i64),
     /// No formula was learned for this case.
     Unknown,
@@ -24,7 +24,7 @@ pub(super) enum Expression {
 
 /// What an expression wants to know of a key.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum KeyFact {
+pub(in crate::check) enum KeyFact {
     /// Its number, or its array's item for this block. An absent key is 0.
     Number,
     IsPresent,
@@ -35,7 +35,7 @@ pub(super) enum KeyFact {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Operator {
+pub(in crate::check) enum Operator {
     Or,
     And,
     Comparison(fn(&i64, &i64) -> bool),
@@ -60,7 +60,7 @@ const OPERATORS: [(Operator, &str, u8); 13] = [
 ];
 
 /// The model that an expression is about. `None` is an answer that cannot be known.
-pub(super) trait Facts {
+pub(in crate::check) trait Facts {
     fn key(&self, fact: KeyFact, key: NameId, block: u64) -> Option<i64>;
     fn has_tensor(&self, pattern: NameId, block: u64) -> bool;
 }
@@ -108,7 +108,7 @@ impl Operator {
 }
 
 /// What the words of an expression refer to.
-pub(super) trait Vocabulary {
+pub(in crate::check) trait Vocabulary {
     fn key(&mut self, name: &'static str) -> NameId;
     fn tensor(&mut self, pattern: &'static str) -> NameId;
     /// The text of a `define`.
@@ -116,7 +116,10 @@ pub(super) trait Vocabulary {
 }
 
 /// `None` if the text is not an expression.
-pub(super) fn parse(text: &'static str, vocabulary: &mut dyn Vocabulary) -> Option<Expression> {
+pub(in crate::check) fn parse(
+    text: &'static str,
+    vocabulary: &mut dyn Vocabulary,
+) -> Option<Expression> {
     let words: Vec<_> = text.split(' ').flat_map(apart_from_brackets).collect();
     let mut parser = ExpressionParser { words: words.into_iter().peekable(), vocabulary };
     let expression = parser.expression(0)?;

@@ -1,7 +1,7 @@
 //! The `loader` check: would llama.cpp load this model? It needs only the headers.
 
 pub(super) mod adapter;
-mod expression;
+pub(super) mod expression;
 pub(super) mod findings;
 mod header;
 mod keys;

@@ -79,6 +79,19 @@ pub(in crate::check) fn standing_of(header: &Loader<'_>, name: &str) -> Standing
     }
 }
 
+impl Loader<'_> {
+    /// Whether the loader takes this tensor if it is there, and goes on without it if it is not.
+    #[allow(dead_code)]
+    pub fn is_optional(&self, name: &str) -> bool {
+        let (pattern, block) = pattern_of(name);
+        let Some(rule) = self.rules.tensors.iter().find(|rule| rule.pattern == pattern) else {
+            return false;
+        };
+        let block = block.unwrap_or(0);
+        standing(self, rule, block) != Standing::Unused && !rule.is_required.holds(self, block)
+    }
+}
+
 fn standing(header: &Loader<'_>, rule: &TensorRule, block: u64) -> Standing {
     let declared = if rule.pattern.contains('#') { header.block_count() } else { Some(1) };
     let Some(declared) = declared.filter(|_| !rule.is_unchecked) else {
