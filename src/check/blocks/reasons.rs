@@ -1,0 +1,227 @@
+//! The reasons why a model with other blocks would be wrong, or why that cannot be known.
+
+use super::keys::{self, KeyChange, Obstacle};
+use super::numbers::{BlockOrigin, Layout, block_of};
+use super::rules::{BlockKey, BlockRules, Rule, Test, is_listed};
+use super::settings::Settings;
+use crate::check::loader::expression::Expression;
+use crate::check::loader::llama_cpp;
+use crate::display::Escaped;
+
+/// What becomes of the result, from the least to the most certain failure.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Outcome {
+    Unknown,
+    Wrong,
+    Unloadable,
+}
+
+pub(super) struct Reason {
+    pub outcome: Outcome,
+    /// A whole sentence.
+    pub text: String,
+    /// Another sentence, such as what the user can do.
+    pub remark: Option<String>,
+}
+
+impl Reason {
+    fn new(outcome: Outcome, text: impl Into<String>) -> Self {
+        Self { outcome, text: text.into(), remark: None }
+    }
+
+    fn remark(self, remark: &str) -> Self {
+        Self { remark: Some(remark.into()), ..self }
+    }
+}
+
+/// `rules` are those of the model's architecture, if it is known.
+pub(super) fn reasons(layout: Layout<'_>, rules: Option<&BlockRules>) -> Vec<Reason> {
+    if let Some(reason) = in_the_donor(layout, rules).or_else(|| in_the_order(layout)) {
+        return vec![reason];
+    }
+    let (changes, obstacles) = keys::follow(layout);
+    let Some(rules) = rules else {
+        return Vec::from_iter(without_rules(layout));
+    };
+    let facts = layout.own.facts();
+    let mut reasons = Vec::new();
+    if !layout.keeps_trunk() {
+        let comparison = Comparison::new(layout, rules, &changes);
+        reasons.extend(rules.rules.iter().filter_map(|rule| comparison.broken(rule)));
+    }
+    for (key, obstacle) in obstacles {
+        let name = facts.key(key.name());
+        let text = match obstacle {
+            _ if !key.is_read_by(facts.architecture) => continue,
+            Obstacle::NamesDroppedBlock(block) => format!("{name} refers to block {block}."),
+            Obstacle::LacksDonorsBlock(block) => {
+                format!("The donor has no {name} for its block {block}.")
+            }
+        };
+        reasons.push(Reason::new(Outcome::Wrong, text));
+    }
+    reasons.dedup_by(|a, b| a.text == b.text);
+    reasons
+}
+
+/// A tensor in a block that the keys do not count has no place in the new numbering.
+pub(super) fn stray_block(layout: Layout<'_>) -> Option<Reason> {
+    let blocks = layout.own.model.tensors().filter_map(|tensor| block_of(tensor.name()));
+    let block = blocks.filter(|&block| block >= layout.own.count).min()?;
+    let count = layout.own.count;
+    let text = format!("It has tensors of block {block}, but its keys count only {count} blocks.");
+    (!layout.keeps_trunk()).then(|| Reason::new(Outcome::Unknown, text))
+}
+
+fn in_the_donor(layout: Layout<'_>, rules: Option<&BlockRules>) -> Option<Reason> {
+    let architecture = layout.own.facts().architecture;
+    let donors = layout.used_donor()?.facts().architecture;
+    if donors != architecture {
+        let text = format!("The donor's architecture is {}.", Escaped::name(donors.as_bytes()));
+        let reason = Reason::new(Outcome::Wrong, text);
+        return Some(reason.remark("Take the blocks from a model of the same architecture."));
+    }
+    let adds_head = |&block: &BlockOrigin| {
+        matches!(block, BlockOrigin::Donor(_)) && layout.head_number(block).is_some()
+    };
+    if rules.is_some() && layout.blocks.iter().any(adds_head) && !is_listed("mtp", architecture) {
+        let text = format!("{} takes no MTP blocks in this architecture.", llama_cpp());
+        return Some(Reason::new(Outcome::Unloadable, text).remark("Use the model without them."));
+    }
+    None
+}
+
+fn in_the_order(layout: Layout<'_>) -> Option<Reason> {
+    let trunk = layout.trunk().count();
+    let heads = layout.blocks[trunk..].iter().map(|&block| layout.head_number(block));
+    if layout.blocks.is_empty() {
+        Some(Reason::new(Outcome::Unloadable, "No block would be left."))
+    } else if trunk == 0 && layout.own.trunk > 0 {
+        Some(Reason::new(Outcome::Unloadable, "Only MTP blocks would be left."))
+    } else if heads.clone().any(|head| head.is_none()) {
+        let reason = Reason::new(Outcome::Unloadable, "The MTP blocks must be the last blocks.");
+        Some(reason.remark("Drop the MTP blocks first, and add them again afterwards."))
+    } else if !heads.clone().eq((0..).map(Some).take(heads.len())) {
+        let text = "Each MTP block predicts the token after that of the block before it.";
+        let advice = "Keep the MTP blocks in their order, from the first one on.";
+        Some(Reason::new(Outcome::Wrong, text).remark(advice))
+    } else {
+        None
+    }
+}
+
+/// MTP blocks come and go without a change to the trunk, in any architecture.
+fn without_rules(layout: Layout<'_>) -> Option<Reason> {
+    let facts = layout.own.facts();
+    if !layout.keeps_trunk() {
+        let text = if is_listed("reuse-blocks", facts.architecture) {
+            "It runs its blocks several times, in an order that its keys fix."
+        } else {
+            "It is not known what this architecture does with a block's number."
+        };
+        return Some(Reason::new(Outcome::Unknown, text));
+    }
+    // An array that we do not know may have an item for each MTP block too.
+    let (own, keys) = (facts.key("."), facts.model.keys());
+    let is_known = |name: &[u8]| {
+        let short = String::from_utf8_lossy(&name[own.len() - 1..]);
+        BlockKey::all().any(|key| key.name() == short) || is_listed("other-arrays", &short)
+    };
+    let doubtful = keys.iter().find(|key| {
+        let length = key.value().as_array().map(|array| array.len());
+        key.name().starts_with(own.as_bytes())
+            && length == Some(layout.own.count as usize)
+            && !is_known(key.name())
+    })?;
+    let text = format!("{} may have an item for each block.", Escaped::name(doubtful.name()));
+    Some(Reason::new(Outcome::Unknown, text))
+}
+
+/// The keys of the inputs and of the result.
+struct Comparison<'m> {
+    layout: Layout<'m>,
+    own: Settings,
+    donors: Option<Settings>,
+    result: Settings,
+}
+
+impl<'m> Comparison<'m> {
+    fn new(layout: Layout<'m>, rules: &BlockRules, changes: &[KeyChange]) -> Self {
+        Self {
+            layout,
+            own: Settings::new(rules, &layout.own.facts(), &[]),
+            donors: layout.donor.map(|donor| Settings::new(rules, &donor.facts(), &[])),
+            result: Settings::new(rules, &layout.own.facts(), changes),
+        }
+    }
+
+    /// The keys of the model that a block comes from, and its number there.
+    fn before(&self, block: BlockOrigin) -> (&Settings, u32) {
+        match block {
+            BlockOrigin::Own(number) => (&self.own, number),
+            BlockOrigin::Donor(number) => (self.donors.as_ref().unwrap_or(&self.own), number),
+        }
+    }
+
+    /// The first block that breaks the rule, and the block that it depends on, by their old numbers.
+    fn first_fault(&self, test: &Test) -> Option<(u32, u32)> {
+        let mut trunk = (0u32..).zip(self.layout.trunk());
+        match test {
+            Test::Same(formula) => trunk.find_map(|(place, block)| {
+                let (keys, old) = self.before(block);
+                let is_same =
+                    formula.value(keys, old.into()) == formula.value(&self.result, place.into());
+                (!is_same).then_some((old, old))
+            }),
+            Test::Needed(condition) => {
+                let mut dropped = self.layout.dropped().into_iter();
+                dropped.find(|&old| condition.holds(&self.own, old.into())).map(|old| (old, old))
+            }
+            Test::Link { gives, takes } => trunk.find_map(|(place, block)| {
+                let (keys, old) = self.before(block);
+                let old_source = source(gives, takes, keys, old);
+                let new_source = source(gives, takes, &self.result, place);
+                let new_source =
+                    new_source.map(|at| self.before(self.layout.blocks[at as usize]).1);
+                (old_source != new_source).then_some((old, old_source.or(new_source)?))
+            }),
+        }
+    }
+
+    fn broken(&self, rule: &Rule) -> Option<Reason> {
+        let (block, source) = self.first_fault(&rule.test)?;
+        let period = rule.period.as_ref().and_then(|period| period.value(&self.own, 0));
+        let text = (rule.says)
+            .replace("{block}", &block.to_string())
+            .replace("{source}", &source.to_string())
+            .replace("{nth}", &ordinal(period.unwrap_or(0)))
+            .replace("{trunk}", &self.layout.own.trunk.to_string())
+            .replace("{new_trunk}", &self.layout.trunk().count().to_string());
+        let architecture = self.layout.own.facts().architecture;
+        let remark = rule.remark.as_ref().filter(|(_, condition)| condition.holds(&self.own, 0));
+        Some(Reason {
+            outcome: if rule.stops_loader { Outcome::Unloadable } else { Outcome::Wrong },
+            text,
+            remark: remark.map(|(text, _)| text.replace("{architecture}", architecture)),
+        })
+    }
+}
+
+/// The earlier block whose work this block uses, if there is one.
+fn source(gives: &Expression, takes: &Expression, keys: &Settings, block: u32) -> Option<u32> {
+    if !takes.holds(keys, block.into()) {
+        return None;
+    }
+    (0..block).rev().find(|&earlier| gives.holds(keys, earlier.into()))
+}
+
+fn ordinal(number: i64) -> String {
+    let ending = match (number % 10, number % 100) {
+        (_, 11..=13) => "th",
+        (1, _) => "st",
+        (2, _) => "nd",
+        (3, _) => "rd",
+        _ => "th",
+    };
+    format!("{number}{ending}")
+}
