@@ -110,6 +110,30 @@ def split() -> list[Contestant]:
     ]
 
 
+def surgery() -> list[Contestant]:
+    """Block 40 of 79 goes, so half of the tensors get other names."""
+    theirs = f"python {PROJECT / 'scripts/bench_drop_block.py'} set 40"
+    # Our results must have the keys and the tensors of this one.
+    subprocess.run(f"mkdir pruned && {theirs} pruned", shell=True, check=True)
+    proof = "gguf verify -q out/set --against pruned"
+    return [
+        Contestant(
+            "a gguf-py script, then sync",
+            f"{theirs} out/set && sync out/set/*",
+            setup="mkdir out/set",
+        ),
+        Contestant(
+            "gguf edit --drop-blocks", "gguf edit set --drop-blocks 40 -o out/set/", proof=proof
+        ),
+        Contestant(
+            "gguf edit --drop-blocks --in-place",
+            "gguf edit out/set --drop-blocks 40 --in-place",
+            setup="cp -r --reflink=never set out/",
+            proof=proof,
+        ),
+    ]
+
+
 def download_and_merge() -> Contestant:
     """How a user gets one merged file from the Hub without gguf."""
     return Contestant(
@@ -427,6 +451,7 @@ def reflink(kind: str) -> list[Contestant]:
 RACES: dict[str, Callable[[], list[Contestant]]] = {
     "merge": merge,
     "split": split,
+    "surgery": surgery,
     "download": download,
     "limited-file": lambda: downloads_of("one"),
     "limited-set": lambda: downloads_of("set"),

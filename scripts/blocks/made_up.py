@@ -131,6 +131,9 @@ class Recipe:
         """Whether the model gets this optional tensor."""
         if UNWANTED.search(pattern):
             return False
+        # llama.cpp loads this one's attention with a fused QKV, but has no graph for that.
+        if self.architecture == "qwen4exp" and re.search("attn_(qkv|gate)|ssm_in", pattern):
+            return "ssm_in" in pattern
         if ".nextn." in pattern or pattern in self.known_tensors:
             return True
         return not self.known_tensors and not UNUSUAL.search(pattern)

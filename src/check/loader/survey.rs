@@ -81,7 +81,6 @@ pub(in crate::check) fn standing_of(header: &Loader<'_>, name: &str) -> Standing
 
 impl Loader<'_> {
     /// Whether the loader takes this tensor if it is there, and goes on without it if it is not.
-    #[allow(dead_code)]
     pub fn is_optional(&self, name: &str) -> bool {
         let (pattern, block) = pattern_of(name);
         let Some(rule) = self.rules.tensors.iter().find(|rule| rule.pattern == pattern) else {
