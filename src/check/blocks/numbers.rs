@@ -9,7 +9,7 @@ pub(super) const BLOCK_COUNT: &str = ".block_count";
 pub(super) const MTP_COUNT: &str = ".nextn_predict_layers";
 
 /// A larger count is damage. llama.cpp itself takes 512 blocks.
-const MOST_BLOCKS: u32 = 65_535;
+const MOST_BLOCKS: u32 = 4096;
 
 /// T5 has an encoder and a decoder. The blocks of a tower, such as `v.blk.`, have their own count.
 const PREFIXES: [&str; 3] = ["blk.", "enc.blk.", "dec.blk."];
@@ -75,8 +75,17 @@ pub(super) struct Stack<'m> {
 
 impl<'m> Stack<'m> {
     pub fn of(model: &'m Model) -> Self {
+        if block_count(model).is_none() {
+            let highest = model.tensors().filter_map(|tensor| block_of(tensor.name())).max();
+            let count = highest.map_or(0, |block| block.min(MOST_BLOCKS) + 1);
+            return Self { model, count, trunk: count };
+        }
         let mtp = mtp_blocks(model);
         Self { model, count: mtp.end, trunk: mtp.start }
+    }
+
+    fn head_number(self, block: u32) -> Option<u32> {
+        (self.trunk..self.count).contains(&block).then(|| block - self.trunk)
     }
 
     pub fn facts(self) -> ModelFacts<'m> {
@@ -127,8 +136,8 @@ impl<'m> Layout<'m> {
     /// Which MTP head of its own model a block is, counted from 0. `None` for a block of the trunk.
     pub fn head_number(self, block: BlockOrigin) -> Option<u32> {
         match block {
-            BlockOrigin::Own(number) => number.checked_sub(self.own.trunk),
-            BlockOrigin::Donor(number) => number.checked_sub(self.donor?.trunk),
+            BlockOrigin::Own(number) => self.own.head_number(number),
+            BlockOrigin::Donor(number) => self.donor?.head_number(number),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::numbers::{BlockOrigin, Layout};
-use super::reasons::{Outcome, reasons, stray_block};
+use super::reasons::{Outcome, reasons, wrong_count};
 use super::rules::BlockRules;
 use crate::display::{Escaped, ranges};
 use crate::model::Model;
@@ -25,10 +25,9 @@ pub(crate) fn objections(
         return Vec::new();
     }
     let rules = BlockRules::of(layout.own.facts().architecture);
-    let mut all = reasons(layout, rules.as_ref());
-    let stray = stray_block(layout).filter(|_| rules.is_some());
-    let may_have_example = stray.is_none();
-    all.extend(stray);
+    let miscount = wrong_count(layout).filter(|_| rules.is_some());
+    let may_have_example = miscount.is_none();
+    let all = miscount.map_or_else(|| reasons(layout, rules.as_ref()), |reason| vec![reason]);
     let Some(outcome) = all.iter().map(|reason| reason.outcome).max() else { return Vec::new() };
 
     let mut finding = Finding::error(Code::WouldNotLoad, headline(layout, outcome));

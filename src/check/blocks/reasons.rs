@@ -1,7 +1,7 @@
 //! The reasons why a model with other blocks would be wrong, or why that cannot be known.
 
 use super::keys::{self, KeyChange, Obstacle};
-use super::numbers::{BlockOrigin, Layout, block_of};
+use super::numbers::{BLOCK_COUNT, BlockOrigin, Layout, block_count, block_of};
 use super::rules::{BlockKey, BlockRules, Rule, Test, is_listed};
 use super::settings::Settings;
 use crate::check::loader::expression::Expression;
@@ -64,13 +64,20 @@ pub(super) fn reasons(layout: Layout<'_>, rules: Option<&BlockRules>) -> Vec<Rea
     reasons
 }
 
-/// A tensor in a block that the keys do not count has no place in the new numbering.
-pub(super) fn stray_block(layout: Layout<'_>) -> Option<Reason> {
-    let blocks = layout.own.model.tensors().filter_map(|tensor| block_of(tensor.name()));
-    let block = blocks.filter(|&block| block >= layout.own.count).min()?;
-    let count = layout.own.count;
-    let text = format!("It has tensors of block {block}, but its keys count only {count} blocks.");
-    (!layout.keeps_trunk()).then(|| Reason::new(Outcome::Unknown, text))
+/// The rules say nothing about a model whose keys do not count all its blocks.
+pub(super) fn wrong_count(layout: Layout<'_>) -> Option<Reason> {
+    let model = layout.own.model;
+    let key = Escaped::name(layout.own.facts().key(BLOCK_COUNT).as_bytes()).to_string();
+    let text = match block_count(model) {
+        _ if layout.keeps_trunk() => return None,
+        None => format!("It has no usable {key}."),
+        Some(count) => {
+            let blocks = model.tensors().filter_map(|tensor| block_of(tensor.name()));
+            let block = blocks.filter(|&block| block >= count).min()?;
+            format!("It has tensors of block {block}, but {key} is {count}.")
+        }
+    };
+    Some(Reason::new(Outcome::Unknown, text).remark("Correct that key first."))
 }
 
 fn in_the_donor(layout: Layout<'_>, rules: Option<&BlockRules>) -> Option<Reason> {
@@ -119,7 +126,8 @@ fn without_rules(layout: Layout<'_>) -> Option<Reason> {
         } else {
             "It is not known what this architecture does with a block's number."
         };
-        return Some(Reason::new(Outcome::Unknown, text));
+        let reason = Reason::new(Outcome::Unknown, text);
+        return Some(reason.remark("Drop blocks only if you can test the result."));
     }
     // An array that we do not know may have an item for each MTP block too.
     let (own, keys) = (facts.key("."), facts.model.keys());
@@ -134,7 +142,7 @@ fn without_rules(layout: Layout<'_>) -> Option<Reason> {
             && !is_known(key.name())
     })?;
     let text = format!("{} may have an item for each block.", Escaped::name(doubtful.name()));
-    Some(Reason::new(Outcome::Unknown, text))
+    Some(Reason::new(Outcome::Unknown, text).remark("If it has, give it its new value yourself."))
 }
 
 /// The keys of the inputs and of the result.
