@@ -11,6 +11,7 @@ use crate::discover::{InputFile, NamePrefix, shard_name_within};
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::model::{Model, ModelKind};
+use crate::record::ChangedTensors;
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::leads_to;
@@ -23,6 +24,8 @@ pub(crate) struct Checksums {
     pub joined: Option<Published>,
     /// The published files that the model was made from, if it is not those files themselves.
     pub rebuilt: Option<Rebuilt>,
+    /// What the origin record says of tensors that the user has changed.
+    pub changed_tensors: Option<ChangedTensors>,
     pub findings: Vec<Finding>,
 }
 
@@ -45,6 +48,8 @@ impl Checksums {
             model.findings.iter().filter_map(|f| f.file.as_deref()).collect();
         let published_paths = model.published_paths(dirs);
         let mut origin = OriginClaims::about(dirs, model);
+        let changed_tensors = origin.changed_tensors.take();
+        search.outdated.extend(changed_tensors.iter().flat_map(|changed| &changed.outdated));
         let (mut per_file, mut are_all_given) = (Vec::new(), true);
         for (index, file) in model.files.iter().enumerate() {
             let edits = model.edits_of(index);
@@ -76,6 +81,7 @@ impl Checksums {
             }
             if let Some(published) = &mut published {
                 published.is_under_name_of_set |= is_known_by_number;
+                published.predates_surgery = search.outdated.contains(&published.sha256);
                 if let Some(user) = user.filter(|_| is_given && edits.is_some()) {
                     published.is_about_present_bytes = user.is_about_present_bytes;
                     published.is_in_distant_list =
@@ -96,7 +102,8 @@ impl Checksums {
         search.report_unused(model, given.filter(|_| !is_shared));
 
         let is_list_in_use = is_shared || per_file.iter().any(Option::is_some);
-        let mut checksums = Self { per_file, joined, rebuilt: None, findings: search.findings };
+        let mut checksums =
+            Self { per_file, joined, rebuilt: None, changed_tensors, findings: search.findings };
         if !are_all_given {
             checksums.rebuilt = origin.rebuilt;
             checksums.findings.extend(origin.findings);
@@ -118,6 +125,7 @@ impl Checksums {
             per_file: vec![None; model.files.len()],
             joined: None,
             rebuilt: None,
+            changed_tensors: None,
             findings: Vec::new(),
         }
     }
@@ -155,6 +163,11 @@ impl Checksums {
         records.into_iter().find(|record| !record.may_be_git_id)
     }
 
+    /// Whether gguf has dropped tensors of the model, or has taken some from another.
+    pub fn are_after_surgery(&self) -> bool {
+        self.changed_tensors.as_ref().is_some_and(|changed| changed.is_surgery)
+    }
+
     /// How many files a checksum vouches for.
     pub fn covered(&self) -> usize {
         self.per_file.iter().filter(|own| own.is_some() || self.joined.is_some()).count()
@@ -183,11 +196,14 @@ impl Checksums {
     }
 
     pub fn files_not_covered<'m>(&self, model: &'m Model) -> Vec<&'m Path> {
-        if self.rebuilt.as_ref().is_some_and(Rebuilt::covers_all) {
-            return Vec::new();
+        let is_covered = |own: &Option<_>| own.is_some() || self.joined.is_some();
+        let mut covered = Vec::from_iter(self.per_file.iter().map(is_covered));
+        let as_rebuilt = self.rebuilt.iter().flat_map(|rebuilt| rebuilt.covered_shards(model));
+        for (shard, _) in model.shards.iter().zip(as_rebuilt).filter(|&(_, is_covered)| is_covered)
+        {
+            covered[shard.files.clone()].fill(true);
         }
-        let files = model.files.iter().zip(&self.per_file);
-        let not_covered = files.filter(|(_, own)| own.is_none() && self.joined.is_none());
+        let not_covered = model.files.iter().zip(covered).filter(|&(_, is_covered)| !is_covered);
         not_covered.map(|(file, _)| &*file.path).collect()
     }
 }

@@ -62,6 +62,8 @@ pub(crate) struct Published {
     pub is_about_present_bytes: bool,
     /// `edit --write-checksum` would not find the list that has this checksum.
     pub is_in_distant_list: bool,
+    /// The file had this checksum before gguf dropped or took tensors.
+    pub predates_surgery: bool,
 }
 
 impl From<StoreChecksum> for Published {
@@ -175,6 +177,11 @@ impl Published {
         }
         if !Capabilities::of(file).can_change {
             return problem.hint(ON_A_SERVER);
+        }
+        if self.predates_surgery {
+            let cause = "that checksum is from before you dropped or took tensors with gguf";
+            return with_renewal_command(problem.detail(cause), file)
+                .instead_of_download("that is no damage; renew the list, or leave it out");
         }
         if self.file_has_edit_record {
             return problem

@@ -1,6 +1,6 @@
 //! Looks for a file's checksum in the publisher's records, and in the lists near the file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::list::Flaw;
@@ -11,7 +11,7 @@ use crate::display::Escaped;
 use crate::model::Model;
 use crate::model::edits::EditRecord;
 use crate::remedy::{Flag, phrase};
-use crate::source::{DirCache, MemberName, recorded_checksums};
+use crate::source::{DirCache, MemberName, Sha256, recorded_checksums};
 use crate::storage::folder_of;
 use crate::{Code, Finding};
 
@@ -21,12 +21,14 @@ pub(super) struct Search<'a> {
     dirs: &'a DirCache<'a>,
     /// Lists that should cover the model, and whether each had something to say of it.
     used: BTreeMap<PathBuf, bool>,
+    /// The checksums from before a surgery, which say nothing of the model as it is now.
+    pub outdated: BTreeSet<Sha256>,
     pub findings: Vec<Finding>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(dirs: &'a DirCache<'a>) -> Self {
-        Self { dirs, used: BTreeMap::new(), findings: Vec::new() }
+        Self { dirs, used: BTreeMap::new(), outdated: BTreeSet::new(), findings: Vec::new() }
     }
 
     /// The file's checksum from any source but a list that the user gave.
@@ -49,6 +51,7 @@ impl<'a> Search<'a> {
             found.extend(self.beside(hop));
         }
         if let Some(record) = edits {
+            found.retain(|published| !self.outdated.contains(&published.sha256));
             keep_earliest_version(&mut found, record);
         }
         self.agreed(&file.path, found)
@@ -74,6 +77,7 @@ impl<'a> Search<'a> {
 
     /// No source outranks another: a list made from a bad download must not hide the Hub's record.
     pub fn agreed(&mut self, file: &Path, mut found: Vec<Published>) -> Option<Published> {
+        found.retain(|published| !self.outdated.contains(&published.sha256));
         found.sort_by_key(|published| (published.may_be_git_id, published.len.is_none()));
         let best = found.first()?;
         let differs = |other: &&Published| other.sha256 != best.sha256 && !other.may_be_git_id;

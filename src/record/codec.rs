@@ -26,6 +26,10 @@ impl Encoder {
         self.0.extend_from_slice(bytes);
     }
 
+    pub fn digest(&mut self, digest: u128) {
+        self.raw(&digest.to_le_bytes());
+    }
+
     pub fn name(&mut self, name: &OsStr) {
         self.bytes(name.as_encoded_bytes());
     }
@@ -63,6 +67,10 @@ impl<'a> Decoder<'a> {
 
     pub fn raw<const LEN: usize>(&mut self) -> Option<[u8; LEN]> {
         self.0.split_off(..LEN)?.try_into().ok()
+    }
+
+    pub fn digest(&mut self) -> Option<u128> {
+        self.raw().map(u128::from_le_bytes)
     }
 
     pub fn array<const LEN: usize>(&mut self) -> Option<[u8; LEN]> {

@@ -1,6 +1,7 @@
 //! The files that gguf keeps beside a model: their names, and the log that most of them are.
 //! docs/contributing/formats.md gives each layout.
 
+mod changed_tensors;
 mod codec;
 pub(crate) mod kept;
 pub(crate) mod log;
@@ -9,6 +10,7 @@ pub(crate) mod old;
 mod origin;
 pub(crate) mod repair_journal;
 
+pub(crate) use changed_tensors::{ChangedTensors, Mark};
 pub(crate) use codec::{Decoder, Encoder};
 pub(crate) use kept::{Fingerprint, KeptContents, KeptRecord, OldRange};
 pub(crate) use names::{OwnFile, is_remnant_of, is_text, signature};

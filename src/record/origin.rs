@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_128;
 
+use super::changed_tensors::{ChangedTensors, Mark};
 use super::codec::{Decoder, Encoder};
 use super::log::{START_LEN, start_of_log};
 use super::names::signature;
@@ -13,6 +14,8 @@ use crate::format::MAX_SHARDS;
 use crate::storage::name_from_bytes;
 
 const START: [u8; START_LEN as usize] = start_of_log(signature::ORIGIN, 1);
+/// A release that knows only version 1 must not use the record of a model with changed tensors.
+const START_IF_CHANGED: [u8; START_LEN as usize] = start_of_log(signature::ORIGIN, 2);
 
 /// The tables of a million tensors fit into this.
 pub(crate) const LONGEST_ORIGIN: u64 = 256 << 20;
@@ -37,6 +40,7 @@ pub(crate) struct OriginRecord {
     pub samples: Vec<TensorSample>,
     /// After an update, this is the stored record of the old version.
     pub before_update: Option<Vec<u8>>,
+    pub changed_tensors: Option<ChangedTensors>,
 }
 
 /// A published file.
@@ -134,11 +138,22 @@ impl OriginRecord {
 
     /// Whether it has nothing that is worth a file.
     pub fn is_blank(&self) -> bool {
-        self.address.is_none() && !self.has_checksums() && self.before_update.is_none()
+        let has_history = self.before_update.is_some() || self.changed_tensors.is_some();
+        self.address.is_none() && !self.has_checksums() && !has_history
+    }
+
+    /// Whether tensors were dropped or taken, so that the published files cannot be put together again.
+    pub fn is_after_surgery(&self) -> bool {
+        self.changed_tensors.as_ref().is_some_and(|changed| changed.is_surgery)
+    }
+
+    pub fn marks(&self) -> &[Mark] {
+        self.changed_tensors.as_ref().map_or(&[], |changed| &changed.marks)
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = Encoder(START.to_vec());
+        let start = if self.changed_tensors.is_some() { START_IF_CHANGED } else { START };
+        let mut out = Encoder(start.to_vec());
         out.name(self.address.as_deref().unwrap_or(Path::new("")).as_os_str());
         out.bytes(self.commit.as_deref().unwrap_or_default().as_bytes());
         out.list(&self.files, |out, file| {
@@ -154,20 +169,20 @@ impl OriginRecord {
         out.list(&self.shards, |out, shard| {
             out.number(shard.len);
             out.number(shard.data_start);
-            out.raw(&shard.header.to_le_bytes());
+            out.digest(shard.header);
         });
-        out.list(&self.edited_headers, |out, digest| out.raw(&digest.to_le_bytes()));
+        out.list(&self.edited_headers, |out, digest| out.digest(*digest));
         out.list(&self.samples, |out, sample| {
             out.number(sample.shard as u64);
             out.number(sample.len);
             for (offset, digest) in sample.places {
                 out.number(offset);
-                out.raw(&digest.to_le_bytes());
+                out.digest(digest);
             }
         });
         out.list(self.before_update.as_slice(), |out, stored| out.bytes(stored));
-        let digest = XxHash3_128::oneshot(&out.0);
-        out.raw(&digest.to_le_bytes());
+        self.changed_tensors.iter().for_each(|changed| changed.encode(&mut out));
+        out.digest(XxHash3_128::oneshot(&out.0));
         out.0
     }
 
@@ -180,8 +195,9 @@ impl OriginRecord {
         if XxHash3_128::oneshot(content).to_le_bytes() != *digest {
             return Err(OriginFault::Damaged);
         }
-        let fields = content.strip_prefix(&START).ok_or(OriginFault::FromLaterVersion)?;
-        let record = take_record(&mut Decoder(fields));
+        let fields = content.strip_prefix(&START).or(content.strip_prefix(&START_IF_CHANGED));
+        let from = &mut Decoder(fields.ok_or(OriginFault::FromLaterVersion)?);
+        let record = take_record(from, content.starts_with(&START_IF_CHANGED));
         record.filter(Self::is_consistent).ok_or(OriginFault::Damaged)
     }
 
@@ -211,6 +227,8 @@ impl OriginRecord {
             && !self.shards.is_empty()
             && (self.recipes.is_empty() || self.recipes.len() == self.files.len())
             && self.samples.iter().all(is_sound_sample)
+            && self.marks().iter().all(|mark| is_in_shard(mark.shard, mark.offset, mark.len))
+            && self.marks().is_sorted_by(|mark, next| mark.tensor < next.tensor)
             && self.recipes.iter().all(is_sound_recipe)
             && data_len <= local_len.saturating_mul(2).saturating_add(MOST_EXTRA_DATA)
             && parts.map(PrefixPart::len).fold(0, u64::saturating_add) <= MOST_PREFIX_BYTES
@@ -232,7 +250,7 @@ fn put_recipe(out: &mut Encoder, recipe: &Recipe) {
             PrefixPart::Key { len, digest } => {
                 out.number(0);
                 out.number(*len);
-                out.raw(&digest.to_le_bytes());
+                out.digest(*digest);
             }
             PrefixPart::Bytes(bytes) => {
                 out.number(1);
@@ -246,7 +264,7 @@ fn put_recipe(out: &mut Encoder, recipe: &Recipe) {
     });
 }
 
-fn take_record(from: &mut Decoder<'_>) -> Option<OriginRecord> {
+fn take_record(from: &mut Decoder<'_>, has_changed_tensors: bool) -> Option<OriginRecord> {
     let (address, commit) = (from.text()?, from.text()?);
     let record = OriginRecord {
         address: (!address.is_empty()).then(|| address.into()),
@@ -255,15 +273,20 @@ fn take_record(from: &mut Decoder<'_>) -> Option<OriginRecord> {
         recipes: from.list_of_at_most(MAX_SHARDS, take_recipe)?,
         shards: from.list_of_at_most(MAX_SHARDS, |from| {
             let (len, data_start) = (from.number()?, from.number()?);
-            Some(RecordedShard { len, data_start, header: take_digest(from)? })
+            Some(RecordedShard { len, data_start, header: from.digest()? })
         })?,
-        edited_headers: from.list_of_at_most(2, take_digest)?,
+        edited_headers: from.list_of_at_most(2, Decoder::digest)?,
         samples: from.list_of_at_most(MOST_SAMPLES as u64, |from| {
             let (shard, len) = (from.up_to(MAX_SHARDS)? as usize, from.up_to(LONGEST_SAMPLE)?);
-            let mut place = || Some((from.number()?, take_digest(from)?));
+            let mut place = || Some((from.number()?, from.digest()?));
             Some(TensorSample { shard, len, places: [place()?, place()?] })
         })?,
         before_update: from.list_of_at_most(1, |from| Some(from.bytes()?.to_vec()))?.pop(),
+        changed_tensors: if has_changed_tensors {
+            Some(ChangedTensors::decode(from)?)
+        } else {
+            None
+        },
     };
     from.0.is_empty().then_some(record)
 }
@@ -282,7 +305,7 @@ fn take_file(from: &mut Decoder<'_>) -> Option<OriginFile> {
 
 fn take_recipe(from: &mut Decoder<'_>) -> Option<Recipe> {
     let take_part = |from: &mut Decoder<'_>| match from.up_to(1)? {
-        0 => Some(PrefixPart::Key { len: from.number()?, digest: take_digest(from)? }),
+        0 => Some(PrefixPart::Key { len: from.number()?, digest: from.digest()? }),
         _ => Some(PrefixPart::Bytes(from.bytes()?.to_vec())),
     };
     Some(Recipe {
@@ -293,8 +316,4 @@ fn take_recipe(from: &mut Decoder<'_>) -> Option<Recipe> {
             Some(Run { start, shard, offset: from.number()?, len: from.number()? })
         })?,
     })
-}
-
-fn take_digest(from: &mut Decoder<'_>) -> Option<u128> {
-    from.raw().map(u128::from_le_bytes)
 }

@@ -173,7 +173,8 @@ impl<'m> DataChecks<'m> {
             ));
         }
         let rebuilt = checksums.rebuilt.as_ref().filter(|_| read.matched_rebuilt > 0);
-        passed.extend(rebuilt.map(|rebuilt| describe_match(rebuilt, read.matched_rebuilt)));
+        let has_new_names = checksums.changed_tensors.iter().any(|it| !it.new_names.is_empty());
+        passed.extend(rebuilt.map(|it| describe_match(it, read.matched_rebuilt, has_new_names)));
         let is_required = self.require_checksums;
         let manifest_covers_all = by_manifest.as_ref().is_some_and(Vec::is_empty);
         if let (Some(of_manifest), Some(manifest)) = (by_manifest, self.manifest) {
@@ -190,6 +191,9 @@ impl<'m> DataChecks<'m> {
         if passed.is_empty() && !findings.iter().any(Finding::is_error) {
             let has_any = !checksums.origins().is_empty() || self.manifest.is_some();
             let reason = match (has_any, model.is_sound()) {
+                (false, _) if checksums.are_after_surgery() => {
+                    "it has none since you changed its tensors"
+                }
                 (false, _) => "none was found",
                 (true, false) => INCOMPLETE,
                 (true, true) => "the data could not be read",
@@ -199,6 +203,13 @@ impl<'m> DataChecks<'m> {
         let covered_all = manifest_covers_all
             || read.matched_files.len() == model.expected_files
             || rebuilt.is_some_and(|rebuilt| read.matched_rebuilt == rebuilt.files.len());
+        if checksums.are_after_surgery()
+            && let changed @ 1.. = checksums.files_not_covered(model).len()
+            && !covered_all
+        {
+            let files = Count::from(changed).of("file");
+            passed.push(format!("there is none for {files} since you changed the tensors"));
+        }
         Check::made(CheckKind::Checksums, findings, passed.join("; ")).partial_unless(covered_all)
     }
 

@@ -22,6 +22,9 @@ impl Stage<'_> for RebuiltChecker<'_> {
 
 /// For each shard, the bytes that are neither its header nor a part of a published file.
 pub(super) fn padding_of(model: &Model, rebuilt: &Rebuilt) -> Vec<Ranges> {
+    if rebuilt.is_partial {
+        return vec![Ranges::default(); model.shards.len()];
+    }
     let mut published = vec![Vec::new(); model.shards.len()];
     rebuilt.runs().for_each(|run| published[run.shard].push(run.local_range()));
     let padding = |(shard, runs): (&Shard, Vec<_>)| {
@@ -56,7 +59,7 @@ impl Stage<'_> for PaddingCheck<'_> {
 }
 
 /// What the check of the checksums says if this many published files have matched.
-pub(super) fn describe_match(rebuilt: &Rebuilt, matched: usize) -> String {
+pub(super) fn describe_match(rebuilt: &Rebuilt, matched: usize, has_new_names: bool) -> String {
     let kind = if rebuilt.is_from_publisher() { "published" } else { "original" };
     let files = match (matched, rebuilt.files.len()) {
         (1, 1) => format!("the {kind} file"),
@@ -64,6 +67,15 @@ pub(super) fn describe_match(rebuilt: &Rebuilt, matched: usize) -> String {
         (some, all) => format!("{} of {} {kind} files", Count::from(some), Count::from(all)),
     };
     let record = Escaped::path(rebuilt.path.file_name().unwrap_or_default());
-    let except = if rebuilt.is_edited { ", except for the edited keys" } else { "" };
+    if rebuilt.is_partial {
+        return format!(
+            "the unchanged data matches the SHA-256 of {files}, as recorded in {record}"
+        );
+    }
+    let except = match (rebuilt.is_edited, has_new_names) {
+        (_, true) => ", except for the new names and any edited keys",
+        (true, false) => ", except for the edited keys",
+        (false, false) => "",
+    };
     format!("it matches the SHA-256 of {files}, as recorded in {record}{except}")
 }

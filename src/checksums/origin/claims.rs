@@ -7,6 +7,7 @@ use crate::checksums::published::Published;
 use crate::checksums::search::{Search, publisher_records};
 use crate::display::Escaped;
 use crate::model::{Model, ModelKind};
+use crate::record::ChangedTensors;
 use crate::remedy::{phrase, verb};
 use crate::source::DirCache;
 use crate::{Code, Finding};
@@ -16,6 +17,7 @@ pub(in crate::checksums) struct OriginClaims {
     /// One for each of [`Model::files`] if those are the published files, and otherwise none.
     pub per_file: Vec<Option<Published>>,
     pub rebuilt: Option<Rebuilt>,
+    pub changed_tensors: Option<ChangedTensors>,
     pub findings: Vec<Finding>,
 }
 
@@ -25,11 +27,20 @@ impl OriginClaims {
         if model.shards.is_empty() {
             return Self::default();
         }
-        let origin = match Origin::find(dirs, model) {
-            Ok(Some(origin)) if origin.record.has_checksums() => origin,
-            Ok(_) => return Self::default(),
-            Err(problem) => return Self::only(problem),
-        };
+        match Origin::find(dirs, model) {
+            Ok(Some(origin)) => {
+                let changed_tensors = origin.record.changed_tensors.clone();
+                Self { changed_tensors, ..Self::of(dirs, model, origin) }
+            }
+            Ok(None) => Self::default(),
+            Err(problem) => Self::only(problem),
+        }
+    }
+
+    fn of(dirs: &DirCache<'_>, model: &Model, origin: Origin) -> Self {
+        if !origin.record.has_checksums() {
+            return Self::default();
+        }
         let mut per_file = checksums_of_copies(dirs, model, &origin);
         // The search for the other checksums reports their problems.
         let replaced = replaced_files(&dirs.with_own_problems(), model, &origin, &per_file);
@@ -107,6 +118,9 @@ fn replaced_files(
         } else {
             others.retain(|other| !other.predates_file);
         }
+        if let Some(changed) = &origin.record.changed_tensors {
+            others.retain(|other| !changed.outdated.contains(&other.sha256));
+        }
         let contradicts = |other: &Published| match ours {
             Some(ours) => !other.may_be_git_id && other.sha256 != ours.sha256,
             None => has_new_header,
@@ -139,5 +153,8 @@ fn rebuild(
         return Err(differs(index, "length"));
     }
     let recipes = recipes_for(&mut record, &outline).ok_or_else(|| differs(0, "header"))?;
-    Ok(Rebuilt { path, files: record.files, recipes, is_edited: headers == HeaderState::Edited })
+    let is_edited = headers == HeaderState::Edited
+        || record.changed_tensors.as_ref().is_some_and(|changed| !changed.new_names.is_empty());
+    let is_partial = record.is_after_surgery() && record.files.iter().any(|f| f.checksum.is_none());
+    Ok(Rebuilt { path, files: record.files, recipes, is_edited, is_partial })
 }

@@ -93,11 +93,11 @@ impl Origin {
         };
         // The user may have renamed the model, and not its record.
         let headers =
-            outline.shard(0).map(|first| &first.header).into_iter().chain(&outline.unedited);
+            outline.shard(0).map(|first| &first.header).into_iter().chain(outline.unedited());
         let digests = Vec::from_iter(headers.map(header_digest));
         // Without its undo file, an edited copy of a published file could only fail its checksum.
         let can_match = |record: &OriginRecord| {
-            outline.unedited.is_some()
+            outline.unedited().is_some()
                 || !record.recipes.is_empty()
                 || outline.header_state(record) != HeaderState::Edited
         };

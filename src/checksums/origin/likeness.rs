@@ -5,8 +5,9 @@ use std::collections::HashMap;
 
 use twox_hash::XxHash3_128;
 
+use super::tables::table_digest;
 use crate::discover::joined;
-use crate::format::Header;
+use crate::format::{Header, Tensor};
 use crate::model::Model;
 use crate::record::{OriginRecord, TensorSample};
 use crate::storage::{FileSystem, Source};
@@ -19,12 +20,12 @@ pub(crate) fn header_digest(header: &Header) -> u128 {
 pub(crate) struct Outline {
     /// By their places in the set. A shard that cannot be read is `None`.
     pub shards: Vec<Option<ShardOutline>>,
-    /// The first header without the user's edits, if it has any.
-    pub unedited: Option<Header>,
 }
 
 pub(crate) struct ShardOutline {
     pub header: Header,
+    /// The header without the user's edits, if it has any.
+    pub unedited: Option<Header>,
     pub len: u64,
     /// Whether it is as long as its header says.
     pub is_whole: bool,
@@ -34,7 +35,7 @@ pub(crate) struct ShardOutline {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HeaderState {
     Same,
-    /// The first has keys that the user has changed with gguf.
+    /// The user has changed keys or names with gguf.
     Edited,
     /// Something else has changed the shard with this index.
     Changed(usize),
@@ -63,9 +64,31 @@ impl Outline {
             let index = shard.number.saturating_sub(1) as usize;
             shards.resize_with(shards.len().max(index + 1), || None);
             let (header, is_whole) = (shard.header.clone(), shard.len >= shard.least_len);
-            shards[index] = Some(ShardOutline { header, len: shard.len, is_whole });
+            let edits = model.edits_of(shard.files.start);
+            let unedited = edits.and_then(|edits| edits.original_header());
+            shards[index] = Some(ShardOutline { header, unedited, len: shard.len, is_whole });
         }
-        Self { shards, unedited: model.edits_of(0).and_then(|edits| edits.original_header()) }
+        Self { shards }
+    }
+
+    /// The first header without the user's edits, if it has any.
+    pub fn unedited(&self) -> Option<&Header> {
+        self.shard(0)?.unedited.as_ref()
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
+        self.shards.iter().flatten().flat_map(|shard| shard.header.tensors())
+    }
+
+    /// The tensors under the names that they have without the user's edits.
+    pub fn unedited_tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
+        let shards = self.shards.iter().flatten();
+        shards.flat_map(|shard| shard.unedited.as_ref().unwrap_or(&shard.header).tensors())
+    }
+
+    /// The digests of the table as it is, and as it is without the user's edits.
+    pub fn table_digests(&self) -> [u128; 2] {
+        [table_digest(self.tensors()), table_digest(self.unedited_tensors())]
     }
 
     pub fn shard(&self, index: usize) -> Option<&ShardOutline> {
@@ -99,8 +122,12 @@ impl Outline {
         }
         let is_known =
             |digest| digest == recorded.header || record.edited_headers.contains(&digest);
-        let unedited = self.unedited.as_ref().map(header_digest);
-        if index == 0 && (is_known(present) || unedited.is_some_and(is_known)) {
+        let unedited = shard.unedited.as_ref().map(header_digest);
+        let is_edited = match index {
+            0 => is_known(present) || unedited.is_some_and(is_known),
+            _ => unedited == Some(recorded.header),
+        };
+        if is_edited {
             return HeaderState::Edited;
         }
         HeaderState::Changed(index)
@@ -121,6 +148,9 @@ impl Outline {
         record: &OriginRecord,
         read: impl Fn(usize, u64, &mut [u8]) -> bool,
     ) -> Likeness {
+        if self.is_from_before_changes(record, &read) {
+            return Likeness::Another;
+        }
         let (mut all, mut by_shard) = (Tally::default(), HashMap::<usize, Tally>::new());
         for sample in &record.samples {
             let Some(is_same) = self.has_sample(record, sample, &read) else { continue };
@@ -159,6 +189,35 @@ impl Outline {
             return Likeness::Another;
         }
         Likeness::Similar
+    }
+
+    /// Whether this is the model as it was before the user changed its tensors. That may differ from
+    /// the recorded one in a single byte, so the samples cannot show it.
+    fn is_from_before_changes(
+        &self,
+        record: &OriginRecord,
+        read: impl Fn(usize, u64, &mut [u8]) -> bool,
+    ) -> bool {
+        let Some(changed) = &record.changed_tensors else { return false };
+        if matches!(self.header_state(record), HeaderState::Changed(_))
+            && self.table_digests().iter().any(|table| changed.earlier_tables.contains(table))
+        {
+            return true;
+        }
+        let (mut has_former_bytes, mut has_new_bytes) = (false, false);
+        for mark in changed.marks.iter().filter(|mark| mark.former.is_some()) {
+            let mut bytes = vec![0; mark.len as usize];
+            let Some(offset) = self.present_offset(record, mark.shard, mark.offset) else {
+                continue;
+            };
+            let is_there = self.shard(mark.shard).is_some_and(|s| offset + mark.len <= s.len);
+            if is_there && read(mark.shard, offset, &mut bytes) {
+                let found = XxHash3_128::oneshot(&bytes);
+                has_former_bytes |= mark.former == Some(found);
+                has_new_bytes |= mark.digest == found;
+            }
+        }
+        has_former_bytes && !has_new_bytes
     }
 
     /// `None` if damage hides the answer.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::likeness::Outline;
 use super::prefixes::{LongKeys, PublishedPrefix};
 use crate::display::{Count, Escaped};
-use crate::model::Model;
 use crate::model::edits::VersionHasher;
+use crate::model::{Model, Shard};
 use crate::record::{OriginFile, OriginRecord, Recipe, Run};
 use crate::remedy::Invocation;
 use crate::source::Sha256;
@@ -18,7 +18,7 @@ pub(crate) fn recipes_for(
     record: &mut OriginRecord,
     outline: &Outline,
 ) -> Option<Vec<Recipe<PublishedPrefix>>> {
-    let keys = LongKeys::in_any([&outline.shard(0)?.header].into_iter().chain(&outline.unedited));
+    let keys = LongKeys::in_any([&outline.shard(0)?.header].into_iter().chain(outline.unedited()));
     let mut recipes = Vec::new();
     for Recipe { prefixes, data_len, mut runs } in std::mem::take(&mut record.recipes) {
         for run in &mut runs {
@@ -39,8 +39,10 @@ pub(crate) struct Rebuilt {
     pub path: PathBuf,
     pub files: Vec<OriginFile>,
     pub recipes: Vec<Recipe<PublishedPrefix>>,
-    /// Whether the model has keys that the user has changed.
+    /// Whether the model has keys or names that the user has changed.
     pub is_edited: bool,
+    /// Whether surgery has left the model with data that is in none of the recipes.
+    pub is_partial: bool,
 }
 
 /// Some local shards, and the published files whose data is in those and in no others.
@@ -64,7 +66,22 @@ impl Rebuilt {
     }
 
     pub fn is_from_publisher(&self) -> bool {
-        self.files.iter().all(|file| file.checksum.is_some_and(|sum| sum.is_from_publisher))
+        let mut checksums = self.files.iter().filter_map(|file| file.checksum);
+        (self.covers_all() || self.is_partial) && checksums.all(|sum| sum.is_from_publisher)
+    }
+
+    /// For each shard, whether checksums cover all of its data.
+    pub fn covered_shards(&self, model: &Model) -> Vec<bool> {
+        if !self.is_partial {
+            return vec![self.covers_all(); model.shards.len()];
+        }
+        let mut covered = vec![0; model.shards.len()];
+        for (file, recipe) in self.files.iter().zip(&self.recipes) {
+            let runs = recipe.runs.iter().filter(|_| file.checksum.is_some());
+            runs.for_each(|run| covered[run.shard] += run.len);
+        }
+        let data_len = |shard: &Shard| shard.least_len.saturating_sub(shard.data_start());
+        model.shards.iter().zip(covered).map(|(shard, bytes)| bytes >= data_len(shard)).collect()
     }
 
     /// Whether reading the model from start to end gives the published data from start to end.

@@ -1,6 +1,6 @@
 //! Finds out what the local files lack.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::examine::{Examined, Rebuilt};
@@ -8,11 +8,12 @@ use super::fetcher::{Fetcher, FileEvidence, PublishedFile, not_a_copy};
 use super::job::FetchJob;
 use super::journal::RepairJournal;
 use super::work_file::{WorkFile, surviving_files};
+use crate::checksums::Sha256;
 use crate::discover::InputFile;
 use crate::display::{Escaped, Size};
 use crate::error::Result;
 use crate::job::{Claimant, Writable};
-use crate::model::edits::EditRecord;
+use crate::model::edits::Edits;
 use crate::plan::{Holdings, Plan, Ranges};
 use crate::progress::Event;
 use crate::record::Replacement;
@@ -25,8 +26,10 @@ use crate::{Code, Finding};
 pub(crate) enum Policy<'p> {
     /// It is damage, so it is overwritten where it is.
     Mend {
-        /// The record of the edits that the first file keeps.
-        edits: Option<&'p EditRecord>,
+        /// The records of the edits that the files keep.
+        edits: &'p Edits,
+        /// The checksums from before a surgery.
+        outdated: &'p BTreeSet<Sha256>,
         /// Whether another program has changed the keys, so that no result can match an old checksum.
         keeps_keys: bool,
     },

@@ -1,6 +1,6 @@
 //! Tells a damaged header from one that a publisher or a program has changed on purpose.
 
-use crate::format::{Header, Key, Value, is_split_key};
+use crate::format::{Header, Key, Tensor, Value, is_split_key};
 
 /// Damage that leaves a header readable, with other names or offsets in it, is this small at most.
 const MOST_GARBLED_BYTES: usize = 64;
@@ -48,7 +48,11 @@ pub(super) fn is_damaged_form_of(found: &FoundHeader<'_>, expected: &Header) -> 
         header.keys().map(|key| key.name()).eq(expected.keys().map(|key| key.name()));
     if !header.has_table_of(expected) || !has_same_names || header.encoding() != expected.encoding()
     {
-        return count <= MOST_GARBLED_BYTES && found.has_expected_len;
+        // One wrong byte may well be another letter.
+        let may_be_renamed = count > 1 || !found.is_known_version;
+        let is_on_purpose =
+            has_same_names && has_meaningful_table(header, expected, may_be_renamed);
+        return count <= MOST_GARBLED_BYTES && found.has_expected_len && !is_on_purpose;
     }
     let mut changed = header.keys().zip(expected.keys()).filter(|(ours, theirs)| ours != theirs);
     changed.any(|(ours, theirs)| {
@@ -57,6 +61,19 @@ pub(super) fn is_damaged_form_of(found: &FoundHeader<'_>, expected: &Header) -> 
         let is_number = !matches!(ours, Value::String(_) | Value::Array(_));
         is_split || is_garbled(ours, theirs) || found.is_known_version && !is_number
     })
+}
+
+/// Whether tensors differ only as they would if someone had renamed them, or had taken them from
+/// another quantization. Damage seldom gives a usual name, or another type of just the same size.
+fn has_meaningful_table(ours: &Header, theirs: &Header, may_be_renamed: bool) -> bool {
+    let is_usual = |byte: &u8| byte.is_ascii_lowercase() || b"0123456789._".contains(byte);
+    let is_meaningful = |(ours, theirs): (Tensor<'_>, Tensor<'_>)| {
+        let mut new_letters = different_bytes(ours.name(), theirs.name()).map(|(ours, _)| ours);
+        new_letters.all(|letter| may_be_renamed && is_usual(letter))
+            && (ours.offset(), ours.byte_size()) == (theirs.offset(), theirs.byte_size())
+            && ours.dims().eq(theirs.dims())
+    };
+    ours.encoding() == theirs.encoding() && ours.tensors().zip(theirs.tensors()).all(is_meaningful)
 }
 
 /// Whether a text has got bytes that no text has.

@@ -9,23 +9,25 @@ use std::slice;
 use super::fetcher::not_a_copy;
 use super::files::{agrees_with, behind_links};
 use super::header_damage::{FoundHeader, different_bytes, is_damaged_form_of};
+use super::new_names::NewNames;
 use crate::Error;
 use crate::check::diff::key_differences;
 use crate::checksums::{Checksums, Origin};
 use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::format::{Header, MAGIC, ReadError, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, Tensor};
-use crate::model::edits::{EditPaths, EditRecord, KeyChange};
-use crate::model::{Model, ModelKind};
+use crate::model::edits::{EditPaths, EditRecord, Edits, KeyChange, SetRecord};
+use crate::model::{Model, ModelKind, Shard};
 use crate::plan::{KnownShard, Plan, ShardPlan, SourceModel, derived};
+use crate::record::ChangedTensors;
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::{FileSystem, Joined, Source, SourceReader};
 
 pub(crate) struct LocalLayout {
     pub plan: Plan,
-    /// The record of the edits that the first file keeps.
-    pub edits: Option<EditRecord>,
+    /// The records of the edits that the files keep.
+    pub edits: Edits,
     /// The keys that damage has changed.
     pub damaged_keys: Vec<KeyChange>,
 }
@@ -39,6 +41,8 @@ pub(crate) struct LayoutFinder<'a> {
     /// Where each file of the local model is or should be.
     pub places: &'a [PathBuf],
     pub keep_keys: bool,
+    /// What the local model's origin record says of its tensors.
+    pub changed_tensors: Option<&'a ChangedTensors>,
 }
 
 /// What is on the disk of one local shard.
@@ -99,25 +103,33 @@ impl LayoutFinder<'_> {
         let opened = self.opened_headers();
         let read = |paths| LocalShard::read(self.fs, paths, opened.get(paths).copied());
         let shards: Vec<_> = groups.map(read).collect::<Result<_>>()?;
-        let is_same_division = self.is_same_division(&shards);
-        let edited = if is_in_parts { None } else { self.edited(&shards, is_same_division)? };
+        let mut edits = if is_in_parts { Edits::new() } else { self.edits(&shards)? };
+        let names = &NewNames::of(model, self.changed_tensors, edits.values());
+        let is_same_division = self.is_same_division(&shards, names);
         let derived = OnceCell::new();
 
         let (mut planned, mut damaged_keys) = (Vec::new(), Vec::new());
         for (index, shard) in shards.iter().enumerate() {
-            let edited = edited.as_ref().filter(|_| index == 0).map(|(plan, _)| plan.clone());
-            let exact = || is_same_division.then(|| ShardPlan::exact_copy(&model.shards[index]));
-            let expected = edited.or_else(exact);
+            let exact = is_same_division.then(|| &model.shards[index]);
+            let mut expected = None;
+            if let Some(record) = edits.get(&index) {
+                expected = self.edited(&shards, index, record, exact, names)?;
+            }
+            if expected.is_none() {
+                edits.remove(&index);
+                expected = exact.map(|theirs| names.apply_to(ShardPlan::exact_copy(theirs)));
+            }
             let chosen = match &expected {
-                Some(expected) if self.fits(shard, expected)? => Some(expected.clone()),
-                _ => self.as_it_is(shard, index, shards.len()),
+                Some(expected) if self.fits(shard, expected, names)? => Some(expected.clone()),
+                _ => self.as_it_is(shard, index, shards.len(), names),
             };
             let chosen = match chosen {
                 Some(chosen) => chosen,
                 None => {
-                    let all = derived.get_or_init(|| self.derive(&shards));
-                    let closest = self.closest(shard, all.get(index).map_or(&[], Vec::as_slice))?;
-                    closest.ok_or_else(|| self.refusal(shard, index))?
+                    let all = derived.get_or_init(|| self.derive(&shards, names));
+                    let forms = all.get(index).map_or(&[][..], Vec::as_slice);
+                    self.closest(shard, forms, names)?
+                        .ok_or_else(|| self.refusal(shard, index, names))?
                 }
             };
             if let (Some(found), Ok(right)) =
@@ -140,7 +152,7 @@ impl LayoutFinder<'_> {
         }
         let incomplete = || self.other(&self.local.label, "it does not have the same tensors");
         let plan = source.plan(planned).ok_or_else(incomplete)?;
-        Ok(LocalLayout { plan, edits: edited.map(|(_, record)| record), damaged_keys })
+        Ok(LocalLayout { plan, edits, damaged_keys })
     }
 
     /// The headers of the local shards that are one file each, so that no header is held twice.
@@ -165,20 +177,21 @@ impl LayoutFinder<'_> {
     }
 
     /// Whether each local shard is meant to have the tensors of the source's shard with its number.
-    fn is_same_division(&self, shards: &[LocalShard<'_>]) -> bool {
+    fn is_same_division(&self, shards: &[LocalShard<'_>], new_names: &NewNames) -> bool {
         let theirs = &self.source.shards;
         let has_other_tensors = |(index, ours): (usize, &LocalShard<'_>)| {
             let Some(header) = &ours.header else { return false };
+            let translated = new_names.as_in_source(header);
             let names = |header| Header::tensors(header).map(|tensor| tensor.name());
-            !names(header).eq(names(&theirs[index].header))
-                && ShardPlan::by_names(self.source, header).is_some_and(|own| own.len == ours.len)
+            !names(&translated).eq(names(&theirs[index].header))
+                && new_names.plan_for(self.source, header).is_some_and(|own| own.len == ours.len)
                 && self.has_right_split_keys(header, index, shards.len())
         };
         shards.len() == theirs.len() && !shards.iter().enumerate().any(has_other_tensors)
     }
 
     /// Whether the shard has this header, or what damage has left of it.
-    fn fits(&self, shard: &LocalShard<'_>, expected: &ShardPlan) -> Result<bool> {
+    fn fits(&self, shard: &LocalShard<'_>, expected: &ShardPlan, names: &NewNames) -> Result<bool> {
         // The zeros after the header may differ, and an interrupted repair hides the magic.
         let header = Header::parse_shared(expected.prefix.clone()).ok();
         let right = header.as_ref().map_or(&expected.prefix[..], Header::as_bytes);
@@ -187,7 +200,7 @@ impl LayoutFinder<'_> {
         }
         let Some(header) = header else { return Ok(false) };
         let has_own_keys =
-            |own: &Header| self.keep_keys && ShardPlan::by_names(self.source, own).is_some();
+            |own: &Header| self.keep_keys && names.plan_for(self.source, own).is_some();
         if shard.header.as_ref().is_some_and(has_own_keys) {
             return Ok(false);
         }
@@ -201,9 +214,15 @@ impl LayoutFinder<'_> {
     }
 
     /// The shard keeps its own header, if that has the source's keys and some of its tensors.
-    fn as_it_is(&self, shard: &LocalShard<'_>, index: usize, count: usize) -> Option<ShardPlan> {
+    fn as_it_is(
+        &self,
+        shard: &LocalShard<'_>,
+        index: usize,
+        count: usize,
+        names: &NewNames,
+    ) -> Option<ShardPlan> {
         let header = shard.header.as_ref().filter(|header| self.agrees(header, index, count))?;
-        let mut own = ShardPlan::by_names(self.source, header)?;
+        let mut own = names.plan_for(self.source, header)?;
         // Some writers leave out the padding at the very end, and that is no damage.
         let end_of =
             |tensor: Tensor<'_>| Some(header.data_start() + tensor.offset() + tensor.byte_size()?);
@@ -237,51 +256,66 @@ impl LayoutFinder<'_> {
             && value(SPLIT_TENSORS).is_none_or(|declared| declared == total)
     }
 
-    /// The first shard with the user's edits, unless it has been downloaded again since them.
+    /// The user's edits of each shard, unless it has been downloaded again since them.
+    fn edits(&self, shards: &[LocalShard<'_>]) -> Result<Edits> {
+        let undo = EditPaths::of(&behind_links(self.fs, &shards[0].paths[0])).undo;
+        let mut edits = Edits::new();
+        for (index, record) in SetRecord::read(self.fs, &undo)?.iter().flat_map(SetRecord::records)
+        {
+            let Some(shard) = shards.get(index) else { continue };
+            let (prefix, original) = (record.bytes_of(&record.after), record.original_prefix());
+            let is_closer_to_original = shard
+                .distance_to(&record.original, record.file_len(&original))?
+                < shard.distance_to(&prefix, record.file_len(&record.after))?;
+            let is_edit = |edited: Header| record.changes_only_keys_and_names(&edited);
+            if !is_closer_to_original && Header::parse_shared(prefix).is_ok_and(is_edit) {
+                edits.insert(index, record.clone());
+            }
+        }
+        Ok(edits)
+    }
+
+    /// The shard with this index, with its edits. `theirs` is the shard of the source with its tensors.
     fn edited(
         &self,
         shards: &[LocalShard<'_>],
-        is_same_division: bool,
-    ) -> Result<Option<(ShardPlan, EditRecord)>> {
-        let (shard, undo) =
-            (&shards[0], EditPaths::of(&behind_links(self.fs, &shards[0].paths[0])).undo);
-        let Some(record) = EditRecord::read(self.fs, &undo)? else { return Ok(None) };
-        let (prefix, original) = (record.bytes_of(&record.after), record.original_prefix());
-        let is_closer_to_original = shard
-            .distance_to(&record.original, record.file_len(&original))?
-            < shard.distance_to(&prefix, record.file_len(&record.after))?;
+        index: usize,
+        record: &EditRecord,
+        theirs: Option<&Shard>,
+        names: &NewNames,
+    ) -> Result<Option<ShardPlan>> {
+        let (shard, prefix) = (&shards[index], record.bytes_of(&record.after));
         let (Ok(edited), Some(original)) =
             (Header::parse_shared(prefix.clone()), record.original_header())
         else {
             return Ok(None);
         };
-        if is_closer_to_original || !record.changes_only_keys_and_names(&edited) {
-            return Ok(None);
-        }
-        let first = &self.source.shards[0];
         // The source may be a copy of the edited file.
-        let is_of_first =
-            [&original, &edited].iter().any(|own| own.as_bytes() == first.header.as_bytes());
-        let plan = if is_same_division && is_of_first {
-            let exact = ShardPlan::exact_copy(first);
-            Some(exact.with_other_prefix(first.data_start().min(first.len), prefix))
-        } else if [&original, &edited].iter().any(|own| self.agrees(own, 0, shards.len())) {
-            ShardPlan::by_names(self.source, &edited)
-        } else if shard.header.as_ref().is_some_and(|own| own.as_bytes() == edited.as_bytes()) {
-            return Err(self.other_header(&shard.paths[0], &original, 0));
-        } else {
-            None
+        let is_ours = |theirs: &&Shard| {
+            [&original, &edited].iter().any(|own| own.as_bytes() == theirs.header.as_bytes())
         };
-        Ok(plan.map(|plan| (plan, record)))
+        if let Some(theirs) = theirs.filter(is_ours) {
+            let exact = ShardPlan::exact_copy(theirs);
+            Ok(Some(exact.with_other_prefix(theirs.data_start().min(theirs.len), prefix)))
+        } else if [&original, &edited].iter().any(|own| self.agrees(own, index, shards.len())) {
+            Ok(names.plan_for(self.source, &edited))
+        } else if shard.header.as_ref().is_some_and(|own| own.as_bytes() == edited.as_bytes()) {
+            Err(self.other_header(&shard.paths[0], &original, index))
+        } else {
+            Ok(None)
+        }
     }
 
     /// For each local shard, the forms that a merge or a split can have given it.
-    fn derive(&self, shards: &[LocalShard<'_>]) -> Vec<Vec<ShardPlan>> {
+    fn derive(&self, shards: &[LocalShard<'_>], names: &NewNames) -> Vec<Vec<ShardPlan>> {
+        let with_names = |plan| names.apply_to(plan);
         if shards.len() == 1 {
             let merged = [false, true].map(|keeps| derived::merged(self.source, keeps));
-            return vec![merged.into_iter().flatten().collect()];
+            return vec![merged.into_iter().flatten().map(with_names).collect()];
         }
-        let known = shards.iter().enumerate().map(|(index, shard)| match &shard.header {
+        let translated = |shard: &LocalShard<'_>| Some(names.as_in_source(shard.header.as_ref()?));
+        let headers = Vec::from_iter(shards.iter().map(translated));
+        let known = shards.iter().enumerate().map(|(index, shard)| match &headers[index] {
             Some(header)
                 if self.has_right_split_keys(header, index, shards.len())
                     && ShardPlan::by_names(self.source, header).is_some() =>
@@ -292,22 +326,27 @@ impl LayoutFinder<'_> {
             _ => KnownShard::Nothing,
         });
         let forms = derived::resharded(self.source, &Vec::from_iter(known));
-        forms.into_iter().map(Vec::from_iter).collect()
+        forms.into_iter().map(|form| Vec::from_iter(form.map(with_names))).collect()
     }
 
-    fn closest(&self, shard: &LocalShard<'_>, forms: &[ShardPlan]) -> Result<Option<ShardPlan>> {
+    fn closest(
+        &self,
+        shard: &LocalShard<'_>,
+        forms: &[ShardPlan],
+        names: &NewNames,
+    ) -> Result<Option<ShardPlan>> {
         let mut fitting = Vec::new();
         for form in forms {
-            if self.fits(shard, form)? {
+            if self.fits(shard, form, names)? {
                 fitting.push((shard.distance_to(&form.prefix, form.len)?, form));
             }
         }
         Ok(fitting.into_iter().min_by_key(|(distance, _)| *distance).map(|(_, form)| form.clone()))
     }
 
-    fn refusal(&self, shard: &LocalShard<'_>, index: usize) -> Error {
+    fn refusal(&self, shard: &LocalShard<'_>, index: usize, names: &NewNames) -> Error {
         if let Some(header) = &shard.header {
-            return self.other_header(&shard.paths[0], header, index);
+            return self.other_header(&shard.paths[0], &names.as_in_source(header), index);
         }
         if shard.len == 0 {
             return self

@@ -23,6 +23,7 @@ mod job;
 mod journal;
 mod keeper;
 mod layout;
+mod new_names;
 mod one_by_one;
 mod other_files;
 mod other_weights;

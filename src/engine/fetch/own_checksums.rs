@@ -1,6 +1,8 @@
 //! Holds a repair against the checksums that the local files have themselves. The source's own
 //! checksums may have been made from a damaged copy, or from another version.
 
+use std::collections::BTreeSet;
+
 use super::diagnose::Restoration;
 use super::examine::Rebuilt;
 use super::fetcher::{PublishedFile, not_a_copy};
@@ -11,7 +13,7 @@ use crate::discover::InputFile;
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::model::Model;
-use crate::model::edits::{EditRecord, VersionHasher};
+use crate::model::edits::{EditRecord, Edits, VersionHasher};
 use crate::pass::{Chunk, Lane, Pass, Stage, Substitute};
 use crate::plan::{Holdings, Position, Side, TargetFile};
 use crate::progress::Phase;
@@ -29,21 +31,24 @@ pub(crate) fn use_local_checksums(
     published: &mut [PublishedFile<'_>],
     local: &Model,
     targets: &[TargetFile<'_>],
-    edits: Option<&EditRecord>,
+    edits: &Edits,
+    outdated: &BTreeSet<Sha256>,
 ) -> Result<()> {
     if targets.len() != published.len() {
         return Ok(());
     }
     for (index, (target, file)) in targets.iter().zip(published).enumerate() {
-        let (source, edits) = (target.source.model, edits.filter(|_| index == 0));
+        let (source, edits) = (target.source.model, edits.get(&index));
         if !file.is_copied_by(target, edits) {
             continue;
         }
         let own = local.files.iter().find(|own| own.path == target.path);
         let record = own.and_then(|own| Checksums::recorded_for(dirs, own));
-        match (&file.checksum, record) {
+        let is_current = |sum: &Published| !outdated.contains(&sum.sha256);
+        match (&file.checksum, record.filter(is_current)) {
             (Some(theirs), Some(ours)) if theirs.sha256 == ours.sha256 => {
-                file.is_known_version = true
+                // Someone may have put other weights into a file since it was downloaded.
+                file.is_known_version |= !ours.predates_file
             }
             (Some(_), Some(ours)) if !ours.predates_file => {
                 let origin = Escaped::path(&ours.origin);
@@ -56,8 +61,8 @@ pub(crate) fn use_local_checksums(
                 let is_of_original = |sum: &Published| {
                     edits.is_none_or(|edits| edits.versions_for(&sum.sha256).len() == 1)
                 };
-                let listed =
-                    Checksums::listed_for(dirs, target.path).into_iter().find(is_of_original);
+                let listed = Checksums::listed_for(dirs, target.path).into_iter();
+                let listed = listed.filter(is_current).find(is_of_original);
                 file.checksum = record.filter(|record| !record.predates_file).or(listed);
                 file.is_trusted = file.checksum.as_ref().is_some_and(|sum| sum.is_from_publisher);
             }
@@ -73,16 +78,18 @@ impl Restoration<'_, '_> {
     pub(super) fn check_own_checksums(
         &self,
         writes: &Writes,
-        edits: Option<&EditRecord>,
+        edits: &Edits,
+        outdated: &BTreeSet<Sha256>,
         keeps_keys: bool,
     ) -> Result<()> {
         let (dirs, holdings) = (DirCache::new(self.fetcher.engine.fs), self.holdings());
         let source = Escaped::path(&self.fetcher.source.model.label);
         for (&index, &wrong_bytes) in &writes.wrong_bytes {
-            let (file, edits) = (&self.files[index], edits.filter(|_| index == 0));
+            let (file, edits) = (&self.files[index], edits.get(&index));
             let (target, stat) = (&file.target, file.stat.expect("every file is there now"));
             let mut own = Checksums::listed_for(&dirs, target.path);
             own.extend(Checksums::recorded_for(&dirs, &input_file(target.path, stat)));
+            own.retain(|ours| !outdated.contains(&ours.sha256));
 
             // The repair has been made to match this checksum, so it needs no second reading.
             let original = self.published.iter().find(|file| file.is_copied_by(target, edits));

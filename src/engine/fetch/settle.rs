@@ -43,8 +43,8 @@ impl Restoration<'_, '_> {
         if self.only_completes() {
             self.check_has_no_losses(&writes)?;
         }
-        if let Policy::Mend { edits, keeps_keys } = self.policy
-            && let Err(error) = self.check_own_checksums(&writes, edits, keeps_keys)
+        if let Policy::Mend { edits, outdated, keeps_keys } = self.policy
+            && let Err(error) = self.check_own_checksums(&writes, edits, outdated, keeps_keys)
         {
             return Err(self.reject(&self.published_bytes(|_| true), error));
         }

@@ -6,12 +6,13 @@ use super::draft::{Draft, PublishedInputs};
 use super::store::{fits, open_model, remove, store, stored_record, warn_of_origin};
 use crate::Finding;
 use crate::check::diff::key_differences;
-use crate::checksums::{Checksums, lasting_address, origin_path};
+use crate::checksums::{Checksums, Outline, lasting_address, origin_path};
 use crate::discover::Discovery;
 use crate::error::{IoContext, Result};
 use crate::model::Model;
-use crate::plan::{Holdings, Side, SourceModel};
-use crate::record::{OriginFile, OriginRecord, RecordedChecksum};
+use crate::plan::{Holdings, Plan, Side, SourceModel};
+use crate::record::{ChangedTensors, OriginFile, OriginRecord, RecordedChecksum};
+use crate::source::DirCache;
 use crate::storage::{FileSystem, IoMode, first_nonzero};
 
 /// A sound model that local files have been fetched from.
@@ -50,6 +51,11 @@ pub(crate) fn record_origin_of_repair(
     let steps = || {
         let Some(old) = stored_record(fs, &files[0])? else { return Ok(()) };
         let Some(local) = open_model(fs, files)? else { return Ok(()) };
+        // No source knows more of what the user has done to the tensors.
+        let [table, unedited_table] = Outline::of(&local).table_digests();
+        if table != unedited_table || ChangedTensors::of(&DirCache::new(fs), &local).is_some() {
+            return Ok(());
+        }
         // A list may have been made from the very damage that has been repaired now.
         let is_of_publisher =
             |file: &OriginFile| file.checksum.is_some_and(|c| c.is_from_publisher);
@@ -112,6 +118,7 @@ fn has_same_version(old: &OriginRecord, new: &OriginRecord) -> bool {
         Vec::from_iter(record.samples.iter().map(|sample| sample.places.map(|place| place.1)))
     };
     old.has_checksums_of(new)
+        && old.changed_tensors == new.changed_tensors
         && old.shards[0].header == new.shards[0].header
         && digests(old) == digests(new)
 }
@@ -161,13 +168,8 @@ fn describe_model(
     let holdings =
         Holdings::of_namesakes(source, local, |ours, theirs| ours.describes_same(theirs));
     let plan = &holdings.plan;
-    let joined_name = &model.files[0].path.with_file_name(&model.merged_name);
-    let mut draft = Draft::of(PublishedInputs {
-        plan,
-        checksums: checksums.per_file.iter().map(|own| own.as_ref().map(Into::into)).collect(),
-        joined: checksums.joined.as_ref().map(|sum| (&**joined_name, RecordedChecksum::from(sum))),
-        edits: model.edits_of(0),
-    });
+    let mut draft = draft_of_source(plan, model, checksums);
+    draft.changed_tensors = checksums.changed_tensors.clone();
     draft.address = lasting_address(address);
     draft.commit = commit.filter(|_| draft.address.is_some()).map(String::from);
     if draft.is_copied_by(plan, local) {
@@ -186,8 +188,19 @@ fn describe_model(
     draft.finish(fs, local)
 }
 
+/// The files of `model` are the published ones, and the inputs of the plan.
+pub(super) fn draft_of_source(plan: &Plan, model: &Model, checksums: &Checksums) -> Draft {
+    let joined_name = &model.files[0].path.with_file_name(&model.merged_name);
+    Draft::of(PublishedInputs {
+        plan,
+        checksums: checksums.per_file.iter().map(|own| own.as_ref().map(Into::into)).collect(),
+        joined: checksums.joined.as_ref().map(|sum| (&**joined_name, RecordedChecksum::from(sum))),
+        edits: &model.edits,
+    })
+}
+
 /// Whether the source has anything but zeros outside its headers and the tensors that are held.
-fn has_bytes_left_out(fs: &dyn FileSystem, holdings: &Holdings<'_>) -> Result<bool> {
+pub(super) fn has_bytes_left_out(fs: &dyn FileSystem, holdings: &Holdings<'_>) -> Result<bool> {
     for (index, file) in holdings.plan.files.input.iter().enumerate() {
         for gap in holdings.pieces.gaps(Side::Input, index, file, file.header_len..file.len) {
             let source = fs.open(&file.path, IoMode::Buffered);

@@ -14,10 +14,10 @@ use crate::checksums::{
 use crate::error::Result;
 use crate::format::Header;
 use crate::job::{Job, Verb};
-use crate::model::ModelKind;
-use crate::model::edits::EditRecord;
+use crate::model::edits::{EditRecord, Edits};
+use crate::model::{Model, ModelKind};
 use crate::plan::{Pieces, Plan, PlanFile, Position, Side, Span, digest_of_header};
-use crate::record::{OriginFault, OriginFile, OriginRecord};
+use crate::record::{ChangedTensors, OriginFault, OriginFile, OriginRecord};
 use crate::source::{DirCache, origin_of};
 use crate::storage::{FileSystem, IoMode};
 use crate::{Code, Error, Finding};
@@ -26,8 +26,8 @@ use crate::{Code, Error, Finding};
 pub(crate) struct JobOrigin<'a> {
     pub fs: &'a dyn FileSystem,
     pub job: &'a Job,
-    /// The record of the edits of the first input.
-    pub edits: Option<&'a EditRecord>,
+    /// The record of each input's edits.
+    pub edits: &'a Edits,
     /// Whether the outputs and the plan's headers have all that the checksums of the inputs cover.
     pub can_be_rebuilt: bool,
     /// Whether the outputs were there before this job.
@@ -104,6 +104,7 @@ impl JobOrigin<'_> {
     fn describe(&self, files: &[PathBuf]) -> Result<Option<OriginRecord>> {
         let (job, plan) = (self.job, &*self.job.plan);
         let origin = self.origin_of_inputs()?;
+        let changed_tensors = origin.as_ref().and_then(|it| it.record.changed_tensors.clone());
         let mut draft = match origin {
             Some(origin) if !origin.record.recipes.is_empty() || !origin.record.has_checksums() => {
                 self.hand_on(origin).unwrap_or_else(|| self.of_inputs(None))
@@ -115,7 +116,10 @@ impl JobOrigin<'_> {
         {
             (draft.address, draft.commit) = (Some(address), Some(commit));
         }
-        if draft.address.is_none() && draft.files.iter().all(|file| file.checksum.is_none()) {
+        let has_checksums = draft.files.iter().any(|file| file.checksum.is_some());
+        let may_have_new_names = !self.edits.is_empty();
+        let has_history = changed_tensors.is_some() || may_have_new_names;
+        if draft.address.is_none() && !has_checksums && !has_history {
             return Ok(None);
         }
         let Some(local) = open_model(self.fs, files)? else {
@@ -127,6 +131,7 @@ impl JobOrigin<'_> {
         if !found.eq(job.outputs().iter().map(|file| file.header_digest)) {
             return Err(Finding::read_back_mismatch(&files[0]).into());
         }
+        draft.changed_tensors = self.with_new_names(changed_tensors, &local);
         let is_copy = |span: &Span| span.at.input == span.at.output;
         let is_of_inputs = draft.files.iter().map(|f| f.len).eq(job.inputs().iter().map(|f| f.len));
         if is_of_inputs && plan.spans.iter().all(is_copy) && draft.is_copied_by(plan, &local) {
@@ -136,6 +141,23 @@ impl JobOrigin<'_> {
         draft.finish(self.fs, &local).map(Some)
     }
 
+    /// Adds the names that this job or an edit of its inputs has given. No undo file takes them back.
+    fn with_new_names(
+        &self,
+        mut changed: Option<ChangedTensors>,
+        outputs: &Model,
+    ) -> Option<ChangedTensors> {
+        let inputs = self.outline();
+        let pairs = (0..).zip(inputs.unedited_tensors().zip(outputs.tensors()));
+        let mut renamed = pairs.filter(|(_, (old, new))| old.name() != new.name()).peekable();
+        if renamed.peek().is_some() {
+            let changed = changed.get_or_insert_default();
+            changed.earlier_tables.extend(inputs.table_digests());
+            changed.new_names.extend(renamed.map(|(index, (_, new))| (index, new.name().into())));
+        }
+        changed
+    }
+
     /// For inputs that have been made from published files themselves.
     fn hand_on(&self, Origin { mut record, headers, .. }: Origin) -> Option<Draft> {
         let outline = self.outline();
@@ -143,16 +165,18 @@ impl JobOrigin<'_> {
         if matches!(headers, HeaderState::Changed(_)) {
             return None;
         }
-        if !record.has_checksums() && has_own_checksums {
+        let has_renewed_checksums =
+            record.is_after_surgery() && self.job.vouched_for == self.job.inputs().len();
+        if !record.has_checksums() && has_own_checksums || has_renewed_checksums {
             let (address, commit) = (record.address, record.commit);
             return Some(Draft { address, commit, ..self.of_inputs(None) });
         }
-        let first = outline.unedited.as_ref().unwrap_or(&outline.shard(0)?.header);
+        let first = outline.unedited().unwrap_or(&outline.shard(0)?.header);
         let has_other_keys =
             headers == HeaderState::Edited && header_digest(first) != record.shards[0].header;
         let recipes = recipes_for(&mut record, &outline)?;
         let OriginRecord { address, commit, files, .. } = record;
-        Some(Draft { address, commit, files, recipes, has_other_keys })
+        Some(Draft { address, commit, files, recipes, has_other_keys, changed_tensors: None })
     }
 
     /// For inputs that are the published files. `origin` is any record of their download.
@@ -225,14 +249,14 @@ impl JobOrigin<'_> {
 
     fn outline(&self) -> Outline {
         let (plan, inputs) = (&self.job.plan, self.job.inputs());
-        let of_shard = |files: &[PlanFile]| {
-            let header = Header::parse_shared(joined_header(files)).ok()?;
-            let len = files.iter().map(|file| file.len).sum();
-            Some(ShardOutline { header, len, is_whole: true })
-        };
         let shards = inputs.chunks(if plan.kind == ModelKind::Parts { inputs.len() } else { 1 });
-        let unedited = self.edits.and_then(EditRecord::original_header);
-        Outline { shards: shards.map(of_shard).collect(), unedited }
+        let of_shard = |(index, files): (usize, &[PlanFile])| {
+            let header = Header::parse_shared(joined_header(files)).ok()?;
+            let unedited = self.edits.get(&index).and_then(EditRecord::original_header);
+            let len = files.iter().map(|file| file.len).sum();
+            Some(ShardOutline { header, unedited, len, is_whole: true })
+        };
+        Outline { shards: shards.enumerate().map(of_shard).collect() }
     }
 }
 

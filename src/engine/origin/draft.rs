@@ -3,19 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::checksums::{LongKeys, PublishedPrefix, header_digest, lasting_address};
+use crate::checksums::{
+    LongKeys, Outline, PublishedPrefix, header_digest, lasting_address, shapes_digest,
+};
 use crate::discover::joined;
 use crate::error::{IoContext, Result};
-use crate::model::edits::EditRecord;
+use crate::model::edits::Edits;
 use crate::model::{Model, ModelKind, TensorRef};
 use crate::plan::{Plan, PlanFile, digest, overlap};
 use crate::record::{
-    LONGEST_SAMPLE, MOST_SAMPLES, OriginFile, OriginRecord, Recipe, RecordedChecksum,
-    RecordedShard, Run, TensorSample,
+    ChangedTensors, LONGEST_SAMPLE, MOST_SAMPLES, Mark, OriginFile, OriginRecord, Recipe,
+    RecordedChecksum, RecordedShard, Run, TensorSample,
 };
 use crate::storage::{FileSystem, Source};
 
 /// The published side of a record. The runs of its recipes point at the inputs of a plan.
+#[derive(Default)]
 pub(super) struct Draft {
     pub address: Option<PathBuf>,
     pub commit: Option<String>,
@@ -23,6 +26,8 @@ pub(super) struct Draft {
     pub recipes: Vec<Recipe<PublishedPrefix>>,
     /// Whether the local keys differ from the published ones in a way that no undo file shows.
     pub has_other_keys: bool,
+    /// Its marks get their places in the files from `finish`.
+    pub changed_tensors: Option<ChangedTensors>,
 }
 
 /// What is known of the inputs of a plan, if they are the published files themselves.
@@ -31,20 +36,15 @@ pub(super) struct PublishedInputs<'a> {
     pub checksums: Vec<Option<RecordedChecksum>>,
     /// The name and the checksum of the file that raw parts were cut from.
     pub joined: Option<(&'a Path, RecordedChecksum)>,
-    pub edits: Option<&'a EditRecord>,
+    /// The record of each input's edits.
+    pub edits: &'a Edits,
 }
 
 impl Draft {
     /// It has no address yet.
     pub fn of(inputs: PublishedInputs<'_>) -> Self {
         let PublishedInputs { plan, checksums, joined, edits } = inputs;
-        let mut draft = Self {
-            address: None,
-            commit: None,
-            files: Vec::new(),
-            recipes: Vec::new(),
-            has_other_keys: false,
-        };
+        let mut draft = Self::default();
         let inputs = &plan.files.input;
         if let Some((name, checksum)) = joined.filter(|_| checksums.contains(&None)) {
             let len = inputs.iter().map(|part| part.len).sum();
@@ -53,7 +53,7 @@ impl Draft {
         }
         let places = places_in_shards(plan.kind, inputs.iter().map(|file| file.len));
         for (index, (file, checksum)) in inputs.iter().zip(checksums).enumerate() {
-            let (Some(edits), 0) = (edits, index) else {
+            let Some(edits) = edits.get(&index) else {
                 let prefixes = vec![file.header.clone()];
                 draft.add(&file.path, checksum, prefixes, places[index], file.len);
                 continue;
@@ -64,8 +64,8 @@ impl Draft {
             };
             let prefixes = versions.iter().map(|version| edits.bytes_of(version)).collect();
             let (len, data_len) = (edits.file_len(&versions[0]), edits.data_len);
-            draft.add(&file.path, checksum, prefixes, (0, 0), len);
-            draft.recipes[0].runs = run_of((0, edits.after.len()), data_len);
+            draft.add(&file.path, checksum, prefixes, places[index], len);
+            draft.recipes[index].runs = run_of((places[index].0, edits.after.len()), data_len);
         }
         draft
     }
@@ -155,29 +155,13 @@ impl Draft {
 
     /// Without recipes, the local files are copies.
     pub fn finish(self, fs: &dyn FileSystem, local: &Model) -> Result<OriginRecord> {
-        let Self { address, commit, files, recipes, has_other_keys } = self;
-        let mut record = OriginRecord { address, commit, files, ..OriginRecord::default() };
-        let first = &local.shards[0].header;
-        let unedited = local.edits_of(0).and_then(|edits| edits.original_header());
-        if record.has_checksums() {
-            let keys = LongKeys::in_both(first, unedited.as_ref());
-            for Recipe { prefixes, data_len, runs } in recipes {
-                let prefixes = prefixes.iter().map(|prefix| prefix.store(&keys)).collect();
-                record.recipes.push(Recipe { prefixes, data_len, runs });
-            }
-        }
-        for shard in &local.shards {
-            let (data_start, header) = (shard.header.data_start(), header_digest(&shard.header));
-            record.shards.push(RecordedShard { len: shard.len, data_start, header });
-        }
-        if let Some(unedited) = &unedited {
-            record.edited_headers.push(record.shards[0].header);
-            record.shards[0].header = header_digest(unedited);
-        }
-        if has_other_keys {
-            record.edited_headers.push(std::mem::take(&mut record.shards[0].header));
-        }
+        let outline = Outline::of(local);
+        let keys = LongKeys::in_both(&local.shards[0].header, outline.unedited());
+        let mut record = self.without_samples(&outline, &keys);
         record.samples = take_samples(fs, local)?;
+        if let Some(changed) = &mut record.changed_tensors {
+            fit_to_model(changed, local, &outline);
+        }
         if !record.is_consistent() {
             // The published files have more zeros than a reader of the record would hash.
             record.recipes.clear();
@@ -185,6 +169,46 @@ impl Draft {
         }
         Ok(record)
     }
+
+    /// The local model has these long `keys`, so the record need not.
+    pub fn without_samples(self, local: &Outline, keys: &LongKeys) -> OriginRecord {
+        let Self { address, commit, files, recipes, has_other_keys, changed_tensors } = self;
+        let mut record =
+            OriginRecord { address, commit, files, changed_tensors, ..OriginRecord::default() };
+        if record.has_checksums() {
+            for Recipe { prefixes, data_len, runs } in recipes {
+                let prefixes = prefixes.iter().map(|prefix| prefix.store(keys)).collect();
+                record.recipes.push(Recipe { prefixes, data_len, runs });
+            }
+        }
+        for shard in local.shards.iter().flatten() {
+            let header = header_digest(shard.unedited.as_ref().unwrap_or(&shard.header));
+            let data_start = shard.header.data_start();
+            record.shards.push(RecordedShard { len: shard.len, data_start, header });
+        }
+        let edited_first = local.shard(0).filter(|first| first.unedited.is_some());
+        record.edited_headers.extend(edited_first.map(|first| header_digest(&first.header)));
+        if has_other_keys {
+            record.edited_headers.push(std::mem::take(&mut record.shards[0].header));
+        }
+        record
+    }
+}
+
+fn fit_to_model(changed: &mut ChangedTensors, local: &Model, outline: &Outline) {
+    changed.shapes = shapes_digest(local);
+    let tables = outline.table_digests();
+    changed.earlier_tables.retain(|table| !tables.contains(table));
+    let mut marks = Vec::new();
+    for (mark, TensorRef { shard, slot, .. }) in changed.marks_in(local) {
+        let (shard, offset) = (shard.number as usize - 1, slot.start + mark.start);
+        marks.extend((mark.start + mark.len <= slot.bytes()).then_some(Mark {
+            shard,
+            offset,
+            ..*mark
+        }));
+    }
+    changed.marks = marks;
 }
 
 /// The header that raw parts have between them.

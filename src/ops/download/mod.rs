@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use self::job::{Downloader, Goal, Part};
 use self::unfinished::journals_below;
 use self::wanted::{WantedModel, find_wanted};
-use super::repair::{FetchRun, OpenSource};
+use super::repair::{FetchRun, OpenSource, check_download_keeps_changes};
 use super::report::Outcome;
 use crate::check::{chat, load_faults};
 use crate::engine::{RepairJournal, Tuning};
@@ -147,6 +147,9 @@ impl<'a> Downloader<'a> {
         let list = self.options.checksums.as_deref();
         let is_complete =
             earlier.is_none() && list.is_none() && wanted.is_complete(overlay, engine.observer)?;
+        if !is_complete && earlier.is_none() {
+            check_download_keeps_changes(engine.fs, &wanted.places)?;
+        }
         if is_complete {
             wanted.mounted.iter().zip(&wanted.places).for_each(|(of, at)| overlay.use_copy(of, at));
         }

@@ -7,7 +7,7 @@ use super::report::LocalCopy;
 use super::unfinished::written_bytes;
 use crate::discover::aria2_control_of;
 use crate::model::unfinished_download_of;
-use crate::record::OwnFile;
+use crate::record::{ChangedTensors, OwnFile};
 use crate::source::machine::{Location, possible_copies};
 use crate::source::{DirCache, is_named_as_blob, recorded_checksums, store_of, unfinished_copies};
 use crate::storage::FileSystem;
@@ -83,7 +83,8 @@ impl<'a> CopyFinder<'a> {
         let is_other_version = dirs.fs.published_sha256(mounted).is_some_and(|published| {
             !recorded.is_empty() && recorded.iter().all(|record| record.sha256 != published)
         });
-        if is_other_version || stat.len > len || stat.len == 0 {
+        let is_changed = || ChangedTensors::of_file(dirs, path).is_some();
+        if is_other_version || is_changed() || stat.len > len || stat.len == 0 {
             None
         } else if dirs.regular_file(&aria2_control_of(path)).is_some() {
             Some(Progress::Begun(written_bytes(&stat)))

@@ -15,6 +15,7 @@ use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
 use crate::model::{Model, ModelKind};
 use crate::ops::choose::jobs_near;
+use crate::record::ChangedTensors;
 use crate::source::machine::Location;
 use crate::source::{
     DirCache, DirMemory, Listing, OllamaFolder, adapt_to_stored_copy, display_name, is_blob,
@@ -290,9 +291,12 @@ impl<'a> LocalModels<'a> {
                 data.fold(0, u64::saturating_add),
             );
         }
-        let first_header = first.map(|shard| hash_of(shard.header.as_bytes()));
-        let files =
-            (0..model.files.len()).map(|index| describe_file(&dirs, &model, index, first_header));
+        // A model with a donor's tensors may have the very headers of its original.
+        let changed = ChangedTensors::of(&dirs, &model).unwrap_or_default();
+        let marks = Vec::from_iter(changed.marks.iter().map(|mark| mark.digest));
+        let first_header = first.map(|shard| hash_of((shard.header.as_bytes(), &marks)));
+        let files = (0..model.files.len())
+            .map(|index| describe_file(&dirs, &model, index, first_header, &changed));
         LocalModel { row, files: files.collect() }
     }
 }
@@ -302,9 +306,11 @@ fn describe_file(
     model: &Model,
     index: usize,
     first_header: Option<u64>,
+    changed: &ChangedTensors,
 ) -> LocalFile {
     let InputFile { path, stat, .. } = &model.files[index];
-    let records = recorded_checksums(dirs, path, stat, &dirs.hops(path));
+    let mut records = recorded_checksums(dirs, path, stat, &dirs.hops(path));
+    records.retain(|record| !changed.outdated.contains(&record.sha256));
     // A record says nothing of a file that was changed after it.
     let current =
         records.iter().find(|record| !record.predates_file && model.edits_of(index).is_none());

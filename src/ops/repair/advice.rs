@@ -31,17 +31,19 @@ pub(crate) fn suggest_repair(
 
 /// The Hub's cache and an origin record say where a model came from. Elsewhere the user has to fill that in.
 pub(in crate::ops) fn repair_command(fs: &dyn FileSystem, model: &Path) -> ShellCommand {
-    let is_cached = origin_of(&DirCache::new(fs), model).is_some();
-    let source =
-        (!is_cached && !has_recorded_source(fs, model)).then_some(Path::new("hf://USER/REPO"));
-    Invocation::new("repair", [model]).path(Flag::From, source).into()
+    let recorded = recorded_source(fs, model);
+    let source = match recorded {
+        Some(recorded) if recorded.surgery().is_some() => Some("COPY"),
+        Some(recorded) if recorded.address().is_some() => None,
+        _ if origin_of(&DirCache::new(fs), model).is_some() => None,
+        _ => Some("hf://USER/REPO"),
+    };
+    Invocation::new("repair", [model]).path(Flag::From, source.map(Path::new)).into()
 }
 
-fn has_recorded_source(fs: &dyn FileSystem, model: &Path) -> bool {
-    let has_address = |candidate| {
+fn recorded_source(fs: &dyn FileSystem, model: &Path) -> Option<RecordedSource> {
+    Discovery::of(fs, &[model.into()]).candidates.iter().find_map(|candidate| {
         let model = Model::open(&DirCache::new(fs), candidate);
-        let recorded = RecordedSource::of(fs, &model, Version::Recorded);
-        matches!(recorded, Ok(Some(recorded)) if recorded.address().is_some())
-    };
-    Discovery::of(fs, &[model.into()]).candidates.iter().any(has_address)
+        RecordedSource::of(fs, &model, Version::Recorded).ok()?
+    })
 }

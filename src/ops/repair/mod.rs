@@ -2,6 +2,7 @@
 //! This file has the steps of `repair`, in their order.
 
 mod advice;
+mod changed_tensors;
 mod local;
 mod new_header;
 mod options;
@@ -12,13 +13,16 @@ mod undo;
 mod update;
 mod update_checks;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use self::changed_tensors::check_has_same_tensors;
 use self::local::{LocalModel, check_is_local};
 use self::recorded_source::Version;
 use self::run::with_report;
 use self::undo::undo;
 use super::edit::renew_samples;
+use crate::checksums::Sha256;
 use crate::discover::aria2_control_of;
 use crate::display::Escaped;
 use crate::engine::{
@@ -37,6 +41,7 @@ use crate::{Code, Error, Failure, Finding};
 
 pub use crate::engine::fetch::FileRepair;
 pub(super) use advice::{repair_command, suggest_repair};
+pub(super) use changed_tensors::check_download_keeps_changes;
 pub use options::{RepairOptions, RepairReport, UpdateOptions};
 pub(super) use run::FetchRun;
 pub(super) use source::OpenSource;
@@ -102,24 +107,36 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
         (options.source.as_deref().or(in_cache.as_deref()), options.checksums.as_deref());
     let LocalModel { model: local, places } = &local;
     let opened = run.open_source(argument, list, local, earlier.as_ref(), Version::Recorded)?;
+    check_has_same_tensors(fs, local, &opened)?;
     let source = &SourceModel::new(&opened.model);
     let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
 
     let RepairOptions { keep_keys, no_undo, .. } = *options;
     let (model, source_checksums) = (&opened.model, &opened.checksums);
-    let finder =
-        LayoutFinder { fs, dirs, source: model, source_checksums, local, places, keep_keys };
+    let changed_tensors = opened.local_changes.as_ref();
+    let outdated = &changed_tensors.map_or(BTreeSet::new(), |changed| changed.outdated.clone());
+    let finder = LayoutFinder {
+        fs,
+        dirs,
+        source: model,
+        source_checksums,
+        local,
+        places,
+        keep_keys,
+        changed_tensors,
+    };
     let layout = &finder.find(source).map_err(point_to_update)?;
-    let (targets, edits) = (source.targets(&layout.plan), layout.edits.as_ref());
+    let (targets, edits) = (source.targets(&layout.plan), &layout.edits);
     let mut published = opened.published_files(source);
     let count_checksums =
         |files: &[PublishedFile<'_>]| files.iter().filter(|file| file.checksum.is_some()).count();
     let of_source = count_checksums(&published);
-    use_local_checksums(dirs, &mut published, local, &targets, edits).map_err(point_to_update)?;
+    use_local_checksums(dirs, &mut published, local, &targets, edits, outdated)
+        .map_err(point_to_update)?;
     run.report.source_files = published.len();
     run.report.used_own_checksums = count_checksums(&published) > of_source;
     run.report.differences.keys = layout.damaged_keys.clone();
-    run.report.kept_edits = edits.map_or(Vec::new(), |edits| edits.user_changes());
+    run.report.kept_edits = edits.get(&0).map_or(Vec::new(), |edits| edits.user_changes());
 
     // The source may show that the model has more raw parts than were found.
     let places = &Vec::from_iter(targets.iter().map(|target| target.path.to_owned()));
@@ -127,7 +144,8 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
     let request = opened.request(Choices { keep_keys, no_undo, ..Choices::default() });
     let journal = run.choose_journal(earlier, request, places, run.dry_run)?;
     let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
-    let outcome = mend(run, job, layout, opened.origin(), options).map_err(point_to_update);
+    let outcome =
+        mend(run, job, layout, outdated, opened.origin(), options).map_err(point_to_update);
     run.end(job, outcome)?;
     if !run.dry_run {
         run.warn(places.iter().filter_map(|place| warn_of_aria2(fs, place)));
@@ -139,11 +157,12 @@ fn mend(
     run: &mut FetchRun<'_>,
     job: &mut FetchJob<'_>,
     layout: &LocalLayout,
+    outdated: &BTreeSet<Sha256>,
     origin: OriginSource<'_>,
     options: &RepairOptions,
 ) -> Result<()> {
-    let (fs, places, edits) = (run.engine.fs, job.places, layout.edits.as_ref());
-    let policy = Policy::Mend { edits, keeps_keys: options.keep_keys };
+    let (fs, places, edits) = (run.engine.fs, job.places, &layout.edits);
+    let policy = Policy::Mend { edits, outdated, keeps_keys: options.keep_keys };
     let work = &mut Restoration::diagnose(job, &layout.plan, policy, run.dry_run)?;
     run.note_diagnosis(work);
     run.report.doubtful_bytes = work.in_doubt.bytes();
@@ -159,7 +178,7 @@ fn mend(
     run.commit(work, &proof, (!options.no_undo).then_some(&mut *keeper))?;
     run.report.changed = run.report.files.iter().map(|file| file.path.clone()).collect();
     run.finish_keeping(keeper, &Vec::from_iter(places.iter().map(|place| (place.clone(), 0))))?;
-    if let Some(edits) = edits {
+    if let Some(edits) = edits.get(&0) {
         renew_samples(fs, &behind_links(fs, &places[0]), edits)?;
     }
     run.warn(record_origin_of_repair(fs, origin, places));

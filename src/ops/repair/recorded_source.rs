@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::source::{OpenSource, Wanted};
-use crate::checksums::{Origin, first_file_of_origin, lasting_address};
+use crate::checksums::{Origin, first_file_of_origin, lasting_address, table_digest};
 use crate::discover::Discovery;
 use crate::display::Escaped;
 use crate::engine::PublishedFile;
 use crate::error::Result;
 use crate::model::Model;
-use crate::record::{OriginFile, OriginRecord, OwnFile};
+use crate::record::{ChangedTensors, OriginFile, OriginRecord, OwnFile};
 use crate::remedy::{Flag, Invocation, phrase};
 use crate::source::{DirCache, MemberName, Overlay, Pin};
 use crate::storage::{FileKind, FileSystem, folder_of};
@@ -48,6 +48,15 @@ impl RecordedSource {
     /// The record may have come with someone's folder, so a local path in it does not count.
     pub fn address(&self) -> Option<PathBuf> {
         lasting_address(self.record.address.as_deref()?)
+    }
+
+    pub fn changed_tensors(&self) -> Option<&ChangedTensors> {
+        self.record.changed_tensors.as_ref()
+    }
+
+    /// Only a copy of such a model can repair it.
+    pub fn surgery(&self) -> Option<&ChangedTensors> {
+        self.changed_tensors().filter(|changed| changed.is_surgery)
     }
 
     fn first_file(&self) -> Option<PathBuf> {
@@ -112,8 +121,15 @@ impl RecordedSource {
     /// Fails if the source of a repair is another version than the recorded one. A source without
     /// checksums gets those of the record.
     pub fn check_version(&self, local: &Model, source: &mut OpenSource) -> Result<()> {
+        source.local_changes = self.record.changed_tensors.clone();
+        // A copy of a renamed model may be as long as the published one.
+        let is_renamed_copy = self.changed_tensors().is_some_and(|changed| {
+            !changed.earlier_tables.contains(&table_digest(source.model.tensors()))
+        });
         let is_comparable = self.version == Version::Recorded
             && !source.has_given_list
+            && !is_renamed_copy
+            && !self.record.is_after_surgery()
             && !source.model.is_edited()
             && self.is_divided_as(source);
         if !is_comparable {

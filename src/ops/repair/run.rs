@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::changed_tensors::cannot_repair;
 use super::options::RepairReport;
 use super::recorded_source::{RecordedSource, Version};
 use super::source::OpenSource;
@@ -129,7 +130,14 @@ impl<'a> FetchRun<'a> {
             }
             Ok(recorded) => recorded,
         };
-        let mut source = match (argument.or(earlier.map(|request| &*request.source)), &recorded) {
+        let argument = argument.or(earlier.map(|request| &*request.source));
+        if let Some(surgery) = recorded.as_ref().and_then(RecordedSource::surgery)
+            && argument.is_none()
+            && version == Version::Recorded
+        {
+            return Err(cannot_repair(local, surgery, None).into());
+        }
+        let mut source = match (argument, &recorded) {
             (Some(argument), _) => OpenSource::open(self.overlay, argument, list, local, earlier)?,
             (None, Some(recorded)) if recorded.address().is_some() => {
                 self.report.source_record = Some(recorded.path.clone());

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::model::{Model, ModelKind};
 use crate::ops::choose;
 use crate::plan::{Digest, Digester, SourceModel};
-use crate::record::{Choices, RepairRequest};
+use crate::record::{ChangedTensors, Choices, RepairRequest};
 use crate::remedy::{Flag, phrase};
 use crate::source::{DirCache, MemberName, Overlay, Pin, fetch_headers, without_secrets};
 use crate::storage::{FileKind, FileSystem, is_address};
@@ -22,6 +22,8 @@ pub(in crate::ops) struct OpenSource {
     pub has_given_list: bool,
     /// Whether the origin record of a model that is to be repaired has the checksums of this source.
     pub is_recorded_version: bool,
+    /// What that record says of tensors that the user has changed.
+    pub local_changes: Option<ChangedTensors>,
     /// The argument, without any login or query.
     pub shown: PathBuf,
     pub commit: Option<String>,
@@ -132,6 +134,7 @@ impl OpenSource {
             checksums,
             has_given_list,
             is_recorded_version: false,
+            local_changes: None,
             shown,
             commit,
             warnings,

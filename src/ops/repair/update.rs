@@ -1,5 +1,6 @@
 //! The steps of `update`, in their order.
 
+use super::changed_tensors::{check_has_no_new_names, check_update_keeps_changes};
 use super::local::{LocalModel, check_is_local};
 use super::new_header::NewHeader;
 use super::options::{RepairReport, UpdateOptions};
@@ -104,6 +105,10 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
     let claimant = run.claimant(places, earlier.as_ref().map(|own| own.path.clone()))?;
     if begun.is_none() {
         local.check_is_curable(fs)?;
+        check_has_no_new_names(fs, &local)?;
+        if !options.force && !earlier.as_ref().is_some_and(|job| job.request.choices.force) {
+            check_update_keeps_changes(fs, model)?;
+        }
     }
     check_is_updatable(fs, &local, options.source.as_deref(), begun.is_some())?;
     let list = options.checksums.as_deref();
@@ -122,7 +127,8 @@ fn open_and_update(run: &mut FetchRun<'_>, options: &UpdateOptions) -> Result<()
             choose_replacement(&opened.model, (model, places), &run.report.kept_edits)?
         }
     };
-    if run.dry_run && !run.report.resumed && records_agree(run, model, &published) {
+    let may_trust_records = run.dry_run && !run.report.resumed && opened.local_changes.is_none();
+    if may_trust_records && records_agree(run, model, &published) {
         (run.report.outcome, run.report.is_from_records) = (Outcome::AlreadyThere, true);
         return Ok(());
     }

@@ -5,12 +5,12 @@ use crate::Code;
 use crate::engine::{FinishedJob, JobOrigin};
 use crate::error::Result;
 use crate::model::Model;
-use crate::model::edits::{EditPaths, EditRecord};
+use crate::model::edits::{EditPaths, Edits, SetRecord};
 use crate::storage::FileSystem;
 
 /// What a job's plan does not say of its inputs.
 pub(super) struct InputFacts {
-    edits: Option<EditRecord>,
+    edits: Edits,
     can_be_rebuilt: bool,
 }
 
@@ -25,20 +25,21 @@ impl InputFacts {
             let warnings = &finished.summary.warnings;
             let has_bytes_left_out = warnings.iter().any(|w| w.code == Code::BytesOmitted);
             let can_be_rebuilt = !has_bytes_left_out && !model.has_joined_shards();
-            return Ok(Self { edits: model.edits_of(0).cloned(), can_be_rebuilt });
+            return Ok(Self { edits: model.edits.clone(), can_be_rebuilt });
         }
-        let undo = EditPaths::of(&finished.job.inputs()[0].path).undo;
-        Ok(match EditRecord::read(fs, &undo)?.filter(|record| !record.restores_original()) {
-            Some(record) if is_about_input(&record, &finished.job, 0) => {
-                Self { edits: Some(record), can_be_rebuilt: true }
+        let (job, mut facts) = (&finished.job, Self { edits: Edits::new(), can_be_rebuilt: true });
+        let stored = SetRecord::read(fs, &EditPaths::of(&job.inputs()[0].path).undo)?;
+        for (index, record) in stored.iter().flat_map(SetRecord::records) {
+            if record.restores_original() {
+                continue;
+            } else if is_about_input(record, job, index) {
+                facts.edits.insert(index, record.clone());
+            } else {
+                // The input may have matched its checksum with another header than it had.
+                facts.can_be_rebuilt &= job.request.unedited_header.is_empty();
             }
-            // The first input may have matched its checksum with another header than it had.
-            Some(_) => Self {
-                edits: None,
-                can_be_rebuilt: finished.job.request.unedited_header.is_empty(),
-            },
-            None => Self { edits: None, can_be_rebuilt: true },
-        })
+        }
+        Ok(facts)
     }
 
     pub fn origin<'a>(
@@ -49,7 +50,7 @@ impl InputFacts {
         JobOrigin {
             fs,
             job: &finished.job,
-            edits: self.edits.as_ref(),
+            edits: &self.edits,
             can_be_rebuilt: self.can_be_rebuilt,
             were_present: finished.summary.was_present,
         }

@@ -290,7 +290,7 @@ fn a_record_that_cannot_be_used_is_a_warning() {
     let (sandbox, _hub) = merged(&small_model(1));
     let good = sandbox.read(RECORD);
     let mut later = good[..good.len() - 16].to_vec();
-    later[12] = 2;
+    later[12] = 3;
     later.extend(twox_hash::XxHash3_128::oneshot(&later).to_le_bytes());
     let mut flipped = good.clone();
     flipped[200] ^= 1;

@@ -1,0 +1,133 @@
+//! The refusals that keep a repair, an update or a download from taking back what the user has done
+//! to the tensors of a model.
+
+use std::path::{Path, PathBuf};
+
+use super::local::LocalModel;
+use super::recorded_source::{RecordedSource, Version};
+use super::source::OpenSource;
+use crate::display::Escaped;
+use crate::error::Result;
+use crate::model::Model;
+use crate::model::edits::{EditPaths, SetRecord};
+use crate::record::ChangedTensors;
+use crate::remedy::{Flag, Invocation, phrase, verb};
+use crate::source::DirCache;
+use crate::storage::FileSystem;
+use crate::{Code, Finding};
+
+fn is_changed(model: &Path, changed: &ChangedTensors) -> Finding {
+    let predicate = if changed.is_surgery {
+        "is not the published model: you have dropped or taken tensors with gguf"
+    } else {
+        "is not the published model: you have renamed tensors with gguf"
+    };
+    Finding::about(model, Code::ModelsDiffer, predicate)
+}
+
+/// `source` is `None` if the user has named none.
+pub(super) fn cannot_repair(
+    local: &Model,
+    changed: &ChangedTensors,
+    source: Option<&Path>,
+) -> Finding {
+    let cause = match source {
+        Some(source) => format!("{} has other tensors", Escaped::path(source)),
+        None => "its original has other tensors".into(),
+    };
+    is_changed(&local.label, changed)
+        .detail(format!("that is no damage, and nothing was changed: {cause}"))
+        .command("to check it:", Invocation::new("verify", [&*local.label]))
+        .hint(phrase![
+            "if it is damaged, give a copy of the changed model with ",
+            Flag::From,
+            ", or make it again from its original"
+        ])
+}
+
+/// Fails unless the source of a repair has the tensors that the local model is meant to have.
+pub(super) fn check_has_same_tensors(
+    fs: &dyn FileSystem,
+    local: &Model,
+    source: &OpenSource,
+) -> Result<()> {
+    if let Some(ours) = &source.local_changes
+        && !ours.are_in(fs, &source.model)?
+    {
+        return Err(cannot_repair(local, ours, Some(&source.model.label)).into());
+    }
+    let theirs = source.checksums.changed_tensors.as_ref();
+    if let Some(theirs) = theirs.filter(|theirs| theirs.have_replaced_part_of(fs, local)) {
+        let detail = format!("{} does not have that change", Escaped::path(&local.label));
+        let problem = is_changed(&source.model.label, theirs).detail(detail);
+        return Err(problem.hint(phrase!["give a copy of the original with ", Flag::From]).into());
+    }
+    Ok(())
+}
+
+pub(super) fn check_update_keeps_changes(
+    fs: &dyn FileSystem,
+    local: &Model,
+) -> Result<(), Finding> {
+    let recorded = RecordedSource::of(fs, local, Version::Newest).ok().flatten();
+    let Some(changed) = recorded.as_ref().and_then(RecordedSource::changed_tensors) else {
+        return Ok(());
+    };
+    Err(is_changed(&local.label, changed)
+        .detail("an update would take that back, so nothing was changed")
+        .hint(phrase![
+            "get the new version with ",
+            verb("download"),
+            " into another folder, and repeat your changes. To replace this model instead, add ",
+            Flag::Force
+        ]))
+}
+
+/// An update carries only the keys of the first file over to the new version. The undo file is asked,
+/// because a shard with new names may be missing or damaged.
+pub(super) fn check_has_no_new_names(fs: &dyn FileSystem, local: &LocalModel) -> Result<()> {
+    let stored = SetRecord::read(fs, &EditPaths::of(&local.places[0]).undo)?;
+    let mut is_renamed = false;
+    for (index, record) in stored.iter().flat_map(SetRecord::records) {
+        let headers = record.original_header().zip(record.header_of(&record.after));
+        let has_new_names = index > 0 || headers.is_some_and(|(old, new)| !old.has_table_of(&new));
+        // The shard may have been downloaded again since its edit.
+        let is_original = |place: &PathBuf| {
+            record.is_on_disk(fs, place, &record.original_prefix()).unwrap_or(false)
+        };
+        is_renamed |= has_new_names && !local.places.get(index).is_some_and(is_original);
+    }
+    if !is_renamed {
+        return Ok(());
+    }
+    let label = &*local.model.label;
+    let predicate = "has names that you have changed, and an update would lose them";
+    Err(Finding::about(label, Code::ModelsDiffer, predicate)
+        .command(
+            "to take back all your edits first:",
+            Invocation::new("edit", [label]).flag(Flag::Undo),
+        )
+        .hint("after the update, make your edits again")
+        .into())
+}
+
+/// A download fills zeros and adds shards, which would mix the original into a changed model.
+pub(in crate::ops) fn check_download_keeps_changes(
+    fs: &dyn FileSystem,
+    places: &[PathBuf],
+) -> Result<(), Finding> {
+    let there = places.iter().find(|place| fs.stat(place).is_ok());
+    let Some((changed, model)) = there.and_then(|f| ChangedTensors::of_file(&DirCache::new(fs), f))
+    else {
+        return Ok(());
+    };
+    // The user may have deleted the shards with the donor's tensors, to get the published ones back.
+    let is_gone = |shard: usize| places.get(shard).is_some_and(|place| fs.stat(place).is_err());
+    if !changed.marks.is_empty() && changed.marks.iter().all(|mark| is_gone(mark.shard)) {
+        return Ok(());
+    }
+    let problem = Finding { code: Code::OutputExists, ..is_changed(&model.label, &changed) };
+    Err(problem
+        .detail("it has the name of the download, and gguf has not changed it")
+        .hint(phrase!["move it away, or give another folder with ", Flag::Output]))
+}
