@@ -123,7 +123,18 @@ const NOT_FLAGS: [(&str, &[&str]); 9] = [
     ("src/model/edits/record.rs", &["--from", "--no-padding", "--undo", "--abort"]),
     (
         "src/ops/changes/change.rs",
-        &["--set", "--remove", "--chat-template", "--fix-template", "--token"],
+        &[
+            "--set",
+            "--remove",
+            "--chat-template",
+            "--fix-template",
+            "--token",
+            "--rename",
+            "--drop",
+            "--drop-blocks",
+            "--take",
+            "--from",
+        ],
     ),
     // These are the flags of other programs.
     ("src/check/data/checks.rs", &["--no-layer"]),

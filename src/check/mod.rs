@@ -1,6 +1,5 @@
 //! From a model to findings: all that can be said of it beyond whether it opens.
 
-#[allow(dead_code, unused_imports)]
 pub(crate) mod blocks;
 pub(crate) mod chat;
 pub(crate) mod companions;

@@ -168,6 +168,11 @@ impl Checksums {
         self.changed_tensors.as_ref().is_some_and(|changed| changed.is_surgery)
     }
 
+    /// For [`Model::into_shards`] with the same indexes.
+    pub fn keep_files(&mut self, indexes: &[usize]) {
+        self.per_file = indexes.iter().map(|&index| self.per_file[index].take()).collect();
+    }
+
     /// How many files a checksum vouches for.
     pub fn covered(&self) -> usize {
         self.per_file.iter().filter(|own| own.is_some() || self.joined.is_some()).count()

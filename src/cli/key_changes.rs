@@ -15,15 +15,20 @@ pub const LONGEST_TEXT: usize = 60;
 
 /// One line for each change: `general.name  old -> new`.
 pub fn lines(changes: &[KeyChange]) -> Vec<String> {
-    let shown = &changes[..changes.len().min(MOST_LINES)];
     let name = |change: &KeyChange| Escaped::new(change.name()).to_string();
-    let width = shown.iter().map(|change| name(change).chars().count()).max().unwrap_or(0);
-    let mut lines: Vec<_> = shown
-        .iter()
-        .map(|change| format!("{:width$}  {}", name(change), describe(change)))
-        .collect();
+    let (mut rows, mut rest) = (Vec::new(), changes.iter().peekable());
+    while let Some(change) = rest.next() {
+        rows.push(match rest.next_if(|next| change.is_renamed_by(next)) {
+            Some(renamed) => (name(change), format!("renamed to {}", name(renamed))),
+            None => (name(change), describe(change)),
+        });
+    }
+    let shown = &rows[..rows.len().min(MOST_LINES)];
+    let width = shown.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    let mut lines: Vec<_> =
+        shown.iter().map(|(name, text)| format!("{name:width$}  {text}")).collect();
     lines.extend(
-        and_more(changes.len(), MOST_LINES, "key").map(|more| more + "; --json lists them all"),
+        and_more(rows.len(), MOST_LINES, "key").map(|more| more + "; --json lists them all"),
     );
     lines
 }

@@ -19,6 +19,7 @@ mod progress;
 mod repair;
 mod signals;
 mod size;
+mod tensor_changes;
 mod unchecked;
 mod usage;
 mod verify;

@@ -122,6 +122,8 @@ fn flag(flag: Flag) -> &'static str {
         Flag::Context => "--ctx",
         Flag::DeleteInput => "--delete-input",
         Flag::DeleteSplits => "--delete-splits",
+        Flag::Drop => "--drop",
+        Flag::DropBlocks => "--drop-blocks",
         Flag::DryRun => "-n",
         Flag::ExpectTensors => "--expect-tensors",
         Flag::FixTemplate => "--fix-template",

@@ -30,7 +30,8 @@ pub(crate) use fetch::{
 };
 pub(crate) use origin::{
     JobOrigin, OriginSource, is_of_failing_disk, record_origin, record_origin_of_repair,
-    record_origin_of_update, remove_stale_origin, restore_origin_before_update, warn_of_origin,
+    record_origin_of_update, record_surgery, remove_stale_origin, restore_origin_before_update,
+    warn_of_origin,
 };
 pub(crate) use patch::{EditJournal, FileLayout, Patch};
 pub use transfer::{Deletion, Space};

@@ -35,6 +35,8 @@ pub(crate) enum Flag {
     Context,
     DeleteInput,
     DeleteSplits,
+    Drop,
+    DropBlocks,
     DryRun,
     ExpectTensors,
     FixTemplate,

@@ -129,8 +129,12 @@ pub(crate) fn find(
                 continue;
             }
         };
-        follow_moved_inputs(fs, &mut job, &named)?;
-        if output_folder.as_deref() == Some(folder_of(path)) {
+        // Outputs that replace their inputs must stay in one folder with them.
+        let may_have_moved = !job.replaces_inputs();
+        if may_have_moved {
+            follow_moved_inputs(fs, &mut job, &named)?;
+        }
+        if may_have_moved && output_folder.as_deref() == Some(folder_of(path)) {
             follow_inputs_without_pointer(fs, &mut job, &named)?;
         }
         let mut found = relate(fs, job, progress, path, &named)?;
@@ -163,15 +167,17 @@ fn relate(
 ) -> Result<Found> {
     let has_moved = progress.as_ref().is_ok_and(|progress| !progress.moved_from.is_empty());
     let inputs = || job.inputs().iter().map(|file| &*file.path);
+    let staying = job.request.staying.iter().map(|file| journal.with_file_name(&file.name));
+    let model = Vec::from_iter(inputs().map(Path::to_owned).chain(staying));
     // So a journal that came with a download can never reach beyond the folders that were named.
-    let has_these_inputs = inputs().any(|path| named.covers(path))
-        && inputs().all(|path| named.places.contains(folder_of(path)))
+    let has_these_inputs = model.iter().any(|path| named.covers(path))
+        && model.iter().all(|path| named.places.contains(folder_of(path)))
         && !(has_moved && inputs_are_anothers(fs, &job)?);
     let beside = |name: Option<&OsStr>| journal.with_file_name(name.unwrap_or_default());
-    let outputs = job.outputs().iter().map(|file| beside(file.path.file_name()));
+    let outputs = job.new_files().iter().map(|file| beside(file.path.file_name()));
     let files: PathSet = (outputs.flat_map(|output| [partial_path(&output), output]))
         .chain([journal.to_owned(), beside(job.reserve_path().file_name())])
-        .chain(inputs().map(Path::to_owned))
+        .chain(model)
         .chain(job.pointers())
         .collect();
     let is_pointed_at = files.iter().any(|path| named.covers(path));

@@ -34,8 +34,8 @@ impl Found {
 
     /// Whether this is one of the files that the job has made, and not an input or an output.
     pub fn has_made(&self, fs: &dyn FileSystem, path: &Path) -> bool {
-        use OwnFile::{Journal, Partial, Pointer, Reserve};
-        matches!(OwnFile::named(path), Some(Partial | Journal | Reserve | Pointer))
+        use OwnFile::{Dropped, Journal, Partial, Pointer, Reserve};
+        matches!(OwnFile::named(path), Some(Partial | Journal | Reserve | Pointer | Dropped))
             && !self.job.inputs().iter().any(|file| file.path.file_name() == path.file_name())
             && self.involves(fs, path)
     }

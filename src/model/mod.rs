@@ -14,6 +14,7 @@ mod parts;
 mod shards;
 mod slots;
 mod unfinished_downloads;
+mod views;
 
 use std::ffi::OsString;
 use std::ops::Range;

@@ -122,7 +122,7 @@ fn plan_merge(
         let hint = if command.options.changes.is_empty() {
             phrase!["there is nothing to merge; to make a verified copy, add ", Flag::Output]
         } else {
-            phrase!["there is nothing to merge; to change its keys, use ", verb("edit")]
+            phrase!["there is nothing to merge; to change it, use ", verb("edit")]
         };
         return Err(problem.hint(hint).into());
     }
@@ -135,6 +135,11 @@ fn plan_merge(
     let plan = plan.and_then(|plan| {
         if destination.is_some() || plan.keeps_order() {
             return Ok(plan);
+        }
+        if !plan.donor_files().is_empty() {
+            let message = phrase!["tensors cannot be replaced in a stream, as with ", Flag::Stdout];
+            let hint = phrase!["write to a file with ", Flag::Output, " FILE"];
+            return Err(Finding::error(Code::Usage, message).hint(hint));
         }
         let why = "holds its shards in the wrong order, so it cannot be merged with ";
         let predicate = phrase![why, Flag::Stdout];

@@ -29,7 +29,7 @@ pub use crate::check::values::{Distance, TensorStats};
 pub use crate::check::{Check, CheckKind, CheckStatus};
 pub use crate::engine::{Cloning, Deletion, Space};
 pub use crate::hashing::Algorithm;
-pub use crate::model::edits::{EditMethod, KeyChange};
+pub use crate::model::edits::{EditMethod, KeyChange, TensorChange, TensorChangeKind};
 pub use crate::model::{Leftover, ModelKind};
 pub use crate::source::machine::Location;
 pub use crate::storage::IoMode;

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Cloning, Deletion, KeyChange, Leftover, ModelKind, Space};
+use super::{Cloning, Deletion, KeyChange, Leftover, ModelKind, Space, TensorChange};
 use crate::Finding;
 use crate::job::Job;
 use crate::model::Model;
+use crate::storage::FileSystem;
 
 /// The report of a merge or a split. After a failure it holds as much as was known by then.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,10 @@ pub struct WriteReport {
     pub outputs: Vec<OutputFile>,
     /// The keys that differ from the input's.
     pub changes: Vec<KeyChange>,
+    /// The tensors that are renamed, dropped or taken from another model.
+    pub tensors: Vec<TensorChange>,
+    /// The shards of which an edit of tensors in place writes only the header, with its length.
+    pub new_headers: Vec<(PathBuf, u64)>,
     /// How much was cloned, or would be, if the run clones.
     pub cloning: Option<Cloning>,
     /// What is known of the inputs' published checksums.
@@ -104,13 +109,18 @@ pub struct ModelSummary {
 
 impl ModelSummary {
     /// As it was when the job began.
-    pub(super) fn of_job(job: &Job) -> Self {
-        let inputs = job.inputs();
+    pub(super) fn of_job(fs: &dyn FileSystem, job: &Job) -> Self {
+        let inputs = job.inputs().iter().map(|file| (file.path.clone(), file.len));
+        let files = job.with_staying(inputs, |file| {
+            let path = job.path_of_staying(file);
+            let len = fs.stat(&path).map_or(0, |stat| stat.len);
+            (path, len)
+        });
         Self {
-            path: inputs[0].path.clone(),
+            path: files[0].0.clone(),
             kind: job.plan.kind,
-            files: inputs.iter().map(|file| (file.path.clone(), file.len)).collect(),
-            expected_files: inputs.len(),
+            expected_files: files.len(),
+            files,
             tensor_count: job.outputs().iter().map(|file| file.tensor_count).sum(),
         }
     }

@@ -16,7 +16,7 @@ use crate::engine::{Destination, Tuning};
 use crate::format::{MAX_SHARDS, TensorType, Value};
 use crate::job::{Layout, Verb};
 use crate::model::Model;
-use crate::plan::{self, PlanOptions, Rule, Unmet};
+use crate::plan::{self, PlanOptions, Rule, TensorMap, Unmet};
 use crate::progress::Observer;
 use crate::remedy::{Flag, phrase};
 use crate::source::without_gguf_extension;
@@ -155,9 +155,10 @@ fn cut(
     options: PlanOptions<'_>,
 ) -> Result<Vec<Range<usize>>, Finding> {
     let refusal = |predicate: String| Finding::about(&model.label, Code::CannotSplit, predicate);
+    let map = options.map_of(model);
     match plan::cut(model, rule, bare_first, options) {
         Ok(shards) if shards.len() as u64 <= MAX_SHARDS => {
-            match type_without_witness(model, &shards) {
+            match type_without_witness(&map, &shards) {
                 None => Ok(shards),
                 Some(kind) => {
                     let predicate = format!(
@@ -175,8 +176,7 @@ fn cut(
             Err(refusal(predicate).hint("allow larger shards"))
         }
         Err(Unmet::TooSmall { least, tensor }) => {
-            let name =
-                tensor.and_then(|index| model.tensors().nth(index)).map(|tensor| tensor.name());
+            let name = tensor.map(|index| map.name_of(index));
             let what = name
                 .map_or("its metadata".into(), |name| format!("tensor {}", Escaped::name(name)));
             let problem = refusal(format!(
@@ -189,7 +189,7 @@ fn cut(
         Err(Unmet::ShardCount { least, most }) => {
             let predicate = format!(
                 "has {}, and a tensor is never divided between shards",
-                Count(model.tensor_count()).of("tensor")
+                Count::from(map.tensors.len()).of("tensor")
             );
             Err(refusal(predicate)
                 .hint(phrase![Flag::Shards, format!(" can be from {least} to {most}")]))
@@ -198,11 +198,10 @@ fn cut(
 }
 
 /// Only a tensor that another follows can show that its type is not the size that its id says.
-fn type_without_witness(model: &Model, shards: &[Range<usize>]) -> Option<TensorType> {
-    let table: Vec<_> = model.tensor_ids().collect();
+fn type_without_witness(map: &TensorMap<'_>, shards: &[Range<usize>]) -> Option<TensorType> {
     let mut witnessed = BTreeMap::new();
     for shard in shards {
-        let tensors = table[shard.clone()].iter().map(|&id| model.tensor_at(id));
+        let tensors = map.tensors[shard.clone()].iter().map(|&origin| map.get(origin));
         let last_first = tensors.rev().filter(|tensor| tensor.slot.len > 0);
         for (followers, tensor) in last_first.enumerate() {
             if tensor.entry.byte_size() > Some(tensor.slot.len) {

@@ -36,9 +36,9 @@ pub struct WriteOptions {
     pub checksums: Option<PathBuf>,
     /// Refuse unless every input has a published checksum.
     pub require_checksums: bool,
-    /// Changes to the keys of the output.
+    /// Changes to the keys and tensors of the output.
     pub changes: Vec<Change>,
-    /// Delete or move the inputs even if the changes make llama.cpp refuse the output.
+    /// Make the changes even if llama.cpp will refuse the output, or will give wrong results with it.
     pub allow_unloadable: bool,
     /// Share disk blocks with the inputs instead of copying them. Refuse where that is impossible.
     pub reflink: bool,
@@ -55,6 +55,10 @@ impl WriteOptions {
             (_, true) => Mode::Delete,
             _ => Mode::Keep,
         }
+    }
+
+    pub(super) fn changes_move_data(&self) -> bool {
+        self.changes.iter().any(Change::moves_data)
     }
 
     pub(super) fn check_resume(&self) -> Result<()> {

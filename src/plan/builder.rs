@@ -42,7 +42,7 @@ impl PlanOptions<'static> {
 }
 
 impl<'a> PlanOptions<'a> {
-    pub(super) fn map_of(&self, model: &'a Model) -> Cow<'a, TensorMap<'a>> {
+    pub fn map_of(&self, model: &'a Model) -> Cow<'a, TensorMap<'a>> {
         self.tensor_map.map_or_else(|| Cow::Owned(TensorMap::whole(model)), Cow::Borrowed)
     }
 }
@@ -52,6 +52,8 @@ pub(super) struct PlanBuilder<'m> {
     plan: Plan,
     /// Whether a header may get the padding key, so that more of its output can be cloned.
     pub may_pad: bool,
+    /// What the next output is laid out at.
+    pub alignment: u64,
 }
 
 impl<'m> PlanBuilder<'m> {
@@ -75,7 +77,7 @@ impl<'m> PlanBuilder<'m> {
                 plan.discarded.push(Discard { name: entry.name().into(), at, len });
             }
         }
-        Self { map, plan, may_pad: true }
+        Self { map, plan, may_pad: true, alignment: model.alignment() }
     }
 
     /// Adds an output with these keys, and with these tensors of the map. Their data is laid out in the
@@ -87,10 +89,11 @@ impl<'m> PlanBuilder<'m> {
         tensors: Range<usize>,
         keeps_data_order: bool,
     ) -> Result<(), Finding> {
-        let (map, alignment) = (&*self.map, self.map.models[0].alignment());
+        let (map, alignment) = (&*self.map, self.alignment);
         let table = &map.tensors[tensors.clone()];
         let mut data_order = Vec::from_iter(0..table.len() as u32);
-        if keeps_data_order {
+        // llama.cpp wants the data in the order of the table, so a donor's cannot simply come last.
+        if keeps_data_order && map.models.len() == 1 {
             data_order.sort_unstable_by_key(|&index| table[index as usize]);
         }
         let room = |tensor: TensorRef<'_>| room_for((tensor.shard, tensor.slot), alignment);
@@ -99,18 +102,7 @@ impl<'m> PlanBuilder<'m> {
             offsets[index as usize] = data_len;
             data_len += room(map.get(table[index as usize]));
         }
-        for ((index, &origin), &offset) in tensors.zip(table).zip(&offsets) {
-            let entry = map.get(origin).entry;
-            let added = match map.new_names.get(&index) {
-                Some(name) => {
-                    let dims = Vec::from_iter(entry.dims());
-                    keys.add_tensor(name, &dims, entry.tensor_type(), offset)
-                }
-                None => keys.copy_tensor(entry, offset),
-            };
-            added
-                .map_err(|error| refusal(map.models[0], Code::LimitExceeded, &error.to_string()))?;
-        }
+        self.add_table(&mut keys, tensors, offsets.iter().copied())?;
         let runs = table.iter().zip(&offsets).map(|(&origin, &offset)| {
             let TensorRef { shard, slot, .. } = map.get(origin);
             (origin.model, shard, slot.data(), offset)
@@ -129,6 +121,29 @@ impl<'m> PlanBuilder<'m> {
         Ok(())
     }
 
+    /// Ends a header with these tensors of the map, at these offsets.
+    pub fn add_table(
+        &self,
+        header: &mut HeaderWriter,
+        tensors: Range<usize>,
+        offsets: impl Iterator<Item = u64>,
+    ) -> Result<(), Finding> {
+        let map = &*self.map;
+        for (index, offset) in tensors.zip(offsets) {
+            let entry = map.get(map.tensors[index]).entry;
+            let added = match map.new_names.get(&index) {
+                Some(name) => {
+                    let dims = Vec::from_iter(entry.dims());
+                    header.add_tensor(name, &dims, entry.tensor_type(), offset)
+                }
+                None => header.copy_tensor(entry, offset),
+            };
+            added
+                .map_err(|error| refusal(map.models[0], Code::LimitExceeded, &error.to_string()))?;
+        }
+        Ok(())
+    }
+
     /// Adds an output that has every byte of `shard`, whatever that byte is.
     pub fn add_exact_copy(&mut self, path: PathBuf, shard: &Shard) {
         let places = places_of(&self.map, 0, shard, shard.header_len()..shard.len);
@@ -138,9 +153,13 @@ impl<'m> PlanBuilder<'m> {
         self.plan.files.output.push(output);
     }
 
-    /// Adds an output that has the tensors of `shard` exactly as they are laid out, under other keys.
-    pub fn add_with_keys(&mut self, path: PathBuf, shard: &'m Shard, keys: &[Key<'_>]) {
-        let mut header = header_with_keys(&shard.header, keys);
+    /// Adds an output that has the tensors of `shard` exactly as they are laid out, under this header.
+    pub fn add_with_same_data(
+        &mut self,
+        path: PathBuf,
+        shard: &'m Shard,
+        mut header: HeaderWriter,
+    ) {
         let run = (0, shard, shard.data_start()..shard.len, 0);
         self.pad_for_cloning(&mut header, shard.alignment, [run]);
         let data_start = pad(header.len(), shard.alignment);
@@ -179,6 +198,9 @@ impl<'m> PlanBuilder<'m> {
         let Some(block) = self.plan.clone_block.filter(|_| self.may_pad) else { return };
         let mut bytes_by_start = BTreeMap::<u64, u64>::new();
         for (model, shard, range, offset) in runs.into_iter().filter(|run| !run.2.is_empty()) {
+            if model != 0 {
+                continue;
+            }
             let (_, source) = self.map.models[usize::from(model)].locate(shard, range.start);
             let start = (source % block + block - offset % block) % block;
             *bytes_by_start.entry(start).or_default() += range.end - range.start;

@@ -1,17 +1,20 @@
-//! The plan of each verb: one file, a set of shards, or the same files with other keys.
+//! The plan of each verb: one file, a set of shards, or the same files with other keys and tensors.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, room_for};
+use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, header_with_keys, room_for};
 use super::cuts::{Lengths, Rule, Unmet};
 use super::types::Plan;
 use crate::Finding;
 use crate::format::{
-    ALIGNMENT_KEY, DEFAULT_ALIGNMENT, HeaderWriter, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS, Value,
-    WriteError, is_split_key,
+    ALIGNMENT_KEY, DEFAULT_ALIGNMENT, Header, HeaderWriter, KeyType, OwnedKey, SPLIT_COUNT,
+    SPLIT_NO, SPLIT_TENSORS, Value, WriteError, is_split_key, parse_value,
 };
-use crate::model::edits::{EditRecord, KeyChange, PADDING_KEY, most_for_one_step, with_changes};
+use crate::model::edits::{
+    EditRecord, KeyChange, PADDING_KEY, can_start_at, changes_for_later_shard, most_for_one_step,
+    pad_to, with_changes,
+};
 use crate::model::{Model, ModelKind, TensorRef};
 use crate::storage::with_suffix;
 
@@ -32,15 +35,16 @@ pub(crate) fn merge(
         if options.changes.is_empty() {
             plan.add_exact_copy(path, &model.shards[0]);
         } else {
-            plan.add_with_keys(
-                path,
-                &model.shards[0],
-                &with_changes(model.keys(), options.changes),
-            );
+            let shard = &model.shards[0];
+            let header =
+                header_with_keys(&shard.header, &with_changes(model.keys(), options.changes));
+            plan.add_with_same_data(path, shard, header);
         }
         return plan.finish();
     }
-    let keys = keys(model, keep_split_keys, options.changes).expect(ALWAYS_FITS);
+    let mut changes = options.changes.to_vec();
+    changes.extend(new_tensor_count(&plan, &model.shards[0].header));
+    let keys = keys(model, keep_split_keys, &changes).expect(ALWAYS_FITS);
     plan.add_output(path, keys, 0..plan.map.tensors.len(), true)?;
     plan.finish()
 }
@@ -132,25 +136,70 @@ fn keys_of_shard(
     Ok(writer)
 }
 
-/// A copy with the changes in its first file. There is one path for each file of the sound `model`.
+/// When a header of an edited copy may have the padding key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Padding {
+    Never,
+    ToClone,
+    ToKeepDataInPlace,
+}
+
+/// The same files with the changes. There is one path for each file of the sound `model`.
 pub(crate) fn edited_copy(
     model: &Model,
     paths: Vec<PathBuf>,
-    may_pad: bool,
+    padding: Padding,
     options: PlanOptions<'_>,
 ) -> Result<Plan, Finding> {
     let mut plan = PlanBuilder::new(model, options);
-    plan.may_pad = may_pad;
+    plan.may_pad = padding != Padding::Never;
+    let mut start = 0;
     for (index, (shard, path)) in model.shards.iter().zip(paths).enumerate() {
-        let changes = if index == 0 { options.changes } else { &[] };
-        let loses_padding = !may_pad && shard.header.get(PADDING_KEY).is_some();
-        if changes.is_empty() && !loses_padding {
+        let (old, tensors) = (&shard.header, start..plan.map.shard_ends[index]);
+        start = tensors.end;
+        let mut changes = match (index, options.tensor_map) {
+            (0, _) => options.changes.to_vec(),
+            (_, Some(_)) => changes_for_later_shard(old, options.changes),
+            (_, None) => Vec::new(),
+        };
+        changes.extend(new_tensor_count(&plan, old));
+        let mut header = HeaderWriter::new(old.encoding());
+        let keys = with_changes(old.keys(), &changes);
+        keys.into_iter().try_for_each(|key| header.copy_key(key)).expect(ALWAYS_FITS);
+
+        let has_its_data = tensors.len() == old.tensors().len()
+            && plan.map.tensors[tensors.clone()].iter().all(|origin| origin.model == 0);
+        let has_its_names = plan.map.new_names.range(tensors.clone()).next().is_none();
+        let loses_padding = padding == Padding::Never && old.get(PADDING_KEY).is_some();
+        if !has_its_data {
+            plan.alignment = old.alignment();
+            plan.add_output(path, header, tensors, true)?;
+        } else if has_its_names && changes.is_empty() && !loses_padding {
             plan.add_exact_copy(path, shard);
         } else {
-            plan.add_with_keys(path, shard, &with_changes(shard.header.keys(), changes));
+            plan.add_table(&mut header, tensors, old.tensors().map(|tensor| tensor.offset()))?;
+            let (alignment, data_start) = (shard.alignment, shard.data_start());
+            let has_data = shard.len > data_start;
+            if padding == Padding::ToKeepDataInPlace
+                && has_data
+                && can_start_at(&header, alignment, data_start)
+            {
+                pad_to(&mut header, alignment, data_start);
+            }
+            plan.add_with_same_data(path, shard, header);
         }
     }
     plan.finish()
+}
+
+/// The change to this header's `split.tensors.count`, if the model gets another number of tensors.
+fn new_tensor_count(plan: &PlanBuilder<'_>, header: &Header) -> Option<KeyChange> {
+    let count = plan.map.tensors.len() as u64;
+    let old = header.keys().find(|key| key.name() == SPLIT_TENSORS.as_bytes());
+    let old = old.filter(|_| count != plan.map.models[0].tensor_count())?;
+    let of_type = |value| parse_value(&count.to_string(), KeyType::of(value)).ok();
+    let value = of_type(old.value()).or_else(|| of_type(Value::I32(0)))?;
+    KeyChange::between(Some(old), OwnedKey::new(header.encoding(), old.name(), &value).ok())
 }
 
 /// A new file for an edit that cannot be made in the old one. `model` is that one file.

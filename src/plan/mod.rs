@@ -13,6 +13,7 @@ mod pieces;
 mod proofread;
 mod ranges;
 mod read;
+mod surgery;
 mod tensor_map;
 mod types;
 
@@ -20,11 +21,11 @@ pub(crate) use builder::{PlanOptions, header_with_keys};
 pub(crate) use cuts::{Rule, Unmet};
 pub(crate) use derived::KnownShard;
 pub(crate) use fetch::{Holdings, ShardPlan, SourceModel, TargetFile};
-pub(crate) use layouts::{cut, edited_copy, merge, rewrite, split};
+pub(crate) use layouts::{Padding, cut, edited_copy, merge, rewrite, split};
 pub(crate) use new_version::{NewFiles, choose_replacement};
 pub(crate) use pieces::Pieces;
 pub(crate) use ranges::{Ranges, overlap};
-#[cfg(test)]
+pub(crate) use surgery::{StayingShard, dropped_header};
 pub(crate) use tensor_map::TensorMap;
 pub(crate) use types::{
     Digest, Digester, Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Side, Sides, Span,

@@ -35,7 +35,7 @@ impl Pieces {
             files
         });
         let mut left_out = Vec::from_iter(plan.files.input.iter().map(|file| match file.role {
-            Role::Consumed => Vec::new(),
+            Role::Consumed | Role::Dropped => Vec::new(),
             Role::ReadOnly => Vec::from_iter(Some(0..file.len)),
         }));
         for Discard { at, len, .. } in &plan.discarded {

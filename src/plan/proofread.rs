@@ -29,12 +29,9 @@ pub(super) fn proofread(plan: &Plan, map: &TensorMap<'_>) -> Result<(), Finding>
     if !plan.is_consistent() {
         return Err(our_fault("parts of it would overlap"));
     }
-    if map
-        .models
-        .iter()
-        .any(|donor| donor.shards[0].header.encoding() != map.models[0].shards[0].header.encoding())
-    {
-        return Err(our_fault("its tensors would be in two versions or byte orders"));
+    let endian = |model: &Model| model.shards[0].header.encoding().endian();
+    if map.models.iter().any(|donor| endian(donor) != endian(map.models[0])) {
+        return Err(our_fault("its tensors would be in two byte orders"));
     }
     let mut indexes = 0..map.tensors.len();
     for (file, output) in plan.files.output.iter().enumerate() {
@@ -146,8 +143,8 @@ mod tests {
         let header = Header::parse(&plan.files.output[0].header).unwrap();
         assert_eq!(header.tensors().next().unwrap().name(), b"renamed");
         assert_eq!(plan.discarded[0].name, map.name_of(1));
-        assert_eq!(Vec::from_iter(plan.consumed_inputs().map(|(index, _)| index)), [0, 1, 2]);
-        assert_eq!(plan.spans.last().unwrap().at.input.file, 3);
+        assert_eq!((plan.consumed_inputs().len(), plan.donor_files().len()), (3, 1));
+        assert_eq!(plan.spans[1].at.input.file, 3);
 
         // A tensor cannot be both kept and dropped.
         map.dropped.push(map.tensors[2]);

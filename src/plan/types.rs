@@ -43,13 +43,16 @@ pub(crate) struct PlanFile {
     pub role: Role,
 }
 
-/// What a job may do with an input.
+/// What a job may do with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// The outputs take its place, so a job that releases its inputs releases this one.
+    /// The outputs take its place, so a job that releases its inputs releases this one. An output
+    /// that is a file of the new model has this role too.
     Consumed,
-    /// The outputs take only some of its bytes. It is never changed.
+    /// A donor's file, of which the outputs take some bytes. It is never changed. Such inputs come last.
     ReadOnly,
+    /// The last output of an in-place job, which holds the dropped bytes until the job is committed.
+    Dropped,
 }
 
 /// Bytes of an input that no output gets.
@@ -119,7 +122,8 @@ impl Plan {
     /// Whether this span or piece shares its blocks with its input, and is not copied.
     pub fn is_cloned(&self, span: &Span) -> bool {
         let numbers = [span.at.input.offset, span.at.output.offset, span.len];
-        self.clone_block.is_some_and(|block| numbers.iter().all(|n| n.is_multiple_of(block)))
+        let block = self.clone_block.filter(|_| !self.is_from_donor(span));
+        block.is_some_and(|block| numbers.iter().all(|n| n.is_multiple_of(block)))
     }
 
     pub fn cloned_bytes(&self) -> u64 {
@@ -134,19 +138,37 @@ impl Plan {
         self.spans.iter().map(in_span).fold(0, u64::saturating_add)
     }
 
-    /// The inputs that a job may release, with their indexes.
-    pub fn consumed_inputs(&self) -> impl Iterator<Item = (usize, &PlanFile)> + Clone {
-        self.files.input.iter().enumerate().filter(|(_, file)| file.role == Role::Consumed)
+    /// The files of the model that the job begins with.
+    pub fn consumed_inputs(&self) -> &[PlanFile] {
+        let inputs = &self.files.input;
+        &inputs[..inputs.partition_point(|file| file.role == Role::Consumed)]
     }
 
-    /// Whether all data of the inputs goes to the outputs, so that it can be moved there and back.
-    pub fn keeps_every_byte(&self) -> bool {
-        self.discarded.is_empty() && self.consumed_inputs().count() == self.files.input.len()
+    pub fn donor_files(&self) -> &[PlanFile] {
+        &self.files.input[self.consumed_inputs().len()..]
     }
 
-    /// Whether every span lies inside its files, after their headers, and overlaps no other.
+    pub fn is_from_donor(&self, span: &Span) -> bool {
+        self.files.input[span.at.input.file].role == Role::ReadOnly
+    }
+
+    /// The files of the model that the job makes.
+    pub fn model_outputs(&self) -> &[PlanFile] {
+        &self.files.output[..self.files.output.len() - usize::from(self.dropped_file().is_some())]
+    }
+
+    pub fn dropped_file(&self) -> Option<&PlanFile> {
+        self.files.output.last().filter(|file| file.role == Role::Dropped)
+    }
+
+    /// Whether every span lies inside its files, after their headers, and overlaps no other, and
+    /// each file has a role that fits its place.
     pub fn is_consistent(&self) -> bool {
-        self.spans_fit(Side::Input)
+        let all_are = |files: &[PlanFile], role| files.iter().all(|file| file.role == role);
+        let models = [self.consumed_inputs(), self.model_outputs()];
+        models.iter().all(|files| !files.is_empty() && all_are(files, Role::Consumed))
+            && all_are(self.donor_files(), Role::ReadOnly)
+            && self.spans_fit(Side::Input)
             && self.spans_fit(Side::Output)
             && self.spans.is_sorted_by_key(|span| span.at.output)
             && self.files.output.iter().all(|file| file.header_len >= MAGIC.len() as u64)
@@ -189,8 +211,8 @@ impl Plan {
 
     /// Whether the inputs of both have the same names and lengths, wherever they are.
     pub fn has_input_names_of(&self, other: &Plan) -> bool {
-        let ours = self.files.input.iter().map(|file| (file.path.file_name(), file.len));
-        ours.eq(other.files.input.iter().map(|file| (file.path.file_name(), file.len)))
+        let ours = self.consumed_inputs().iter().map(|file| (file.path.file_name(), file.len));
+        ours.eq(other.consumed_inputs().iter().map(|file| (file.path.file_name(), file.len)))
     }
 }
 

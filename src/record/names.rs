@@ -16,6 +16,8 @@ pub(crate) enum OwnFile {
     Pointer,
     /// An input, in the moment before it is deleted. A number follows the suffix.
     Aside,
+    /// The tensors that an in-place job drops, until the job ends.
+    Dropped,
     EditJournal,
     EditOutput,
     EditUndo,
@@ -42,12 +44,13 @@ pub(crate) enum OwnFile {
     ListLock,
 }
 
-const SUFFIXES: [(OwnFile, &str); 20] = [
+const SUFFIXES: [(OwnFile, &str); 21] = [
     (OwnFile::Partial, ".partial"),
     (OwnFile::Journal, ".journal"),
     (OwnFile::Reserve, ".reserve"),
     (OwnFile::Pointer, ".gguf-job"),
     (OwnFile::Aside, ".aside-"),
+    (OwnFile::Dropped, ".dropped-tensors"),
     (OwnFile::EditJournal, ".edit-journal"),
     (OwnFile::EditOutput, ".edit-output"),
     (OwnFile::EditUndo, ".undo"),

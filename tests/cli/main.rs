@@ -61,6 +61,7 @@ mod scanning_first;
 mod sequences;
 mod splitting;
 mod support;
+mod surgery;
 mod torture;
 mod trees;
 mod values;

@@ -12,18 +12,20 @@ use crate::check::result::Shortlist;
 use crate::checksums::{Checksums, Rebuilt};
 use crate::display::Count;
 use crate::error::Result;
-use crate::model::{Model, ModelKind, TensorRef};
+use crate::model::{Model, ModelKind, Shard, TensorRef};
 use crate::pass::{Alarm, Chunk, Stage, tensors_in};
 use crate::{Code, Finding};
 
 /// Looks for NaN and Inf, runs of zeros and a second header, and notes the largest weights. It must
-/// be given whole shards.
+/// be given whole shards; or whole tensors, and then a call of `finish`.
 pub(crate) struct DamageScan<'m> {
     model: &'m Model,
     scales: ScaleScan<'m>,
-    zeros: ZeroScan,
+    zeros: ZeroScan<'m>,
     zero_norms: Option<ZeroNormScan>,
     second_header: SecondHeaderScan,
+    /// Where the last chunk ended, unless its stretch has been ended.
+    reached: Option<(&'m Shard, u64)>,
     /// This is raised at the end of a shard that has an error.
     pub alarm: Option<&'m Alarm>,
     /// What was found in the shards that have ended.
@@ -38,6 +40,7 @@ impl<'m> DamageScan<'m> {
             zeros: ZeroScan::default(),
             zero_norms: Some(ZeroNormScan::default()),
             second_header: SecondHeaderScan::default(),
+            reached: None,
             alarm: None,
             findings: Vec::new(),
         }
@@ -50,6 +53,38 @@ impl<'m> DamageScan<'m> {
         self
     }
 
+    /// Leaves out tensors that the user gives up. Their damage may be the very reason for that.
+    pub fn without(mut self, names: impl Iterator<Item = &'m [u8]>) -> Self {
+        self.zeros.ignored = names.collect();
+        self.scales.ignored = self.zeros.ignored.clone();
+        self
+    }
+
+    pub fn finish(mut self) -> Vec<Finding> {
+        self.end_stretch();
+        self.findings
+    }
+
+    /// Ends a shard, or the part of it that has been given without a break.
+    fn end_stretch(&mut self) {
+        let Some((shard, _)) = self.reached.take() else { return };
+        self.zeros.end_run(self.model, shard);
+        let mut found = Vec::from_iter(self.second_header.take());
+        found.extend(self.scales.take());
+        let runs = self.zeros.take();
+        let norms = self.zero_norms.as_mut().map(ZeroNormScan::take).unwrap_or_default();
+        // The norms that lie in a gap need no findings of their own.
+        let has_gap = runs.iter().any(Finding::is_error);
+        found.extend(runs);
+        if !has_gap {
+            found.extend(norms);
+        }
+        if let Some(alarm) = self.alarm.filter(|_| found.iter().any(Finding::is_error)) {
+            alarm.raise();
+        }
+        self.findings.extend(found);
+    }
+
     /// What [`Vouchers::outliers`] needs. A tensor's peers may be in the shards of other scans.
     pub fn take_peaks(&mut self) -> Vec<Peak<'m>> {
         std::mem::take(&mut self.scales.peaks)
@@ -58,6 +93,11 @@ impl<'m> DamageScan<'m> {
 
 impl<'m> Stage<'m> for DamageScan<'m> {
     fn feed(&mut self, chunk: &Chunk<'m>, bytes: &[u8]) -> Result<()> {
+        let place = |(shard, offset): (&Shard, u64)| (shard.number, offset);
+        if self.reached.map(place) != chunk.shard.map(|shard| place((shard, chunk.shard_offset))) {
+            self.end_stretch();
+        }
+        self.reached = chunk.shard.map(|shard| (shard, chunk.range_in_shard().end));
         self.second_header.feed(self.model, chunk, bytes);
         self.scales.feed(self.model, chunk, bytes);
         self.zeros.feed(self.model, chunk, bytes);
@@ -65,20 +105,7 @@ impl<'m> Stage<'m> for DamageScan<'m> {
             norms.feed(self.model, chunk, bytes);
         }
         if chunk.ends_shard() {
-            let mut found = Vec::from_iter(self.second_header.take());
-            found.extend(self.scales.take());
-            let runs = self.zeros.take();
-            let norms = self.zero_norms.as_mut().map(ZeroNormScan::take).unwrap_or_default();
-            // The norms that lie in a gap need no findings of their own.
-            let has_gap = runs.iter().any(Finding::is_error);
-            found.extend(runs);
-            if !has_gap {
-                found.extend(norms);
-            }
-            if let Some(alarm) = self.alarm.filter(|_| found.iter().any(Finding::is_error)) {
-                alarm.raise();
-            }
-            self.findings.extend(found);
+            self.end_stretch();
         }
         Ok(())
     }

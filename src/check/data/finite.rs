@@ -1,5 +1,6 @@
 //! One read of every scale, which finds NaN and Inf, and the largest weights of each tensor.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::largest::Largest;
@@ -74,6 +75,8 @@ pub(super) struct ScaleScan<'m> {
     /// The tensor that the last chunk ended in.
     current: Option<TensorScan>,
     found: Shortlist,
+    /// The names of the tensors that are not scanned.
+    pub ignored: HashSet<&'m [u8]>,
     /// One for each tensor that has ended, unless it is tiny or has NaN or Inf.
     pub peaks: Vec<Peak<'m>>,
 }
@@ -81,6 +84,9 @@ pub(super) struct ScaleScan<'m> {
 impl<'m> ScaleScan<'m> {
     pub fn feed(&mut self, model: &Model, chunk: &Chunk<'m>, bytes: &[u8]) {
         for part in chunk.tensor_parts(bytes) {
+            if self.ignored.contains(part.tensor.entry.name()) {
+                continue;
+            }
             let Some(scales) = Scales::of(&part.tensor) else { continue };
             let mut scan = self.current.take().unwrap_or_else(|| TensorScan::new(&part.tensor));
             self.scan_part(&mut scan, scales, &part);

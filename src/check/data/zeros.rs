@@ -1,6 +1,7 @@
 //! Runs of zeros, as a downloader leaves where it has made room and never filled it, and how to tell
 //! them from the zeros that real models have.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::check::purpose::FilePurpose;
@@ -13,28 +14,37 @@ use crate::{Code, Finding};
 const SHORTEST: u64 = 64 << 10;
 
 #[derive(Default)]
-pub(super) struct ZeroScan {
-    /// Where in the shard the run starts that reaches the end of the last chunk.
-    open_run_start: Option<u64>,
+pub(super) struct ZeroScan<'m> {
+    /// The run that reaches the end of the last chunk, as a range of its shard.
+    open_run: Option<Range<u64>>,
     pub ignores_unused_rows: bool,
+    /// The names of the tensors whose zeros do not matter.
+    pub ignored: HashSet<&'m [u8]>,
     /// This is worked out for the first run that is found.
     purpose: Option<FilePurpose>,
     errors: Shortlist,
     warnings: Shortlist,
 }
 
-impl ZeroScan {
+impl ZeroScan<'_> {
     pub fn feed(&mut self, model: &Model, chunk: &Chunk<'_>, bytes: &[u8]) {
         let (Some(shard), base) = (chunk.shard, chunk.shard_offset) else { return };
         for run in candidate_runs(bytes) {
             // The first candidate is at the start of the chunk, so it goes on from the open run.
-            let start = self.open_run_start.take().unwrap_or(base + run.start as u64);
+            let start = self.open_run.take().map_or(base + run.start as u64, |open| open.start);
             let end = base + run.end as u64;
             if run.end == bytes.len() && !chunk.ends_shard() {
-                self.open_run_start = Some(start);
+                self.open_run = Some(start..end);
             } else if end - start >= SHORTEST {
                 self.judge(model, shard, start..end);
             }
+        }
+    }
+
+    /// The next chunk does not go on from the last one, which was of this shard.
+    pub fn end_run(&mut self, model: &Model, shard: &Shard) {
+        if let Some(run) = self.open_run.take() {
+            self.judge(model, shard, run);
         }
     }
 
@@ -54,9 +64,14 @@ impl ZeroScan {
             return;
         }
         // The few zeros at the edge of a neighbour are chance. Tiny tensors are left out with them.
-        let parts: Vec<_> = (touched().filter(|tensor| zeros_in(tensor) > CHANCE_ZEROS))
+        let mut parts: Vec<_> = (touched().filter(|tensor| zeros_in(tensor) > CHANCE_ZEROS))
             .map(|tensor| (tensor, overlap(&tensor)))
             .collect();
+        let is_ignored = |tensor: &TensorRef<'_>| self.ignored.contains(tensor.entry.name());
+        parts.retain(|(tensor, _)| !is_ignored(tensor));
+        if parts.is_empty() && touched().any(|tensor| is_ignored(&tensor)) {
+            return;
+        }
         let Some(named) = parts.first().map(|part| part.0).or_else(|| touched().next()) else {
             return;
         };

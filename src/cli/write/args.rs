@@ -1,4 +1,4 @@
-//! The flags that the verbs that write share: how to write, how to read, and which keys to change.
+//! The flags that the verbs that write share: how to write, how to read, and what to change.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ pub struct WriteArgs {
     /// Undo an unfinished run: restore the inputs, and remove what it wrote
     #[arg(long)]
     abort: bool,
-    /// Finish an interrupted run, with the changes to keys that it began with
+    /// Finish an interrupted run, with the changes that it began with
     #[arg(long, hide_short_help = true)]
     resume: bool,
 
@@ -42,9 +42,6 @@ pub struct WriteArgs {
     /// the inputs are deleted or a flag asks for checksums. What cannot be shared is copied.
     #[arg(long)]
     reflink: bool,
-    /// Delete or move the inputs even if a change makes llama.cpp refuse the output
-    #[arg(long, hide_short_help = true)]
-    allow_unloadable: bool,
 
     #[command(flatten)]
     read: ReadArgs,
@@ -60,7 +57,7 @@ impl WriteArgs {
             in_place: self.in_place,
             abort: self.abort,
             resume: self.resume,
-            allow_unloadable: self.allow_unloadable,
+            allow_unloadable: self.changes.allow_unloadable,
             no_verify: self.no_verify,
             write_checksum: self.write_checksum,
             reflink: self.reflink,
@@ -130,7 +127,7 @@ impl ReadArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Changes to the keys")]
+#[command(next_help_heading = "Changes")]
 pub struct ChangeArgs {
     /// Give a key a value; KEY=@FILE reads the value from a file
     ///
@@ -161,6 +158,26 @@ pub struct ChangeArgs {
     #[arg(long, value_name = "NAME=TEXT")]
     #[arg(value_parser = |text: &str| Change::parse_token(text).map_err(|problem| problem.message))]
     token: Vec<Change>,
+    /// Rename tensors or keys; a * carries over, as in 'gptoss.*=gpt-oss.*'
+    #[arg(long, value_name = "OLD=NEW")]
+    #[arg(value_parser = |text: &str| Change::parse_rename(text).map_err(|problem| problem.message))]
+    rename: Vec<Change>,
+    /// Remove tensors: a name, a pattern such as 'v.*', or the group mtp or vision
+    #[arg(long, value_name = "PATTERN")]
+    drop: Vec<String>,
+    /// Remove blocks, such as 3,24-27, and number the others anew
+    #[arg(long, value_name = "LIST")]
+    #[arg(value_parser = |text: &str| Change::parse_drop_blocks(text).map_err(|e| e.message))]
+    drop_blocks: Vec<Change>,
+    /// Add or replace tensors from another model; PATTERN is as for --drop
+    #[arg(long, value_name = "PATTERN", requires = "from")]
+    take: Vec<String>,
+    /// The model for --take: a file, a shard, a folder or an address; it is only read
+    #[arg(long, value_name = "DONOR", requires = "take")]
+    from: Option<PathBuf>,
+    /// Make the changes even if llama.cpp will refuse the model, or give wrong results
+    #[arg(long, hide_short_help = true)]
+    pub allow_unloadable: bool,
 }
 
 impl ChangeArgs {
@@ -170,6 +187,13 @@ impl ChangeArgs {
         changes.extend(self.chat_template.map(Change::ChatTemplate));
         changes.extend(self.fix_template.then_some(Change::FixTemplate));
         changes.extend(self.token);
+        changes.extend(self.rename);
+        changes.extend(self.drop.into_iter().map(Change::Drop));
+        changes.extend(self.drop_blocks);
+        if let Some(donor) = self.from {
+            let take = |pattern| Change::Take { pattern, donor: donor.clone() };
+            changes.extend(self.take.into_iter().map(take));
+        }
         changes
     }
 }

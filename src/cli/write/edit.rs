@@ -9,15 +9,16 @@ use serde::Serialize;
 
 use super::args::{ChangeArgs, ReadArgs};
 use super::screen::{Product, WriteScreen};
-use super::{edit_all, json};
+use super::{edit_all, json, surgery};
 use crate::cli::console::{CAUTION, Console, Exit};
 use crate::cli::figures::duration;
 use crate::cli::json::{findings, list, object, output, paths};
 use crate::cli::progress::Progress;
-use crate::cli::{key_changes, signals, unchecked, wildcards, wording};
+use crate::cli::{key_changes, signals, tensor_changes, unchecked, wildcards, wording};
 use crate::display::{Escaped, Size, path_text};
 use crate::ops::{
-    self, Change, EditAllReport, EditMethod, EditOptions, EditReport, Outcome, WriteOptions,
+    self, Change, EditAllReport, EditMethod, EditOptions, EditReport, Outcome, TensorChange,
+    WriteOptions,
 };
 use crate::remedy::{Flag, Invocation};
 use crate::{Code, Error};
@@ -29,14 +30,16 @@ Examples:
   gguf edit X.gguf --set llama.context_length=8192 -n Show the change, and write nothing
   gguf edit X.gguf --remove 'general.base_model.*'    Remove several keys
   gguf edit X.gguf --set general.name=Mine -o Y.gguf  Leave the original as it is
+  gguf edit X.gguf --drop-blocks 24-27 -o Y.gguf      Remove four blocks
+  gguf edit X.gguf --take mtp --from Z.gguf -o Y.gguf Add the MTP head of Z.gguf
   gguf edit X.gguf --undo                             Restore the original bytes
   gguf edit -r . --chat-template fixed.jinja          Every model below this folder
   gguf edit -r . --finalize                           Keep the edits, and get ready to upload";
 
-/// Change a chat template, a token or any other key, usually without copying the model
+/// Change a chat template or any other key; rename, drop or add tensors
 ///
 /// On ext4, XFS and btrfs, only the header is written. On other file systems, a header that no
-/// longer fits makes gguf write the file again. In a set, only the first shard changes. The
+/// longer fits makes gguf write the file again. The
 /// original header is kept beside the file, in FILE.undo. Several models are all checked before
 /// any is changed. After an interruption, run the same command again.
 #[derive(Args)]
@@ -51,6 +54,13 @@ pub struct EditArgs {
     /// Write an edited copy, and leave the model as it is; a set needs a folder
     #[arg(short, long, value_name = "FILE|DIR")]
     output: Option<PathBuf>,
+    /// Drop or take tensors in the model's own files, for a disk with no room for a copy
+    ///
+    /// This needs about 0.6 GB free on most disks, and room for the tensors that are taken. Only the
+    /// shards that change are written. Until the edit is complete, --abort restores the model. After
+    /// that, it cannot be undone.
+    #[arg(long)]
+    in_place: bool,
     /// Show the old and new values, and change nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -66,7 +76,7 @@ pub struct EditArgs {
     /// Undo only an edit that was interrupted, and keep the earlier ones
     #[arg(long)]
     abort: bool,
-    /// Finish an interrupted run, with the changes to keys that it began with
+    /// Finish an interrupted run, with the changes that it began with
     #[arg(long, hide_short_help = true)]
     resume: bool,
 
@@ -102,6 +112,8 @@ pub fn run(arguments: EditArgs, console: &Console) -> anyhow::Result<Exit> {
         write_checksum: arguments.write_checksum,
         force: arguments.force,
         no_verify: arguments.no_verify,
+        in_place: arguments.in_place,
+        allow_unloadable: arguments.changes.allow_unloadable,
         changes: arguments.changes.into_changes(),
         ..arguments.read.into_options()
     };
@@ -213,7 +225,11 @@ fn render(
     options: &EditOptions,
     took: Duration,
 ) -> String {
-    if options.output.is_some() {
+    let is_surgery = report.write.tensors.iter().any(TensorChange::moves_data);
+    if is_surgery && let Some(screen) = surgery::render(report, options, took) {
+        return screen;
+    }
+    if options.output.is_some() || is_surgery {
         let product = match report.write.outputs.len() {
             0 | 1 => Product::OneFile { keeps_split_keys: true },
             _ => Product::Shards,
@@ -221,7 +237,8 @@ fn render(
         return WriteScreen { options: &options.write, took, product }
             .render(&report.write, failure);
     }
-    let mut lines = key_changes::lines(&report.write.changes);
+    let mut lines = tensor_changes::lines(&report.write.tensors, options.write.dry_run);
+    lines.extend(key_changes::lines(&report.write.changes));
     if report.write.outcome == Outcome::Unfinished {
         // A user may want to see the values while a server still has the model open.
         if !options.write.dry_run {

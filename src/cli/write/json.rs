@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::Error;
 use crate::cli::json::{self, object};
-use crate::cli::key_changes;
+use crate::cli::{key_changes, tensor_changes};
 use crate::display::path_text;
 use crate::ops::{Outcome, ReadBack, Space, WriteOptions, WriteReport};
 
@@ -21,6 +21,7 @@ pub fn report<'a, Own: Serialize>(
         #[serde(flatten)]
         own,
         changes: key_changes::to_json(&report.changes),
+        tensors: tensor_changes::to_json(&report.tensors),
         dry_run: options.dry_run,
         in_place: options.in_place,
         resumed: report.resumed.is_some(),

@@ -7,3 +7,4 @@ mod json;
 pub mod merge;
 mod screen;
 pub mod split;
+mod surgery;

@@ -8,7 +8,7 @@ use anstyle::Style;
 use super::json;
 use crate::cli::console::{CAUTION, Console, Exit, GOOD, LABEL};
 use crate::cli::figures::duration;
-use crate::cli::{key_changes, wording};
+use crate::cli::{key_changes, tensor_changes, wording};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{
     Deletion, ModelKind, ModelSummary, Outcome, ReadBack, Space, WriteOptions, WriteReport,
@@ -227,6 +227,10 @@ impl WriteScreen<'_> {
 }
 
 fn changes(lines: &mut LabelledLines, report: &WriteReport) {
+    let is_dry_run = matches!(report.outcome, Outcome::WouldWrite | Outcome::WouldCompare);
+    for (index, line) in tensor_changes::lines(&report.tensors, is_dry_run).iter().enumerate() {
+        lines.add(if index == 0 { "tensors" } else { "" }, line);
+    }
     for (index, line) in key_changes::lines(&report.changes).iter().enumerate() {
         lines.add(if index == 0 { "keys" } else { "" }, line);
     }
@@ -350,7 +354,11 @@ fn output_checks(
         None => return lines.caution("skipped", "copy", "synced, but not verified (--no-verify)"),
     }
     let written = Count(report.outputs.iter().map(|output| output.tensor_count).sum());
-    let text = format!("{written} of {}; names, types and shapes match", Count(model.tensor_count));
+    let text = if report.tensors.is_empty() {
+        format!("{written} of {}; names, types and shapes match", Count(model.tensor_count))
+    } else {
+        format!("all {written} match their sources")
+    };
     lines.passed("tensors", text);
 }
 

@@ -39,8 +39,10 @@ impl Cloning {
             job.request.write_checksum || checks.require_checksums || checks.reads_cloned_bytes;
         // If most of the data has to be read anyway, the checks of the whole cost little more.
         let copied_data = job.plan.spans.iter().map(|span| span.len).sum::<u64>() - cloned;
-        let cloned_bytes_were_read =
-            job.releases_inputs() || asks_for_checksums || copied_data >= cloned;
+        let cloned_bytes_were_read = job.releases_inputs()
+            || job.is_surgery()
+            || asks_for_checksums
+            || copied_data >= cloned;
         Some(Self { cloned, copied, cloned_bytes_were_read })
     }
 }

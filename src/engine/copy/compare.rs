@@ -26,7 +26,7 @@ pub(crate) fn compare_with_existing<'a>(
     // Another run that is to delete these outputs holds this lock exclusively.
     let _lock = engine.lock(first, LockKind::Shared)?;
     let mut files = JobFiles::new(engine, &job);
-    files.expect_inputs(&inputs.model.files);
+    files.expect_inputs(&inputs.files());
     files.look_at_named_outputs()?;
     for (index, output) in job.outputs().iter().enumerate() {
         if files.len_of(Side::Output, index) != output.len
@@ -59,7 +59,8 @@ pub(crate) fn compare_with_existing<'a>(
     };
     // The inputs can be put together from the outputs and held against their checksums, which
     // spares the download.
-    let goes_by_checksums = is_download && inputs.checksums.covered() == job.inputs().len();
+    let goes_by_checksums =
+        is_download && inputs.donor.is_none() && inputs.checksums.covered() == job.inputs().len();
     let from_outputs;
     if goes_by_checksums {
         from_outputs =

@@ -34,7 +34,7 @@ pub(crate) enum Action {
 #[derive(Default)]
 pub(crate) struct CopyReport {
     /// How many pieces were found right on the disk in this run.
-    pieces_read_back: usize,
+    pub pieces_read_back: usize,
     /// The pieces that an earlier run had written, and that are still right.
     pub kept: Vec<usize>,
     /// The inputs that now differ from what that run copied.

@@ -106,7 +106,7 @@ pub(crate) fn stream(
     plan: &Plan,
 ) -> Result<TransferSummary> {
     let (writer, stat) = engine.fs.stdout().or_cannot("write to", Path::new(NAME))?;
-    if let Some(input) = inputs.model.files.iter().find(|input| input.stat.is_same_file(&stat)) {
+    if let Some(input) = inputs.files().iter().find(|input| input.stat.is_same_file(&stat)) {
         let predicate = "is an input, and standard output is redirected to it";
         let problem = Finding::about(&input.path, Code::OutputIsInput, predicate);
         return Err(problem.hint("redirect to another file").into());

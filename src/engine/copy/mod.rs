@@ -10,4 +10,4 @@ pub use cloning::Cloning;
 pub(crate) use cloning::clone_block;
 pub(crate) use compare::compare_with_existing;
 pub(crate) use in_order::stream;
-pub(crate) use write::copy;
+pub(crate) use write::{copy, copy_from_donor};

@@ -8,15 +8,16 @@ use super::copier::{Action, Copier, CopyEvidence};
 use super::in_order::{OutputHashes, OutputOrder};
 use crate::discover::check_unchanged;
 use crate::engine::workspace::{
-    FileContents, InputPass, Inputs, TransferSummary, Workspace, check_partial, is_within, seal,
-    watch_outputs, write_header,
+    FileContents, InputPass, Inputs, JobFiles, TransferSummary, Workspace, check_partial,
+    is_within, seal, watch_outputs, write_header,
 };
 use crate::error::{IoContext, Result};
 use crate::job::{JobRecord, Journal, NOT_READ, Verified, own_file};
+use crate::model::Model;
 use crate::pass::{Alarm, OnAlarm, Stage, Substitute};
 use crate::plan::{Digest, Side};
 use crate::progress::{Phase, in_phase, stop_if_cancelled};
-use crate::storage::IoMode;
+use crate::storage::{Capabilities, IoMode};
 use crate::{Code, Error, Finding};
 
 /// Leaves every `.partial` complete but for its magic.
@@ -35,8 +36,71 @@ pub(crate) fn copy(
         seal(&mut workspace.files, Side::Output, output)?;
     }
     stop_if_cancelled(workspace.engine.observer)?;
-    check_unchanged(workspace.engine.fs, &inputs.model.files)?;
+    check_unchanged(workspace.engine.fs, &inputs.files())?;
     Ok(outcome)
+}
+
+/// For an in-place job, before it cuts anything. Once the journal has these digests, the job needs its
+/// donor no more. Returns the warnings of the scan.
+pub(crate) fn copy_from_donor(
+    workspace: &mut Workspace<'_>,
+    inputs: Inputs<'_>,
+    old_partials: &[usize],
+) -> Result<Vec<Finding>> {
+    if inputs.donor.is_none() {
+        return Ok(Vec::new());
+    }
+    let held = pieces_on_disk(workspace, old_partials)?;
+    // XFS claims space ahead of a file that grows by being written to.
+    let has_holes = workspace.volume()?.traits.has_holes;
+    let Workspace { engine, journal, files, .. } = workspace;
+    for output in files.all(Side::Output).filter(|_| has_holes) {
+        let (path, len) = (files.path(Side::Output, output), files.plan.files.output[output].len);
+        files
+            .open(Side::Output, output, IoMode::Buffered)?
+            .set_len(len)
+            .or_cannot("write", &path)?;
+        files.refresh(Side::Output, output)?;
+    }
+    let alarm = &Alarm::new(OnAlarm::Continue);
+    let downloaded = downloaded_before(files, journal, &held);
+    let copier = Copier::new(files, Action::Write, alarm, &held, Some(journal));
+    let pass = InputPass {
+        engine: *engine,
+        inputs,
+        plan: &files.plan,
+        pieces: &files.pieces,
+        phase: Phase::Writing,
+        alarm,
+        shared: Some(&copier),
+        substitute: downloaded.as_ref().map(|pieces| pieces as &dyn Substitute),
+        allows_several_lanes: false,
+    };
+    let outcome = pass.run_on_donor(None);
+    if outcome.as_ref().err().is_none_or(|error| leaves_useful_work(error, false)) {
+        copier.catch_up()?;
+        copier.record()?;
+    }
+    let (warnings, copied) = (outcome?, copier.into_report());
+    assert_eq!(copied.pieces_read_back, files.donor_pieces().count(), "a piece is unverified");
+    files.all(Side::Output).try_for_each(|output| files.refresh(Side::Output, output))?;
+    Ok(warnings)
+}
+
+/// The pieces among `held` that need not be fetched again, if there are any. A local input is read
+/// again, since only its bytes show that it is the same file.
+fn downloaded_before<'a>(
+    files: &'a JobFiles<'a>,
+    journal: &Journal,
+    held: &BTreeMap<usize, Digest>,
+) -> Option<FromOutputs<'a>> {
+    let trusted = held.iter().filter(|&(&piece, _)| {
+        let input = files.pieces[piece].at.input.file;
+        Capabilities::of(&files.plan.files.input[input].path).has_costly_reads
+            && !journal.progress.doubted.contains(&input)
+    });
+    let pieces = BTreeMap::from_iter(trusted.map(|(&piece, &digest)| (piece, Some(digest))));
+    (!pieces.is_empty()).then_some(FromOutputs { files, pieces })
 }
 
 /// Gives each output a `.partial` with its header, and claims its space. Returns the outputs whose
@@ -85,14 +149,8 @@ fn copy_pieces(
     // A download goes on past a bad input, so that only that input has to be fetched again.
     let alarm = &Alarm::new(if is_download { OnAlarm::Continue } else { OnAlarm::StopWriting });
 
-    // A local input is read again, since only its bytes show that it is the same file.
-    let trusted = held.iter().filter(|&(&piece, _)| {
-        is_download && !journal.progress.doubted.contains(&pieces[piece].at.input.file)
-    });
-    let from_outputs =
-        FromOutputs { files, pieces: trusted.map(|(&p, &d)| (p, Some(d))).collect() };
-    let substitute: Option<&dyn Substitute> =
-        if from_outputs.pieces.is_empty() { None } else { Some(&from_outputs) };
+    let downloaded = downloaded_before(files, journal, held);
+    let substitute = downloaded.as_ref().map(|pieces| pieces as &dyn Substitute);
     let mut hashes = (job.request.write_checksum && plan.keeps_order())
         .then(|| OutputOrder::new(plan, pieces, alarm, OutputHashes::default()));
     let action = if job.request.checks.skips_read_back { Action::WriteOnly } else { Action::Write };
@@ -119,7 +177,7 @@ fn copy_pieces(
         Ok(report) => report,
         Err(error) => {
             if leaves_useful_work(&error, is_download) {
-                if is_download {
+                if is_download || inputs.donor.is_some_and(Model::has_costly_reads) {
                     copier.catch_up()?;
                 }
                 copier.record()?;
@@ -200,7 +258,11 @@ pub(super) fn pieces_on_disk(
                 claimed.retain(|&piece| {
                     // This run has cloned its pieces again, so their old digests say nothing.
                     let is_cloned = files.plan.is_cloned(&files.pieces[piece]);
-                    recorded.contains_key(&piece)
+                    // An in-place job has the digests of its own pieces before it has moved any.
+                    let is_copied = !workspace.job.is_in_place()
+                        || files.plan.is_from_donor(&files.pieces[piece]);
+                    is_copied
+                        && recorded.contains_key(&piece)
                         && is_within(files, Side::Output, piece)
                         && !is_cloned
                 });

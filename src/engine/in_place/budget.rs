@@ -1,9 +1,11 @@
 //! How much spare space an in-place job takes, and the window that fits in what there is.
 
+use std::cmp::Reverse;
+
 use crate::engine::context::Tuning;
 use crate::engine::workspace::reserve_len;
 use crate::job::{Job, JobRecord, Journal};
-use crate::plan::Side;
+use crate::plan::{Side, Span};
 use crate::storage::{IoMode, Volume};
 
 #[derive(Clone, Copy, Debug)]
@@ -20,19 +22,21 @@ pub(crate) struct SpaceBudget {
 impl SpaceBudget {
     /// The longest window that fits, or the shortest if none does.
     pub fn new(job: &Job, volume: &Volume, tuning: Tuning) -> Self {
-        let data: u64 = job.plan.spans.iter().map(|span| span.len).sum();
+        // What comes from a donor frees nothing, so it counts with the headers of the outputs.
+        let moved = job.plan.spans.iter().filter(|span| !job.plan.is_from_donor(span));
+        let data: u64 = moved.map(|span| span.len).sum();
         let largest = job.inputs().iter().map(|file| file.len).max().unwrap_or(0);
         // The journal of a copy has no headers, but the same job in place would save them.
         let headers: u64 = job.inputs().iter().map(|file| file.header_len).sum();
         let unsaved_headers = if job.is_in_place() { 0 } else { headers };
-        let files = (job.inputs().len() + job.outputs().len()) as u64;
+        let files = (job.inputs().len() + job.new_files().len()) as u64;
         let fixed = Journal::len_for(job)
             + unsaved_headers
             + (job.plan.bytes(Side::Output) - data)
             + (2 * files + 4) * volume.block
             + volume.traits.held_past_end.min(largest)
             + tuning.slack;
-        let ahead = match (volume.traits.has_holes, job.inputs().len().min(job.outputs().len())) {
+        let ahead = match (volume.traits.has_holes, job.inputs().len().min(job.new_files().len())) {
             (true, _) => 0,
             (false, 1) => peak_without_holes(job),
             // Undoing a reshard fills an input while a half-filled output still holds its space.
@@ -41,7 +45,7 @@ impl SpaceBudget {
         let with = |window: u64| {
             let piece_len = (window / 4).next_power_of_two();
             let piece_len = piece_len.clamp(tuning.shortest_piece, tuning.chunk as u64);
-            let records = data / piece_len * JobRecord::LEN_PER_DIGEST
+            let records = job.plan.bytes(Side::Output) / piece_len * JobRecord::LEN_PER_DIGEST
                 + (data / window + job.plan.spans.len() as u64) * JobRecord::MOVED_LEN;
             let needed = fixed + records + reserve_len(window, tuning) + window.max(ahead);
             Self { window, piece_len, needed, io: tuning.io.for_moving(&volume.traits) }
@@ -71,8 +75,9 @@ pub(crate) fn longest_window(volume: &Volume, tuning: Tuning) -> u64 {
 /// Writing the end of an output first claims all that lies before it.
 fn peak_without_holes(job: &Job) -> u64 {
     let mut spans = job.plan.spans.clone();
-    spans.sort_by_key(|span| (span.at.input.file, std::cmp::Reverse(span.at.input.offset)));
-    let mut lens: Vec<_> = job.outputs().iter().map(|file| file.header_len).collect();
+    let is_moved = |span: &Span| !job.plan.is_from_donor(span);
+    spans.sort_by_key(|span| (is_moved(span), span.at.input.file, Reverse(span.at.input.offset)));
+    let mut lens: Vec<_> = job.new_files().iter().map(|file| file.header_len).collect();
     let (mut claimed, mut freed, mut peak) = (0, 0, 0);
     for span in spans {
         let len = &mut lens[span.at.output.file];

@@ -8,16 +8,17 @@ use super::drain::{Drain, reclaim_space};
 use crate::Error;
 use crate::discover::check_unchanged;
 use crate::engine::context::{Engine, Tuning};
+use crate::engine::copy::copy_from_donor;
 use crate::engine::workspace::{
-    InputPass, InputReport, Inputs, MOVING_MARK, Survey, TransferSummary, Workspace, hold_reserve,
-    reasons_to_keep_inputs, recheck_input, seal, watch_outputs, write_header,
+    InputPass, InputReport, Inputs, MOVING_MARK, Survey, TransferSummary, Workspace, check_partial,
+    hold_reserve, reasons_to_keep_inputs, recheck_input, seal, watch_outputs, write_header,
 };
 use crate::error::Result;
-use crate::job::{Access, Job, JobRecord, Verified, check_not_in_use};
+use crate::job::{Access, Job, JobRecord, Verified, check_not_in_use, claim};
 use crate::pass::{Alarm, Chunk, OnAlarm, SharedStage};
 use crate::plan::{Digest, Pieces, Side, digest};
 use crate::progress::{Phase, in_phase, stop_if_cancelled};
-use crate::storage::LockKind;
+use crate::storage::{IoMode, LockKind};
 use crate::threads::lock;
 
 /// Inputs that have passed every check, and the digest of each of their pieces.
@@ -63,11 +64,12 @@ pub(crate) fn first_pass(
         substitute: None,
         allows_several_lanes: true,
     };
-    let report = pass.run(None)?;
+    let report = pass.run_on_model(None)?;
     Error::unless_empty(reasons_to_keep_inputs(inputs, &report.warnings))
         .map_err(|error| error.and(report.warnings.clone()))?;
     let mut digests = std::mem::take(&mut *lock(&stage.digests));
-    assert_eq!(digests.len(), pieces.len(), "a piece would be moved unchecked");
+    let own_pieces = pieces.all().filter(|&piece| !job.plan.is_from_donor(&pieces[piece]));
+    assert_eq!(digests.len(), own_pieces.count(), "a piece would be moved unchecked");
     digests.sort();
     Ok(CheckedInputs { report, digests })
 }
@@ -76,16 +78,29 @@ pub(crate) fn first_pass(
 pub(crate) fn move_all(
     workspace: &mut Workspace<'_>,
     inputs: Inputs<'_>,
-    CheckedInputs { report, digests }: CheckedInputs,
+    CheckedInputs { mut report, digests }: CheckedInputs,
     budget: SpaceBudget,
 ) -> Result<(TransferSummary, Verified)> {
     workspace.begin()?;
     workspace.journal.append(JobRecord::Digests(digests))?;
+    let mut old_partials = Vec::new();
     for output in workspace.files.all(Side::Output) {
-        let sink = workspace.files.create(Side::Output, output)?;
+        // An earlier run of this job may have left a donor's pieces in the file.
+        let sink = if check_partial(workspace.engine.fs, &workspace.job, output)?.is_some() {
+            old_partials.push(output);
+            claim(
+                workspace.engine.fs,
+                &workspace.files.path(Side::Output, output),
+                Access::MoveOn,
+            )?;
+            workspace.files.open(Side::Output, output, IoMode::Buffered)?
+        } else {
+            workspace.files.create(Side::Output, output)?
+        };
         write_header(&mut workspace.files, output, sink, MOVING_MARK)?;
     }
     watch_outputs(workspace);
+    report.warnings.extend(copy_from_donor(workspace, inputs, &old_partials)?);
     hold_reserve(workspace.engine, &workspace.job, budget.window)?;
     check_unchanged(workspace.engine.fs, &inputs.model.files)?;
     let mut survey = Survey::of_new_job(workspace, &report);

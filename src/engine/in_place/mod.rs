@@ -2,8 +2,8 @@
 //! input or in an output, and the journal has its digest:
 //!
 //! ```text
-//! check and hash the inputs -> journal -> output headers, reserve -> for each input, from its tail:
-//!   copy a window -> sync -> read back -> journal, sync -> truncate the input, sync
+//! check and hash the inputs -> journal -> output headers, a donor's pieces, reserve
+//!   -> for each input, from its tail: copy a window -> sync -> read back -> journal, sync -> truncate the input, sync
 //! ```
 
 mod budget;

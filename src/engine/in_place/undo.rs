@@ -31,8 +31,11 @@ pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result
         .partition(|&input| survey.is_beyond_help(workspace, input));
     let guards =
         &to_fill.iter().map(|&input| guard_of(&workspace.job.plan, input)).collect() - &left_alone;
+    // The donor has never given up its own pieces.
+    let donor = workspace.job.inputs().len()..workspace.job.plan.files.input.len();
+    let not_filled = BTreeSet::from_iter(left_alone.iter().copied().chain(donor));
     let mut is_home = survey.holds.input;
-    for &input in &left_alone {
+    for &input in &not_filled {
         workspace
             .files
             .pieces
@@ -49,7 +52,7 @@ pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result
     to_fill.iter().try_for_each(|&input| restore_header(files, input))?;
     let bytes = files.pieces.bytes(files.pieces.all().filter(|&piece| !is_home[piece]));
     in_phase(workspace.engine.observer, Phase::Restoring, bytes, || {
-        let mut drain = Drain::new(Side::Output, &mut is_home, &left_alone);
+        let mut drain = Drain::new(Side::Output, &mut is_home, &not_filled);
         for output in workspace.files.all(Side::Output) {
             if workspace.files.seen(Side::Output)[output]
                 .is_some_and(|stat| stat.kind == FileKind::File)

@@ -5,6 +5,7 @@
 
 mod after_fetch;
 mod after_job;
+mod after_surgery;
 mod draft;
 mod store;
 
@@ -13,4 +14,5 @@ pub(crate) use after_fetch::{
     restore_origin_before_update,
 };
 pub(crate) use after_job::{JobOrigin, remove_stale_origin};
+pub(crate) use after_surgery::record_surgery;
 pub(crate) use store::{is_of_failing_disk, warn_of_origin};

@@ -70,7 +70,7 @@ fn write_magic(files: &mut JobFiles<'_>, output: usize) -> Result<()> {
     let (path, sink) =
         (&files.path(Side::Output, output), files.open(Side::Output, output, IoMode::Buffered)?);
     // An earlier run may have made the file, when the inputs had other permissions.
-    files.metadata()?.give_to(&*sink, path)?;
+    files.metadata_for(Side::Output, output)?.give_to(&*sink, path)?;
     let (mut buffer, len) = (Buffer::default(), files.len_of(Side::Output, output).min(1 << 16));
     let mut read_start =
         || sink.read_back(0, len as usize, &mut buffer).map(Vec::from).or_cannot("read back", path);

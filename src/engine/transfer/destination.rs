@@ -171,7 +171,7 @@ fn namesakes(fs: &dyn FileSystem, inputs: &[InputFile], job: &Job) -> Result<Vec
             inputs_by_name.entry(name(&target)).or_default().push((target, input.stat));
         }
     }
-    let mut paths: Vec<_> = job.outputs().iter().map(|output| output.path.clone()).collect();
+    let mut paths: Vec<_> = job.new_files().iter().map(|output| output.path.clone()).collect();
     paths.extend(job.request.write_checksum.then(|| job.checksum_list_path()));
     let mut found = Vec::new();
     for path in paths.into_iter().flat_map(|path| [partial_path(&path), path]) {

@@ -13,7 +13,7 @@ use crate::plan::Side;
 use crate::progress::Event;
 use crate::storage::{Capabilities, LockKind};
 
-/// Locks the journal. It is left empty, unless it is of this same copy and `may_resume` is set.
+/// Locks the journal. It is left empty, unless it is of this same plan and `may_resume` is set.
 pub(super) fn take_journal<'a>(
     engine: Engine<'a>,
     inputs: &[InputFile],
@@ -31,7 +31,8 @@ pub(super) fn take_journal<'a>(
     job.new_folders = old.new_folders;
     let mut earlier = Workspace::new(engine, old, journal);
     check_holds_no_only_copy(&earlier, inputs)?;
-    if may_resume && !earlier.job.is_in_place() && earlier.job.plan.is_equivalent(&job.plan) {
+    let moves_alike = earlier.job.is_in_place() == job.is_in_place();
+    if may_resume && moves_alike && earlier.job.plan.is_equivalent(&job.plan) {
         return take_over(earlier, job);
     }
     earlier.files.look(false)?;
@@ -47,7 +48,8 @@ pub(super) fn take_journal_to_write<'a>(
     inputs: &[InputFile],
     job: Job,
 ) -> Result<Workspace<'a>> {
-    let may_resume = !job.is_in_place();
+    // All that an in-place job can keep of an earlier start is what it has taken from its donor.
+    let may_resume = !job.is_in_place() || !job.plan.donor_files().is_empty();
     let mut workspace = take_journal(engine, inputs, job, may_resume)?;
     if workspace.journal.is_empty()
         && let Err(error) = remove_unclaimed_partials(engine, inputs, &workspace.job.plan)
@@ -75,7 +77,7 @@ fn check_holds_no_only_copy(earlier: &Workspace<'_>, inputs: &[InputFile]) -> Re
 fn take_over(mut earlier: Workspace<'_>, mut job: Job) -> Result<Workspace<'_>> {
     let (engine, old, mut progress) = (earlier.engine, &earlier.job, earlier.progress().clone());
     let mut is_as_recorded = old.request == job.request && old.has_checksums_of(&job);
-    for (index, (now, then)) in job.inputs().iter().zip(old.inputs()).enumerate() {
+    for (index, (now, then)) in job.plan.files.input.iter().zip(&old.plan.files.input).enumerate() {
         let path = &now.path;
         is_as_recorded &= is_same_place(engine.fs, path, &then.path).or_cannot("check", path)?;
         // An input without versions is always read again, so it needs no such note.

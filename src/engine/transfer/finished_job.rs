@@ -1,6 +1,7 @@
 //! Outputs that are whole and durable under their final names, and the end of their job.
 
 use super::release::{Deletion, Release};
+use super::settle::settle;
 use crate::engine::context::Engine;
 use crate::engine::workspace::{
     JobFiles, TransferSummary, Workspace, recheck_input, recheck_outputs_if_written_to,
@@ -43,6 +44,23 @@ impl<'a> FinishedJob<'a> {
         finished.seen.input =
             check_after_commit(&workspace).map_err(|error| workspace.leave(error))?;
         Ok(Self { workspace: Some(workspace), ..finished })
+    }
+
+    pub(super) fn of_released(workspace: Workspace<'a>, summary: TransferSummary) -> Self {
+        let finished =
+            Self::without_journal(&workspace.files, workspace.job.clone(), summary, None);
+        Self { workspace: Some(workspace), ..finished }
+    }
+
+    /// Whether an earlier run has deleted all the inputs, and has recorded that.
+    pub fn has_released(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|workspace| workspace.progress().has_released())
+    }
+
+    /// The last steps of a job that has changed tensors in place. Its inputs must be deleted.
+    pub fn settle(&mut self) -> Result<()> {
+        let has_steps_left = self.job.replaces_inputs() || self.job.plan.dropped_file().is_some();
+        self.workspace.as_mut().filter(|_| has_steps_left).map_or(Ok(()), settle)
     }
 
     /// Adds each input to `deleted` as it goes.

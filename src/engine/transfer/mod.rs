@@ -16,6 +16,7 @@ mod next_step;
 mod preflight;
 mod recovery;
 mod release;
+mod settle;
 mod space;
 
 pub(crate) use destination::check_namesakes;

@@ -59,11 +59,11 @@ impl<'a> Transfer<'a, '_> {
         if job.is_in_place() {
             let budget = preflight.budget.expect("the pre-flight has measured the disk");
             let checked = first_pass(engine, inputs, &mut job, budget)?;
-            workspace = take_journal_to_write(engine, &inputs.model.files, job)?;
+            workspace = take_journal_to_write(engine, &inputs.files(), job)?;
             workspace.input_lock = preflight.input_lock.take();
             written = move_all(&mut workspace, inputs, checked, budget);
         } else {
-            workspace = take_journal_to_write(engine, &inputs.model.files, job)?;
+            workspace = take_journal_to_write(engine, &inputs.files(), job)?;
             written = copy(&mut workspace, inputs);
         }
         let committed = written.and_then(|(summary, verified)| {
@@ -90,15 +90,11 @@ impl<'a> Transfer<'a, '_> {
         }
         // Deleting is how the user gets space back, and it is safe without a journal.
         let has_no_room = |e: &Error| matches!(e.code(), Code::NoSpace | Code::PermissionDenied);
-        let mut workspace = match take_journal(
-            self.engine,
-            &self.inputs.model.files,
-            finished.job.clone(),
-            false,
-        ) {
-            Err(error) if has_no_room(&error) && !has_old_journal => return Ok(finished),
-            claimed => claimed?,
-        };
+        let mut workspace =
+            match take_journal(self.engine, &self.inputs.files(), finished.job.clone(), false) {
+                Err(error) if has_no_room(&error) && !has_old_journal => return Ok(finished),
+                claimed => claimed?,
+            };
         if !will_release {
             workspace.close()?;
             return Ok(finished);
@@ -127,7 +123,11 @@ impl<'a> Transfer<'a, '_> {
         if workspace.is_committed() || !progress.moved_from.is_empty() {
             return workspace.leave(error);
         }
-        let has_copied = !workspace.job.is_in_place() && !progress.digests.is_empty();
+        let has_copied = if workspace.job.is_in_place() {
+            progress.has_donor_pieces(&workspace.job)
+        } else {
+            !progress.digests.is_empty()
+        };
         if has_copied && error.problems().iter().all(can_be_overcome) {
             return workspace.leave(error);
         }
@@ -147,7 +147,7 @@ impl<'a> Transfer<'a, '_> {
         if !matches!(Contents::read(self.engine.fs, &job.journal), Ok(None)) {
             return error;
         }
-        let Ok(mut workspace) = take_journal_to_write(self.engine, &self.inputs.model.files, job)
+        let Ok(mut workspace) = take_journal_to_write(self.engine, &self.inputs.files(), job)
         else {
             return error;
         };

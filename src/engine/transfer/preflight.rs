@@ -39,11 +39,12 @@ pub(crate) struct PreflightReport {
     /// How a run in place would use the free space.
     pub(in crate::engine) budget: Option<SpaceBudget>,
     pub(in crate::engine) input_lock: Option<Lock>,
+    donor_lock: Option<Lock>,
 }
 
 pub(crate) fn preflight(intent: Intent<'_>) -> PreflightReport {
-    let files = intent.inputs.model.files.iter().rev();
-    let inputs = files.map(|file| ((file.stat.device, file.stat.inode), &*file.path));
+    let files = intent.inputs.files();
+    let inputs = files.iter().rev().map(|file| ((file.stat.device, file.stat.inode), &*file.path));
     let mut preflight = Preflight {
         intent,
         fs: intent.engine.fs,
@@ -86,6 +87,11 @@ impl Preflight<'_> {
             let (errors, warnings): (_, Vec<_>) = in_use.into_iter().partition(Finding::is_error);
             (self.report.input_lock, self.report.obstacles_to_writing) = (lock, errors);
             self.report.findings.extend(warnings);
+        }
+        // A run that is to change or delete the donor needs this lock exclusively.
+        if let Some(donor) = self.intent.inputs.donor {
+            let lock = engine.lock(&donor.files[0].path, LockKind::Shared);
+            self.report.donor_lock = self.note(lock).flatten();
         }
         if mode == Mode::Keep {
             return;
@@ -165,13 +171,15 @@ impl Preflight<'_> {
         let Intent { job, request, .. } = self.intent;
         let (mut existing, mut refusals, mut refused_partials) =
             (Vec::new(), Vec::new(), HashSet::new());
-        let mut all_look_finished = job.is_some();
+        // Files with the names of our own are never the user's finished outputs.
+        let mut all_look_finished = job.is_some_and(|job| !job.replaces_inputs());
         for (index, (output, _)) in self.intent.outputs().iter().enumerate() {
             match (self.note(self.occupant(output)).flatten(), job) {
                 (None, _) => all_look_finished = false,
                 (Some(stat), Some(job)) => {
-                    all_look_finished &=
-                        self.note(self.looks_finished(&job.outputs()[index], &stat)) == Some(true);
+                    all_look_finished &= self
+                        .note(self.looks_finished(&job.new_files()[index], &stat))
+                        == Some(true);
                     existing.push(stat);
                     refusals.push(output_exists(output));
                 }
@@ -204,7 +212,9 @@ impl Preflight<'_> {
         }
         let Some(old) = self.note(self.occupant(list)).flatten() else { return };
         // The list of joined raw parts is about the output, and the run checks its result against it.
-        let is_plain_join = self.intent.makes_one_file() && request.changes.is_empty();
+        let is_plain_join = self.intent.makes_one_file()
+            && request.changes.is_empty()
+            && request.tensors.is_empty();
         let of_joined = checksums.joined.iter().filter(|_| !is_plain_join);
         let mut of_inputs = checksums.per_file.iter().flatten().chain(of_joined);
         // A list that is there may well be the right one, which only the pass can show.
@@ -314,14 +324,14 @@ impl Preflight<'_> {
             |output: &PlanFile| !refused_partials.contains(&partial_path(&output.path));
         let mut explained = HashSet::new();
         if let Some(old) = &old {
-            for (index, output) in old.outputs().iter().enumerate() {
+            for (index, output) in old.new_files().iter().enumerate() {
                 explained.insert(&*output.path);
                 if is_unrefused(output) {
                     found.extend(self.note(check_partial(fs, old, index)).flatten());
                 }
             }
         }
-        for output in job.outputs() {
+        for output in job.new_files() {
             if !explained.contains(&*output.path) && is_unrefused(output) {
                 found.extend(self.note(check_unclaimed_partial(fs, output)).flatten());
             }

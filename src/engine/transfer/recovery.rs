@@ -63,8 +63,13 @@ impl<'a> Recovery<'a> {
     }
 
     fn milestone(&self) -> Milestone {
-        let has_every_input = self.workspace.files.seen(Side::Input).iter().all(Option::is_some);
+        let has_every_input = self.workspace.files.has_every_input();
         Milestone::of(&self.workspace.job, self.workspace.progress(), has_every_input)
+    }
+
+    /// Whether only the steps of `settle.rs` are left. The outputs may then be where the inputs were.
+    pub fn has_released(&self) -> bool {
+        self.workspace.progress().has_released()
     }
 
     /// How much of the outputs this run can keep, if it goes on from where the job stopped.
@@ -80,6 +85,9 @@ impl<'a> Recovery<'a> {
         // No survey could change this answer.
         if next_step(self.goal, self.milestone(), OnDisk::Loss) == Step::Refuse {
             return Err(self.conflict());
+        }
+        if self.has_released() {
+            return Ok((Space::on(&self.workspace.volume()?), Vec::new()));
         }
         let (problems, mut warnings) =
             self.check_writable().into_iter().partition(Finding::is_error);
@@ -135,6 +143,9 @@ impl<'a> Recovery<'a> {
 
     /// For a dry run: fails if the lengths of the files show that the real run would.
     pub fn check_lengths(&self) -> Result<()> {
+        if self.has_released() {
+            return Ok(());
+        }
         let survey = Survey::by_length(&self.workspace, purpose(self.goal, self.milestone()));
         Error::unless_empty(sum_up(&self.workspace, &survey)?.1)
     }
@@ -146,19 +157,32 @@ impl<'a> Recovery<'a> {
             let bytes = self.workspace.job.plan.bytes(Side::Output);
             self.workspace.engine.observer.on_event(Event::Resumed { done, bytes });
         }
+        let summary = TransferSummary {
+            inputs_matched: self.workspace.job.vouched_for,
+            was_scanned: self.workspace.job.has_scan,
+            was_read_back: true,
+            kept_bytes: kept_bytes.unwrap_or(0),
+            ..TransferSummary::default()
+        };
+        if self.has_released() {
+            return Ok(Recovered::Finished(
+                FinishedJob::of_released(self.workspace, summary).into(),
+            ));
+        }
+        // The ordinary run that follows keeps these pieces, which may have been downloaded.
+        let Workspace { job, journal, .. } = &self.workspace;
+        let has_cut_nothing = self.milestone() == Milestone::Begun;
+        if self.goal == Goal::Finish && has_cut_nothing && journal.progress.has_donor_pieces(job) {
+            Error::unless_empty(losses_before_any_cut(&self.workspace)?)?;
+            return Ok(Recovered::Cleared(Undone::default()));
+        }
         match self.take_next_step(when_named).map_err(|error| self.workspace.leave(error))? {
             Ending::Cleared(undone) => {
                 self.end_job().map_err(|error| self.workspace.leave(error))?;
                 Ok(Recovered::Cleared(undone))
             }
             Ending::Committed { verified, inputs_matched } => {
-                let summary = TransferSummary {
-                    inputs_matched,
-                    was_scanned: self.workspace.job.has_scan,
-                    was_read_back: true,
-                    kept_bytes: kept_bytes.unwrap_or(0),
-                    ..TransferSummary::default()
-                };
+                let summary = TransferSummary { inputs_matched, ..summary };
                 Ok(Recovered::Finished(
                     FinishedJob::of_committed(self.workspace, summary, verified)?.into(),
                 ))
@@ -259,7 +283,7 @@ fn check_destination(
 /// The folders may have been moved together since the first run checked this.
 fn check_no_output_is_an_input(Workspace { engine, job, .. }: &Workspace<'_>) -> Result<()> {
     let name = |file: &PlanFile| file.path.file_name().map(|name| name.to_ascii_lowercase());
-    let names: HashSet<_> = job.outputs().iter().map(name).collect();
+    let names: HashSet<_> = job.new_files().iter().map(name).collect();
     let folder = engine.fs.stat(job.folder()).or_cannot("check", job.folder())?;
     for input in job.inputs() {
         if names.contains(&name(input)) && leads_to(engine.fs, folder_of(&input.path), &folder) {

@@ -57,9 +57,9 @@ impl Release<'_> {
         // A failure to delete invites the user to do it, so a lack of proof must not look like one.
         verified.check_allows_release()?;
         let fs = self.engine.fs;
-        let consumed = self.job.plan.consumed_inputs();
+        let consumed = 0..self.job.inputs().len();
         let inputs =
-            Vec::from_iter(consumed.filter_map(|(index, _)| Some((index, self.inputs[index]?))));
+            Vec::from_iter(consumed.filter_map(|index| Some((index, self.inputs[index]?))));
         identity::check_all(
             fs,
             inputs.iter().map(|(index, stat)| (&*self.job.inputs()[*index].path, stat)),
@@ -67,7 +67,7 @@ impl Release<'_> {
         self.check_outputs(0..self.outputs.len())?;
         self.check_none_is_an_output(&inputs)?;
         // A run that is to delete or replace these outputs needs this lock exclusively.
-        let _lock = self.engine.lock(&self.job.outputs()[0].path, LockKind::Shared)?;
+        let _lock = self.engine.lock(&self.job.new_files()[0].path, LockKind::Shared)?;
 
         let (to_check, mut problems) = (self.outputs_to_check(), Vec::new());
         for (index, stat) in inputs {
@@ -92,7 +92,7 @@ impl Release<'_> {
         let identities: HashSet<_> =
             self.outputs.iter().map(|stat| (stat.device, stat.inode)).collect();
         let by_len: HashMap<_, _> =
-            self.outputs.iter().map(|stat| stat.len).zip(self.job.outputs()).collect();
+            self.outputs.iter().map(|stat| stat.len).zip(self.job.new_files()).collect();
         for (index, stat) in inputs {
             let path = &self.job.inputs()[*index].path;
             if identities.contains(&(stat.device, stat.inode)) {
@@ -143,7 +143,7 @@ impl Release<'_> {
     fn check_outputs(&self, outputs: impl IntoIterator<Item = usize>) -> Result<()> {
         let fs = self.engine.fs;
         for index in outputs {
-            let path = &self.job.outputs()[index].path;
+            let path = &self.job.new_files()[index].path;
             // A network file system may answer `stat` from its cache, but it asks the server to open.
             let change = match if_exists(fs.read_start(path, 1)).or_cannot("read", path)? {
                 None => Some("was removed"),
@@ -230,7 +230,7 @@ impl Release<'_> {
             return error;
         };
         let is_back = |&index: &usize| {
-            let path = &self.job.outputs()[index].path;
+            let path = &self.job.new_files()[index].path;
             let now = self.engine.fs.stat(path);
             path == output && now.is_ok_and(|now| now.modified == self.outputs[index].modified)
         };

@@ -90,7 +90,9 @@ impl Space {
     /// The same job in place: it ends as the copy would, from another peak.
     pub(super) fn in_place(self, run: &Intent<'_>, budget: &SpaceBudget) -> Self {
         let needed = budget.needed + run.blank_checksum_list().len() as u64;
-        Self { needed, returned: (needed + self.returned).saturating_sub(self.needed), ..self }
+        let dropped = run.job.and_then(|job| job.plan.dropped_file()).map_or(0, |file| file.len);
+        let returned = (needed + self.returned + dropped).saturating_sub(self.needed);
+        Self { needed, returned, ..self }
     }
 
     pub(super) fn is_short(&self) -> bool {
@@ -129,7 +131,8 @@ pub(super) fn space_problems(run: &Intent<'_>, volume: &Volume, space: &Space) -
     let outputs = run.outputs();
     let too_long = |(path, len): &(PathBuf, u64)| excess_of_length(volume, path, *len, who_needs);
     let (mut problems, first) = (Vec::from_iter(outputs.iter().find_map(too_long)), &outputs[0].0);
-    let purpose = match outputs.len() {
+    let purpose = match run.job.map_or(1, |job| job.outputs().len()) {
+        _ if run.request.verb == Verb::Surgery => " to edit the model in place".into(),
         1 => format!(" for {}", Escaped::path(first)),
         count => format!(" for {}", Count::from(count).of("shard")),
     };
@@ -185,7 +188,11 @@ impl Intent<'_> {
     pub(super) fn outputs(&self) -> Vec<(PathBuf, u64)> {
         let Some(Destination { name, .. }) = self.destination else { return Vec::new() };
         if let Some(job) = self.job {
-            return job.outputs().iter().map(|output| (output.path.clone(), output.len)).collect();
+            return job
+                .new_files()
+                .iter()
+                .map(|output| (output.path.clone(), output.len))
+                .collect();
         }
         if !self.makes_one_file() {
             return vec![(with_suffix(name, "-00001-of-NNNNN.gguf"), 0)];
@@ -197,7 +204,8 @@ impl Intent<'_> {
 
     /// The list of the outputs' checksums with zeros for its hashes, or nothing if none is asked for.
     pub(super) fn blank_checksum_list(&self) -> Vec<u8> {
-        let outputs = if self.request.write_checksum { self.outputs() } else { Vec::new() };
+        let mut outputs = if self.request.write_checksum { self.outputs() } else { Vec::new() };
+        outputs.truncate(self.job.map_or(1, |job| job.outputs().len()));
         checksum_list(outputs.iter().map(|(path, _)| (&**path, [0; 32])))
     }
 }

@@ -22,6 +22,7 @@ pub(crate) struct JobFiles<'a> {
     is_named: Vec<bool>,
     /// An input that may be written to is never reached through a link.
     may_write_inputs: bool,
+    replaces_inputs: bool,
     /// The permissions that the inputs had when the job began, or `None` if they were public.
     first_permissions: Option<Permissions>,
     /// What new files inherit from the inputs. It is read when the first one is made.
@@ -36,7 +37,8 @@ impl<'a> JobFiles<'a> {
             plan: job.plan.clone(),
             pieces: Pieces::of(&job.plan),
             seen: Sides::each(|side| vec![None; job.plan.files[side].len()]),
-            is_named: vec![false; job.outputs().len()],
+            is_named: vec![false; job.new_files().len()],
+            replaces_inputs: job.replaces_inputs(),
             may_write_inputs: job.is_in_place(),
             metadata: None,
             first_permissions: Permissions::strictest(
@@ -75,8 +77,21 @@ impl<'a> JobFiles<'a> {
         Ok(())
     }
 
+    /// A donor's files are not among the inputs here, since a job neither cuts nor restores them.
     pub fn all(&self, side: Side) -> Range<usize> {
-        0..self.seen[side].len()
+        match side {
+            Side::Input => 0..self.plan.consumed_inputs().len(),
+            Side::Output => 0..self.plan.files.output.len(),
+        }
+    }
+
+    pub fn has_every_input(&self) -> bool {
+        self.all(Side::Input).all(|input| self.seen.input[input].is_some())
+    }
+
+    /// The pieces that come from a donor.
+    pub fn donor_pieces(&self) -> impl Iterator<Item = usize> {
+        self.pieces.all().filter(|&piece| self.plan.is_from_donor(&self.pieces[piece]))
     }
 
     /// Where the file is now.
@@ -180,7 +195,7 @@ impl<'a> JobFiles<'a> {
 
     pub fn create(&mut self, side: Side, file: usize) -> Result<Box<dyn Sink>> {
         let (fs, path) = (self.engine.fs, self.path(side, file));
-        let metadata = self.metadata()?.clone();
+        let metadata = self.metadata_for(side, file)?;
         let note = |sink: Box<dyn Sink>| {
             self.seen[side][file] = self.stat(side, file)?;
             Ok(sink)
@@ -189,6 +204,17 @@ impl<'a> JobFiles<'a> {
             Side::Input => claim(fs, &path, Access::MoveOn)?.create(&metadata).and_then(note),
             // A file that this run has not seen would never be cleared away.
             Side::Output => own_file(fs, &path).create_and(&metadata, note),
+        }
+    }
+
+    /// An output that takes the place of an input is given that input's mode, owner and attributes.
+    pub fn metadata_for(&mut self, side: Side, file: usize) -> Result<Metadata> {
+        let is_replacement = side == Side::Output && self.replaces_inputs;
+        match self.plan.consumed_inputs().get(file).filter(|_| is_replacement) {
+            Some(input) if self.seen.input[file].is_some() => {
+                Metadata::of_replaced(self.engine.fs, &input.path)
+            }
+            _ => self.metadata().cloned(),
         }
     }
 

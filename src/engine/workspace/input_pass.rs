@@ -3,14 +3,16 @@
 
 use std::collections::BTreeMap;
 
+use super::donor_pass::DonorPass;
 use crate::check::data::{DamageScan, Vouchers};
 use crate::checksums::{Checksums, RebuiltChecker, Sha256};
-use crate::discover::check_unchanged;
+use crate::discover::{InputFile, check_unchanged};
 use crate::display::Count;
 use crate::engine::context::Engine;
 use crate::engine::copy::Cloning;
 use crate::error::Result;
 use crate::job::Job;
+use crate::model::edits::TensorChange;
 use crate::model::{Model, Shard};
 use crate::pass::{Alarm, ChecksumCheck, Chunk, Lane, Pass, SharedStage, Stage, Substitute};
 use crate::plan::{Pieces, Plan, Ranges, Side};
@@ -28,6 +30,15 @@ pub(crate) struct Inputs<'a> {
     pub model: &'a Model,
     pub checksums: &'a Checksums,
     pub scan: bool,
+    pub donor: Option<&'a Model>,
+    pub tensor_changes: &'a [TensorChange],
+}
+
+impl Inputs<'_> {
+    /// The files of the model and then those of the donor, as a plan has them.
+    pub fn files(&self) -> Vec<InputFile> {
+        [&self.model.files[..], self.donor.map_or(&[], |donor| &donor.files)].concat()
+    }
 }
 
 /// What a pass over the inputs found. None of them failed a checksum.
@@ -115,6 +126,13 @@ struct LaneWork<'a> {
 impl<'a> InputPass<'a> {
     /// `last_stage` sees every chunk in the order of the inputs, after all the checks have.
     pub fn run(&self, mut last_stage: Option<&mut dyn Stage<'a>>) -> Result<InputReport> {
+        let last = last_stage.as_mut().map(|stage| &mut **stage as &mut dyn Stage<'a>);
+        let mut report = self.run_on_model(last)?;
+        report.warnings.extend(self.run_on_donor(last_stage)?);
+        Ok(report)
+    }
+
+    pub fn run_on_model(&self, mut last_stage: Option<&mut dyn Stage<'a>>) -> Result<InputReport> {
         let (fs, model) = (self.engine.fs, self.inputs.model);
         // One SHA-256 cannot use two cores, so each shard gets a lane. Without checksums one lane
         // is as fast, and it spares a hard disk the seeking.
@@ -168,6 +186,14 @@ impl<'a> InputPass<'a> {
         Ok(InputReport { matched: Vec::new(), matched_as_rebuilt: 0, was_scanned: false, warnings })
     }
 
+    /// Returns the warnings of the scan.
+    pub fn run_on_donor(&self, last_stage: Option<&mut dyn Stage<'a>>) -> Result<Vec<Finding>> {
+        let Some(donor) = self.inputs.donor else { return Ok(Vec::new()) };
+        let (pieces, piece_len, scan) = (self.pieces, self.plan.piece_len, self.inputs.scan);
+        let pass = Pass { files: &self.inputs.files(), ..self.pass() };
+        DonorPass { pass, donor, pieces, piece_len, scan }.run(last_stage)
+    }
+
     fn pass(&self) -> Pass<'a> {
         let Engine { fs, observer, tuning } = self.engine;
         Pass {
@@ -196,14 +222,15 @@ impl<'a> InputPass<'a> {
     }
 
     fn work_on(&self, shards: &'a [Shard]) -> LaneWork<'a> {
-        let Inputs { model, checksums, scan } = self.inputs;
+        let Inputs { model, checksums, scan, tensor_changes, .. } = self.inputs;
         let has_checksums =
             checksums.joined.is_some() || checksums.per_file.iter().any(Option::is_some);
         let rebuilt = checksums
             .rebuilt
             .as_ref()
             .map(|rebuilt| RebuiltChecker::new(model, rebuilt, 0..rebuilt.files.len()));
-        let mut scan = scan.then(|| DamageScan::new(model).only_for_damage());
+        let given_up = tensor_changes.iter().filter_map(TensorChange::given_up);
+        let mut scan = scan.then(|| DamageScan::new(model).only_for_damage().without(given_up));
         // A checksum could still excuse the damage. Without any, there is no use in writing on.
         if let Some(scan) = scan.as_mut().filter(|_| !has_checksums && rebuilt.is_none()) {
             scan.alarm = Some(self.alarm);
@@ -240,7 +267,7 @@ impl<'a> InputPass<'a> {
     }
 
     fn report(&self, works: Vec<LaneWork<'a>>, failure: Option<Error>) -> Result<InputReport> {
-        let Inputs { model, checksums, scan } = self.inputs;
+        let Inputs { model, checksums, scan, .. } = self.inputs;
         let (mut matched, mut problems, mut damage, mut omitted) = (vec![], vec![], vec![], vec![]);
         let (mut matched_rebuilt, mut peaks) = (0, Vec::new());
         for work in works {

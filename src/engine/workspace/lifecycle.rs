@@ -95,7 +95,13 @@ impl<'a> Workspace<'a> {
             Err(error) if error.code() == Code::OutputChanged => return Ok(()),
             checked => checked?,
         }
-        own_file(self.engine.fs, &self.job.journal).remove_durably()
+        let journal = own_file(self.engine.fs, &self.job.journal);
+        // Without its journal, the same command would drop more blocks. So this is the run's last
+        // step, and no sync follows that could be interrupted. A journal that comes back does no harm.
+        if self.job.replaces_inputs() && self.progress().has_released() {
+            return journal.remove();
+        }
+        journal.remove_durably()
     }
 
     /// Ends a job whose outputs have their names.

@@ -1,6 +1,7 @@
 //! The files of one merge or split, while a run holds its journal.
 
 mod contents;
+mod donor_pass;
 mod files;
 mod input_pass;
 mod lifecycle;

@@ -32,7 +32,7 @@ pub(crate) fn is_foreign(
     output: usize,
     stat: &Stat,
 ) -> Result<bool> {
-    let PlanFile { path, len, .. } = &job.outputs()[output];
+    let PlanFile { path, len, .. } = &job.new_files()[output];
     if stat.kind != FileKind::File || stat.len > *len {
         return Ok(true);
     }
@@ -46,7 +46,7 @@ pub(crate) fn is_foreign(
 
 /// The `.partial` of an output of this unfinished copy, if there is one.
 pub(crate) fn check_partial(fs: &dyn FileSystem, job: &Job, output: usize) -> Result<Option<Stat>> {
-    let path = partial_path(&job.outputs()[output].path);
+    let path = partial_path(&job.new_files()[output].path);
     let Some(stat) = fs.entry(&path)? else {
         return Ok(None);
     };
@@ -76,8 +76,8 @@ pub(crate) fn check_replaceable(
     progress: &JobProgress,
     new: &Job,
 ) -> Result<()> {
-    // An in-place job journals its digests before it cuts anything.
-    let may_have_cut = old.is_in_place() && !progress.digests.is_empty();
+    // An in-place job journals all its digests before it cuts anything.
+    let may_have_cut = old.is_in_place() && progress.has_every_digest(old);
     if may_have_cut || progress.stage != JobStage::Writing {
         let hint =
             phrase!["finish or undo that job first, or choose another output with ", Flag::Output];
@@ -194,6 +194,10 @@ pub(crate) fn first_with_other_data(
         // Only these pieces are read from the inputs, which may be on a server.
         for &piece in pieces.in_file(Side::Output, index) {
             if has_data(pieces[piece].range(Side::Output))? {
+                // An earlier job may have had a donor that this one lacks.
+                if pieces[piece].at.input.file >= inputs.len() {
+                    return Ok(Some(index));
+                }
                 written.push(piece);
             }
         }

@@ -38,10 +38,14 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// The state of an in-place job that has just read and checked its inputs.
+    /// The state of an in-place job that has just read and checked its inputs, and has copied and
+    /// verified the pieces of any donor.
     pub fn of_new_job(workspace: &Workspace<'_>, inputs: &InputReport) -> Self {
         assert!(inputs.allows_release(&workspace.job), "unchecked inputs would be cut");
-        let holds = Sides::each(|side| vec![side == Side::Input; workspace.files.pieces.len()]);
+        let mut holds = Sides::each(|side| vec![side == Side::Input; workspace.files.pieces.len()]);
+        for piece in workspace.files.donor_pieces() {
+            holds.output[piece] = true;
+        }
         let (altered, half_restored) = Default::default();
         Self { purpose: Purpose::Finish, holds, altered, half_restored, has_read_the_data: true }
     }
@@ -97,10 +101,12 @@ impl Survey {
         self.altered.output.is_empty() && self.holds.output.iter().all(|&holds| holds)
     }
 
-    /// A missing `.partial` is never made anew, and a named output is never written to.
+    /// A missing `.partial` is never made anew, and a named output is never written to. The
+    /// donor is not read again either.
     pub fn outputs_can_be_filled(&self, files: &JobFiles<'_>) -> bool {
         let mut missing = files.pieces.all().filter(|&piece| !self.holds.output[piece]);
         self.altered.output.is_empty()
+            && files.donor_pieces().all(|piece| self.holds.output[piece])
             && missing.all(|piece| !files.is_named(files.pieces[piece].at.output.file))
     }
 
@@ -264,6 +270,9 @@ impl Survey {
 
 pub(crate) fn is_within(files: &JobFiles<'_>, side: Side, piece: usize) -> bool {
     let piece = files.pieces[piece];
+    if side == Side::Input && files.plan.is_from_donor(&piece) {
+        return false;
+    }
     let stat = files.seen(side)[piece.at[side].file];
     stat.is_some_and(|stat| stat.kind == FileKind::File && piece.end(side) <= stat.len)
 }

@@ -4,18 +4,20 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::job::{Checks, InputRecord, Job, JobRequest, Layout, Mode, Times, Verb};
+use super::job::{Checks, InputRecord, Job, JobRequest, Layout, Mode, StayingFile, Times, Verb};
 use super::paths::{follow, to_bytes};
 use crate::format::MAX_SHARDS;
 use crate::model::ModelKind;
-use crate::model::edits::{ChangeFlags, decode_changes, encode_changes};
+use crate::model::edits::{
+    ChangeFlags, EditMethod, EditRecord, TensorChange, decode_changes, encode_changes,
+};
 use crate::plan::{
     Discard, MOST_PIECES, Plan, PlanFile, Position, Role, Sides, Span, digest_of_header,
 };
-use crate::record::{Decoder, Encoder, RecordedChecksum};
+use crate::record::{Decoder, Encoder, OwnFile, RecordedChecksum};
 use crate::storage::{Capabilities, Permissions, name_from_bytes};
 
-const VERBS: [Verb; 4] = [Verb::Merge, Verb::Split, Verb::Edit, Verb::Rewrite];
+const VERBS: [Verb; 5] = [Verb::Merge, Verb::Split, Verb::Edit, Verb::Rewrite, Verb::Surgery];
 const MODES: [Mode; 3] = [Mode::Keep, Mode::Delete, Mode::InPlace];
 const KINDS: [ModelKind; 3] = [ModelKind::Single, ModelKind::Shards, ModelKind::Parts];
 const FLAGS: [bool; 2] = [false, true];
@@ -110,12 +112,13 @@ pub(super) fn encode(job: &Job, ways: &[PathBuf], list: Option<&Path>) -> Vec<u8
     for number in [job.vouched_for as u64, job.new_folders as u64, job.plan.piece_len] {
         out.number(number);
     }
-    out.number(job.inputs().len() as u64);
-    for ((file, way), record) in job.inputs().iter().zip(ways).zip(&job.records) {
+    out.number(job.plan.files.input.len() as u64);
+    for ((file, way), record) in job.plan.files.input.iter().zip(ways).zip(&job.records) {
         // Only an in-place job cuts its inputs' headers off, and so may have to put them back.
-        encode_file(out, way, file, record, if job.is_in_place() { &file.header } else { &[] });
+        let is_cut = job.is_in_place() && file.role == Role::Consumed;
+        encode_file(out, way, file, record, if is_cut { &file.header } else { &[] });
     }
-    out.list(job.outputs(), |out, file| {
+    out.list(job.new_files(), |out, file| {
         let name = file.path.file_name().unwrap_or_default();
         encode_file(out, name.as_ref(), file, &InputRecord::default(), &[]);
     });
@@ -138,6 +141,12 @@ fn fields_of_job(job: &Job, list: Option<&Path>) -> Fields {
     fields.add_flag("reflink", layout.reflink);
     fields.add_number("clone-block", job.plan.clone_block);
     fields.add("changes", (!changes.is_empty()).then(|| encode_changes(changes)).as_deref());
+    let JobRequest { tensors, staying, .. } = &job.request;
+    fields.add(
+        "tensors",
+        (!tensors.is_empty()).then(|| TensorChange::encode_all(tensors)).as_deref(),
+    );
+    fields.add("staying", (!staying.is_empty()).then(|| encode_staying(staying)).as_deref());
     fields.add_unless_empty("change-flags", change_flags.for_a_shell.as_bytes());
     fields.add_unless_empty("change-identity", change_flags.identity.as_bytes());
     fields.add_unless_empty("unedited-header", unedited_header);
@@ -158,6 +167,28 @@ fn fields_of_job(job: &Job, list: Option<&Path>) -> Fields {
     fields
 }
 
+fn encode_staying(files: &[StayingFile]) -> Vec<u8> {
+    let mut out = Encoder::default();
+    out.list(files, |out, file| {
+        out.number(file.index as u64);
+        out.name(&file.name);
+        out.list(file.patch.as_slice(), |out, record| out.bytes(&record.encode()));
+    });
+    out.0
+}
+
+fn decode_staying(bytes: &[u8]) -> Option<Vec<StayingFile>> {
+    let patch = |from: &mut Decoder<'_>| {
+        EditRecord::decode(from.bytes()?).filter(|record| {
+            record.method == EditMethod::Overwrite && record.before.len() == record.after.len()
+        })
+    };
+    Decoder(bytes).list_of_at_most(MAX_SHARDS, |from| {
+        let (index, name) = (from.up_to(MAX_SHARDS)? as usize, from.plain_name()?);
+        Some(StayingFile { index, name, patch: from.list_of_at_most(1, patch)?.pop() })
+    })
+}
+
 fn encode_file(
     out: &mut Encoder,
     way: &Path,
@@ -176,6 +207,7 @@ fn encode_file(
     let mut fields = Fields::default();
     fields.add_checksum(record.checksum);
     fields.add_flag("read-only", file.role == Role::ReadOnly);
+    fields.add_flag("dropped", file.role == Role::Dropped);
     if let Some(Permissions { user, group, mode }) = record.permissions {
         fields.add_number("mode", Some(mode.into()));
         fields.add_number("user", user.map(u64::from));
@@ -224,6 +256,7 @@ impl JobReader<'_> {
         let (kind, mut fields) = (self.choice(from, &KINDS)?, Fields::decode(from)?);
         let list = fields.take::<Vec<u8>>("checksum-list").map(|way| name_from_bytes(&way));
         let changes = fields.take::<Vec<u8>>("changes");
+        let [tensors, staying] = ["tensors", "staying"].map(|name| fields.take::<Vec<u8>>(name));
         let request = JobRequest {
             verb,
             mode,
@@ -236,6 +269,8 @@ impl JobReader<'_> {
                 reflink: fields.flag("reflink"),
             },
             changes: changes.map_or(Some(Vec::new()), |bytes| decode_changes(&bytes))?,
+            tensors: tensors.map_or(Some(Vec::new()), |bytes| TensorChange::decode_all(&bytes))?,
+            staying: staying.map_or(Some(Vec::new()), |bytes| decode_staying(&bytes))?,
             change_flags: ChangeFlags {
                 for_a_shell: fields.take("change-flags").unwrap_or_default(),
                 identity: fields.take("change-identity").unwrap_or_default(),
@@ -262,17 +297,21 @@ impl JobReader<'_> {
         let (vouched_for, new_folders) = (from.up_to(MAX_SHARDS)?, from.up_to(4096)?);
         let (plan, records) = self.plan(from, kind, &mut Decoder(&discarded))?;
         let can_release =
-            plan.consumed_inputs().all(|(_, file)| Capabilities::of(&file.path).can_change);
+            plan.consumed_inputs().iter().all(|file| Capabilities::of(&file.path).can_change);
         let can_be_run = match mode {
             Mode::Keep => true,
             Mode::Delete => can_release,
             Mode::InPlace => {
                 can_release
-                    && plan.keeps_every_byte()
-                    && plan.files.input.iter().all(has_its_header)
+                    && plan.discarded.is_empty()
+                    && plan.consumed_inputs().iter().all(has_its_header)
             }
         };
-        (can_be_run && from.0.is_empty()).then(|| Job {
+        let fits_verb = match verb {
+            Verb::Surgery => mode == Mode::InPlace && has_an_output_for_each_input(&plan),
+            _ => request.staying.is_empty(),
+        };
+        (can_be_run && fits_verb && from.0.is_empty()).then(|| Job {
             id: 0,
             journal: self.journal.to_owned(),
             request,
@@ -340,7 +379,11 @@ impl JobReader<'_> {
         let mode = fields.number("mode").map(|mode| mode as u32 & 0o777);
         let permissions = mode.map(|mode| Permissions { user, group, mode });
         let record = InputRecord { times, checksum: fields.checksum(), permissions };
-        let role = if fields.flag("read-only") { Role::ReadOnly } else { Role::Consumed };
+        let role = match (fields.flag("read-only"), fields.flag("dropped")) {
+            (true, _) => Role::ReadOnly,
+            (_, true) => Role::Dropped,
+            _ => Role::Consumed,
+        };
         self.is_too_new |= !fields.0.is_empty();
         let file = PlanFile { path, len, header_len, header_digest, header, tensor_count, role };
         Some((file, record))
@@ -350,4 +393,11 @@ impl JobReader<'_> {
 fn has_its_header(file: &PlanFile) -> bool {
     file.header.len() as u64 == file.header_len
         && digest_of_header(&file.header) == file.header_digest
+}
+
+/// A journal may have come with a download, so it must not be able to give an output any other name.
+fn has_an_output_for_each_input(plan: &Plan) -> bool {
+    let expected = plan.consumed_inputs().iter().map(|input| OwnFile::EditOutput.of(&input.path));
+    let name = |path: &Path| path.file_name().map(ToOwned::to_owned);
+    expected.map(|path| name(&path)).eq(plan.model_outputs().iter().map(|file| name(&file.path)))
 }

@@ -16,8 +16,11 @@ use crate::{Code, Finding};
 pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) -> Finding {
     let done = Size(progress.bytes_done(job)).decimal();
     let all = Size(job.plan.bytes(Side::Output)).decimal();
-    let (partials, they_hold) = match job.outputs() {
+    let (partials, they_hold) = match job.new_files() {
         [only] => (Escaped::path(&partial_path(&only.path)).to_string(), "it holds"),
+        _ if job.replaces_inputs() || job.plan.dropped_file().is_some() => {
+            (format!("the .partial files beside {}", Escaped::path(&job.journal)), "they hold")
+        }
         _ => (format!("{}-*.partial", Escaped::path(&job.journal.with_extension(""))), "they hold"),
     };
     let state = match (progress.stage, job.is_in_place()) {
@@ -46,10 +49,14 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
     let verb = job.request.verb.name();
     let (kind, name) =
         (if job.is_in_place() { "in-place " } else { "" }, job.journal.with_extension(""));
-    let (from, to) = (Escaped::path(&job.inputs()[0].path), Escaped::path(&name));
-    let message = format!("the {kind}{verb} of {from} into {to} is unfinished");
-    let invocation = Invocation::new(verb, model_arguments(job))
-        .path(Flag::Output, Some(&output_argument(fs, job)));
+    let paths = job.old_model_paths();
+    let mut invocation = Invocation::new(verb, model_arguments(job, &paths));
+    let mut subject = format!("the {kind}{verb} of {}", Escaped::path(&paths[0]));
+    if !job.replaces_inputs() {
+        subject += &format!(" into {}", Escaped::path(&name));
+        invocation = invocation.path(Flag::Output, Some(&output_argument(fs, job)));
+    }
+    let message = format!("{subject} is unfinished");
     let mut finding =
         Finding::error(Code::UnfinishedJob, message).in_file(&job.journal).detail(state);
     finding.details.extend(name_changes(&job.request.changes));
@@ -63,15 +70,13 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
 }
 
 /// One file stands for a numbered set in one folder.
-fn model_arguments(job: &Job) -> Vec<&Path> {
+fn model_arguments<'p>(job: &Job, paths: &'p [PathBuf]) -> Vec<&'p Path> {
     let family = |path: &Path| MemberName::of(path).map(|name| name.family);
-    let paths = || job.inputs().iter().map(|file| &*file.path);
-    let first = family(&job.inputs()[0].path);
-    let is_one_family = first.is_some() && paths().all(|path| family(path) == first);
-    if is_one_family && job.first_in_each_folder().len() == 1 {
-        return vec![&job.inputs()[0].path];
-    }
-    paths().collect()
+    let first = family(&paths[0]);
+    let is_one_family = first.is_some() && paths.iter().all(|path| family(path) == first);
+    let count =
+        if is_one_family && job.first_in_each_folder().len() == 1 { 1 } else { paths.len() };
+    paths[..count].iter().map(|path| &**path).collect()
 }
 
 fn output_argument(fs: &dyn FileSystem, job: &Job) -> PathBuf {

@@ -203,11 +203,11 @@ impl Journal {
 
     /// About the most that this job's journal will take, without its `Moved` records.
     pub fn len_for(job: &Job) -> u64 {
-        let inputs = job.inputs().iter().map(|file| file.path.clone());
+        let inputs = job.plan.files.input.iter().map(|file| file.path.clone());
         let list = job.request.checks.checksum_list.as_deref();
         let plan = codec::encode(job, &inputs.collect::<Vec<_>>(), list).len() as u64;
         let (pieces, frame) = (job.plan.piece_count(), FRAME_LEN);
-        let ways_up = job.inputs().len() as u64 * 64;
+        let ways_up = job.plan.files.input.len() as u64 * 64;
         START as u64 + plan + ways_up + pieces * (JobRecord::LEN_PER_DIGEST + frame) + 4 * frame
     }
 
@@ -216,7 +216,12 @@ impl Journal {
     pub fn begin(&mut self, fs: &dyn FileSystem, job: &mut Job, metadata: &Metadata) -> Result<()> {
         let real = |path: &Path| paths::absolute(fs, path).or_cannot("read", path);
         let folder = fs.canonical(job.folder()).or_cannot("read", job.folder())?;
-        let ways = job.inputs().iter().map(|file| Ok(paths::relative(&folder, &real(&file.path)?)));
+        let ways = job
+            .plan
+            .files
+            .input
+            .iter()
+            .map(|file| Ok(paths::relative(&folder, &real(&file.path)?)));
         let list = job.request.checks.checksum_list.as_deref().map(real).transpose()?;
         let list = list.map(|list| paths::relative(&folder, &list));
         let plan = codec::encode(job, &ways.collect::<Result<Vec<_>>>()?, list.as_deref());
@@ -267,6 +272,14 @@ impl Journal {
     pub fn reach(&mut self, stage: JobStage) -> Result<()> {
         while self.progress.stage != stage || self.progress.stage_records < 2 {
             self.append(JobRecord::Reached(stage))?;
+        }
+        Ok(())
+    }
+
+    /// Records that the inputs are deleted for good. It is recorded twice too.
+    pub fn note_release(&mut self) -> Result<()> {
+        while self.progress.release_records < 2 {
+            self.append(JobRecord::Released)?;
         }
         Ok(())
     }

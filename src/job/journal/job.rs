@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use super::paths::{pointer_path, with_short_stem};
 use crate::checksums::Checksums;
 use crate::model::Model;
-use crate::model::edits::{ChangeFlags, KeyChange};
+use crate::model::edits::{ChangeFlags, EditRecord, KeyChange, TensorChange};
 use crate::plan::{Digest, Plan, PlanFile};
 use crate::record::{OwnFile, RecordedChecksum};
 use crate::storage::{Permissions, Stat, folder_of};
@@ -68,18 +68,19 @@ impl Times {
 
 impl Job {
     pub fn new(
-        model: &Model,
+        (model, donor): (&Model, Option<&Model>),
         checksums: &Checksums,
         plan: Arc<Plan>,
         request: JobRequest,
         journal: PathBuf,
     ) -> Self {
-        let records =
-            model.files.iter().zip(&checksums.per_file).map(|(file, checksum)| InputRecord {
-                times: Times::of(&file.stat),
-                checksum: checksum.as_ref().map(RecordedChecksum::from),
-                permissions: file.stat.permissions,
-            });
+        let files = model.files.iter().chain(donor.iter().flat_map(|donor| &donor.files));
+        let per_file = checksums.per_file.iter().chain(std::iter::repeat(&None));
+        let records = files.zip(per_file).map(|(file, checksum)| InputRecord {
+            times: Times::of(&file.stat),
+            checksum: checksum.as_ref().map(RecordedChecksum::from),
+            permissions: file.stat.permissions,
+        });
         Self {
             id: 0,
             journal,
@@ -95,19 +96,79 @@ impl Job {
         }
     }
 
+    /// The files of the model that the job begins with. A donor's are not among them.
     pub fn inputs(&self) -> &[PlanFile] {
-        &self.plan.files.input
+        self.plan.consumed_inputs()
     }
 
+    /// The files of the model that the job makes.
     pub fn outputs(&self) -> &[PlanFile] {
+        self.plan.model_outputs()
+    }
+
+    /// The outputs, and after them any file for dropped tensors.
+    pub fn new_files(&self) -> &[PlanFile] {
         &self.plan.files.output
     }
 
     /// Tells the job that its inputs have other paths now.
     pub fn move_inputs(&mut self, mut new_path: impl FnMut(&Path) -> PathBuf) {
-        for file in &mut Arc::make_mut(&mut self.plan).files.input {
+        let count = self.inputs().len();
+        for file in &mut Arc::make_mut(&mut self.plan).files.input[..count] {
             file.path = new_path(&file.path);
         }
+    }
+
+    /// Whether the outputs have other tensor data than the inputs.
+    pub fn is_surgery(&self) -> bool {
+        self.request.tensors.iter().any(TensorChange::moves_data)
+    }
+
+    /// Whether the outputs get the names of the inputs, once those are deleted.
+    pub fn replaces_inputs(&self) -> bool {
+        self.request.verb == Verb::Surgery
+    }
+
+    /// The path that an output has when the job has ended.
+    pub fn final_path(&self, output: &PlanFile) -> PathBuf {
+        if self.replaces_inputs() { output.path.with_extension("") } else { output.path.clone() }
+    }
+
+    pub fn path_of_staying(&self, file: &StayingFile) -> PathBuf {
+        self.journal.with_file_name(&file.name)
+    }
+
+    /// Puts an item for each staying file at its place among the items of the other files.
+    pub fn with_staying<T>(
+        &self,
+        others: impl IntoIterator<Item = T>,
+        of_staying: impl Fn(&StayingFile) -> T,
+    ) -> Vec<T> {
+        let mut all = Vec::from_iter(others);
+        for file in &self.request.staying {
+            all.insert(file.index.min(all.len()), of_staying(file));
+        }
+        all
+    }
+
+    /// Every file of the model that the job begins with, in order.
+    pub fn old_model_paths(&self) -> Vec<PathBuf> {
+        let inputs = self.inputs().iter().map(|input| input.path.clone());
+        self.with_staying(inputs, |file| self.path_of_staying(file))
+    }
+
+    /// Every file of the model when the job has ended, in order.
+    pub fn model_paths(&self) -> Vec<PathBuf> {
+        let outputs = self.outputs().iter().map(|output| self.final_path(output));
+        self.with_staying(outputs, |file| self.path_of_staying(file))
+    }
+
+    /// Those of them that the job writes.
+    pub fn changed_paths(&self) -> Vec<PathBuf> {
+        let outputs = self.outputs().iter().map(|output| Some(self.final_path(output)));
+        let if_patched =
+            |file: &StayingFile| file.patch.as_ref().map(|_| self.path_of_staying(file));
+        self.with_staying(outputs, if_patched).into_iter().flatten().collect()
     }
 
     pub fn is_in_place(&self) -> bool {
@@ -171,6 +232,9 @@ pub(crate) struct JobRequest {
     pub layout: Layout,
     /// The changes to the keys as they were when the job began, whatever becomes of their sources.
     pub changes: Vec<KeyChange>,
+    pub tensors: Vec<TensorChange>,
+    /// The shards that are no inputs of an edit of tensors in place, in order.
+    pub staying: Vec<StayingFile>,
     pub change_flags: ChangeFlags,
     /// The header that the first output would have if the user had changed no key, now or earlier. It is
     /// stored as its differences from the real one, and is empty if there are none.
@@ -182,6 +246,16 @@ pub(crate) struct JobRequest {
     pub commit: String,
 }
 
+/// A shard whose data stays where it is. It lies beside the journal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct StayingFile {
+    /// Its index in the set.
+    pub index: usize,
+    pub name: OsString,
+    /// The new header that it gets after the commit, if it needs one.
+    pub patch: Option<EditRecord>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verb {
     Merge,
@@ -190,6 +264,8 @@ pub(crate) enum Verb {
     Edit,
     /// The part of an edit in place that writes a new file, where the old one cannot be patched.
     Rewrite,
+    /// An edit in place that drops or takes tensors.
+    Surgery,
 }
 
 impl Verb {
@@ -198,7 +274,7 @@ impl Verb {
         match self {
             Self::Merge => "merge",
             Self::Split => "split",
-            Self::Edit | Self::Rewrite => "edit",
+            Self::Edit | Self::Rewrite | Self::Surgery => "edit",
         }
     }
 }

@@ -14,7 +14,9 @@ pub(crate) use explain::explain;
 #[cfg(any(test, fuzzing))]
 pub(crate) use file::reseal;
 pub(crate) use file::{Contents, Journal};
-pub(crate) use job::{Checks, InputRecord, Job, JobRequest, Layout, Mode, Times, Verb};
+pub(crate) use job::{
+    Checks, InputRecord, Job, JobRequest, Layout, Mode, StayingFile, Times, Verb,
+};
 pub(crate) use paths::{
     PathSet, absolute, is_same_place, journal_path, partial_path, pointer_path, unless_out_of_reach,
 };

@@ -26,6 +26,8 @@ pub(crate) enum JobRecord {
         len: u64,
     },
     Reached(JobStage),
+    /// The inputs of a committed job are deleted. From here on, its outputs may have their names.
+    Released,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +63,7 @@ impl JobRecord {
                 out.number(*len);
                 b'M'
             }
+            Self::Released => b'R',
             Self::Reached(JobStage::Undoing) => b'A',
             Self::Reached(JobStage::Committed) => b'C',
             Self::Reached(JobStage::Writing) => unreachable!("no job returns to its start"),
@@ -68,7 +71,8 @@ impl JobRecord {
         (kind, out.0)
     }
 
-    fn decode(kind: u8, from: &mut Decoder<'_>, pieces: u64, inputs: u64) -> Option<Self> {
+    fn decode(kind: u8, from: &mut Decoder<'_>, pieces: u64, job: &Job) -> Option<Self> {
+        let (inputs, with_donor) = (job.inputs().len() as u64, job.plan.files.input.len() as u64);
         let index =
             |from: &mut Decoder<'_>, count: u64| Some(from.up_to(count.checked_sub(1)?)? as usize);
         let record = match kind {
@@ -79,10 +83,11 @@ impl JobRecord {
                 }
                 Self::Digests(digests)
             }
-            b'T' => Self::Doubted(index(from, inputs)?),
+            b'T' => Self::Doubted(index(from, with_donor)?),
             b'M' => Self::Moved { input: index(from, inputs)?, len: from.number()? },
             b'A' => Self::Reached(JobStage::Undoing),
             b'C' => Self::Reached(JobStage::Committed),
+            b'R' => Self::Released,
             _ => return None,
         };
         from.0.is_empty().then_some(record)
@@ -95,6 +100,7 @@ pub(crate) struct JobProgress {
     pub stage: JobStage,
     /// How many records in a row give that stage.
     pub(super) stage_records: usize,
+    pub(super) release_records: usize,
     pub digests: BTreeMap<usize, Digest>,
     pub doubted: BTreeSet<usize>,
     /// By input: from where on the outputs hold it.
@@ -106,6 +112,16 @@ impl JobProgress {
     pub fn has_moved(&self, piece: &Span) -> bool {
         let Position { file, offset } = piece.at.input;
         self.moved_from.get(&file).is_some_and(|&from| from <= offset)
+    }
+
+    pub fn has_released(&self) -> bool {
+        self.stage == JobStage::Committed && self.release_records > 0
+    }
+
+    /// Whether the outputs hold some of what the job takes from its donor.
+    pub fn has_donor_pieces(&self, job: &Job) -> bool {
+        let pieces = Pieces::of(&job.plan);
+        self.digests.keys().any(|&piece| job.plan.is_from_donor(&pieces[piece]))
     }
 
     /// Whether the journal has a digest for every piece of the job.
@@ -134,6 +150,7 @@ impl JobProgress {
                 let from = self.moved_from.entry(input).or_insert(len);
                 *from = len.min(*from);
             }
+            JobRecord::Released => self.release_records += 1,
             JobRecord::Reached(stage) => {
                 self.stage_records = if stage == self.stage { self.stage_records + 1 } else { 1 };
                 self.stage = stage;
@@ -143,10 +160,10 @@ impl JobProgress {
 
     /// Adds up the records that `log` has not read yet. The error is where damage is.
     pub(super) fn replay(job: &Job, log: &mut LogReader<'_>, journal: &[u8]) -> Result<Self, u64> {
-        let (pieces, inputs) = (job.plan.piece_count(), job.inputs().len() as u64);
+        let pieces = job.plan.piece_count();
         let (mut progress, mut at) = (Self::default(), log.end);
         while let Some((kind, content)) = next_record(log, journal)? {
-            progress.add(JobRecord::decode(kind, &mut Decoder(content), pieces, inputs).ok_or(at)?);
+            progress.add(JobRecord::decode(kind, &mut Decoder(content), pieces, job).ok_or(at)?);
             at = log.end;
         }
         let has_begun = progress.stage == JobStage::Committed || !progress.moved_from.is_empty();

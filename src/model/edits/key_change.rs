@@ -38,6 +38,12 @@ impl KeyChange {
         self.new.as_ref().map(|key| key.key().value())
     }
 
+    /// Whether this removes a key, and `next` adds its value under another name.
+    pub(crate) fn is_renamed_by(&self, next: &Self) -> bool {
+        let is_pair = self.new.is_none() && next.old.is_none();
+        is_pair && self.old_value().zip(next.new_value()).is_some_and(|(a, b)| a.is_same_as(&b))
+    }
+
     /// The text of the token whose id is the old value, if the key is of that kind.
     pub fn old_token(&self) -> Option<&[u8]> {
         self.tokens[0].as_deref()
@@ -49,14 +55,18 @@ impl KeyChange {
     }
 }
 
-/// The keys after the changes, without any padding key. A key that is replaced keeps its place, and
-/// new keys come last.
+/// The keys after the changes, without any padding key. A key that is replaced or renamed keeps its
+/// place, and new keys come last.
 pub(crate) fn with_changes<'k>(
     keys: impl IntoIterator<Item = Key<'k>>,
     changes: &'k [KeyChange],
 ) -> Vec<Key<'k>> {
     let mut to_place: HashMap<_, _> =
         changes.iter().map(|change| (change.name(), change.new.as_ref())).collect();
+    for pair in changes.windows(2).filter(|pair| pair[0].is_renamed_by(&pair[1])) {
+        let new = to_place.insert(pair[1].name(), None).flatten();
+        to_place.insert(pair[0].name(), new);
+    }
     let mut changed = Vec::new();
     for key in keys.into_iter().filter(|key| !is_padding(key.name())) {
         match to_place.get_mut(key.name()) {
@@ -67,6 +77,14 @@ pub(crate) fn with_changes<'k>(
     }
     changed.extend(changes.iter().filter_map(|change| to_place[change.name()]).map(OwnedKey::key));
     changed
+}
+
+/// The changes to those keys of which a later shard has its own copy.
+pub(crate) fn changes_for_later_shard(header: &Header, changes: &[KeyChange]) -> Vec<KeyChange> {
+    let has_key = |change: &KeyChange| header.get(change.name()).is_some();
+    let is_new_name = |at: usize| at > 0 && changes[at - 1].is_renamed_by(&changes[at]);
+    let applies = |at: usize| has_key(&changes[at]) || is_new_name(at) && has_key(&changes[at - 1]);
+    (0..changes.len()).filter(|&at| applies(at)).map(|at| changes[at].clone()).collect()
 }
 
 /// The keys that differ between two headers, sorted by name. The padding key does not count.

@@ -7,10 +7,13 @@ mod record;
 mod record_file;
 mod samples;
 mod set_record;
+mod tensor_change;
 mod unfinished;
 
 pub use key_change::KeyChange;
-pub(crate) use key_change::{changes_between, decode_changes, encode_changes, with_changes};
+pub(crate) use key_change::{
+    changes_between, changes_for_later_shard, decode_changes, encode_changes, with_changes,
+};
 pub(crate) use padding::{
     PADDING_KEY, can_start_at, is_padding, most_for_one_step, pad_to, start_in_step_with,
 };
@@ -20,4 +23,5 @@ pub(crate) use record::{ChangeFlags, EditPaths, EditRecord};
 pub(crate) use record_file::{DRAFT_START, StoredRecord, current_edits};
 pub(crate) use samples::{samples_match, take_samples};
 pub(crate) use set_record::{Edits, SetRecord};
+pub use tensor_change::{TensorChange, TensorChangeKind};
 pub(crate) use unfinished::{behind_link, explain_edit, explain_unfinished_edits, name_changes};

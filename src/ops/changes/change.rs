@@ -1,5 +1,6 @@
 //! A change as the user writes it.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::quoting::text_for_a_shell;
@@ -9,7 +10,8 @@ use crate::source::{has_model_name, without_secrets};
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
 
-/// A change to a model's keys. Removals are made first, whatever the order.
+/// A change to a model's keys or tensors. Their order does not matter: removals and drops are made
+/// first, then renames, and values are set last.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
@@ -47,6 +49,25 @@ pub enum Change {
         /// The token's text, or its id.
         text: String,
     },
+    /// Renames the tensors or keys whose whole name fits `old`.
+    Rename {
+        /// A name, in which each `*` stands for any text.
+        old: String,
+        /// The new name, in which each `*` is replaced by that text.
+        new: String,
+    },
+    /// Removes the tensor with this name, or those that match this pattern, or the group `mtp` or
+    /// `vision`.
+    Drop(String),
+    /// Removes these blocks, and numbers the others anew.
+    DropBlocks(Vec<RangeInclusive<u32>>),
+    /// Adds or replaces tensors, with the bytes and the type that they have in another model.
+    Take {
+        /// As for [`Drop`](Self::Drop).
+        pattern: String,
+        /// A file, a shard, a folder or an address. It is only read.
+        donor: PathBuf,
+    },
 }
 
 impl Change {
@@ -72,6 +93,37 @@ impl Change {
         Ok(Self::Token { name: name.to_owned(), text: text.to_owned() })
     }
 
+    /// Reads `OLD=NEW`.
+    pub fn parse_rename(argument: &str) -> Result<Self, Finding> {
+        let (old, new) = split_at_equals(argument, "OLD=NEW")?;
+        Ok(Self::Rename { old: old.to_owned(), new: new.to_owned() })
+    }
+
+    /// Reads a list of blocks such as `3,24-27`.
+    pub fn parse_drop_blocks(argument: &str) -> Result<Self, Finding> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once(['-', '\u{2013}']).unwrap_or((item, item));
+            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|r| !r.is_empty())
+        };
+        argument.split(',').map(range).collect::<Option<_>>().map(Self::DropBlocks).ok_or_else(
+            || {
+                let message =
+                    "write numbers and rising ranges with commas between them, as in 3,24-27";
+                Finding::error(Code::Usage, message)
+            },
+        )
+    }
+
+    /// Whether it changes which tensors the model has.
+    pub(crate) fn moves_data(&self) -> bool {
+        matches!(self, Self::Drop(_) | Self::DropBlocks(_) | Self::Take { .. })
+    }
+
+    /// Whether it only sets or removes keys.
+    pub(crate) fn is_only_about_values(&self) -> bool {
+        !self.moves_data() && !matches!(self, Self::Rename { .. })
+    }
+
     /// Whether its value comes from an address. A job that is resumed does not ask for that again,
     /// because the server may be gone, or may have another version by now.
     pub(crate) fn is_from_an_address(&self) -> bool {
@@ -95,6 +147,17 @@ impl Change {
             Self::ChatTemplate(source) => ("--chat-template", name_file(source)),
             Self::FixTemplate => return " --fix-template".into(),
             Self::Token { name, text } => ("--token", format!("{name}={text}").into()),
+            Self::Rename { old, new } => ("--rename", format!("{old}={new}").into()),
+            Self::Drop(pattern) => ("--drop", pattern.into()),
+            Self::DropBlocks(list) => {
+                let ranges = list.iter().map(|range| format!("{}-{}", range.start(), range.end()));
+                ("--drop-blocks", Vec::from_iter(ranges).join(",").into())
+            }
+            Self::Take { pattern, donor } => {
+                let pattern = text_for_a_shell(pattern.as_ref());
+                let donor = text_for_a_shell(&name_file(donor));
+                return format!(" --take {pattern} --from {donor}");
+            }
         };
         format!(" {flag} {}", text_for_a_shell(&argument))
     }

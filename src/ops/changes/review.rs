@@ -16,18 +16,44 @@ pub(super) fn review(model: &Model, changes: &[KeyChange]) -> Result<Vec<Finding
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    let changed = after_changes(model, changes)?;
-    let old_faults = load_faults(model);
-    let known: HashSet<_> = old_faults.iter().map(|fault| &fault.message).collect();
-    let mut new_faults = load_faults(&changed);
-    new_faults.retain(|fault| !known.contains(&fault.message));
-    new_faults.extend(lost_architecture(model, &changed));
+    let mut warnings = new_faults(model, &load_faults(model), &after_changes(model, changes)?);
+    warnings.extend(changes.iter().filter_map(|change| copy_in_later_shard(model, change)));
+    Ok(warnings)
+}
 
-    let warnings = new_faults.into_iter().map(|fault| as_result_of_change(fault, &old_faults));
-    let warnings: Vec<_> = warnings.collect();
-    let of_chat = new_chat_findings(model, &changed, &warnings);
-    let copies = changes.iter().filter_map(|change| copy_in_later_shard(model, change));
-    Ok(warnings.into_iter().chain(of_chat).chain(copies).collect())
+/// For changes to names or tensors. Returns the errors for a result that llama.cpp would refuse although
+/// it loads the model, and warnings. These have the loader's whole verdict on a result that is still refused.
+pub(super) fn review_result(model: &Model, result: &Model) -> (Vec<Finding>, Vec<Finding>) {
+    let old_faults = load_faults(model);
+    let mut warnings = new_faults(model, &old_faults, result);
+    if !old_faults.iter().any(Finding::prevents_loading) {
+        let refusals = warnings.extract_if(.., |warning| warning.stops_llama_cpp);
+        let as_error = |warning: Finding| {
+            Finding { code: Code::WouldNotLoad, ..warning.into_error() }.hint(
+                "llama.cpp loads the model now, and would refuse the result; correct the change",
+            )
+        };
+        return (refusals.map(as_error).collect(), warnings);
+    }
+    let is_old = |fault: &Finding| old_faults.iter().any(|old| old.message == fault.message);
+    for fault in load_faults(result).into_iter().filter(|f| f.prevents_loading() && is_old(f)) {
+        let message = format!("llama.cpp will still refuse the model: {}", fault.message);
+        let warning = Finding { message, named_tensor: None, stops_llama_cpp: false, ..fault };
+        warnings.push(warning.into_warning());
+    }
+    (Vec::new(), warnings)
+}
+
+fn new_faults(model: &Model, old_faults: &[Finding], changed: &Model) -> Vec<Finding> {
+    let known: HashSet<_> = old_faults.iter().map(|fault| &fault.message).collect();
+    let mut faults = load_faults(changed);
+    faults.retain(|fault| !known.contains(&fault.message));
+    faults.extend(lost_architecture(model, changed));
+
+    let mut warnings: Vec<_> =
+        faults.into_iter().map(|fault| as_result_of_change(fault, old_faults)).collect();
+    warnings.extend(new_chat_findings(model, changed, &warnings));
+    warnings
 }
 
 /// Whether the `chat` check would find anything after these changes that it does not find now.

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::format::Header;
 use crate::model::Model;
 use crate::model::edits::{changes_between, with_changes};
-use crate::ops::changes::{Change, Sources, resolve, with_token_texts};
+use crate::ops::changes::{Change, Resolved, Resolver, Sources, with_token_texts};
 use crate::ops::report::Outcome;
 use crate::plan::header_with_keys;
 use crate::source::{Attempt, store_of};
@@ -107,11 +107,19 @@ fn change(
     }
     let own_sources = Sources::default();
     let sources = editor.shared.map_or(&own_sources, |shared| &shared.sources);
-    let (changes, warnings) = match resolve(fs, observer, model, &asked_for, sources) {
+    let allows_unloadable = options.write.allow_unloadable;
+    let resolver = Resolver { fs, observer, model, donor: None, sources, allows_unloadable };
+    let Resolved { keys: changes, tensors, warnings } = match resolver.resolve(&asked_for) {
         // The journal had the values, so the files that they came from were not needed.
         Err(_) if was_resumed => return Ok(()),
         other => other?,
     };
+    if !tensors.is_empty() {
+        return crate::ops::write_options::misuse(
+            "tensors cannot be renamed in place",
+            "write a copy",
+        );
+    }
     check_set_stays_one(model, &changes)?;
     editor.reporter.note(warnings);
     if changes.is_empty() && !options.no_padding {

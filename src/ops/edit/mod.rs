@@ -14,6 +14,7 @@ mod rewrite;
 mod room;
 mod run;
 mod shared;
+mod surgery;
 mod together;
 
 pub(super) use checks::{check_form, check_undo_file, renew_samples};

@@ -34,7 +34,8 @@ pub struct EditOptions {
     /// Write the header without the padding key, even if the whole file must then be written again.
     pub no_padding: bool,
     /// The changes, and the checks. `edit` chooses for itself how to clone, move and delete, so
-    /// `reflink`, `in_place` and `delete_inputs` must not be set.
+    /// `reflink` and `delete_inputs` must not be set. `in_place` allows it to drop or take tensors in
+    /// the model's own files.
     pub write: WriteOptions,
     /// This is set only when `update` gives a file the header of a new upload.
     pub(super) new_original: Option<NewOriginal>,
@@ -58,11 +59,27 @@ impl EditOptions {
         let Self { output, undo, no_padding, finalize, recursive, write, .. } = self;
         write.check_resume()?;
         let has_changes = !write.changes.is_empty() || *no_padding || write.resume;
-        if write.reflink || write.in_place || write.delete_inputs {
+        let moves_data = write.changes_move_data() && !write.abort;
+        if write.reflink || write.delete_inputs {
             misuse(
                 "an edit chooses for itself how to clone, move and delete",
                 "leave those options out",
             )
+        } else if write.in_place && output.is_some() {
+            conflict(Flag::InPlace, Flag::Output, "choose one: change the model, or write a copy")
+        } else if moves_data && (*recursive || *finalize || *undo) {
+            let flags = phrase![Flag::Recursive, ", ", Flag::Finalize, " or ", Flag::Undo];
+            let message = phrase!["tensors cannot be dropped or taken together with ", flags];
+            misuse(message, "change one model at a time, in a command of its own")
+        } else if moves_data && output.is_none() && !write.in_place {
+            let hint = phrase![
+                "write a new model with ",
+                Flag::Output,
+                "; or, if the disk has no room for that, add ",
+                Flag::InPlace,
+                ", which cannot be undone"
+            ];
+            misuse("dropping or taking tensors moves data, so gguf must know where to write", hint)
         } else if *undo && (has_changes || output.is_some() || write.abort) {
             let others = phrase!["changes, ", Flag::Output, " or ", Flag::Abort];
             conflict(Flag::Undo, others, "undo first, and then run another command")

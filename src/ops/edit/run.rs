@@ -5,10 +5,11 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use super::checks::{check_form, check_set_stays_one};
-use super::editor::Editor;
+use super::editor::{Editor, open_model};
 use super::in_place::edit_in_place;
 use super::models::{FoundModels, Target};
 use super::options::{EditAllReport, EditOptions, EditReport, ModelEdit, ONE_COPY_AT_A_TIME};
+use super::surgery::{has_empty_journal, is_surgery, operate};
 use super::together::edit_together;
 use crate::display::Count;
 use crate::engine::{Engine, Tuning, clone_block};
@@ -18,15 +19,17 @@ use crate::model::{Model, ModelKind};
 use crate::ops::report::{Outcome, WriteReport};
 use crate::ops::write::{self, Destination, OutputRequest, Planned, is_folder};
 use crate::ops::write_options::misuse;
-use crate::plan::{self, PlanOptions};
+use crate::plan::{self, Padding, PlanOptions};
 use crate::progress::Observer;
 use crate::remedy::{Flag, phrase, verb};
 use crate::storage::{FileSystem, LocalFileSystem};
 use crate::{Code, Failure, Finding};
 
-/// Changes the keys of a model. Wherever the file system allows it, no tensor data is moved or read.
+/// Changes the keys or the tensors of a model.
 ///
-/// In a set, only the first shard changes. Its original header is kept in a file beside it.
+/// For keys and names, no tensor data is moved or read wherever the file system allows that, and the
+/// original headers are kept in a file beside the model. To drop or take tensors, set `output` or
+/// `write.in_place`.
 ///
 /// ```
 /// use gguf_toolkit::ops::{Change, EditOptions, edit};
@@ -99,6 +102,10 @@ pub(crate) fn edit_all_on(
     let mut report = EditAllReport { is_one_model: !options.recursive, ..EditAllReport::default() };
     let outcome = options.check_usage().and_then(|()| {
         let engine = engine_for(fs, tuning, options, observer);
+        // The files of such a job may not open as a model, and it is about only one.
+        if is_surgery(fs, options)? {
+            return edit_one(engine, options, Vec::new(), &mut report);
+        }
         let mut found = FoundModels::of(engine, options);
         report.unchecked = std::mem::take(&mut found.unchecked);
         // Several addresses may be the shards of one model, which only a copy can be made of.
@@ -156,12 +163,27 @@ fn edit_one(
             Ok(report) => (Ok(()), report),
             Err(Failure { error, report }) => (Err(error), *report),
         },
-        None => Editor::run(engine, options, edit_in_place),
+        None if is_surgery(engine.fs, options)? => operate(engine, options),
+        None => edit_headers(engine, options),
     };
     let path = report.file.clone().unwrap_or_default();
     all.warnings = report.write.warnings.clone();
     all.models.push(ModelEdit { path, report, error: outcome.clone().err() });
     outcome
+}
+
+fn edit_headers(engine: Engine<'_>, options: &EditOptions) -> (Result<()>, EditReport) {
+    let (outcome, report) = Editor::run(engine, options, |editor| {
+        edit_in_place(editor)?;
+        let has_found_nothing = editor.reporter.report.outcome == Outcome::NothingToUndo;
+        Ok(options.write.abort
+            && has_found_nothing
+            && has_empty_journal(engine.fs, &open_model(editor, &options.model)?)?)
+    });
+    match outcome {
+        Ok(true) => operate(engine, options),
+        outcome => (outcome.map(drop), report),
+    }
 }
 
 fn edit_copy(
@@ -188,7 +210,9 @@ fn edit_copy(
             return Ok(Planned { plan: None, destination: Some(destination) });
         }
         check_form(model)?;
-        check_set_stays_one(model, given.changes)?;
+        if given.tensor_map.is_none() {
+            check_set_stays_one(model, given.changes)?;
+        }
         let paths = if model.kind == ModelKind::Single {
             vec![destination.name.clone()]
         } else if may_create_folder {
@@ -205,7 +229,8 @@ fn edit_copy(
         let clone_block =
             if may_clone { clone_block(fs, &model.files, &destination.name).ok() } else { None };
         let plan_options = PlanOptions { clone_block, ..given };
-        let plan = plan::edited_copy(model, paths, !options.no_padding, plan_options)?;
+        let padding = if options.no_padding { Padding::Never } else { Padding::ToClone };
+        let plan = plan::edited_copy(model, paths, padding, plan_options)?;
         Ok(Planned { plan: Some(plan), destination: Some(destination) })
     };
     let run = |may_clone: bool| {

@@ -10,6 +10,7 @@ mod merge;
 mod scenario;
 mod second_run;
 mod split;
+mod surgery_crashes;
 mod verify;
 
 use crate::engine::Tuning;

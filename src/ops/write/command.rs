@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::{Destination, Engine, TransferSummary};
 use crate::error::{IoContext, Result};
-use crate::job::{Job, Layout, Nearby, Verb, is_same_place, journal_path};
+use crate::job::{Job, Layout, Nearby, StayingFile, Verb, is_same_place, journal_path};
 use crate::model::edits::ChangeFlags;
 use crate::ops::report::{Outcome, OutputFile, WriteReport};
 use crate::ops::write_options::WriteOptions;
@@ -97,8 +97,18 @@ impl<'a> Reporter<'a> {
 
     pub fn list_outputs(&mut self, plan: &Plan, outcome: Outcome) {
         let outputs =
-            plan.files.output.iter().map(|o| OutputFile::new(&o.path, o.len, o.tensor_count));
+            plan.model_outputs().iter().map(|o| OutputFile::new(&o.path, o.len, o.tensor_count));
         (self.report.outcome, self.report.outputs) = (outcome, outputs.collect());
+    }
+
+    /// Puts the changes of a job into the report.
+    pub fn list_changes(&mut self, job: &Job) {
+        self.report.changes = job.request.changes.clone();
+        self.report.tensors = job.request.tensors.clone();
+        let header = |file: &StayingFile| {
+            Some((job.path_of_staying(file), file.patch.as_ref()?.after.len()))
+        };
+        self.report.new_headers = job.request.staying.iter().filter_map(header).collect();
     }
 
     pub fn record(&mut self, summary: &TransferSummary) {

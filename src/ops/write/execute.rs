@@ -11,15 +11,19 @@ use super::undo_files::{
 };
 use crate::engine::{
     self, Cloning, Destination, FinishedJob, Inputs, Intent, Transfer, hash_outputs,
-    is_of_failing_disk, warn_of_origin, write_checksum_list,
+    is_of_failing_disk, record_surgery, warn_of_origin, write_checksum_list,
 };
 use crate::error::Result;
-use crate::job::{Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path};
+use crate::job::{
+    Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path, set_aside_undo_file,
+};
 use crate::model::Model;
+use crate::model::edits::{SetRecord, TensorChange};
 use crate::ops::report::{Outcome, ReadBack, WriteReport};
 use crate::plan::Plan;
+use crate::record::OwnFile;
 use crate::remedy::{Flag, phrase};
-use crate::storage::leads_to;
+use crate::storage::{FileSystem, leads_to};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct Planned {
@@ -38,14 +42,18 @@ pub(super) fn execute(
 ) -> Result<()> {
     let (Command { engine, options, .. }, Opened { model, checksums, .. }) = (*command, opened);
     let (plan, will_be_released) = (plan.map(Arc::new), options.mode() != Mode::Keep);
-    let inputs = Inputs { model, checksums, scan: !opened.checks.skips_scan };
+    let (donor, tensor_changes) = (opened.donor.as_ref(), &reporter.report.tensors.clone());
+    let inputs =
+        Inputs { model, checksums, scan: !opened.checks.skips_scan, donor, tensor_changes };
     let (mut request, mut job) = (job_request(command, opened, &reporter.report), None);
     if let (Some(plan), Some(destination)) = (&plan, &destination) {
-        if request.verb != Verb::Rewrite {
+        // Other keys cannot take back a change of the tensors, so such an output gets no undo file.
+        if request.verb != Verb::Rewrite && !tensor_changes.iter().any(TensorChange::moves_data) {
             request.unedited_header = unedited_header(engine.fs, model, plan, &request.changes)?;
         }
         let journal = journal_path(&destination.name);
-        job = Some(Job::new(model, checksums, plan.clone(), request.clone(), journal));
+        let new = Job::new((model, donor), checksums, plan.clone(), request.clone(), journal);
+        reporter.list_changes(job.insert(new));
     }
     if options.abort {
         reporter.refuse_if_problems()?;
@@ -83,7 +91,7 @@ pub(super) fn execute(
         // A run that is refused anyway writes nothing to find this out.
         let is_refused = reporter.problems.iter().any(|problem| problem.code != Code::OutputExists);
         let checked =
-            engine::check_namesakes(engine, &model.files, job, options.dry_run || is_refused);
+            engine::check_namesakes(engine, &inputs.files(), job, options.dry_run || is_refused);
         reporter.note(checked.map_or_else(Error::into_problems, Vec::from_iter));
     }
     if plan.is_some() && will_be_released {
@@ -122,10 +130,12 @@ fn job_request(
         mode: options.mode(),
         layout: output.layout,
         changes: report.changes.clone(),
+        tensors: report.tensors.clone(),
+        staying: opened.staying.clone(),
         change_flags: opened
             .resumed
             .as_ref()
-            .map_or(output.change_flags, |job| &job.change_flags)
+            .map_or(output.change_flags, |job| &job.request.change_flags)
             .clone(),
         unedited_header: Vec::new(),
         checks: opened.checks.clone(),
@@ -142,8 +152,7 @@ pub(super) fn claim_files(command: &Command<'_>, job: &Job) -> Result<Vec<Findin
         return Ok(Vec::new());
     }
     let fs = command.engine.fs;
-    let released =
-        job.plan.consumed_inputs().map(|(_, file)| file).filter(|_| job.releases_inputs());
+    let released = job.inputs().iter().filter(|_| job.releases_inputs());
     let paths: Vec<_> =
         released.clone().chain(job.outputs()).map(|file| file.path.clone()).collect();
     let claimant = Claimant::near(fs, &paths, std::slice::from_ref(&job.journal))?;
@@ -152,9 +161,21 @@ pub(super) fn claim_files(command: &Command<'_>, job: &Job) -> Result<Vec<Findin
     for input in released {
         claims.push(claimant.claim(&input.path, Access::Delete).map(drop));
     }
-    for output in job.outputs() {
-        claims.push(claimant.check_output(&output.path, job.request.force));
+    for (index, output) in job.new_files().iter().enumerate() {
+        let is_named_by_user = index < job.outputs().len() && !job.replaces_inputs();
+        if is_named_by_user {
+            claims.push(claimant.check_output(&output.path, job.request.force));
+        } else if fs.entry(&output.path)?.is_some() {
+            claims.push(Err(Finding::in_the_way(&output.path).hint("move it away").into()));
+        }
         claims.push(claimant.check_no_job_needs(&partial_path(&output.path)));
+    }
+    for file in &job.request.staying {
+        let path = &job.path_of_staying(file);
+        claims.push(match file.patch {
+            Some(_) => claimant.claim(path, Access::Overwrite).map(drop),
+            None => claimant.check_no_job_needs(path),
+        });
     }
     if job.request.write_checksum && job.request.force {
         claims.push(claimant.claim(&job.checksum_list_path(), Access::Delete).map(drop));
@@ -175,7 +196,7 @@ pub(super) fn claim_files(command: &Command<'_>, job: &Job) -> Result<Vec<Findin
 pub(super) fn finish(
     command: &Command<'_>,
     reporter: &mut Reporter<'_>,
-    finished: FinishedJob<'_>,
+    mut finished: FinishedJob<'_>,
     model: Option<&Model>,
     objections: Vec<Finding>,
 ) -> Result<()> {
@@ -189,35 +210,94 @@ pub(super) fn finish(
     let how = if past_cache { ReadBack::PastCache } else { ReadBack::MaybeCached };
     reporter.report.read_back = summary.was_read_back.then_some(how);
 
-    let fs = command.engine.fs;
+    let (fs, folder) = (command.engine.fs, job.folder().to_owned());
     // Only a job that was to delete has checked that deleting loses nothing.
     let releases = job.releases_inputs() && command.options.mode() != Mode::Keep;
-    let steps = || {
-        write_undo_file(fs, reporter, job)?;
-        let facts = InputFacts::of(fs, &finished, model)?;
-        let origin = facts.origin(fs, &finished);
-        let mut recorded = match origin.write() {
-            Err(error) if releases && is_of_failing_disk(&error) => return Err(error),
-            other => other,
-        };
-        write_checksums(command, reporter, &finished)?;
-        if releases {
-            Error::unless_empty(objections)?;
-            finished.release_inputs(&mut reporter.report.deleted)?;
-            // A disk that was too full for the record may have room now.
-            recorded = recorded.or_else(|_| origin.write());
-            origin.remove_record_of_inputs()?;
-            remove_undo_file_of_input(fs, job)?;
-        }
-        reporter.note(warn_of_origin(recorded));
-        Ok(())
+    let objections = releases.then_some(objections);
+    let outcome = if job.is_surgery() {
+        finish_surgery(command, reporter, &mut finished, objections)
+    } else {
+        hand_on(command, reporter, &finished, model, objections)
     };
-    let outcome = steps();
-    let folder = job.folder().to_owned();
     let outcome = finished.end(outcome);
     // This is only for the report, so a failure here changes nothing.
     reporter.report.free_afterwards = fs.volume(&folder).ok().and_then(|volume| volume.available);
     outcome
+}
+
+/// Gives the outputs what is known of the inputs, and deletes those if there is a list of `objections`.
+fn hand_on(
+    command: &Command<'_>,
+    reporter: &mut Reporter<'_>,
+    finished: &FinishedJob<'_>,
+    model: Option<&Model>,
+    objections: Option<Vec<Finding>>,
+) -> Result<()> {
+    let (fs, job) = (command.engine.fs, &finished.job);
+    write_undo_file(fs, reporter, job)?;
+    let facts = InputFacts::of(fs, finished, model)?;
+    let origin = facts.origin(fs, finished);
+    let mut recorded = match origin.write() {
+        Err(error) if objections.is_some() && is_of_failing_disk(&error) => return Err(error),
+        other => other,
+    };
+    write_checksums(command, reporter, finished)?;
+    if let Some(objections) = objections {
+        Error::unless_empty(objections)?;
+        finished.release_inputs(&mut reporter.report.deleted)?;
+        // A disk that was too full for the record may have room now.
+        recorded = recorded.or_else(|_| origin.write());
+        origin.remove_record_of_inputs()?;
+        remove_undo_file_of_input(fs, job)?;
+    }
+    reporter.note(warn_of_origin(recorded));
+    Ok(())
+}
+
+/// The same for outputs with other tensors. They are a new model, so nothing is handed on to them.
+fn finish_surgery(
+    command: &Command<'_>,
+    reporter: &mut Reporter<'_>,
+    finished: &mut FinishedJob<'_>,
+    objections: Option<Vec<Finding>>,
+) -> Result<()> {
+    let fs = command.engine.fs;
+    if !finished.job.replaces_inputs() {
+        write_checksums(command, reporter, finished)?;
+    }
+    if let Some(objections) = objections {
+        Error::unless_empty(objections)?;
+        if !finished.has_released() {
+            finished.release_inputs(&mut reporter.report.deleted)?;
+        }
+        finished.settle()?;
+    }
+    let job = &finished.job;
+    if job.replaces_inputs() {
+        // The files are there again, under their old names.
+        reporter.report.deleted.clear();
+        reporter.note(retire_undo_file(fs, job)?);
+    } else {
+        write_undo_file(fs, reporter, job)?;
+    }
+    record_surgery(fs, job)
+}
+
+/// An undo file that describes a shard which the job has changed can restore nothing any more. It is
+/// kept under another name, because it has the only copy of the old values.
+fn retire_undo_file(fs: &dyn FileSystem, job: &Job) -> Result<Option<Finding>> {
+    let (paths, changed) = (job.model_paths(), job.changed_paths());
+    let Some(undo) = SetRecord::read(fs, &OwnFile::EditUndo.of(&paths[0]))? else {
+        return Ok(None);
+    };
+    if !undo.records().any(|(index, _)| paths.get(index).is_some_and(|p| changed.contains(p))) {
+        return Ok(None);
+    }
+    let warning = set_aside_undo_file(fs, &paths[0])?;
+    Ok(Some(
+        warning
+            .hint("the earlier edits stay, and can no longer be undone; you can delete that file"),
+    ))
 }
 
 fn write_checksums(

@@ -1,6 +1,7 @@
 //! What every verb that writes has in common: the way from the arguments to a finished job.
 
 mod command;
+mod donor;
 mod download;
 mod earlier_outputs;
 mod execute;
@@ -8,6 +9,7 @@ mod open;
 mod origin;
 mod resumed_checks;
 mod run;
+mod staying;
 mod undo_files;
 mod unfinished;
 

@@ -8,7 +8,7 @@ use super::undo_files::doubts_about_undo_files;
 use crate::check::expect;
 use crate::checksums::{Checksums, GivenList};
 use crate::error::Result;
-use crate::job::{Checks, JobRequest, Mode, Verb};
+use crate::job::{Checks, Job, Mode, StayingFile, Verb};
 use crate::model::{Model, is_about_bad_merge, leftovers};
 use crate::ops::report::ModelSummary;
 use crate::ops::{Change, choose};
@@ -23,8 +23,11 @@ pub(super) struct Opened {
     pub checks: Checks,
     /// Whether an unfinished job asks for checks that this command does not.
     pub has_inherited_checks: bool,
-    /// The request of the job whose changes this command takes over.
-    pub resumed: Option<JobRequest>,
+    /// The job whose changes this command takes over.
+    pub resumed: Option<Job>,
+    /// These two are filled in once the changes are known.
+    pub donor: Option<Model>,
+    pub staying: Vec<StayingFile>,
 }
 
 /// What is wrong with the model goes to `reporter`, to be reported with all other problems.
@@ -60,7 +63,7 @@ pub(crate) fn open(
     if let Some(job) = earlier_job(command, start, &model)? {
         let repeats_a_fetch = command.options.changes.iter().any(Change::is_from_an_address)
             && job.request.change_flags == *command.output.change_flags;
-        resumed = (command.options.resume || repeats_a_fetch).then(|| job.request.clone());
+        resumed = (command.options.resume || repeats_a_fetch).then(|| job.clone());
         has_inherited_checks =
             inherit_checks(fs, reporter, job, &model, (&mut checksums, &mut checks))?;
     }
@@ -86,7 +89,8 @@ pub(crate) fn open(
         reporter.note(checksums.require_all(&model));
     }
     reporter.note(checks.expect_tensors.and_then(|count| expect::tensor_count(&model, count)));
-    Ok(Opened { model, checksums, checks, has_inherited_checks, resumed })
+    let (donor, staying) = Default::default();
+    Ok(Opened { model, checksums, checks, has_inherited_checks, resumed, donor, staying })
 }
 
 /// This command is the remedy for a bad merge, so it does not advise another one.

@@ -27,7 +27,9 @@ pub(super) fn earlier_job<'s>(
     }
     for job in start.cleared.iter().chain(start.nearby.jobs.iter().map(|found| &found.job)) {
         let then = job.inputs().iter().map(|file| (file.path.file_name(), file.len));
-        let now = model.files.iter().map(|file| (file.path.file_name(), file.stat.len));
+        let stays = |index| job.request.staying.iter().any(|file| file.index == index);
+        let now = model.files.iter().enumerate().filter(|&(index, _)| !stays(index));
+        let now = now.map(|(_, file)| (file.path.file_name(), file.stat.len));
         if then.eq(now) && command.has_destination_of(job, &model.merged_name)? {
             return Ok(Some(job));
         }
@@ -45,7 +47,7 @@ pub(super) fn inherit_checks(
     (checksums, checks): (&mut Checksums, &mut Checks),
 ) -> Result<bool> {
     let conflicts = conflicts(job, model, checksums);
-    let (first, first_then) = (&model.files[0].path, &job.inputs()[0].path);
+    let (first, first_then) = (&model.files[0].path, &job.old_model_paths()[0]);
     if !conflicts.is_empty() && !is_same_place(fs, first, first_then).or_cannot("check", first)? {
         // These are other files with checksums of their own, so this is another job.
         return Ok(false);
@@ -53,8 +55,8 @@ pub(super) fn inherit_checks(
     reporter.note(conflicts);
 
     let before = (checksums.covered(), checks.require_checksums, checks.expect_tensors);
-    for (known, record) in checksums.per_file.iter_mut().zip(&job.records) {
-        *known = known.take().or(record.checksum.map(|checksum| checksum.recall(&job.journal)));
+    for (known, recorded) in checksums.per_file.iter_mut().zip(recorded_checksums(job)) {
+        *known = known.take().or(recorded.map(|checksum| checksum.recall(&job.journal)));
     }
     let joined = job.joined_checksum.map(|checksum| checksum.recall(&job.journal));
     checksums.joined = checksums.joined.take().or(joined);
@@ -92,9 +94,15 @@ pub(super) fn inherit_checks(
     Ok(before != (checksums.covered(), checks.require_checksums, checks.expect_tensors))
 }
 
+/// One for each file of the model that the job began with.
+fn recorded_checksums(job: &Job) -> Vec<Option<RecordedChecksum>> {
+    let of_inputs = job.records[..job.inputs().len()].iter().map(|record| record.checksum);
+    job.with_staying(of_inputs, |_| None)
+}
+
 /// An error for each file that now has another checksum than the job began with.
 fn conflicts(job: &Job, model: &Model, checksums: &Checksums) -> Vec<Finding> {
-    let then = job.records.iter().map(|record| record.checksum).chain([job.joined_checksum]);
+    let then = recorded_checksums(job).into_iter().chain([job.joined_checksum]);
     let now = checksums.per_file.iter().chain([&checksums.joined]);
     let paths = model.files.iter().map(|file| &file.path).chain([&model.label]);
     let mut conflicts = Vec::new();
@@ -157,6 +165,10 @@ pub(super) fn find_late_checksums(
     let model = inputs_as_they_were(fs, job)?;
     let mut checksums = Checksums::find(&DirCache::new(fs), &model, list.as_ref());
     Error::unless_empty(checksums.findings.drain(..).filter(Finding::is_error).collect())?;
+    let moves = job.with_staying(job.inputs().iter().map(|_| true), |_| false);
+    let moving = Vec::from_iter((0..moves.len()).filter(|&index| moves[index]));
+    checksums.keep_files(&moving);
+    let model = model.into_shards(&moving);
 
     let is_recorded = |known: &Published, recorded: Option<RecordedChecksum>| {
         recorded.is_some_and(|recorded| recorded.sha256 == known.sha256)
@@ -181,10 +193,18 @@ fn inputs_as_they_were(fs: &dyn FileSystem, job: &Job) -> Result<Model> {
         };
         files.push(InputFile { path: input.path.clone(), stat, is_link: false });
     }
-    let first = &job.inputs()[0];
+    let files = job.with_staying(files, |file| {
+        let path = job.path_of_staying(file);
+        InputFile { stat: fs.stat(&path).unwrap_or(of_journal), path, is_link: false }
+    });
+    let first = files[0].clone();
     let mut model =
         Model::of_files(job.plan.kind, first.path.clone(), job.merged_name.clone(), files);
-    let is_current = |index: usize, record: &EditRecord| Ok(is_about_input(record, job, index));
+    let inputs = job.with_staying((0..job.inputs().len()).map(Some), |_| None);
+    let is_current = |index: usize, record: &EditRecord| {
+        let input = inputs.get(index).copied().flatten();
+        Ok(input.is_none_or(|input| is_about_input(record, job, input)) && index < inputs.len())
+    };
     model.edits = current_edits(fs, &first.path, is_current, &mut model.findings)?;
     Ok(model)
 }

@@ -4,21 +4,23 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::command::{Command, OutputRequest, Reporter, Start};
+use super::donor::open_donor;
 use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
 use super::earlier_outputs::{find_old_sets, mention_finished_output};
 use super::execute::{Planned, execute};
 use super::open::{Opened, open};
+use super::staying::narrow;
 use super::unfinished::take_up_job;
 use crate::engine::{Destination, Engine, Tuning, clone_block};
 use crate::error::Result;
-use crate::job::{Mode, Verb};
+use crate::job::{Job, Mode, Verb};
 use crate::model::Model;
-use crate::model::edits::KeyChange;
-use crate::ops::changes::{Sources, resolve};
+use crate::ops::changes::{Resolved, Resolver, Sources};
 use crate::ops::report::WriteReport;
 use crate::ops::write_options::WriteOptions;
-use crate::plan::PlanOptions;
+use crate::plan::{PlanOptions, TensorMap};
 use crate::progress::Observer;
+use crate::record::OwnFile;
 use crate::remedy::{Flag, phrase};
 use crate::source::{DirCache, Overlay, adapt_to_stored_copy};
 use crate::storage::FileSystem;
@@ -106,24 +108,35 @@ fn write_model(
     start: &Start,
     planner: Planner<'_>,
 ) -> Result<()> {
-    let opened = open(command, reporter, start)?;
+    let mut opened = open(command, reporter, start)?;
     reporter.note(warn_of_unknown_versions(overlay, &opened.model, &opened.checksums));
-    let (mut changes, mut clone_block) = (Vec::new(), None);
+    let (mut changes, mut clone_block) = (Resolved::default(), None);
     if opened.model.is_sound() {
-        changes = find_changes(command, reporter, start, &opened)?;
+        changes = find_changes(command, overlay, reporter, start, &mut opened)
+            .map_err(|error| error.and(std::mem::take(&mut reporter.problems)))?;
         match required_clone_block(command, &opened.model) {
             Ok(block) => clone_block = block,
             Err(problem) => reporter.note([problem]),
         }
     }
+    let tensor_map = map_tensors(&opened, &changes)?;
     let options = PlanOptions {
-        changes: &changes,
-        tensor_map: None,
+        changes: &changes.keys,
+        tensor_map: tensor_map.as_ref(),
         clone_block,
         piece_len: command.engine.tuning.chunk as u64,
     };
-    let planned = planner(command, reporter, &opened.model, options)?;
-    reporter.report.changes = changes;
+    let mut planned = planner(command, reporter, &opened.model, options)?;
+    drop(tensor_map);
+    (reporter.report.changes, reporter.report.tensors) = (changes.keys, changes.tensors);
+    if let Planned { plan: Some(plan), destination: Some(destination) } = &mut planned
+        && command.options.in_place
+    {
+        if command.output.verb == Verb::Surgery {
+            opened = narrow(command, opened, plan)?;
+        }
+        plan.keep_discarded_in(OwnFile::Dropped.of(&destination.name));
+    }
     let Err(error) = execute(command, reporter, &opened, planned) else {
         return Ok(());
     };
@@ -132,32 +145,56 @@ fn write_model(
     Error::unless_empty(problems)
 }
 
-/// A job that starts over keeps its changes, because the files that they came from may be gone.
+/// `None` if every tensor stays as it is.
+fn map_tensors<'m>(opened: &'m Opened, changes: &Resolved) -> Result<Option<TensorMap<'m>>> {
+    if changes.tensors.is_empty() {
+        return Ok(None);
+    }
+    let map = TensorMap::with_changes(&opened.model, opened.donor.as_ref(), &changes.tensors);
+    map.map(Some).ok_or_else(|| {
+        let message = "the model or its donor has other tensors than when the job began";
+        let hint = phrase!["undo the job with ", Flag::Abort, ", and give the changes again"];
+        Finding::error(Code::InputChanged, message).hint(hint).into()
+    })
+}
+
+/// A job that starts over keeps its changes, because the files that they came from may be gone. This
+/// also opens any donor.
 fn find_changes(
     command: &Command<'_>,
+    overlay: &Overlay<'_>,
     reporter: &mut Reporter<'_>,
     start: &Start,
-    Opened { model, resumed, .. }: &Opened,
-) -> Result<Vec<KeyChange>> {
+    opened: &mut Opened,
+) -> Result<Resolved> {
     let Command { engine, options, .. } = command;
-    if let Some(request) = start.cleared.as_ref().map(|job| &job.request).or(resumed.as_ref()) {
-        return Ok(request.changes.clone());
-    }
-    if options.resume {
+    let (model, earlier) = (&opened.model, start.cleared.as_ref().or(opened.resumed.as_ref()));
+    if earlier.is_none() && options.resume {
         let problem =
             Finding::about(&model.label, Code::Usage, "has no unfinished job with this output");
         return Err(problem
             .hint(phrase!["leave out ", Flag::Resume, ", and give the changes again"])
             .into());
     }
-    if options.abort || options.changes.is_empty() {
-        return Ok(Vec::new());
+    if earlier.is_none() && (options.abort || options.changes.is_empty()) {
+        return Ok(Resolved::default());
     }
-    let (changes, warnings) =
-        resolve(engine.fs, engine.observer, model, &options.changes, &Sources::default())
-            .map_err(|error| error.and(std::mem::take(&mut reporter.problems)))?;
+    opened.donor = open_donor(command, overlay, reporter, model, earlier)?;
+    if let Some(Job { request, .. }) = earlier {
+        let (keys, tensors) = (request.changes.clone(), request.tensors.clone());
+        return Ok(Resolved { keys, tensors, warnings: Vec::new() });
+    }
+    let resolver = Resolver {
+        fs: engine.fs,
+        observer: engine.observer,
+        model,
+        donor: opened.donor.as_ref(),
+        sources: &Sources::default(),
+        allows_unloadable: options.allow_unloadable,
+    };
+    let mut changes = resolver.resolve(&options.changes)?;
     let must_load = options.mode() != Mode::Keep && !options.allow_unloadable;
-    for warning in warnings {
+    for warning in std::mem::take(&mut changes.warnings) {
         if must_load && warning.stops_llama_cpp {
             let problem = Finding { code: Code::WouldNotLoad, ..warning.into_error() }
                 .detail("llama.cpp would refuse the output, and the inputs would be gone");

@@ -39,24 +39,24 @@ pub(super) fn take_up_job(
     let WriteReport { commit, warnings, .. } = std::mem::take(&mut reporter.report);
     reporter.report = WriteReport { commit, warnings, ..WriteReport::default() };
     // The arguments may by now take in the outputs too, or files that are gone.
-    let arguments = job.inputs().iter().map(|file| file.path.clone()).collect();
+    let arguments = job.old_model_paths();
     Ok(Some(Start { arguments, nearby: Nearby::default(), cleared: Some(job.clone()) }))
 }
 
 /// Returns whether the command is done. If not, the inputs are whole and the job starts again.
 fn recover(command: &Command<'_>, reporter: &mut Reporter<'_>, job: &Job) -> Result<bool> {
-    let (options, summary) = (command.options, ModelSummary::of_job(job));
+    let (options, summary) = (command.options, ModelSummary::of_job(command.engine.fs, job));
     let unmet = |expected| expect::count_of(&summary.path, summary.tensor_count, expected);
     Error::unless_empty(command.output.expect_tensors.and_then(unmet).into_iter().collect())?;
     reporter.report.model = Some(summary);
-    reporter.report.changes = job.request.changes.clone();
+    reporter.list_changes(job);
     reporter.report.checksums.known = job.vouched_for;
     let goal = if options.abort { Goal::Undo } else { Goal::Finish };
     let mut recovery = Recovery::open(command.engine, job.clone(), goal, options.force)?;
     let (space, warnings) = recovery.preflight()?;
     reporter.report.space = Some(space);
     reporter.note(warnings);
-    if recovery.bytes_done().is_some() {
+    if recovery.bytes_done().is_some() && !recovery.has_released() {
         recovery.late_checksums = find_late_checksums(command, reporter, job)?;
     }
     if options.dry_run {

@@ -17,6 +17,7 @@ mod repairing;
 mod resuming;
 mod runtimes;
 mod servers;
+mod taking;
 mod templates;
 mod trees;
 mod undoing;

@@ -1,0 +1,205 @@
+//! `OLD=NEW`: other names for tensors and keys. All renames are made at once, so two can swap names.
+
+use std::collections::HashSet;
+
+use super::keys::check_may_change;
+use super::table::Table;
+use crate::check::{missing_tensor, near_keys};
+use crate::display::Escaped;
+use crate::error::Result;
+use crate::format::{Key, OwnedKey, OwnedValue};
+use crate::model::Model;
+use crate::model::edits::{KeyChange, TensorChangeKind};
+use crate::remedy::{Flag, phrase, verb};
+use crate::{Code, Error, Finding};
+
+/// Each `*` of `old` stands for any text, which takes the place of the same `*` in `new`.
+#[derive(Clone, Copy)]
+pub(super) struct Rename<'a> {
+    pub old: &'a str,
+    pub new: &'a str,
+}
+
+impl Rename<'_> {
+    pub fn check(self) -> Result<(), Finding> {
+        let stars = |text: &str| text.matches('*').count();
+        let (fault, hint) = if self.old.is_empty() || self.new.is_empty() {
+            ("lacks a name", "write OLD=NEW")
+        } else if [self.old, self.new].iter().any(|name| name.trim() != *name) {
+            ("has a space at the start or the end of a name", "write OLD=NEW without spaces")
+        } else if stars(self.old) != stars(self.new) {
+            ("must have as many * after the = as before it", "for example: 'gptoss.*=gpt-oss.*'")
+        } else {
+            return Ok(());
+        };
+        let (old, new) = (Escaped::name(self.old.as_bytes()), Escaped::name(self.new.as_bytes()));
+        Err(Finding::error(Code::Usage, format!("the rename '{old}={new}' {fault}")).hint(hint))
+    }
+
+    /// The new name, if `name` is meant. Each `*` but the last takes as little as it can.
+    pub fn apply(self, name: &[u8]) -> Option<Vec<u8>> {
+        let old_parts: Vec<_> = self.old.split('*').map(str::as_bytes).collect();
+        let mut new_parts = self.new.split('*').map(str::as_bytes);
+        let mut rest = name.strip_prefix(old_parts[0])?;
+        let mut renamed = new_parts.next()?.to_vec();
+        for ((index, old), new) in old_parts.iter().enumerate().skip(1).zip(new_parts) {
+            let is_last = index + 1 == old_parts.len();
+            let len = if is_last {
+                rest.strip_suffix(*old)?.len()
+            } else {
+                memchr::memmem::find(rest, old)?
+            };
+            renamed.extend([&rest[..len], new].concat());
+            rest = &rest[len + old.len()..];
+        }
+        rest.is_empty().then_some(renamed)
+    }
+
+    /// Whether the model had such a name before an edit. The same command must succeed a second
+    /// time, because that is how an edit is resumed.
+    fn was_made(self, model: &Model) -> bool {
+        let versions = model
+            .edits
+            .values()
+            .flat_map(|record| [record.original_header(), record.header_of(&record.before)]);
+        versions.flatten().any(|old| {
+            old.keys().any(|key| self.apply(key.name()).is_some())
+                || old.tensors().any(|tensor| self.apply(tensor.name()).is_some())
+        })
+    }
+
+    fn matches_nothing(self, model: &Model) -> Finding {
+        let (path, old) = (Escaped::path(&model.label), Escaped::name(self.old.as_bytes()));
+        let mut message = format!("no tensor or key in {path} matches '{old}'");
+        if !self.old.contains('*') {
+            let is_like_a_tensor = self.old.ends_with(".weight") || self.old.ends_with(".bias");
+            if is_like_a_tensor {
+                message = missing_tensor(model, self.old.as_bytes()).message;
+            } else if let Some(near) = near_keys(model, self.old.as_bytes()).first() {
+                message += &format!("; did you mean {near}?");
+            }
+        }
+        let lists = phrase![" lists the names with ", Flag::Tensors, " or ", Flag::Metadata];
+        Finding::error(Code::Usage, message).in_file(&model.label).hint(phrase![
+            "OLD must fit the whole name; ",
+            verb("inspect"),
+            lists
+        ])
+    }
+}
+
+/// Renames the rows, and returns the changes to `keys`. Of several renames that fit a name, the first
+/// is used.
+pub(super) fn rename(
+    model: &Model,
+    renames: &[Rename<'_>],
+    keys: &[Key<'_>],
+    table: &mut Table<'_>,
+) -> Result<Vec<KeyChange>> {
+    Error::unless_empty(renames.iter().filter_map(|rename| rename.check().err()).collect())?;
+    let (mut problems, mut of_keys) = (Vec::new(), Vec::new());
+    for &rename in renames {
+        let fits_a_tensor = table.kept().any(|row| rename.apply(&row.name).is_some());
+        let fits_a_key = keys.iter().any(|key| rename.apply(key.name()).is_some());
+        // A prefix for every tensor is written as `*=model.*`, and is not meant for the keys.
+        if !(fits_a_tensor && rename.old.starts_with('*')) {
+            of_keys.push(rename);
+        }
+        if !fits_a_tensor && !fits_a_key && !rename.was_made(model) {
+            problems.push(rename.matches_nothing(model));
+        }
+    }
+    problems.extend(rename_tensors(model, renames, table).err());
+    let changes = rename_keys(model, &of_keys, keys).map_err(|problem| problems.push(problem));
+    Error::unless_empty(problems).map(|()| changes.unwrap_or_default())
+}
+
+fn new_name(renames: &[Rename<'_>], name: &[u8]) -> Option<Vec<u8>> {
+    renames.iter().find_map(|rename| rename.apply(name)).filter(|new| new != name)
+}
+
+fn rename_tensors(
+    model: &Model,
+    renames: &[Rename<'_>],
+    table: &mut Table<'_>,
+) -> Result<(), Finding> {
+    for row in table.kept_mut() {
+        if let Some(new) = new_name(renames, &row.name) {
+            (row.name, row.kind) = (new.into(), Some(TensorChangeKind::Renamed));
+        }
+    }
+    match first_repeat(table.kept().map(|row| &*row.name)) {
+        Some(name) => Err(name_exists(model, "tensors", name, Flag::Drop)),
+        None => Ok(()),
+    }
+}
+
+/// Each key that goes is followed by the one that takes its place.
+fn rename_keys(
+    model: &Model,
+    renames: &[Rename<'_>],
+    keys: &[Key<'_>],
+) -> Result<Vec<KeyChange>, Finding> {
+    let (mut renamed, mut staying) = (Vec::new(), HashSet::new());
+    for &key in keys {
+        let Some(name) = new_name(renames, key.name()) else {
+            staying.insert(key.name());
+            continue;
+        };
+        check_may_change(key.name())?;
+        check_may_change(&name)?;
+        let value = OwnedValue::copy_of(key.value());
+        let new =
+            OwnedKey::new(model.shards[0].header.encoding(), &name, &value).map_err(|error| {
+                let message = format!("{} cannot be renamed: {error}", Escaped::name(key.name()));
+                Finding::error(Code::Usage, message).hint("use a shorter name")
+            })?;
+        renamed.push((key, new));
+    }
+    let new_names = renamed.iter().map(|(_, new)| new.key().name());
+    if let Some(name) = first_repeat(staying.into_iter().chain(new_names)) {
+        return Err(name_exists(model, "keys", name, Flag::Remove));
+    }
+
+    let named = |name: &[u8]| keys.iter().copied().find(|key| key.name() == name);
+    let mut changes = Vec::new();
+    for (old, new) in &renamed {
+        if !renamed.iter().any(|(_, other)| other.key().name() == old.name()) {
+            changes.extend(KeyChange::between(Some(*old), None));
+        }
+        changes.extend(KeyChange::between(named(new.key().name()), Some(new.clone())));
+    }
+    Ok(changes)
+}
+
+fn first_repeat<'n>(mut names: impl Iterator<Item = &'n [u8]>) -> Option<&'n [u8]> {
+    let mut seen = HashSet::new();
+    names.find(|name| !seen.insert(*name))
+}
+
+fn name_exists(model: &Model, things: &str, name: &[u8], to_remove: Flag) -> Finding {
+    let predicate = format!("would have two {things} with the name '{}'", Escaped::name(name));
+    Finding::about(&model.label, Code::Usage, predicate)
+        .hint(phrase!["choose another name, or remove the one that has it now with ", to_remove])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_star_carries_its_text_over() {
+        for (old, new, name, expected) in [
+            ("a", "b", "a", Some("b")),
+            ("a", "b", "ab", None),
+            ("gptoss.*", "gpt-oss.*", "gptoss.rope.base", Some("gpt-oss.rope.base")),
+            ("*.out.*", "*.output.*", "blk.1.out.bias", Some("blk.1.output.bias")),
+            ("*.w", "*.weight", "a.w.w", Some("a.w.weight")),
+            ("a*a", "b*b", "a", None),
+            ("*", "model.*", "x", Some("model.x")),
+        ] {
+            let found = Rename { old, new }.apply(name.as_bytes());
+            assert_eq!(found.as_deref(), expected.map(str::as_bytes), "{old}={new} on {name}");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The tensors that the pattern of a drop or a take means.
+
+use std::collections::HashSet;
+
+use crate::check::blocks::{Group, is_in_group};
+use crate::check::missing_tensor;
+use crate::display::Escaped;
+use crate::model::Model;
+use crate::ops::inspect::NameFilter;
+use crate::remedy::{Flag, phrase, verb};
+use crate::{Code, Finding};
+
+#[derive(Clone, Copy)]
+pub(super) enum Selection<'a> {
+    Group(Group),
+    Pattern(&'a str),
+}
+
+impl<'a> Selection<'a> {
+    pub fn of(argument: &'a str) -> Self {
+        match argument {
+            "mtp" => Self::Group(Group::Mtp),
+            "vision" => Self::Group(Group::Vision),
+            pattern => Self::Pattern(pattern),
+        }
+    }
+
+    /// It fails unless there is at least one.
+    pub fn names_in(self, model: &Model) -> Result<HashSet<&[u8]>, Finding> {
+        let all = model.tensors().map(|tensor| tensor.name());
+        let names: HashSet<_> = match self {
+            Self::Group(group) => all.filter(|name| is_in_group(model, group, name)).collect(),
+            // An unset shell variable must not mean every tensor.
+            Self::Pattern("") => HashSet::new(),
+            // `output.weight` is a part of each `attn_output.weight`, but nobody means those by it.
+            Self::Pattern(name) if model.tensor(name.as_bytes()).is_some() => {
+                all.filter(|own| *own == name.as_bytes()).collect()
+            }
+            Self::Pattern(pattern) => {
+                let filter = NameFilter::new([pattern]);
+                all.filter(|name| filter.matches(name)).collect()
+            }
+        };
+        if names.is_empty() { Err(self.matches_nothing(model)) } else { Ok(names) }
+    }
+
+    fn matches_nothing(self, model: &Model) -> Finding {
+        let path = Escaped::path(&model.label);
+        let message = match self {
+            Self::Group(Group::Mtp) => format!("{path} has no MTP head"),
+            Self::Group(Group::Vision) => format!("{path} has no vision tensors"),
+            Self::Pattern(name)
+                if name.ends_with(".weight") && !name.contains(['*', '?', '[', '{']) =>
+            {
+                missing_tensor(model, name.as_bytes()).message
+            }
+            Self::Pattern(pattern) => {
+                format!("no tensor in {path} matches '{}'", Escaped::name(pattern.as_bytes()))
+            }
+        };
+        Finding::error(Code::Usage, message).in_file(&model.label).hint(phrase![
+            verb("inspect"),
+            " lists the tensors with ",
+            Flag::Tensors
+        ])
+    }
+}

@@ -1,0 +1,92 @@
+//! `edit --in-place`, which drops and takes tensors in the model's own files.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use serde_json::json;
+
+use super::*;
+
+fn identity(sandbox: &Sandbox, name: &str) -> (u64, i64, i64) {
+    let stat = fs::metadata(sandbox.path(name)).unwrap();
+    (stat.ino(), stat.mtime(), stat.mtime_nsec())
+}
+
+#[test]
+fn a_file_keeps_its_name_and_its_mode() {
+    let sandbox = holding(&three_blocks());
+    fs::set_permissions(sandbox.path("m.gguf"), fs::Permissions::from_mode(0o764)).unwrap();
+    let before = sandbox.state();
+    sandbox.gguf("edit m.gguf --drop-blocks 1 --in-place -n").ok().says("would write m.gguf");
+    assert_eq!(sandbox.state(), before);
+    sandbox.gguf("edit m.gguf --drop-blocks 1 --in-place").ok().says("wrote m.gguf");
+    assert_is(&sandbox, "m.gguf", &without_middle_block());
+    assert_eq!(fs::metadata(sandbox.path("m.gguf")).unwrap().mode() & 0o777, 0o764);
+    assert_eq!(sandbox.files().replace(" m.gguf.origin", ""), "m.gguf");
+    sandbox.gguf("edit m.gguf --abort").ok().says("no unfinished edit");
+}
+
+#[test]
+fn of_a_set_only_the_shards_that_lose_tensors_are_moved() {
+    let sandbox = Sandbox::new();
+    let names = sandbox.add_shards(&files(&three_blocks().split(&[10, 12, 8])));
+    let inodes = || Vec::from_iter(names.iter().map(|name| identity(&sandbox, name).0));
+    let before = inodes();
+    let json = sandbox.gguf(&format!("edit {} --drop-blocks 1 --in-place --json", names[2]));
+    let (json, expected) = (json.ok().json(), without_middle_block().split(&[10, 3, 8]));
+    assert_set_is(&sandbox, "set", &expected);
+    assert_eq!(json["changed"], json!(names));
+    assert_eq!([inodes()[0], inodes()[2]], [before[0], before[2]]);
+    let headers = [0, 2].map(|shard| expected[shard].header().len().next_multiple_of(32));
+    assert_eq!(json["written_bytes"], headers[0] + expected[1].bytes().len() + headers[1]);
+}
+
+#[test]
+fn a_replacement_writes_only_the_shard_that_has_the_tensor() {
+    let (sandbox, mut model) = (Sandbox::new(), three_blocks());
+    let names = sandbox.add_shards(&files(&model.split(&[10, 12, 8])));
+    let mut donor = as_halves(&model);
+    sandbox.write("donor.gguf", donor.bytes());
+    // A shard that is not written may have any hazard.
+    fs::hard_link(sandbox.path(&names[0]), sandbox.path("backup")).unwrap();
+    let before = [0, 2].map(|shard| identity(&sandbox, &names[shard]));
+    let name = "blk.1.attn_q.weight";
+    let run = sandbox.gguf(&format!("edit set --take {name} --from donor.gguf --in-place")).ok();
+    run.says("left 2 other shards unchanged");
+    *tensor_of(&mut model, name) = tensor_of(&mut donor, name).clone();
+    assert_set_is(&sandbox, "set", &model.split(&[10, 12, 8]));
+    assert_eq!([0, 2].map(|shard| identity(&sandbox, &names[shard])), before);
+    sandbox.refuses_first("edit set --drop-blocks 1 --in-place", 3, "not-editable");
+}
+
+#[test]
+fn a_shard_that_fails_its_checksum_is_not_operated_on() {
+    let sandbox = Sandbox::new();
+    let names = sandbox.add_shards(&files(&three_blocks().split(&[10, 12, 8])));
+    sandbox.shell("cd set && sha256sum * > SHA256SUMS").ok();
+    sandbox.gguf("split set --shards 2 -o resharded/").ok();
+    sandbox.corrupt(&names[1]);
+    sandbox.refuses("edit set --drop-blocks 1 --in-place", 1, "checksum-mismatch");
+    sandbox.corrupt("resharded/m-00002-of-00002.gguf");
+    sandbox.refuses("edit resharded --drop-blocks 2 --in-place", 1, "checksum-mismatch");
+}
+
+#[test]
+fn the_undo_file_of_earlier_edits_is_kept_under_another_name() {
+    let sandbox = holding(&three_blocks());
+    sandbox.gguf("edit m.gguf --set llama.context_length=128").ok();
+    let undo = sandbox.read("m.gguf.undo");
+    sandbox.gguf("edit m.gguf --drop-blocks 1 --in-place").ok().says("m.gguf.2.undo");
+    sandbox.gguf("edit m.gguf --undo").ok().says("nothing to undo");
+    assert_is(&sandbox, "m.gguf", &without_middle_block().with_key("llama.context_length", 128));
+    assert_eq!(sandbox.read("m.gguf.2.undo"), undo);
+}
+
+#[test]
+fn shards_in_several_folders_are_refused() {
+    let sandbox = Sandbox::new();
+    let names = sandbox.add_shards(&files(&three_blocks().split(&[15, 15])));
+    sandbox.rename(&names[1], "m-00002-of-00002.gguf");
+    let arguments = format!("edit {} m-00002-of-00002.gguf --drop-blocks 1 --in-place", names[0]);
+    sandbox.refuses_first(&arguments, 3, "not-movable");
+}
