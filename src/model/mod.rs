@@ -300,14 +300,20 @@ impl Model {
             && self.findings.iter().filter(|f| f.is_error()).all(is_about_another_file)
     }
 
-    /// Its first shard as if that were a whole model, for a job that rewrites only that file.
-    pub fn into_first_shard(mut self) -> Self {
-        self.files.truncate(1);
-        self.shards.truncate(1);
-        self.edits.retain(|&file, _| file == 0);
-        self.by_name.retain(|tensor| tensor.shard == 0);
-        let (kind, findings, guessed) = (ModelKind::Single, Vec::new(), Vec::new());
-        Self { kind, expected_files: 1, declared_tensors: None, findings, guessed, ..self }
+    /// The shard in a file of this name as if that were a whole model, for a job that rewrites only
+    /// that file. The other shards may be half edited. Without such a shard, the model stays as it is.
+    pub fn into_shard_named(mut self, path: &Path) -> Self {
+        let is_named = |shard: &Shard| self.path_of(shard).file_name() == path.file_name();
+        let Some(index) = self.shards.iter().position(is_named) else { return self };
+        let shard = self.shards.swap_remove(index);
+        let file = self.files.swap_remove(shard.files.start);
+        self.edits = self.edits.remove(&shard.files.start).map(|r| (0, r)).into_iter().collect();
+        self.findings.retain(|it| it.is_error() && it.file.as_ref() == Some(&file.path));
+        self.by_name.retain(|tensor| tensor.shard as usize == index);
+        self.by_name.iter_mut().for_each(|tensor| tensor.shard = 0);
+        let (files, shards) = (vec![file], vec![Shard { files: 0..1, ..shard }]);
+        let (kind, guessed) = (ModelKind::Single, Vec::new());
+        Self { kind, files, shards, expected_files: 1, declared_tensors: None, guessed, ..self }
     }
 
     /// The model as it would be with other keys in its first shard, for the checks of its headers.

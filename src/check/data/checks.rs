@@ -55,7 +55,7 @@ impl<'m> DataChecks<'m> {
             comparison: comparison.as_ref().filter(|_| self.published.is_none()),
             tensor_digests: digest_if(|claims| !claims.tensors.is_empty()),
             model_digest: digest_if(|claims| !claims.whole.is_empty()),
-            first_file_sha256: false,
+            file_sha256: Vec::new(),
         };
         let mut read = match self.reader.examine(&shards, &wanted) {
             Ok(read) => read,

@@ -1,5 +1,6 @@
 //! The passes that only read a model: which lanes they have, and which stages.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::compare_data::DataComparison;
@@ -33,8 +34,8 @@ pub(crate) struct WantedStages<'m> {
     pub tensor_digests: Option<Algorithm>,
     /// The digest of all tensors' bytes, end to end in the order of the tables.
     pub model_digest: Option<Algorithm>,
-    /// The SHA-256 of the first file as it is. That file must hold the first shard and nothing else.
-    pub first_file_sha256: bool,
+    /// The files whose SHA-256 is wanted, as they are. Each must hold one shard and nothing else.
+    pub file_sha256: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -54,7 +55,7 @@ pub(crate) struct DataReport<'m> {
     pub unread: Vec<Finding>,
     pub tensor_digests: DigestTable,
     pub model_digest: Option<Vec<u8>>,
-    pub first_file_sha256: Option<[u8; 32]>,
+    pub file_sha256: BTreeMap<usize, [u8; 32]>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,16 +76,17 @@ struct LaneStages<'m, 'p> {
     comparison: Option<DataComparison<'m>>,
     tensor_digests: Option<TensorDigests>,
     model_digest: Option<ModelDigest>,
-    first_file: Option<FirstFileDigest>,
+    file_sha256: FileHashers,
 }
 
-/// Its lane may go on through other files.
-struct FirstFileDigest(VersionHasher);
+/// A hasher for some of the files of its lane, by their indexes.
+#[derive(Default)]
+struct FileHashers(BTreeMap<usize, VersionHasher>);
 
-impl Stage<'_> for FirstFileDigest {
+impl Stage<'_> for FileHashers {
     fn feed(&mut self, chunk: &Chunk<'_>, bytes: &[u8]) -> Result<()> {
-        if chunk.file == 0 {
-            self.0.update(bytes);
+        if let Some(hasher) = self.0.get_mut(&chunk.file) {
+            hasher.update(bytes);
         }
         Ok(())
     }
@@ -112,8 +114,12 @@ impl<'m> Reader<'m> {
             comparison: wanted.comparison.map(|c| DataComparison::new(self.fs, self.model, c)),
             tensor_digests: wanted.tensor_digests.map(TensorDigests::new),
             model_digest: None,
-            first_file: (wanted.first_file_sha256 && shards.iter().any(|s| s.files.start == 0))
-                .then(|| FirstFileDigest(VersionHasher::new([], 0))),
+            file_sha256: FileHashers(
+                (shards.iter().map(|shard| shard.files.start))
+                    .filter(|file| wanted.file_sha256.contains(file))
+                    .map(|file| (file, VersionHasher::new([], 0)))
+                    .collect(),
+            ),
         };
         let model_digest = wanted.model_digest.map(|algorithm| ModelDigest(Hasher::new(algorithm)));
         let is_in_table_order = |shard: &&Shard| shard.has_data_in_table_order();
@@ -218,7 +224,7 @@ impl<'m> LaneStages<'m, '_> {
             &mut self.comparison,
             &mut self.tensor_digests,
             &mut self.model_digest,
-            &mut self.first_file,
+            &mut self.file_sha256,
         ];
         lane_over(model, &self.ranges, stages)
     }
@@ -246,8 +252,8 @@ impl<'m> LaneStages<'m, '_> {
         if let Some(digests) = self.tensor_digests {
             report.tensor_digests.extend(digests.finished);
         }
-        if let Some(FirstFileDigest(hasher)) = self.first_file {
-            report.first_file_sha256 = Some(hasher.finish());
+        for (file, hasher) in self.file_sha256.0 {
+            report.file_sha256.insert(file, hasher.finish());
         }
         if let Some(mut digest) = self.model_digest {
             report.model_digest = Some(digest.0.finish());
@@ -255,24 +261,24 @@ impl<'m> LaneStages<'m, '_> {
     }
 }
 
-/// Takes `hasher` over the model's first file. It fails unless that file matches any checksum that
-/// it has.
-pub(crate) fn hash_first_file(
+/// Takes `hasher` over the shard with this index, which is one file. It fails unless that file matches
+/// any checksum that it has.
+pub(crate) fn hash_shard(
     fs: &dyn FileSystem,
     observer: &dyn Observer,
-    model: &Model,
+    (model, index): (&Model, usize),
     checksums: &Checksums,
     mut hasher: VersionHasher,
 ) -> Result<[u8; 32]> {
     let pass = Pass { phase: Phase::Checking, ..Pass::reading(fs, observer, &model.files) };
     let mut check = ChecksumCheck::new(model, checksums, pass.alarm);
-    let ranges = [(&model.shards[0], 0..model.shards[0].len)];
+    let ranges = [(&model.shards[index], 0..model.shards[index].len)];
     // The other shards of a set are not read, so its last published file may stay unfinished.
-    let rebuilt = checksums.rebuilt.as_ref().filter(|rebuilt| rebuilt.is_in_order());
+    let rebuilt = checksums.rebuilt.as_ref().filter(|rebuilt| index == 0 && rebuilt.is_in_order());
     let mut rebuilt = rebuilt.map(|all| RebuiltChecker::new(model, all, 0..all.files.len()));
     let stages: Vec<&mut dyn Stage<'_>> = vec![&mut check, &mut rebuilt, &mut hasher];
     let endings = pass.run(vec![lane_over(model, &ranges, stages)])?;
-    check_unchanged(fs, &model.files[..1])?;
+    check_unchanged(fs, [&model.files[index]])?;
     endings.into_iter().collect::<Result<()>>()?;
     Error::unless_empty(check.checker.mismatches)?;
     Error::unless_empty(rebuilt.map_or(Vec::new(), |checker| checker.mismatches))?;

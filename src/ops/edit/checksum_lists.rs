@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::editor::Editor;
-use crate::check::data::{Reader, WantedStages, hash_first_file};
+use crate::check::data::{Reader, WantedStages, hash_shard};
 use crate::checksums::{
     Checksums, GivenList, Origin, Published, Sha256, is_list_name, lines_about_copies,
     names_in_lists,
@@ -270,7 +270,7 @@ pub(super) fn check_other_checksums(
         if matched.insert(other.sha256) {
             let mut only = Checksums::none(model);
             only.per_file[0] = Some(other);
-            hash_first_file(fs, observer, model, &only, VersionHasher::new([], 0))?;
+            hash_shard(fs, observer, (model, 0), &only, VersionHasher::new([], 0))?;
         }
     }
     Ok(())
@@ -286,7 +286,7 @@ fn checked_hash(
     let Engine { fs, observer, .. } = editor.engine;
     let outcome = checksums_of(editor, model, names).and_then(|checksums| {
         check_resharded_set(Reader { fs, observer, model }, &checksums)?;
-        let sha256 = hash_first_file(fs, observer, model, &checksums, hasher)?;
+        let sha256 = hash_shard(fs, observer, (model, 0), &checksums, hasher)?;
         check_other_checksums(editor, model, names, &checksums, sha256).map(|()| sha256)
     });
     outcome.map_err(|error| error.map(|problem| problem.detail("no checksum list was changed")))

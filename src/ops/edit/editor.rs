@@ -312,7 +312,8 @@ pub(super) fn open_model(editor: &mut Editor<'_>, arguments: &[PathBuf]) -> Resu
     editor.reporter.report.model = Some(ModelSummary::of(&model));
     editor.reporter.note(warnings);
     if editor.options.undo && !model.is_sound() && model.has_sound_edited_shard() {
-        model = model.into_first_shard();
+        let first = model.files[0].path.clone();
+        model = model.into_shard_named(&first);
     }
     if !model.is_sound() {
         nearby.explain_model(fs, &candidate.paths, &mut model.findings);

@@ -214,7 +214,9 @@ pub(super) fn check_data(
         scan: !options.no_scan && earlier.is_none(),
         checksums: Some(&checksums),
         rebuilt,
-        first_file_sha256: checksums.per_file[0].is_some() || options.write_checksum,
+        file_sha256: Vec::from_iter(
+            (checksums.per_file[0].is_some() || options.write_checksum).then_some(0),
+        ),
         ..WantedStages::default()
     };
     let read = Reader { fs, observer, model }.examine(&shards, &wanted)?;
@@ -226,7 +228,7 @@ pub(super) fn check_data(
     Error::unless_empty(faults.0.clone())?;
 
     if earlier.is_none() {
-        if let Some(sha256) = read.first_file_sha256 {
+        if let Some(sha256) = read.file_sha256.get(&0).copied() {
             check_other_checksums(editor, model, &names, &checksums, sha256)?;
         }
         let report = &mut editor.reporter.report;
@@ -238,7 +240,7 @@ pub(super) fn check_data(
     let (verified, files) = (Verified::by(&faults)?, model.files.clone());
     let given = checksums.per_file[0].as_ref().filter(|_| is_given(editor, &checksums));
     let given = given.map(|published| published.sha256);
-    Ok(Checked { verified, files, names, given, sha256: read.first_file_sha256 })
+    Ok(Checked { verified, files, names, given, sha256: read.file_sha256.get(&0).copied() })
 }
 
 pub(super) fn finalize(editor: &mut Editor<'_>, model: &Model, checked: &Checked) -> Result<()> {

@@ -40,9 +40,8 @@ pub(crate) fn open(
     let (candidate, warnings) = choose::one_model(fs, &start.arguments, sets_only, &start.nearby)?;
     let dirs = DirCache::new(fs);
     let mut model = Model::open(&dirs, &candidate).look_past_bad_merge();
-    if command.output.verb == Verb::Rewrite && (model.is_sound() || model.has_sound_edited_shard())
-    {
-        model = model.into_first_shard();
+    if command.output.verb == Verb::Rewrite {
+        model = model.into_shard_named(&start.arguments[0]);
     }
     if !model.is_sound() {
         start.nearby.explain_model(fs, &candidate.paths, &mut model.findings);
