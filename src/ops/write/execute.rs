@@ -49,7 +49,7 @@ pub(super) fn execute(
     if let (Some(plan), Some(destination)) = (&plan, &destination) {
         // Other keys cannot take back a change of the tensors, so such an output gets no undo file.
         if request.verb != Verb::Rewrite && !tensor_changes.iter().any(TensorChange::moves_data) {
-            request.unedited_header = unedited_header(engine.fs, model, plan, &request.changes)?;
+            request.unedited_header = unedited_header(engine.fs, model, plan, &request)?;
         }
         let journal = journal_path(&destination.name);
         let new = Job::new((model, donor), checksums, plan.clone(), request.clone(), journal);

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::command::Reporter;
 use crate::error::{IoContext, Result};
 use crate::format::{Header, Key};
-use crate::job::{Job, Metadata, Verb, own_file, set_aside_undo_file};
+use crate::job::{Job, JobRequest, Metadata, Verb, own_file, set_aside_undo_file};
 use crate::model::Model;
 use crate::model::edits::{EditPaths, EditRecord, KeyChange, Prefix, StoredRecord, is_padding};
 use crate::ops::edit::check_undo_file;
@@ -21,7 +21,7 @@ pub(super) fn unedited_header(
     fs: &dyn FileSystem,
     model: &Model,
     plan: &Plan,
-    changes: &[KeyChange],
+    JobRequest { changes, .. }: &JobRequest,
 ) -> Result<Vec<u8>> {
     let mut earlier = None;
     if let Some(record) = model.edits_of(0)
