@@ -8,8 +8,9 @@ use super::builder::push_span;
 use super::types::{Plan, PlanFile, Position, Role, Sides, Span};
 use crate::format::MAGIC;
 
-/// Like every output, the file gets the magic. What follows that is no version, so no loader takes it.
-const DROPPED_SIGNATURE: &[u8] = b" dropped tensors\n";
+/// Like every output, the file gets the magic. No loader takes the version 0 that follows, and its zeros
+/// also tell the file from a user's text.
+const DROPPED_SIGNATURE: &[u8] = b"\0\0\0\0dropped tensors\n";
 
 /// A shard whose data stays where it is.
 pub(crate) struct StayingShard {
