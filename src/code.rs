@@ -116,7 +116,7 @@ codes! {
     CannotClone "cannot-clone" 3 "The file system cannot share blocks between the inputs and the outputs.",
     EditMovesData "edit-moves-data" 3 "The new header does not fit, so the edit writes the whole file again. Only a warning.",
     OldVersionGoes "old-version-goes" 3 "An update in place deletes the old files one by one. Only a warning.",
-    WouldNotLoad "would-not-load" 3 "A change would make llama.cpp refuse the only copy of the model.",
+    WouldNotLoad "would-not-load" 3 "A change would make llama.cpp refuse the model, or give wrong results.",
     OutputInMemory "output-in-memory" 3 "The inputs would be deleted or shortened, but the output might not survive a restart.",
     HostSpaceNotFreed "host-space-not-freed" 3 "Working in place saves no space on the host of this virtual machine. Only a warning.",
     InUse "in-use" 3 "Another program has a file open that would be edited or shortened.",

@@ -51,6 +51,12 @@ pub fn lines(changes: &[TensorChange], is_dry_run: bool) -> Vec<String> {
     lines
 }
 
+/// What a report of a run that has taken tensors must admit.
+pub fn note_on_donor(changes: &[TensorChange]) -> Option<&'static str> {
+    let has_donor = changes.iter().any(|change| change.kind == TensorChangeKind::Taken);
+    has_donor.then_some("the donor's SHA-256 was not checked, because only those tensors were read")
+}
+
 /// `blocks 3, 24-27`, and the numbers alone.
 fn blocks(
     noun: &str,

@@ -155,6 +155,7 @@ fn flag(flag: Flag) -> &'static str {
         Flag::Recursive => "-r",
         Flag::Reflink => "--reflink",
         Flag::Remove => "--remove",
+        Flag::Rename => "--rename",
         Flag::RequireChecksums => "--require-checksums",
         Flag::Resume => "--resume",
         Flag::Set => "--set",

@@ -68,6 +68,7 @@ pub(crate) enum Flag {
     Recursive,
     Reflink,
     Remove,
+    Rename,
     RequireChecksums,
     Resume,
     Set,

@@ -7,10 +7,11 @@ use super::lists::usual_name_of_ollamas;
 use super::reasons::Reasons;
 use crate::Finding;
 use crate::check::load_faults::load_faults;
-use crate::check::loader::findings::with_edit;
+use crate::check::loader::findings::with_cure;
 use crate::check::loader::{self, Rules};
-use crate::format::{Header, HeaderWriter, KeyType, Value};
+use crate::format::{Header, HeaderWriter, Value};
 use crate::model::Model;
+use crate::remedy::{Flag, Term};
 
 const KEY: &str = "general.architecture";
 
@@ -19,10 +20,10 @@ pub(super) fn refuse_unknown_architecture(reasons: &mut Reasons<'_>) {
     let (model, architecture) = (reasons.model, reasons.architecture);
     let refusal = reasons.refusal_of_architecture("does not know");
     let meant = named_by_keys(model).or_else(|| spelled_alike(architecture));
-    let settings = meant.and_then(|meant| cure(model, architecture, meant));
-    let refusal = match (meant, settings, usual_name_of_ollamas(architecture)) {
-        (Some(meant), Some(settings), _) => {
-            with_edit(refusal.detail(format!("the usual name is {meant}")), model, &settings)
+    let changes = meant.and_then(|meant| cure(model, architecture, meant));
+    let refusal = match (meant, changes, usual_name_of_ollamas(architecture)) {
+        (Some(meant), Some(changes), _) => {
+            with_cure(refusal.detail(format!("the usual name is {meant}")), model, changes)
         }
         (_, _, Some(usual)) => refusal
             .detail(format!("this is Ollama's own form of {usual}; more than the name differs"))
@@ -64,27 +65,33 @@ fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
 }
 
-/// The arguments of `--set` that make the model one that loads as `meant`.
-fn cure(model: &Model, architecture: &str, meant: &str) -> Option<Vec<String>> {
+/// The arguments of `edit` that make the model one that loads as `meant`.
+fn cure(model: &Model, architecture: &str, meant: &str) -> Option<Vec<Term>> {
     // Without every tensor, or without rules, nothing shows that the new name fits.
     Rules::of(meant).filter(|_| model.has_every_header())?;
     let old = &model.shards.first()?.header;
     let mut writer = HeaderWriter::new(old.encoding());
     writer.add_key(KEY.as_bytes(), Value::String(meant.as_bytes())).ok()?;
-    let mut settings = vec![format!("{KEY}={meant}")];
+    let (mut renames, mut has_both_names) = (Vec::new(), false);
     for key in old.keys().filter(|key| key.name() != KEY.as_bytes()) {
-        writer.copy_key(key).ok()?;
         let name = str::from_utf8(key.name()).unwrap_or_default();
-        let Some(ending) = name.strip_prefix(architecture).filter(|rest| rest.starts_with('.'))
-        else {
-            continue;
-        };
-        let new_name = format!("{meant}{ending}");
-        if model.get(&new_name).is_none() {
-            writer.add_key(new_name.as_bytes(), key.value()).ok()?;
-            settings.push(setting(&new_name, key.value())?);
+        let ending = name.strip_prefix(architecture).filter(|rest| rest.starts_with('.'));
+        match ending.map(|ending| format!("{meant}{ending}")) {
+            Some(new_name) if model.get(&new_name).is_none() => {
+                writer.add_key(new_name.as_bytes(), key.value()).ok()?;
+                renames.push(is_plain(name).then(|| format!("{name}={new_name}"))?);
+            }
+            new_name => {
+                has_both_names |= new_name.is_some();
+                writer.copy_key(key).ok()?;
+            }
         }
     }
+    if !renames.is_empty() && !has_both_names {
+        renames = vec![format!("{architecture}.*={meant}.*")];
+    }
+    let mut changes = vec![Flag::Set.into(), Term::Argument(format!("{KEY}={meant}"))];
+    changes.extend(renames.into_iter().flat_map(|r| [Flag::Rename.into(), Term::Argument(r)]));
     old.tensors().try_for_each(|tensor| writer.copy_tensor(tensor, tensor.offset())).ok()?;
     let renamed = model.with_first_header(Header::parse_shared(writer.finish().into()).ok()?);
 
@@ -92,37 +99,10 @@ fn cure(model: &Model, architecture: &str, meant: &str) -> Option<Vec<String>> {
     let known: HashSet<_> = load_faults(model).into_iter().map(|fault| fault.message).collect();
     let is_new_refusal =
         |fault: &Finding| fault.prevents_loading() && !known.contains(&fault.message);
-    (!load_faults(&renamed).iter().any(is_new_refusal)).then_some(settings)
+    (!load_faults(&renamed).iter().any(is_new_refusal)).then_some(changes)
 }
 
-/// `None` for a key that a command line cannot set exactly.
-fn setting(name: &str, value: Value<'_>) -> Option<String> {
-    /// There is at most one item for each block.
-    const MOST_ITEMS: usize = 1024;
-    let text = match value {
-        Value::Array(array) if array.len() <= MOST_ITEMS => {
-            let item_text = |item: Value<'_>| match item {
-                Value::String(_) => Some(format!("\"{}\"", scalar_text(item)?)),
-                _ => scalar_text(item),
-            };
-            format!("[{}]", array.iter().map(item_text).collect::<Option<Vec<_>>>()?.join(","))
-        }
-        scalar => scalar_text(scalar)?,
-    };
-    is_plain(name).then(|| format!("{name}:{}={text}", KeyType::of(value)))
-}
-
-fn scalar_text(value: Value<'_>) -> Option<String> {
-    match value {
-        Value::String(_) => value.as_str().filter(|text| is_plain(text)).map(String::from),
-        Value::F32(number) => (!number.is_nan()).then(|| number.to_string()),
-        Value::F64(number) => (!number.is_nan()).then(|| number.to_string()),
-        Value::Bool(truth) => Some(truth.to_string()),
-        other => Some(other.as_integer()?.to_string()),
-    }
-}
-
-/// Other characters may have a meaning in a setting, as `@` has for a file.
+/// Other characters may have a meaning in a rename, as `*` has.
 fn is_plain(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }

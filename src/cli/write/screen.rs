@@ -307,6 +307,10 @@ fn input_checks(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSu
         _ => lines.caution("partly", "sources", text + "; none was found for the rest"),
     }
 
+    if let Some(note) = tensor_changes::note_on_donor(&report.tensors) {
+        lines.caution("skipped", "donor", note);
+    }
+
     let is_damage = |code| {
         matches!(
             code,

@@ -25,6 +25,9 @@ pub fn render(report: &EditReport, options: &EditOptions, took: Duration) -> Opt
         _ => return None,
     });
     lines.extend(other_shards(write, is_dry_run).filter(|_| options.output.is_none()));
+    lines.extend(
+        tensor_changes::note_on_donor(&write.tensors).filter(|_| !is_dry_run).map(Into::into),
+    );
     if let Some(list) = &write.checksum_file {
         lines.push(format!("{} has the new SHA-256", Escaped::path(list)));
     }

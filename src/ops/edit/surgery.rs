@@ -111,6 +111,9 @@ fn advise_a_copy(error: Error) -> Error {
         Code::NotMovable | Code::NotEditable | Code::OutputInMemory if !has_begun => {
             problem.hint(copy.clone())
         }
+        Code::AmbiguousModel if !has_begun => {
+            problem.hint("give one of them: tensors are dropped or taken in one model at a time")
+        }
         _ => problem,
     })
 }

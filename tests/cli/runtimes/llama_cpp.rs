@@ -33,7 +33,8 @@ fn another_spelling_of_an_architecture_is_cured_by_the_printed_command() {
         .with_key("llama.rope.scaling.type", "none");
     let with_keys =
         ["Llama", "lama", "l-lama"].map(|name| with_array.clone().with_architecture(name));
-    for model in only_the_name.iter().chain(&with_keys) {
+    let with_both = with_keys[1].clone().with_key("llama.block_count", 3);
+    for model in only_the_name.iter().chain(&with_keys).chain([&with_both]) {
         let sandbox = sandbox_with(model);
         sandbox.gguf("verify m.gguf").ok();
         follow_hint(

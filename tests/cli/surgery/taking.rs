@@ -25,7 +25,7 @@ fn a_tensor_is_replaced_with_its_type_from_a_donor_of_any_form() {
     for from in ["set", "set/m-00002-of-00003.gguf", "old.gguf", "parts"] {
         let changes = format!("--take {} --take 2.ffn_up --from {from}", names[0]);
         let run = sandbox.gguf(&format!("edit m.gguf {changes} -o out/ --write-checksum")).ok();
-        run.says("replaced 2 tensors");
+        run.says("replaced 2 tensors").says("SHA-256 was not checked");
         assert_is(&sandbox, "out/m.gguf", &expected);
         sandbox.shell("cd out && sha256sum -c m.gguf.sha256 && rm -r ../out").ok();
     }
