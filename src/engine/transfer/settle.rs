@@ -35,21 +35,22 @@ pub(super) fn settle(workspace: &mut Workspace<'_>) -> Result<()> {
         return Ok(());
     }
     let verified = Verified::by(&check_outputs(fs, job)?)?;
+    // A downloader may have brought an old shard back. New headers beside it would make a mixed set.
+    let mut new_names = Vec::new();
+    for output in job.outputs() {
+        let path = &job.final_path(output);
+        if !fs.exists(&output.path)? {
+            continue;
+        } else if fs.entry(path)?.is_some() {
+            return Err(Finding::in_the_way(path).into());
+        }
+        let (file, name) = (own_file(fs, &output.path).into(), claim(fs, path, Access::Delete)?);
+        new_names.push(NewName { file, name, replaces: false });
+    }
     for shard in &job.request.staying {
         let (file, Some(record)) = (&job.path_of_staying(shard), &shard.patch) else { continue };
         let patch = Patch { engine: *engine, file, journal: &job.journal, record };
         patch.patch_to(&claim(fs, file, Access::Overwrite)?, &record.after)?;
-    }
-    let mut new_names = Vec::new();
-    for output in job.outputs() {
-        if fs.exists(&output.path)? {
-            let name = claim(fs, &job.final_path(output), Access::Delete)?;
-            new_names.push(NewName {
-                file: own_file(fs, &output.path).into(),
-                name,
-                replaces: false,
-            });
-        }
     }
     commit(&verified, &new_names, |_| Ok(()))?;
     // An earlier run may have given the last name, and may then have been killed.

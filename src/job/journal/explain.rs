@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::job::{Job, JobRequest, Mode, Verb};
 use super::paths::partial_path;
 use super::record::{JobProgress, JobStage};
-use crate::display::{Escaped, Size};
+use crate::display::{Count, Escaped, Size};
 use crate::model::edits::{explain_edit, name_changes};
 use crate::plan::Side;
 use crate::remedy::{Flag, Invocation, Remedy, phrase};
@@ -59,6 +59,9 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
     let message = format!("{subject} is unfinished");
     let mut finding =
         Finding::error(Code::UnfinishedJob, message).in_file(&job.journal).detail(state);
+    if let count @ 1.. = job.request.tensors.len() {
+        finding = finding.detail(format!("it changes {}", Count::from(count).of("tensor")));
+    }
     finding.details.extend(name_changes(&job.request.changes));
     let finding = finding.remedy(Remedy::Finish(with_flags(fs, invocation.clone(), &job.request)));
     match progress.stage {

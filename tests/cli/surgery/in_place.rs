@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use serde_json::json;
 
 use super::*;
+use crate::support::fixture;
 
 fn identity(sandbox: &Sandbox, name: &str) -> (u64, i64, i64) {
     let stat = fs::metadata(sandbox.path(name)).unwrap();
@@ -89,4 +90,34 @@ fn shards_in_several_folders_are_refused() {
     sandbox.rename(&names[1], "m-00002-of-00002.gguf");
     let arguments = format!("edit {} m-00002-of-00002.gguf --drop-blocks 1 --in-place", names[0]);
     sandbox.refuses_first(&arguments, 3, "not-movable");
+}
+
+#[test]
+fn the_stored_samples_are_finished_and_undone() {
+    let sample = |name: &str| {
+        let sandbox = Sandbox::new();
+        let (sample, tiny) = (fixture("surgery-v2").join(name), fixture("tiny"));
+        sandbox.shell(&format!(
+            "cp -r '{}' set; cp -r '{}' tiny",
+            sample.display(),
+            tiny.display()
+        ));
+        sandbox.gguf("verify set").exits(1).says("--resume --in-place").says("changes 10 tensors");
+        sandbox
+    };
+    for name in ["moving", "released"] {
+        let sandbox = sample(name);
+        sandbox.gguf("edit set --resume").ok().says("dropped block 1");
+        sandbox.gguf("edit tiny --drop-blocks 1 -o expected/").ok();
+        sandbox.shell("diff -r -x '*.origin' set expected").ok();
+    }
+    let sandbox = sample("moving");
+    sandbox.gguf("edit set --abort").ok();
+    sandbox.shell("diff -r -x SHA256SUMS set tiny").ok();
+
+    // A shard that was missing has been downloaded again, and must not be joined to new headers.
+    let sandbox = sample("released");
+    sandbox.shell("cp tiny/tiny-00001-* tiny/tiny-00002-* set").ok();
+    sandbox.refuses("edit set --resume", 3, "output-exists");
+    sandbox.refuses("edit set --abort", 3, "job-conflict");
 }
