@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::codec::{Decoder, Encoder};
 use crate::format::MAX_SHARDS;
 
-/// A model has no more tensors than this, so no list here needs more entries.
-const LONGEST_LIST: u64 = 1 << 20;
+/// This is four times the most tensors that a model can have.
+const LONGEST_LIST: u64 = 1 << 22;
 /// The norms of the largest models fit into this.
 pub(crate) const LONGEST_MARK: u64 = 64 << 10;
 
@@ -22,7 +22,7 @@ pub(crate) struct ChangedTensors {
     pub earlier_tables: BTreeSet<u128>,
     /// The names that were given since the last surgery, and that no undo file can take back.
     pub new_names: BTreeMap<u64, Vec<u8>>,
-    /// There is one for each tensor that was taken, in the order of the tensors.
+    /// Each tensor that was taken has at least one. They are in the order of the tensors.
     pub marks: Vec<Mark>,
     /// The checksums that lists and download records had for the files before the surgery.
     pub outdated: BTreeSet<[u8; 32]>,

@@ -228,7 +228,7 @@ impl OriginRecord {
             && (self.recipes.is_empty() || self.recipes.len() == self.files.len())
             && self.samples.iter().all(is_sound_sample)
             && self.marks().iter().all(|mark| is_in_shard(mark.shard, mark.offset, mark.len))
-            && self.marks().is_sorted_by(|mark, next| mark.tensor < next.tensor)
+            && self.marks().is_sorted_by_key(|mark| mark.tensor)
             && self.recipes.iter().all(is_sound_recipe)
             && data_len <= local_len.saturating_mul(2).saturating_add(MOST_EXTRA_DATA)
             && parts.map(PrefixPart::len).fold(0, u64::saturating_add) <= MOST_PREFIX_BYTES

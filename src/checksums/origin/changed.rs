@@ -44,9 +44,9 @@ impl ChangedTensors {
 
     /// Each mark with its tensor in a model that has these shapes.
     pub fn marks_in<'m>(&self, model: &'m Model) -> impl Iterator<Item = (&Mark, TensorRef<'m>)> {
-        (0..).zip(model.placed_tensors()).filter_map(|(index, tensor)| {
-            let found = self.marks.binary_search_by_key(&index, |mark| mark.tensor).ok()?;
-            Some((&self.marks[found], tensor))
+        (0..).zip(model.placed_tensors()).flat_map(|(index, tensor)| {
+            let later = &self.marks[self.marks.partition_point(|mark| mark.tensor < index)..];
+            later.iter().take_while(move |mark| mark.tensor == index).map(move |m| (m, tensor))
         })
     }
 
