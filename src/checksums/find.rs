@@ -163,6 +163,12 @@ impl Checksums {
         records.into_iter().find(|record| !record.may_be_git_id)
     }
 
+    /// Every checksum that a list or a downloader has of this file.
+    pub fn all_for(dirs: &DirCache<'_>, file: &InputFile) -> Vec<Published> {
+        let records = publisher_records(dirs, file, &dirs.hops(&file.path));
+        [records, Self::listed_for(dirs, &file.path)].concat()
+    }
+
     /// Whether gguf has dropped tensors of the model, or has taken some from another.
     pub fn are_after_surgery(&self) -> bool {
         self.changed_tensors.as_ref().is_some_and(|changed| changed.is_surgery)

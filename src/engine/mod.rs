@@ -29,9 +29,9 @@ pub(crate) use fetch::{
     surviving_files, use_local_checksums,
 };
 pub(crate) use origin::{
-    JobOrigin, OriginSource, is_of_failing_disk, record_origin, record_origin_of_repair,
-    record_origin_of_update, record_surgery, remove_stale_origin, restore_origin_before_update,
-    warn_of_origin,
+    BeforeSurgery, JobOrigin, OriginSource, history_before_surgery, is_of_failing_disk,
+    record_origin, record_origin_of_repair, record_origin_of_update, record_surgery,
+    remove_stale_origin, restore_origin_before_update, warn_of_origin,
 };
 pub(crate) use patch::{EditJournal, FileLayout, Patch};
 pub use transfer::{Deletion, Space};

@@ -44,9 +44,9 @@ impl Plan {
         self.files.output.push(PlanFile { role: Role::Dropped, ..file });
     }
 
-    /// Takes out each pair of an input and its output that differ at most in their headers. The plan
-    /// must have one output for each shard. At least one pair is left.
-    pub fn leave_out_staying_shards(&mut self) -> Vec<StayingShard> {
+    /// For each input, whether its output differs at most in its header. The plan must have one output
+    /// for each shard.
+    pub fn staying_shards(&self) -> Vec<bool> {
         let pairs = self.files.input.iter().zip(&self.files.output);
         let mut stays = Vec::from_iter(pairs.map(|(input, output)| input.len == output.len));
         let mut moves = |input: usize| stays.get_mut(input).map(|stays| *stays = false);
@@ -61,8 +61,12 @@ impl Plan {
         if stays.iter().all(|&stays| stays) {
             stays[0] = false;
         }
+        stays
+    }
 
-        let mut staying = Vec::new();
+    /// Takes out each of those inputs with its output. At least one pair is left.
+    pub fn leave_out_staying_shards(&mut self) -> Vec<StayingShard> {
+        let (stays, mut staying) = (self.staying_shards(), Vec::new());
         for index in (0..stays.len()).filter(|&index| stays[index]) {
             let (old, new) = (&self.files.input[index].header, &self.files.output[index].header);
             staying.push(StayingShard { index, new_header: (old != new).then(|| new.clone()) });

@@ -10,7 +10,7 @@ pub(crate) mod old;
 mod origin;
 pub(crate) mod repair_journal;
 
-pub(crate) use changed_tensors::{ChangedTensors, Mark};
+pub(crate) use changed_tensors::{ChangedTensors, LONGEST_MARK, Mark};
 pub(crate) use codec::{Decoder, Encoder};
 pub(crate) use kept::{Fingerprint, KeptContents, KeptRecord, OldRange};
 pub(crate) use names::{OwnFile, is_remnant_of, is_text, signature};

@@ -13,6 +13,7 @@ mod prefixes;
 mod rebuilt;
 mod tables;
 
+pub(crate) use changed::marked_bytes;
 pub(super) use claims::OriginClaims;
 pub(crate) use find::{Origin, first_file_of_origin, lasting_address, origin_path, read_origin};
 pub(crate) use likeness::{HeaderState, Likeness, Outline, ShardOutline, header_digest};

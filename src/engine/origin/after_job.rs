@@ -117,7 +117,7 @@ impl JobOrigin<'_> {
             (draft.address, draft.commit) = (Some(address), Some(commit));
         }
         let has_checksums = draft.files.iter().any(|file| file.checksum.is_some());
-        let may_have_new_names = !self.edits.is_empty();
+        let may_have_new_names = !job.request.tensors.is_empty() || !self.edits.is_empty();
         let has_history = changed_tensors.is_some() || may_have_new_names;
         if draft.address.is_none() && !has_checksums && !has_history {
             return Ok(None);

@@ -1,7 +1,7 @@
 //! Writes the origin record of a model. No job depends on it, so a full disk causes only a warning.
 //!
 //! `draft` turns published files and local ones into a record, and `store` puts that on the disk.
-//! `after_fetch` and `after_job` are what the verbs call.
+//! `after_fetch`, `after_job` and `after_surgery` are what the verbs call.
 
 mod after_fetch;
 mod after_job;
@@ -14,5 +14,5 @@ pub(crate) use after_fetch::{
     restore_origin_before_update,
 };
 pub(crate) use after_job::{JobOrigin, remove_stale_origin};
-pub(crate) use after_surgery::record_surgery;
+pub(crate) use after_surgery::{BeforeSurgery, history_before_surgery, record_surgery};
 pub(crate) use store::{is_of_failing_disk, warn_of_origin};

@@ -150,6 +150,7 @@ fn fields_of_job(job: &Job, list: Option<&Path>) -> Fields {
     fields.add_unless_empty("change-flags", change_flags.for_a_shell.as_bytes());
     fields.add_unless_empty("change-identity", change_flags.identity.as_bytes());
     fields.add_unless_empty("unedited-header", unedited_header);
+    fields.add_unless_empty("history", &job.request.history);
     fields.add("checksum-list", list.map(to_bytes).as_deref());
     fields.add_flag("require-checksums", checks.require_checksums);
     fields.add_number("expect-tensors", checks.expect_tensors);
@@ -275,6 +276,7 @@ impl JobReader<'_> {
                 for_a_shell: fields.take("change-flags").unwrap_or_default(),
                 identity: fields.take("change-identity").unwrap_or_default(),
             },
+            history: fields.take("history").unwrap_or_default(),
             unedited_header: fields.take("unedited-header").unwrap_or_default(),
             checks: Checks {
                 checksum_list: list.map(|way| follow(self.real_folder, way.as_ref())),

@@ -239,6 +239,8 @@ pub(crate) struct JobRequest {
     /// The header that the first output would have if the user had changed no key, now or earlier. It is
     /// stored as its differences from the real one, and is empty if there are none.
     pub unedited_header: Vec<u8>,
+    /// After surgery, this becomes the origin record of the outputs. Only `engine/origin/` reads it.
+    pub history: Vec<u8>,
     pub checks: Checks,
     pub force: bool,
     pub write_checksum: bool,

@@ -31,12 +31,9 @@ pub(super) fn cannot_repair(
     changed: &ChangedTensors,
     source: Option<&Path>,
 ) -> Finding {
-    let cause = match source {
-        Some(source) => format!("{} has other tensors", Escaped::path(source)),
-        None => "its original has other tensors".into(),
-    };
+    let source = source.map_or("its original".into(), |source| Escaped::path(source).to_string());
     is_changed(&local.label, changed)
-        .detail(format!("that is no damage, and nothing was changed: {cause}"))
+        .detail(format!("{source} has other tensors, so nothing was changed"))
         .command("to check it:", Invocation::new("verify", [&*local.label]))
         .hint(phrase![
             "if it is damaged, give a copy of the changed model with ",

@@ -138,6 +138,7 @@ fn job_request(
             .map_or(output.change_flags, |job| &job.request.change_flags)
             .clone(),
         unedited_header: Vec::new(),
+        history: opened.history.clone(),
         checks: opened.checks.clone(),
         force: options.force,
         write_checksum: options.write_checksum,
@@ -280,7 +281,20 @@ fn finish_surgery(
     } else {
         write_undo_file(fs, reporter, job)?;
     }
-    record_surgery(fs, job)
+    let listed = Vec::from_iter(reporter.report.outputs.iter().filter_map(|output| output.sha256));
+    match record_surgery(fs, job, &listed) {
+        // The record guards the new tensors, so the job stays open if a rerun may still write it.
+        Err(error) if is_of_failing_disk(&error) || error.code() == Code::NoSpace => {
+            return Err(error);
+        }
+        Err(error) => {
+            let risk =
+                "the model is complete, but gguf may later take its changed tensors for damage";
+            reporter.note([error.principal().clone().into_warning().detail(risk)]);
+        }
+        Ok(()) => {}
+    }
+    Ok(())
 }
 
 /// An undo file that describes a shard which the job has changed can restore nothing any more. It is

@@ -25,9 +25,10 @@ pub(super) struct Opened {
     pub has_inherited_checks: bool,
     /// The job whose changes this command takes over.
     pub resumed: Option<Job>,
-    /// These two are filled in once the changes are known.
+    /// These three are filled in once the changes are known.
     pub donor: Option<Model>,
     pub staying: Vec<StayingFile>,
+    pub history: Vec<u8>,
 }
 
 /// What is wrong with the model goes to `reporter`, to be reported with all other problems.
@@ -88,8 +89,8 @@ pub(crate) fn open(
         reporter.note(checksums.require_all(&model));
     }
     reporter.note(checks.expect_tensors.and_then(|count| expect::tensor_count(&model, count)));
-    let (donor, staying) = Default::default();
-    Ok(Opened { model, checksums, checks, has_inherited_checks, resumed, donor, staying })
+    let (donor, staying, history) = Default::default();
+    Ok(Opened { model, checksums, checks, has_inherited_checks, resumed, donor, staying, history })
 }
 
 /// This command is the remedy for a bad merge, so it does not advise another one.

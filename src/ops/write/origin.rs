@@ -1,12 +1,33 @@
 //! Gives the outputs of a job their origin record, and removes that of inputs which it has deleted.
 
+use super::command::Command;
+use super::open::Opened;
 use super::undo_files::is_about_input;
 use crate::Code;
-use crate::engine::{FinishedJob, JobOrigin};
+use crate::engine::{BeforeSurgery, FinishedJob, JobOrigin, history_before_surgery};
 use crate::error::Result;
+use crate::job::Verb;
 use crate::model::Model;
-use crate::model::edits::{EditPaths, Edits, SetRecord};
+use crate::model::edits::{EditPaths, Edits, SetRecord, TensorChange};
+use crate::plan::Plan;
 use crate::storage::FileSystem;
+
+/// What the record of the outputs has to know from before a surgery. The plan still has every shard.
+pub(super) fn history_for(
+    command: &Command<'_>,
+    Opened { model, checksums, donor, .. }: &Opened,
+    plan: &Plan,
+    changes: &[TensorChange],
+) -> Result<Vec<u8>> {
+    if command.options.abort || !changes.iter().any(TensorChange::moves_data) {
+        return Ok(Vec::new());
+    }
+    let staying = (command.output.verb == Verb::Surgery).then(|| plan.staying_shards());
+    let (donor, staying_shards) = (donor.as_ref(), staying.as_deref());
+    let is_dry_run = command.options.dry_run;
+    let before = BeforeSurgery { model, checksums, donor, changes, staying_shards, is_dry_run };
+    history_before_surgery(command.engine, before)
+}
 
 /// What a job's plan does not say of its inputs.
 pub(super) struct InputFacts {

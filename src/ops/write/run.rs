@@ -9,6 +9,7 @@ use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
 use super::earlier_outputs::{find_old_sets, mention_finished_output};
 use super::execute::{Planned, execute};
 use super::open::{Opened, open};
+use super::origin::history_for;
 use super::staying::narrow;
 use super::unfinished::take_up_job;
 use crate::engine::{Destination, Engine, Tuning, clone_block};
@@ -129,6 +130,9 @@ fn write_model(
     let mut planned = planner(command, reporter, &opened.model, options)?;
     drop(tensor_map);
     (reporter.report.changes, reporter.report.tensors) = (changes.keys, changes.tensors);
+    if let Planned { plan: Some(plan), destination: Some(_) } = &planned {
+        opened.history = history_for(command, &opened, plan, &reporter.report.tensors)?;
+    }
     if let Planned { plan: Some(plan), destination: Some(destination) } = &mut planned
         && command.options.in_place
     {

@@ -3,6 +3,7 @@
 mod addresses;
 mod against;
 mod cache;
+mod changed_tensors;
 mod changes;
 mod downloading;
 mod faults;

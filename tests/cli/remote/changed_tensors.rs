@@ -1,0 +1,180 @@
+//! What `verify`, `repair`, `update`, `download` and `list` make of a model whose tensors were dropped or taken.
+
+use super::*;
+use crate::support::sha256;
+
+const NO_CHECKSUM: &str = "since you changed";
+const PASSES: [&str; 0] = [];
+/// The one byte in which the donor's `d.weight` differs lies beyond the start of that tensor.
+const TAKE: &str = "--take d.weight --from donor.gguf";
+const DROP: &str = "--drop d.weight";
+
+/// Six tensors of 80 kB, which belong to no block.
+pub(super) fn original() -> Model {
+    let mut model = random_model(1);
+    for (tensor, name) in model.tensors.iter_mut().zip("abcdef".chars()) {
+        (tensor.name, tensor.dims) = (format!("{name}.weight").into(), vec![5000, 4]);
+        tensor.data.truncate(80_000);
+    }
+    model
+}
+
+fn donor() -> Model {
+    let mut model = original();
+    model.tensors[3].data[70_000] ^= 1;
+    model
+}
+
+/// The ways in which `set/` can know the checksums of the original.
+const DOWNLOADS: [fn(&Sandbox); 4] = [
+    |sandbox| drop(sandbox.shell("cp -r hub set").ok()),
+    |sandbox| drop(sandbox.gguf("download hf://user/repo -o set").ok()),
+    |sandbox| drop(sandbox.shell("cp -r hub set && cd set && sha256sum * > SHA256SUMS").ok()),
+    as_hf_download_does,
+];
+
+fn as_hf_download_does(sandbox: &Sandbox) {
+    sandbox.shell("cp -r hub set").ok();
+    for file in (1..=3).map(shard) {
+        let record = file.replace("set/", "set/.cache/huggingface/download/") + ".metadata";
+        let text = format!("{}\n{}\n9999999999.0\n", commit_id(0), sha256(&sandbox.read(&file)));
+        sandbox.write(record, text);
+    }
+}
+
+/// The original is on the mock in three shards.
+pub(super) fn published() -> (Sandbox, Hub) {
+    let (sandbox, hub) = serving(|it| put(it, "hub", &files(&original().split(&[2, 2, 2]))));
+    sandbox.write("donor.gguf", donor().bytes());
+    (sandbox, hub)
+}
+
+/// `set/` was downloaded in this way, and then changed in place.
+fn changed(download: fn(&Sandbox), change: &str) -> (Sandbox, Hub) {
+    let (sandbox, hub) = published();
+    download(&sandbox);
+    sandbox.gguf(&format!("edit set --in-place {change}")).ok();
+    (sandbox, hub)
+}
+
+#[track_caller]
+fn assert_is_kept(sandbox: &Sandbox, model: &str) {
+    assert_eq!(verdict(sandbox, model), PASSES);
+    for verb in ["repair", "update"] {
+        for source in ["", " --from hf://user/repo", " --from hub"] {
+            let json = sandbox.refuses(&format!("{verb} {model}{source}"), 1, "models-differ");
+            assert_mentions(&json, "you have dropped or taken tensors");
+        }
+    }
+}
+
+#[test]
+fn the_record_does_not_apply_to_a_fresh_copy_of_the_original() {
+    for change in [TAKE, DROP] {
+        let (sandbox, _hub) = changed(DOWNLOADS[2], change);
+        sandbox.shell("cp hub/* set").ok();
+        sandbox.gguf("verify set").ok().says("3 of 3 match").says("record of another model");
+        sandbox.corrupt(&shard(2));
+        assert!(verdict(&sandbox, "set").contains(&"checksum-mismatch".into()));
+        sandbox.gguf("repair set --from hf://user/repo").ok();
+        sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
+        sandbox.gguf("download hf://user/repo -o set").ok();
+        assert_eq!(verdict(&sandbox, "set --require-checksums"), PASSES);
+    }
+}
+
+#[test]
+fn the_user_can_ask_for_the_original_back() {
+    let (sandbox, _hub) = changed(DOWNLOADS[1], TAKE);
+    sandbox.remove(&shard(2));
+    sandbox.gguf("download hf://user/repo -o set").ok();
+    assert_eq!(verdict(&sandbox, "set --require-checksums --against hub"), PASSES);
+    for (download, change) in [(DOWNLOADS[1], TAKE), (DOWNLOADS[2], DROP), (DOWNLOADS[3], TAKE)] {
+        let (sandbox, _hub) = changed(download, change);
+        let update = "update set --from hf://user/repo --force";
+        sandbox.gguf(&format!("{update} -n")).ok().never_says("up to date");
+        sandbox.gguf(update).ok();
+        assert_eq!(verdict(&sandbox, "set --require-checksums --against hub"), PASSES);
+    }
+}
+
+#[test]
+fn a_copy_of_the_changed_model_repairs_it_and_the_original_never_does() {
+    for (download, change) in [(DOWNLOADS[1], TAKE), (DOWNLOADS[2], DROP), (DOWNLOADS[3], TAKE)] {
+        let (sandbox, _hub) = changed(download, change);
+        sandbox.shell("mkdir copy && cp set/*.gguf copy").ok();
+        let second = shard(2);
+        for damage in [
+            format!("printf damage | dd of={second} bs=1 seek=70000 conv=notrunc"),
+            format!("dd if=/dev/zero of={second} bs=100 count=1 conv=notrunc"),
+            format!("truncate -s -20000 {second}"),
+            format!("rm {second}"),
+            format!("rm {}", shard(1)),
+        ] {
+            sandbox.shell(&damage).ok();
+            sandbox.refuses("repair set --from hf://user/repo", 1, "models-differ");
+            sandbox.gguf("repair set --from copy").ok();
+            sandbox
+                .shell("rm -f set/*-undo; for f in copy/*; do cmp $f set/${f#*/} || exit; done")
+                .ok();
+            assert_is_kept(&sandbox, "set");
+        }
+    }
+}
+
+#[test]
+fn the_original_is_not_repaired_from_the_changed_model_nor_listed_as_its_copy() {
+    let (sandbox, _hub) = published();
+    sandbox.write("models/original.gguf", original().bytes());
+    sandbox.gguf(&format!("edit models/original.gguf -o models/mine.gguf {TAKE}")).ok();
+    sandbox.refuses("repair models/original.gguf --from models/mine.gguf", 1, "models-differ");
+    let duplicates = || sandbox.gguf("list models --json").ok().json()["duplicates"].clone();
+    assert_eq!(duplicates(), serde_json::json!([]));
+    sandbox.gguf("download models/mine.gguf -o models/backup").ok();
+    assert_eq!(duplicates().as_array().unwrap().len(), 1);
+    assert_is_kept(&sandbox, "models/backup/mine.gguf");
+}
+
+#[test]
+fn a_resharded_set_is_checked_before_it_loses_its_checksums() {
+    let (sandbox, _hub) = published();
+    sandbox.gguf("split hf://user/repo --shards 2 -o two/").ok();
+    sandbox.corrupt("two/m-00001-of-00002.gguf");
+    sandbox.refuses(&format!("edit two --in-place {TAKE}"), 1, "checksum-mismatch");
+    sandbox.corrupt("two/m-00001-of-00002.gguf");
+    sandbox.gguf(&format!("edit two --in-place {TAKE}")).ok();
+    sandbox.gguf("verify two").ok().says("1 of 3 published files");
+}
+
+#[test]
+fn without_the_record_the_bytes_show_most_changes() {
+    let changes: [fn(&mut Model); 4] = [
+        |model| model.tensors[3].data = random_tensor("", 9).data[..80_000].into(),
+        |model| model.tensors[3].type_id = 26,
+        |model| model.tensors[3].name = b"x.weigth".into(),
+        |model| model.tensors.swap(2, 3),
+    ];
+    for change in changes {
+        let (sandbox, _hub) = published();
+        as_hf_download_does(&sandbox);
+        sandbox.shell("sed -i s/^9999999999/1700000000/ set/.cache/huggingface/download/*").ok();
+        let mut model = original();
+        change(&mut model);
+        put(&sandbox, "set", &files(&model.split(&[2, 2, 2])));
+        let before = sandbox.state();
+        sandbox.gguf("repair set --from hf://user/repo");
+        assert_eq!(sandbox.state(), before);
+    }
+}
+
+#[test]
+fn the_stored_sample_of_version_2_still_opens() {
+    let sandbox = Sandbox::with_set();
+    let record = std::fs::read(fixture("origin-v2/tiny.gguf.origin")).unwrap();
+    sandbox.write("tiny.gguf.origin", record);
+    sandbox.write("tiny.gguf", whole());
+    sandbox.gguf("verify tiny.gguf").ok().says("record of another model");
+    sandbox.corrupt("tiny.gguf");
+    sandbox.gguf("verify tiny.gguf").ok().says(NO_CHECKSUM);
+    sandbox.refuses("repair tiny.gguf --from set", 1, "models-differ");
+}
