@@ -2,7 +2,10 @@
 
 mod dropping;
 mod in_place;
+mod keys;
 mod names;
+mod peers;
+mod refusals;
 mod taking;
 
 use crate::support::Sandbox;
