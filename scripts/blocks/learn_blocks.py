@@ -53,9 +53,9 @@ def rules_of(llama: LlamaCpp, architecture: str, statement: Statement) -> list[s
         if (condition := meanings.WINDOW_CONDITIONS.get(statement.condition)) is None:
             return None
         counts = array_counts(llama, architecture, meanings.PATTERN)
-        return [meanings.window(call[1], bool(call[2]), condition, counts)]
+        return meanings.window(call[1], bool(call[2]), condition, counts)
     if re.search(r"is_recr_impl.*\(i \+ 1\) % full_attn_interval != 0", statement.text):
-        return [meanings.recurrent(array_counts(llama, architecture, meanings.RECURRENT))]
+        return meanings.recurrent(array_counts(llama, architecture, meanings.RECURRENT))
     if rules := explanations("rule", architecture, statement):
         return [rule.paragraph for rule in rules]
     return [] if explanations("harmless", architecture, statement) else None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 WINDOW = ".attention.sliding_window"
 PATTERN = ".attention.sliding_window_pattern"
 RECURRENT = ".attention.recurrent_layers"
+BOTH_KINDS = "llama.cpp needs at least one block with the kind of attention of block {block}."
 
 # The conditions under which an architecture has a sliding window, as its source has them.
 WINDOW_CONDITIONS = {
@@ -65,13 +66,32 @@ def full_attention(name: str, tests: list[str], period: str, key: str, array_cou
     return "\n  ".join([f"rule {name}", *lines])
 
 
-def window(default: str, is_first_full: bool, conditions: list[str], array_counts: bool) -> str:
+def both_kinds(name: str, tests: list[str], is_full: str) -> str:
+    """llama.cpp stops at an input that no block uses, such as the mask of the sliding window."""
+    lines = [f"kinds {' and '.join([*tests, is_full])}", "stops-loader", f"says {BOTH_KINDS}"]
+    return "\n  ".join([f"rule {name}-kinds", *lines])
+
+
+def by_array(key: str, is_full: str) -> str:
+    return f"(if length {key} > 0 then not {key} else {is_full})"
+
+
+def window(
+    default: str, is_first_full: bool, conditions: list[str], array_counts: bool
+) -> list[str]:
     period = f"if has_period then {PATTERN} else {default}"
     is_full = f"{'block' if is_first_full else '(block + 1)'} % ({period}) == 0"
-    return full_attention("window", [*conditions, is_full], period, PATTERN, array_counts)
+    return [
+        full_attention("window", [*conditions, is_full], period, PATTERN, array_counts),
+        both_kinds("window", conditions, by_array(PATTERN, is_full)),
+        *([] if array_counts else [both_kinds("window", conditions, is_full)]),
+    ]
 
 
-def recurrent(array_counts: bool) -> str:
+def recurrent(array_counts: bool) -> list[str]:
     is_full = "(block + 1) % interval == 0"
     rule = full_attention("recurrent", [is_full], "interval", RECURRENT, array_counts)
-    return f"{rule}\n  stops-loader"
+    if not array_counts:
+        # A version that ignores the array cannot load a model in which it differs from the period.
+        rule += f"\n  unless length {RECURRENT} > 0 and ({RECURRENT} == 0) != ({is_full})"
+    return [f"{rule}\n  stops-loader", both_kinds("recurrent", [], by_array(RECURRENT, is_full))]

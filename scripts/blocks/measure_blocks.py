@@ -60,10 +60,8 @@ def variants(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
     periods = [PATTERN, RECURRENT, ".full_attention_interval"]
     if any(key in recipe.keys for key in periods):
         yield "with its default period", recipe.with_keys(dict.fromkeys(periods))
-    if PATTERN in recipe.keys and not recipe.keys[PATTERN].is_array:
-        whole = recipe.with_blocks(BLOCKS)
-        irregular = Value("bool", tuple(block not in (1, 3, 9) for block in range(BLOCKS)))
-        yield "with an array for its window", whole.with_keys({PATTERN: irregular})
+    if PATTERN in recipe.keys:
+        yield "with a period of 2", recipe.with_keys({PATTERN: Value("u32", 2)})
     for changes in VARIANTS.get(recipe.architecture, []):
         values = {key: None if n is None else Value("u32", n) for key, n in changes.items()}
         yield f"with {changes}", recipe.with_keys(values)
@@ -173,6 +171,7 @@ def main() -> None:
         for architecture in options.architectures or sorted(
             set(campaign.source.classes) - {"clip"}
         ):
+            print(architecture, file=sys.stderr)
             if "drops" in parts:
                 campaign.drops(architecture)
             if "sizes" in parts:

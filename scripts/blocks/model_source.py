@@ -13,7 +13,8 @@ COUNT = r"(?:\w*n_layer(?:_all)?)"
 OTHER_USES = [
     r"\btype [=!]= LLM_TYPE",
     r"layers\[0\]",
-    r"load_swa_pattern",
+    r"load_swa_pattern|is_recr_impl\[\w+\] =",
+    r"get_(key_or_)?arr\(LLM_KV_ATTENTION_(SLIDING_WINDOW_PATTERN|COMPRESS_RATIOS)",
     r"(float|sqrtf)\(n_layer",
     r"get_key\(LLM_KV_\w*(SHARED_KV|NUM_DEEPSTACK)",
     # A value that one block leaves for a later one.

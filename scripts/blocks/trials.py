@@ -1,6 +1,7 @@
 """Changes a model's blocks with the real binary, and lets llama.cpp judge the result."""
 
 import re
+import shutil
 import subprocess
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -33,12 +34,14 @@ class Bench:
     def __init__(self, oracles: list[Oracle], folder: Path) -> None:
         """The first oracle runs every model. The others are asked where they can."""
         self.oracles, self.folder = oracles, folder
+        # A copy, so that a new build does not disturb a campaign.
+        self.gguf = shutil.copy(GGUF, folder)
         self.input, self.output = folder / "in.gguf", folder / "out.gguf"
 
     def edit(self, model: Path, output: Path, *flags: str) -> subprocess.CompletedProcess[str]:
         for old in self.folder.glob(f"{output.name}*"):
             old.unlink()
-        command = [str(GGUF), "edit", str(model), "-o", str(output), *flags]
+        command = [str(self.gguf), "edit", str(model), "-o", str(output), *flags]
         return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
     def drop(self, write: Writer, blocks: list[int], can_be_silenced: bool) -> Trial:

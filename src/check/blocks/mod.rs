@@ -2,6 +2,7 @@
 //!
 //! It needs only the headers. docs/contributing/block-rules.md says where the rules come from.
 
+mod comparison;
 mod groups;
 mod keys;
 mod losses;

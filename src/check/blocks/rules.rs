@@ -56,10 +56,14 @@ pub(super) enum Test {
     Link { gives: Expression, takes: Expression },
     /// The blocks of which this is true are all there.
     Needed(Expression),
+    /// Each value is a kind of block, and at least one block of each kind is there.
+    Kinds(Expression),
 }
 
 pub(super) struct Rule {
     pub test: Test,
+    /// The rule does not hold for a model with a block of which this is true.
+    pub unless: Option<Expression>,
     pub period: Option<Expression>,
     /// The reason for the user, with names in braces in the place of numbers.
     pub says: &'static str,
@@ -98,11 +102,14 @@ impl BlockRules {
             Test::Same(formula("same")?)
         } else if has("needed") {
             Test::Needed(formula("needed")?)
+        } else if has("kinds") {
+            Test::Kinds(formula("kinds")?)
         } else {
             Test::Link { gives: formula("gives")?, takes: formula("takes")? }
         };
         Some(Rule {
             test,
+            unless: if has("unless") { Some(formula("unless")?) } else { None },
             period: if has("period") { Some(formula("period")?) } else { None },
             says: paragraph.field("says")?,
             remark: match paragraph.field("remark") {

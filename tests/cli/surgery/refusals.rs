@@ -120,6 +120,13 @@ fn a_block_that_others_depend_on_stays() {
 }
 
 #[test]
+fn one_block_of_each_kind_of_attention_stays() {
+    refused(&gemma3(8), "--drop-blocks 5-7").says("with the kind of attention of block 5");
+    let hybrid = deep("lfm2", 4).with_key("lfm2.attention.head_count_kv", numbers(&[0, 2, 0, 0]));
+    refused(&hybrid, "--drop-blocks 1").says("with the kind of attention of block 1");
+}
+
+#[test]
 fn blocks_that_share_tensors_cannot_go() {
     refused(&deep("gemma3n", 22), "--drop-blocks 21")
         .says("hold a slice for each of its 22 blocks");
