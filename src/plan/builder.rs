@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::proofread::{proofread, refusal};
-use super::tensor_map::TensorMap;
+use super::tensor_map::{TensorMap, TensorOrigin};
 use super::types::{Discard, Plan, PlanFile, Position, Role, Sides, Span};
 use crate::format::{Header, HeaderWriter, Key, pad};
 use crate::model::edits::{KeyChange, pad_to, start_in_step_with};
@@ -22,6 +22,16 @@ pub(super) const ALWAYS_FITS: &str = "entries of a sound model can be written in
 pub(crate) fn room_for((shard, slot): (&Shard, Slot), alignment: u64) -> u64 {
     let plain = slot.data_len.filter(|&data_len| slot.len <= pad(data_len, shard.alignment));
     pad(plain.unwrap_or(slot.len), alignment)
+}
+
+/// The same for a tensor of the map. A gap after a donor's tensor is not taken along with it.
+pub(super) fn room_in_output(map: &TensorMap<'_>, origin: TensorOrigin, alignment: u64) -> u64 {
+    let TensorRef { shard, slot, .. } = map.get(origin);
+    if origin.model == 0 {
+        room_for((shard, slot), alignment)
+    } else {
+        pad(slot.bytes(), alignment)
+    }
 }
 
 /// What every kind of plan has to allow for.
@@ -96,11 +106,11 @@ impl<'m> PlanBuilder<'m> {
         if keeps_data_order && map.models.len() == 1 {
             data_order.sort_unstable_by_key(|&index| table[index as usize]);
         }
-        let room = |tensor: TensorRef<'_>| room_for((tensor.shard, tensor.slot), alignment);
+        let room = |index: usize| room_in_output(map, table[index], alignment);
         let (mut offsets, mut data_len) = (vec![0; table.len()], 0);
         for &index in &data_order {
             offsets[index as usize] = data_len;
-            data_len += room(map.get(table[index as usize]));
+            data_len += room(index as usize);
         }
         self.add_table(&mut keys, tensors, offsets.iter().copied())?;
         let runs = table.iter().zip(&offsets).map(|(&origin, &offset)| {
@@ -111,8 +121,9 @@ impl<'m> PlanBuilder<'m> {
         let header = keys.finish();
         let data_start = pad(header.len() as u64, alignment);
         for index in data_order.into_iter().map(|index| index as usize) {
-            let tensor @ TensorRef { shard, slot, .. } = map.get(table[index]);
-            let range = slot.start..slot.start + slot.len.min(room(tensor));
+            let TensorRef { shard, slot, .. } = map.get(table[index]);
+            let len = if table[index].model == 0 { slot.len } else { slot.bytes() };
+            let range = slot.start..slot.start + len.min(room(index));
             let places = places_of(map, table[index].model, shard, range);
             add_spans(&mut self.plan, places, data_start + offsets[index]);
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, header_with_keys, room_for};
+use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, header_with_keys, room_in_output};
 use super::cuts::{Lengths, Rule, Unmet};
 use super::types::Plan;
 use crate::Finding;
@@ -15,7 +15,7 @@ use crate::model::edits::{
     EditRecord, KeyChange, PADDING_KEY, can_start_at, changes_for_later_shard, most_for_one_step,
     pad_to, with_changes,
 };
-use crate::model::{Model, ModelKind, TensorRef};
+use crate::model::{Model, ModelKind};
 use crate::storage::with_suffix;
 
 /// `model` must be sound.
@@ -84,10 +84,10 @@ pub(crate) fn cut(
     };
     let map = options.map_of(model);
     let tensors = map.tensors.iter().enumerate().map(|(index, &origin)| {
-        let TensorRef { entry, shard, slot } = map.get(origin);
+        let entry = map.get(origin).entry;
         let entry_len =
             entry.stored_len() - entry.name().len() as u64 + map.name_of(index).len() as u64;
-        (entry_len, room_for((shard, slot), model.alignment()))
+        (entry_len, room_in_output(&map, origin, model.alignment()))
     });
     Lengths::new([0, 1].map(header_len), model.alignment(), tensors).cut(rule, bare_first)
 }

@@ -119,9 +119,8 @@ impl Job {
         }
     }
 
-    /// Whether the outputs have other tensor data than the inputs.
     pub fn is_surgery(&self) -> bool {
-        self.request.tensors.iter().any(TensorChange::moves_data)
+        self.request.is_surgery()
     }
 
     /// Whether the outputs get the names of the inputs, once those are deleted.
@@ -246,6 +245,14 @@ pub(crate) struct JobRequest {
     pub write_checksum: bool,
     /// The Hub's commit that the inputs are fetched at, or empty.
     pub commit: String,
+}
+
+impl JobRequest {
+    /// Whether the outputs are a new model, which no undo file can turn into the old one. An edit in
+    /// place is that even if the block that it drops has no tensors.
+    pub fn is_surgery(&self) -> bool {
+        self.verb == Verb::Surgery || self.tensors.iter().any(TensorChange::moves_data)
+    }
 }
 
 /// A shard whose data stays where it is. It lies beside the journal.

@@ -48,6 +48,13 @@ pub(super) fn follow<'m>(
         if list.starts_with(EXTRAS) {
             let sources = [model].into_iter().chain(taken.map(|item| item.source));
             for key in BTreeSet::from_iter(sources.flat_map(|source| keys_under(source, EXTRAS))) {
+                let is_column = |source: &Model| {
+                    let array = source.get(key).and_then(|value| value.as_array());
+                    array.is_some_and(|array| array.len() == names_in(source, list).len())
+                };
+                if model.get(key).is_some() && !is_column(model) {
+                    continue;
+                }
                 match column(key, &items) {
                     _ if items.is_empty() => values.push((key.into(), None)),
                     Some(column) => values.push((key.into(), Some(column))),

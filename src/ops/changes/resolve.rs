@@ -84,7 +84,11 @@ impl<'a> Resolver<'a> {
 
         let mut objections = self.operate(changes, &mut table, &mut resolved.keys)?;
         resolved.tensors = table.changes();
-        let (values, of_lists) = name_lists::follow(model, self.donor, &resolved.tensors);
+        let (mut values, of_lists) = name_lists::follow(model, self.donor, &resolved.tensors);
+        let is_gone = |name: &[u8]| {
+            resolved.keys.iter().any(|change| change.name() == name && change.new.is_none())
+        };
+        values.retain(|(name, _)| !is_gone(name));
         objections.extend(of_lists);
         self.add_values(&mut resolved.keys, values)?;
 

@@ -103,6 +103,16 @@ impl<'a, 'm> Surgery<'a, 'm> {
                 _ => taken.push((name.into(), tensor)),
             }
         }
+        let is_lost = |(name, _): &(Vec<u8>, _)| {
+            block_of(name).is_some_and(|block| self.dropped_blocks.contains(&block))
+        };
+        if let Some((name, _)) = taken.first().filter(|_| taken.iter().all(is_lost)) {
+            let name = Escaped::name(name);
+            let message = format!("{name} would be taken, but its block is dropped");
+            return Err(Finding::error(Code::Usage, message).hint(
+                "to replace a block, only take it; block numbers mean the model as it is now",
+            ));
+        }
         self.table.take(taken);
         Ok(())
     }

@@ -18,7 +18,7 @@ use crate::job::{
     Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path, set_aside_undo_file,
 };
 use crate::model::Model;
-use crate::model::edits::{SetRecord, TensorChange};
+use crate::model::edits::SetRecord;
 use crate::ops::report::{Outcome, ReadBack, WriteReport};
 use crate::plan::Plan;
 use crate::record::OwnFile;
@@ -48,7 +48,7 @@ pub(super) fn execute(
     let (mut request, mut job) = (job_request(command, opened, &reporter.report), None);
     if let (Some(plan), Some(destination)) = (&plan, &destination) {
         // Other keys cannot take back a change of the tensors, so such an output gets no undo file.
-        if request.verb != Verb::Rewrite && !tensor_changes.iter().any(TensorChange::moves_data) {
+        if request.verb != Verb::Rewrite && !request.is_surgery() {
             request.unedited_header = unedited_header(engine.fs, model, plan, &request)?;
         }
         let journal = journal_path(&destination.name);

@@ -120,6 +120,8 @@ fn write_model(
             Err(problem) => reporter.note([problem]),
         }
     }
+    // The plan has a donor only if the result has some of its tensors.
+    opened.donor.take_if(|_| changes.tensors.iter().all(|change| change.donor_name.is_none()));
     let tensor_map = map_tensors(&opened, &changes)?;
     let options = PlanOptions {
         changes: &changes.keys,

@@ -18,28 +18,48 @@ use crate::{Code, Finding};
 
 /// Afterwards, the model of `opened` has only the inputs of `plan`.
 pub(super) fn narrow(command: &Command<'_>, mut opened: Opened, plan: &mut Plan) -> Result<Opened> {
-    let Engine { fs, observer, .. } = command.engine;
+    let fs = command.engine.fs;
     let staying = plan.leave_out_staying_shards();
     if staying.is_empty() {
         return Ok(opened);
     }
     let model = &opened.model;
-    // The published files of a resharded set go across its shards, so only all of them can be checked.
-    if let Some(rebuilt) = opened.checksums.rebuilt.take().filter(|_| !command.options.dry_run) {
-        let wanted = WantedStages { rebuilt: Some(&rebuilt), ..WantedStages::default() };
-        let read =
-            Reader { fs, observer, model }.examine(&Vec::from_iter(&model.shards), &wanted)?;
-        Error::unless_empty([read.unread, read.checksum_mismatches].concat())?;
+    if !command.options.dry_run {
+        check_other_checksums(command, &opened, &staying)?;
     }
+    opened.checksums.rebuilt = None;
     for StayingShard { index, new_header } in staying {
         let name = model.files[index].path.file_name().unwrap_or_default().to_owned();
         let patch = new_header.map(|header| patch(fs, model, index, &header)).transpose()?;
         opened.staying.push(StayingFile { index, name, patch });
     }
-    let moves = |index: &usize| !opened.staying.iter().any(|file| file.index == *index);
+    let moves =
+        |index: &usize| opened.staying.binary_search_by_key(index, |file| file.index).is_err();
     let moving = Vec::from_iter((0..model.files.len()).filter(moves));
     opened.checksums.keep_files(&moving);
     Ok(Opened { model: opened.model.into_shards(&moving), ..opened })
+}
+
+/// The job checks only the shards that it moves. This reads the others, if the user has asked for
+/// checksums, or if the published files go across the shards of a set that was split anew.
+fn check_other_checksums(
+    Command { engine, options, .. }: &Command<'_>,
+    Opened { model, checksums, checks, .. }: &Opened,
+    staying: &[StayingShard],
+) -> Result<()> {
+    let Engine { fs, observer, .. } = *engine;
+    let mut wanted = WantedStages::default();
+    let shards = if let Some(rebuilt) = &checksums.rebuilt {
+        wanted.rebuilt = Some(rebuilt);
+        Vec::from_iter(&model.shards)
+    } else if checks.require_checksums || options.checksums.is_some() {
+        Vec::from_iter(staying.iter().map(|shard| &model.shards[shard.index]))
+    } else {
+        return Ok(());
+    };
+    wanted.checksums = Some(checksums);
+    let read = Reader { fs, observer, model }.examine(&shards, &wanted)?;
+    Error::unless_empty([read.unread, read.checksum_mismatches].concat())
 }
 
 fn patch(fs: &dyn FileSystem, model: &Model, index: usize, header: &[u8]) -> Result<EditRecord> {

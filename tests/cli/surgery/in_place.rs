@@ -121,3 +121,22 @@ fn the_stored_samples_are_finished_and_undone() {
     sandbox.refuses("edit set --resume", 3, "output-exists");
     sandbox.refuses("edit set --abort", 3, "job-conflict");
 }
+
+#[test]
+fn a_block_that_has_no_tensors_can_be_dropped() {
+    let sandbox = holding(&three_blocks().with_key("llama.block_count", 4));
+    sandbox.gguf("edit m.gguf --drop-blocks 3 --in-place").ok();
+    assert_is(&sandbox, "m.gguf", &three_blocks());
+}
+
+#[test]
+fn checksums_that_the_user_asks_for_cover_the_shards_that_stay() {
+    let sandbox = Sandbox::new();
+    let names = sandbox.add_shards(&files(&three_blocks().split(&[10, 12, 8])));
+    sandbox.shell("cd set && sha256sum * > SHA256SUMS").ok();
+    sandbox.corrupt(&names[2]);
+    for flag in ["--require-checksums", "--checksums set/SHA256SUMS"] {
+        let arguments = format!("edit set --drop-blocks 1 --in-place {flag}");
+        sandbox.refuses(&arguments, 1, "checksum-mismatch");
+    }
+}

@@ -109,3 +109,15 @@ fn a_rotated_tensor_is_taken_only_from_a_model_with_the_same_rotation() {
     sandbox.gguf("edit m.gguf --take t1 --from other.gguf -o b.gguf").ok();
     sandbox.refuses_first("edit m.gguf --take t0 --from other.gguf -o c.gguf", 3, "would-not-load");
 }
+
+#[test]
+fn a_list_that_is_removed_stays_away_and_other_arrays_stay_whole() {
+    let notes = texts(&["a", "b", "c"]);
+    let plain = |model: Model| model.with_key("general.tensor_extra.notes", notes.clone());
+    let extras = [("blk.0.ffn_up.weight", 1), ("blk.1.ffn_up.weight", 1)];
+    let sandbox = holding(&with_extras(plain(three_blocks()), &extras));
+    sandbox
+        .gguf("edit m.gguf --drop-blocks 1 --remove general.tensor_extra.[np][ar]* -o a.gguf")
+        .ok();
+    assert_is(&sandbox, "a.gguf", &plain(without_middle_block()));
+}

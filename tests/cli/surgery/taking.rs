@@ -121,3 +121,21 @@ fn a_run_that_deletes_its_inputs_leaves_the_donor() {
         assert_eq!(sandbox.files().replace(" m.gguf.origin", ""), "donor.gguf m.gguf");
     }
 }
+
+#[test]
+fn what_follows_a_tensor_in_the_donor_is_not_taken() {
+    let (sandbox, donor) = (holding(&Model::of(3)), as_halves(&Model::of(3)));
+    let mut with_gap = donor.clone();
+    with_gap.tensors[0].data.extend([7; 200]);
+    sandbox.write("donor.gguf", with_gap.bytes());
+    sandbox.gguf("edit m.gguf --take t0 --from donor.gguf -o out.gguf").ok();
+    assert_is(&sandbox, "out.gguf", &with_taken(Model::of(3), &donor, &["t0"]));
+}
+
+#[test]
+fn a_take_into_a_dropped_block_is_not_ignored() {
+    let sandbox = holding(&three_blocks());
+    sandbox.write("donor.gguf", three_blocks().bytes());
+    let arguments = "edit m.gguf --drop-blocks 1 --take blk.1.* --from donor.gguf -o out.gguf";
+    assert_mentions(&sandbox.refuses_first(arguments, 2, "usage"), "its block is dropped");
+}
