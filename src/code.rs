@@ -40,6 +40,7 @@ codes! {
     ShardMisnamed "shard-misnamed" 1 "A shard is whole, but llama.cpp cannot find it under its name. Only a warning.",
     ShardDuplicate "shard-duplicate" 1 "Two files hold the same shard or part.",
     ShardForeign "shard-foreign" 1 "A file does not belong to this set.",
+    MixedNames "mixed-names" 1 "A shard has lost a rename that the other shards still have.",
     OldSetRemains "old-set-remains" 1 "The shards from before a reshard are still in the folder. Only a warning.",
     BadSplitKey "bad-split-key" 1 "A `split.*` key is not a usable number.",
     CountMismatch "count-mismatch" 1 "Counts of shards or tensors disagree.",

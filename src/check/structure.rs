@@ -6,7 +6,7 @@ use super::metadata::WRITTEN_WRONGLY;
 use super::{Check, CheckKind};
 use crate::display::{Count, Escaped, Size};
 use crate::format::{Endian, Header, Key, Tensor, Value, ValueType, is_split_key};
-use crate::model::edits::KeyChange;
+use crate::model::edits::{KeyChange, TensorChange};
 use crate::model::{Model, ModelKind};
 use crate::remedy::{Flag, Invocation, phrase, verb};
 use crate::{Code, Finding};
@@ -57,18 +57,31 @@ pub(crate) fn check_presence(model: &Model) -> Check {
     Check::made(CheckKind::Files, errors.cloned().collect(), describe_files(model))
 }
 
-/// Says which keys are the user's, because a checksum can vouch only for the rest.
-pub(crate) fn note_edits(edits: &[KeyChange]) -> Check {
+/// Says which keys and names are the user's, because a checksum can vouch only for the rest.
+pub(crate) fn note_edits(edits: &[KeyChange], renames: &[TensorChange]) -> Check {
     const MOST_NAMES: usize = 8;
     let shown = edits.iter().take(MOST_NAMES);
     let mut names: Vec<_> = shown.map(|change| Escaped::name(change.name()).to_string()).collect();
     if let more @ 1.. = edits.len() - names.len() {
         names.push(format!("and {}", Count::from(more).of("more key")));
     }
-    let detail = if names.is_empty() {
+    let mut parts = Vec::new();
+    if !names.is_empty() {
+        parts.push(format!("changed keys: {}", names.join(", ")));
+    }
+    if let Some(first) = renames.first() {
+        let [old, new] = [first.old_name(), first.new_name()]
+            .map(|name| Escaped::name(name.unwrap_or_default()));
+        let (count, more) = (
+            Count::from(renames.len()).of("tensor"),
+            if renames.len() > 1 { ", and more" } else { "" },
+        );
+        parts.push(format!("renamed {count}: {old} -> {new}{more}"));
+    }
+    let detail = if parts.is_empty() {
         "the file was edited, but all keys have their original values".into()
     } else {
-        format!("changed keys: {}", names.join(", "))
+        parts.join("; ")
     };
     Check::made(CheckKind::Edits, Vec::new(), detail)
 }

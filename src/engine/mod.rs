@@ -33,7 +33,7 @@ pub(crate) use origin::{
     record_origin, record_origin_of_repair, record_origin_of_update, record_surgery,
     remove_stale_origin, restore_origin_before_update, warn_of_origin,
 };
-pub(crate) use patch::{EditJournal, FileLayout, Patch};
+pub(crate) use patch::{EditJournal, FileLayout, Magic, Patch};
 pub use transfer::{Deletion, Space};
 pub(crate) use transfer::{
     Destination, FinishedJob, Goal, Intent, LateChecksums, Recovered, Recovery, Transfer,

@@ -1,12 +1,13 @@
 //! The unfinished jobs that change a model where it is: an edit, a download, a repair, an update, or
 //! the undoing of one. Each has its journal beside the model's first file.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::journal::{PathSet, absolute};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
-use crate::model::edits::{EditPaths, StoredRecord, explain_edit};
+use crate::model::edits::{EditPaths, StoredRecord};
 use crate::record::{
     Choices, KeptContents, OldFile, OwnFile, RepairRequest, Stored, repair_journal,
 };
@@ -41,7 +42,7 @@ impl InPlaceJob {
     ) -> Result<Option<Self>> {
         let mut names = Vec::new();
         let state = match kind {
-            OwnFile::EditJournal => read_edit(fs, journal),
+            OwnFile::EditJournal => read_edit(fs, journal, &mut names),
             OwnFile::RepairJournal | OwnFile::DownloadJournal => {
                 repair_journal::read(fs, journal, None).map(|stored| {
                     let Stored::Job(job) = stored else { return None };
@@ -129,7 +130,12 @@ impl InPlaceJob {
     }
 }
 
-fn read_edit(fs: &dyn FileSystem, journal: &Path) -> Result<Option<(Finding, bool)>> {
+/// It adds the names of the later shards that the journal has to `names`.
+fn read_edit(
+    fs: &dyn FileSystem,
+    journal: &Path,
+    names: &mut Vec<OsString>,
+) -> Result<Option<(Finding, bool)>> {
     let stored = StoredRecord::read(fs, journal).or_cannot("read", journal)?;
     if let Some(fault) = stored
         .as_ref()
@@ -138,9 +144,8 @@ fn read_edit(fs: &dyn FileSystem, journal: &Path) -> Result<Option<(Finding, boo
         return Err(fault.into());
     }
     let Some(StoredRecord::Whole(record)) = stored else { return Ok(None) };
-    let record = record.first;
-    let changes = record.changes_since(&record.before);
-    Ok(Some((explain_edit(fs, &journal.with_extension(""), &record.flags, &changes, None), true)))
+    names.extend(record.later.iter().map(|shard| shard.name.clone()));
+    Ok(Some((record.explain(fs, &journal.with_extension("")), true)))
 }
 
 /// Says that a download, a repair or an update is unfinished, and gives the commands that end it.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
+use crate::model::edits::SetRecord;
 use crate::record::OwnFile;
 use crate::source::{DirCache, MemberName};
 use crate::storage::{FileKind, FileSystem, folder_of, if_exists};
@@ -32,7 +33,10 @@ pub(crate) fn file_with_journal(
         for name in listed.1.iter().filter(|n| OwnFile::named(n.as_ref()) == Some(kind)) {
             let path = if is_folder { argument.join(name) } else { argument.with_file_name(name) };
             let file = path.with_extension("");
-            if (is_folder || is_of_same_model(argument, &file)) && !found.contains(&file) {
+            let is_meant = is_folder
+                || is_of_same_model(argument, &file)
+                || kind == OwnFile::EditJournal && is_in_edit(fs, &path, argument);
+            if is_meant && !found.contains(&file) {
                 found.push(file);
             }
         }
@@ -53,4 +57,11 @@ pub(crate) fn file_with_journal(
 fn is_of_same_model(one: &Path, other: &Path) -> bool {
     let family = |path| MemberName::of(path).map(|name| name.family);
     one.file_name() == other.file_name() || family(one).is_some() && family(one) == family(other)
+}
+
+/// Shards with unusual names are known only to the journal. One that cannot be read may be of
+/// another model, so that is no failure here.
+fn is_in_edit(fs: &dyn FileSystem, journal: &Path, file: &Path) -> bool {
+    let Ok(Some(record)) = SetRecord::read(fs, journal) else { return false };
+    record.later.iter().any(|shard| Some(&*shard.name) == file.file_name())
 }

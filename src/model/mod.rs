@@ -20,7 +20,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use edits::{EditRecord, Edits};
+use edits::{EditRecord, Edits, KeyChange, TensorChange};
 
 use crate::discover::InputFile;
 use crate::format::{Header, Tensor, Value};
@@ -296,7 +296,7 @@ impl Model {
         let is_about_another_file =
             |error: &Finding| error.file.as_ref().is_some_and(|file| *file != self.files[0].path);
         self.edits_of(0).is_some()
-            && self.shards[0].files.start == 0
+            && (self.shards[0].number, self.shards[0].files.start) == (1, 0)
             && self.findings.iter().filter(|f| f.is_error()).all(is_about_another_file)
     }
 
@@ -333,6 +333,19 @@ impl Model {
     /// Whether any of its files has edits.
     pub fn is_edited(&self) -> bool {
         !self.edits.is_empty()
+    }
+
+    /// The keys that the user's edits have changed. One that several shards repeat is here once.
+    pub fn edited_keys(&self) -> Vec<KeyChange> {
+        let mut changes = Vec::from_iter(self.edits.values().flat_map(EditRecord::user_changes));
+        changes.sort_by(|one, other| one.name().cmp(other.name()));
+        changes.dedup_by(|one, other| one.name() == other.name());
+        changes
+    }
+
+    /// The tensors that the user's edits have renamed.
+    pub fn renamed_tensors(&self) -> Vec<TensorChange> {
+        self.edits.values().flat_map(EditRecord::user_renames).collect()
     }
 
     pub fn has_file(&self, path: &Path) -> bool {

@@ -1,5 +1,7 @@
 //! Opens a model: reads its headers, puts its files in order, and runs the checks that need no data.
 
+use std::path::Path;
+
 use super::alignment::resolve_alignment;
 use super::bad_merges::{detect_bad_merge, detect_second_headers};
 use super::copies::explain_similar_names;
@@ -10,12 +12,13 @@ use super::shards::assemble_shards;
 use super::slots::find_slots;
 use super::unfinished_downloads::find_unfinished;
 use super::{Model, ModelKind};
-use crate::Finding;
 use crate::discover::{Candidate, Probe};
 use crate::error::Result;
 use crate::format::HeaderBudget;
+use crate::remedy::{Flag, Invocation};
 use crate::source::{DirCache, adapt_to_server};
 use crate::storage::{Capabilities, FileSystem};
+use crate::{Code, Finding};
 
 impl Model {
     /// Reads headers and sizes, and no tensor data.
@@ -76,9 +79,18 @@ fn find_edits(
         None => candidate.sibling(1).unwrap_or_else(|| model.files[0].path.clone()),
     };
     let first = behind_link(fs, &first);
-    let is_current = |index: usize, record: &EditRecord| match shard_at(index) {
-        Some(shard) => record.is_on_disk(fs, model.path_of(shard), &record.after),
-        None => Ok(false),
+    let mut reverted = None;
+    let is_current = |index: usize, record: &EditRecord| {
+        let Some(path) = shard_at(index).map(|shard| model.path_of(shard)) else {
+            return Ok(false);
+        };
+        if record.is_on_disk(fs, path, &record.after)? {
+            return Ok(true);
+        }
+        if record.renames_tensors() && record.is_on_disk(fs, path, &record.original_prefix())? {
+            reverted.get_or_insert(path);
+        }
+        Ok(false)
     };
     let mut by_place = current_edits(fs, &first, is_current, findings)?;
     if lowest.number == 1 && !by_place.contains_key(&0) && Capabilities::of(&first).has_neighbours {
@@ -93,5 +105,23 @@ fn find_edits(
             by_file.insert(shard.files.start, record);
         }
     }
+    let is_being_edited = findings.iter().any(|finding| finding.code == Code::UnfinishedJob);
+    if let Some(shard) = reverted
+        && !is_being_edited
+        && by_file.values().any(EditRecord::renames_tensors)
+    {
+        // Half a swap has a name twice, and the usual advice for that is to download more.
+        findings.retain(|finding| finding.code != Code::DuplicateTensor);
+        findings.push(mixed_names(shard, &first));
+    }
     Ok(by_file)
+}
+
+/// After a swap of names such a set would even load, and give wrong results.
+fn mixed_names(shard: &Path, first: &Path) -> Finding {
+    let predicate = "has its original tensor names, but other shards have new ones";
+    Finding::about(shard, Code::MixedNames, predicate)
+        .detail("it was probably downloaded again after the tensors were renamed")
+        .hint("undo the edits of the other shards, and then make them again")
+        .command("to undo them:", Invocation::new("edit", [first]).flag(Flag::Undo))
 }

@@ -1,7 +1,7 @@
 //! Builds a plan from a model, one output at a time. Merging and splitting share this.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::proofread::{proofread, refusal};
 use super::tensor_map::{TensorMap, TensorOrigin};
 use super::types::{Discard, Plan, PlanFile, Position, Role, Sides, Span};
 use crate::format::{Header, HeaderWriter, Key, pad};
-use crate::model::edits::{KeyChange, pad_to, start_in_step_with};
+use crate::model::edits::{KeyChange, pad_to, renames_a_key, start_in_step_with};
 use crate::model::{Model, Shard, Slot, TensorRef};
 use crate::{Code, Finding};
 
@@ -43,6 +43,13 @@ pub(crate) struct PlanOptions<'a> {
     /// This is the block of the file system, if the outputs are to share blocks with the inputs.
     pub clone_block: Option<u64>,
     pub piece_len: u64,
+}
+
+impl PlanOptions<'_> {
+    /// Whether an edited copy also changes the keys that later shards repeat.
+    pub fn changes_later_shards(&self) -> bool {
+        self.tensor_map.is_some() || renames_a_key(self.changes)
+    }
 }
 
 impl PlanOptions<'static> {
@@ -305,10 +312,24 @@ fn cut_at_blocks(span: &Span, block: u64) -> Vec<Span> {
 
 /// A header with these keys, and with the tensor table of `old`.
 pub(crate) fn header_with_keys(old: &Header, keys: &[Key<'_>]) -> HeaderWriter {
+    header_with_names(old, keys, &HashMap::new())
+}
+
+/// The same, where some tensors have the new `names` that are listed under their old ones.
+pub(crate) fn header_with_names(
+    old: &Header,
+    keys: &[Key<'_>],
+    names: &HashMap<&[u8], &[u8]>,
+) -> HeaderWriter {
     let mut writer = HeaderWriter::new(old.encoding());
     keys.iter().try_for_each(|&key| writer.copy_key(key)).expect(ALWAYS_FITS);
-    old.tensors()
-        .try_for_each(|tensor| writer.copy_tensor(tensor, tensor.offset()))
-        .expect(ALWAYS_FITS);
+    for tensor in old.tensors() {
+        let (kind, offset) = (tensor.tensor_type(), tensor.offset());
+        let added = match names.get(tensor.name()) {
+            Some(name) => writer.add_tensor(name, &Vec::from_iter(tensor.dims()), kind, offset),
+            None => writer.copy_tensor(tensor, offset),
+        };
+        added.expect("each name has been in a header of this version");
+    }
     writer
 }

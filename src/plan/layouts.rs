@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::builder::{ALWAYS_FITS, PlanBuilder, PlanOptions, header_with_keys, room_in_output};
 use super::cuts::{Lengths, Rule, Unmet};
+use super::tensor_map::TensorMap;
 use super::types::Plan;
 use crate::Finding;
 use crate::format::{
@@ -157,10 +158,10 @@ pub(crate) fn edited_copy(
     for (index, (shard, path)) in model.shards.iter().zip(paths).enumerate() {
         let (old, tensors) = (&shard.header, start..plan.map.shard_ends[index]);
         start = tensors.end;
-        let mut changes = match (index, options.tensor_map) {
-            (0, _) => options.changes.to_vec(),
-            (_, Some(_)) => changes_for_later_shard(old, options.changes),
-            (_, None) => Vec::new(),
+        let mut changes = match index {
+            0 => options.changes.to_vec(),
+            _ if options.changes_later_shards() => changes_for_later_shard(old, options.changes),
+            _ => Vec::new(),
         };
         changes.extend(new_tensor_count(&plan, old));
         let mut header = HeaderWriter::new(old.encoding());
@@ -209,7 +210,8 @@ pub(crate) fn rewrite(
     record: &EditRecord,
     options: PlanOptions<'_>,
 ) -> Result<Plan, Finding> {
-    let mut plan = PlanBuilder::new(model, options);
+    let map = TensorMap::with_changes(model, None, &record.renames_since(&record.before));
+    let mut plan = PlanBuilder::new(model, PlanOptions { tensor_map: map.as_ref(), ..options });
     // The record keeps the whole of the old prefix, so no byte of its padding is lost either.
     plan.set_input_header(record.bytes_of(&record.before));
     let after = &record.after;

@@ -17,7 +17,7 @@ mod surgery;
 mod tensor_map;
 mod types;
 
-pub(crate) use builder::{PlanOptions, header_with_keys};
+pub(crate) use builder::{PlanOptions, header_with_keys, header_with_names};
 pub(crate) use cuts::{Rule, Unmet};
 pub(crate) use derived::KnownShard;
 pub(crate) use fetch::{Holdings, ShardPlan, SourceModel, TargetFile};

@@ -147,11 +147,11 @@ impl<'m> DataChecks<'m> {
     ) -> Check {
         let (model, checksums) = (self.reader.model, self.checksums);
         let mut findings = [&checksums.findings[..], &read.checksum_mismatches].concat();
-        for &index in &read.matched_before_edit {
-            let published = checksums.per_file[index].iter();
-            findings.extend(
-                published.map(|published| published.predates_edit(&model.files[index].path)),
-            );
+        if let [first, others @ ..] = &read.matched_before_edit[..]
+            && let Some(published) = &checksums.per_file[*first]
+        {
+            let warning = published.predates_edit(&model.files[*first].path);
+            findings.push(warning.and_others(others.len() as u64, "more shard"));
         }
         let mut passed = Vec::new();
         if let matched @ 1.. = read.matched_files.len() {
@@ -163,6 +163,8 @@ impl<'m> DataChecks<'m> {
                 Escaped::path(below_here.filter(|path| path.parent().is_some()).unwrap_or(place));
             let except = if read.matched_before_edit.is_empty() {
                 ""
+            } else if model.edits.values().any(|record| record.renames_tensors()) {
+                ", except for the new names and any edited keys"
             } else {
                 ", except for the edited keys"
             };

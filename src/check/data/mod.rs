@@ -16,6 +16,6 @@ pub(crate) use checks::DataChecks;
 pub(crate) use damage::{DamageScan, Vouchers};
 pub(crate) use finite::suspect_areas;
 pub(crate) use reader::{
-    Reader, WantedStages, hash_files, hash_shard, hash_with_prefix, sha256_of_file,
+    DataReport, Reader, WantedStages, hash_files, hash_shard, hash_with_prefix, sha256_of_file,
 };
 pub(crate) use rebuild::read_rebuilt;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::console::{Console, Exit};
 use super::json::{self, object};
 use super::progress::Progress;
-use super::{key_changes, signals, unchecked, wildcards, wording};
+use super::{key_changes, signals, tensor_changes, unchecked, wildcards, wording};
 use crate::Finding;
 use crate::display::path_text;
 use crate::ops::{self, Depth, Runtime, Verdict, VerifyOptions};
@@ -171,6 +171,7 @@ fn to_json(verdict: &Verdict) -> impl Serialize {
         possibly_edited: Vec::from_iter(verdict.possibly_edited().into_iter().map(path_text)),
         repair_command: verdict.repair_command.as_ref().map(wording::command),
         edits: key_changes::to_json(&verdict.edits),
+        renamed_tensors: tensor_changes::to_json(&verdict.renames),
         summary: verdict.summary(),
     }
 }

@@ -120,6 +120,9 @@ impl<'c> ModelList<'c> {
             if !verdict.edits.is_empty() {
                 outcome += ", edited";
             }
+            if !verdict.renames.is_empty() {
+                outcome += ", tensors renamed";
+            }
             outcome.extend(gaps.take().map(|gaps| format!("; {gaps}")));
         }
         let path = Escaped::path(verdict.label()).to_string();

@@ -15,7 +15,7 @@ use crate::cli::figures::duration;
 use crate::cli::json::{findings, list, object, output, paths};
 use crate::cli::progress::Progress;
 use crate::cli::{key_changes, signals, tensor_changes, unchecked, wildcards, wording};
-use crate::display::{Escaped, Size, path_text};
+use crate::display::{Count, Escaped, Size, path_text};
 use crate::ops::{
     self, Change, EditAllReport, EditMethod, EditOptions, EditReport, Outcome, TensorChange,
     WriteOptions,
@@ -30,6 +30,7 @@ Examples:
   gguf edit X.gguf --set llama.context_length=8192 -n Show the change, and write nothing
   gguf edit X.gguf --remove 'general.base_model.*'    Remove several keys
   gguf edit X.gguf --set general.name=Mine -o Y.gguf  Leave the original as it is
+  gguf edit X.gguf --rename 'gptoss.*=gpt-oss.*'      Rename keys or tensors
   gguf edit X.gguf --drop-blocks 24-27 -o Y.gguf      Remove four blocks
   gguf edit X.gguf --take mtp --from Z.gguf -o Y.gguf Add the MTP head of Z.gguf
   gguf edit X.gguf --undo                             Restore the original bytes
@@ -39,9 +40,9 @@ Examples:
 /// Change a chat template or any other key; rename, drop or add tensors
 ///
 /// On ext4, XFS and btrfs, only the header is written. On other file systems, a header that no
-/// longer fits makes gguf write the file again. The
-/// original header is kept beside the file, in FILE.undo. Several models are all checked before
-/// any is changed. After an interruption, run the same command again.
+/// longer fits makes gguf write the file again. The original headers are kept beside the model's
+/// first file, in FILE.undo. Several models are all checked before any is changed. After an
+/// interruption, run the same command again.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct EditArgs {
@@ -251,7 +252,10 @@ fn render(
         return lines.into_iter().map(|line| line + "\n").collect();
     }
     for list in report.renewed_lists.iter().filter(|_| !options.finalize) {
-        lines.push(format!("{} now has the SHA-256 of this file", Escaped::path(list)));
+        let is_set = report.write.model.as_ref().is_some_and(|model| model.files.len() > 1);
+        let what =
+            if is_set { "the SHA-256 of the edited shards" } else { "the SHA-256 of this file" };
+        lines.push(format!("{} now has {what}", Escaped::path(list)));
     }
     for list in &report.outdated_lists {
         lines.push(format!(
@@ -273,22 +277,24 @@ fn render(
 }
 
 fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<String> {
-    let file = Escaped::path(report.file.as_ref()?);
+    let first = report.file.as_ref()?;
+    let file = Escaped::path(first);
+    let is_about_set = report.write.model.as_ref().is_some_and(|model| model.files.len() > 1)
+        && (!report.write.tensors.is_empty() || report.changed.iter().any(|path| path != first));
+    let original = if is_about_set {
+        "the set has its original headers again".into()
+    } else {
+        format!("{file} has its original header again")
+    };
+    let is_rename = |change: &Change| matches!(change, Change::Rename { .. });
     let only_renews = options.write.changes.is_empty() && !options.no_padding;
     Some(match report.write.outcome {
-        Outcome::Written => what_was_written(report, file, took),
+        Outcome::Written => what_was_written(report, took),
         Outcome::Undone if options.write.abort => {
             format!("the unfinished edit of {file} was undone")
         }
-        Outcome::Undone if report.method.is_none() => {
-            format!("{file} has its original header again")
-        }
-        Outcome::Undone => {
-            format!(
-                "{}\n{file} has its original header again",
-                what_was_written(report, file, took)
-            )
-        }
+        Outcome::Undone if report.method.is_none() => original,
+        Outcome::Undone => format!("{}\n{original}", what_was_written(report, took)),
         Outcome::NothingToUndo if options.write.abort => {
             format!("{file} has no unfinished edit to undo")
         }
@@ -315,7 +321,17 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
         Outcome::AlreadyThere if options.write.changes == [Change::FixTemplate] => {
             format!("nothing to change: {file} has no fault that --fix-template corrects")
         }
+        Outcome::AlreadyThere if options.write.changes.iter().any(is_rename) => {
+            format!("nothing to change: {file} has the new names already")
+        }
         Outcome::AlreadyThere => format!("nothing to change: {file} has these values already"),
+        _ if is_about_set => match report.method {
+            Some(method) if method.moves_data() => {
+                "dry run: the set was not changed; whole shards would be written again".into()
+            }
+            Some(_) => "dry run: the set was not changed; no tensor data would be moved".into(),
+            None => "dry run: the set was not changed".into(),
+        },
         _ => match report.method {
             Some(method) if method.moves_data() => {
                 format!("dry run: {file} was not changed; all of it would be written again")
@@ -326,7 +342,11 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
     })
 }
 
-fn what_was_written(report: &EditReport, file: Escaped<'_>, took: Duration) -> String {
+fn what_was_written(report: &EditReport, took: Duration) -> String {
+    let file = match &report.changed[..] {
+        [only] => Escaped::path(only).to_string(),
+        several => Count::from(several.len()).of("shard").to_string(),
+    };
     let data = match report.method {
         Some(EditMethod::Copy) => "the tensor data was copied, and the copy was verified",
         Some(EditMethod::Move) => "the tensor data was moved, and verified in its new place",

@@ -27,7 +27,8 @@ pub fn render(
         matches!(model.report.write.outcome, Written | Undone | WouldWrite | WouldUndo)
     };
     let changed: Vec<_> = all.models.iter().filter(is_changed).collect();
-    let mut lines = changed_keys(&changed);
+    let mut lines = Vec::from_iter(renamed_tensors(&changed, options));
+    lines.extend(changed_keys(&changed));
     if has_failed && options.write.dry_run {
         return lines;
     }
@@ -51,6 +52,16 @@ pub fn render(
         lines.push(next_step("to make the edits final:", Flag::Finalize, options));
     }
     lines
+}
+
+/// The names differ from model to model, so they are only counted.
+fn renamed_tensors(models: &[&ModelEdit], options: &EditOptions) -> Option<String> {
+    let counts = models.iter().map(|model| model.report.write.tensors.len());
+    let counts = Vec::from_iter(counts.filter(|&count| count > 0));
+    let verb = if options.write.dry_run { "would rename" } else { "renamed" };
+    let tensors = Count::from(counts.iter().sum::<usize>()).of("tensor");
+    (!counts.is_empty())
+        .then(|| format!("{verb} {tensors} in {}; --json lists them", count_models(counts.len())))
 }
 
 /// One line for each change, which says what models it is about unless those are all.

@@ -205,9 +205,10 @@ impl WriteScreen<'_> {
             cloning(lines, report, "was");
         }
         if let Some(undo_file) = &report.undo_file {
+            let kept = if report.tensors.is_empty() { "keys" } else { "names and keys" };
             lines.add(
                 "",
-                format!("{} has the keys from before your changes", Escaped::path(undo_file)),
+                format!("{} has the {kept} from before your changes", Escaped::path(undo_file)),
             );
         }
         if let Some(done) = report.resumed {

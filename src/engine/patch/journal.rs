@@ -1,34 +1,38 @@
 //! The record of an unfinished edit, while one run holds it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::write::Patch;
 use crate::engine::context::Engine;
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{
-    Access, CommitStep, Evidence, Metadata, NewName, Verified, claim, commit, journal_path,
-    own_file,
-};
+use crate::job::{Metadata, journal_path, own_file};
 use crate::model::edits::{
-    DRAFT_START, EditPaths, EditRecord, PADDING_KEY, SetRecord, StoredRecord, explain_edit,
+    DRAFT_START, EditPaths, LaterShard, PADDING_KEY, SetRecord, StoredRecord,
 };
 use crate::record::log::{SIGNATURE_LEN, START_LEN};
-use crate::storage::{
-    IoMode, Lock, LockKind, Sink, Stat, identity, if_exists, is_on_device, write_verified,
-};
+use crate::storage::{IoMode, Lock, LockKind, Sink, if_exists, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
 
 pub(crate) struct EditJournal<'a> {
     pub engine: Engine<'a>,
+    /// Those of the model's first file.
     pub paths: EditPaths,
-    pub record: EditRecord,
+    pub record: SetRecord,
+    /// One for each later shard of the record.
+    later_files: Vec<PathBuf>,
     _lock: Option<Lock>,
 }
 
 impl<'a> EditJournal<'a> {
-    /// Makes the record durable. The caller holds the lock on the file that is to be edited.
-    pub fn create(engine: Engine<'a>, paths: EditPaths, record: EditRecord) -> Result<Self> {
+    fn new(engine: Engine<'a>, paths: EditPaths, record: SetRecord, lock: Option<Lock>) -> Self {
+        let later_files =
+            record.later.iter().map(|it| paths.file.with_file_name(&it.name)).collect();
+        Self { engine, paths, record, later_files, _lock: lock }
+    }
+
+    /// Makes the record durable. The caller holds the lock on the model's first file.
+    pub fn create(engine: Engine<'a>, paths: EditPaths, record: SetRecord) -> Result<Self> {
         let (fs, path) = (engine.fs, &paths.journal);
         // The record has the model's header. It also keeps the model's metadata for a new file.
         let metadata = Metadata::of_replaced(fs, &paths.file)?;
@@ -37,10 +41,10 @@ impl<'a> EditJournal<'a> {
             // The signature is synced on its own, so that a torn journal can be shown to be ours.
             write_verified(&*sink, path, 0, DRAFT_START)?;
             write_verified(&*sink, path, START_LEN, &record.encode()[START_LEN as usize..])?;
-            write_version(&*sink, path, &record.clone().into())?;
+            write_version(&*sink, path, &record)?;
             fs.sync_folder_of(path).map(|()| lock)
         })?;
-        Ok(Self { engine, paths, record, _lock: lock })
+        Ok(Self::new(engine, paths, record, lock))
     }
 
     /// `None` if no edit has begun. Unless this is a dry run, it removes a journal whose writing was
@@ -65,7 +69,7 @@ impl<'a> EditJournal<'a> {
                     }
                     engine.fs.sync_folder_of(path)?;
                 }
-                return Ok(Some(Self { engine, paths, record: record.first, _lock: lock }));
+                return Ok(Some(Self::new(engine, paths, *record, lock)));
             }
             StoredRecord::Draft => {}
             _ => return Err(Finding::in_the_way(path).hint("move it away").into()),
@@ -79,7 +83,7 @@ impl<'a> EditJournal<'a> {
         Ok(None)
     }
 
-    /// Ends an edit whose file is durably as the record says it will be.
+    /// Ends an edit whose files are durably as the record says they will be.
     pub fn commit(self) -> Result<()> {
         self.become_undo_file().map_err(|error| error.and([self.explain().into_warning()]))
     }
@@ -108,17 +112,12 @@ impl<'a> EditJournal<'a> {
 
     /// An update of a file that was never edited has had no undo file to remove.
     fn may_go_back_without_undo_file(&self) -> bool {
-        let before = self.record.header_of(&self.record.before);
-        self.record.flags.are_of_update()
+        let before = self.record.first.header_of(&self.record.first.before);
+        self.record.first.flags.are_of_update()
             && before.is_some_and(|header| header.get(PADDING_KEY).is_none())
     }
 
-    /// Whether a job has finished the new file of this edit.
-    pub fn has_output(&self) -> Result<bool> {
-        self.engine.fs.exists(&self.paths.output)
-    }
-
-    /// Ends an edit whose file is durably as it was before.
+    /// Ends an edit whose files are durably as they were before.
     pub fn discard(self) -> Result<()> {
         own_file(self.engine.fs, &self.paths.journal).remove_durably()
     }
@@ -132,63 +131,46 @@ impl<'a> EditJournal<'a> {
     }
 
     pub fn explain(&self) -> Finding {
-        let Self { paths, record, .. } = self;
-        explain_edit(
-            self.engine.fs,
-            &paths.file,
-            &record.flags,
-            &record.changes_since(&record.before),
-            None,
-        )
+        self.record.explain(self.engine.fs, &self.paths.file)
     }
 
-    pub fn patch(&self) -> Patch<'_> {
+    /// The first file, which this edit may leave as it is.
+    pub fn first(&self) -> Patch<'_> {
         let EditPaths { file, journal, .. } = &self.paths;
-        Patch { engine: self.engine, file, journal, record: &self.record }
+        Patch { engine: self.engine, file, journal, record: &self.record.first }
     }
 
-    /// A job has written and verified the output. `cloned_from` is the old file as it was before
-    /// that job, if the output shares its blocks. Otherwise the job has deleted the old file.
-    pub fn replace_file(&self, cloned_from: Option<&Stat>) -> Result<()> {
-        let (fs, EditPaths { file, journal, output, .. }) = (self.engine.fs, &self.paths);
-        let samples = SampledVersion(self.patch().is_version(output, &self.record.after)?);
-        let verified = Verified::by(&samples).map_err(|_| self.patch().not_our_file(output))?;
-        let new_file = own_file(fs, output);
-        let sink = new_file.open(IoMode::Buffered)?;
-        Metadata::of_replaced(fs, journal)?.give_to(&*sink, output)?;
-        sink.sync().or_cannot("sync", output)?;
-        drop(sink);
-        let _lock = self.engine.lock(file, LockKind::Exclusive)?;
-        let name = claim(fs, file, Access::Delete)?;
-        let new_name = NewName { file: new_file.into(), name, replaces: cloned_from.is_some() };
-        commit(&verified, &[new_name], |step| match (step, cloned_from) {
-            (CommitStep::BeforeRename(_), Some(before)) => {
-                identity::check_unchanged(fs, file, before)
-            }
-            _ => Ok(()),
-        })
+    /// The later shards that this edit changes.
+    pub fn later(&self) -> Vec<Patch<'_>> {
+        let shards = self.record.later.iter().zip(&self.later_files);
+        let all = shards.map(|(shard, file)| Patch { file, record: &shard.record, ..self.first() });
+        all.filter(|patch| patch.record.changes_file()).collect()
     }
 
-    /// An earlier run may have renamed or removed a file, and then been killed.
-    pub fn sync_names(&self) -> Result<()> {
-        self.engine.fs.sync_folder_of(&self.paths.file)
-    }
-
-    /// An undo file may be replaced or removed only if this record has the same original. An update
-    /// brings a new original, and replaces the undo file that was current when it began.
+    /// An undo file may be replaced or removed only if this record has the same originals. An update
+    /// brings a new original of the first file, and replaces the undo file that was current when it began.
     fn may_replace_undo_file(&self) -> Result<bool> {
-        let undo = &self.paths.undo;
-        Ok(match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
-            None => true,
-            Some(StoredRecord::Whole(old)) if old.first.original == self.record.original => true,
-            Some(StoredRecord::Whole(old)) => {
-                let old = old.first;
-                let before = self.record.bytes_of(&self.record.before);
-                let was_current = old.bytes_of(&old.after) == before || old.original == before;
-                self.record.flags.are_of_update() && was_current
-            }
-            Some(_) => false,
-        })
+        let (undo, new) = (&self.paths.undo, &self.record.first);
+        let old = match StoredRecord::read(self.engine.fs, undo).or_cannot("read", undo)? {
+            None => return Ok(true),
+            Some(StoredRecord::Whole(old)) => old,
+            Some(_) => return Ok(false),
+        };
+        let is_kept = |shard: &LaterShard| {
+            let new = self.record.record_of(shard.index);
+            shard.record.restores_original()
+                || new.is_some_and(|new| new.original == shard.record.original)
+        };
+        if !old.later.iter().all(is_kept) {
+            return Ok(false);
+        }
+        let old = &old.first;
+        if old.original == new.original {
+            return Ok(true);
+        }
+        let before = new.bytes_of(&new.before);
+        let was_current = old.bytes_of(&old.after) == before || old.original == before;
+        Ok(new.flags.are_of_update() && was_current)
     }
 }
 
@@ -208,17 +190,4 @@ fn check_edit_has_not_begun(Engine { fs, .. }: Engine<'_>, paths: &EditPaths) ->
         return Ok(());
     }
     Err(StoredRecord::Broken.fault_of_journal(paths).expect("a broken journal is a fault").into())
-}
-
-/// Whether a new file, which its job has verified, still has the header and the samples of the record.
-struct SampledVersion(bool);
-
-impl Evidence for SampledVersion {
-    fn allows_commit(&self) -> bool {
-        self.0
-    }
-
-    fn allows_release(&self) -> bool {
-        false
-    }
 }

@@ -10,7 +10,7 @@ use crate::format::MAGIC;
 use crate::job::Writable;
 use crate::model::edits::{EditRecord, Prefix, samples_match};
 use crate::record::is_text;
-use crate::storage::{IoMode, Sink, is_on_device, write_verified};
+use crate::storage::{FileSystem, IoMode, Sink, is_on_device, write_verified};
 use crate::{Code, Error, Finding};
 
 /// This stands in the place of the magic while a file is being patched.
@@ -29,37 +29,19 @@ pub(crate) struct Patch<'a> {
 impl Patch<'_> {
     /// `target` is the record's `before` or `after`.
     pub fn patch_to(&self, file: &Writable<'_>, target: &Prefix) -> Result<()> {
-        let (fs, path) = (self.engine.fs, self.file);
-        let sink = &*file.open(IoMode::Buffered)?;
+        let (path, sink) = (self.file, &*file.open(IoMode::Buffered)?);
         sink.sync().or_cannot("sync", path)?;
         let (start, place) = self.survey()?;
 
         // After a sync that failed, the cache and the device can differ, so both are asked.
         let data_is_in_place = place == DataPlace { start: target.len(), gap: None };
-        let is_in_cache = data_is_in_place && self.file_is(path, target)?;
+        let is_there = data_is_in_place && self.file_is(path, target)?;
         let mut prefix = target.to_vec(&self.record.original);
-        if is_in_cache && is_on_device(sink, &prefix) {
+        if is_there && is_on_device(sink, &prefix) {
             return Ok(());
         }
+        self.write_hidden(sink, (&start, &place), &mut prefix)?;
 
-        // A file that starts with zeros starts with the hole of a shift, which needs no mark.
-        if !start.starts_with(&[0; MAGIC.len()]) {
-            write_verified(sink, path, 0, &PATCHING_MARK)?;
-        }
-        if self.record.data_len == 0 {
-            sink.set_len(target.len()).or_cannot("write", path)?;
-        } else {
-            self.close_gap(sink, &place)?;
-            shift(sink, path, place.start, target.len(), self.record.data_len)?;
-        }
-        prefix[..MAGIC.len()].copy_from_slice(&PATCHING_MARK);
-        write_verified(sink, path, 0, &prefix)?;
-
-        let len = fs.stat(path).or_cannot("check", path)?.len;
-        let has_its_data = samples_match(fs, path, &self.record.samples, |at| target.len() + at)?;
-        if len != self.record.file_len(target) || !has_its_data {
-            return Err(Finding::read_back_mismatch(path).into());
-        }
         // The device writes the whole block around the magic again, so more than that is read back.
         prefix[..MAGIC.len()].copy_from_slice(&MAGIC);
         sink.write_at(0, &MAGIC).or_cannot("write", path)?;
@@ -67,6 +49,46 @@ impl Patch<'_> {
         if !is_on_device(sink, &prefix[..prefix.len().min(64 << 10)]) {
             // The file must not pass for a model, and the mismatch is the error worth reporting.
             let _ = write_verified(sink, path, 0, &PATCHING_MARK);
+            return Err(Finding::read_back_mismatch(path).into());
+        }
+        Ok(())
+    }
+
+    /// The same, but the file stays without its magic until [`patch_to`](Self::patch_to) is called.
+    pub fn patch_hidden(&self, file: &Writable<'_>, target: &Prefix) -> Result<()> {
+        let sink = &*file.open(IoMode::Buffered)?;
+        sink.sync().or_cannot("sync", self.file)?;
+        let (start, place) = self.survey()?;
+        self.write_hidden(sink, (&start, &place), &mut target.to_vec(&self.record.original))
+    }
+
+    /// Leaves the file with this prefix, but with the mark in the place of its magic.
+    fn write_hidden(
+        &self,
+        sink: &dyn Sink,
+        (start, place): (&[u8], &DataPlace),
+        prefix: &mut [u8],
+    ) -> Result<()> {
+        let (fs, path, data_start) = (self.engine.fs, self.file, prefix.len() as u64);
+        // A file that starts with zeros starts with the hole of a shift, which needs no mark.
+        if !start.starts_with(&[0; MAGIC.len()]) {
+            write_verified(sink, path, 0, &PATCHING_MARK)?;
+        }
+        if self.record.data_len == 0 {
+            sink.set_len(data_start).or_cannot("write", path)?;
+            sink.sync().or_cannot("sync", path)?;
+        } else {
+            self.close_gap(sink, place)?;
+            shift(sink, path, place.start, data_start, self.record.data_len)?;
+        }
+        prefix[..MAGIC.len()].copy_from_slice(&PATCHING_MARK);
+        if !is_in_cache(fs, path, prefix)? || !is_on_device(sink, prefix) {
+            write_verified(sink, path, 0, prefix)?;
+        }
+
+        let len = fs.stat(path).or_cannot("check", path)?.len;
+        let has_its_data = samples_match(fs, path, &self.record.samples, |at| data_start + at)?;
+        if len != data_start + self.record.data_len || !has_its_data {
             return Err(Finding::read_back_mismatch(path).into());
         }
         Ok(())
@@ -127,6 +149,22 @@ impl Patch<'_> {
             ))
             .into()
     }
+}
+
+/// Whether a plain read finds these bytes at the start of the file. A header can be long, so this
+/// reads a part at a time.
+fn is_in_cache(fs: &dyn FileSystem, path: &Path, bytes: &[u8]) -> Result<bool> {
+    const STEP: usize = 64 << 10;
+    let (source, mut found) =
+        (fs.open(path, IoMode::Buffered).or_cannot("read", path)?, Vec::new());
+    for (offset, expected) in (0..).step_by(STEP).zip(bytes.chunks(STEP)) {
+        found.resize(expected.len(), 0);
+        source.read_at(offset, &mut found).or_cannot("read", path)?;
+        if found != expected {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Moves the start of the data. Only bytes of the header are removed, and the journal has those.

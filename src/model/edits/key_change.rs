@@ -79,6 +79,11 @@ pub(crate) fn with_changes<'k>(
     changed
 }
 
+/// Whether a key gets another name.
+pub(crate) fn renames_a_key(changes: &[KeyChange]) -> bool {
+    changes.windows(2).any(|pair| pair[0].is_renamed_by(&pair[1]))
+}
+
 /// The changes to those keys of which a later shard has its own copy.
 pub(crate) fn changes_for_later_shard(header: &Header, changes: &[KeyChange]) -> Vec<KeyChange> {
     let has_key = |change: &KeyChange| header.get(change.name()).is_some();

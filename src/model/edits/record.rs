@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use super::key_change::{KeyChange, changes_between};
 use super::prefix::Prefix;
+use super::tensor_change::{TensorChange, TensorChangeKind};
 use crate::format::{Header, Tensor};
 use crate::record::OwnFile;
 
 /// How an edit gets the new header into the file. They are listed from the cheapest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum EditMethod {
     /// The new header is written over the old one.
@@ -143,6 +144,17 @@ impl EditRecord {
         self.after == self.original_prefix()
     }
 
+    /// An edit of a set also keeps the records of the shards that it does not change.
+    pub fn changes_file(&self) -> bool {
+        self.before != self.after
+    }
+
+    /// The record of a file that has this prefix, and keeps it.
+    pub fn staying_at(&self, prefix: &Prefix) -> Self {
+        let (before, after, method) = (prefix.clone(), prefix.clone(), EditMethod::Overwrite);
+        Self { before, after, method, stored_ranges: Vec::new(), ..self.clone() }
+    }
+
     /// The prefix that the file had when this checksum was first seen.
     pub fn first_seen(&self, sha256: &[u8; 32]) -> &Prefix {
         let known = self.checksums.iter().find(|(known, _)| known == sha256);
@@ -190,6 +202,36 @@ impl EditRecord {
             _ => Vec::new(),
         }
     }
+
+    /// The tensors that all the user's edits together have renamed.
+    pub fn user_renames(&self) -> Vec<TensorChange> {
+        self.renames_since(&self.original_prefix())
+    }
+
+    pub fn renames_tensors(&self) -> bool {
+        !self.user_renames().is_empty()
+    }
+
+    /// The tensors that have other names after this edit than in an earlier version.
+    pub fn renames_since(&self, earlier: &Prefix) -> Vec<TensorChange> {
+        match (self.header_of(earlier), self.header_of(&self.after)) {
+            (Some(old), Some(new)) => renames_between(&old, &new),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// An edit leaves each tensor in its place in the table, so that place shows which is which.
+pub(crate) fn renames_between(old: &Header, new: &Header) -> Vec<TensorChange> {
+    let renamed = old.tensors().zip(new.tensors()).filter(|(old, new)| old.name() != new.name());
+    let change = |(old, new): (Tensor<'_>, Tensor<'_>)| TensorChange {
+        kind: TensorChangeKind::Renamed,
+        old: Some(old.name().into()),
+        new: Some(new.name().into()),
+        donor_name: None,
+        bytes: new.byte_size().unwrap_or(0),
+    };
+    renamed.map(change).collect()
 }
 
 /// The names of the files that an edit makes beside the file that it changes.

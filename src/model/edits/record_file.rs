@@ -136,7 +136,7 @@ impl StoredRecord {
 pub(crate) fn current_edits(
     fs: &dyn FileSystem,
     first: &Path,
-    is_current: impl Fn(usize, &EditRecord) -> io::Result<bool>,
+    mut is_current: impl FnMut(usize, &EditRecord) -> io::Result<bool>,
     findings: &mut Vec<Finding>,
 ) -> Result<Edits> {
     let mut edits = Edits::new();
@@ -148,7 +148,7 @@ pub(crate) fn current_edits(
     for path in [&journal, &undo] {
         match StoredRecord::read(fs, path).or_cannot("read", path)? {
             Some(StoredRecord::Whole(set)) => {
-                edits.extend(set.into_edits(&is_current).or_cannot("read", first)?);
+                edits.extend(set.into_edits(&mut is_current).or_cannot("read", first)?);
             }
             Some(stored) if *path == undo => findings.extend(stored.why_unusable(path)),
             _ => {}

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 
+use super::key_change::KeyChange;
 use super::record::EditRecord;
+use super::tensor_change::TensorChange;
 
 /// The record of each edited file, by the file's place in the model, from 0.
 pub(crate) type Edits = BTreeMap<usize, EditRecord>;
@@ -44,7 +46,7 @@ impl SetRecord {
     /// The records that `is_wanted` accepts, given the place of their file.
     pub fn into_edits(
         self,
-        is_wanted: impl Fn(usize, &EditRecord) -> io::Result<bool>,
+        mut is_wanted: impl FnMut(usize, &EditRecord) -> io::Result<bool>,
     ) -> io::Result<Edits> {
         let (later, mut edits) = (self.later.into_iter(), Edits::new());
         for (index, record) in
@@ -55,5 +57,28 @@ impl SetRecord {
             }
         }
         Ok(edits)
+    }
+
+    pub fn records_mut(&mut self) -> impl Iterator<Item = (usize, &mut EditRecord)> {
+        let later = self.later.iter_mut().map(|shard| (shard.index, &mut shard.record));
+        [(0, &mut self.first)].into_iter().chain(later)
+    }
+
+    pub fn record_of(&self, index: usize) -> Option<&EditRecord> {
+        self.records().find(|(own, _)| *own == index).map(|(_, record)| record)
+    }
+
+    pub fn restores_original(&self) -> bool {
+        self.records().all(|(_, record)| record.restores_original())
+    }
+
+    /// The keys that this very edit changes.
+    pub fn last_changes(&self) -> Vec<KeyChange> {
+        self.first.changes_since(&self.first.before)
+    }
+
+    /// The tensors that this very edit renames.
+    pub fn last_renames(&self) -> Vec<TensorChange> {
+        self.records().flat_map(|(_, it)| it.renames_since(&it.before)).collect()
     }
 }

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::key_change::KeyChange;
-use super::record::{ChangeFlags, EditPaths, EditRecord};
-use crate::display::Escaped;
+use super::record::{ChangeFlags, EditPaths};
+use super::set_record::SetRecord;
+use crate::display::{Count, Escaped};
 use crate::error::{IoContext, Result};
 use crate::record::OwnFile;
 use crate::remedy::{Flag, Invocation, Remedy};
+use crate::source::MemberName;
 use crate::storage::{Capabilities, FileKind, FileSystem};
 use crate::{Code, Finding};
 
@@ -19,6 +21,7 @@ pub(crate) fn explain_edit(
     changes: &[KeyChange],
     state: Option<String>,
 ) -> Finding {
+    let file = &*file_with_the_journal(fs, file);
     let journal = EditPaths::of(file).journal;
     let verb = if flags.are_of_update() { "update" } else { "edit" };
     let message = format!("the {verb} of {} is unfinished", Escaped::path(file));
@@ -36,6 +39,37 @@ pub(crate) fn explain_edit(
         .detail(format!("{keep_journal} or undo the edit"))
         .remedy(Remedy::Finish(invocation.clone().flag(Flag::Resume)))
         .remedy(Remedy::Undo(invocation))
+}
+
+/// The job that rewrites a later shard knows only that file, but the journal of its edit is the set's.
+fn file_with_the_journal(fs: &dyn FileSystem, file: &Path) -> PathBuf {
+    let has_journal = |file: &Path| fs.stat_link(&EditPaths::of(file).journal).is_ok();
+    match MemberName::of(file).map(|name| file.with_file_name(name.sibling(1))) {
+        Some(first) if !has_journal(file) && has_journal(&first) => first,
+        _ => file.to_owned(),
+    }
+}
+
+impl SetRecord {
+    /// The finding for this record as the journal beside `first`.
+    pub fn explain(&self, fs: &dyn FileSystem, first: &Path) -> Finding {
+        let later = self.later.iter().map(|shard| first.with_file_name(&shard.name));
+        let mut all_paths =
+            [first.to_owned()].into_iter().chain(later).map(|it| EditPaths::of(&it));
+        let is_replacing =
+            |paths: &EditPaths| fs.stat(&paths.file).is_err() && fs.stat(&paths.output).is_ok();
+        let state = all_paths.find(is_replacing).map(|paths| {
+            format!(
+                "do not delete {}: it is the only copy of the file",
+                Escaped::path(&paths.output)
+            )
+        });
+        let mut finding = explain_edit(fs, first, &self.first.flags, &self.last_changes(), state);
+        if let count @ 1.. = self.last_renames().len() {
+            finding.details.insert(0, format!("it renames {}", Count::from(count).of("tensor")));
+        }
+        finding
+    }
 }
 
 /// The command that finishes a job does not show its changes, so this line names them.
@@ -57,7 +91,7 @@ pub(crate) fn explain_unfinished_edits(
     let is_symptom = |finding: &Finding| {
         finding.is_error() && (finding.code.exit_status() == 1 || finding.code == Code::NoSuchPath)
     };
-    // An edit changes one file, and the errors about that file come early.
+    // An edit that has begun hides the first file, and the errors about that file come early.
     let symptoms = findings.iter().filter(|finding| is_symptom(finding)).take(3);
     let mut at_fault = symptoms.filter_map(|finding| finding.file.as_deref());
     // The errors stand as they are if a journal cannot be read.
@@ -95,10 +129,5 @@ fn unfinished_edit_of(fs: &dyn FileSystem, file: &Path) -> Result<Option<Finding
             None => return Ok(None),
         }
     }
-    let Some(record) = EditRecord::read(fs, &paths.journal)? else { return Ok(None) };
-    let has_only_copy = fs.stat(&paths.file).is_err() && fs.stat(&paths.output).is_ok();
-    let state =
-        format!("do not delete {}: it is the only copy of the file", Escaped::path(&paths.output));
-    let changes = record.changes_since(&record.before);
-    Ok(Some(explain_edit(fs, &paths.file, &record.flags, &changes, has_only_copy.then_some(state))))
+    Ok(SetRecord::read(fs, &paths.journal)?.map(|record| record.explain(fs, &paths.file)))
 }

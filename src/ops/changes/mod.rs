@@ -22,6 +22,7 @@ pub use change::Change;
 pub(super) use change::spell;
 pub(super) use keys::can_remove;
 pub(crate) use quoting::text_for_a_shell;
+pub(super) use renames::{Rename, would_rename_again};
 pub(super) use resolve::{Resolved, Resolver};
 pub(super) use review::brings_chat_finding;
 pub(super) use sources::Sources;

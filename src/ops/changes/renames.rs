@@ -2,25 +2,36 @@
 
 use std::collections::HashSet;
 
+use globset::Glob;
+
+use super::change::Change;
 use super::keys::check_may_change;
 use super::table::Table;
 use crate::check::{missing_tensor, near_keys};
 use crate::display::Escaped;
 use crate::error::Result;
-use crate::format::{Key, OwnedKey, OwnedValue};
+use crate::format::{Header, Key, OwnedKey, OwnedValue};
 use crate::model::Model;
-use crate::model::edits::{KeyChange, TensorChangeKind};
+use crate::model::edits::{KeyChange, TensorChange, TensorChangeKind};
 use crate::remedy::{Flag, phrase, verb};
 use crate::{Code, Error, Finding};
 
 /// Each `*` of `old` stands for any text, which takes the place of the same `*` in `new`.
 #[derive(Clone, Copy)]
-pub(super) struct Rename<'a> {
+pub(crate) struct Rename<'a> {
     pub old: &'a str,
     pub new: &'a str,
 }
 
-impl Rename<'_> {
+impl<'a> Rename<'a> {
+    pub fn among(changes: &'a [Change]) -> Vec<Self> {
+        let rename = |change: &'a Change| match change {
+            Change::Rename { old, new } => Some(Self { old, new }),
+            _ => None,
+        };
+        changes.iter().filter_map(rename).collect()
+    }
+
     pub fn check(self) -> Result<(), Finding> {
         let stars = |text: &str| text.matches('*').count();
         let (fault, hint) = if self.old.is_empty() || self.new.is_empty() {
@@ -55,6 +66,16 @@ impl Rename<'_> {
         rest.is_empty().then_some(renamed)
     }
 
+    /// Whether the model has such a name, or had one before an edit.
+    pub fn fits(self, model: &Model) -> bool {
+        model.shards.iter().any(|shard| self.fits_header(&shard.header)) || self.was_made(model)
+    }
+
+    fn fits_header(self, header: &Header) -> bool {
+        header.keys().any(|key| self.apply(key.name()).is_some())
+            || header.tensors().any(|tensor| self.apply(tensor.name()).is_some())
+    }
+
     /// Whether the model had such a name before an edit. The same command must succeed a second
     /// time, because that is how an edit is resumed.
     fn was_made(self, model: &Model) -> bool {
@@ -62,10 +83,7 @@ impl Rename<'_> {
             .edits
             .values()
             .flat_map(|record| [record.original_header(), record.header_of(&record.before)]);
-        versions.flatten().any(|old| {
-            old.keys().any(|key| self.apply(key.name()).is_some())
-                || old.tensors().any(|tensor| self.apply(tensor.name()).is_some())
-        })
+        versions.flatten().any(|old| self.fits_header(&old))
     }
 
     fn matches_nothing(self, model: &Model) -> Finding {
@@ -112,6 +130,30 @@ pub(super) fn rename(
     problems.extend(rename_tensors(model, renames, table).err());
     let changes = rename_keys(model, &of_keys, keys).map_err(|problem| problems.push(problem));
     Error::unless_empty(problems).map(|()| changes.unwrap_or_default())
+}
+
+/// Whether the same `changes` would rename or remove a name that their renames have given.
+pub(crate) fn would_rename_again(
+    changes: &[Change],
+    keys: &[KeyChange],
+    tensors: &[TensorChange],
+) -> bool {
+    let renames = Rename::among(changes);
+    let new_keys = keys.iter().filter(|key| key.new_value().is_some()).map(KeyChange::name);
+    let is_removed = |name: &[u8]| {
+        let name = String::from_utf8_lossy(name);
+        changes.iter().any(|change| match change {
+            Change::Remove(pattern) => {
+                *pattern == name
+                    || Glob::new(pattern).is_ok_and(|it| it.compile_matcher().is_match(&*name))
+            }
+            _ => false,
+        })
+    };
+    let mut new_names = tensors.iter().filter_map(TensorChange::new_name).chain(new_keys.clone());
+    !renames.is_empty()
+        && (new_names.any(|name| new_name(&renames, name).is_some())
+            || new_keys.clone().any(is_removed))
 }
 
 fn new_name(renames: &[Rename<'_>], name: &[u8]) -> Option<Vec<u8>> {

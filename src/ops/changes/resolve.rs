@@ -74,10 +74,7 @@ impl<'a> Resolver<'a> {
 
         let mut table = Table::of(model);
         self.drop_by_patterns(changes, &mut table)?;
-        let renames = Vec::from_iter(changes.iter().filter_map(|change| match change {
-            Change::Rename { old, new } => Some(Rename { old, new }),
-            _ => None,
-        }));
+        let renames = Rename::among(changes);
         let keys = with_changes(model.keys(), &resolved.keys);
         let renamed_keys = rename(model, &renames, &keys, &mut table)?;
         add_later(&mut resolved.keys, renamed_keys);

@@ -3,7 +3,7 @@
 //! A new checksum must not vouch for damage, so a line gets one only if the file has matched the old
 //! value of that line in this run.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::editor::Editor;
@@ -18,13 +18,37 @@ use crate::engine::{self, Engine, check_lists_renewable, checksum_list, renew_te
 use crate::error::{IoContext, Result};
 use crate::model::Model;
 use crate::model::edits::{EditRecord, VersionHasher};
-use crate::source::DirCache;
-use crate::storage::{FileSystem, folder_of, with_suffix};
+use crate::source::{DirCache, MemberName};
+use crate::storage::{FileSystem, folder_of, leads_to, with_suffix};
 use crate::{Code, Error, Finding};
 
-/// All the known paths that lead to the first file. Its own comes first.
-pub(super) fn names_of(editor: &Editor<'_>, model: &Model) -> Vec<PathBuf> {
-    names_in_lists(&DirCache::new(editor.engine.fs), &model.files[0].path, &editor.links)
+/// One of a model's files, with all the known paths that lead to it. Its own comes first.
+#[derive(Clone)]
+pub(super) struct NamedFile {
+    pub index: usize,
+    pub names: Vec<PathBuf>,
+}
+
+impl NamedFile {
+    pub fn of(editor: &Editor<'_>, model: &Model, index: usize) -> Self {
+        let (fs, file) = (editor.engine.fs, &model.files[index]);
+        let mut links = editor.links.clone();
+        if index > 0 {
+            // The run knows the links to the first file. Those to a later shard lie beside them.
+            let sibling = |link: &PathBuf| {
+                Some(link.with_file_name(MemberName::of(link)?.sibling(index as u64 + 1)))
+            };
+            let siblings = editor.links.iter().filter_map(sibling);
+            links = siblings.filter(|link| leads_to(fs, link, &file.stat)).collect();
+        }
+        Self { index, names: names_in_lists(&DirCache::new(fs), &file.path, &links) }
+    }
+
+    /// The first file, and each later shard that has edits or is about to get some.
+    pub fn all(editor: &Editor<'_>, model: &Model) -> Vec<Self> {
+        let indexes = [&0].into_iter().chain(model.edits.keys()).chain(&editor.to_change);
+        BTreeSet::from_iter(indexes).into_iter().map(|&it| Self::of(editor, model, it)).collect()
+    }
 }
 
 fn listed(fs: &dyn FileSystem, names: &[PathBuf]) -> Vec<Published> {
@@ -32,24 +56,32 @@ fn listed(fs: &dyn FileSystem, names: &[PathBuf]) -> Vec<Published> {
     names.iter().flat_map(|name| Checksums::listed_for(&dirs, name)).collect()
 }
 
-/// What the lists say of the first file, and what a downloader has recorded for a link to it.
-fn under_all_names(fs: &dyn FileSystem, model: &Model, names: &[PathBuf]) -> Vec<Published> {
-    let (dirs, first) = (DirCache::new(fs), &model.files[0]);
+/// What the lists say of the file, and what a downloader has recorded for a link to it.
+fn under_all_names(fs: &dyn FileSystem, model: &Model, file: &NamedFile) -> Vec<Published> {
+    let (dirs, own) = (DirCache::new(fs), &model.files[file.index]);
     let recorded = |link: &PathBuf| {
-        Checksums::recorded_for(&dirs, &InputFile { path: link.clone(), ..first.clone() })
+        Checksums::recorded_for(&dirs, &InputFile { path: link.clone(), ..own.clone() })
     };
-    let mut all = listed(fs, names);
-    all.extend(names[1..].iter().filter_map(recorded));
-    all.iter_mut().for_each(|published| published.file_has_edit_record = model.is_edited());
+    let mut all = listed(fs, &file.names);
+    all.extend(file.names[1..].iter().filter_map(recorded));
+    let is_edited = model.edits_of(file.index).is_some();
+    all.iter_mut().for_each(|published| published.file_has_edit_record = is_edited);
     all
 }
 
-/// From the publisher's records, and from the lists near the first file.
-pub(super) fn known_checksums(editor: &Editor<'_>, model: &Model) -> Vec<Sha256> {
-    let fs = editor.engine.fs;
-    let first = Checksums::find(&DirCache::new(fs), model, None).per_file.swap_remove(0);
-    let all = first.into_iter().chain(under_all_names(fs, model, &names_of(editor, model)));
-    all.map(|published| published.sha256).collect()
+/// From the model's own `checksums`, and from the lists near the file with this index.
+pub(super) fn known_checksums(
+    editor: &Editor<'_>,
+    (model, index): (&Model, usize),
+    checksums: &Checksums,
+) -> Vec<Sha256> {
+    let listed = under_all_names(editor.engine.fs, model, &NamedFile::of(editor, model, index));
+    checksums.per_file[index].iter().chain(&listed).map(|published| published.sha256).collect()
+}
+
+/// The names of all these files.
+pub(super) fn names_of<'f>(files: impl IntoIterator<Item = &'f NamedFile>) -> Vec<PathBuf> {
+    files.into_iter().flat_map(|file| file.names.clone()).collect()
 }
 
 /// The lists that have a checksum from before the edit.
@@ -74,20 +106,22 @@ pub(super) fn check_can_renew(engine: Engine<'_>, names: &[PathBuf]) -> Result<(
     Err(problem.into())
 }
 
-/// Fails if the lists of the first file could not be renewed, or if none could be made for it.
+/// Fails if the lists of the edited files could not be renewed, or if none could be made for one.
 pub(super) fn check_can_write_checksum(editor: &Editor<'_>, model: &Model) -> Result<()> {
-    let (engine, names) = (editor.engine, &names_of(editor, model));
-    check_can_renew(engine, names)?;
+    let (engine, files) = (editor.engine, &NamedFile::all(editor, model));
+    check_can_renew(engine, &names_of(files))?;
     // An edit of one model goes ahead, and is kept even if its checksum then cannot be written.
     if editor.shared.is_none() {
         return Ok(());
     }
-    if listed(engine.fs, names).is_empty() {
-        let folder = folder_of(&names[0]);
-        engine.fs.check_writable(folder).or_cannot("write to", folder)?;
-        name_of_new_list(engine.fs, &names[0])?;
+    for NamedFile { names, .. } in files {
+        if listed(engine.fs, names).is_empty() {
+            let folder = folder_of(&names[0]);
+            engine.fs.check_writable(folder).or_cannot("write to", folder)?;
+            name_of_new_list(engine.fs, &names[0])?;
+        }
     }
-    checksums_of(editor, model, names).map(drop)
+    checksums_of(editor, model, files).map(drop)
 }
 
 fn name_of_new_list(fs: &dyn FileSystem, file: &Path) -> Result<PathBuf> {
@@ -98,35 +132,39 @@ fn name_of_new_list(fs: &dyn FileSystem, file: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// `--write-checksum`. Every list gets the checksum of the file as it is now, or a list is made.
+/// `--write-checksum`. Every list gets the checksums of the files as they are now, or a list is made.
 pub(super) fn renew_lists(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
-    let names = &names_of(editor, model);
-    check_can_renew(editor.engine, names)?;
-    let sha256 = checked_hash(editor, model, names, VersionHasher::new([], 0))?;
-    put_into_lists(editor, names, Some(sha256), &[])
+    let files = &NamedFile::all(editor, model);
+    check_can_renew(editor.engine, &names_of(files))?;
+    let hashes = checked_hashes(editor, model, files, || VersionHasher::new([], 0))?;
+    put_into_lists(editor, &Vec::from_iter(files.iter().zip(hashes)), &[])
 }
 
-/// Gives all the names of the file any new checksum, and drops the lines of files that are to go.
+/// Gives all the names of these files their new checksums, and drops the lines of files that are to go.
 pub(super) fn put_into_lists(
     editor: &mut Editor<'_>,
-    names: &[PathBuf],
-    sha256: Option<Sha256>,
+    hashes: &[(&NamedFile, Sha256)],
     to_go: &[PathBuf],
 ) -> Result<()> {
-    let engine = editor.engine;
-    let Some(sha256) = sha256 else { return engine::renew_lists(engine, &[], to_go).map(drop) };
-    let lists = outdated_lists(engine.fs, names);
-    if lists.is_empty() && editor.options.write.write_checksum {
-        let path = name_of_new_list(engine.fs, &names[0])?;
-        renew_text(engine, &path, &checksum_list([(&*names[0], sha256)].into_iter()))?;
-        editor.report.renewed_lists.push(path);
+    let (engine, mut lines) = (editor.engine, Vec::new());
+    let lists = outdated_lists(engine.fs, &names_of(hashes.iter().map(|(file, _)| *file)));
+    for &(NamedFile { names, .. }, sha256) in hashes {
+        if editor.options.write.write_checksum && listed(engine.fs, names).is_empty() {
+            let path = name_of_new_list(engine.fs, &names[0])?;
+            renew_text(engine, &path, &checksum_list([(&*names[0], sha256)].into_iter()))?;
+            editor.report.renewed_lists.push(path);
+        }
+        lines.extend(each_with(names, sha256));
     }
-    engine::renew_lists(engine, &each_with(names, sha256), to_go)?;
+    engine::renew_lists(engine, &lines, to_go)?;
     editor.report.renewed_lists.extend(lists);
-    if let Some(output) = editor.reporter.report.outputs.first_mut() {
-        output.sha256 = Some(sha256);
+    for output in &mut editor.reporter.report.outputs {
+        let own = lines.iter().find(|(name, _)| name.file_name() == output.path.file_name());
+        output.sha256 = own.map(|(_, sha256)| *sha256);
     }
-    editor.reporter.report.checksum_file = editor.report.renewed_lists.first().cloned();
+    if !hashes.is_empty() {
+        editor.reporter.report.checksum_file = editor.report.renewed_lists.first().cloned();
+    }
     Ok(())
 }
 
@@ -140,35 +178,45 @@ fn has_renewed_list(fs: &dyn FileSystem, record: &EditRecord, names: &[PathBuf])
 }
 
 pub(super) fn check_can_renew_for_original(editor: &Editor<'_>, model: &Model) -> Result<()> {
-    let (engine, names) = (editor.engine, &names_of(editor, model));
-    if model.edits_of(0).is_some_and(|record| has_renewed_list(engine.fs, record, names)) {
-        check_can_renew(engine, names)?;
+    for (&index, record) in &model.edits {
+        let names = &NamedFile::of(editor, model, index).names;
+        if has_renewed_list(editor.engine.fs, record, names) {
+            check_can_renew(editor.engine, names)?;
+        }
     }
     Ok(())
 }
 
 /// Gives the original's checksum back to the lists that were renewed. This comes before the undo,
 /// because an edited file is accepted with either checksum, and the original only with its own.
-pub(super) fn renew_for_original(editor: &mut Editor<'_>, model: &Model) -> Result<()> {
-    let (engine, names) = (editor.engine, &names_of(editor, model));
-    let Some(record) = model.edits_of(0) else { return Ok(()) };
+pub(super) fn renew_for_original(
+    editor: &mut Editor<'_>,
+    model: &Model,
+    index: usize,
+) -> Result<()> {
+    let (engine, names) = (editor.engine, &NamedFile::of(editor, model, index).names);
+    let Some(record) = model.edits_of(index) else { return Ok(()) };
     if !has_renewed_list(engine.fs, record, names) {
         return Ok(());
     }
-    let hasher = VersionHasher::new([&record.original[..]], record.after.len());
-    let Some(sha256) = unless_mismatch(checked_hash(editor, model, &names[..1], hasher), editor)?
-    else {
+    let hasher = || VersionHasher::new([&record.original[..]], record.after.len());
+    let mut matching = names[..1].to_vec();
+    let own = [NamedFile { index, names: matching.clone() }];
+    let Some(hashes) = unless_mismatch(checked_hashes(editor, model, &own, hasher), editor)? else {
         return Ok(());
     };
     // A link may have led to another file when its line was written. That must not hold up the others.
-    let mut matching = names[..1].to_vec();
     for link in &names[1..] {
-        let (both, none) = ([names[0].clone(), link.clone()], Checksums::none(model));
-        let outcome = check_other_checksums(editor, model, &both, &none, sha256);
+        let both = NamedFile { index, names: vec![names[0].clone(), link.clone()] };
+        let outcome =
+            check_other_checksums(editor, model, &both, &Checksums::none(model), hashes[0]);
         matching.extend(unless_mismatch(outcome, editor)?.map(|()| link.clone()));
     }
-    for list in engine::renew_lists(engine, &each_with(&matching, sha256), &[])? {
-        editor.report.renewed_lists.push(as_shown(engine.fs, &list));
+    for list in engine::renew_lists(engine, &each_with(&matching, hashes[0]), &[])? {
+        let list = as_shown(engine.fs, &list);
+        if !editor.report.renewed_lists.contains(&list) {
+            editor.report.renewed_lists.push(list);
+        }
     }
     Ok(())
 }
@@ -200,7 +248,7 @@ fn record_beside_a_link(dirs: &DirCache<'_>, names: &[PathBuf]) -> Option<Findin
 pub(super) fn checksums_of(
     editor: &Editor<'_>,
     model: &Model,
-    names: &[PathBuf],
+    files: &[NamedFile],
 ) -> Result<Checksums> {
     let (fs, options) = (editor.engine.fs, &editor.options.write);
     let path = options.checksums.as_deref().filter(|_| editor.shared.is_none());
@@ -208,11 +256,14 @@ pub(super) fn checksums_of(
     let given = own_list.as_ref().or(editor.shared.and_then(|shared| shared.given_list.as_ref()));
     let dirs = DirCache::new(fs);
     let mut checksums = Checksums::find(&dirs, model, given);
-    if checksums.per_file[0].is_none() {
-        checksums.per_file[0] = under_all_names(fs, model, names).into_iter().next();
-    }
     let mut findings = std::mem::take(&mut checksums.findings);
-    if !is_given(editor, &checksums) {
+    for file @ NamedFile { index, names } in files {
+        if checksums.per_file[*index].is_none() {
+            checksums.per_file[*index] = under_all_names(fs, model, file).into_iter().next();
+        }
+        if is_given(editor, &checksums, *index) {
+            continue;
+        }
         for flaw in names[1..].iter().flat_map(|link| Checksums::flaws_of_lists(&dirs, link)) {
             if !findings.contains(&flaw) {
                 findings.push(flaw);
@@ -221,12 +272,13 @@ pub(super) fn checksums_of(
     }
 
     // A checksum that could not be read may be the only sign of damage, and would stay outdated.
-    let is_unchecked = checksums.files_not_covered(model).contains(&&*names[0]);
+    let not_covered = checksums.files_not_covered(model);
+    let is_unchecked = files.iter().any(|file| not_covered.contains(&&*file.names[0]));
     let needs_all = editor.options.finalize || options.write_checksum && is_unchecked;
     findings.retain(|finding| finding.is_error() || needs_all && may_hide_a_checksum(finding));
     let mut errors = Vec::from_iter(findings.into_iter().map(Finding::into_error));
     if editor.options.finalize || options.write_checksum {
-        errors.extend(record_beside_a_link(&dirs, names));
+        errors.extend(record_beside_a_link(&dirs, &files[0].names));
     }
     if options.require_checksums {
         errors.extend(checksums.require_all(model));
@@ -245,59 +297,67 @@ fn may_hide_a_checksum(warning: &Finding) -> bool {
     }
 }
 
-/// Whether the checksum of the first file is from the user's own list, which has the last word.
-pub(super) fn is_given(editor: &Editor<'_>, checksums: &Checksums) -> bool {
+/// Whether the checksum of the file with this index is from the user's own list, which has the last word.
+pub(super) fn is_given(editor: &Editor<'_>, checksums: &Checksums, index: usize) -> bool {
     let given = editor.options.write.checksums.as_ref();
-    checksums.per_file[0].as_ref().is_some_and(|published| given == Some(&published.origin))
+    checksums.per_file[index].as_ref().is_some_and(|published| given == Some(&published.origin))
 }
 
-/// The first file has matched `checksums`, and some version of it has the hash `computed`. This reads
+/// The file has matched `checksums`, and some version of it has the hash `computed`. This reads
 /// it again for each other checksum that it has, such as one from between two edits.
 pub(super) fn check_other_checksums(
     editor: &Editor<'_>,
     model: &Model,
-    names: &[PathBuf],
+    file: &NamedFile,
     checksums: &Checksums,
     computed: Sha256,
 ) -> Result<()> {
-    if is_given(editor, checksums) {
+    if is_given(editor, checksums, file.index) {
         return Ok(());
     }
     let Engine { fs, observer, .. } = editor.engine;
     let mut matched = HashSet::from([computed]);
-    matched.extend(checksums.per_file[0].iter().map(|published| published.sha256));
-    for other in under_all_names(fs, model, names) {
+    matched.extend(checksums.per_file[file.index].iter().map(|published| published.sha256));
+    for other in under_all_names(fs, model, file) {
         if matched.insert(other.sha256) {
             let mut only = Checksums::none(model);
-            only.per_file[0] = Some(other);
-            hash_shard(fs, observer, (model, 0), &only, VersionHasher::new([], 0))?;
+            only.per_file[file.index] = Some(other);
+            hash_shard(fs, observer, (model, file.index), &only, VersionHasher::new([], 0))?;
         }
     }
     Ok(())
 }
 
-/// Hashes the first file, and fails unless it matches all its old checksums.
-fn checked_hash(
+/// Hashes each of the files, and fails unless it matches all its old checksums.
+fn checked_hashes(
     editor: &Editor<'_>,
     model: &Model,
-    names: &[PathBuf],
-    hasher: VersionHasher,
-) -> Result<Sha256> {
+    files: &[NamedFile],
+    hasher: impl Fn() -> VersionHasher,
+) -> Result<Vec<Sha256>> {
     let Engine { fs, observer, .. } = editor.engine;
-    let outcome = checksums_of(editor, model, names).and_then(|checksums| {
-        check_resharded_set(Reader { fs, observer, model }, &checksums)?;
-        let sha256 = hash_shard(fs, observer, (model, 0), &checksums, hasher)?;
-        check_other_checksums(editor, model, names, &checksums, sha256).map(|()| sha256)
+    let outcome = checksums_of(editor, model, files).and_then(|checksums| {
+        check_resharded_set(Reader { fs, observer, model }, files, &checksums)?;
+        let hash = |file: &NamedFile| {
+            let sha256 = hash_shard(fs, observer, (model, file.index), &checksums, hasher())?;
+            check_other_checksums(editor, model, file, &checksums, sha256).map(|()| sha256)
+        };
+        files.iter().map(hash).collect()
     });
     outcome.map_err(|error| error.map(|problem| problem.detail("no checksum list was changed")))
 }
 
-/// If the first shard has no checksum of its own, its bytes may belong to a published file that goes
-/// on in later shards. Only the whole set can then show that they are right.
-fn check_resharded_set(reader: Reader<'_>, checksums: &Checksums) -> Result<()> {
+/// If a shard has no checksum of its own, its bytes may belong to a published file that goes on in
+/// other shards. Only the whole set can then show that they are right.
+fn check_resharded_set(
+    reader: Reader<'_>,
+    files: &[NamedFile],
+    checksums: &Checksums,
+) -> Result<()> {
     let shards: Vec<_> = reader.model.shards.iter().collect();
     let rebuilt = checksums.rebuilt.as_ref();
-    if shards.len() == 1 || checksums.per_file[0].is_some() || rebuilt.is_none() {
+    let have_their_own = files.iter().all(|file| checksums.per_file[file.index].is_some());
+    if shards.len() == 1 || have_their_own || rebuilt.is_none() {
         return Ok(());
     }
     let read = reader.examine(&shards, &WantedStages { rebuilt, ..WantedStages::default() })?;

@@ -8,24 +8,24 @@
 //! While the undo file is there, the model passes with its old checksum and with its new one. That
 //! file goes last, so the model passes after a crash at any step, and a rerun takes the steps again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::checks::check_undo_file;
 use super::checksum_lists::{
-    check_can_renew, check_can_write_checksum, check_other_checksums, checksums_of, is_given,
-    names_of, outdated_lists, put_into_lists,
+    NamedFile, check_can_renew, check_can_write_checksum, check_other_checksums, checksums_of,
+    is_given, names_of, outdated_lists, put_into_lists,
 };
 use super::editor::Editor;
-use crate::check::data::{Reader, Vouchers, WantedStages};
+use super::undo_file::check_undo_file;
+use crate::check::data::{DataReport, Reader, Vouchers, WantedStages};
 use crate::checksums::{HeaderState, Origin, Sha256};
 use crate::discover::{InputFile, check_unchanged};
 use crate::engine::{Engine, check_lists_renewable, renew_text};
 use crate::error::{IoContext, Result};
 use crate::job::{self, Access, Claimant, Evidence, Verified, create_folders, nearest_folder};
-use crate::model::Model;
 use crate::model::edits::{EditPaths, EditRecord, PADDING_KEY};
-use crate::ops::changes::brings_chat_finding;
+use crate::model::{Model, Shard};
+use crate::ops::changes::{brings_chat_finding, would_rename_again};
 use crate::remedy::{Flag, phrase};
 use crate::source::{DirCache, WITHDRAWN_RECORD, download_records_against, is_in_store};
 use crate::storage::{FileSystem, Lock, LockKind, folder_of, leads_to};
@@ -48,12 +48,12 @@ pub(super) struct Checked {
     verified: Verified,
     /// The files as they were when they were read.
     files: Vec<InputFile>,
-    /// The names of the first file, whose checksums it has matched.
-    names: Vec<PathBuf>,
-    /// Its checksum in the user's own list.
-    given: Option<Sha256>,
-    /// Of the first file. It is computed only if a list or a record has a use for it.
-    sha256: Option<Sha256>,
+    /// The first file and the edited ones, with the names whose checksums they have matched.
+    named: Vec<NamedFile>,
+    /// Their checksums in the user's own list, by the indexes of the files.
+    given: BTreeMap<usize, Sha256>,
+    /// Their hashes. One is computed only if a list or a record has a use for it.
+    sha256: BTreeMap<usize, Sha256>,
 }
 
 /// The errors that reading a model has found.
@@ -69,12 +69,12 @@ impl Evidence for Faults {
 /// anything to do. `will_change` says that the model is still to be edited.
 pub(super) fn rehearse(editor: &mut Editor<'_>, model: &Model, will_change: bool) -> Result<bool> {
     check_still_works(editor, model)?;
-    let names = &names_of(editor, model);
-    let files = side_files(editor, model, names, will_change, None)?;
+    let named = &NamedFile::all(editor, model);
+    let files = side_files(editor, model, named, will_change, &BTreeMap::new())?;
     let is_edited = will_change || model.is_edited();
     if is_edited || editor.options.write.write_checksum {
-        checksums_of(editor, model, names)?;
-        editor.report.renewed_lists = outdated_lists(editor.engine.fs, names);
+        checksums_of(editor, model, named)?;
+        editor.report.renewed_lists = outdated_lists(editor.engine.fs, &names_of(named));
     }
     editor.report.removed_files = files.to_remove;
     editor.report.withdrawn_records = Vec::from_iter(files.download_records);
@@ -89,6 +89,11 @@ fn check_still_works(editor: &Editor<'_>, model: &Model) -> Result<(), Finding> 
         "would no longer work in llama.cpp"
     } else if brings_chat_finding(model, &report.changes)? {
         "may no longer work in a chat"
+    } else if would_rename_again(&editor.options.write.changes, &report.changes, &report.tensors) {
+        // Only the undo file shows that such a rename has been made, and this run removes that file.
+        let predicate = "would be renamed a second time if this command had to be run again";
+        let hint = phrase!["make the edit without ", Flag::Finalize, " first"];
+        return Err(Finding::about(&model.label, Code::Usage, predicate).hint(hint));
     } else {
         return Ok(());
     };
@@ -97,20 +102,20 @@ fn check_still_works(editor: &Editor<'_>, model: &Model) -> Result<(), Finding> 
     Err(Finding::about(&model.label, Code::WouldNotLoad, predicate).hint(hint))
 }
 
-/// Finds the files that have to change, and fails unless each of them may. `sha256` is that of the
-/// first file, once it has been read.
+/// Finds the files that have to change, and fails unless each of them may. `sha256` has the hashes
+/// of the `named` files, once they have been read.
 fn side_files(
     editor: &Editor<'_>,
     model: &Model,
-    names: &[PathBuf],
+    named: &[NamedFile],
     will_change: bool,
-    sha256: Option<Sha256>,
+    sha256: &BTreeMap<usize, Sha256>,
 ) -> Result<SideFiles> {
     let (engine, first) = (editor.engine, &model.files[0]);
     let (fs, dirs, undo) = (engine.fs, &DirCache::new(engine.fs), EditPaths::of(&first.path).undo);
     let is_edited = will_change || model.is_edited();
     if is_edited {
-        check_is_own_file(fs, first)?;
+        named.iter().try_for_each(|file| check_is_own_file(fs, &model.files[file.index]))?;
     }
     if editor.options.write.write_checksum {
         check_can_write_checksum(editor, model)?;
@@ -123,19 +128,23 @@ fn side_files(
     let _lock = job::lock(fs, &first.path, LockKind::Exclusive)?;
     let mut files = SideFiles { _lock, ..SideFiles::default() };
     if is_edited {
-        check_can_renew(engine, names)?;
+        check_can_renew(engine, &names_of(named))?;
         if let Some(origin) = outdated_origin(dirs, model, will_change)? {
             // A record under another name may have the only checksums of another copy.
-            let named = Origin::named_after(dirs, &first.path);
-            if matches!(named, Ok(Some((own, _))) if own == origin) {
+            let of_first = Origin::named_after(dirs, &first.path);
+            if matches!(of_first, Ok(Some((own, _))) if own == origin) {
                 files.to_remove.push(origin);
             } else {
                 files.kept_origin = Some(origin);
             }
         }
-        for hop in names.iter().flat_map(|name| dirs.hops(name)) {
-            let records = download_records_against(dirs, &hop, &first.stat, sha256);
-            files.download_records.extend(records);
+        let has_edits =
+            |index| model.edits_of(index).is_some() || editor.to_change.contains(&index);
+        for NamedFile { index, names } in named.iter().filter(|file| has_edits(file.index)) {
+            let (stat, sha256) = (&model.files[*index].stat, sha256.get(index).copied());
+            for hop in names.iter().flat_map(|name| dirs.hops(name)) {
+                files.download_records.extend(download_records_against(dirs, &hop, stat, sha256));
+            }
         }
         // A record that could not be read would stay, and would later call the model damaged.
         Error::unless_harmless(&dirs.take_problems())?;
@@ -194,42 +203,60 @@ fn outdated_origin(
     Ok(origin.filter(is_outdated).map(|origin| origin.path))
 }
 
+/// Reads these shards. It fails unless they match the `wanted` checksums, which must be given, and pass
+/// any scan for damage.
+pub(super) fn read_soundly<'m>(
+    editor: &Editor<'m>,
+    model: &'m Model,
+    shards: &[&'m Shard],
+    wanted: &WantedStages<'m>,
+) -> Result<(DataReport<'m>, Verified)> {
+    let Engine { fs, observer, .. } = editor.engine;
+    let mut read = Reader { fs, observer, model }.examine(shards, wanted)?;
+    let checksums = wanted.checksums.expect("the caller gives the checksums");
+    let vouchers = Vouchers::new(model, checksums, &read.matched_files, false)
+        .with_rebuilt(wanted.rebuilt, read.matched_rebuilt);
+    let damage =
+        std::mem::take(&mut read.damage).into_iter().map(|finding| vouchers.judge(finding));
+    let mut faults = Faults([&read.unread[..], &read.checksum_mismatches].concat());
+    faults.0.extend(damage.filter(Finding::is_error));
+    Error::unless_empty(faults.0.clone())?;
+    Ok((read, Verified::by(&faults)?))
+}
+
 /// Reads the model. It fails unless each file matches its checksum, with any edits taken back, and
-/// passes the scan for damage. If `earlier` is from before an edit, only the first file is read again.
+/// passes the scan for damage. If `earlier` is from before an edit, only the edited files are read again.
 pub(super) fn check_data(
     editor: &mut Editor<'_>,
     model: &Model,
     earlier: Option<&Checked>,
 ) -> Result<Checked> {
-    let (Engine { fs, observer, .. }, options) = (editor.engine, &editor.options.write);
-    let names = earlier.map_or_else(|| names_of(editor, model), |earlier| earlier.names.clone());
-    let checksums = checksums_of(editor, model, &names)?;
+    let (fs, options) = (editor.engine.fs, &editor.options.write);
+    let named = earlier.map_or_else(|| NamedFile::all(editor, model), |it| it.named.clone());
+    let indexes = Vec::from_iter(named.iter().map(|file| file.index));
+    let checksums = checksums_of(editor, model, &named)?;
     let mut shards: Vec<_> = model.shards.iter().collect();
     if let Some(earlier) = earlier {
-        check_unchanged(fs, &earlier.files[1..])?;
-        shards.truncate(1);
+        let others = earlier.files.iter().enumerate().filter(|(index, _)| !indexes.contains(index));
+        check_unchanged(fs, others.map(|(_, file)| file))?;
+        shards.retain(|shard| indexes.contains(&shard.files.start));
     }
-    let rebuilt = checksums.rebuilt.as_ref().filter(|_| shards.len() == model.shards.len());
+    let is_of_use = |&index: &usize| checksums.per_file[index].is_some() || options.write_checksum;
     let wanted = WantedStages {
         scan: !options.no_scan && earlier.is_none(),
         checksums: Some(&checksums),
-        rebuilt,
-        file_sha256: Vec::from_iter(
-            (checksums.per_file[0].is_some() || options.write_checksum).then_some(0),
-        ),
+        rebuilt: checksums.rebuilt.as_ref().filter(|_| shards.len() == model.shards.len()),
+        file_sha256: indexes.iter().copied().filter(is_of_use).collect(),
         ..WantedStages::default()
     };
-    let read = Reader { fs, observer, model }.examine(&shards, &wanted)?;
-    let vouchers = Vouchers::new(model, &checksums, &read.matched_files, false)
-        .with_rebuilt(rebuilt, read.matched_rebuilt);
-    let damage = read.damage.into_iter().map(|finding| vouchers.judge(finding));
-    let mut faults = Faults([read.unread, read.checksum_mismatches].concat());
-    faults.0.extend(damage.filter(Finding::is_error));
-    Error::unless_empty(faults.0.clone())?;
+    let (read, verified) = read_soundly(editor, model, &shards, &wanted)?;
+    let sha256 = read.file_sha256;
 
     if earlier.is_none() {
-        if let Some(sha256) = read.file_sha256.get(&0).copied() {
-            check_other_checksums(editor, model, &names, &checksums, sha256)?;
+        for file in &named {
+            if let Some(&computed) = sha256.get(&file.index) {
+                check_other_checksums(editor, model, file, &checksums, computed)?;
+            }
         }
         let report = &mut editor.reporter.report;
         let matched = model.files.len() - checksums.files_not_covered(model).len();
@@ -237,24 +264,31 @@ pub(super) fn check_data(
         report.scanned = wanted.scan;
         editor.report.was_checked = true;
     }
-    let (verified, files) = (Verified::by(&faults)?, model.files.clone());
-    let given = checksums.per_file[0].as_ref().filter(|_| is_given(editor, &checksums));
-    let given = given.map(|published| published.sha256);
-    Ok(Checked { verified, files, names, given, sha256: read.file_sha256.get(&0).copied() })
+    let given = indexes.into_iter().filter(|&index| is_given(editor, &checksums, index));
+    let given =
+        given.filter_map(|it| Some((it, checksums.per_file[it].as_ref()?.sha256))).collect();
+    Ok(Checked { verified, files: model.files.clone(), named, given, sha256 })
 }
 
 pub(super) fn finalize(editor: &mut Editor<'_>, model: &Model, checked: &Checked) -> Result<()> {
     let (engine, fs, options) = (editor.engine, editor.engine.fs, &editor.options.write);
-    let files = side_files(editor, model, &checked.names, false, checked.sha256)?;
+    let files = side_files(editor, model, &checked.named, false, &checked.sha256)?;
     check_unchanged(fs, &checked.files)?;
 
-    let sha256 = checked.sha256.filter(|_| model.is_edited() || options.write_checksum);
-    put_into_lists(editor, &checked.names, sha256, &files.to_remove)?;
+    let needs_hash =
+        |file: &&NamedFile| model.edits_of(file.index).is_some() || options.write_checksum;
+    let to_renew = checked.named.iter().filter(needs_hash);
+    let hashes =
+        Vec::from_iter(to_renew.filter_map(|it| Some((it, *checked.sha256.get(&it.index)?))));
+    put_into_lists(editor, &hashes, &files.to_remove)?;
     // gguf does not change a list that it was only given, since that may be about another copy.
     let renewed = editor.report.renewed_lists.iter().filter_map(|list| fs.stat(list).ok());
     let renewed = Vec::from_iter(renewed);
+    let differs_from_given = |(file, new): &(&NamedFile, Sha256)| {
+        checked.given.get(&file.index).is_some_and(|old| old != new)
+    };
     let is_outdated = |given: &&PathBuf| {
-        checked.given.zip(sha256).is_some_and(|(old, new)| old != new)
+        hashes.iter().any(differs_from_given)
             && !renewed.iter().any(|list| leads_to(fs, given, list))
     };
     editor.report.outdated_lists = options.checksums.iter().filter(is_outdated).cloned().collect();
@@ -270,6 +304,6 @@ pub(super) fn finalize(editor: &mut Editor<'_>, model: &Model, checked: &Checked
         fs.sync_folder_of(path)?;
     }
     editor.report.undo_file = None;
-    editor.report.has_padding = model.shards[0].header.get(PADDING_KEY).is_some();
+    editor.report.has_padding = model.shards.iter().any(|it| it.header.get(PADDING_KEY).is_some());
     Ok(())
 }

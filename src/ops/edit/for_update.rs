@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::editor::{Earlier, Editor, take_up_edit};
-use super::new_prefix::{NewPrefix, replace_prefix};
+use super::editor::Editor;
+use super::new_prefix::replace_prefixes;
+use super::new_record::NewPrefixes;
 use super::options::{EditOptions, EditReport, NewOriginal};
+use super::unfinished::{Earlier, take_up_edit};
 use crate::engine::{Engine, FileLayout};
 use crate::error::Result;
 use crate::format::Header;
@@ -70,9 +72,11 @@ impl HeaderUpdate<'_> {
         padding: Padding,
     ) -> Result<EditReport> {
         let original = &header.raw;
-        let replace_with = |new_prefix: NewPrefix<'_>, may_move: bool| {
+        let replace_with = |new_prefix: &dyn Fn(&FileLayout<'_>) -> Arc<Vec<u8>>,
+                            may_move: bool| {
             let options = EditOptions::new([&model.files[0].path]);
-            let work = |editor: &mut Editor<'_>| replace_prefix(editor, model, new_prefix);
+            let new = NewPrefixes { files: &[0], of: &|_, layout| new_prefix(layout) };
+            let work = |editor: &mut Editor<'_>| replace_prefixes(editor, model, new);
             self.run(options, original.clone(), may_move, work).map(|((), report)| report)
         };
         if padding == Padding::IfThereIsNoRoom && edits.is_empty() {

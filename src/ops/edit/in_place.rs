@@ -1,21 +1,27 @@
 //! The steps of an edit that changes the model's own file, in their order.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 
-use super::checks::{check_set_stays_one, check_undo_file};
+use super::checks::check_set_stays_one;
 use super::checksum_lists::{
-    check_can_renew_for_original, check_can_write_checksum, names_of, outdated_lists, renew_lists,
+    NamedFile, check_can_renew_for_original, check_can_write_checksum, names_of, outdated_lists,
+    renew_lists,
 };
-use super::editor::{Earlier, Editor, open_model, take_up_edit};
-use super::new_prefix::replace_prefix;
-use crate::engine::Engine;
+use super::editor::{Editor, open_model};
+use super::new_prefix::replace_prefixes;
+use super::new_record::NewPrefixes;
+use super::undo_file::check_undo_file;
+use super::unfinished::{Earlier, Prefixes, take_up_edit};
+use crate::engine::{Engine, FileLayout};
 use crate::error::Result;
 use crate::format::Header;
-use crate::model::Model;
-use crate::model::edits::{changes_between, with_changes};
-use crate::ops::changes::{Change, Resolved, Resolver, Sources, with_token_texts};
+use crate::model::edits::{
+    PADDING_KEY, changes_between, changes_for_later_shard, renames_between, with_changes,
+};
+use crate::model::{Model, Shard};
+use crate::ops::changes::{Change, Rename, Resolved, Resolver, Sources, with_token_texts};
 use crate::ops::report::Outcome;
-use crate::plan::header_with_keys;
+use crate::plan::header_with_names;
 use crate::source::{Attempt, store_of};
 
 pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
@@ -27,10 +33,10 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     }
     let (earlier, file) = take_up_edit(editor)?;
     let arguments = file.map_or_else(|| options.model.clone(), |file| vec![file]);
-    let mut fixed_prefix = None;
+    let mut fixed_prefixes = None;
     match (&earlier, options.write.abort) {
         (Earlier::Described, _) => return Ok(()),
-        (Earlier::FinishedInstead(before), true) => fixed_prefix = Some(before.clone()),
+        (Earlier::FinishedInstead(before), true) => fixed_prefixes = Some(before.clone()),
         (Earlier::None, true) => {
             open_model(editor, &arguments)?;
             editor.reporter.report.outcome = Outcome::NothingToUndo;
@@ -49,7 +55,8 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
     let model = open_model(editor, &arguments)?;
     if options.undo {
         editor.report.unused_undo_file = check_undo_file(editor.engine.fs, &model)?;
-        fixed_prefix = model.edits_of(0).map(|record| record.original.clone());
+        let originals = model.edits.iter().map(|(&index, record)| (index, record.original.clone()));
+        fixed_prefixes = model.is_edited().then(|| originals.collect());
     }
     let mut asked_for = options.write.changes.clone();
     if let Some(shared) = editor.shared {
@@ -57,17 +64,16 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
         editor.report.is_passed_over =
             editor.report.other_kind.is_some() && asked_for.is_empty() && !options.no_padding;
     }
-    // Edits that become final have their lists renewed in a later step.
-    let writes_checksum =
-        options.write.write_checksum && !options.finalize && !editor.report.is_passed_over;
+    let writes_checksum = editor.writes_checksum();
     if writes_checksum {
         check_can_write_checksum(editor, &model)?;
     } else if options.undo {
         check_can_renew_for_original(editor, &model)?;
     }
     let resumed = with_token_texts(&model, std::mem::take(&mut editor.reporter.report.changes));
-    let outcome = match fixed_prefix {
-        Some(prefix) => restore(editor, &model, prefix),
+    let resumed_renames = std::mem::take(&mut editor.reporter.report.tensors);
+    let outcome = match fixed_prefixes {
+        Some(prefixes) => restore(editor, &model, &prefixes),
         None if options.undo || options.write.resume => Ok(()),
         None => {
             let was_resumed = matches!(earlier, Earlier::Finished { has_same_sources: true });
@@ -75,6 +81,7 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
         }
     };
     editor.reporter.report.changes.splice(..0, resumed);
+    editor.reporter.report.tensors.splice(..0, resumed_renames);
     outcome?;
     if editor.reporter.report.outcome == Outcome::Unfinished {
         editor.reporter.report.outcome =
@@ -88,7 +95,11 @@ pub(super) fn edit_in_place(editor: &mut Editor<'_>) -> Result<()> {
         return renew_lists(editor, &model);
     }
     if editor.report.undo_file.is_some() {
-        editor.report.outdated_lists = outdated_lists(editor.engine.fs, &names_of(editor, &model));
+        let mut files = NamedFile::all(editor, &model);
+        files.retain(|file| {
+            model.edits_of(file.index).is_some() || editor.to_change.contains(&file.index)
+        });
+        editor.report.outdated_lists = outdated_lists(editor.engine.fs, &names_of(&files));
     }
     Ok(())
 }
@@ -105,41 +116,83 @@ fn change(
     if was_resumed && !editor.shared.is_some_and(|shared| shared.has_several_models) {
         asked_for.retain(|change| !change.is_from_an_address());
     }
+    if has_renamed_already(editor, model) {
+        // A key that was removed may have given its name to another, which must stay.
+        asked_for.retain(|change| !matches!(change, Change::Rename { .. } | Change::Remove(_)));
+    }
     let own_sources = Sources::default();
     let sources = editor.shared.map_or(&own_sources, |shared| &shared.sources);
     let allows_unloadable = options.write.allow_unloadable;
     let resolver = Resolver { fs, observer, model, donor: None, sources, allows_unloadable };
-    let Resolved { keys: changes, tensors, warnings } = match resolver.resolve(&asked_for) {
+    let Resolved { keys, tensors, warnings } = match resolver.resolve(&asked_for) {
         // The journal had the values, so the files that they came from were not needed.
         Err(_) if was_resumed => return Ok(()),
         other => other?,
     };
-    if !tensors.is_empty() {
-        return crate::ops::write_options::misuse(
-            "tensors cannot be renamed in place",
-            "write a copy",
-        );
+    assert!(!tensors.iter().any(|tensor| tensor.moves_data()), "a header cannot move data");
+    // Other values go only into the first shard, which is the one that llama.cpp reads.
+    let reaches_later_shards = !Rename::among(&asked_for).is_empty();
+    if !reaches_later_shards {
+        check_set_stays_one(model, &keys)?;
     }
-    check_set_stays_one(model, &changes)?;
+    let changes_of = |(index, shard): (usize, &Shard)| match index {
+        0 => keys.clone(),
+        _ if reaches_later_shards => changes_for_later_shard(&shard.header, &keys),
+        _ => Vec::new(),
+    };
+    let by_shard = Vec::from_iter(model.shards.iter().enumerate().map(changes_of));
     editor.reporter.note(warnings);
-    if changes.is_empty() && !options.no_padding {
+
+    let names: HashMap<_, _> =
+        tensors.iter().filter_map(|it| it.old_name().zip(it.new_name())).collect();
+    let may_change = |&index: &usize| {
+        let header = &model.shards[index].header;
+        let loses_padding = options.no_padding && (index == 0 || header.get(PADDING_KEY).is_some());
+        loses_padding
+            || !by_shard[index].is_empty()
+            || header.tensors().any(|tensor| names.contains_key(tensor.name()))
+    };
+    let files = Vec::from_iter((0..model.shards.len()).filter(may_change));
+    if files.is_empty() {
         return Ok(());
     }
-    editor.reporter.report.changes = changes.clone();
-    let old = &model.shards[0].header;
-    replace_prefix(editor, model, &|layout| {
-        let header = header_with_keys(old, &with_changes(old.keys(), &changes));
+    (editor.reporter.report.changes, editor.reporter.report.tensors) = (keys, tensors.clone());
+    let new_prefix = |index: usize, layout: &FileLayout<'_>| {
+        let old = &model.shards[index].header;
+        let header = header_with_names(old, &with_changes(old.keys(), &by_shard[index]), &names);
         if options.no_padding {
             layout.unpadded_prefix(header)
         } else {
             layout.padded_prefix(header, tuning.header_room)
         }
-    })
+    };
+    replace_prefixes(editor, model, NewPrefixes { files: &files, of: &new_prefix })
 }
 
-fn restore(editor: &mut Editor<'_>, model: &Model, prefix: Arc<Vec<u8>>) -> Result<()> {
-    let changes = Header::parse_shared(prefix.clone())
-        .map(|header| changes_between(&model.shards[0].header, &header));
-    editor.reporter.report.changes = with_token_texts(model, changes.unwrap_or_default());
-    replace_prefix(editor, model, &|_| prefix.clone())
+/// Whether the last edit was this very command, and it has a rename. A swap of two names fits its own
+/// result. A run that was killed after its commit looks finished, so no second run may rename again.
+fn has_renamed_already(editor: &Editor<'_>, model: &Model) -> bool {
+    let identity = editor.options.flags().identity;
+    !Rename::among(&editor.options.write.changes).is_empty()
+        && model.edits.values().any(|record| record.flags.identity == identity)
+}
+
+fn restore(editor: &mut Editor<'_>, model: &Model, prefixes: &Prefixes) -> Result<()> {
+    let (mut changes, mut renames) = (BTreeMap::new(), Vec::new());
+    for (&index, prefix) in prefixes {
+        let Ok(header) = Header::parse_shared(prefix.clone()) else { continue };
+        let now = &model.shards[index].header;
+        for change in changes_between(now, &header) {
+            changes.entry(change.name().to_vec()).or_insert(change);
+        }
+        renames.extend(renames_between(now, &header));
+    }
+    editor.reporter.report.changes = with_token_texts(model, changes.into_values().collect());
+    editor.reporter.report.tensors = renames;
+    let files = Vec::from_iter(prefixes.keys().copied());
+    replace_prefixes(
+        editor,
+        model,
+        NewPrefixes { files: &files, of: &|index, _| prefixes[&index].clone() },
+    )
 }

@@ -1,231 +1,227 @@
-//! Makes the record of an edit that gives a file a new prefix, checks that it can be carried out, and begins it.
+//! Checks that an edit which gives files new prefixes can be carried out to its end, and begins it.
 
-use std::sync::Arc;
+use std::path::Path;
 
-use super::checks::check_undo_file;
-use super::checksum_lists::{known_checksums, renew_for_original};
-use super::editor::{Editor, is_unsupported, open_model};
+use super::carry_out::is_unsupported;
+use super::checksum_lists::{
+    NamedFile, check_can_write_checksum, checksums_of, renew_for_original,
+};
+use super::editor::{Editor, open_model};
+use super::finalize::read_soundly;
+use super::new_record::{NewPrefixes, new_record};
 use super::options::EditOptions;
 use super::rewrite::{self, RewriteGoal};
 use super::room::Cost;
+use super::undo_file::check_undo_file;
+use crate::check::data::WantedStages;
 use crate::discover::check_unchanged;
-use crate::display::{Escaped, Size};
-use crate::engine::{EditJournal, FileLayout, Space};
-use crate::error::{IoContext, Result};
+use crate::display::{Count, Escaped, Size};
+use crate::engine::{EditJournal, Space};
+use crate::error::Result;
 use crate::job::{Access, lack_of_space};
 use crate::model::Model;
-use crate::model::edits::{EditMethod, EditPaths, EditRecord, Prefix, take_samples};
+use crate::model::edits::{EditMethod, EditPaths, EditRecord, SetRecord};
 use crate::ops::report::Outcome;
 use crate::progress::stop_if_cancelled;
 use crate::storage::{Volume, folder_of};
-use crate::{Code, Finding};
+use crate::{Code, Error, Finding};
 
-pub(super) type NewPrefix<'a> = &'a dyn Fn(&FileLayout<'_>) -> Arc<Vec<u8>>;
-
-pub(super) fn replace_prefix(
+pub(super) fn replace_prefixes(
     editor: &mut Editor<'_>,
     model: &Model,
-    new_prefix: NewPrefix<'_>,
+    new: NewPrefixes<'_>,
 ) -> Result<()> {
-    let error = match try_to_replace_prefix(editor, model, new_prefix, true) {
+    let error = match try_to_replace_prefixes(editor, model, new, true) {
         Err(error) if is_unsupported(&error) && error.problems().len() == 1 => error,
         other => return other,
     };
-    // The failed shift or clone has been rolled back, which has given the file new times.
+    // The failed shift or clone has been rolled back, which has given the files new times.
     let model =
         open_model(editor, std::slice::from_ref(&model.files[0].path)).map_err(|_| error)?;
-    try_to_replace_prefix(editor, &model, new_prefix, false)
+    try_to_replace_prefixes(editor, &model, new, false)
 }
 
-fn try_to_replace_prefix(
+fn try_to_replace_prefixes(
     editor: &mut Editor<'_>,
     model: &Model,
-    new_prefix: NewPrefix<'_>,
+    new: NewPrefixes<'_>,
     may_keep_blocks: bool,
 ) -> Result<()> {
-    let (engine, file, shard) = (editor.engine, &model.files[0], &model.shards[0]);
-    let (fs, path, paths) = (engine.fs, &*file.path, EditPaths::of(&file.path));
-    let mut writable = editor.claim(path)?;
+    let (engine, first) = (editor.engine, &*model.files[0].path);
+    let (fs, paths) = (engine.fs, EditPaths::of(first));
+    let mut writable = editor.claim(first, first)?;
+    claim_later_shards(editor, model, new.files)?;
     check_undo_file(fs, model)?;
     // In a shared folder, the edit could otherwise neither end nor be undone.
-    let claimant = editor.claimant(path)?;
+    let claimant = editor.claimant(first, first)?;
     claimant.claim(&paths.undo, Access::Delete)?;
-    let volume = fs.volume_at(folder_of(path))?;
-    let prefix_len = shard.data_start().min(shard.len);
-    let (data_len, alignment, block) =
-        (shard.len - prefix_len, shard.alignment, volume.block.max(1));
-    let layout = FileLayout { fs, path, prefix_len, data_len, alignment, block, may_keep_blocks };
-    let Some(mut record) = new_record(editor, model, &layout, new_prefix)? else {
+    let volume = fs.volume_at(folder_of(first))?;
+    let Some(mut set) = new_record(editor, model, new, (volume.block.max(1), may_keep_blocks))?
+    else {
         return Ok(());
     };
+    editor.to_change = indexes_where(&set, EditRecord::changes_file);
     editor.warn_if_it_may_be_in_use(&writable);
-    check_unchanged(fs, [file])?;
-    let journal_len = check_space(editor, &paths, &record, &volume)?;
+    let touched = || [&0].into_iter().chain(new.files).map(|&index| &model.files[index]);
+    check_unchanged(fs, touched())?;
+    if editor.writes_checksum() && editor.to_change != [0] {
+        check_can_write_checksum(editor, model)?;
+    }
+    let needed = check_space(editor, &paths, &set, &volume)?;
 
-    if record.method.makes_new_file() {
-        claimant.claim(path, Access::Delete)?;
+    let rewritten = indexes_where(&set, |record| record.method.makes_new_file());
+    if !rewritten.is_empty() {
+        for &index in &rewritten {
+            claimant.claim(&model.files[index].path, Access::Delete)?;
+        }
         // The rehearsal takes this lock itself.
         writable.lock = None;
-        rehearse(editor, &paths, &mut record, (&volume, journal_len))?;
+        // Once a shard has been replaced the edit cannot go back, so the next must not only just fit.
+        let slack = if rewritten.len() > 1 { engine.tuning.slack } else { 0 };
+        for (index, record) in set.records_mut().filter(|(index, _)| rewritten.contains(index)) {
+            let beside = needed.saturating_sub(growth(record, &volume)) + slack;
+            rehearse(editor, &model.files[index].path, record, (&volume, beside))?;
+        }
+        warn_of_moved_data(editor, model, &set);
     }
-    editor.report.method = Some(record.method);
+    editor.report.method = set.records().map(|(_, record)| record.method).max();
     if editor.options.write.dry_run {
         editor.reporter.report.outcome = editor.outcome(Outcome::WouldWrite, Outcome::WouldUndo);
         return Ok(());
     }
-    if record.method.makes_new_file() {
-        writable = editor.claim(path)?;
+    if !rewritten.is_empty() {
+        writable = editor.claim(first, first)?;
+        check_data_of_later_copies(editor, model, &set)?;
     }
-    if record.restores_original() && editor.options.new_original.is_none() {
-        renew_for_original(editor, model)?;
-    }
-    stop_if_cancelled(engine.observer)?;
-    check_unchanged(fs, [file])?;
-    editor.finish(EditJournal::create(engine, paths, record)?, Some(writable))
-}
-
-/// `None` if the file has this prefix already.
-fn new_record(
-    editor: &Editor<'_>,
-    model: &Model,
-    layout: &FileLayout<'_>,
-    new_prefix: NewPrefix<'_>,
-) -> Result<Option<EditRecord>> {
-    let FileLayout { fs, path, prefix_len, data_len, block, .. } = *layout;
-    let (new_original, earlier) = (editor.options.new_original.as_ref(), model.edits_of(0));
-    let read_prefix = || fs.start_of(path, prefix_len).map(Arc::new);
-    let original = match (new_original, earlier) {
-        (Some(new), _) => new.prefix.clone(),
-        (None, Some(earlier)) => earlier.original.clone(),
-        (None, None) => read_prefix()?,
-    };
-    // A prefix can be long, so the new one is reduced to its differences before the old one is read.
-    let after = Prefix::of(&new_prefix(layout), &original);
-    let is_first_edit = new_original.is_none() && earlier.is_none();
-    let old_prefix = if is_first_edit { original.clone() } else { read_prefix()? };
-    let has_new_prefix =
-        old_prefix.len() as u64 == after.len() && after.is_start_of(&old_prefix, &original);
-    if has_new_prefix && original == *earlier.map_or(&old_prefix, |edits| &edits.original) {
-        return Ok(None);
-    }
-    if old_prefix.len() as u64 != prefix_len
-        || !old_prefix.starts_with(model.shards[0].header.as_bytes())
-    {
-        let predicate = "had a different header when it was read a second time";
-        let hint = "wait until nothing else is writing to it, then run this again";
-        return Err(Finding::about(path, Code::InputChanged, predicate).hint(hint).into());
-    }
-    let samples = take_samples(fs, path, &old_prefix, data_len, block)?;
-    let (before, mut checksums) = match (new_original, earlier) {
-        (None, Some(earlier)) => (earlier.after.clone(), earlier.checksums.clone()),
-        _ => (Prefix::of(&old_prefix, &original), Vec::new()),
-    };
-    for sha256 in known_checksums(editor, model) {
-        // The checksums of an old version must not pass for those of the new one.
-        if new_original.is_none() && !checksums.iter().any(|(known, _)| *known == sha256) {
-            checksums.push((sha256, before.clone()));
+    if editor.options.new_original.is_none() {
+        for index in indexes_where(&set, |it| it.changes_file() && it.restores_original()) {
+            renew_for_original(editor, model, index)?;
         }
     }
-    let method = layout.method_for(after.len());
-    let mut stored_ranges = Vec::new();
-    if method == EditMethod::Shift {
-        stored_ranges = fs.stored_ranges(path).or_cannot("check", path)?;
-    }
-
-    let flags = editor.options.flags();
-    Ok(Some(EditRecord {
-        original,
-        data_len,
-        before,
-        after,
-        method,
-        flags,
-        block,
-        samples,
-        stored_ranges,
-        checksums,
-    }))
+    stop_if_cancelled(engine.observer)?;
+    check_unchanged(fs, touched())?;
+    editor.finish(EditJournal::create(engine, paths, set)?, Some(writable))
 }
 
-/// Returns the space that the journal takes.
+fn indexes_where(set: &SetRecord, is_meant: impl Fn(&EditRecord) -> bool) -> Vec<usize> {
+    set.records().filter(|(_, record)| is_meant(record)).map(|(index, _)| index).collect()
+}
+
+/// Each is claimed again when its turn comes, so that the open files do not grow with the set.
+fn claim_later_shards(editor: &Editor<'_>, model: &Model, files: &[usize]) -> Result<()> {
+    let later = files.iter().filter(|&&index| index > 0);
+    let claim = |&index: &usize| editor.claim(&model.files[0].path, &model.files[index].path).err();
+    Error::unless_empty(later.filter_map(claim).flat_map(Error::into_problems).collect())
+}
+
+/// The space that a file takes in addition once it has its new header.
+fn growth(record: &EditRecord, volume: &Volume) -> u64 {
+    // A file system with snapshots writes the new header to new blocks before it frees the old ones.
+    let reused = if volume.traits.has_snapshots { 0 } else { record.before.len() };
+    record.after.len().saturating_sub(reused)
+}
+
+/// Returns the space that the journal and the new headers take.
 fn check_space(
     editor: &mut Editor<'_>,
     paths: &EditPaths,
-    record: &EditRecord,
+    set: &SetRecord,
     volume: &Volume,
 ) -> Result<u64> {
-    let journal_len = (record.encode().len() as u64).next_multiple_of(record.block);
-    // A file system with snapshots writes the new header to new blocks before it frees the old ones.
-    let reused = if volume.traits.has_snapshots { 0 } else { record.before.len() };
-    let needed = journal_len + record.after.len().saturating_sub(reused);
+    let journal_len = (set.encode().len() as u64).next_multiple_of(set.first.block);
+    let changed = set.records().filter(|(index, record)| *index == 0 || record.changes_file());
+    let needed = journal_len + changed.map(|(_, record)| growth(record, volume)).sum::<u64>();
     // The journal takes the place of any earlier undo file, and an undo leaves none.
     let old_undo = editor.engine.fs.entry(&paths.undo)?.map_or(0, |stat| stat.len);
-    let returned = old_undo + if record.restores_original() { journal_len } else { 0 };
+    let returned = old_undo + if set.restores_original() { journal_len } else { 0 };
     let afterwards = needed.saturating_sub(returned);
     editor.cost = Some(Cost { volume: volume.clone(), at_peak: needed, afterwards });
-    check_room(paths, volume, needed).map(|()| journal_len)
+    check_room(&paths.file, volume, needed).map(|()| needed)
 }
 
-fn check_room(paths: &EditPaths, volume: &Volume, needed: u64) -> Result<()> {
-    let purpose = format!(" to edit {}", Escaped::path(&paths.file));
+fn check_room(file: &Path, volume: &Volume, needed: u64) -> Result<()> {
+    let purpose = format!(" to edit {}", Escaped::path(file));
     match lack_of_space(volume, needed, &purpose, "the edit needs") {
-        Some(problem) => Err(problem.in_file(&paths.file).into()),
+        Some(problem) => Err(problem.in_file(file).into()),
         None => Ok(()),
     }
 }
 
-/// Makes the checks of the job that writes the new file, and says what that job will cost.
+/// Makes the checks of the job that writes the new file, and chooses a move if a copy has no room.
+/// The job knows nothing of the journal and the other shards, which take `beside` bytes when it runs.
 fn rehearse(
     editor: &mut Editor<'_>,
-    paths: &EditPaths,
+    file: &Path,
     record: &mut EditRecord,
-    (volume, journal_len): (&Volume, u64),
+    (volume, beside): (&Volume, u64),
 ) -> Result<()> {
-    let fs = editor.engine.fs;
-    if fs.stat_link(&paths.output).is_ok() {
+    let (engine, options, paths) = (editor.engine, editor.options, &EditPaths::of(file));
+    if engine.fs.stat_link(&paths.output).is_ok() {
         return Err(Finding::in_the_way(&paths.output).hint("move it away").into());
     }
-    let (engine, options, cost) = (editor.engine, editor.options, &mut editor.cost);
-    let run = |record: &EditRecord| {
-        rewrite::run_job(engine, options, paths, record, RewriteGoal::Rehearse)
-    };
     let taken = editor.room.map_or(0, |room| room.taken_on(volume));
-    // The job knows nothing of the edit's own journal, which will be there when it runs.
-    let mut check_room = |record: &EditRecord| match run(record)?.space {
-        Some(Space { needed, available, .. }) => {
-            cost.iter_mut().for_each(|cost| cost.at_peak = needed + journal_len);
-            let available = available.map(|free| free.saturating_sub(taken));
-            check_room(paths, &Volume { available, ..volume.clone() }, needed + journal_len)
-        }
-        None => Ok(()),
+    let mut peak = 0;
+    let mut check_room = |record: &EditRecord| {
+        let job = rewrite::run_job(engine, options, paths, record, RewriteGoal::Rehearse)?;
+        let Some(Space { needed, available, .. }) = job.space else { return Ok(()) };
+        peak = needed + beside;
+        let available = available.map(|free| free.saturating_sub(taken));
+        check_room(file, &Volume { available, ..volume.clone() }, peak)
     };
-    let may_move = editor.options.new_original.as_ref().is_none_or(|new| new.may_move);
-    let mut how = "gguf writes a verified copy, and then replaces the file with it";
-    match check_room(record) {
-        Err(error)
-            if error.code() == Code::NoSpace && record.method == EditMethod::Copy && may_move =>
-        {
-            record.method = EditMethod::Move;
-            check_room(record)?;
-            how = "there is no room for a copy, so gguf moves the data a little at a time";
-        }
-        other => other?,
+    let may_move = options.new_original.as_ref().is_none_or(|new| new.may_move);
+    let mut outcome = check_room(record);
+    let lacks_room = outcome.as_ref().is_err_and(|error| error.code() == Code::NoSpace);
+    if lacks_room && record.method == EditMethod::Copy && may_move {
+        record.method = EditMethod::Move;
+        outcome = check_room(record);
     }
-    if record.method == EditMethod::Clone {
-        return Ok(());
-    }
-    let size = Size(record.file_len(&record.after)).decimal();
-    let predicate =
-        format!("has to be written again ({size}), because its data must start at another place");
-    let mut warning = Finding::about(&paths.file, Code::EditMovesData, predicate).detail(how);
+    editor.cost.iter_mut().for_each(|cost| cost.at_peak = cost.at_peak.max(peak));
+    outcome
+}
+
+fn warn_of_moved_data(editor: &mut Editor<'_>, model: &Model, set: &SetRecord) {
     let EditOptions { no_padding, undo, write, new_original, .. } = editor.options;
-    if new_original.is_some() {
-        // The report of the update says how the file was written.
-        return Ok(());
-    }
+    let moved = Vec::from_iter(set.records().filter(|(_, record)| record.method.moves_data()));
+    // The report of an update says how the file was written.
+    let Some(&(index, _)) = moved.first().filter(|_| new_original.is_none()) else { return };
+    let size = Size(moved.iter().map(|(_, record)| record.file_len(&record.after)).sum()).decimal();
+    let predicate = match Count::from(moved.len() - 1) {
+        Count(0) => {
+            format!(
+                "has to be written again ({size}), because its data must start at another place"
+            )
+        }
+        others => format!(
+            "and {} have to be written again ({size}), because their data must start at another place",
+            others.of("more shard")
+        ),
+    };
+    let how = if moved.iter().any(|(_, record)| record.method == EditMethod::Move) {
+        "there is no room for a copy, so gguf moves the data a little at a time"
+    } else {
+        "gguf writes a verified copy, and then replaces the file with it"
+    };
+    let mut warning =
+        Finding::about(&model.files[index].path, Code::EditMovesData, predicate).detail(how);
     if !no_padding && !undo && !write.abort {
         warning = warning.detail("the new header gets spare room, so that later edits are quick");
     }
     editor.reporter.note([warning.into_warning()]);
-    Ok(())
+}
+
+/// A job refuses to replace a damaged file. Once one shard has been replaced, the edit can only go
+/// on, so damage in a shard after that one has to be found before the edit begins.
+fn check_data_of_later_copies(editor: &Editor<'_>, model: &Model, set: &SetRecord) -> Result<()> {
+    let options = &editor.options.write;
+    let later = set.records().filter(|(_, record)| record.method.makes_new_file()).skip(1);
+    let are_read = later.filter(|(_, it)| it.method.moves_data() || options.checksums.is_some());
+    let files = Vec::from_iter(are_read.map(|(index, _)| NamedFile::of(editor, model, index)));
+    if files.is_empty() {
+        return Ok(());
+    }
+    let checksums = checksums_of(editor, model, &files)?;
+    let shards = Vec::from_iter(files.iter().map(|file| &model.shards[file.index]));
+    let wanted =
+        WantedStages { scan: !options.no_scan, checksums: Some(&checksums), ..Default::default() };
+    read_soundly(editor, model, &shards, &wanted).map(drop)
 }

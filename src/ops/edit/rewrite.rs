@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 
 use super::options::EditOptions;
-use crate::engine::{EditJournal, Engine};
+use crate::engine::{Engine, Magic, Patch};
 use crate::error::{IoContext, Result};
-use crate::job::{Layout, Verb, journal_path};
+use crate::job::{Layout, Verb, journal_path, own_file};
 use crate::model::edits::{EditMethod, EditPaths, EditRecord};
 use crate::ops::report::WriteReport;
 use crate::ops::write::{self, Destination, OutputRequest, Planned};
@@ -77,46 +77,62 @@ pub(super) fn run_job(
         .map_err(|failure| failure.error)
 }
 
-/// Takes the edit from any of its states to the new file under the old name. It returns the report
-/// of the job, if that had to run.
+/// Takes the file from any state of its edit to the new file under the old name. It returns the
+/// report of the job, if that had to run.
 pub(super) fn finish(
-    journal: &EditJournal<'_>,
+    patch: Patch<'_>,
     options: &EditOptions,
+    magic: Magic,
 ) -> Result<Option<WriteReport>> {
-    let EditJournal { engine, paths, record, .. } = journal;
-    let has_job = has_job(journal)?;
-    if !has_job && journal.patch().is_version(&paths.file, &record.after)? {
-        return journal.sync_names().map(|()| None);
+    let (Patch { engine, file, record, .. }, paths) = (patch, &patch.paths());
+    let has_job = has_job(patch)?;
+    if !has_job && patch.is_version(file, &record.after)? {
+        return patch.sync_names().map(|()| None);
     }
-    let old_file = engine.fs.entry(&paths.file)?;
-    if !has_job && old_file.is_some() && !journal.patch().is_version(&paths.file, &record.before)? {
-        return Err(journal.patch().not_our_file(&paths.file));
+    let old_file = engine.fs.entry(file)?;
+    if !has_job && magic == Magic::Hidden {
+        if patch.has_output()? {
+            // An earlier run may have hidden the output, and the job would then not know it.
+            patch.set_magic(&own_file(engine.fs, &paths.output), Magic::Shown)?;
+        } else if old_file.is_some() && !patch.has_magic(file)? {
+            // This is the new file. The caller hides it again, which checks that.
+            return patch.sync_names().map(|()| None);
+        }
+    }
+    if !has_job && old_file.is_some() && !patch.is_version(file, &record.before)? {
+        return Err(patch.not_our_file(file));
     }
     let mut report = None;
     if has_job || old_file.is_some() {
-        report = Some(run_job(*engine, options, paths, record, RewriteGoal::Finish)?);
+        report = Some(run_job(engine, options, paths, record, RewriteGoal::Finish)?);
     }
-    journal.replace_file(old_file.as_ref().filter(|_| record.method == EditMethod::Clone))?;
+    patch.replace_file(old_file.as_ref().filter(|_| record.method == EditMethod::Clone), magic)?;
     Ok(report)
 }
 
 /// Puts the old file back. It returns `false`, and changes nothing, if the edit is too far on for that.
-pub(super) fn roll_back(journal: &EditJournal<'_>, options: &EditOptions) -> Result<bool> {
-    let EditJournal { engine, paths, record, .. } = journal;
-    if has_job(journal)? {
-        match run_job(*engine, options, paths, record, RewriteGoal::Abort) {
+pub(super) fn roll_back(patch: Patch<'_>, options: &EditOptions) -> Result<bool> {
+    if has_job(patch)? {
+        match run_job(patch.engine, options, &patch.paths(), patch.record, RewriteGoal::Abort) {
             Err(error) if error.code() == Code::JobConflict => return Ok(false),
             other => other?,
         };
     }
     // A finished output is never removed. The file with the old name may be a new download, and
     // then the output is the only copy that is known to be good.
-    if journal.has_output()? || !journal.patch().is_version(&paths.file, &record.before)? {
+    if !is_untouched(patch)? {
         return Ok(false);
     }
-    journal.sync_names().map(|()| true)
+    patch.sync_names().map(|()| true)
 }
 
-pub(super) fn has_job(journal: &EditJournal<'_>) -> Result<bool> {
-    journal.engine.fs.exists(&journal_path(&journal.paths.output))
+/// Whether the old file is there, and the job has left nothing behind.
+pub(super) fn is_untouched(patch: Patch<'_>) -> Result<bool> {
+    Ok(!patch.has_output()?
+        && !has_job(patch)?
+        && patch.is_version(patch.file, &patch.record.before)?)
+}
+
+pub(super) fn has_job(patch: Patch<'_>) -> Result<bool> {
+    patch.engine.fs.exists(&journal_path(&patch.paths().output))
 }

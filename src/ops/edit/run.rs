@@ -210,7 +210,7 @@ fn edit_copy(
             return Ok(Planned { plan: None, destination: Some(destination) });
         }
         check_form(model)?;
-        if given.tensor_map.is_none() {
+        if !given.changes_later_shards() {
             check_set_stays_one(model, given.changes)?;
         }
         let paths = if model.kind == ModelKind::Single {

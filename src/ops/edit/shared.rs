@@ -14,7 +14,7 @@ use crate::display::Escaped;
 use crate::error::Result;
 use crate::model::Model;
 use crate::model::edits::PADDING_KEY;
-use crate::ops::changes::{Change, Sources, can_remove};
+use crate::ops::changes::{Change, Rename, Sources, can_remove};
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::FileSystem;
@@ -32,8 +32,8 @@ pub(super) struct Shared {
     pub has_several_models: bool,
     /// Those of the language models.
     architectures: HashSet<String>,
-    /// The names and patterns of the removals that have fitted a model so far.
-    used_removals: RefCell<HashSet<String>>,
+    /// The removals and renames that have fitted a model so far.
+    matched: RefCell<Vec<Change>>,
 }
 
 impl Shared {
@@ -68,20 +68,24 @@ impl Shared {
         if !self.has_several_models {
             return (all.to_vec(), None);
         }
-        // Quantizations differ in their keys, so it is enough that one of them has a key to remove.
+        // Quantizations differ in their keys, so it is enough that one of them has a name to remove
+        // or to rename.
         let fits = |change: &&Change| match change {
             Change::Remove(pattern) => can_remove(model, pattern),
+            Change::Rename { old, new } => Rename { old, new }.fits(model),
             _ => true,
         };
         let fitting: Vec<_> = all.iter().filter(fits).cloned().collect();
-        self.note_removals(&fitting);
+        self.note_matches(&fitting);
         let Some(kind) = other_kind(model) else { return (fitting, None) };
 
         let mut changes = Vec::new();
         for change in &fitting {
             if let Change::Remove(pattern) = change {
                 changes.extend(removals_that_keep_the_kind(model, pattern));
-            } else if self.suits_other_file(model, change) {
+            } else if matches!(change, Change::Rename { .. })
+                || self.suits_other_file(model, change)
+            {
                 changes.push(change.clone());
             }
         }
@@ -113,23 +117,34 @@ impl Shared {
         has_type || !standard_types(model, key).is_empty()
     }
 
-    /// Notes that the removals among these changes have fitted a model.
-    pub fn note_removals(&self, changes: &[Change]) {
-        self.used_removals.borrow_mut().extend(removals(changes).cloned());
+    /// Notes that the removals and renames among these changes have fitted a model.
+    pub fn note_matches(&self, changes: &[Change]) {
+        let mut matched = self.matched.borrow_mut();
+        for change in changes {
+            if !matched.contains(change) {
+                matched.push(change.clone());
+            }
+        }
     }
 
-    /// The errors for removals that have fitted no model, which are probably slips.
-    pub fn unused_removals(&self, options: &EditOptions) -> Vec<Finding> {
-        let used = self.used_removals.borrow();
-        let refuse = |pattern: &String| {
+    /// The errors for removals and renames that have fitted no model, which are probably slips.
+    pub fn unmatched(&self, options: &EditOptions) -> Vec<Finding> {
+        let matched = self.matched.borrow();
+        let refuse = |change: &Change| {
+            let (pattern, thing, state, flag) = match change {
+                Change::Remove(pattern) => (pattern, "a key", "the key is gone", Flag::Remove),
+                Change::Rename { old, .. } => {
+                    (old, "a tensor or key", "it is renamed", Flag::Rename)
+                }
+                _ => return None,
+            };
             let pattern = Escaped::name(pattern.as_bytes());
-            let message = format!("none of the models has a key that matches '{pattern}'");
-            let hint =
-                phrase!["check the name; if the key is gone already, leave out ", Flag::Remove];
-            Finding::error(Code::Usage, message).hint(hint)
+            let message = format!("none of the models has {thing} that matches '{pattern}'");
+            let hint = phrase!["check the name; if ", state, " already, leave out ", flag];
+            Some(Finding::error(Code::Usage, message).hint(hint))
         };
-        let all = removals(&options.write.changes).filter(|_| self.has_several_models);
-        all.filter(|pattern| !used.contains(*pattern)).map(refuse).collect()
+        let all = options.write.changes.iter().filter(|_| self.has_several_models);
+        all.filter(|change| !matched.contains(change)).filter_map(refuse).collect()
     }
 }
 
@@ -170,11 +185,4 @@ fn key_to_set(change: &Change) -> Option<(&str, bool)> {
         }
         _ => None,
     }
-}
-
-fn removals(changes: &[Change]) -> impl Iterator<Item = &String> {
-    changes.iter().filter_map(|change| match change {
-        Change::Remove(pattern) => Some(pattern),
-        _ => None,
-    })
 }

@@ -34,6 +34,7 @@ struct Member {
     edit: ModelEdit,
     /// What the rehearsal has found.
     will_change: bool,
+    to_change: Vec<usize>,
     is_unfinished: bool,
     needs_finalizing: bool,
     checked: Option<Checked>,
@@ -62,6 +63,7 @@ pub(super) fn edit_together(
         edit: ModelEdit { path: without_secrets(&target.paths[0]), ..ModelEdit::default() },
         target,
         will_change: false,
+        to_change: Vec::new(),
         is_unfinished: false,
         needs_finalizing: false,
         checked: None,
@@ -134,8 +136,8 @@ impl Together<'_> {
         }
         if self.members.iter().all(|member| member.edit.error.is_none()) && !self.members.is_empty()
         {
-            for unused in self.shared.unused_removals(self.options) {
-                // Only an undo file shows that a removal once did fit, and an interrupted run may have
+            for unused in self.shared.unmatched(self.options) {
+                // Only an undo file shows that a pattern once did fit, and an interrupted run may have
                 // removed that file. The same command must still finish the rest.
                 if self.options.finalize {
                     self.warn(unused.into_warning());
@@ -170,6 +172,7 @@ impl Together<'_> {
             let options = options_for(self.options, member);
             let (outcome, report) = Editor::run(engine, &options, |editor| {
                 (editor.shared, editor.links) = (Some(self.shared), member.target.links.clone());
+                editor.to_change = member.to_change.clone();
                 editor.report = std::mem::take(&mut member.edit.report);
                 editor.reporter.report = std::mem::take(&mut editor.report.write);
                 step(editor, member)
@@ -238,6 +241,7 @@ fn rehearse(editor: &mut Editor<'_>, member: &mut Member) -> Result<()> {
     let report = &editor.reporter.report;
     member.will_change = matches!(report.outcome, Outcome::WouldWrite | Outcome::WouldUndo);
     member.is_unfinished = report.resumed.is_some();
+    member.to_change = editor.to_change.clone();
     if editor.options.finalize {
         // A model that is half edited cannot be opened yet.
         member.needs_finalizing = member.is_unfinished || {
@@ -258,6 +262,7 @@ fn edit(editor: &mut Editor<'_>, member: &mut Member) -> Result<()> {
     let report = &mut editor.reporter.report;
     (report.outcome, report.resumed) = (Outcome::Unfinished, None);
     report.changes.clear();
+    report.tensors.clear();
     report.warnings.clear();
     let outcome = edit_in_place(editor);
     member.will_change = !editor.report.changed.is_empty();

@@ -178,9 +178,7 @@ fn mend(
     run.commit(work, &proof, (!options.no_undo).then_some(&mut *keeper))?;
     run.report.changed = run.report.files.iter().map(|file| file.path.clone()).collect();
     run.finish_keeping(keeper, &Vec::from_iter(places.iter().map(|place| (place.clone(), 0))))?;
-    if let Some(edits) = edits.get(&0) {
-        renew_samples(fs, &behind_links(fs, &places[0]), edits)?;
-    }
+    renew_samples(fs, places, edits)?;
     run.warn(record_origin_of_repair(fs, origin, places));
     job.journal.discard(places)?;
     run.conclude(!run.report.changed.is_empty());

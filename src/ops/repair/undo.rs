@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use super::local::LocalModel;
 use super::run::FetchRun;
 use crate::engine::{
-    Undo, behind_links, check_records_renewable, checksum_after_undo, restore_checksums,
+    Undo, check_records_renewable, checksum_after_undo, restore_checksums,
     restore_origin_before_update,
 };
 use crate::error::Result;
 use crate::format::Header;
 use crate::job::explain_undo;
 use crate::job::file_with_journal;
-use crate::model::edits::EditRecord;
+use crate::model::edits::{Edits, SetRecord};
 use crate::ops::Outcome;
 use crate::ops::edit::{HeaderUpdate, Padding, renew_samples};
 use crate::record::OwnFile;
+use crate::source::MemberName;
 use crate::{Code, Finding};
 
 /// `kind` is that of the verb's undo file.
@@ -73,10 +74,20 @@ fn restore<'a>(
     let lock = undo.check(&claimant)?;
 
     // The undo file of any edits has samples of the repaired data, which must be taken again.
-    let mut edits = None;
-    if !is_update && let Some(record) = EditRecord::read(fs, &OwnFile::EditUndo.of(first))? {
-        let is_of_model = undo.has_begun() || record.has_data_of(fs, first, record.after.len())?;
-        edits = is_of_model.then_some(record);
+    let (mut edits, mut shards) = (Edits::new(), vec![first.to_path_buf()]);
+    if !is_update && let Some(set) = SetRecord::read(fs, &OwnFile::EditUndo.of(first))? {
+        if let (Some(name), Some(last)) = (MemberName::of(first), set.later.last()) {
+            let numbers = 2..=last.index as u64 + 1;
+            shards.extend(numbers.map(|number| first.with_file_name(name.sibling(number))));
+        }
+        for (index, record) in set.records() {
+            let Some(file) = shards.get(index) else { continue };
+            if undo.has_begun()
+                || fs.exists(file)? && record.has_data_of(fs, file, record.after.len())?
+            {
+                edits.insert(index, record.clone());
+            }
+        }
     }
 
     let old_prefix = undo.kept.prefix.clone();
@@ -129,9 +140,7 @@ fn restore<'a>(
             if fs.exists(first)? { Some(first) } else { restored.first().map(|p| &**p) };
         run.warn(old_first.and_then(|old| restore_origin_before_update(fs, first, old)));
     }
-    if let Some(record) = &edits {
-        renew_samples(fs, &behind_links(fs, first), record)?;
-    }
+    renew_samples(fs, &shards, &edits)?;
     undo.end()?;
     (run.report.outcome, run.report.changed) = (Outcome::Undone, restored);
     run.note_kept(set_aside)

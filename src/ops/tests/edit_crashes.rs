@@ -35,7 +35,7 @@ fn undoing() -> EditOptions {
     options(|options| options.undo = true)
 }
 
-fn run(fs: &SimulatedFileSystem, options: &EditOptions) -> Result<EditReport, Error> {
+pub fn run(fs: &SimulatedFileSystem, options: &EditOptions) -> Result<EditReport, Error> {
     let tuning = Tuning {
         threads: 1,
         chunk: 1024,
@@ -48,7 +48,7 @@ fn run(fs: &SimulatedFileSystem, options: &EditOptions) -> Result<EditReport, Er
     edit_on(fs, tuning, options, &()).map_err(|failure| failure.error)
 }
 
-fn after(disk: &Disk, options: &EditOptions) -> Disk {
+pub fn after(disk: &Disk, options: &EditOptions) -> Disk {
     let fs = SimulatedFileSystem::new(disk.after_kill());
     run(&fs, options).unwrap_or_else(|error| panic!("{:#?}", error.problems()));
     fs.disk().after_kill()

@@ -7,6 +7,7 @@ mod fetch_crashes;
 mod finalize_crashes;
 mod look_alikes;
 mod merge;
+mod rename_crashes;
 mod scenario;
 mod second_run;
 mod split;

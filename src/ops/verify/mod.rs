@@ -222,9 +222,9 @@ impl Verification<'_> {
             verdict.merging = runtime::check(&model, &question, config, &mut checks);
         }
         correct_loader_line(&mut checks);
-        if let Some(record) = model.edits_of(0).filter(|_| !self.is_only_about_tensors(&model)) {
-            verdict.edits = record.user_changes();
-            checks.insert(1, structure::note_edits(&verdict.edits));
+        if model.is_edited() && !self.is_only_about_tensors(&model) {
+            (verdict.edits, verdict.renames) = (model.edited_keys(), model.renamed_tensors());
+            checks.insert(1, structure::note_edits(&verdict.edits, &verdict.renames));
         }
         if let Some(reason) = self.reason_to_leave_data(&model, &checks) {
             verdict.depth = Depth::Quick;

@@ -133,9 +133,10 @@ impl Verdict {
     fn describe_warning(&self, state: &str, warning: &Finding) -> String {
         // As a warning, this says that a checksum is from before an edit.
         if warning.code == Code::ChecksumMismatch {
-            let matches = "it matches its checksums, except for the edited keys";
+            let edits = if self.renames.is_empty() { "the edited keys" } else { "your edits" };
+            let matches = format!("it matches its checksums, except for {edits}");
             return match self.depth {
-                Depth::ChecksumsOnly => matches.into(),
+                Depth::ChecksumsOnly => matches,
                 _ => format!("{state}, and {matches}"),
             };
         }

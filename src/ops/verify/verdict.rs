@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::options::{Depth, VerifyOptions};
 use crate::check::runtime::{Merging, Runtime};
 use crate::check::{Check, CheckKind, CheckStatus, FilePurpose};
-use crate::model::edits::KeyChange;
+use crate::model::edits::{KeyChange, TensorChange};
 use crate::model::{Model, ModelKind};
 use crate::remedy::ShellCommand;
 use crate::storage::{Capabilities, with_forward_slashes};
@@ -27,6 +27,8 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// The keys that `edit` has changed, with the values that they had in the original.
     pub edits: Vec<KeyChange>,
+    /// The tensors that `edit` has renamed, with the names that they had in the original.
+    pub renames: Vec<TensorChange>,
     /// The runtime that the model was judged for, if one was named.
     pub runtime: Option<Runtime>,
     /// The command that fetches only what is missing or damaged, if anything is. Unless the model is
@@ -89,6 +91,7 @@ impl Verdict {
             checks: Vec::new(),
             findings: Vec::new(),
             edits: Vec::new(),
+            renames: Vec::new(),
             repair_command: None,
             download_commands: HashMap::new(),
             runtime: options.runtime,

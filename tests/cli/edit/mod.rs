@@ -9,6 +9,7 @@ mod interruption;
 mod links;
 mod mounts;
 mod peers;
+mod renaming;
 mod several;
 mod templates;
 
