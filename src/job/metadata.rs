@@ -46,6 +46,21 @@ impl Metadata {
         Ok(if have_same_access_list { metadata } else { metadata.for_owner_only() })
     }
 
+    /// For a file that also holds tensors of a donor. That can take readers away, and gives nothing.
+    pub fn limited_by(self, donor: &Self) -> Self {
+        if donor.is_public() {
+            return self;
+        }
+        let permissions = [self.permissions, donor.permissions].into_iter().flatten();
+        let both = Self { permissions: Permissions::strictest(permissions), ..self };
+        let have_same_access_list = both.attributes.access_list == donor.attributes.access_list;
+        if have_same_access_list { both } else { both.for_owner_only() }
+    }
+
+    fn is_public(&self) -> bool {
+        self.permissions.is_none() && self.attributes.access_list.is_empty()
+    }
+
     /// In a file with an access list, the group's bits of the mode are the most that anyone on the list
     /// may do. Without the list they would be the group's own rights, so they have to go too.
     fn for_owner_only(&self) -> Self {
@@ -59,8 +74,7 @@ impl Metadata {
 
     /// How to make a file that will get this metadata, so that nobody else can open it meanwhile.
     pub(super) fn way_to_create(&self) -> Open {
-        let is_public = self.permissions.is_none() && self.attributes.access_list.is_empty();
-        if is_public { Open::Create } else { Open::CreatePrivate }
+        if self.is_public() { Open::Create } else { Open::CreatePrivate }
     }
 
     pub fn give_to(&self, sink: &dyn Sink, path: &Path) -> Result<()> {

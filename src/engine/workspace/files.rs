@@ -23,8 +23,8 @@ pub(crate) struct JobFiles<'a> {
     /// An input that may be written to is never reached through a link.
     may_write_inputs: bool,
     replaces_inputs: bool,
-    /// The permissions that the inputs had when the job began, or `None` if they were public.
-    first_permissions: Option<Permissions>,
+    /// The permissions that each input had when the job began. Those of a donor's files come last.
+    first_permissions: Vec<Option<Permissions>>,
     /// What new files inherit from the inputs. It is read when the first one is made.
     metadata: Option<Metadata>,
 }
@@ -41,9 +41,7 @@ impl<'a> JobFiles<'a> {
             replaces_inputs: job.replaces_inputs(),
             may_write_inputs: job.is_in_place(),
             metadata: None,
-            first_permissions: Permissions::strictest(
-                job.records.iter().filter_map(|r| r.permissions),
-            ),
+            first_permissions: job.records.iter().map(|record| record.permissions).collect(),
         }
     }
 
@@ -221,14 +219,21 @@ impl<'a> JobFiles<'a> {
     /// What makes a file that holds the inputs' data no more readable than they are.
     pub fn metadata(&mut self) -> Result<&Metadata> {
         if self.metadata.is_none() {
-            // The user may have made the inputs private since the job began, or public.
-            let inputs = self.plan.files.input.iter().zip(&self.seen.input);
-            let now =
-                inputs.map(|(file, stat)| (&*file.path, stat.and_then(|stat| stat.permissions)));
-            let then = (&*self.plan.files.input[0].path, self.first_permissions);
-            self.metadata = Some(Metadata::of_sources(self.engine.fs, now.chain([then]))?);
+            let donor = self.plan.consumed_inputs().len()..self.plan.files.input.len();
+            let own = self.metadata_of(self.all(Side::Input))?;
+            self.metadata = Some(own.limited_by(&self.metadata_of(donor)?));
         }
         Ok(self.metadata.as_ref().expect("it has just been read"))
+    }
+
+    /// The user may have made these inputs private since the job began, or public.
+    fn metadata_of(&self, inputs: Range<usize>) -> Result<Metadata> {
+        let now_and_then = inputs.flat_map(|input| {
+            let now = self.seen.input[input].and_then(|stat| stat.permissions);
+            let path = &*self.plan.files.input[input].path;
+            [(path, now), (path, self.first_permissions[input])]
+        });
+        Metadata::of_sources(self.engine.fs, now_and_then)
     }
 }
 
