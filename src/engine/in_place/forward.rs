@@ -133,8 +133,9 @@ pub(crate) fn move_forward(workspace: &mut Workspace<'_>, survey: &mut Survey) -
 /// Hours may have passed since the pre-flight.
 fn check_still_unused(workspace: &mut Workspace<'_>, input: usize) -> Result<()> {
     let path = &workspace.files.path(Side::Input, input);
-    // Our own lock keeps the first input open. The journal's lock still holds meanwhile.
-    let had_lock = input == 0 && workspace.input_lock.take().is_some();
+    // Our own lock keeps the first file of the model open. The journal's lock still holds meanwhile.
+    let is_locked = input == 0 && *path == workspace.job.old_model_paths()[0];
+    let had_lock = is_locked && workspace.input_lock.take().is_some();
     check_not_in_use(workspace.engine.fs, path, Access::Move)?;
     if had_lock {
         workspace.input_lock = workspace.engine.lock(path, LockKind::Exclusive)?;

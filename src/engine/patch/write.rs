@@ -94,6 +94,14 @@ impl Patch<'_> {
         Ok(())
     }
 
+    /// Whether the file is in a state that `patch_to` can start from.
+    pub fn fits_file(&self) -> Result<bool> {
+        match self.survey() {
+            Err(error) if error.code() == Code::DataLost => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
     /// Returns the first bytes of the file and the place of its data, if this patch can have left it so.
     fn survey(&self) -> Result<(Vec<u8>, DataPlace)> {
         let (fs, path, record) = (self.engine.fs, self.file, self.record);

@@ -49,7 +49,7 @@ pub(super) fn take_journal_to_write<'a>(
     job: Job,
 ) -> Result<Workspace<'a>> {
     // All that an in-place job can keep of an earlier start is what it has taken from its donor.
-    let may_resume = !job.is_in_place() || !job.plan.donor_files().is_empty();
+    let may_resume = !job.is_in_place() || job.has_donor();
     let mut workspace = take_journal(engine, inputs, job, may_resume)?;
     if workspace.journal.is_empty()
         && let Err(error) = remove_unclaimed_partials(engine, inputs, &workspace.job.plan)

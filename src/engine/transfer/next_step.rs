@@ -26,8 +26,10 @@ pub(super) enum Milestone {
 
 impl Milestone {
     pub fn of(job: &Job, progress: &JobProgress, has_every_input: bool) -> Self {
+        // The donor may be gone, so the digests must be the proof for deleting, and no new comparison.
+        let can_be_compared = has_every_input && !(job.has_donor() && job.releases_inputs());
         match progress.stage {
-            JobStage::Committed if !job.is_in_place() && has_every_input => Self::Copied,
+            JobStage::Committed if !job.is_in_place() && can_be_compared => Self::Copied,
             JobStage::Committed => Self::Committed,
             _ if !job.is_in_place() || !progress.has_every_digest(job) => Self::Begun,
             JobStage::Undoing => Self::Undoing,
@@ -62,7 +64,8 @@ pub(super) enum Step {
     MoveBack,
     /// Move the rest of the data, commit, and release the inputs.
     MoveForward,
-    /// Give the outputs their names. An ordinary run follows, and compares them with the inputs.
+    /// Give the outputs their names. Unless the job has a donor, an ordinary run follows, and compares
+    /// them with the inputs.
     Name,
     /// Give the outputs their names, and release what is left of the inputs.
     Release,

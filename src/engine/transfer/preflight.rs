@@ -80,9 +80,14 @@ impl Preflight<'_> {
         // This is asked first, because our own lock keeps an input open.
         let to_cut = inputs.iter().filter(|_| mode == Mode::InPlace && job.is_some());
         let in_use = check_none_in_use(self.fs, to_cut.map(|file| &*file.path));
-        // One input stands for the set, so that open files do not grow with the number of shards.
+        // One file stands for the set, so that open files do not grow with the number of shards.
         let kind = if mode == Mode::Keep { LockKind::Shared } else { LockKind::Exclusive };
-        let lock = inputs.first().map_or(Ok(None), |first| engine.lock(&first.path, kind));
+        // It is the first shard even if that is no input, because every other run locks that one.
+        let first = match job {
+            Some(job) => job.old_model_paths().into_iter().next(),
+            None => inputs.first().map(|first| first.path.clone()),
+        };
+        let lock = first.map_or(Ok(None), |first| engine.lock(&first, kind));
         if let Some(lock) = self.note(lock) {
             let (errors, warnings): (_, Vec<_>) = in_use.into_iter().partition(Finding::is_error);
             (self.report.input_lock, self.report.obstacles_to_writing) = (lock, errors);

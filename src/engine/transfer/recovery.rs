@@ -11,6 +11,7 @@ use super::finished_job::FinishedJob;
 use super::late_checksums::{LateChecksums, check_late_checksums};
 use super::next_step::{Goal, Milestone, OnDisk, Step, next_step, purpose};
 use super::release::put_back_inputs;
+use super::settle::check_staying_files;
 use super::space::Space;
 use crate::display::{Escaped, Size};
 use crate::engine::context::Engine;
@@ -92,8 +93,15 @@ impl<'a> Recovery<'a> {
         let (problems, mut warnings) =
             self.check_writable().into_iter().partition(Finding::is_error);
         let (milestone, workspace) = (self.milestone(), &mut self.workspace);
+        // A job that has cut nothing starts again, with the shards as they are now.
+        if self.goal == Goal::Finish
+            && matches!(milestone, Milestone::Moving | Milestone::Committed)
+        {
+            check_staying_files(workspace.engine, &workspace.job)
+                .map_err(|error| workspace.leave(error))?;
+        }
         workspace.input_lock =
-            workspace.engine.lock(&workspace.job.inputs()[0].path, LockKind::Exclusive)?;
+            workspace.engine.lock(&workspace.job.old_model_paths()[0], LockKind::Exclusive)?;
         Error::unless_empty(problems).map_err(|error| workspace.leave(error))?;
         let (Workspace { engine, job, files, .. }, volume) = (&*workspace, workspace.volume()?);
         if self.goal == Goal::Finish {
@@ -239,7 +247,12 @@ impl<'a> Recovery<'a> {
                 Ok(Ending::Committed { verified, inputs_matched })
             }
             Step::Name => {
-                commit_outputs(workspace, Verified::by(&survey)?, self.replace)?;
+                let verified = commit_outputs(workspace, Verified::by(&survey)?, self.replace)?;
+                // The donor may be gone or changed, and the outputs no longer need it.
+                if workspace.job.has_donor() {
+                    let inputs_matched = workspace.job.vouched_for;
+                    return Ok(Ending::Committed { verified, inputs_matched });
+                }
                 when_named(&workspace.job)?;
                 Ok(Ending::Cleared(Undone::default()))
             }

@@ -10,17 +10,22 @@
 
 use std::path::Path;
 
+use crate::display::Escaped;
+use crate::engine::context::Engine;
 use crate::engine::patch::Patch;
-use crate::engine::workspace::Workspace;
+use crate::engine::workspace::{Workspace, digest_on_disk};
 use crate::error::Result;
-use crate::job::{Access, Evidence, Job, NewName, Verified, claim, commit, own_file};
-use crate::plan::{PlanFile, digest_of_header, dropped_header};
-use crate::storage::{FileKind, FileSystem};
+use crate::job::{Access, Evidence, Job, NewName, Verified, Writable, claim, commit, own_file};
+use crate::plan::{PlanFile, Side, digest_of_header, dropped_header};
+use crate::remedy::ShellCommand;
+use crate::storage::{Buffer, FileKind, FileSystem};
 use crate::{Code, Finding};
 
 pub(super) fn settle(workspace: &mut Workspace<'_>) -> Result<()> {
     workspace.check_journal()?;
     workspace.journal.note_release()?;
+    // The first shard may need a patch, which takes a lock of its own.
+    workspace.input_lock = None;
     let Workspace { engine, job, .. } = &*workspace;
     let fs = engine.fs;
     // The user has named these bytes, and the commit has given them up.
@@ -34,24 +39,24 @@ pub(super) fn settle(workspace: &mut Workspace<'_>) -> Result<()> {
     if !job.replaces_inputs() {
         return Ok(());
     }
-    let verified = Verified::by(&check_outputs(fs, job)?)?;
-    // A downloader may have brought an old shard back. New headers beside it would make a mixed set.
+    // Nothing is patched unless all the rest can follow. New headers beside an old shard that a
+    // downloader has brought back would make a mixed set.
+    let verified = Verified::by(&check_outputs(workspace)?)?;
     let mut new_names = Vec::new();
     for output in job.outputs() {
-        let path = &job.final_path(output);
         if !fs.exists(&output.path)? {
             continue;
-        } else if fs.entry(path)?.is_some() {
-            return Err(Finding::in_the_way(path).into());
+        }
+        let path = &job.final_path(output);
+        if fs.entry(path)?.is_some() {
+            let predicate = "is in the way of the edited file that is to get this name";
+            return Err(Finding::about(path, Code::OutputExists, predicate).into());
         }
         let (file, name) = (own_file(fs, &output.path).into(), claim(fs, path, Access::Delete)?);
         new_names.push(NewName { file, name, replaces: false });
     }
-    for shard in &job.request.staying {
-        let (file, Some(record)) = (&job.path_of_staying(shard), &shard.patch) else { continue };
-        let patch = Patch { engine: *engine, file, journal: &job.journal, record };
-        patch.patch_to(&claim(fs, file, Access::Overwrite)?, &record.after)?;
-    }
+    check_staying_files(*engine, job)?;
+    for_each_patch(*engine, job, |patch, file| patch.patch_to(file, &patch.record.after))?;
     commit(&verified, &new_names, |_| Ok(()))?;
     // An earlier run may have given the last name, and may then have been killed.
     workspace.sync_folder()
@@ -71,22 +76,85 @@ impl Evidence for OutputsAreThere {
     }
 }
 
-fn check_outputs(fs: &dyn FileSystem, job: &Job) -> Result<OutputsAreThere> {
-    for output in job.outputs() {
-        let is_renamed = !fs.exists(&output.path)?;
-        let path = if is_renamed { job.final_path(output) } else { output.path.clone() };
-        if !is_output(fs, &path, output)? {
-            let predicate = "was removed or changed, and it had the only copy of its data";
-            let problem = Finding::about(&output.path, Code::DataLost, predicate);
-            return Err(problem.hint("if you moved it, put it back").into());
+fn check_outputs(workspace: &Workspace<'_>) -> Result<OutputsAreThere> {
+    let Workspace { engine: Engine { fs, .. }, job, .. } = workspace;
+    for (index, output) in job.outputs().iter().enumerate() {
+        let is_there = if fs.exists(&output.path)? {
+            has_header_of(*fs, &output.path, output)?
+        } else {
+            let path = &job.final_path(output);
+            has_header_of(*fs, path, output)? && has_taken_pieces(workspace, path, index)?
+        };
+        if !is_there {
+            return Err(lost_output(*fs, job, output)?.into());
         }
     }
     Ok(OutputsAreThere)
 }
 
-fn is_output(fs: &dyn FileSystem, path: &Path, output: &PlanFile) -> Result<bool> {
+fn has_header_of(fs: &dyn FileSystem, path: &Path, output: &PlanFile) -> Result<bool> {
     if fs.entry(path)?.is_none_or(|stat| stat.kind != FileKind::File || stat.len != output.len) {
         return Ok(false);
     }
     Ok(digest_of_header(&fs.start_of(path, output.header_len)?) == output.header_digest)
+}
+
+/// A tensor of the same type changes no header, so only its bytes tell the output from a new download.
+fn has_taken_pieces(workspace: &Workspace<'_>, path: &Path, output: usize) -> Result<bool> {
+    let (files, mut buffer) = (&workspace.files, Buffer::default());
+    let sink = workspace.engine.fs.open_synced(path)?;
+    for piece in files.donor_pieces().filter(|&at| files.pieces[at].at.output.file == output) {
+        let range = files.pieces[piece].range(Side::Output);
+        let found = digest_on_disk(&*sink, path, range, &mut buffer)?;
+        if workspace.progress().digests.get(&piece) != Some(&found) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn lost_output(fs: &dyn FileSystem, job: &Job, output: &PlanFile) -> Result<Finding> {
+    let mut own_files = Vec::new();
+    let outputs = job.outputs().iter().map(|output| output.path.clone());
+    for path in outputs.chain(job.pointers()).chain([job.journal.clone()]) {
+        if fs.exists(&path)? {
+            own_files.push(path);
+        }
+    }
+    let predicate = "is not the edited file that this job had written";
+    Ok(Finding::about(&job.final_path(output), Code::DataLost, predicate)
+        .detail(format!("nor is that file at {}", Escaped::path(&output.path)))
+        .command("to give up:", ShellCommand::Delete(own_files))
+        .hint(
+            "if you moved it, put it back. If not, download every file of the model again, \
+             give up this job, and repeat the edit",
+        ))
+}
+
+/// Fails unless each shard that is to get a new header is the job's own, and may be written to.
+pub(super) fn check_staying_files(engine: Engine<'_>, job: &Job) -> Result<()> {
+    for_each_patch(engine, job, |patch, _| {
+        if patch.fits_file()? {
+            return Ok(());
+        }
+        let problem = Finding::about(
+            patch.file,
+            Code::InputChanged,
+            "is not the file that the job began with",
+        );
+        Err(problem.hint("put that file back or download it again, then finish the job").into())
+    })
+}
+
+fn for_each_patch(
+    engine: Engine<'_>,
+    job: &Job,
+    step: impl Fn(Patch<'_>, &Writable<'_>) -> Result<()>,
+) -> Result<()> {
+    for shard in &job.request.staying {
+        let (file, Some(record)) = (&job.path_of_staying(shard), &shard.patch) else { continue };
+        let patch = Patch { engine, file, journal: &job.journal, record };
+        step(patch, &claim(engine.fs, file, Access::Overwrite)?)?;
+    }
+    Ok(())
 }

@@ -24,6 +24,9 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
         _ => (format!("{}-*.partial", Escaped::path(&job.journal.with_extension(""))), "they hold"),
     };
     let state = match (progress.stage, job.is_in_place()) {
+        (JobStage::Committed, _) if job.replaces_inputs() => {
+            "the edited files are verified, and need only their names; do not delete them".into()
+        }
         (JobStage::Committed, _) => {
             "the output is verified; what remains is to rename it and to delete any inputs".into()
         }

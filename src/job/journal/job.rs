@@ -123,6 +123,10 @@ impl Job {
         self.request.is_surgery()
     }
 
+    pub fn has_donor(&self) -> bool {
+        !self.plan.donor_files().is_empty()
+    }
+
     /// Whether the outputs get the names of the inputs, once those are deleted.
     pub fn replaces_inputs(&self) -> bool {
         self.request.verb == Verb::Surgery

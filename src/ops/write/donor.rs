@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use super::command::{Command, Reporter};
 use crate::display::Escaped;
 use crate::error::Result;
-use crate::job::{Job, Mode};
+use crate::job::journal::explain;
+use crate::job::{Contents, Job, Mode};
 use crate::model::Model;
 use crate::ops::{Change, choose};
 use crate::remedy::{Flag, phrase};
 use crate::source::Overlay;
-use crate::storage::is_address;
+use crate::storage::{FileSystem, is_address};
 use crate::{Code, Error, Finding};
 
 /// `resumed` is the job whose changes this command takes over. Its donor is used unless the command
@@ -52,6 +53,21 @@ pub(super) fn open_donor(
         return Err(problem.hint(phrase!["give another model after ", Flag::From]).into());
     }
     Ok(Some(donor))
+}
+
+/// Adds to an error about the donor how to finish or undo the job that is waiting for it.
+pub(super) fn with_job_that_needs_donor(
+    fs: &dyn FileSystem,
+    job: Option<&Job>,
+    error: Error,
+) -> Error {
+    let Some(job) = job else { return error };
+    let Ok(Some(Contents::Job(_, progress))) = Contents::read(fs, &job.journal) else {
+        return error;
+    };
+    let hint = "put it back and finish the job; or undo the job, and give the changes again";
+    let error = error.map(|p| if p.code == Code::NoSuchPath { p.hint(hint) } else { p });
+    error.and([explain(fs, job, &progress).into_warning()])
 }
 
 /// The result has at most one path.

@@ -268,10 +268,16 @@ fn finish_surgery(
     }
     if let Some(objections) = objections {
         Error::unless_empty(objections)?;
+        let outcome = reporter.report.outcome;
+        if finished.job.replaces_inputs() {
+            // After a failure in these steps, the outputs may still lack their final names.
+            reporter.report.outcome = Outcome::Unfinished;
+        }
         if !finished.has_released() {
             finished.release_inputs(&mut reporter.report.deleted)?;
         }
         finished.settle()?;
+        reporter.report.outcome = outcome;
     }
     let job = &finished.job;
     if job.replaces_inputs() {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::command::{Command, OutputRequest, Reporter, Start};
-use super::donor::open_donor;
+use super::donor::{open_donor, with_job_that_needs_donor};
 use super::download::{is_bad_fetch, mount, warn_of_unknown_versions};
 use super::earlier_outputs::{find_old_sets, mention_finished_output};
 use super::execute::{Planned, execute};
@@ -185,7 +185,8 @@ fn find_changes(
     if earlier.is_none() && (options.abort || options.changes.is_empty()) {
         return Ok(Resolved::default());
     }
-    opened.donor = open_donor(command, overlay, reporter, model, earlier)?;
+    opened.donor = open_donor(command, overlay, reporter, model, earlier)
+        .map_err(|error| with_job_that_needs_donor(engine.fs, earlier, error))?;
     if let Some(Job { request, .. }) = earlier {
         let (keys, tensors) = (request.changes.clone(), request.tensors.clone());
         return Ok(Resolved { keys, tensors, warnings: Vec::new() });
