@@ -21,8 +21,8 @@ pub(crate) use found::{Found, Nearby};
 pub(crate) use in_place_jobs::{explain_repair, explain_undo, may_have_new_header};
 pub(crate) use journal::{
     Checks, Contents, InputRecord, Job, JobProgress, JobRecord, JobRequest, JobStage, Journal,
-    JournalPointer, Layout, Mode, NOT_READ, StayingFile, Times, Verb, is_same_place, journal_path,
-    partial_path, remove_pointers, write_pointers,
+    JournalPointer, Layout, Mode, NOT_READ, SURGERY_SUFFIX, StayingFile, Times, Verb,
+    is_same_place, journal_path, partial_path, remove_pointers, write_pointers,
 };
 pub(crate) use journal_names::file_with_journal;
 pub(crate) use metadata::Metadata;

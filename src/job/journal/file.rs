@@ -8,7 +8,7 @@ use byteorder::{ByteOrder, LE};
 
 use super::codec::{self, Unreadable};
 use super::job::Job;
-use super::paths;
+use super::paths::{self, SURGERY_SUFFIX};
 use super::record::{JobProgress, JobRecord, JobStage, PLAN, next_record};
 use crate::display::Count;
 use crate::error::{IoContext, Result};
@@ -56,18 +56,7 @@ impl Contents {
 
     /// Also returns where the last good record ends.
     pub fn parse(bytes: &[u8], path: &Path, real_folder: &Path) -> (Self, usize) {
-        let damage = |at: u64| {
-            Finding::about(path, Code::BadJournal, format!("is damaged at byte {}", Count(at)))
-                .at(at)
-                .detail(
-                    "nothing was changed; a .partial beside it may hold the only copy of some data",
-                )
-                .hint(phrase![
-                    "if ",
-                    verb("verify"),
-                    " finds no error in the inputs, delete the journal and start again"
-                ])
-        };
+        let damage = |at: u64| damage(path, at);
         let too_new = || {
             Finding::about(path, Code::BadJournal, "was written by a newer version of gguf")
                 .hint("update gguf to finish or undo its job")
@@ -120,6 +109,30 @@ impl Contents {
             Self::Foreign => Err(Finding::in_the_way(path).into()),
         }
     }
+}
+
+fn damage(journal: &Path, at: u64) -> Finding {
+    let predicate = format!("is damaged at byte {}", Count(at));
+    let problem = Finding::about(journal, Code::BadJournal, predicate).at(at);
+    if !journal.with_extension("").to_string_lossy().ends_with(SURGERY_SUFFIX) {
+        return problem
+            .detail("nothing was changed; a .partial beside it may hold the only copy of some data")
+            .hint(phrase![
+                "if ",
+                verb("verify"),
+                " finds no error in the inputs, delete the journal and start again"
+            ]);
+    }
+    // A whole model may be the result of the job, and the same command would then drop more blocks.
+    problem
+        .detail("nothing was changed; a .partial or .edit-output beside it may hold the only copy of some data")
+        .hint(phrase![
+            "if ",
+            verb("verify"),
+            " finds every shard whole, delete the journal. The edit may have been made, so use ",
+            verb("inspect"),
+            " before you repeat it"
+        ])
 }
 
 /// The same records, each with the checksum that its content calls for.

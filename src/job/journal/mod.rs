@@ -18,7 +18,8 @@ pub(crate) use job::{
     Checks, InputRecord, Job, JobRequest, Layout, Mode, StayingFile, Times, Verb,
 };
 pub(crate) use paths::{
-    PathSet, absolute, is_same_place, journal_path, partial_path, pointer_path, unless_out_of_reach,
+    PathSet, SURGERY_SUFFIX, absolute, is_same_place, journal_path, partial_path, pointer_path,
+    unless_out_of_reach,
 };
 pub(crate) use pointer::{JournalPointer, remove_pointers, write_pointers};
 pub(crate) use record::{JobProgress, JobRecord, JobStage, NOT_READ};

@@ -12,6 +12,9 @@ use crate::storage::{
     FileKind, FileSystem, folder_of, if_exists, is_address, with_forward_slashes,
 };
 
+/// The files of an edit of tensors in place are named after the model and this.
+pub(crate) const SURGERY_SUFFIX: &str = ".surgery";
+
 pub(crate) fn partial_path(output: &Path) -> PathBuf {
     OwnFile::Partial.of(output)
 }

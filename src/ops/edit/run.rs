@@ -175,10 +175,14 @@ fn edit_one(
 fn edit_headers(engine: Engine<'_>, options: &EditOptions) -> (Result<()>, EditReport) {
     let (outcome, report) = Editor::run(engine, options, |editor| {
         edit_in_place(editor)?;
-        let has_found_nothing = editor.reporter.report.outcome == Outcome::NothingToUndo;
-        Ok(options.write.abort
-            && has_found_nothing
-            && has_empty_journal(engine.fs, &open_model(editor, &options.model)?)?)
+        let has_found_no_job = match editor.reporter.report.outcome {
+            Outcome::NothingToUndo => options.write.abort,
+            Outcome::AlreadyThere => options.write.resume,
+            _ => false,
+        };
+        Ok(has_found_no_job
+            && has_empty_journal(engine.fs, &open_model(editor, &options.model)?)?
+            && options.write.abort)
     });
     match outcome {
         Ok(true) => operate(engine, options),

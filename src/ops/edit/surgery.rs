@@ -9,7 +9,7 @@ use super::options::{EditOptions, EditReport};
 use crate::display::Escaped;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::job::{self, Layout, Verb, is_same_place, journal_path};
+use crate::job::{self, Contents, Layout, SURGERY_SUFFIX, Verb, is_same_place, journal_path};
 use crate::model::Model;
 use crate::model::edits::{EditMethod, EditPaths};
 use crate::ops::report::{Outcome, WriteReport};
@@ -20,9 +20,6 @@ use crate::remedy::{Flag, phrase};
 use crate::source::{Attempt, store_of};
 use crate::storage::{FileKind, FileSystem, folder_of, with_suffix};
 use crate::{Code, Error, Failure, Finding};
-
-/// The files of the job are named after the model and this.
-const JOB_SUFFIX: &str = ".surgery";
 
 /// Whether the command is to begin such an edit, or to finish or undo one.
 pub(super) fn is_surgery(fs: &dyn FileSystem, options: &EditOptions) -> Result<bool> {
@@ -38,9 +35,13 @@ pub(super) fn is_surgery(fs: &dyn FileSystem, options: &EditOptions) -> Result<b
 }
 
 /// Whether a run was cut off before its journal had a plan. `--abort` removes that file too.
+/// It fails if the plan is damaged, because no search for jobs finds such a journal.
 pub(super) fn has_empty_journal(fs: &dyn FileSystem, model: &Model) -> Result<bool> {
-    let name = with_suffix(&model.files[0].path.with_file_name(&model.merged_name), JOB_SUFFIX);
-    fs.exists(&journal_path(&name))
+    let name = with_suffix(&model.files[0].path.with_file_name(&model.merged_name), SURGERY_SUFFIX);
+    match Contents::read(fs, &journal_path(&name))? {
+        Some(Contents::Damaged(problem, _)) => Err(problem.into()),
+        contents => Ok(contents.is_some()),
+    }
 }
 
 pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>, EditReport) {
@@ -53,7 +54,7 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
     let is_folder = fs.stat(first).is_ok_and(|stat| stat.kind == FileKind::Folder);
     let folder = if is_folder { first } else { first.parent().unwrap_or(first) };
     let destination = |merged_name: &OsStr| Destination {
-        name: with_suffix(&folder.join(merged_name), JOB_SUFFIX),
+        name: with_suffix(&folder.join(merged_name), SURGERY_SUFFIX),
         may_create_folder: false,
     };
     let request = OutputRequest {
