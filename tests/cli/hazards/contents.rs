@@ -10,7 +10,12 @@ use crate::support::sha256;
 
 /// All weights and the description have this text, so it shows which files hold a part of a model.
 pub const SECRET: &str = "secret";
-pub const TENSORS: usize = 6;
+/// In a set of three shards, the middle block is a part of the middle shard.
+pub const NAMES: [&str; 6] =
+    ["blk.0.t0", "blk.0.t1", "blk.0.t2", "blk.1.t3", "blk.2.t4", "blk.2.t5"];
+pub const TENSORS: usize = NAMES.len();
+/// This is the only key whose value is a number in the file.
+pub const BLOCK_COUNT: &str = "made-up.block_count";
 /// The length of a tensor. It is more than one disk block, and it does not fill its slot.
 pub const TENSOR_LEN: usize = 9_004;
 
@@ -27,8 +32,9 @@ impl Contents {
         contents.set("general.architecture", "made-up");
         contents.set("general.name", "first");
         contents.set("general.description", &format!("a {SECRET} model"));
-        for tensor in 0..TENSORS {
-            contents.tensors.insert(format!("t{tensor}"), weights(tensor, 1, tensor_len));
+        contents.set(BLOCK_COUNT, "3");
+        for (tensor, name) in NAMES.into_iter().enumerate() {
+            contents.tensors.insert(name.into(), weights(tensor, 1, tensor_len));
         }
         contents
     }
@@ -39,8 +45,13 @@ impl Contents {
 
     /// Gives a tensor the weights of another version.
     pub fn train(&mut self, tensor: usize, version: usize) {
-        let data = self.tensors.get_mut(&format!("t{tensor}")).unwrap();
+        let data = self.tensors.get_mut(NAMES[tensor]).unwrap();
         *data = weights(tensor, version, data.len());
+    }
+
+    pub fn rename(&mut self, old: &str, new: &str) {
+        let data = self.tensors.remove(old).unwrap();
+        self.tensors.insert(new.into(), data);
     }
 
     /// Writes `STEM.gguf` or that many shards of `STEM`, and returns the names.
@@ -52,7 +63,11 @@ impl Contents {
         };
         let mut model = Model::new(self.tensors.iter().map(tensor).collect());
         for (key, value) in &self.keys {
-            model.set(key, value.as_str());
+            if key == BLOCK_COUNT {
+                model.set(key, value.parse::<u32>().unwrap());
+            } else {
+                model.set(key, value.as_str());
+            }
         }
         let bytes = match shards {
             1 => vec![model.bytes()],
@@ -90,7 +105,7 @@ impl Contents {
         Some(contents)
     }
 
-    /// Returns the keys whose values are numbers. In these models, those are the `split.*` keys.
+    /// Returns the `split.*` keys.
     fn add_file(&mut self, file: &[u8]) -> Option<BTreeMap<String, usize>> {
         let mut header = Header(file.strip_prefix(b"GGUF\x03\0\0\0")?);
         let (tensor_count, key_count) = (header.number(8)?, header.number(8)?);
@@ -99,6 +114,8 @@ impl Contents {
             let (key, type_id) = (header.text()?, header.number(4)?);
             if type_id == 8 {
                 self.keys.insert(key, header.text()?);
+            } else if key == BLOCK_COUNT {
+                self.keys.insert(key, header.number(4)?.to_string());
             } else {
                 numbers.insert(key, header.number(*WIDTHS.get(type_id)?)?);
             }

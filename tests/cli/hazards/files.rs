@@ -11,7 +11,7 @@ use super::{Dice, flip_a_bit, places_to_damage};
 use crate::support::sha256;
 
 /// The endings of the files that exist while a job is unfinished.
-const OF_A_JOB: [&str; 15] = [
+const OF_A_JOB: [&str; 16] = [
     ".partial",
     ".journal",
     ".reserve",
@@ -19,6 +19,7 @@ const OF_A_JOB: [&str; 15] = [
     ".gguf-lock",
     ".aside-1",
     ".aside-3",
+    ".dropped-tensors",
     ".edit-journal",
     ".edit-output",
     ".repair-journal",
@@ -100,7 +101,7 @@ pub fn backup_of_hard_links(scene: &mut Scene<'_>) -> Outcome {
     scene.user.shell("cp -al models backup");
     match scene.row.effect {
         Effect::Reads | Effect::Deletes => Works,
-        Effect::Moves | Effect::Edits | Effect::Repairs => Refuses,
+        Effect::Moves | Effect::Edits | Effect::Operates | Effect::Repairs => Refuses,
         Effect::Updates | Effect::Lists => Either,
     }
 }
@@ -112,7 +113,8 @@ pub fn hard_link_to_the_last_shard(scene: &mut Scene<'_>) -> Outcome {
     }
     scene.user.shell(&format!("ln {} backup", scene.model_files[2]));
     match scene.row.effect {
-        Effect::Reads | Effect::Deletes | Effect::Edits | Effect::Lists => Works,
+        Effect::Edits | Effect::Operates if scene.row.edits_last_shard => Refuses,
+        Effect::Reads | Effect::Deletes | Effect::Edits | Effect::Operates | Effect::Lists => Works,
         Effect::Moves => Refuses,
         Effect::Repairs | Effect::Updates => Either,
     }
@@ -181,7 +183,7 @@ pub fn blob_of_ollama(scene: &mut Scene<'_>) -> Outcome {
 fn outcome_for_links(row: Row) -> Outcome {
     match row.effect {
         Effect::Reads | Effect::Deletes => Works,
-        Effect::Moves | Effect::Edits => Refuses,
+        Effect::Moves | Effect::Edits | Effect::Operates => Refuses,
         Effect::Repairs | Effect::Updates | Effect::Lists => Either,
     }
 }
@@ -291,7 +293,7 @@ pub fn read_only_files(scene: &mut Scene<'_>) -> Outcome {
     scene.user.shell("chmod 444 models/m*");
     match scene.row.effect {
         Effect::Reads | Effect::Deletes => Works,
-        Effect::Moves | Effect::Edits => Refuses,
+        Effect::Moves | Effect::Edits | Effect::Operates => Refuses,
         Effect::Repairs | Effect::Updates | Effect::Lists => Either,
     }
 }
@@ -386,6 +388,10 @@ fn check_foreign_files(setting: Setting<'_>, content: &[u8]) {
     let mut starts = vec![&scene.model_files[0], &scene.model_files[scene.shards - 1]];
     starts.extend(scene.output_files.last());
     starts.extend([&scene.output].into_iter().filter(|_| scene.row.output == Output::TwoShards));
+    let job = String::from("models/m.gguf.surgery");
+    if scene.row.effect == Effect::Operates {
+        starts.extend([&job, &scene.model_files[scene.shards / 2]]);
+    }
     let mut foreign = Vec::new();
     for start in starts {
         for suffix in our_suffixes() {

@@ -180,7 +180,10 @@ fn intrude(cell: &Cell<'_>, other: Row) -> Option<Vec<Advice>> {
     if other.effect == Effect::Reads && other.output != Output::Tensor {
         let copy = user.load(&output_files[0]).expect("the copy loads");
         let had = cell.had.as_ref().unwrap_or(expected);
-        let is_whole = [had, expected].iter().any(|model| model.tensors == copy.tensors);
+        let is_whole = [had, expected].into_iter().cloned().any(|mut model| {
+            (other.result)(&mut model);
+            model.tensors == copy.tensors
+        });
         assert!(is_whole, "it has copied a model that is not whole: {copy:?}");
     }
     if other.effect == Effect::Repairs {
@@ -199,7 +202,7 @@ fn aim_at_each_file(cell: &Cell<'_>, outputs: &[String]) {
         before.names().filter(|name| !cell.before.has(name) && !output_files.contains(name));
     let files: BTreeSet<_> = side_files.chain(model_files).chain(outputs).collect();
     for file in files {
-        for verb in ["merge ../../keys", "extract ../../keys t0 --raw"] {
+        for verb in ["merge ../../keys", "extract ../../keys blk.0.t0 --raw"] {
             let run = user.run(&format!("gguf {verb} --force -o {file}"));
             assert_unchanged(cell, &before, |_| false);
             assert_is_refusal(run);

@@ -13,8 +13,8 @@
 pub mod contents;
 mod files;
 mod jobs;
-mod rows;
-mod scene;
+pub mod rows;
+pub mod scene;
 pub mod snapshot;
 pub mod user;
 
@@ -159,7 +159,9 @@ fn on_either_shape(check: impl Fn(Setting<'_>, &mut Dice)) -> impl Fn(Setting<'_
 /// Checks every cell of a column, and then lists all those that have failed.
 fn each_cell(sandbox: &Sandbox, rows: &[Row], check: impl Fn(Setting<'_>, &mut Dice)) {
     rows::publish(sandbox);
-    let sources = || ["first", "keys", "tensors"].map(|folder| Snapshot::of(&sandbox.path(folder)));
+    // Where locks do not work, a killed run leaves its lock file beside the donor too.
+    let source = |folder| Snapshot::of(&sandbox.path(folder)).without_remnants();
+    let sources = || ["first", "keys", "tensors"].map(source);
     let (published, wanted) = (sources(), std::env::var("GGUF_TEST_ROW").unwrap_or_default());
     let mut failed = Vec::new();
     for &row in rows {
@@ -205,7 +207,7 @@ impl Dice {
     }
 
     /// At most `count` of the items, or all of them in a thorough run.
-    fn sample<T>(&mut self, items: Vec<T>, count: usize) -> Vec<T> {
+    pub fn sample<T>(&mut self, items: Vec<T>, count: usize) -> Vec<T> {
         if setting("GGUF_TEST_THOROUGH", 0) > 0 { items } else { self.sample_few(items, count) }
     }
 

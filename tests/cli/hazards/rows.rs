@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::contents::{Contents, SECRET, TENSOR_LEN, file_names};
+use super::contents::{BLOCK_COUNT, Contents, NAMES, SECRET, TENSOR_LEN, file_names};
 use super::scene::Scene;
 use crate::support::Sandbox;
 
@@ -13,6 +13,8 @@ pub enum Effect {
     Deletes,
     Moves,
     Edits,
+    /// It drops or takes tensors in the files of the model.
+    Operates,
     Repairs,
     Updates,
     /// It changes only the checksum list, and any undo file.
@@ -31,7 +33,7 @@ pub enum Output {
     Copy,
     /// A folder, with files that have the names of the model's.
     Folder,
-    /// The bytes of the tensor `t1`.
+    /// The bytes of the tensor `blk.0.t1`.
     Tensor,
 }
 
@@ -45,10 +47,12 @@ pub struct Row {
     pub prepare: Option<fn(&Scene<'_>)>,
     /// Turns the first version of the model into what the user must have afterwards.
     pub result: fn(&mut Contents),
+    /// Whether an edit has to write to the last shard of a set.
+    pub edits_last_shard: bool,
 }
 
 const fn row(effect: Effect, output: Output, command: &'static str) -> Row {
-    Row { command, effect, output, prepare: None, result: |_| {} }
+    Row { command, effect, output, prepare: None, result: |_| {}, edits_last_shard: false }
 }
 
 impl Row {
@@ -58,6 +62,10 @@ impl Row {
 
     const fn gives(self, result: fn(&mut Contents)) -> Self {
         Self { result, ..self }
+    }
+
+    const fn in_last_shard_too(self) -> Self {
+        Self { edits_last_shard: true, ..self }
     }
 
     pub fn verb(&self) -> &'static str {
@@ -100,6 +108,21 @@ pub const ROWS: &[Row] = {
             .gives(|model| model.set("general.name", &long_text())),
         row(Edits, None, "edit MODEL --set general.name=final --finalize")
             .gives(|model| model.set("general.name", "final")),
+        // In a set, the middle shard is moved, and the others get new headers.
+        row(Operates, None, "edit MODEL --drop-blocks 1 --in-place --allow-unloadable")
+            .in_last_shard_too()
+            .gives(drop_middle_block),
+        // In a set, the middle shard is moved, and the others are not touched.
+        row(Operates, None, "edit MODEL --take t2 --from ../../tensors --in-place")
+            .gives(|model| model.train(2, 2)),
+        row(Reads, Copy, "edit MODEL --drop t5 --take t2 --from ../../tensors -o OUTPUT --force")
+            .gives(drop_and_take),
+        row(
+            Moves,
+            TwoShards,
+            "split MODEL --drop t5 --take t2 --from ../../tensors -o OUTPUT --shards 2 --in-place",
+        )
+        .gives(drop_and_take),
         row(Reads, Folder, "download MODEL -o OUTPUT"),
         row(Repairs, None, "download SOURCE -o FOLDER").after(cut_off_the_end),
         row(Repairs, None, "repair MODEL --from ../../first").after(damage_files),
@@ -115,7 +138,7 @@ pub const ROWS: &[Row] = {
             },
         ),
         row(Updates, None, "update MODEL --undo").after(update_without_checksums),
-        row(Reads, Tensor, "extract MODEL t1 --raw -o OUTPUT --force"),
+        row(Reads, Tensor, "extract MODEL blk.0.t1 --raw -o OUTPUT --force"),
     ]
 };
 
@@ -156,10 +179,23 @@ fn change_tensors(model: &mut Contents) {
     }
 }
 
+pub fn drop_middle_block(model: &mut Contents) {
+    model.tensors.remove("blk.1.t3");
+    model.rename("blk.2.t4", "blk.1.t4");
+    model.rename("blk.2.t5", "blk.1.t5");
+    model.set(BLOCK_COUNT, "2");
+}
+
+/// Another row may have given the last block another number.
+fn drop_and_take(model: &mut Contents) {
+    model.tensors.retain(|name, _| !name.ends_with("t5"));
+    model.train(2, 2);
+}
+
 /// A tensor of the first shard and one of the last get a few wrong bytes.
 fn damage(model: &mut Contents) {
     let wrong = format!("{SECRET} work of the user");
-    for tensor in ["t1", "t4"] {
+    for tensor in [NAMES[1], NAMES[4]] {
         model.tensors.get_mut(tensor).unwrap()[5_000..][..wrong.len()]
             .copy_from_slice(wrong.as_bytes());
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use super::contents::{Contents, TENSOR_LEN, file_names};
+use super::contents::{Contents, NAMES, TENSOR_LEN, file_names};
 use super::rows::{Effect, Output, Row, long_text};
 use super::snapshot::{Entry, Metadata, Snapshot};
 use super::user::{Advice, Next, User};
@@ -214,7 +214,7 @@ impl Cell<'_> {
         self.assert_no_leftovers(&now, result);
         if row.output == Output::Tensor {
             let found = fs::read(user.path(&result[0])).unwrap();
-            return assert!(found == expected.tensors["t1"], "the output is not the tensor");
+            return assert!(found == expected.tensors[NAMES[1]], "the output is not the tensor");
         }
         assert_eq!(user.load(&result[0]).as_ref(), Some(expected), "the result is wrong");
         self.assert_metadata_passed_to(result);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use super::Walk;
-use crate::hazards::contents::{Contents, TENSORS};
+use crate::hazards::contents::{Contents, NAMES, TENSORS};
 use crate::hazards::user::{Advice, User};
 
 pub const FOLDERS: [&str; 2] = ["a", "b"];
@@ -129,12 +129,12 @@ impl Walk<'_> {
     }
 
     pub(super) fn extract(&mut self) {
-        let tensor = format!("t{}", self.dice.below(TENSORS));
+        let tensor = *self.dice.pick(&NAMES);
         self.user
             .run(&format!("gguf extract {} {tensor} --raw -o t.bin --force", self.state.folder))
             .ok();
         let found = fs::read(self.user.path("t.bin")).unwrap();
-        assert!(found == self.state.published.tensors[&tensor], "the output is not the tensor");
+        assert!(found == self.state.published.tensors[tensor], "the output is not the tensor");
     }
 
     /// The publisher uploads a new version, and the user gets it. They may then go back at once.

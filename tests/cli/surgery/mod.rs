@@ -1,6 +1,7 @@
 //! Changes to a model's tensors. Each result is compared with what the tests' own writer makes.
 
 mod dropping;
+mod hazards;
 mod in_place;
 mod keys;
 mod names;
