@@ -108,6 +108,8 @@ pub const ROWS: &[Row] = {
             .gives(|model| model.set("general.name", &long_text())),
         row(Edits, None, "edit MODEL --set general.name=final --finalize")
             .gives(|model| model.set("general.name", "final")),
+        row(Edits, None, RENAME).in_last_shard_too().gives(rename_two),
+        row(Edits, None, "edit --undo MODEL").in_last_shard_too().after(rename),
         // In a set, the middle shard is moved, and the others get new headers.
         row(Operates, None, "edit MODEL --drop-blocks 1 --in-place --allow-unloadable")
             .in_last_shard_too()
@@ -147,6 +149,9 @@ pub const REWRITING_EDIT: Row =
     row(Effect::Edits, Output::None, "edit MODEL --set general.author=LONG --no-padding")
         .gives(|model| model.set("general.author", &long_text()));
 
+/// In a set, this changes the first shard and the last.
+const RENAME: &str = "edit MODEL --rename blk.0.t0=blk.0.first --rename blk.2.t4=blk.2.u4";
+
 pub fn long_text() -> String {
     "long".repeat(1_100)
 }
@@ -179,6 +184,11 @@ fn change_tensors(model: &mut Contents) {
     }
 }
 
+fn rename_two(model: &mut Contents) {
+    model.rename("blk.0.t0", "blk.0.first");
+    model.rename("blk.2.t4", "blk.2.u4");
+}
+
 pub fn drop_middle_block(model: &mut Contents) {
     model.tensors.remove("blk.1.t3");
     model.rename("blk.2.t4", "blk.1.t4");
@@ -203,6 +213,10 @@ fn damage(model: &mut Contents) {
 
 fn edit(scene: &Scene<'_>) {
     scene.user.run(&scene.expand("edit MODEL --set general.name=LONG")).ok();
+}
+
+fn rename(scene: &Scene<'_>) {
+    scene.user.run(&scene.expand(RENAME)).ok();
 }
 
 fn damage_files(scene: &Scene<'_>) {
