@@ -171,7 +171,7 @@ impl Checksums {
 
     /// Whether gguf has dropped tensors of the model, or has taken some from another.
     pub fn are_after_surgery(&self) -> bool {
-        self.changed_tensors.as_ref().is_some_and(|changed| changed.is_surgery)
+        self.changed_tensors.is_some()
     }
 
     /// For [`Model::into_shards`] with the same indexes.

@@ -38,7 +38,7 @@ pub(crate) use manifest::{Claims, Manifest, format_manifest_line};
 pub(crate) use origin::{
     HeaderState, Likeness, LongKeys, Origin, Outline, PublishedPrefix, Rebuilt, RebuiltChecker,
     ShardOutline, first_file_of_origin, header_digest, lasting_address, marked_bytes, origin_path,
-    read_origin, recipes_for, shapes_digest, table_digest,
+    read_origin, recipes_for, shapes_digest,
 };
 pub(crate) use published::{Published, advice_if_damaged_or_changed};
 pub(crate) use rewrite::{ListChanges, renewed_list};

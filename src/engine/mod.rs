@@ -25,13 +25,13 @@ pub(crate) use export::Export;
 pub(crate) use fetch::{
     FetchJob, Fetcher, FileEvidence, FileRepair, Keeper, LayoutFinder, LocalLayout, Policy, Proof,
     PublishedFile, RepairJournal, Restoration, Undo, UpdatedFile, behind_links,
-    check_records_renewable, checksum_after_undo, renew_undo_file, restore_checksums,
-    surviving_files, use_local_checksums,
+    check_records_renewable, checksum_after_undo, has_header_after, renew_undo_file,
+    restore_checksums, surviving_files, use_local_checksums,
 };
 pub(crate) use origin::{
     BeforeSurgery, JobOrigin, OriginSource, history_before_surgery, is_of_failing_disk,
-    record_origin, record_origin_of_repair, record_origin_of_update, record_surgery,
-    remove_stale_origin, restore_origin_before_update, warn_of_origin,
+    note_new_checksums, record_origin, record_origin_of_repair, record_origin_of_update,
+    record_surgery, remove_stale_origin, restore_origin_before_update, warn_of_origin,
 };
 pub(crate) use patch::{EditJournal, FileLayout, Magic, Patch};
 pub use transfer::{Deletion, Space};

@@ -1,8 +1,8 @@
-//! The part of an origin record that says that the user has renamed, dropped or taken tensors.
+//! The part of an origin record that says that the user has dropped or taken tensors.
 //!
 //! A tensor is known here by its index in the model, which no merge, split or rename changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::codec::{Decoder, Encoder};
 use crate::format::MAX_SHARDS;
@@ -14,14 +14,10 @@ pub(crate) const LONGEST_MARK: u64 = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ChangedTensors {
-    /// Whether tensors were dropped or taken. If not, they have only been renamed.
-    pub is_surgery: bool,
     /// The digest of the types and shapes of all tensors.
     pub shapes: u128,
     /// The digests of the names, types and shapes that the model had before its changes.
     pub earlier_tables: BTreeSet<u128>,
-    /// The names that were given since the last surgery, and that no undo file can take back.
-    pub new_names: BTreeMap<u64, Vec<u8>>,
     /// Each tensor that was taken has at least one. They are in the order of the tensors.
     pub marks: Vec<Mark>,
     /// The checksums that lists and download records had for the files before the surgery.
@@ -45,26 +41,18 @@ pub(crate) struct Mark {
 
 impl ChangedTensors {
     pub(super) fn encode(&self, out: &mut Encoder) {
-        out.number(self.is_surgery.into());
         out.digest(self.shapes);
         out.list(&Vec::from_iter(&self.earlier_tables), |out, table| out.digest(**table));
-        out.list(&Vec::from_iter(&self.new_names), |out, (tensor, name)| {
-            out.number(**tensor);
-            out.bytes(name);
-        });
         out.list(&self.marks, Mark::encode);
         out.list(&Vec::from_iter(&self.outdated), |out, sha256| out.raw(*sha256));
     }
 
     pub(super) fn decode(from: &mut Decoder<'_>) -> Option<Self> {
-        let new_name = |from: &mut Decoder<'_>| Some((from.number()?, from.bytes()?.to_vec()));
         Some(Self {
-            is_surgery: from.up_to(1)? == 1,
             shapes: from.digest()?,
             earlier_tables: BTreeSet::from_iter(
                 from.list_of_at_most(LONGEST_LIST, Decoder::digest)?,
             ),
-            new_names: BTreeMap::from_iter(from.list_of_at_most(LONGEST_LIST, new_name)?),
             marks: from.list_of_at_most(LONGEST_LIST, Mark::decode)?,
             outdated: BTreeSet::from_iter(from.list_of_at_most(LONGEST_LIST, Decoder::raw)?),
         })

@@ -144,7 +144,7 @@ impl OriginRecord {
 
     /// Whether tensors were dropped or taken, so that the published files cannot be put together again.
     pub fn is_after_surgery(&self) -> bool {
-        self.changed_tensors.as_ref().is_some_and(|changed| changed.is_surgery)
+        self.changed_tensors.is_some()
     }
 
     pub fn marks(&self) -> &[Mark] {

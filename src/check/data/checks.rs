@@ -13,6 +13,7 @@ use crate::check::result::Shortlist;
 use crate::check::{Check, CheckKind, CheckStatus, layers};
 use crate::checksums::{Checksums, Claims, Manifest, advice_if_damaged_or_changed};
 use crate::display::{Count, Escaped};
+use crate::model::edits::EditRecord;
 use crate::model::{Model, Shard};
 use crate::{Code, Error, Finding};
 
@@ -175,7 +176,7 @@ impl<'m> DataChecks<'m> {
             ));
         }
         let rebuilt = checksums.rebuilt.as_ref().filter(|_| read.matched_rebuilt > 0);
-        let has_new_names = checksums.changed_tensors.iter().any(|it| !it.new_names.is_empty());
+        let has_new_names = model.edits.values().any(EditRecord::renames_tensors);
         passed.extend(rebuilt.map(|it| describe_match(it, read.matched_rebuilt, has_new_names)));
         let is_required = self.require_checksums;
         let manifest_covers_all = by_manifest.as_ref().is_some_and(Vec::is_empty);

@@ -153,8 +153,7 @@ fn rebuild(
         return Err(differs(index, "length"));
     }
     let recipes = recipes_for(&mut record, &outline).ok_or_else(|| differs(0, "header"))?;
-    let is_edited = headers == HeaderState::Edited
-        || record.changed_tensors.as_ref().is_some_and(|changed| !changed.new_names.is_empty());
+    let is_edited = headers == HeaderState::Edited;
     let is_partial = record.is_after_surgery() && record.files.iter().any(|f| f.checksum.is_none());
     Ok(Rebuilt { path, files: record.files, recipes, is_edited, is_partial })
 }

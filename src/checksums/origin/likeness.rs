@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 
 use super::tables::table_digest;
 use crate::discover::joined;
-use crate::format::{Header, Tensor};
+use crate::format::Header;
 use crate::model::Model;
 use crate::record::{OriginRecord, TensorSample};
 use crate::storage::{FileSystem, Source};
@@ -76,19 +76,15 @@ impl Outline {
         self.shard(0)?.unedited.as_ref()
     }
 
-    pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
-        self.shards.iter().flatten().flat_map(|shard| shard.header.tensors())
-    }
-
-    /// The tensors under the names that they have without the user's edits.
-    pub fn unedited_tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
-        let shards = self.shards.iter().flatten();
-        shards.flat_map(|shard| shard.unedited.as_ref().unwrap_or(&shard.header).tensors())
-    }
-
     /// The digests of the table as it is, and as it is without the user's edits.
     pub fn table_digests(&self) -> [u128; 2] {
-        [table_digest(self.tensors()), table_digest(self.unedited_tensors())]
+        let shards = || self.shards.iter().flatten();
+        let unedited = shards().map(|shard| shard.unedited.as_ref().unwrap_or(&shard.header));
+        let present = shards().map(|shard| &shard.header);
+        [
+            table_digest(present.flat_map(Header::tensors)),
+            table_digest(unedited.flat_map(Header::tensors)),
+        ]
     }
 
     pub fn shard(&self, index: usize) -> Option<&ShardOutline> {

@@ -19,4 +19,4 @@ pub(crate) use find::{Origin, first_file_of_origin, lasting_address, origin_path
 pub(crate) use likeness::{HeaderState, Likeness, Outline, ShardOutline, header_digest};
 pub(crate) use prefixes::{LongKeys, PublishedPrefix};
 pub(crate) use rebuilt::{Rebuilt, RebuiltChecker, recipes_for};
-pub(crate) use tables::{shapes_digest, table_digest};
+pub(crate) use tables::shapes_digest;

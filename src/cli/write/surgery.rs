@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use crate::cli::console::CAUTION;
 use crate::cli::figures::duration;
-use crate::cli::{key_changes, tensor_changes};
+use crate::cli::{key_changes, tensor_changes, wording};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{EditOptions, EditReport, Outcome, WriteReport};
+use crate::remedy::{Flag, Invocation};
 
 /// `None` if the edit was undone or has failed, which is said as for any job.
 pub fn render(report: &EditReport, options: &EditOptions, took: Duration) -> Option<String> {
@@ -28,8 +30,17 @@ pub fn render(report: &EditReport, options: &EditOptions, took: Duration) -> Opt
     lines.extend(
         tensor_changes::note_on_donor(&write.tensors).filter(|_| !is_dry_run).map(Into::into),
     );
-    if let Some(list) = &write.checksum_file {
+    let new_list = write.checksum_file.iter().filter(|list| !report.renewed_lists.contains(list));
+    for list in new_list.chain(&report.renewed_lists) {
         lines.push(format!("{} has the new SHA-256", Escaped::path(list)));
+    }
+    for list in &report.outdated_lists {
+        let list = Escaped::path(list);
+        lines.push(format!("{CAUTION}note:{CAUTION:#} `sha256sum -c` will now fail with {list}"));
+    }
+    if let Some(file) = report.file.as_deref().filter(|_| !report.outdated_lists.is_empty()) {
+        let renew = Invocation::new("edit", [file]).flag(Flag::WriteChecksum);
+        lines.push(format!("to renew the checksums: {}", wording::invocation(&renew)));
     }
     if is_dry_run {
         if let Some(space) = &write.space {

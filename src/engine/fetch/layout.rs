@@ -19,7 +19,6 @@ use crate::format::{Header, MAGIC, ReadError, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSO
 use crate::model::edits::{EditPaths, EditRecord, Edits, KeyChange, SetRecord};
 use crate::model::{Model, ModelKind, Shard};
 use crate::plan::{KnownShard, Plan, ShardPlan, SourceModel, derived};
-use crate::record::ChangedTensors;
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::{FileSystem, Joined, Source, SourceReader};
@@ -41,8 +40,6 @@ pub(crate) struct LayoutFinder<'a> {
     /// Where each file of the local model is or should be.
     pub places: &'a [PathBuf],
     pub keep_keys: bool,
-    /// What the local model's origin record says of its tensors.
-    pub changed_tensors: Option<&'a ChangedTensors>,
 }
 
 /// What is on the disk of one local shard.
@@ -104,7 +101,7 @@ impl LayoutFinder<'_> {
         let read = |paths| LocalShard::read(self.fs, paths, opened.get(paths).copied());
         let shards: Vec<_> = groups.map(read).collect::<Result<_>>()?;
         let mut edits = if is_in_parts { Edits::new() } else { self.edits(&shards)? };
-        let names = &NewNames::of(model, self.changed_tensors, edits.values());
+        let names = &NewNames::of(model, &edits);
         let is_same_division = self.is_same_division(&shards, names);
         let derived = OnceCell::new();
 
@@ -117,7 +114,7 @@ impl LayoutFinder<'_> {
             }
             if expected.is_none() {
                 edits.remove(&index);
-                expected = exact.map(|theirs| names.apply_to(ShardPlan::exact_copy(theirs)));
+                expected = exact.map(ShardPlan::exact_copy);
             }
             let chosen = match &expected {
                 Some(expected) if self.fits(shard, expected, names)? => Some(expected.clone()),
@@ -308,10 +305,9 @@ impl LayoutFinder<'_> {
 
     /// For each local shard, the forms that a merge or a split can have given it.
     fn derive(&self, shards: &[LocalShard<'_>], names: &NewNames) -> Vec<Vec<ShardPlan>> {
-        let with_names = |plan| names.apply_to(plan);
         if shards.len() == 1 {
             let merged = [false, true].map(|keeps| derived::merged(self.source, keeps));
-            return vec![merged.into_iter().flatten().map(with_names).collect()];
+            return vec![merged.into_iter().flatten().collect()];
         }
         let translated = |shard: &LocalShard<'_>| Some(names.as_in_source(shard.header.as_ref()?));
         let headers = Vec::from_iter(shards.iter().map(translated));
@@ -326,7 +322,7 @@ impl LayoutFinder<'_> {
             _ => KnownShard::Nothing,
         });
         let forms = derived::resharded(self.source, &Vec::from_iter(known));
-        forms.into_iter().map(|form| Vec::from_iter(form.map(with_names))).collect()
+        forms.into_iter().map(Vec::from_iter).collect()
     }
 
     fn closest(

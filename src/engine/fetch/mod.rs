@@ -46,7 +46,7 @@ pub(crate) use job::FetchJob;
 pub(crate) use journal::RepairJournal;
 pub(crate) use keeper::Keeper;
 pub(crate) use layout::{LayoutFinder, LocalLayout};
-pub(crate) use own_checksums::use_local_checksums;
+pub(crate) use own_checksums::{has_header_after, use_local_checksums};
 pub(crate) use records::{
     UpdatedFile, check_records_renewable, checksum_after_undo, renew_undo_file, restore_checksums,
 };

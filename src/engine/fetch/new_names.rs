@@ -1,52 +1,29 @@
-//! Translates between the names that the source has for its tensors, and those that the user has
-//! given them, so that a repair keeps those.
+//! Finds tensors in the source that the user has renamed, so that a repair keeps the new names.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::format::{Header, HeaderWriter};
 use crate::model::Model;
-use crate::model::edits::EditRecord;
+use crate::model::edits::{EditRecord, Edits};
 use crate::plan::ShardPlan;
-use crate::record::ChangedTensors;
 
 type Names = HashMap<Vec<u8>, Vec<u8>>;
 
-#[derive(Default)]
 pub(super) struct NewNames {
     to_source: Names,
-    to_local: Names,
 }
 
 impl NewNames {
-    /// The origin record has the names that a copy was given, and the `edits` have any later ones.
-    pub fn of<'e>(
-        source: &Model,
-        changed: Option<&ChangedTensors>,
-        edits: impl Iterator<Item = &'e EditRecord>,
-    ) -> Self {
-        let mut recorded = Names::new();
-        for (index, theirs) in (0..).zip(source.tensors()) {
-            let ours = changed.and_then(|changed| changed.new_names.get(&index));
-            recorded.extend(ours.map(|ours| (ours.clone(), theirs.name().into())));
+    pub fn of(source: &Model, edits: &Edits) -> Self {
+        let edited = Vec::from_iter(edits.values().filter_map(|it| it.header_of(&it.after)));
+        // The source may be a copy of the renamed model.
+        if edited.is_empty() || has_names_of(source, &edited) {
+            return Self { to_source: Names::new() };
         }
-        let mut edited = Names::new();
-        for record in edits {
-            let Some((old, new)) = record.original_header().zip(record.header_of(&record.after))
-            else {
-                continue;
-            };
-            let is_renamed_too = has_names_of(source, &new);
-            for (old, new) in old.tensors().zip(new.tensors()) {
-                let otherwise = if is_renamed_too { new.name() } else { old.name() };
-                let theirs = recorded.remove(old.name()).unwrap_or_else(|| otherwise.into());
-                edited.insert(new.name().into(), theirs);
-            }
-        }
-        let to_source: Names =
-            recorded.into_iter().chain(edited).filter(|(ours, theirs)| ours != theirs).collect();
-        let to_local = to_source.iter().map(|(ours, theirs)| (theirs.clone(), ours.clone()));
-        Self { to_local: to_local.collect(), to_source }
+        let renames = edits.values().flat_map(EditRecord::user_renames);
+        let to_source = renames.filter_map(|change| change.new.zip(change.old)).collect();
+        Self { to_source }
     }
 
     /// A local header as it would be with the names of the source.
@@ -62,21 +39,11 @@ impl NewNames {
         let plan = ShardPlan::by_names(source, &theirs)?;
         Some(plan.with_other_prefix(theirs.data_start(), prefix_of(header)))
     }
-
-    /// Gives the user's names to a plan that was made from the source.
-    pub fn apply_to(&self, plan: ShardPlan) -> ShardPlan {
-        let with_new_names = || {
-            let theirs = Header::parse_shared(plan.prefix.clone()).ok()?;
-            let ours = renamed(&theirs, &self.to_local)?;
-            Some(plan.with_other_prefix(theirs.data_start().min(plan.len), prefix_of(&ours)))
-        };
-        if self.to_local.is_empty() { plan } else { with_new_names().unwrap_or(plan) }
-    }
 }
 
 /// The order counts too, because two tensors may have swapped their names.
-fn has_names_of(source: &Model, header: &Header) -> bool {
-    let ours = || header.tensors().map(|tensor| tensor.name());
+fn has_names_of(source: &Model, headers: &[Header]) -> bool {
+    let ours = || headers.iter().flat_map(Header::tensors).map(|tensor| tensor.name());
     let wanted: HashSet<_> = ours().collect();
     source.tensors().map(|tensor| tensor.name()).filter(|name| wanted.contains(name)).eq(ours())
 }

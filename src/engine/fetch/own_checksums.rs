@@ -12,8 +12,8 @@ use crate::checksums::{Checksums, Published, Sha256};
 use crate::discover::InputFile;
 use crate::display::Escaped;
 use crate::error::Result;
-use crate::model::Model;
 use crate::model::edits::{EditRecord, Edits, VersionHasher};
+use crate::model::{Model, Shard};
 use crate::pass::{Chunk, Lane, Pass, Stage, Substitute};
 use crate::plan::{Holdings, Position, Side, TargetFile};
 use crate::progress::Phase;
@@ -44,6 +44,8 @@ pub(crate) fn use_local_checksums(
         }
         let own = local.files.iter().find(|own| own.path == target.path);
         let record = own.and_then(|own| Checksums::recorded_for(dirs, own));
+        let is_source_edited = source.edits_of(index).is_some()
+            || edits.is_some_and(|edits| has_header_after(source, index, edits));
         let is_current = |sum: &Published| !outdated.contains(&sum.sha256);
         match (&file.checksum, record.filter(is_current)) {
             (Some(theirs), Some(ours)) if theirs.sha256 == ours.sha256 => {
@@ -56,7 +58,7 @@ pub(crate) fn use_local_checksums(
                 return Err(not_a_copy(target.path, source, reason).into());
             }
             (Some(_), _) => {}
-            (None, record) if source.edits_of(index).is_none() => {
+            (None, record) if !is_source_edited => {
                 // A list may have been renewed after an edit.
                 let is_of_original = |sum: &Published| {
                     edits.is_none_or(|edits| edits.versions_for(&sum.sha256).len() == 1)
@@ -70,6 +72,13 @@ pub(crate) fn use_local_checksums(
         }
     }
     Ok(())
+}
+
+/// Whether the source's shard with this index is a copy of the local one with its edits.
+pub(crate) fn has_header_after(source: &Model, index: usize, edits: &EditRecord) -> bool {
+    let is_edited =
+        |shard: &Shard| edits.bytes_of(&edits.after).starts_with(shard.header.as_bytes());
+    !edits.restores_original() && source.shards.get(index).is_some_and(is_edited)
 }
 
 impl Restoration<'_, '_> {

@@ -14,10 +14,10 @@ use crate::checksums::{
 use crate::error::Result;
 use crate::format::Header;
 use crate::job::{Job, Verb};
+use crate::model::ModelKind;
 use crate::model::edits::{EditRecord, Edits};
-use crate::model::{Model, ModelKind};
 use crate::plan::{Pieces, Plan, PlanFile, Position, Side, Span, digest_of_header};
-use crate::record::{ChangedTensors, OriginFault, OriginFile, OriginRecord};
+use crate::record::{OriginFault, OriginFile, OriginRecord};
 use crate::source::{DirCache, origin_of};
 use crate::storage::{FileSystem, IoMode};
 use crate::{Code, Error, Finding};
@@ -117,9 +117,7 @@ impl JobOrigin<'_> {
             (draft.address, draft.commit) = (Some(address), Some(commit));
         }
         let has_checksums = draft.files.iter().any(|file| file.checksum.is_some());
-        let may_have_new_names = !job.request.tensors.is_empty() || !self.edits.is_empty();
-        let has_history = changed_tensors.is_some() || may_have_new_names;
-        if draft.address.is_none() && !has_checksums && !has_history {
+        if draft.address.is_none() && !has_checksums && changed_tensors.is_none() {
             return Ok(None);
         }
         let Some(local) = open_model(self.fs, files)? else {
@@ -131,7 +129,7 @@ impl JobOrigin<'_> {
         if !found.eq(job.outputs().iter().map(|file| file.header_digest)) {
             return Err(Finding::read_back_mismatch(&files[0]).into());
         }
-        draft.changed_tensors = self.with_new_names(changed_tensors, &local);
+        draft.changed_tensors = changed_tensors;
         let is_copy = |span: &Span| span.at.input == span.at.output;
         let is_of_inputs = draft.files.iter().map(|f| f.len).eq(job.inputs().iter().map(|f| f.len));
         if is_of_inputs && plan.spans.iter().all(is_copy) && draft.is_copied_by(plan, &local) {
@@ -139,23 +137,6 @@ impl JobOrigin<'_> {
         }
         draft.follow(plan, &local);
         draft.finish(self.fs, &local).map(Some)
-    }
-
-    /// Adds the names that this job or an edit of its inputs has given. No undo file takes them back.
-    fn with_new_names(
-        &self,
-        mut changed: Option<ChangedTensors>,
-        outputs: &Model,
-    ) -> Option<ChangedTensors> {
-        let inputs = self.outline();
-        let pairs = (0..).zip(inputs.unedited_tensors().zip(outputs.tensors()));
-        let mut renamed = pairs.filter(|(_, (old, new))| old.name() != new.name()).peekable();
-        if renamed.peek().is_some() {
-            let changed = changed.get_or_insert_default();
-            changed.earlier_tables.extend(inputs.table_digests());
-            changed.new_names.extend(renamed.map(|(index, (_, new))| (index, new.name().into())));
-        }
-        changed
     }
 
     /// For inputs that have been made from published files themselves.

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::path::Path;
 
 use super::after_fetch::{draft_of_source, has_bytes_left_out};
 use super::draft::Draft;
@@ -74,8 +75,7 @@ pub(crate) fn history_before_surgery(
         outdated.extend(checksums_of(dirs, &model.files[edited]));
     }
     Error::unless_harmless(&dirs.take_problems())?;
-    draft.changed_tensors =
-        Some(ChangedTensors { is_surgery: true, earlier_tables, outdated, ..Default::default() });
+    draft.changed_tensors = Some(ChangedTensors { earlier_tables, outdated, ..Default::default() });
 
     let mut out = Encoder::default();
     // The job may change any key, so the published headers are stored whole.
@@ -272,6 +272,15 @@ fn describe(fs: &dyn FileSystem, job: &Job) -> Result<(OriginRecord, u128)> {
         None => draft.give_up_checksums(),
     }
     Ok((draft.finish(fs, local)?, shards[0].header))
+}
+
+/// Notes that the model's files have these checksums now. One of them is among the outdated ones if a
+/// later change has taken an earlier one back.
+pub(crate) fn note_new_checksums(fs: &dyn FileSystem, first: &Path, now: &[Sha256]) -> Result<()> {
+    let Some(old) = stored_record(fs, first)? else { return Ok(()) };
+    let mut new = old.clone();
+    forget_outdated(&mut new, now);
+    if new == old { Ok(()) } else { store(fs, first, Some(&new)) }
 }
 
 fn forget_outdated(record: &mut OriginRecord, now: &[Sha256]) {

@@ -14,5 +14,7 @@ pub(crate) use after_fetch::{
     restore_origin_before_update,
 };
 pub(crate) use after_job::{JobOrigin, remove_stale_origin};
-pub(crate) use after_surgery::{BeforeSurgery, history_before_surgery, record_surgery};
+pub(crate) use after_surgery::{
+    BeforeSurgery, history_before_surgery, note_new_checksums, record_surgery,
+};
 pub(crate) use store::{is_of_failing_disk, warn_of_origin};

@@ -14,7 +14,9 @@ use crate::checksums::{
 };
 use crate::discover::InputFile;
 use crate::display::Escaped;
-use crate::engine::{self, Engine, check_lists_renewable, checksum_list, renew_text};
+use crate::engine::{
+    self, Engine, check_lists_renewable, checksum_list, note_new_checksums, renew_text,
+};
 use crate::error::{IoContext, Result};
 use crate::model::Model;
 use crate::model::edits::{EditRecord, VersionHasher};
@@ -44,8 +46,12 @@ impl NamedFile {
         Self { index, names: names_in_lists(&DirCache::new(fs), &file.path, &links) }
     }
 
-    /// The first file, and each later shard that has edits or is about to get some.
+    /// The first file, and each later shard that has edits or is about to get some. After surgery,
+    /// any file may have changed.
     pub fn all(editor: &Editor<'_>, model: &Model) -> Vec<Self> {
+        if editor.surgery.is_some() {
+            return (0..model.files.len()).map(|index| Self::of(editor, model, index)).collect();
+        }
         let indexes = [&0].into_iter().chain(model.edits.keys()).chain(&editor.to_change);
         BTreeSet::from_iter(indexes).into_iter().map(|&it| Self::of(editor, model, it)).collect()
     }
@@ -56,14 +62,27 @@ fn listed(fs: &dyn FileSystem, names: &[PathBuf]) -> Vec<Published> {
     names.iter().flat_map(|name| Checksums::listed_for(&dirs, name)).collect()
 }
 
+/// No file can match such a checksum any more.
+fn predates_surgery(editor: &Editor<'_>, known: &Published) -> bool {
+    editor.surgery.as_ref().is_some_and(|surgery| surgery.outdated.contains(&known.sha256))
+}
+
+/// Whether a list or a downloader has a checksum of the file from before a surgery.
+pub(super) fn has_outdated_checksum(editor: &Editor<'_>, file: &InputFile) -> bool {
+    let known = || Checksums::all_for(&DirCache::new(editor.engine.fs), file);
+    editor.surgery.is_some() && known().iter().any(|known| predates_surgery(editor, known))
+}
+
 /// What the lists say of the file, and what a downloader has recorded for a link to it.
-fn under_all_names(fs: &dyn FileSystem, model: &Model, file: &NamedFile) -> Vec<Published> {
+fn under_all_names(editor: &Editor<'_>, model: &Model, file: &NamedFile) -> Vec<Published> {
+    let fs = editor.engine.fs;
     let (dirs, own) = (DirCache::new(fs), &model.files[file.index]);
     let recorded = |link: &PathBuf| {
         Checksums::recorded_for(&dirs, &InputFile { path: link.clone(), ..own.clone() })
     };
     let mut all = listed(fs, &file.names);
     all.extend(file.names[1..].iter().filter_map(recorded));
+    all.retain(|known| !predates_surgery(editor, known));
     let is_edited = model.edits_of(file.index).is_some();
     all.iter_mut().for_each(|published| published.file_has_edit_record = is_edited);
     all
@@ -75,7 +94,7 @@ pub(super) fn known_checksums(
     (model, index): (&Model, usize),
     checksums: &Checksums,
 ) -> Vec<Sha256> {
-    let listed = under_all_names(editor.engine.fs, model, &NamedFile::of(editor, model, index));
+    let listed = under_all_names(editor, model, &NamedFile::of(editor, model, index));
     checksums.per_file[index].iter().chain(&listed).map(|published| published.sha256).collect()
 }
 
@@ -137,7 +156,11 @@ pub(super) fn renew_lists(editor: &mut Editor<'_>, model: &Model) -> Result<()> 
     let files = &NamedFile::all(editor, model);
     check_can_renew(editor.engine, &names_of(files))?;
     let hashes = checked_hashes(editor, model, files, || VersionHasher::new([], 0))?;
-    put_into_lists(editor, &Vec::from_iter(files.iter().zip(hashes)), &[])
+    put_into_lists(editor, &Vec::from_iter(files.iter().zip(hashes.iter().copied())), &[])?;
+    if editor.surgery.is_some() {
+        note_new_checksums(editor.engine.fs, &model.files[0].path, &hashes)?;
+    }
+    Ok(())
 }
 
 /// Gives all the names of these files their new checksums, and drops the lines of files that are to go.
@@ -173,14 +196,16 @@ fn each_with(names: &[PathBuf], sha256: Sha256) -> Vec<(PathBuf, Sha256)> {
 }
 
 /// Whether a list has a checksum that may be from after an edit.
-fn has_renewed_list(fs: &dyn FileSystem, record: &EditRecord, names: &[PathBuf]) -> bool {
-    listed(fs, names).iter().any(|published| record.versions_for(&published.sha256).len() > 1)
+fn has_renewed_list(editor: &Editor<'_>, record: &EditRecord, names: &[PathBuf]) -> bool {
+    let mut lines = listed(editor.engine.fs, names);
+    lines.retain(|line| !predates_surgery(editor, line));
+    lines.iter().any(|published| record.versions_for(&published.sha256).len() > 1)
 }
 
 pub(super) fn check_can_renew_for_original(editor: &Editor<'_>, model: &Model) -> Result<()> {
     for (&index, record) in &model.edits {
         let names = &NamedFile::of(editor, model, index).names;
-        if has_renewed_list(editor.engine.fs, record, names) {
+        if has_renewed_list(editor, record, names) {
             check_can_renew(editor.engine, names)?;
         }
     }
@@ -196,7 +221,7 @@ pub(super) fn renew_for_original(
 ) -> Result<()> {
     let (engine, names) = (editor.engine, &NamedFile::of(editor, model, index).names);
     let Some(record) = model.edits_of(index) else { return Ok(()) };
-    if !has_renewed_list(engine.fs, record, names) {
+    if !has_renewed_list(editor, record, names) {
         return Ok(());
     }
     let hasher = || VersionHasher::new([&record.original[..]], record.after.len());
@@ -259,7 +284,7 @@ pub(super) fn checksums_of(
     let mut findings = std::mem::take(&mut checksums.findings);
     for file @ NamedFile { index, names } in files {
         if checksums.per_file[*index].is_none() {
-            checksums.per_file[*index] = under_all_names(fs, model, file).into_iter().next();
+            checksums.per_file[*index] = under_all_names(editor, model, file).into_iter().next();
         }
         if is_given(editor, &checksums, *index) {
             continue;
@@ -318,7 +343,7 @@ pub(super) fn check_other_checksums(
     let Engine { fs, observer, .. } = editor.engine;
     let mut matched = HashSet::from([computed]);
     matched.extend(checksums.per_file[file.index].iter().map(|published| published.sha256));
-    for other in under_all_names(fs, model, file) {
+    for other in under_all_names(editor, model, file) {
         if matched.insert(other.sha256) {
             let mut only = Checksums::none(model);
             only.per_file[file.index] = Some(other);

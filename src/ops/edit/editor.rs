@@ -14,7 +14,7 @@ use crate::model::edits::{EditPaths, SetRecord};
 use crate::ops::choose;
 use crate::ops::report::{ModelSummary, Outcome};
 use crate::ops::write::Reporter;
-use crate::record::OwnFile;
+use crate::record::{ChangedTensors, OwnFile};
 use crate::remedy::{Flag, phrase};
 use crate::source::DirCache;
 use crate::storage::{FileSystem, STOP_THAT_PROGRAM, folder_of};
@@ -36,6 +36,8 @@ pub(super) struct Editor<'a> {
     pub cost: Option<Cost>,
     /// The indexes of the files that this edit changes, once that is known.
     pub to_change: Vec<usize>,
+    /// This is set if tensors of the model were dropped or taken.
+    pub surgery: Option<ChangedTensors>,
 }
 
 impl<'a> Editor<'a> {
@@ -46,9 +48,19 @@ impl<'a> Editor<'a> {
         work: impl FnOnce(&mut Self) -> T,
     ) -> (T, EditReport) {
         let (reporter, report) = (Reporter::new(engine.observer), EditReport::default());
-        let (shared, links, room, cost, to_change) = Default::default();
-        let mut editor =
-            Self { engine, options, reporter, report, shared, links, room, cost, to_change };
+        let (shared, links, room, cost, to_change, surgery) = Default::default();
+        let mut editor = Self {
+            engine,
+            options,
+            reporter,
+            report,
+            shared,
+            links,
+            room,
+            cost,
+            to_change,
+            surgery,
+        };
         (work(&mut editor), EditReport { write: editor.reporter.report, ..editor.report })
     }
 
@@ -126,6 +138,7 @@ pub(super) fn open_model(editor: &mut Editor<'_>, arguments: &[PathBuf]) -> Resu
     model.files.iter().try_for_each(|file| claimant.check_no_job_needs(&file.path))?;
     check_form(&model)?;
     editor.report.file = Some(model.files[0].path.clone());
+    editor.surgery = ChangedTensors::of(&DirCache::new(fs), &model);
     Ok(model)
 }
 

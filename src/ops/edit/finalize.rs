@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use super::checksum_lists::{
     NamedFile, check_can_renew, check_can_write_checksum, check_other_checksums, checksums_of,
-    is_given, names_of, outdated_lists, put_into_lists,
+    has_outdated_checksum, is_given, names_of, outdated_lists, put_into_lists,
 };
 use super::editor::Editor;
 use super::undo_file::check_undo_file;
@@ -71,7 +71,7 @@ pub(super) fn rehearse(editor: &mut Editor<'_>, model: &Model, will_change: bool
     check_still_works(editor, model)?;
     let named = &NamedFile::all(editor, model);
     let files = side_files(editor, model, named, will_change, &BTreeMap::new())?;
-    let is_edited = will_change || model.is_edited();
+    let is_edited = will_change || model.is_edited() || editor.surgery.is_some();
     if is_edited || editor.options.write.write_checksum {
         checksums_of(editor, model, named)?;
         editor.report.renewed_lists = outdated_lists(editor.engine.fs, &names_of(named));
@@ -113,7 +113,7 @@ fn side_files(
 ) -> Result<SideFiles> {
     let (engine, first) = (editor.engine, &model.files[0]);
     let (fs, dirs, undo) = (engine.fs, &DirCache::new(engine.fs), EditPaths::of(&first.path).undo);
-    let is_edited = will_change || model.is_edited();
+    let is_edited = will_change || model.is_edited() || editor.surgery.is_some();
     if is_edited {
         named.iter().try_for_each(|file| check_is_own_file(fs, &model.files[file.index]))?;
     }
@@ -139,7 +139,7 @@ fn side_files(
             }
         }
         let has_edits =
-            |index| model.edits_of(index).is_some() || editor.to_change.contains(&index);
+            |index| has_changed(editor, model, index) || editor.to_change.contains(&index);
         for NamedFile { index, names } in named.iter().filter(|file| has_edits(file.index)) {
             let (stat, sha256) = (&model.files[*index].stat, sha256.get(index).copied());
             for hop in names.iter().flat_map(|name| dirs.hops(name)) {
@@ -149,7 +149,9 @@ fn side_files(
         // A record that could not be read would stay, and would later call the model damaged.
         Error::unless_harmless(&dirs.take_problems())?;
     }
-    files.to_remove.push(undo);
+    if will_change || model.is_edited() || is_unused {
+        files.to_remove.push(undo);
+    }
 
     let claimant = Claimant::near(fs, std::slice::from_ref(&first.path), &[])?;
     claimant.check_no_job_needs(&first.path)?;
@@ -162,6 +164,11 @@ fn side_files(
     }
     check_lists_renewable(engine, &files.to_remove)?;
     Ok(files)
+}
+
+/// Whether an edit or a surgery has made the checksums of the file with this index outdated.
+fn has_changed(editor: &Editor<'_>, model: &Model, index: usize) -> bool {
+    model.edits_of(index).is_some() || has_outdated_checksum(editor, &model.files[index])
 }
 
 /// The undo file and the lists of a link's target lie elsewhere, and a store's checksum is its name.
@@ -197,7 +204,7 @@ fn outdated_origin(
     };
     let is_outdated = |origin: &Origin| match origin.headers {
         HeaderState::Edited => true,
-        HeaderState::Same => will_change,
+        HeaderState::Same => will_change || origin.record.is_after_surgery(),
         HeaderState::Changed(_) => false,
     };
     Ok(origin.filter(is_outdated).map(|origin| origin.path))
@@ -241,7 +248,11 @@ pub(super) fn check_data(
         check_unchanged(fs, others.map(|(_, file)| file))?;
         shards.retain(|shard| indexes.contains(&shard.files.start));
     }
-    let is_of_use = |&index: &usize| checksums.per_file[index].is_some() || options.write_checksum;
+    let is_of_use = |&index: &usize| {
+        checksums.per_file[index].is_some()
+            || options.write_checksum
+            || has_outdated_checksum(editor, &model.files[index])
+    };
     let wanted = WantedStages {
         scan: !options.no_scan && earlier.is_none(),
         checksums: Some(&checksums),
@@ -276,7 +287,7 @@ pub(super) fn finalize(editor: &mut Editor<'_>, model: &Model, checked: &Checked
     check_unchanged(fs, &checked.files)?;
 
     let needs_hash =
-        |file: &&NamedFile| model.edits_of(file.index).is_some() || options.write_checksum;
+        |file: &&NamedFile| has_changed(editor, model, file.index) || options.write_checksum;
     let to_renew = checked.named.iter().filter(needs_hash);
     let hashes =
         Vec::from_iter(to_renew.filter_map(|it| Some((it, *checked.sha256.get(&it.index)?))));

@@ -5,6 +5,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::checks::check_form;
+use super::checksum_lists::{check_can_renew, outdated_lists};
+use super::editor::Editor;
+use super::in_place::edit_in_place;
 use super::options::{EditOptions, EditReport};
 use crate::display::Escaped;
 use crate::engine::Engine;
@@ -69,6 +72,12 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
         let destination = destination(&model.merged_name);
         let mut plan = None;
         if model.is_sound() {
+            if options.write.write_checksum {
+                check_can_renew(
+                    engine,
+                    &Vec::from_iter(model.files.iter().map(|f| f.path.clone())),
+                )?;
+            }
             plan = Some(plan_for(fs, options, model, &destination.name, plan_options)?);
         }
         Ok(Planned { plan, destination: Some(destination) })
@@ -76,9 +85,28 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
     let in_place = !options.write.abort;
     let job_options = WriteOptions { in_place, write_checksum: false, ..options.write.clone() };
     match write::run((fs, observer, tuning), &options.model, &job_options, request, planner) {
-        Ok(report) => (Ok(()), report_of(report)),
+        Ok(report) => {
+            let mut report = report_of(report);
+            (see_to_lists(engine, options, &mut report), report)
+        }
         Err(Failure { error, report }) => (Err(advise_a_copy(error)), report_of(*report)),
     }
+}
+
+/// Renews the checksum lists of the changed files if the user has asked for that, and else names them.
+fn see_to_lists(engine: Engine<'_>, options: &EditOptions, report: &mut EditReport) -> Result<()> {
+    let Some(changed) = report.changed.first() else { return Ok(()) };
+    if !options.write.write_checksum {
+        report.outdated_lists = outdated_lists(engine.fs, &report.changed);
+        return Ok(());
+    }
+    let mut renewal = EditOptions::new([changed]);
+    renewal.write.write_checksum = true;
+    let (outcome, renewed) = Editor::run(engine, &renewal, edit_in_place);
+    report.renewed_lists = renewed.renewed_lists;
+    report.write.checksum_file = renewed.write.checksum_file;
+    report.write.warnings.extend(renewed.write.warnings);
+    outcome.map_err(|error| error.map(|problem| problem.detail("the tensors have been changed")))
 }
 
 fn plan_for(

@@ -33,7 +33,7 @@ pub(crate) fn suggest_repair(
 pub(in crate::ops) fn repair_command(fs: &dyn FileSystem, model: &Path) -> ShellCommand {
     let recorded = recorded_source(fs, model);
     let source = match recorded {
-        Some(recorded) if recorded.surgery().is_some() => Some("COPY"),
+        Some(recorded) if recorded.changed_tensors().is_some() => Some("COPY"),
         Some(recorded) if recorded.address().is_some() => None,
         _ if origin_of(&DirCache::new(fs), model).is_some() => None,
         _ => Some("hf://USER/REPO"),

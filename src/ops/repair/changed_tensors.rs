@@ -16,23 +16,15 @@ use crate::source::DirCache;
 use crate::storage::FileSystem;
 use crate::{Code, Finding};
 
-fn is_changed(model: &Path, changed: &ChangedTensors) -> Finding {
-    let predicate = if changed.is_surgery {
-        "is not the published model: you have dropped or taken tensors with gguf"
-    } else {
-        "is not the published model: you have renamed tensors with gguf"
-    };
+fn is_changed(model: &Path) -> Finding {
+    let predicate = "is not the published model: you have dropped or taken tensors with gguf";
     Finding::about(model, Code::ModelsDiffer, predicate)
 }
 
 /// `source` is `None` if the user has named none.
-pub(super) fn cannot_repair(
-    local: &Model,
-    changed: &ChangedTensors,
-    source: Option<&Path>,
-) -> Finding {
+pub(super) fn cannot_repair(local: &Model, source: Option<&Path>) -> Finding {
     let source = source.map_or("its original".into(), |source| Escaped::path(source).to_string());
-    is_changed(&local.label, changed)
+    is_changed(&local.label)
         .detail(format!("{source} has other tensors, so nothing was changed"))
         .command("to check it:", Invocation::new("verify", [&*local.label]))
         .hint(phrase![
@@ -51,12 +43,12 @@ pub(super) fn check_has_same_tensors(
     if let Some(ours) = &source.local_changes
         && !ours.are_in(fs, &source.model)?
     {
-        return Err(cannot_repair(local, ours, Some(&source.model.label)).into());
+        return Err(cannot_repair(local, Some(&source.model.label)).into());
     }
     let theirs = source.checksums.changed_tensors.as_ref();
-    if let Some(theirs) = theirs.filter(|theirs| theirs.have_replaced_part_of(fs, local)) {
+    if theirs.is_some_and(|theirs| theirs.have_replaced_part_of(fs, local)) {
         let detail = format!("{} does not have that change", Escaped::path(&local.label));
-        let problem = is_changed(&source.model.label, theirs).detail(detail);
+        let problem = is_changed(&source.model.label).detail(detail);
         return Err(problem.hint(phrase!["give a copy of the original with ", Flag::From]).into());
     }
     Ok(())
@@ -67,10 +59,10 @@ pub(super) fn check_update_keeps_changes(
     local: &Model,
 ) -> Result<(), Finding> {
     let recorded = RecordedSource::of(fs, local, Version::Newest).ok().flatten();
-    let Some(changed) = recorded.as_ref().and_then(RecordedSource::changed_tensors) else {
+    if recorded.is_none_or(|recorded| recorded.changed_tensors().is_none()) {
         return Ok(());
-    };
-    Err(is_changed(&local.label, changed)
+    }
+    Err(is_changed(&local.label)
         .detail("an update would take that back, so nothing was changed")
         .hint(phrase![
             "get the new version with ",
@@ -86,8 +78,7 @@ pub(super) fn check_has_no_new_names(fs: &dyn FileSystem, local: &LocalModel) ->
     let stored = SetRecord::read(fs, &EditPaths::of(&local.places[0]).undo)?;
     let mut is_renamed = false;
     for (index, record) in stored.iter().flat_map(SetRecord::records) {
-        let headers = record.original_header().zip(record.header_of(&record.after));
-        let has_new_names = index > 0 || headers.is_some_and(|(old, new)| !old.has_table_of(&new));
+        let has_new_names = index > 0 || record.renames_tensors();
         // The shard may have been downloaded again since its edit.
         let is_original = |place: &PathBuf| {
             record.is_on_disk(fs, place, &record.original_prefix()).unwrap_or(false)
@@ -123,7 +114,7 @@ pub(in crate::ops) fn check_download_keeps_changes(
     if !changed.marks.is_empty() && changed.marks.iter().all(|mark| is_gone(mark.shard)) {
         return Ok(());
     }
-    let problem = Finding { code: Code::OutputExists, ..is_changed(&model.label, &changed) };
+    let problem = Finding { code: Code::OutputExists, ..is_changed(&model.label) };
     Err(problem
         .detail("it has the name of the download, and gguf has not changed it")
         .hint(phrase!["move it away, or give another folder with ", Flag::Output]))

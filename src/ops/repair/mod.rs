@@ -115,16 +115,8 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
     let (model, source_checksums) = (&opened.model, &opened.checksums);
     let changed_tensors = opened.local_changes.as_ref();
     let outdated = &changed_tensors.map_or(BTreeSet::new(), |changed| changed.outdated.clone());
-    let finder = LayoutFinder {
-        fs,
-        dirs,
-        source: model,
-        source_checksums,
-        local,
-        places,
-        keep_keys,
-        changed_tensors,
-    };
+    let finder =
+        LayoutFinder { fs, dirs, source: model, source_checksums, local, places, keep_keys };
     let layout = &finder.find(source).map_err(point_to_update)?;
     let (targets, edits) = (source.targets(&layout.plan), &layout.edits);
     let mut published = opened.published_files(source);

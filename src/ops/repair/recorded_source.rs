@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::source::{OpenSource, Wanted};
-use crate::checksums::{Origin, first_file_of_origin, lasting_address, table_digest};
+use crate::checksums::{Origin, first_file_of_origin, lasting_address};
 use crate::discover::Discovery;
 use crate::display::Escaped;
-use crate::engine::PublishedFile;
+use crate::engine::{PublishedFile, has_header_after};
 use crate::error::Result;
 use crate::model::Model;
 use crate::record::{ChangedTensors, OriginFile, OriginRecord, OwnFile};
@@ -50,13 +50,9 @@ impl RecordedSource {
         lasting_address(self.record.address.as_deref()?)
     }
 
+    /// Only a copy of such a model can repair it.
     pub fn changed_tensors(&self) -> Option<&ChangedTensors> {
         self.record.changed_tensors.as_ref()
-    }
-
-    /// Only a copy of such a model can repair it.
-    pub fn surgery(&self) -> Option<&ChangedTensors> {
-        self.changed_tensors().filter(|changed| changed.is_surgery)
     }
 
     fn first_file(&self) -> Option<PathBuf> {
@@ -122,13 +118,12 @@ impl RecordedSource {
     /// checksums gets those of the record.
     pub fn check_version(&self, local: &Model, source: &mut OpenSource) -> Result<()> {
         source.local_changes = self.record.changed_tensors.clone();
-        // A copy of a renamed model may be as long as the published one.
-        let is_renamed_copy = self.changed_tensors().is_some_and(|changed| {
-            !changed.earlier_tables.contains(&table_digest(source.model.tensors()))
-        });
+        // A copy of the edited model may be as long as the published one.
+        let is_edited_copy =
+            local.edits.iter().any(|(&index, edits)| has_header_after(&source.model, index, edits));
         let is_comparable = self.version == Version::Recorded
             && !source.has_given_list
-            && !is_renamed_copy
+            && !is_edited_copy
             && !self.record.is_after_surgery()
             && !source.model.is_edited()
             && self.is_divided_as(source);

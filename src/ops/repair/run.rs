@@ -131,11 +131,11 @@ impl<'a> FetchRun<'a> {
             Ok(recorded) => recorded,
         };
         let argument = argument.or(earlier.map(|request| &*request.source));
-        if let Some(surgery) = recorded.as_ref().and_then(RecordedSource::surgery)
+        if recorded.as_ref().is_some_and(|recorded| recorded.changed_tensors().is_some())
             && argument.is_none()
             && version == Version::Recorded
         {
-            return Err(cannot_repair(local, surgery, None).into());
+            return Err(cannot_repair(local, None).into());
         }
         let mut source = match (argument, &recorded) {
             (Some(argument), _) => OpenSource::open(self.overlay, argument, list, local, earlier)?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::command::{Command, Reporter};
 use super::open::Opened;
-use super::origin::InputFacts;
+use super::origin::{InputFacts, warn_of_outdated_lists};
 use super::undo_files::{
     check_name_of_undo_file, remove_undo_file_of_input, unedited_header, write_undo_file,
 };
@@ -265,6 +265,7 @@ fn finish_surgery(
     let fs = command.engine.fs;
     if !finished.job.replaces_inputs() {
         write_checksums(command, reporter, finished)?;
+        reporter.note(warn_of_outdated_lists(fs, finished));
     }
     if let Some(objections) = objections {
         Error::unless_empty(objections)?;

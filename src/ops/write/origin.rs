@@ -1,16 +1,22 @@
 //! Gives the outputs of a job their origin record, and removes that of inputs which it has deleted.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use super::command::Command;
 use super::open::Opened;
 use super::undo_files::is_about_input;
-use crate::Code;
+use crate::checksums::Checksums;
 use crate::engine::{BeforeSurgery, FinishedJob, JobOrigin, history_before_surgery};
 use crate::error::Result;
 use crate::job::Verb;
 use crate::model::Model;
 use crate::model::edits::{EditPaths, Edits, SetRecord, TensorChange};
 use crate::plan::Plan;
+use crate::remedy::{Flag, Invocation};
+use crate::source::DirCache;
 use crate::storage::FileSystem;
+use crate::{Code, Finding};
 
 /// What the record of the outputs has to know from before a surgery. The plan still has every shard.
 pub(super) fn history_for(
@@ -27,6 +33,29 @@ pub(super) fn history_for(
     let is_dry_run = command.options.dry_run;
     let before = BeforeSurgery { model, checksums, donor, changes, staying_shards, is_dry_run };
     history_before_surgery(command.engine, before)
+}
+
+/// The lists that know the outputs of a surgery by their names. The job's own list is seen to elsewhere.
+pub(super) fn warn_of_outdated_lists(
+    fs: &dyn FileSystem,
+    FinishedJob { job, summary, .. }: &FinishedJob<'_>,
+) -> Vec<Finding> {
+    let (dirs, own) = (&DirCache::new(fs), job.checksum_list_path());
+    let outputs = job.outputs().iter().filter(|_| !summary.was_present);
+    let lines = outputs.flat_map(|output| Checksums::listed_for(dirs, &output.path));
+    let mut lists = BTreeSet::from_iter(lines.map(|line| line.origin));
+    lists.retain(|list| dirs.absolute(list) != dirs.absolute(&own));
+    let renew = Invocation::new("edit", [&*job.outputs()[0].path]).flag(Flag::WriteChecksum);
+    let warn = |list: &PathBuf| {
+        Finding::about(
+            list,
+            Code::BadChecksumList,
+            "has the checksum of an earlier file of this name",
+        )
+        .command("to renew the list:", renew.clone())
+        .into_warning()
+    };
+    lists.iter().map(warn).collect()
 }
 
 /// What a job's plan does not say of its inputs.

@@ -69,6 +69,58 @@ fn assert_is_kept(sandbox: &Sandbox, model: &str) {
 }
 
 #[test]
+fn no_command_takes_an_operation_back_or_calls_it_damage() {
+    for (index, download) in DOWNLOADS.into_iter().enumerate() {
+        for change in [TAKE, DROP] {
+            let (sandbox, _hub) = changed(download, change);
+            assert_is_kept(&sandbox, "set");
+            sandbox.refuses("download hf://user/repo -o set", 3, "output-exists");
+            sandbox.gguf("verify set").says(NO_CHECKSUM).never_says("damaged");
+            if index == 0 {
+                continue;
+            }
+            // The other shards are still checked, although a drop has changed their headers.
+            for other in [1, 3].map(shard) {
+                sandbox.corrupt(&other);
+                sandbox.gguf("verify set").exits(1).says("gguf repair").says("--from COPY");
+                sandbox.refuses("edit set --write-checksum", 1, "checksum-mismatch");
+                sandbox.refuses("merge set --delete-splits", 1, "checksum-mismatch");
+                sandbox.corrupt(&other);
+            }
+            let json = sandbox.gguf("verify set --require-checksums --json").exits(1).json();
+            assert_eq!(json["models"][0]["findings"].as_array().unwrap().len(), 1, "{json:#}");
+        }
+    }
+}
+
+#[test]
+fn the_record_follows_the_model_and_none_is_left_behind() {
+    let (sandbox, _hub) = changed(DOWNLOADS[1], TAKE);
+    for (command, model) in [
+        ("edit set --set general.name=mine", "set"),
+        ("merge set --in-place -o m.gguf", "m.gguf"),
+        ("edit m.gguf --rename d.weight=longer.weight", "m.gguf"),
+        ("edit m.gguf -o renamed.gguf --rename a.weight=first.weight", "renamed.gguf"),
+        ("edit m.gguf --undo", "m.gguf"),
+        ("edit m.gguf -o copy.gguf --set general.name=copy", "copy.gguf"),
+        ("edit m.gguf --in-place --take a.weight --from donor.gguf", "m.gguf"),
+        ("edit m.gguf --in-place --take d.weight --from donor.gguf", "m.gguf"),
+        ("split m.gguf --shards 2 --delete-input -o two/", "two"),
+        ("merge two --delete-splits --take b.weight --from donor.gguf -o last.gguf", "last.gguf"),
+    ] {
+        sandbox.gguf(command).ok();
+        let json =
+            sandbox.refuses(&format!("repair {model} --from hub --keep-keys"), 1, "models-differ");
+        assert_mentions(&json, "you have dropped or taken tensors");
+        sandbox.gguf(&format!("verify {model}")).ok().says(NO_CHECKSUM);
+    }
+    let records = sandbox.shell("find . -name '*.origin' | sort | xargs").stdout();
+    assert_eq!(records.trim(), "./copy.gguf.origin ./last.gguf.origin ./renamed.gguf.origin");
+    sandbox.rename("last.gguf", "moved.gguf");
+    assert_is_kept(&sandbox, "moved.gguf");
+}
+
+#[test]
 fn the_record_does_not_apply_to_a_fresh_copy_of_the_original() {
     for change in [TAKE, DROP] {
         let (sandbox, _hub) = changed(DOWNLOADS[2], change);
@@ -133,6 +185,52 @@ fn the_original_is_not_repaired_from_the_changed_model_nor_listed_as_its_copy() 
     sandbox.gguf("download models/mine.gguf -o models/backup").ok();
     assert_eq!(duplicates().as_array().unwrap().len(), 1);
     assert_is_kept(&sandbox, "models/backup/mine.gguf");
+}
+
+#[test]
+fn lists_are_renewed_only_on_request() {
+    for change in [TAKE, DROP] {
+        for flag in ["--write-checksum", "--finalize"] {
+            let (sandbox, _hub) = published();
+            as_hf_download_does(&sandbox);
+            sandbox.shell("cd set && sha256sum *.gguf > SHA256SUMS && cp SHA256SUMS ../old").ok();
+            sandbox.gguf(&format!("edit set --in-place {change}")).ok().says("SHA256SUMS");
+            assert_eq!(sandbox.read("set/SHA256SUMS"), sandbox.read("old"));
+            let run = sandbox.gguf("verify set --checksums old").exits(1);
+            run.says("from before you dropped or took").never_says("download");
+
+            sandbox.gguf(&format!("edit set {flag}")).ok();
+            sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
+            assert_eq!(verdict(&sandbox, "set --require-checksums"), PASSES);
+            let has_record = sandbox.exists("set/.m-00001-of-00003.gguf.origin");
+            assert_eq!(has_record, flag != "--finalize");
+            sandbox.refuses("repair set --from hf://user/repo", 1, "models-differ");
+            sandbox.corrupt(&shard(2));
+            assert_eq!(verdict(&sandbox, "set"), ["checksum-mismatch"]);
+        }
+        let (sandbox, _hub) = changed(DOWNLOADS[2], &format!("{change} --write-checksum"));
+        sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
+    }
+}
+
+#[test]
+fn an_output_in_the_place_of_an_old_file_does_not_fail_that_files_list() {
+    let (sandbox, _hub) = published();
+    sandbox.gguf("merge hub -o m.gguf --write-checksum").ok();
+    sandbox.shell("cp m.gguf.sha256 SHA256SUMS").ok();
+    let run = sandbox.gguf(&format!("merge hub -o m.gguf --force {TAKE}")).ok();
+    run.says("SHA256SUMS has the checksum of an earlier file");
+    assert_is_kept(&sandbox, "m.gguf");
+    for flags in [" --force --write-checksum", ""] {
+        sandbox.gguf(&format!("merge hub -o m.gguf {TAKE}{flags}")).ok();
+        assert_eq!(verdict(&sandbox, "m.gguf --require-checksums"), PASSES);
+    }
+    // The second change gives the file the checksum that the first had made outdated.
+    for source in ["hub", "donor.gguf"] {
+        let take = format!("--take d.weight --from {source} --write-checksum");
+        sandbox.gguf(&format!("edit m.gguf --in-place {take}")).ok();
+        assert_eq!(verdict(&sandbox, "m.gguf --require-checksums"), PASSES);
+    }
 }
 
 #[test]

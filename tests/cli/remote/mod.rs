@@ -11,6 +11,7 @@ mod kept_bytes;
 mod listing;
 mod listings;
 mod loader;
+mod new_names;
 mod origins;
 mod poor_line;
 mod recorded_sources;
