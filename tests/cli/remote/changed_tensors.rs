@@ -245,6 +245,19 @@ fn a_resharded_set_is_checked_before_it_loses_its_checksums() {
 }
 
 #[test]
+fn the_record_costs_only_a_few_more_bytes_of_a_donor_on_a_server() {
+    let (sandbox, hub, _) = serving_with_copy(&random_model(2));
+    put(&sandbox, "set", &files(&random_model(1).split(&[2, 2, 2])));
+    let take = "edit set --in-place --take blk.3.w --from hf://user/repo";
+    for (flags, most) in [(" -n", 0), ("", MIB + 4096)] {
+        hub.play(|_| None);
+        sandbox.gguf(&format!("{take}{flags}")).ok();
+        let sent = hub.state().bytes_sent;
+        assert!(sent <= HEADERS + most, "{sent} bytes were fetched");
+    }
+}
+
+#[test]
 fn without_the_record_the_bytes_show_most_changes() {
     let changes: [fn(&mut Model); 4] = [
         |model| model.tensors[3].data = random_tensor("", 9).data[..80_000].into(),

@@ -110,6 +110,7 @@ fn the_stored_samples_are_finished_and_undone() {
         sandbox.gguf("edit set --resume").ok().says("dropped block 1");
         sandbox.gguf("edit tiny --drop-blocks 1 -o expected/").ok();
         sandbox.shell("diff -r -x '*.origin' set expected").ok();
+        sandbox.gguf("repair set --from tiny").exits(1).says("you have dropped or taken tensors");
     }
     let sandbox = sample("moving");
     sandbox.gguf("edit set --abort").ok();
