@@ -18,6 +18,7 @@ from build import LlamaCpp
 from header import Value
 from learn import rules_in_file, version_of, word_lines
 from made_up import ModelFile
+from meanings import Older
 from model_source import Source, Statement
 from sample import ARCHITECTURE
 
@@ -28,36 +29,44 @@ PREFACE = """\
 
 
 @functools.cache
-def array_counts(llama: LlamaCpp, architecture: str, key: str) -> bool:
-    """Whether an array in this key takes the place of the period in the older llama.cpp too."""
-    newest, older = oracle.newest(llama), oracle.packaged()
+def older_knows(architecture: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.gguf")
-        plain = made_up.recipes(llama, architecture)[0].with_keys({key: None})
-        header.write(path, {ARCHITECTURE: plain.keys[ARCHITECTURE]}, {})
-        if "unknown model architecture" in older.run(path).error:
-            return True
-        if (recipe := made_up.runnable(plain, newest, path, 12)) is None:
-            return False
-        recipe = recipe.with_blocks(12)
-        by_period = older.run(ModelFile(recipe).write(path))
-        # No period gives this array.
-        irregular = Value("bool", tuple(block not in (1, 3, 9) for block in range(12)))
-        by_array = older.run(ModelFile(recipe.with_keys({key: irregular})).write(path))
-    return bool(by_period.logits and by_array.logits) and by_array.logits != by_period.logits
+        header.write(path, {ARCHITECTURE: Value("string", architecture)}, {})
+        return "unknown model architecture" not in oracle.packaged().run(path).error
+
+
+def in_older(llama: LlamaCpp, architecture: str, key: str) -> Older:
+    """Runs a model with and without an array in this key."""
+    if not older_knows(architecture):
+        return Older.LACKS_ARCHITECTURE
+    plain = made_up.recipes(llama, architecture)[0].with_keys({key: None})
+    # No period gives this array.
+    irregular = Value("bool", tuple(block not in (1, 3, 9) for block in range(12)))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.gguf")
+        recipe = (made_up.runnable(plain, oracle.newest(llama), path, 12) or plain).with_blocks(12)
+        by_period, by_array = (
+            oracle.packaged().run(ModelFile(recipe.with_keys({key: value})).write(path)).logits
+            for value in (None, irregular)
+        )
+    has_effect = by_period and by_array and by_array != by_period
+    return Older.USES_ARRAY if has_effect else Older.IGNORES_ARRAY
 
 
 def rules_of(llama: LlamaCpp, architecture: str, statement: Statement) -> list[str] | None:
     """None if it is not known what the statement means."""
     if call := re.match(r"load_swa_pattern\(ml, (\d+)(, true)?\)", statement.text):
-        if (condition := meanings.WINDOW_CONDITIONS.get(statement.condition)) is None:
+        if (conditions := meanings.WINDOW_CONDITIONS.get(statement.condition)) is None:
             return None
-        counts = array_counts(llama, architecture, meanings.PATTERN)
-        return meanings.window(call[1], bool(call[2]), condition, counts)
+        older = in_older(llama, architecture, meanings.PATTERN)
+        return meanings.window(call[1], bool(call[2]), conditions, older)
     if re.search(r"is_recr_impl.*\(i \+ 1\) % full_attn_interval != 0", statement.text):
-        return meanings.recurrent(array_counts(llama, architecture, meanings.RECURRENT))
+        return meanings.recurrent(in_older(llama, architecture, meanings.RECURRENT))
     if rules := explanations("rule", architecture, statement):
-        return [rule.paragraph for rule in rules]
+        return [
+            rule.paragraph for rule in rules if not rule.only_older or older_knows(architecture)
+        ]
     return [] if explanations("harmless", architecture, statement) else None
 
 
@@ -128,6 +137,7 @@ def main() -> None:
         lists["architectures"].append(architecture)
         if "blk.#.nextn.eh_proj.weight" in tensors:
             lists["mtp"].append(architecture)
+        learned.append([rule.paragraph for rule in meanings.of_kind("rule") if not rule.source])
         for rule in dict.fromkeys(rule for rules in learned for rule in rules or []):
             holders.setdefault(with_sizes(rule, statements), []).append(architecture)
 

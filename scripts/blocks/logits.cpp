@@ -7,6 +7,7 @@
 #include "llama.h"
 
 #include <cstdio>
+#include <cstring>
 
 // Newer versions have another way to run a batch, which older ones lack.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -39,7 +40,10 @@ int main(int, char ** arguments) {
     if (context == nullptr) {
         return 1;
     }
-    const bool is_encoder = llama_get_memory(context) == nullptr || !llama_model_has_decoder(model);
+    char architecture[64];
+    llama_model_meta_val_str(model, "general.architecture", architecture, sizeof architecture);
+    const bool is_encoder = llama_get_memory(context) == nullptr || !llama_model_has_decoder(model) ||
+                            strcmp(architecture, "llama-embed") == 0;
     llama_set_embeddings(context, is_encoder);
 
     const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));

@@ -39,7 +39,7 @@ UNWANTED = re.compile(r"\.(\w+_)?scale$|_ada_")
 UNUSUAL = re.compile(r"attn_qkv|gate_up|#.*#|^cls|rope_f|^dense_|attn_[qk]_norm|time_mix_first")
 OTHER_ARRAYS = re.compile(r"sections|\.ple\.|^tokenizer|source_layers|token_|labels|capping|target")
 
-# What a plain model's keys lack to make a model of these architectures that runs.
+# The keys that a model of these architectures needs in order to run.
 RWKV = {".wkv.head_size": 32, ".attention.head_count": 8, ".attention.head_count_kv": 8}
 RWKV7 = RWKV | {
     f".attention.{part}_lora_rank": 32 for part in ["decay", "iclr", "gate", "value_residual_mix"]
@@ -52,6 +52,8 @@ MORE_KEYS = {
     "t5": {".attention.relative_buckets_count": 32},
     "t5encoder": {".attention.relative_buckets_count": 32},
     "chameleon": {".vocab_size": 8200},
+    # With another step, llama.cpp has no weights for the blocks between the experts.
+    "ernie4_5-moe": {".interleave_moe_layer_step": 1},
     "gemma4": {".attention.shared_kv_layers": 2},
 }
 

@@ -2,13 +2,14 @@
 
 import functools
 import re
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
 WINDOW = ".attention.sliding_window"
 PATTERN = ".attention.sliding_window_pattern"
 RECURRENT = ".attention.recurrent_layers"
-BOTH_KINDS = "llama.cpp needs at least one block with the kind of attention of block {block}."
+KINDS = "llama.cpp needs at least one block with the kind of attention of block {block}."
 
 # The conditions under which an architecture has a sliding window, as its source has them.
 WINDOW_CONDITIONS = {
@@ -21,6 +22,14 @@ WINDOW_CONDITIONS = {
 }
 
 
+class Older(Enum):
+    """What the older llama.cpp does with an array in the place of an architecture's period."""
+
+    LACKS_ARCHITECTURE = auto()
+    USES_ARRAY = auto()
+    IGNORES_ARRAY = auto()
+
+
 class Meaning(NamedTuple):
     kind: str
     subject: str
@@ -30,6 +39,8 @@ class Meaning(NamedTuple):
     source: str
     # The architectures in which they mean this, if that is not all of them.
     only: list[str]
+    # It is only for the architectures that the older llama.cpp knows.
+    only_older: bool
 
     @property
     def paragraph(self) -> str:
@@ -37,7 +48,7 @@ class Meaning(NamedTuple):
 
     def explains(self, architecture: str, statement: str) -> bool:
         is_for_it = not self.only or architecture in self.only
-        return is_for_it and re.search(self.source, statement) is not None
+        return is_for_it and bool(self.source and re.search(self.source, statement))
 
 
 @functools.cache
@@ -47,14 +58,17 @@ def of_kind(kind: str) -> list[Meaning]:
         head, *lines = paragraph.splitlines()
         if head.startswith(f"{kind} "):
             fields = dict(line.strip().partition(" ")[::2] for line in lines)
-            others = [line for line in lines if line.split()[0] not in ("source", "only")]
+            others = [
+                line for line in lines if line.split()[0] not in ("source", "only", "only-older")
+            ]
             source, only = fields.get("source", ""), fields.get("only", "").split()
-            found.append(Meaning(kind, head.removeprefix(f"{kind} "), others, source, only))
+            subject = head.removeprefix(f"{kind} ")
+            found.append(Meaning(kind, subject, others, source, only, "only-older" in fields))
     return found
 
 
-def full_attention(name: str, tests: list[str], period: str, key: str, array_counts: bool) -> str:
-    """`array_counts` says that every llama.cpp lets an array in this key replace the period."""
+def full_attention(name: str, tests: list[str], period: str, key: str, older: Older) -> str:
+    array_counts = older is not Older.IGNORES_ARRAY
     lines = [
         f"same {' and '.join([f'length {key} == 0'] * array_counts + tests)}",
         f"period {period}",
@@ -66,32 +80,33 @@ def full_attention(name: str, tests: list[str], period: str, key: str, array_cou
     return "\n  ".join([f"rule {name}", *lines])
 
 
-def both_kinds(name: str, tests: list[str], is_full: str) -> str:
+def needed_kinds(name: str, conditions: list[str], kind: str) -> str:
     """llama.cpp stops at an input that no block uses, such as the mask of the sliding window."""
-    lines = [f"kinds {' and '.join([*tests, is_full])}", "stops-loader", f"says {BOTH_KINDS}"]
-    return "\n  ".join([f"rule {name}-kinds", *lines])
+    formula = f"if {' and '.join(conditions)} then {kind} else 0" if conditions else kind
+    return "\n  ".join([f"rule {name}-kinds", f"kinds {formula}", "stops-loader", f"says {KINDS}"])
 
 
 def by_array(key: str, is_full: str) -> str:
     return f"(if length {key} > 0 then not {key} else {is_full})"
 
 
-def window(
-    default: str, is_first_full: bool, conditions: list[str], array_counts: bool
-) -> list[str]:
+def window(default: str, is_first_full: bool, conditions: list[str], older: Older) -> list[str]:
     period = f"if has_period then {PATTERN} else {default}"
     is_full = f"{'block' if is_first_full else '(block + 1)'} % ({period}) == 0"
-    return [
-        full_attention("window", [*conditions, is_full], period, PATTERN, array_counts),
-        both_kinds("window", conditions, by_array(PATTERN, is_full)),
-        *([] if array_counts else [both_kinds("window", conditions, is_full)]),
+    shift = full_attention("window", [*conditions, is_full], period, PATTERN, older)
+    # The newest llama.cpp can do without blocks that have full attention. Older ones cannot.
+    kinds = [
+        f"{'not' if older is Older.LACKS_ARCHITECTURE else '1 +'} {by_array(PATTERN, is_full)}"
     ]
+    kinds += [f"1 + ({is_full})"] * (older is Older.IGNORES_ARRAY)
+    return [shift, *(needed_kinds("window", conditions, kind) for kind in kinds)]
 
 
-def recurrent(array_counts: bool) -> list[str]:
+def recurrent(older: Older) -> list[str]:
     is_full = "(block + 1) % interval == 0"
-    rule = full_attention("recurrent", [is_full], "interval", RECURRENT, array_counts)
-    if not array_counts:
-        # A version that ignores the array cannot load a model in which it differs from the period.
-        rule += f"\n  unless length {RECURRENT} > 0 and ({RECURRENT} == 0) != ({is_full})"
-    return [f"{rule}\n  stops-loader", both_kinds("recurrent", [], by_array(RECURRENT, is_full))]
+    shift = full_attention("recurrent", [is_full], "interval", RECURRENT, older)
+    if older is Older.IGNORES_ARRAY:
+        # It cannot load a model in which the array differs from the period anyway.
+        shift += f"\n  unless length {RECURRENT} > 0 and ({RECURRENT} == 0) != ({is_full})"
+    kinds = needed_kinds("recurrent", [], f"1 + {by_array(RECURRENT, is_full)}")
+    return [f"{shift}\n  stops-loader", kinds]

@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import build
@@ -24,10 +24,10 @@ from learn_blocks import RULES
 from made_up import ModelFile, Recipe
 from meanings import PATTERN, RECURRENT
 from model_source import Source
-from trials import EXACT, RUNS, SAME, WRONG, Bench, Trial, Writer
+from trials import EXACT, RUNS, SAME, WRONG, Bench, Trial
 
-BLOCKS, MIDDLE = 12, [5]
-DROPS = [[0], MIDDLE, [6], [11], [3, 4, 5, 6], [2, 9], list(range(1, BLOCKS))]
+BLOCKS, MIDDLE = 12, (5,)
+DROPS = [(0,), MIDDLE, (6,), (11,), (3, 4, 5, 6), (2, 9), tuple(range(1, BLOCKS))]
 PARTS = ["drops", "sizes", "mtp", "real"]
 
 # In these, a block changes what passes through it even with its output projections at zero. In any
@@ -39,6 +39,8 @@ CANNOT_BE_SILENCED = {
     *["deepseek4", "deepseek41", "glm5-next", "xing4_0", "qwen4exp", "gemma3n", "zonos3"],
     # Each block scales the residual.
     "beam",
+    # These make sound, and have no logits that come from their blocks.
+    *["kokoro", "tiny-voca"],
 }
 
 # Further models of an architecture, for the rules that its test model does not reach.
@@ -48,11 +50,20 @@ VARIANTS: dict[str, list[dict[str, int | None]]] = {
         {".embedding_length_per_layer_input": 0, ".attention.shared_kv_layers": 0},
     ],
     "glm-dsa": [{".attention.indexer.types": None, ".context_length": 1 << 20}],
+    "kimi-k3": [{".attn_res.block_size": 5}],
     "llama4": [{".attention.sliding_window": 0}],
     "minicpm": [{".residual_scale": None}],
     "qwen3vl": [{".n_deepstack_layers": 3}],
     "rwkv6": [{".rescale_every_n_layers": 4}, {".rescale_every_n_layers": 0}],
 }
+
+
+def can_be_silenced(recipe: Recipe, blocks: Sequence[int]) -> bool:
+    # A block that starts a new residual, or that has taps on earlier blocks, never does nothing.
+    group = recipe.keys.get(".attn_res.block_size")
+    starts_residual = group is not None and any(block % group.content == 0 for block in blocks)
+    has_taps = ".mudd.tap_indices" in recipe.keys and recipe.block_count - 1 in blocks
+    return not (recipe.architecture in CANNOT_BE_SILENCED or starts_residual or has_taps)
 
 
 def variants(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
@@ -83,28 +94,30 @@ class Campaign:
         if verdict in (WRONG, SAME):
             print(f"{title}: {verdict}: {remark}", flush=True)
 
-    def drop(self, title: str, write: Writer, blocks: list[int], can_be_silenced: bool) -> Trial:
-        trial = self.bench.drop(write, blocks, can_be_silenced)
+    def drop(self, title: str, model: ModelFile, blocks: Sequence[int]) -> Trial:
+        trial = self.bench.drop(model.write, blocks, can_be_silenced(model.recipe, blocks))
         self.note(f"{title}, without {blocks}", trial.verdict, trial.remark)
         return trial
 
     def drops(self, architecture: str) -> None:
-        """The first, middle and last blocks, runs of them, and whatever a refusal suggests."""
         self.middle[architecture] = set()
-        can_be_silenced = architecture not in CANNOT_BE_SILENCED
         for recipe in made_up.recipes(self.llama, architecture):
             for name, variant in variants(recipe):
-                if (sized := self.runnable(variant, BLOCKS)) is None:
-                    continue
-                title, write = f"{architecture} {name}", ModelFile(sized.with_blocks(BLOCKS)).write
-                if not self.bench.silence_shows(write, MIDDLE[0]):
-                    self.note(title, WRONG, "silencing a block changes no logits")
-                done = {tuple(b): self.drop(title, write, b, can_be_silenced) for b in DROPS}
-                self.middle[architecture].add(done[tuple(MIDDLE)].verdict)
-                for blocks in sorted({tuple(b) for t in done.values() for b in t.suggested}):
-                    trial = done.get(blocks) or self.drop(title, write, [*blocks], can_be_silenced)
-                    if trial.verdict not in (EXACT, RUNS, WRONG):
-                        self.note(title, WRONG, f"{blocks} is suggested, and then refused")
+                if sized := self.runnable(variant, BLOCKS):
+                    model = ModelFile(sized.with_blocks(BLOCKS))
+                    self.middle[architecture].add(self.drops_from(f"{architecture} {name}", model))
+
+    def drops_from(self, title: str, model: ModelFile) -> str:
+        """Also drops whatever a refusal suggests. Returns the verdict on the middle block."""
+        is_testable = can_be_silenced(model.recipe, MIDDLE)
+        if is_testable and not self.bench.silence_shows(model.write, MIDDLE[0]):
+            self.note(title, WRONG, "silencing a block changes no logits")
+        done = {blocks: self.drop(title, model, blocks) for blocks in DROPS}
+        for blocks in sorted({blocks for trial in done.values() for blocks in trial.suggested}):
+            trial = done.get(blocks) or self.drop(title, model, blocks)
+            if trial.verdict not in (EXACT, RUNS, WRONG):
+                self.note(title, WRONG, f"{blocks} is suggested, and then refused")
+        return done[MIDDLE].verdict
 
     def sizes(self, architecture: str) -> None:
         """Drops the last block at each number of blocks that the architecture's source names."""
@@ -114,12 +127,11 @@ class Campaign:
         for sized in filter(None, (self.runnable(recipe, BLOCKS) for recipe in recipes)):
             for count in sorted({int(number) for number in named if 1 < int(number) <= 128}):
                 try:
-                    write = ModelFile(sized.with_blocks(count)).write
+                    model = ModelFile(sized.with_blocks(count))
                 except ValueError:
                     continue
-                if self.bench.oracles[0].run(write(self.bench.input, [])).logits:
-                    title = f"{architecture} with {count} blocks"
-                    self.drop(title, write, [count - 1], architecture not in CANNOT_BE_SILENCED)
+                if self.bench.oracles[0].run(model.write(self.bench.input)).logits:
+                    self.drop(f"{architecture} with {count} blocks", model, [count - 1])
 
     def mtp(self, architecture: str) -> None:
         for recipe in made_up.recipes(self.llama, architecture)[:1]:
@@ -144,7 +156,9 @@ class Campaign:
         if not self.bench.silence_shows(write, 15):
             self.note("SmolLM2", WRONG, "silencing a block changes no logits")
         for blocks in ([0], [15], [29], [3, 24, 25, 26, 27]):
-            print(f"SmolLM2 without {blocks}: {self.drop('SmolLM2', write, blocks, True).verdict}")
+            trial = self.bench.drop(write, blocks, can_be_silenced=True)
+            self.note(f"SmolLM2, without {blocks}", trial.verdict, trial.remark)
+            print(f"SmolLM2, without {blocks}: {trial.verdict}")
 
     def report(self) -> None:
         groups: dict[str, list[str]] = {}

@@ -3,7 +3,7 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Trial(NamedTuple):
     verdict: str
     remark: str
     # The blocks that a refusal suggests instead.
-    suggested: list[list[int]]
+    suggested: list[tuple[int, ...]]
 
 
 class Bench:
@@ -44,7 +44,7 @@ class Bench:
         command = [str(self.gguf), "edit", str(model), "-o", str(output), *flags]
         return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
-    def drop(self, write: Writer, blocks: list[int], can_be_silenced: bool) -> Trial:
+    def drop(self, write: Writer, blocks: Sequence[int], can_be_silenced: bool) -> Trial:
         write(self.input, blocks)
         flags = ["--drop-blocks", ",".join(map(str, blocks))]
         ended = self.edit(self.input, self.output, *flags)
@@ -59,7 +59,7 @@ class Bench:
         is_same, error = self.compare()
         unequal = DIFFERS if can_be_silenced else UNTESTED
         examples = re.findall(r"(?:such as|or drop) (\d+)(?:-(\d+))?", ended.stderr)
-        suggested = [list(range(int(first), int(last or first) + 1)) for first, last in examples]
+        suggested = [tuple(range(int(first), int(last or first) + 1)) for first, last in examples]
         reason = "".join(ended.stderr.splitlines()[1:2]).strip()
         return Trial(FAILS if error else SAME if is_same else unequal, reason, suggested)
 

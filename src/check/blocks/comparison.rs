@@ -50,7 +50,7 @@ impl<'m> Comparison<'m> {
             }
             Test::Kinds(formula) => {
                 let kinds = trunk.map(|(place, _)| formula.value(&self.result, place.into()));
-                let left: HashSet<_> = kinds.collect();
+                let left: HashSet<_> = kinds.chain([Some(0)]).collect();
                 let is_lost = |&old: &u32| !left.contains(&formula.value(&self.own, old.into()));
                 (0..self.layout.own.trunk).find(is_lost).map(|old| (old, old))
             }

@@ -31,17 +31,15 @@ pub(crate) fn objections(
     let Some(outcome) = all.iter().map(|reason| reason.outcome).max() else { return Vec::new() };
 
     let mut finding = Finding::error(Code::WouldNotLoad, headline(layout, outcome));
-    let mut advice = Vec::new();
     for reason in all {
-        finding = finding.detail(reason.text);
-        advice.extend(reason.remark);
+        finding = [reason.text].into_iter().chain(reason.remark).fold(finding, Finding::detail);
     }
     let drops_from_trunk = layout.dropped().iter().any(|&block| block < layout.own.trunk);
     if let Some(rules) = rules.filter(|_| may_have_example && drops_from_trunk) {
-        let none = || "No block of this model can be dropped.".to_owned();
-        advice.extend(other_blocks(layout, &rules).or_else(|| advice.is_empty().then(none)));
+        let none = || "No other choice of blocks was found to work.".into();
+        finding = finding.detail(other_blocks(layout, &rules).unwrap_or_else(none));
     }
-    vec![advice.into_iter().fold(finding, Finding::detail).in_file(&model.label)]
+    vec![finding.in_file(&model.label)]
 }
 
 fn headline(layout: Layout<'_>, outcome: Outcome) -> String {

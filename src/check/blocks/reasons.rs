@@ -3,7 +3,7 @@
 use super::comparison::Comparison;
 use super::keys::{self, Obstacle};
 use super::numbers::{BLOCK_COUNT, BlockOrigin, Layout, block_count, block_of};
-use super::rules::{BlockKey, BlockRules, is_listed};
+use super::rules::{BlockKey, BlockRules, Test, is_listed};
 use crate::check::loader::llama_cpp;
 use crate::display::Escaped;
 
@@ -46,7 +46,13 @@ pub(super) fn reasons(layout: Layout<'_>, rules: Option<&BlockRules>) -> Vec<Rea
     let mut reasons = Vec::new();
     if !layout.keeps_trunk() {
         let comparison = Comparison::new(layout, rules, &changes);
-        for rule in &rules.rules {
+        let (of_kinds, others): (Vec<_>, Vec<_>) =
+            rules.rules.iter().partition(|rule| matches!(rule.test, Test::Kinds(_)));
+        for rule in others.into_iter().chain(of_kinds) {
+            // A shift can leave no block of some kind, and is then the only reason worth giving.
+            if matches!(rule.test, Test::Kinds(_)) && !reasons.is_empty() {
+                break;
+            }
             let outcome = if rule.stops_loader { Outcome::Unloadable } else { Outcome::Wrong };
             let broken = comparison.broken(rule);
             reasons.extend(broken.map(|(text, remark)| Reason { outcome, text, remark }));

@@ -56,7 +56,7 @@ pub(super) enum Test {
     Link { gives: Expression, takes: Expression },
     /// The blocks of which this is true are all there.
     Needed(Expression),
-    /// Each value is a kind of block, and at least one block of each kind is there.
+    /// Each value but 0 is a kind of block, and at least one block of each kind is there.
     Kinds(Expression),
 }
 

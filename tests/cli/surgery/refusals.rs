@@ -86,7 +86,7 @@ fn blocks_that_compute_with_their_number_go_only_from_the_end() {
 fn a_number_of_blocks_that_selects_behaviour_is_neither_left_nor_reached() {
     refused(&gemma3(62), "--drop-blocks 61")
         .says("scales attention in another way for 62 blocks than for 61")
-        .says("No block of this model can be dropped.");
+        .says("No other choice of blocks was found to work.");
     refused(&gemma3(63), "--drop-blocks 62").says("for 63 blocks than for 62").says("drop 61-62");
     accepted(&gemma3(63), "--drop-blocks 61-62");
     refused(&deep("baichuan", 32), "--drop-blocks 31").says("encodes positions in another way");
@@ -114,6 +114,9 @@ fn a_block_that_others_depend_on_stays() {
     let key = "mistral-large4.attention.kv_source_map";
     let mapped = deep("mistral-large4", 4).with_key(key, numbers(&[0, 1, 2, 2]));
     refused(&mapped, "--drop-blocks 2").says(&format!("{key} refers to block 2."));
+
+    let uneven = deep("deci", 3).with_key("deci.attention.head_count", numbers(&[4, 0, 4]));
+    refused(&uneven, "--drop-blocks 0").says("takes the size of all heads from block 0");
 
     let seeing = deep("qwen3vl", 6).with_key("qwen3vl.n_deepstack_layers", 3);
     refused(&seeing, "--drop-blocks 1").says("Block 1 takes image features").says("such as 3");
