@@ -44,7 +44,11 @@ RWKV = {".wkv.head_size": 32, ".attention.head_count": 8, ".attention.head_count
 RWKV7 = RWKV | {
     f".attention.{part}_lora_rank": 32 for part in ["decay", "iclr", "gate", "value_residual_mix"]
 }
+EXPERTS = {".expert_count": 2, ".expert_used_count": 2, ".expert_feed_forward_length": 128}
+EXPERTS |= {".expert_shared_feed_forward_length": 128}
 MORE_KEYS = {
+    "nemotron_h": EXPERTS,
+    "nemotron_h_moe": EXPERTS,
     "rwkv6": RWKV | {".token_shift_count": 2, ".attention.head_count_kv": 0},
     "rwkv6qwen2": RWKV | {".token_shift_count": 1},
     "rwkv7": RWKV7 | {".token_shift_count": 2},
@@ -136,6 +140,9 @@ class Recipe:
         # llama.cpp loads this one's attention with a fused QKV, but has no graph for that.
         if self.architecture == "qwen4exp" and re.search("attn_(qkv|gate)|ssm_in", pattern):
             return "ssm_in" in pattern
+        # llama.cpp counts this one twice if there is an MTP block.
+        if self.architecture == "exaone-moe" and pattern == "rope_freqs.weight":
+            return False
         if ".nextn." in pattern or pattern in self.known_tensors:
             return True
         return not self.known_tensors and not UNUSUAL.search(pattern)
