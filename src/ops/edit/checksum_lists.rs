@@ -1,4 +1,4 @@
-//! The checksum lists that name an edited file, by its own name or by that of a link.
+//! The checksum lists that name the edited files, by their own names or by those of links.
 //!
 //! A new checksum must not vouch for damage, so a line gets one only if the file has matched the old
 //! value of that line in this run.

@@ -160,10 +160,13 @@ fn change(
     let new_prefix = |index: usize, layout: &FileLayout<'_>| {
         let old = &model.shards[index].header;
         let header = header_with_names(old, &with_changes(old.keys(), &by_shard[index]), &names);
+        // A later shard never gets a template, and the undo file has the room of every shard in it.
+        let room =
+            if index == 0 { tuning.header_room } else { tuning.header_room.min(header.len()) };
         if options.no_padding {
             layout.unpadded_prefix(header)
         } else {
-            layout.padded_prefix(header, tuning.header_room)
+            layout.padded_prefix(header, room)
         }
     };
     replace_prefixes(editor, model, NewPrefixes { files: &files, of: &new_prefix })
