@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::builder::push_span;
-use super::types::{Plan, PlanFile, Position, Role, Sides, Span};
+use super::types::{Discard, Plan, PlanFile, Position, Role, Sides, Span};
 use crate::format::MAGIC;
 
 /// Like every output, the file gets the magic. No loader takes the version 0 that follows, and its zeros
@@ -62,6 +62,15 @@ impl Plan {
             stays[0] = false;
         }
         stays
+    }
+
+    /// The reverse, for a job that has lost that output. Every other piece keeps its number.
+    pub fn discard_dropped(&mut self) {
+        let outputs = self.model_outputs().len();
+        self.files.output.truncate(outputs);
+        for span in self.spans.extract_if(.., |span| span.at.output.file == outputs) {
+            self.discarded.push(Discard { name: Vec::new(), at: span.at.input, len: span.len });
+        }
     }
 
     /// Takes out each of those inputs with its output. At least one pair is left.

@@ -209,6 +209,12 @@ impl Plan {
             && (&self.spans, &self.discarded) == (&other.spans, &other.discarded)
     }
 
+    /// Whether the donors of both have the same lengths and headers.
+    pub fn has_donor_of(&self, other: &Plan) -> bool {
+        let facts = |file: &PlanFile| (file.len, file.header_digest);
+        self.donor_files().iter().map(facts).eq(other.donor_files().iter().map(facts))
+    }
+
     /// Whether the inputs of both have the same names and lengths, wherever they are.
     pub fn has_input_names_of(&self, other: &Plan) -> bool {
         let ours = self.consumed_inputs().iter().map(|file| (file.path.file_name(), file.len));

@@ -13,8 +13,7 @@ pub(crate) enum Group {
 }
 
 impl Group {
-    /// A test for the names of this group's tensors. It reads the model's tensors only once, so
-    /// use it where there are many names.
+    /// A test for the names of this group's tensors.
     pub fn in_model(self, model: &Model) -> impl Fn(&[u8]) -> bool + use<> {
         let blocks = if self == Self::Mtp { mtp_blocks(model) } else { 0..0 };
         move |name| match self {
@@ -28,10 +27,6 @@ impl Group {
             }
         }
     }
-}
-
-pub(crate) fn is_in_group(model: &Model, group: Group, tensor_name: &[u8]) -> bool {
-    group.in_model(model)(tensor_name)
 }
 
 /// The keys that describe only this group, and so go with it. llama.cpp's text model reads none of

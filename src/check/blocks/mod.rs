@@ -12,7 +12,7 @@ mod reasons;
 mod rules;
 mod settings;
 
-pub(crate) use groups::{Group, is_in_group, keys_of_group};
+pub(crate) use groups::{Group, keys_of_group};
 pub(crate) use keys::keys_for;
 pub(crate) use losses::objections_to_losing;
 pub(crate) use numbers::{BlockOrigin, block_count, block_of, in_block, mtp_blocks};

@@ -227,7 +227,9 @@ fn render(
     took: Duration,
 ) -> String {
     let is_surgery = report.write.tensors.iter().any(TensorChange::moves_data);
-    if is_surgery && let Some(screen) = surgery::render(report, options, took) {
+    if is_surgery && failure.is_some() && !options.write.dry_run {
+        return String::new();
+    } else if is_surgery && let Some(screen) = surgery::render(report, options, took) {
         return screen;
     }
     if options.output.is_some() || is_surgery {

@@ -1,5 +1,6 @@
 //! Turns verified `.partial` files into the outputs. A rerun can repeat any of it.
 
+use super::settle::check_staying_files;
 use crate::Finding;
 use crate::engine::workspace::{JobFiles, Workspace, release_reserve};
 use crate::error::{IoContext, Result};
@@ -9,7 +10,7 @@ use crate::job::{
     partial_path,
 };
 use crate::plan::Side;
-use crate::storage::{Buffer, FileKind, IoMode, Stat};
+use crate::storage::{Buffer, FileKind, IoMode, LockKind, Stat};
 
 /// Claims the name of each output that is still a `.partial`.
 pub(super) fn claim_output_names<'a>(
@@ -45,6 +46,7 @@ pub(super) fn commit_outputs(
     for &output in &unnamed {
         workspace.files.check_unmodified(Side::Output, output)?;
     }
+    check_staying_files_again(workspace)?;
     workspace.check_journal()?;
     release_reserve(workspace.engine.fs, &workspace.job)?;
     workspace.journal.reach(JobStage::Committed)?;
@@ -62,6 +64,19 @@ pub(super) fn commit_outputs(
         workspace.sync_folder()?;
     }
     Ok(verified)
+}
+
+/// Hours may have passed since the pre-flight, and after the commit there is no way back.
+fn check_staying_files_again(workspace: &mut Workspace<'_>) -> Result<()> {
+    let Workspace { engine, job, input_lock, .. } = workspace;
+    if job.request.staying.is_empty() {
+        return Ok(());
+    }
+    // Our own lock keeps the first shard open. The journal's lock still holds meanwhile.
+    *input_lock = None;
+    check_staying_files(*engine, job)?;
+    *input_lock = engine.lock(&job.old_model_paths()[0], LockKind::Exclusive)?;
+    Ok(())
 }
 
 /// This write gets a read-back of its own, because the device rewrites the whole block around it.

@@ -59,8 +59,7 @@ impl<'a> FinishedJob<'a> {
 
     /// The last steps of a job that has changed tensors in place. Its inputs must be deleted.
     pub fn settle(&mut self) -> Result<()> {
-        let has_steps_left = self.job.replaces_inputs() || self.job.plan.dropped_file().is_some();
-        self.workspace.as_mut().filter(|_| has_steps_left).map_or(Ok(()), settle)
+        self.workspace.as_mut().filter(|_| self.job.needs_settling()).map_or(Ok(()), settle)
     }
 
     /// Adds each input to `deleted` as it goes.

@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::commit::{claim_output_names, commit_outputs};
 use super::destination::caution_about_destination;
@@ -19,7 +20,8 @@ use crate::engine::in_place::{
     Undone, check_none_in_use, move_back, move_forward, reclaim_space, renew_reserve,
 };
 use crate::engine::workspace::{
-    Purpose, Survey, TransferSummary, Workspace, lost_inputs, recheck_outputs, watch_outputs,
+    Purpose, Survey, TransferSummary, Workspace, is_within, lost_inputs, recheck_outputs,
+    watch_outputs,
 };
 use crate::error::{IoContext, Result};
 use crate::job::journal::explain;
@@ -60,7 +62,38 @@ impl<'a> Recovery<'a> {
         }
         let mut workspace = Workspace::new(engine, found, journal);
         workspace.files.look(workspace.is_committed())?;
-        Ok(Self { workspace, goal, replace, late_checksums: None })
+        let recovery = Self { workspace, goal, replace, late_checksums: None };
+        if recovery.has_lost_dropped_bytes() {
+            recovery.without_dropped_bytes()
+        } else {
+            Ok(recovery)
+        }
+    }
+
+    /// On a full disk, the file of dropped tensors is the one that a user will delete.
+    fn has_lost_dropped_bytes(&self) -> bool {
+        let Workspace { job, files, .. } = &self.workspace;
+        let goes_on = purpose(self.goal, self.milestone()) == Purpose::Finish;
+        if self.goal == Goal::Undo || !goes_on || self.has_released() {
+            return false;
+        }
+        let dropped = job.outputs().len();
+        let is_in_input = |&piece: &usize| is_within(files, Side::Input, piece);
+        job.plan.dropped_file().is_some()
+            && files.seen(Side::Output)[dropped].is_none()
+            && (self.workspace.is_committed()
+                || !files.pieces.in_file(Side::Output, dropped).iter().all(is_in_input))
+    }
+
+    /// The job can be finished without them, but it can never go back.
+    fn without_dropped_bytes(self) -> Result<Self> {
+        let Workspace { engine, mut job, mut journal, .. } = self.workspace;
+        Arc::make_mut(&mut job.plan).discard_dropped();
+        let pieces = job.plan.piece_count() as usize;
+        journal.progress.digests.retain(|&piece, _| piece < pieces);
+        let mut workspace = Workspace::new(engine, job, journal);
+        workspace.files.look(workspace.is_committed())?;
+        Ok(Self { workspace, ..self })
     }
 
     fn milestone(&self) -> Milestone {
@@ -223,6 +256,18 @@ impl<'a> Recovery<'a> {
         let mut survey = Survey::by_digest(&self.workspace, purpose(self.goal, milestone))?;
         let (on_disk, losses) = sum_up(&self.workspace, &survey)?;
         let step = next_step(self.goal, milestone, on_disk);
+        let has_lost_bytes =
+            self.workspace.job.is_in_place() && !self.workspace.job.plan.discarded.is_empty();
+        if has_lost_bytes && matches!(step, Step::MoveBack | Step::Discard) {
+            let predicate = "cannot be restored, because the file of its dropped tensors is gone";
+            let problem = Finding::about(
+                &self.workspace.job.inputs()[0].path,
+                Code::DataLost,
+                predicate,
+            )
+            .detail("another file of the job is damaged or missing too, so it cannot be finished");
+            return Err(problem.hint("if you moved those files, put them back").into());
+        }
         let (workspace, mut inputs_matched) = (&mut self.workspace, 0);
         if matches!(step, Step::MoveForward | Step::Release) {
             inputs_matched =

@@ -18,7 +18,7 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
     let all = Size(job.plan.bytes(Side::Output)).decimal();
     let (partials, they_hold) = match job.new_files() {
         [only] => (Escaped::path(&partial_path(&only.path)).to_string(), "it holds"),
-        _ if job.replaces_inputs() || job.plan.dropped_file().is_some() => {
+        _ if job.needs_settling() => {
             (format!("the .partial files beside {}", Escaped::path(&job.journal)), "they hold")
         }
         _ => (format!("{}-*.partial", Escaped::path(&job.journal.with_extension(""))), "they hold"),

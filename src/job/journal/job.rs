@@ -132,6 +132,11 @@ impl Job {
         self.request.verb == Verb::Surgery
     }
 
+    /// Whether the job has steps left when its inputs are deleted.
+    pub fn needs_settling(&self) -> bool {
+        self.replaces_inputs() || self.plan.dropped_file().is_some()
+    }
+
     /// The path that an output has when the job has ended.
     pub fn final_path(&self, output: &PlanFile) -> PathBuf {
         if self.replaces_inputs() { output.path.with_extension("") } else { output.path.clone() }

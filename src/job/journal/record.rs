@@ -87,7 +87,7 @@ impl JobRecord {
             b'M' => Self::Moved { input: index(from, inputs)?, len: from.number()? },
             b'A' => Self::Reached(JobStage::Undoing),
             b'C' => Self::Reached(JobStage::Committed),
-            b'R' => Self::Released,
+            b'R' if job.needs_settling() => Self::Released,
             _ => return None,
         };
         from.0.is_empty().then_some(record)

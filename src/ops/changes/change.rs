@@ -154,8 +154,9 @@ impl Change {
                 ("--drop-blocks", Vec::from_iter(ranges).join(",").into())
             }
             Self::Take { pattern, donor } => {
+                // Two donors often have the same name, so a donor is known by its whole path.
                 let pattern = text_for_a_shell(pattern.as_ref());
-                let donor = text_for_a_shell(&name_file(donor));
+                let donor = text_for_a_shell(&whole_path(donor));
                 return format!(" --take {pattern} --from {donor}");
             }
         };
@@ -170,15 +171,16 @@ fn split_at_equals<'a>(argument: &'a str, form: &str) -> Result<(&'a str, &'a st
     })
 }
 
+fn whole_path(path: &Path) -> PathBuf {
+    if !Capabilities::of(path).can_change {
+        return without_secrets(path);
+    }
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
 /// The text by which a journal or an edit record knows these changes again. It looks like flags,
 /// but it is a stored format: it is compared and never shown, and its spelling must not change.
 pub(crate) fn spell(changes: &[Change]) -> ChangeFlags {
-    let whole_path = |path: &Path| {
-        if !Capabilities::of(path).can_change {
-            return without_secrets(path);
-        }
-        std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
-    };
     // A local file may have moved. The template files of all repositories have the same names.
     let only_name = |path: &Path| {
         let path = whole_path(path);

@@ -114,10 +114,13 @@ fn items_after<'m>(
 }
 
 /// The array `key` with one value for each item. It is `None` if some item has no such value.
-fn column(key: &[u8], items: &[Item<'_>]) -> Option<OwnedValue> {
-    let value_of = |item: &Item<'_>| {
-        let (_, value) = item.source.get(key)?.as_array()?.item_at(item.index as isize)?;
-        Some((Value::value_type(&value), OwnedValue::copy_of(value)))
+fn column<'m>(key: &[u8], items: &[Item<'m>]) -> Option<OwnedValue> {
+    let mut arrays = HashMap::new();
+    let value_of = |item: &Item<'m>| {
+        let read = || Some(Vec::from_iter(item.source.get(key)?.as_array()?.iter()));
+        let array = arrays.entry(std::ptr::from_ref(item.source)).or_insert_with(read);
+        let value: Value<'m> = *array.as_ref()?.get(item.index)?;
+        Some((value.value_type(), OwnedValue::copy_of(value)))
     };
     let (types, values): (Vec<_>, Vec<_>) = items.iter().map(value_of).collect::<Option<_>>()?;
     let first = *types.first()?;

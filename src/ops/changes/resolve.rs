@@ -7,7 +7,7 @@
 //!
 //! So a name is free for a rename once it is dropped, and a value that the user sets has the last word.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::change::Change;
 use super::keys::resolve_keys;
@@ -16,7 +16,7 @@ use super::renames::{Rename, rename};
 use super::review::{review, review_result};
 use super::selection::Selection;
 use super::sources::Sources;
-use super::surgery::Surgery;
+use super::surgery::{Surgery, scales_of};
 use super::table::Table;
 use super::tokens::with_token_texts;
 use crate::check::blocks::objections_to_losing;
@@ -81,11 +81,9 @@ impl<'a> Resolver<'a> {
 
         let mut objections = self.operate(changes, &mut table, &mut resolved.keys)?;
         resolved.tensors = table.changes();
-        let (mut values, of_lists) = name_lists::follow(model, self.donor, &resolved.tensors);
-        let is_gone = |name: &[u8]| {
-            resolved.keys.iter().any(|change| change.name() == name && change.new.is_none())
-        };
-        values.retain(|(name, _)| !is_gone(name));
+        let keys = with_changes(model.keys(), &resolved.keys);
+        let keys_so_far = model.outline(&keys, std::iter::empty())?;
+        let (values, of_lists) = name_lists::follow(&keys_so_far, self.donor, &resolved.tensors);
         objections.extend(of_lists);
         self.add_values(&mut resolved.keys, values)?;
 
@@ -116,7 +114,11 @@ impl<'a> Resolver<'a> {
             let Change::Drop(argument) = change else { continue };
             let pattern @ Selection::Pattern(_) = Selection::of(argument) else { continue };
             match pattern.names_in(self.model) {
-                Ok(names) => table.drop_where(TensorChangeKind::Dropped, |n| names.contains(n)),
+                Ok(names) => {
+                    let scales = scales_of(&names);
+                    let is_meant = |name: &[u8]| names.contains(name) || scales.contains(name);
+                    table.drop_where(TensorChangeKind::Dropped, is_meant);
+                }
                 Err(problem) => problems.push(problem),
             }
         }
@@ -206,18 +208,22 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
+    /// Of several values for one key, the last counts.
     fn add_values(self, keys: &mut Vec<KeyChange>, values: Vec<NewValue>) -> Result<()> {
-        let (originals, encoding) = (self.model.keys(), self.model.shards[0].header.encoding());
-        for (name, value) in values {
-            let new = value.map(|value| OwnedKey::new(encoding, &name, &value)).transpose();
+        let encoding = self.model.shards[0].header.encoding();
+        let now = with_changes(self.model.keys(), keys);
+        let now: HashMap<_, _> = now.into_iter().map(|key| (key.name(), key)).collect();
+        let (mut changes, mut seen) = (Vec::new(), HashSet::new());
+        for (name, value) in values.iter().rev().filter(|(name, _)| seen.insert(name)) {
+            let new = value.as_ref().map(|value| OwnedKey::new(encoding, name, value)).transpose();
             let new = new.map_err(|error| {
-                let predicate = format!("cannot take the key {}: {error}", Escaped::name(&name));
+                let predicate = format!("cannot take the key {}: {error}", Escaped::name(name));
                 Finding::about(&self.model.label, Code::LimitExceeded, predicate)
             })?;
-            let now = with_changes(originals.iter().copied(), keys);
-            let change = KeyChange::between(now.into_iter().find(|key| key.name() == name), new);
-            add_later(keys, change.into_iter().collect());
+            changes.extend(KeyChange::between(now.get(&name[..]).copied(), new));
         }
+        changes.reverse();
+        add_later(keys, changes);
         Ok(())
     }
 
@@ -241,15 +247,12 @@ const EMBEDDING: &[u8] = b"token_embd.weight";
 
 /// Adds changes that were made to the keys as `all` had left them.
 fn add_later(all: &mut Vec<KeyChange>, later: Vec<KeyChange>) {
-    if all.is_empty() {
-        *all = later;
-        return;
-    }
+    let places: HashMap<_, _> = all.iter().map(|change| change.name().to_vec()).zip(0..).collect();
     for change in later {
-        match all.iter().position(|earlier| earlier.name() == change.name()) {
-            Some(at) if all[at].old == change.new => drop(all.remove(at)),
-            Some(at) => all[at].new = change.new,
+        match places.get(change.name()) {
+            Some(&at) => all[at].new = change.new,
             None => all.push(change),
         }
     }
+    all.retain(|change| change.old != change.new);
 }

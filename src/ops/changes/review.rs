@@ -35,6 +35,11 @@ pub(super) fn review_result(model: &Model, result: &Model) -> (Vec<Finding>, Vec
         };
         return (refusals.map(as_error).collect(), warnings);
     }
+    // A message names the tensors of its fault, so an old fault may come back in other words.
+    for warning in &mut warnings {
+        let is_like = |old: &Finding| old.prevents_loading() && old.code == warning.code;
+        warning.stops_llama_cpp &= !old_faults.iter().any(is_like);
+    }
     let is_old = |fault: &Finding| old_faults.iter().any(|old| old.message == fault.message);
     for fault in load_faults(result).into_iter().filter(|f| f.prevents_loading() && is_old(f)) {
         let message = format!("llama.cpp will still refuse the model: {}", fault.message);

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::check::blocks::{Group, is_in_group};
+use crate::check::blocks::Group;
 use crate::check::missing_tensor;
 use crate::display::Escaped;
 use crate::model::Model;
@@ -29,12 +29,19 @@ impl<'a> Selection<'a> {
     pub fn names_in(self, model: &Model) -> Result<HashSet<&[u8]>, Finding> {
         let all = model.tensors().map(|tensor| tensor.name());
         let names: HashSet<_> = match self {
-            Self::Group(group) => all.filter(|name| is_in_group(model, group, name)).collect(),
+            Self::Group(group) => {
+                let is_in_group = group.in_model(model);
+                all.filter(|name| is_in_group(name)).collect()
+            }
             // An unset shell variable must not mean every tensor.
             Self::Pattern("") => HashSet::new(),
-            // `output.weight` is a part of each `attn_output.weight`, but nobody means those by it.
             Self::Pattern(name) if model.tensor(name.as_bytes()).is_some() => {
                 all.filter(|own| *own == name.as_bytes()).collect()
+            }
+            // `output.weight` is a part of each `attn_output.weight`, but nobody means those by it.
+            Self::Pattern(ending) if is_like_a_name(ending) => {
+                let ending = format!(".{}", ending.trim_start_matches('.'));
+                all.filter(|name| name.ends_with(ending.as_bytes())).collect()
             }
             Self::Pattern(pattern) => {
                 let filter = NameFilter::new([pattern]);
@@ -49,9 +56,7 @@ impl<'a> Selection<'a> {
         let message = match self {
             Self::Group(Group::Mtp) => format!("{path} has no MTP head"),
             Self::Group(Group::Vision) => format!("{path} has no vision tensors"),
-            Self::Pattern(name)
-                if name.ends_with(".weight") && !name.contains(['*', '?', '[', '{']) =>
-            {
+            Self::Pattern(name) if is_like_a_name(name) => {
                 missing_tensor(model, name.as_bytes()).message
             }
             Self::Pattern(pattern) => {
@@ -64,4 +69,9 @@ impl<'a> Selection<'a> {
             Flag::Tensors
         ])
     }
+}
+
+fn is_like_a_name(pattern: &str) -> bool {
+    let has_ending = pattern.ends_with(".weight") || pattern.ends_with(".bias");
+    has_ending && !pattern.contains(['*', '?', '[', '{'])
 }

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use super::name_lists::NewValue;
 use super::selection::Selection;
-use super::table::Table;
+use super::table::{Row, Table};
 use crate::check::blocks::{self, BlockOrigin, Group, block_of, in_block};
 use crate::display::{Count, Escaped};
 use crate::format::OwnedValue;
@@ -20,6 +20,12 @@ use crate::{Code, Finding};
 
 /// A quantized weight means nothing without these, so they come and go with it.
 const SCALES: [&[u8]; 2] = [b".scale", b".input_scale"];
+
+/// The names that the scales of these tensors would have.
+pub(super) fn scales_of(names: &HashSet<&[u8]>) -> HashSet<Vec<u8>> {
+    let stems = names.iter().filter_map(|name| name.strip_suffix(b".weight"));
+    stems.flat_map(|stem| SCALES.map(|suffix| [stem, suffix].concat())).collect()
+}
 
 pub(super) struct Surgery<'a, 'm> {
     /// The model with its new names, and with all its tensors.
@@ -79,6 +85,14 @@ impl<'a, 'm> Surgery<'a, 'm> {
                 .hint(format!("it has {blocks}, with the numbers 0 to {}", count - 1)));
         }
         self.dropped_blocks.extend(list.iter().cloned().flatten());
+        let changes_block = |row: &Row<'_>| {
+            let old = row.own.and_then(|own| block_of(own.entry.name()));
+            old.zip(block_of(&row.name)).is_some_and(|(old, new)| old != new)
+        };
+        if self.table.kept().any(changes_block) {
+            let message = "a rename changes block numbers, so it is not clear which blocks to drop";
+            return Err(Finding::error(Code::Usage, message).hint("make these changes in two runs"));
+        }
         Ok(())
     }
 
@@ -141,9 +155,8 @@ impl<'a, 'm> Surgery<'a, 'm> {
             None => name.to_vec(),
         };
         let (model, replaced): (_, HashSet<_>) = (self.model, names.iter().map(in_model).collect());
-        self.table.drop_where(Dropped, |name| {
-            blocks::is_in_group(model, group, name) && !replaced.contains(name)
-        });
+        let is_in_group = group.in_model(model);
+        self.table.drop_where(Dropped, |name| is_in_group(name) && !replaced.contains(name));
 
         let own_keys = blocks::keys_of_group(model, group).into_iter();
         self.values.extend(own_keys.map(|key| (key, None)));
@@ -155,9 +168,7 @@ impl<'a, 'm> Surgery<'a, 'm> {
     }
 
     fn add_scales(&mut self, donor: &'m Model, names: &mut HashSet<&'m [u8]>) {
-        let stems = names.iter().filter_map(|name| name.strip_suffix(b".weight"));
-        let scales = stems.flat_map(|stem| SCALES.map(|suffix| [stem, suffix].concat()));
-        let scales: HashSet<_> = scales.collect();
+        let scales = scales_of(names);
         names.extend(scales.iter().filter_map(|name| Some(donor.tensor(name)?.entry.name())));
         self.table.drop_where(Dropped, |name| scales.contains(name) && !names.contains(name));
     }

@@ -1,6 +1,7 @@
 //! An edit that drops or takes tensors in the model's own files. It is an ordinary job in place, whose
 //! outputs get the names of its inputs at the end.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -68,10 +69,14 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
         names_output: false,
         expect_tensors: None,
     };
-    let planner: write::Planner<'_> = &|_, _, model, plan_options| {
+    let has_plain_form = Cell::new(false);
+    let planner: write::Planner<'_> = &|_, reporter, model, plan_options| {
         let destination = destination(&model.merged_name);
         let mut plan = None;
         if model.is_sound() {
+            check_form(model)?;
+            has_plain_form.set(true);
+            reporter.note(warn_of_earlier_edits(model).filter(|_| options.write.dry_run));
             if options.write.write_checksum {
                 check_can_renew(
                     engine,
@@ -89,7 +94,7 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
             let mut report = report_of(report);
             (see_to_lists(engine, options, &mut report), report)
         }
-        Err(Failure { error, report }) => (Err(advise_a_copy(error)), report_of(*report)),
+        Err(Failure { error, report }) => (Err(advise_a_copy(error, has_plain_form.get())), report_of(*report)),
     }
 }
 
@@ -116,7 +121,6 @@ fn plan_for(
     job_name: &Path,
     plan_options: PlanOptions<'_>,
 ) -> Result<plan::Plan> {
-    check_form(model)?;
     let mut paths = Vec::new();
     for file in &model.files {
         let beside_job = job_name.with_file_name(file.path.file_name().unwrap_or_default());
@@ -132,14 +136,22 @@ fn plan_for(
     Ok(plan::edited_copy(model, paths, padding, plan_options)?)
 }
 
+fn warn_of_earlier_edits(model: &Model) -> Option<Finding> {
+    let predicate = "has earlier edits, which would stay and could no longer be undone";
+    model
+        .is_edited()
+        .then(|| Finding::about(&model.label, Code::UndoLost, predicate).into_warning())
+}
+
 /// The advice for a merge is to leave out a flag. An edit needs another one in its place.
-fn advise_a_copy(error: Error) -> Error {
+fn advise_a_copy(error: Error, has_plain_form: bool) -> Error {
     let has_begun = error.problems().iter().any(|problem| problem.code == Code::UnfinishedJob);
     let copy = phrase!["write an edited copy with ", Flag::Output, " instead of ", Flag::InPlace];
     error.map(|problem| match problem.code {
-        Code::NotMovable | Code::NotEditable | Code::OutputInMemory if !has_begun => {
-            problem.hint(copy.clone())
-        }
+        Code::NotMovable | Code::OutputInMemory if !has_begun => problem.hint(copy.clone()),
+        // A model in a form that cannot be edited has its own advice, to merge it.
+        Code::NotEditable if !has_begun && has_plain_form => problem.hint(copy.clone()),
+        Code::OutputExists if !has_begun => problem.hint("move it away"),
         Code::AmbiguousModel if !has_begun => {
             problem.hint("give one of them: tensors are dropped or taken in one model at a time")
         }

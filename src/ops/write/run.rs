@@ -131,6 +131,10 @@ fn write_model(
     };
     let mut planned = planner(command, reporter, &opened.model, options)?;
     drop(tensor_map);
+    let earlier = start.cleared.as_ref().or(opened.resumed.as_ref());
+    if earlier.zip(planned.plan.as_ref()).is_some_and(|(job, new)| !job.plan.has_donor_of(new)) {
+        return Err(differs_from_job("the donor has other headers than when the job began"));
+    }
     (reporter.report.changes, reporter.report.tensors) = (changes.keys, changes.tensors);
     if let Planned { plan: Some(plan), destination: Some(_) } = &planned {
         opened.history = history_for(command, &opened, plan, &reporter.report.tensors)?;
@@ -157,11 +161,14 @@ fn map_tensors<'m>(opened: &'m Opened, changes: &Resolved) -> Result<Option<Tens
         return Ok(None);
     }
     let map = TensorMap::with_changes(&opened.model, opened.donor.as_ref(), &changes.tensors);
-    map.map(Some).ok_or_else(|| {
-        let message = "the model or its donor has other tensors than when the job began";
-        let hint = phrase!["undo the job with ", Flag::Abort, ", and give the changes again"];
-        Finding::error(Code::InputChanged, message).hint(hint).into()
-    })
+    let message = "the model or its donor has other tensors than when the job began";
+    map.map(Some).ok_or_else(|| differs_from_job(message))
+}
+
+/// The changes of a job were judged for the files that it began with.
+fn differs_from_job(message: &str) -> Error {
+    let hint = phrase!["undo the job with ", Flag::Abort, ", and give the changes again"];
+    Finding::error(Code::InputChanged, message).hint(hint).into()
 }
 
 /// A job that starts over keeps its changes, because the files that they came from may be gone. This

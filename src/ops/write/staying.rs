@@ -52,7 +52,10 @@ fn check_other_checksums(
     let shards = if let Some(rebuilt) = &checksums.rebuilt {
         wanted.rebuilt = Some(rebuilt);
         Vec::from_iter(&model.shards)
-    } else if checks.require_checksums || options.checksums.is_some() {
+    } else if checks.require_checksums
+        || checks.checksum_list.is_some()
+        || options.checksums.is_some()
+    {
         Vec::from_iter(staying.iter().map(|shard| &model.shards[shard.index]))
     } else {
         return Ok(());

@@ -17,6 +17,11 @@ fn serving_donor() -> (Sandbox, Hub) {
     (sandbox, hub)
 }
 
+/// Of the two tensors, only the last starts near the start of its shard.
+fn is_for_last_tensor(request: &Request) -> bool {
+    is_for_data(request) && request.range().is_some_and(|range| range.start < MIB)
+}
+
 const TAKE: &str = "edit m.gguf --take blk.[14].w --from hf://user/repo";
 
 #[test]
@@ -39,11 +44,7 @@ fn only_the_headers_and_the_tensors_are_fetched() {
 fn a_tensor_that_has_arrived_is_not_fetched_again() {
     for (how, result) in [("-o out.gguf", "out.gguf"), ("--in-place", "m.gguf")] {
         let (sandbox, hub) = serving_donor();
-        // Of the two tensors, only the last starts near the start of its shard.
-        let is_for_last = |request: &Request| {
-            is_for_data(request) && request.range().is_some_and(|range| range.start < MIB)
-        };
-        hub.play(move |request| is_for_last(request).then(|| Fault::Status(400, String::new())));
+        hub.play(|request| is_for_last_tensor(request).then(|| Fault::Status(400, String::new())));
         sandbox.gguf(&format!("{TAKE} {how} --threads 1")).exits(3).says("--resume");
         assert!(sandbox.read("m.gguf") == random_model(1).bytes());
 
@@ -53,4 +54,19 @@ fn a_tensor_that_has_arrived_is_not_fetched_again() {
         assert!(sent <= HEADERS + MIB, "{how} fetched {sent} bytes");
         assert!(sandbox.read(result) == with_two_taken().bytes());
     }
+}
+
+#[test]
+fn a_job_does_not_go_on_with_a_donor_that_has_other_tensors_now() {
+    let (sandbox, hub) = serving_donor();
+    hub.play(|request| is_for_last_tensor(request).then(|| Fault::Status(400, String::new())));
+    sandbox.gguf(&format!("{TAKE} --in-place")).exits(3);
+    let mut other = random_model(2);
+    other.tensors[4].dims = vec![4, MIB / 16];
+    put(&sandbox, "hub", &files(&other.split(&[2, 2, 2])));
+    hub.publish(&sandbox.path("hub"));
+    hub.play(|_| None);
+    sandbox.refuses(&format!("{TAKE} --in-place"), 3, "input-changed");
+    sandbox.write("repo", other.bytes());
+    sandbox.refuses("edit m.gguf --take blk.[14].w --from repo --in-place", 3, "job-conflict");
 }

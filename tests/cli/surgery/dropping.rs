@@ -85,6 +85,7 @@ fn a_change_that_cannot_be_made_is_refused_before_anything_is_written() {
         ("--drop mtp -o x.gguf", 2, "usage", "has no MTP head"),
         ("--drop-blocks 1,3 -o x.gguf", 2, "usage", "has no block 3"),
         ("--drop-blocks 0-4294967295 -o x.gguf", 2, "usage", "0 to 2"),
+        ("--drop-blocks 2 --rename blk.2.*=blk.7.* -o x.gguf", 2, "usage", "two runs"),
         ("--drop-blocks 1", 2, "usage", "--in-place"),
         ("--drop-blocks 1 --in-place -o x.gguf", 2, "usage", "choose one"),
         ("--drop-blocks 1 --in-place -r", 2, "usage", "one model at a time"),
@@ -152,4 +153,9 @@ fn the_loader_says_what_is_still_wrong_with_a_model_that_it_refused_before() {
     sandbox.write("m.gguf", model.bytes());
     let run = sandbox.gguf("edit m.gguf --drop vision -o out.gguf -f").ok();
     run.says("will still refuse").says("layer_norm_rms_epsilon");
+
+    model = three_blocks();
+    ["v.a", "v.b", "x"].into_iter().for_each(|name| model.put(name, &[8]));
+    sandbox.write("m.gguf", model.bytes());
+    sandbox.gguf("edit m.gguf --drop vision --in-place").ok().says("does not use");
 }

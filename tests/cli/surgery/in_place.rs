@@ -116,6 +116,27 @@ fn the_stored_samples_are_finished_and_undone() {
     sandbox.gguf("edit set --abort").ok();
     sandbox.shell("diff -r -x SHA256SUMS set tiny").ok();
 
+    // A shard that stays is checked while the job can still be undone.
+    let sandbox = sample("moving");
+    fs::hard_link(sandbox.path("set/tiny-00001-of-00003.gguf"), sandbox.path("backup")).unwrap();
+    sandbox.refuses("edit set --resume", 3, "not-editable");
+    sandbox.remove("backup");
+    sandbox.gguf("edit tiny --set general.name=other -o other/").ok();
+    sandbox.rename("other/tiny-00001-of-00003.gguf", "set/tiny-00001-of-00003.gguf");
+    sandbox.refuses("edit set --resume", 3, "input-changed");
+    sandbox.gguf("edit set --abort").ok();
+
+    // Without the dropped bytes, the job can go on but not back.
+    let sandbox = sample("moving");
+    sandbox.remove("set/tiny.gguf.surgery.dropped-tensors.partial");
+    sandbox.refuses("edit set --abort", 1, "data-lost");
+    sandbox.rename("set/tiny-00003-of-00003.gguf.edit-output.partial", "aside");
+    sandbox.refuses("edit set --resume", 1, "data-lost");
+    sandbox.rename("aside", "set/tiny-00003-of-00003.gguf.edit-output.partial");
+    sandbox.gguf("edit set --resume").ok();
+    sandbox.gguf("edit tiny --drop-blocks 1 -o expected/").ok();
+    sandbox.shell("diff -r -x '*.origin' set expected").ok();
+
     // A shard that was missing has been downloaded again, and must not be joined to new headers.
     let sandbox = sample("released");
     sandbox.shell("cp tiny/tiny-00001-* tiny/tiny-00002-* set").ok();

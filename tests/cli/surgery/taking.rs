@@ -72,6 +72,7 @@ fn the_scale_of_a_weight_comes_and_goes_with_it() {
     assert_is(&sandbox, "a.gguf", &with_taken(scaled, &plain, &["b.weight"]));
     sandbox.gguf("edit a.gguf --take a.weight --from m.gguf -o b.gguf").ok();
     assert_is(&sandbox, "b.gguf", &plain);
+    sandbox.gguf("edit a.gguf --drop a.weight -o c.gguf").ok().says("a.scale");
 }
 
 #[test]
@@ -138,4 +139,19 @@ fn a_take_into_a_dropped_block_is_not_ignored() {
     sandbox.write("donor.gguf", three_blocks().bytes());
     let arguments = "edit m.gguf --drop-blocks 1 --take blk.1.* --from donor.gguf -o out.gguf";
     assert_mentions(&sandbox.refuses_first(arguments, 2, "usage"), "its block is dropped");
+}
+
+#[test]
+fn a_donor_without_the_named_tensor_gives_no_other_in_its_place() {
+    let (sandbox, mut tied) = (holding(&three_blocks()), three_blocks());
+    tied.tensors.retain(|tensor| tensor.name != b"output.weight");
+    sandbox.write("tied.gguf", tied.bytes());
+    sandbox.refuses_first(
+        "edit m.gguf --take output.weight --from tied.gguf --in-place",
+        2,
+        "usage",
+    );
+    sandbox.refuses_first("edit tied.gguf --drop output.weight --in-place", 2, "usage");
+    let arguments = "edit m.gguf --take attn_output.weight --from tied.gguf -o x.gguf";
+    sandbox.gguf(arguments).ok().says("replaced 3 tensors");
 }
