@@ -94,7 +94,9 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
             let mut report = report_of(report);
             (see_to_lists(engine, options, &mut report), report)
         }
-        Err(Failure { error, report }) => (Err(advise_a_copy(error, has_plain_form.get())), report_of(*report)),
+        Err(Failure { error, report }) => {
+            (Err(advise_a_copy(error, has_plain_form.get())), report_of(*report))
+        }
     }
 }
 
