@@ -1,6 +1,6 @@
 //! `OLD=NEW`: other names for tensors and keys. All renames are made at once, so two can swap names.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use globset::Glob;
 
@@ -66,7 +66,7 @@ impl<'a> Rename<'a> {
         rest.is_empty().then_some(renamed)
     }
 
-    /// Whether the model has such a name, or had one before an edit.
+    /// Whether the model has such a name, or has been renamed in this way.
     pub fn fits(self, model: &Model) -> bool {
         model.shards.iter().any(|shard| self.fits_header(&shard.header)) || self.was_made(model)
     }
@@ -76,14 +76,21 @@ impl<'a> Rename<'a> {
             || header.tensors().any(|tensor| self.apply(tensor.name()).is_some())
     }
 
-    /// Whether the model had such a name before an edit. The same command must succeed a second
+    /// Whether an earlier edit has made this very rename. The same command must succeed a second
     /// time, because that is how an edit is resumed.
     fn was_made(self, model: &Model) -> bool {
-        let versions = model
-            .edits
-            .values()
-            .flat_map(|record| [record.original_header(), record.header_of(&record.before)]);
-        versions.flatten().any(|old| self.fits_header(&old))
+        model.edits.values().any(|record| {
+            let Some(now) = record.header_of(&record.after) else { return false };
+            let keys: HashSet<_> = now.keys().map(|key| key.name()).collect();
+            let earlier = [record.original_header(), record.header_of(&record.before)];
+            earlier.iter().flatten().any(|old| {
+                let mut new_keys = old.keys().filter_map(|key| self.apply(key.name()));
+                let mut tensors = old.tensors().zip(now.tensors());
+                new_keys.any(|name| keys.contains(&name[..]))
+                    || tensors
+                        .any(|(old, now)| self.apply(old.name()).as_deref() == Some(now.name()))
+            })
+        })
     }
 
     fn matches_nothing(self, model: &Model) -> Finding {
@@ -167,6 +174,7 @@ fn rename_tensors(
 ) -> Result<(), Finding> {
     for row in table.kept_mut() {
         if let Some(new) = new_name(renames, &row.name) {
+            check_is_not_empty(&row.name, &new)?;
             (row.name, row.kind) = (new.into(), Some(TensorChangeKind::Renamed));
         }
     }
@@ -183,11 +191,18 @@ fn rename_keys(
     keys: &[Key<'_>],
 ) -> Result<Vec<KeyChange>, Finding> {
     let (mut renamed, mut staying) = (Vec::new(), HashSet::new());
+    let mut by_name = HashMap::new();
     for &key in keys {
+        // Of a key that the file has twice, the first is the one that counts.
+        if by_name.contains_key(key.name()) {
+            continue;
+        }
+        by_name.insert(key.name(), key);
         let Some(name) = new_name(renames, key.name()) else {
             staying.insert(key.name());
             continue;
         };
+        check_is_not_empty(key.name(), &name)?;
         check_may_change(key.name())?;
         check_may_change(&name)?;
         let value = OwnedValue::copy_of(key.value());
@@ -199,19 +214,28 @@ fn rename_keys(
         renamed.push((key, new));
     }
     let new_names = renamed.iter().map(|(_, new)| new.key().name());
-    if let Some(name) = first_repeat(staying.into_iter().chain(new_names)) {
+    if let Some(name) = first_repeat(staying.into_iter().chain(new_names.clone())) {
         return Err(name_exists(model, "keys", name, Flag::Remove));
     }
 
-    let named = |name: &[u8]| keys.iter().copied().find(|key| key.name() == name);
+    let new_names: HashSet<_> = new_names.collect();
     let mut changes = Vec::new();
     for (old, new) in &renamed {
-        if !renamed.iter().any(|(_, other)| other.key().name() == old.name()) {
+        if !new_names.contains(old.name()) {
             changes.extend(KeyChange::between(Some(*old), None));
         }
-        changes.extend(KeyChange::between(named(new.key().name()), Some(new.clone())));
+        changes
+            .extend(KeyChange::between(by_name.get(new.key().name()).copied(), Some(new.clone())));
     }
     Ok(changes)
+}
+
+fn check_is_not_empty(old: &[u8], new: &[u8]) -> Result<(), Finding> {
+    if !new.is_empty() {
+        return Ok(());
+    }
+    let message = format!("'{}' would get an empty name", Escaped::name(old));
+    Err(Finding::error(Code::Usage, message).hint("put some text beside the * after the ="))
 }
 
 fn first_repeat<'n>(mut names: impl Iterator<Item = &'n [u8]>) -> Option<&'n [u8]> {

@@ -90,6 +90,47 @@ fn the_same_command_renames_only_once() {
 }
 
 #[test]
+fn an_old_name_passes_only_with_the_new_name_that_it_was_given() {
+    let sandbox = Sandbox::new();
+    let mut model = Model::of(0).with_key("my.key", "value");
+    model.put("a", &[32]);
+    sandbox.write("m.gguf", model.bytes());
+    for rename in ["a*=*", "my.key*=*"] {
+        let json = sandbox.refuses_first(&format!("edit m.gguf --rename {rename}"), 2, "usage");
+        assert_mentions(&json, "empty name");
+    }
+    sandbox.gguf("edit m.gguf --rename a=b --rename my.key=my.other").ok();
+    for (same, other) in [("a=b", "a=c"), ("my.key=my.other", "my.key=my.third")] {
+        sandbox.gguf(&format!("edit m.gguf --rename {same}")).ok().says("nothing to change");
+        sandbox.refuses_first(&format!("edit m.gguf --rename {other}"), 2, "usage");
+    }
+}
+
+#[test]
+fn a_key_that_the_file_has_twice_is_renamed_once() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", Model::of(1).with_key("my.a", "1").with_key("my.b", "2").bytes());
+    sandbox.edit("m.gguf", |bytes| {
+        let at = bytes.windows(4).position(|found| found == b"my.b").unwrap();
+        bytes[at + 3] = b'a';
+    });
+    sandbox.gguf("edit m.gguf --rename my.a=my.c").ok();
+    assert_eq!(super::value_of(&sandbox, "m.gguf", "my.c"), "1");
+    assert!(super::value_of(&sandbox, "m.gguf", "my.a").is_null());
+}
+
+#[test]
+fn a_copy_with_a_renamed_tensor_and_key_is_undone_to_the_original_bytes() {
+    let sandbox = Sandbox::new();
+    let mut model = Model::of(0).with_key("my.key", "value");
+    model.put("a", &[32]);
+    sandbox.write("m.gguf", model.bytes());
+    sandbox.gguf("edit m.gguf --rename a=b --rename my.key=my.other -o copy.gguf").ok();
+    sandbox.gguf("edit copy.gguf --undo").ok();
+    assert!(sandbox.read("copy.gguf") == model.bytes());
+}
+
+#[test]
 fn damage_in_a_renamed_shard_is_still_found() {
     let sandbox = with_set();
     sandbox.gguf(&format!("edit set {SWAP}")).ok();
