@@ -191,8 +191,8 @@ fn rename_two(model: &mut Contents) {
 
 pub fn drop_middle_block(model: &mut Contents) {
     model.tensors.remove("blk.1.t3");
-    model.rename("blk.2.t4", "blk.1.t4");
-    model.rename("blk.2.t5", "blk.1.t5");
+    let tensors = std::mem::take(&mut model.tensors).into_iter();
+    model.tensors = tensors.map(|(name, data)| (name.replace("blk.2.", "blk.1."), data)).collect();
     model.set(BLOCK_COUNT, "2");
 }
 

@@ -48,6 +48,7 @@ fn take_walks(sandbox: &Sandbox, has_kills: bool, count: usize) {
         for _ in 0..STEPS_PER_WALK {
             walk.take_a_step();
         }
+        walk.change_tensors();
     }
 }
 
@@ -87,18 +88,22 @@ impl<'a> Walk<'a> {
                 self.perform(&step);
             }
         }
+        let report = self.check_the_model().json();
+        // An edit that gguf has forgotten would be lost in the next update.
+        let edits = report["models"][0]["edits"].as_array().unwrap().iter();
+        let known: BTreeSet<_> = edits.map(|edit| edit["key"].as_str().unwrap()).collect();
+        assert!(known.iter().eq(self.state.edits.keys()), "gguf knows of these edits: {known:?}");
+    }
+
+    /// Returns the run of `verify`.
+    fn check_the_model(&self) -> Run {
         let first = self.first_file();
         assert_eq!(
             self.user.load(&first),
             Some(self.state.contents()),
             "the user's model is wrong"
         );
-        let verify = self.user.run(&format!("gguf verify {first} --json"));
-        let report = verify.ok().never_says("unfinished").json();
-        // An edit that gguf has forgotten would be lost in the next update.
-        let edits = report["models"][0]["edits"].as_array().unwrap().iter();
-        let known: BTreeSet<_> = edits.map(|edit| edit["key"].as_str().unwrap()).collect();
-        assert!(known.iter().eq(self.state.edits.keys()), "gguf knows of these edits: {known:?}");
+        self.user.run(&format!("gguf verify {first} --json")).ok().never_says("unfinished")
     }
 
     /// Runs a step until it is finished or undone. Returns the run that finished it, if one did.

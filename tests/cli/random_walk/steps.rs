@@ -5,6 +5,7 @@ use std::fs;
 
 use super::Walk;
 use crate::hazards::contents::{Contents, NAMES, TENSORS};
+use crate::hazards::rows::drop_middle_block;
 use crate::hazards::user::{Advice, User};
 
 pub const FOLDERS: [&str; 2] = ["a", "b"];
@@ -126,6 +127,38 @@ impl Walk<'_> {
             }
         };
         Step { line: format!("gguf {line}"), goal, after }
+    }
+
+    /// These steps end a walk, and so they meet all the files that it has left. No update can follow
+    /// them, since the model is no longer a version of the publisher's.
+    pub(super) fn change_tensors(&mut self) {
+        let mut donor = self.state.published.clone();
+        self.serial += 1;
+        donor.train(2, self.serial + 1);
+        let from = publish(&self.user, &donor, self.serial, 3, false);
+        let mut changes = vec![0, 1, 2];
+        while !changes.is_empty() {
+            let mut after = self.state.clone();
+            let flags = match changes.swap_remove(self.dice.below(changes.len())) {
+                0 => {
+                    drop_middle_block(&mut after.published);
+                    "--drop-blocks 1 --allow-unloadable --in-place".into()
+                }
+                1 => {
+                    after.published.train(2, self.serial + 1);
+                    format!("--take t2 --from {from} --in-place")
+                }
+                _ => {
+                    let last = after.published.tensors.keys().last().unwrap().clone();
+                    after.published.rename(NAMES[0], "blk.0.first");
+                    after.published.rename(&last, &format!("{last}.last"));
+                    format!("--rename {}=blk.0.first --rename {last}={last}.last", NAMES[0])
+                }
+            };
+            let line = format!("gguf edit {} {flags}", self.first_file());
+            self.perform(&Step { line, goal: Goal::Change, after });
+            self.check_the_model();
+        }
     }
 
     pub(super) fn extract(&mut self) {
