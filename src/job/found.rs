@@ -32,6 +32,11 @@ impl Found {
             || !self.progress.as_ref().is_ok_and(|p| p.stage == JobStage::Writing)
     }
 
+    fn is_replacing_its_inputs(&self) -> bool {
+        self.job.replaces_inputs()
+            && self.progress.as_ref().is_ok_and(|progress| progress.stage == JobStage::Committed)
+    }
+
     /// Whether this is one of the files that the job has made, and not an input or an output.
     pub fn has_made(&self, fs: &dyn FileSystem, path: &Path) -> bool {
         use OwnFile::{Dropped, Journal, Partial, Pointer, Reserve};
@@ -115,6 +120,11 @@ impl Nearby {
             );
             let hint = format!("{remark}; finish or undo the job where it began");
             *findings = vec![found.explain(fs).hint(hint)];
+            return;
+        }
+        // Until such a job has written its record, the new files would be taken for damaged ones.
+        if let Some(found) = jobs.iter().find(|found| found.is_replacing_its_inputs()) {
+            *findings = vec![found.explain(fs)];
             return;
         }
         self.add_explanations(fs, jobs, is_cause, findings);

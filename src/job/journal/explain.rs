@@ -25,7 +25,7 @@ pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) ->
     };
     let state = match (progress.stage, job.is_in_place()) {
         (JobStage::Committed, _) if job.replaces_inputs() => {
-            "the edited files are verified, and need only their names; do not delete them".into()
+            "the edited files are verified; do not delete them: they are the only copy".into()
         }
         (JobStage::Committed, _) => {
             "the output is verified; what remains is to rename it and to delete any inputs".into()

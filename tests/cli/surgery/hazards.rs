@@ -240,8 +240,9 @@ fn late_moments(sandbox: &Sandbox, count: usize) -> Vec<(&'static str, Contents,
         let states = rehearse(sandbox, line);
         let has_output = |now: &Snapshot| now.names().any(|name| name.ends_with(".edit-output"));
         let (first, last) = (states.iter().position(has_output).unwrap(), states.len() - 1);
-        let mut moments = Dice::new(line).sample((first..last).collect(), count);
-        moments.push(last);
+        let mut moments = Dice::new(line).sample((first..=last).collect(), count);
+        // The model is whole again at this moment, but it has no record yet.
+        moments.push(states.iter().rposition(has_output).unwrap() + 1);
         all.extend(moments.into_iter().map(|moment| (line, result.clone(), moment)));
     }
     all
@@ -255,7 +256,8 @@ fn the_folder_is_moved_after_a_late_kill() {
         let user = with_donor(&sandbox);
         if kill_at(&user, line, moment) {
             user.shell("mkdir far && mv models far/away && rm -r donor");
-            user.run(&advice_for(&user, "far")[0].command).ok();
+            let verify = user.run("gguf verify far/away").exits(1).never_says("SHA-256");
+            user.run(&Advice::for_the_job(&verify)[0].command).ok();
             assert_eq!(user.load(&MODEL.replace("models", "far/away")), Some(result));
             user.run("gguf verify far/away").ok();
             assert_has_no_job(&user);
