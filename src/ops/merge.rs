@@ -100,6 +100,7 @@ pub(super) fn merge_on(
         destination: if is_stream { None } else { Some(&destination) },
         names_output: options.output != MergeOutput::CurrentFolder,
         expect_tensors: options.expect_tensors,
+        last_step: None,
     };
     write::run((fs, observer, tuning), &options.model, &options.write, output, &plan_merge)
         .map_err(|failure| suggest_repair(fs, failure))

@@ -117,6 +117,7 @@ pub(super) fn split_on(
         destination: Some(&destination),
         names_output: options.output.is_some(),
         expect_tensors: None,
+        last_step: None,
     };
     let rule = options.rule().map_err(|error| Failure { error, report: Box::default() })?;
     write::run(

@@ -71,6 +71,7 @@ impl<'a> Editor<'a> {
         if self.options.new_original.is_some() {
             own.extend([OwnFile::RepairJournal.of(first), OwnFile::UndoJournal.of(first)]);
         }
+        own.extend(self.options.part_of.clone());
         Claimant::near(self.engine.fs, &[file.into()], &own)
     }
 

@@ -39,6 +39,8 @@ pub struct EditOptions {
     pub write: WriteOptions,
     /// This is set only when `update` gives a file the header of a new upload.
     pub(super) new_original: Option<NewOriginal>,
+    /// The journal of an edit of tensors, if this edit is its last step.
+    pub(super) part_of: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]

@@ -51,6 +51,7 @@ pub(super) fn run_job(
         destination: Some(&destination),
         names_output: true,
         expect_tensors: None,
+        last_step: None,
     };
     let planner: write::Planner<'_> = &|_, _, model, plan_options| {
         let destination = Some(destination(&model.merged_name));

@@ -207,6 +207,7 @@ fn edit_copy(
         destination: Some(&destination),
         names_output: true,
         expect_tensors: None,
+        last_step: None,
     };
     let plan_copy = |model: &Model, given: PlanOptions<'_>, may_clone: bool| -> Result<Planned> {
         let destination = destination(&model.merged_name);

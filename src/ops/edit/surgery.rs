@@ -1,7 +1,7 @@
 //! An edit that drops or takes tensors in the model's own files. It is an ordinary job in place, whose
 //! outputs get the names of its inputs at the end.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use super::options::{EditOptions, EditReport};
 use crate::display::Escaped;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::job::{self, Contents, Layout, SURGERY_SUFFIX, Verb, is_same_place, journal_path};
+use crate::job::{self, Contents, Job, Layout, SURGERY_SUFFIX, Verb, is_same_place, journal_path};
 use crate::model::Model;
 use crate::model::edits::{EditMethod, EditPaths};
 use crate::ops::report::{Outcome, WriteReport};
@@ -61,6 +61,9 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
         name: with_suffix(&folder.join(merged_name), SURGERY_SUFFIX),
         may_create_folder: false,
     };
+    // Hashing takes minutes. If the journal were gone by then, a rerun would drop more blocks.
+    let renewal = RefCell::new(EditReport::default());
+    let renew = |job: &Job| renew_lists(engine, job, &mut renewal.borrow_mut());
     let request = OutputRequest {
         verb: Verb::Surgery,
         layout: Layout::default(),
@@ -68,6 +71,7 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
         destination: Some(&destination),
         names_output: false,
         expect_tensors: None,
+        last_step: if options.write.write_checksum { Some(&renew) } else { None },
     };
     let has_plain_form = Cell::new(false);
     let planner: write::Planner<'_> = &|_, reporter, model, plan_options| {
@@ -92,7 +96,14 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
     match write::run((fs, observer, tuning), &options.model, &job_options, request, planner) {
         Ok(report) => {
             let mut report = report_of(report);
-            (see_to_lists(engine, options, &mut report), report)
+            let EditReport { renewed_lists, write, .. } = renewal.take();
+            (report.renewed_lists, report.write.checksum_file) =
+                (renewed_lists, write.checksum_file);
+            report.write.warnings.extend(write.warnings);
+            if !options.write.write_checksum {
+                report.outdated_lists = outdated_lists(fs, &report.changed);
+            }
+            (Ok(()), report)
         }
         Err(Failure { error, report }) => {
             (Err(advise_a_copy(error, has_plain_form.get())), report_of(*report))
@@ -100,19 +111,11 @@ pub(super) fn operate(engine: Engine<'_>, options: &EditOptions) -> (Result<()>,
     }
 }
 
-/// Renews the checksum lists of the changed files if the user has asked for that, and else names them.
-fn see_to_lists(engine: Engine<'_>, options: &EditOptions, report: &mut EditReport) -> Result<()> {
-    let Some(changed) = report.changed.first() else { return Ok(()) };
-    if !options.write.write_checksum {
-        report.outdated_lists = outdated_lists(engine.fs, &report.changed);
-        return Ok(());
-    }
-    let mut renewal = EditOptions::new([changed]);
-    renewal.write.write_checksum = true;
-    let (outcome, renewed) = Editor::run(engine, &renewal, edit_in_place);
-    report.renewed_lists = renewed.renewed_lists;
-    report.write.checksum_file = renewed.write.checksum_file;
-    report.write.warnings.extend(renewed.write.warnings);
+fn renew_lists(engine: Engine<'_>, job: &Job, report: &mut EditReport) -> Result<()> {
+    let mut renewal = EditOptions::new(job.model_paths());
+    (renewal.write.write_checksum, renewal.part_of) = (true, Some(job.journal.clone()));
+    let outcome;
+    (outcome, *report) = Editor::run(engine, &renewal, edit_in_place);
     outcome.map_err(|error| error.map(|problem| problem.detail("the tensors have been changed")))
 }
 

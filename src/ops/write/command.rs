@@ -34,7 +34,11 @@ pub(crate) struct OutputRequest<'a> {
     /// Whether the user said where the outputs go.
     pub names_output: bool,
     pub expect_tensors: Option<u64>,
+    /// The verb's own work on the finished files. The job is unfinished until that has succeeded.
+    pub last_step: Option<LastStep<'a>>,
 }
+
+type LastStep<'a> = &'a dyn Fn(&Job) -> Result<()>;
 
 impl OutputRequest<'_> {
     /// The folder that the outputs go into.

@@ -220,6 +220,8 @@ pub(super) fn finish(
     } else {
         hand_on(command, reporter, &finished, model, objections)
     };
+    let last_step = || command.output.last_step.map_or(Ok(()), |step| step(&finished.job));
+    let outcome = outcome.and_then(|()| last_step());
     let outcome = finished.end(outcome);
     // This is only for the report, so a failure here changes nothing.
     reporter.report.free_afterwards = fs.volume(&folder).ok().and_then(|volume| volume.available);

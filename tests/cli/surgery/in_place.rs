@@ -162,3 +162,25 @@ fn checksums_that_the_user_asks_for_cover_the_shards_that_stay() {
         sandbox.refuses(&arguments, 1, "checksum-mismatch");
     }
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_kill_while_the_checksums_are_renewed_does_not_drop_a_second_block() {
+    let arguments = "edit m.gguf --drop-blocks 1 --in-place --write-checksum";
+    for nth in 1.. {
+        let sandbox = holding(&three_blocks());
+        sandbox.shell("sha256sum m.gguf > SHA256SUMS").ok();
+        let kill = format!("strace -f -o /dev/null -e inject=fsync:signal=KILL:when={nth}");
+        let has_ended =
+            sandbox.shell(&format!("{kill} $GGUF {arguments}; exit $?")).0.status.success();
+        if !has_ended {
+            sandbox.gguf(arguments).ok();
+        }
+        assert_is(&sandbox, "m.gguf", &without_middle_block());
+        sandbox.shell("sha256sum -c SHA256SUMS && $GGUF verify m.gguf").ok();
+        if has_ended {
+            assert!(nth > 10, "the edit was hardly ever interrupted");
+            break;
+        }
+    }
+}
