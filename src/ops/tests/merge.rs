@@ -313,6 +313,7 @@ fn a_tensor_that_the_plan_discards_by_name_does_not_keep_the_inputs() {
         destination: Some(&destination),
         names_output: true,
         expect_tensors: None,
+        last_step: None,
     };
     let drop_one: write::Planner<'_> = &|_, _, model, options| {
         let mut map = TensorMap::whole(model);

@@ -9,13 +9,15 @@ use super::origin::{InputFacts, warn_of_outdated_lists};
 use super::undo_files::{
     check_name_of_undo_file, remove_undo_file_of_input, unedited_header, write_undo_file,
 };
+use crate::display::Escaped;
 use crate::engine::{
     self, Cloning, Destination, FinishedJob, Inputs, Intent, Transfer, hash_outputs,
     is_of_failing_disk, record_surgery, warn_of_origin, write_checksum_list,
 };
 use crate::error::Result;
 use crate::job::{
-    Access, Claimant, Job, JobRequest, Mode, Verb, journal_path, partial_path, set_aside_undo_file,
+    Access, Claimant, Job, JobRequest, Mode, Verb, first_free_name, journal_path, partial_path,
+    set_aside_undo_file,
 };
 use crate::model::Model;
 use crate::model::edits::SetRecord;
@@ -316,11 +318,11 @@ fn retire_undo_file(fs: &dyn FileSystem, job: &Job) -> Result<Option<Finding>> {
     if !undo.records().any(|(index, _)| paths.get(index).is_some_and(|p| changed.contains(p))) {
         return Ok(None);
     }
-    let warning = set_aside_undo_file(fs, &paths[0])?;
-    Ok(Some(
-        warning
-            .hint("the earlier edits stay, and can no longer be undone; you can delete that file"),
-    ))
+    let aside = first_free_name(fs, OwnFile::EditUndo, &paths[0])?;
+    set_aside_undo_file(fs, &paths[0])?;
+    let predicate = "keeps its earlier edits, but they can no longer be undone";
+    let hint = format!("{} has the old values; you can delete it", Escaped::path(&aside));
+    Ok(Some(Finding::about(&paths[0], Code::UndoLost, predicate).hint(hint).into_warning()))
 }
 
 fn write_checksums(
