@@ -25,7 +25,7 @@ NOISE = np.random.default_rng(1).standard_normal(1 << 21, np.float32)
 OUTPUTS = re.compile(
     r"(vis_|cross_)?attn_o(utput)?(_b)?\.|(vis_)?ffn_(down|latent_up|routed_up)|vis_down|ssm_out\."
     r"|shortconv\.out_proj|time_mix_output|channel_mix_value|ple_value|mudd_up|post_\w+norm\.bias"
-    r"|\w+_resid_scale\.bias|router_down"
+    r"|\w+_resid_scale\.bias"
 )
 # These multiply all that passes through a block.
 SCALES = re.compile(r"layer_output_scale|_resid_alpha|_resid_scale|router_eda")
@@ -156,6 +156,9 @@ class Recipe:
             for pattern, request in requests.items():
                 if not request.is_required and pattern in sample.absent_tensors:
                     continue
+                # Only the first block of a real T5 has the position bias.
+                if "attn_rel_b" in pattern and block > 0:
+                    continue
                 known = self.known_tensors.get(pattern, Tensor(()))
                 dims = request.dims or known.dims
                 if dims and all(dims):
@@ -189,7 +192,8 @@ def values_of(architecture: str, name: str, tensor: Tensor, silenced: Collection
     if tensor.type != 0:
         return (np.arange(count, dtype=np.int32) % 2).tobytes()
     if (in_block := re.match(r"(?:\w+\.)?blk\.(\d+)\.(.*)", name)) and int(in_block[1]) in silenced:
-        if OUTPUTS.match(in_block[2]):
+        # In zaya1, each block's router also adds to a state that passes through all blocks.
+        if OUTPUTS.match(in_block[2]) or (architecture == "zaya1" and "ffn_gate_inp" in name):
             return b""
         if SCALES.search(in_block[2]):
             # In talkie, this one scales the embedding that is added after each block.

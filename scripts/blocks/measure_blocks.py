@@ -39,8 +39,8 @@ CANNOT_BE_SILENCED = {
     *["deepseek4", "deepseek41", "glm5-next", "xing4_0", "qwen4exp", "gemma3n", "zonos3"],
     # Each block scales the residual.
     "beam",
-    # These make sound, and have no logits that come from their blocks.
-    *["kokoro", "tiny-voca"],
+    # Their output needs other inputs than tokens.
+    *["kokoro", "tiny-voca", "vllm-decision2"],
 }
 
 # Further models of an architecture, for the rules that its test model does not reach.

@@ -52,16 +52,16 @@ class Bench:
             is_same, error = self.compare()
             if error or (can_be_silenced and not is_same):
                 return Trial(WRONG, error or "the logits differ", [])
-            return Trial(EXACT if is_same else RUNS, "", [])
+            return Trial(EXACT if can_be_silenced else RUNS, "", [])
         forced = self.edit(self.input, self.output, *flags, "--allow-unloadable")
         if ended.returncode != 3 or forced.returncode != 0:
             return Trial(WRONG, f"gguf failed: {ended.stderr} {forced.stderr}", [])
         is_same, error = self.compare()
-        unequal = DIFFERS if can_be_silenced else UNTESTED
+        verdict = (SAME if is_same else DIFFERS) if can_be_silenced else UNTESTED
         examples = re.findall(r"(?:such as|or drop) (\d+)(?:-(\d+))?", ended.stderr)
         suggested = [tuple(range(int(first), int(last or first) + 1)) for first, last in examples]
         reason = "".join(ended.stderr.splitlines()[1:2]).strip()
-        return Trial(FAILS if error else SAME if is_same else unequal, reason, suggested)
+        return Trial(FAILS if error else verdict, reason, suggested)
 
     def compare(self) -> tuple[bool, str]:
         """Whether the output has the input's logits, and the error if it does not run."""
