@@ -9,7 +9,7 @@ from typing import NamedTuple
 WINDOW = ".attention.sliding_window"
 PATTERN = ".attention.sliding_window_pattern"
 RECURRENT = ".attention.recurrent_layers"
-KINDS = "llama.cpp needs at least one block with the kind of attention of block {block}."
+KINDS = "a block with the kind of attention of block {block}."
 
 # The conditions under which an architecture has a sliding window, as its source has them.
 WINDOW_CONDITIONS = {
@@ -80,10 +80,12 @@ def full_attention(name: str, tests: list[str], period: str, key: str, older: Ol
     return "\n  ".join([f"rule {name}", *lines])
 
 
-def needed_kinds(name: str, conditions: list[str], kind: str) -> str:
+def needed_kinds(name: str, conditions: list[str], kind: str, who: str = "llama.cpp needs") -> str:
     """llama.cpp stops at an input that no block uses, such as the mask of the sliding window."""
     formula = f"if {' and '.join(conditions)} then {kind} else 0" if conditions else kind
-    return "\n  ".join([f"rule {name}-kinds", f"kinds {formula}", "stops-loader", f"says {KINDS}"])
+    return "\n  ".join(
+        [f"rule {name}-kinds", f"kinds {formula}", "stops-loader", f"says {who} {KINDS}"]
+    )
 
 
 def by_array(key: str, is_full: str) -> str:
@@ -99,7 +101,8 @@ def window(default: str, is_first_full: bool, conditions: list[str], older: Olde
         f"{'not' if older is Older.LACKS_ARCHITECTURE else '1 +'} {by_array(PATTERN, is_full)}"
     ]
     kinds += [f"1 + ({is_full})"] * (older is Older.IGNORES_ARRAY)
-    return [shift, *(needed_kinds("window", conditions, kind) for kind in kinds)]
+    who = "Some llama.cpp versions need"
+    return [shift, *(needed_kinds("window", conditions, kind, who) for kind in kinds)]
 
 
 def recurrent(older: Older) -> list[str]:
