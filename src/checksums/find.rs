@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::model::{Model, ModelKind};
 use crate::record::ChangedTensors;
 use crate::remedy::{Flag, phrase};
-use crate::source::DirCache;
+use crate::source::{DirCache, Sha256};
 use crate::storage::leads_to;
 use crate::{Code, Error, Finding};
 
@@ -163,10 +163,11 @@ impl Checksums {
         records.into_iter().find(|record| !record.may_be_git_id)
     }
 
-    /// Every checksum that a list or a downloader has of this file.
-    pub fn all_for(dirs: &DirCache<'_>, file: &InputFile) -> Vec<Published> {
-        let records = publisher_records(dirs, file, &dirs.hops(&file.path));
-        [records, Self::listed_for(dirs, &file.path)].concat()
+    /// Every checksum that a list or a downloader has of this file. It fails if a disk fails.
+    pub fn all_for(dirs: &DirCache<'_>, file: &InputFile) -> Result<Vec<Sha256>> {
+        let mut all = publisher_records(dirs, file, &dirs.hops(&file.path));
+        all.extend(Self::lists_naming(dirs, &file.path)?.into_iter().map(|(line, _)| line));
+        Ok(all.into_iter().map(|known| known.sha256).collect())
     }
 
     /// Whether gguf has dropped tensors of the model, or has taken some from another.

@@ -14,7 +14,6 @@ use crate::checksums::{
     Checksums, LongKeys, Origin, Outline, PublishedPrefix, Sha256, lasting_address, marked_bytes,
     origin_path, recipes_for,
 };
-use crate::discover::InputFile;
 use crate::engine::context::Engine;
 use crate::error::Result;
 use crate::job::Job;
@@ -70,9 +69,9 @@ pub(crate) fn history_before_surgery(
     let ChangedTensors { mut earlier_tables, mut outdated, .. } = earlier;
     let outline = &Outline::of(model);
     earlier_tables.extend(outline.table_digests());
-    // The undo file goes, and without it an edited shard matches no list, even if the job leaves it alone.
+    // The undo file may go. An edited shard then matches no list, even if the job leaves it alone.
     for &edited in model.edits.keys().filter(|_| before.staying_shards.is_some()) {
-        outdated.extend(checksums_of(dirs, &model.files[edited]));
+        outdated.extend(Checksums::all_for(dirs, &model.files[edited])?);
     }
     Error::unless_harmless(&dirs.take_problems())?;
     draft.changed_tensors = Some(ChangedTensors { earlier_tables, outdated, ..Default::default() });
@@ -92,10 +91,6 @@ fn decode_history(bytes: &[u8]) -> Option<(OriginRecord, Marks)> {
     let record = OriginRecord::decode(from.bytes()?).ok()?;
     let marks = from.list(|from| Some((from.bytes()?.to_vec(), Mark::decode(from)?)))?;
     Some((record, marks))
-}
-
-fn checksums_of(dirs: &DirCache<'_>, file: &InputFile) -> impl Iterator<Item = Sha256> + use<> {
-    Checksums::all_for(dirs, file).into_iter().map(|known| known.sha256)
 }
 
 impl BeforeSurgery<'_> {
@@ -258,9 +253,8 @@ fn describe(fs: &dyn FileSystem, job: &Job) -> Result<(OriginRecord, u128)> {
     changed.marks.sort_by_key(|mark| mark.tensor);
     let changed_paths = job.changed_paths();
     for file in local.files.iter().filter(|file| changed_paths.contains(&file.path)) {
-        changed.outdated.extend(checksums_of(dirs, file));
+        changed.outdated.extend(Checksums::all_for(dirs, file)?);
     }
-    Error::unless_harmless(&dirs.take_problems())?;
 
     let recipes = recipes_for(&mut record, &Outline::of(local));
     let OriginRecord { address, commit, files, shards, .. } = record;

@@ -307,9 +307,10 @@ impl<'a> InputPass<'a> {
         for (input, at) in omitted {
             warnings.push(self.omission(input, at, matched.binary_search(&input).is_ok()));
         }
-        let is_rebuilt_whole =
-            rebuilt.is_some_and(|rebuilt| matched_rebuilt == rebuilt.files.len());
-        let matched_as_rebuilt = if is_rebuilt_whole { model.files.len() } else { 0 };
+        let mut matched_as_rebuilt = 0;
+        if rebuilt.is_some_and(|rebuilt| matched_rebuilt == rebuilt.known()) {
+            matched_as_rebuilt = model.files.len() - checksums.files_not_covered(model).len();
+        }
         Ok(InputReport { matched, matched_as_rebuilt, was_scanned: scan, warnings })
     }
 

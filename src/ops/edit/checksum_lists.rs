@@ -69,8 +69,12 @@ fn predates_surgery(editor: &Editor<'_>, known: &Published) -> bool {
 
 /// Whether a list or a downloader has a checksum of the file from before a surgery.
 pub(super) fn has_outdated_checksum(editor: &Editor<'_>, file: &InputFile) -> bool {
-    let known = || Checksums::all_for(&DirCache::new(editor.engine.fs), file);
-    editor.surgery.is_some() && known().iter().any(|known| predates_surgery(editor, known))
+    let Some(surgery) = &editor.surgery else { return false };
+    match Checksums::all_for(&DirCache::new(editor.engine.fs), file) {
+        Ok(known) => known.iter().any(|sha256| surgery.outdated.contains(sha256)),
+        // To renew a checksum that needed no renewal does no harm.
+        Err(_) => true,
+    }
 }
 
 /// What the lists say of the file, and what a downloader has recorded for a link to it.

@@ -58,7 +58,10 @@ pub(super) fn check_update_keeps_changes(
     fs: &dyn FileSystem,
     local: &Model,
 ) -> Result<(), Finding> {
-    let recorded = RecordedSource::of(fs, local, Version::Newest).ok().flatten();
+    let recorded = match RecordedSource::of(fs, local, Version::Newest) {
+        Err(problem) if problem.is_error() => return Err(problem),
+        found => found.ok().flatten(),
+    };
     if recorded.is_none_or(|recorded| recorded.changed_tensors().is_none()) {
         return Ok(());
     }

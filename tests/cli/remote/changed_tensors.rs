@@ -87,6 +87,7 @@ fn no_command_takes_an_operation_back_or_calls_it_damage() {
                 sandbox.refuses("merge set --delete-splits", 1, "checksum-mismatch");
                 sandbox.corrupt(&other);
             }
+            sandbox.gguf("merge set -o m.gguf").ok().says("2 of 3");
             let json = sandbox.gguf("verify set --require-checksums --json").exits(1).json();
             assert_eq!(json["models"][0]["findings"].as_array().unwrap().len(), 1, "{json:#}");
         }
