@@ -13,7 +13,7 @@ use super::slots::find_slots;
 use super::unfinished_downloads::find_unfinished;
 use super::{Model, ModelKind};
 use crate::discover::{Candidate, Probe};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::format::HeaderBudget;
 use crate::remedy::{Flag, Invocation};
 use crate::source::{DirCache, adapt_to_server};
@@ -78,7 +78,11 @@ fn find_edits(
         Some(shard) => model.path_of(shard).to_owned(),
         None => candidate.sibling(1).unwrap_or_else(|| model.files[0].path.clone()),
     };
-    let first = behind_link(fs, &first);
+    let first = match model.files.iter().find(|file| file.path == first) {
+        Some(file) if file.is_link => fs.canonical(&first).or_cannot("follow", &first)?,
+        Some(_) => first,
+        None => behind_link(fs, &first),
+    };
     let mut reverted = None;
     let is_current = |index: usize, record: &EditRecord| {
         let Some(path) = shard_at(index).map(|shard| model.path_of(shard)) else {
