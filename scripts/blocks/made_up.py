@@ -157,7 +157,7 @@ class Recipe:
                 if not request.is_required and pattern in sample.absent_tensors:
                     continue
                 # Only the first block of a real T5 has the position bias.
-                if "attn_rel_b" in pattern and block > 0:
+                if self.architecture.startswith("t5") and "attn_rel_b" in pattern and block > 0:
                     continue
                 known = self.known_tensors.get(pattern, Tensor(()))
                 dims = request.dims or known.dims
