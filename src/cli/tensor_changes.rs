@@ -88,9 +88,16 @@ fn names(changes: &[&TensorChange], most: usize) -> Vec<String> {
         }
         (old, new) => format!("  {}", Escaped::name(old.or(new).unwrap_or_default())),
     };
+    let line = |change: &&TensorChange| match change.types {
+        [Some(old), Some(new)] if change.new.is_some() && old != new => {
+            format!("{}  {old} -> {new}", name(change))
+        }
+        [_, Some(new)] if change.new.is_some() => format!("{}  {new}", name(change)),
+        _ => name(change),
+    };
     let more = and_more(changes.len(), most, "tensor");
     let more = more.map(|more| format!("  {more}; --json lists them all"));
-    changes.iter().take(most).map(name).chain(more).collect()
+    changes.iter().take(most).map(line).chain(more).collect()
 }
 
 pub fn to_json(changes: &[TensorChange]) -> impl Serialize {

@@ -165,7 +165,7 @@ pub struct ChangeArgs {
     /// Remove tensors: a name, a pattern such as 'v.*', or the group mtp or vision
     #[arg(long, value_name = "PATTERN")]
     drop: Vec<String>,
-    /// Remove blocks, such as 3,24-27, and number the others anew
+    /// Remove blocks, such as 3,24-27, and renumber the others
     #[arg(long, value_name = "LIST")]
     #[arg(value_parser = |text: &str| Change::parse_drop_blocks(text).map_err(|e| e.message))]
     drop_blocks: Vec<Change>,
@@ -176,7 +176,7 @@ pub struct ChangeArgs {
     #[arg(long, value_name = "DONOR", requires = "take")]
     from: Option<PathBuf>,
     /// Make the changes even if llama.cpp will refuse the model, or give wrong results
-    #[arg(long, hide_short_help = true)]
+    #[arg(long)]
     pub allow_unloadable: bool,
 }
 

@@ -49,7 +49,9 @@ pub fn render(report: &EditReport, options: &EditOptions, took: Duration) -> Opt
             let needed = Size(space.needed).decimal();
             lines.push(format!("this needs {needed} of disk space{}", free.unwrap_or_default()));
         }
-        lines.push("dry run: nothing was changed".into());
+        let has_no_place = options.output.is_none() && !options.write.in_place;
+        let next = if has_no_place { "; for the real run, add --in-place or -o" } else { "" };
+        lines.push(format!("dry run: nothing was changed{next}"));
     }
     Some(lines.into_iter().map(|line| line + "\n").collect())
 }

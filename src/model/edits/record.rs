@@ -225,6 +225,7 @@ impl EditRecord {
 pub(crate) fn renames_between(old: &Header, new: &Header) -> Vec<TensorChange> {
     let renamed = old.tensors().zip(new.tensors()).filter(|(old, new)| old.name() != new.name());
     let change = |(old, new): (Tensor<'_>, Tensor<'_>)| TensorChange {
+        types: [None; 2],
         kind: TensorChangeKind::Renamed,
         old: Some(old.name().into()),
         new: Some(new.name().into()),

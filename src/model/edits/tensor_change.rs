@@ -1,5 +1,6 @@
 //! What happens to one tensor: it gets another name, is dropped, or is taken from a donor.
 
+use crate::format::TensorType;
 use crate::record::{Decoder, Encoder};
 
 /// A tensor with its name before and after a change.
@@ -12,6 +13,8 @@ pub struct TensorChange {
     /// This is set if the data comes from the donor.
     pub(crate) donor_name: Option<Vec<u8>>,
     pub(crate) bytes: u64,
+    /// The type of the model's own tensor, and that of the donor's.
+    pub(crate) types: [Option<TensorType>; 2],
 }
 
 /// Why a tensor changes.
@@ -77,6 +80,9 @@ impl TensorChange {
                 out.list(name.as_slice(), |out, name| out.bytes(name));
             }
             out.number(change.bytes);
+            for kind in &change.types {
+                out.list(kind.as_slice(), |out, kind| out.number(kind.0.into()));
+            }
         });
         out.0
     }
@@ -85,10 +91,15 @@ impl TensorChange {
         let name = |from: &mut Decoder<'_>| {
             Some(from.list_of_at_most(1, |from| from.bytes().map(Vec::from))?.pop())
         };
+        let tensor_type = |from: &mut Decoder<'_>| {
+            let id = |from: &mut Decoder<'_>| from.number()?.try_into().ok().map(TensorType);
+            Some(from.list_of_at_most(1, id)?.pop())
+        };
         Decoder(bytes).list(|from| {
             let kind = *KINDS.get(usize::try_from(from.number()?).ok()?)?;
             let (old, new, donor_name) = (name(from)?, name(from)?, name(from)?);
-            let change = Self { kind, old, new, donor_name, bytes: from.up_to(1 << 47)? };
+            let (bytes, types) = (from.up_to(1 << 47)?, [tensor_type(from)?, tensor_type(from)?]);
+            let change = Self { kind, old, new, donor_name, bytes, types };
             (change.old.is_some() || change.new.is_some()).then_some(change)
         })
     }

@@ -172,6 +172,10 @@ impl KeyResolver<'_> {
         if !can_remove(self.model, pattern) {
             let mut problem = missing_key(self.model, pattern.as_bytes());
             problem.code = Code::Usage;
+            if self.model.tensor(pattern.as_bytes()).is_some() {
+                problem =
+                    problem.hint(phrase!["that is a tensor, and not a key; use ", Flag::Drop]);
+            }
             if pattern.contains(['*', '?', '[']) {
                 let (model, pattern) =
                     (Escaped::path(&self.model.label), Escaped::name(pattern.as_bytes()));

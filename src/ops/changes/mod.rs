@@ -3,6 +3,7 @@
 mod change;
 mod given;
 mod keys;
+mod kinship;
 mod name_lists;
 mod pasted;
 mod quoting;

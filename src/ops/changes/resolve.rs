@@ -11,6 +11,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::change::Change;
 use super::keys::resolve_keys;
+use super::kinship::{other_architecture, other_vocabulary};
 use super::name_lists::{self, NewValue};
 use super::renames::{Rename, rename};
 use super::review::{review, review_result};
@@ -85,6 +86,10 @@ impl<'a> Resolver<'a> {
         let keys_so_far = model.outline(&keys, std::iter::empty())?;
         let (values, of_lists) = name_lists::follow(&keys_so_far, self.donor, &resolved.tensors);
         objections.extend(of_lists);
+        if let Some(donor) = self.donor {
+            objections.extend(other_vocabulary(&keys_so_far, donor, &resolved.tensors));
+            resolved.warnings.extend(other_architecture(&keys_so_far, donor));
+        }
         self.add_values(&mut resolved.keys, values)?;
 
         let outline = |keys: &[KeyChange]| {

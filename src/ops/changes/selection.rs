@@ -18,10 +18,10 @@ pub(super) enum Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn of(argument: &'a str) -> Self {
-        match argument {
+        match &*argument.to_ascii_lowercase() {
             "mtp" => Self::Group(Group::Mtp),
             "vision" => Self::Group(Group::Vision),
-            pattern => Self::Pattern(pattern),
+            _ => Self::Pattern(argument),
         }
     }
 
@@ -63,11 +63,16 @@ impl<'a> Selection<'a> {
                 format!("no tensor in {path} matches '{}'", Escaped::name(pattern.as_bytes()))
             }
         };
-        Finding::error(Code::Usage, message).in_file(&model.label).hint(phrase![
-            verb("inspect"),
-            " lists the tensors with ",
-            Flag::Tensors
-        ])
+        let hint = match self {
+            Self::Pattern(name) if model.get(name).is_some() => {
+                phrase!["that is a key, and not a tensor; to remove a key, use ", Flag::Remove]
+            }
+            Self::Pattern(list) if list.contains(',') && !list.contains('{') => {
+                "give the flag once for each pattern".into()
+            }
+            _ => phrase![verb("inspect"), " lists the tensors with ", Flag::Tensors],
+        };
+        Finding::error(Code::Usage, message).in_file(&model.label).hint(hint)
     }
 }
 

@@ -29,9 +29,10 @@ impl<'m> Row<'m> {
 
     fn change(&self) -> Option<TensorChange> {
         let old = self.own.map(|own| own.entry.name().to_vec());
+        let types = [self.own, self.taken].map(|tensor| Some(tensor?.entry.tensor_type()));
         if self.is_dropped() {
             let (kind, bytes) = (self.kind?, self.own?.slot.bytes());
-            return Some(TensorChange { kind, old, new: None, donor_name: None, bytes });
+            return Some(TensorChange { kind, old, new: None, donor_name: None, bytes, types });
         }
         let donor_name = self.taken.map(|taken| taken.entry.name().to_vec());
         if donor_name.is_none() && old.as_deref() == Some(&self.name) {
@@ -39,7 +40,7 @@ impl<'m> Row<'m> {
         }
         let kind = if donor_name.is_some() { TensorChangeKind::Taken } else { self.kind? };
         let (new, bytes) = (Some(self.name.to_vec()), self.tensor().slot.bytes());
-        Some(TensorChange { kind, old, new, donor_name, bytes })
+        Some(TensorChange { kind, old, new, donor_name, bytes, types })
     }
 }
 

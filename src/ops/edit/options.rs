@@ -73,7 +73,7 @@ impl EditOptions {
             let flags = phrase![Flag::Recursive, ", ", Flag::Finalize, " or ", Flag::Undo];
             let message = phrase!["tensors cannot be dropped or taken together with ", flags];
             misuse(message, "change one model at a time, in a command of its own")
-        } else if moves_data && output.is_none() && !write.in_place {
+        } else if moves_data && output.is_none() && !write.in_place && !write.dry_run {
             let hint = phrase![
                 "write a new model with ",
                 Flag::Output,

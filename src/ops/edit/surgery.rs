@@ -158,7 +158,7 @@ fn advise_a_copy(error: Error, has_plain_form: bool) -> Error {
         Code::NotEditable if !has_begun && has_plain_form => problem.hint(copy.clone()),
         Code::OutputExists if !has_begun => problem.hint("move it away"),
         Code::AmbiguousModel if !has_begun => {
-            problem.hint("give one of them: tensors are dropped or taken in one model at a time")
+            problem.hint("give one of them, and put quotes around a pattern that has a *")
         }
         _ => problem,
     })

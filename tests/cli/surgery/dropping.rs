@@ -86,7 +86,8 @@ fn a_change_that_cannot_be_made_is_refused_before_anything_is_written() {
         ("--drop-blocks 1,3 -o x.gguf", 2, "usage", "has no block 3"),
         ("--drop-blocks 0-4294967295 -o x.gguf", 2, "usage", "0 to 2"),
         ("--drop-blocks 2 --rename blk.2.*=blk.7.* -o x.gguf", 2, "usage", "two runs"),
-        ("--drop-blocks 1", 2, "usage", "--in-place"),
+        ("--drop MTP -o x.gguf", 2, "usage", "has no MTP head"),
+        ("--drop llama.block_count -o x.gguf", 2, "usage", "that is a key"),
         ("--drop-blocks 1 --in-place -o x.gguf", 2, "usage", "choose one"),
         ("--drop-blocks 1 --in-place -r", 2, "usage", "one model at a time"),
         ("--drop token_embd.weight -o x.gguf --force", 3, "would-not-load", "token_embd.weight"),
@@ -95,6 +96,9 @@ fn a_change_that_cannot_be_made_is_refused_before_anything_is_written() {
         let json = sandbox.refuses_first(&format!("edit m.gguf {changes}"), status, code);
         assert_mentions(&json, text);
     }
+    assert_mentions(&sandbox.refuses("edit m.gguf --drop-blocks 1", 2, "usage"), "--in-place");
+    sandbox.gguf("edit m.gguf --drop-blocks 1 -n").ok().says("add --in-place or -o");
+    assert_is(&sandbox, "m.gguf", &three_blocks());
     for list in ["2-1", "1,", "a", "-1", "1-2-3"] {
         sandbox
             .gguf(&format!("edit m.gguf --drop-blocks={list} -o x.gguf"))

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::assert_mentions;
-use crate::support::llama::tensor;
+use crate::support::llama::{TOKENS, tensor, texts};
 
 fn with_taken(mut model: Model, donor: &Model, names: &[&str]) -> Model {
     for name in names {
@@ -25,7 +25,7 @@ fn a_tensor_is_replaced_with_its_type_from_a_donor_of_any_form() {
     for from in ["set", "set/m-00002-of-00003.gguf", "old.gguf", "parts"] {
         let changes = format!("--take {} --take 2.ffn_up --from {from}", names[0]);
         let run = sandbox.gguf(&format!("edit m.gguf {changes} -o out/ --write-checksum")).ok();
-        run.says("replaced 2 tensors").says("SHA-256 was not checked");
+        run.says("replaced 2 tensors").says("F32 -> F16").says("SHA-256 was not checked");
         assert_is(&sandbox, "out/m.gguf", &expected);
         sandbox.shell("cd out && sha256sum -c m.gguf.sha256 && rm -r ../out").ok();
     }
@@ -154,4 +154,17 @@ fn a_donor_without_the_named_tensor_gives_no_other_in_its_place() {
     sandbox.refuses_first("edit tied.gguf --drop output.weight --in-place", 2, "usage");
     let arguments = "edit m.gguf --take attn_output.weight --from tied.gguf -o x.gguf";
     sandbox.gguf(arguments).ok().says("replaced 3 tensors");
+}
+
+#[test]
+fn a_donor_of_another_model_is_noticed_although_the_shapes_fit() {
+    let sandbox = holding(&three_blocks());
+    let tokens = Vec::from_iter((0..TOKENS).map(|id| format!("t{id}")));
+    let tokens = texts(&Vec::from_iter(tokens.iter().map(String::as_str)));
+    let other = three_blocks().with_architecture("qwen2").with_key("tokenizer.ggml.tokens", tokens);
+    sandbox.write("other.gguf", other.bytes());
+    let arguments = "edit m.gguf --take output.weight --from other.gguf -o x.gguf";
+    assert_mentions(&sandbox.refuses_first(arguments, 3, "would-not-load"), "has other tokens");
+    let run = sandbox.gguf("edit m.gguf --take attn_output --from other.gguf -o x.gguf");
+    run.ok().says("has the architecture qwen2");
 }
