@@ -50,6 +50,7 @@ fn headline(layout: Layout<'_>, outcome: Outcome) -> String {
     let dropped: Vec<_> = layout.dropped().into_iter().map(u64::from).collect();
     let change = match dropped[..] {
         _ if layout.used_donor().is_some() => "with the donor's blocks".into(),
+        [] => "with its blocks in another order".into(),
         [block] => format!("without block {block}"),
         _ => format!("without blocks {}", ranges(&dropped, ", ")),
     };

@@ -136,7 +136,7 @@ fn without_rules(layout: Layout<'_>) -> Option<Reason> {
             "It is not known what this architecture does with a block's number."
         };
         let reason = Reason::new(Outcome::Unknown, text);
-        return Some(reason.remark("Drop blocks only if you can test the result."));
+        return Some(reason.remark("Drop or move blocks only if you can test the result."));
     }
     // An array that we do not know may have an item for each MTP block too.
     let (own, keys) = (facts.key("."), facts.model.keys());

@@ -18,9 +18,9 @@ use super::review::{review, review_result};
 use super::selection::Selection;
 use super::sources::Sources;
 use super::surgery::{Surgery, scales_of};
-use super::table::Table;
+use super::table::{Row, Table};
 use super::tokens::with_token_texts;
-use crate::check::blocks::objections_to_losing;
+use crate::check::blocks::{self, BlockOrigin, objections_to_losing};
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::format::OwnedKey;
@@ -80,7 +80,8 @@ impl<'a> Resolver<'a> {
         let renamed_keys = rename(model, &renames, &keys, &mut table)?;
         add_later(&mut resolved.keys, renamed_keys);
 
-        let mut objections = self.operate(changes, &mut table, &mut resolved.keys)?;
+        let mut objections = self.follow_reordered_blocks(&mut table, &mut resolved.keys)?;
+        objections.extend(self.operate(changes, &mut table, &mut resolved.keys)?);
         resolved.tensors = table.changes();
         let keys = with_changes(model.keys(), &resolved.keys);
         let keys_so_far = model.outline(&keys, std::iter::empty())?;
@@ -130,6 +131,33 @@ impl<'a> Resolver<'a> {
         Error::unless_empty(problems)
     }
 
+    /// A rename that moves whole blocks is as dangerous as dropping some, so the same keys follow it,
+    /// and the same rules judge it. This returns the objections.
+    fn follow_reordered_blocks(
+        self,
+        table: &mut Table<'_>,
+        keys: &mut Vec<KeyChange>,
+    ) -> Result<Vec<Finding>> {
+        let Some(order) = table.reordered_blocks() else { return Ok(Vec::new()) };
+        let tensors = self.model.placed_tensors().map(|tensor| (tensor.entry.name(), tensor));
+        let before = self.model.outline(&with_changes(self.model.keys(), keys), tensors)?;
+        let count = blocks::block_count(&before).unwrap_or(0);
+        let is_counted = |row: &Row<'_>| row.old_block().is_none_or(|block| block < count);
+        if !table.rows.iter().all(is_counted) || u64::from(count) > before.tensor_count() {
+            // The old numbers do not fit the keys, so the rename corrects them.
+            return Ok(Vec::new());
+        }
+        let kept: HashSet<_> = order.iter().collect();
+        for row in table.rows.iter_mut().filter(|row| row.is_dropped()) {
+            if row.old_block().is_some_and(|block| !kept.contains(&block)) {
+                row.kind = Some(TensorChangeKind::DroppedWithBlock);
+            }
+        }
+        let origins = Vec::from_iter(order.iter().copied().map(BlockOrigin::Own));
+        self.add_values(keys, blocks::keys_for(&before, None, &origins))?;
+        Ok(blocks::objections(&before, None, &origins))
+    }
+
     /// Makes the changes that depend on the architecture, and returns the objections to them.
     fn operate(
         self,
@@ -141,7 +169,11 @@ impl<'a> Resolver<'a> {
             return Ok(Vec::new());
         }
         let kept: HashSet<_> = table.kept().map(|row| &row.name).collect();
-        let rows = table.rows.iter().filter(|row| !row.is_dropped() || !kept.contains(&row.name));
+        let rows = table.rows.iter().filter(|row| match row.kind {
+            Some(TensorChangeKind::DroppedWithBlock) => false,
+            Some(TensorChangeKind::Dropped) => !kept.contains(&row.name),
+            _ => true,
+        });
         let tensors = rows.map(|row| (&*row.name, row.tensor()));
         let renamed = self.model.outline(&with_changes(self.model.keys(), keys), tensors)?;
 

@@ -86,8 +86,7 @@ impl<'a, 'm> Surgery<'a, 'm> {
         }
         self.dropped_blocks.extend(list.iter().cloned().flatten());
         let changes_block = |row: &Row<'_>| {
-            let old = row.own.and_then(|own| block_of(own.entry.name()));
-            old.zip(block_of(&row.name)).is_some_and(|(old, new)| old != new)
+            row.old_block().zip(block_of(&row.name)).is_some_and(|(old, new)| old != new)
         };
         if self.table.kept().any(changes_block) {
             let message = "a rename changes block numbers, so it is not clear which blocks to drop";

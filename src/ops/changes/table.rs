@@ -1,8 +1,9 @@
 //! The tensors of a model while the changes are worked out, one after another.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use crate::check::blocks::block_of;
 use crate::model::edits::{TensorChange, TensorChangeKind};
 use crate::model::{Model, TensorRef};
 
@@ -25,6 +26,11 @@ impl<'m> Row<'m> {
     /// The tensor whose data the row has.
     pub fn tensor(&self) -> TensorRef<'m> {
         self.taken.or(self.own).expect("a row is the model's or the donor's")
+    }
+
+    /// The block that the model's own tensor was in.
+    pub fn old_block(&self) -> Option<u32> {
+        block_of(self.own?.entry.name())
     }
 
     fn change(&self) -> Option<TensorChange> {
@@ -84,6 +90,23 @@ impl<'m> Table<'m> {
             }
             self.rows[at].taken = Some(tensor);
         }
+    }
+
+    /// If renames have put whole blocks into another order: the old number of each block, in the new
+    /// order. It is `None` if no block has moved, if one is torn apart, or if the numbers have a gap.
+    pub fn reordered_blocks(&self) -> Option<Vec<u32>> {
+        let (mut new_of_old, mut old_of_new) = (BTreeMap::new(), BTreeMap::new());
+        for row in self.kept() {
+            let (Some(old), Some(new)) = (row.old_block(), block_of(&row.name)) else { continue };
+            let is_torn = *new_of_old.entry(old).or_insert(new) != new;
+            let is_mixed = *old_of_new.entry(new).or_insert(old) != old;
+            if is_torn || is_mixed {
+                return None;
+            }
+        }
+        let has_moved = new_of_old.iter().any(|(old, new)| old != new);
+        let has_no_gap = old_of_new.keys().copied().eq(0..old_of_new.len() as u32);
+        (has_moved && has_no_gap).then(|| old_of_new.into_values().collect())
     }
 
     pub fn changes(&self) -> Vec<TensorChange> {

@@ -250,3 +250,32 @@ fn a_towers_keys_go_with_it_and_its_blocks_keep_their_numbers() {
     let sandbox = assert_keys_become(&with_tower(3), "--drop-blocks 1", &with_tower(2));
     sandbox.gguf("inspect out.gguf --tensors").ok().says("v.blk.2.attn_q.weight");
 }
+
+#[test]
+fn the_keys_follow_blocks_that_a_rename_moves() {
+    let key = "llama.attention.sliding_window_pattern";
+    let model = deep("llama", 3).with_key(key, flags(&[1, 0, 0]));
+    let sandbox = holding(&model);
+    let value_in = |file: &str| {
+        sandbox.gguf(&format!("inspect {file} --get {key} --json")).ok().json()["value"].clone()
+    };
+    sandbox.gguf("edit m.gguf --rename blk.0.*=blk.2.* --rename blk.2.*=blk.0.*").ok();
+    assert_eq!(value_in("m.gguf"), serde_json::json!([false, false, true]));
+    sandbox.gguf("edit m.gguf --undo").ok();
+    assert!(sandbox.read("m.gguf") == model.bytes());
+
+    sandbox.gguf("edit m.gguf --drop blk.1.* --rename blk.2.*=blk.1.* -o by-hand.gguf").ok();
+    sandbox.gguf("edit m.gguf --drop-blocks 1 -o dropped.gguf").ok();
+    assert!(sandbox.read("by-hand.gguf") == sandbox.read("dropped.gguf"));
+}
+
+#[test]
+fn a_rename_that_corrects_the_numbers_of_the_blocks_changes_no_key() {
+    let right = deep("llama", 2);
+    let mut counted_from_one = right.clone();
+    super::rename_tensors(&mut counted_from_one, "blk.1.", "blk.2.");
+    super::rename_tensors(&mut counted_from_one, "blk.0.", "blk.1.");
+    let sandbox = holding(&counted_from_one);
+    sandbox.gguf("edit m.gguf --rename blk.1.*=blk.0.* --rename blk.2.*=blk.1.*").ok();
+    super::assert_is(&sandbox, "m.gguf", &right);
+}

@@ -193,3 +193,15 @@ fn a_tensor_that_changes_no_result_can_go() {
         accepted(&model, &format!("--drop {name}"));
     }
 }
+
+#[test]
+fn blocks_that_a_rename_moves_are_judged_by_the_same_rules() {
+    let swap =
+        |a: u32, b: u32| format!("--rename blk.{a}.*=blk.{b}.* --rename blk.{b}.*=blk.{a}.*");
+    let model = gemma3(7);
+    refused(&model, &swap(4, 5)).says("with its blocks in another order").says("Every 6th block");
+    accepted(&model, &swap(3, 4));
+    let shift = "--drop blk.5.* --rename blk.6.*=blk.5.* --set gemma3.block_count=6";
+    refused(&model, shift).says("without block 5");
+    refused(&deep("made-up", 3), &swap(0, 1)).says("It is not known");
+}
