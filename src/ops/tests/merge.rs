@@ -326,11 +326,14 @@ fn a_tensor_that_the_plan_discards_by_name_does_not_keep_the_inputs() {
         write::run((fs, &(), small_chunks(1)), &["/in".into()], options, request, drop_one)
     };
 
-    // The mover could not bring the dropped bytes back, so it does not begin.
     let fs = SimulatedFileSystem::new(disk(DiskState::NoFolderYet));
-    assert!(run(&fs, &WriteOptions { in_place: true, ..WriteOptions::default() }).is_err());
     let report =
         run(&fs, &WriteOptions { delete_inputs: true, ..WriteOptions::default() }).unwrap();
     assert_eq!(report.deleted.len(), SHARDS.len());
     assert_eq!(report.outputs[0].tensor_count + 1, report.model.unwrap().tensor_count);
+
+    // In place, the dropped bytes wait in a file of their own, and that file is gone at the end.
+    let moved = SimulatedFileSystem::new(disk(DiskState::NoFolderYet));
+    run(&moved, &WriteOptions { in_place: true, ..WriteOptions::default() }).unwrap();
+    assert_eq!(moved.disk().files(), fs.disk().files());
 }
