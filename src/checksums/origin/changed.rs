@@ -63,14 +63,16 @@ impl ChangedTensors {
         Ok(true)
     }
 
-    /// Whether a model, which may be damaged, still has a tensor that the changes have replaced.
-    pub fn have_replaced_part_of(&self, fs: &dyn FileSystem, model: &Model) -> bool {
-        self.marks_in(model).any(|(mark, tensor)| {
-            let is_former = |former| {
-                let bytes = marked_bytes(fs, model, tensor, mark);
-                bytes.is_ok_and(|bytes| XxHash3_128::oneshot(&bytes) == former)
-            };
-            mark.former.is_some_and(is_former)
+    /// A tensor that the changes have replaced, and that a model still has. The model may be damaged.
+    pub fn replaced_tensor_in<'m>(
+        &self,
+        fs: &dyn FileSystem,
+        model: &'m Model,
+    ) -> Option<TensorRef<'m>> {
+        self.marks_in(model).find_map(|(mark, tensor)| {
+            let former = mark.former?;
+            let bytes = marked_bytes(fs, model, tensor, mark).ok()?;
+            (XxHash3_128::oneshot(&bytes) == former).then_some(tensor)
         })
     }
 }

@@ -30,7 +30,11 @@ impl OriginClaims {
         match Origin::find(dirs, model) {
             Ok(Some(origin)) => {
                 let changed_tensors = origin.record.changed_tensors.clone();
-                Self { changed_tensors, ..Self::of(dirs, model, origin) }
+                let mut claims = Self::of(dirs, model, origin);
+                if let Some(changed) = &changed_tensors {
+                    claims.findings.extend(warn_of_original_tensor(dirs, model, changed));
+                }
+                Self { changed_tensors, ..claims }
             }
             Ok(None) => Self::default(),
             Err(problem) => Self::only(problem),
@@ -52,6 +56,10 @@ impl OriginClaims {
                 let mix = "only the other files are checked with it; the set may be a mix of two versions";
                 *warning.details.last_mut().expect("it says how the record is used") = mix.into();
             }
+            if origin.record.changed_tensors.is_some() {
+                warning =
+                    warning.hint("keep it, unless the model no longer has your changed tensors");
+            }
             return Self { per_file, ..Self::only(warning) };
         }
         if origin.record.recipes.is_empty() {
@@ -69,6 +77,19 @@ impl OriginClaims {
     fn only(finding: Finding) -> Self {
         Self { findings: vec![finding], ..Self::default() }
     }
+}
+
+/// A taken tensor may leave the header as it was, so nothing else shows that its shard was replaced.
+fn warn_of_original_tensor(
+    dirs: &DirCache<'_>,
+    model: &Model,
+    changed: &ChangedTensors,
+) -> Option<Finding> {
+    let tensor = changed.replaced_tensor_in(dirs.fs, model)?;
+    let name = Escaped::name(tensor.entry.name());
+    let predicate = format!("has the original {name} again, and not the one that you took");
+    let problem = Finding::about(model.path_of(tensor.shard), Code::ModelsDiffer, predicate);
+    Some(problem.hint("if you downloaded this file again, take the tensor again").into_warning())
 }
 
 /// Shards are matched by their numbers, so that they keep their checksums under any name.

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::after_fetch::{draft_of_source, has_bytes_left_out};
 use super::draft::Draft;
-use super::store::{open_model, remove, store, stored_record};
+use super::store::{open_model, remove, store, store_over_own_record, stored_record};
 use crate::checksums::{
     Checksums, LongKeys, Origin, Outline, PublishedPrefix, Sha256, lasting_address, marked_bytes,
     origin_path, recipes_for,
@@ -201,6 +201,10 @@ pub(crate) fn record_surgery(fs: &dyn FileSystem, job: &Job, listed: &[Sha256]) 
     let first = &job.model_paths()[0];
     let (mut new, header_of_input) = match describe(fs, job) {
         Ok(described) => described,
+        // The record of an earlier surgery still guards the tensors that were taken then.
+        Err(error) if stored_record(fs, first)?.is_some_and(|old| old.is_after_surgery()) => {
+            return Err(error);
+        }
         // The model is better off with no record than with that of the one it has replaced.
         Err(error) => return store(fs, first, None).and(Err(error)),
     };
@@ -209,7 +213,11 @@ pub(crate) fn record_surgery(fs: &dyn FileSystem, job: &Job, listed: &[Sha256]) 
         new = old;
     }
     forget_outdated(&mut new, listed);
-    store(fs, first, Some(&new))?;
+    if job.replaces_inputs() {
+        store_over_own_record(fs, first, Some(&new))?;
+    } else {
+        store(fs, first, Some(&new))?;
+    }
 
     let input = &job.inputs()[0].path;
     if !job.releases_inputs() || fs.exists(input)? {

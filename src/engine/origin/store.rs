@@ -4,14 +4,14 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use crate::checksums::{Likeness, Outline, origin_path, read_origin};
-use crate::discover::{Candidate, member_name};
+use crate::discover::{Candidate, Discovery, member_name};
 use crate::display::Size;
 use crate::error::{IoContext, Result};
 use crate::job::{Metadata, own_file};
 use crate::model::Model;
 use crate::record::{LONGEST_ORIGIN, OriginFault, OriginRecord, OwnFile, signature};
 use crate::source::{DirCache, is_in_store};
-use crate::storage::{FileSystem, if_exists};
+use crate::storage::{FileSystem, folder_of, if_exists};
 use crate::{Code, Error, Finding};
 
 /// The model that these files are, in their order. It is `None` unless it is whole.
@@ -62,6 +62,21 @@ pub(super) fn store(
     first: &Path,
     record: Option<&OriginRecord>,
 ) -> Result<()> {
+    let new_changes = record.and_then(|new| new.changed_tensors.as_ref()).map(|new| &new.marks);
+    if let Some(old) = stored_record(fs, first)?
+        && old.changed_tensors.as_ref().is_some_and(|old| new_changes != Some(&old.marks))
+    {
+        give_to_renamed_model(fs, first, &old)?;
+    }
+    store_over_own_record(fs, first, record)
+}
+
+/// The same, where any old record is that of the model which has just been changed in place.
+pub(super) fn store_over_own_record(
+    fs: &dyn FileSystem,
+    first: &Path,
+    record: Option<&OriginRecord>,
+) -> Result<()> {
     let path = &origin_path(first);
     // A store knows where its own files came from, and its folders are not ours to add to.
     let Some(record) = record.filter(|record| !record.is_blank() && !is_in_store(first)) else {
@@ -81,6 +96,23 @@ pub(super) fn store(
         remove(fs, path)?;
     }
     written
+}
+
+/// A user who wants both a changed model and its original renames the first, and not its record. That
+/// record is all that keeps an update from taking the changes back, so it must outlive its old name.
+fn give_to_renamed_model(
+    fs: &dyn FileSystem,
+    old_first: &Path,
+    record: &OriginRecord,
+) -> Result<()> {
+    for candidate in Discovery::of(fs, &[folder_of(old_first).into()]).candidates {
+        let model = &Model::open(&DirCache::new(fs), &candidate);
+        let Some(first) = model.files.first().map(|file| &file.path) else { continue };
+        if stored(fs, first)?.is_none() && !model.shards.is_empty() && fits(fs, record, model) {
+            write(fs, first, &record.encode())?;
+        }
+    }
+    Ok(())
 }
 
 fn write(fs: &dyn FileSystem, first: &Path, bytes: &[u8]) -> Result<()> {

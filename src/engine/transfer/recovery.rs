@@ -49,8 +49,13 @@ pub(crate) enum Recovered<'a> {
 
 /// How a step has ended, while the workspace is still in use.
 enum Ending {
-    Committed { verified: Verified, inputs_matched: usize },
+    Committed {
+        verified: Verified,
+        inputs_matched: usize,
+    },
     Cleared(Undone),
+    /// Nothing was done, because some bytes are neither in an input nor in an output.
+    Loss(Error),
 }
 
 impl<'a> Recovery<'a> {
@@ -70,28 +75,33 @@ impl<'a> Recovery<'a> {
         }
     }
 
-    /// On a full disk, the file of dropped tensors is the one that a user will delete.
+    /// On a full disk, the file of dropped tensors is the one that a user will delete or empty.
     fn has_lost_dropped_bytes(&self) -> bool {
         let Workspace { job, files, .. } = &self.workspace;
         let goes_on = purpose(self.goal, self.milestone()) == Purpose::Finish;
         if self.goal == Goal::Undo || !goes_on || self.has_released() {
             return false;
         }
-        let dropped = job.outputs().len();
-        let is_in_input = |&piece: &usize| is_within(files, Side::Input, piece);
-        job.plan.dropped_file().is_some()
-            && files.seen(Side::Output)[dropped].is_none()
-            && (self.workspace.is_committed()
-                || !files.pieces.in_file(Side::Output, dropped).iter().all(is_in_input))
+        if job.plan.dropped_file().is_none() {
+            return false;
+        }
+        let (dropped, is_committed) = (job.outputs().len(), self.workspace.is_committed());
+        if is_committed && files.seen(Side::Output)[dropped].is_none() {
+            return true;
+        }
+        files.pieces.in_file(Side::Output, dropped).iter().any(|&piece| {
+            let is_in_input = !is_committed && is_within(files, Side::Input, piece);
+            !is_in_input && !is_within(files, Side::Output, piece)
+        })
     }
 
     /// The job can be finished without them, but it can never go back.
     fn without_dropped_bytes(self) -> Result<Self> {
-        let Workspace { engine, mut job, mut journal, .. } = self.workspace;
+        let Workspace { engine, mut job, mut journal, input_lock, .. } = self.workspace;
         Arc::make_mut(&mut job.plan).discard_dropped();
         let pieces = job.plan.piece_count() as usize;
         journal.progress.digests.retain(|&piece, _| piece < pieces);
-        let mut workspace = Workspace::new(engine, job, journal);
+        let mut workspace = Workspace { input_lock, ..Workspace::new(engine, job, journal) };
         workspace.files.look(workspace.is_committed())?;
         Ok(Self { workspace, ..self })
     }
@@ -217,7 +227,15 @@ impl<'a> Recovery<'a> {
             Error::unless_empty(losses_before_any_cut(&self.workspace)?)?;
             return Ok(Recovered::Cleared(Undone::default()));
         }
-        match self.take_next_step(when_named).map_err(|error| self.workspace.leave(error))? {
+        let mut ending = self.take_next_step(when_named).map_err(|e| self.workspace.leave(e))?;
+        // The lost bytes may only be those that were to be dropped.
+        let has_dropped_file = self.workspace.job.plan.dropped_file().is_some();
+        if matches!(ending, Ending::Loss(_)) && self.goal == Goal::Finish && has_dropped_file {
+            self = self.without_dropped_bytes()?;
+            ending = self.take_next_step(when_named).map_err(|e| self.workspace.leave(e))?;
+        }
+        match ending {
+            Ending::Loss(error) => Err(self.workspace.leave(error)),
             Ending::Cleared(undone) => {
                 self.end_job().map_err(|error| self.workspace.leave(error))?;
                 Ok(Recovered::Cleared(undone))
@@ -259,7 +277,8 @@ impl<'a> Recovery<'a> {
         let has_lost_bytes =
             self.workspace.job.is_in_place() && !self.workspace.job.plan.discarded.is_empty();
         if has_lost_bytes && matches!(step, Step::MoveBack | Step::Discard) {
-            let predicate = "cannot be restored, because the file of its dropped tensors is gone";
+            let predicate =
+                "cannot be restored, because the file of its dropped tensors is damaged or gone";
             let problem = Finding::about(
                 &self.workspace.job.inputs()[0].path,
                 Code::DataLost,
@@ -275,7 +294,9 @@ impl<'a> Recovery<'a> {
         }
         match step {
             Step::Refuse => Err(self.conflict()),
-            Step::ReportLoss => Err(Error::unless_empty(losses).expect_err("a loss has a finding")),
+            Step::ReportLoss => {
+                Ok(Ending::Loss(Error::unless_empty(losses).expect_err("a loss has a finding")))
+            }
             Step::Discard => {
                 workspace.remove_partials()?;
                 Ok(Ending::Cleared(Undone::default()))

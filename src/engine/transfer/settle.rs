@@ -17,11 +17,15 @@ use crate::engine::workspace::{Workspace, digest_on_disk};
 use crate::error::Result;
 use crate::job::{Access, Evidence, Job, NewName, Verified, Writable, claim, commit, own_file};
 use crate::plan::{PlanFile, Side, digest_of_header, dropped_header};
+use crate::progress::stop_if_cancelled;
 use crate::remedy::ShellCommand;
 use crate::storage::{Buffer, FileKind, FileSystem};
 use crate::{Code, Finding};
 
+const PUT_IT_BACK: &str = "put that file back or download it again, then finish the job";
+
 pub(super) fn settle(workspace: &mut Workspace<'_>) -> Result<()> {
+    let is_resumed = workspace.progress().has_released();
     workspace.check_journal()?;
     workspace.journal.note_release()?;
     // The first shard may need a patch, which takes a lock of its own.
@@ -41,7 +45,7 @@ pub(super) fn settle(workspace: &mut Workspace<'_>) -> Result<()> {
     }
     // Nothing is patched unless all the rest can follow. New headers beside an old shard that a
     // downloader has brought back would make a mixed set.
-    let verified = Verified::by(&check_outputs(workspace)?)?;
+    let verified = Verified::by(&check_outputs(workspace, is_resumed)?)?;
     let mut new_names = Vec::new();
     for output in job.outputs() {
         if !fs.exists(&output.path)? {
@@ -62,8 +66,7 @@ pub(super) fn settle(workspace: &mut Workspace<'_>) -> Result<()> {
     workspace.sync_folder()
 }
 
-/// Every output has its length and its header, under one of its two names. The data was verified before
-/// the inputs were deleted, and a rename releases nothing.
+/// Every output is as it was written, under one of its two names. A rename releases nothing.
 struct OutputsAreThere;
 
 impl Evidence for OutputsAreThere {
@@ -76,17 +79,17 @@ impl Evidence for OutputsAreThere {
     }
 }
 
-fn check_outputs(workspace: &Workspace<'_>) -> Result<OutputsAreThere> {
+/// The run that deleted the inputs has just verified the data, so only a later run reads it again.
+fn check_outputs(workspace: &Workspace<'_>, is_resumed: bool) -> Result<OutputsAreThere> {
     let Workspace { engine: Engine { fs, .. }, job, .. } = workspace;
     for (index, output) in job.outputs().iter().enumerate() {
-        let is_there = if fs.exists(&output.path)? {
-            has_header_of(*fs, &output.path, output)?
-        } else {
-            let path = &job.final_path(output);
-            has_header_of(*fs, path, output)? && has_taken_pieces(workspace, path, index)?
-        };
-        if !is_there {
-            return Err(lost_output(*fs, job, output)?.into());
+        let is_renamed = !fs.exists(&output.path)?;
+        let path = &if is_renamed { job.final_path(output) } else { output.path.clone() };
+        if !has_header_of(*fs, path, output)? {
+            return Err(lost_output(*fs, job, output, path)?.into());
+        }
+        if (is_resumed || is_renamed) && !has_every_piece(workspace, path, index)? {
+            return Err(lost_output(*fs, job, output, path)?.into());
         }
     }
     Ok(OutputsAreThere)
@@ -99,11 +102,11 @@ fn has_header_of(fs: &dyn FileSystem, path: &Path, output: &PlanFile) -> Result<
     Ok(digest_of_header(&fs.start_of(path, output.header_len)?) == output.header_digest)
 }
 
-/// A tensor of the same type changes no header, so only its bytes tell the output from a new download.
-fn has_taken_pieces(workspace: &Workspace<'_>, path: &Path, output: usize) -> Result<bool> {
+fn has_every_piece(workspace: &Workspace<'_>, path: &Path, output: usize) -> Result<bool> {
     let (files, mut buffer) = (&workspace.files, Buffer::default());
     let sink = workspace.engine.fs.open_synced(path)?;
-    for piece in files.donor_pieces().filter(|&at| files.pieces[at].at.output.file == output) {
+    for &piece in files.pieces.in_file(Side::Output, output) {
+        stop_if_cancelled(workspace.engine.observer)?;
         let range = files.pieces[piece].range(Side::Output);
         let found = digest_on_disk(&*sink, path, range, &mut buffer)?;
         if workspace.progress().digests.get(&piece) != Some(&found) {
@@ -113,7 +116,8 @@ fn has_taken_pieces(workspace: &Workspace<'_>, path: &Path, output: usize) -> Re
     Ok(true)
 }
 
-fn lost_output(fs: &dyn FileSystem, job: &Job, output: &PlanFile) -> Result<Finding> {
+/// `path` is the name of the output that was looked at.
+fn lost_output(fs: &dyn FileSystem, job: &Job, output: &PlanFile, path: &Path) -> Result<Finding> {
     let mut own_files = Vec::new();
     let outputs = job.outputs().iter().map(|output| output.path.clone());
     for path in outputs.chain(job.pointers()).chain([job.journal.clone()]) {
@@ -122,17 +126,25 @@ fn lost_output(fs: &dyn FileSystem, job: &Job, output: &PlanFile) -> Result<Find
         }
     }
     let predicate = "is not the edited file that this job had written";
-    Ok(Finding::about(&job.final_path(output), Code::DataLost, predicate)
-        .detail(format!("nor is that file at {}", Escaped::path(&output.path)))
-        .command("to give up:", ShellCommand::Delete(own_files))
-        .hint(
-            "if you moved it, put it back. If not, download every file of the model again, \
+    let mut problem = Finding::about(path, Code::DataLost, predicate);
+    if path != output.path {
+        problem = problem.detail(format!("nor is that file at {}", Escaped::path(&output.path)));
+    }
+    Ok(problem.command("to give up:", ShellCommand::Delete(own_files)).hint(
+        "if you moved it, put it back. If not, download every file of the model again, \
              give up this job, and repeat the edit",
-        ))
+    ))
 }
 
-/// Fails unless each shard that is to get a new header is the job's own, and may be written to.
+/// Fails unless each shard that stays is there, because the origin record describes the whole model.
+/// One that is to get a new header must also be the job's own, and may be written to.
 pub(super) fn check_staying_files(engine: Engine<'_>, job: &Job) -> Result<()> {
+    for path in job.request.staying.iter().map(|shard| job.path_of_staying(shard)) {
+        if !engine.fs.exists(&path)? {
+            let problem = Finding::about(&path, Code::ShardMissing, "is missing");
+            return Err(problem.hint(PUT_IT_BACK).into());
+        }
+    }
     for_each_patch(engine, job, |patch, _| {
         if patch.fits_file()? {
             return Ok(());
@@ -142,7 +154,7 @@ pub(super) fn check_staying_files(engine: Engine<'_>, job: &Job) -> Result<()> {
             Code::InputChanged,
             "is not the file that the job began with",
         );
-        Err(problem.hint("put that file back or download it again, then finish the job").into())
+        Err(problem.hint(PUT_IT_BACK).into())
     })
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::local::LocalModel;
 use super::recorded_source::{RecordedSource, Version};
 use super::source::OpenSource;
+use crate::checksums::Origin;
 use crate::display::Escaped;
 use crate::error::Result;
 use crate::model::Model;
@@ -46,7 +47,7 @@ pub(super) fn check_has_same_tensors(
         return Err(cannot_repair(local, Some(&source.model.label)).into());
     }
     let theirs = source.checksums.changed_tensors.as_ref();
-    if theirs.is_some_and(|theirs| theirs.have_replaced_part_of(fs, local)) {
+    if theirs.is_some_and(|theirs| theirs.replaced_tensor_in(fs, local).is_some()) {
         let detail = format!("{} does not have that change", Escaped::path(&local.label));
         let problem = is_changed(&source.model.label).detail(detail);
         return Err(problem.hint(phrase!["give a copy of the original with ", Flag::From]).into());
@@ -58,6 +59,15 @@ pub(super) fn check_update_keeps_changes(
     fs: &dyn FileSystem,
     local: &Model,
 ) -> Result<(), Finding> {
+    if let Some(first) = local.files.first()
+        && let Err(unusable) = Origin::named_after(&DirCache::new(fs), &first.path)
+    {
+        return Err(unusable.into_error().detail(phrase![
+            "it may say that you have changed tensors, and an update would take that back; \
+             if you have not, add ",
+            Flag::Force
+        ]));
+    }
     let recorded = match RecordedSource::of(fs, local, Version::Newest) {
         Err(problem) if problem.is_error() => return Err(problem),
         found => found.ok().flatten(),

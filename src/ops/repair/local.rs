@@ -85,6 +85,7 @@ impl LocalModel {
         let file = finding.file.as_deref().unwrap_or(Path::new(""));
         match finding.code {
             Code::UnfinishedJob => EditPaths::of_journal(file).is_some(),
+            Code::MixedNames => true,
             Code::ShardSwapped => finding.is_error() && self.has_swapped_pair(),
             // A shard that exists, but was left out of the arguments, must not be taken for missing.
             Code::ShardMissing => finding.is_error() && fs.stat(file).is_ok(),

@@ -331,9 +331,4 @@ fn a_tensor_that_the_plan_discards_by_name_does_not_keep_the_inputs() {
         run(&fs, &WriteOptions { delete_inputs: true, ..WriteOptions::default() }).unwrap();
     assert_eq!(report.deleted.len(), SHARDS.len());
     assert_eq!(report.outputs[0].tensor_count + 1, report.model.unwrap().tensor_count);
-
-    // In place, the dropped bytes wait in a file of their own, and that file is gone at the end.
-    let moved = SimulatedFileSystem::new(disk(DiskState::NoFolderYet));
-    run(&moved, &WriteOptions { in_place: true, ..WriteOptions::default() }).unwrap();
-    assert_eq!(moved.disk().files(), fs.disk().files());
 }

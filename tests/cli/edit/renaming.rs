@@ -174,7 +174,13 @@ fn a_shard_that_was_downloaded_again_is_noticed_and_the_others_can_be_undone() {
         sandbox.gguf(&format!("edit set {RENAME_BLOCKS}")).ok();
         sandbox.write(SHARDS[again], &original[again]);
         assert!(verdict(&sandbox, "set").contains(&"mixed-names".into()));
-        for command in ["merge set", "edit set --set general.name=x", "edit set --finalize"] {
+        sandbox.add_set("copy");
+        for command in [
+            "merge set",
+            "edit set --set general.name=x",
+            "edit set --finalize",
+            "repair set --from copy",
+        ] {
             assert_mentions(&sandbox.refuses_first(command, 1, "mixed-names"), "--undo");
         }
         sandbox.gguf("edit set --undo").ok();

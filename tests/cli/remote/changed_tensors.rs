@@ -290,3 +290,52 @@ fn the_stored_sample_of_version_2_still_opens() {
     sandbox.gguf("verify tiny.gguf").ok().says(NO_CHECKSUM);
     sandbox.refuses("repair tiny.gguf --from set", 1, "models-differ");
 }
+
+#[test]
+fn a_renamed_model_keeps_its_record_when_the_original_takes_its_old_name() {
+    let (sandbox, _hub) = published();
+    let get_original = "merge hf://user/repo -o models/m.gguf";
+    sandbox.shell("mkdir models").ok();
+    sandbox.gguf(get_original).ok();
+    sandbox.gguf(&format!("edit models/m.gguf --in-place {TAKE}")).ok();
+    sandbox.rename("models/m.gguf", "models/mine.gguf");
+    sandbox.gguf(get_original).ok();
+    assert_is_kept(&sandbox, "models/mine.gguf");
+    assert_eq!(verdict(&sandbox, "models/m.gguf --require-checksums"), PASSES);
+
+    let (sandbox, _hub) = changed(DOWNLOADS[1], TAKE);
+    sandbox.shell("cd set; for file in m-*; do mv $file mine${file#m}; done").ok();
+    sandbox.gguf("download hf://user/repo -o set").ok();
+    assert_is_kept(&sandbox, "set/mine-00001-of-00003.gguf");
+}
+
+#[test]
+fn a_damaged_record_does_not_let_an_update_through() {
+    let (sandbox, _hub) = changed(DOWNLOADS[0], TAKE);
+    sandbox.edit("set/.m-00001-of-00003.gguf.origin", |bytes| bytes[60] ^= 1);
+    let before = sandbox.state();
+    sandbox.gguf("update set --from hub").exits(1).says("is damaged").says("--force");
+    assert_eq!(sandbox.state(), before);
+    sandbox.gguf("update set --from hub --force").ok();
+}
+
+#[test]
+fn one_shard_that_is_the_original_again_is_noticed() {
+    let (sandbox, _hub) = published();
+    let mut donor = donor();
+    donor.tensors[5].data[70_000] ^= 1;
+    sandbox.write("donor.gguf", donor.bytes());
+    DOWNLOADS[0](&sandbox);
+    sandbox.gguf(&format!("edit set --in-place {TAKE} --take f.weight")).ok();
+    sandbox.gguf("verify set").ok().never_says("again");
+    sandbox.shell("cp hub/m-00003-* set").ok();
+    sandbox.gguf("verify set").says("has the original f.weight again");
+}
+
+#[test]
+fn nobody_is_told_to_delete_the_record_of_changed_tensors() {
+    let (sandbox, _hub) = changed(DOWNLOADS[2], TAKE);
+    sandbox.gguf("edit set --set general.name=mine").ok();
+    sandbox.shell("rm set/*.undo").ok();
+    sandbox.gguf("verify set").never_says("delete this record");
+}

@@ -137,6 +137,19 @@ fn the_stored_samples_are_finished_and_undone() {
     sandbox.gguf("edit tiny --drop-blocks 1 -o expected/").ok();
     sandbox.shell("diff -r -x '*.origin' set expected").ok();
 
+    for damage in ["truncate -s 0", "shred --iterations 1 --exact"] {
+        let sandbox = sample("moving");
+        sandbox.shell(&format!("{damage} set/*.dropped-tensors.partial")).ok();
+        sandbox.gguf("edit set --resume").ok();
+        sandbox.gguf("edit tiny --drop-blocks 1 -o expected/").ok();
+        sandbox.shell("diff -r -x '*.origin' -x '*.dropped-tensors.*' set expected").ok();
+    }
+
+    // The data is read again, because the run that verified it may be long ago.
+    let sandbox = sample("released");
+    sandbox.corrupt("set/tiny-00002-of-00003.gguf.edit-output");
+    sandbox.refuses("edit set --resume", 1, "data-lost");
+
     // A shard that was missing has been downloaded again, and must not be joined to new headers.
     let sandbox = sample("released");
     sandbox.shell("cp tiny/tiny-00001-* tiny/tiny-00002-* set").ok();
@@ -183,4 +196,20 @@ fn a_kill_while_the_checksums_are_renewed_does_not_drop_a_second_block() {
             break;
         }
     }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_job_waits_for_a_shard_that_was_moved_away() {
+    let sandbox = Sandbox::new();
+    let names = sandbox.add_shards(&files(&three_blocks().split(&[10, 12, 8])));
+    sandbox.write("donor.gguf", as_halves(&three_blocks()).bytes());
+    let kill = "strace -f -o /dev/null -e inject=renameat2:signal=KILL:when=1";
+    let take = "edit set --take blk.1.attn_q.weight --from donor.gguf --in-place";
+    sandbox.shell(&format!("{kill} $GGUF {take}"));
+    sandbox.rename(&names[2], "away");
+    sandbox.refuses("edit set --resume", 1, "shard-missing");
+    sandbox.rename("away", &names[2]);
+    sandbox.gguf("edit set --resume").ok();
+    sandbox.gguf("update set --from donor.gguf").exits(1).says("dropped or taken tensors");
 }
