@@ -10,7 +10,6 @@ import copy
 import importlib
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -34,8 +33,8 @@ from runtime_sources import GGUF_PY, SGLANG, VLLM_PLUGIN, Package
 Trial = Callable[[Path], None]
 
 NEEDED_BY_TRANSFORMERS = ["accelerate==1.16.0", "psutil==7.2.2"]
-OLLAMA = "ollama=0.24.0=cpu*"
-# That is the newest on conda-forge. It passes over the types that 0.33 refuses for lack of a size.
+# The Ollama of peers.sh is the newest on conda-forge. It passes over the types that 0.33 refuses
+# for lack of a size.
 ONLY_IN_OLDER_OLLAMA = {"type-TQ1_0", "type-TQ2_0"}
 HOME = Path(os.environ["GGUF_PEERS"], "runtimes")
 
@@ -101,11 +100,7 @@ def sglang() -> Trial:
 
 
 def ollama() -> Trial:
-    program = HOME / "ollama" / "bin" / "ollama"
-    if not program.exists():
-        conda = shutil.which("micromamba") or "conda"
-        create = [conda, "create", "--quiet", "--yes", "-c", "conda-forge", OLLAMA]
-        subprocess.run([*create, "--prefix", HOME / "ollama"], check=True)
+    program = Path(os.environ["GGUF_PEERS"], "ollama/bin/ollama")
 
     def trial(model: Path) -> None:
         # Some models crash the server, so each gets its own.
