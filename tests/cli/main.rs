@@ -1,5 +1,5 @@
-//! The real binary on a real file system, on Linux. Tests that need llama.cpp, gguf-py or root are ignored
-//! by default; `.ci/run` runs them.
+//! The real binary on a real file system, on Linux. Tests that need llama.cpp, Ollama, gguf-py or
+//! root are ignored by default; `.ci/run` runs them.
 
 #![cfg(target_os = "linux")]
 
@@ -38,6 +38,7 @@ mod memory;
 mod mounts;
 mod odd_names;
 mod ollama;
+mod ollama_peer;
 mod other_files;
 mod outliers;
 mod outputs;
