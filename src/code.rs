@@ -41,6 +41,7 @@ codes! {
     ShardDuplicate "shard-duplicate" 1 "Two files hold the same shard or part.",
     ShardForeign "shard-foreign" 1 "A file does not belong to this set.",
     MixedNames "mixed-names" 1 "A shard has lost a rename that the other shards still have.",
+    OneShard "one-shard" 1 "The model is within the limits of a split, so it makes only one shard. Only a warning.",
     OldSetRemains "old-set-remains" 1 "The shards from before a reshard are still in the folder. Only a warning.",
     BadSplitKey "bad-split-key" 1 "A `split.*` key is not a usable number.",
     CountMismatch "count-mismatch" 1 "Counts of shards or tensors disagree.",
@@ -138,10 +139,10 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_code_with_its_status() {
-        let manual = include_str!("../docs/scripting.md");
+        let manual = include_str!("../docs/reference.md");
         for code in Code::ALL {
             let row = format!("| `{}` | {} |", code.name(), code.exit_status());
-            assert!(manual.contains(&row), "docs/scripting.md lacks {row}");
+            assert!(manual.contains(&row), "docs/reference.md lacks {row}");
         }
     }
 }

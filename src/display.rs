@@ -31,21 +31,22 @@ impl Display for Count {
     }
 }
 
-/// Bytes in both decimal and binary units, since model pages use one and `df` the other:
-/// `431.0 GB (401.4 GiB)`.
+/// Bytes in decimal units, as model pages give them: `431.0 GB`. A small size is exact.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Size(pub u64);
 
 impl Size {
-    /// The decimal form alone: `431.0 GB`.
-    pub fn decimal(self) -> String {
-        self.scaled(1000.0, ["kB", "MB", "GB", "TB", "PB", "EB"])
+    const SMALLEST_ROUNDED: u64 = 10_000;
+
+    /// `431.0 GB (401.4 GiB)`. This is for planning memory, which is sold in binary units.
+    pub fn in_both_units(self) -> String {
+        if self.0 < Self::SMALLEST_ROUNDED {
+            return self.to_string();
+        }
+        format!("{self} ({})", self.scaled(1024.0, ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]))
     }
 
     fn scaled(self, step: f64, units: [&str; 6]) -> String {
-        if (self.0 as f64) < step {
-            return Count(self.0).of("byte");
-        }
         let (mut amount, mut unit) = (self.0 as f64 / step, 0);
         while amount >= step - 0.05 {
             (amount, unit) = (amount / step, unit + 1);
@@ -56,11 +57,10 @@ impl Size {
 
 impl Display for Size {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.0 < 10_000 {
+        if self.0 < Self::SMALLEST_ROUNDED {
             return f.pad(&Count(self.0).of("byte"));
         }
-        let binary = self.scaled(1024.0, ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]);
-        f.pad(&format!("{} ({binary})", self.decimal()))
+        f.pad(&self.scaled(1000.0, ["kB", "MB", "GB", "TB", "PB", "EB"]))
     }
 }
 
@@ -220,11 +220,12 @@ mod tests {
     }
 
     #[test]
-    fn sizes_are_given_both_ways() {
-        assert_eq!(Size(431_000_000_000).to_string(), "431.0 GB (401.4 GiB)");
-        assert_eq!(Size(999_999_999).to_string(), "1.0 GB (953.7 MiB)");
-        assert_eq!(Size(u64::MAX).to_string(), "18.4 EB (16.0 EiB)");
-        assert_eq!(Size(2016).to_string(), "2,016 bytes");
+    fn sizes_have_one_unit_unless_both_are_asked_for() {
+        assert_eq!(Size(431_000_000_000).to_string(), "431.0 GB");
+        assert_eq!(Size(431_000_000_000).in_both_units(), "431.0 GB (401.4 GiB)");
+        assert_eq!(Size(999_999_999).in_both_units(), "1.0 GB (953.7 MiB)");
+        assert_eq!(Size(u64::MAX).in_both_units(), "18.4 EB (16.0 EiB)");
+        assert_eq!(Size(2016).in_both_units(), "2,016 bytes");
     }
 
     #[test]

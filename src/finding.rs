@@ -66,6 +66,8 @@ pub struct Finding {
     /// How many more problems like this one were only counted.
     pub(crate) left_out: u64,
     pub(crate) named_tensor: Option<Box<NamedTensor>>,
+    /// Which of the `details` only name more cases of the same fault. A screen may count them instead.
+    pub(crate) more_cases: Option<Box<Range<usize>>>,
 }
 
 /// What is known of a message that would be the same for another tensor, except for the name.
@@ -129,6 +131,7 @@ impl Finding {
             io_cause: None,
             left_out: 0,
             named_tensor: None,
+            more_cases: None,
         }
     }
 
@@ -213,6 +216,13 @@ impl Finding {
         }
         self.details.push(line.plain_text());
         self
+    }
+
+    /// Adds a detail for each further case of the fault that the message names.
+    pub(crate) fn with_more_cases(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        let start = self.details.len();
+        self.details.extend(lines);
+        Self { more_cases: Some(Box::new(start..self.details.len())), ..self }
     }
 
     /// Adds a detail that ends in a command for the user to run.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::structure::why_headers_are_lacking;
 use super::{Check, CheckKind, missing_key};
-use crate::display::{Count, Escaped};
+use crate::display::{Count, Escaped, listed};
 use crate::format::difference::{self, Difference};
 use crate::format::{Array, Lines, Value, ValueType, value_name};
 use crate::model::Model;
@@ -31,7 +31,13 @@ pub(crate) fn check(
     }
     let of_keys = keys.iter().filter_map(|(name, value)| key(model, name, value));
     let of_count = tensors.and_then(|count| tensor_count(model, count));
-    let passed = format!("{} met", Count::from(count).of("expectation"));
+    let names = keys.iter().map(|(name, _)| Escaped::name(name.as_bytes()).to_string());
+    let subjects: Vec<_> = names.chain(tensors.map(|_| "the number of tensors".into())).collect();
+    let passed = format!(
+        "{} {} as expected",
+        listed(&subjects, "and"),
+        if count == 1 { "is" } else { "are" }
+    );
     Some(Check::made(CheckKind::Expected, of_count.into_iter().chain(of_keys).collect(), passed))
 }
 
@@ -50,15 +56,18 @@ pub(crate) fn count_of(model: &Path, count: u64, expected: u64) -> Option<Findin
 
 fn key(model: &Model, name: &str, expected: &str) -> Option<Finding> {
     let Some(value) = model.get(name) else { return Some(missing_key(model, name.as_bytes())) };
-    let own_name = value_name(name.as_bytes(), value);
+    let (own_name, trimmed) =
+        (value_name(name.as_bytes(), value), expected.trim_end_matches(['\r', '\n']));
     // `inspect` prints the number and its name together.
     let has_this_name = own_name.is_some_and(|own| {
-        own.eq_ignore_ascii_case(expected) || expected == format!("{value} ({own})")
+        own.eq_ignore_ascii_case(trimmed) || trimmed == format!("{value} ({own})")
     });
     // A shell's `$(...)` drops the newlines at the end of what `inspect --get` prints.
     let lacks_only_newlines = (value.as_bytes())
         .and_then(|bytes| bytes.strip_prefix(expected.as_bytes()))
         .is_some_and(|rest| rest.iter().all(|&byte| byte == b'\n'));
+    // A file ends in a newline, which can be part of a string and of nothing else.
+    let expected = if value.as_bytes().is_some() { expected } else { trimmed };
     if has_this_name || lacks_only_newlines || is_written_as(value, expected) {
         return None;
     }

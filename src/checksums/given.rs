@@ -14,7 +14,9 @@ use super::search::LIST_FORM;
 use crate::discover::{Candidate, is_named_as_gguf, member_name};
 use crate::model::Model;
 use crate::source::{DirCache, Family, NameStyle, Sha256, without_secrets};
-use crate::storage::{FileKind, FileSystem, folder_of, is_address, leads_to, name_from_bytes};
+use crate::storage::{
+    FileKind, FileSystem, STANDARD_INPUT, folder_of, is_address, leads_to, name_from_bytes,
+};
 use crate::{Code, Finding};
 
 /// The list is read once, as it may be a pipe.
@@ -44,7 +46,10 @@ impl GivenList {
             return Err(problem.hint("download the list first, and give the path of that file"));
         }
         let lines = read_lines(fs, path)?;
-        let file = fs.stat(path).ok().filter(|stat| stat.kind == FileKind::File);
+        let is_piped = path == Path::new(STANDARD_INPUT);
+        let file = fs.stat(path).ok().filter(|stat| stat.kind == FileKind::File && !is_piped);
+        // Messages use this name. Like `-`, it puts the list in the current folder.
+        let path = if is_piped { Path::new("standard input") } else { path };
         let (content, modified) = (ChecksumList::parse(&lines), file.map(|stat| stat.modified));
         let list = OpenList { path: path.to_owned(), content, modified };
         let manifest = Manifest::parse(path, &lines);

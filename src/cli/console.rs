@@ -9,7 +9,8 @@ use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
 use serde::Serialize;
 
-use super::folded::Folded;
+use super::folded::{Folded, Limits};
+use super::page::Page;
 use super::size::parse_rate;
 use super::{json, signals};
 use crate::{Code, Error, Failure, Finding};
@@ -29,16 +30,25 @@ const MOST_FINDINGS: usize = 50;
 #[command(next_help_heading = "Reporting")]
 pub struct OutputArgs {
     /// Print one JSON object on stdout, on failure too
-    #[arg(long, global = true)]
+    #[arg(long, global = true, hide_short_help = true)]
     pub json: bool,
     /// Print less: no progress and no summary
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, hide_short_help = true)]
     pub quiet: bool,
-    /// When to use colour
-    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    /// Print more: every check, every column and every detail
+    #[arg(short, long, global = true, hide_short_help = true, conflicts_with = "quiet")]
+    pub verbose: bool,
+    /// When to use colour; with auto, the variable NO_COLOR turns it off
+    #[arg(
+        long,
+        global = true,
+        hide_short_help = true,
+        value_name = "WHEN",
+        default_value = "auto"
+    )]
     pub color: clap::ColorChoice,
     /// Download at most this many bytes a second, such as 500k or 2M
-    #[arg(long, global = true, value_name = "RATE", value_parser = parse_rate)]
+    #[arg(long, global = true, hide_short_help = true, value_name = "RATE", value_parser = parse_rate)]
     #[arg(help_heading = "Network")]
     pub limit_rate: Option<NonZeroU64>,
 }
@@ -62,6 +72,7 @@ impl Exit {
 pub struct Console {
     pub json: bool,
     pub quiet: bool,
+    pub verbose: bool,
     /// Every verb hands this to the library, by way of its progress display.
     pub rate_limit: Option<NonZeroU64>,
     colour: anstream::ColorChoice,
@@ -78,6 +89,7 @@ impl Console {
         Self {
             json: arguments.json,
             quiet: arguments.quiet,
+            verbose: arguments.verbose,
             rate_limit: arguments.limit_rate,
             colour,
             stdout_failure: OnceLock::new(),
@@ -135,19 +147,17 @@ impl Console {
 
     /// Prints findings on stderr, folded so that they can be read.
     pub fn findings(&self, findings: &[Finding]) {
-        let mut text = String::new();
-        let folded = Folded::new(findings, MOST_FINDINGS);
+        let mut page = Page::on_stderr(self);
+        let limits = Limits { entries: MOST_FINDINGS, alike: None, counts_cases: !self.verbose };
+        let folded = Folded::new(findings, limits);
         for entry in &folded.entries {
-            let Finding { severity, .. } = entry.first;
             let style = if entry.first.is_error() { BAD } else { CAUTION };
-            text += &format!("{style}{}:{style:#} {}\n", severity.name(), entry.message);
-            text.extend(entry.details.iter().map(|detail| format!("  {}\n", detail.text)));
-            if let Some(hint) = &entry.hint {
-                text += &format!("  {LABEL}hint:{LABEL:#} {}\n", hint.text);
-            }
+            let label = format!("{}:", entry.first.severity.name());
+            page.styled(style, &label, &format!(" {}", entry.message), 2);
+            entry.details.iter().for_each(|detail| page.wording(LABEL, "  ", detail, 4));
+            entry.hint.iter().for_each(|hint| page.wording(LABEL, "  hint: ", hint, 4));
         }
-        text.extend(folded.left_out.map(|line| line + "\n"));
-        self.eprint(&text);
+        page.lines(folded.left_out);
     }
 
     /// The same for warnings that `-q` leaves out.

@@ -17,12 +17,12 @@ use crate::{Code, Error, Finding};
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf diff X.gguf hf://USER/REPO:Q4_K_M                What has the publisher changed?
-  gguf diff F16.gguf Q4_K_M.gguf --data                 How much did this quantization lose?
-  gguf diff F16.gguf Q4_K_M.gguf --data --match blk.7.  Only the tensors of one block
-  gguf diff old.gguf new.gguf --tensors --data          Are the weights the same, whatever the keys?
+  gguf diff X.gguf hf://USER/REPO:Q4_K_M    What has the publisher changed?
+  gguf diff F16.gguf Q4.gguf --data         How much did the quantization lose?
+  gguf diff A.gguf B.gguf --tensors --data  Are the weights the same?
+  gguf diff A.gguf B.gguf --match blk.7.    Only the tensors of one block
 
-Exit status: 0 if the models are the same, 1 if they differ or one is incomplete";
+Exit status: 0 if they are the same, 1 if they differ or one is incomplete";
 
 /// Show what differs between two models
 ///
@@ -31,17 +31,22 @@ Exit status: 0 if the models are the same, 1 if they differ or one is incomplete
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct DiffArgs {
-    /// The first model: a file, any one shard or raw part, their folder, or an address
+    /// A file, a shard, a folder or an address
     a: PathBuf,
     /// The second model
     b: PathBuf,
-    /// Compare the tensors' data too, and say how far the values of B are from those of A
+    /// Compare the values of the tensors too
+    ///
+    /// This says how far the values of B are from those of A.
     #[arg(long)]
     data: bool,
-    /// Compare only the tensors, and ignore the keys; add --data to compare their values
+    /// Compare only the tensors, and ignore the keys
     #[arg(long, alias = "tensors-only")]
     tensors: bool,
-    /// Only keys and tensors that match this glob or contain this text; repeatable
+    /// Only keys and tensors with this in the name
+    ///
+    /// A pattern with wildcards must cover the whole name. Letter case counts. This flag may be
+    /// repeated.
     #[arg(long = "match", value_name = "PATTERN")]
     patterns: Vec<String>,
 }
@@ -55,8 +60,10 @@ pub fn run(arguments: DiffArgs, console: &Console) -> anyhow::Result<Exit> {
     // A slip in a pattern must not pass for two equal models.
     if !arguments.patterns.is_empty() && report.key_count + report.tensor_count == 0 {
         let what = if options.tensors_only { "tensor" } else { "key or tensor" };
-        let message =
-            format!("no {what} matches; a pattern with wildcards must cover the whole name");
+        let mut message = format!("no {what} has a name that matches");
+        if arguments.patterns.iter().any(|pattern| NameFilter::has_wildcards(pattern)) {
+            message += "; a pattern with wildcards must cover the whole name";
+        }
         bail!(Error::from(Finding::error(Code::Usage, message)));
     }
     let [a, b] = [0, 1].map(|side| Escaped::path(&report.models[side]));

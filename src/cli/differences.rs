@@ -12,6 +12,7 @@ use super::json::{self, ValueJson, object};
 use super::key_changes::{self, LONGEST_TEXT};
 use super::numbered::{Series, find_number, fold_by_number, with_counts};
 use super::page::{Cell, Page};
+use super::table::{self, Column};
 use crate::display::{Count, Escaped, Quoted, short};
 use crate::format::{Array, Value};
 use crate::ops::{Differences, Distance, KeyChange, TensorDifference, TensorForm};
@@ -144,16 +145,30 @@ fn show_tensors(page: &mut Page<'_>, tensors: &[TensorDifference], tensor_count:
         cells.extend(figures(&row.members));
         cells.into_iter().map(Cell::Text).collect()
     };
-    let titles = ["  name", "change", "mean", "worst", "RMSE", "largest", "cosine", "worst in"];
+    let has_bad_values = tensors.iter().any(|it| it.distance.is_some_and(|d| d.not_finite() > 0));
+    let mut columns = vec![Column::text("  name"), Column::wrapping("change")];
     if has_figures {
-        page.line(
-            "  mean and worst are relative errors; RMSE, largest error and cosine are of the worst tensor",
-        );
+        columns[1] = Column::text("change").optional(1);
+        columns.extend([
+            Column::number("mean").optional(3),
+            Column::number("worst"),
+            Column::number("RMSE").optional(5),
+            Column::number("largest").optional(6),
+            Column::number("cosine").optional(4),
+            if has_bad_values {
+                Column::wrapping("worst in")
+            } else {
+                Column::text("worst in").optional(2)
+            },
+        ]);
+        // Without figures, the change is all that a row says.
+        if tensors.iter().any(|tensor| tensor.distance.is_none()) {
+            columns[1] = Column::text("change");
+        }
+        let legend = "mean and worst are relative errors; other figures are of the worst tensor";
+        page.styled(Style::new(), "  ", legend, 2);
     }
-    let (titles, to_the_right) =
-        if has_figures { (&titles[..], 2..7) } else { (&titles[..2], 0..0) };
-    let shown = || rows.iter().take(MOST_ROWS).map(cells);
-    page.table(titles, shown, &Vec::from_iter(to_the_right), !has_figures);
+    table::show(page, &columns, || rows.iter().take(MOST_ROWS).map(cells));
     if let Some(more) = and_more(rows.len(), MOST_ROWS, "row") {
         page.line(&format!("  {more}; --json lists every tensor"));
     }

@@ -20,9 +20,9 @@ const MOST_FILES: usize = 50;
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf download hf://USER/REPO:Q4_K_M             Into the current folder
-  gguf download hf://USER/REPO:Q4_K_M -o models   Into another folder
-  gguf download hf://USER/REPO:Q4_K_M -n          How much is it, and will it fit?";
+  gguf download hf://USER/REPO:Q4_K_M            Into the current folder
+  gguf download hf://USER/REPO:Q4_K_M -o models  Into another folder
+  gguf download hf://USER/REPO:Q4_K_M -n         How large is it? Will it fit?";
 
 /// Download a model, and check every byte of it
 ///
@@ -33,19 +33,19 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct DownloadArgs {
-    /// hf://USER/REPO:QUANT, hf://USER/REPO/PATH, a URL, or ollama://NAME
+    /// hf://USER/REPO:QUANT, hf://USER/REPO/PATH, a URL or ollama://NAME
     #[arg(value_name = "SOURCE")]
     source: PathBuf,
-    /// The folder to download into [default: the current folder]
+    /// The folder to download into [default: .]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Say what would be fetched and whether it fits, and change nothing
+    /// Only say what would be fetched, and whether it fits
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Cancel an interrupted download, and delete what it has fetched
+    /// Cancel an interrupted download, and delete its files
     #[arg(long)]
     abort: bool,
-    /// Leave out the projector, which the model needs for images or sound
+    /// Leave out the projector for images or sound
     #[arg(long, alias = "no-mmproj")]
     no_projector: bool,
     /// A list with the SHA-256 checksums of the source's files, if the source gives none
@@ -96,10 +96,6 @@ fn to_json<'a>(
     json::output(error.map(Error::principal), fields)
 }
 
-fn size(bytes: u64) -> String {
-    Size(bytes).decimal()
-}
-
 fn show(page: &mut Page<'_>, report: &DownloadReport) {
     match report.outcome {
         Outcome::Undone => {
@@ -122,16 +118,16 @@ fn show_plan(page: &mut Page<'_>, report: &DownloadReport) {
         let state = if file.was_complete {
             "is here already".into()
         } else if file.stored_copy.is_some() {
-            format!("{} to copy from a cache on this machine", size(file.bytes))
+            format!("{} to copy from a cache on this machine", Size(file.bytes))
         } else {
-            format!("{} to fetch", size(file.needed_bytes))
+            format!("{} to fetch", Size(file.needed_bytes))
         };
         page.line(&format!("{}: {state}", Escaped::path(&file.path)));
     }
     if let Some(more) = and_more(report.files.len(), MOST_FILES, "file") {
         page.line(&format!("{more}; --json lists them all"));
     }
-    let sum = |of: fn(&DownloadedFile) -> u64| size(report.files.iter().map(of).sum());
+    let sum = |of: fn(&DownloadedFile) -> u64| Size(report.files.iter().map(of).sum());
     let (needed, whole) = (sum(|file| file.needed_bytes), sum(|file| file.bytes));
     page.line(&format!(
         "dry run: the download would fetch {needed} of {whole}, and there is room."
@@ -141,7 +137,7 @@ fn show_plan(page: &mut Page<'_>, report: &DownloadReport) {
 fn show_result(page: &mut Page<'_>, report: &DownloadReport) {
     let (companions, files): (Vec<_>, Vec<_>) =
         report.files.iter().partition(|file| file.is_companion);
-    let (first, whole) = (&*files[0].path, size(files.iter().map(|file| file.bytes).sum()));
+    let (first, whole) = (&*files[0].path, Size(files.iter().map(|file| file.bytes).sum()));
     let state = if report.outcome == Outcome::AlreadyThere {
         "was complete already"
     } else {
@@ -157,14 +153,14 @@ fn show_result(page: &mut Page<'_>, report: &DownloadReport) {
     };
     page.line(&format!("{what}. {}", evidence(&report.files)));
     for file in &companions {
-        page.line(&format!("{} belongs to it: {}", Escaped::path(&file.path), size(file.bytes)));
+        page.line(&format!("{} belongs to it: {}", Escaped::path(&file.path), Size(file.bytes)));
     }
     let copied: u64 =
         report.files.iter().filter(|f| f.stored_copy.is_some()).map(|f| f.bytes).sum();
     if copied > 0 {
         page.line(&format!(
             "{} was copied from the cache of Hugging Face or Ollama, so it is now on this machine twice",
-            size(copied)
+            Size(copied)
         ));
     }
     let leftovers = report.files.iter().filter_map(|file| file.unfinished_download.clone());
@@ -174,7 +170,7 @@ fn show_result(page: &mut Page<'_>, report: &DownloadReport) {
             "gguf has copied another program's unfinished download, which is no longer needed",
         );
         let command = wording::command(&ShellCommand::Delete(leftovers));
-        page.unwrapped(0, &format!("to free that space: {command}"));
+        page.command("to free that space: ", &command);
     }
 }
 

@@ -28,19 +28,62 @@ pub struct FoldedFinding<'a> {
     pub hint: Option<Wording>,
 }
 
+/// How much of a list of findings is shown.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub entries: usize,
+    /// The most entries of one kind about one file.
+    pub alike: Option<usize>,
+    /// Whether further cases of one fault are only counted.
+    pub counts_cases: bool,
+}
+
 impl<'a> Folded<'a> {
-    /// Folds the findings, and keeps the `most` important entries in their order.
-    pub fn new(findings: &'a [Finding], most: usize) -> Self {
+    /// Folds the findings, and keeps the most important entries.
+    pub fn new(findings: &'a [Finding], limits: Limits) -> Self {
         let mut groups = group_by(findings, |finding| series_of(finding));
-        let dropped = keep_most_important(&mut groups, most);
-        let mut entries: Vec<_> = groups.iter().map(|group| FoldedFinding::new(group)).collect();
+        let mut dropped = limits.alike.map_or(Vec::new(), |most| drop_alike(&mut groups, most));
+        let verbose_shows_more = !dropped.is_empty();
+        dropped.extend(keep_most_important(&mut groups, limits.entries));
+        let entries = groups.iter().map(|group| FoldedFinding::new(group, limits.counts_cases));
+        let mut entries = with_same_hint_together(entries.collect());
         for index in 1..entries.len() {
             if entries[index - 1].hint == entries[index].hint {
                 entries[index - 1].hint = None;
             }
         }
-        Self { entries, left_out: describe_dropped(&dropped) }
+        Self { entries, left_out: describe_dropped(&dropped, verbose_shows_more) }
     }
+}
+
+/// Moves each entry up to the first one with its hint, so that the hint is given only once.
+fn with_same_hint_together(entries: Vec<FoldedFinding<'_>>) -> Vec<FoldedFinding<'_>> {
+    let mut first_places = HashMap::new();
+    let mut placed = Vec::new();
+    for (index, entry) in entries.into_iter().enumerate() {
+        let place = match &entry.hint {
+            Some(hint) => *first_places.entry(hint.clone()).or_insert(index),
+            None => index,
+        };
+        placed.push((place, entry));
+    }
+    placed.sort_by_key(|(place, _)| *place);
+    placed.into_iter().map(|(_, entry)| entry).collect()
+}
+
+/// Keeps the first `most` groups of each kind about each file. Returns the findings of the others.
+fn drop_alike<'a>(groups: &mut Vec<Vec<&'a Finding>>, most: usize) -> Vec<&'a Finding> {
+    let (mut counts, mut dropped) = (HashMap::new(), Vec::new());
+    for group in groups.iter_mut() {
+        let first = group[0];
+        let count = counts.entry((kind_of(first), &first.file)).or_insert(0);
+        *count += 1;
+        if *count > most {
+            dropped.append(group);
+        }
+    }
+    groups.retain(|group| !group.is_empty());
+    dropped
 }
 
 fn name_of(finding: &Finding) -> (&[u8], Option<u64>, &[u8]) {
@@ -88,7 +131,7 @@ fn keep_most_important<'a>(groups: &mut Vec<Vec<&'a Finding>>, most: usize) -> V
     dropped
 }
 
-fn describe_dropped(dropped: &[&Finding]) -> Option<String> {
+fn describe_dropped(dropped: &[&Finding], verbose_shows_more: bool) -> Option<String> {
     let count = |are_errors: bool, noun: &str| {
         let chosen = dropped.iter().filter(|finding| finding.is_error() == are_errors);
         let total: u64 = chosen.map(|finding| 1 + finding.left_out).sum();
@@ -97,6 +140,9 @@ fn describe_dropped(dropped: &[&Finding]) -> Option<String> {
     let counts = [count(true, "more error"), count(false, "more warning")];
     let counts =
         counts.into_iter().flatten().reduce(|errors, warnings| errors + " and " + &warnings)?;
+    if verbose_shows_more {
+        return Some(format!("not shown: {counts}; -v shows more"));
+    }
     let unlisted: u64 = dropped.iter().map(|finding| finding.left_out).sum();
     if unlisted > 0 {
         return Some(format!("not shown: {counts}; --json lists all but {}", Count(unlisted)));
@@ -105,9 +151,9 @@ fn describe_dropped(dropped: &[&Finding]) -> Option<String> {
 }
 
 impl<'a> FoldedFinding<'a> {
-    fn new(group: &[&'a Finding]) -> Self {
+    fn new(group: &[&'a Finding], counts_cases: bool) -> Self {
         let first = group[0];
-        let (mut message, mut details) = (wording::message(first), details_of(first));
+        let (mut message, mut details) = (wording::message(first), details_of(first, counts_cases));
         if let [_, others @ ..] = group
             && !others.is_empty()
         {
@@ -120,12 +166,18 @@ impl<'a> FoldedFinding<'a> {
     }
 }
 
-fn details_of(finding: &Finding) -> Vec<Wording> {
+fn details_of(finding: &Finding, counts_cases: bool) -> Vec<Wording> {
     // The user has to choose from that list, and it is limited already.
     let most = if finding.code == Code::AmbiguousModel { usize::MAX } else { MOST_DETAILS };
-    let all = wording::details(finding);
+    let mut all = wording::details(finding);
+    if let Some(cases) =
+        finding.more_cases.as_deref().filter(|cases| counts_cases && cases.len() > 1)
+    {
+        let line = format!("and {} more like it; -v lists them", Count::from(cases.len()));
+        all.splice(cases.clone(), [Wording::of(line)]);
+    }
     let count = all.len();
-    let is_shown = |(index, line): &(usize, Wording)| *index < most || line.ends_in_command;
+    let is_shown = |(index, line): &(usize, Wording)| *index < most || line.ends_in_command();
     let mut details: Vec<_> =
         all.into_iter().enumerate().filter(is_shown).map(|(_, line)| line).collect();
     if let more @ 1.. = count - details.len() {

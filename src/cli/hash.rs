@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::console::{Console, Exit};
 use super::json::object;
+use super::page::Page;
 use super::progress::Progress;
 use super::{json, signals, unchecked, verify, wildcards};
 use crate::checksums::{format_line, format_manifest_line};
@@ -18,37 +19,42 @@ use crate::storage::with_forward_slashes;
 const EXAMPLES: &str = "\
 Examples:
   gguf hash UD-Q4_K_XL/                       Hash each file, as sha256sum does
-  gguf hash -r . > SHA256SUMS                 Record every model below this folder
-  gguf hash -r . --all-files > SHA256SUMS     The README and all other files too
-  gguf hash UD-Q4_K_XL/ --tensors > manifest  Hash each tensor, as llama-gguf-hash does
-  gguf hash X.gguf --check manifest           Check that a merge kept every tensor";
+  gguf hash -r . > SHA256SUMS                 Record every model below a folder
+  gguf hash UD-Q4_K_XL/ --tensors > manifest  Hash each tensor
+  gguf hash X.gguf --check manifest           Did a merge keep every tensor?
+  gguf hash -r . --all-files > SHA256SUMS     The README and other files too";
 
 /// Print the SHA-256 of each file, or of each tensor
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct HashArgs {
-    /// Files, shards, raw parts or folders; each model is hashed in turn
+    /// Files, shards, folders or addresses
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// An address is hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
     /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
-    /// Also take the models in all subfolders, except hidden ones
+    /// Also hash the models in subfolders
+    ///
+    /// Hidden folders are left out.
     #[arg(short, long)]
     recursive: bool,
-    /// Also hash the files that are not models, such as a README
+    /// Also hash the files that are not models
     ///
     /// This leaves out hidden folders, gguf's own files such as FILE.undo, and the list that is
     /// being written.
     #[arg(short, long, alias = "all", conflicts_with_all = ["tensors", "check"])]
     all_files: bool,
-    /// Hash each tensor, and all of them together, as llama-gguf-hash does
+    /// Hash each tensor, as llama-gguf-hash does
     #[arg(long)]
     tensors: bool,
     /// The hash function
     #[arg(long, default_value = "sha256")]
     algorithm: Function,
-    /// Check against a llama-gguf-hash manifest or a list of SHA-256 checksums
+    /// Check against this list; - reads stdin
+    ///
+    /// The list has SHA-256 checksums, or is a manifest of llama-gguf-hash. With -r, every line of
+    /// it is checked. No other check of the data is made.
     #[arg(short, long, value_name = "FILE")]
     check: Option<PathBuf>,
     /// With -r, do not fail if a file in that list is missing
@@ -87,9 +93,7 @@ pub fn run(arguments: HashArgs, console: &Console) -> anyhow::Result<Exit> {
     let mut hashing = ops::hash(&options, &progress);
     let all: Vec<_> = hashing.by_ref().inspect(show).collect();
     if !console.quiet {
-        for line in unchecked::lines(hashing.unchecked(), "hashed") {
-            console.eprint(&format!("note: {line}\n"));
-        }
+        unchecked::show(&mut Page::on_stderr(console), hashing.unchecked(), "hashed");
     }
     let errors =
         all.iter().flat_map(|hashes| &hashes.findings).filter(|finding| finding.is_error());

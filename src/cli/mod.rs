@@ -8,6 +8,7 @@ mod extract;
 mod figures;
 mod folded;
 mod hash;
+mod help;
 mod inspect;
 mod json;
 mod key_changes;
@@ -19,6 +20,7 @@ mod progress;
 mod repair;
 mod signals;
 mod size;
+mod table;
 mod tensor_changes;
 mod unchecked;
 mod usage;
@@ -29,7 +31,7 @@ mod write;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{Code, Error, Finding};
 use console::{Console, Exit, OutputArgs};
@@ -39,12 +41,11 @@ const EXAMPLES: &str = "\
 Examples:
   gguf list hf://USER/REPO --ctx 32k      Which quantization fits?
   gguf download hf://USER/REPO:Q4_K_M     Get a model, and check every byte
-  gguf inspect UD-Q4_K_XL/                What is in this model?
-  gguf verify UD-Q4_K_XL/                 Is the download whole?
-  gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
+  gguf verify UD-Q4_K_XL/                 Is it complete, and will it load?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
-  gguf repair UD-Q4_K_XL/ --from SOURCE   Fetch only what is missing or damaged
   gguf edit X.gguf --chat-template FILE   Change a key without copying the model
+
+`gguf COMMAND -h` shows the examples and the common options of a command.
 
 Exit status: 0 done, 1 bad data, 2 wrong usage, 3 disk, permissions or I/O";
 
@@ -80,14 +81,16 @@ enum VerbArgs {
 pub fn run() -> ExitCode {
     signals::stop_at_once_on_signals();
     let arguments = usage::with_llama_verbs(&Cli::command(), std::env::args_os().collect());
-    let (console, ending) = match Cli::try_parse_from(&arguments) {
+    let mut command = help::laid_out(Cli::command(), &arguments);
+    let matches = command.try_get_matches_from_mut(&arguments);
+    let (console, ending) = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => {
             let console = Console::new(cli.output);
             let ending = run_verb(cli.verb, &console)
                 .unwrap_or_else(|error| console.fail(&with_code(error)));
             (console, ending)
         }
-        Err(error) => usage::refuse(&error, &arguments),
+        Err(error) => usage::refuse(&command, &error, &arguments),
     };
     match signals::received().map_or(ending, Exit::Signal) {
         Exit::Signal(signal) => signals::die_by(signal),

@@ -5,19 +5,22 @@ use std::fmt::{self, Display, Write as _};
 use std::io::{Cursor, IsTerminal, Write};
 
 use anstyle::Style;
+use terminal_size::{Height, Width, terminal_size_of};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::console::{BUFFER_BYTES, Console, LABEL};
+use super::console::{BUFFER_BYTES, CAUTION, Console, LABEL};
+use super::wording::Wording;
 use crate::format::{Key, Value, value_name};
 
 const NARROWEST: usize = 30;
-const NARROWEST_COLUMN: usize = 20;
+pub const NARROWEST_COLUMN: usize = 20;
 /// One very long name must not push every other row off the screen.
 const WIDEST_COLUMN: usize = 100;
 
-/// Text for stdout. It is printed as it grows, and the last of it when the page is dropped.
+/// Text for stdout or stderr. It is printed as it grows, and the last of it when the page is dropped.
 pub struct Page<'c> {
     console: &'c Console,
+    print: fn(&Console, &str),
     /// `None` in a pipe, where nothing is wrapped.
     width: Option<usize>,
     /// What has not been printed yet.
@@ -48,7 +51,7 @@ impl<'a> Cell<'a> {
         }
     }
 
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         match self {
             Self::Text(text) => text.width().min(WIDEST_COLUMN),
             Self::LongValue(_) => WIDEST_COLUMN,
@@ -59,22 +62,38 @@ impl<'a> Cell<'a> {
 impl<'c> Page<'c> {
     pub fn new(console: &'c Console) -> Self {
         let stdout = std::io::stdout();
-        let columns =
-            || terminal_size::terminal_size_of(&stdout).map_or(80, |size| size.0.0.into());
-        let width = stdout.is_terminal().then(|| columns().max(NARROWEST));
-        Self { console, width, text: String::new() }
+        let width = stdout.is_terminal().then(|| columns(terminal_size_of(&stdout)));
+        Self { console, print: Console::print, width, text: String::new() }
+    }
+
+    pub fn on_stderr(console: &'c Console) -> Self {
+        let stderr = std::io::stderr();
+        let width = stderr.is_terminal().then(|| columns(terminal_size_of(&stderr)));
+        Self { console, print: Console::eprint, width, text: String::new() }
     }
 
     fn push(&mut self, text: &str) {
         self.text += text;
         if self.text.len() >= BUFFER_BYTES {
-            self.console.print(&self.text);
+            (self.print)(self.console, &self.text);
             self.text.clear();
         }
     }
 
     pub fn is_terminal(&self) -> bool {
         self.width.is_some()
+    }
+
+    pub fn width(&self) -> Option<usize> {
+        self.width
+    }
+
+    pub fn is_verbose(&self) -> bool {
+        self.console.verbose
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.console.quiet
     }
 
     fn fits(&self, width: usize) -> bool {
@@ -106,6 +125,43 @@ impl<'c> Page<'c> {
     /// One line however long it is, for text that the user will copy.
     pub fn unwrapped(&mut self, indent: usize, text: &str) {
         self.push(&format!("{:indent$}{text}\n", ""));
+    }
+
+    /// `words` and then a command, which is never wrapped, because the user will copy it.
+    pub fn command(&mut self, words: &str, command: &str) {
+        self.words_and_command(Style::new(), "", words, command, 2);
+    }
+
+    /// A detail or a hint of a finding, after a `label` that may begin with spaces.
+    pub fn wording(&mut self, style: Style, label: &str, wording: &Wording, indent: usize) {
+        match wording.words_and_command() {
+            (words, "") => self.styled(style, label, words, indent),
+            (words, command) => self.words_and_command(style, label, words, command, indent),
+        }
+    }
+
+    fn words_and_command(
+        &mut self,
+        style: Style,
+        label: &str,
+        words: &str,
+        command: &str,
+        indent: usize,
+    ) {
+        if words.is_empty() || self.fits(label.width() + words.width() + command.width()) {
+            let style = if label.trim().is_empty() { Style::new() } else { style };
+            return self.push(&format!("{style}{label}{style:#}{words}{command}\n"));
+        }
+        self.styled(style, label, words, indent);
+        self.unwrapped(indent, command);
+    }
+
+    pub fn note(&mut self, text: &str) {
+        self.styled(CAUTION, "note:", &format!(" {text}"), "note: ".len());
+    }
+
+    pub fn lines(&mut self, lines: impl IntoIterator<Item = String>) {
+        lines.into_iter().for_each(|line| self.line(&line));
     }
 
     pub fn heading(&mut self, title: &str, remark: &str) {
@@ -150,50 +206,31 @@ impl<'c> Page<'c> {
         }
     }
 
-    /// A table under a row of titles. The last column wraps if it is `flowing`. Where the rest is
-    /// too wide even so, each row's first cell gets a line to itself.
-    ///
-    /// `rows` is called twice, to measure and then to print, so that no row has to be kept.
-    pub fn table<'a, Rows: Iterator<Item = Vec<Cell<'a>>>>(
+    /// One row of cells, each padded to the width of its column. It goes on at `indent` if it is wrapped.
+    pub fn row(
         &mut self,
-        titles: &[&str],
-        rows: impl Fn() -> Rows,
+        style: Style,
+        cells: &[Cell<'_>],
+        widths: &[usize],
         to_the_right: &[usize],
-        flowing: bool,
+        gap: &str,
+        indent: usize,
     ) {
-        const GAP: &str = "  ";
-        let all_rows = || std::iter::once(titles.iter().map(Cell::text).collect()).chain(rows());
-        let mut widths = column_widths(all_rows());
-        if let Some(last) = widths.last_mut().filter(|_| flowing) {
-            *last = NARROWEST_COLUMN.min(*last);
-        }
-        let stacked = !self.fits(widths.iter().map(|w| w + GAP.len()).sum::<usize>() - GAP.len());
-        if stacked {
-            widths[0] = 0;
-        }
-        let last_starts = widths.iter().rev().skip(1).map(|w| w + GAP.len()).sum();
-        let indent = if flowing { last_starts } else { 4 };
-        for (index, mut row) in all_rows().enumerate() {
-            let style = if index == 0 { LABEL } else { Style::new() };
-            let mut print = |cells: &[Cell<'_>]| {
-                let mut line = self.paragraph(indent, style, usize::MAX);
-                add_cells(&mut line, cells, &widths, to_the_right, GAP);
-                line.finish();
-            };
-            if stacked {
-                print(&row[..1]);
-                row[0] = Cell::text("");
-            }
-            print(&row);
-        }
+        let mut line = self.paragraph(indent, style, usize::MAX);
+        add_cells(&mut line, cells, widths, to_the_right, gap);
+        line.finish();
     }
 }
 
 impl Drop for Page<'_> {
     fn drop(&mut self) {
         // The console keeps a failure to write, and reports it when it is closed.
-        self.console.print(&self.text);
+        (self.print)(self.console, &self.text);
     }
+}
+
+fn columns(size: Option<(Width, Height)>) -> usize {
+    size.map_or(80, |(Width(columns), _)| columns.into()).max(NARROWEST)
 }
 
 pub fn column_widths<'a>(rows: impl Iterator<Item = Vec<Cell<'a>>>) -> Vec<usize> {
@@ -298,18 +335,26 @@ impl fmt::Write for Paragraph<'_, '_> {
     }
 }
 
-/// The most that fits in `room`, and the rest. It breaks after a comma or at a space if it can.
+/// The most that fits in `room`, and the rest. It breaks after a comma or at a space. A word is cut
+/// only if it is longer than a whole line and is no path, which the user may want to copy.
 fn break_line(text: &str, room: usize) -> (&str, &str) {
     let mut used = 0;
     let overflow = text.char_indices().find(|(_, c)| {
         used += c.width().unwrap_or(0);
         used > room
     });
-    let Some((end, _)) = overflow else { return (text, "") };
+    let Some((end, next)) = overflow else { return (text, "") };
     let late_enough = |at: &usize| *at > end * 2 / 3;
     let at_comma = text[..end].rfind(", ").map(|at| at + 1).filter(late_enough);
-    let at = at_comma.or_else(|| text[..end].rfind(' ').filter(late_enough)).unwrap_or(end);
-    let at = outside_backticks(text, at);
+    let at_space = if next == ' ' { Some(end) } else { text[..end].rfind(' ') };
+    let word_start = at_space.map_or(0, |at| at + 1);
+    let word_end = || {
+        let mut rest = text[word_start..].bytes().chain([b' ']).take(LONGEST_COMMAND);
+        let end = word_start + rest.position(|byte| byte == b' ')?;
+        text[word_start..end].contains(['/', '\\']).then_some(end)
+    };
+    let at_space = at_space.filter(|&at| !text[..at].trim().is_empty());
+    let at = outside_backticks(text, at_comma.or(at_space).or_else(word_end).unwrap_or(end));
     (text[..at].trim_end(), text[at..].trim_start())
 }
 

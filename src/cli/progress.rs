@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
 use super::console::Console;
 use super::figures::duration;
+use super::page::Page;
 use super::signals;
 use crate::Finding;
 use crate::display::Size;
@@ -127,17 +128,17 @@ impl Observer for Progress<'_> {
             }
             (Event::Warning(warning), None) => self.console.findings(std::slice::from_ref(warning)),
             (Event::Resumed { done, bytes }, _) if !self.console.quiet => {
-                let (done, bytes) = (Size(done).decimal(), Size(bytes).decimal());
+                let (done, bytes) = (Size(done).to_string(), Size(bytes));
                 self.console.eprint(&format!("resuming: {done} of {bytes} is written already\n"));
             }
             (Event::Companion { path, bytes }, _) if !self.console.quiet => {
-                let (path, size) = (crate::display::Escaped::path(path), Size(bytes).decimal());
-                self.console.eprint(&format!(
-                    "the download includes the projector {path} ({size})\n  --no-projector leaves it out\n"
-                ));
+                let (path, size) = (crate::display::Escaped::path(path), Size(bytes).to_string());
+                let mut page = Page::on_stderr(self.console);
+                page.line(&format!("the download includes the projector {path} ({size})"));
+                page.line("  --no-projector leaves it out");
             }
             (Event::AlreadyHere { here, bytes }, _) if !self.console.quiet => {
-                let (here, bytes) = (Size(here).decimal(), Size(bytes).decimal());
+                let (here, bytes) = (Size(here).to_string(), Size(bytes));
                 self.console.eprint(&format!("{here} of {bytes} is on this machine already\n"));
             }
             (Event::Started { phase, bytes }, _) if !self.console.quiet => {
@@ -180,12 +181,13 @@ fn known_rate(per_second: f64, elapsed: Duration) -> Option<u64> {
 fn figures(done: u64, total: u64, rate: Option<u64>) -> String {
     let done = done.min(total);
     let percent = u128::from(done) * 100 / u128::from(total.max(1));
-    let amount = format!("{percent:>3}%  {} of {}", Size(done).decimal(), Size(total).decimal());
+    let amount =
+        format!("{percent:>3}%  {} of {}", Size(done).to_string(), Size(total).to_string());
     let Some(rate) = rate else { return amount };
     let left = Duration::try_from_secs_f64((total - done) as f64 / rate as f64);
     format!(
         "{amount}  {}/s  {} left",
-        Size(rate).decimal(),
+        Size(rate).to_string(),
         duration(left.unwrap_or(Duration::MAX))
     )
 }
@@ -204,7 +206,7 @@ mod tests {
     fn no_rate_or_time_is_shown_until_there_is_a_rate() {
         for (per_second, millis) in [(0.0, 5000), (f64::NAN, 5000), (9e9, 3)] {
             let rate = known_rate(per_second, Duration::from_millis(millis));
-            assert_eq!(figures(0, 2000, rate), "  0%  0 bytes of 2.0 kB");
+            assert_eq!(figures(0, 2000, rate), "  0%  0 bytes of 2,000 bytes");
         }
     }
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::json::{self, object};
+use super::page::Page;
 use crate::display::{Count, Escaped, path_text};
 use crate::ops::{Unchecked, UncheckedReason};
 
@@ -10,18 +11,16 @@ use crate::ops::{Unchecked, UncheckedReason};
 const MOST_SHOWN: usize = 10;
 
 /// `done` is what the verb does to a model: `checked` or `hashed`.
-pub fn lines(unchecked: &[Unchecked], done: &str) -> Vec<String> {
+pub fn show(page: &mut Page<'_>, unchecked: &[Unchecked], done: &str) {
     let mut sorted: Vec<_> = unchecked.iter().collect();
     sorted.sort_by_key(|item| item.reason.name());
-    let mut lines = Vec::new();
     for group in sorted.chunk_by(|a, b| a.reason.name() == b.reason.name()) {
-        lines.extend(group.iter().take(MOST_SHOWN).map(|item| describe(item, done)));
+        group.iter().take(MOST_SHOWN).for_each(|item| page.note(&describe(item, done)));
         if group.len() > MOST_SHOWN {
             let more = Count::from(group.len() - MOST_SHOWN);
-            lines.push(format!("and {more} more like that; --json lists all"));
+            page.note(&format!("and {more} more like that; --json lists all"));
         }
     }
-    lines
 }
 
 fn describe(item: &Unchecked, done: &str) -> String {

@@ -11,7 +11,7 @@ use super::json;
 use crate::display::Escaped;
 use crate::{Code, Finding};
 
-fn flags(arguments: &[OsString]) -> impl Iterator<Item = &OsString> {
+pub fn flags(arguments: &[OsString]) -> impl Iterator<Item = &OsString> {
     arguments.iter().skip(1).take_while(|argument| *argument != "--")
 }
 
@@ -33,10 +33,10 @@ pub fn with_llama_verbs(command: &Command, mut arguments: Vec<OsString>) -> Vec<
 }
 
 /// Ends a run whose arguments clap has not accepted, or that only asks for help.
-pub fn refuse(error: &clap::Error, arguments: &[OsString]) -> (Console, Exit) {
+pub fn refuse(command: &Command, error: &clap::Error, arguments: &[OsString]) -> (Console, Exit) {
     let json = flags(arguments).any(|flag| flag == "--json");
     let console = Console::new(OutputArgs { json, ..OutputArgs::default() });
-    let ending = match suggest_verb(error) {
+    let ending = match suggest_verb(command, error) {
         Some(problem) => console.fail(&problem.into()),
         None => print_as_clap_does(error, &console),
     };
@@ -57,7 +57,8 @@ fn print_as_clap_does(error: &clap::Error, console: &Console) -> Exit {
     Exit::from_code(Some(Code::Usage))
 }
 
-const OTHER_NAMES: [(&str, &[&str]); 11] = [
+/// What a new user may type for each of our commands.
+const OTHER_NAMES: [(&str, &[&str]); 16] = [
     ("inspect", &["info", "dump", "show", "view", "metadata", "stats", "get"]),
     ("list", &["ls", "models", "scan"]),
     ("verify", &["check", "validate", "test", "lint"]),
@@ -65,29 +66,63 @@ const OTHER_NAMES: [(&str, &[&str]); 11] = [
     ("merge", &["join", "combine", "cat"]),
     ("split", &["shard"]),
     ("edit", &["set", "patch", "set-metadata"]),
+    ("edit --rename", &["rename"]),
+    ("edit --drop", &["drop", "strip"]),
+    ("edit --drop-blocks", &["prune"]),
+    ("edit --undo", &["undo", "revert"]),
     ("repair", &["fix"]),
     ("update", &["upgrade"]),
     ("diff", &["compare", "cmp"]),
     ("extract", &["export", "dequantize"]),
+    ("hash", &["checksum", "sha256", "sha256sum"]),
 ];
 
-/// Suggests the verb that a new user means. clap can only suggest one that is spelled alike.
-fn suggest_verb(error: &clap::Error) -> Option<Finding> {
+/// Work that gguf does not do, the program that does it, and what a user may type for it.
+const OTHER_PROGRAMS: [(&str, &str, &[&str]); 7] = [
+    (
+        "quantize models",
+        "llama-quantize of llama.cpp",
+        &["quantize", "quantise", "quant", "requantize"],
+    ),
+    ("convert models", "convert_hf_to_gguf.py of llama.cpp", &["convert", "import", "create"]),
+    ("run models", "llama-cli or llama-server of llama.cpp", &["run", "chat", "serve", "server"]),
+    ("measure models", "llama-bench or llama-perplexity of llama.cpp", &["bench", "perplexity"]),
+    ("make an importance matrix", "llama-imatrix of llama.cpp", &["imatrix"]),
+    ("upload models", "`hf upload`", &["upload", "push", "publish"]),
+    ("log in to Hugging Face", "`hf auth login`, whose token gguf takes", &["login", "auth"]),
+];
+
+/// A word with more typing slips than this is another word.
+const MOST_SLIPS: usize = 2;
+
+/// Says what a new user means. clap goes only by spelling, and would offer `update` for `quantize`.
+fn suggest_verb(command: &Command, error: &clap::Error) -> Option<Finding> {
     let (ErrorKind::InvalidSubcommand, Some(ContextValue::String(word))) =
         (error.kind(), error.get(ContextKind::InvalidSubcommand))
     else {
         return None;
     };
-    let shown = Escaped::new(word.as_bytes());
-    let is_model = word.contains(['/', '\\'])
-        || word.to_lowercase().contains(".gguf")
-        || Path::new(word).exists();
-    let hint = match OTHER_NAMES.iter().find(|(_, names)| names.contains(&&**word)) {
-        Some((verb, _)) => format!("did you mean `gguf {verb}`?"),
-        None if is_model => format!(
+    let (shown, lower) = (Escaped::new(word.as_bytes()), word.to_lowercase());
+    let is_model =
+        word.contains(['/', '\\']) || lower.contains(".gguf") || Path::new(word).exists();
+    let verbs = command.get_subcommands().filter(|verb| !verb.is_hide_set()).map(Command::get_name);
+    let slips = |verb: &&str| strsim::damerau_levenshtein(verb, &lower);
+    let is_near = |verb: &&str| slips(verb) <= MOST_SLIPS || verb.starts_with(&lower);
+
+    let hint = if let Some((verb, _)) = OTHER_NAMES.iter().find(|it| it.1.contains(&&*lower)) {
+        format!("did you mean `gguf {verb}`?")
+    } else if let Some((work, program, _)) =
+        OTHER_PROGRAMS.iter().find(|it| it.2.contains(&&*lower))
+    {
+        format!("gguf does not {work}; use {program}")
+    } else if is_model {
+        format!(
             "to see what is in it, run `gguf inspect {shown}`; to check it, run `gguf verify {shown}`"
-        ),
-        None => return None,
+        )
+    } else if let Some(verb) = verbs.filter(is_near).min_by_key(slips) {
+        format!("did you mean `gguf {verb}`?")
+    } else {
+        "`gguf -h` lists the commands".into()
     };
     Some(Finding::error(Code::Usage, format!("'{shown}' is not a command")).hint(hint))
 }

@@ -8,18 +8,29 @@ use crate::ops::text_for_a_shell;
 use crate::remedy::{Flag, Invocation, Phrase, Remedy, ShellCommand, Term, phrase};
 
 /// A detail or a hint, as it is shown.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Wording {
     pub text: String,
-    /// Such a line must never be wrapped.
-    pub ends_in_command: bool,
+    /// The length of the command that the text ends in, or zero.
+    command_len: usize,
 }
 
 impl Wording {
     pub fn of(phrase: impl Into<Phrase>) -> Self {
         let phrase = phrase.into();
-        let ends_in_command = matches!(phrase.0.last(), Some(Term::Command(_)));
-        Self { text: text(&phrase), ends_in_command }
+        let command_len = match phrase.0.last() {
+            Some(Term::Command(last)) => command(last).len(),
+            _ => 0,
+        };
+        Self { text: text(&phrase), command_len }
+    }
+
+    pub fn ends_in_command(&self) -> bool {
+        self.command_len > 0
+    }
+
+    pub fn words_and_command(&self) -> (&str, &str) {
+        self.text.split_at(self.text.len() - self.command_len)
     }
 }
 
@@ -185,7 +196,8 @@ mod tests {
             .hint(phrase!["use ", verb("edit"), " with ", Flag::Output]);
         assert_eq!((&*finding.message, &finding.hint), ("`quick` is wrong", &None));
         assert_eq!(message(&finding), "--quick is wrong");
-        let lines = details(&finding).into_iter().map(|line| (line.text, line.ends_in_command));
+        let lines =
+            details(&finding).into_iter().map(|line| (line.text.clone(), line.ends_in_command()));
         let expected = [("first", false), ("to undo:   gguf merge --abort", true), ("last", false)];
         assert!(lines.eq(expected.map(|(text, is_command)| (text.to_owned(), is_command))));
         assert_eq!(hint(&finding).unwrap().text, "use `gguf edit` with -o");

@@ -1,5 +1,6 @@
 //! Files that together may be one model.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -79,6 +80,14 @@ impl Candidate {
     pub(super) fn lacks_members(&self) -> bool {
         let total = self.naming.as_ref().map(|name| name.family.total.unwrap_or(0));
         total.is_none_or(|total| (self.paths.len() as u64) < total)
+    }
+
+    /// Whether the names say how many files there are, and it has each of them once.
+    pub(super) fn has_each_member_once(&self) -> bool {
+        let total = self.naming.as_ref().and_then(|name| name.family.total);
+        let numbers: BTreeSet<_> =
+            self.paths.iter().filter_map(|path| Some(member_name(path)?.index)).collect();
+        total == Some(numbers.len() as u64) && numbers.len() == self.paths.len()
     }
 
     /// Whether a browser or a downloader has changed the name of every file.

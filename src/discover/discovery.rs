@@ -19,7 +19,7 @@ use crate::record::OwnFile;
 use crate::source::{
     BlobIndex, DirCache, has_gguf_extension, has_model_name, is_named_as_blob, meant_address,
 };
-use crate::storage::{FileKind, FileSystem, folder_of};
+use crate::storage::{Capabilities, FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
 
 pub(crate) const FINISH_DOWNLOAD: &str = "let the download finish; if it has stopped, resume it";
@@ -61,6 +61,18 @@ impl Discovery {
             named.filter_map(|path| position.get(path).copied()).min().unwrap_or(usize::MAX)
         });
         found
+    }
+
+    /// Completes each set that the user named only some files of, with the files that lie beside
+    /// them. A program such as `xargs` cuts a list of files anywhere. This is for verbs that only
+    /// read: those that write take exactly the files that were named, because they may delete them.
+    pub fn with_siblings(mut self, fs: &dyn FileSystem) -> Self {
+        let mut seen = HashSet::new();
+        for candidate in std::mem::take(&mut self.candidates) {
+            let sets = whole_sets_around(fs, &candidate).unwrap_or_else(|| vec![candidate]);
+            self.candidates.extend(sets.into_iter().filter(|set| seen.insert(set.paths.clone())));
+        }
+        self
     }
 
     fn add_folder(&mut self, fs: &dyn FileSystem, folder: &Path) {
@@ -194,6 +206,26 @@ impl Discovery {
         let unlisted = members.into_iter().filter(|member| unplaced.contains(member));
         self.candidates.extend(unlisted.map(|member| Candidate::set(vec![member])));
     }
+}
+
+/// The sets that the named files belong to in their folders. `None` if those files are the better answer.
+fn whole_sets_around(fs: &dyn FileSystem, named: &Candidate) -> Option<Vec<Candidate>> {
+    let can_have_siblings =
+        |path: &PathBuf| Capabilities::of(path).has_neighbours && member_name(path).is_some();
+    if !named.listed || named.has_each_member_once() || !named.paths.iter().all(can_have_siblings) {
+        return None;
+    }
+    let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+    for path in &named.paths {
+        by_folder.entry(path.with_file_name("")).or_default().push(path.clone());
+    }
+    let is_in_one_folder = by_folder.len() == 1;
+    let mut found = Discovery::default();
+    by_folder.into_values().for_each(|members| found.add_sets_of(fs, members));
+    // One set may be spread over several disks, and then no folder has all of it.
+    let is_answer =
+        is_in_one_folder || found.candidates.iter().all(Candidate::has_each_member_once);
+    (is_answer && found.findings.is_empty()).then_some(found.candidates)
 }
 
 /// Files whose names have no number, sorted by their content.

@@ -25,4 +25,4 @@ pub(crate) use probe::{
     InputFile, Probe, REPAIR_MARK, check_unchanged, find_next_header, joined, unreadable_header,
 };
 pub(crate) use sets::replace_with_copy;
-pub(crate) use walk::{Folder, Reach, Walk, is_hidden};
+pub(crate) use walk::{Folder, Reach, Walk, is_hidden, model_folders_only_below};

@@ -10,7 +10,7 @@ use crate::Finding;
 use crate::progress::Observer;
 use crate::record::OwnFile;
 use crate::source::{BlobIndex, DirCache, has_model_name, sha256_in_name};
-use crate::storage::{FileKind, FileSystem};
+use crate::storage::{Capabilities, FileKind, FileSystem};
 
 /// Folders whose files may be named like models and are never models of the user's: Git's own
 /// store, and the empty files by which Hugging Face's cache remembers what a repository lacks.
@@ -155,6 +155,21 @@ impl Walk {
         }
         walk
     }
+}
+
+/// The visible folders with models below `path`, if that is a local folder with no model of its own.
+pub(crate) fn model_folders_only_below(fs: &dyn FileSystem, path: &Path) -> Vec<PathBuf> {
+    let is_folder = Capabilities::of(path).has_neighbours
+        && fs.stat(path).is_ok_and(|stat| stat.kind == FileKind::Folder);
+    let has_own_model = || {
+        let own = Walk::of(fs, &(), path, Reach::ONE_FOLDER).folders;
+        own.iter().any(|folder| folder.has_model(fs) || folder.has_unfinished_model())
+    };
+    if !is_folder || has_own_model() {
+        return Vec::new();
+    }
+    let below = Walk::of(fs, &(), path, Reach { enters_hidden: false, ..Reach::GLANCE }).folders;
+    below.into_iter().filter(|folder| folder.has_model(fs)).map(|folder| folder.path).collect()
 }
 
 struct Walker<'a> {

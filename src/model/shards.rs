@@ -167,13 +167,13 @@ pub(super) fn missing_member(
         let problem = Finding::about(&candidate.paths[0], Code::ShardMissing, predicate);
         return problem.instead_of_download(hint);
     };
-    let hint = if candidate.listed {
-        "it is not among the files given: add it, or download it"
-    } else {
-        "download it into the same folder"
-    };
-    let predicate = format!("is missing ({place})");
-    Finding::about(&path, Code::ShardMissing, predicate).hint(hint)
+    let problem = Finding::about(&path, Code::ShardMissing, format!("is missing ({place})"));
+    if candidate.listed {
+        return problem
+            .detail("it is not among the files that you gave")
+            .hint("add it to the command, or download it");
+    }
+    problem.hint(DOWNLOAD_AGAIN)
 }
 
 /// Nothing in a shard names its model, so these are all the signs that there are.

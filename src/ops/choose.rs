@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::discover::{Candidate, Discovery, is_named_as_member};
+use crate::discover::{Candidate, Discovery, is_named_as_member, model_folders_only_below};
 use crate::error::Result;
 use crate::job::journal::journal_path;
 use crate::job::{self, Nearby};
 use crate::model::Model;
-use crate::remedy::{Flag, phrase, verb};
+use crate::remedy::{phrase, verb};
 use crate::source::{DirCache, Mounted, Overlay, Pin, adapt_to_stored_copy, mount_all};
 use crate::storage::{Capabilities, FileSystem, LocalFileSystem, if_exists};
 use crate::{Code, Error, Finding};
@@ -45,8 +45,14 @@ pub(super) fn open_mounted(
     fs: &Overlay<'_>,
     arguments: &[PathBuf],
 ) -> Result<(Model, Vec<Finding>)> {
+    let below = match arguments {
+        [only] => model_folders_only_below(fs, only),
+        _ => Vec::new(),
+    };
+    let arguments = if below.len() == 1 { &below[..] } else { arguments };
     let nearby = jobs_near(fs, arguments);
-    let (candidate, mut warnings) = one_model(fs, arguments, false, &nearby)?;
+    let found = Discovery::of(fs, arguments).with_siblings(fs);
+    let (candidate, mut warnings) = choose_among(fs, found, arguments, false, &nearby)?;
     let mut model = Model::open(&DirCache::new(fs), &candidate);
     nearby.explain_model(fs, &candidate.paths, &mut model.findings);
     model.findings = model.findings.into_iter().map(|f| adapt_to_stored_copy(fs, f)).collect();
@@ -62,7 +68,17 @@ pub(super) fn one_model(
     sets_only: bool,
     nearby: &Nearby,
 ) -> Result<(Candidate, Vec<Finding>)> {
-    only_candidate(fs, arguments, sets_only).or_else(|error| {
+    choose_among(fs, Discovery::of(fs, arguments), arguments, sets_only, nearby)
+}
+
+fn choose_among(
+    fs: &dyn FileSystem,
+    found: Discovery,
+    arguments: &[PathBuf],
+    sets_only: bool,
+    nearby: &Nearby,
+) -> Result<(Candidate, Vec<Finding>)> {
+    only_candidate(found, arguments, sets_only).or_else(|error| {
         let mut problems = error.clone().into_problems();
         nearby.explain_failure(fs, &mut problems);
         Error::unless_empty(problems).and(Err(error))
@@ -75,12 +91,11 @@ pub(super) fn jobs_near(fs: &dyn FileSystem, arguments: &[PathBuf]) -> Nearby {
 }
 
 fn only_candidate(
-    fs: &dyn FileSystem,
+    found: Discovery,
     arguments: &[PathBuf],
     sets_only: bool,
 ) -> Result<(Candidate, Vec<Finding>)> {
-    let Discovery { candidates, findings: mut problems, mut bystanders } =
-        Discovery::of(fs, arguments);
+    let Discovery { candidates, findings: mut problems, mut bystanders } = found;
     if candidates.is_empty() {
         // Then these files are all that the user gave, so they cannot be skipped.
         problems.append(&mut bystanders);
@@ -96,10 +111,7 @@ fn only_candidate(
         let mut problem =
             Finding::error(Code::AmbiguousModel, "the arguments hold more than one model");
         problem.details = candidates.iter().map(Candidate::describe).collect();
-        problems.push(problem.hint(match arguments.len() {
-            2 => phrase!["give one of them; to name an output that exists, use ", Flag::Output],
-            _ => "give one of them".into(),
-        }));
+        problems.push(problem.hint("give one of them"));
     }
     Error::unless_empty(problems)?;
     let nothing = || match arguments.first() {

@@ -7,7 +7,7 @@ use std::vec;
 
 use super::batch::NearbyJobs;
 use super::other_files::find_with_other_files;
-use super::targets::Targets;
+use super::targets::{Targets, needs_subfolders};
 use super::{Algorithm, Unchecked};
 use crate::check::data::{self, Reader, WantedStages};
 use crate::checksums::Checksums;
@@ -92,14 +92,16 @@ impl TensorHashes {
 /// ```
 pub fn hash<'a>(options: &'a HashOptions, observer: &'a dyn Observer) -> Hashing<'a> {
     let fs = Overlay::new(&LocalFileSystem, observer);
+    let recursive =
+        options.recursive || !options.all_files && needs_subfolders(&fs, &options.models);
     let (Targets { models, failures, unchecked, paths, .. }, others) = if options.all_files {
-        find_with_other_files(&fs, observer, &options.models, options.recursive)
+        find_with_other_files(&fs, observer, &options.models, recursive)
     } else {
-        (Targets::find(&fs, observer, &options.models, options.recursive), Vec::new())
+        (Targets::find(&fs, observer, &options.models, recursive), Vec::new())
     };
     let (failures, models, others) = (failures.into_iter(), models.into_iter(), others.into_iter());
     let memory = Arc::default();
-    let jobs = NearbyJobs::find(&fs, &paths, options.recursive);
+    let jobs = NearbyJobs::find(&fs, &paths, recursive);
     Hashing { fs, options, observer, jobs, memory, failures, models, others, unchecked }
 }
 

@@ -217,11 +217,15 @@ pub struct NameFilter {
 }
 
 impl NameFilter {
+    pub(crate) fn has_wildcards(pattern: &str) -> bool {
+        pattern.contains(['*', '?', '[', '{'])
+    }
+
     /// Each pattern may be a glob for the whole name (`*`, `?`, `[kv]`, `{up,down}`), or any part
     /// of the name, taken literally.
     pub fn new(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let substrings: Vec<String> = patterns.into_iter().map(Into::into).collect();
-        let wild = substrings.iter().filter(|pattern| pattern.contains(['*', '?', '[', '{']));
+        let wild = substrings.iter().filter(|pattern| Self::has_wildcards(pattern));
         let globs = wild.filter_map(|pattern| Some(Glob::new(pattern).ok()?.compile_matcher()));
         Self { globs: globs.collect(), substrings, ..Self::default() }
     }

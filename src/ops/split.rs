@@ -130,6 +130,7 @@ pub(super) fn split_on(
             let (destination, mut plan) = (destination(&model.merged_name), None);
             if model.is_sound() {
                 plan = cut(model, rule, options.no_tensor_first_split, plan_options)
+                    .inspect(|shards| reporter.note(needs_no_split(model, rule, shards.len())))
                     .and_then(|shards| plan::split(model, &destination.name, &shards, plan_options))
                     .map_err(|problem| reporter.note([problem]))
                     .ok();
@@ -213,6 +214,21 @@ fn type_without_witness(map: &TensorMap<'_>, shards: &[Range<usize>]) -> Option<
     witnessed
         .into_iter()
         .find_map(|(kind, is_witnessed): (_, bool)| (!is_witnessed).then_some(kind))
+}
+
+/// The split goes on all the same, because a script that splits every model expects shards.
+fn needs_no_split(model: &Model, rule: Rule, shards: usize) -> Option<Finding> {
+    if shards > 1 || matches!(rule, Rule::Shards(_)) {
+        return None;
+    }
+    let predicate = "fits in one shard, so it does not need to be split";
+    let warning = Finding::about(&model.label, Code::OneShard, predicate).into_warning();
+    Some(warning.hint(phrase![
+        "to get several shards, give a smaller ",
+        Flag::MaxSize,
+        ", or use ",
+        Flag::Shards
+    ]))
 }
 
 fn loader_takes_no_shards(model: &Model) -> Option<Finding> {

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::batch::{Unchecked, UncheckedReason};
 use crate::checksums::{Checksums, is_list_name};
-use crate::discover::{Candidate, Discovery, Folder, Reach, Walk, is_hidden};
+use crate::discover::{
+    Candidate, Discovery, Folder, Reach, Walk, is_hidden, model_folders_only_below,
+};
 use crate::progress::{Observer, stop_if_cancelled};
 use crate::remedy::{Flag, phrase};
 use crate::source::{
@@ -30,14 +32,23 @@ pub(super) struct Targets {
     pub folders: Vec<Folder>,
 }
 
+/// Whether a verb that only reads has to search subfolders although the user has not asked for it.
+/// A download often has a folder of its own inside the one that the user knows.
+pub(super) fn needs_subfolders(fs: &dyn FileSystem, arguments: &[PathBuf]) -> bool {
+    arguments.iter().any(|path| !model_folders_only_below(fs, path).is_empty())
+}
+
 impl Targets {
+    /// For a verb that only reads.
     pub fn find(
         fs: &Overlay<'_>,
         observer: &dyn Observer,
         arguments: &[PathBuf],
         recursive: bool,
     ) -> Self {
-        let targets = Self::find_with_repeats(fs, observer, arguments, recursive);
+        let mut targets = Self::find_with_repeats(fs, observer, arguments, recursive);
+        let named = Discovery { candidates: targets.models, ..Discovery::default() };
+        targets.models = named.with_siblings(fs).candidates;
         let mut finder = Finder { fs, observer, targets };
         if recursive {
             finder.drop_repeated_models();

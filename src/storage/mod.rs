@@ -35,6 +35,9 @@ pub(crate) use metadata::{
 pub(crate) use paths::{folder_of, if_exists, with_forward_slashes, with_suffix};
 pub(crate) use permissions::{Attributes, Permissions};
 
+/// The name by which a user means standard input, where a text is read.
+pub(crate) const STANDARD_INPUT: &str = "-";
+
 /// How bytes move between the disk and the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -228,7 +231,7 @@ pub(crate) trait FileSystem: Sync {
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>>;
     /// Up to `limit` bytes of a file or pipe.
     fn read_start(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>>;
-    /// A local file or a pipe, to be read once from its start.
+    /// A local file, a pipe or [`STANDARD_INPUT`], to be read once from its start.
     fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>>;
     fn volume(&self, path: &Path) -> io::Result<Volume>;
     /// What the server that has this file says that it hashes to.

@@ -36,8 +36,7 @@ fn missing(header: &Loader<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
             [&alike[0].rule.is_required],
             alike[0].blocks[0],
         ));
-        finding.details.extend(names.map(|name| format!("it also lacks {name}")));
-        finding
+        finding.with_more_cases(names.map(|name| format!("it also lacks {name}")))
     };
     by_blocks.into_values().map(describe).collect()
 }
@@ -79,7 +78,7 @@ fn unused(header: &mut Loader<'_>, groups: &[Group<'_>]) -> Option<Finding> {
     if let Some(group) = groups.first() {
         finding.details.extend(because_of(header, [&group.rule.is_unused], group.blocks[0]));
     }
-    finding.details.extend(names.map(|name| format!("it also has {name}")));
+    finding = finding.with_more_cases(names.map(|name| format!("it also has {name}")));
     if has_projector {
         finding = finding.hint(
             "the projector is inside this file, as Ollama stores it; for llama.cpp, get a model \
@@ -110,10 +109,8 @@ fn misshapen(header: &mut Loader<'_>, groups: &[Group<'_>]) -> Vec<Finding> {
     }
     let values: Vec<_> =
         changes.iter().map(|&(key, value)| format!("{} = {value}", header.key_name(key))).collect();
-    let mut finding = describe(&groups[0]);
-    finding
-        .details
-        .extend(groups[1..].iter().map(|group| format!("it also has {}", shapes(group))));
+    let others = groups[1..].iter().map(|group| format!("it also has {}", shapes(group)));
+    let finding = describe(&groups[0]).with_more_cases(others);
     let settings: Vec<_> =
         changes.iter().map(|&(key, value)| format!("{}={value}", header.key_name(key))).collect();
     let finding = finding.detail(format!("the tensors would fit {}", listed(&values, "and")));

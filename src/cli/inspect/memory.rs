@@ -15,9 +15,9 @@ pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds) {
         page.styled(LABEL, &format!("{label:<LABEL_WIDTH$}"), text, LABEL_WIDTH)
     };
     let of_projector = needs.projector.as_ref().map_or(0, |&(_, bytes)| bytes);
-    let mut weights = Size(needs.weights - of_projector).to_string();
+    let mut weights = Size(needs.weights - of_projector).in_both_units();
     if needs.experts > 0 {
-        weights += &format!(", of which experts {}", Size(needs.experts).decimal());
+        weights += &format!(", of which experts {}", Size(needs.experts).to_string());
     }
     line("weights", &weights);
     if let Some((path, bytes)) = &needs.projector {
@@ -42,7 +42,8 @@ pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds) {
         let size = Size(cache.recurrent);
         line("state", &format!("{size} for the recurrent layers, whatever the context is"));
     }
-    line("total", &format!("{}, plus {EXTRA}", Size(needs.weights.saturating_add(cache.bytes()))));
+    let total = Size(needs.weights.saturating_add(cache.bytes())).in_both_units();
+    line("total", &format!("{total}, plus {EXTRA}"));
     if needs.purpose == FilePurpose::Projector {
         page.line("To count it together with its model, give both files.");
     } else {
@@ -53,9 +54,10 @@ pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds) {
 
 fn attention(cache: &CacheSize, settings: &CacheSettings) -> String {
     let tokens = Count(settings.context.unwrap_or(0)).of("token");
-    let mut text = format!("{} for {tokens} in {}", Size(cache.attention), settings.kind);
+    let mut text =
+        format!("{} for {tokens} in {}", Size(cache.attention).in_both_units(), settings.kind);
     if cache.per_token > 0 {
-        text += &format!("; {} more per token, in steps of 256", Size(cache.per_token).decimal());
+        text += &format!("; {} more per token, in steps of 256", Size(cache.per_token).to_string());
     }
     text
 }

@@ -28,33 +28,36 @@ use selection::Selection;
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf inspect UD-Q4_K_XL/                       The whole model on one screen
-  gguf inspect X.gguf --match 'blk.0.attn_*'     Some tensors, in full
-  gguf inspect X.gguf --match indexer            Keys and tensors with that word
-  gguf inspect X.gguf --stats --match ffn_down   Find a layer with unusual values
-  gguf inspect hf://USER/REPO:Q4_K_M --memory    Will it fit?
-  gguf inspect X.gguf --chat                     What does the model see of a chat?
+  gguf inspect UD-Q4_K_XL/                      The whole model on one screen
+  gguf inspect X.gguf --match 'blk.0.attn_*'    Some tensors, in full
+  gguf inspect hf://USER/REPO:Q4_K_M --memory   Will it fit?
+  gguf inspect X.gguf --stats --match ffn_down  Find a block with unusual values
+  gguf inspect X.gguf --match indexer           Keys and tensors with that word
+  gguf inspect X.gguf --chat                    A chat as the model sees it
   gguf inspect X.gguf --get tokenizer.chat_template > template.jinja";
 
-/// Show a model's keys and tensors, their statistics, or the memory that it needs
+/// Show a model's keys, tensors, values and need for memory
 ///
 /// Only --stats reads more than the headers. A set of shards or raw parts is shown as one model, even while it is still downloading.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct InspectArgs {
-    /// A file, any one shard or raw part, their folder, or all of them
+    /// A file, a shard, a folder or an address
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// An address is hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
     /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// List every key, with its type and value
     #[arg(long)]
     metadata: bool,
-    /// List every tensor, with its type, shape, bytes and shard
+    /// List every tensor, with its type and shape
     #[arg(long)]
     tensors: bool,
-    /// Only keys and tensors that match this glob or contain this text; repeatable
+    /// Only keys and tensors with this in the name
+    ///
+    /// A pattern with wildcards must cover the whole name. Letter case counts. This flag may be
+    /// repeated.
     #[arg(long = "match", value_name = "PATTERN")]
     patterns: Vec<String>,
     /// Take each --match as one whole name
@@ -63,22 +66,28 @@ pub struct InspectArgs {
     /// Only tensors of this type, such as Q6_K; repeatable
     #[arg(long = "type", value_name = "TYPE", value_parser = parse_type)]
     types: Vec<TensorType>,
-    /// Print one key's bare value: a string as stored, an array one item a line
+    /// Print the value of one key
+    ///
+    /// A string is printed as it is stored, and an array with one item on each line.
     ///
     /// The end of the name is enough if only one key ends that way. KEY[2] is one item of an array.
     /// `gguf edit --set KEY=@FILE` reads the output back exactly.
     #[arg(long, value_name = "KEY")]
     #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "stats", "memory"])]
     get: Option<OsString>,
-    /// Read the tensors, and show their minimum, maximum, mean, deviation, zeros and NaNs
+    /// Read the tensors, and show their statistics
+    ///
+    /// These are the minimum, maximum, mean and deviation, and the zeros and NaNs.
     #[arg(long)]
     stats: bool,
-    /// Show how much memory llama.cpp needs for the weights and the cache
+    /// Show how much memory llama.cpp needs
     ///
     /// A projector is counted too if it is given as well, is in the folder, or comes with the address.
     #[arg(long)]
     memory: bool,
-    /// With --memory: the number of tokens, such as 8192 or 32k [default: the model's context length]
+    /// With --memory: the tokens of context, such as 32k
+    ///
+    /// 32k is 32,768. The default is the model's context length.
     #[arg(long, value_name = "N", requires = "memory", value_parser = parse_context)]
     ctx: Option<u64>,
     /// With --memory: the type of the KV cache, as llama.cpp's -ctk and -ctv take it [default: f16]
@@ -93,7 +102,9 @@ pub struct InspectArgs {
     /// Without any flag, llama-server runs as with --parallel 4 --kv-unified.
     #[arg(long, requires = "memory")]
     kv_unified: bool,
-    /// Show the special tokens, and a short conversation as the model would see it
+    /// Show a short chat as the model would see it
+    ///
+    /// The special tokens are shown too.
     #[arg(long)]
     #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "get", "stats", "memory"])]
     chat: bool,
@@ -214,7 +225,7 @@ fn show(arguments: &InspectArgs, selection: &Selection<'_>, console: &Console) {
         tables::total(&mut page, selection);
     }
     if !lists_keys && !lists_tensors && !console.quiet {
-        console.eprint(&format!("{}\n", why_nothing_matches(arguments, selection)));
+        Page::on_stderr(console).line(&why_nothing_matches(arguments, selection));
     }
 }
 
@@ -234,9 +245,28 @@ fn why_nothing_matches(arguments: &InspectArgs, selection: &Selection<'_>) -> St
         "nothing matches".into()
     } else if arguments.patterns.is_empty() {
         "the model has none".into()
-    } else {
+    } else if let Some(key) = key_with_value(selection, &arguments.patterns) {
+        format!("no name matches, but a value has that text; to see it, use --get {key}")
+    } else if arguments.patterns.iter().any(|pattern| NameFilter::has_wildcards(pattern)) {
         "nothing matches; a pattern with wildcards must cover the whole name".into()
+    } else {
+        "no key or tensor has that text in its name".into()
     }
+}
+
+/// The first key that has one of the texts in its value, with the index if that is an array.
+fn key_with_value(selection: &Selection<'_>, texts: &[String]) -> Option<String> {
+    let has_text = |value: Value<'_>| {
+        let Some(bytes) = value.as_bytes() else { return false };
+        texts.iter().any(|text| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+    };
+    selection.inspection.keys().into_iter().find_map(|key| {
+        let name = Escaped::name(key.name());
+        match key.value().as_array() {
+            Some(array) => Some(format!("'{name}[{}]'", array.iter().position(has_text)?)),
+            None => has_text(key.value()).then(|| name.to_string()),
+        }
+    })
 }
 
 /// Writes a value for `--get`.

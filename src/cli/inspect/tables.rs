@@ -5,6 +5,7 @@ use super::selection::Selection;
 use crate::cli::figures::percent;
 use crate::cli::numbered::{Series, fold_by_number, with_counts};
 use crate::cli::page::{Cell, Page};
+use crate::cli::table::{self, Column};
 use crate::display::{Count, Escaped, Size, short};
 use crate::format::{Key, Value};
 use crate::ops::{ModelKind, PlacedTensor, TensorStats};
@@ -24,13 +25,23 @@ pub fn keys<'a>(page: &mut Page<'_>, selection: &Selection<'a>) {
             Cell::key_value(key, selection.full),
         ]
     };
-    page.table(&["key", "type", "value"], || selection.keys.iter().map(row), &[], true);
+    let columns =
+        [Column::text("key"), Column::text("type").optional(1), Column::wrapping("value")];
+    table::show(page, &columns, || selection.keys.iter().map(row));
 }
 
 pub fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
     let kind = selection.model.kind;
-    let titles = ["name", "type", "shape (file order)", "PyTorch order", "bytes", kind.noun()];
-    let columns = titles.len() - usize::from(kind == ModelKind::Single);
+    let mut columns = vec![
+        Column::text("name"),
+        Column::text("type"),
+        Column::text("shape (file order)"),
+        Column::text("PyTorch order").optional(3),
+        Column::number("bytes").optional(1),
+    ];
+    if kind != ModelKind::Single {
+        columns.push(Column::text(kind.noun()).optional(2));
+    }
     let row = |tensor: PlacedTensor<'_>| {
         let reversed: Vec<_> = tensor.entry.dims().rev().map(|dim| dim.to_string()).collect();
         let cells = [
@@ -41,9 +52,9 @@ pub fn tensors(page: &mut Page<'_>, selection: &Selection<'_>) {
             Cell::text(Count(tensor.bytes)),
             Cell::text(tensor.file_number),
         ];
-        cells.into_iter().take(columns).collect()
+        cells.into_iter().take(columns.len()).collect()
     };
-    page.table(&titles[..columns], || selection.tensors().map(row), &[4], false);
+    table::show(page, &columns, || selection.tensors().map(row));
 }
 
 pub fn total(page: &mut Page<'_>, selection: &Selection<'_>) {
@@ -63,26 +74,33 @@ pub fn stats(page: &mut Page<'_>, selection: &Selection<'_>, folds: bool) {
         Some((stats_of(tensor).is_some(), (!folds).then(|| tensor.entry.name().to_vec())))
     };
     let rows = fold_by_number(&tensors, |tensor| tensor.entry.name(), kind);
+    let most_blocks = rows.iter().map(|row| row.members.len()).max().unwrap_or(1);
+    let blocks_per_bar = most_blocks.div_ceil(most_bars(page));
     let cells = |row: &Series<'_, PlacedTensor<'_>>| {
         let types = with_counts(row.members.iter().map(|tensor| tensor.entry.tensor_type()));
         let each: Vec<_> = row.members.iter().filter_map(|tensor| stats_of(tensor)).collect();
-        [row.name.clone(), types].into_iter().chain(figures(&each)).map(Cell::Text).collect()
+        let figures = figures(&each, blocks_per_bar);
+        [row.name.clone(), types].into_iter().chain(figures).map(Cell::Text).collect()
     };
-    let has_bars = rows.iter().any(|row| row.members.len() > 1);
-    let titles = [
-        "name",
-        "type",
-        "min",
-        "max",
-        "mean",
-        "std",
-        "zeros",
-        "NaN/Inf",
-        if has_bars { "by block" } else { "" },
+    let has_bars = most_blocks > 1;
+    let has_bad_values = tensors.iter().filter_map(stats_of).any(|stats| stats.not_finite() > 0);
+    let not_finite = Column::number("NaN/Inf");
+    let columns = [
+        Column::text("name"),
+        Column::text("type").optional(2),
+        Column::number("min"),
+        Column::number("max"),
+        Column::number("mean").optional(3),
+        Column::number("std").optional(1),
+        Column::number("zeros").optional(4),
+        if has_bad_values { not_finite } else { not_finite.optional(5) },
+        Column::text(if has_bars { "by block" } else { "" }),
     ];
-    page.table(&titles, || rows.iter().map(cells), &[2, 3, 4, 5, 6, 7], true);
+    table::show(page, &columns, || rows.iter().map(cells));
     if has_bars {
-        page.line("Each bar is one block. Its height is the largest absolute value there, and ! means NaN or Inf.");
+        let blocks = Count::from(blocks_per_bar).of("block");
+        let marks = if has_bad_values { " A ! means NaN or Inf." } else { "" };
+        page.line(&format!("Each bar shows the largest absolute value in {blocks}.{marks}"));
     }
     if let [only] = &tensors[..]
         && let Some(stats) = stats_of(only)
@@ -91,7 +109,15 @@ pub fn stats(page: &mut Page<'_>, selection: &Selection<'_>, folds: bool) {
     }
 }
 
-fn figures(each: &[&TensorStats]) -> Vec<String> {
+/// The bars of a row must leave room for its name and its most useful figures.
+fn most_bars(page: &Page<'_>) -> usize {
+    match page.width() {
+        Some(width) if !page.is_verbose() => (width / 2).saturating_sub(24).max(10),
+        _ => usize::MAX,
+    }
+}
+
+fn figures(each: &[&TensorStats], blocks_per_bar: usize) -> Vec<String> {
     if each.is_empty() {
         return ["-"; 6].into_iter().chain(["cannot be decoded"]).map(String::from).collect();
     }
@@ -101,7 +127,7 @@ fn figures(each: &[&TensorStats]) -> Vec<String> {
     let mut cells: Vec<_> = numbers.iter().map(|number| number.map_or("-".into(), short)).collect();
     cells.extend([percent(all.zeros()), Count(all.not_finite()).to_string()]);
     if each.len() > 1 {
-        cells.push(each.iter().map(|stats| bar(stats, largest(&all))).collect());
+        cells.push(each.chunks(blocks_per_bar).map(|blocks| bar(blocks, largest(&all))).collect());
     }
     cells
 }
@@ -110,12 +136,13 @@ fn largest(stats: &TensorStats) -> f32 {
     stats.min().unwrap_or(0.0).abs().max(stats.max().unwrap_or(0.0).abs())
 }
 
-fn bar(stats: &TensorStats, highest: f32) -> char {
-    if stats.not_finite() > 0 {
+fn bar(blocks: &[&TensorStats], highest: f32) -> char {
+    if blocks.iter().any(|stats| stats.not_finite() > 0) {
         return '!';
     }
+    let height = blocks.iter().map(|stats| largest(stats)).fold(0.0, f32::max);
     // If every value is zero this is NaN, which becomes the lowest level.
-    let level = (largest(stats) / highest * LEVELS.len() as f32) as usize;
+    let level = (height / highest * LEVELS.len() as f32) as usize;
     LEVELS[level.min(LEVELS.len() - 1)]
 }
 
@@ -147,10 +174,7 @@ fn histogram(page: &mut Page<'_>, stats: &TensorStats) {
             .collect()
     };
     page.line("");
-    page.table(
-        &["from", "to", "values", ""],
-        || counts.iter().enumerate().map(row),
-        &[0, 1, 2],
-        true,
-    );
+    let [from, to, values] = ["from", "to", "values"].map(Column::number);
+    let columns = [from, to, values, Column::wrapping("")];
+    table::show(page, &columns, || counts.iter().enumerate().map(row));
 }

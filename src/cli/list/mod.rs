@@ -32,7 +32,9 @@ pub struct ListArgs {
     /// or ollama://[NAME[:TAG]].
     #[arg(value_name = "PLACE")]
     place: Option<PathBuf>,
-    /// Size the cache for this many tokens, such as 8192 or 32k [default: each model's context length]
+    /// Size the cache for this many tokens, such as 32k
+    ///
+    /// 32k is 32,768. The default is each model's context length.
     #[arg(long, value_name = "N", value_parser = parse_context)]
     ctx: Option<u64>,
 }

@@ -7,6 +7,7 @@ use super::notes::{note, place};
 use crate::cli::console::Console;
 use crate::cli::figures::{abbreviated, parameters};
 use crate::cli::page::{Cell, Page};
+use crate::cli::table::{self, Column};
 use crate::cli::wording;
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{ListOptions, ListReport, ListedKind, ListedModel};
@@ -90,13 +91,12 @@ impl<'c> Screen<'c> {
             let store = file.location.map(|location| format!("in {}", place(location)));
             let notes = store.into_iter().chain(Some(note(file)).filter(|note| !note.is_empty()));
             let notes = Vec::from_iter(notes).join("; ");
-            let cells = [name(file), kind(file.kind).into(), Size(file.bytes).decimal(), notes];
+            let cells = [name(file), kind(file.kind).into(), Size(file.bytes).to_string(), notes];
             cells.into_iter().map(Cell::Text).collect()
         };
-        let has_notes =
-            report.companions.iter().any(|file| file.location.is_some() || !note(file).is_empty());
-        let rows = || report.companions.iter().map(row);
-        self.section().table(&["other files", "kind", "size", ""], rows, &[2], has_notes);
+        let [name, kind] = ["other files", "kind"].map(Column::text);
+        let columns = [name, kind, Column::number("size"), Column::wrapping("")];
+        table::show(self.section(), &columns, || report.companions.iter().map(row));
     }
 
     fn unfinished(&mut self, report: &ListReport) {
@@ -105,11 +105,11 @@ impl<'c> Screen<'c> {
         }
         let bytes = report.unfinished.iter().map(|file| file.bytes).fold(0, u64::saturating_add);
         let page = self.section();
-        page.heading("Unfinished", &format!(": {}", Size(bytes).decimal()));
+        page.heading("Unfinished", &format!(": {}", Size(bytes).to_string()));
         for file in &report.unfinished {
             page.unwrapped(
                 2,
-                &format!("{:>9}  {}", Size(file.bytes).decimal(), Escaped::path(&file.path)),
+                &format!("{:>9}  {}", Size(file.bytes).to_string(), Escaped::path(&file.path)),
             );
         }
     }
@@ -121,7 +121,7 @@ impl<'c> Screen<'c> {
         let bytes =
             report.duplicates.iter().map(|one| one.spare_bytes).fold(0, u64::saturating_add);
         let page = self.section();
-        page.heading("Held twice", &format!(": up to {} could be freed", Size(bytes).decimal()));
+        page.heading("Held twice", &format!(": up to {} could be freed", Size(bytes).to_string()));
         for duplicate in &report.duplicates {
             let evidence = if duplicate.has_same_sha256 {
                 "the same SHA-256"
@@ -129,7 +129,7 @@ impl<'c> Screen<'c> {
                 "the same length and header"
             };
             let (spare, files) =
-                (Size(duplicate.spare_bytes).decimal(), Count::from(duplicate.files).of("file"));
+                (Size(duplicate.spare_bytes).to_string(), Count::from(duplicate.files).of("file"));
             page.unwrapped(2, &format!("{spare} to free; {files} with {evidence} in each of"));
             for model in &duplicate.models {
                 page.unwrapped(4, &Escaped::path(model).to_string());
@@ -152,7 +152,7 @@ impl<'c> Screen<'c> {
             page.line("To list another folder, run `gguf list FOLDER`.");
         } else {
             let models = Count::from(report.models.len()).of("model");
-            page.line(&format!("total: {models}, {}", Size(report.total_bytes).decimal()));
+            page.line(&format!("total: {models}, {}", Size(report.total_bytes).to_string()));
         }
     }
 
@@ -168,7 +168,7 @@ impl<'c> Screen<'c> {
         if !may_have_secret {
             let command = wording::invocation(&Invocation::new("download", [&*model.address]));
             let label = if report.models.len() == 1 { "to get it" } else { "to get one" };
-            self.section().unwrapped(0, &format!("{label}: {command}"));
+            self.section().command(&format!("{label}: "), &command);
         }
     }
 }
@@ -205,7 +205,7 @@ fn about_cache(models: &[&ListedModel]) -> Option<String> {
     Some(match (only(read().map(|model| model.cache)).flatten(), tokens) {
         (Some(0), _) => "It needs no cache.".into(),
         (Some(cache), Some(tokens)) => {
-            format!("The KV cache for {tokens} is {}.", Size(cache).decimal())
+            format!("The KV cache for {tokens} is {}.", Size(cache).to_string())
         }
         (None, Some(tokens)) => format!("Each KV cache is for {tokens}."),
         (_, None) => {
@@ -238,11 +238,17 @@ impl Columns {
 }
 
 fn table(page: &mut Page<'_>, models: &[&ListedModel], columns: Columns) {
-    let titles = columns.select(["name", "model", "files", "size", "with cache", "bits", ""]);
-    let is_number = columns.select([false, false, true, true, true, true, false]);
-    let numbers: Vec<_> = (0..titles.len()).filter(|&column| is_number[column]).collect();
+    let all = [
+        Column::text("name"),
+        Column::text("model").optional(1),
+        Column::number("files").optional(3),
+        Column::number("size"),
+        Column::number("with cache"),
+        Column::number("bits").optional(2),
+        Column::wrapping(""),
+    ];
     let rows = || models.iter().map(|model| columns.select(cells(model).map(Cell::Text)));
-    page.table(&titles, rows, &numbers, columns.notes);
+    table::show(page, &columns.select(all), rows);
 }
 
 fn cells(model: &ListedModel) -> [String; 7] {
@@ -259,8 +265,8 @@ fn cells(model: &ListedModel) -> [String; 7] {
         name(model),
         or_dash(identity.reduce(|architecture, count| format!("{architecture} {count}"))),
         Count::from(model.files).to_string(),
-        Size(model.bytes).decimal(),
-        or_dash(with_cache.map(|bytes| Size(bytes).decimal())),
+        Size(model.bytes).to_string(),
+        or_dash(with_cache.map(|bytes| Size(bytes).to_string())),
         or_dash(model.bits_per_weight.map(|bits| format!("{bits:.2}"))),
         note(model),
     ]

@@ -18,30 +18,34 @@ use screen::{RepairScreen, RepairVerb};
 
 const REPAIR_EXAMPLES: &str = "\
 Examples:
-  gguf repair shards/ --from hf://USER/REPO:Q4_K_M     Fetch what is missing or wrong
-  gguf repair X.gguf --from hf://USER/REPO:Q4_K_M -n   Only say what would be fetched
-  gguf repair X.gguf --from /mnt/backup/X.gguf         Take it from another copy";
+  gguf repair shards/                            If gguf has downloaded it
+  gguf repair X/ --from hf://USER/REPO:Q4_K_M    Fetch what is missing or wrong
+  gguf repair X/ --from hf://USER/REPO:Q8_0 -n   Only say what would be fetched
+  gguf repair X.gguf --from /mnt/backup/X.gguf   Take it from another copy";
 
 const UPDATE_EXAMPLES: &str = "\
 Examples:
-  gguf update shards/ --from hf://USER/REPO:Q4_K_M -n  Is my copy out of date?
-  gguf update X.gguf --from hf://USER/REPO:Q4_K_M      Get the new version";
+  gguf update shards/ -n                           Is my copy out of date?
+  gguf update X.gguf --from hf://USER/REPO:Q4_K_M  Get the new version";
 
 #[derive(Args)]
 struct SharedArgs {
-    /// A file, any one shard or raw part, or their folder
+    /// A file, a shard or a folder
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// A Hub address, a URL, or a local copy of the model
+    ///
+    /// You can leave it out if gguf has downloaded the model. A repair then uses the commit that
+    /// was downloaded, and an update uses the newest one.
     #[arg(long, value_name = "SOURCE")]
     from: Option<PathBuf>,
     /// Say what would be fetched, and change nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Cancel an interrupted run, and delete what it has fetched
+    /// Cancel an interrupted run, and delete its files
     #[arg(long)]
     abort: bool,
-    /// Restore what the last run has replaced, if it has kept that
+    /// Restore what the last run has replaced and kept
     #[arg(long, conflicts_with_all = ["from", "abort", "checksums"])]
     undo: bool,
 
@@ -72,7 +76,7 @@ pub struct RepairArgs {
     no_undo: bool,
 }
 
-/// Get a publisher's new version of a model, and fetch only what has changed
+/// Get the publisher's new version, and fetch only what changed
 ///
 /// Only the headers and the files that differ are fetched. The old model stays whole until the new
 /// files have been verified. If the source has no checksums, the old files are kept, and --undo
@@ -84,6 +88,9 @@ pub struct UpdateArgs {
     #[command(flatten)]
     shared: SharedArgs,
     /// Replace the model even if the source looks like another model or quantization
+    ///
+    /// This also replaces a model whose tensors you have dropped or taken, and that change is then
+    /// lost.
     #[arg(short, long)]
     force: bool,
 
@@ -94,7 +101,9 @@ pub struct UpdateArgs {
     #[arg(long)]
     pad: bool,
 
-    /// Replace a set one file at a time, for a disk that has room for only one more shard
+    /// Replace one shard at a time, on a full disk
+    ///
+    /// This needs room for only one more shard.
     ///
     /// Each old file is deleted when its successor matches the publisher's checksum. From then on the
     /// old version is gone, and the model cannot be loaded until the update has finished.

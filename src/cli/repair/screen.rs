@@ -25,10 +25,6 @@ pub struct RepairScreen<'a> {
     pub is_undo: bool,
 }
 
-fn size(bytes: u64) -> String {
-    Size(bytes).decimal()
-}
-
 impl RepairScreen<'_> {
     pub fn show(&self, console: &Console) {
         let (report, mut page) = (self.report, Page::new(console));
@@ -87,7 +83,7 @@ impl RepairScreen<'_> {
             page.line(&format!("wrote the new SHA-256 to {count}"));
         }
         if report.is_padded {
-            page.line("note: the header is padded, so that the data did not move. The file has the publisher's SHA-256 only without that padding");
+            page.note("the header is padded, so that the data did not move. The file has the publisher's SHA-256 only without that padding");
         }
         page.line(&self.conclusion());
         if !report.kept.is_empty() {
@@ -96,10 +92,10 @@ impl RepairScreen<'_> {
                 RepairVerb::Update if report.method.is_some() => "the old header",
                 RepairVerb::Update => "the old version",
             };
-            page.line(&format!("kept {what} ({})", size(report.kept_bytes)));
+            page.line(&format!("kept {what} ({})", Size(report.kept_bytes)));
             if let Some(file) = report.undo_file_of.as_deref() {
                 let command = wording::invocation(&Invocation::new(noun, [file]).flag(Flag::Undo));
-                page.unwrapped(0, &format!("to undo the {noun}: {command}"));
+                page.command(&format!("to undo the {noun}: "), &command);
             }
             self.show_how_to_free(&mut page);
         }
@@ -117,14 +113,14 @@ impl RepairScreen<'_> {
             _ => {}
         }
         if !report.kept.is_empty() {
-            page.line(&format!("kept the newer version ({})", size(report.kept_bytes)));
+            page.line(&format!("kept the newer version ({})", Size(report.kept_bytes)));
             self.show_how_to_free(page);
         }
     }
 
     fn show_how_to_free(&self, page: &mut Page<'_>) {
         let command = wording::command(&ShellCommand::Delete(self.report.kept.clone()));
-        page.unwrapped(0, &format!("to free that space: {command}"));
+        page.command("to free that space: ", &command);
     }
 
     /// Whether bytes were taken from the source with no checksum to show that they are right.
@@ -152,18 +148,18 @@ impl RepairScreen<'_> {
         } else if file.is_new {
             parts.push(format!("{is} missing"));
         } else if file.missing_bytes > 0 {
-            parts.push(format!("{is} {} too short", size(file.missing_bytes)));
+            parts.push(format!("{is} {} too short", Size(file.missing_bytes)));
         }
         if file.has_wrong_header {
             parts.push(format!("{has} a damaged header"));
         }
         if file.damaged_bytes > 0 && self.went_by_comparison() {
-            parts.push(format!("differed from the source in {}", size(file.damaged_bytes)));
+            parts.push(format!("differed from the source in {}", Size(file.damaged_bytes)));
         } else if file.damaged_bytes > 0 {
-            parts.push(format!("{has} {} of damaged data", size(file.damaged_bytes)));
+            parts.push(format!("{has} {} of damaged data", Size(file.damaged_bytes)));
         }
         if file.extra_bytes > 0 {
-            parts.push(format!("{is} {} too long", size(file.extra_bytes)));
+            parts.push(format!("{is} {} too long", Size(file.extra_bytes)));
         }
         if file.is_in_doubt {
             parts.push("has to be compared with the source, to find any damage".into());
@@ -176,12 +172,12 @@ impl RepairScreen<'_> {
                 Some(path) => format!("the unfinished download {}", Escaped::path(path)),
                 None => "the old version".into(),
             };
-            parts.push(format!("{} taken from {origin}", size(file.reused_bytes)));
+            parts.push(format!("{} taken from {origin}", Size(file.reused_bytes)));
         }
         if file.fetched_bytes > 0 {
             parts.push(format!(
                 "{} {}",
-                size(file.fetched_bytes),
+                Size(file.fetched_bytes),
                 if self.dry_run { "to fetch" } else { "fetched" }
             ));
         }
@@ -190,7 +186,7 @@ impl RepairScreen<'_> {
 
     fn conclusion(&self) -> String {
         let report = self.report;
-        let whole = size(report.source_bytes);
+        let whole = Size(report.source_bytes);
         if report.outcome == Outcome::WouldWrite {
             let is_certain =
                 !report.differences.is_empty() || report.files.iter().any(|file| !file.is_in_doubt);
@@ -209,9 +205,9 @@ impl RepairScreen<'_> {
                     "{start} needs no new tensor data. The source has no checksum, so gguf would read it to compare."
                 ),
                 (0, 0) => format!("{start} would fetch no tensor data."),
-                (needed, 0) => format!("{start} would fetch {} of {whole}.", size(needed)),
+                (needed, 0) => format!("{start} would fetch {} of {whole}.", Size(needed)),
                 (needed, more) => {
-                    format!("{start} would fetch up to {} of {whole}.", size(needed + more))
+                    format!("{start} would fetch up to {} of {whole}.", Size(needed + more))
                 }
             };
         }
@@ -221,7 +217,7 @@ impl RepairScreen<'_> {
             (RepairVerb::Update, Outcome::AlreadyThere) => "up to date",
             (RepairVerb::Update, _) => "updated",
         };
-        let fetched = size(report.fetched_bytes);
+        let fetched = Size(report.fetched_bytes);
         format!("{start}: {}. Fetched {fetched} of {whole}, headers included.", self.evidence())
     }
 

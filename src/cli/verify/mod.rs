@@ -1,5 +1,6 @@
 //! `gguf verify`.
 
+mod checks;
 mod screen;
 
 use std::path::PathBuf;
@@ -18,15 +19,15 @@ use screen::ModelList;
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf verify UD-Q4_K_XL/                   Is the download complete?
-  gguf verify hf://USER/REPO --for ollama   Would it run? Ask before you download
+  gguf verify UD-Q4_K_XL/                   Is it complete, and will it load?
+  gguf verify hf://USER/REPO --for ollama   Ask before you download
+  gguf verify -r models/                    Check every model below a folder
+  gguf verify X.gguf --against UD-Q4_K_XL/  Was it merged correctly?
   gguf verify X.gguf --with mmproj.gguf     Does this projector fit?
-  gguf verify -r models/                    Check every model below this folder
-  gguf verify models/*.gguf -q --quick      Read only the headers; print only failures
-  gguf verify X.gguf --against UD-Q4_K_XL/  Did another tool merge it correctly?
+  gguf verify *.gguf -q --quick             Read headers; print only failures
   gguf verify X.gguf --expect general.file_type=Q4_K_M";
 
-/// Check that models are complete and undamaged, and say what to do if not
+/// Check that models are complete and undamaged, and will load
 ///
 /// It checks the files, the tensor table, the blocks and shapes that the metadata declares, the data
 /// (NaN, Inf, runs of zeros), and any published SHA-256 that can be found. From the headers alone, it
@@ -34,39 +35,54 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct VerifyArgs {
-    /// Files, shards, raw parts or folders; each model is verified in turn
+    /// Files, shards, folders or addresses
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// An address is hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
     /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
-    /// Also take the models in all subfolders, except hidden ones
+    /// Also check the models in subfolders
+    ///
+    /// Hidden folders are left out. If a folder has models only in its subfolders, those are
+    /// checked without this flag.
     #[arg(short, long)]
     recursive: bool,
-    /// Check only the headers and the sizes, and do not read the data
+    /// Check only the headers and the sizes
+    ///
+    /// The data is not read, so this does not work with --against or with checksums.
     #[arg(long)]
     quick: bool,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    /// Require the same keys and tensors as this model, however it is split
+    /// Require the keys and tensors of this model
+    ///
+    /// It does not matter how each model is split.
     #[arg(long, value_name = "MODEL")]
     against: Option<PathBuf>,
-    /// Require that this projector, LoRA adapter or draft model fits; may be repeated
+    /// Check a projector, adapter or draft model
+    ///
+    /// The companion must fit the model. This flag may be repeated.
     #[arg(long = "with", value_name = "COMPANION")]
     companions: Vec<PathBuf>,
-    /// Fail if this runtime would refuse the model, or crash in a chat
+    /// llama.cpp, ollama, transformers, vllm or sglang
     ///
-    /// Of a model on a server, only the headers are then read.
-    #[arg(long = "for", value_name = "RUNTIME", ignore_case = true)]
+    /// Fail if this runtime would refuse the model, or would crash in a chat. Of a model on a server, only the headers are then read.
+    #[arg(long = "for", value_name = "RUNTIME", ignore_case = true, hide_possible_values = true)]
     runtime: Option<RuntimeName>,
     /// Require exactly N tensors
     #[arg(long, value_name = "N")]
     expect_tensors: Option<u64>,
-    /// Require a key to have this value, as `gguf inspect` prints it; may be repeated
+    /// Require a key to have this value; KEY=@FILE reads it from a file
+    ///
+    /// Write the value as `gguf inspect` prints it. An array may be 1,2,3 or JSON. Write @@ for a
+    /// text that starts with @. This flag may be repeated.
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     expect: Vec<(String, String)>,
-    /// Check against this list of SHA-256 checksums, or llama-gguf-hash manifest
+    /// A list of SHA-256 checksums; - reads stdin
+    ///
+    /// It may also be a manifest of llama-gguf-hash. For the files that it names, it replaces the
+    /// checksums that gguf finds by itself.
     #[arg(long, value_name = "FILE")]
     checksums: Option<PathBuf>,
     /// With -r, do not fail if a file in that list is missing
@@ -104,6 +120,13 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(arguments: VerifyArgs, console: &Console) -> anyhow::Result<Exit> {
+    let (mut expect, mut expect_from_files) = (Vec::new(), Vec::new());
+    for (key, value) in arguments.expect {
+        match value.strip_prefix('@') {
+            Some(path) if !path.starts_with('@') => expect_from_files.push((key, path.into())),
+            escaped => expect.push((key, escaped.unwrap_or(&value).to_owned())),
+        }
+    }
     let options = VerifyOptions {
         models: wildcards::expand(arguments.models),
         depth: if arguments.quick { Depth::Quick } else { Depth::Full },
@@ -113,7 +136,8 @@ pub fn run(arguments: VerifyArgs, console: &Console) -> anyhow::Result<Exit> {
         companions: arguments.companions,
         runtime: arguments.runtime.map(Runtime::from),
         expect_tensors: arguments.expect_tensors,
-        expect: arguments.expect,
+        expect,
+        expect_from_files,
         checksums: arguments.checksums,
         ignore_missing: arguments.ignore_missing,
         require_checksums: arguments.require_checksums,
@@ -127,12 +151,12 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Exit
     let progress = Progress::new(console, "verifying");
     let mut verification = ops::verify(options, &progress)?;
     let unchecked = verification.unchecked().to_vec();
-    let list = ModelList::unless_single(console, verification.labels());
+    let mut list = ModelList::unless_single(console, verification.labels());
     let show = |verdict: &Verdict| {
         if console.json || console.quiet && verdict.failure().is_none() {
             return;
         }
-        match &list {
+        match &mut list {
             Some(list) => list.show(verdict),
             None => screen::show_one(console, verdict, &unchecked),
         }
@@ -162,7 +186,7 @@ fn to_json(verdict: &Verdict) -> impl Serialize {
             refuses: verdict.runtime_would_refuse(),
         }),
         checks: json::list(&verdict.checks, |check| object! {
-            name: screen::check_name(check.kind),
+            name: checks::json_name(check.kind),
             status: check.status,
             detail: wording::text(&check.detail),
         }),

@@ -6,27 +6,33 @@ use std::path::Path;
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
+use super::checks;
 use crate::cli::console::{BAD, CAUTION, Console, GOOD, LABEL};
-use crate::cli::folded::Folded;
+use crate::cli::folded::{Folded, Limits};
 use crate::cli::page::Page;
+use crate::cli::wording::Wording;
 use crate::cli::{unchecked, wording};
-use crate::display::{Count, Escaped, listed};
+use crate::display::{Count, Escaped};
 use crate::ops::{Check, CheckKind, CheckStatus, Unchecked, UncheckedReason, Verdict};
 use crate::{Code, Finding};
 
 const MOST_FINDINGS: usize = 30;
+/// The most findings of one kind about one file, unless `-v` was given.
+const MOST_ALIKE: usize = 4;
 /// The width of the column of labels.
 const MARGIN: usize = 9;
-/// The width of the column of the checks' names.
-const NAME_WIDTH: usize = 11;
 
-/// The screen for a single model: its findings, every check, and the verdict on the last line.
+/// The screen for a single model: its findings, what was checked, and the verdict on the last line.
 pub fn show_one(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
     let mut page = Page::new(console);
-    show_findings(&mut page, verdict, 0, MOST_FINDINGS);
+    show_findings(&mut page, verdict, 0, MOST_FINDINGS, &mut HashSet::new());
+    if console.verbose {
+        verdict.checks.iter().for_each(|check| checks::show(&mut page, 0, check));
+    } else if !console.quiet {
+        show_checks_briefly(&mut page, verdict);
+    }
     if !console.quiet {
-        verdict.checks.iter().for_each(|check| show_check(&mut page, check));
-        show_unchecked(&mut page, unchecked);
+        unchecked::show(&mut page, unchecked, "checked");
     }
     show_downloads(&mut page, std::slice::from_ref(verdict));
 
@@ -42,33 +48,24 @@ pub fn show_one(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
     page.styled(style, word, &text, word.len() + 1);
 }
 
-fn show_check(page: &mut Page<'_>, Check { kind, status, detail, .. }: &Check) {
-    let (style, label, start) = match status {
-        CheckStatus::Ok => (GOOD, "ok", ""),
-        CheckStatus::Warning => (CAUTION, "warned", ""),
-        CheckStatus::Partial => (CAUTION, "partly", ""),
-        CheckStatus::Failed => (BAD, "failed", ""),
-        CheckStatus::Skipped => (CAUTION, "skipped", "not checked: "),
+/// What the user has asked for, and what was not checked, unless the verdict's own line says it.
+fn show_checks_briefly(page: &mut Page<'_>, verdict: &Verdict) {
+    let left = verdict.checks.iter().filter(|check| !verdict.is_in_summary(check));
+    let is_answer = |check: &&Check| {
+        let is_wanted = checks::is_asked_for(check.kind) || check.kind == CheckKind::Edits;
+        is_wanted && matches!(check.status, CheckStatus::Ok | CheckStatus::Warning)
     };
-    let text = format!("{:<NAME_WIDTH$}{start}{}", check_name(*kind), wording::text(detail));
-    page.styled(style, &format!("{label:<MARGIN$}"), &text, MARGIN + NAME_WIDTH);
-}
-
-pub fn check_name(kind: CheckKind) -> &'static str {
-    match kind {
-        CheckKind::Files => "files",
-        CheckKind::Edits => "edits",
-        CheckKind::Tensors => "tensors",
-        CheckKind::Layers => "layers",
-        CheckKind::Loader => "loader",
-        CheckKind::Chat => "chat",
-        CheckKind::Companions => "companions",
-        CheckKind::Runtime => "runtime",
-        CheckKind::Expected => "expected",
-        CheckKind::Data => "data",
-        CheckKind::Checksums => "checksums",
-        CheckKind::Against => "against",
+    left.clone().filter(is_answer).for_each(|check| checks::show(page, 0, check));
+    if verdict.findings.iter().any(Finding::is_error) {
+        return page.lines(checks::name_gaps(verdict));
     }
+    let mut parts = Vec::new();
+    if verdict.findings.is_empty() {
+        parts.extend(verdict.contents());
+        parts.extend(verdict.acceptance());
+    }
+    parts.extend(checks::describe_gaps(left));
+    page.lines(parts.into_iter().reduce(|line, part| line + "; " + &part));
 }
 
 /// The most findings under one model.
@@ -84,6 +81,7 @@ pub struct ModelList<'c> {
     path_width: usize,
     /// How many verdicts a run gives if it is not interrupted.
     planned: usize,
+    given_hints: HashSet<Wording>,
 }
 
 impl<'c> ModelList<'c> {
@@ -95,22 +93,24 @@ impl<'c> ModelList<'c> {
         let widths: Vec<_> = paths.map(|path| Escaped::path(path).to_string().width()).collect();
         let path_width = widths.iter().copied().filter(|&width| width <= WIDEST_PATH).max();
         let path_width = path_width.unwrap_or(0);
-        (widths.len() > 1).then_some(Self { console, path_width, planned: widths.len() })
+        let (planned, given_hints) = (widths.len(), HashSet::new());
+        (planned > 1).then_some(Self { console, path_width, planned, given_hints })
     }
 
-    pub fn show(&self, verdict: &Verdict) {
+    pub fn show(&mut self, verdict: &Verdict) {
         let (style, word) = match Grade::of(verdict) {
             Grade::Passed => (GOOD, "PASS"),
             Grade::Warned => (CAUTION, "WARN"),
             Grade::Failed => (BAD, "FAIL"),
         };
-        let mut gaps = what_was_not_checked(verdict);
         let mut outcome = verdict.summary();
         if let Some(contents) = verdict.contents().filter(|_| verdict.findings.is_empty()) {
             outcome = contents;
             for (check, words) in [
                 (CheckKind::Checksums, ", checksums match"),
-                (CheckKind::Against, ", same as the other model"),
+                (CheckKind::Against, ", its tensors match the other model"),
+                (CheckKind::Expected, ", as expected"),
+                (CheckKind::Companions, ", its companions fit"),
                 (CheckKind::Runtime, ", nothing known against it"),
             ] {
                 if verdict.status_of(check) == Some(CheckStatus::Ok) {
@@ -123,14 +123,16 @@ impl<'c> ModelList<'c> {
             if !verdict.renames.is_empty() {
                 outcome += ", tensors renamed";
             }
-            outcome.extend(gaps.take().map(|gaps| format!("; {gaps}")));
         }
         let path = Escaped::path(verdict.label()).to_string();
         let padding = " ".repeat(self.path_width.saturating_sub(path.width()));
         let mut page = Page::new(self.console);
         page.styled(style, word, &format!("  {path}{padding}  {outcome}"), INDENT);
-        show_findings(&mut page, verdict, INDENT, MOST_FINDINGS_IN_LIST);
-        if let Some(gaps) = gaps.filter(|_| !self.console.quiet) {
+        show_findings(&mut page, verdict, INDENT, MOST_FINDINGS_IN_LIST, &mut self.given_hints);
+        let notable = verdict.checks.iter().filter(|check| is_notable(verdict, check));
+        if self.console.verbose {
+            verdict.checks.iter().for_each(|check| checks::show(&mut page, INDENT, check));
+        } else if let Some(gaps) = checks::describe_gaps(notable).filter(|_| !self.console.quiet) {
             page.styled(Style::new(), &" ".repeat(INDENT), &gaps, INDENT);
         }
     }
@@ -139,7 +141,9 @@ impl<'c> ModelList<'c> {
         let mut page = Page::new(self.console);
         show_downloads(&mut page, verdicts);
         if !self.console.quiet {
-            show_unchecked(&mut page, unchecked);
+            unchecked::show(&mut page, unchecked, "checked");
+            let models: Vec<_> = verdicts.iter().filter(|verdict| verdict.is_model()).collect();
+            page.lines(checks::count_gaps(&models, is_notable).filter(|_| !self.console.verbose));
             page.line(&self.final_count(verdicts, unchecked));
         }
     }
@@ -203,34 +207,17 @@ impl Grade {
     }
 }
 
-/// The checks that were skipped, with the reasons, and those that covered only some of the model.
-fn what_was_not_checked(verdict: &Verdict) -> Option<String> {
-    let with_status = |status| verdict.checks.iter().filter(move |check| check.status == status);
-    let skipped: Vec<_> = with_status(CheckStatus::Skipped).collect();
-    let mut reasons = Vec::new();
-    for same_reason in skipped.chunk_by(|a, b| a.detail == b.detail) {
-        let names: Vec<_> = same_reason.iter().map(|check| check_name(check.kind)).collect();
-        reasons.push(format!(
-            "{} ({})",
-            listed(&names, "and"),
-            wording::text(&same_reason[0].detail)
-        ));
-    }
-    let partial: Vec<_> =
-        with_status(CheckStatus::Partial).map(|check| check_name(check.kind)).collect();
-    let mut parts = Vec::new();
-    if !reasons.is_empty() {
-        parts.push(format!("not checked: {}", reasons.join(", ")));
-    }
-    if !partial.is_empty() {
-        parts.push(format!("partly checked: {}", partial.join(", ")));
-    }
-    (!parts.is_empty()).then(|| parts.join("; "))
+/// Whether a gap in this check matters enough to be named beside its model. The others are counted.
+fn is_notable(verdict: &Verdict, check: &Check) -> bool {
+    // The loader of a language model is skipped if llama.cpp does not know its architecture.
+    let is_notable_loader = check.kind == CheckKind::Loader && verdict.is_language_model();
+    checks::is_asked_for(check.kind) || is_notable_loader
 }
 
 /// The only remedy for these is to download the file again. The list at the end of the screen says
 /// that, so their own hints are left out.
-const ONLY_NEEDS_DOWNLOAD: [Code; 5] = [
+const ONLY_NEEDS_DOWNLOAD: [Code; 6] = [
+    Code::ShardMissing,
     Code::Truncated,
     Code::TrailingBytes,
     Code::DownloadRestarted,
@@ -238,31 +225,34 @@ const ONLY_NEEDS_DOWNLOAD: [Code; 5] = [
     Code::LimitExceeded,
 ];
 
-/// Shows up to `most` folded findings, with their labels at `indent`.
-fn show_findings(page: &mut Page<'_>, verdict: &Verdict, indent: usize, most: usize) {
-    let margin = indent + MARGIN;
-    let add = |page: &mut Page<'_>, style: Style, label: &str, text: &str| {
-        page.styled(style, &format!("{:indent$}{label:<MARGIN$}", ""), text, margin);
-    };
+/// Shows up to `most` folded findings, with their labels at `indent`. A hint that is among
+/// `earlier_hints` is not given again.
+fn show_findings(
+    page: &mut Page<'_>,
+    verdict: &Verdict,
+    indent: usize,
+    most: usize,
+    earlier_hints: &mut HashSet<Wording>,
+) {
+    let (margin, is_brief) = (indent + MARGIN, !page.is_verbose());
+    let label = |label: &str| format!("{:indent$}{label:<MARGIN$}", "");
     let to_download = files_of(verdict);
-    let folded = Folded::new(&verdict.findings, most);
+    let limits =
+        Limits { entries: most, alike: is_brief.then_some(MOST_ALIKE), counts_cases: is_brief };
+    let folded = Folded::new(&verdict.findings, limits);
     for entry in &folded.entries {
-        let (style, label) = label_of(entry.first);
-        add(page, style, label, &entry.message);
+        let (style, word) = label_of(entry.first);
+        page.styled(style, &label(word), &entry.message, margin);
+        entry.details.iter().for_each(|detail| page.wording(LABEL, &label(""), detail, margin));
         let list_says_it = ONLY_NEEDS_DOWNLOAD.contains(&entry.first.code)
             && entry.first.file.as_deref().is_some_and(|file| to_download.contains(file));
-        let hint = entry.hint.iter().filter(|_| !list_says_it).map(|hint| ("hint: ", hint));
-        for (start, line) in entry.details.iter().map(|detail| ("", detail)).chain(hint) {
-            let text = format!("{start}{}", line.text);
-            if line.ends_in_command {
-                page.unwrapped(margin, &text);
-            } else {
-                add(page, LABEL, "", &text);
-            }
+        let Some(hint) = entry.hint.as_ref().filter(|_| !list_says_it) else { continue };
+        if earlier_hints.insert(hint.clone()) || !is_brief {
+            page.wording(Style::new(), &(label("") + "hint: "), hint, margin);
         }
     }
     if let Some(line) = &folded.left_out {
-        add(page, LABEL, "...", line);
+        page.styled(LABEL, &label("..."), line, margin);
     }
 }
 
@@ -272,12 +262,6 @@ fn label_of(finding: &Finding) -> (Style, &'static str) {
         Code::ShardMissing => (BAD, "MISSING"),
         Code::Truncated => (BAD, "SHORT"),
         _ => (BAD, "ERROR"),
-    }
-}
-
-fn show_unchecked(page: &mut Page<'_>, unchecked: &[Unchecked]) {
-    for line in unchecked::lines(unchecked, "checked") {
-        page.styled(CAUTION, "note:", &format!(" {line}"), 6);
     }
 }
 

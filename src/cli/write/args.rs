@@ -9,30 +9,40 @@ use crate::ops::{Change, IoMode, WriteOptions};
 
 #[derive(Args)]
 pub struct WriteArgs {
-    /// Move the data instead of copying it: needs about 0.6 GB free on most disks
+    /// Move the data, if there is no room for a copy
     ///
-    /// Each input is shortened as its data is verified in the output, and is deleted at the end.
+    /// This needs about 0.6 GB free on most disks. Each input is shortened as its data is verified
+    /// in the output, and is deleted at the end.
     /// After an interruption, the same command continues. Until the output is complete, --abort
     /// restores the inputs. On exFAT, FAT32 and FUSE, it needs room for the largest file.
     #[arg(long)]
     in_place: bool,
-    /// Undo an unfinished run: restore the inputs, and remove what it wrote
+    /// Undo an interrupted run
+    ///
+    /// This restores the inputs, and removes what the run has written.
     #[arg(long)]
     abort: bool,
     /// Finish an interrupted run, with the changes that it began with
-    #[arg(long, hide_short_help = true)]
+    #[arg(long)]
     resume: bool,
 
-    /// Check the set and the disk from headers alone; write and delete nothing
+    /// Only check the headers and the free space
+    ///
+    /// Nothing is written or deleted. It fails if the real run would be refused at its start.
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Replace an existing output, once the new one is complete
+    /// Replace an existing output
+    ///
+    /// The old file stays until the new one is complete. This turns off no other check.
     #[arg(short, long)]
     force: bool,
-    /// Do not read the output again to verify it; published checksums are still checked
+    /// Do not read the output again to verify it
+    ///
+    /// The output is still synced, and published checksums are still checked. This does not work
+    /// with deleting or with --in-place.
     #[arg(long)]
     no_verify: bool,
-    /// Write the output's SHA-256 to OUT.sha256, for `sha256sum -c`
+    /// Write the SHA-256 of the output to NAME.sha256, for `sha256sum -c`
     #[arg(long)]
     write_checksum: bool,
     /// Share disk blocks with the inputs instead of copying them: for XFS and btrfs
@@ -76,7 +86,7 @@ pub struct ReadArgs {
     /// error stops the run.
     #[arg(long)]
     no_scan: bool,
-    /// Check the inputs against this list of SHA-256 checksums
+    /// Check the inputs against this list of SHA-256 checksums; - reads stdin
     ///
     /// Without it, checksums are taken from Hugging Face's download records and cache, Ollama's
     /// blob names, and NAME.sha256 or SHA256SUMS beside the files.
@@ -86,10 +96,10 @@ pub struct ReadArgs {
     #[arg(long)]
     require_checksums: bool,
     /// How to read and write
-    #[arg(long, value_name = "MODE", default_value = "auto", hide_short_help = true)]
+    #[arg(long, value_name = "MODE", default_value = "auto")]
     io: Io,
-    /// How many chunks to work on at once
-    #[arg(long, value_name = "N", hide_short_help = true)]
+    /// How many chunks to work on at once; for an address, the most connections
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
     threads: Option<u8>,
 }
@@ -129,19 +139,23 @@ impl ReadArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Changes")]
 pub struct ChangeArgs {
-    /// Give a key a value; KEY=@FILE reads the value from a file
+    /// Give a key a value; KEY=@FILE reads a file
     ///
     /// The key keeps its type, and a new key gets the type that llama.cpp expects. For any other
     /// key, write KEY:TYPE=VALUE. The types are u8 to u64, i8 to i64, f32, f64, bool and string.
     /// An array has a type such as [i32], and a value such as 1,2,3 or a list in JSON.
-    /// 'KEY[2]=VALUE' sets one item of an array.
-    #[arg(long, value_name = "KEY[:TYPE]=VALUE")]
+    /// 'KEY[2]=VALUE' sets one item of an array, and 'KEY[-1]=VALUE' sets the last.
+    #[arg(long, value_name = "KEY=VALUE")]
     #[arg(value_parser = |text: &str| Change::parse_set(text).map_err(|problem| problem.message))]
     set: Vec<Change>,
-    /// Remove a key, or all keys that match a pattern such as 'general.base_model.*'
+    /// Remove a key
+    ///
+    /// KEY may be a pattern such as 'general.base_model.*'. It is an error if no key matches.
     #[arg(long, value_name = "KEY")]
     remove: Vec<String>,
-    /// Take the chat template from a .jinja file, a JSON file, a repository or another model
+    /// Take the chat template from a file or a model
+    ///
+    /// SOURCE is a .jinja file, a JSON file, a repository or another model.
     ///
     /// A JSON file is a tokenizer_config.json or a chat_template.json. A repository is a folder or
     /// hf://USER/REPO. Any of them may be an address, and then only the templates or the headers are
@@ -158,14 +172,21 @@ pub struct ChangeArgs {
     #[arg(long, value_name = "NAME=TEXT")]
     #[arg(value_parser = |text: &str| Change::parse_token(text).map_err(|problem| problem.message))]
     token: Vec<Change>,
-    /// Rename tensors or keys; a * carries over, as in 'gptoss.*=gpt-oss.*'
+    /// Rename tensors or keys
+    ///
+    /// A * carries over, as in 'gptoss.*=gpt-oss.*'. OLD must match the whole name. All renames are
+    /// made at once, so two tensors can swap their names.
     #[arg(long, value_name = "OLD=NEW")]
     #[arg(value_parser = |text: &str| Change::parse_rename(text).map_err(|problem| problem.message))]
     rename: Vec<Change>,
-    /// Remove tensors: a name, a pattern such as 'v.*', or the group mtp or vision
+    /// Remove tensors
+    ///
+    /// PATTERN is a name, a pattern such as 'v.*', or the group mtp or vision.
     #[arg(long, value_name = "PATTERN")]
     drop: Vec<String>,
-    /// Remove blocks, such as 3,24-27, and renumber the others
+    /// Remove blocks, such as 3,24-27
+    ///
+    /// The other blocks are numbered again.
     #[arg(long, value_name = "LIST")]
     #[arg(value_parser = |text: &str| Change::parse_drop_blocks(text).map_err(|e| e.message))]
     drop_blocks: Vec<Change>,

@@ -10,9 +10,10 @@ use serde::Serialize;
 use super::args::{ChangeArgs, ReadArgs};
 use super::screen::{Product, WriteScreen};
 use super::{edit_all, json, surgery};
-use crate::cli::console::{CAUTION, Console, Exit};
+use crate::cli::console::{Console, Exit};
 use crate::cli::figures::duration;
 use crate::cli::json::{findings, list, object, output, paths};
+use crate::cli::page::Page;
 use crate::cli::progress::Progress;
 use crate::cli::{key_changes, signals, tensor_changes, unchecked, wildcards, wording};
 use crate::display::{Count, Escaped, Size, path_text};
@@ -25,19 +26,18 @@ use crate::{Code, Error};
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf edit X.gguf --chat-template fixed.jinja        Replace the chat template
-  gguf edit X.gguf --token eos='<|im_end|>'           Choose the end token by its text
-  gguf edit X.gguf --set llama.context_length=8192 -n Show the change, and write nothing
-  gguf edit X.gguf --remove 'general.base_model.*'    Remove several keys
-  gguf edit X.gguf --set general.name=Mine -o Y.gguf  Leave the original as it is
-  gguf edit X.gguf --rename 'gptoss.*=gpt-oss.*'      Rename keys or tensors
-  gguf edit X.gguf --drop-blocks 24-27 -o Y.gguf      Remove four blocks
-  gguf edit X.gguf --take mtp --from Z.gguf -o Y.gguf Add the MTP head of Z.gguf
-  gguf edit X.gguf --undo                             Restore the original bytes
-  gguf edit -r . --chat-template fixed.jinja          Every model below this folder
-  gguf edit -r . --finalize                           Keep the edits, and get ready to upload";
+  gguf edit X.gguf --chat-template fixed.jinja    Replace the chat template
+  gguf edit X.gguf --set general.name=Mine -n     Only show the change
+  gguf edit X.gguf --drop-blocks 24-27 -o Y.gguf  Remove four blocks
+  gguf edit X.gguf --undo                         Restore the original bytes
+  gguf edit X.gguf --token eos='<|im_end|>'       Choose the end token by text
+  gguf edit X.gguf --remove 'general.dataset.*'   Remove several keys
+  gguf edit X.gguf --rename 'gptoss.*=gpt-oss.*'  Rename keys or tensors
+  gguf edit X.gguf --take mtp --from Z/ -o Y.gguf Add the MTP head of Z
+  gguf edit -r . --chat-template fixed.jinja      Every model below this folder
+  gguf edit -r . --finalize                       Get ready to upload";
 
-/// Change a chat template or any other key; rename, drop or add tensors
+/// Change keys such as the chat template; drop or add tensors
 ///
 /// On ext4, XFS and btrfs, only the header is written. On other file systems, a header that no
 /// longer fits makes gguf write the file again. The original headers are kept beside the model's
@@ -46,14 +46,18 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct EditArgs {
-    /// Files, shards or folders; with -o, one model, which may be an address
+    /// Files, shards or folders
+    ///
+    /// With -o, give one model, which may be an address.
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
     /// Also take the models in all subfolders, except hidden ones
     #[arg(short, long)]
     recursive: bool,
-    /// Write an edited copy, and leave the model as it is; a set needs a folder
-    #[arg(short, long, value_name = "FILE|DIR")]
+    /// Write an edited copy, and keep the model
+    ///
+    /// A set of shards needs a folder.
+    #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
     /// Drop or take tensors in the model's own files, for a disk with no room for a copy
     ///
@@ -62,10 +66,10 @@ pub struct EditArgs {
     /// that, it cannot be undone.
     #[arg(long)]
     in_place: bool,
-    /// Show the old and new values, and change nothing
+    /// Only show what would change
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Undo all edits: restore the exact bytes that the file had before the first one
+    /// Restore the bytes from before the first edit
     #[arg(long)]
     undo: bool,
     /// Make the edits final: check the data, renew the checksum lists, and remove FILE.undo
@@ -78,7 +82,7 @@ pub struct EditArgs {
     #[arg(long)]
     abort: bool,
     /// Finish an interrupted run, with the changes that it began with
-    #[arg(long, hide_short_help = true)]
+    #[arg(long)]
     resume: bool,
 
     /// Write the header without the key gguf_toolkit.padding, even if the file must be written again
@@ -128,24 +132,19 @@ pub fn run(arguments: EditArgs, console: &Console) -> anyhow::Result<Exit> {
         if all.is_one_model {
             show_one(console, all, error, &options, took);
         } else {
-            let screen = || print(console, edit_all::render(all, error.is_some(), &options, took));
+            let screen =
+                || edit_all::show(&mut Page::new(console), all, error.is_some(), &options, took);
             console.report(|| to_json_of_all(all, error, &options), screen);
             last_line = error.map(|_| edit_all::state_after_failure(all));
         }
         if !console.quiet {
-            for line in unchecked::lines(&all.unchecked, "edited") {
-                console.eprint(&format!("note: {line}\n"));
-            }
+            unchecked::show(&mut Page::on_stderr(console), &all.unchecked, "edited");
         }
     });
     if let Some(line) = last_line.filter(|_| !console.quiet) {
         console.eprint(&format!("{line}\n"));
     }
     Ok(ending)
-}
-
-fn print(console: &Console, lines: Vec<String>) {
-    console.print(&String::from_iter(lines.into_iter().map(|line| line + "\n")));
 }
 
 fn show_one(
@@ -162,9 +161,10 @@ fn show_one(
         to_json(report, error, options, object! { other_own_files })
     };
     console.report(object, || {
-        console.print(&render(report, error.map(Error::code), options, took));
+        let mut page = Page::new(console);
+        show(&mut page, report, error.map(Error::code), options, took);
         if options.finalize && !(error.is_some() && options.write.dry_run) {
-            print(console, edit_all::final_lines(all, error.is_some(), options));
+            edit_all::show_finalizing(&mut page, all, error.is_some(), options);
         }
     });
 }
@@ -220,62 +220,66 @@ fn to_json_of_all<'a>(
 }
 
 /// `failure` is the code that the run ended with, if it failed.
-fn render(
+fn show(
+    page: &mut Page<'_>,
     report: &EditReport,
     failure: Option<Code>,
     options: &EditOptions,
     took: Duration,
-) -> String {
+) {
     let is_surgery = report.write.tensors.iter().any(TensorChange::moves_data);
     if is_surgery && failure.is_some() && !options.write.dry_run {
-        return String::new();
-    } else if is_surgery && let Some(screen) = surgery::render(report, options, took) {
-        return screen;
+        return;
+    } else if is_surgery && let Some(result) = surgery::result(&report.write, took) {
+        return surgery::show(page, report, options, &result);
     }
     if options.output.is_some() || is_surgery {
         let product = match report.write.outputs.len() {
             0 | 1 => Product::OneFile { keeps_split_keys: true },
             _ => Product::Shards,
         };
-        return WriteScreen { options: &options.write, took, product }
-            .render(&report.write, failure);
+        return WriteScreen { options: &options.write, took, product }.show(
+            page,
+            &report.write,
+            failure,
+        );
     }
-    let mut lines = tensor_changes::lines(&report.write.tensors, options.write.dry_run);
-    lines.extend(key_changes::lines(&report.write.changes));
-    if report.write.outcome == Outcome::Unfinished {
-        // A user may want to see the values while a server still has the model open.
-        if !options.write.dry_run {
-            lines.clear();
-        }
-        return lines.into_iter().map(|line| line + "\n").collect();
+    // A user may want to see the values while a server still has the model open.
+    let is_unfinished = report.write.outcome == Outcome::Unfinished;
+    if !is_unfinished || options.write.dry_run {
+        page.lines(tensor_changes::lines(&report.write.tensors, options.write.dry_run));
+        page.lines(key_changes::lines(&report.write.changes));
     }
-    lines.extend(result(report, options, took));
+    if is_unfinished {
+        return;
+    }
+    if report.write.outcome == Outcome::Undone && !options.write.abort && report.method.is_some() {
+        page.line(&what_was_written(report, took));
+    }
+    page.lines(result(report, options, took));
     if options.finalize && failure.is_none() {
-        return lines.into_iter().map(|line| line + "\n").collect();
+        return;
     }
     for list in report.renewed_lists.iter().filter(|_| !options.finalize) {
         let is_set = report.write.model.as_ref().is_some_and(|model| model.files.len() > 1);
         let what =
             if is_set { "the SHA-256 of the edited shards" } else { "the SHA-256 of this file" };
-        lines.push(format!("{} now has {what}", Escaped::path(list)));
+        page.line(&format!("{} now has {what}", Escaped::path(list)));
     }
     for list in &report.outdated_lists {
-        lines.push(format!(
-            "{CAUTION}note:{CAUTION:#} the model still passes `gguf verify`, but `sha256sum -c` will now fail with {}",
+        page.note(&format!(
+            "the model still passes `gguf verify`, but `sha256sum -c` will now fail with {}",
             Escaped::path(list)
         ));
     }
-    let command = |label: &str, flag: Flag| {
-        let run = Invocation::new("edit", [report.file.as_deref()?]).flag(flag);
-        Some(format!("{label} {}", wording::invocation(&run)))
-    };
+    let Some(file) = report.file.as_deref() else { return };
+    let command = |flag| wording::invocation(&Invocation::new("edit", [file]).flag(flag));
     if !report.outdated_lists.is_empty() {
-        lines.extend(command("to renew the checksum:", Flag::WriteChecksum));
+        page.command("to renew the checksum: ", &command(Flag::WriteChecksum));
     }
     if report.undo_file.is_some() {
-        lines.extend(command("to undo:", Flag::Undo));
+        page.command("to undo: ", &command(Flag::Undo));
     }
-    lines.into_iter().map(|line| line + "\n").collect()
 }
 
 fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<String> {
@@ -295,8 +299,7 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
         Outcome::Undone if options.write.abort => {
             format!("the unfinished edit of {file} was undone")
         }
-        Outcome::Undone if report.method.is_none() => original,
-        Outcome::Undone => format!("{}\n{original}", what_was_written(report, took)),
+        Outcome::Undone => original,
         Outcome::NothingToUndo if options.write.abort => {
             format!("{file} has no unfinished edit to undo")
         }
@@ -356,7 +359,7 @@ fn what_was_written(report: &EditReport, took: Duration) -> String {
     };
     format!(
         "wrote {} of {file} in {}; {data}",
-        Size(report.written_bytes).decimal(),
+        Size(report.written_bytes).to_string(),
         duration(took)
     )
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::cli::console::CAUTION;
 use crate::cli::figures::{and_more, duration};
+use crate::cli::page::Page;
 use crate::cli::{key_changes, wording};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{EditAllReport, EditOptions, EditReport, KeyChange, ModelEdit, Outcome};
@@ -16,42 +16,42 @@ const MOST_NAMED: usize = 10;
 /// A command with more paths than this is described, and not written out.
 const MOST_IN_COMMAND: usize = 3;
 
-pub fn render(
+pub fn show(
+    page: &mut Page<'_>,
     all: &EditAllReport,
     has_failed: bool,
     options: &EditOptions,
     took: Duration,
-) -> Vec<String> {
+) {
     let is_changed = |model: &&ModelEdit| {
         use Outcome::{Undone, WouldUndo, WouldWrite, Written};
         matches!(model.report.write.outcome, Written | Undone | WouldWrite | WouldUndo)
     };
     let changed: Vec<_> = all.models.iter().filter(is_changed).collect();
-    let mut lines = Vec::from_iter(renamed_tensors(&changed, options));
-    lines.extend(changed_keys(&changed));
+    page.lines(renamed_tensors(&changed, options));
+    page.lines(changed_keys(&changed));
     if has_failed && options.write.dry_run {
-        return lines;
+        return;
     }
-    lines.extend(result(&changed, options, took));
+    page.lines(result(&changed, options, took));
     if !has_failed {
-        lines.extend(left_alone(all, changed.len(), options));
+        page.lines(left_alone(all, changed.len(), options));
     }
     if options.finalize {
-        lines.extend(final_lines(all, has_failed, options));
-        return lines;
+        show_finalizing(page, all, has_failed, options);
+        return;
     }
 
     let reports = || all.models.iter().map(|model| &model.report);
     let renewed = distinct(reports().map(|report| &report.renewed_lists));
-    lines.extend(name_lists(&renewed).map(|lists| format!("renewed the checksums in {lists}")));
+    page.lines(name_lists(&renewed).map(|lists| format!("renewed the checksums in {lists}")));
     if let Some(lists) = name_lists(&distinct(reports().map(|report| &report.outdated_lists))) {
-        lines.push(format!("{CAUTION}note:{CAUTION:#} `sha256sum -c` will now fail with {lists}"));
+        page.note(&format!("`sha256sum -c` will now fail with {lists}"));
     }
     if reports().any(|report| report.undo_file.is_some()) && !has_failed {
-        lines.push(next_step("to undo:", Flag::Undo, options));
-        lines.push(next_step("to make the edits final:", Flag::Finalize, options));
+        show_next_step(page, "to undo:", Flag::Undo, options);
+        show_next_step(page, "to make the edits final:", Flag::Finalize, options);
     }
-    lines
 }
 
 /// The names differ from model to model, so they are only counted.
@@ -114,7 +114,7 @@ fn result(changed: &[&ModelEdit], options: &EditOptions, took: Duration) -> Opti
         _ => format!("{files} had to be written again"),
     };
     let (done, time) = (if options.undo { "undid the edits of" } else { "edited" }, duration(took));
-    let bytes = Size(changed.iter().map(|model| model.report.written_bytes).sum()).decimal();
+    let bytes = Size(changed.iter().map(|model| model.report.written_bytes).sum()).to_string();
     Some(format!("{done} {models} in {time}, and wrote {bytes}; {cost}"))
 }
 
@@ -156,32 +156,36 @@ fn left_alone(all: &EditAllReport, changed: usize, options: &EditOptions) -> Vec
 }
 
 /// What `--finalize` has done, or would do.
-pub fn final_lines(all: &EditAllReport, has_failed: bool, options: &EditOptions) -> Vec<String> {
+pub fn show_finalizing(
+    page: &mut Page<'_>,
+    all: &EditAllReport,
+    has_failed: bool,
+    options: &EditOptions,
+) {
     let reports = || all.models.iter().map(|model| &model.report);
     let is_dry_run = options.write.dry_run;
     let did =
         |done: &str, would: &str| if is_dry_run { format!("would {would}") } else { done.into() };
-    let mut lines = Vec::new();
     if !has_failed {
-        lines.extend(what_was_read(&Vec::from_iter(reports())));
+        page.lines(what_was_read(&Vec::from_iter(reports())));
     }
     if let Some(lists) = name_lists(&distinct(reports().map(|report| &report.renewed_lists))) {
-        lines.push(format!("{} the checksums in {lists}", did("renewed", "renew")));
+        page.line(&format!("{} the checksums in {lists}", did("renewed", "renew")));
     }
     if let count @ 1.. = distinct(reports().map(|report| &report.withdrawn_records)).len() {
         let checksums = Count::from(count).of("old checksum");
-        lines.push(format!("{} {checksums} of `hf download`", did("withdrew", "withdraw")));
+        page.line(&format!("{} {checksums} of `hf download`", did("withdrew", "withdraw")));
     }
     let removed = distinct(reports().map(|report| &report.removed_files));
     if let Some(files) = name_removed(&removed) {
-        lines.push(format!("{} {files}", did("removed", "remove")));
+        page.line(&format!("{} {files}", did("removed", "remove")));
     }
     if has_failed {
-        return lines;
+        return;
     }
 
     let finished = reports().filter(|report| !report.removed_files.is_empty()).count();
-    lines.push(match finished {
+    page.line(&match finished {
         _ if is_dry_run && finished > 0 => {
             "dry run: nothing was changed, and no data was read".into()
         }
@@ -189,27 +193,21 @@ pub fn final_lines(all: &EditAllReport, has_failed: bool, options: &EditOptions)
         1 if all.is_one_model => "the edits are final".into(),
         _ => format!("the edits of {} are final", count_models(finished)),
     });
-    let note = format!("{CAUTION}note:{CAUTION:#}");
     if let Some(lists) = name_lists(&distinct(reports().map(|report| &report.outdated_lists))) {
-        lines.push(format!("{note} {lists} still has the checksums from before the edits"));
+        page.note(&format!("{lists} still has the checksums from before the edits"));
     }
     if let count @ 1.. = reports().filter(|report| report.has_padding).count() {
         let files = Count::from(count).of("file");
-        lines.push(format!(
-            "{note} the harmless padding key stays in {files}; --no-padding removes it"
-        ));
+        page.note(&format!("the harmless padding key stays in {files}; --no-padding removes it"));
     }
     if !all.other_own_files.is_empty() {
-        lines.push(format!(
-            "{note} these other files of gguf were kept; an upload would publish them:"
-        ));
+        page.note(&format!("these other files of gguf were kept; an upload would publish them:"));
         let named = all.other_own_files.iter().take(MOST_NAMED);
-        lines.extend(named.map(|path| format!("  {}", Escaped::path(path))));
-        lines.extend(
+        page.lines(named.map(|path| format!("  {}", Escaped::path(path))));
+        page.lines(
             and_more(all.other_own_files.len(), MOST_NAMED, "file").map(|it| format!("  {it}")),
         );
     }
-    lines
 }
 
 fn what_was_read(reports: &[&EditReport]) -> Vec<String> {
@@ -276,14 +274,13 @@ fn name_removed(files: &[&PathBuf]) -> Option<String> {
     counts.into_iter().flatten().reduce(|a, b| a + " and " + &b)
 }
 
-fn next_step(label: &str, flag: Flag, options: &EditOptions) -> String {
+fn show_next_step(page: &mut Page<'_>, label: &str, flag: Flag, options: &EditOptions) {
     if options.model.len() > MOST_IN_COMMAND {
-        return format!(
-            "{label} give the same models to `gguf edit {}`",
-            wording::text(&flag.into())
-        );
+        let flag = wording::text(&flag.into());
+        return page.line(&format!("{label} give the same models to `gguf edit {flag}`"));
     }
     let start = verb("edit").flag_if(Flag::Recursive, options.recursive);
     let paths = options.model.iter().cloned().map(Term::Path);
-    format!("{label} {}", wording::invocation(&paths.fold(start, Invocation::flag).flag(flag)))
+    let command = wording::invocation(&paths.fold(start, Invocation::flag).flag(flag));
+    page.command(&format!("{label} "), &command);
 }

@@ -14,14 +14,14 @@ use crate::ops::{self, MergeOptions, MergeOutput};
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf merge UD-Q4_K_XL/ --dry-run        Is the set whole, and will it fit?
+  gguf merge UD-Q4_K_XL/ --dry-run        Is the set complete, and will it fit?
   gguf merge UD-Q4_K_XL/ --delete-splits  Merge, verify, and only then delete
   gguf merge UD-Q4_K_XL/ --in-place       When there is no room for a copy
+  gguf merge hf://USER/REPO:Q4_K_M        Download straight into one file
   gguf merge UD-Q4_K_XL/ --abort          Undo a merge that was interrupted
   gguf merge X-00001-of-00010.gguf -o a/  Write a/X.gguf
-  gguf merge hf://user/repo:Q4_K_M        Download straight into one file
   gguf merge X.gguf.part1of3              Join raw parts
-  gguf merge joined.gguf -o X.gguf        Repair shards that were joined with cat
+  gguf merge joined.gguf -o X.gguf        Repair shards that cat has joined
   gguf merge X/ -o - | ssh host 'cat >X'  Stream to another machine";
 
 /// Merge shards, or join raw parts, into one verified file
@@ -32,17 +32,23 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct MergeArgs {
-    /// Any one shard or raw part, their folder, or all of them in any order
+    /// A shard, a raw part, their folder, or an address
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// You may also give all the files, in any order. An address is
+    /// hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
     /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
-    /// A file, a folder, or - for stdout [default: the set's name, in the current folder]
-    #[arg(short, long, value_name = "FILE|DIR|-")]
+    /// A file, a folder, or - for stdout
+    ///
+    /// The default is the set's name, in the current folder. A path that ends in / is created as a
+    /// folder.
+    #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// Delete the inputs after the output has been verified on the disk
-    #[arg(long, visible_alias = "delete-input")]
+    /// Delete the shards once the output is verified
+    ///
+    /// --delete-input is another name for this.
+    #[arg(long, alias = "delete-input")]
     delete_splits: bool,
     /// Refuse unless the model has exactly N tensors
     #[arg(long, value_name = "N")]

@@ -1,6 +1,7 @@
 //! The verbs that write a model, and the flags, the screen and the JSON that they share.
 
 mod args;
+mod checks;
 pub mod edit;
 mod edit_all;
 mod json;

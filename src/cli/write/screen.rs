@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use anstyle::Style;
 
+use super::checks::{self, CheckLine};
 use super::json;
 use crate::cli::console::{CAUTION, Console, Exit, GOOD, LABEL};
 use crate::cli::figures::duration;
+use crate::cli::page::Page;
 use crate::cli::{key_changes, tensor_changes, wording};
 use crate::display::{Count, Escaped, Size};
-use crate::ops::{
-    Deletion, ModelKind, ModelSummary, Outcome, ReadBack, Space, WriteOptions, WriteReport,
-};
+use crate::ops::{Deletion, ModelKind, ModelSummary, Outcome, Space, WriteOptions, WriteReport};
 use crate::{Code, Error, Failure};
+
+const LABEL_WIDTH: usize = 9;
+const NOTHING_DONE: &str = "dry run: nothing was written or deleted, and no tensor data was read";
 
 pub struct WriteScreen<'a> {
     pub options: &'a WriteOptions,
@@ -28,25 +31,15 @@ pub enum Product {
 }
 
 /// Lines with a label in a column of its own.
-#[derive(Default)]
-struct LabelledLines(String);
+struct LabelledLines<'p, 'c>(&'p mut Page<'c>);
 
-impl LabelledLines {
-    fn styled(&mut self, style: Style, label: &str, text: impl std::fmt::Display) {
-        self.0 += &format!("{style}{label:<8}{style:#} {text}\n");
+impl LabelledLines<'_, '_> {
+    fn styled(&mut self, style: Style, label: &str, text: impl AsRef<str>) {
+        self.0.styled(style, &format!("{label:<LABEL_WIDTH$}"), text.as_ref(), LABEL_WIDTH);
     }
 
-    fn add(&mut self, label: &str, text: impl std::fmt::Display) {
+    fn add(&mut self, label: &str, text: impl AsRef<str>) {
         self.styled(LABEL, label, text);
-    }
-
-    fn passed(&mut self, subject: &str, text: impl std::fmt::Display) {
-        self.styled(GOOD, "ok", format!("{subject:<10} {text}"));
-    }
-
-    /// A check that was not made, or was made only in part.
-    fn caution(&mut self, label: &str, subject: &str, text: impl std::fmt::Display) {
-        self.styled(CAUTION, label, format!("{subject:<10} {text}"));
     }
 }
 
@@ -58,17 +51,17 @@ impl WriteScreen<'_> {
         result: Result<WriteReport, Failure<WriteReport>>,
     ) -> Exit {
         console.conclude(result, |report, error| {
-            let print =
-                if report.outcome == Outcome::Streamed { Console::eprint } else { Console::print };
-            let screen = || print(console, &self.render(report, error.map(Error::code)));
+            let is_streamed = report.outcome == Outcome::Streamed;
+            let page = || if is_streamed { Page::on_stderr(console) } else { Page::new(console) };
+            let screen = || self.show(&mut page(), report, error.map(Error::code));
             console.report(|| json::report(report, error, self.options, ()), screen);
         })
     }
 
     /// `failure` is the code that the run ended with, if it failed.
-    pub fn render(&self, report: &WriteReport, failure: Option<Code>) -> String {
-        let mut lines = LabelledLines::default();
-        let Some(model) = &report.model else { return String::new() };
+    pub fn show(&self, page: &mut Page<'_>, report: &WriteReport, failure: Option<Code>) {
+        let mut lines = LabelledLines(page);
+        let Some(model) = &report.model else { return };
         match report.outcome {
             Outcome::WouldWrite | Outcome::WouldCompare => self.dry_run(&mut lines, report, model),
             Outcome::Unfinished if failure == Some(Code::NoSpace) => leftovers(&mut lines, report),
@@ -77,15 +70,23 @@ impl WriteScreen<'_> {
                 undoing(&mut lines, report, model);
             }
             _ => {
-                checks(&mut lines, report, model);
+                for CheckLine { style, subject, text } in
+                    checks::lines(report, model, lines.0.is_verbose())
+                {
+                    lines.styled(style, subject, text);
+                }
                 changes(&mut lines, report);
                 self.results(&mut lines, report, model);
             }
         }
-        lines.0
     }
 
-    fn dry_run(&self, lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
+    fn dry_run(
+        &self,
+        lines: &mut LabelledLines<'_, '_>,
+        report: &WriteReport,
+        model: &ModelSummary,
+    ) {
         let known = match report.checksums.known {
             0 => "no published SHA-256 found".into(),
             all if all == model.files.len() => {
@@ -101,16 +102,10 @@ impl WriteScreen<'_> {
             format!("{}: {found} of {files}, {tensors}, {known}", Escaped::path(&model.path)),
         );
         for (index, output) in report.outputs.iter().enumerate() {
+            // A dry run is where a user checks that a file will be under a limit.
             let bytes = Count(output.bytes).of("byte");
             let content = match self.product {
-                Product::Shards if output.bytes < 1_000_000 => {
-                    format!("{}, {bytes}", Count(output.tensor_count).of("tensor"))
-                }
-                Product::Shards => format!(
-                    "{}, {bytes} = {}",
-                    Count(output.tensor_count).of("tensor"),
-                    Size(output.bytes)
-                ),
+                Product::Shards => format!("{}, {bytes}", Count(output.tensor_count).of("tensor")),
                 Product::OneFile { .. } if model.kind != ModelKind::Shards => bytes,
                 Product::OneFile { keeps_split_keys: true } => bytes + ", with the split.* keys",
                 Product::OneFile { .. } => bytes + ", without the split.* keys",
@@ -135,10 +130,10 @@ impl WriteScreen<'_> {
             self.forecast(lines, space, model);
         }
         leftovers(lines, report);
-        lines.0 += "dry run: nothing written or deleted, no tensor data read\n";
+        lines.0.line(NOTHING_DONE);
     }
 
-    fn forecast(&self, lines: &mut LabelledLines, space: &Space, model: &ModelSummary) {
+    fn forecast(&self, lines: &mut LabelledLines<'_, '_>, space: &Space, model: &ModelSummary) {
         let place = format!("{} ({})", Escaped::path(&space.mount_point), space.file_system);
         let needed = Size(space.needed);
         let Some(available) = space.available else {
@@ -147,24 +142,22 @@ impl WriteScreen<'_> {
                 format!("{place} does not report its free space; the run needs {needed}"),
             );
         };
-        lines.add("free", format!("now          {} on {place}", Size(available - space.leftover)));
+        lines.add("free", format!("now         {} on {place}", Size(available - space.leftover)));
         if space.leftover > 0 {
             let leftover = Size(space.leftover);
-            lines.add("", format!("plus         {leftover} that an interrupted run left behind"));
+            lines.add("", format!("plus        {leftover} that an interrupted run left behind"));
         }
-        let doing = match self.options.in_place {
-            true => format!("with {needed} of working space"),
-            false => format!("writing {needed}"),
-        };
         let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
             let short = Size(space.needed - available);
             return lines.add(
                 "",
-                format!("at lowest    does not fit: it needs {needed}, which is {short} too much"),
+                format!("the run does not fit: it needs {needed}, so {short} more must be free"),
             );
         };
-        let after = if self.options.in_place { "" } else { "after " };
-        lines.add("", format!("at lowest    {}, {after}{doing}: fits", Size(peak)));
+        lines.add(
+            "",
+            format!("in the run  {}, because the run needs {needed}: it fits", Size(peak)),
+        );
         let inputs = Count::from(model.files.len()).of(model.kind.noun());
         let cause = match (self.options.delete_inputs, space.freed_by_deleting) {
             _ if self.options.in_place => format!("after moving the {inputs}"),
@@ -172,10 +165,15 @@ impl WriteScreen<'_> {
             (true, 0) => format!("as deleting the {inputs} frees nothing here"),
             (true, _) => format!("after deleting the {inputs}"),
         };
-        lines.add("", format!("afterwards   {}, {cause}", Size(afterwards)));
+        lines.add("", format!("afterwards  {}, {cause}", Size(afterwards)));
     }
 
-    fn results(&self, lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
+    fn results(
+        &self,
+        lines: &mut LabelledLines<'_, '_>,
+        report: &WriteReport,
+        model: &ModelSummary,
+    ) {
         let size = Size(report.outputs.iter().map(|output| output.bytes).sum());
         let (first, took) = (Escaped::path(&report.outputs[0].path), duration(self.took));
         let path = match report.outputs.len() {
@@ -227,7 +225,7 @@ impl WriteScreen<'_> {
     }
 }
 
-fn changes(lines: &mut LabelledLines, report: &WriteReport) {
+fn changes(lines: &mut LabelledLines<'_, '_>, report: &WriteReport) {
     let is_dry_run = matches!(report.outcome, Outcome::WouldWrite | Outcome::WouldCompare);
     for (index, line) in tensor_changes::lines(&report.tensors, is_dry_run).iter().enumerate() {
         lines.add(if index == 0 { "tensors" } else { "" }, line);
@@ -237,7 +235,7 @@ fn changes(lines: &mut LabelledLines, report: &WriteReport) {
     }
 }
 
-fn cloning(lines: &mut LabelledLines, report: &WriteReport, was: &str) {
+fn cloning(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, was: &str) {
     let Some(cloning) = report.cloning else { return };
     let (cloned, copied) = (Size(cloning.cloned), Size(cloning.copied));
     lines.add("cloned", format!("{cloned} {was} shared with the input, and {copied} {was} copied"));
@@ -250,7 +248,7 @@ fn describe_folder_of(file: &Path) -> String {
     }
 }
 
-fn undoing(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
+fn undoing(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, model: &ModelSummary) {
     let (noun, path) = (model.kind.noun(), Escaped::path(&model.path));
     match (report.outcome, report.restored.len()) {
         (Outcome::NothingToUndo, _) => {
@@ -258,7 +256,7 @@ fn undoing(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary
         }
         (Outcome::WouldUndo, _) => {
             lines.add("undo", format!("the unfinished job of {path}"));
-            lines.0 += "dry run: nothing written or deleted, no tensor data read\n";
+            lines.0.line(NOTHING_DONE);
         }
         (_, 0) => {
             let text =
@@ -269,105 +267,13 @@ fn undoing(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary
             let (count, all) = (Count::from(count), Count::from(model.files.len()).of(noun));
             let text =
                 format!("{count} of {all} restored, synced and read again; every byte matches");
-            lines.passed("inputs", text);
+            lines.styled(GOOD, "inputs", text);
             lines.add("undone", format!("the job of {path}: its own files are removed"));
         }
     }
 }
 
-fn checks(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
-    let has_unread_clones = report.outcome == Outcome::Written
-        && report.cloning.is_some_and(|cloning| !cloning.cloned_bytes_were_read);
-    if has_unread_clones {
-        lines.caution(
-            "skipped",
-            "sources",
-            "the cloned data was not read, so no SHA-256 was checked",
-        );
-        lines.caution(
-            "skipped",
-            "data",
-            "not scanned for runs of zeros and NaNs; `gguf verify` does that",
-        );
-    } else {
-        input_checks(lines, report, model);
-    }
-    output_checks(lines, report, model, has_unread_clones);
-}
-
-fn input_checks(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
-    let (matched, files) = (Count::from(report.checksums.matched), Count::from(model.files.len()));
-    let text = format!("{matched} of {files} match their published SHA-256");
-    match report.checksums.matched {
-        0 => lines.caution(
-            "skipped",
-            "sources",
-            "no published SHA-256 was found, so not all damage can be detected",
-        ),
-        all if all == model.files.len() => lines.passed("sources", text),
-        _ => lines.caution("partly", "sources", text + "; none was found for the rest"),
-    }
-
-    if let Some(note) = tensor_changes::note_on_donor(&report.tensors) {
-        lines.caution("skipped", "donor", note);
-    }
-
-    let is_damage = |code| {
-        matches!(
-            code,
-            Code::ZeroRun | Code::NotFinite | Code::DownloadRestarted | Code::OutlierWeight
-        )
-    };
-    if !report.scanned {
-        lines.caution("skipped", "data", "not scanned for runs of zeros and NaNs");
-    } else if report.warnings.iter().any(|warning| is_damage(warning.code)) {
-        lines.caution("warned", "data", "the inputs may be damaged; see the warning");
-    } else if report.warnings.iter().any(|warning| warning.code == Code::UnknownType) {
-        lines.caution(
-            "partly",
-            "data",
-            "no gaps found; tensors of an unknown type cannot be checked for NaNs",
-        );
-    } else {
-        lines.passed("data", "scanned for runs of zeros and NaNs; no sign of a damaged download");
-    }
-}
-
-fn output_checks(
-    lines: &mut LabelledLines,
-    report: &WriteReport,
-    model: &ModelSummary,
-    has_unread_clones: bool,
-) {
-    let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
-    let verb = if report.outcome == Outcome::AlreadyThere { "read" } else { "read again" };
-    match report.read_back {
-        Some(_) if has_unread_clones => {
-            let text = "synced; the copied bytes were read again and match; the cloned bytes were not read";
-            lines.caution("partly", "copy", text);
-        }
-        Some(ReadBack::PastCache) => {
-            lines.passed("copy", format!("synced and {verb} from the disk; every byte matches"));
-        }
-        Some(_) => {
-            let caveat = format!("this {file_system} file system may answer from memory");
-            lines.passed("copy", format!("synced and {verb}; every byte matches ({caveat})"));
-        }
-        None if report.outcome == Outcome::Streamed => {
-            return lines.caution("skipped", "copy", "a stream cannot be read again to verify it");
-        }
-        None => return lines.caution("skipped", "copy", "synced, but not verified (--no-verify)"),
-    }
-    let written = Count(report.outputs.iter().map(|output| output.tensor_count).sum());
-    let text = if report.tensors.is_empty() {
-        format!("{written} of {}; names, types and shapes match", Count(model.tensor_count))
-    } else {
-        format!("all {written} match their sources")
-    };
-    lines.passed("tensors", text);
-}
-
-fn deletions(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSummary) {
+fn deletions(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, model: &ModelSummary) {
     let deleted = &report.deleted;
     let count = Count::from(deleted.len()).of(model.kind.noun());
     let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut names| names.next().is_none());
@@ -406,7 +312,9 @@ fn deletions(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSumma
             }
             None => lines.add("", "to free it, if nothing else uses them, delete:"),
         }
-        linked.iter().for_each(|(target, _)| lines.add("", format!("  {}", Escaped::path(target))));
+        for (target, _) in &linked {
+            lines.0.unwrapped(LABEL_WIDTH + 2, &Escaped::path(target).to_string());
+        }
     }
     let shared = with_other_names.len() - linked.len();
     if shared > 0 {
@@ -434,7 +342,7 @@ fn deletions(lines: &mut LabelledLines, report: &WriteReport, model: &ModelSumma
     );
 }
 
-fn leftovers(lines: &mut LabelledLines, report: &WriteReport) {
+fn leftovers(lines: &mut LabelledLines<'_, '_>, report: &WriteReport) {
     for leftover in &report.leftovers {
         let (path, size) = (Escaped::path(&leftover.path), Size(leftover.bytes));
         lines.add(

@@ -18,11 +18,11 @@ use crate::{Code, Error, Finding};
 
 const EXAMPLES: &str = "\
 Examples:
-  gguf split X.gguf --max-size 50G -o up/  No file over 50 GB, header included
+  gguf split X.gguf --max-size 20G -o up/  No file over 20 GB, header included
   gguf split X.gguf --shards 4 --dry-run   What would four even shards hold?
   gguf split X.gguf --shards 4 --in-place  When there is no room for a copy
-  gguf split X.gguf --shards 4 --reflink   No copy at all, on XFS and btrfs
-  gguf split UD-Q4_K_XL/ --max-size 4GiB -o small/   Reshard a set in one pass";
+  gguf split set/ --max-size 4G -o small/  Divide a set into other shards
+  gguf split X.gguf --shards 4 --reflink   No copy at all, on XFS and btrfs";
 
 /// Split a model into verified shards, or reshard a set
 ///
@@ -30,29 +30,39 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct SplitArgs {
-    /// A file, any one shard or raw part, their folder, or all of them
+    /// A file, a shard, a folder or an address
     ///
-    /// Or an address: hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
+    /// An address is hf://USER/REPO[@REVISION][/PATH], hf://USER/REPO:QUANT, a URL,
     /// or ollama://NAME[:TAG].
     #[arg(required = true, value_name = "MODEL")]
     model: Vec<PathBuf>,
-    /// A folder, or the start of the shards' names [default: the model's name]
-    #[arg(short, long, value_name = "DIR|PREFIX")]
+    /// A folder, or the start of the shards' names
+    ///
+    /// The default is the model's name, in the current folder. A path that ends in / is created as
+    /// a folder.
+    #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// The largest size of a file, including its header: 50G, 1.9GB, 4GiB
+    /// The largest size of a file, such as 20G
+    ///
+    /// The header is included. G and GB are 1000^3 bytes, GiB is 1024^3 bytes, and a bare number is
+    /// bytes.
     #[arg(long, alias = "split-max-size", value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<NonZeroU64>,
     /// The largest number of tensors in a file [default: 128, if no other limit is given]
     #[arg(long, alias = "split-max-tensors", value_name = "N")]
     max_tensors: Option<NonZeroUsize>,
-    /// Make exactly N files, as even as the order of the tensors allows
+    /// Make exactly N files of about the same size
+    ///
+    /// Use this instead of --max-size and --max-tensors.
     #[arg(long, value_name = "N")]
     shards: Option<NonZeroU16>,
     /// Put only metadata in the first shard
     #[arg(long)]
     no_tensor_first_split: bool,
-    /// Delete the input after the shards have been verified on the disk
-    #[arg(long, visible_alias = "delete-splits")]
+    /// Delete the input once the shards are verified
+    ///
+    /// --delete-splits is another name for this.
+    #[arg(long, alias = "delete-splits")]
     delete_input: bool,
     #[command(flatten)]
     write: WriteArgs,

@@ -2,63 +2,67 @@
 
 use std::time::Duration;
 
-use crate::cli::console::CAUTION;
 use crate::cli::figures::duration;
+use crate::cli::page::Page;
 use crate::cli::{key_changes, tensor_changes, wording};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{EditOptions, EditReport, Outcome, WriteReport};
 use crate::remedy::{Flag, Invocation};
 
-/// `None` if the edit was undone or has failed, which is said as for any job.
-pub fn render(report: &EditReport, options: &EditOptions, took: Duration) -> Option<String> {
-    let write = &report.write;
-    let (files, is_dry_run) = (files(write)?, options.write.dry_run);
+/// The line that says what was written. `None` if the edit was undone or has failed, which is said
+/// as for any job.
+pub fn result(write: &WriteReport, took: Duration) -> Option<String> {
+    let files = files(write)?;
     let check = match write.read_back {
         Some(_) => "every tensor matches its source",
         None => "the tensors were not verified (--no-verify)",
     };
-    let mut lines = tensor_changes::lines(&write.tensors, is_dry_run);
-    lines.extend(key_changes::lines(&write.changes));
-    lines.push(match write.outcome {
+    Some(match write.outcome {
         Outcome::Written => format!("wrote {files}, in {}; {check}", duration(took)),
         Outcome::AlreadyThere => format!("kept {files}, which was there already; {check}"),
         Outcome::WouldWrite => format!("would write {files}"),
         Outcome::WouldCompare => format!("would only compare {files}, which is there already"),
         _ => return None,
-    });
-    lines.extend(other_shards(write, is_dry_run).filter(|_| options.output.is_none()));
-    lines.extend(
+    })
+}
+
+pub fn show(page: &mut Page<'_>, report: &EditReport, options: &EditOptions, result: &str) {
+    let (write, is_dry_run) = (&report.write, options.write.dry_run);
+    page.lines(tensor_changes::lines(&write.tensors, is_dry_run));
+    page.lines(key_changes::lines(&write.changes));
+    page.line(result);
+    page.lines(other_shards(write, is_dry_run).filter(|_| options.output.is_none()));
+    page.lines(
         tensor_changes::note_on_donor(&write.tensors).filter(|_| !is_dry_run).map(Into::into),
     );
     let new_list = write.checksum_file.iter().filter(|list| !report.renewed_lists.contains(list));
     for list in new_list.chain(&report.renewed_lists) {
-        lines.push(format!("{} has the new SHA-256", Escaped::path(list)));
+        page.line(&format!("{} has the new SHA-256", Escaped::path(list)));
     }
     for list in &report.outdated_lists {
         let list = Escaped::path(list);
-        lines.push(format!("{CAUTION}note:{CAUTION:#} `sha256sum -c` will now fail with {list}"));
+        page.note(&format!("`sha256sum -c` will now fail with {list}"));
     }
     if let Some(file) = report.file.as_deref().filter(|_| !report.outdated_lists.is_empty()) {
         let renew = Invocation::new("edit", [file]).flag(Flag::WriteChecksum);
-        lines.push(format!("to renew the checksums: {}", wording::invocation(&renew)));
+        page.command("to renew the checksums: ", &wording::invocation(&renew));
     }
     if is_dry_run {
         if let Some(space) = &write.space {
             let free =
-                space.available.map(|free| format!(", and {} is free", Size(free).decimal()));
-            let needed = Size(space.needed).decimal();
-            lines.push(format!("this needs {needed} of disk space{}", free.unwrap_or_default()));
+                space.available.map(|free| format!(", and {} is free", Size(free).to_string()));
+            let needed = Size(space.needed).to_string();
+            page.line(&format!("this needs {needed} of disk space{}", free.unwrap_or_default()));
         }
         let has_no_place = options.output.is_none() && !options.write.in_place;
         let next = if has_no_place { "; for the real run, add --in-place or -o" } else { "" };
-        lines.push(format!("dry run: nothing was changed{next}"));
+        page.line(&format!("dry run: nothing was changed{next}"));
     }
-    Some(lines.into_iter().map(|line| line + "\n").collect())
 }
 
 /// `smaller.gguf, 4.4 GB`, or `3 shards in out/, 4.4 GB`.
 fn files(report: &WriteReport) -> Option<String> {
-    let size = Size(report.outputs.iter().map(|output| output.bytes).sum()).decimal();
+    let size = Size(report.outputs.iter().map(|output| output.bytes).sum()).to_string();
     let first = &report.outputs.first()?.path;
     let folder = first.parent().filter(|folder| !folder.as_os_str().is_empty());
     let shards = Count::from(report.outputs.len()).of("shard");

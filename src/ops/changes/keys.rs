@@ -9,6 +9,7 @@ use super::change::Change;
 use super::given::{EditedArray, Given, split_indices, two_values};
 use super::sources::Sources;
 use super::templates::{NAMES_KEY, Templates};
+use super::text::FILE_OR_TEXT;
 use super::tokens::{id_of_token, key_of_token};
 use crate::check::tokenizer::{TOKEN_TYPES, TOKENS};
 use crate::check::{
@@ -122,12 +123,10 @@ impl KeyResolver<'_> {
                 &Given { bytes: value.as_bytes(), file: None },
             ),
             Change::SetFromFile { key, value_type, path } => {
-                let hint = "a value that starts with @ names a file: check the path, or write @@ \
-                            for a text that starts with @";
                 let bytes = self
                     .sources
                     .content(&self.fs, path)
-                    .map_err(|e| with_hint_if_missing(e, hint))?;
+                    .map_err(|e| with_hint_if_missing(e, FILE_OR_TEXT))?;
                 set(self, key, value_type.as_deref(), &Given { bytes: &bytes, file: Some(path) })
             }
             Change::ChatTemplate(source) => self.set_templates(source),

@@ -27,4 +27,5 @@ pub(super) use renames::{Rename, would_rename_again};
 pub(super) use resolve::{Resolved, Resolver};
 pub(super) use review::brings_chat_finding;
 pub(super) use sources::Sources;
+pub(super) use text::read_expected_value;
 pub(super) use tokens::with_token_texts;

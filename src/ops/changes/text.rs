@@ -59,6 +59,19 @@ pub(super) fn as_text<'b>(bytes: &'b [u8], path: &Path) -> Result<&'b str, Findi
     })
 }
 
+pub(super) const FILE_OR_TEXT: &str = "a value that starts with @ names a file: check the path, or \
+                                       write @@ for a text that starts with @";
+
+/// The text that a key is to be compared with. It is what setting the key from this file would store.
+pub(crate) fn read_expected_value(fs: &Overlay<'_>, path: &Path) -> Result<String> {
+    let explain = |problem: Finding| match problem.code {
+        Code::NoSuchPath => problem.hint(FILE_OR_TEXT),
+        _ => problem,
+    };
+    let bytes = read_content(fs, path).map_err(|error| error.map(explain))?;
+    Ok(as_text(&bytes, path)?.into())
+}
+
 /// The text as it would be if it had been saved on Unix, in UTF-8.
 pub(super) fn read_text(fs: &Overlay<'_>, path: &Path) -> Result<String> {
     let bytes = read_content(fs, path)?;

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use std::vec;
 
 use super::batch::{NearbyJobs, Unchecked};
+use super::changes::read_expected_value;
 use super::choose;
 use super::repair::repair_command;
-use super::targets::Targets;
+use super::targets::{Targets, needs_subfolders};
 use crate::check::data::{DataChecks, Reader};
 use crate::check::runtime::Question;
 use crate::check::{
@@ -45,7 +46,7 @@ const WORTH_READING_IF_REFUSED: u64 = 8_000_000_000;
 
 /// Verifies each model as the iterator reaches it. A path with no model gets a verdict too.
 ///
-/// It is an error only if the list of checksums, a companion or the model to compare with cannot be opened.
+/// It is an error only if the list of checksums, a value's file, a companion or the model to compare with cannot be opened.
 ///
 /// ```
 /// use gguf_toolkit::ops::{VerifyOptions, verify};
@@ -70,6 +71,11 @@ pub(super) fn verify_on<'a>(
 ) -> Result<Verification<'a>, Error> {
     options.check_usage()?;
     let overlay = Overlay::new(fs, observer);
+    let mut options = options.clone();
+    options.recursive = options.recursive || needs_subfolders(fs, &options.models);
+    for (key, path) in &options.expect_from_files {
+        options.expect.push((key.clone(), read_expected_value(&overlay, path)?));
+    }
     let mut targets = Targets::find(&overlay, observer, &options.models, options.recursive);
     let memory = Arc::default();
     let dirs = DirCache::sharing(&overlay, &memory);
@@ -78,9 +84,9 @@ pub(super) fn verify_on<'a>(
     let mut listed_files = Vec::new();
     if let Some(list) = &mut list {
         list.is_about_present_bytes = true;
-        listed_files = share_list(&overlay, &dirs, list, &mut targets, options);
+        listed_files = share_list(&overlay, &dirs, list, &mut targets, &options);
     }
-    note_files_of_found_lists(&overlay, &dirs, &mut targets, options);
+    note_files_of_found_lists(&overlay, &dirs, &mut targets, &options);
     let Targets { models, failures, unchecked, paths, .. } = targets;
     // The cache may be the very copy that is checked, or may be damaged.
     overlay.ignore_cache();
@@ -128,7 +134,7 @@ fn open_companion(fs: &Overlay<'_>, path: &PathBuf) -> Result<Model, Error> {
 /// files of a given list come last.
 pub struct Verification<'a> {
     fs: Overlay<'a>,
-    options: &'a VerifyOptions,
+    options: VerifyOptions,
     observer: &'a dyn Observer,
     list: Option<GivenList>,
     against: Option<Model>,
@@ -156,7 +162,7 @@ impl Iterator for Verification<'_> {
             self.judge(&model)
         } else {
             let (file, list) = (self.listed_files.next()?, self.options.checksums.as_ref()?);
-            judge_listed_file(&self.fs, self.observer, list, &file, self.options)
+            judge_listed_file(&self.fs, self.observer, list, &file, &self.options)
         };
         verdict.name = self.names.get(&verdict.path).cloned();
         let adapt = |finding| adapt_to_stored_copy(&self.fs, finding);
@@ -197,7 +203,7 @@ impl Verification<'_> {
     fn explain(&self, failure: Finding) -> Verdict {
         let (path, mut findings) = (failure.file.clone().unwrap_or_default(), vec![failure]);
         self.jobs.explain_failure(&self.fs, &path, &mut findings);
-        let mut verdict = Verdict::new(path, self.options);
+        let mut verdict = Verdict::new(path, &self.options);
         verdict.add([Check::made(CheckKind::Files, findings, "")]);
         verdict
     }
@@ -209,7 +215,7 @@ impl Verification<'_> {
         let of_mounting = self.fs.take_warnings(|path| model.has_file(path));
         model.findings.extend(of_mounting);
         self.refuse_doubtful_files(&around, &mut model);
-        let mut verdict = Verdict::on(&model, self.options);
+        let mut verdict = Verdict::on(&model, &self.options);
         if let Some(checks) = self.reason_to_stop(&model) {
             verdict.add(checks);
             return verdict;

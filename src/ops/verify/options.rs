@@ -12,7 +12,8 @@ use crate::{Code, Finding};
 pub struct VerifyOptions {
     /// Files, shards, raw parts and folders. Each model among them is verified in turn.
     pub models: Vec<PathBuf>,
-    /// Take the models in all subfolders too, except hidden ones.
+    /// Take the models in all subfolders too, except hidden ones. This is also done without it
+    /// if one of the folders has models only in its subfolders.
     pub recursive: bool,
     /// How much to check.
     pub depth: Depth,
@@ -29,6 +30,8 @@ pub struct VerifyOptions {
     pub expect_tensors: Option<u64>,
     /// Keys, and the values that they must have.
     pub expect: Vec<(String, String)>,
+    /// Keys, and the files with the values that they must have.
+    pub expect_from_files: Vec<(String, PathBuf)>,
     /// A list of SHA-256 checksums, or a llama-gguf-hash manifest.
     pub checksums: Option<PathBuf>,
     /// In a recursive run, a file that the list names may be missing.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Depth, Verdict};
 use crate::check::runtime::{Merging, Runtime, is_refusal};
-use crate::check::{CheckKind, CheckStatus, FilePurpose};
+use crate::check::{Check, CheckKind, CheckStatus, FilePurpose};
 use crate::display::{Count, Escaped, Size, ranges};
 use crate::model::ModelKind;
 use crate::source::MemberName;
@@ -17,6 +17,8 @@ const MOST_NUMBERS: usize = 8;
 /// As warnings that llama.cpp does not confirm, these say only that a model is unlike most others.
 const ABOUT_LAYERS: [Code; 4] =
     [Code::BlockMissing, Code::BlockUnexpected, Code::VocabularyMismatch, Code::ShapeMismatch];
+
+const SAME_AS_OTHER: &str = "its keys and tensors match the other model";
 
 impl Verdict {
     /// The main cause of a failure, or what a pass means: `shard 4 of 10 is missing`.
@@ -106,28 +108,56 @@ impl Verdict {
         if let Some(warning) = self.findings.first() {
             return self.describe_warning(&state, warning);
         }
-        if let Some(runtime) = self.runtime.filter(|_| has_passed(CheckKind::Runtime)) {
-            let answer = format!("nothing known against it in {runtime}");
-            return match self.depth {
-                Depth::Quick => format!("{answer}; the data was not read"),
-                _ => format!("{state}; {answer}"),
-            };
-        }
         let is_partial = self.status_of(CheckKind::Runtime) == Some(CheckStatus::Partial);
-        if let Some(runtime) = self.runtime.filter(|_| is_partial) {
-            return format!("{state}, but it was only partly judged for {runtime}");
-        }
+        let for_runtime = match self.runtime {
+            Some(runtime) if is_partial => format!("; it was only partly judged for {runtime}"),
+            Some(runtime) if has_passed(CheckKind::Runtime) => {
+                format!("; nothing known against it in {runtime}")
+            }
+            _ => String::new(),
+        };
+        let (has_checksums, is_same) =
+            (has_passed(CheckKind::Checksums), has_passed(CheckKind::Against));
         match self.depth {
-            Depth::Quick => format!("{state}; the data was not read"),
             Depth::ChecksumsOnly => state,
-            _ if has_passed(CheckKind::Checksums) => {
-                format!("{state}, and it matches its checksums")
+            Depth::Quick => format!("{state}{for_runtime}; the data was not read"),
+            _ if has_checksums && is_same => {
+                format!("{state}, it matches its checksums, and {SAME_AS_OTHER}{for_runtime}")
             }
-            _ if has_passed(CheckKind::Against) => {
-                format!("{state}, and the same as the other model")
-            }
+            _ if has_checksums => format!("{state}, and it matches its checksums{for_runtime}"),
+            _ if is_same => format!("{state}, and {SAME_AS_OTHER}{for_runtime}"),
+            _ if self.runtime.is_some() => format!("{state}{for_runtime}"),
             _ => format!("{state}, but without checksums some damage cannot be detected"),
         }
+    }
+
+    /// Whether [`summary`](Self::summary) gives the result of this check, so that a screen need not.
+    pub(crate) fn is_in_summary(&self, check: &Check) -> bool {
+        if !self.findings.is_empty() {
+            return false;
+        }
+        let is_plain_run = self.runtime.is_none() && self.status_of(CheckKind::Against).is_none();
+        match (check.kind, check.status) {
+            (CheckKind::Against | CheckKind::Runtime, CheckStatus::Ok) => true,
+            (CheckKind::Data, CheckStatus::Skipped) => self.depth == Depth::Quick,
+            (CheckKind::Checksums, CheckStatus::Skipped) => match self.depth {
+                Depth::Quick => true,
+                Depth::Full => is_plain_run,
+                Depth::ChecksumsOnly => false,
+            },
+            _ => false,
+        }
+    }
+
+    /// `llama.cpp 1.0.0 accepts it`, if the loader's check says so and no runtime was named.
+    pub(crate) fn acceptance(&self) -> Option<String> {
+        let is_accepted = self.status_of(CheckKind::Loader) == Some(CheckStatus::Ok);
+        (is_accepted && self.is_language_model() && self.runtime.is_none())
+            .then(|| format!("{} accepts it", Runtime::LlamaCpp))
+    }
+
+    pub(crate) fn is_language_model(&self) -> bool {
+        self.files.as_ref().and_then(|files| files.purpose) == Some(FilePurpose::LanguageModel)
     }
 
     fn describe_warning(&self, state: &str, warning: &Finding) -> String {
@@ -150,7 +180,7 @@ impl Verdict {
     pub(crate) fn contents(&self) -> Option<String> {
         let files = self.files.as_ref()?;
         let count = Count::from(files.present.len()).of(files.kind.noun());
-        Some(format!("{count}, {}", Size(files.bytes).decimal()))
+        Some(format!("{count}, {}", Size(files.bytes).to_string()))
     }
 
     /// The most that can be said of a model with no error.

@@ -38,7 +38,18 @@ pub(crate) fn open(
     start: &Start,
 ) -> Result<Opened> {
     let (fs, sets_only) = (command.engine.fs, command.output.verb == Verb::Merge);
-    let (candidate, warnings) = choose::one_model(fs, &start.arguments, sets_only, &start.nearby)?;
+    // llama-gguf-split takes the output as a second argument, and gguf does so unless that exists.
+    let explain = |problem: Finding| {
+        if problem.code == Code::AmbiguousModel && start.arguments.len() == 2 {
+            return problem.hint(phrase![
+                "give one of them; to name an output that exists, use ",
+                Flag::Output
+            ]);
+        }
+        problem
+    };
+    let (candidate, warnings) = choose::one_model(fs, &start.arguments, sets_only, &start.nearby)
+        .map_err(|error| error.map(explain))?;
     let dirs = DirCache::new(fs);
     let mut model = Model::open(&dirs, &candidate).look_past_bad_merge();
     if command.output.verb == Verb::Rewrite {

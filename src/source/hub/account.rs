@@ -165,9 +165,10 @@ impl Account for HubAccount {
 
     fn lasting_refusal(&self, file: &Path, len: u64, reply: &Reply) -> Option<Finding> {
         (reply.status == 400 && len > LARGEST_WITHOUT_XET).then(|| {
-            Finding::about(file, Code::Network, "was refused, probably because it is larger than 50 GB")
+            Finding::about(file, Code::Network, "was refused by the server")
                 .detail(reply.summary())
-                .hint("get it with `hf download`, which has another protocol for such files; gguf then reads it from the cache")
+                .detail("the Hub allows files of over 50 GB, but some of its servers may not send them")
+                .hint("try again; if it fails again, get it with `hf download`, and gguf will read it from the cache")
         })
     }
 }

@@ -79,6 +79,9 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn open_stream(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+        if path == Path::new(super::STANDARD_INPUT) {
+            return Ok(Box::new(io::stdin()));
+        }
         Ok(Box::new(File::open(path)?))
     }
 

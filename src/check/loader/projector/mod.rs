@@ -19,9 +19,6 @@ pub(crate) use neighbours::LanguageModels;
 pub(crate) use width::LanguageModel;
 pub(in crate::check) use width::{Fit, compare};
 
-/// A finding names this many missing keys or tensors, and counts the rest.
-const MOST_NAMES: usize = 6;
-
 /// The findings, and what to say of the fit if there are none.
 pub(super) fn check(projector: &Model, models: &[&LanguageModel]) -> (Vec<Finding>, String) {
     let mut findings = faults(projector);
@@ -190,13 +187,8 @@ fn lacks(
     let noun = if code == Code::KeyMissing { "the key " } else { "" };
     let kind = encoder.type_in(projector);
     let predicate = format!("lacks {noun}{first}, which llama.cpp needs for the type {kind}");
-    let mut finding = refusal(projector.model, code, predicate);
-    let shown = others.iter().take(MOST_NAMES - 1);
-    finding.details.extend(shown.map(|name| format!("it also lacks {name}")));
-    if let more @ 1.. = names.len().saturating_sub(MOST_NAMES) {
-        finding = finding.detail(format!("and {} more", Count::from(more)));
-    }
-    Some(finding)
+    let lines = others.iter().map(|name| format!("it also lacks {name}"));
+    Some(refusal(projector.model, code, predicate).with_more_cases(lines))
 }
 
 fn unequal_widths(projector: &ModelFacts<'_>) -> Option<Finding> {
