@@ -36,7 +36,7 @@ pub struct OutputArgs {
     #[arg(short, long, global = true, hide_short_help = true)]
     pub quiet: bool,
     /// Print more: every check, every column and every detail
-    #[arg(short, long, global = true, hide_short_help = true, conflicts_with = "quiet")]
+    #[arg(short, long, global = true, hide_short_help = true)]
     pub verbose: bool,
     /// When to use colour; with auto, the variable NO_COLOR turns it off
     #[arg(
@@ -89,7 +89,7 @@ impl Console {
         Self {
             json: arguments.json,
             quiet: arguments.quiet,
-            verbose: arguments.verbose,
+            verbose: arguments.verbose && !arguments.quiet,
             rate_limit: arguments.limit_rate,
             colour,
             stdout_failure: OnceLock::new(),

@@ -16,7 +16,7 @@ Examples:
   gguf completions zsh > ~/.zfunc/_gguf
   gguf completions fish > ~/.config/fish/completions/gguf.fish";
 
-/// Print a script that completes gguf's verbs and flags in a shell
+/// Print a script with which a shell completes gguf's commands
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct CompletionsArgs {

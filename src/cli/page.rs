@@ -335,8 +335,8 @@ impl fmt::Write for Paragraph<'_, '_> {
     }
 }
 
-/// The most that fits in `room`, and the rest. It breaks after a comma or at a space. A word is cut
-/// only if it is longer than a whole line and is no path, which the user may want to copy.
+/// The most that fits in `room`, and the rest. It breaks at a space, and in a list after a comma. A
+/// word is cut only if it is longer than a whole line and is no path, which the user may want to copy.
 fn break_line(text: &str, room: usize) -> (&str, &str) {
     let mut used = 0;
     let overflow = text.char_indices().find(|(_, c)| {
@@ -345,7 +345,8 @@ fn break_line(text: &str, room: usize) -> (&str, &str) {
     });
     let Some((end, next)) = overflow else { return (text, "") };
     let late_enough = |at: &usize| *at > end * 2 / 3;
-    let at_comma = text[..end].rfind(", ").map(|at| at + 1).filter(late_enough);
+    let is_list = text[..end].matches(", ").count() >= 3;
+    let at_comma = text[..end].rfind(", ").map(|at| at + 1).filter(|at| is_list && late_enough(at));
     let at_space = if next == ' ' { Some(end) } else { text[..end].rfind(' ') };
     let word_start = at_space.map_or(0, |at| at + 1);
     let word_end = || {
@@ -354,8 +355,17 @@ fn break_line(text: &str, room: usize) -> (&str, &str) {
         text[word_start..end].contains(['/', '\\']).then_some(end)
     };
     let at_space = at_space.filter(|&at| !text[..at].trim().is_empty());
-    let at = outside_backticks(text, at_comma.or(at_space).or_else(word_end).unwrap_or(end));
+    let at = at_comma.or(at_space).or_else(word_end).unwrap_or(end);
+    let at = outside_backticks(text, outside_shape(text, at));
     (text[..at].trim_end(), text[at..].trim_start())
+}
+
+/// Moves a break to before a shape such as `[576, 192]`, unless that starts the line.
+fn outside_shape(text: &str, at: usize) -> usize {
+    const LONGEST_SHAPE: usize = 30;
+    let start = text[..at].rfind(" [").filter(|&start| !text[start..at].contains(']'));
+    let is_short = |&start: &usize| text[start..].bytes().take(LONGEST_SHAPE).any(|it| it == b']');
+    start.filter(is_short).filter(|&start| !text[..start].trim().is_empty()).unwrap_or(at)
 }
 
 /// Moves a break out of a command in backticks: to before the command, or if that starts the line,

@@ -13,7 +13,7 @@ use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::record::OwnFile;
 use crate::remedy::{Flag, Phrase, phrase};
-use crate::source::{MemberName, is_blob, is_in_store};
+use crate::source::{MemberName, holds_blobs, is_blob, is_in_store};
 use crate::storage::{
     FileKind, FileSystem, Lock, LockKind, STOP_THAT_PROGRAM, Stat, Usage, folder_of, if_exists,
 };
@@ -64,10 +64,13 @@ impl<'a> Claimant<'a> {
     /// caller leaves any file with that name alone.
     pub fn check_output(&self, path: &Path, may_replace: bool) -> Result<()> {
         self.check_no_job_needs(path)?;
+        let real = absolute(self.fs, path).or_cannot("check", path)?;
         let reason = if OwnFile::named(path).is_some() {
             "gguf uses that suffix for its journals and undo files"
-        } else if is_blob(&absolute(self.fs, path).or_cannot("check", path)?) {
+        } else if is_blob(&real) {
             STORE
+        } else if real.ancestors().any(|folder| holds_blobs(self.fs, folder)) {
+            "it is among Ollama's blobs, where Ollama deletes every file that it does not know"
         } else if may_replace {
             return claim(self.fs, path, Access::Replace).map(drop);
         } else {

@@ -27,7 +27,7 @@ pub(crate) use member_names::{
     strip_suffix, usual_shard_name, without_gguf_extension,
 };
 pub(crate) use ollama::blob::{is_named_as_blob, sha256_in_name};
-pub(crate) use ollama::folder::{OllamaFolder, holds_manifests};
+pub(crate) use ollama::folder::{OllamaFolder, holds_blobs, holds_manifests};
 pub(crate) use ollama::index::BlobIndex;
 pub(crate) use ollama::manifest::model_blob;
 pub(crate) use overlay::Overlay;

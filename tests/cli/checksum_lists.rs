@@ -339,7 +339,7 @@ fn an_edit_shows_against_a_found_checksum_and_fails_a_strict_run() {
     }
     sandbox.gguf("verify lib --quick").ok().says(", edited");
     sandbox.gguf("edit lib/m.gguf --write-checksum").ok();
-    sandbox.gguf("verify lib/m.gguf --strict").ok().never_says("except");
+    sandbox.gguf("verify lib/m.gguf --strict -v").ok().never_says("except");
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn a_given_list_in_any_encoding() {
         assert_checked(&sandbox, "set --checksums list", SHARDS[0]);
     }
     sandbox
-        .shell("sha256sum set/* | $GGUF merge set --checksums /dev/stdin")
+        .shell("sha256sum set/* | $GGUF merge set --checksums /dev/stdin -v")
         .ok()
         .says("3 of 3 match");
 }

@@ -170,7 +170,10 @@ fn only_the_publishers_checksum_makes_an_error_in_the_layers_a_warning() {
     let blob = format!("blobs/sha256-{}", sha256(&bytes));
     sandbox.write(&blob, &bytes);
     assert_eq!(verdict(&sandbox, &blob), ["warning vocabulary-mismatch", "warning shape-mismatch"]);
-    sandbox.gguf(&format!("verify {blob}")).says("warned   layers").says("llama.cpp would refuse");
+    sandbox
+        .gguf(&format!("verify {blob} -v"))
+        .says("layers      has a warning")
+        .says("llama.cpp would refuse");
     assert_eq!(verdict(&sandbox, &format!("{blob} --quick"))[0], "vocabulary-mismatch");
     sandbox.write("m.gguf", &bytes);
     sandbox.shell("sha256sum m.gguf > m.gguf.sha256").ok();

@@ -90,7 +90,7 @@ fn with_real_output(page: &str, disk: &Disk) -> String {
 /// A line without the figures that differ from run to run: a time at its end, and the free space.
 fn steady_part(line: &str) -> String {
     let is_number = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
-    let is_about_space = line.contains("free") || line.contains("at lowest");
+    let is_about_space = line.contains("free") || line.contains("during the run");
     let words: Vec<_> = line.split(' ').collect();
     let is_time = |at: usize| words.get(at + 1).is_some_and(|unit| ["s", "s;"].contains(unit));
     let varies =

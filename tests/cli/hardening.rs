@@ -54,7 +54,7 @@ fn verify_padded(start: Vec<u8>, len: u64, megabytes: u64) -> crate::support::Ru
     let sandbox = Sandbox::new();
     sandbox.write("m.gguf", start);
     File::options().write(true).open(sandbox.path("m.gguf")).unwrap().set_len(len).unwrap();
-    sandbox.shell(&format!("ulimit -d {}; $GGUF verify --quick m.gguf", megabytes * 1000))
+    sandbox.shell(&format!("ulimit -d {}; $GGUF verify -v --quick m.gguf", megabytes * 1000))
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn raw_parts_are_checked_one_by_one_and_as_a_whole() {
     sandbox.shell("$GGUF hash set > parts").ok();
     sandbox.write("whole", sha256(&whole()));
     for list in ["parts", "whole"] {
-        sandbox.gguf(&format!("verify set --checksums {list}")).ok().says("3 of 3 match");
+        sandbox.gguf(&format!("verify set --checksums {list} -v")).ok().says("3 of 3 match");
     }
     sandbox.corrupt("set/x.gguf.part2of3");
     sandbox.gguf("hash set --check parts").exits(1).says("part2of3 does not match");

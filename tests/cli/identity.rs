@@ -196,7 +196,7 @@ fn the_report_never_advises_deleting_a_link_that_may_be_the_output() {
     sandbox.write("disk/x.gguf", whole());
     sandbox.shell("ln disk/x.gguf disk/y.gguf").ok();
     let _view = Mount::sshfs(&sandbox, "disk", "mnt", "");
-    let run = sandbox.gguf("merge disk/y.gguf -o mnt/x.gguf --delete-splits").ok();
+    let run = sandbox.gguf("merge disk/y.gguf -o mnt/x.gguf --delete-splits -v").ok();
     run.says("may be the output").never_says("delete those");
 }
 

@@ -48,7 +48,7 @@ fn every_verb_works_in_place() {
     let json = sandbox.gguf("merge set --in-place --write-checksum --json").ok().json();
     assert_eq!((&json["verified"], &json["deleted"]), (&true.into(), &SHARDS[..].into()));
     assert_eq!(json["outputs"][0]["sha256"], sha256(&whole()));
-    sandbox.gguf("split tiny.gguf --shards 5 --in-place").ok().says("match their published");
+    sandbox.gguf("split tiny.gguf --shards 5 --in-place -v").ok().says("match their published");
     sandbox.gguf("split tiny-00002-of-00005.gguf --max-tensors 8 -o set --in-place").ok();
     assert!((0..3).all(|index| sandbox.read(SHARDS[index]) == shard(index)));
     sandbox.shell("$GGUF merge set -o - | split -d -b 5000 - tiny.gguf.part; rm -r set").ok();

@@ -236,7 +236,7 @@ fn the_last_line_gives_the_verdict_and_only_strict_fails() {
         assert!(screen.lines().last().unwrap().contains("llama.cpp would refuse"), "{screen}");
     }
     sandbox.write("m.gguf", changed(|m| m.set("llama.context_length", 0)).bytes());
-    sandbox.gguf("verify m.gguf").ok().never_says("refuse");
+    sandbox.gguf("verify m.gguf -v").ok().never_says("refuse");
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn a_projector_must_fit_a_model_that_is_verified_with_it() {
     sandbox.write("a/mmproj.gguf", projector(48).bytes());
     assert_eq!(verdict(&sandbox, "a"), MISFIT);
     sandbox.gguf("verify a").says("of length 48").says("a/m.gguf needs length 32");
-    sandbox.gguf("verify a/mmproj.gguf").ok().says("together with its model");
+    sandbox.gguf("verify a/mmproj.gguf -v").ok().says("together with its model");
     sandbox.write("b/mmproj.gguf", projector(48).bytes());
     assert_eq!(verdict(&sandbox, "a/m.gguf b/mmproj.gguf"), MISFIT);
     assert_eq!(verdict(&sandbox, "-r ."), MISFIT, "b has no model for its projector");

@@ -34,7 +34,7 @@ fn a_name_opens_its_blob_and_the_digest_is_its_checksum() {
     let (sandbox, blob) = store();
     for name in ["tiny", "TINY:Latest", "library/tiny", "hf.co/us/tiny-gguf:q8_0"] {
         sandbox
-            .gguf(&format!("verify ollama://{name} --require-checksums"))
+            .gguf(&format!("verify ollama://{name} --require-checksums -v"))
             .ok()
             .says("1 of 1 match");
     }
@@ -42,12 +42,15 @@ fn a_name_opens_its_blob_and_the_digest_is_its_checksum() {
     sandbox.gguf("hash ollama://tiny").ok().says(&sha256(&whole()));
     sandbox.gguf("merge ollama://tiny").ok();
     assert!(sandbox.read("tiny-latest.gguf") == whole());
-    sandbox.gguf("verify tiny-latest.gguf --against ollama://tiny").ok().never_says("not a copy");
+    sandbox
+        .gguf("verify tiny-latest.gguf --against ollama://tiny -v")
+        .ok()
+        .never_says("not a copy");
     sandbox.gguf(&format!("verify {blob} --against ollama://tiny")).says("not a copy");
 
     sandbox.corrupt(&blob);
     sandbox.gguf("verify ollama://tiny").exits(1).says(&blob).says("ollama pull");
-    let run = sandbox.gguf("merge ollama://tiny -o bad.gguf").exits(1);
+    let run = sandbox.gguf("merge ollama://tiny -o bad.gguf -v").exits(1);
     run.says("ollama pull").never_says("once more");
     assert!(!sandbox.exists("bad.gguf"));
     sandbox.gguf("verify tiny-latest.gguf --against ollama://tiny").exits(1);

@@ -12,7 +12,7 @@ fn the_readmes_first_command_can_be_run_twice() {
         readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
     let sandbox = Sandbox::new();
     sandbox.symlink("fixtures", fixture(""));
-    sandbox.gguf(command).ok().says("3 of 3 match their published SHA-256").says("wrote");
+    sandbox.gguf(command).ok().says("the published SHA-256 of 3 shards").says("wrote");
     sandbox.gguf(command).ok().says("it was there already");
     assert!(sandbox.read("tiny.gguf") == whole());
 }
@@ -70,9 +70,9 @@ fn a_dry_run_forecasts_space_and_changes_nothing() {
     let run = sandbox.gguf("merge set -o new/ --delete-splits --write-checksum -n").ok();
     let run = run.says("3 of 3 shards, 21 tensors").says("new/tiny.gguf: 27,008 bytes");
     run.says("free     now")
-        .says("at lowest")
+        .says("during the run")
         .says("afterwards")
-        .says("huggingface holds 46.2 kB (45.1 KiB)");
+        .says("huggingface holds 46.2 kB");
     let json = sandbox.gguf("merge set --delete-splits -n --json").ok().json();
     let figure = |name: &str| json["space"][name].as_u64().unwrap();
     assert_eq!(figure("at_peak"), figure("available") - figure("needed"));

@@ -145,7 +145,10 @@ fn a_web_page_in_place_of_a_part_is_refused() {
 fn the_checksum_of_the_whole_vouches_for_its_parts() {
     let sandbox = with_parts(&whole(), &OF_THREE);
     sandbox.write("set/tiny.gguf.sha256", sha256(&whole()));
-    sandbox.gguf("merge set -o set --require-checksums --write-checksum").ok().says("3 of 3 match");
+    sandbox
+        .gguf("merge set -o set --require-checksums --write-checksum -v")
+        .ok()
+        .says("3 of 3 match");
     sandbox.remove("set/tiny.gguf");
     sandbox.write("set/SHA256SUMS", format!("{}  tiny.gguf", sha256(b"")));
     assert_mentions(&sandbox.refuses_first("merge set", 1, "checksum-mismatch"), "two different");

@@ -126,5 +126,8 @@ fn running_a_finished_job_again_says_that_the_output_is_there() {
     }
     let sandbox = Sandbox::new();
     sandbox.write("unrelated.gguf", whole());
-    sandbox.gguf(&format!("merge {} --delete-splits", SHARDS[0])).exits(3).never_says("is there");
+    sandbox
+        .gguf(&format!("merge {} --delete-splits -v", SHARDS[0]))
+        .exits(3)
+        .never_says("is there");
 }

@@ -61,7 +61,7 @@ fn a_split_and_its_merge_share_their_blocks_even_on_a_full_disk() {
             (&false.into(), &false.into())
         );
         assert_eq!(disk.sandbox.shell("find disk/up -size +17000000c").ok().stdout(), "");
-        disk.sandbox.gguf("verify disk/up --against disk/m.gguf").ok().never_says("padding");
+        disk.sandbox.gguf("verify disk/up --against disk/m.gguf -v").ok().never_says("padding");
         clones(&disk, "merge disk/up -o disk/back.gguf");
         disk.stop();
         disk.remount();

@@ -112,7 +112,10 @@ fn a_whole_copy_takes_the_place_of_a_damaged_shard_which_is_never_deleted() {
         let (json, damaged) = (report(&sandbox, "set"), sandbox.read(SHARDS[1]));
         assert_eq!(findings(&json), [(code, SHARDS[1]), ("shard-misnamed", COPY)]);
         assert_eq!((&json["ok"], &json["download_again"]), (&json!(false), &json!([])));
-        sandbox.gguf("verify set").says(&format!("mv '{COPY}' {}", SHARDS[1])).never_says("again");
+        sandbox
+            .gguf("verify set -v")
+            .says(&format!("mv '{COPY}' {}", SHARDS[1]))
+            .never_says("again");
 
         sandbox.shell(&format!("$GGUF merge set/* {flag}")).ok().never_says("mv ");
         assert_eq!(sandbox.files(), format!("{} tiny.gguf", SHARDS[1]));
@@ -172,10 +175,12 @@ fn a_copy_is_found_beside_a_single_file_and_outside_a_list() {
 
     sandbox.rename(SHARDS[1], &format!("{}.1", SHARDS[1]));
     sandbox
-        .shell("$GGUF verify set/*.gguf")
+        .shell("$GGUF merge set/*.gguf")
         .exits(1)
         .says(".gguf.1 seems to be a copy")
-        .never_says("download");
+        .never_says("download it");
+    let run = sandbox.shell("$GGUF verify -v set/*.gguf").ok().never_says("download");
+    run.says(".gguf.1 is shard 2 of 3").says("WARN");
 }
 
 #[test]
@@ -242,7 +247,7 @@ fn a_longer_copy_wins_only_if_the_shorter_one_is_its_start() {
     let names = sandbox.add_shards(&shards);
     let restarted = [&shards[2][..shards[2].len() - 1000], &shards[2]].concat();
     sandbox.write(format!("{}.1", names[2]), restarted);
-    sandbox.gguf("merge set").ok().never_says("mv ");
+    sandbox.gguf("merge set -v").ok().never_says("mv ");
     assert!(sandbox.read("m.gguf") == model.bytes());
 }
 
@@ -258,7 +263,7 @@ fn the_command_that_puts_a_copy_in_place_overwrites_nothing() {
     // A file whose header is damaged is still compared with what could be its copy.
     sandbox.edit("m.gguf", |bytes| bytes[31] = 0x7F);
     sandbox.write("m copy.gguf", Model::of(1).bytes());
-    sandbox.gguf("verify m.gguf").exits(1).never_says("m copy.gguf");
+    sandbox.gguf("verify m.gguf -v").exits(1).never_says("m copy.gguf");
 }
 
 #[test]

@@ -118,7 +118,7 @@ fn the_limit_on_findings_holds_over_all_shards_and_is_stated() {
         let left_out: u64 = listed.iter().map(|f| f["left_out"].as_u64().unwrap()).sum();
         assert_eq!((listed.len(), left_out), (10_000, 2_000), "{code}");
     }
-    sandbox.gguf("verify set").says("reached its limit").says("--json lists all but 1,000");
+    sandbox.gguf("verify set -v").says("reached its limit").says("--json lists all but 1,000");
 }
 
 #[test]
@@ -188,7 +188,7 @@ fn a_checksum_mismatch_is_not_taken_for_a_bad_download() {
     sandbox.write("m.gguf", whole());
     sandbox.corrupt("m.gguf");
     sandbox.write("m.gguf.sha256", sha256(&whole()));
-    let run = sandbox.gguf("verify m.gguf").exits(1).says("a download replaces your change");
+    let run = sandbox.gguf("verify m.gguf -v").exits(1).says("a download replaces your change");
     run.never_says("download this file again").never_says("newer");
     let json = sandbox.gguf("verify m.gguf --json").json();
     assert_eq!(json["models"][0]["possibly_edited"], json!(["m.gguf"]));
@@ -205,7 +205,7 @@ fn a_checksum_mismatch_is_not_taken_for_a_bad_download() {
     sandbox.write(".cache/huggingface/trees/c.json", tree.to_string());
     sandbox.gguf("verify m.gguf").exits(1).says("probably edited");
     sandbox.write("m.gguf", &whole()[..9000]);
-    sandbox.gguf("verify m.gguf").says("download this file again").never_says("probably edited");
+    sandbox.gguf("verify m.gguf -v").says("download this file again").never_says("probably edited");
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn the_printed_command_has_the_checks() {
     for flag in ["--checksums 'lists/my list'", "--require-checksums", "--expect-tensors 2"] {
         assert!(command.contains(flag), "{command}");
     }
-    sandbox.shell(&command).ok().says("2 of 2 match").never_says("warning");
+    sandbox.shell(&command).ok().says("published SHA-256 of 2 shards").never_says("warning");
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_job_that_starts_over_after_an_interrupted_abort_keeps_its_checksums() {
     merge.write.checksums = Some(sandbox.path("list"));
     sandbox.interrupt_merge_with(&merge, 10_000);
     sandbox.interrupt_merge("set", "tiny.gguf", "--abort", 1);
-    sandbox.gguf("merge set --in-place").ok().says("3 of 3 match");
+    sandbox.gguf("merge set --in-place -v").ok().says("3 of 3 match");
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn checks_that_only_the_journal_has_outlive_a_failure() {
             sandbox.gguf(&format!("merge set {flags}")).exits(1).says("does not match its SHA-256");
         }
         sandbox.corrupt("set/m-00002-of-00002.gguf");
-        sandbox.gguf(&format!("merge set {flags}")).ok().says("2 of 2 match");
+        sandbox.gguf(&format!("merge set {flags} -v")).ok().says("2 of 2 match");
     }
 }
 
@@ -124,7 +124,7 @@ fn checksums_that_turn_up_later_are_checked_against_inputs_that_have_been_cut() 
             sandbox.write(list, &sums);
             let finish = format!("merge set --in-place{flags}");
             let Some(shard) = damaged else {
-                sandbox.gguf(&finish).ok().says("3 of 3 match");
+                sandbox.gguf(&finish).ok().says("published SHA-256 of 3 shards");
                 continue;
             };
             for command in [&finish, "merge set --in-place"] {

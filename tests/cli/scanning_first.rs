@@ -94,7 +94,7 @@ fn whole_rows_of_zeros_are_no_reason_to_stop() {
         shard[data_start + 4000..][..100_000].fill(0);
     });
     assert_eq!(verdict(&sandbox, "set"), ["warning zero-run"]);
-    sandbox.gguf("merge set --delete-splits").ok().never_says("warning");
+    sandbox.gguf("merge set --delete-splits -v").ok().never_says("warning");
 }
 
 #[test]

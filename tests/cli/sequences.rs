@@ -212,7 +212,7 @@ fn the_printed_command_has_no_text_from_the_record() {
         let digest = twox_hash::XxHash3_128::oneshot(&bytes[..end]);
         bytes[end..].copy_from_slice(&digest.to_le_bytes());
     });
-    sandbox.gguf("verify .").exits(1).says("tiny.gguf --resume").never_says("touch");
+    sandbox.gguf("verify . -v").exits(1).says("tiny.gguf --resume").never_says("touch");
     let json = sandbox.gguf("edit tiny.gguf --resume --json").ok().json();
     assert_eq!(json["changed"], json!(["tiny.gguf"]));
     assert_eq!(value(&sandbox, "tiny.gguf", "general.name"), "mine");

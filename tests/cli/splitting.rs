@@ -181,7 +181,7 @@ fn any_shard_or_part_stands_for_the_whole_model() {
         .for_each(|(n, part)| sandbox.write(format!("parts/tiny.gguf.part{n}"), part));
     sandbox.write("parts/tiny.gguf.sha256", sha256(&whole()));
     sandbox.gguf(&format!("split {} --shards 5 -o a/", SHARDS[0])).ok();
-    sandbox.gguf("split parts --shards 5 -o b/ --require-checksums").ok().says("28 of 28 match");
+    sandbox.gguf("split parts --shards 5 -o b/ --require-checksums -v").ok().says("28 of 28 match");
     sandbox.shell("rm b/.tiny-00001-of-00005.gguf.origin && diff -r a b").ok();
     assert!(sandbox.gguf("merge a -o -").ok().0.stdout == whole());
 
@@ -245,7 +245,7 @@ fn data_out_of_table_order_is_put_in_order_and_still_checked() {
     sandbox.write("m.gguf.sha256", sha256(b""));
     sandbox.refuses("split m.gguf --shards 3 --delete-input", 1, "checksum-mismatch");
     sandbox.write("m.gguf.sha256", sha256(&model.bytes()));
-    sandbox.gguf("split m.gguf --shards 3 --delete-input -o out/").ok().says("1 of 1 match");
+    sandbox.gguf("split m.gguf --shards 3 --delete-input -o out/ -v").ok().says("1 of 1 match");
     assert!(sandbox.gguf("merge out -o -").ok().0.stdout == expected.bytes());
 }
 

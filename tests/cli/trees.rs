@@ -39,7 +39,7 @@ fn each_model_gets_a_line_and_the_last_line_counts_them() {
     screens += &sandbox.gguf("verify m").ok().stdout();
     assert_snapshot("verify-tree", &screens);
     sandbox.gguf("verify -r m --strict").says("4 models: 2 passed, 0 with warnings, 2 failed");
-    sandbox.gguf("verify -r m/a/Q4").ok().says("ok       tensors");
+    sandbox.gguf("verify -r m/a/Q4 -v").ok().says("tensors     ok");
 }
 
 #[test]
@@ -52,7 +52,8 @@ fn without_the_flag_subfolders_with_models_are_named() {
     let run = sandbox.gguf("hash m").ok().says("m/a/Q8/ was not hashed");
     assert_eq!(run.stdout(), format!("{}  m/top.gguf\n", sha256(&whole())));
     assert_eq!(outcome(&sandbox, "verify m m/old m/a/Q4", 0).1, json!([["m/a/Q8/", "subfolder"]]));
-    sandbox.gguf("verify m/a").exits(1).says("add -r to include them all");
+    assert_eq!(outcome(&sandbox, "verify m/a", 1), outcome(&sandbox, "verify m/a -r", 1));
+    sandbox.gguf("edit m/a --set general.name=x -v").exits(1).says("add -r to include them all");
 }
 
 #[test]
@@ -156,7 +157,7 @@ fn an_unfinished_job_in_a_subfolder_is_explained() {
     sandbox.interrupt_merge("set", "out/tiny.gguf", "--in-place", 10_000);
     assert!(sandbox.exists(SHARDS[0]));
     assert_eq!(verdict(&sandbox, "-r ."), ["unfinished-job", "unfinished-job"]);
-    sandbox.gguf("verify -r .").says("to finish").never_says("download");
+    sandbox.gguf("verify -r . -v").says("to finish").never_says("download");
 }
 
 #[test]

@@ -195,7 +195,7 @@ fn against_ignores_sharding_and_names_each_difference() {
             verdict(&sandbox, "m.gguf --against set"),
             verdict(&sandbox, "set --against m.gguf")
         );
-        sandbox.gguf("verify m.gguf --against set")
+        sandbox.gguf("verify m.gguf --against set -v")
     };
     compared(&model).ok().says("the same keys and 4 tensors as set/, byte for byte");
     type Change = fn(&mut Model);

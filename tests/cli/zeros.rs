@@ -91,7 +91,7 @@ fn merge_keeps_the_shards_for_the_same_zeros_as_verify_fails() {
     rows.refuses("merge set --delete-splits", 1, "zero-run");
     rows.refuses("merge set --in-place", 1, "zero-run");
     let bias = with_set(with_zeros("output.bias", &[60_000], 0..200_004));
-    bias.gguf("merge set --delete-splits").ok().never_says("warning");
+    bias.gguf("merge set --delete-splits -v").ok().never_says("warning");
 }
 
 #[test]

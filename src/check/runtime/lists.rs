@@ -11,7 +11,7 @@ impl List {
         let rest_of = move |line: &'static str| line.strip_prefix(self.0)?.strip_prefix(' ');
         let mut items =
             LISTS.lines().filter_map(rest_of).flat_map(|rest| rest.split(' ')).peekable();
-        debug_assert!(items.peek().is_some(), "there is no list '{}'", self.0);
+        assert!(items.peek().is_some(), "there is no list '{}'", self.0);
         items
     }
 

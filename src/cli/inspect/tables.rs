@@ -17,13 +17,21 @@ fn type_of(value: Value<'_>) -> String {
     }
 }
 
+/// The start of a vocabulary would take several lines in a narrow column.
+fn first_of_many_strings(value: Value<'_>) -> Option<Value<'_>> {
+    const MANY: usize = 100;
+    let array = value.as_array().filter(|array| array.len() >= MANY)?;
+    array.iter().next().filter(|first| first.as_bytes().is_some())
+}
+
 pub fn keys<'a>(page: &mut Page<'_>, selection: &Selection<'a>) {
+    let is_brief = page.is_terminal() && !page.is_verbose() && !selection.full;
     let row = |key: &Key<'a>| {
-        vec![
-            Cell::text(Escaped::new(key.name())),
-            Cell::Text(type_of(key.value())),
-            Cell::key_value(key, selection.full),
-        ]
+        let value = match first_of_many_strings(key.value()).filter(|_| is_brief) {
+            Some(first) => Cell::Text(format!("[\"{first}\", ...]")),
+            None => Cell::key_value(key, selection.full),
+        };
+        vec![Cell::text(Escaped::new(key.name())), Cell::Text(type_of(key.value())), value]
     };
     let columns =
         [Column::text("key"), Column::text("type").optional(1), Column::wrapping("value")];

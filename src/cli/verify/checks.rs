@@ -51,15 +51,19 @@ pub fn show(page: &mut Page<'_>, indent: usize, Check { kind, status, detail, ..
     page.styled(style, &label, &format!(" {}", wording::text(detail)), indent + NAME_WIDTH);
 }
 
-/// Those of these checks that were skipped or cover only some of the model, with the reasons.
-pub fn describe_gaps<'c>(checks: impl Iterator<Item = &'c Check> + Clone) -> Option<String> {
+/// Those of these checks that were skipped or cover only some of the model.
+pub fn describe_gaps<'c>(
+    checks: impl Iterator<Item = &'c Check> + Clone,
+    needs_reason: impl Fn(&Check) -> bool,
+) -> Option<String> {
     let describe = |status, start: &str| {
-        let chosen: Vec<_> = checks.clone().filter(|check| check.status == status).collect();
-        let with_reason = |alike: &[&Check]| {
+        let chosen = checks.clone().filter(|check| check.status == status);
+        let (explained, named): (Vec<_>, Vec<_>) = chosen.partition(|check| needs_reason(check));
+        let mut parts: Vec<String> = named.iter().map(|check| name(check.kind).into()).collect();
+        for alike in explained.chunk_by(|a, b| a.detail == b.detail) {
             let names: Vec<_> = alike.iter().map(|check| name(check.kind)).collect();
-            format!("{} ({})", listed(&names, "and"), wording::text(&alike[0].detail))
-        };
-        let parts: Vec<_> = chosen.chunk_by(|a, b| a.detail == b.detail).map(with_reason).collect();
+            parts.push(format!("{} ({})", listed(&names, "and"), wording::text(&alike[0].detail)));
+        }
         (!parts.is_empty()).then(|| format!("{start}: {}", parts.join(", ")))
     };
     let skipped = describe(CheckStatus::Skipped, "not checked");
@@ -69,12 +73,6 @@ pub fn describe_gaps<'c>(checks: impl Iterator<Item = &'c Check> + Clone) -> Opt
 
 fn is_gap(check: &&Check) -> bool {
     matches!(check.status, CheckStatus::Skipped | CheckStatus::Partial)
-}
-
-/// The same without the reasons, for a model whose failure explains them.
-pub fn name_gaps(verdict: &Verdict) -> Option<String> {
-    let names: Vec<_> = verdict.checks.iter().filter(is_gap).map(|it| name(it.kind)).collect();
-    (!names.is_empty()).then(|| format!("not checked, or only partly: {}", listed(&names, "and")))
 }
 
 /// One line for the gaps of all models. `is_shown` says which checks a model's own line has covered.

@@ -65,9 +65,11 @@ pub struct VerifyArgs {
     /// The companion must fit the model. This flag may be repeated.
     #[arg(long = "with", value_name = "COMPANION")]
     companions: Vec<PathBuf>,
-    /// llama.cpp, ollama, transformers, vllm or sglang
+    /// Would it run in llama.cpp, ollama, vllm, ...?
     ///
-    /// Fail if this runtime would refuse the model, or would crash in a chat. Of a model on a server, only the headers are then read.
+    /// RUNTIME is llama.cpp, ollama, transformers, vllm or sglang. The model fails if the runtime
+    /// would refuse it, or would crash in a chat.
+    /// Of a model on a server, only the headers are then read.
     #[arg(long = "for", value_name = "RUNTIME", ignore_case = true, hide_possible_values = true)]
     runtime: Option<RuntimeName>,
     /// Require exactly N tensors

@@ -55,17 +55,20 @@ fn show_checks_briefly(page: &mut Page<'_>, verdict: &Verdict) {
         let is_wanted = checks::is_asked_for(check.kind) || check.kind == CheckKind::Edits;
         is_wanted && matches!(check.status, CheckStatus::Ok | CheckStatus::Warning)
     };
-    left.clone().filter(is_answer).for_each(|check| checks::show(page, 0, check));
-    if verdict.findings.iter().any(Finding::is_error) {
-        return page.lines(checks::name_gaps(verdict));
-    }
     let mut parts = Vec::new();
     if verdict.findings.is_empty() {
         parts.extend(verdict.contents());
         parts.extend(verdict.acceptance());
     }
-    parts.extend(checks::describe_gaps(left));
+    // An error explains why checks were left out.
+    let has_error = verdict.findings.iter().any(Finding::is_error);
+    let needs_reason = |check: &Check| {
+        let is_about_bytes = matches!(check.kind, CheckKind::Data | CheckKind::Checksums);
+        !has_error && (is_about_bytes || is_notable(verdict, check))
+    };
+    parts.extend(checks::describe_gaps(left.clone(), needs_reason));
     page.lines(parts.into_iter().reduce(|line, part| line + "; " + &part));
+    left.filter(is_answer).for_each(|check| checks::show(page, 0, check));
 }
 
 /// The most findings under one model.
@@ -132,7 +135,9 @@ impl<'c> ModelList<'c> {
         let notable = verdict.checks.iter().filter(|check| is_notable(verdict, check));
         if self.console.verbose {
             verdict.checks.iter().for_each(|check| checks::show(&mut page, INDENT, check));
-        } else if let Some(gaps) = checks::describe_gaps(notable).filter(|_| !self.console.quiet) {
+        } else if let Some(gaps) =
+            checks::describe_gaps(notable, |_| true).filter(|_| !self.console.quiet)
+        {
             page.styled(Style::new(), &" ".repeat(INDENT), &gaps, INDENT);
         }
     }

@@ -142,10 +142,14 @@ impl WriteScreen<'_> {
                 format!("{place} does not report its free space; the run needs {needed}"),
             );
         };
-        lines.add("free", format!("now         {} on {place}", Size(available - space.leftover)));
+        lines.add(
+            "free",
+            format!("now             {} on {place}", Size(available - space.leftover)),
+        );
         if space.leftover > 0 {
             let leftover = Size(space.leftover);
-            lines.add("", format!("plus        {leftover} that an interrupted run left behind"));
+            lines
+                .add("", format!("plus            {leftover} that an interrupted run left behind"));
         }
         let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
             let short = Size(space.needed - available);
@@ -154,10 +158,7 @@ impl WriteScreen<'_> {
                 format!("the run does not fit: it needs {needed}, so {short} more must be free"),
             );
         };
-        lines.add(
-            "",
-            format!("in the run  {}, because the run needs {needed}: it fits", Size(peak)),
-        );
+        lines.add("", format!("during the run  {}; it needs {needed}, so it fits", Size(peak)));
         let inputs = Count::from(model.files.len()).of(model.kind.noun());
         let cause = match (self.options.delete_inputs, space.freed_by_deleting) {
             _ if self.options.in_place => format!("after moving the {inputs}"),
@@ -165,7 +166,7 @@ impl WriteScreen<'_> {
             (true, 0) => format!("as deleting the {inputs} frees nothing here"),
             (true, _) => format!("after deleting the {inputs}"),
         };
-        lines.add("", format!("afterwards  {}, {cause}", Size(afterwards)));
+        lines.add("", format!("afterwards      {}, {cause}", Size(afterwards)));
     }
 
     fn results(

@@ -179,6 +179,12 @@ impl<'a> OllamaFolder<'a> {
     }
 }
 
+/// Whether this is the folder of a store's blobs. Ollama deletes every other file in it when it starts.
+pub(crate) fn holds_blobs(fs: &dyn FileSystem, folder: &Path) -> bool {
+    folder.ends_with("blobs")
+        && TREES.iter().any(|name| fs.stat(&folder.with_file_name(name)).is_ok())
+}
+
 /// Whether this folder holds the manifests of one model. They are named by their tags, and a tag
 /// may end in `.gguf`.
 pub(crate) fn holds_manifests(fs: &dyn FileSystem, folder: &Path) -> bool {

@@ -111,7 +111,7 @@ fn a_file_that_is_no_companion_is_an_error() {
 
     let sandbox = with_one_of_each();
     sandbox.write("page.gguf", "<html>Not found</html>");
-    sandbox.gguf("verify m.gguf --with page.gguf").exits(1).says("page.gguf").never_says("PASS");
+    sandbox.gguf("verify m.gguf --with page.gguf -v").exits(1).says("page.gguf").never_says("PASS");
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_damaged_companion_is_named_and_the_model_is_not_blamed() {
     let sandbox = with_one_of_each();
     sandbox.edit("lora.gguf", |bytes| bytes.truncate(bytes.len() - 100));
     assert_eq!(verdict(&sandbox, "m.gguf --with lora.gguf"), ["companion-mismatch"]);
-    let run = sandbox.gguf("verify m.gguf --with lora.gguf").says("gguf verify lora.gguf");
+    let run = sandbox.gguf("verify m.gguf --with lora.gguf -v").says("gguf verify lora.gguf");
     run.never_says("gguf repair");
 }
 

@@ -23,7 +23,7 @@ fn the_publishers_checksum_still_covers_the_weights() {
     assert_eq!(json["models"][0]["edits"][0]["key"], "tokenizer.chat_template");
     sandbox.gguf("hash --check set/SHA256SUMS set").exits(1).says("only the edit differs");
     sandbox.shell("cd set && sha256sum -c SHA256SUMS").exits(1);
-    sandbox.gguf("merge set --require-checksums -o good.gguf").ok().says("3 of 3 match");
+    sandbox.gguf("merge set --require-checksums -o good.gguf -v").ok().says("3 of 3 match");
 
     sandbox.corrupt(SHARDS[0]);
     assert_eq!(verdict(&sandbox, "set"), ["checksum-mismatch"]);
@@ -93,7 +93,7 @@ fn the_checksum_does_not_excuse_layers_that_an_edit_has_broken() {
     let (sandbox, _) = super::with_llama();
     sandbox.shell("sha256sum m.gguf > m.gguf.sha256").ok();
     sandbox.gguf("edit m.gguf --set llama.block_count=5").ok();
-    sandbox.gguf("verify m.gguf").exits(1).never_says("your download is correct");
+    sandbox.gguf("verify m.gguf -v").exits(1).never_says("your download is correct");
 }
 
 #[test]

@@ -39,6 +39,6 @@ fn no_command_is_offered_that_would_change_a_value_on_a_guess() {
     ];
     for fault in faults {
         let (sandbox, _) = super::with_model(&changed(fault));
-        sandbox.gguf("verify m.gguf --quick --strict").exits(1).never_says("gguf edit");
+        sandbox.gguf("verify m.gguf --quick --strict -v").exits(1).never_says("gguf edit");
     }
 }

@@ -194,7 +194,7 @@ fn half_a_swap_that_was_downloaded_again_can_be_undone() {
     let original = shards(&sandbox);
     sandbox.gguf(&format!("edit set {SWAP}")).ok();
     sandbox.write(SHARDS[2], &original[2]);
-    sandbox.gguf("verify set").exits(1).says("--undo").never_says("download both");
+    sandbox.gguf("verify set -v").exits(1).says("--undo").never_says("download both");
     sandbox.gguf("edit set --undo").ok();
     assert!(shards(&sandbox) == original);
 }
@@ -278,7 +278,7 @@ fn a_rename_is_made_final_in_every_shard() {
     sandbox.gguf("edit set --finalize").ok();
     sandbox.gguf("edit set --rename b.*=blk.* --finalize").ok();
     sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
-    sandbox.gguf("verify set --require-checksums").ok().never_says("renamed");
+    sandbox.gguf("verify set --require-checksums -v").ok().never_says("renamed");
 }
 
 #[test]
@@ -336,7 +336,7 @@ fn an_unfinished_edit_of_version_2_is_explained_finished_or_undone() {
     for model in ["set", SHARDS[2]] {
         assert_eq!(verdict(&sandbox, model), ["unfinished-job"]);
     }
-    sandbox.gguf("merge set").exits(1).says("it renames 2 tensors").never_says("download");
+    sandbox.gguf("merge set -v").exits(1).says("it renames 2 tensors").never_says("download");
     sandbox.gguf(&format!("edit {} --abort", SHARDS[2])).ok();
     sandbox.shell("cd set && sha256sum -c SHA256SUMS").ok();
 

@@ -21,7 +21,7 @@ fn assert_only_copies_into(sandbox: &Sandbox, folder: &str, reason: &str) {
         assert_mentions(&json, reason);
         assert_eq!(listing(), before);
     }
-    sandbox.gguf(&format!("merge set -o {folder}/")).ok().never_says("warning");
+    sandbox.gguf(&format!("merge set -o {folder}/ -v")).ok().never_says("warning");
     // That the output is there already makes it no safer.
     sandbox.gguf(&format!("merge set -o {folder}/ --delete-splits")).exits(3).says(reason);
     assert!(sandbox.read(format!("{folder}/tiny.gguf")) == whole());

@@ -158,7 +158,7 @@ fn manifests_among_the_layers_are_not_weights() {
         let json = sandbox.gguf(&format!("{walk} --json")).ok().json();
         assert_eq!(json["models"].as_array().unwrap().len(), 1);
     }
-    sandbox.gguf("merge ollama://m").ok().never_says("left out");
+    sandbox.gguf("merge ollama://m -v").ok().never_says("left out");
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn shards_open_as_one_set() {
         let run = sandbox.gguf(walk).ok().says("3 models").says("ollama://a:latest (draft)");
         leaves_blobs_alone(run).never_says("cannot find it");
     }
-    sandbox.gguf("merge ollama://a").ok().says("3 of 3 match").says("left out");
+    sandbox.gguf("merge ollama://a -v").ok().says("3 of 3 match").says("left out");
     assert!(sandbox.read("a-latest.gguf") == whole_a);
     sandbox.gguf("merge ollama://a:latest/draft-a-latest-00002-of-00003.gguf").ok();
     assert!(sandbox.read("draft-a-latest.gguf") == whole_draft);

@@ -40,10 +40,7 @@ fn every_form_of_address_gives_the_model() {
         sandbox.remove(&format!("{name}.origin"));
     }
     let json = sandbox.refuses("inspect hf://user/repo", 2, "ambiguous-model");
-    assert_mentions(
-        &json,
-        "hf://user/repo/Q8_0/tiny-00001-of-00003.gguf: 27.3 kB (26.7 KiB) in 3 files",
-    );
+    assert_mentions(&json, "hf://user/repo/Q8_0/tiny-00001-of-00003.gguf: 27.3 kB in 3 files");
     sandbox.refuses("inspect hf://user/repo:Q8", 3, "no-such-path");
 }
 
@@ -57,7 +54,7 @@ fn every_verb_takes_an_address() {
             .all(|shard| sandbox.read(shard) == sandbox.read(shard.replace("set", "hub/Q8_0")))
     );
     assert!(sandbox.gguf("merge hf://user/repo -o -").ok().0.stdout == whole());
-    sandbox.gguf("verify hf://user/repo --require-checksums").ok().says("3 of 3 match");
+    sandbox.gguf("verify hf://user/repo --require-checksums -v").ok().says("3 of 3 match");
     let digest = |model| sandbox.gguf(&format!("hash {model}")).ok().stdout()[..64].to_owned();
     assert_eq!(digest("hf://user/repo"), digest("set"));
     for flags in ["--delete-splits", "--in-place", "-o hf://user/other/", "-o https://host"] {

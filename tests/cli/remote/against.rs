@@ -13,7 +13,7 @@ fn local_files_are_proved_to_be_the_published_ones_without_a_download() {
         ("two", "two/m-00002-of-00002.gguf"),
     ] {
         hub.play(|_| None);
-        let command = format!("verify {model} --against hf://user/repo");
+        let command = format!("verify {model} --against hf://user/repo -v");
         sandbox.gguf(&command).ok().says("published headers match the SHA-256");
         assert!(hub.state().bytes_sent < MIB / 4);
         sandbox.corrupt(file);
@@ -39,7 +39,7 @@ fn parts_and_odd_alignments_are_rebuilt_too() {
     for folder in ["aligned-64-by-gguf-py", "aligned-64-by-llama", "parts"] {
         sandbox.gguf(&format!("merge hf://user/repo/{folder} -o m.gguf -f")).ok();
         sandbox
-            .gguf(&format!("verify m.gguf --against hf://user/repo/{folder}"))
+            .gguf(&format!("verify m.gguf --against hf://user/repo/{folder} -v"))
             .ok()
             .says("with the published headers");
     }

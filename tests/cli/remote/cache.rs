@@ -50,7 +50,11 @@ fn a_damaged_copy_is_named_or_fetched_again() {
     let blobs = cache(&sandbox, 0, &[1, 2, 3]);
     sandbox.corrupt(&blobs[1]);
     let damaged = sandbox.read(&blobs[1]);
-    sandbox.gguf("verify hf://user/repo").exits(1).says(&blobs[1]).never_says("tell the publisher");
+    sandbox
+        .gguf("verify hf://user/repo -v")
+        .exits(1)
+        .says(&blobs[1])
+        .never_says("tell the publisher");
     sandbox
         .shell("HF_HUB_OFFLINE=1 $GGUF merge hf://user/repo -o off.gguf")
         .exits(1)
@@ -104,7 +108,7 @@ fn offline_the_cache_is_all_that_there_is() {
     sandbox.write(format!("{REPO}/snapshots/{}/README.md", commit_id(1)), "text");
     assert_fetches(&sandbox, &hub, &expected, &[]);
     sandbox.gguf("inspect hf://user/repo").ok().says("from the older commit");
-    sandbox.gguf(&format!("verify hf://user/repo@{}", commit_id(0))).ok().says("3 of 3 match");
+    sandbox.gguf(&format!("verify hf://user/repo@{} -v", commit_id(0))).ok().says("3 of 3 match");
     sandbox.refuses(&format!("inspect hf://user/repo@{}", commit_id(1)), 3, "network-error");
     assert_eq!(hub.state().requests.len(), 0);
 }
@@ -222,7 +226,7 @@ fn what_ollama_or_another_repository_holds_is_not_fetched() {
     assert_fetches(&sandbox, &hub, &expected, &[2, 3]);
 
     sandbox.corrupt(&of_ollama);
-    let run = sandbox.gguf("verify hf://user/repo").exits(1).says(&of_ollama);
+    let run = sandbox.gguf("verify hf://user/repo -v").exits(1).says(&of_ollama);
     run.says("ollama pull").never_says("hf download");
     sandbox.gguf("merge hf://user/repo").ok();
     assert!(sandbox.read("m.gguf") == expected);

@@ -75,7 +75,7 @@ fn no_command_takes_an_operation_back_or_calls_it_damage() {
             let (sandbox, _hub) = changed(download, change);
             assert_is_kept(&sandbox, "set");
             sandbox.refuses("download hf://user/repo -o set", 3, "output-exists");
-            sandbox.gguf("verify set").says(NO_CHECKSUM).never_says("damaged");
+            sandbox.gguf("verify set -v").says(NO_CHECKSUM).never_says("damaged");
             if index == 0 {
                 continue;
             }
@@ -113,7 +113,7 @@ fn the_record_follows_the_model_and_none_is_left_behind() {
         let json =
             sandbox.refuses(&format!("repair {model} --from hub --keep-keys"), 1, "models-differ");
         assert_mentions(&json, "you have dropped or taken tensors");
-        sandbox.gguf(&format!("verify {model}")).ok().says(NO_CHECKSUM);
+        sandbox.gguf(&format!("verify {model} -v")).ok().says(NO_CHECKSUM);
     }
     let records = sandbox.shell("find . -name '*.origin' | sort | xargs").stdout();
     assert_eq!(records.trim(), "./copy.gguf.origin ./last.gguf.origin ./renamed.gguf.origin");
@@ -126,7 +126,7 @@ fn the_record_does_not_apply_to_a_fresh_copy_of_the_original() {
     for change in [TAKE, DROP] {
         let (sandbox, _hub) = changed(DOWNLOADS[2], change);
         sandbox.shell("cp hub/* set").ok();
-        sandbox.gguf("verify set").ok().says("3 of 3 match").says("record of another model");
+        sandbox.gguf("verify set -v").ok().says("3 of 3 match").says("record of another model");
         sandbox.corrupt(&shard(2));
         assert!(verdict(&sandbox, "set").contains(&"checksum-mismatch".into()));
         sandbox.gguf("repair set --from hf://user/repo").ok();
@@ -197,7 +197,7 @@ fn lists_are_renewed_only_on_request() {
             sandbox.shell("cd set && sha256sum *.gguf > SHA256SUMS && cp SHA256SUMS ../old").ok();
             sandbox.gguf(&format!("edit set --in-place {change}")).ok().says("SHA256SUMS");
             assert_eq!(sandbox.read("set/SHA256SUMS"), sandbox.read("old"));
-            let run = sandbox.gguf("verify set --checksums old").exits(1);
+            let run = sandbox.gguf("verify set --checksums old -v").exits(1);
             run.says("from before you dropped or took").never_says("download");
 
             sandbox.gguf(&format!("edit set {flag}")).ok();
@@ -287,7 +287,7 @@ fn the_stored_sample_of_version_2_still_opens() {
     sandbox.write("tiny.gguf", whole());
     sandbox.gguf("verify tiny.gguf").ok().says("record of another model");
     sandbox.corrupt("tiny.gguf");
-    sandbox.gguf("verify tiny.gguf").ok().says(NO_CHECKSUM);
+    sandbox.gguf("verify tiny.gguf -v").ok().says(NO_CHECKSUM);
     sandbox.refuses("repair tiny.gguf --from set", 1, "models-differ");
 }
 
@@ -327,7 +327,7 @@ fn one_shard_that_is_the_original_again_is_noticed() {
     sandbox.write("donor.gguf", donor.bytes());
     DOWNLOADS[0](&sandbox);
     sandbox.gguf(&format!("edit set --in-place {TAKE} --take f.weight")).ok();
-    sandbox.gguf("verify set").ok().never_says("again");
+    sandbox.gguf("verify set -v").ok().never_says("again");
     sandbox.shell("cp hub/m-00003-* set").ok();
     sandbox.gguf("verify set").says("has the original f.weight again");
 }
@@ -337,5 +337,5 @@ fn nobody_is_told_to_delete_the_record_of_changed_tensors() {
     let (sandbox, _hub) = changed(DOWNLOADS[2], TAKE);
     sandbox.gguf("edit set --set general.name=mine").ok();
     sandbox.shell("rm set/*.undo").ok();
-    sandbox.gguf("verify set").never_says("delete this record");
+    sandbox.gguf("verify set -v").never_says("delete this record");
 }

@@ -8,9 +8,9 @@ use crate::support::{assert_mentions, whole};
 #[test]
 fn a_download_takes_changes_and_is_still_checked_against_the_hub() {
     let (sandbox, _hub) = serving_tiny();
-    sandbox.gguf("merge hf://user/repo --set general.name=x").ok().says("3 of 3 match");
+    sandbox.gguf("merge hf://user/repo --set general.name=x -v").ok().says("3 of 3 match");
     assert_eq!(value_of(&sandbox, "tiny.gguf", "general.name"), "x");
-    sandbox.gguf("edit hf://user/repo --set general.name=x -o new/").ok().says("3 of 3 match");
+    sandbox.gguf("edit hf://user/repo --set general.name=x -o new/ -v").ok().says("3 of 3 match");
     sandbox.gguf("verify new --against tiny.gguf").ok();
     let json = sandbox.refuses_first("edit hf://user/repo --set general.name=x", 2, "usage");
     assert_mentions(&json, "-o");

@@ -142,7 +142,7 @@ fn an_interrupted_download_goes_on_at_its_commit_and_fetches_no_byte_twice() {
     let (sandbox, hub, shards) = serving_set();
     let first = interrupt(&sandbox, &hub, DOWNLOAD, 3 * MIB);
     assert!(first > 2 * MIB && !sandbox.shell("ls set/*.gguf").0.status.success());
-    let verify = sandbox.gguf("verify set").exits(1).never_says("holds no");
+    let verify = sandbox.gguf("verify set -v").exits(1).never_says("holds no");
     verify.says("gguf download hf://user/repo -o set");
     sandbox.gguf("list set").ok().says("download-part");
     hub.play(|_| None);

@@ -40,7 +40,7 @@ fn listed_set(model: &Model) -> Sandbox {
 /// The model passes by its record, and fails with one wrong bit at the end of `file`.
 #[track_caller]
 pub(super) fn assert_vouched_for(sandbox: &Sandbox, file: &str) {
-    sandbox.gguf(&format!("verify {file} --require-checksums")).ok().says(".origin");
+    sandbox.gguf(&format!("verify {file} --require-checksums -v")).ok().says(".origin");
     sandbox.corrupt(file);
     assert!(verdict(sandbox, file).contains(&MISMATCH[0].into()));
     sandbox.corrupt(file);
@@ -58,8 +58,8 @@ fn a_merged_download_is_verified_offline() {
     let (sandbox, hub) = merged(&small_model(1));
     assert_only(&sandbox, "m.gguf m.gguf.origin");
     hub.play(|_| None);
-    sandbox.gguf("verify m.gguf --strict").ok().says("all 3 published files");
-    sandbox.gguf("verify . --quick").ok().never_says("published").says("reads headers only");
+    sandbox.gguf("verify m.gguf --strict -v").ok().says("all 3 published files");
+    sandbox.gguf("verify . --quick -v").ok().never_says("published").says("reads headers only");
     assert_vouched_for(&sandbox, "m.gguf");
     assert!(hub.state().requests.is_empty());
     sandbox.gguf("merge hf://user/repo -o -").ok();
@@ -96,13 +96,13 @@ fn the_record_is_handed_on_and_none_is_left_behind() {
         sandbox.gguf(&format!("merge set {of_merge}")).ok();
         sandbox.shell("rm -r set").ok();
         assert_vouched_for(&sandbox, "m.gguf");
-        sandbox.gguf(&format!("split m.gguf --shards 2 {of_split}")).ok().says("1 of 1 match");
+        sandbox.gguf(&format!("split m.gguf --shards 2 {of_split} -v")).ok().says("1 of 1 match");
         let first = "m-00001-of-00002.gguf";
         assert_eq!(sandbox.files(), format!(".{first}.origin {first} m-00002-of-00002.gguf"));
         assert_vouched_for(&sandbox, "m-00002-of-00002.gguf");
         // The middle of the three listed files is in both shards.
         sandbox.corrupt(first);
-        sandbox.gguf("verify .").exits(1).says("shards 1 to 2").never_says("shard 1 of 2");
+        sandbox.gguf("verify . -v").exits(1).says("shards 1 to 2").never_says("shard 1 of 2");
         sandbox.corrupt(first);
         sandbox.gguf(&format!("merge {first} -o n.gguf {of_merge}")).ok();
         assert_eq!(sandbox.files(), "n.gguf n.gguf.origin");
@@ -143,7 +143,7 @@ fn a_job_that_is_killed_at_any_point_ends_with_its_record() {
                 sandbox.gguf(&merge).ok();
             }
             assert_eq!(sandbox.files(), "m.gguf m.gguf.origin m.gguf.undo", "{flag} {nth}");
-            sandbox.gguf("verify m.gguf").ok().says("all 3 original files");
+            sandbox.gguf("verify m.gguf -v").ok().says("all 3 original files");
         }
     }
 }
@@ -155,7 +155,7 @@ fn edits_are_allowed_for_and_a_vocabulary_is_not_stored() {
     assert!(sandbox.read(RECORD).len() < 4000);
     for change in ["--set general.name=mine", "--set general.description=short"] {
         sandbox.gguf(&format!("edit m.gguf {change}")).ok();
-        sandbox.gguf("verify m.gguf --strict").ok().says(EDITED);
+        sandbox.gguf("verify m.gguf --strict -v").ok().says(EDITED);
         assert_vouched_for(&sandbox, "m.gguf");
     }
     sandbox.gguf("split m.gguf --shards 2 -o two/").ok();
@@ -166,13 +166,13 @@ fn edits_are_allowed_for_and_a_vocabulary_is_not_stored() {
     sandbox.gguf("merge hf://user/repo -o a.gguf --set general.name=mine").ok();
     sandbox.gguf("edit a.gguf -o b.gguf --set general.author=me").ok();
     for file in ["a.gguf", "b.gguf"] {
-        sandbox.gguf(&format!("verify {file} --strict")).ok().says(EDITED);
+        sandbox.gguf(&format!("verify {file} --strict -v")).ok().says(EDITED);
         assert_vouched_for(&sandbox, file);
     }
     sandbox.gguf("edit a.gguf --undo").ok();
     sandbox.gguf("verify a.gguf --strict --require-checksums").ok();
     sandbox.remove("b.gguf.undo");
-    sandbox.gguf("verify b.gguf --strict").ok().says(EDITED);
+    sandbox.gguf("verify b.gguf --strict -v").ok().says(EDITED);
 }
 
 #[test]
@@ -372,6 +372,6 @@ fn the_stored_sample_still_opens() {
     sandbox.write("tiny.gguf", whole());
     sandbox
         .write("tiny.gguf.origin", std::fs::read(fixture("origin-v1/tiny.gguf.origin")).unwrap());
-    sandbox.gguf("verify tiny.gguf").ok().says("all 3 published files");
+    sandbox.gguf("verify tiny.gguf -v").ok().says("all 3 published files");
     assert_vouched_for(&sandbox, "tiny.gguf");
 }

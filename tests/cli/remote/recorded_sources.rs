@@ -71,7 +71,7 @@ fn a_download_is_verified_repaired_updated_and_merged_by_its_record() {
     sandbox.gguf("edit set --set general.name=mine").ok();
     sandbox.gguf("update set --in-place").ok();
     assert_vouched_for(&sandbox, &shard(2));
-    sandbox.gguf("merge set --in-place").ok().says("3 of 3 match");
+    sandbox.gguf("merge set --in-place -v").ok().says("3 of 3 match");
     assert_vouched_for(&sandbox, "m.gguf");
     sandbox.gguf("edit m.gguf --undo").ok();
     sandbox.corrupt("m.gguf");
@@ -125,7 +125,7 @@ fn the_undoing_of_an_update_brings_the_old_record_back() {
     for model in [with_other_tensor(small_model(1)), renamed] {
         sandbox.write("new/m.gguf", model.bytes());
         sandbox.gguf("update m.gguf --from new").ok();
-        sandbox.gguf("verify m.gguf --strict").ok().never_says("published");
+        sandbox.gguf("verify m.gguf --strict -v").ok().never_says("published");
         sandbox.refuses("repair m.gguf", 2, "usage");
         sandbox.gguf("update m.gguf --undo").ok();
         assert_eq!(sandbox.read("m.gguf.origin"), record);

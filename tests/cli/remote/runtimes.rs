@@ -20,7 +20,7 @@ fn serving_llama(config: Option<&str>) -> (Sandbox, Hub) {
 #[test]
 fn the_weights_are_fetched_only_if_another_option_needs_them() {
     let (sandbox, hub) = serving_llama(None);
-    let run = sandbox.gguf("verify hf://user/repo:Q8_0 --for llama.cpp").ok();
+    let run = sandbox.gguf("verify hf://user/repo:Q8_0 --for llama.cpp -v").ok();
     run.says("does not download the weights").says("the data was not read");
     assert!(hub.state().bytes_sent < MIB / 2);
     sandbox.gguf("verify hf://user/repo:Q8_0 --for llama.cpp --require-checksums").ok();

@@ -234,7 +234,7 @@ fn a_comparison_fetches_long_ranges_and_each_byte_once() {
     let against = format!("--against {}/plain/m.gguf", hub.files_url);
     for (model, most_requests) in [("m.gguf", 8), ("reversed.gguf", 201)] {
         hub.play(|_| None);
-        sandbox.gguf(&format!("verify {model} {against}")).ok().says("byte for byte");
+        sandbox.gguf(&format!("verify {model} {against} -v")).ok().says("byte for byte");
         assert!(hub.state().requests.len() <= most_requests, "{model}");
         assert!(hub.state().bytes_sent <= bytes.len() as u64, "{model}");
     }

@@ -25,14 +25,14 @@ fn sandbox_with_shards(model: &Model) -> Sandbox {
 
 #[track_caller]
 fn refused(sandbox: &Sandbox, path: &str, runtime: &str) -> Run {
-    let run = sandbox.gguf(&format!("verify --quick {path} --for {runtime}")).exits(1);
+    let run = sandbox.gguf(&format!("verify --quick {path} --for {runtime} -v")).exits(1);
     assert!(run.stdout().lines().last().unwrap().contains("would refuse it"), "{}", run.stdout());
     run.never_says("nothing known against it").never_says("accepts")
 }
 
 #[track_caller]
 fn passed(sandbox: &Sandbox, path: &str, runtime: &str) -> Run {
-    let run = sandbox.gguf(&format!("verify --quick {path} --for {runtime}")).ok();
+    let run = sandbox.gguf(&format!("verify --quick {path} --for {runtime} -v")).ok();
     run.says("nothing known against it").never_says("refuse")
 }
 
@@ -69,7 +69,7 @@ fn no_runtime_reads_version_1_or_the_other_byte_order() {
     {
         let sandbox = sandbox_with(&model);
         sandbox.write("config.json", LLAMA_CONFIG);
-        sandbox.gguf("verify --quick m.gguf").ok().says("would refuse").never_says("accepts");
+        sandbox.gguf("verify --quick m.gguf -v").ok().says("would refuse").never_says("accepts");
         for runtime in RUNTIMES {
             assert_eq!(refused(&sandbox, "m.gguf", runtime).stdout().matches(cause).count(), 1);
         }
@@ -98,7 +98,7 @@ fn a_damaged_model_does_not_get_a_pass_from_the_runtime() {
     sandbox.write("config.json", LLAMA_CONFIG);
     for runtime in RUNTIMES {
         for path in ["m.gguf", "page.gguf"] {
-            let run = sandbox.gguf(&format!("verify {path} --for {runtime}")).exits(1);
+            let run = sandbox.gguf(&format!("verify {path} --for {runtime} -v")).exits(1);
             run.never_says("nothing known against it").never_says("would refuse");
         }
     }
@@ -108,7 +108,7 @@ fn a_damaged_model_does_not_get_a_pass_from_the_runtime() {
 fn a_list_of_models_ends_with_the_count_for_that_runtime() {
     let sandbox = sandbox_with(&llama());
     sandbox.write("new.gguf", llama().with_architecture("made-up").bytes());
-    let run = sandbox.gguf("verify m.gguf new.gguf --for transformers").exits(1);
+    let run = sandbox.gguf("verify m.gguf new.gguf --for transformers -v").exits(1);
     let screen = run.says("nothing known against it").never_says("llama.cpp").stdout();
     let count = screen.lines().last().unwrap();
     assert!(count.contains("1 failed; transformers ") && count.ends_with("refuse 1"), "{count}");
@@ -121,6 +121,6 @@ fn the_data_of_a_large_model_is_not_read_once_it_is_refused() {
     let sandbox = sandbox_with(&Model::new(vec![huge]));
     let file = std::fs::File::options().write(true).open(sandbox.path("m.gguf")).unwrap();
     file.set_len(file.metadata().unwrap().len().next_multiple_of(32) + (1 << 34)).unwrap();
-    let run = sandbox.gguf("verify m.gguf --for llama.cpp").exits(1);
+    let run = sandbox.gguf("verify m.gguf --for llama.cpp -v").exits(1);
     run.says("would be refused anyway").never_says("zeros");
 }

@@ -11,7 +11,7 @@ pub mod strategies;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -171,17 +171,34 @@ impl Sandbox {
 
     /// Runs `gguf` with a terminal as its stdout, and returns what that received.
     pub fn in_terminal(&self, arguments: &str, columns: u16, env: &[(&str, &str)]) -> String {
+        self.run_in_terminal(arguments, columns, env, false)
+    }
+
+    /// The same with stderr in that terminal too.
+    pub fn all_in_terminal(&self, arguments: &str, columns: u16) -> String {
+        self.run_in_terminal(arguments, columns, &[], true)
+    }
+
+    fn run_in_terminal(
+        &self,
+        arguments: &str,
+        columns: u16,
+        env: &[(&str, &str)],
+        has_stderr: bool,
+    ) -> String {
         use rustix::{pty, termios};
         let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
         let screen = pty::openpt(flags).unwrap();
         pty::unlockpt(&screen).unwrap();
         let size = termios::Winsize { ws_row: 50, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         termios::tcsetwinsize(&screen, size).unwrap();
+        let terminal = || Stdio::from(pty::ioctl_tiocgptpeer(&screen, flags).unwrap());
         let mut child = (self.command(GGUF).args(arguments.split(' ')))
             .env_remove("NO_COLOR")
             .env("TERM", "xterm")
             .envs(env.iter().copied())
-            .stdout(pty::ioctl_tiocgptpeer(&screen, flags).unwrap())
+            .stdout(terminal())
+            .stderr(if has_stderr { terminal() } else { Stdio::inherit() })
             .spawn()
             .unwrap();
         let mut bytes = Vec::new();

@@ -1,0 +1,165 @@
+//! What a new user types, and expects to work or to be told why it does not.
+
+use serde_json::json;
+
+use crate::support::llama::llama;
+use crate::support::{SHARDS, Sandbox, sha256, whole};
+
+#[test]
+fn the_folder_above_the_shards_means_the_models_in_it() {
+    let sandbox = Sandbox::new();
+    let shards = sandbox.add_set("repo/Q4");
+    sandbox.write("repo/README.md", "A model");
+    sandbox.add_set("repo/.cache/old");
+    sandbox.gguf("verify repo").ok().says("PASS repo/Q4/");
+    sandbox.gguf("hash repo").ok().says(&shards[2]);
+    sandbox.gguf("inspect repo").ok().says("3 of 3 shards");
+
+    let other = sandbox.add_set("repo/more/Q8");
+    sandbox.remove(&other[1]);
+    sandbox.gguf("verify repo").exits(1).says("PASS  repo/Q4/").says("FAIL  repo/more/Q8/");
+    sandbox.refuses("inspect repo", 1, "no-model");
+    // A verb that writes never goes further than it was told.
+    sandbox.refuses("edit repo --set general.name=x", 1, "no-model");
+    sandbox.refuses("merge repo --delete-splits", 1, "no-model");
+}
+
+#[test]
+fn a_list_of_files_may_be_cut_anywhere() {
+    let sandbox = Sandbox::new();
+    for folder in ["a", "b"] {
+        sandbox.add_set(folder);
+    }
+    for (index, part) in whole().chunks(6000).enumerate() {
+        sandbox.write(format!("c/m.gguf.{:03}", index + 1), part);
+    }
+    for order in ["sort", "sort -r", "sort -t- -k2"] {
+        for count in [2, 4, 5] {
+            let list = format!("find . -type f | {order} | xargs -n{count}");
+            sandbox.shell(&format!("{list} $GGUF verify --quick")).ok().never_says("missing");
+        }
+    }
+    sandbox.gguf("inspect a/tiny-00001-of-00003.gguf a/tiny-00003-of-00003.gguf").says("3 of 3");
+}
+
+#[test]
+fn a_shard_is_still_missing_if_it_is_not_beside_the_others() {
+    let sandbox = Sandbox::with_set();
+    let [first, second, third] = SHARDS;
+    sandbox.refuses(&format!("merge {first} {third} --delete-splits"), 1, "shard-missing");
+    sandbox.rename(second, "disk/tiny-00002-of-00003.gguf");
+    sandbox.refuses(&format!("verify {first} {third}"), 1, "shard-missing");
+    sandbox.refuses(&format!("verify {first} disk/tiny-00002-of-00003.gguf"), 1, "shard-missing");
+    sandbox.gguf(&format!("verify {first} disk/tiny-00002-of-00003.gguf {third}")).ok();
+}
+
+#[test]
+fn a_list_of_checksums_may_come_from_standard_input() {
+    let sandbox = Sandbox::with_set();
+    sandbox.shell("sha256sum set/* > list").ok();
+    let commands = [
+        "verify set --require-checksums --checksums -",
+        "verify . -r --require-checksums --checksums -",
+        "hash set --check -",
+        "merge set -o m.gguf --force --require-checksums --checksums -",
+    ];
+    for command in commands {
+        sandbox.shell(&format!("cat list | $GGUF {command}")).ok();
+    }
+    sandbox.remove("m.gguf");
+    sandbox.corrupt(SHARDS[1]);
+    for command in commands {
+        sandbox.shell(&format!("cat list | $GGUF {command}")).exits(1).says("standard input");
+    }
+    let empty = sandbox.shell("true | $GGUF verify set --checksums -").says("standard input");
+    assert!(!empty.0.status.success());
+}
+
+#[test]
+fn an_expected_value_may_come_from_a_file_as_for_set() {
+    let sandbox = Sandbox::new();
+    let template = "{{ messages[0].content }}\n";
+    let model = llama().with_key("tokenizer.chat_template", template);
+    sandbox.write("m.gguf", model.with_key("general.author", "@me").bytes());
+    let expect = |what: &str| sandbox.gguf(&format!("verify m.gguf --quick --expect {what}"));
+    for key in ["tokenizer.chat_template", "llama.block_count", "tokenizer.ggml.tokens"] {
+        sandbox.shell(&format!("$GGUF inspect m.gguf --get {key} > value")).ok();
+        expect(&format!("{key}=@value")).ok();
+        sandbox.write("value", "4\n");
+        expect(&format!("{key}=@value")).exits(1).says("not as you expected");
+    }
+    sandbox.write("value", [&b"\xFF\xFE"[..], b"3\0\r\0\n\0"].concat());
+    expect("llama.block_count=@value").ok();
+    expect("general.author=@@me").ok();
+    expect("general.author=@me").exits(3).says("write @@");
+    sandbox.shell("echo 3 | $GGUF verify m.gguf --quick --expect llama.block_count=@-").ok();
+}
+
+#[test]
+fn a_word_that_is_no_command_leads_to_the_right_one_or_to_another_program() {
+    let sandbox = Sandbox::new();
+    for (word, advice) in [
+        ("quantize", "llama-quantize"),
+        ("convert", "convert_hf_to_gguf.py"),
+        ("run", "llama-cli"),
+        ("upload", "hf upload"),
+        ("prune", "gguf edit --drop-blocks"),
+        ("mrege", "`gguf merge`"),
+        ("Verify", "`gguf verify`"),
+        ("delete", "`gguf -h`"),
+    ] {
+        sandbox.gguf(word).exits(2).says(advice).never_says("update");
+    }
+}
+
+#[test]
+fn a_message_is_about_what_was_typed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.gguf", llama().bytes());
+    sandbox.write("b.gguf", llama().bytes());
+    let run = sandbox.gguf("extract a.gguf -o x.npy").exits(2).never_says("MODEL");
+    run.says("name of a tensor is missing").says("gguf inspect a.gguf --tensors");
+
+    for verb in ["inspect", "repair", "update"] {
+        sandbox.gguf(&format!("{verb} a.gguf b.gguf")).exits(2).never_says("-o");
+    }
+    sandbox.gguf("split a.gguf b.gguf").exits(2).says("use -o");
+
+    sandbox.gguf("inspect a.gguf --match </s>").says("--get 'tokenizer.ggml.tokens[2]'");
+    for command in ["inspect a.gguf", "diff a.gguf b.gguf"] {
+        sandbox.gguf(&format!("{command} --match im_end")).says("name").never_says("wildcards");
+        sandbox.gguf(&format!("{command} --match attn_*")).says("wildcards");
+    }
+}
+
+#[test]
+fn a_split_into_one_shard_is_made_with_a_warning() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    for limit in ["--max-size 50G", "--max-tensors 100", "-n"] {
+        let report = sandbox.gguf(&format!("split m.gguf {limit} -o one/ --json")).ok().json();
+        assert_eq!(report["findings"][0]["code"], "one-shard");
+    }
+    assert!(sandbox.exists("one/m-00001-of-00001.gguf"));
+    for limit in ["--shards 1", "--max-tensors 20"] {
+        let report = sandbox.gguf(&format!("split m.gguf {limit} -n --json")).ok().json();
+        assert_eq!(report["findings"], json!([]));
+    }
+}
+
+#[test]
+fn no_output_is_put_where_ollama_would_delete_it() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write(format!("store/blobs/sha256-{}", sha256(b"{}")), "{}");
+    sandbox.write("store/manifests/registry.ollama.ai/library/a/latest", "{}");
+    sandbox.symlink("link", "store/blobs");
+    for command in [
+        "merge set --delete-splits -o store/blobs/m.gguf",
+        "merge set --in-place -o link/m.gguf",
+        "split set --shards 2 --delete-input -o store/blobs/",
+        "edit set --set general.name=x -o store/blobs/new/",
+    ] {
+        sandbox.refuses_first(command, 3, "not-editable");
+    }
+    sandbox.gguf("merge set -o blobs/").ok();
+}
