@@ -43,7 +43,7 @@ pub(crate) fn headers<'m>(model: &'m Model, other: &'m Model) -> Comparison<'m> 
     if let Some(shared) =
         model.files.iter().find(|f| their_files.contains(&(f.stat.device, f.stat.inode)))
     {
-        let predicate = format!("is a file of {that} too, not a copy");
+        let predicate = format!("is not a copy: it is the same file in {that}");
         let warning = Finding::about(&shared.path, Code::SameFile, predicate).into_warning();
         result.findings.push(warning.hint("deleting one of the two may delete both"));
     }

@@ -1,12 +1,12 @@
 //! The keys of a tokenizer, the tokens that llama.cpp takes for BOS and EOS, and whether it adds them
 //! to a prompt.
 
-use super::loader::RuleText;
+use super::loader::{RuleFile, RuleText};
 use super::metadata::ModelFacts;
 use crate::format::Array;
 
 /// `scripts/loader-rules learn-companions` writes this file.
-const TOKENIZERS: &str = include_str!("tokenizers.txt");
+static TOKENIZERS: RuleFile = RuleFile::new(include_str!("tokenizers.txt"));
 
 pub(super) const KIND: &str = "tokenizer.ggml.model";
 pub(crate) const TOKENS: &str = "tokenizer.ggml.tokens";
@@ -58,7 +58,7 @@ pub(super) struct Tokenizer<'m> {
 impl<'m> Tokenizer<'m> {
     /// `None` for a kind that llama.cpp does not know.
     pub fn of(file: &'m ModelFacts<'m>) -> Option<Self> {
-        let rule = |name: &str| RuleText::all_in(TOKENIZERS).find(|rule| rule.is_for(name));
+        let rule = |name: &str| TOKENIZERS.paragraphs().find(|rule| rule.is_for(name));
         let (kind, pre) = (file.text(KIND), file.text("tokenizer.ggml.pre"));
         Some(Self { file, assumed: rule(&format!("{kind}/{pre}")).or_else(|| rule(kind))? })
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::source::has_gguf_extension;
 use crate::storage::FileSystem;
 use crate::{Code, Finding};
 
@@ -43,6 +44,10 @@ pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<ListLin
     fs.open_stream(path).and_then(split_into_lines).map_err(|error| {
         if error.kind() != io::ErrorKind::InvalidData {
             return Finding::io("read checksums from", path, &error);
+        }
+        if has_gguf_extension(path.as_os_str()) {
+            let problem = Finding::about(path, Code::BadChecksumList, "is a model, not a checksum list");
+            return problem.hint("give the list after the flag, and the model as the argument");
         }
         Finding::about(path, Code::BadChecksumList, format!("cannot be a checksum list: {error}"))
             .hint("get the list again, or move this file away. The whole list must be in one encoding: UTF-8, or UTF-16 with a byte order mark")

@@ -107,7 +107,7 @@ fn show(page: &mut Page<'_>, report: &DiffReport, options: &DiffOptions) {
     let all = if options.tensors_only { tensors.clone() } else { format!("{keys} and {tensors}") };
     match (report.differences.is_empty(), report.data_compared) {
         (true, true) => page.line(&format!("No difference in the {all}{scope}, or in their data.")),
-        (true, false) => page.line(&format!("No difference in the {all}{scope}.")),
+        (true, false) => page.line(&format!("No difference in the headers: {all}{scope}.")),
         (false, true) if report.differences.tensors.is_empty() => {
             page.line(&format!("The data of the {tensors}{scope} is the same."))
         }
@@ -129,6 +129,6 @@ fn show(page: &mut Page<'_>, report: &DiffReport, options: &DiffOptions) {
         page.line("The keys were not compared.");
     }
     if !report.data_compared {
-        page.line("Only the headers were read; --data compares the tensors' data too.");
+        page.line("The weights were not compared; --data does that.");
     }
 }

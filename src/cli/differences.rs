@@ -165,7 +165,7 @@ fn show_tensors(page: &mut Page<'_>, tensors: &[TensorDifference], tensor_count:
         if tensors.iter().any(|tensor| tensor.distance.is_none()) {
             columns[1] = Column::text("change");
         }
-        let legend = "mean and worst are relative errors; other figures are of the worst tensor";
+        let legend = "\"worst\" is the relative error of the tensor that differs most in its row";
         page.styled(Style::new(), "  ", legend, 2);
     }
     table::show(page, &columns, || rows.iter().take(MOST_ROWS).map(cells));

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::bail;
 use clap::Args;
 use serde::Serialize;
 
@@ -11,10 +12,10 @@ use super::json::{self, object};
 use super::page::Page;
 use super::progress::Progress;
 use super::{signals, wording};
-use crate::Error;
 use crate::display::{Count, Escaped, Size, path_text};
 use crate::ops::{self, DownloadOptions, DownloadReport, DownloadedFile, Outcome};
 use crate::remedy::ShellCommand;
+use crate::{Code, Error, Finding};
 
 const MOST_FILES: usize = 50;
 
@@ -56,6 +57,13 @@ pub struct DownloadArgs {
 pub fn run(arguments: DownloadArgs, console: &Console) -> anyhow::Result<Exit> {
     let DownloadArgs { source, output: folder, dry_run, abort, no_projector, checksums } =
         arguments;
+    if let Some(folder) = folder.as_deref().filter(|folder| is_meant_as_file(folder)) {
+        let problem =
+            Finding::about(folder, Code::Usage, "is named like a file, but -o takes a folder");
+        let hint = "to choose the name of the file, use `gguf merge` with the same arguments; if you \
+                    mean a folder, end its name with /";
+        bail!(Error::from(problem.hint(hint)));
+    }
     let options = DownloadOptions { source, folder, dry_run, abort, no_projector, checksums };
     signals::stop_cleanly_on_signals()?;
     let result = ops::download(&options, &Progress::new(console, "copying"));
@@ -63,6 +71,10 @@ pub fn run(arguments: DownloadArgs, console: &Console) -> anyhow::Result<Exit> {
         console
             .report(|| to_json(report, dry_run, error), || show(&mut Page::new(console), report));
     }))
+}
+
+fn is_meant_as_file(path: &Path) -> bool {
+    path_text(path).to_lowercase().ends_with(".gguf") && !path.is_dir()
 }
 
 fn to_json<'a>(
@@ -105,7 +117,7 @@ fn show(page: &mut Page<'_>, report: &DownloadReport) {
             page.line("dry run: the files of the unfinished download would be deleted")
         }
         Outcome::NothingToUndo => page.line(
-            "there is no unfinished download of that model here; if it had -o, give the same -o",
+            "nothing to abort: there is no unfinished download of that model here. If you used -o, give it again",
         ),
         Outcome::WouldWrite => show_plan(page, report),
         Outcome::Written | Outcome::AlreadyThere => show_result(page, report),

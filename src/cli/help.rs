@@ -27,7 +27,7 @@ const COMMON_FLAGS: [(&str, &str); 12] = [
     ("hash", "recursive all-files tensors check"),
     ("extract", "output raw force"),
     ("merge", "output delete-splits in-place dry-run abort force"),
-    ("split", "output max-size shards delete-input in-place dry-run abort"),
+    ("split", "output max-size shards delete-input in-place dry-run abort force"),
     ("edit", "output dry-run undo set remove chat-template rename drop drop-blocks"),
 ];
 

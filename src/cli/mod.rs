@@ -20,6 +20,7 @@ mod progress;
 mod repair;
 mod signals;
 mod size;
+mod stray_words;
 mod table;
 mod tensor_changes;
 mod unchecked;
@@ -83,11 +84,15 @@ pub fn run() -> ExitCode {
     let arguments = usage::with_llama_verbs(&Cli::command(), std::env::args_os().collect());
     let mut command = help::laid_out(Cli::command(), &arguments);
     let matches = command.try_get_matches_from_mut(&arguments);
-    let (console, ending) = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
-        Ok(cli) => {
+    let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (console, ending) = match parsed {
+        Ok((cli, matches)) => {
             let console = Console::new(cli.output);
-            let ending = run_verb(cli.verb, &console)
-                .unwrap_or_else(|error| console.fail(&with_code(error)));
+            let ending = match stray_words::find(&matches, &arguments) {
+                Some(mistake) => console.fail(&mistake.into()),
+                None => run_verb(cli.verb, &console)
+                    .unwrap_or_else(|error| console.fail(&with_code(error))),
+            };
             (console, ending)
         }
         Err(error) => usage::refuse(&command, &error, &arguments),

@@ -4,7 +4,6 @@ use anstyle::Style;
 
 use super::console::LABEL;
 use super::page::{Cell, NARROWEST_COLUMN, Page, column_widths};
-use crate::display::listed;
 
 const GAP: &str = "  ";
 
@@ -74,7 +73,7 @@ pub fn show<'a, Rows: Iterator<Item = Vec<Cell<'a>>>>(
     let left_out = columns.iter().zip(&is_shown).filter(|(_, is_shown)| !**is_shown);
     let left_out: Vec<_> = left_out.map(|(column, _)| column.title).collect();
     if !left_out.is_empty() && !page.is_quiet() {
-        page.line(&format!("(no room for {}; -v shows all columns)", listed(&left_out, "and")));
+        page.line(&format!("(columns left out: {}; -v shows them)", left_out.join(", ")));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Arguments that are not as gguf takes them: llama-gguf-split's, and mistakes.
 
 use std::ffi::OsString;
+use std::num::{IntErrorKind, ParseIntError};
 use std::path::Path;
 
 use clap::Command;
@@ -36,7 +37,14 @@ pub fn with_llama_verbs(command: &Command, mut arguments: Vec<OsString>) -> Vec<
 pub fn refuse(command: &Command, error: &clap::Error, arguments: &[OsString]) -> (Console, Exit) {
     let json = flags(arguments).any(|flag| flag == "--json");
     let console = Console::new(OutputArgs { json, ..OutputArgs::default() });
-    let ending = match suggest_verb(command, error) {
+    let verb = arguments.iter().skip(1).find_map(|word| command.find_subcommand(word));
+    let problem = match error.kind() {
+        ErrorKind::InvalidSubcommand => suggest_verb(command, error),
+        ErrorKind::UnknownArgument => suggest_flag(verb.unwrap_or(command), error, arguments),
+        ErrorKind::ValueValidation => explain_value(error),
+        _ => None,
+    };
+    let ending = match problem {
         Some(problem) => console.fail(&problem.into()),
         None => print_as_clap_does(error, &console),
     };
@@ -57,8 +65,70 @@ fn print_as_clap_does(error: &clap::Error, console: &Console) -> Exit {
     Exit::from_code(Some(Code::Usage))
 }
 
+fn context(error: &clap::Error, kind: ContextKind) -> Option<&str> {
+    match error.get(kind)? {
+        ContextValue::String(text) => Some(text),
+        _ => None,
+    }
+}
+
+fn explain_value(error: &clap::Error) -> Option<Finding> {
+    let flag = context(error, ContextKind::InvalidArg)?.split(' ').next()?;
+    let value = Escaped::name(context(error, ContextKind::InvalidValue)?.as_bytes());
+    let cause = std::error::Error::source(error)?;
+    let hint = match cause.downcast_ref::<ParseIntError>().map(ParseIntError::kind) {
+        Some(IntErrorKind::Zero) => "give a number that is 1 or more".into(),
+        Some(IntErrorKind::PosOverflow) => "give a smaller number".into(),
+        Some(_) => "give a whole number, with digits only".into(),
+        None => cause.to_string(),
+    };
+    Some(Finding::error(Code::Usage, format!("invalid value '{value}' for {flag}")).hint(hint))
+}
+
+/// What a new user may type for a flag of ours, if the verb has that flag.
+const OTHER_FLAGS: [(&str, &[&str]); 8] = [
+    ("abort", &["undo", "cancel"]),
+    ("max-size", &["size"]),
+    ("metadata", &["keys"]),
+    ("checksums", &["sha256", "check", "checksum"]),
+    ("check", &["checksums"]),
+    ("delete-splits", &["delete"]),
+    ("delete-input", &["delete"]),
+    ("output", &["out", "local-dir"]),
+];
+
+fn suggest_flag(verb: &Command, error: &clap::Error, arguments: &[OsString]) -> Option<Finding> {
+    let word = context(error, ContextKind::InvalidArg)?;
+    let command = verb.get_bin_name().unwrap_or(verb.get_name());
+    let shown = Escaped::name(word.as_bytes());
+    let has_flag = |name: &&str| verb.get_arguments().any(|flag| flag.get_long() == Some(name));
+    if !word.starts_with('-') {
+        let problem = Finding::error(Code::Usage, format!("unexpected argument '{shown}'"));
+        return Some(problem.hint(match verb.get_name() {
+            "download" | "list" => {
+                format!("give one place; a quantization is written as hf://USER/REPO:{shown}")
+            }
+            _ => format!("`{command} -h` shows the arguments"),
+        }));
+    }
+    // clap reads `-quick` as five short flags.
+    let with_one_dash =
+        flags(arguments).find_map(|it| it.to_str()?.strip_prefix('-').filter(has_flag));
+    let name = word.trim_start_matches('-');
+    let by_meaning =
+        OTHER_FLAGS.iter().filter(|it| it.1.contains(&name)).map(|it| it.0).find(has_flag);
+    let by_spelling =
+        context(error, ContextKind::SuggestedArg).and_then(|it| it.strip_prefix("--"));
+    let hint = match with_one_dash.or(by_meaning).or(by_spelling) {
+        Some(flag) => format!("did you mean --{flag}?"),
+        None => format!("`{command} --help` lists the options"),
+    };
+    Some(Finding::error(Code::Usage, format!("{command} has no option {shown}")).hint(hint))
+}
+
 /// What a new user may type for each of our commands.
-const OTHER_NAMES: [(&str, &[&str]); 16] = [
+const OTHER_NAMES: [(&str, &[&str]); 17] = [
+    ("--version", &["version"]),
     ("inspect", &["info", "dump", "show", "view", "metadata", "stats", "get"]),
     ("list", &["ls", "models", "scan"]),
     ("verify", &["check", "validate", "test", "lint"]),
@@ -97,11 +167,7 @@ const MOST_SLIPS: usize = 2;
 
 /// Says what a new user means. clap goes only by spelling, and would offer `update` for `quantize`.
 fn suggest_verb(command: &Command, error: &clap::Error) -> Option<Finding> {
-    let (ErrorKind::InvalidSubcommand, Some(ContextValue::String(word))) =
-        (error.kind(), error.get(ContextKind::InvalidSubcommand))
-    else {
-        return None;
-    };
+    let word = context(error, ContextKind::InvalidSubcommand)?;
     let (shown, lower) = (Escaped::new(word.as_bytes()), word.to_lowercase());
     let is_model =
         word.contains(['/', '\\']) || lower.contains(".gguf") || Path::new(word).exists();

@@ -56,8 +56,7 @@ fn failed_download(path: &Path, start: &[u8]) -> Option<Finding> {
             bad_download(path, &format!("it is a Git LFS pointer{target}"), hint)
         }
         FailedDownload::Page => {
-            let hint =
-                "log in and download it again; the address must have /resolve/ and not /blob/";
+            let hint = "download it again from an address with /resolve/ and not /blob/; the site may also want you to log in";
             bad_download(path, "it is an HTML or XML page", hint)
         }
     })

@@ -113,6 +113,10 @@ pub(super) fn explain_similar_names(
         if dirs.regular_file(&file).is_some() {
             if !candidate.listed {
                 *finding = name_is_taken(&candidate.paths[0], wanted.index, &file);
+            } else {
+                let hint =
+                    "that file exists; give only one shard or the folder, and gguf finds the rest";
+                *finding = finding.clone().instead_of_download(hint);
             }
             continue;
         }

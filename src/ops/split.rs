@@ -130,7 +130,10 @@ pub(super) fn split_on(
             let (destination, mut plan) = (destination(&model.merged_name), None);
             if model.is_sound() {
                 plan = cut(model, rule, options.no_tensor_first_split, plan_options)
-                    .inspect(|shards| reporter.note(needs_no_split(model, rule, shards.len())))
+                    .inspect(|shards| {
+                        let warning = needs_no_split(model, rule, shards.len());
+                        reporter.note(warning.filter(|_| !options.write.abort));
+                    })
                     .and_then(|shards| plan::split(model, &destination.name, &shards, plan_options))
                     .map_err(|problem| reporter.note([problem]))
                     .ok();
@@ -221,13 +224,13 @@ fn needs_no_split(model: &Model, rule: Rule, shards: usize) -> Option<Finding> {
     if shards > 1 || matches!(rule, Rule::Shards(_)) {
         return None;
     }
-    let predicate = "fits in one shard, so it does not need to be split";
+    let predicate = "is within the limits, so the output is only one shard";
     let warning = Finding::about(&model.label, Code::OneShard, predicate).into_warning();
     Some(warning.hint(phrase![
-        "to get several shards, give a smaller ",
-        Flag::MaxSize,
-        ", or use ",
-        Flag::Shards
+        "to get several shards, use ",
+        Flag::Shards,
+        ", or a smaller limit with ",
+        Flag::MaxSize
     ]))
 }
 

@@ -156,7 +156,10 @@ fn keys_do_not_count_when_only_the_tensors_are_compared() {
     let json = sandbox.gguf("diff a.gguf b.gguf --tensors --data --json").ok().json();
     assert_eq!((&json["keys"], &json["key_count"]), (&json!([]), &json!(0)));
     sandbox.corrupt("b.gguf");
-    sandbox.gguf("diff a.gguf b.gguf --tensors").ok().says("No difference in the 3 tensors.");
+    sandbox
+        .gguf("diff a.gguf b.gguf --tensors")
+        .ok()
+        .says("No difference in the headers: 3 tensors.");
     sandbox.gguf("diff a.gguf b.gguf --tensors --data").exits(1).says("keys were not compared");
     sandbox.write("b.gguf", Model::of(4).bytes());
     sandbox.gguf("diff a.gguf b.gguf --tensors").exits(1);

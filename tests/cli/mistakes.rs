@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::llama::llama;
-use crate::support::{SHARDS, Sandbox, sha256, whole};
+use crate::support::{SHARDS, Sandbox, assert_mentions, sha256, whole};
 
 #[test]
 fn the_folder_above_the_shards_means_the_models_in_it() {
@@ -130,6 +130,54 @@ fn a_message_is_about_what_was_typed() {
         sandbox.gguf(&format!("{command} --match im_end")).says("name").never_says("wildcards");
         sandbox.gguf(&format!("{command} --match attn_*")).says("wildcards");
     }
+}
+
+#[test]
+fn a_word_that_belongs_to_a_value_is_not_taken_for_a_path() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    for (command, advice) in [
+        ("edit m.gguf --set general.name=My Model", "in quotes"),
+        ("edit m.gguf general.name=x", "--set"),
+        ("edit m.gguf --drop-blocks 0 1 --in-place", "0,1"),
+        ("inspect m.gguf --match attn_q attn_k", "repeat the flag"),
+        ("inspect m.gguf general.name", "--match general.name"),
+        ("verify m.gguf --for llama.cpp ollama", "one runtime"),
+        ("extract m.gguf output.weight token_embd.weight -o x.npy", "one tensor"),
+        ("split m.gguf --delete-input --max-size 10000 KB", "without a space"),
+        ("split m.gguf 3 --delete-input", "--shards 3"),
+        ("split m.gguf --drop-blocks 0 1 --delete-input", "0,1"),
+        ("download m.gguf -o x.gguf", "takes a folder"),
+    ] {
+        assert_mentions(&sandbox.refuses(command, 2, "usage"), advice);
+    }
+    sandbox.gguf("split m.gguf --max-size 10KB out").ok().says("out-00001-of-");
+    sandbox.gguf("merge m.gguf --set general.name=x out").ok();
+}
+
+#[test]
+fn a_wrong_flag_or_value_gets_the_next_step() {
+    let sandbox = Sandbox::with_set();
+    for (command, advice) in [
+        ("merge set --undo", "--abort"),
+        ("merge set --delete", "--delete-splits"),
+        ("merge set --dryrun", "--dry-run"),
+        ("verify set -quick", "--quick"),
+        ("hash set --checksums list", "--check?"),
+        ("list . -r", "`gguf list --help`"),
+        ("download hf://user/repo Q4_K_M", "REPO:Q4_K_M"),
+        ("split set --shards 0", "1 or more"),
+        ("edit set --set llama.context_length=32,768", "32768"),
+        ("edit set --set llama.attention.layer_norm_rms_epsilon=0,001", "0.001"),
+    ] {
+        assert_mentions(&sandbox.refuses(command, 2, "usage"), advice);
+    }
+    sandbox.gguf("list unsloth/GLM-5-GGUF").exits(3).says("hf://unsloth/GLM-5-GGUF");
+    sandbox
+        .gguf(&format!("hash set --check {}", SHARDS[0]))
+        .says("is a model, not a checksum list");
+    let two_of_three = sandbox.gguf(&format!("merge {} {}", SHARDS[0], SHARDS[1])).exits(1);
+    two_of_three.says("that file exists").never_says("repair");
 }
 
 #[test]

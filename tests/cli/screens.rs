@@ -62,11 +62,11 @@ fn a_pipe_and_verbose_get_every_column() {
     let sandbox = with_models();
     let titles = ["type", "min", "max", "mean", "std", "zeros", "NaN/Inf", "by block"];
     let narrow = sandbox.in_terminal("inspect set --stats", 80, PLAIN);
-    assert!(narrow.contains("no room for"), "{narrow}");
+    assert!(narrow.contains("columns left out"), "{narrow}");
     let verbose = sandbox.in_terminal("inspect set --stats -v", 80, PLAIN);
     for screen in [verbose, sandbox.gguf("inspect set --stats").ok().stdout()] {
         assert!(titles.iter().all(|title| screen.contains(title)), "{screen}");
-        assert!(screen.contains("in 1 block.") && !screen.contains("no room"), "{screen}");
+        assert!(screen.contains("in 1 block.") && !screen.contains("columns left out"), "{screen}");
     }
 }
 
@@ -76,7 +76,7 @@ fn a_column_that_shows_damage_is_never_left_out() {
     model.tensors[100].data[..4].copy_from_slice(&f32::NAN.to_le_bytes());
     sandbox.write("m.gguf", model.bytes());
     let screen = sandbox.in_terminal("inspect m.gguf --stats", 60, PLAIN);
-    let table = screen.split("(no room").next().unwrap();
+    let table = screen.split("(columns left out").next().unwrap();
     assert!(table.contains("NaN/Inf") && table.contains('!'), "{screen}");
 }
 

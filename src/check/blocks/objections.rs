@@ -66,7 +66,9 @@ fn headline(layout: Layout<'_>, outcome: Outcome) -> String {
 /// A sentence that names blocks to which there is no objection, as near as can be to the user's.
 fn other_blocks(layout: Layout<'_>, rules: &BlockRules) -> Option<String> {
     let (count, trunk) = (layout.own.count, layout.own.trunk);
-    if count > MOST_BLOCKS_FOR_EXAMPLES {
+    if layout.blocks.is_empty() {
+        return Some("Keep at least one block.".into());
+    } else if count > MOST_BLOCKS_FOR_EXAMPLES {
         return Some("Drop other blocks.".into());
     }
     let is_accepted = |run: &Range<u32>| {

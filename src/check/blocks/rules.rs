@@ -3,13 +3,13 @@
 //! `scripts/block-rules` learns that file from llama.cpp.
 //! docs/contributing/block-rules.md describes its format.
 
-use crate::check::loader::RuleText;
 use crate::check::loader::expression::{self, Expression, NameId, Vocabulary};
+use crate::check::loader::{RuleFile, RuleText};
 
-const RULES: &str = include_str!("blocks.txt");
+static RULES: RuleFile = RuleFile::new(include_str!("blocks.txt"));
 
 fn paragraphs(kind: &'static str) -> impl Iterator<Item = RuleText> {
-    RuleText::all_in(RULES).filter(move |paragraph| paragraph.kind == kind)
+    RULES.paragraphs().filter(move |paragraph| paragraph.kind == kind)
 }
 
 /// Whether the list with this name has the word.

@@ -305,7 +305,7 @@ fn manifest_mismatches(
         {
             let (name, algorithm) = (Escaped::name(name), algorithm.name());
             let predicate =
-                format!("has tensor {name} with a different {algorithm} than in {list}");
+                format!("has tensor {name}, which does not match its {algorithm} in {list}");
             let problem = tensor.fault(model, tensor.slot.start, Code::ChecksumMismatch, predicate);
             wrong.add(problem.hint(advice_if_damaged_or_changed()));
         }

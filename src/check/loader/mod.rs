@@ -23,7 +23,7 @@ use findings::refusal;
 
 pub(super) use header::Loader;
 pub(crate) use projector::{LanguageModel, LanguageModels};
-pub(super) use rules::{RuleText, Rules, architectures, llama_cpp, types_of};
+pub(super) use rules::{RuleFile, RuleText, Rules, architectures, llama_cpp, types_of};
 pub(super) use survey::{Standing, standing_of};
 
 /// Checks a language model. The loader can then be asked about single tensors.

@@ -3,14 +3,16 @@
 //! `scripts/loader-rules` learns that file from the loader.
 //! docs/contributing/loader-rules.md describes its format.
 
+use std::sync::OnceLock;
+
 use super::expression::{self, Expression, NameId, Vocabulary};
 
-const RULES: &str = include_str!("rules.txt");
+static RULES: RuleFile = RuleFile::new(include_str!("rules.txt"));
 
 /// The llama.cpp that the rules describe, as messages name it: "llama.cpp" and its version.
 pub(crate) fn llama_cpp() -> String {
-    let version = RULES.split("\n\n").find_map(|paragraph| paragraph.strip_prefix("version "));
-    format!("llama.cpp {}", version.unwrap_or_default())
+    let version = RULES.paragraphs().find(|paragraph| paragraph.kind == "version");
+    format!("llama.cpp {}", version.map_or("", |paragraph| paragraph.subject))
 }
 
 /// The architectures that llama.cpp knows, with or without rules. `clip`, a projector's, is one.
@@ -20,7 +22,7 @@ pub(crate) fn architectures() -> impl Iterator<Item = &'static str> {
 
 /// The words of a list, such as `pre-tokenizers`.
 pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
-    let mut paragraphs = RuleText::all_in(RULES);
+    let mut paragraphs = RULES.paragraphs();
     let found = paragraphs.find(|paragraph| paragraph.kind == "list" && paragraph.subject == name);
     found.into_iter().flat_map(|paragraph| paragraph.words("has"))
 }
@@ -28,7 +30,7 @@ pub(super) fn list(name: &str) -> impl Iterator<Item = &'static str> {
 /// The types that the loader takes for a key: as a single value, and as the items of an array. A
 /// leading dot stands for the architecture. Another architecture's rule is used if this one has none.
 pub(in crate::check) fn types_of(key: &str, architecture: &str) -> Option<[Vec<&'static str>; 2]> {
-    let paragraphs = RuleText::all_in(RULES);
+    let paragraphs = RULES.paragraphs();
     let has_types =
         |rule: &RuleText| rule.words("scalar").chain(rule.words("items")).next().is_some();
     let rules =
@@ -39,7 +41,8 @@ pub(in crate::check) fn types_of(key: &str, architecture: &str) -> Option<[Vec<&
 
 /// Whether the loader reads this key in a model of this architecture.
 pub(super) fn reads_key(key: &str, architecture: &str) -> bool {
-    RuleText::all_in(RULES)
+    RULES
+        .paragraphs()
         .any(|rule| rule.kind == "key" && rule.subject == key && rule.is_for(architecture))
 }
 
@@ -91,7 +94,7 @@ impl Rules {
     /// `None` for an architecture that has no rules.
     pub fn of(architecture: &str) -> Option<Self> {
         let mut rules = Self::default();
-        for paragraph in RuleText::all_in(RULES) {
+        for paragraph in RULES.paragraphs() {
             if paragraph.kind == "define" {
                 rules.definitions.push(paragraph.subject.split_once(' ')?);
             } else if paragraph.is_for(architecture) {
@@ -170,6 +173,23 @@ fn id_in(names: &mut Vec<&'static str>, name: &'static str) -> NameId {
     })
 }
 
+/// A file of rules. It is divided into its paragraphs only once, because every check asks it many times.
+pub(in crate::check) struct RuleFile {
+    text: &'static str,
+    paragraphs: OnceLock<Vec<RuleText>>,
+}
+
+impl RuleFile {
+    pub const fn new(text: &'static str) -> Self {
+        Self { text, paragraphs: OnceLock::new() }
+    }
+
+    pub fn paragraphs(&'static self) -> impl Iterator<Item = RuleText> {
+        let divide = || self.text.split("\n\n").map(RuleText::of).collect();
+        self.paragraphs.get_or_init(divide).iter().copied()
+    }
+}
+
 /// A line `KIND SUBJECT`, and then indented lines `FIELD TEXT`.
 #[derive(Clone, Copy)]
 pub(in crate::check) struct RuleText {
@@ -179,11 +199,6 @@ pub(in crate::check) struct RuleText {
 }
 
 impl RuleText {
-    /// The paragraphs of a file of rules.
-    pub fn all_in(file: &'static str) -> impl Iterator<Item = Self> {
-        file.split("\n\n").map(Self::of)
-    }
-
     fn of(text: &'static str) -> Self {
         let (head, body) = text.split_once('\n').unwrap_or((text, ""));
         let (kind, subject) = head.split_once(' ').unwrap_or((head, ""));
@@ -220,7 +235,7 @@ mod tests {
 
     #[test]
     fn every_rule_of_every_architecture_parses() {
-        let paragraphs = RuleText::all_in(RULES);
+        let paragraphs = RULES.paragraphs();
         let with_rules: BTreeSet<_> = paragraphs.flat_map(|rule| rule.words("in")).collect();
         assert!(with_rules.len() > 140, "{with_rules:?}");
         for architecture in with_rules {

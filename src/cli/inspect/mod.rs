@@ -36,7 +36,7 @@ Examples:
   gguf inspect X.gguf --chat                    A chat as the model sees it
   gguf inspect X.gguf --get tokenizer.chat_template > template.jinja";
 
-/// Show a model's keys, tensors, values and need for memory
+/// Show a model's keys, tensors, values and memory use
 ///
 /// Only --stats reads more than the headers. A set of shards or raw parts is shown as one model, even while it is still downloading.
 #[derive(Args)]
@@ -248,9 +248,10 @@ fn why_nothing_matches(arguments: &InspectArgs, selection: &Selection<'_>) -> St
     } else if let Some(key) = key_with_value(selection, &arguments.patterns) {
         format!("no name matches, but a value has that text; to see it, use --get {key}")
     } else if arguments.patterns.iter().any(|pattern| NameFilter::has_wildcards(pattern)) {
-        "nothing matches; a pattern with wildcards must cover the whole name".into()
+        "nothing matches; a pattern with wildcards must cover the whole name, as '*attn_*' does"
+            .into()
     } else {
-        "no key or tensor has that text in its name".into()
+        "no key or tensor has that text in its name; letter case counts".into()
     }
 }
 

@@ -19,7 +19,7 @@ Examples:
   gguf list ~/models                   The models in a folder and below it
   gguf list                            What other programs have downloaded";
 
-/// List models with their sizes, and show which of them fit
+/// List models with their sizes and the memory that they need
 ///
 /// Only headers are read, and nothing is changed. Without PLACE, it lists the Hugging Face cache,
 /// Ollama's store, and the folders of llama.cpp and LM Studio, with what is unfinished or held twice.
@@ -32,7 +32,7 @@ pub struct ListArgs {
     /// or ollama://[NAME[:TAG]].
     #[arg(value_name = "PLACE")]
     place: Option<PathBuf>,
-    /// Size the cache for this many tokens, such as 32k
+    /// The context length in tokens, such as 32k
     ///
     /// 32k is 32,768. The default is each model's context length.
     #[arg(long, value_name = "N", value_parser = parse_context)]

@@ -45,7 +45,7 @@ struct SharedArgs {
     /// Cancel an interrupted run, and delete its files
     #[arg(long)]
     abort: bool,
-    /// Restore what the last run has replaced and kept
+    /// Undo the last run, if it has kept the old bytes
     #[arg(long, conflicts_with_all = ["from", "abort", "checksums"])]
     undo: bool,
 
@@ -57,8 +57,8 @@ struct SharedArgs {
 /// Fetch only the missing or damaged bytes of a model
 ///
 /// The model may be shards, raw parts, or a file that you have merged or split. If the source has
-/// checksums, nothing is overwritten until the result matches them. A file that matches a checksum of
-/// its own is never changed. Overwritten bytes are kept, except runs of zeros, and --undo restores them.
+/// checksums, nothing is overwritten until the result matches them. A file that matches a checksum that
+/// you have for it is never changed. Overwritten bytes are kept, except runs of zeros, and --undo restores them.
 /// Changes that you made with `gguf edit` are kept. A model that gguf has downloaded needs no
 /// --from, and neither does one in Hugging Face's cache.
 /// After an interruption, run the same command again.

@@ -44,7 +44,7 @@ impl RepairScreen<'_> {
                 ));
             }
             Outcome::NothingToUndo => {
-                return page.line(&format!("there is no unfinished {noun} to give up"));
+                return page.line(&format!("nothing to abort: there is no unfinished {noun}"));
             }
             Outcome::Unfinished if !self.dry_run => return,
             _ => {}
@@ -155,8 +155,11 @@ impl RepairScreen<'_> {
         }
         if file.damaged_bytes > 0 && self.went_by_comparison() {
             parts.push(format!("differed from the source in {}", Size(file.damaged_bytes)));
+        } else if file.damaged_bytes > 0 && self.dry_run {
+            // Only the source's bytes can confirm what the scan suspects.
+            parts.push(format!("has {} that may be damaged", Size(file.damaged_bytes)));
         } else if file.damaged_bytes > 0 {
-            parts.push(format!("{has} {} of damaged data", Size(file.damaged_bytes)));
+            parts.push(format!("had {} of damaged data", Size(file.damaged_bytes)));
         }
         if file.extra_bytes > 0 {
             parts.push(format!("{is} {} too long", Size(file.extra_bytes)));
@@ -235,6 +238,9 @@ impl RepairScreen<'_> {
                     Count::from(count)
                 ),
             };
+        }
+        if compared_files == source_files {
+            return "the model matches the source byte for byte; the source has no checksum".into();
         }
         let files = |count: usize| Count::from(count).of("file");
         let mut parts = Vec::new();

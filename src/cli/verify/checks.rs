@@ -41,6 +41,11 @@ pub fn is_asked_for(kind: CheckKind) -> bool {
 
 pub fn show(page: &mut Page<'_>, indent: usize, Check { kind, status, detail, .. }: &Check) {
     let (style, result) = match status {
+        // This only says what was edited, and cannot fail.
+        CheckStatus::Ok if *kind == CheckKind::Edits => {
+            let label = format!("{:indent$}{:<NAME_WIDTH$}", "", name(*kind));
+            return page.styled(GOOD, &label, &wording::text(detail), indent + NAME_WIDTH);
+        }
         CheckStatus::Ok => (GOOD, "ok"),
         CheckStatus::Warning => (CAUTION, "has a warning"),
         CheckStatus::Partial => (CAUTION, "only partly checked"),

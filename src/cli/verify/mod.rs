@@ -55,7 +55,7 @@ pub struct VerifyArgs {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    /// Require the keys and tensors of this model
+    /// Fail unless keys and tensors equal those of MODEL
     ///
     /// It does not matter how each model is split.
     #[arg(long, value_name = "MODEL")]

@@ -44,8 +44,14 @@ pub fn show_one(console: &Console, verdict: &Verdict, unchecked: &[Unchecked]) {
     } else {
         (GOOD, "PASS")
     };
-    let text = format!(" {}: {}", Escaped::path(verdict.label()), verdict.summary());
+    let text = format!(" {}: {}", Escaped::path(verdict.label()), outcome(verdict));
     page.styled(style, word, &text, word.len() + 1);
+}
+
+fn outcome(verdict: &Verdict) -> String {
+    let fails_by_warning = verdict.failure().is_some_and(|finding| !finding.is_error());
+    verdict.summary()
+        + if fails_by_warning { "; with --strict, a warning is a failure" } else { "" }
 }
 
 /// What the user has asked for, and what was not checked, unless the verdict's own line says it.
@@ -106,7 +112,7 @@ impl<'c> ModelList<'c> {
             Grade::Warned => (CAUTION, "WARN"),
             Grade::Failed => (BAD, "FAIL"),
         };
-        let mut outcome = verdict.summary();
+        let mut outcome = outcome(verdict);
         if let Some(contents) = verdict.contents().filter(|_| verdict.findings.is_empty()) {
             outcome = contents;
             for (check, words) in [
@@ -304,8 +310,15 @@ fn show_files(page: &mut Page<'_>, verdicts: &[Verdict], start: &str) {
     };
     // The hint of an unfinished download says to resume it. A new one would waste what it has.
     let unfinished = with_code(Code::DownloadUnfinished);
+    // A file that is no model at all has a hint for its cause, such as a web page or Git LFS.
+    let no_models = with_code(Code::NotGguf);
+    let command_for =
+        |file: &Path| verdicts.iter().find_map(|verdict| verdict.download_commands.get(file));
+    let has_own_advice = |file: &Path| {
+        unfinished.contains(file) || no_models.contains(file) && command_for(file).is_none()
+    };
     let files: BTreeSet<_> =
-        verdicts.iter().flat_map(files_of).filter(|file| !unfinished.contains(file)).collect();
+        verdicts.iter().flat_map(files_of).filter(|file| !has_own_advice(file)).collect();
     let (these, damaged) = match files.len() {
         0 => return,
         1 => ("this file".into(), "the damaged file"),
@@ -313,8 +326,6 @@ fn show_files(page: &mut Page<'_>, verdicts: &[Verdict], start: &str) {
     };
     let mut text = format!("{start} download {these} again");
     let missing = with_code(Code::ShardMissing);
-    let command_for =
-        |file: &Path| verdicts.iter().find_map(|verdict| verdict.download_commands.get(file));
     if files.iter().any(|file| !missing.contains(file) && command_for(file).is_none()) {
         text += &format!("; delete {damaged} first, or the downloader will not replace it");
     }

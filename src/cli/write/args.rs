@@ -9,7 +9,7 @@ use crate::ops::{Change, IoMode, WriteOptions};
 
 #[derive(Args)]
 pub struct WriteArgs {
-    /// Move the data, if there is no room for a copy
+    /// Use up the inputs, so that little space is needed
     ///
     /// This needs about 0.6 GB free on most disks. Each input is shortened as its data is verified
     /// in the output, and is deleted at the end.
@@ -174,7 +174,7 @@ pub struct ChangeArgs {
     token: Vec<Change>,
     /// Rename tensors or keys
     ///
-    /// A * carries over, as in 'gptoss.*=gpt-oss.*'. OLD must match the whole name. All renames are
+    /// The text that a * matches is kept, as in 'gptoss.*=gpt-oss.*'. OLD must match the whole name. All renames are
     /// made at once, so two tensors can swap their names.
     #[arg(long, value_name = "OLD=NEW")]
     #[arg(value_parser = |text: &str| Change::parse_rename(text).map_err(|problem| problem.message))]

@@ -311,7 +311,7 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
         }
         Outcome::NothingToUndo => {
             format!(
-                "nothing to undo: {file}.undo does not exist. If you moved or renamed the model, do the same with that file. Dropping or taking tensors cannot be undone"
+                "nothing to undo: {file}.undo does not exist. If you renamed the model, rename that file too"
             )
         }
         Outcome::AlreadyThere if only_renews && (options.finalize || !options.write.dry_run) => {

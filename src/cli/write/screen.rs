@@ -253,15 +253,18 @@ fn undoing(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, model: &Mode
     let (noun, path) = (model.kind.noun(), Escaped::path(&model.path));
     match (report.outcome, report.restored.len()) {
         (Outcome::NothingToUndo, _) => {
-            lines.add("ok", format!("{path} has no unfinished job with this output to undo"));
+            lines
+                .0
+                .line(&format!("nothing to abort: {path} has no unfinished job with this output"));
         }
         (Outcome::WouldUndo, _) => {
             lines.add("undo", format!("the unfinished job of {path}"));
             lines.0.line(NOTHING_DONE);
         }
         (_, 0) => {
-            let text =
-                format!("the job of {path}: its files are removed; no {noun} had been changed");
+            let text = format!(
+                "the job of {path}: its temporary files were deleted; no {noun} had been changed"
+            );
             lines.add("undone", text);
         }
         (_, count) => {
@@ -269,14 +272,17 @@ fn undoing(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, model: &Mode
             let text =
                 format!("{count} of {all} restored, synced and read again; every byte matches");
             lines.styled(GOOD, "inputs", text);
-            lines.add("undone", format!("the job of {path}: its own files are removed"));
+            lines.add("undone", format!("the job of {path}: its temporary files were deleted"));
         }
     }
 }
 
 fn deletions(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, model: &ModelSummary) {
     let deleted = &report.deleted;
-    let count = Count::from(deleted.len()).of(model.kind.noun());
+    let count = match &deleted[..] {
+        [only] => Escaped::path(&only.path).to_string(),
+        several => Count::from(several.len()).of(model.kind.noun()),
+    };
     let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut names| names.next().is_none());
     let emptied = deleted[0].path.parent().filter(|folder| is_empty(folder));
     let emptied =

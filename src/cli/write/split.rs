@@ -24,7 +24,7 @@ Examples:
   gguf split set/ --max-size 4G -o small/  Divide a set into other shards
   gguf split X.gguf --shards 4 --reflink   No copy at all, on XFS and btrfs";
 
-/// Split a model into verified shards, or reshard a set
+/// Split a model into verified shards, or split a set again
 ///
 /// No shard gets its name until all are complete and have been read again from the disk.
 #[derive(Args)]

@@ -107,8 +107,7 @@ impl Change {
         };
         argument.split(',').map(range).collect::<Option<_>>().map(Self::DropBlocks).ok_or_else(
             || {
-                let message =
-                    "write numbers and rising ranges with commas between them, as in 3,24-27";
+                let message = "write the numbers of the blocks as in 3,24-27";
                 Finding::error(Code::Usage, message)
             },
         )

@@ -254,7 +254,15 @@ impl KeyResolver<'_> {
         if let Some(value) = types[1..].iter().find_map(|&kind| given.parse(kind, old).ok()) {
             return self.set(key.as_bytes(), &value);
         }
-        let hint = if kind.nesting == 0 && given.is_list() {
+        let hint = if kind.nesting == 0 && may_have_decimal_comma(given.text()) && kind.is_float() {
+            "write a fraction with a point, as in 0.001".into()
+        } else if kind.nesting == 0
+            && given.is_list()
+            && !types.iter().any(|it| it.nesting > 0)
+            && is_standard
+        {
+            "write one number without commas, as in 32768".into()
+        } else if kind.nesting == 0 && given.is_list() {
             let advice = "write a number without commas; or, to make the key an array, use ";
             phrase![
                 advice,

@@ -29,9 +29,8 @@ pub(super) fn review_result(model: &Model, result: &Model) -> (Vec<Finding>, Vec
     if !old_faults.iter().any(Finding::prevents_loading) {
         let refusals = warnings.extract_if(.., |warning| warning.stops_llama_cpp);
         let as_error = |warning: Finding| {
-            Finding { code: Code::WouldNotLoad, ..warning.into_error() }.hint(
-                "llama.cpp loads the model now, and would refuse the result; correct the change",
-            )
+            Finding { code: Code::WouldNotLoad, ..warning.into_error() }
+                .hint("llama.cpp would refuse the result, so correct the change")
         };
         return (refusals.map(as_error).collect(), warnings);
     }

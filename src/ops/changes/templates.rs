@@ -148,10 +148,10 @@ fn not_jinja(file: &Path) -> Finding {
 pub(super) fn how_to_store_as_it_is(key: &str, source: &Path) -> Phrase {
     if !Capabilities::of(source).can_change {
         let setting = Flag::Set.with(Term::Argument(format!("{key}:string=@FILE")));
-        return phrase!["only if the file is right as it is, download it and use ", setting];
+        return phrase!["to use this text anyway, download it and use ", setting];
     }
     let setting = Term::Argument(format!("{key}:string=@{}", source.display()));
-    phrase!["only if the file is right as it is: ", Flag::Set.with(setting)]
+    phrase!["to use this text anyway: ", Flag::Set.with(setting)]
 }
 
 fn starts_like_a_model(fs: &dyn FileSystem, file: &Path) -> Result<bool> {

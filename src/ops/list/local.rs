@@ -69,7 +69,7 @@ impl<'a> LocalModels<'a> {
         if self.found.is_empty() && self.report.unfinished.is_empty() {
             let predicate = "holds no GGUF model, and neither do its visible subfolders";
             let problem = Finding::about(place, Code::NoModel, predicate).hint(
-                "give a folder that has models, or give no place to see those of other programs",
+                "give a folder that has models; with no folder, gguf lists the models of other programs",
             );
             return Err(Error::from(problem).and(self.report.warnings.drain(..)));
         }

@@ -70,9 +70,14 @@ fn likely_output(command: &Command<'_>, argument: &Path) -> Option<Candidate> {
                 .as_ref()
                 .is_none_or(|name| name.file_name() == prefix.as_deref().map(Path::as_os_str))
     };
-    let candidates =
-        Discovery::of(fs, &[command.output.folder()]).candidates.into_iter().filter(fits);
-    candidates.max_by_key(|candidate| fs.stat(&candidate.paths[0]).ok().map(|stat| stat.modified))
+    let mut candidates = Discovery::of(fs, &[command.output.folder()]).candidates;
+    candidates.retain(fits);
+    if name.is_none() && candidates.len() > 1 {
+        // To name the wrong model would make the user believe that the job is done.
+        return None;
+    }
+    let modified = |candidate: &Candidate| fs.stat(&candidate.paths[0]).ok().map(|it| it.modified);
+    candidates.into_iter().max_by_key(modified)
 }
 
 /// The name of the model that this file is part of. A folder or a pattern does not give one.

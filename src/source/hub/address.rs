@@ -131,12 +131,20 @@ pub(crate) fn meant_address(path: &Path) -> Option<String> {
             Some(page) => text_of(&page.named())?,
             None => format!("hf://{rest}"),
         }
-    } else if !first.is_empty() && rest.contains(':') && !rest.contains('/') {
+    } else if first == "hf:" {
+        format!("hf://{rest}")
+    } else if !first.is_empty() && !rest.contains('/') && is_like_a_repository(rest) {
         format!("hf://{text}")
     } else {
         return None;
     };
     HubAddress::parse(&address, None).and(Some(address))
+}
+
+/// Whether this has a quantization, or ends as most repositories with GGUF files do.
+fn is_like_a_repository(name: &str) -> bool {
+    let lower = name.to_lowercase();
+    name.contains(':') || lower.ends_with("-gguf") || lower.ends_with("_gguf")
 }
 
 fn kind_and_names(text: &str) -> (&'static str, Vec<&str>) {

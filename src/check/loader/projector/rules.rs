@@ -3,10 +3,10 @@
 //! `scripts/loader-rules learn-companions` writes that file.
 //! docs/contributing/loader-rules.md describes its format.
 
-use crate::check::loader::rules::RuleText;
+use crate::check::loader::rules::{RuleFile, RuleText};
 use crate::check::metadata::ModelFacts;
 
-const RULES: &str = include_str!("projectors.txt");
+static RULES: RuleFile = RuleFile::new(include_str!("projectors.txt"));
 
 pub(super) const TYPE_KEY: &str = "clip.projector_type";
 
@@ -56,7 +56,7 @@ impl Encoder {
 
     /// The types that llama.cpp knows for it.
     pub fn types(self) -> impl Iterator<Item = &'static str> {
-        let lists = RuleText::all_in(RULES).filter(|rule| rule.kind == "list");
+        let lists = RULES.paragraphs().filter(|rule| rule.kind == "list");
         let names = lists.flat_map(|list| list.words("in"));
         names.filter_map(move |name| name.strip_prefix(self.name)?.strip_prefix('/'))
     }
@@ -64,7 +64,7 @@ impl Encoder {
     /// Its rules in this projector. There are none if llama.cpp does not know the type.
     pub fn rules(self, projector: &ModelFacts<'_>) -> Vec<RuleText> {
         let name = format!("{}/{}", self.name, self.type_in(projector));
-        RuleText::all_in(RULES).filter(|rule| rule.is_for(&name)).collect()
+        RULES.paragraphs().filter(|rule| rule.is_for(&name)).collect()
     }
 
     /// The numbers that `#` stands for in a tensor's name.
