@@ -483,6 +483,9 @@ IMAGES = {"edit": ("ext4", "xfs", "btrfs"), "reflink-xfs": ("xfs",), "reflink-bt
 HEADERS_ONLY = ("dry-run", "inspect", "quick")
 SETTLING_SECONDS = 60
 
+# These read the 432 GB set, which is made of sparse files.
+ON_FULL_SIZE = ("dry-run", "inspect", "stream")
+
 # These make their own inputs, and their tables also give the processor's time outside the kernel.
 SELF_CONTAINED = ("scan", "quick")
 
@@ -497,10 +500,13 @@ WITH_SERVER = {
 }
 
 
-def make_inputs() -> None:
+def make_inputs(races: set[str], size: str) -> None:
     maker = PROJECT / "scripts/make_glm_shards.py"
-    for size, folder in (("bench", "set"), ("full", "full")):
-        subprocess.run([sys.executable, maker, size, folder], check=True, stdout=sys.stderr)
+    subprocess.run([sys.executable, maker, size, "set"], check=True, stdout=sys.stderr)
+    if races & set(ON_FULL_SIZE):
+        subprocess.run([sys.executable, maker, "full", "full"], check=True, stdout=sys.stderr)
+    if races == {"surgery"}:
+        return
     with Path("set.sha256").open("w") as sums:
         for shard in sorted(Path("set").iterdir()):
             with shard.open("rb") as file:
@@ -644,6 +650,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--small", action="store_true", help="use a set of 1 GB instead of 4 GB")
     parser.add_argument("--dir", default=PROJECT / "target", help="a folder on the disk to test")
     parser.add_argument("--match", default="", help="only contestants with this regular expression")
     parser.add_argument(
@@ -656,8 +663,8 @@ def main() -> None:
     os.environ["PATH"] = f"{PROJECT / 'target/release'}{os.pathsep}{os.environ['PATH']}"
     with tempfile.TemporaryDirectory(prefix="bench-", dir=Path(options.dir).resolve()) as work:
         os.chdir(work)
-        if set(options.races or RACES) - set(SELF_CONTAINED):
-            make_inputs()
+        if races := set(options.races or RACES) - set(SELF_CONTAINED):
+            make_inputs(races, "small" if options.small else "bench")
         for title in options.races or RACES:
             with ExitStack() as resources:
                 for kind in IMAGES.get(title, ()):

@@ -22,6 +22,7 @@ Tensor = tuple[str, T, Shape]
 ARCH, BLOCKS, DENSE_BLOCKS, SHARDS = "glm-dsa", 79, 3, 10
 SIZES = {  # embedding, heads, query rank, experts, expert width, dense width, vocabulary
     "tiny": (256, 1, 256, 2, 256, 256, 1_000),
+    "small": (1024, 8, 512, 8, 512, 2048, 154_880),
     "bench": (1024, 8, 512, 48, 512, 2048, 154_880),
     "large": (6144, 64, 2048, 22, 2048, 12288, 154_880),
     "full": (6144, 64, 2048, 256, 2048, 12288, 154_880),
@@ -179,7 +180,7 @@ def main() -> None:
             end = writer.ggml_pad(file.seek(0, 2), 32)
             for _, kind, shape in group:
                 length = byte_size(kind, shape)
-                if size in ("tiny", "bench"):
+                if size in ("tiny", "small", "bench"):
                     file.seek(end)
                     # Clearing bit 6 of every byte keeps all floats and block scales finite.
                     file.write((np.frombuffer(random.bytes(length), np.uint8) & 0xBF).data)

@@ -58,7 +58,7 @@ pub(super) struct Tokenizer<'m> {
 impl<'m> Tokenizer<'m> {
     /// `None` for a kind that llama.cpp does not know.
     pub fn of(file: &'m ModelFacts<'m>) -> Option<Self> {
-        let rule = |name: &str| TOKENIZERS.paragraphs().find(|rule| rule.is_for(name));
+        let rule = |name: &str| TOKENIZERS.paragraphs_for(name).first().copied();
         let (kind, pre) = (file.text(KIND), file.text("tokenizer.ggml.pre"));
         Some(Self { file, assumed: rule(&format!("{kind}/{pre}")).or_else(|| rule(kind))? })
     }

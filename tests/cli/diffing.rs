@@ -17,7 +17,7 @@ fn sharding_order_and_padding_do_not_count() {
     let sandbox = Sandbox::with_set();
     sandbox.write("whole.gguf", whole());
     sandbox.shell("split -b 9001 -d whole.gguf parts.gguf.part").ok();
-    sandbox.gguf("diff set whole.gguf").ok().says("Only the headers were read");
+    sandbox.gguf("diff set whole.gguf").ok().says("The weights were not compared");
     sandbox.gguf("diff parts.gguf.part00 set --data").ok().says("or in their data");
     sandbox.gguf("edit whole.gguf --set x:u8=1").ok();
     sandbox.gguf("edit whole.gguf --remove x").ok();

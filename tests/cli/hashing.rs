@@ -113,7 +113,7 @@ fn a_manifest_is_matched_by_tensor_name_under_any_path() {
         sandbox
             .gguf("hash bad.gguf --check manifest")
             .exits(1)
-            .says("has tensor output.weight with a different");
+            .says("has tensor output.weight, which does not match");
     }
 }
 

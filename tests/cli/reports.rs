@@ -54,7 +54,8 @@ fn the_last_line_says_when_llama_cpp_would_refuse_the_model() {
     sandbox.write("x", Model { version: 1, ..Model::of(1) }.bytes());
     let refusal = "but llama.cpp would refuse it";
     assert_eq!(last_line(&sandbox, "x", 0), format!("WARN x: complete, {refusal}"));
-    assert_eq!(last_line(&sandbox, "x --strict", 1), format!("FAIL x: complete, {refusal}"));
+    let strict = format!("FAIL x: complete, {refusal}; with --strict, a warning is a failure");
+    assert_eq!(last_line(&sandbox, "x --strict", 1), strict);
     let quick = last_line(&sandbox, "x --quick", 0);
     assert_eq!(quick, format!("WARN x: headers and sizes match, {refusal}"));
     assert_eq!(findings_of(&sandbox, "x")[0]["stops_llama_cpp"], true);

@@ -184,7 +184,7 @@ fn nothing_is_said_twice() {
 
     sandbox.write("wrong.gguf", llama().with_key("llama.embedding_length", 64).bytes());
     assert_eq!(count("verify wrong.gguf", "it also has"), 0);
-    assert_eq!(count("verify wrong.gguf", "and 10 more like it; -v lists them"), 1);
-    assert_eq!(count("verify wrong.gguf -v", "it also has"), 10);
-    assert_eq!(count("verify wrong.gguf --json", "it also has"), 10);
+    assert_eq!(count("verify wrong.gguf", "and 11 more like it; -v lists them"), 1);
+    assert_eq!(count("verify wrong.gguf -v", "it also has"), 11);
+    assert_eq!(count("verify wrong.gguf --json", "it also has"), 11);
 }

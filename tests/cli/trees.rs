@@ -53,7 +53,7 @@ fn without_the_flag_subfolders_with_models_are_named() {
     assert_eq!(run.stdout(), format!("{}  m/top.gguf\n", sha256(&whole())));
     assert_eq!(outcome(&sandbox, "verify m m/old m/a/Q4", 0).1, json!([["m/a/Q8/", "subfolder"]]));
     assert_eq!(outcome(&sandbox, "verify m/a", 1), outcome(&sandbox, "verify m/a -r", 1));
-    sandbox.gguf("edit m/a --set general.name=x -v").exits(1).says("add -r to include them all");
+    sandbox.gguf("edit m/a --set general.name=x -v").exits(1).says("add -r to include it");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 //! `scripts/loader-rules` learns that file from the loader.
 //! docs/contributing/loader-rules.md describes its format.
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::expression::{self, Expression, NameId, Vocabulary};
 
@@ -94,12 +95,11 @@ impl Rules {
     /// `None` for an architecture that has no rules.
     pub fn of(architecture: &str) -> Option<Self> {
         let mut rules = Self::default();
-        for paragraph in RULES.paragraphs() {
-            if paragraph.kind == "define" {
-                rules.definitions.push(paragraph.subject.split_once(' ')?);
-            } else if paragraph.is_for(architecture) {
-                rules.add(paragraph)?;
-            }
+        for paragraph in RULES.paragraphs().filter(|paragraph| paragraph.kind == "define") {
+            rules.definitions.push(paragraph.subject.split_once(' ')?);
+        }
+        for paragraph in RULES.paragraphs_for(architecture) {
+            rules.add(paragraph)?;
         }
         (!rules.tensors.is_empty()).then_some(rules)
     }
@@ -177,16 +177,31 @@ fn id_in(names: &mut Vec<&'static str>, name: &'static str) -> NameId {
 pub(in crate::check) struct RuleFile {
     text: &'static str,
     paragraphs: OnceLock<Vec<RuleText>>,
+    /// The answers of `paragraphs_for`. It has only names that are in the file, so it stays small.
+    by_name: Mutex<BTreeMap<String, Vec<RuleText>>>,
 }
 
 impl RuleFile {
     pub const fn new(text: &'static str) -> Self {
-        Self { text, paragraphs: OnceLock::new() }
+        Self { text, paragraphs: OnceLock::new(), by_name: Mutex::new(BTreeMap::new()) }
     }
 
     pub fn paragraphs(&'static self) -> impl Iterator<Item = RuleText> {
         let divide = || self.text.split("\n\n").map(RuleText::of).collect();
         self.paragraphs.get_or_init(divide).iter().copied()
+    }
+
+    /// The paragraphs that are for this architecture, or for this kind of tokenizer.
+    pub fn paragraphs_for(&'static self, name: &str) -> Vec<RuleText> {
+        let mut known = self.by_name.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(found) = known.get(name) {
+            return found.clone();
+        }
+        let found: Vec<_> = self.paragraphs().filter(|paragraph| paragraph.is_for(name)).collect();
+        if !found.is_empty() {
+            known.insert(name.into(), found.clone());
+        }
+        found
     }
 }
 

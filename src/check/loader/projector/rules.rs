@@ -64,7 +64,7 @@ impl Encoder {
     /// Its rules in this projector. There are none if llama.cpp does not know the type.
     pub fn rules(self, projector: &ModelFacts<'_>) -> Vec<RuleText> {
         let name = format!("{}/{}", self.name, self.type_in(projector));
-        RULES.paragraphs().filter(|rule| rule.is_for(&name)).collect()
+        RULES.paragraphs_for(&name)
     }
 
     /// The numbers that `#` stands for in a tensor's name.
