@@ -49,7 +49,15 @@ impl<'a> Drain<'a> {
         Self { from, is_across, left_alone, expects_space, uncounted }
     }
 
+    /// Any step may be the one that finds the disk full, even a record in the journal.
     pub fn empty(&mut self, workspace: &mut Workspace<'_>, file: usize) -> Result<()> {
+        self.move_windows(workspace, file).map_err(|error| match workspace.volume() {
+            Ok(volume) => error.map(|problem| blame_snapshots(problem, &volume)),
+            Err(_) => error,
+        })
+    }
+
+    fn move_windows(&mut self, workspace: &mut Workspace<'_>, file: usize) -> Result<()> {
         let (from, to) = (self.from, self.from.other());
         let mut left = workspace.files.pieces.in_file(from, file).to_vec();
         left.retain(|&piece| !self.is_across[piece]);
@@ -72,10 +80,6 @@ impl<'a> Drain<'a> {
                 Err(error) if error.code() == Code::NoSpace && count > 1 => {
                     most = count / 2;
                     reclaim_space(workspace, 0)?;
-                }
-                Err(error) if error.code() == Code::NoSpace => {
-                    let volume = workspace.volume()?;
-                    return Err(error.map(|problem| blame_snapshots(problem, &volume)));
                 }
                 written => {
                     verify_window(workspace, to, window, written?)?;
@@ -178,7 +182,7 @@ impl<'a> Drain<'a> {
                     let needed = costs[0] + tuning.slack;
                     let problem =
                         lack_of_space(&volume, needed, " to continue", "the next step needs");
-                    return Err(blame_snapshots(problem.expect("no piece fits"), &volume).into());
+                    return Err(problem.expect("no piece fits").into());
                 }
             }
         }
@@ -275,7 +279,7 @@ fn verify_window(
 }
 
 fn blame_snapshots(problem: Finding, volume: &Volume) -> Finding {
-    if volume.traits.has_snapshots {
+    if problem.code == Code::NoSpace && volume.traits.has_snapshots {
         let cause =
             "this file system can keep the space of a shortened file, for example in a snapshot";
         return problem.detail(cause);

@@ -32,7 +32,8 @@ impl Writer for LocalFileSystem {
     }
 
     fn rename(&self, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
-        if replace { fs::rename(from, to) } else { os::rename_new(from, to) }
+        if replace { fs::rename(from, to) } else { os::rename_new(from, to) }?;
+        os::complete_rename(to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

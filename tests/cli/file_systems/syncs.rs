@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::mounts::Disk;
 use crate::support::mount::{Mount, ZfsPool};
-use crate::support::{Sandbox, assert_mentions, whole};
+use crate::support::{Run, SHARDS, Sandbox, assert_mentions, whole};
 
 /// Every way to release the set in `set` is refused for an output in `folder`, but a copy is made.
 #[track_caller]
@@ -154,4 +154,42 @@ fn zfs_is_asked_whether_it_syncs() {
     };
     merge("disabled").exits(3).says("zfs set sync=standard");
     merge("standard").ok();
+}
+
+/// Runs `gguf` under strace, and makes each file system look like the one with this magic number.
+fn on_file_system(sandbox: &Sandbox, magic: u64, more_options: &str, arguments: &str) -> Run {
+    let magic = hex::encode(magic.to_ne_bytes());
+    let disguise = format!("-e inject=statfs,fstatfs:poke_exit=@arg2={magic}");
+    sandbox.shell(&format!("strace -y -o trace {disguise} {more_options} $GGUF {arguments}"))
+}
+
+/// If the folder were synced first, a power cut would lose the file that has been renamed.
+#[test]
+#[ignore = "needs strace"]
+fn on_fat_each_renamed_file_is_synced_before_anything_else() {
+    for magic in [0x4D44, 0x2011_BAB0] {
+        let sandbox = Sandbox::with_set();
+        for arguments in ["merge set -o m.gguf --delete-splits", "edit m.gguf --set general.name=x"]
+        {
+            on_file_system(&sandbox, magic, "-e 'trace=/rename|sync$|statfs'", arguments).ok();
+            let trace = sandbox.shell("grep -v statfs trace").ok().stdout();
+            let calls: Vec<_> = trace.lines().collect();
+            assert!(trace.contains("rename"), "{trace}");
+            for pair in calls.windows(2).filter(|pair| pair[0].starts_with("rename")) {
+                let new_name = pair[0].rsplit('"').nth(1).unwrap();
+                let is_synced = pair[1].contains(&format!("{new_name}>"));
+                assert!(pair[1].starts_with("fsync(") && is_synced, "{pair:#?}");
+            }
+        }
+    }
+}
+
+/// ZFS lets a window overshoot the quota, so the step that fails may be any of those that follow.
+#[test]
+#[ignore = "needs strace"]
+fn a_move_that_runs_out_of_space_on_zfs_points_to_snapshots_at_any_step() {
+    let sandbox = Sandbox::with_set();
+    let full = format!("-P $PWD/{} -P $PWD -P . -e inject=ftruncate:error=EDQUOT", SHARDS[1]);
+    let run = on_file_system(&sandbox, 0x2FC1_2FC1, &full, "merge set -o m.gguf --in-place --json");
+    assert_mentions(&run.exits(3).json(), "snapshot");
 }

@@ -36,6 +36,10 @@ pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
+pub(crate) fn complete_rename(_new_name: &Path) -> io::Result<()> {
+    Ok(())
+}
+
 pub(crate) fn sync(file: &File) -> io::Result<()> {
     file.sync_data()
 }

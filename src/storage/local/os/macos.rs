@@ -10,9 +10,9 @@ use rustix::fs::{CWD, RenameFlags, StatFs};
 use rustix::io::Errno;
 
 pub(crate) use super::fallback::{
-    Mapping, allocate, attributes, clone_range, collapse_range, evict, false_sync, insert_range,
-    is_in_lower_layer, prepare_to_grow, remove_access_list, set_attributes, stored_ranges,
-    sync_volume, watch, write_back,
+    Mapping, allocate, attributes, clone_range, collapse_range, complete_rename, evict, false_sync,
+    insert_range, is_in_lower_layer, prepare_to_grow, remove_access_list, set_attributes,
+    stored_ranges, sync_volume, watch, write_back,
 };
 pub(crate) use super::unix::*;
 use super::{OpenFor, fallback};

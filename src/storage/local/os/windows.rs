@@ -22,9 +22,9 @@ use windows_sys::Win32::System::Ioctl::FSCTL_SET_SPARSE;
 
 use super::OpenFor;
 pub(crate) use super::fallback::{
-    Mapping, allocate, attributes, clone_range, collapse_range, evict, false_sync, insert_range,
-    is_immutable, is_in_lower_layer, remove_access_list, set_attributes, shares_blocks,
-    stored_ranges, sync_volume, watch, write_back,
+    Mapping, allocate, attributes, clone_range, collapse_range, complete_rename, evict, false_sync,
+    insert_range, is_immutable, is_in_lower_layer, remove_access_list, set_attributes,
+    shares_blocks, stored_ranges, sync_volume, watch, write_back,
 };
 use crate::storage::{Backing, FileKind, Permissions, Stat, Traits, Usage, Volume};
 pub(crate) use processes::{has_ended, machine, start_of};

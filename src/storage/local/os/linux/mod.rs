@@ -51,6 +51,13 @@ pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
+/// On FAT32 and exFAT, a file's entry in its folder also says where its data is. A rename leaves that
+/// entry unfinished until the file itself is synced: FAT32's has no data, and exFAT's may have a wrong
+/// checksum. A sync of only the folder would store it like that, and a power cut would lose the file.
+pub(crate) fn complete_rename(new_name: &Path) -> io::Result<()> {
+    if volume::is_fat(new_name) { File::open(new_name)?.sync_all() } else { Ok(()) }
+}
+
 pub(crate) fn allocate(file: &File, len: u64) -> io::Result<()> {
     match rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, len))
     {

@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 // `statfs` names the kind of a mount by such a number.
 pub(super) const FAT_MAGIC: u32 = 0x4D44;
+pub(super) const EXFAT_MAGIC: u32 = 0x2011_BAB0;
 pub(super) const TMPFS_MAGIC: u32 = 0x0102_1994;
 pub(super) const RAMFS_MAGIC: u32 = 0x8584_58F6;
 pub(super) const OVERLAY_MAGIC: u32 = 0x794C_7630;

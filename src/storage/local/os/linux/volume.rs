@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::process::geteuid;
 
-use super::mounts::{FAT_MAGIC, FUSE_MAGIC, Mount, OVERLAY_MAGIC, TMPFS_MAGIC};
+use super::mounts::{EXFAT_MAGIC, FAT_MAGIC, FUSE_MAGIC, Mount, OVERLAY_MAGIC, TMPFS_MAGIC};
 use super::{backing, durability};
 use crate::storage::{Backing, Traits, Volume};
 
@@ -41,7 +41,7 @@ const KINDS: &[(u32, Traits)] = &[
     (0xF2F5_2010, Traits { name: "f2fs", ..DISK }),
     (0x7366_746E, Traits { name: "ntfs", preallocates: false, has_holes: false, ..DISK }),
     (FAT_MAGIC, Traits { name: "FAT32", ..FAT }),
-    (0x2011_BAB0, Traits { name: "exFAT", ..FAT }),
+    (EXFAT_MAGIC, Traits { name: "exFAT", ..FAT }),
     (TMPFS_MAGIC, Traits { name: "tmpfs", ..MEMORY }),
     // What lies beneath an overlay cannot be seen, and may be memory.
     (OVERLAY_MAGIC, Traits { name: "overlay", is_layered: true, may_shift: true, ..MEMORY }),
@@ -83,6 +83,11 @@ pub(super) fn is_overlay(file: &File) -> bool {
 
 pub(super) fn is_fuse(file: &File) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|about| about.f_type as u32 == FUSE_MAGIC)
+}
+
+pub(super) fn is_fat(path: &Path) -> bool {
+    let is_fat = |magic| [FAT_MAGIC, EXFAT_MAGIC].contains(&magic);
+    rustix::fs::statfs(path).is_ok_and(|about| is_fat(about.f_type as u32))
 }
 
 fn traits_by_magic(magic: u32) -> Traits {
