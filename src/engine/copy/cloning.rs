@@ -76,7 +76,7 @@ pub(super) fn clone_spans(files: &mut JobFiles<'_>) -> Result<()> {
 }
 
 /// A file system may refuse a clone although the trial has passed. OpenZFS does so for a file from
-/// before a change of `recordsize`, and for data that it has not yet written to the disk.
+/// before a change of `recordsize`.
 fn failure_to_clone(source: &Path, output: &Path, error: &io::Error) -> Finding {
     use ErrorKind::{CrossesDevices, InvalidInput, Unsupported, WouldBlock};
     let failure = Finding::io("clone data into", output, error);
@@ -136,7 +136,7 @@ pub(crate) fn clone_block(
             phrase![
                 "leave out ",
                 Flag::Reflink,
-                "; it works on Linux with XFS or btrfs. If there is no room for a copy, use ",
+                "; it works on Linux with XFS, btrfs or OpenZFS 2.3. If there is no room for a copy, use ",
                 Flag::InPlace
             ],
         )

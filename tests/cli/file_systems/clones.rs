@@ -55,6 +55,24 @@ fn a_clone_that_fails_after_its_trial_gives_way_to_a_copy() {
     with_clone_refused(sandbox, "disk/m.gguf.edit-output.partial", "EIO", GROW).exits(3);
 }
 
+/// OpenZFS answers like this for blocks that have just been written, until a search for holes.
+#[test]
+#[ignore = "needs root and strace"]
+fn a_file_that_has_just_been_written_is_cloned() {
+    let disk = Disk::new("btrfs");
+    let sandbox = &disk.sandbox;
+    for error in ["EAGAIN", "EINVAL"] {
+        add_model(sandbox, "disk/m.gguf");
+        let inject = format!("-e trace=ioctl,lseek -e inject=ioctl:error={error}:when=1");
+        let only_the_clone = "-P $PWD/disk/m.gguf -P $PWD/disk/m-00002-of-00002.gguf.partial";
+        let split = "split disk/m.gguf --shards 2 -o disk/ --reflink";
+        sandbox.shell(&format!("strace -o trace {only_the_clone} {inject} $GGUF {split}")).ok();
+        sandbox.shell("grep -A1 'CLONE.*INJECTED' trace | grep SEEK_HOLE").ok();
+        assert!(sandbox.gguf("merge disk/m-00001-of-00002.gguf -o -").ok().0.stdout == whole());
+        sandbox.shell("rm disk/*").ok();
+    }
+}
+
 #[test]
 #[ignore = "needs root"]
 fn the_kinds_of_ext4_that_cannot_shift_get_a_copy() {

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{InvalidInput, WouldBlock};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 
 use crate::storage::push_joined;
 
@@ -100,9 +101,20 @@ pub(crate) fn clone_range(
         src_length: range.end - range.start,
         dest_offset: offset,
     };
-    // SAFETY: `request` has the kernel's layout and is only read, and both files stay open.
-    if unsafe { libc::ioctl(file.as_raw_fd(), libc::FICLONERANGE, &raw const request) } != 0 {
-        return Err(io::Error::last_os_error());
+    let clone = || {
+        // SAFETY: `request` has the kernel's layout and is only read, and both files stay open.
+        match unsafe { libc::ioctl(file.as_raw_fd(), libc::FICLONERANGE, &raw const request) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    };
+    match clone() {
+        // OpenZFS cannot clone a block that was written in the last seconds, even after a sync. It gives
+        // the second error if it got part of the way. A search for holes makes it store those blocks.
+        Err(error) if matches!(error.kind(), WouldBlock | InvalidInput) => {
+            seek(source, SeekFrom::Hole(range.start)).map_err(|_| error)?;
+            clone()
+        }
+        done => done,
     }
-    Ok(())
 }
