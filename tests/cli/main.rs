@@ -16,6 +16,8 @@ mod diffing;
 mod edit;
 mod file_systems;
 mod finding;
+#[cfg(feature = "guest")]
+mod guest;
 #[cfg(feature = "network")]
 mod guide;
 mod hardening;

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use crate::support::model::{Model, Tensor, files};
+use crate::support::mount::SETTLE;
 use crate::support::{GGUF, SHARDS, Sandbox, assert_mentions, fixture, sha256, whole};
 
-const JOURNALLED: [&str; 3] = ["ext4", "xfs", "btrfs"];
+pub const JOURNALLED: [&str; 3] = ["ext4", "xfs", "btrfs"];
 const AS_NOBODY: &str = "setpriv --reuid 4242 --regid 4242 --clear-groups ./gguf";
 
 /// An image mounted at `disk/` in a sandbox.
@@ -31,6 +32,16 @@ impl Disk {
         disk
     }
 
+    /// The file system that the guest is testing. `action` is a command of `scripts/guest/guest-disk`.
+    #[cfg(feature = "guest")]
+    pub fn of_the_guest(action: &str) -> Self {
+        let sandbox = Sandbox::with_fixed_path();
+        let mount = format!("guest-disk $PWD/disk {action}");
+        // After a power cut, this shows what fsck has changed.
+        print!("{}", sandbox.shell(&format!("mkdir disk && {mount} 2>&1")).ok().stdout());
+        Self { sandbox, mount, loop_device: None }
+    }
+
     /// Stops the file system without flushing anything, as a power cut does.
     pub fn stop(&self) {
         self.sandbox.shell("mountpoint -q disk && xfs_io -x -c shutdown disk").ok();
@@ -44,7 +55,8 @@ impl Disk {
     }
 
     pub fn available(&self) -> u64 {
-        let text = self.sandbox.shell("sync -f disk && df -B1 --output=avail disk").ok().stdout();
+        let script = format!("cd disk && {SETTLE} && df -B1 --output=avail .");
+        let text = self.sandbox.shell(&script).ok().stdout();
         text.lines().last().unwrap().trim().parse().unwrap()
     }
 
@@ -52,10 +64,11 @@ impl Disk {
     pub fn leave_free(&self, free: u64) {
         let filler = |number: u64| self.sandbox.path(format!("disk/filler{number}"));
         let mut count = (0..).take_while(|&number| filler(number).exists()).count() as u64;
-        let zeros = vec![0; 1 << 20];
+        // Zeros would take no space on a file system that compresses.
+        let noise = self.sandbox.shell("head -c 1M /dev/urandom").ok().0.stdout;
         // One that does not fit is as good as one that does.
         let wanted = count + self.available().saturating_sub(free + (1 << 20)) / (1 << 20);
-        while count < wanted && std::fs::write(filler(count), &zeros).is_ok() {
+        while count < wanted && std::fs::write(filler(count), &noise).is_ok() {
             count += 1;
         }
         while let short @ 1.. = free.saturating_sub(self.available()) {
@@ -71,7 +84,7 @@ impl Disk {
     /// Puts a 48 MB set in `disk/set`, and returns what it should merge to.
     pub fn add_set(&self) -> Vec<u8> {
         let model =
-            Model::new((0..6).map(|n| Tensor::floats(&format!("t{n}"), 2_000_001)).collect());
+            Model::new((0..6).map(|n| Tensor::noise(&format!("t{n}"), 2_000_001)).collect());
         self.sandbox.add_shards(&files(&model.split(&[0, 2, 3, 1])));
         self.sandbox.shell("cp -r set disk/ && rm -r set && sync -f disk").ok();
         model.bytes()

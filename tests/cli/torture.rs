@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::mounts::Disk;
+use crate::mounts::{Disk, JOURNALLED};
 use crate::support::{GGUF, sha256};
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -43,7 +43,7 @@ impl Torture {
         if child.try_wait().unwrap().is_some() {
             return;
         }
-        if self.kind != "exfat" && self.dice.random_bool(0.6) {
+        if JOURNALLED.contains(&self.kind) && self.dice.random_bool(0.6) {
             self.disk.stop();
             self.power_cuts += u64::from(!child.wait().unwrap().success());
             self.disk.remount();
@@ -132,7 +132,10 @@ impl Torture {
 }
 
 fn torture(kind: &'static str) {
-    let disk = Disk::new(kind);
+    torture_on(Disk::new(kind), kind);
+}
+
+pub fn torture_on(disk: Disk, kind: &'static str) {
     let expected = sha256(&disk.add_set());
     disk.sandbox.shell("mv disk/set disk/a && mkdir disk/b").ok();
     let seed = [setting("GGUF_TEST_SEED", 1).to_le_bytes(); 4].concat();

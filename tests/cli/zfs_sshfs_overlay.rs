@@ -17,7 +17,7 @@ fn assert_has_the_set(sandbox: &Sandbox) {
     sandbox.shell("diff -r -x '.*.origin' set disk/set").ok();
 }
 
-fn every_verb_keeps_the_bytes(sandbox: &Sandbox) {
+pub fn every_verb_keeps_the_bytes(sandbox: &Sandbox) {
     let expected = add_set(sandbox);
     let assert_is_merged = || assert!(sandbox.read("disk/m.gguf") == expected);
 

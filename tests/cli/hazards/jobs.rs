@@ -66,7 +66,7 @@ fn kill_at(setting: Setting<'_>, moment: usize) -> Cell<'_> {
 }
 
 /// The commands that `verify` prints for an unfinished job.
-fn advice_of_verify(cell: &Cell<'_>) -> Vec<Advice> {
+pub fn advice_of_verify(cell: &Cell<'_>) -> Vec<Advice> {
     let advice = Advice::for_the_job(&cell.user().run("gguf verify -r models"));
     if !cell.user().snapshot().journals().is_empty() {
         assert!(advice.iter().any(Advice::finishes), "verify does not say how to finish the job");
@@ -75,7 +75,7 @@ fn advice_of_verify(cell: &Cell<'_>) -> Vec<Advice> {
 }
 
 /// Runs a printed command, or the verb's own command if there is none.
-fn recover(cell: &Cell<'_>, advice: Option<&Advice>) {
+pub fn recover(cell: &Cell<'_>, advice: Option<&Advice>) {
     cell.user().run(advice.map_or(&cell.line, |advice| &advice.command)).ok();
     assert_recovered(cell, advice);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 
 use super::contents::{Contents, NAMES, TENSOR_LEN, file_names};
 use super::rows::{Effect, Output, Row, long_text};
@@ -30,6 +31,10 @@ impl Setting<'_> {
     pub fn without_locks(self) -> Self {
         Self { has_locks: false, ..self }
     }
+
+    fn first_version(self) -> Contents {
+        Contents::first_version(if self.is_tight { 1_300_004 } else { TENSOR_LEN })
+    }
 }
 
 /// The model is in `models/`, with a checksum list. Its files start with `m`.
@@ -48,26 +53,10 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(Setting { sandbox, row, shards, is_tight, has_locks }: Setting<'a>) -> Self {
-        let mut user = User::new(sandbox);
-        user.has_locks = has_locks;
-
-        let mut expected = Contents::first_version(if is_tight { 1_300_004 } else { TENSOR_LEN });
-        expected.write_with_list(&user.path("models"), shards);
-        (row.result)(&mut expected);
-        let (output, output_files) = output_of(row, "models/out", shards);
-        let (model_files, own_files) = (file_names("models/m", shards), BTreeSet::new());
-        let mut scene = Self {
-            user,
-            row,
-            shards,
-            model_files,
-            output,
-            output_files,
-            own_files,
-            expected,
-            is_tight,
-        };
+    pub fn new(setting: Setting<'a>) -> Self {
+        let (Setting { sandbox, row, shards, .. }, model) = (setting, setting.first_version());
+        let mut scene = Self::without_files(setting, User::new(sandbox));
+        model.write_with_list(&scene.user.path("models"), shards);
         if let Some(prepare) = row.prepare {
             prepare(&scene);
         }
@@ -76,6 +65,16 @@ impl<'a> Scene<'a> {
         }
         scene.own_files = scene.user.snapshot().names().cloned().collect();
         scene
+    }
+
+    fn without_files(setting: Setting<'_>, mut user: User<'a>) -> Self {
+        let Setting { row, shards, is_tight, has_locks, .. } = setting;
+        user.has_locks = has_locks;
+        let mut expected = setting.first_version();
+        (row.result)(&mut expected);
+        let (output, output_files) = output_of(row, "models/out", shards);
+        let (model_files, own_files) = (file_names("models/m", shards), BTreeSet::new());
+        Self { user, row, shards, model_files, output, output_files, own_files, expected, is_tight }
     }
 
     fn write_older_output(&self) {
@@ -99,14 +98,28 @@ impl<'a> Scene<'a> {
     /// Call this when the hazard is in place. Every later state is compared with this one.
     pub fn begin(self) -> Cell<'a> {
         if self.is_tight {
-            self.user.leave_free(6 << 20);
+            // A job counts a few blocks for each file, and those of ZFS and NFS are large.
+            let block = rustix::fs::statvfs(self.user.path("")).unwrap().f_frsize;
+            self.user.leave_free((6 << 20) + 14 * block);
         }
-        let metadata_of =
-            |name: &String| Some((name.clone(), Metadata::of(&self.user.path(name))?));
+        let home = self.user.path("");
+        self.compared_with(&home)
+    }
+
+    /// The cell that an earlier process began. `copy` is a folder with the files as they were then.
+    #[cfg(feature = "guest")]
+    pub fn take_up(setting: Setting<'a>, copy: &Path) -> Cell<'a> {
+        let mut scene = Self::without_files(setting, User::returning(setting.sandbox));
+        scene.own_files = Snapshot::of(copy).names().cloned().collect();
+        scene.compared_with(copy)
+    }
+
+    fn compared_with(self, folder: &Path) -> Cell<'a> {
+        let metadata_of = |name: &String| Some((name.clone(), Metadata::of(&folder.join(name))?));
         Cell {
             line: self.expand(self.row.command),
-            before: self.user.snapshot(),
-            had: self.user.load(&self.model_files[0]),
+            before: Snapshot::of(folder),
+            had: Contents::load(&folder.join(&self.model_files[0])),
             metadata: self.model_files.iter().filter_map(metadata_of).collect(),
             scene: self,
         }
@@ -165,7 +178,7 @@ impl Cell<'_> {
         })
     }
 
-    fn result_files(&self) -> &[String] {
+    pub fn result_files(&self) -> &[String] {
         match self.scene.row.output {
             Output::None => &self.scene.model_files,
             _ => &self.scene.output_files,

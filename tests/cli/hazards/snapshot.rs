@@ -69,6 +69,10 @@ impl Snapshot {
             for found in fs::read_dir(folder).unwrap().map(Result::unwrap) {
                 let (path, kind) = (found.path(), found.file_type().unwrap());
                 let name = path.strip_prefix(root).unwrap().to_str().unwrap().to_owned();
+                // NFS gives this name to a deleted file until it is closed.
+                if found.file_name().as_encoded_bytes().starts_with(b".nfs") {
+                    continue;
+                }
                 if kind.is_dir() {
                     folders.push(path);
                 } else if kind.is_symlink() {

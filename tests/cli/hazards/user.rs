@@ -6,10 +6,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use rustix::fs::{NFS_SUPER_MAGIC, statfs};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::contents::Contents;
 use super::snapshot::Snapshot;
+use crate::support::mount::SETTLE;
 use crate::support::{GGUF, Run, Sandbox};
 
 /// The calls that change a file, or that follow closely on a change by another thread.
@@ -76,17 +78,21 @@ pub struct User<'a> {
 
 impl<'a> User<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        let transcript = RefCell::default();
-        let user = Self { sandbox, is_unprivileged: false, has_locks: true, transcript };
+        let user = Self::returning(sandbox);
         if user.path("").exists() {
             user.free_the_disk();
             fs::remove_dir_all(user.path("")).unwrap();
         }
         fs::create_dir_all(user.path("")).unwrap();
+        user
+    }
+
+    /// This user finds the files as they were left.
+    pub fn returning(sandbox: &'a Sandbox) -> Self {
         if !sandbox.exists("bin/gguf") {
             sandbox.symlink("bin/gguf", GGUF);
         }
-        user
+        Self { sandbox, is_unprivileged: false, has_locks: true, transcript: RefCell::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -116,20 +122,22 @@ impl<'a> User<'a> {
 
     /// Fills the disk, which must be a mount of the test's own, until only `bytes` are free.
     pub fn leave_free(&self, bytes: u64) {
+        // Reserving only saves time, and it does nothing on ZFS, where zeros take no space either.
         self.shell(&format!(
-            "mountpoint -q .. && : > ../filler && sync -f .
+            "mountpoint -q ..
+             : > ../filler && {SETTLE}
              free=$(df -B1 --output=avail . | tail -1)
-             fallocate -l $((free - {bytes} - 1000000)) ../filler
+             fallocate -l $((free - {bytes} - 1000000)) ../filler || true
              free=$(df -B1 --output=avail . | tail -1)
-             head -c $((free - {bytes})) /dev/zero >> ../filler || true
-             sync -f ."
+             head -c $((free - {bytes})) /dev/urandom | dd bs=1M iflag=fullblock >> ../filler || true
+             {SETTLE}"
         ));
     }
 
     pub fn free_the_disk(&self) {
         // XFS frees a deleted file in the background, and a truncated one at once.
         if self.sandbox.exists("disk/filler") {
-            self.shell(": > ../filler && rm ../filler && sync -f .");
+            self.shell(&format!(": > ../filler && rm ../filler && {SETTLE}"));
         }
     }
 
@@ -154,7 +162,10 @@ impl<'a> User<'a> {
         line: &str,
         mut at_moment: impl FnMut(usize, &Snapshot) -> Next,
     ) -> Option<Run> {
-        let locks = if self.has_locks { "-e inject=flock:signal=STOP" } else { FAIL_LOCKS };
+        // NFS starts a lock again whenever a signal is pending, so a run would never get past it.
+        let is_on_nfs = statfs(self.path("")).unwrap().f_type == NFS_SUPER_MAGIC;
+        let stop_at_locks = if is_on_nfs { "" } else { "-e inject=flock:signal=STOP" };
+        let locks = if self.has_locks { stop_at_locks } else { FAIL_LOCKS };
         // With -D, gguf is the child of the test, so the test learns when it has stopped.
         let strace = format!(
             "strace -D -o /dev/null -e 'trace={STEPS},flock' -e 'inject={STEPS}:signal=STOP' {locks}"

@@ -46,6 +46,13 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap(), Vec::new())
     }
 
+    /// It has the same path after a restart, so only one can exist at a time.
+    #[cfg(feature = "guest")]
+    pub fn with_fixed_path() -> Self {
+        let folder = tempfile::Builder::new().prefix("sandbox").rand_bytes(0).tempdir();
+        Self(folder.unwrap(), Vec::new())
+    }
+
     #[cfg(feature = "network")]
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.1.push((name.into(), value.into()));

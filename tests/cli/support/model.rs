@@ -64,6 +64,17 @@ impl Tensor {
     pub fn floats(name: &str, count: usize) -> Self {
         Self::new(name, &[count as u64], 0, 4 * count)
     }
+
+    /// Like real weights, these floats have no repeats that a file system could compress.
+    pub fn noise(name: &str, count: usize) -> Self {
+        let mut tensor = Self::floats(name, count);
+        let mut state = 1u64;
+        for byte in &mut tensor.data {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(u64::from(*byte));
+            *byte = 1 + ((state >> 40) % 63) as u8;
+        }
+        tensor
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -5,6 +5,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Sandbox;
 
+/// A script that brings the free space of the current folder up to date. A sync does not make ZFS
+/// count, and ZFS holds freed blocks back for two more transactions. On NFS, a sync goes on failing
+/// after a write has found the disk full.
+pub const SETTLE: &str = "case $(stat -f -c %T .) in
+    zfs) zpool sync && zpool sync && zpool sync ;;
+    nfs) sync ;;
+    *) sync -f . ;;
+esac";
+
 /// Unmounted when it is dropped.
 pub struct Mount<'a> {
     sandbox: &'a Sandbox,
