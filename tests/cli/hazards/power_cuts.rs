@@ -102,9 +102,9 @@ fn assert_has_the_original_bytes(cell: &Cell<'_>) {
     }
 }
 
-/// Flips one bit in each copy of one tensor.
+/// Flips one bit in each copy of a tensor that no row drops or replaces.
 fn spoil_the_weights(cell: &Cell<'_>) {
-    let text = format!("{SECRET} t3 v1 row 100;");
+    let text = format!("{SECRET} t1 v1 row 100;");
     for name in cell.user().snapshot().names() {
         let bytes = fs::read(cell.user().path(name)).unwrap();
         for place in memchr::memmem::find_iter(&bytes, &text) {

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use rustix::fs::{NFS_SUPER_MAGIC, statfs};
+use rustix::fs::{FsWord, NFS_SUPER_MAGIC, statfs};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::contents::Contents;
@@ -19,6 +19,7 @@ const STEPS: &str =
     "/^(pwrite|rename|unlink|link|fch|fsetxattr|ftruncate|fallocate|fsync|fdatasync)";
 /// Without `-f`, a lock that another thread takes would still work.
 const FAIL_LOCKS: &str = "-f -e inject=flock:error=ENOLCK";
+const ZFS_MAGIC: FsWord = 0x2FC1_2FC1;
 /// The user and the group of [`User::give_up_root`].
 pub const UNPRIVILEGED: u32 = 4242;
 
@@ -122,6 +123,9 @@ impl<'a> User<'a> {
 
     /// Fills the disk, which must be a mount of the test's own, until only `bytes` are free.
     pub fn leave_free(&self, bytes: u64) {
+        // Near its quota, ZFS waits after each write. Elsewhere, only small writes take the last blocks.
+        let is_on_zfs = statfs(self.path("")).unwrap().f_type == ZFS_MAGIC;
+        let step = if is_on_zfs { "1M" } else { "4K" };
         // Reserving only saves time, and it does nothing on ZFS, where zeros take no space either.
         self.shell(&format!(
             "mountpoint -q ..
@@ -129,7 +133,7 @@ impl<'a> User<'a> {
              free=$(df -B1 --output=avail . | tail -1)
              fallocate -l $((free - {bytes} - 1000000)) ../filler || true
              free=$(df -B1 --output=avail . | tail -1)
-             head -c $((free - {bytes})) /dev/urandom | dd bs=1M iflag=fullblock >> ../filler || true
+             head -c $((free - {bytes})) /dev/urandom | dd bs={step} iflag=fullblock >> ../filler || true
              {SETTLE}"
         ));
     }
