@@ -139,9 +139,10 @@ impl<'a> User<'a> {
     }
 
     pub fn free_the_disk(&self) {
-        // XFS frees a deleted file in the background, and a truncated one at once.
+        // XFS frees a deleted file in the background, and a truncated one at once. ZFS may refuse to
+        // truncate a file when it is at its quota.
         if self.sandbox.exists("disk/filler") {
-            self.shell(&format!(": > ../filler && rm ../filler && {SETTLE}"));
+            self.shell(&format!("truncate -s 0 ../filler || true; rm ../filler && {SETTLE}"));
         }
     }
 
