@@ -1,6 +1,7 @@
 """Write a synthetic model shaped like GLM-5: 1,809 tensors in ten shards.
 
     make_glm_shards.py tiny  DIR    about 80 MB of seeded random weights
+    make_glm_shards.py small DIR    about 1 GB of the same
     make_glm_shards.py bench DIR    about 4.1 GB of the same
     make_glm_shards.py full  DIR    true size, about 432 GB, as sparse files (11 MB on disk)
     make_glm_shards.py large DIR    about 50 GB as one sparse file, not in shards
