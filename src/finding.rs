@@ -67,7 +67,7 @@ pub struct Finding {
     pub(crate) left_out: u64,
     pub(crate) named_tensor: Option<Box<NamedTensor>>,
     /// Which of the `details` only name more cases of the same fault. A screen may count them instead.
-    pub(crate) more_cases: Option<Box<Range<usize>>>,
+    pub(crate) more_cases: Range<u16>,
 }
 
 /// What is known of a message that would be the same for another tensor, except for the name.
@@ -131,7 +131,7 @@ impl Finding {
             io_cause: None,
             left_out: 0,
             named_tensor: None,
-            more_cases: None,
+            more_cases: 0..0,
         }
     }
 
@@ -222,7 +222,9 @@ impl Finding {
     pub(crate) fn with_more_cases(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         let start = self.details.len();
         self.details.extend(lines);
-        Self { more_cases: Some(Box::new(start..self.details.len())), ..self }
+        // The numbers are narrow because a `Finding` is returned by value everywhere.
+        let narrow = |index: usize| u16::try_from(index).unwrap_or(u16::MAX);
+        Self { more_cases: narrow(start)..narrow(self.details.len()), ..self }
     }
 
     /// Adds a detail that ends in a command for the user to run.

@@ -83,8 +83,7 @@ pub fn run(arguments: ExtractArgs, console: &Console) -> anyhow::Result<Exit> {
     } else {
         format!("{kind} as F32, with the shape {shape:?} in PyTorch order")
     };
-    let line =
-        format!("wrote {}, {}: {content}", Escaped::path(path), Size(report.bytes).to_string());
+    let line = format!("wrote {}, {}: {content}", Escaped::path(path), Size(report.bytes));
     console.report(|| json::output(None, fields), || Page::new(console).line(&line));
     Ok(Exit::Status(0))
 }

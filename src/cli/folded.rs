@@ -170,11 +170,10 @@ fn details_of(finding: &Finding, counts_cases: bool) -> Vec<Wording> {
     // The user has to choose from that list, and it is limited already.
     let most = if finding.code == Code::AmbiguousModel { usize::MAX } else { MOST_DETAILS };
     let mut all = wording::details(finding);
-    if let Some(cases) =
-        finding.more_cases.as_deref().filter(|cases| counts_cases && cases.len() > 1)
-    {
+    let cases = usize::from(finding.more_cases.start)..usize::from(finding.more_cases.end);
+    if counts_cases && cases.len() > 1 {
         let line = format!("and {} more like it; -v lists them", Count::from(cases.len()));
-        all.splice(cases.clone(), [Wording::of(line)]);
+        all.splice(cases, [Wording::of(line)]);
     }
     let count = all.len();
     let is_shown = |(index, line): &(usize, Wording)| *index < most || line.ends_in_command();

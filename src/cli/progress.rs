@@ -128,17 +128,17 @@ impl Observer for Progress<'_> {
             }
             (Event::Warning(warning), None) => self.console.findings(std::slice::from_ref(warning)),
             (Event::Resumed { done, bytes }, _) if !self.console.quiet => {
-                let (done, bytes) = (Size(done).to_string(), Size(bytes));
+                let (done, bytes) = (Size(done), Size(bytes));
                 self.console.eprint(&format!("resuming: {done} of {bytes} is written already\n"));
             }
             (Event::Companion { path, bytes }, _) if !self.console.quiet => {
-                let (path, size) = (crate::display::Escaped::path(path), Size(bytes).to_string());
+                let (path, size) = (crate::display::Escaped::path(path), Size(bytes));
                 let mut page = Page::on_stderr(self.console);
                 page.line(&format!("the download includes the projector {path} ({size})"));
                 page.line("  --no-projector leaves it out");
             }
             (Event::AlreadyHere { here, bytes }, _) if !self.console.quiet => {
-                let (here, bytes) = (Size(here).to_string(), Size(bytes));
+                let (here, bytes) = (Size(here), Size(bytes));
                 self.console.eprint(&format!("{here} of {bytes} is on this machine already\n"));
             }
             (Event::Started { phase, bytes }, _) if !self.console.quiet => {
@@ -181,15 +181,10 @@ fn known_rate(per_second: f64, elapsed: Duration) -> Option<u64> {
 fn figures(done: u64, total: u64, rate: Option<u64>) -> String {
     let done = done.min(total);
     let percent = u128::from(done) * 100 / u128::from(total.max(1));
-    let amount =
-        format!("{percent:>3}%  {} of {}", Size(done).to_string(), Size(total).to_string());
+    let amount = format!("{percent:>3}%  {} of {}", Size(done), Size(total));
     let Some(rate) = rate else { return amount };
     let left = Duration::try_from_secs_f64((total - done) as f64 / rate as f64);
-    format!(
-        "{amount}  {}/s  {} left",
-        Size(rate).to_string(),
-        duration(left.unwrap_or(Duration::MAX))
-    )
+    format!("{amount}  {}/s  {} left", Size(rate), duration(left.unwrap_or(Duration::MAX)))
 }
 
 #[cfg(test)]

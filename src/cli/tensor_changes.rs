@@ -37,10 +37,10 @@ pub fn lines(changes: &[TensorChange], is_dry_run: bool) -> Vec<String> {
             DroppedWithBlock => format!(
                 "{verb} {}: {tensors}, {}{}",
                 blocks("block", group, TensorChange::old_name).0,
-                size.to_string(),
+                size,
                 new_numbers(&of_kind(Renumbered), is_dry_run)
             ),
-            _ => format!("{verb} {tensors}, {}", size.to_string()),
+            _ => format!("{verb} {tensors}, {}", size),
         });
         if is_dry_run {
             lines.extend(names(group, MOST_IN_DRY_RUN));

@@ -19,7 +19,7 @@ pub(crate) fn lack_of_space(
 ) -> Option<Finding> {
     let free = volume.available.filter(|&free| free < needed)?;
     let message = format!("not enough space on {}{purpose}", Escaped::path(&volume.mount_point));
-    let (missing, needed, free) = (Size(needed - free).to_string(), Size(needed), Size(free));
+    let (missing, needed, free) = (Size(needed - free), Size(needed), Size(free));
     let figures = format!("{who_needs} {needed}, but only {free} is free: {missing} is missing");
     let mut problem = Finding::too_little_space(message, figures).hint("free the missing space");
     if matches!(volume.backing, Backing::Pool { .. }) {

@@ -153,7 +153,7 @@ pub(super) fn missing_bytes(bytes: u64) -> String {
     match bytes {
         1 => "1 byte is missing".into(),
         ..1_000_000 => format!("{} bytes are missing", Count(bytes)),
-        _ => format!("{} is missing", Size(bytes).to_string()),
+        _ => format!("{} is missing", Size(bytes)),
     }
 }
 

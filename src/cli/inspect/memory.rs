@@ -17,7 +17,7 @@ pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds) {
     let of_projector = needs.projector.as_ref().map_or(0, |&(_, bytes)| bytes);
     let mut weights = Size(needs.weights - of_projector).in_both_units();
     if needs.experts > 0 {
-        weights += &format!(", of which experts {}", Size(needs.experts).to_string());
+        weights += &format!(", of which experts {}", Size(needs.experts));
     }
     line("weights", &weights);
     if let Some((path, bytes)) = &needs.projector {
@@ -57,7 +57,7 @@ fn attention(cache: &CacheSize, settings: &CacheSettings) -> String {
     let mut text =
         format!("{} for {tokens} in {}", Size(cache.attention).in_both_units(), settings.kind);
     if cache.per_token > 0 {
-        text += &format!("; {} more per token, in steps of 256", Size(cache.per_token).to_string());
+        text += &format!("; {} more per token, in steps of 256", Size(cache.per_token));
     }
     text
 }

@@ -91,7 +91,7 @@ fn bytes_by_type(selection: &Selection<'_>) -> Option<String> {
     }
     let mut totals: Vec<_> = totals.into_iter().collect();
     totals.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
-    join(totals.iter().map(|(kind, bytes)| Some(format!("{kind} {}", Size(*bytes).to_string()))))
+    join(totals.iter().map(|(kind, bytes)| Some(format!("{kind} {}", Size(*bytes)))))
 }
 
 fn tokenizer(model: &Model, keys: &[Key<'_>]) -> Option<String> {

@@ -38,7 +38,7 @@ fn problem(model: &ListedModel) -> Option<String> {
 }
 
 fn copy_note(copy: &LocalCopy, all_files: usize) -> String {
-    let (place, begun) = (place(copy.location), Size(copy.unfinished_bytes).to_string());
+    let (place, begun) = (place(copy.location), Size(copy.unfinished_bytes));
     let files = format!("{} of {}", Count::from(copy.files), Count::from(all_files).of("file"));
     if copy.files == all_files {
         format!("in {place}")

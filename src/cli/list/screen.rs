@@ -105,12 +105,9 @@ impl<'c> Screen<'c> {
         }
         let bytes = report.unfinished.iter().map(|file| file.bytes).fold(0, u64::saturating_add);
         let page = self.section();
-        page.heading("Unfinished", &format!(": {}", Size(bytes).to_string()));
+        page.heading("Unfinished", &format!(": {}", Size(bytes)));
         for file in &report.unfinished {
-            page.unwrapped(
-                2,
-                &format!("{:>9}  {}", Size(file.bytes).to_string(), Escaped::path(&file.path)),
-            );
+            page.unwrapped(2, &format!("{:>9}  {}", Size(file.bytes), Escaped::path(&file.path)));
         }
     }
 
@@ -121,7 +118,7 @@ impl<'c> Screen<'c> {
         let bytes =
             report.duplicates.iter().map(|one| one.spare_bytes).fold(0, u64::saturating_add);
         let page = self.section();
-        page.heading("Held twice", &format!(": up to {} could be freed", Size(bytes).to_string()));
+        page.heading("Held twice", &format!(": up to {} could be freed", Size(bytes)));
         for duplicate in &report.duplicates {
             let evidence = if duplicate.has_same_sha256 {
                 "the same SHA-256"
@@ -129,7 +126,7 @@ impl<'c> Screen<'c> {
                 "the same length and header"
             };
             let (spare, files) =
-                (Size(duplicate.spare_bytes).to_string(), Count::from(duplicate.files).of("file"));
+                (Size(duplicate.spare_bytes), Count::from(duplicate.files).of("file"));
             page.unwrapped(2, &format!("{spare} to free; {files} with {evidence} in each of"));
             for model in &duplicate.models {
                 page.unwrapped(4, &Escaped::path(model).to_string());
@@ -152,7 +149,7 @@ impl<'c> Screen<'c> {
             page.line("To list another folder, run `gguf list FOLDER`.");
         } else {
             let models = Count::from(report.models.len()).of("model");
-            page.line(&format!("total: {models}, {}", Size(report.total_bytes).to_string()));
+            page.line(&format!("total: {models}, {}", Size(report.total_bytes)));
         }
     }
 
@@ -205,7 +202,7 @@ fn about_cache(models: &[&ListedModel]) -> Option<String> {
     Some(match (only(read().map(|model| model.cache)).flatten(), tokens) {
         (Some(0), _) => "It needs no cache.".into(),
         (Some(cache), Some(tokens)) => {
-            format!("The KV cache for {tokens} is {}.", Size(cache).to_string())
+            format!("The KV cache for {tokens} is {}.", Size(cache))
         }
         (None, Some(tokens)) => format!("Each KV cache is for {tokens}."),
         (_, None) => {

@@ -357,9 +357,5 @@ fn what_was_written(report: &EditReport, took: Duration) -> String {
         Some(EditMethod::Move) => "the tensor data was moved, and verified in its new place",
         _ => "no tensor data was moved",
     };
-    format!(
-        "wrote {} of {file} in {}; {data}",
-        Size(report.written_bytes).to_string(),
-        duration(took)
-    )
+    format!("wrote {} of {file} in {}; {data}", Size(report.written_bytes), duration(took))
 }

@@ -114,7 +114,7 @@ fn result(changed: &[&ModelEdit], options: &EditOptions, took: Duration) -> Opti
         _ => format!("{files} had to be written again"),
     };
     let (done, time) = (if options.undo { "undid the edits of" } else { "edited" }, duration(took));
-    let bytes = Size(changed.iter().map(|model| model.report.written_bytes).sum()).to_string();
+    let bytes = Size(changed.iter().map(|model| model.report.written_bytes).sum());
     Some(format!("{done} {models} in {time}, and wrote {bytes}; {cost}"))
 }
 
@@ -201,7 +201,7 @@ pub fn show_finalizing(
         page.note(&format!("the harmless padding key stays in {files}; --no-padding removes it"));
     }
     if !all.other_own_files.is_empty() {
-        page.note(&format!("these other files of gguf were kept; an upload would publish them:"));
+        page.note("these other files of gguf were kept; an upload would publish them:");
         let named = all.other_own_files.iter().take(MOST_NAMED);
         page.lines(named.map(|path| format!("  {}", Escaped::path(path))));
         page.lines(

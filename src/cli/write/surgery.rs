@@ -49,9 +49,8 @@ pub fn show(page: &mut Page<'_>, report: &EditReport, options: &EditOptions, res
     }
     if is_dry_run {
         if let Some(space) = &write.space {
-            let free =
-                space.available.map(|free| format!(", and {} is free", Size(free).to_string()));
-            let needed = Size(space.needed).to_string();
+            let free = space.available.map(|free| format!(", and {} is free", Size(free)));
+            let needed = Size(space.needed);
             page.line(&format!("this needs {needed} of disk space{}", free.unwrap_or_default()));
         }
         let has_no_place = options.output.is_none() && !options.write.in_place;
@@ -62,7 +61,7 @@ pub fn show(page: &mut Page<'_>, report: &EditReport, options: &EditOptions, res
 
 /// `smaller.gguf, 4.4 GB`, or `3 shards in out/, 4.4 GB`.
 fn files(report: &WriteReport) -> Option<String> {
-    let size = Size(report.outputs.iter().map(|output| output.bytes).sum()).to_string();
+    let size = Size(report.outputs.iter().map(|output| output.bytes).sum());
     let first = &report.outputs.first()?.path;
     let folder = first.parent().filter(|folder| !folder.as_os_str().is_empty());
     let shards = Count::from(report.outputs.len()).of("shard");

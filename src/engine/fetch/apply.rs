@@ -151,7 +151,7 @@ impl<'r> Restoration<'r, '_> {
         needs.check().map_err(|error| {
             error.map(|problem| {
                 problem
-                    .detail(format!("gguf keeps the {} that it overwrites, so that you can undo the repair", Size(bytes).to_string()))
+                    .detail(format!("gguf keeps the {} that it overwrites, so that you can undo the repair", Size(bytes)))
                     .hint(phrase!["free that space; or if you are sure that those bytes are only damage, add ", Flag::NoUndo])
             })
         })

@@ -365,8 +365,7 @@ impl<'r, 'j> Restoration<'r, 'j> {
     pub fn warn_of_comparison(&self) -> Option<Finding> {
         let bytes =
             self.in_doubt.and(&self.published_bytes(|file| file.checksum.is_none())).bytes();
-        let (source, size) =
-            (Escaped::path(&self.fetcher.source.model.label), Size(bytes).to_string());
+        let (source, size) = (Escaped::path(&self.fetcher.source.model.label), Size(bytes));
         let message =
             format!("{source} has no checksum, so {size} has to be fetched to compare it");
         let warning = Finding::error(Code::ChecksumMissing, message).hint(phrase![

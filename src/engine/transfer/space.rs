@@ -144,7 +144,7 @@ pub(super) fn space_problems(run: &Intent<'_>, volume: &Volume, space: &Space) -
             Some(bytes) => phrase![
                 Flag::InPlace,
                 " needs about ",
-                Size(bytes).to_string(),
+                Size(bytes),
                 "; or free the missing space, or use another disk with ",
                 Flag::Output
             ],

@@ -14,8 +14,8 @@ use crate::storage::{FileKind, FileSystem};
 use crate::{Code, Finding};
 
 pub(crate) fn explain(fs: &dyn FileSystem, job: &Job, progress: &JobProgress) -> Finding {
-    let done = Size(progress.bytes_done(job)).to_string();
-    let all = Size(job.plan.bytes(Side::Output)).to_string();
+    let done = Size(progress.bytes_done(job));
+    let all = Size(job.plan.bytes(Side::Output));
     let (partials, they_hold) = match job.new_files() {
         [only] => (Escaped::path(&partial_path(&only.path)).to_string(), "it holds"),
         _ if job.needs_settling() => {

@@ -184,8 +184,7 @@ fn warn_of_moved_data(editor: &mut Editor<'_>, model: &Model, set: &SetRecord) {
     let moved = Vec::from_iter(set.records().filter(|(_, record)| record.method.moves_data()));
     // The report of an update says how the file was written.
     let Some(&(index, _)) = moved.first().filter(|_| new_original.is_none()) else { return };
-    let size =
-        Size(moved.iter().map(|(_, record)| record.file_len(&record.after)).sum()).to_string();
+    let size = Size(moved.iter().map(|(_, record)| record.file_len(&record.after)).sum());
     let predicate = match Count::from(moved.len() - 1) {
         Count(0) => {
             format!(

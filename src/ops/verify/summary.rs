@@ -180,7 +180,7 @@ impl Verdict {
     pub(crate) fn contents(&self) -> Option<String> {
         let files = self.files.as_ref()?;
         let count = Count::from(files.present.len()).of(files.kind.noun());
-        Some(format!("{count}, {}", Size(files.bytes).to_string()))
+        Some(format!("{count}, {}", Size(files.bytes)))
     }
 
     /// The most that can be said of a model with no error.
