@@ -45,7 +45,7 @@ pub struct WriteArgs {
     /// Write the SHA-256 of the output to NAME.sha256, for `sha256sum -c`
     #[arg(long)]
     write_checksum: bool,
-    /// Share disk blocks with the inputs instead of copying them: for XFS and btrfs
+    /// Share disk blocks with the inputs instead of copying them: for XFS, btrfs and OpenZFS 2.3
     ///
     /// This takes almost no time and no space. Shards get a padding key so that their blocks can
     /// be shared, and such shards can be merged in the same way. Shared data is not read, unless
