@@ -5,23 +5,15 @@ use std::num::NonZeroU64;
 use std::sync::OnceLock;
 
 use anstream::AutoStream;
-use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
 use serde::Serialize;
 
 use super::folded::{Folded, Limits};
-use super::page::Page;
+use super::page::{BUFFER_BYTES, Page, Printer, Stream};
 use super::size::parse_rate;
+use super::styles::{BAD, CAUTION, LABEL};
 use super::{json, signals};
 use crate::{Code, Error, Failure, Finding};
-
-pub const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
-pub const BAD: Style = AnsiColor::Red.on_default().bold();
-pub const LABEL: Style = Style::new().bold();
-
-/// Long output is collected up to this many bytes, and then written.
-pub const BUFFER_BYTES: usize = 64 << 10;
 
 /// The most findings that are printed at once, after folding.
 const MOST_FINDINGS: usize = 50;
@@ -218,5 +210,22 @@ impl Console {
             }
             _ => 0,
         }
+    }
+}
+
+impl Printer for Console {
+    fn print_on(&self, stream: Stream, text: &str) {
+        match stream {
+            Stream::Stdout => self.print(text),
+            Stream::Stderr => self.eprint(text),
+        }
+    }
+
+    fn is_verbose(&self) -> bool {
+        self.verbose
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.quiet
     }
 }

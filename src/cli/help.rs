@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-use super::console::LABEL;
+use super::styles::LABEL;
 use super::usage;
 
 /// The verbs, by what a person wants to do.

@@ -21,6 +21,7 @@ mod repair;
 mod signals;
 mod size;
 mod stray_words;
+mod styles;
 mod table;
 mod tensor_changes;
 mod unchecked;

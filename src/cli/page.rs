@@ -8,19 +8,35 @@ use anstyle::Style;
 use terminal_size::{Height, Width, terminal_size_of};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::console::{BUFFER_BYTES, CAUTION, Console, LABEL};
+use super::styles::{CAUTION, LABEL};
 use super::wording::Wording;
 use crate::format::{Key, Value, value_name};
+
+/// Long output is collected up to this many bytes, and then written.
+pub const BUFFER_BYTES: usize = 64 << 10;
 
 const NARROWEST: usize = 30;
 pub const NARROWEST_COLUMN: usize = 20;
 /// One very long name must not push every other row off the screen.
 const WIDEST_COLUMN: usize = 100;
 
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Where the text of a page goes, and how much of it the user wants.
+pub trait Printer {
+    fn print_on(&self, stream: Stream, text: &str);
+    fn is_verbose(&self) -> bool;
+    fn is_quiet(&self) -> bool;
+}
+
 /// Text for stdout or stderr. It is printed as it grows, and the last of it when the page is dropped.
 pub struct Page<'c> {
-    console: &'c Console,
-    print: fn(&Console, &str),
+    printer: &'c dyn Printer,
+    stream: Stream,
     /// `None` in a pipe, where nothing is wrapped.
     width: Option<usize>,
     /// What has not been printed yet.
@@ -60,22 +76,22 @@ impl<'a> Cell<'a> {
 }
 
 impl<'c> Page<'c> {
-    pub fn new(console: &'c Console) -> Self {
+    pub fn new(printer: &'c dyn Printer) -> Self {
         let stdout = std::io::stdout();
         let width = stdout.is_terminal().then(|| columns(terminal_size_of(&stdout)));
-        Self { console, print: Console::print, width, text: String::new() }
+        Self { printer, stream: Stream::Stdout, width, text: String::new() }
     }
 
-    pub fn on_stderr(console: &'c Console) -> Self {
+    pub fn on_stderr(printer: &'c dyn Printer) -> Self {
         let stderr = std::io::stderr();
         let width = stderr.is_terminal().then(|| columns(terminal_size_of(&stderr)));
-        Self { console, print: Console::eprint, width, text: String::new() }
+        Self { printer, stream: Stream::Stderr, width, text: String::new() }
     }
 
     fn push(&mut self, text: &str) {
         self.text += text;
         if self.text.len() >= BUFFER_BYTES {
-            (self.print)(self.console, &self.text);
+            self.printer.print_on(self.stream, &self.text);
             self.text.clear();
         }
     }
@@ -89,11 +105,11 @@ impl<'c> Page<'c> {
     }
 
     pub fn is_verbose(&self) -> bool {
-        self.console.verbose
+        self.printer.is_verbose()
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.console.quiet
+        self.printer.is_quiet()
     }
 
     fn fits(&self, width: usize) -> bool {
@@ -225,7 +241,7 @@ impl<'c> Page<'c> {
 impl Drop for Page<'_> {
     fn drop(&mut self) {
         // The console keeps a failure to write, and reports it when it is closed.
-        (self.print)(self.console, &self.text);
+        self.printer.print_on(self.stream, &self.text);
     }
 }
 

@@ -2,8 +2,8 @@
 
 use anstyle::Style;
 
-use super::console::LABEL;
 use super::page::{Cell, NARROWEST_COLUMN, Page, column_widths};
+use super::styles::LABEL;
 
 const GAP: &str = "  ";
 

@@ -4,9 +4,10 @@ use anstyle::Style;
 use serde::Serialize;
 
 use crate::check::chat::{Conversation, Preview, Token};
-use crate::cli::console::{Console, LABEL};
+use crate::cli::console::Console;
 use crate::cli::json::{self, object};
 use crate::cli::page::Page;
+use crate::cli::styles::LABEL;
 use crate::display::Escaped;
 
 pub fn show(console: &Console, preview: &Preview<'_>, shows_tools: bool) {

@@ -2,8 +2,8 @@
 
 use crate::check::FilePurpose;
 use crate::check::memory::{CacheSettings, CacheSize, MemoryNeeds};
-use crate::cli::console::LABEL;
 use crate::cli::page::Page;
+use crate::cli::styles::LABEL;
 use crate::cli::wording;
 use crate::display::{Count, Escaped, Size};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::cli::console::{BAD, CAUTION, GOOD};
 use crate::cli::page::Page;
+use crate::cli::styles::{BAD, CAUTION, GOOD};
 use crate::cli::wording;
 use crate::display::{Count, listed};
 use crate::ops::{Check, CheckKind, CheckStatus, Verdict};

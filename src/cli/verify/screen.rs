@@ -7,9 +7,10 @@ use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::checks;
-use crate::cli::console::{BAD, CAUTION, Console, GOOD, LABEL};
+use crate::cli::console::Console;
 use crate::cli::folded::{Folded, Limits};
 use crate::cli::page::Page;
+use crate::cli::styles::{BAD, CAUTION, GOOD, LABEL};
 use crate::cli::wording::Wording;
 use crate::cli::{unchecked, wording};
 use crate::display::{Count, Escaped};

@@ -3,7 +3,7 @@
 use anstyle::Style;
 
 use crate::Code;
-use crate::cli::console::{CAUTION, GOOD};
+use crate::cli::styles::{CAUTION, GOOD};
 use crate::cli::tensor_changes;
 use crate::display::Count;
 use crate::ops::{ModelSummary, Outcome, ReadBack, WriteReport};

@@ -7,9 +7,10 @@ use anstyle::Style;
 
 use super::checks::{self, CheckLine};
 use super::json;
-use crate::cli::console::{CAUTION, Console, Exit, GOOD, LABEL};
+use crate::cli::console::{Console, Exit};
 use crate::cli::figures::duration;
 use crate::cli::page::Page;
+use crate::cli::styles::{CAUTION, GOOD, LABEL};
 use crate::cli::{key_changes, tensor_changes, wording};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{Deletion, ModelKind, ModelSummary, Outcome, Space, WriteOptions, WriteReport};

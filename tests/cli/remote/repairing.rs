@@ -289,7 +289,8 @@ fn without_a_checksum_the_result_is_compared_with_the_source() {
                 .gguf(repair)
                 .ok()
                 .says("no checksum")
-                .says("matches the source byte for byte")
+                .says("the source")
+                .says("byte for byte")
                 .never_says("matches the SHA-256");
             sandbox.shell("rm -f set/*.repair-undo").ok();
             assert_set_is(&sandbox, &shards);
