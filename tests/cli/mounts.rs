@@ -114,7 +114,7 @@ fn a_merge_that_has_deleted_its_shards_survives_a_power_cut() {
             let disk = Disk::new(kind);
             let (sandbox, expected) = (&disk.sandbox, disk.add_set());
             let run =
-                sandbox.gguf(&format!("merge disk/set -o disk/new/ --delete-splits --io {io}"));
+                sandbox.gguf(&format!("merge disk/set -o disk/new/ --delete-splits --io {io} -v"));
             run.ok().says("read again from the disk");
             disk.stop();
             disk.remount();

@@ -39,13 +39,16 @@ pub fn lines(report: &WriteReport, model: &ModelSummary, is_verbose: bool) -> Ve
 
     let has_doubt = checks.iter().any(|(_, status, _)| *status == Status::Doubt);
     if !is_verbose && !has_doubt {
-        let text = match report.checksums.matched {
+        let mut text = match report.checksums.matched {
             0 => "every byte of the copy; no published SHA-256 was found for the input".into(),
             count => format!(
                 "every byte of the copy, and the published SHA-256 of {}",
                 Count::from(count).of(model.kind.noun())
             ),
         };
+        if report.read_back == Some(ReadBack::MaybeCached) {
+            text += &format!(" ({})", note_on_cache(report));
+        }
         return vec![CheckLine { style: GOOD, subject: "verified", text }];
     }
     let line = |(subject, status, text)| CheckLine {
@@ -54,6 +57,12 @@ pub fn lines(report: &WriteReport, model: &ModelSummary, is_verbose: bool) -> Ve
         text,
     };
     checks.into_iter().map(line).collect()
+}
+
+/// Even the short form says this, because a read from memory proves less than one from the disk.
+fn note_on_cache(report: &WriteReport) -> String {
+    let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
+    format!("this {file_system} file system may answer from memory")
 }
 
 fn of_inputs(report: &WriteReport, model: &ModelSummary) -> Vec<Check> {
@@ -87,7 +96,6 @@ fn of_inputs(report: &WriteReport, model: &ModelSummary) -> Vec<Check> {
 }
 
 fn of_outputs(report: &WriteReport, model: &ModelSummary, has_unread_clones: bool) -> Vec<Check> {
-    let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
     let verb = if report.outcome == Outcome::AlreadyThere { "read" } else { "read again" };
     let (status, text) = match report.read_back {
         Some(_) if has_unread_clones => {
@@ -98,8 +106,8 @@ fn of_outputs(report: &WriteReport, model: &ModelSummary, has_unread_clones: boo
             (Status::Passed, format!("synced and {verb} from the disk; every byte matches"))
         }
         Some(_) => {
-            let caveat = format!("this {file_system} file system may answer from memory");
-            (Status::Passed, format!("synced and {verb}; every byte matches ({caveat})"))
+            let note = note_on_cache(report);
+            (Status::Passed, format!("synced and {verb}; every byte matches ({note})"))
         }
         None if report.outcome == Outcome::Streamed => {
             (Status::Doubt, "a stream cannot be read again to verify it".into())
