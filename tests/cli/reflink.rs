@@ -110,7 +110,7 @@ fn an_input_is_read_and_checked_before_it_is_deleted() {
 
     sandbox.shell("rm -r disk/up").ok();
     sandbox.corrupt("disk/m.gguf");
-    sandbox.gguf(&format!("{command} --delete-input")).ok().says("1 of 1 match");
+    sandbox.gguf(&format!("{command} --delete-input -v")).ok().says("1 of 1 match");
     assert!(!sandbox.exists("disk/m.gguf"));
     assert!(sandbox.gguf("merge disk/up -o -").ok().0.stdout == original);
 }

@@ -149,5 +149,5 @@ fn a_job_that_starts_again_keeps_its_checks_through_a_refusal() {
     sandbox.rename("away", SHARDS[2]);
     sandbox.gguf(finish).exits(1).says("does not match its SHA-256");
     sandbox.corrupt(SHARDS[2]);
-    sandbox.gguf(finish).ok().says("3 of 3 match");
+    sandbox.gguf(finish).ok().says("the published SHA-256 of 3 shards");
 }

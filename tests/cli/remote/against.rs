@@ -59,7 +59,7 @@ fn the_real_client_accepts_the_mock_and_leaves_checksums_that_verify_finds() {
     hub.play(|_| None);
     for folder in ["here/Q8_0", "home/hub/*/snapshots/*/Q8_0"] {
         sandbox
-            .shell(&format!("$GGUF verify {folder} --require-checksums"))
+            .shell(&format!("$GGUF verify {folder} --require-checksums -v"))
             .ok()
             .says("3 of 3 match");
     }
