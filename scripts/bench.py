@@ -650,7 +650,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--small", action="store_true", help="use a set of 1 GB instead of 4 GB")
+    parser.add_argument("--small", action="store_true", help="use a set of 1.3 GB instead of 4 GB")
     parser.add_argument("--dir", default=PROJECT / "target", help="a folder on the disk to test")
     parser.add_argument("--match", default="", help="only contestants with this regular expression")
     parser.add_argument(
