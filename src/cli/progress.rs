@@ -26,7 +26,8 @@ pub struct Progress<'a> {
     /// What this verb calls its work: `merging`.
     activity: &'static str,
     meter: Mutex<Option<Meter>>,
-    /// Warnings about tensors wait for the next event of another kind, so that they can be folded.
+    /// Warnings about tensors or about loading come in groups. They wait for the next event of
+    /// another kind, so that they can be folded, and can share one hint.
     held_warnings: Mutex<Vec<Finding>>,
 }
 
@@ -113,7 +114,7 @@ impl Drop for Progress<'_> {
 impl Observer for Progress<'_> {
     fn on_event(&self, event: Event<'_>) {
         if let Event::Warning(warning) = event
-            && warning.tensor.is_some()
+            && (warning.tensor.is_some() || warning.stops_llama_cpp)
             && let Ok(mut held) = self.held_warnings.lock()
         {
             return held.push(warning.clone());

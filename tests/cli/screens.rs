@@ -187,4 +187,9 @@ fn nothing_is_said_twice() {
     assert_eq!(count("verify wrong.gguf", "and 11 more like it; -v lists them"), 1);
     assert_eq!(count("verify wrong.gguf -v", "it also has"), 11);
     assert_eq!(count("verify wrong.gguf --json", "it also has"), 11);
+
+    sandbox.write("sound.gguf", llama().bytes());
+    let rename = "edit sound.gguf --rename llama.*=lama.* --allow-unloadable -n";
+    assert!(count(rename, "lacks the key") > 1);
+    assert_eq!(count(rename, "correct the change"), 1);
 }

@@ -268,7 +268,7 @@ fn show(
     }
     for list in &report.outdated_lists {
         page.note(&format!(
-            "the model still passes `gguf verify`, but `sha256sum -c` will now fail with {}",
+            "`sha256sum -c` will now fail with {}, but `gguf verify` can still use that list",
             Escaped::path(list)
         ));
     }

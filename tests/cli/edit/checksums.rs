@@ -15,6 +15,14 @@ fn edited_set() -> Sandbox {
 }
 
 #[test]
+fn the_note_on_checksums_promises_no_verdict() {
+    let sandbox = edited_set();
+    let run = sandbox.gguf("edit set --rename llama.*=lama.* --allow-unloadable").ok();
+    run.says("`gguf verify` can still use that list").never_says("passes");
+    sandbox.gguf("verify set --require-checksums").ok().says("llama.cpp would refuse it");
+}
+
+#[test]
 fn the_publishers_checksum_still_covers_the_weights() {
     let sandbox = edited_set();
     let run = sandbox.gguf("verify set --require-checksums").ok();
