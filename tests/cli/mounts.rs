@@ -356,4 +356,8 @@ fn memory_is_not_passed_off_as_a_disk() {
     let script =
         "mkdir ram && unshare -m sh -c 'mount -t tmpfs none ram && $GGUF merge set -o ram'";
     sandbox.shell(script).ok().says("tmpfs file system may answer from memory");
+
+    let edit = "$GGUF edit set --drop-blocks 1 -o ram/";
+    let script = format!("unshare -m sh -c 'mount -t tmpfs none ram && {edit}'");
+    sandbox.shell(&script).ok().says("tmpfs file system may answer from memory");
 }

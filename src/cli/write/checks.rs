@@ -39,16 +39,14 @@ pub fn lines(report: &WriteReport, model: &ModelSummary, is_verbose: bool) -> Ve
 
     let has_doubt = checks.iter().any(|(_, status, _)| *status == Status::Doubt);
     if !is_verbose && !has_doubt {
-        let mut text = match report.checksums.matched {
+        let text = match report.checksums.matched {
             0 => "every byte of the copy; no published SHA-256 was found for the input".into(),
             count => format!(
                 "every byte of the copy, and the published SHA-256 of {}",
                 Count::from(count).of(model.kind.noun())
             ),
         };
-        if report.read_back == Some(ReadBack::MaybeCached) {
-            text += &format!(" ({})", note_on_cache(report));
-        }
+        let text = with_note_on_cache(&text, report);
         return vec![CheckLine { style: GOOD, subject: "verified", text }];
     }
     let line = |(subject, status, text)| CheckLine {
@@ -59,10 +57,14 @@ pub fn lines(report: &WriteReport, model: &ModelSummary, is_verbose: bool) -> Ve
     checks.into_iter().map(line).collect()
 }
 
-/// Even the short form says this, because a read from memory proves less than one from the disk.
-fn note_on_cache(report: &WriteReport) -> String {
+/// Every claim that the output was verified goes through this, because a read from memory proves
+/// less than one from the disk.
+pub fn with_note_on_cache(claim: &str, report: &WriteReport) -> String {
+    if report.read_back != Some(ReadBack::MaybeCached) {
+        return claim.into();
+    }
     let file_system = report.space.as_ref().map_or("unknown", |space| space.file_system);
-    format!("this {file_system} file system may answer from memory")
+    format!("{claim} (this {file_system} file system may answer from memory)")
 }
 
 fn of_inputs(report: &WriteReport, model: &ModelSummary) -> Vec<Check> {
@@ -106,8 +108,8 @@ fn of_outputs(report: &WriteReport, model: &ModelSummary, has_unread_clones: boo
             (Status::Passed, format!("synced and {verb} from the disk; every byte matches"))
         }
         Some(_) => {
-            let note = note_on_cache(report);
-            (Status::Passed, format!("synced and {verb}; every byte matches ({note})"))
+            let claim = format!("synced and {verb}; every byte matches");
+            (Status::Passed, with_note_on_cache(&claim, report))
         }
         None if report.outcome == Outcome::Streamed => {
             (Status::Doubt, "a stream cannot be read again to verify it".into())

@@ -268,7 +268,7 @@ fn show(
     }
     for list in &report.outdated_lists {
         page.note(&format!(
-            "`sha256sum -c` will now fail with {}, but `gguf verify` can still use that list",
+            "`sha256sum -c` will now fail with {}, but `gguf verify` can still use that list (without --checksums)",
             Escaped::path(list)
         ));
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::checks::with_note_on_cache;
 use crate::cli::figures::duration;
 use crate::cli::page::Page;
 use crate::cli::{key_changes, tensor_changes, wording};
@@ -14,8 +15,8 @@ use crate::remedy::{Flag, Invocation};
 pub fn result(write: &WriteReport, took: Duration) -> Option<String> {
     let files = files(write)?;
     let check = match write.read_back {
-        Some(_) => "every tensor matches its source",
-        None => "the tensors were not verified (--no-verify)",
+        Some(_) => with_note_on_cache("every tensor matches its source", write),
+        None => "the tensors were not verified (--no-verify)".into(),
     };
     Some(match write.outcome {
         Outcome::Written => format!("wrote {files}, in {}; {check}", duration(took)),
