@@ -24,13 +24,20 @@ class PowerLost(Exception):
 
 @dataclass
 class Images:
-    """`cache` has the kernel and the root. `scratch` has this run's programs and its socket."""
+    """`cache` has qemu and the guest. `scratch` has this run's programs and its socket."""
 
     cache: Path
     scratch: Path
     uses_kvm: bool
     # The tests look for gguf at the path where it was built.
     built_gguf: Path = Path()
+
+    def qemu(self, program: str) -> list[str]:
+        """The command that starts a program of the unpacked qemu, with its own libraries."""
+        root = self.cache / "qemu"
+        libraries = f"{root}/usr/lib/x86_64-linux-gnu"
+        search = f"LD_LIBRARY_PATH={libraries}:{root}/lib/x86_64-linux-gnu"
+        return ["env", search, f"QEMU_MODULE_DIR={libraries}/qemu", f"{root}/usr/bin/{program}"]
 
     def add_programs(self) -> None:
         build = "cargo test --locked --features guest --test cli --no-run"
@@ -56,7 +63,7 @@ def boot_and_save(images: Images, file_system: str) -> None:
 
     Each later start takes up that state, because an emulated boot takes far longer than a cut.
     """
-    overlay = ["qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b"]
+    overlay = [*images.qemu("qemu-img"), "create", "-q", "-f", "qcow2", "-F", "raw", "-b"]
     subprocess.run([*overlay, images.cache / "root.img", images.scratch / "root.qcow2"], check=True)
     guest = Guest(images, VolatileDisk(ignores_flushes=False), file_system, is_saved=False)
     try:
@@ -148,12 +155,14 @@ def has_kvm() -> bool:
 
 
 def qemu_command(images: Images, is_saved: bool) -> list[str]:
-    scratch = images.scratch
+    scratch, firmware = images.scratch, images.cache / "qemu/usr/share"
     processor = "-accel kvm -cpu host" if images.uses_kvm else "-accel tcg -cpu qemu64"
     # The guest runs only our own tests, so it needs no protection from them.
     kernel = "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off no_timer_check gguf_guest"
     return [
-        *f"qemu-system-x86_64 {processor} -smp 1 -m 1536 -nodefaults -nic none".split(),
+        *images.qemu("qemu-system-x86_64"),
+        *["-L", f"{firmware}/qemu", "-L", f"{firmware}/seabios"],
+        *f"{processor} -smp 1 -m 1536 -nodefaults -nic none".split(),
         *"-display none -no-reboot -chardev stdio,id=port,signal=off -serial chardev:port".split(),
         *["-kernel", f"{images.cache}/kernel", "-initrd", f"{images.cache}/initrd"],
         *["-append", kernel],
