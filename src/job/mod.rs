@@ -26,7 +26,9 @@ pub(crate) use journal::{
 };
 pub(crate) use journal_names::file_with_journal;
 pub(crate) use metadata::Metadata;
-pub(crate) use space::{SpaceNeeds, excess_of_length, lack_of_space, nearest_folder};
+pub(crate) use space::{
+    SpaceNeeds, excess_of_length, lack_of_space, nearest_folder, wait_for_space,
+};
 pub(crate) use writable::{
     Access, Writable, check_partial_of, create_folders, first_free_name, own_file,
     remove_empty_folders, set_aside_undo_file,

@@ -2,12 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::display::{Count, Escaped, Size};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::remedy::{Flag, phrase};
 use crate::storage::{Backing, FileSystem, SizeLimit, Volume, folder_of};
 use crate::{Code, Finding};
+
+/// Some file systems hand out the space of a deleted file only after a while. This waits until
+/// `has_room` says so, or for 20 seconds. It is no error if the space does not come.
+pub(crate) fn wait_for_space(
+    fs: &dyn FileSystem,
+    folder: &Path,
+    has_room: impl Fn() -> bool,
+) -> Result<()> {
+    for seconds in [0, 1, 2, 2, 5, 10] {
+        if has_room() {
+            break;
+        }
+        fs.reclaim_space(folder, Duration::from_secs(seconds)).or_cannot("sync", folder)?;
+    }
+    Ok(())
+}
 
 /// The refusal, if less than `needed` is free. `purpose` ends its first line, as in " for x.gguf", and
 /// `who_needs` begins its second.

@@ -53,6 +53,26 @@ mod zfs {
         }
     }
 
+    /// At its quota, ZFS refuses nearly every change, and the reserve must be freed all the same.
+    #[test]
+    fn a_merge_is_undone_after_another_program_has_used_up_the_quota() {
+        for (quota, flag) in [(72, "--in-place"), (110, "--delete-splits")] {
+            let (disk, _) = with_set(quota);
+            let sandbox = &disk.sandbox;
+            sandbox.shell("cp -r disk/set set").ok();
+            if flag == "--in-place" {
+                sandbox.interrupt_merge("disk/set", "disk", flag, 20 << 20);
+            } else {
+                sandbox.interrupt_copy_with(&sandbox.merge_options("disk/set", "disk", flag), 1);
+            }
+            sandbox.shell("for i in 1 2 3; do cat /dev/urandom > disk/hog$i; zpool sync; done");
+            assert_eq!(disk.available(), 0);
+            assert!(sandbox.exists("disk/m.gguf.journal"));
+            sandbox.gguf("merge disk/set -o disk --abort").ok();
+            sandbox.shell("diff -r set disk/set && ! ls disk/m.gguf*").ok();
+        }
+    }
+
     #[test]
     fn shards_that_a_snapshot_pins_are_deleted_and_stay_whole_in_it() {
         let (disk, expected) = with_set(120);

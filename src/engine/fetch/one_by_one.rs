@@ -4,19 +4,15 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use super::diagnose::{Policy, Restoration};
 use super::fetcher::PublishedFile;
 use crate::discover::{InputFile, check_unchanged};
 use crate::error::{IoContext, Result};
-use crate::job::{Verified, release};
+use crate::job::{Verified, release, wait_for_space};
 use crate::plan::Holdings;
 use crate::record::RepairRecord;
 use crate::storage::{Usage, folder_of};
-
-/// Some file systems hand out the space of a deleted file only after a while.
-const WAITS_FOR_SPACE: [u64; 4] = [0, 1, 4, 15];
 
 impl Restoration<'_, '_> {
     /// For each file of the new version, the old files that may go once it has been verified. It is
@@ -116,13 +112,7 @@ impl Restoration<'_, '_> {
             needs.add(&file.path, file.lacking_len(), file.target.len)?;
             needs.check()
         };
-        for seconds in WAITS_FOR_SPACE {
-            if check().is_ok() {
-                break;
-            }
-            let (folder, wait) = (folder_of(&file.path), Duration::from_secs(seconds));
-            engine.fs.reclaim_space(folder, wait).or_cannot("sync", folder)?;
-        }
+        wait_for_space(engine.fs, folder_of(&file.path), || check().is_ok())?;
         check()
     }
 

@@ -10,7 +10,7 @@ use crate::error::{IoContext, Result};
 use crate::job::journal::explain;
 use crate::job::{
     Job, JobProgress, JobStage, Journal, own_file, remove_empty_folders, remove_pointers,
-    write_pointers,
+    wait_for_space, write_pointers,
 };
 use crate::plan::{Side, digest};
 use crate::record::{is_remnant_of, signature};
@@ -195,7 +195,16 @@ pub(crate) fn release_reserve(fs: &dyn FileSystem, job: &Job) -> Result<()> {
     // XFS frees a deleted file in the background, and a truncated one at once.
     if stat.links == 1 {
         let sink = own_file(fs, path).open(IoMode::Buffered)?;
-        sink.set_len(0).and_then(|()| sink.sync()).or_cannot("remove", path)?;
+        match sink.set_len(0).and_then(|()| sink.sync()).or_cannot("remove", path) {
+            // At its quota, ZFS refuses to shorten a file, but it still deletes one.
+            Err(error) if error.code() == Code::NoSpace => {}
+            other => other?,
+        }
     }
-    own_file(fs, path).remove()
+    own_file(fs, path).remove()?;
+    // The next write may need this space, and ZFS frees it only with its next transaction.
+    let is_short = |volume: Volume| {
+        volume.traits.frees_late && volume.available.is_some_and(|free| free < stat.len / 2)
+    };
+    wait_for_space(fs, job.folder(), || !fs.volume(job.folder()).is_ok_and(is_short))
 }
