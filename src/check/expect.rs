@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use super::structure::why_headers_are_lacking;
-use super::{Check, CheckKind, missing_key};
+use super::{Check, CheckKind, key_called, missing_key};
 use crate::display::{Count, Escaped, listed};
 use crate::format::difference::{self, Difference};
 use crate::format::{Array, Lines, Value, ValueType, value_name};
@@ -55,7 +55,10 @@ pub(crate) fn count_of(model: &Path, count: u64, expected: u64) -> Option<Findin
 }
 
 fn key(model: &Model, name: &str, expected: &str) -> Option<Finding> {
-    let Some(value) = model.get(name) else { return Some(missing_key(model, name.as_bytes())) };
+    let Some(key) = key_called(model, name.as_bytes()) else {
+        return Some(missing_key(model, name.as_bytes()));
+    };
+    let (name, value) = (&*String::from_utf8_lossy(key.name()), key.value());
     let (own_name, trimmed) =
         (value_name(name.as_bytes(), value), expected.trim_end_matches(['\r', '\n']));
     // `inspect` prints the number and its name together.

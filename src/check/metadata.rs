@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::format::{Tensor, Value};
 use crate::model::Model;
+use crate::remedy::{Flag, Invocation, Phrase, phrase};
 use crate::{Code, Finding};
 
 /// By block number: the names of its tensors without `blk.N.`, sorted.
@@ -76,15 +77,25 @@ impl<'m> ModelFacts<'m> {
 
     /// An error about the model as a whole.
     pub fn fault(&self, code: Code, predicate: String) -> Finding {
-        Finding::about(&self.model.label, code, predicate).hint(WRITTEN_WRONGLY)
+        Finding::about(&self.model.label, code, predicate).hint(self.next_step())
     }
 
     /// An error about a tensor, in the file that holds it if any does.
     pub fn fault_in(&self, name: &str, code: Code, predicate: String) -> Finding {
         let tensor = self.model.tensor(name.as_bytes());
         let file = tensor.map_or(&*self.model.label, |tensor| self.model.path_of(tensor.shard));
-        Finding::about(file, code, predicate).in_tensor(name.as_bytes()).hint(WRITTEN_WRONGLY)
+        Finding::about(file, code, predicate).in_tensor(name.as_bytes()).hint(self.next_step())
     }
+
+    fn next_step(&self) -> Phrase {
+        blame_edits(self.model).unwrap_or(WRITTEN_WRONGLY.into())
+    }
+}
+
+/// The hint for a fault of the keys, if the user has edited those.
+pub(super) fn blame_edits(model: &Model) -> Option<Phrase> {
+    let undo = Invocation::new("edit", [&*model.label]).flag(Flag::Undo);
+    model.is_edited().then(|| phrase!["your edits may be the cause; ", undo, " takes them back"])
 }
 
 pub(super) const WRITTEN_WRONGLY: &str =

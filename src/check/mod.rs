@@ -30,4 +30,6 @@ pub(crate) use purpose::FilePurpose;
 pub(crate) use readable::ContentErrors;
 pub use result::{Check, CheckKind, CheckStatus};
 pub(crate) use standard_types::standard_types;
-pub(crate) use suggestions::{missing_key, missing_tensor, names_for_hugging_face, near_keys};
+pub(crate) use suggestions::{
+    key_called, missing_key, missing_tensor, names_for_hugging_face, near_keys,
+};

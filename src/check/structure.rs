@@ -59,7 +59,7 @@ pub(crate) fn check_presence(model: &Model) -> Check {
 
 /// Says which keys and names are the user's, because a checksum can vouch only for the rest.
 pub(crate) fn note_edits(edits: &[KeyChange], renames: &[TensorChange]) -> Check {
-    const MOST_NAMES: usize = 8;
+    const MOST_NAMES: usize = 3;
     let shown = edits.iter().take(MOST_NAMES);
     let mut names: Vec<_> = shown.map(|change| Escaped::name(change.name()).to_string()).collect();
     if let more @ 1.. = edits.len() - names.len() {

@@ -41,6 +41,18 @@ const ALIASES: &[(&[&str], &str)] = &[
 
 const MOST_SUGGESTIONS: usize = 5;
 
+/// The key with this name, or else the only one whose name ends with it after a dot.
+pub(crate) fn key_called<'m>(model: &'m Model, name: &[u8]) -> Option<Key<'m>> {
+    let keys = model.keys();
+    if let Some(key) = keys.iter().find(|key| key.name() == name) {
+        return Some(*key);
+    }
+    let ends_so =
+        |key: &&Key<'_>| key.name().strip_suffix(name).is_some_and(|start| start.ends_with(b"."));
+    let mut ending_so = keys.iter().filter(ends_so);
+    ending_so.next().filter(|_| ending_so.next().is_none()).copied()
+}
+
 /// The keys that may have been meant, each with its value.
 pub(crate) fn near_keys(model: &Model, name: &[u8]) -> Vec<String> {
     let wanted = String::from_utf8_lossy(name).to_lowercase();

@@ -99,6 +99,10 @@ impl Checksums {
                 search.agreed(&whole, found)
             })
         });
+        if let (Some(rebuilt), Some(first)) = (&origin.rebuilt, model.files.first()) {
+            let names = rebuilt.files.iter().filter_map(|file| file.path.file_name());
+            names.for_each(|name| search.note_lists_of_original(&first.path.with_file_name(name)));
+        }
         search.report_unused(model, given.filter(|_| !is_shared));
 
         let is_list_in_use = is_shared || per_file.iter().any(Option::is_some);

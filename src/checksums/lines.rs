@@ -42,6 +42,11 @@ pub(crate) struct ListLine {
 /// Fails with `bad-checksum-list` if the file cannot be a list, and otherwise as reading does.
 pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<ListLine>, Finding> {
     fs.open_stream(path).and_then(split_into_lines).map_err(|error| {
+        if error.kind() == io::ErrorKind::NotFound && is_a_checksum(path) {
+            let hint = "that is a checksum, and not the name of a list. Write - in its place, and \
+                        send it to standard input: echo CHECKSUM | gguf ...";
+            return Finding::io("read checksums from", path, &error).hint(hint);
+        }
         if error.kind() != io::ErrorKind::InvalidData {
             return Finding::io("read checksums from", path, &error);
         }
@@ -52,6 +57,10 @@ pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<ListLin
         Finding::about(path, Code::BadChecksumList, format!("cannot be a checksum list: {error}"))
             .hint("get the list again, or move this file away. The whole list must be in one encoding: UTF-8, or UTF-16 with a byte order mark")
     })
+}
+
+fn is_a_checksum(path: &Path) -> bool {
+    hex::decode_to_slice(path.as_os_str().as_encoded_bytes(), &mut [0; 32]).is_ok()
 }
 
 /// An error of the kind `InvalidData` says why the text is no list.

@@ -16,8 +16,8 @@ use crate::{Code, Finding};
 pub(crate) fn advice_if_damaged_or_changed() -> Phrase {
     phrase![
         "if you did not change the file, delete it and download it again. If you did, a download \
-         replaces your change: give a list with the new checksum to ",
-        verb("verify").flag(Flag::Checksums)
+         replaces your change: give its new checksum with ",
+        Flag::Checksums
     ]
 }
 

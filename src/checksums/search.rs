@@ -192,6 +192,17 @@ impl<'a> Search<'a> {
         None
     }
 
+    /// A list of the files that the model was made from is not out of place beside it, because the
+    /// origin record has taken over those checksums.
+    pub fn note_lists_of_original(&mut self, original: &Path) {
+        let Some(original) = self.dirs.absolute(original) else { return };
+        for list in FolderLists::of(self.dirs, folder_of(&original)).about(&original) {
+            if matches!(list.content.look_up(&original), Ok(Some(_))) {
+                self.used.entry(list.path.clone()).and_modify(|is_used| *is_used = true);
+            }
+        }
+    }
+
     /// A list that checks nothing must not pass for one that checked everything.
     pub fn report_unused(&mut self, model: &Model, given: Option<&OpenList>) {
         let Some(example) = model.files.first().and_then(|file| file.path.file_name()) else {

@@ -81,7 +81,7 @@ pub fn run(arguments: ExtractArgs, console: &Console) -> anyhow::Result<Exit> {
     let content = if options.raw {
         format!("the stored {kind} bytes, with no NumPy header")
     } else {
-        format!("{kind} as F32, with the shape {shape:?} in PyTorch order")
+        format!("F32 values (stored as {kind}), with the PyTorch shape {shape:?}")
     };
     let line = format!("wrote {}, {}: {content}", Escaped::path(path), Size(report.bytes));
     console.report(|| json::output(None, fields), || Page::new(console).line(&line));

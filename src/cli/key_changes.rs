@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::figures::and_more;
 use super::json::{self, ValueJson, object};
 use crate::display::{Count, Escaped, Quoted};
-use crate::format::{Difference, Value, value_name};
+use crate::format::{ARRAY_ITEMS, Array, Difference, Value, value_name};
 use crate::ops::KeyChange;
 
 /// A pattern can remove thousands of keys. The JSON has them all.
@@ -36,6 +36,13 @@ pub fn lines(changes: &[KeyChange]) -> Vec<String> {
 fn describe(change: &KeyChange) -> String {
     let (old, new) = (change.old_value(), change.new_value());
     let is_retyped = old.zip(new).is_some_and(|(old, new)| type_name(old) != type_name(new));
+    let arrays = old.and_then(|old| old.as_array()).zip(new.and_then(|new| new.as_array()));
+    if let Some((old, new)) = arrays.filter(|_| !is_retyped)
+        && old.len().min(new.len()) > ARRAY_ITEMS
+        && let Some(text) = change_of_long_array(old, new)
+    {
+        return text;
+    }
     let show = |value: Value<'_>, token: Option<&[u8]>, with_type: bool| {
         let mut text = value_name(change.name(), value)
             .map_or(short_text(value), |name| format!("{value} ({name})"));
@@ -50,7 +57,7 @@ fn describe(change: &KeyChange) -> String {
     let before = old.map_or("(not set)".into(), |old| show(old, change.old_token(), is_retyped));
     let after = new.map_or("(removed)".into(), |new| show(new, change.new_token(), is_retyped));
     let look_alike = old.zip(new).filter(|_| before == after);
-    format!("{before} -> {after}{}", look_alike.map(difference).unwrap_or_default())
+    format!("{before} -> {after}{}", look_alike.map(inner_change).unwrap_or_default())
 }
 
 fn short_text(value: Value<'_>) -> String {
@@ -69,22 +76,28 @@ fn short_text(value: Value<'_>) -> String {
     }
 }
 
-/// For two values whose shortened forms look the same.
-fn difference((old, new): (Value<'_>, Value<'_>)) -> String {
-    let Some((old, new)) = old.as_array().zip(new.as_array()) else {
-        return inner_change((old, new));
-    };
+/// Only the start of a long array can be shown, so this says where it changes.
+fn change_of_long_array(old: Array<'_>, new: Array<'_>) -> Option<String> {
+    let (old_len, new_len) = (Count::from(old.len()), Count::from(new.len()));
     let pairs = old.iter().zip(new.iter()).enumerate();
     let mut changed = pairs.filter(|(_, (old, new))| !old.is_same_as(new));
-    let Some((index, (old, new))) = changed.next() else { return String::new() };
-    let first =
-        format!("the first change is in item {index}: {}", item_change(Some(old), Some(new)));
-    match changed.count() {
-        0 => format!("; {first}"),
-        more => format!("; {} items differ, and {first}", Count::from(1 + more)),
+    let first = changed
+        .next()
+        .map(|(index, (old, new))| format!("item {index}: {}", item_change(Some(old), Some(new))));
+    if old.len() != new.len() {
+        let place =
+            first.map_or("only the end changes".into(), |it| format!("the first change is {it}"));
+        return Some(format!("{old_len} items -> {new_len} items; {place}"));
     }
+    Some(match changed.count() {
+        0 => first?,
+        more => {
+            format!("{} of {new_len} items change; the first is {}", Count::from(1 + more), first?)
+        }
+    })
 }
 
+/// For two values whose shortened forms look the same.
 fn inner_change((old, new): (Value<'_>, Value<'_>)) -> String {
     Difference::between(old, new).map_or(String::new(), |found| {
         format!("; the first change is at {}: {} -> {}", found.place, found.ours, found.theirs)

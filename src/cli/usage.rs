@@ -42,6 +42,7 @@ pub fn refuse(command: &Command, error: &clap::Error, arguments: &[OsString]) ->
         ErrorKind::InvalidSubcommand => suggest_verb(command, error),
         ErrorKind::UnknownArgument => suggest_flag(verb.unwrap_or(command), error, arguments),
         ErrorKind::ValueValidation => explain_value(error),
+        ErrorKind::MissingRequiredArgument => verb.and_then(|verb| explain_lack(verb, error)),
         _ => None,
     };
     let ending = match problem {
@@ -83,6 +84,30 @@ fn explain_value(error: &clap::Error) -> Option<Finding> {
         None => cause.to_string(),
     };
     Some(Finding::error(Code::Usage, format!("invalid value '{value}' for {flag}")).hint(hint))
+}
+
+/// A verb, the argument that it lacks as clap writes that, the cause and the next step.
+const COMMON_LACKS: [[&str; 4]; 3] = [
+    ["diff", "<B>", "gguf diff needs two models", "give both: gguf diff OLD.gguf NEW.gguf"],
+    [
+        "extract",
+        "--output <FILE>",
+        "gguf extract needs an output",
+        "give it with -o: gguf extract MODEL TENSOR -o FILE.npy",
+    ],
+    [
+        "hash",
+        "<MODEL>...",
+        "gguf hash needs a model or a folder",
+        "give one. To check every line of a list: gguf hash -r . --check LIST",
+    ],
+];
+
+fn explain_lack(verb: &Command, error: &clap::Error) -> Option<Finding> {
+    let ContextValue::Strings(lacking) = error.get(ContextKind::InvalidArg)? else { return None };
+    let [_, _, cause, hint] =
+        COMMON_LACKS.iter().find(|row| row[0] == verb.get_name() && lacking[..] == [row[1]])?;
+    Some(Finding::error(Code::Usage, *cause).hint(*hint))
 }
 
 /// What a new user may type for a flag of ours, if the verb has that flag.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use super::candidate::Candidate;
@@ -13,12 +12,11 @@ use super::name_additions::{
 };
 use super::probe::{Probe, find_next_header, joined};
 use super::sets::SetFinder;
+use super::wrong_path::cannot_open;
 use crate::display::Escaped;
 use crate::format::{HeaderBudget, SplitKeys};
 use crate::record::OwnFile;
-use crate::source::{
-    BlobIndex, DirCache, has_gguf_extension, has_model_name, is_named_as_blob, meant_address,
-};
+use crate::source::{BlobIndex, DirCache, has_gguf_extension, has_model_name, is_named_as_blob};
 use crate::storage::{Capabilities, FileKind, FileSystem, folder_of};
 use crate::{Code, Finding};
 
@@ -51,7 +49,9 @@ impl Discovery {
                 Ok(_) => files.push(path),
                 // A glob lists a link whose target is gone; opening reports it as a missing shard.
                 Err(_) if arguments.len() > 1 && fs.read_link(&path).is_ok() => files.push(path),
-                Err(error) => found.findings.push(cannot_open(&path, &error)),
+                Err(error) => {
+                    found.findings.push(cannot_open(&dirs, &path, &error, arguments.len()))
+                }
             }
         }
         found.take_blobs(&dirs, &mut files);
@@ -338,19 +338,6 @@ fn entries(
     // macOS leaves a `._NAME` twin of each file on exFAT disks and network shares.
     let wanted = names.into_iter().filter(|name| !name.as_encoded_bytes().starts_with(b"._"));
     Ok(wanted.map(to_path).collect())
-}
-
-fn cannot_open(path: &Path, error: &io::Error) -> Finding {
-    let problem = Finding::io("open", path, error);
-    // Windows takes a colon for a fault in the name, and not for a missing file.
-    let is_absent =
-        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename);
-    match meant_address(path).filter(|_| is_absent) {
-        Some(address) => {
-            problem.hint(format!("did you mean {}?", Escaped::new(address.as_bytes())))
-        }
-        None => problem,
-    }
 }
 
 fn no_model_in(fs: &dyn FileSystem, folder: &Path, entries: &[PathBuf]) -> Finding {

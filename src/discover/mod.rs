@@ -11,6 +11,7 @@ mod not_gguf;
 mod probe;
 mod sets;
 mod walk;
+mod wrong_path;
 
 pub(crate) use candidate::Candidate;
 pub(crate) use discovery::{Discovery, FINISH_DOWNLOAD, unfinished_by_name};

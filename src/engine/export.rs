@@ -106,6 +106,7 @@ impl Export<'_> {
         if existing.is_some() && !self.force {
             return Err(output_exists(path).into());
         }
+        fs.check_writable(folder).or_cannot("write to", folder)?;
         let volume = fs.volume(folder).or_cannot("write to", folder)?;
         if let Some(problem) = lack_of_space(&volume, least_len, "", "it needs") {
             return Err(problem.hint(phrase!["choose another output with ", Flag::Output]).into());

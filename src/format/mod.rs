@@ -48,7 +48,7 @@ pub(crate) use text::{
     starts_with_byte_order_mark, without_fence,
 };
 pub(crate) use value::OwnedValue;
-pub(crate) use value_text::{file_type_name, value_name};
+pub(crate) use value_text::{ARRAY_ITEMS, file_type_name, value_name};
 pub(crate) use writer::OwnedKey;
 
 /// The first four bytes of every GGUF file, in either byte order.

@@ -326,7 +326,7 @@ impl<'r> Scanner<'r> {
 
     fn place(&self) -> String {
         match &self.entry {
-            None => "the count of keys and tensors".into(),
+            None => "the list of keys and tensors".into(),
             Some(ScannedEntry { kind, index, name: None }) => {
                 format!("{kind} number {}", index + 1)
             }

@@ -8,7 +8,7 @@ use crate::display::{Count, Escaped, Quoted};
 
 const STRING_BYTES: usize = 72;
 const ITEM_BYTES: usize = 24;
-const ARRAY_ITEMS: usize = 8;
+pub(crate) const ARRAY_ITEMS: usize = 8;
 const NESTED_ITEMS: usize = 3;
 
 /// `{}` shortens long strings and arrays, and says how long they are; `{:#}` shows everything.

@@ -1,6 +1,7 @@
 //! Looks for another copy of a file that is missing or damaged, to spare the user a download.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::Model;
@@ -68,6 +69,10 @@ impl Model {
                 .filter_map(|warning| warning.file.clone())
                 .filter(|copy| copy != file && member_name(copy).map(|name| name.index) == number),
         );
+        // A user may have given the first shard a shorter name, to make it easier to type.
+        if number.is_some() && dirs.regular_file(file).is_none() {
+            namesakes.extend(unnumbered_neighbours(dirs, file));
+        }
         if namesakes.is_empty() {
             return None;
         }
@@ -98,6 +103,26 @@ fn namesakes(dirs: &DirCache<'_>, file: &Path) -> Vec<PathBuf> {
         .filter(|path| path != file && meant_path(path) == original)
         .collect()
 }
+
+/// The GGUF files beside this one that have no shard's name. Each of them has to be opened for each
+/// missing shard, so a folder with many gives none.
+fn unnumbered_neighbours(dirs: &DirCache<'_>, file: &Path) -> Vec<PathBuf> {
+    const MOST_NEIGHBOURS: usize = 8;
+    if !Capabilities::of(file).has_neighbours {
+        return Vec::new();
+    }
+    let find = || {
+        let names = dirs.names_in(folder_of(file));
+        let is_unnumbered = |name: &&OsString| {
+            has_gguf_extension(name) && shard_name_within(Path::new(name)).is_none()
+        };
+        let names = Vec::from_iter(names.iter().filter(is_unnumbered).cloned());
+        UnnumberedNames(if names.len() <= MOST_NEIGHBOURS { names } else { Vec::new() })
+    };
+    dirs.remember(folder_of(file), find).0.iter().map(|name| file.with_file_name(name)).collect()
+}
+
+struct UnnumberedNames(Vec<OsString>);
 
 /// Says why files with the name of a missing shard, or a similar name, were not taken for it.
 pub(super) fn explain_similar_names(

@@ -132,7 +132,7 @@ impl NearbyJobs {
 }
 
 /// Not being able to look for jobs is no reason to refuse a verb that only reads.
-fn jobs_in(fs: &dyn FileSystem, folder: &Path) -> Nearby {
+pub(super) fn jobs_in(fs: &dyn FileSystem, folder: &Path) -> Nearby {
     job::find(fs, &[folder.to_owned()], folder).unwrap_or_default()
 }
 

@@ -12,7 +12,7 @@ use crate::check::chat::{self, Preview};
 use crate::check::data::Reader;
 use crate::check::memory::{CacheSettings, MemoryNeeds};
 use crate::check::values::{TensorStats, tensor_stats};
-use crate::check::{ContentErrors, missing_key};
+use crate::check::{ContentErrors, key_called, missing_key};
 use crate::display::{Count, Escaped};
 use crate::format::{Key, Tensor, TensorType, Value};
 use crate::model::{Model, ModelKind, TensorRef};
@@ -283,18 +283,6 @@ fn look_up<'m>(model: &'m Model, name: &[u8]) -> Result<(Key<'m>, Value<'m>), Fi
         None => Err(no_item(format!("it has {}", Count::from(array.len()).of("item")))
             .hint("the first item has the index 0, and the last has -1")),
     }
-}
-
-/// The key with this name, or else the only one whose name ends with it after a dot.
-fn key_called<'m>(model: &'m Model, name: &[u8]) -> Option<Key<'m>> {
-    let keys = model.keys();
-    if let Some(key) = keys.iter().find(|key| key.name() == name) {
-        return Some(*key);
-    }
-    let ends_so =
-        |key: &&Key<'_>| key.name().strip_suffix(name).is_some_and(|start| start.ends_with(b"."));
-    let mut ending_so = keys.iter().filter(ends_so);
-    ending_so.next().filter(|_| ending_so.next().is_none()).copied()
 }
 
 fn split_index(name: &[u8]) -> Option<(&[u8], isize)> {

@@ -221,10 +221,15 @@ fn type_without_witness(map: &TensorMap<'_>, shards: &[Range<usize>]) -> Option<
 
 /// The split goes on all the same, because a script that splits every model expects shards.
 fn needs_no_split(model: &Model, rule: Rule, shards: usize) -> Option<Finding> {
-    if shards > 1 || matches!(rule, Rule::Shards(_)) {
-        return None;
-    }
-    let predicate = "is within the limits, so the output is only one shard";
+    let predicate = match rule {
+        Rule::Limits { .. } if shards > 1 => return None,
+        Rule::Shards(_) => return None,
+        Rule::Limits { bytes: u64::MAX, tensors } => {
+            let limit = Count::from(tensors).of("tensor");
+            format!("is within the limit of {limit}, so the output is only one shard")
+        }
+        Rule::Limits { .. } => "is within the limits, so the output is only one shard".into(),
+    };
     let warning = Finding::about(&model.label, Code::OneShard, predicate).into_warning();
     Some(warning.hint(phrase![
         "to get several shards, use ",

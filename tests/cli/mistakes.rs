@@ -211,3 +211,141 @@ fn no_output_is_put_where_ollama_would_delete_it() {
     }
     sandbox.gguf("merge set -o blobs/").ok();
 }
+
+#[test]
+fn a_checksum_in_place_of_a_list_gets_advice_that_works() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    let checksum = sha256(&whole());
+    for flag in ["verify m.gguf --checksums", "hash m.gguf --check"] {
+        sandbox.gguf(&format!("{flag} {checksum}")).exits(3).says("echo CHECKSUM | gguf");
+        let advice = format!("echo {checksum} | $GGUF {flag} -");
+        sandbox.shell(&advice).ok().says("it matches its checksums");
+    }
+}
+
+#[test]
+fn the_settings_of_the_cache_ask_about_memory() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    for flag in ["--ctx 8k", "--cache-type f32", "--parallel 2", "--kv-unified"] {
+        let screen =
+            |more: &str| sandbox.gguf(&format!("inspect m.gguf {flag}{more}")).ok().stdout();
+        assert_eq!(screen(""), screen(" --memory"));
+        sandbox.gguf(&format!("inspect m.gguf {flag} --chat")).exits(2);
+    }
+}
+
+#[test]
+fn only_a_name_that_is_no_typing_slip_gets_the_list_of_types() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    let set = |key: &str| sandbox.gguf(&format!("edit m.gguf --set {key}=x")).exits(2);
+    set("general.nmae").says("did you mean general.name").never_says("The types are");
+    set("my.remark").says("The types are");
+}
+
+#[test]
+fn a_change_to_a_long_array_names_the_item() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    let set = |items: &str| sandbox.gguf(&format!("edit m.gguf --set my.list:[u8]={items}")).ok();
+    set("0,0,0,0,0,0,0,0,0,0");
+    set("0,0,0,0,0,0,0,0,0,7").says("my.list  item 9: 0 -> 7\n");
+    set("0,1,0,0,0,0,0,0,0,0").says("2 of 10 items change; the first is item 1: 0 -> 1\n");
+    set("0,1,0,0,0,0,0,0,0").says("10 items -> 9 items; only the end changes\n");
+    set("0,1,0,0,0,0,0,0,5,0").says("9 items -> 10 items; the first change is item 8: 0 -> 5\n");
+}
+
+#[test]
+fn another_model_in_the_folder_does_not_hide_an_unfinished_job() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("out/other.gguf", whole());
+    sandbox.interrupt_merge("set", "out", "--in-place", 1);
+    for arguments in ["out", "-r out", "-r ."] {
+        let run = sandbox.gguf(&format!("verify {arguments}")).exits(1);
+        let screen = run.says("PASS").says("to undo").stdout();
+        assert_eq!(screen.matches("to finish").count(), 1, "{screen}");
+    }
+    sandbox.gguf("verify out/other.gguf").ok().never_says("unfinished");
+    sandbox.gguf("list out").ok().says("Before you delete one");
+
+    sandbox.edit("out/tiny.gguf.journal", |bytes| bytes[40] ^= 1);
+    for arguments in ["out", "-r ."] {
+        let screen = sandbox.gguf(&format!("verify {arguments}")).exits(1).says("PASS").stdout();
+        assert_eq!(screen.matches("tiny.gguf.journal is damaged").count(), 1, "{screen}");
+    }
+}
+
+#[test]
+fn the_list_of_the_deleted_shards_is_no_fault_of_the_merged_file() {
+    let sandbox = Sandbox::with_set();
+    sandbox.shell("cd set && sha256sum *.gguf > SHA256SUMS").ok();
+    sandbox.gguf("merge set -o set --delete-splits").ok();
+    let run = sandbox.gguf("verify set --strict").ok();
+    run.says("complete, and it matches its checksums").never_says("not found");
+
+    sandbox.write("set/SHA256SUMS", format!("{}  other.gguf\n", sha256(b"other")));
+    sandbox.gguf("verify set").ok().says("covers none").says("not found");
+}
+
+#[test]
+fn a_shard_with_a_short_name_is_not_downloaded_again() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("set/another.gguf", whole());
+    sandbox.rename(SHARDS[0], "set/model.gguf");
+    for command in ["verify set", "merge set/tiny-00002-of-00003.gguf"] {
+        let run = sandbox.gguf(command).exits(1);
+        run.says("set/model.gguf seems to be a copy").never_says("download");
+    }
+    sandbox.remove("set/model.gguf");
+    sandbox.gguf("verify set").exits(1).says("download").never_says("seems to be a copy");
+}
+
+#[test]
+fn a_fault_that_an_edit_has_made_is_not_put_down_to_the_publisher() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    sandbox.gguf("edit m.gguf --set llama.block_count=9").ok();
+    sandbox.gguf("verify m.gguf").exits(1).says("gguf edit m.gguf --undo").never_says("publisher");
+}
+
+#[test]
+fn a_wrong_path_is_explained() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("model.gguf", whole());
+    sandbox.shell("ln -s gone.gguf link.gguf").ok();
+    let verify = |path: &str| sandbox.gguf(&format!("verify {path}")).exits(3);
+    verify("link.gguf").says("it is a link to gone.gguf, which does not exist");
+    for typed in ["model", "model.ggfu", "Model.gguf", "modl.gguf"] {
+        verify(typed).says("did you mean model.gguf?");
+    }
+    verify("sett/").says("did you mean set?");
+    verify("set/tiny-00004-of-00003.gguf").never_says("did you mean");
+}
+
+#[test]
+fn a_missing_argument_gets_an_example() {
+    let sandbox = Sandbox::new();
+    sandbox.gguf("diff a.gguf").exits(2).says("needs two models");
+    sandbox.gguf("extract a.gguf tensor out.npy").exits(2).says("-o FILE.npy");
+    sandbox.gguf("hash --check SHA256SUMS").exits(2).says("gguf hash -r . --check LIST");
+}
+
+#[test]
+fn expect_takes_the_short_names_that_get_takes() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    sandbox.gguf("verify m.gguf --expect block_count=2").ok();
+    sandbox.gguf("verify m.gguf --expect block_count=3").exits(1).says("llama.block_count");
+}
+
+#[test]
+fn repair_does_not_offer_an_update_to_another_architecture() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", whole());
+    let other = "--set general.architecture=gemma --rename token_embd.weight=x --allow-unloadable";
+    sandbox.gguf(&format!("edit m.gguf {other} -o other.gguf")).ok();
+    let run = sandbox.gguf("repair m.gguf --from other.gguf").exits(1);
+    run.says("another architecture").never_says("gguf update");
+}

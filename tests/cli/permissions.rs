@@ -66,3 +66,14 @@ fn inputs_that_are_made_private_during_a_job_make_the_output_private() {
         .shell("chmod 600 set/*.gguf && $GGUF merge set --in-place -q && stat -c %a tiny.gguf");
     assert_eq!(run.ok().stdout(), "600\n");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn extract_names_the_folder_that_it_may_not_write_to() {
+    let sandbox = Sandbox::with_set();
+    let setup = "cp $GGUF gguf && chmod -R a+rX . && mkdir -m 555 out";
+    let user = "setpriv --reuid 4242 --regid 4242 --clear-groups";
+    let run =
+        sandbox.shell(&format!("{setup} && {user} ./gguf extract set token_embd.weight -o out/x"));
+    run.exits(3).says("cannot write to out: Permission denied");
+}

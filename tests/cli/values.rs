@@ -191,7 +191,7 @@ fn an_index_sets_that_item_in_every_verb() {
     sandbox.gguf(&format!("split m.gguf --shards 2 -o new/ {flags}")).ok();
     sandbox.gguf(&format!("edit m.gguf --no-padding {flags}")).ok();
     let two_items = "--set tokenizer.ggml.tokens[50]=A --set tokenizer.ggml.tokens[60]=B";
-    sandbox.gguf(&format!("edit m.gguf -n {two_items}")).ok().says("2 items differ");
+    sandbox.gguf(&format!("edit m.gguf -n {two_items}")).ok().says("2 of 263 items change");
     assert!(sandbox.read("merged.gguf") == expected);
     assert!(sandbox.gguf("merge new -o -").ok().0.stdout == expected);
     assert!(sandbox.read("m.gguf") == expected);

@@ -4,10 +4,11 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use crate::check::metadata::blame_edits;
 use crate::display::{Escaped, ranges};
 use crate::format::{Array, Value};
 use crate::model::{Model, ModelKind};
-use crate::remedy::{Flag, Invocation, ShellCommand, Term, phrase, verb};
+use crate::remedy::{Flag, Invocation, ShellCommand, Term};
 use crate::source::without_secrets;
 use crate::storage::Capabilities;
 use crate::{Code, Finding};
@@ -18,11 +19,7 @@ const FAULT_OF_THE_ORIGINAL: &str = "the fault is probably in the original file,
 /// A warning about a model that llama.cpp loads, but would run wrongly.
 pub(in crate::check) fn warning(model: &Model, code: Code, predicate: impl Display) -> Finding {
     let warning = Finding::about(&model.label, code, predicate).into_warning();
-    if model.is_edited() {
-        let undo = verb("edit").flag(Flag::Undo);
-        return warning.hint(phrase!["your edits may be the cause; ", undo, " takes them back"]);
-    }
-    warning.hint(FAULT_OF_THE_ORIGINAL)
+    warning.hint(blame_edits(model).unwrap_or(FAULT_OF_THE_ORIGINAL.into()))
 }
 
 /// A warning about a model that llama.cpp refuses.

@@ -40,7 +40,7 @@ pub fn show(page: &mut Page<'_>, needs: &MemoryNeeds) {
     }
     if cache.recurrent > 0 {
         let size = Size(cache.recurrent);
-        line("state", &format!("{size} for the recurrent layers, whatever the context is"));
+        line("state", &format!("{size} for the recurrent blocks, whatever the context is"));
     }
     let total = Size(needs.weights.saturating_add(cache.bytes())).in_both_units();
     line("total", &format!("{total}, plus {EXTRA}"));

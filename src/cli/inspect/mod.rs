@@ -73,7 +73,7 @@ pub struct InspectArgs {
     /// The end of the name is enough if only one key ends that way. KEY[2] is one item of an array.
     /// `gguf edit --set KEY=@FILE` reads the output back exactly.
     #[arg(long, value_name = "KEY")]
-    #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "stats", "memory"])]
+    #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "stats", "memory", "ctx", "cache_type", "parallel", "kv_unified"])]
     get: Option<OsString>,
     /// Read the tensors, and show their statistics
     ///
@@ -85,28 +85,28 @@ pub struct InspectArgs {
     /// A projector is counted too if it is given as well, is in the folder, or comes with the address.
     #[arg(long)]
     memory: bool,
-    /// With --memory: the tokens of context, such as 32k
+    /// The memory for this context, such as 32k
     ///
     /// 32k is 32,768. The default is the model's context length.
-    #[arg(long, value_name = "N", requires = "memory", value_parser = parse_context)]
+    #[arg(long, value_name = "N", value_parser = parse_context)]
     ctx: Option<u64>,
-    /// With --memory: the type of the KV cache, as llama.cpp's -ctk and -ctv take it [default: f16]
-    #[arg(long, value_name = "TYPE", requires = "memory", value_parser = parse_cache_type)]
+    /// The memory with this type of KV cache, as llama.cpp's -ctk and -ctv take it [default: f16]
+    #[arg(long, value_name = "TYPE", value_parser = parse_cache_type)]
     cache_type: Option<TensorType>,
-    /// With --memory: the number of llama-server's slots, which divide the context [default: 1]
-    #[arg(long, value_name = "N", requires = "memory")]
+    /// The memory with this many slots of llama-server, which divide the context [default: 1]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_SLOTS))]
     parallel: Option<u64>,
-    /// With --memory: the slots share one buffer, as with llama-server's flag of this name
+    /// The memory if the slots share one buffer, as with llama-server's flag of this name
     ///
     /// Without any flag, llama-server runs as with --parallel 4 --kv-unified.
-    #[arg(long, requires = "memory")]
+    #[arg(long)]
     kv_unified: bool,
     /// Show a short chat as the model would see it
     ///
     /// The special tokens are shown too.
     #[arg(long)]
-    #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "get", "stats", "memory"])]
+    #[arg(conflicts_with_all = ["metadata", "tensors", "patterns", "types", "get", "stats", "memory", "ctx", "cache_type", "parallel", "kv_unified"])]
     chat: bool,
     /// Do not shorten long strings and arrays; with --chat, show a chat with tools too
     #[arg(long)]
@@ -134,7 +134,11 @@ fn parse_cache_type(text: &str) -> Result<TensorType, String> {
         .ok_or(format!("give one of {}", CACHE_TYPES.join(", ")))
 }
 
-pub fn run(arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
+pub fn run(mut arguments: InspectArgs, console: &Console) -> anyhow::Result<Exit> {
+    arguments.memory |= arguments.ctx.is_some()
+        || arguments.cache_type.is_some()
+        || arguments.parallel.is_some()
+        || arguments.kv_unified;
     let names = &arguments.patterns;
     let filter = if arguments.exact { NameFilter::exact(names) } else { NameFilter::new(names) };
     let filter = filter.with_types(arguments.types.iter().copied());

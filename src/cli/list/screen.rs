@@ -11,6 +11,7 @@ use crate::cli::table::{self, Column};
 use crate::cli::wording;
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{ListOptions, ListReport, ListedKind, ListedModel};
+use crate::record::OwnFile;
 use crate::remedy::Invocation;
 
 /// Empty lines part the sections of the screen.
@@ -108,6 +109,9 @@ impl<'c> Screen<'c> {
         page.heading("Unfinished", &format!(": {}", Size(bytes)));
         for file in &report.unfinished {
             page.unwrapped(2, &format!("{:>9}  {}", Size(file.bytes), Escaped::path(&file.path)));
+        }
+        if report.unfinished.iter().any(|file| OwnFile::named(&file.path).is_some()) {
+            page.line("Before you delete one, run `gguf verify` on its folder: a job may need it.");
         }
     }
 

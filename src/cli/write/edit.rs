@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::args::{ChangeArgs, ReadArgs};
 use super::screen::{Product, WriteScreen};
-use super::{edit_all, json, surgery};
+use super::{edit_all, json, outdated_lists, surgery};
 use crate::cli::console::{Console, Exit};
 use crate::cli::figures::duration;
 use crate::cli::json::{findings, list, object, output, paths};
@@ -266,19 +266,10 @@ fn show(
             if is_set { "the SHA-256 of the edited shards" } else { "the SHA-256 of this file" };
         page.line(&format!("{} now has {what}", Escaped::path(list)));
     }
-    for list in &report.outdated_lists {
-        page.note(&format!(
-            "`sha256sum -c` will now fail with {}, but `gguf verify` can still use that list (without --checksums)",
-            Escaped::path(list)
-        ));
-    }
-    let Some(file) = report.file.as_deref() else { return };
-    let command = |flag| wording::invocation(&Invocation::new("edit", [file]).flag(flag));
-    if !report.outdated_lists.is_empty() {
-        page.command("to renew the checksum: ", &command(Flag::WriteChecksum));
-    }
-    if report.undo_file.is_some() {
-        page.command("to undo: ", &command(Flag::Undo));
+    outdated_lists::show(page, report);
+    if let Some(file) = report.file.as_deref().filter(|_| report.undo_file.is_some()) {
+        let undo = Invocation::new("edit", [file]).flag(Flag::Undo);
+        page.command("to undo: ", &wording::invocation(&undo));
     }
 }
 
@@ -301,7 +292,7 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
         }
         Outcome::Undone => original,
         Outcome::NothingToUndo if options.write.abort => {
-            format!("{file} has no unfinished edit to undo")
+            format!("{file} has no unfinished edit to undo; --undo takes back a finished one")
         }
         Outcome::NothingToUndo if report.unused_undo_file.is_some() => format!(
             "nothing to undo: {file} has its original header already, as after a new download. You can delete {file}.undo"
@@ -311,7 +302,7 @@ fn result(report: &EditReport, options: &EditOptions, took: Duration) -> Option<
         }
         Outcome::NothingToUndo => {
             format!(
-                "nothing to undo: {file}.undo does not exist. If you renamed the model, rename that file too"
+                "nothing to undo: there is no {file}.undo. If you renamed the model after an edit, rename its .undo file too"
             )
         }
         Outcome::AlreadyThere if only_renews && (options.finalize || !options.write.dry_run) => {

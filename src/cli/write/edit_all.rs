@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::outdated_lists;
 use crate::cli::figures::{and_more, duration};
 use crate::cli::page::Page;
 use crate::cli::{key_changes, wording};
@@ -46,7 +47,7 @@ pub fn show(
     let renewed = distinct(reports().map(|report| &report.renewed_lists));
     page.lines(name_lists(&renewed).map(|lists| format!("renewed the checksums in {lists}")));
     if let Some(lists) = name_lists(&distinct(reports().map(|report| &report.outdated_lists))) {
-        page.note(&format!("`sha256sum -c` will now fail with {lists}"));
+        outdated_lists::note(page, &lists, false);
     }
     if reports().any(|report| report.undo_file.is_some()) && !has_failed {
         show_next_step(page, "to undo:", Flag::Undo, options);

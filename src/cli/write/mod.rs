@@ -6,6 +6,7 @@ pub mod edit;
 mod edit_all;
 mod json;
 pub mod merge;
+mod outdated_lists;
 mod screen;
 pub mod split;
 mod surgery;

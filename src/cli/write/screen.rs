@@ -143,6 +143,10 @@ impl WriteScreen<'_> {
                 format!("{place} does not report its free space; the run needs {needed}"),
             );
         };
+        // If the run does not fit, the error gives all of these figures.
+        let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
+            return;
+        };
         lines.add(
             "free",
             format!("now             {} on {place}", Size(available - space.leftover)),
@@ -152,13 +156,6 @@ impl WriteScreen<'_> {
             lines
                 .add("", format!("plus            {leftover} that an interrupted run left behind"));
         }
-        let (Some(peak), Some(afterwards)) = (space.free_at_peak(), space.free_afterwards()) else {
-            let short = Size(space.needed - available);
-            return lines.add(
-                "",
-                format!("the run does not fit: it needs {needed}, so {short} more must be free"),
-            );
-        };
         lines.add("", format!("during the run  {}; it needs {needed}, so it fits", Size(peak)));
         let inputs = Count::from(model.files.len()).of(model.kind.noun());
         let cause = match (self.options.delete_inputs, space.freed_by_deleting) {
@@ -191,7 +188,8 @@ impl WriteScreen<'_> {
             list.map_or(String::new(), |l| format!("; {} (for sha256sum -c)", Escaped::path(l)));
         match report.outcome {
             Outcome::AlreadyThere => {
-                lines.add("kept", format!("{path}, {size}: it was there already{list}"));
+                let it_was = if report.outputs.len() == 1 { "it was" } else { "they were" };
+                lines.add("kept", format!("{path}, {size}: {it_was} there already{list}"));
             }
             Outcome::Streamed => {
                 lines.add("wrote", format!("{size} to standard output, in {took}"))
@@ -269,9 +267,15 @@ fn undoing(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, model: &Mode
             lines.add("undone", text);
         }
         (_, count) => {
-            let (count, all) = (Count::from(count), Count::from(model.files.len()).of(noun));
-            let text =
-                format!("{count} of {all} restored, synced and read again; every byte matches");
+            let restored = Count::from(count).of(noun);
+            let mut text =
+                format!("{restored} restored, synced and read again; every byte matches");
+            if let others @ 1.. = model.files.len().saturating_sub(count) {
+                text += &format!(
+                    ". {} did not need that",
+                    Count::from(others).of(&format!("other {noun}"))
+                );
+            }
             lines.styled(GOOD, "inputs", text);
             lines.add("undone", format!("the job of {path}: its temporary files were deleted"));
         }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::checks::with_note_on_cache;
+use super::outdated_lists;
 use crate::cli::figures::duration;
 use crate::cli::page::Page;
-use crate::cli::{key_changes, tensor_changes, wording};
+use crate::cli::{key_changes, tensor_changes};
 use crate::display::{Count, Escaped, Size};
 use crate::ops::{EditOptions, EditReport, Outcome, WriteReport};
-use crate::remedy::{Flag, Invocation};
 
 /// The line that says what was written. `None` if the edit was undone or has failed, which is said
 /// as for any job.
@@ -40,14 +40,7 @@ pub fn show(page: &mut Page<'_>, report: &EditReport, options: &EditOptions, res
     for list in new_list.chain(&report.renewed_lists) {
         page.line(&format!("{} has the new SHA-256", Escaped::path(list)));
     }
-    for list in &report.outdated_lists {
-        let list = Escaped::path(list);
-        page.note(&format!("`sha256sum -c` will now fail with {list}"));
-    }
-    if let Some(file) = report.file.as_deref().filter(|_| !report.outdated_lists.is_empty()) {
-        let renew = Invocation::new("edit", [file]).flag(Flag::WriteChecksum);
-        page.command("to renew the checksums: ", &wording::invocation(&renew));
-    }
+    outdated_lists::show(page, report);
     if is_dry_run {
         if let Some(space) = &write.space {
             let free = space.available.map(|free| format!(", and {} is free", Size(free)));

@@ -301,9 +301,12 @@ impl KeyResolver<'_> {
                 return Ok(types);
             }
             let problem = Finding { code: Code::Usage, ..missing_key(self.model, key.as_bytes()) };
-            let advice = "if you want a new key with this name, give its type: ";
-            let types = phrase![":TYPE=VALUE. The types are ", KeyType::NAMES];
-            let hint = phrase![advice, Flag::Set.with(name), types];
+            let advice = "to add a key with this name, give its type: ";
+            let mut hint = phrase![advice, Flag::Set.with(name), ":TYPE=VALUE"];
+            // A name that is nearly that of another key is most often a typing slip.
+            if near_keys(self.model, key.as_bytes()).is_empty() {
+                hint = phrase![hint, ". The types are ", KeyType::NAMES];
+            }
             return Err(problem.hint(hint).into());
         };
         let kind = parse_type(type_name, key)?;

@@ -21,6 +21,7 @@ use self::local::{LocalModel, check_is_local};
 use self::recorded_source::Version;
 use self::run::with_report;
 use self::undo::undo;
+use self::update_checks::has_other_name_and_architecture;
 use super::edit::renew_samples;
 use crate::checksums::Sha256;
 use crate::discover::aria2_control_of;
@@ -109,7 +110,7 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
     let opened = run.open_source(argument, list, local, earlier.as_ref(), Version::Recorded)?;
     check_has_same_tensors(fs, local, &opened)?;
     let source = &SourceModel::new(&opened.model);
-    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
+    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened);
 
     let RepairOptions { keep_keys, no_undo, .. } = *options;
     let (model, source_checksums) = (&opened.model, &opened.checksums);
@@ -132,7 +133,7 @@ fn open_and_repair(run: &mut FetchRun<'_>, options: &RepairOptions) -> Result<()
 
     // The source may show that the model has more raw parts than were found.
     let places = &Vec::from_iter(targets.iter().map(|target| target.path.to_owned()));
-    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened.shown);
+    let point_to_update = |error| with_pointer_to_update(error, local, places.len(), &opened);
     let request = opened.request(Choices { keep_keys, no_undo, ..Choices::default() });
     let journal = run.choose_journal(earlier, request, places, run.dry_run)?;
     let job = &mut FetchJob { fetcher: run.fetcher(source), journal, published, claimant, places };
@@ -177,8 +178,13 @@ fn mend(
     Ok(())
 }
 
-fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source: &Path) -> Error {
-    let command = Invocation::new("update", [&*local.label]).path(Flag::From, Some(source));
+fn with_pointer_to_update(
+    error: Error,
+    local: &Model,
+    file_count: usize,
+    source: &OpenSource,
+) -> Error {
+    let command = Invocation::new("update", [&*local.label]).path(Flag::From, Some(&source.shown));
     let is_hint = |remedy: &Remedy| matches!(remedy, Remedy::Hint(_));
     error.map(|problem| {
         if problem.code != Code::ModelsDiffer {
@@ -188,6 +194,10 @@ fn with_pointer_to_update(error: Error, local: &Model, file_count: usize, source
         if local.shards.first().is_none_or(|shard| shard.number != 1) {
             let hint = "if you made this model with other keys, move its first file away; repair then makes that file again, with the keys of the source";
             return problem.hint(if file_count > 1 { hint } else { "give the source that this file was made from" });
+        }
+        // `update` would refuse this source too.
+        if has_other_name_and_architecture(local, &source.model) {
+            return problem.hint("the source has another architecture; check that it is the right one");
         }
         let problem = problem
             .command("to see what has changed:", command.clone().flag(Flag::DryRun))

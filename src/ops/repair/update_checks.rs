@@ -163,7 +163,7 @@ pub(super) fn check_is_same_model(
             Count(unlike),
             Count(total).of("tensor")
         )
-    } else if has_changed("general.architecture") && local.merged_name != source.merged_name {
+    } else if has_other_name_and_architecture(local, source) {
         "it has another name and another architecture".into()
     } else if is_requantized && local.merged_name != source.merged_name
         || names_other_quantizations(local, source)
@@ -173,6 +173,11 @@ pub(super) fn check_is_same_model(
         return Ok(());
     };
     Err(not_a_new_version(local, source, reason))
+}
+
+pub(super) fn has_other_name_and_architecture(local: &Model, source: &Model) -> bool {
+    local.merged_name != source.merged_name
+        && local.get("general.architecture") != source.get("general.architecture")
 }
 
 /// Whether the names end as `X-Q4_K_M.gguf` and `X-UD-Q4_K_XL.gguf` do.
@@ -207,7 +212,7 @@ fn not_a_new_version(local: &Model, source: &Model, reason: String) -> Error {
     let problem = Finding::about(&source.label, Code::ModelsDiffer, predicate).detail(reason);
     problem
         .hint(phrase![
-            "check the address; to replace the local model with it anyway, add ",
+            "check the source; to replace the local model with it anyway, add ",
             Flag::Force
         ])
         .into()

@@ -1,13 +1,16 @@
 //! The files that lists of checksums name besides the models of a run of `verify`.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Depth, Verdict, VerifyOptions};
 use crate::check::data::sha256_of_file;
 use crate::check::{Check, CheckKind};
-use crate::checksums::{FilesOfRun, GivenList, ListedFile, OtherFile, Published};
-use crate::discover::{Discovery, InputFile};
+use crate::checksums::{
+    FilesOfRun, GivenList, ListedFile, OtherFile, Published, origin_path, read_origin,
+};
+use crate::discover::{Candidate, Discovery, InputFile};
 use crate::display::Escaped;
 use crate::error::{IoContext, Result};
 use crate::ops::targets::{Targets, is_local_folder};
@@ -83,9 +86,11 @@ pub(super) fn note_files_of_found_lists(
     let named =
         options.models.iter().filter(|path| !options.recursive && is_local_folder(fs, path));
     let (files, mut seen) = (FilesOfRun::of(dirs, &targets.models), HashSet::new());
+    let originals = LazyCell::new(|| originals_of(fs, &targets.models));
     for folder in targets.folders_with_lists.iter().chain(named) {
         for other in files.others_listed_in(dirs, folder, options.checksums.as_deref()) {
             let (path, reason) = match other {
+                OtherFile::Absent(path) if originals.contains(&path) => continue,
                 OtherFile::Absent(path) => (path, UncheckedReason::NotFound),
                 // The user's own list decides which other files are checked.
                 OtherFile::NoModel(_) if options.checksums.is_some() => continue,
@@ -96,6 +101,20 @@ pub(super) fn note_files_of_found_lists(
             }
         }
     }
+}
+
+/// Where the files that these models were merged or split from would lie, if they were beside them.
+fn originals_of(fs: &dyn FileSystem, models: &[Candidate]) -> HashSet<PathBuf> {
+    let mut originals = HashSet::new();
+    for first in models.iter().map(|model| &model.paths[0]) {
+        if let Ok(Some(Ok(record))) = read_origin(fs, &origin_path(first))
+            && !record.recipes.is_empty()
+        {
+            let names = record.files.iter().filter_map(|file| file.path.file_name());
+            originals.extend(names.map(|name| first.with_file_name(name)));
+        }
+    }
+    originals
 }
 
 /// `None` if the file is missing. A model that a manifest names is listed only if it is missing.

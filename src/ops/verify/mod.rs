@@ -1,12 +1,13 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
 mod listed_files;
+mod lone_jobs;
 mod model_config;
 mod options;
 mod summary;
 mod verdict;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::vec;
@@ -34,6 +35,7 @@ use crate::source::{
 use crate::storage::{Capabilities, FileSystem, LocalFileSystem};
 use crate::{Code, Error, Finding};
 use listed_files::{judge_listed_file, note_files_of_found_lists, share_list};
+use lone_jobs::lone_jobs;
 use model_config::ModelConfigs;
 
 pub use options::{Depth, VerifyOptions};
@@ -87,6 +89,7 @@ pub(super) fn verify_on<'a>(
         listed_files = share_list(&overlay, &dirs, list, &mut targets, &options);
     }
     note_files_of_found_lists(&overlay, &dirs, &mut targets, &options);
+    let lone_jobs = lone_jobs(&overlay, &targets).into();
     let Targets { models, failures, unchecked, paths, .. } = targets;
     // The cache may be the very copy that is checked, or may be damaged.
     overlay.ignore_cache();
@@ -113,6 +116,7 @@ pub(super) fn verify_on<'a>(
         configs: ModelConfigs::default(),
         has_several_models: models.len() > 1,
         failures: failures.into_iter(),
+        lone_jobs,
         models: models.into_iter(),
         listed_files: listed_files.into_iter(),
         names,
@@ -130,8 +134,8 @@ fn open_companion(fs: &Overlay<'_>, path: &PathBuf) -> Result<Model, Error> {
     Ok(model)
 }
 
-/// The verdicts of [`verify`]. Those on paths that lead to no model come first. Those on the other
-/// files of a given list come last.
+/// The verdicts of [`verify`]. Those on paths that lead to no model come first. Those on unfinished
+/// jobs that belong to none of the models, and on the other files of a given list, come last.
 pub struct Verification<'a> {
     fs: Overlay<'a>,
     options: VerifyOptions,
@@ -145,6 +149,7 @@ pub struct Verification<'a> {
     configs: ModelConfigs,
     has_several_models: bool,
     failures: vec::IntoIter<Finding>,
+    lone_jobs: VecDeque<Finding>,
     models: vec::IntoIter<Candidate>,
     listed_files: vec::IntoIter<ListedFile>,
     /// The name of each model in a store, by its path.
@@ -160,10 +165,14 @@ impl Iterator for Verification<'_> {
             self.explain(failure)
         } else if let Some(model) = self.models.next() {
             self.judge(&model)
+        } else if let Some(job) = self.lone_jobs.pop_front() {
+            self.without_model(job.file.clone().unwrap_or_default(), vec![job])
         } else {
             let (file, list) = (self.listed_files.next()?, self.options.checksums.as_ref()?);
             judge_listed_file(&self.fs, self.observer, list, &file, &self.options)
         };
+        // A damaged journal does not say whose it is, so a model that fails may have shown it.
+        self.lone_jobs.retain(|job| !verdict.findings.contains(job));
         verdict.name = self.names.get(&verdict.path).cloned();
         let adapt = |finding| adapt_to_stored_copy(&self.fs, finding);
         verdict.findings = verdict.findings.into_iter().map(adapt).collect();
@@ -178,7 +187,7 @@ impl Iterator for Verification<'_> {
         verdict.download_commands =
             verdict.download_again().into_iter().filter_map(with_command).collect();
         if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {
-            (self.models, self.listed_files) = Default::default();
+            (self.models, self.lone_jobs, self.listed_files) = Default::default();
         }
         Some(verdict)
     }
@@ -187,11 +196,14 @@ impl Iterator for Verification<'_> {
 impl Verification<'_> {
     /// The label of each verdict that is still to come.
     pub(crate) fn labels(&self) -> impl Iterator<Item = &Path> {
-        let failures = self.failures.as_slice().iter();
-        let failures = failures.map(|failure| failure.file.as_deref().unwrap_or(Path::new("")));
+        fn file_of(finding: &Finding) -> &Path {
+            finding.file.as_deref().unwrap_or(Path::new(""))
+        }
+        let failures = self.failures.as_slice().iter().map(file_of);
         let models = self.models.as_slice().iter().map(|model| &*model.label);
         let files = self.listed_files.as_slice().iter().map(|file| &*file.path);
-        failures.chain(models).chain(files).map(|path| self.names.get(path).map_or(path, Path::new))
+        let all = failures.chain(models).chain(self.lone_jobs.iter().map(file_of)).chain(files);
+        all.map(|path| self.names.get(path).map_or(path, Path::new))
     }
 
     /// What gets no verdict, such as a subfolder with models in a run that is not recursive.
@@ -203,6 +215,10 @@ impl Verification<'_> {
     fn explain(&self, failure: Finding) -> Verdict {
         let (path, mut findings) = (failure.file.clone().unwrap_or_default(), vec![failure]);
         self.jobs.explain_failure(&self.fs, &path, &mut findings);
+        self.without_model(path, findings)
+    }
+
+    fn without_model(&self, path: PathBuf, findings: Vec<Finding>) -> Verdict {
         let mut verdict = Verdict::new(path, &self.options);
         verdict.add([Check::made(CheckKind::Files, findings, "")]);
         verdict

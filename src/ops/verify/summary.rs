@@ -171,7 +171,7 @@ impl Verdict {
             };
         }
         if ABOUT_LAYERS.contains(&warning.code) {
-            return format!("{state}, but its layers are unusual");
+            return format!("{state}, but its blocks are unusual");
         }
         format!("{state}, but {}", self.describe(warning))
     }

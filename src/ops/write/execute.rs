@@ -321,7 +321,10 @@ fn retire_undo_file(fs: &dyn FileSystem, job: &Job) -> Result<Option<Finding>> {
     let aside = first_free_name(fs, OwnFile::EditUndo, &paths[0])?;
     set_aside_undo_file(fs, &paths[0])?;
     let predicate = "keeps its earlier edits, but they can no longer be undone";
-    let hint = format!("{} has the old values; you can delete it", Escaped::path(&aside));
+    let hint = format!(
+        "{} has the old values, but cannot restore them; you can delete it",
+        Escaped::path(&aside)
+    );
     Ok(Some(Finding::about(&paths[0], Code::UndoLost, predicate).hint(hint).into_warning()))
 }
 
