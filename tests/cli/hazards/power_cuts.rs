@@ -77,7 +77,10 @@ fn recover() {
         cell.user().load(&cell.result_files()[0]).as_ref() == Some(&cell.scene.expected);
     assert!(has_result || setting("GGUF_TEST_HAS_ENDED", 0) == 0, "a reported result is lost");
 
-    let outcome = if has_result && now.journals().is_empty() {
+    // An edit is made final only after its journal has gone.
+    let may_be_half_final =
+        cell.scene.row.has("--finalize") && setting("GGUF_TEST_HAS_ENDED", 0) == 0;
+    let outcome = if has_result && now.journals().is_empty() && !may_be_half_final {
         cell.assert_done();
         cell.assert_verifies();
         "was done"

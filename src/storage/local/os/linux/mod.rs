@@ -5,6 +5,7 @@ mod backing;
 mod block_device;
 mod durability;
 mod extents;
+mod fat;
 mod mapping;
 mod mounts;
 mod sharing;
@@ -22,12 +23,13 @@ use std::path::Path;
 use rustix::fs::{CWD, FallocateFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::fallback;
-pub(crate) use super::fallback::{prepare_to_grow, sync};
+pub(crate) use super::fallback::prepare_to_grow;
 pub(crate) use super::unix::*;
+use super::{fallback, unix};
 pub(crate) use attributes::{attributes, is_immutable, remove_access_list, set_attributes};
 pub(crate) use durability::false_sync;
 pub(crate) use extents::{clone_range, collapse_range, insert_range, stored_ranges};
+pub(crate) use fat::{complete_rename, sync, sync_folder};
 pub(crate) use mapping::Mapping;
 pub(crate) use sharing::{is_in_lower_layer, shares_blocks};
 pub(crate) use usage::usage;
@@ -49,13 +51,6 @@ pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
         Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => fallback::rename_new(from, to),
         done => Ok(done?),
     }
-}
-
-/// On FAT32 and exFAT, a file's entry in its folder also says where its data is. A rename leaves that
-/// entry unfinished until the file itself is synced: FAT32's has no data, and exFAT's may have a wrong
-/// checksum. A sync of only the folder would store it like that, and a power cut would lose the file.
-pub(crate) fn complete_rename(new_name: &Path) -> io::Result<()> {
-    if volume::is_fat(new_name) { File::open(new_name)?.sync_all() } else { Ok(()) }
 }
 
 pub(crate) fn allocate(file: &File, len: u64) -> io::Result<()> {

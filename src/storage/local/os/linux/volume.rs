@@ -85,11 +85,6 @@ pub(super) fn is_fuse(file: &File) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|about| about.f_type as u32 == FUSE_MAGIC)
 }
 
-pub(super) fn is_fat(path: &Path) -> bool {
-    let is_fat = |magic| [FAT_MAGIC, EXFAT_MAGIC].contains(&magic);
-    rustix::fs::statfs(path).is_ok_and(|about| is_fat(about.f_type as u32))
-}
-
 fn traits_by_magic(magic: u32) -> Traits {
     KINDS.iter().find(|kind| kind.0 == magic).map_or(Traits::UNKNOWN, |kind| kind.1)
 }
