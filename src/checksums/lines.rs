@@ -6,6 +6,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::remedy::{Flag, phrase};
 use crate::source::has_gguf_extension;
 use crate::storage::FileSystem;
 use crate::{Code, Finding};
@@ -43,8 +44,8 @@ pub(crate) struct ListLine {
 pub(crate) fn read_lines(fs: &dyn FileSystem, path: &Path) -> Result<Vec<ListLine>, Finding> {
     fs.open_stream(path).and_then(split_into_lines).map_err(|error| {
         if error.kind() == io::ErrorKind::NotFound && is_a_checksum(path) {
-            let hint = "that is a checksum, and not the name of a list. Write - in its place, and \
-                        send it to standard input: echo CHECKSUM | gguf ...";
+            let hint = "that is a checksum, and not the name of a list. Send it to standard input: ";
+            let hint = phrase![hint, "echo CHECKSUM | gguf verify MODEL ", Flag::Checksums, " -"];
             return Finding::io("read checksums from", path, &error).hint(hint);
         }
         if error.kind() != io::ErrorKind::InvalidData {

@@ -41,18 +41,17 @@ pub(super) fn cannot_open(
     }
 }
 
-/// The only neighbour whose name is one typing slip away, or has `.gguf` added. A name with another
-/// digit is another shard or quantization, and no slip.
+/// The only neighbour whose name is one typing slip away, or has `.gguf` added. A difference in a
+/// word with digits, such as `Q4_K_M` or `00002`, means another quantization or shard, and is no slip.
 fn similar_path(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
     let typed = path.file_name()?.to_string_lossy().to_lowercase();
-    let digits = |name: &str| String::from_iter(name.chars().filter(char::is_ascii_digit));
     let is_similar = |name: &&OsString| {
         let lower = name.to_string_lossy().to_lowercase();
         let is_one_slip = lower.len().abs_diff(typed.len()) <= 1
             && typed.len() > 2
             && strsim::osa_distance(&lower, &typed) <= 1;
         (is_one_slip || lower.strip_suffix(".gguf") == Some(&typed))
-            && digits(&lower) == digits(&typed)
+            && words_with_digits(&lower).eq(words_with_digits(&typed))
             && OwnFile::named(name.as_ref()).is_none()
     };
     let names = dirs.names_in(folder_of(path));
@@ -60,4 +59,8 @@ fn similar_path(dirs: &DirCache<'_>, path: &Path) -> Option<PathBuf> {
         [only] => Some(path.with_file_name(only)),
         _ => None,
     }
+}
+
+fn words_with_digits(name: &str) -> impl Iterator<Item = &str> {
+    name.split(['-', '.']).filter(|word| word.contains(|c: char| c.is_ascii_digit()))
 }

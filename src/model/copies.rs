@@ -45,7 +45,7 @@ impl Model {
                 Escaped::path(copy)
             );
             let mut hint = if dirs.regular_file(&file).is_none() {
-                phrase!["give that file too, or rename it to ", Escaped::path(&file)]
+                phrase!["add that file to the command, or rename it to ", Escaped::path(&file)]
             } else if original_path(&file).is_some() {
                 "verify that copy, and use it if it passes".into()
             } else {
@@ -69,10 +69,6 @@ impl Model {
                 .filter_map(|warning| warning.file.clone())
                 .filter(|copy| copy != file && member_name(copy).map(|name| name.index) == number),
         );
-        // A user may have given the first shard a shorter name, to make it easier to type.
-        if number.is_some() && dirs.regular_file(file).is_none() {
-            namesakes.extend(unnumbered_neighbours(dirs, file));
-        }
         if namesakes.is_empty() {
             return None;
         }
@@ -104,26 +100,6 @@ fn namesakes(dirs: &DirCache<'_>, file: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The GGUF files beside this one that have no shard's name. Each of them has to be opened for each
-/// missing shard, so a folder with many gives none.
-fn unnumbered_neighbours(dirs: &DirCache<'_>, file: &Path) -> Vec<PathBuf> {
-    const MOST_NEIGHBOURS: usize = 8;
-    if !Capabilities::of(file).has_neighbours {
-        return Vec::new();
-    }
-    let find = || {
-        let names = dirs.names_in(folder_of(file));
-        let is_unnumbered = |name: &&OsString| {
-            has_gguf_extension(name) && shard_name_within(Path::new(name)).is_none()
-        };
-        let names = Vec::from_iter(names.iter().filter(is_unnumbered).cloned());
-        UnnumberedNames(if names.len() <= MOST_NEIGHBOURS { names } else { Vec::new() })
-    };
-    dirs.remember(folder_of(file), find).0.iter().map(|name| file.with_file_name(name)).collect()
-}
-
-struct UnnumberedNames(Vec<OsString>);
-
 /// Says why files with the name of a missing shard, or a similar name, were not taken for it.
 pub(super) fn explain_similar_names(
     dirs: &DirCache<'_>,
@@ -146,7 +122,11 @@ pub(super) fn explain_similar_names(
             continue;
         }
         // All the missing shards of a set have the same folder and the same stem.
-        let similar = similar.get_or_insert_with(|| similar_names(dirs, &file, &wanted));
+        let similar = similar.get_or_insert_with(|| {
+            let mut by_number = unnumbered_shards(dirs, &candidate.paths[0]);
+            by_number.extend(similar_names(dirs, &file, &wanted));
+            by_number
+        });
         if let Some(other) = similar.get(&wanted.index) {
             finding.details.push(format!(
                 "{} was not used, because it may be from another model; if you know that it is \
@@ -162,6 +142,31 @@ fn name_is_taken(first: &Path, number: u64, taken: &Path) -> Finding {
     Finding::about(first, Code::ShardMissing, format!("is from a set that lacks shard {number}"))
         .detail(format!("{} seems to be from another model", Escaped::path(taken)))
         .instead_of_download("two models have the same file names here; give each its own folder")
+}
+
+/// By the number in their keys, the files beside `member` that could be shards of its set, although
+/// their names have no number. A user may have given the first shard a name that is easier to type.
+fn unnumbered_shards(dirs: &DirCache<'_>, member: &Path) -> HashMap<u64, PathBuf> {
+    /// Each has to be opened, for each set that lacks a shard.
+    const MOST_FILES: usize = 8;
+    let names = dirs.names_in(folder_of(member));
+    let is_unnumbered =
+        |name: &&OsString| has_gguf_extension(name) && shard_name_within(name.as_ref()).is_none();
+    let names = Vec::from_iter(names.iter().filter(is_unnumbered));
+    if names.is_empty() || names.len() > MOST_FILES || !Capabilities::of(member).has_neighbours {
+        return HashMap::new();
+    }
+    let own = FileSummary::read(dirs.fs, member);
+    let mut by_number = HashMap::<_, Vec<_>>::new();
+    for name in names {
+        let other = FileSummary::read(dirs.fs, &member.with_file_name(name));
+        let fits = own.traits().zip(other.traits()).is_some_and(|(set, shard)| set.admit(shard));
+        if let Some(number) = other.shard_number().filter(|_| fits && other.is_whole()) {
+            by_number.entry(number).or_default().push(other.path);
+        }
+    }
+    by_number.retain(|_, paths| paths.len() == 1);
+    by_number.into_iter().map(|(number, mut paths)| (number, paths.remove(0))).collect()
 }
 
 /// By their number, the files beside `file` that have the wanted name with more text around it.

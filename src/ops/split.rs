@@ -235,7 +235,9 @@ fn needs_no_split(model: &Model, rule: Rule, shards: usize) -> Option<Finding> {
         "to get several shards, use ",
         Flag::Shards,
         ", or a smaller limit with ",
-        Flag::MaxSize
+        Flag::MaxSize,
+        " or ",
+        Flag::MaxTensors
     ]))
 }
 

@@ -262,19 +262,23 @@ fn another_model_in_the_folder_does_not_hide_an_unfinished_job() {
     let sandbox = Sandbox::with_set();
     sandbox.write("out/other.gguf", whole());
     sandbox.interrupt_merge("set", "out", "--in-place", 1);
-    for arguments in ["out", "-r out", "-r ."] {
-        let run = sandbox.gguf(&format!("verify {arguments}")).exits(1);
-        let screen = run.says("PASS").says("to undo").stdout();
-        assert_eq!(screen.matches("to finish").count(), 1, "{screen}");
+    let count = |arguments: &str, status, text: &str| {
+        let run = sandbox.gguf(&format!("verify {arguments}")).exits(status);
+        (run.stdout() + &run.stderr()).matches(text).count()
+    };
+    for (arguments, status) in [("out", 0), ("-r out/", 0), ("out --strict", 1), ("-r .", 1)] {
+        assert_eq!(count(arguments, status, "to finish"), 1, "{arguments}");
     }
-    sandbox.gguf("verify out/other.gguf").ok().never_says("unfinished");
-    sandbox.gguf("list out").ok().says("Before you delete one");
+    assert_eq!(count("out/other.gguf", 0, "unfinished"), 0);
+    let json = sandbox.gguf("verify out --json").ok().json();
+    assert_eq!(json["other_jobs"][0]["code"], "unfinished-job");
+    sandbox.gguf("list out").ok().says("Do not delete");
 
+    // Without the pointer, nothing beside the shards leads to the job.
+    sandbox.shell("rm set/*-job").ok();
+    assert_eq!(count("-r .", 1, "to finish"), 1);
     sandbox.edit("out/tiny.gguf.journal", |bytes| bytes[40] ^= 1);
-    for arguments in ["out", "-r ."] {
-        let screen = sandbox.gguf(&format!("verify {arguments}")).exits(1).says("PASS").stdout();
-        assert_eq!(screen.matches("tiny.gguf.journal is damaged").count(), 1, "{screen}");
-    }
+    assert_eq!(count("out", 0, "tiny.gguf.journal is damaged"), 1);
 }
 
 #[test]
@@ -290,16 +294,16 @@ fn the_list_of_the_deleted_shards_is_no_fault_of_the_merged_file() {
 }
 
 #[test]
-fn a_shard_with_a_short_name_is_not_downloaded_again() {
+fn a_shard_with_a_short_name_is_pointed_out() {
     let sandbox = Sandbox::with_set();
     sandbox.write("set/another.gguf", whole());
     sandbox.rename(SHARDS[0], "set/model.gguf");
     for command in ["verify set", "merge set/tiny-00002-of-00003.gguf"] {
         let run = sandbox.gguf(command).exits(1);
-        run.says("set/model.gguf seems to be a copy").never_says("download");
+        run.says("set/model.gguf was not used, because it may be from another model");
     }
-    sandbox.remove("set/model.gguf");
-    sandbox.gguf("verify set").exits(1).says("download").never_says("seems to be a copy");
+    sandbox.write("set/second.gguf", sandbox.read("set/model.gguf"));
+    sandbox.gguf("verify set").exits(1).never_says("was not used");
 }
 
 #[test]
@@ -322,6 +326,8 @@ fn a_wrong_path_is_explained() {
     }
     verify("sett/").says("did you mean set?");
     verify("set/tiny-00004-of-00003.gguf").never_says("did you mean");
+    sandbox.write("m-Q4_K_M.gguf", whole());
+    verify("m-Q4_K_S.gguf").never_says("did you mean");
 }
 
 #[test]

@@ -111,7 +111,9 @@ impl<'c> Screen<'c> {
             page.unwrapped(2, &format!("{:>9}  {}", Size(file.bytes), Escaped::path(&file.path)));
         }
         if report.unfinished.iter().any(|file| OwnFile::named(&file.path).is_some()) {
-            page.line("Before you delete one, run `gguf verify` on its folder: a job may need it.");
+            page.line(
+                "Do not delete the files of a job of gguf: one may be the only copy of its data.",
+            );
         }
     }
 

@@ -167,13 +167,19 @@ pub fn report(options: &VerifyOptions, console: &Console) -> anyhow::Result<Exit
     if let Some(list) = list.filter(|_| !console.json) {
         list.finish(&verdicts, &unchecked);
     }
+    let jobs = verification.other_jobs();
+    let failing_job = jobs.first().filter(|_| options.strict);
+    if !console.quiet || failing_job.is_some() {
+        console.findings(&jobs);
+    }
     // A warning fails a strict run as bad data, whatever its code would mean as an error.
     let status =
         |finding: &Finding| if finding.is_error() { finding.code.exit_status() } else { 1 };
-    let failure =
-        verdicts.iter().filter_map(Verdict::failure).rev().max_by_key(|finding| status(finding));
+    let failures = verdicts.iter().filter_map(Verdict::failure).chain(failing_job);
+    let failure = failures.rev().max_by_key(|finding| status(finding));
     let (models, not_checked) = (json::list(&verdicts, to_json), unchecked::to_json(&unchecked));
-    console.json(|| json::output(failure, object! { models, not_checked }));
+    let other_jobs = json::findings(None, &jobs);
+    console.json(|| json::output(failure, object! { models, not_checked, other_jobs }));
     Ok(Exit::Status(failure.map_or(0, status)))
 }
 

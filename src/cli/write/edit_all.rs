@@ -47,7 +47,7 @@ pub fn show(
     let renewed = distinct(reports().map(|report| &report.renewed_lists));
     page.lines(name_lists(&renewed).map(|lists| format!("renewed the checksums in {lists}")));
     if let Some(lists) = name_lists(&distinct(reports().map(|report| &report.outdated_lists))) {
-        outdated_lists::note(page, &lists, false);
+        outdated_lists::note(page, &lists);
     }
     if reports().any(|report| report.undo_file.is_some()) && !has_failed {
         show_next_step(page, "to undo:", Flag::Undo, options);

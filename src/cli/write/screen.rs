@@ -272,7 +272,7 @@ fn undoing(lines: &mut LabelledLines<'_, '_>, report: &WriteReport, model: &Mode
                 format!("{restored} restored, synced and read again; every byte matches");
             if let others @ 1.. = model.files.len().saturating_sub(count) {
                 text += &format!(
-                    ". {} did not need that",
+                    ". The job had not changed {}",
                     Count::from(others).of(&format!("other {noun}"))
                 );
             }

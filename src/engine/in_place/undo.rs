@@ -5,15 +5,16 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::drain::Drain;
+use crate::engine::context::Engine;
 use crate::engine::workspace::{
     FileContents, JobFiles, Survey, Workspace, guard_of, magic_len, release_reserve, seal,
 };
 use crate::error::{IoContext, Result};
 use crate::format::MAGIC;
-use crate::job::{InputRecord, JobStage, create_folders};
+use crate::job::{InputRecord, JobStage, create_folders, wait_for_space};
 use crate::plan::Side;
 use crate::progress::{Phase, in_phase};
-use crate::storage::{FileKind, IoMode, folder_of, write_verified};
+use crate::storage::{FileKind, IoMode, Volume, folder_of, write_verified};
 use crate::{Code, Finding};
 
 /// What undoing a job did.
@@ -45,6 +46,7 @@ pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result
     }
 
     release_reserve(workspace.engine.fs, &workspace.job)?;
+    wait_for_reserved_space(workspace)?;
     workspace.journal.reach(JobStage::Undoing)?;
     let files = &mut workspace.files;
     to_fill.iter().try_for_each(|&input| create_if_gone(files, input))?;
@@ -81,6 +83,16 @@ pub(crate) fn move_back(workspace: &mut Workspace<'_>, survey: Survey) -> Result
         restored: restored.iter().map(path_of).collect(),
         warnings: left_alone.iter().map(path_of).map(warning).collect(),
     })
+}
+
+/// The next write may need the space of the reserve, and ZFS frees that only with its next transaction.
+fn wait_for_reserved_space(workspace: &Workspace<'_>) -> Result<()> {
+    let Engine { fs, observer, tuning } = workspace.engine;
+    let is_full = |volume: Volume| {
+        volume.traits.frees_late && volume.available.is_some_and(|free| free < tuning.slack)
+    };
+    let may_go_on = || observer.is_cancelled() || !workspace.volume().is_ok_and(is_full);
+    wait_for_space(fs, workspace.job.folder(), may_go_on)
 }
 
 fn create_if_gone(files: &mut JobFiles<'_>, input: usize) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::error::{IoContext, Result};
 use crate::job::journal::explain;
 use crate::job::{
     Job, JobProgress, JobStage, Journal, own_file, remove_empty_folders, remove_pointers,
-    wait_for_space, write_pointers,
+    write_pointers,
 };
 use crate::plan::{Side, digest};
 use crate::record::{is_remnant_of, signature};
@@ -201,10 +201,5 @@ pub(crate) fn release_reserve(fs: &dyn FileSystem, job: &Job) -> Result<()> {
             other => other?,
         }
     }
-    own_file(fs, path).remove()?;
-    // The next write may need this space, and ZFS frees it only with its next transaction.
-    let is_short = |volume: Volume| {
-        volume.traits.frees_late && volume.available.is_some_and(|free| free < stat.len / 2)
-    };
-    wait_for_space(fs, job.folder(), || !fs.volume(job.folder()).is_ok_and(is_short))
+    own_file(fs, path).remove()
 }

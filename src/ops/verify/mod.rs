@@ -1,13 +1,13 @@
 //! `verify`: is each model whole, and if not, which files are at fault?
 
 mod listed_files;
-mod lone_jobs;
 mod model_config;
 mod options;
+mod other_jobs;
 mod summary;
 mod verdict;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::vec;
@@ -35,8 +35,8 @@ use crate::source::{
 use crate::storage::{Capabilities, FileSystem, LocalFileSystem};
 use crate::{Code, Error, Finding};
 use listed_files::{judge_listed_file, note_files_of_found_lists, share_list};
-use lone_jobs::lone_jobs;
 use model_config::ModelConfigs;
+use other_jobs::OtherJobs;
 
 pub use options::{Depth, VerifyOptions};
 pub use verdict::Verdict;
@@ -89,7 +89,7 @@ pub(super) fn verify_on<'a>(
         listed_files = share_list(&overlay, &dirs, list, &mut targets, &options);
     }
     note_files_of_found_lists(&overlay, &dirs, &mut targets, &options);
-    let lone_jobs = lone_jobs(&overlay, &targets).into();
+    let other_jobs = OtherJobs::find(&overlay, &targets.folders);
     let Targets { models, failures, unchecked, paths, .. } = targets;
     // The cache may be the very copy that is checked, or may be damaged.
     overlay.ignore_cache();
@@ -111,12 +111,12 @@ pub(super) fn verify_on<'a>(
         against,
         companions,
         jobs,
+        other_jobs,
         memory,
         language_models,
         configs: ModelConfigs::default(),
         has_several_models: models.len() > 1,
         failures: failures.into_iter(),
-        lone_jobs,
         models: models.into_iter(),
         listed_files: listed_files.into_iter(),
         names,
@@ -134,8 +134,8 @@ fn open_companion(fs: &Overlay<'_>, path: &PathBuf) -> Result<Model, Error> {
     Ok(model)
 }
 
-/// The verdicts of [`verify`]. Those on paths that lead to no model come first. Those on unfinished
-/// jobs that belong to none of the models, and on the other files of a given list, come last.
+/// The verdicts of [`verify`]. Those on paths that lead to no model come first. Those on the other
+/// files of a given list come last.
 pub struct Verification<'a> {
     fs: Overlay<'a>,
     options: VerifyOptions,
@@ -144,12 +144,12 @@ pub struct Verification<'a> {
     against: Option<Model>,
     companions: Vec<Model>,
     jobs: NearbyJobs,
+    other_jobs: OtherJobs,
     memory: Arc<DirMemory>,
     language_models: LanguageModels,
     configs: ModelConfigs,
     has_several_models: bool,
     failures: vec::IntoIter<Finding>,
-    lone_jobs: VecDeque<Finding>,
     models: vec::IntoIter<Candidate>,
     listed_files: vec::IntoIter<ListedFile>,
     /// The name of each model in a store, by its path.
@@ -165,14 +165,11 @@ impl Iterator for Verification<'_> {
             self.explain(failure)
         } else if let Some(model) = self.models.next() {
             self.judge(&model)
-        } else if let Some(job) = self.lone_jobs.pop_front() {
-            self.without_model(job.file.clone().unwrap_or_default(), vec![job])
         } else {
             let (file, list) = (self.listed_files.next()?, self.options.checksums.as_ref()?);
             judge_listed_file(&self.fs, self.observer, list, &file, &self.options)
         };
-        // A damaged journal does not say whose it is, so a model that fails may have shown it.
-        self.lone_jobs.retain(|job| !verdict.findings.contains(job));
+        self.other_jobs.forget_those_among(&self.fs, &verdict.findings);
         verdict.name = self.names.get(&verdict.path).cloned();
         let adapt = |finding| adapt_to_stored_copy(&self.fs, finding);
         verdict.findings = verdict.findings.into_iter().map(adapt).collect();
@@ -187,7 +184,7 @@ impl Iterator for Verification<'_> {
         verdict.download_commands =
             verdict.download_again().into_iter().filter_map(with_command).collect();
         if verdict.findings.iter().any(|finding| finding.code == Code::Interrupted) {
-            (self.models, self.lone_jobs, self.listed_files) = Default::default();
+            (self.models, self.listed_files) = Default::default();
         }
         Some(verdict)
     }
@@ -196,14 +193,11 @@ impl Iterator for Verification<'_> {
 impl Verification<'_> {
     /// The label of each verdict that is still to come.
     pub(crate) fn labels(&self) -> impl Iterator<Item = &Path> {
-        fn file_of(finding: &Finding) -> &Path {
-            finding.file.as_deref().unwrap_or(Path::new(""))
-        }
-        let failures = self.failures.as_slice().iter().map(file_of);
+        let failures = self.failures.as_slice().iter();
+        let failures = failures.map(|failure| failure.file.as_deref().unwrap_or(Path::new("")));
         let models = self.models.as_slice().iter().map(|model| &*model.label);
         let files = self.listed_files.as_slice().iter().map(|file| &*file.path);
-        let all = failures.chain(models).chain(self.lone_jobs.iter().map(file_of)).chain(files);
-        all.map(|path| self.names.get(path).map_or(path, Path::new))
+        failures.chain(models).chain(files).map(|path| self.names.get(path).map_or(path, Path::new))
     }
 
     /// What gets no verdict, such as a subfolder with models in a run that is not recursive.
@@ -211,14 +205,16 @@ impl Verification<'_> {
         &self.unchecked
     }
 
+    /// A warning for each unfinished job in the searched folders that no verdict has mentioned so
+    /// far. The files of such a job may be the only copy of some data.
+    pub fn other_jobs(&self) -> Vec<Finding> {
+        self.other_jobs.warnings()
+    }
+
     /// The verdict on a path that leads to no model.
     fn explain(&self, failure: Finding) -> Verdict {
         let (path, mut findings) = (failure.file.clone().unwrap_or_default(), vec![failure]);
         self.jobs.explain_failure(&self.fs, &path, &mut findings);
-        self.without_model(path, findings)
-    }
-
-    fn without_model(&self, path: PathBuf, findings: Vec<Finding>) -> Verdict {
         let mut verdict = Verdict::new(path, &self.options);
         verdict.add([Check::made(CheckKind::Files, findings, "")]);
         verdict

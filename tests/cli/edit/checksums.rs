@@ -18,7 +18,7 @@ fn edited_set() -> Sandbox {
 fn the_note_on_checksums_promises_no_verdict() {
     let sandbox = edited_set();
     let run = sandbox.gguf("edit set --rename llama.*=lama.* --allow-unloadable").ok();
-    run.says("`gguf verify` can still use that list").never_says("passes");
+    run.says("`sha256sum -c` will now fail").never_says("gguf verify").never_says("passes");
     sandbox.gguf("verify set --require-checksums").ok().says("llama.cpp would refuse it");
 }
 
