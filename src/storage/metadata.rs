@@ -163,6 +163,8 @@ pub(crate) struct Traits {
     pub stable_inodes: bool,
     /// Space comes back some time after a file is deleted.
     pub frees_late: bool,
+    /// No sync makes that happen sooner.
+    pub frees_on_timer: bool,
     /// Writing far into a file takes no space for the part before.
     pub has_holes: bool,
     /// How much a file that is cut short may go on holding past its end.
@@ -186,6 +188,7 @@ impl Traits {
         reads_past_cache: false,
         stable_inodes: true,
         frees_late: false,
+        frees_on_timer: false,
         has_holes: false,
         held_past_end: 0,
         is_networked: false,

@@ -74,6 +74,15 @@ mod zfs {
     }
 
     #[test]
+    fn a_copy_that_just_fits_waits_for_the_space_of_a_deleted_file() {
+        let (disk, expected) = with_set(100);
+        let sandbox = &disk.sandbox;
+        sandbox.shell("head -c 20M /dev/urandom > disk/old && zpool sync").ok();
+        sandbox.shell("zpool sync && rm disk/old && $GGUF merge disk/set -o disk").ok();
+        assert!(sandbox.read("disk/m.gguf") == expected);
+    }
+
+    #[test]
     fn shards_that_a_snapshot_pins_are_deleted_and_stay_whole_in_it() {
         let (disk, expected) = with_set(120);
         let sandbox = &disk.sandbox;

@@ -15,6 +15,7 @@ use crate::engine::workspace::{
 use crate::error::{IoContext, Result};
 use crate::job::{
     Contents, Job, JournalPointer, Mode, check_partial_of, output_exists, partial_path,
+    wait_for_space,
 };
 use crate::plan::PlanFile;
 use crate::remedy::{Flag, phrase, verb};
@@ -22,6 +23,9 @@ use crate::storage::{
     FileKind, FileSystem, Lock, LockKind, Stat, Volume, folder_of, leads_to, with_suffix,
 };
 use crate::{Code, Error, Finding};
+
+/// ZFS ends a transaction every five seconds, and a freed block may take three of them.
+const LONGEST_DELAY_OF_FREEING: Duration = Duration::from_secs(15);
 
 /// What the pre-flight found. It holds the lock on the inputs.
 #[derive(Default)]
@@ -136,6 +140,7 @@ impl Preflight<'_> {
     }
 
     fn check_destination(&mut self, folder: &Path) {
+        self.note(self.wait_for_freed_space(folder));
         let (existing, refused_partials) = self.check_outputs();
         let mut leftovers = Vec::new();
         if let Some(job) = self.intent.job {
@@ -165,6 +170,22 @@ impl Preflight<'_> {
         if !self.report.outputs_look_finished {
             self.report.findings.append(&mut self.report.obstacles_to_writing);
         }
+    }
+
+    /// ZFS counts the space of a deleted file only some seconds later. So a copy that does not seem to
+    /// fit waits, but only while the folder's time says that something has just been changed there.
+    fn wait_for_freed_space(&self, folder: &Path) -> Result<()> {
+        let is_short =
+            |volume: Volume| volume.traits.frees_on_timer && self.is_short_of_space(&volume);
+        let has_just_changed =
+            |stat: Stat| stat.modified.elapsed().is_ok_and(|age| age < LONGEST_DELAY_OF_FREEING);
+        let may_get_room = || {
+            self.intent.request.mode != Mode::InPlace
+                && !self.intent.engine.observer.is_cancelled()
+                && self.fs.volume(folder).is_ok_and(is_short)
+                && self.fs.stat(folder).is_ok_and(has_just_changed)
+        };
+        wait_for_space(self.fs, folder, || !may_get_room())
     }
 
     fn is_short_of_space(&self, volume: &Volume) -> bool {

@@ -52,6 +52,7 @@ const KINDS: &[(u32, Traits)] = &[
             name: "zfs",
             has_snapshots: true,
             frees_late: true,
+            frees_on_timer: true,
             has_holes: true,
             ..Traits::UNKNOWN
         },
